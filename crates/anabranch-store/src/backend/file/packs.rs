@@ -1,0 +1,92 @@
+//! Objects in the outer file. Neighbours from one batch share a row, a *pack*, keyed by the id of
+//! the first: a small commit is one insert, and objects of half a page do not waste the other half.
+
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use crate::backend::{Object, ObjectId};
+use crate::{Error, Result, decode, encode};
+
+const PACK_BYTES: usize = 16 << 10;
+const SELECT_PACK: &str =
+    "SELECT first, directory, data FROM packs WHERE first <= ? ORDER BY first DESC LIMIT 1";
+
+/// The slot and length of each object in a pack.
+type Directory = Vec<(u16, u32)>;
+
+fn key(id: ObjectId) -> i64 {
+    id.bits() as i64
+}
+
+fn blob<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a [u8]> {
+    row.get_ref(column)?.as_blob().map_err(|_| Error::corrupt("a pack holds no bytes"))
+}
+
+fn directory(row: &Row<'_>) -> Result<impl Iterator<Item = (ObjectId, usize)>> {
+    let first = ObjectId::from_bits(row.get::<_, i64>(0)? as u64).filter(|id| id.batch() > 0);
+    let batch = first.ok_or_else(|| Error::corrupt("a pack has no batch number"))?.batch();
+    let entries = decode::<Directory>(blob(row, 1)?)?.into_iter();
+    Ok(entries.map(move |(slot, length)| (ObjectId::new(batch, slot), length as usize)))
+}
+
+fn contents<'a>(row: &'a Row<'_>) -> Result<Vec<(ObjectId, &'a [u8])>> {
+    let mut data = blob(row, 2)?;
+    directory(row)?
+        .map(|(id, length)| match data.split_off(..length) {
+            Some(bytes) => Ok((id, bytes)),
+            None => Err(Error::corrupt(format_args!("object {id} is cut short"))),
+        })
+        .collect()
+}
+
+/// `objects` ascend by id.
+pub(super) fn insert(outer: &Connection, objects: &[Object]) -> Result<()> {
+    let mut insert = outer.prepare_cached("INSERT INTO packs VALUES (?, ?, ?)")?;
+    for mut batch in objects.chunk_by(|a, b| a.id.batch() == b.id.batch()) {
+        while let Some(first) = batch.first() {
+            let (mut directory, mut data) = (Directory::new(), Vec::new());
+            while data.len() < PACK_BYTES
+                && let Some(object) = batch.split_off_first()
+            {
+                directory.push((object.id.slot(), object.bytes.len() as u32));
+                data.extend_from_slice(&object.bytes);
+            }
+            insert.execute((key(first.id), encode(&directory), data))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn read(outer: &Connection, id: ObjectId) -> Result<Option<Vec<u8>>> {
+    let mut select = outer.prepare_cached(SELECT_PACK)?;
+    let mut rows = select.query([key(id)])?;
+    let Some(row) = rows.next()? else { return Ok(None) };
+    Ok(contents(row)?.into_iter().find(|(found, _)| *found == id).map(|(_, bytes)| bytes.to_vec()))
+}
+
+pub(super) fn list(outer: &Connection) -> Result<Vec<ObjectId>> {
+    let mut select = outer.prepare_cached("SELECT first, directory FROM packs ORDER BY first")?;
+    let mut rows = select.query([])?;
+    let mut ids = Vec::new();
+    while let Some(row) = rows.next()? {
+        ids.extend(directory(row)?.map(|(id, _)| id));
+    }
+    Ok(ids)
+}
+
+/// `dead` ascends. It is taken from the back, so each look-up finds the last pack that it touches.
+pub(super) fn remove(outer: &Connection, mut dead: &[ObjectId]) -> Result<()> {
+    let mut select = outer.prepare_cached(SELECT_PACK)?;
+    let mut delete = outer.prepare_cached("DELETE FROM packs WHERE first = ?")?;
+    while let Some(&last) = dead.last() {
+        let survivors = |row: &Row<'_>| -> Result<Vec<Object>> {
+            let kept = contents(row)?.into_iter().filter(|(id, _)| dead.binary_search(id).is_err());
+            Ok(kept.map(|(id, bytes)| Object { id, bytes: bytes.to_vec() }).collect())
+        };
+        let pack = select.query_row([key(last)], |row| Ok((row.get::<_, i64>(0)?, survivors(row))));
+        let Some((first, survivors)) = pack.optional()? else { break };
+        delete.execute([first])?;
+        insert(outer, &survivors?)?;
+        dead = &dead[..dead.partition_point(|&id| key(id) < first)];
+    }
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! What Anabranch asks of storage: immutable objects, and named records that change by
+//! compare-and-swap. A commit is one [`Write`]: a batch of objects and one swap.
+
+pub mod conformance;
+pub(crate) mod file;
+mod locks;
+mod memory;
+
+use std::fmt;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use file::{APPLICATION_ID, FORMAT_VERSION, FileBackend};
+pub use memory::MemoryBackend;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+
+const SLOT_BITS: u32 = 16;
+
+/// A batch number and a slot in that batch. Never reused, so a cached object is never stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectId(NonZeroU64);
+
+impl ObjectId {
+    /// # Panics
+    /// If `batch` is 0: batch numbers start at 1.
+    pub fn new(batch: u64, slot: u16) -> Self {
+        assert!(batch > 0, "batch numbers start at 1");
+        Self::from_bits(batch << SLOT_BITS | u64::from(slot)).expect("the batch is not zero")
+    }
+
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        NonZeroU64::new(bits).map(Self)
+    }
+
+    pub fn bits(self) -> u64 {
+        self.0.get()
+    }
+
+    pub fn batch(self) -> u64 {
+        self.bits() >> SLOT_BITS
+    }
+
+    pub fn slot(self) -> u16 {
+        self.bits() as u16
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.batch(), self.slot())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub id: ObjectId,
+    pub bytes: Vec<u8>,
+}
+
+/// Replaces a record if it still holds `expected`. `None` stands for no record, on either side.
+#[derive(Clone, Debug)]
+pub struct Swap {
+    pub name: String,
+    pub expected: Option<Vec<u8>>,
+    pub new: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Write {
+    /// Whole batches: a batch is never added to. They are stored even if the swap is lost.
+    pub objects: Vec<Object>,
+    pub swap: Option<Swap>,
+    /// A record that must exist for the swap to happen.
+    pub fence: Option<Arc<str>>,
+    /// Whether to wait for the disk. Any other write survives a power cut once a later durable
+    /// one has returned.
+    pub durable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Outcome {
+    Done,
+    /// The record did not hold the expected bytes.
+    Lost,
+    /// The fence record is gone.
+    Fenced,
+}
+
+/// Held until dropped, or until its process dies.
+pub type Lock = Box<dyn Send + Sync>;
+
+pub trait Backend: Send + Sync {
+    fn write(&self, write: Write) -> Result<Outcome>;
+
+    fn read_object(&self, id: ObjectId) -> Result<Option<Vec<u8>>>;
+
+    /// Every stored object, in ascending order.
+    fn list_objects(&self) -> Result<Vec<ObjectId>>;
+
+    /// `ids` ascend. Those that are already gone are skipped.
+    fn drop_objects(&self, ids: &[ObjectId]) -> Result<()>;
+
+    fn read_record(&self, name: &str) -> Result<Option<Vec<u8>>>;
+
+    /// The records whose names start with `prefix`, in order of name.
+    fn list_records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>>;
+
+    /// Takes an exclusive lock, queueing for up to `wait`. `None` if it is still taken by then.
+    fn lock(&self, name: &str, wait: Duration) -> Result<Option<Lock>>;
+
+    /// The space in use, which paces collection.
+    fn stored_bytes(&self) -> Result<u64>;
+
+    /// Gives the space of dropped objects back. `thorough` may hold up writers for a moment.
+    fn reclaim(&self, thorough: bool) -> Result<()>;
+
+    /// Checks the back end's own structure.
+    fn verify(&self) -> Result<()>;
+
+    /// Lets go of idle connections and tidies up, as far as other users allow.
+    fn rest(&self) {}
+
+    /// A handle on the same data for the child of a `fork()`.
+    fn reopen(&self) -> Result<Arc<dyn Backend>>;
+}
+
+/// The rule that every back end applies to a swap, given a way to read its records.
+fn judge(write: &Write, read: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Outcome> {
+    let Some(swap) = &write.swap else { return Ok(Outcome::Done) };
+    if let Some(fence) = &write.fence
+        && read(fence)?.is_none()
+    {
+        return Ok(Outcome::Fenced);
+    }
+    Ok(if read(&swap.name)? == swap.expected { Outcome::Done } else { Outcome::Lost })
+}

@@ -1,0 +1,40 @@
+//! The wire format of small structures (postcard), and the checksum around stored bytes.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::{Error, Result};
+
+const CHECKSUM_BYTES: usize = 4;
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("stored structures have a known length")
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|error| {
+        Error::corrupt(format_args!("cannot decode a {}: {error}", std::any::type_name::<T>()))
+    })
+}
+
+/// Appends a checksum. `identity` seeds it, so that intact bytes under the wrong name fail too.
+pub(crate) fn seal(identity: u64, mut bytes: Vec<u8>) -> Vec<u8> {
+    let sum = checksum(identity, &bytes);
+    bytes.extend_from_slice(&sum);
+    bytes
+}
+
+/// The bytes given to [`seal`], unless they have changed since.
+pub(crate) fn unseal(identity: u64, sealed: &[u8]) -> Option<&[u8]> {
+    let (bytes, sum) = sealed.split_last_chunk::<CHECKSUM_BYTES>()?;
+    (checksum(identity, bytes) == *sum).then_some(bytes)
+}
+
+fn checksum(identity: u64, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
+    (xxh3_64_with_seed(bytes, identity) as u32).to_le_bytes()
+}
+
+/// Comes from the OS each time: a seeded generator would repeat itself after `fork()`.
+pub fn random_u64() -> u64 {
+    getrandom::u64().expect("the OS supplies random numbers")
+}

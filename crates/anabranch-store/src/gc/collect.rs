@@ -1,0 +1,144 @@
+//! The collector's side of collection.
+
+use std::time::{Duration, Instant};
+
+use super::lease::{Announcement, Answer, COLLECTOR_RECORD, LAST_ANSWER, LEASE_PREFIX, Phase};
+use super::mark::Marker;
+use crate::backend::{Lock, ObjectId};
+use crate::history::{REF_PREFIX, Ref, records};
+use crate::{Error, Result, Store, Timestamp, VersionId, interrupt};
+
+const ANSWER_POLL: Duration = Duration::from_millis(5);
+/// Marking is redone when a process dies during it, taking its recorded holds along.
+const MAX_MARKINGS: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Collection {
+    pub objects_removed: u64,
+    pub bytes_before: u64,
+    pub bytes_after: u64,
+}
+
+impl Store {
+    /// Collects now, after any collection that is already running.
+    pub fn collect(&self) -> Result<Collection> {
+        let _collector = self.stop_collection()?;
+        self.run_collection(true)
+    }
+
+    pub(super) fn try_stop_collection(&self, wait: Duration) -> Result<Option<Lock>> {
+        self.backend().lock(COLLECTOR_RECORD, wait)
+    }
+
+    /// No object is dropped while the lock lives.
+    pub(super) fn stop_collection(&self) -> Result<Lock> {
+        let lock = self.try_stop_collection(Duration::MAX)?;
+        lock.ok_or_else(|| Error::busy("a collection is running; retry"))
+    }
+
+    /// The caller holds the collector's lock.
+    pub(super) fn run_collection(&self, thorough: bool) -> Result<Collection> {
+        let backend = self.backend();
+        let bytes_before = backend.stored_bytes()?;
+        let swept = self.find_garbage().and_then(|garbage| {
+            let (versions, rest): (Vec<_>, Vec<_>) =
+                garbage.iter().partition(|id| VersionId::of_object(**id).is_some());
+            backend.drop_objects(&versions)?;
+            backend.drop_objects(&rest)?;
+            garbage.iter().for_each(|id| self.objects.forget(*id));
+            Ok(garbage.len() as u64)
+        });
+        let idle = interrupt::shielded(|| self.announce(Phase::Idle));
+        let objects_removed = swept?;
+        idle?;
+        backend.reclaim(thorough)?;
+        let bytes_after = backend.stored_bytes()?;
+        records::modify(backend, COLLECTOR_RECORD, false, |state: &mut Announcement| {
+            (state.last_finished, state.bytes_after_last) = (self.now(), bytes_after);
+            Ok(())
+        })?;
+        Ok(Collection { objects_removed, bytes_before, bytes_after })
+    }
+
+    fn find_garbage(&self) -> Result<Vec<ObjectId>> {
+        let mut garbage = self.backend().list_objects()?;
+        let mut marker = Marker::new(&self.objects, self.horizon()?);
+        for _ in 0..MAX_MARKINGS {
+            self.mark_holds(&mut marker, Phase::Record)?;
+            self.mark_records(&mut marker)?;
+            garbage.retain(|id| !marker.keeps(*id));
+            let doomed = garbage.iter().filter_map(|id| VersionId::of_object(*id)).collect();
+            if self.mark_holds(&mut marker, Phase::Seal(doomed))? {
+                garbage.retain(|id| !marker.keeps(*id));
+                return Ok(garbage);
+            }
+        }
+        Err(Error::busy("processes kept dying during the collection; nothing was removed, retry"))
+    }
+
+    /// The start of the history window.
+    pub(super) fn horizon(&self) -> Result<Timestamp> {
+        Ok(self.now().minus(self.history_window()?))
+    }
+
+    fn mark_records(&self, marker: &mut Marker<'_>) -> Result<()> {
+        let now = self.now();
+        for (name, found) in records::list::<Ref>(self.backend(), REF_PREFIX)? {
+            let expired = matches!(&found, Ref::Branch(branch) if branch.has_expired(now));
+            let record = [REF_PREFIX, &name].concat();
+            if !(expired && records::replace(self.backend(), &record, Some(&found), None)?) {
+                found.roots().into_iter().try_for_each(|root| marker.mark(root))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn announce(&self, phase: Phase) -> Result<u64> {
+        let round = records::modify(
+            self.backend(),
+            COLLECTOR_RECORD,
+            false,
+            |state: &mut Announcement| {
+                state.round += 1;
+                state.phase = phase.clone();
+                Ok(state.round)
+            },
+        )?;
+        self.lease.renew()?;
+        Ok(round)
+    }
+
+    /// Announces `phase` and marks every answer. False if some process never gave one.
+    fn mark_holds(&self, marker: &mut Marker<'_>, phase: Phase) -> Result<bool> {
+        let backend = self.backend();
+        let round = self.announce(phase)?;
+        let started = Instant::now();
+        let mut all_answered = true;
+        loop {
+            let mut waiting = false;
+            for (name, answer) in records::list::<Answer>(backend, LEASE_PREFIX)? {
+                let record = [LEASE_PREFIX, &name].concat();
+                let revoke = || records::replace(backend, &record, Some(&answer), None);
+                if answer.round >= round {
+                    answer.roots.iter().try_for_each(|root| marker.mark_held(*root))?;
+                    if answer.round == LAST_ANSWER {
+                        revoke()?;
+                    }
+                } else if (started.elapsed() >= self.options.lease_timeout
+                    || backend.lock(&record, Duration::ZERO)?.is_some())
+                    && revoke()?
+                {
+                    all_answered = false;
+                } else {
+                    waiting = true;
+                }
+            }
+            if !waiting {
+                return Ok(all_answered);
+            }
+            interrupt::check()?;
+            std::thread::sleep(ANSWER_POLL);
+        }
+    }
+}

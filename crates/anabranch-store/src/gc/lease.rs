@@ -1,0 +1,205 @@
+//! A process's side of collection: its holds, and the lease through which it reports them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::mark::Root;
+use crate::backend::{Backend, Lock};
+use crate::history::{VersionId, records};
+use crate::process::Process;
+use crate::{Error, Result, Timestamp, Unpoisoned, random_u64};
+
+pub(super) const LEASE_PREFIX: &str = "lease/";
+pub(super) const COLLECTOR_RECORD: &str = "collector";
+
+/// What the collector announces to every process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Announcement {
+    /// Advances with each change of phase.
+    pub round: u64,
+    pub phase: Phase,
+    pub last_finished: Timestamp,
+    pub bytes_after_last: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    #[default]
+    Idle,
+    Record,
+    /// With the versions that are about to be dropped, in ascending order.
+    Seal(Vec<VersionId>),
+}
+
+/// A lease record: one process's latest answer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Answer {
+    pub round: u64,
+    pub roots: Vec<Root>,
+}
+
+/// The round of a process that left during a collection, and whose answer is final.
+pub(super) const LAST_ANSWER: u64 = u64::MAX;
+
+pub(crate) struct Lease {
+    backend: Arc<dyn Backend>,
+    holds: Arc<Mutex<Holds>>,
+    /// Locked across I/O, so that answers are written in order. `None` once closed.
+    membership: Mutex<Option<Membership>>,
+}
+
+struct Membership {
+    record: Arc<str>,
+    answer: Answer,
+    /// Tells the collector that this process is alive, and so worth waiting for.
+    _alive: Lock,
+}
+
+#[derive(Default)]
+struct Holds {
+    record: Arc<str>,
+    round: u64,
+    next_number: u64,
+    current: HashMap<u64, Vec<Root>>,
+    recorded: Option<HashSet<Root>>,
+    doomed: Vec<VersionId>,
+}
+
+/// Keeps some roots from collection until its last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct Hold(Arc<Held>);
+
+struct Held {
+    holds: Arc<Mutex<Holds>>,
+    number: u64,
+    lease_record: Arc<str>,
+    process: Process,
+}
+
+impl Hold {
+    pub fn oldest_lease(holds: &[Self]) -> Option<Arc<str>> {
+        holds.iter().min_by_key(|hold| hold.0.number).map(|hold| hold.0.lease_record.clone())
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            self.holds.lock().unpoisoned().current.remove(&self.number);
+        }
+    }
+}
+
+impl Lease {
+    pub fn join(backend: Arc<dyn Backend>) -> Result<Self> {
+        let lease = Self { backend, holds: Arc::default(), membership: Mutex::default() };
+        let membership = lease.enrol()?;
+        *lease.membership.lock().unpoisoned() = Some(membership);
+        Ok(lease)
+    }
+
+    pub fn hold(&self, roots: Vec<Root>) -> Hold {
+        self.register(&mut self.holds.lock().unpoisoned(), roots)
+    }
+
+    pub fn hold_unless_doomed(&self, version: VersionId, roots: Vec<Root>) -> Option<Hold> {
+        let mut holds = self.holds.lock().unpoisoned();
+        holds.doomed.binary_search(&version).is_err().then(|| self.register(&mut holds, roots))
+    }
+
+    /// Reads records and holds what they name. An answer given between the two would have left
+    /// the hold out, so then the read is repeated.
+    pub fn hold_what_is_read<T>(
+        &self,
+        read: impl Fn() -> Result<(T, Vec<Root>)>,
+    ) -> Result<(T, Hold)> {
+        let mut round = self.holds.lock().unpoisoned().round;
+        loop {
+            let (value, roots) = read()?;
+            let mut holds = self.holds.lock().unpoisoned();
+            if holds.round == round {
+                return Ok((value, self.register(&mut holds, roots)));
+            }
+            round = holds.round;
+        }
+    }
+
+    fn register(&self, holds: &mut Holds, roots: Vec<Root>) -> Hold {
+        if let Some(recorded) = &mut holds.recorded {
+            recorded.extend(&roots);
+        }
+        let number = holds.next_number;
+        holds.next_number += 1;
+        holds.current.insert(number, roots);
+        let (lease_record, process) = (holds.record.clone(), Process::current());
+        Hold(Arc::new(Held { holds: self.holds.clone(), number, lease_record, process }))
+    }
+
+    /// Answers the collector if it has asked, and takes a new lease if this one was revoked.
+    pub fn renew(&self) -> Result<()> {
+        let mut membership = self.membership.lock().unpoisoned();
+        let Some(member) = membership.as_mut() else { return Ok(()) };
+        if self.backend.read_record(&member.record)?.is_none() || !self.answer(member)? {
+            *member = self.enrol()?;
+        }
+        Ok(())
+    }
+
+    fn enrol(&self) -> Result<Membership> {
+        let record: Arc<str> = format!("{LEASE_PREFIX}{:016x}", random_u64()).into();
+        let refused = || Error::busy("could not take a lease on the database; retry");
+        let alive = self.backend.lock(&record, Duration::ZERO)?.ok_or_else(refused)?;
+        let mut member = Membership { record, answer: Answer::default(), _alive: alive };
+        if !records::replace(&*self.backend, &member.record, None, Some(&member.answer))?
+            || !self.answer(&mut member)?
+        {
+            return Err(refused());
+        }
+        self.holds.lock().unpoisoned().record = member.record.clone();
+        Ok(member)
+    }
+
+    /// False if the lease has been revoked.
+    fn answer(&self, member: &mut Membership) -> Result<bool> {
+        let Announcement { round, phase, .. } = announcement(&*self.backend)?;
+        let mut holds = self.holds.lock().unpoisoned();
+        if phase == Phase::Idle {
+            (holds.recorded, holds.doomed) = (None, Vec::new());
+            return Ok(true);
+        }
+        if member.answer.round == round {
+            return Ok(true);
+        }
+        let mut roots: HashSet<Root> = holds.current.values().flatten().copied().collect();
+        if let Phase::Seal(doomed) = phase {
+            roots.extend(holds.recorded.iter().flatten());
+            holds.doomed = doomed;
+        } else {
+            holds.recorded = Some(roots.clone());
+        }
+        holds.round = round;
+        drop(holds);
+        let answer = Answer { round, roots: roots.into_iter().collect() };
+        let kept =
+            records::replace(&*self.backend, &member.record, Some(&member.answer), Some(&answer))?;
+        member.answer = answer;
+        Ok(kept)
+    }
+
+    pub fn close(&self) -> Result<()> {
+        let Some(member) = self.membership.lock().unpoisoned().take() else { return Ok(()) };
+        // A collector that has been answered once is counting on a second answer.
+        let recorded = self.holds.lock().unpoisoned().recorded.take();
+        let last =
+            recorded.map(|roots| Answer { round: LAST_ANSWER, roots: roots.into_iter().collect() });
+        records::replace(&*self.backend, &member.record, Some(&member.answer), last.as_ref())
+            .map(drop)
+    }
+}
+
+pub(super) fn announcement(backend: &dyn Backend) -> Result<Announcement> {
+    Ok(records::read(backend, COLLECTOR_RECORD)?.unwrap_or_default())
+}

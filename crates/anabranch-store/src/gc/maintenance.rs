@@ -1,0 +1,112 @@
+//! The background work of an open store: answering other collectors, and collecting when due.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::lease::{Phase, announcement};
+use crate::store::WeakStore;
+use crate::{Error, Result, Store, Unpoisoned, interrupt};
+
+/// How long a collector in another process waits for each of our two answers.
+const TICK: Duration = Duration::from_millis(100);
+/// How often a process that writes nothing looks for expired history and forks.
+const IDLE_CHECK: Duration = Duration::from_secs(60);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// A collection is due when the database has grown by half, and by at least this much.
+const MIN_GROWTH_BYTES: u64 = 4 << 20;
+const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
+/// How long `close` lets a due collection run. Short-lived processes would never collect otherwise.
+const CLOSING_ALLOWANCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Maintenance {
+    wrote: AtomicBool,
+    stopping: Arc<AtomicBool>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Maintenance {
+    pub fn start(&self, store: WeakStore) -> Result<()> {
+        let stopping = self.stopping.clone();
+        let thread = thread::Builder::new().name("anabranch-gc".into()).spawn(move || {
+            let flag = stopping.clone();
+            interrupt::scope(move || flag.load(Ordering::Relaxed), || run(&store, &stopping));
+        });
+        let thread = thread.map_err(|error| Error::io("cannot start a thread", &error))?;
+        *self.thread.lock().unpoisoned() = Some(thread);
+        Ok(())
+    }
+
+    pub fn stop(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+        let Some(thread) = self.thread.lock().unpoisoned().take() else { return };
+        thread.thread().unpark();
+        // The thread itself may be the one that lets go of the store last.
+        if thread.thread().id() != thread::current().id() {
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Errors have nobody to go to here. Lasting ones also fail `gc`, `check` and ordinary writes.
+fn run(store: &WeakStore, stopping: &AtomicBool) {
+    let mut next_check = Instant::now() + IDLE_CHECK;
+    let mut paused_until = Instant::now();
+    loop {
+        thread::park_timeout(TICK);
+        let Some(store) = store.upgrade().filter(|_| !stopping.load(Ordering::Relaxed)) else {
+            return;
+        };
+        let _ = store.lease.renew();
+        let now = Instant::now();
+        if now >= paused_until
+            && (store.maintenance.wrote.swap(false, Ordering::Relaxed) || now >= next_check)
+        {
+            next_check = now + IDLE_CHECK;
+            if store.collect_if_due().is_err() {
+                // The collection is still owed, at the latest by `close`.
+                store.note_write();
+                paused_until = Instant::now() + RETRY_AFTER_FAILURE;
+            }
+        }
+    }
+}
+
+impl Store {
+    pub(crate) fn note_write(&self) {
+        self.maintenance.wrote.store(true, Ordering::Relaxed);
+    }
+
+    fn collection_is_due(&self) -> Result<bool> {
+        let last = announcement(self.backend())?;
+        let growth = self.backend().stored_bytes()?.saturating_sub(last.bytes_after_last);
+        // Any phase but idle, with the lock free, was left by a collector that died.
+        Ok(last.phase != Phase::Idle
+            || growth >= MIN_GROWTH_BYTES.max(last.bytes_after_last / 2)
+            || last.last_finished.max(self.created_at()?).plus(LONGEST_INTERVAL) <= self.now())
+    }
+
+    fn collect_if_due(&self) -> Result<()> {
+        if self.options.automatic_collection
+            && self.collection_is_due()?
+            && let Some(_collector) = self.try_stop_collection(Duration::ZERO)?
+            && self.collection_is_due()?
+        {
+            self.run_collection(false)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish_maintenance(&self) {
+        self.maintenance.stop();
+        if self.maintenance.wrote.swap(false, Ordering::Relaxed) {
+            let started = Instant::now();
+            let _ = interrupt::scope(
+                move || started.elapsed() > CLOSING_ALLOWANCE,
+                || self.collect_if_due(),
+            );
+        }
+    }
+}

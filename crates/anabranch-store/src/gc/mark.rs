@@ -1,0 +1,162 @@
+//! Finding every object that a set of roots keeps alive.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::ObjectId;
+use crate::history::{Entry, Objects, Reset, Tree};
+use crate::{CommitId, Result, Timestamp, VersionId, interrupt};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Root {
+    /// A commit's data, and the headers of all its ancestors.
+    Commit(CommitId),
+    /// A version's pages and the commits that it pins.
+    Version(VersionId),
+    /// The data of every commit that was a branch's head inside the history window.
+    History { head: CommitId, last_reset: Option<ObjectId> },
+    /// Objects that a writer has not published yet.
+    Batch(u64),
+}
+
+pub(super) struct Marker<'a> {
+    objects: &'a Objects,
+    /// The start of the history window.
+    horizon: Timestamp,
+    /// Objects whose references have been followed.
+    marked: HashSet<ObjectId>,
+    batches: HashSet<u64>,
+    /// Commits from which the history window has been walked.
+    walked: HashSet<CommitId>,
+}
+
+impl<'a> Marker<'a> {
+    pub fn new(objects: &'a Objects, horizon: Timestamp) -> Self {
+        let (marked, batches, walked) = Default::default();
+        Self { objects, horizon, marked, batches, walked }
+    }
+
+    pub fn keeps(&self, id: ObjectId) -> bool {
+        self.marked.contains(&id) || self.batches.contains(&id.batch())
+    }
+
+    pub fn into_sorted(self) -> Vec<ObjectId> {
+        let mut ids: Vec<_> = self.marked.into_iter().collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    /// Marks what a record names. Anything missing is damage.
+    pub fn mark(&mut self, root: Root) -> Result<()> {
+        match root {
+            Root::Commit(id) => self.commit(id.object()),
+            Root::Version(id) => self.version(id),
+            Root::History { head, last_reset } => self.history(head, last_reset),
+            Root::Batch(number) => {
+                self.batches.insert(number);
+                Ok(())
+            }
+        }
+    }
+
+    /// Marks what a process holds. It may hold what has already gone, only to find that out.
+    pub fn mark_held(&mut self, root: Root) -> Result<()> {
+        let present = match root {
+            Root::Commit(id) => self.has_data(id)?,
+            Root::Version(id) => self.exists(id.object())?,
+            Root::History { head, last_reset } => {
+                self.has_data(head)? && last_reset.map_or(Ok(true), |id| self.exists(id))?
+            }
+            Root::Batch(_) => true,
+        };
+        if present { self.mark(root) } else { Ok(()) }
+    }
+
+    fn has_data(&self, commit: CommitId) -> Result<bool> {
+        let header = commit.object();
+        Ok(self.exists(header)? && self.exists(self.objects.commit_at(header)?.version.object())?)
+    }
+
+    fn exists(&self, id: ObjectId) -> Result<bool> {
+        if self.marked.contains(&id) {
+            return Ok(true);
+        }
+        self.objects.exists(id)
+    }
+
+    /// True the first time that it is given `id`.
+    fn enter(&mut self, id: ObjectId) -> Result<bool> {
+        interrupt::check()?;
+        Ok(self.marked.insert(id))
+    }
+
+    fn commit(&mut self, header: ObjectId) -> Result<()> {
+        self.headers(header)?;
+        self.version(self.objects.commit_at(header)?.version)
+    }
+
+    fn headers(&mut self, header: ObjectId) -> Result<()> {
+        let mut pending = vec![header];
+        while let Some(header) = pending.pop() {
+            if self.enter(header)? {
+                pending
+                    .extend(self.objects.commit_at(header)?.parents.iter().map(|id| id.object()));
+            }
+        }
+        Ok(())
+    }
+
+    fn version(&mut self, id: VersionId) -> Result<()> {
+        if !self.enter(id.object())? {
+            return Ok(());
+        }
+        let version = self.objects.version(id)?;
+        self.marked.extend(version.schema);
+        for entry in self.new_values(version.pages)? {
+            self.marked.insert(entry.object);
+            self.marked.extend(entry.base);
+        }
+        self.new_values(version.pins)?.into_iter().try_for_each(|pin| self.commit(pin.object))
+    }
+
+    /// Marks a tree's nodes, and returns the values under those that were not marked yet.
+    fn new_values(&mut self, tree: Tree) -> Result<Vec<Entry>> {
+        let objects = self.objects;
+        let mut state = (self, Vec::new());
+        tree.walk(objects, &mut state, &|state, id| state.0.enter(id), &|state, entry| {
+            state.1.push(entry)
+        })?;
+        Ok(state.1)
+    }
+
+    fn history(&mut self, head: CommitId, mut last_reset: Option<ObjectId>) -> Result<()> {
+        self.headers(head.object())?;
+        self.window(head)?;
+        while let Some(id) = last_reset
+            && self.enter(id)?
+        {
+            let Reset { time, old_head, previous } = self.objects.reset(id)?;
+            self.headers(old_head.object())?;
+            if time > self.horizon {
+                self.window(old_head)?;
+            }
+            last_reset = previous;
+        }
+        Ok(())
+    }
+
+    /// Keeps the data from `head` back to the commit that was current when the window began.
+    fn window(&mut self, head: CommitId) -> Result<()> {
+        let mut next = Some(head);
+        while let Some(id) = next.filter(|id| self.walked.insert(*id)) {
+            let commit = self.objects.commit_at(id.object())?;
+            // The window may have been shorter, or the line unreachable, at an earlier collection.
+            if self.exists(commit.version.object())? {
+                self.version(commit.version)?;
+            }
+            next = commit.parents.first().copied().filter(|_| commit.time > self.horizon);
+        }
+        Ok(())
+    }
+}

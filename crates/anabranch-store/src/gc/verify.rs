@@ -1,0 +1,89 @@
+//! Reading everything that is alive: to check it, or to copy it.
+
+use super::lease::{COLLECTOR_RECORD, LEASE_PREFIX};
+use super::mark::Marker;
+use crate::backend::{Backend, Object, ObjectId, Outcome, Swap, Write};
+use crate::history::{Objects, REF_PREFIX, Ref, records};
+use crate::{Error, ErrorKind, Result, Store, interrupt};
+
+const COPY_BYTES_PER_WRITE: usize = 4 << 20;
+const SCAN_CACHE_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verification {
+    pub objects: u64,
+    pub bytes: u64,
+}
+
+type Records = Vec<(String, Vec<u8>)>;
+
+impl Store {
+    /// Checks that every live object is present and passes its checksum.
+    pub fn verify(&self) -> Result<Verification> {
+        let _no_collection = self.stop_collection()?;
+        self.backend().verify()?;
+        let mut totals = Verification { objects: 0, bytes: 0 };
+        for id in self.live()?.1 {
+            interrupt::check()?;
+            totals.objects += 1;
+            totals.bytes += self.objects.read_verified(id)?.len() as u64;
+        }
+        Ok(totals)
+    }
+
+    /// Copies the database as it is now, with its history, into an empty back end.
+    /// Writers go on meanwhile.
+    pub fn copy_to(&self, target: &dyn Backend) -> Result<()> {
+        let _no_collection = self.stop_collection()?;
+        let (records, live) = self.live()?;
+        let (mut objects, mut bytes) = (Vec::new(), 0);
+        for batch in live.chunk_by(|a, b| a.batch() == b.batch()) {
+            interrupt::check()?;
+            for &id in batch {
+                let object = Object { id, bytes: self.objects.read_verified(id)? };
+                bytes += object.bytes.len();
+                objects.push(object);
+            }
+            if bytes >= COPY_BYTES_PER_WRITE {
+                let _ = target
+                    .write(Write { objects: std::mem::take(&mut objects), ..Write::default() })?;
+                bytes = 0;
+            }
+        }
+        let last = records.len();
+        for (count, (name, bytes)) in (1..).zip(records) {
+            let swap = Some(Swap { name, expected: None, new: Some(bytes) });
+            let objects = std::mem::take(&mut objects);
+            if target.write(Write { objects, swap, fence: None, durable: count == last })?
+                != Outcome::Done
+            {
+                return Err(Error::new(
+                    ErrorKind::AlreadyExists,
+                    "the target already holds a database",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The lasting records, and the objects that they keep alive.
+    fn live(&self) -> Result<(Records, Vec<ObjectId>)> {
+        let mut all = self.backend().list_records("")?;
+        all.retain(|(name, _)| !name.starts_with(LEASE_PREFIX) && name != COLLECTOR_RECORD);
+        // A cache of its own, because the shared one would hide damage.
+        let objects = Objects::new(self.objects.backend.clone(), SCAN_CACHE_BYTES);
+        let mut marker = Marker::new(&objects, self.horizon()?);
+        for (name, bytes) in &all {
+            records::payload(name, bytes)?;
+            if let Some(label) = name.strip_prefix(REF_PREFIX) {
+                for root in records::from_bytes::<Ref>(name, bytes)?.roots() {
+                    marker
+                        .mark(root)
+                        .map_err(|error| error.context(format_args!("in {label:?}")))?;
+                }
+            }
+        }
+        Ok((all, marker.into_sorted()))
+    }
+}

@@ -1,0 +1,116 @@
+//! Group commit: requests that arrive while one is being served are served together next.
+
+use std::collections::HashMap;
+use std::sync::{Condvar, Mutex};
+
+use crate::{Error, ErrorKind, Result, Unpoisoned, interrupt};
+
+pub struct Group<Request, Reply> {
+    state: Mutex<State<Request, Reply>>,
+    served: Condvar,
+}
+
+struct State<Request, Reply> {
+    next_ticket: u64,
+    waiting: Vec<(u64, Request)>,
+    replies: HashMap<u64, Result<Reply>>,
+    has_leader: bool,
+}
+
+impl<Request, Reply> Default for Group<Request, Reply> {
+    fn default() -> Self {
+        let state = State {
+            next_ticket: 0,
+            waiting: Vec::new(),
+            replies: HashMap::new(),
+            has_leader: false,
+        };
+        Self { state: Mutex::new(state), served: Condvar::new() }
+    }
+}
+
+impl<Request, Reply> Group<Request, Reply> {
+    /// Returns once `request` is served, by this thread's `serve` or by another's.
+    ///
+    /// `serve` gives one reply for each request, in order, or one error for them all.
+    pub fn submit(
+        &self,
+        request: Request,
+        serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
+    ) -> Result<Reply> {
+        let mut state = self.state.lock().unpoisoned();
+        let ticket = state.next_ticket;
+        state.next_ticket += 1;
+        state.waiting.push((ticket, request));
+        loop {
+            if let Some(reply) = state.replies.remove(&ticket) {
+                return reply;
+            }
+            if !state.has_leader {
+                break;
+            }
+            state = self.served.wait(state).unpoisoned();
+        }
+        state.has_leader = true;
+        let (tickets, requests) = std::mem::take(&mut state.waiting).into_iter().unzip();
+        drop(state);
+
+        let mut turn = Turn { group: self, tickets, outcome: Ok(Vec::new()) };
+        turn.outcome = interrupt::shielded(|| serve(requests));
+        drop(turn);
+        let reply = self.state.lock().unpoisoned().replies.remove(&ticket);
+        reply.expect("a turn answers every ticket")
+    }
+}
+
+/// Answers on drop, so that a leader that panics leaves nobody waiting.
+struct Turn<'a, Request, Reply> {
+    group: &'a Group<Request, Reply>,
+    tickets: Vec<u64>,
+    outcome: Result<Vec<Result<Reply>>>,
+}
+
+impl<Request, Reply> Drop for Turn<'_, Request, Reply> {
+    fn drop(&mut self) {
+        let (replies, failure) = match std::mem::replace(&mut self.outcome, Ok(Vec::new())) {
+            Ok(replies) => (replies, None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
+        let unanswered = || {
+            let panicked =
+                || Error::new(ErrorKind::UnknownOutcome, "the committing thread panicked");
+            Err(failure.clone().unwrap_or_else(panicked))
+        };
+        let replies = replies.into_iter().chain(std::iter::repeat_with(unanswered));
+        let mut state = self.group.state.lock().unpoisoned();
+        state.replies.extend(self.tickets.iter().copied().zip(replies));
+        state.has_leader = false;
+        self.group.served.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_that_arrive_during_a_turn_share_the_next() {
+        let group = Group::<u32, usize>::default();
+        let turn_size = |requests: Vec<u32>| Ok(vec![Ok(requests.len()); requests.len()]);
+        std::thread::scope(|scope| {
+            let mut followers = Vec::new();
+            let first = group.submit(0, |requests| {
+                let group = &group;
+                followers.extend((1..=5).map(|n| scope.spawn(move || group.submit(n, turn_size))));
+                while group.state.lock().unwrap().waiting.len() < 5 {
+                    std::thread::yield_now();
+                }
+                turn_size(requests)
+            });
+            assert_eq!(first.unwrap(), 1);
+            for follower in followers {
+                assert_eq!(follower.join().unwrap().unwrap(), 5);
+            }
+        });
+    }
+}

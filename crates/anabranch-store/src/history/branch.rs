@@ -1,0 +1,240 @@
+//! Branches and tags. They share one namespace, so that a name is always one point.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::commit::{Commit, CommitId};
+use super::objects::{Cacheable, Objects};
+use super::point::Snapshot;
+use super::volume::{Version, VersionId, Volume};
+use super::{names, records};
+use crate::backend::{Lock, ObjectId};
+use crate::gc::{Hold, Root};
+use crate::{Error, ErrorKind, Result, Store, Timestamp, decode};
+
+pub(crate) const REF_PREFIX: &str = "ref/";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Ref {
+    Branch(BranchRecord),
+    Tag(CommitId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BranchRecord {
+    /// Tells this branch from an earlier or later one of the same name.
+    pub id: u64,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub head: CommitId,
+    pub(crate) agent: VersionId,
+    pub(crate) fork: Option<ForkPoint>,
+    pub(crate) last_reset: Option<ObjectId>,
+}
+
+/// Where a branch left its parent. Both volumes are kept as they were then, as the merge base.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ForkPoint {
+    pub parent: String,
+    pub parent_id: u64,
+    pub commit: CommitId,
+    pub agent: VersionId,
+}
+
+/// A reset leaves no commit behind, so each is noted in a list, for reads and retention by time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Reset {
+    pub time: Timestamp,
+    pub old_head: CommitId,
+    pub previous: Option<ObjectId>,
+}
+
+impl Cacheable for Reset {}
+
+impl Objects {
+    pub(crate) fn reset(&self, id: ObjectId) -> Result<Reset> {
+        Ok(*self.load(id, |bytes| decode(bytes))?)
+    }
+}
+
+impl BranchRecord {
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|time| time <= now)
+    }
+}
+
+impl Ref {
+    pub fn roots(&self) -> Vec<Root> {
+        let branch = match self {
+            Self::Tag(commit) => return vec![Root::Commit(*commit)],
+            Self::Branch(branch) => branch,
+        };
+        let mut roots = vec![Root::Commit(branch.head), Root::Version(branch.agent)];
+        if let Some(fork) = &branch.fork {
+            roots.extend([Root::Commit(fork.commit), Root::Version(fork.agent)]);
+        }
+        roots.push(Root::History { head: branch.head, last_reset: branch.last_reset });
+        roots
+    }
+}
+
+/// A branch has two heads, so that an open SQL transaction never delays a checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Head {
+    /// The user's tables, with a commit for each change.
+    Main,
+    /// Checkpoints. Its rows are their own history, so it has no commits.
+    Agent,
+}
+
+/// The turn to write one head. It only makes writers queue: the swap is what keeps them safe.
+pub struct HeadLock {
+    _lock: Lock,
+}
+
+/// A branch as it was at one moment, safe from collection for as long as this lives.
+#[derive(Clone)]
+pub struct BranchView {
+    pub(super) store: Store,
+    pub name: String,
+    pub record: BranchRecord,
+    pub(super) hold: Hold,
+}
+
+impl BranchView {
+    pub fn main(&self) -> Result<Snapshot> {
+        Snapshot::load(&self.store, self.record.head, &self.hold)
+    }
+
+    pub fn agent(&self) -> Result<Volume> {
+        Volume::load(&self.store, self.record.agent, &self.hold)
+    }
+
+    /// The branch that this one was forked from, if it still exists.
+    pub fn parent(&self) -> Result<Option<Self>> {
+        let Some(fork) = &self.record.fork else { return Ok(None) };
+        match self.store.branch(&fork.parent) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => Ok(Some(found?).filter(|parent| parent.record.id == fork.parent_id)),
+        }
+    }
+
+    /// Roughly the stored size of the pages written since the fork, without their history.
+    pub fn own_bytes(&self) -> Result<u64> {
+        let objects = &self.store.objects;
+        let (main, agent) = match &self.record.fork {
+            Some(fork) => (
+                objects.version(self.store.commit(fork.commit)?.version)?,
+                objects.version(fork.agent)?,
+            ),
+            None => (Version::default(), Version::default()),
+        };
+        Ok(self.main()?.volume.bytes_beyond(main)? + self.agent()?.bytes_beyond(agent)?)
+    }
+
+    /// The heads that this branch had before each of its resets, newest first.
+    pub fn earlier_heads(&self) -> impl Iterator<Item = Result<(Timestamp, CommitId)>> {
+        let mut next = self.record.last_reset;
+        std::iter::from_fn(move || {
+            let reset = self.store.objects.reset(next.take()?);
+            next = reset.as_ref().ok().and_then(|reset| reset.previous);
+            Some(reset.map(|reset| (reset.time, reset.old_head)))
+        })
+    }
+
+    /// The commit that was this branch's head at `time`, or before the fork, its parent's.
+    pub(super) fn commit_at(&self, time: Timestamp) -> Result<Option<Arc<Commit>>> {
+        let mut head = self.record.head;
+        for earlier in self.earlier_heads() {
+            let (reset_at, old_head) = earlier?;
+            if reset_at <= time {
+                break;
+            }
+            head = old_head;
+        }
+        self.store.newest_where(head, |commit| commit.time <= time)
+    }
+}
+
+pub(super) fn record_name(name: &str) -> String {
+    [REF_PREFIX, name].concat()
+}
+
+impl Store {
+    pub(super) fn read_ref(&self, name: &str) -> Result<Option<Ref>> {
+        names::check_length(name)?;
+        records::read(self.backend(), &record_name(name))
+    }
+
+    pub(super) fn hold_ref(&self, name: &str) -> Result<(Option<Ref>, Hold)> {
+        self.lease.hold_what_is_read(|| {
+            let found = self.read_ref(name)?;
+            let roots = found.as_ref().map(Ref::roots).unwrap_or_default();
+            Ok((found, roots))
+        })
+    }
+
+    /// The branch that `found` is, or why it is none.
+    pub(super) fn live_branch(&self, name: &str, found: Option<Ref>) -> Result<BranchRecord> {
+        match found {
+            Some(Ref::Branch(record)) => match record.expires_at {
+                Some(time) if record.has_expired(self.now()) => {
+                    Err(Error::not_found(format!("branch {name:?} expired at {time}")))
+                }
+                _ => Ok(record),
+            },
+            Some(Ref::Tag(_)) => Err(Error::not_found(format!("{name:?} is a tag, not a branch"))),
+            None => Err(Error::not_found(format!("there is no branch {name:?}"))),
+        }
+    }
+
+    pub fn branch(&self, name: &str) -> Result<BranchView> {
+        let (found, hold) = self.hold_ref(name)?;
+        let record = self.live_branch(name, found)?;
+        Ok(BranchView { store: self.clone(), name: name.to_owned(), record, hold })
+    }
+
+    /// Every branch that has not expired, in order of name.
+    pub fn branches(&self) -> Result<Vec<BranchView>> {
+        let (refs, hold) = self.hold_refs()?;
+        let now = self.now();
+        let view = |(name, found)| match found {
+            Ref::Branch(record) if !record.has_expired(now) => {
+                Some(BranchView { store: self.clone(), name, record, hold: hold.clone() })
+            }
+            _ => None,
+        };
+        Ok(refs.into_iter().filter_map(view).collect())
+    }
+
+    pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {
+        let tag =
+            |(name, found)| if let Ref::Tag(commit) = found { Some((name, commit)) } else { None };
+        Ok(records::list(self.backend(), REF_PREFIX)?.into_iter().filter_map(tag).collect())
+    }
+
+    fn hold_refs(&self) -> Result<(Vec<(String, Ref)>, Hold)> {
+        self.lease.hold_what_is_read(|| {
+            let refs = records::list::<Ref>(self.backend(), REF_PREFIX)?;
+            let roots = refs.iter().flat_map(|(_, found)| found.roots()).collect();
+            Ok((refs, roots))
+        })
+    }
+
+    pub fn lock_head(&self, branch: &str, head: Head, wait: Duration) -> Result<HeadLock> {
+        let kind = match head {
+            Head::Main => "main",
+            Head::Agent => "agent",
+        };
+        let lock =
+            self.backend().lock(&format!("head/{kind}/{branch}"), wait)?.ok_or_else(|| {
+                Error::busy(format!(
+                    "another transaction has been writing to branch {branch:?} for over {wait:?}; \
+                 finish it, retry later, or work on a fork"
+                ))
+            })?;
+        Ok(HeadLock { _lock: lock })
+    }
+}

@@ -1,0 +1,142 @@
+//! Commit headers. They outlive their data, so history stays readable after it has expired.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::{BATCH_BITS, Batch, COMMIT_SLOT};
+use super::objects::{Cacheable, Objects};
+use super::volume::VersionId;
+use crate::backend::ObjectId;
+use crate::{Error, Result, Store, Timestamp, decode, encode, random_u64};
+
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
+
+/// The number of the batch that holds the header, under 24 random bits. Those make an id from
+/// another database, or a mistyped one, fail instead of naming some other commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CommitId(u64);
+
+impl CommitId {
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        (bits.trailing_zeros() < BATCH_BITS).then_some(Self(bits))
+    }
+
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn object(self) -> ObjectId {
+        ObjectId::new(self.0 % (1 << BATCH_BITS), COMMIT_SLOT)
+    }
+}
+
+impl fmt::Display for CommitId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for CommitId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let bits = has_id_shape(text).then(|| u64::from_str_radix(text, 16).ok()).flatten();
+        bits.and_then(Self::from_bits)
+            .ok_or_else(|| Error::invalid(format!("{text:?} is not a commit id")))
+    }
+}
+
+pub(super) fn has_id_shape(text: &str) -> bool {
+    text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The step of an agent that made a commit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub thread: Option<String>,
+    pub checkpoint: Option<String>,
+    pub node: Option<String>,
+}
+
+/// What the writer says about a commit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommitInfo {
+    pub actor: String,
+    pub message: Option<String>,
+    pub origin: Origin,
+}
+
+impl CommitInfo {
+    pub fn validate(&self) -> Result<()> {
+        if self.message.as_ref().is_some_and(|message| message.len() > MAX_MESSAGE_BYTES) {
+            return Err(Error::limit("a commit message can hold at most 64 KiB"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commit {
+    pub id: CommitId,
+    /// The first is the previous head of the branch.
+    pub parents: Vec<CommitId>,
+    /// Always later than the time of every parent.
+    pub time: Timestamp,
+    /// The name that the branch had when the commit was made on it.
+    pub branch: String,
+    pub info: CommitInfo,
+    pub(crate) version: VersionId,
+    /// The number of first-parent ancestors.
+    pub(super) depth: u64,
+    /// A distant first-parent ancestor; see `ancestry`.
+    pub(super) jump: Option<CommitId>,
+}
+
+impl Cacheable for Commit {
+    fn heap_bytes(&self) -> usize {
+        let Origin { thread, checkpoint, node } = &self.info.origin;
+        let optional = [&self.info.message, thread, checkpoint, node].into_iter().flatten();
+        optional.chain([&self.branch, &self.info.actor]).map(String::len).sum()
+    }
+}
+
+impl Objects {
+    pub(crate) fn commit_at(&self, object: ObjectId) -> Result<Arc<Commit>> {
+        self.load(object, |bytes| decode(bytes))
+    }
+}
+
+impl Store {
+    /// The header of a commit that a branch, a tag or another commit names.
+    pub fn commit(&self, id: CommitId) -> Result<Arc<Commit>> {
+        self.objects.commit_at(id.object())
+    }
+
+    pub(super) fn add_commit(
+        &self,
+        batch: &mut Batch,
+        parent: Option<&Commit>,
+        version: VersionId,
+        branch: &str,
+        info: CommitInfo,
+    ) -> Result<Arc<Commit>> {
+        let earliest = parent.map(|parent| parent.time.plus(Duration::from_micros(1)));
+        let commit = Arc::new(Commit {
+            id: CommitId(random_u64() << BATCH_BITS | batch.number()?),
+            parents: parent.iter().map(|parent| parent.id).collect(),
+            time: self.now().max(earliest.unwrap_or_default()),
+            branch: branch.to_owned(),
+            info,
+            version,
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+            jump: parent.map(|parent| self.jump_for_child_of(parent)).transpose()?,
+        });
+        let object = batch.add_at(COMMIT_SLOT, encode(&*commit))?;
+        self.objects.remember(object, commit.clone());
+        Ok(commit)
+    }
+}

@@ -1,0 +1,162 @@
+//! The next version of a volume, while it is being written.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::batch::{Batch, VERSION_SLOT};
+use super::commit::CommitId;
+use super::page::{self, PAGE_SIZE, Page};
+use super::tree::Entry;
+use super::volume::{Version, VersionId, Volume};
+use crate::{Error, Result, encode};
+
+/// Private changes on top of a [`Volume`]. Dropping it undoes them.
+pub struct Draft {
+    base: Volume,
+    page_count: u32,
+    /// The base's pages from here on were cut off at some point.
+    base_pages_kept: u32,
+    /// Each with the value of `writes` when it was last written.
+    dirty: BTreeMap<u32, (Arc<Page>, u64)>,
+    writes: u64,
+    spilled: BTreeMap<u32, Option<Entry>>,
+    /// A failed spill may have lost pages, so the draft can never be committed.
+    failure: Option<Error>,
+    schema_notes: Option<Vec<u8>>,
+    pins: BTreeMap<u64, Option<Entry>>,
+    batch: Batch,
+}
+
+/// A finished draft, whose objects are in `batch`.
+pub(super) struct Staged {
+    pub id: VersionId,
+    pub base: Volume,
+    pub batch: Batch,
+}
+
+impl Draft {
+    pub fn new(base: Volume) -> Self {
+        Self {
+            page_count: base.page_count(),
+            base_pages_kept: base.page_count(),
+            dirty: BTreeMap::new(),
+            writes: 0,
+            spilled: BTreeMap::new(),
+            failure: None,
+            schema_notes: None,
+            pins: BTreeMap::new(),
+            batch: Batch::new(&base.store),
+            base,
+        }
+    }
+
+    pub fn base(&self) -> &Volume {
+        &self.base
+    }
+
+    pub fn page_count(&self) -> u32 {
+        self.page_count
+    }
+
+    pub fn was_written(&self) -> bool {
+        self.writes > 0
+    }
+
+    pub fn read_page(&self, index: u32, out: &mut [u8; PAGE_SIZE]) -> Result<()> {
+        if let Some((page, _)) = self.dirty.get(&index) {
+            out.copy_from_slice(&**page);
+            return Ok(());
+        }
+        let entry = match self.spilled.get(&index) {
+            Some(entry) => *entry,
+            None if index < self.base_pages_kept => self.base.entry(index)?,
+            None => None,
+        };
+        self.base.read_entry(entry, out)
+    }
+
+    pub fn write_page(&mut self, index: u32, page: &[u8; PAGE_SIZE]) -> Result<()> {
+        self.writes += 1;
+        self.dirty.insert(index, (Arc::new(*page), self.writes));
+        self.page_count = self.page_count.max(index.saturating_add(1));
+        if self.dirty.len() > self.base.store.options.max_dirty_pages() {
+            self.spill().inspect_err(|error| self.failure = Some(error.clone()))?;
+        }
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, page_count: u32) {
+        self.writes += 1;
+        self.dirty.split_off(&page_count);
+        self.spilled.split_off(&page_count);
+        self.page_count = page_count;
+        self.base_pages_kept = self.base_pages_kept.min(page_count);
+    }
+
+    /// Gives the new version a new schema id, with these notes.
+    pub fn set_schema_notes(&mut self, notes: Vec<u8>) {
+        self.schema_notes = Some(notes);
+    }
+
+    /// Keeps, or stops keeping, the data of `commit` for as long as this volume is kept.
+    /// The caller holds the commit until the draft is published.
+    pub fn set_pinned(&mut self, commit: CommitId, pinned: bool) {
+        let object = commit.object();
+        self.pins.insert(object.batch(), pinned.then(|| Entry::whole(object)));
+    }
+
+    /// Stores the half of the dirty pages that was written longest ago. The rest, such as the
+    /// upper pages of an index, is likely to be written again.
+    fn spill(&mut self) -> Result<()> {
+        let mut ages: Vec<u64> = self.dirty.values().map(|(_, written)| *written).collect();
+        let (_, &mut median, _) = ages.select_nth_unstable(self.dirty.len() / 2);
+        let old: Vec<_> = self.dirty.extract_if(.., |_, (_, written)| *written <= median).collect();
+        for (index, (page, _)) in old {
+            self.store_page(index, &page)?;
+        }
+        self.batch.flush()
+    }
+
+    fn store_page(&mut self, index: u32, page: &Page) -> Result<Option<Entry>> {
+        let objects = &self.base.store.objects;
+        let previous = self.base.entry(index)?;
+        let entry = page::store(objects, &mut self.batch, page, previous)?;
+        if let Some(previous) = previous.filter(|p| Some(*p) != entry && p.base.is_some()) {
+            // Or a busy page would fill the cache with its own past.
+            objects.forget(previous.object);
+        }
+        self.spilled.insert(index, entry);
+        Ok(entry)
+    }
+
+    /// `None` if the result is the same as the base.
+    pub(super) fn finish(mut self) -> Result<Option<Staged>> {
+        if let Some(failure) = self.failure {
+            return Err(failure);
+        }
+        let store = self.base.store.clone();
+        for (index, (page, _)) in std::mem::take(&mut self.dirty) {
+            if let Some(entry) = self.store_page(index, &page)? {
+                store.objects.remember(entry.object, page);
+            }
+        }
+        for index in self.base_pages_kept..self.base.page_count() {
+            self.spilled.entry(index).or_insert(None);
+        }
+        let pages: Vec<_> = self.spilled.into_iter().map(|(i, entry)| (i.into(), entry)).collect();
+        let pins: Vec<_> = self.pins.into_iter().collect();
+        let (old, mut batch) = (self.base.version, self.batch);
+        let version = Version {
+            pages: old.pages.update(&store.objects, &mut batch, &pages)?,
+            page_count: self.page_count,
+            schema: self.schema_notes.map(|notes| batch.add(notes)).transpose()?.or(old.schema),
+            pins: old.pins.update(&store.objects, &mut batch, &pins)?,
+        };
+        if version == old && self.base.id.is_some() {
+            return Ok(None);
+        }
+        let object = batch.add_at(VERSION_SLOT, encode(&version))?;
+        store.objects.remember(object, Arc::new(version));
+        Ok(Some(Staged { id: VersionId(object.batch()), base: self.base, batch }))
+    }
+}

@@ -1,0 +1,98 @@
+//! Reading objects: the checksum, and the one bounded cache that all branches share.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use crate::backend::{Backend, ObjectId};
+use crate::encoding::unseal;
+use crate::{Error, Result};
+
+/// What the cache spends on an entry besides the value.
+const ENTRY_OVERHEAD_BYTES: usize = 96;
+
+pub(crate) trait Cacheable: Any + Send + Sync {
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+}
+
+impl Cacheable for Vec<u8> {
+    fn heap_bytes(&self) -> usize {
+        self.len()
+    }
+}
+
+#[derive(Clone)]
+struct Cached {
+    value: Arc<dyn Any + Send + Sync>,
+    bytes: usize,
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<ObjectId, Cached> for ByBytes {
+    fn weight(&self, _: &ObjectId, cached: &Cached) -> u64 {
+        cached.bytes as u64
+    }
+}
+
+pub(crate) struct Objects {
+    pub backend: Arc<dyn Backend>,
+    cache: Cache<ObjectId, Cached, ByBytes>,
+}
+
+impl Objects {
+    pub fn new(backend: Arc<dyn Backend>, cache_bytes: usize) -> Self {
+        let expected_entries = (cache_bytes / 2048).clamp(1, 1 << 20);
+        Self { backend, cache: Cache::with_weighter(expected_entries, cache_bytes as u64, ByBytes) }
+    }
+
+    pub fn load<T: Cacheable>(
+        &self,
+        id: ObjectId,
+        decode: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Arc<T>> {
+        if let Some(value) = self.cache.get(&id).and_then(|cached| cached.value.downcast().ok()) {
+            return Ok(value);
+        }
+        let value = Arc::new(decode(verified(id, &self.read_sealed(id)?)?)?);
+        self.remember(id, value.clone());
+        Ok(value)
+    }
+
+    pub fn remember<T: Cacheable>(&self, id: ObjectId, value: Arc<T>) {
+        let bytes = size_of::<T>() + value.heap_bytes() + ENTRY_OVERHEAD_BYTES;
+        self.cache.insert(id, Cached { value, bytes });
+    }
+
+    /// Frees the room of an object that is unlikely to be read again.
+    pub fn forget(&self, id: ObjectId) {
+        self.cache.remove(&id);
+    }
+
+    /// Asks the back end, since the cache may outlive a collected object.
+    pub fn exists(&self, id: ObjectId) -> Result<bool> {
+        Ok(self.backend.read_object(id)?.is_some())
+    }
+
+    /// The stored bytes with their checksum, which has been verified.
+    pub fn read_verified(&self, id: ObjectId) -> Result<Vec<u8>> {
+        let sealed = self.read_sealed(id)?;
+        verified(id, &sealed)?;
+        Ok(sealed)
+    }
+
+    fn read_sealed(&self, id: ObjectId) -> Result<Vec<u8>> {
+        let missing = || Error::corrupt(format_args!("object {id} is missing"));
+        self.backend.read_object(id)?.ok_or_else(missing)
+    }
+}
+
+fn verified(id: ObjectId, sealed: &[u8]) -> Result<&[u8]> {
+    unseal(id.bits(), sealed)
+        .ok_or_else(|| Error::corrupt(format_args!("object {id} fails its checksum")))
+}

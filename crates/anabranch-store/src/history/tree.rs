@@ -1,0 +1,239 @@
+//! A persistent radix tree from number to object. An update copies only the paths that it
+//! changes, so versions share everything else, and a read costs the same in any of them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::Batch;
+use super::objects::{Cacheable, Objects};
+use crate::backend::ObjectId;
+use crate::{Error, Result, decode, encode};
+
+const LEVEL_BITS: u32 = 5;
+const FANOUT: usize = 1 << LEVEL_BITS;
+/// Sizes are kept in these units, so that a page's fits in one byte.
+const SIZE_UNIT_BYTES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub object: ObjectId,
+    /// What `object` is a delta against. Kept here so that collection need not read pages.
+    pub base: Option<ObjectId>,
+    size_units: u8,
+}
+
+impl Entry {
+    pub fn new(object: ObjectId, base: Option<ObjectId>, size_bytes: usize) -> Self {
+        let size_units = u8::try_from(size_bytes.div_ceil(SIZE_UNIT_BYTES)).unwrap_or(u8::MAX);
+        Self { object, base, size_units }
+    }
+
+    pub fn whole(object: ObjectId) -> Self {
+        Self::new(object, None, 0)
+    }
+
+    pub fn size_bytes(self) -> u64 {
+        u64::from(self.size_units) * SIZE_UNIT_BYTES as u64
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Node([Option<Entry>; FANOUT]);
+
+impl Cacheable for Node {}
+
+/// Which entries exist, which of them have a base, each id as its distance from the one before,
+/// and each entry's size.
+type StoredNode<'a> = (u32, u32, Vec<i64>, &'a [u8]);
+
+impl Node {
+    fn load(objects: &Objects, id: ObjectId) -> Result<Arc<Self>> {
+        let damaged = || Error::corrupt(format_args!("object {id} is not a page map"));
+        objects.load(id, |bytes| Self::decode(decode(bytes)?).ok_or_else(damaged))
+    }
+
+    fn load_or_empty(objects: &Objects, id: Option<ObjectId>) -> Result<Self> {
+        id.map_or(Ok(Self::default()), |id| Ok(*Self::load(objects, id)?))
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let (mut present, mut with_base, mut previous) = (0u32, 0u32, 0u64);
+        let (mut steps, mut sizes) = (Vec::with_capacity(2 * FANOUT), Vec::with_capacity(FANOUT));
+        for (index, entry) in self.0.iter().enumerate() {
+            let Some(entry) = entry else { continue };
+            present |= 1 << index;
+            with_base |= u32::from(entry.base.is_some()) << index;
+            for id in entry.base.into_iter().chain([entry.object]) {
+                steps.push(id.bits().wrapping_sub(previous) as i64);
+                previous = id.bits();
+            }
+            sizes.push(entry.size_units);
+        }
+        encode::<StoredNode<'_>>(&(present, with_base, steps, &sizes))
+    }
+
+    fn decode((present, with_base, steps, sizes): StoredNode<'_>) -> Option<Self> {
+        let mut ids = steps.into_iter().scan(0u64, |previous, step| {
+            *previous = previous.wrapping_add_signed(step);
+            ObjectId::from_bits(*previous)
+        });
+        let (mut node, mut sizes) = (Self::default(), sizes.iter());
+        for index in (0..FANOUT).filter(|index| present >> index & 1 == 1) {
+            let base = if with_base >> index & 1 == 1 { Some(ids.next()?) } else { None };
+            node.0[index] = Some(Entry { object: ids.next()?, base, size_units: *sizes.next()? });
+        }
+        Some(node)
+    }
+
+    fn store(self, objects: &Objects, batch: &mut Batch) -> Result<Option<ObjectId>> {
+        if self.0.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let id = batch.add(self.encode())?;
+        objects.remember(id, Arc::new(self));
+        Ok(Some(id))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tree {
+    root: Option<ObjectId>,
+    /// The root's level. The entries of a node at level 0 are the values.
+    level: u8,
+}
+
+fn index_at(key: u64, level: u8) -> usize {
+    key.unbounded_shr(LEVEL_BITS * u32::from(level)) as usize % FANOUT
+}
+
+impl Tree {
+    fn covers(self, key: u64) -> bool {
+        key.unbounded_shr(LEVEL_BITS * (u32::from(self.level) + 1)) == 0
+    }
+
+    fn child(self, entry: Option<Entry>) -> Self {
+        Self { root: entry.map(|entry| entry.object), level: self.level - 1 }
+    }
+
+    pub fn get(mut self, objects: &Objects, key: u64) -> Result<Option<Entry>> {
+        if !self.covers(key) {
+            return Ok(None);
+        }
+        while let Some(id) = self.root {
+            let entry = Node::load(objects, id)?.0[index_at(key, self.level)];
+            if self.level == 0 {
+                return Ok(entry);
+            }
+            self = self.child(entry);
+        }
+        Ok(None)
+    }
+
+    /// A tree with `changes`, which ascend by key. It is this very tree if they change nothing.
+    pub(super) fn update(
+        mut self,
+        objects: &Objects,
+        batch: &mut Batch,
+        changes: &[(u64, Option<Entry>)],
+    ) -> Result<Self> {
+        let highest = changes.iter().rfind(|(_, entry)| entry.is_some()).map_or(0, |(key, _)| *key);
+        while !self.covers(highest) {
+            let mut parent = Node::default();
+            parent.0[0] = self.root.map(Entry::whole);
+            self = Self { root: parent.store(objects, batch)?, level: self.level + 1 };
+        }
+        let covered = changes.partition_point(|(key, _)| self.covers(*key));
+        Ok(Self { root: self.rewrite(objects, batch, &changes[..covered])?, ..self })
+    }
+
+    fn rewrite(
+        self,
+        objects: &Objects,
+        batch: &mut Batch,
+        changes: &[(u64, Option<Entry>)],
+    ) -> Result<Option<ObjectId>> {
+        if changes.is_empty() {
+            return Ok(self.root);
+        }
+        let old = Node::load_or_empty(objects, self.root)?;
+        let mut new = old;
+        for group in changes.chunk_by(|a, b| index_at(a.0, self.level) == index_at(b.0, self.level))
+        {
+            let entry = &mut new.0[index_at(group[0].0, self.level)];
+            *entry = match self.level {
+                0 => group[0].1,
+                _ => self.child(*entry).rewrite(objects, batch, group)?.map(Entry::whole),
+            };
+        }
+        if new == old { Ok(self.root) } else { new.store(objects, batch) }
+    }
+
+    /// Calls `value` for each value under the nodes that `enter` accepts.
+    pub fn walk<S>(
+        self,
+        objects: &Objects,
+        state: &mut S,
+        enter: &impl Fn(&mut S, ObjectId) -> Result<bool>,
+        value: &impl Fn(&mut S, Entry),
+    ) -> Result<()> {
+        let Some(id) = self.root else { return Ok(()) };
+        if enter(state, id)? {
+            for entry in Node::load(objects, id)?.0.iter().flatten() {
+                match self.level {
+                    0 => value(state, *entry),
+                    _ => self.child(Some(*entry)).walk(objects, state, enter, value)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls `differs` with the key and both values wherever the trees differ, in key order.
+    /// Shared subtrees are skipped, so the cost follows the difference.
+    pub fn diff(
+        self,
+        other: Self,
+        objects: &Objects,
+        differs: &mut impl FnMut(u64, Option<Entry>, Option<Entry>),
+    ) -> Result<()> {
+        self.diff_at(other, self.level.max(other.level), 0, objects, differs)
+    }
+
+    fn diff_at(
+        self,
+        other: Self,
+        level: u8,
+        prefix: u64,
+        objects: &Objects,
+        differs: &mut impl FnMut(u64, Option<Entry>, Option<Entry>),
+    ) -> Result<()> {
+        if self.root == other.root {
+            return Ok(());
+        }
+        let (ours, theirs) = (self.node_at(level, objects)?, other.node_at(level, objects)?);
+        for (index, (a, b)) in ours.0.into_iter().zip(theirs.0).enumerate() {
+            let key = prefix << LEVEL_BITS | index as u64;
+            if level == 0 && a != b {
+                differs(key, a, b);
+            } else if a != b {
+                let below = |tree: Self, entry: Option<Entry>| Self {
+                    root: entry.map(|entry| entry.object),
+                    level: tree.level.min(level - 1),
+                };
+                below(self, a).diff_at(below(other, b), level - 1, key, objects, differs)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The root as seen from `level`: a shorter tree is the first child of an imaginary node.
+    fn node_at(self, level: u8, objects: &Objects) -> Result<Node> {
+        if self.level == level {
+            return Node::load_or_empty(objects, self.root);
+        }
+        let mut node = Node::default();
+        node.0[0] = self.root.map(Entry::whole);
+        Ok(node)
+    }
+}

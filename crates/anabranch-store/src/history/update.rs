@@ -1,0 +1,257 @@
+//! Changing branches. Every change is one write: its new objects, and one swap of one record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::batch::Batch;
+use super::branch::{BranchRecord, BranchView, ForkPoint, Ref, Reset, record_name};
+use super::commit::{CommitId, CommitInfo};
+use super::draft::{Draft, Staged};
+use super::names;
+use super::point::Snapshot;
+use super::records::{self, MAX_SWAP_ATTEMPTS};
+use super::volume::VersionId;
+use crate::backend::{Outcome, Write};
+use crate::gc::Hold;
+use crate::{Durability, Error, ErrorKind, Result, Store, encode, random_u64};
+
+/// New objects on their way to the back end, and the holds on what they refer to.
+#[derive(Default)]
+struct Pending {
+    batches: Vec<Batch>,
+    holds: Vec<Hold>,
+}
+
+impl Pending {
+    fn add(&mut self, staged: Staged) -> VersionId {
+        self.batches.push(staged.batch);
+        self.holds.push(staged.base.hold);
+        staged.id
+    }
+}
+
+/// A move of one or both heads of a branch, which takes effect at once or not at all.
+pub struct Update {
+    branch: BranchView,
+    /// Each with the value that it replaces.
+    head: Option<(CommitId, CommitId)>,
+    agent: Option<(VersionId, VersionId)>,
+    pending: Pending,
+}
+
+impl Update {
+    pub fn new(branch: &BranchView) -> Self {
+        let pending = Pending { batches: Vec::new(), holds: vec![branch.hold.clone()] };
+        Self { branch: branch.clone(), head: None, agent: None, pending }
+    }
+
+    /// The commit that will be the branch's head.
+    pub fn head(&self) -> CommitId {
+        self.head.map_or(self.branch.record.head, |(_, new)| new)
+    }
+
+    /// Commits a draft of the branch's main volume. A draft that changes nothing makes no commit.
+    pub fn commit(&mut self, draft: Draft, info: CommitInfo) -> Result<()> {
+        let Some(mut staged) = draft.finish()? else { return Ok(()) };
+        let BranchView { store, name, record, .. } = &self.branch;
+        let parent = store.commit(record.head)?;
+        assert_eq!(staged.base.id, Some(parent.version), "the draft is of another commit");
+        let commit = store.add_commit(&mut staged.batch, Some(&parent), staged.id, name, info)?;
+        self.head = Some((parent.id, commit.id));
+        self.pending.add(staged);
+        Ok(())
+    }
+
+    /// Replaces the agent volume by a draft of it, which may be newer than the rest of the view.
+    pub fn set_agent(&mut self, draft: Draft) -> Result<()> {
+        let Some(staged) = draft.finish()? else { return Ok(()) };
+        self.agent = staged.base.id.map(|old| (old, staged.id));
+        self.pending.add(staged);
+        Ok(())
+    }
+
+    /// A swap that is lost only to the branch's other head is redone.
+    pub fn publish(self) -> Result<()> {
+        let Self { branch, head, agent, pending } = self;
+        if head.is_none() && agent.is_none() {
+            return Ok(());
+        }
+        let name = &branch.name;
+        let mut seen = branch.record.clone();
+        seen.agent = agent.map_or(seen.agent, |(old, _)| old);
+        branch.store.swap_ref(name, Some(Ref::Branch(seen)), pending, |found| {
+            let mut record = branch.same_branch(found)?;
+            if head.is_some_and(|(old, _)| old != record.head)
+                || agent.is_some_and(|(old, _)| old != record.agent)
+            {
+                return Err(branch.moved());
+            }
+            record.head = head.map_or(record.head, |(_, new)| new);
+            record.agent = agent.map_or(record.agent, |(_, new)| new);
+            Ok(Some(Ref::Branch(record)))
+        })
+    }
+}
+
+pub struct NewBranch<'a> {
+    pub name: &'a str,
+    pub start: &'a Snapshot,
+    pub ttl: Option<Duration>,
+    /// Changes to the parent's agent volume that the branch starts with.
+    pub agent: Option<Draft>,
+}
+
+impl BranchView {
+    fn same_branch(&self, found: Option<Ref>) -> Result<BranchRecord> {
+        let record = self.store.live_branch(&self.name, found)?;
+        if record.id == self.record.id { Ok(record) } else { Err(self.moved()) }
+    }
+
+    fn moved(&self) -> Error {
+        Error::stale(format!(
+            "branch {:?} moved during the write; nothing was changed, retry",
+            self.name
+        ))
+    }
+
+    pub fn fork(&self, new: NewBranch<'_>) -> Result<()> {
+        let now = self.store.now();
+        let holds = vec![self.hold.clone(), new.start.volume.hold.clone()];
+        let mut pending = Pending { batches: Vec::new(), holds };
+        let staged = new.agent.map(Draft::finish).transpose()?.flatten();
+        let fork = ForkPoint {
+            parent: self.name.clone(),
+            parent_id: self.record.id,
+            commit: new.start.commit.id,
+            agent: self.record.agent,
+        };
+        let record = BranchRecord {
+            id: random_u64(),
+            created_at: now,
+            expires_at: new.ttl.map(|ttl| now.plus(ttl)),
+            head: fork.commit,
+            agent: staged.map_or(fork.agent, |staged| pending.add(staged)),
+            fork: Some(fork),
+            last_reset: None,
+        };
+        self.store.create_ref(new.name, &Ref::Branch(record), pending)
+    }
+
+    /// Moves the main head to `target`. The caller holds that head's lock.
+    pub fn reset(&self, target: &Snapshot) -> Result<()> {
+        let BranchRecord { head: old_head, last_reset: previous, .. } = self.record;
+        if target.commit.id == old_head {
+            return Ok(());
+        }
+        let time = self.store.now().max(self.store.commit(old_head)?.time);
+        let mut batch = Batch::new(&self.store);
+        let reset = batch.add(encode(&Reset { time, old_head, previous }))?;
+        let holds = vec![self.hold.clone(), target.volume.hold.clone()];
+        let seen = Some(Ref::Branch(self.record.clone()));
+        self.store.swap_ref(&self.name, seen, Pending { batches: vec![batch], holds }, |found| {
+            let record = self.same_branch(found)?;
+            if (record.head, record.last_reset) != (old_head, previous) {
+                return Err(self.moved());
+            }
+            let moved = BranchRecord { head: target.commit.id, last_reset: Some(reset), ..record };
+            Ok(Some(Ref::Branch(moved)))
+        })
+    }
+}
+
+impl Store {
+    /// Creates a branch with no parent from drafts of the empty volume.
+    pub(crate) fn create_root(
+        &self,
+        name: &str,
+        main: Draft,
+        agent: Draft,
+        info: CommitInfo,
+    ) -> Result<()> {
+        let finish =
+            |draft: Draft| draft.finish().map(|s| s.expect("a first version is always new"));
+        let (mut main, mut pending) = (finish(main)?, Pending::default());
+        let commit = self.add_commit(&mut main.batch, None, main.id, name, info)?;
+        pending.add(main);
+        let record = BranchRecord {
+            id: random_u64(),
+            created_at: commit.time,
+            expires_at: None,
+            head: commit.id,
+            agent: pending.add(finish(agent)?),
+            fork: None,
+            last_reset: None,
+        };
+        self.create_ref(name, &Ref::Branch(record), pending)
+    }
+
+    pub fn discard(&self, name: &str) -> Result<()> {
+        self.swap_ref(name, self.read_ref(name)?, Pending::default(), |found| {
+            self.live_branch(name, found).map(|_| None)
+        })
+    }
+
+    pub fn tag(&self, name: &str, snapshot: &Snapshot) -> Result<()> {
+        let pending = Pending { batches: Vec::new(), holds: vec![snapshot.volume.hold.clone()] };
+        self.create_ref(name, &Ref::Tag(snapshot.commit.id), pending)
+    }
+
+    pub fn delete_tag(&self, name: &str) -> Result<()> {
+        self.swap_ref(name, self.read_ref(name)?, Pending::default(), |found| match found {
+            Some(Ref::Tag(_)) => Ok(None),
+            _ => Err(Error::not_found(format!("there is no tag {name:?}"))),
+        })
+    }
+
+    fn create_ref(&self, name: &str, new: &Ref, pending: Pending) -> Result<()> {
+        names::validate(name)?;
+        self.swap_ref(name, None, pending, |found| {
+            let taken_by = match found {
+                Some(Ref::Branch(record)) if !record.has_expired(self.now()) => "branch",
+                Some(Ref::Tag(_)) => "tag",
+                _ => return Ok(Some(new.clone())),
+            };
+            Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("a {taken_by} named {name:?} already exists"),
+            ))
+        })
+    }
+
+    /// Swaps in what `change` makes of the record, starting from a guess at its value.
+    fn swap_ref(
+        &self,
+        name: &str,
+        mut found: Option<Ref>,
+        mut pending: Pending,
+        change: impl Fn(Option<Ref>) -> Result<Option<Ref>>,
+    ) -> Result<()> {
+        let record = record_name(name);
+        // If any hold is from a revoked lease, the oldest is.
+        let fence: Option<Arc<str>> = Hold::oldest_lease(&pending.holds);
+        for _ in 0..MAX_SWAP_ATTEMPTS {
+            let new = change(found.clone())?;
+            let outcome = self.backend().write(Write {
+                objects: pending.batches.iter_mut().flat_map(Batch::take).collect(),
+                swap: Some(records::swap(&record, found.as_ref(), new.as_ref())),
+                fence: fence.clone(),
+                durable: self.options.durability == Durability::Full,
+            })?;
+            match outcome {
+                Outcome::Done => {
+                    self.note_write();
+                    return Ok(());
+                }
+                Outcome::Lost => found = self.read_ref(name)?,
+                Outcome::Fenced => {
+                    self.lease.renew()?;
+                    return Err(Error::stale(
+                        "this process was unresponsive for so long that its snapshot may have \
+                         been collected; nothing was changed, retry",
+                    ));
+                }
+            }
+        }
+        Err(records::contended(name))
+    }
+}

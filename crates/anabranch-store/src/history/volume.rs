@@ -1,0 +1,112 @@
+//! One version of a volume, for reading.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::VERSION_SLOT;
+use super::objects::{Cacheable, Objects};
+use super::page::{self, PAGE_SIZE, ZEROS};
+use super::tree::{Entry, Tree};
+use crate::backend::ObjectId;
+use crate::gc::Hold;
+use crate::{Result, Store, decode};
+
+/// Names one state of a volume: equal ids mean equal contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct VersionId(pub(crate) u64);
+
+impl VersionId {
+    pub(crate) fn object(self) -> ObjectId {
+        ObjectId::new(self.0, VERSION_SLOT)
+    }
+
+    pub(crate) fn of_object(id: ObjectId) -> Option<Self> {
+        (id.slot() == VERSION_SLOT).then(|| Self(id.batch()))
+    }
+}
+
+/// Collection drops this object before anything under it, so if it exists the version is whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Version {
+    pub pages: Tree,
+    pub page_count: u32,
+    /// The SQL layer's notes on the schema, rewritten by each change to it.
+    pub schema: Option<ObjectId>,
+    /// The commits that this volume's rows name, keyed by their batch number.
+    pub pins: Tree,
+}
+
+impl Cacheable for Version {}
+
+impl Objects {
+    pub(crate) fn version(&self, id: VersionId) -> Result<Version> {
+        Ok(*self.load(id.object(), |bytes| decode(bytes))?)
+    }
+}
+
+/// An immutable array of pages, safe from collection for as long as this lives.
+#[derive(Clone)]
+pub struct Volume {
+    pub(super) store: Store,
+    /// `None` for the empty volume that a new database starts from.
+    pub(super) id: Option<VersionId>,
+    pub(super) version: Version,
+    pub(super) hold: Hold,
+}
+
+impl Volume {
+    pub(super) fn load(store: &Store, id: VersionId, hold: &Hold) -> Result<Self> {
+        let version = store.objects.version(id)?;
+        Ok(Self { store: store.clone(), id: Some(id), version, hold: hold.clone() })
+    }
+
+    pub(crate) fn empty(store: &Store) -> Self {
+        let hold = store.lease.hold(Vec::new());
+        Self { store: store.clone(), id: None, version: Version::default(), hold }
+    }
+
+    pub fn id(&self) -> Option<VersionId> {
+        self.id
+    }
+
+    pub fn page_count(&self) -> u32 {
+        self.version.page_count
+    }
+
+    /// Equal for two volumes only if their schemas are the same.
+    pub fn schema_id(&self) -> Option<ObjectId> {
+        self.version.schema
+    }
+
+    pub fn schema_notes(&self) -> Result<Option<Arc<Vec<u8>>>> {
+        let load = |id| self.store.objects.load(id, |bytes| Ok(bytes.to_vec()));
+        self.version.schema.map(load).transpose()
+    }
+
+    /// Pages count from 0. One that was never written reads as zeros.
+    pub fn read_page(&self, index: u32, out: &mut [u8; PAGE_SIZE]) -> Result<()> {
+        self.read_entry(self.entry(index)?, out)
+    }
+
+    pub(super) fn entry(&self, index: u32) -> Result<Option<Entry>> {
+        self.version.pages.get(&self.store.objects, index.into())
+    }
+
+    pub(super) fn read_entry(&self, entry: Option<Entry>, out: &mut [u8; PAGE_SIZE]) -> Result<()> {
+        match entry {
+            Some(entry) => out.copy_from_slice(&*page::load(&self.store.objects, entry)?),
+            None => out.copy_from_slice(&ZEROS),
+        }
+        Ok(())
+    }
+
+    /// Roughly the stored size of the pages that this volume does not share with `other`.
+    pub(super) fn bytes_beyond(&self, other: Version) -> Result<u64> {
+        let mut bytes = 0;
+        self.version.pages.diff(other.pages, &self.store.objects, &mut |_, ours, _| {
+            bytes += ours.map_or(0, Entry::size_bytes);
+        })?;
+        Ok(bytes)
+    }
+}

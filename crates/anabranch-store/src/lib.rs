@@ -1,0 +1,30 @@
+//! The two bottom layers of Anabranch.
+//!
+//! A [`backend`] keeps immutable objects and small records that change by compare-and-swap.
+//! On top of it, a [`Store`] keeps *volumes* (arrays of 4 KiB pages) as persistent trees, commits
+//! that name their versions, and branches that name commits. Nothing here knows what a page holds.
+
+pub mod backend;
+mod encoding;
+mod error;
+mod gc;
+pub mod group;
+mod history;
+pub mod interrupt;
+pub mod process;
+mod ranges;
+mod store;
+mod sync;
+mod time;
+
+pub use encoding::{decode, encode, random_u64};
+pub use error::{Error, ErrorKind, Result};
+pub use gc::{Collection, Verification};
+pub use history::{
+    BranchRecord, BranchView, Commit, CommitId, CommitInfo, Draft, Head, HeadLock, MAX_NAME_BYTES,
+    NewBranch, Origin, PAGE_SIZE, Point, Snapshot, Update, VersionId, Volume,
+};
+pub use ranges::RangeSet;
+pub use store::{Durability, Seed, Store, StoreOptions};
+pub use sync::Unpoisoned;
+pub use time::{Clock, SystemClock, Timestamp};

@@ -1,0 +1,228 @@
+//! An open database, as the history layer sees it.
+
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::{Backend, Lock};
+use crate::gc::{Lease, Maintenance};
+use crate::history::{BatchNumbers, Objects, records};
+use crate::process::{self, Process};
+use crate::{
+    Clock, CommitInfo, Draft, Error, ErrorKind, PAGE_SIZE, RangeSet, Result, SystemClock,
+    Timestamp, Volume,
+};
+
+const SETTINGS_RECORD: &str = "settings";
+const DEFAULT_HISTORY_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
+const CREATION_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    /// A write returns once it is on the disk.
+    #[default]
+    Full,
+    /// A write survives the death of its process. A power cut may undo the last ones, in order.
+    Relaxed,
+}
+
+#[derive(Clone)]
+pub struct StoreOptions {
+    pub durability: Durability,
+    pub cache_bytes: usize,
+    pub automatic_collection: bool,
+    /// How long a collection waits for a live process that does not answer.
+    pub lease_timeout: Duration,
+    pub clock: Arc<dyn Clock>,
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        Self {
+            durability: Durability::Full,
+            cache_bytes: 128 << 20,
+            automatic_collection: true,
+            lease_timeout: Duration::from_secs(30),
+            clock: Arc::new(SystemClock),
+        }
+    }
+}
+
+impl StoreOptions {
+    /// How many written pages a transaction keeps in memory before it spills some.
+    pub(crate) fn max_dirty_pages(&self) -> usize {
+        (self.cache_bytes / 2 / PAGE_SIZE).max(16)
+    }
+}
+
+/// What a new database starts with: one branch, and an image of each of its volumes.
+pub struct Seed {
+    pub branch: &'static str,
+    pub main: Vec<u8>,
+    pub agent: Vec<u8>,
+    pub info: CommitInfo,
+}
+
+/// Written last when a database is created, so it also marks creation as complete.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Settings {
+    created_at: Timestamp,
+    history_window: Duration,
+}
+
+/// Cheap to clone, and safe to share between threads.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+pub struct Shared {
+    pub(crate) objects: Objects,
+    pub(crate) batch_numbers: BatchNumbers,
+    pub(crate) lease: Lease,
+    pub(crate) maintenance: Maintenance,
+    pub(crate) options: StoreOptions,
+    process: Process,
+}
+
+pub(crate) struct WeakStore(Weak<Shared>);
+
+impl WeakStore {
+    pub fn upgrade(&self) -> Option<Store> {
+        self.0.upgrade().map(Store)
+    }
+}
+
+impl Deref for Store {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Store {
+    /// Opens the database in `backend`, creating it from `seed` if there is none.
+    pub fn open(
+        backend: Arc<dyn Backend>,
+        options: StoreOptions,
+        seed: impl FnOnce() -> Result<Seed>,
+    ) -> Result<Self> {
+        process::initialize();
+        let store = Self(Arc::new(Shared {
+            objects: Objects::new(backend.clone(), options.cache_bytes),
+            batch_numbers: BatchNumbers::default(),
+            lease: Lease::join(backend)?,
+            maintenance: Maintenance::default(),
+            options,
+            process: Process::current(),
+        }));
+        store.maintenance.start(WeakStore(Arc::downgrade(&store.0)))?;
+        if store.settings()?.is_none() {
+            store.create(seed()?)?;
+        }
+        Ok(store)
+    }
+
+    fn create(&self, seed: Seed) -> Result<()> {
+        let lock = self.backend().lock(SETTINGS_RECORD, CREATION_WAIT)?;
+        let _creating =
+            lock.ok_or_else(|| Error::busy("another process is creating the database"))?;
+        if self.settings()?.is_some() {
+            return Ok(());
+        }
+        let draft = |image: &[u8]| -> Result<Draft> {
+            let mut draft = Draft::new(Volume::empty(self));
+            (0..)
+                .zip(image.as_chunks().0)
+                .try_for_each(|(index, page)| draft.write_page(index, page))?;
+            Ok(draft)
+        };
+        match self.create_root(seed.branch, draft(&seed.main)?, draft(&seed.agent)?, seed.info) {
+            // An earlier attempt got this far and died.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            other => other?,
+        }
+        records::modify(self.backend(), SETTINGS_RECORD, true, |settings: &mut Settings| {
+            *settings = Settings { created_at: self.now(), history_window: DEFAULT_HISTORY_WINDOW };
+            Ok(())
+        })
+    }
+
+    /// Ends the background work and the lease. Dropping the last clone does so too, but this also
+    /// gives a collection that is due a moment to run.
+    pub fn close(&self) -> Result<()> {
+        if !self.process.is_current() {
+            return Ok(());
+        }
+        self.finish_maintenance();
+        let left = self.lease.close();
+        self.backend().rest();
+        left
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.objects.backend
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.options.clock.now()
+    }
+
+    fn settings(&self) -> Result<Option<Settings>> {
+        records::read(self.backend(), SETTINGS_RECORD)
+    }
+
+    fn existing_settings(&self) -> Result<Settings> {
+        self.settings()?.ok_or_else(|| Error::corrupt("the settings record is missing"))
+    }
+
+    pub(crate) fn created_at(&self) -> Result<Timestamp> {
+        Ok(self.existing_settings()?.created_at)
+    }
+
+    /// How far back every branch can be read.
+    pub fn history_window(&self) -> Result<Duration> {
+        Ok(self.existing_settings()?.history_window)
+    }
+
+    pub fn set_history_window(&self, window: Duration) -> Result<()> {
+        records::modify(self.backend(), SETTINGS_RECORD, true, |settings: &mut Settings| {
+            settings.history_window = window;
+            Ok(())
+        })
+    }
+
+    /// A database-wide lock for the layers above. `None` if it is still taken after `wait`.
+    pub fn lock(&self, name: &str, wait: Duration) -> Result<Option<Lock>> {
+        self.backend().lock(&format!("named/{name}"), wait)
+    }
+
+    /// The numbers that have been taken from a database-wide counter.
+    pub fn counter(&self, name: &str) -> Result<RangeSet> {
+        Ok(records::read(self.backend(), &counter_record(name))?.unwrap_or_default())
+    }
+
+    /// Changes a counter atomically. The change is durable once any later commit is.
+    pub fn modify_counter<T>(
+        &self,
+        name: &str,
+        mut change: impl FnMut(&mut RangeSet) -> T,
+    ) -> Result<T> {
+        records::modify(self.backend(), &counter_record(name), false, |taken| Ok(change(taken)))
+    }
+}
+
+fn counter_record(name: &str) -> String {
+    format!("counter/{name}")
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            self.maintenance.stop();
+            // A lease that stays behind is removed by the next collection.
+            let _ = self.lease.close();
+        }
+    }
+}
