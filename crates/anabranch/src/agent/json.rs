@@ -1,0 +1,183 @@
+//! Stored values as JSON, and JSON as stored values.
+//!
+//! Showing a value only reads its bytes. An object that LangGraph would rebuild by calling its
+//! class appears as the data that the class would be given.
+
+use std::fmt::Write as _;
+use std::sync::Arc;
+
+use rmpv::Value as Pack;
+use serde_json::{Value as Json, json};
+
+use super::stored::{Part, Stored};
+use crate::{Error, MAX_NESTING, Result};
+
+/// Marks a value that comes with a table of stand-ins for what its serializer cannot hold.
+const EXACT_PREFIX: &str = "exact:";
+/// A list is split into its items if the first or the last is at least this long.
+const SPLIT_ITEM_BYTES: usize = 128;
+
+pub(crate) fn from_stored(value: &Stored) -> Json {
+    match value {
+        Stored::Part(part) => from_part(part),
+        Stored::List(parts) => parts.iter().map(|part| from_part(part)).collect(),
+        Stored::Map(entries) => {
+            entries.iter().map(|(key, value)| (key.clone(), from_stored(value))).collect()
+        }
+        Stored::Snapshot(value) => from_stored(value),
+        Stored::Transcript { id, head } => json!({"transcript_id": id, "head": head}),
+    }
+}
+
+pub(crate) fn from_part(part: &Part) -> Json {
+    let bytes = part.bytes();
+    let exact = part.kind().strip_prefix(EXACT_PREFIX);
+    let shown = match exact.unwrap_or(part.kind()) {
+        "null" => Some(Json::Null),
+        "bytes" | "bytearray" => Some(hex(bytes)),
+        "json" => serde_json::from_slice(bytes).ok(),
+        "msgpack" => from_msgpack(bytes, 0),
+        _ => None,
+    };
+    let shown = if exact.is_some() { shown.and_then(without_stand_ins) } else { shown };
+    shown.unwrap_or_else(|| json!({"$opaque": part.kind(), "bytes": bytes.len()}))
+}
+
+fn hex(bytes: &[u8]) -> Json {
+    let mut text = String::with_capacity(bytes.len() * 2);
+    for byte in bytes {
+        let _ = write!(text, "{byte:02x}");
+    }
+    json!({"$hex": text})
+}
+
+fn from_msgpack(mut bytes: &[u8], depth: usize) -> Option<Json> {
+    // The reader counts two for each level.
+    let limit = 2 * (2 * MAX_NESTING).checked_sub(depth)?;
+    from_pack(rmpv::decode::read_value_with_max_depth(&mut bytes, limit).ok()?, depth)
+}
+
+fn from_pack(value: Pack, depth: usize) -> Option<Json> {
+    Some(match value {
+        Pack::Nil => Json::Null,
+        Pack::Boolean(value) => value.into(),
+        Pack::Integer(number) => {
+            number.as_i64().map(Json::from).or(number.as_u64().map(Json::from))?
+        }
+        Pack::F32(number) => float(number.into()),
+        Pack::F64(number) => float(number),
+        Pack::String(text) => String::from_utf8_lossy(text.as_bytes()).into(),
+        Pack::Binary(bytes) => hex(&bytes),
+        Pack::Array(items) => {
+            items.into_iter().map(|item| from_pack(item, depth + 1)).collect::<Option<_>>()?
+        }
+        Pack::Map(entries) => {
+            let entry = |(key, value)| {
+                Some((as_key(from_pack(key, depth + 1)?), from_pack(value, depth + 1)?))
+            };
+            Json::Object(entries.into_iter().map(entry).collect::<Option<_>>()?)
+        }
+        Pack::Ext(code, bytes) => extension(code, &bytes, depth + 1)?,
+    })
+}
+
+fn float(number: f64) -> Json {
+    match number {
+        f64::INFINITY => "Infinity".into(),
+        f64::NEG_INFINITY => "-Infinity".into(),
+        _ if number.is_nan() => "NaN".into(),
+        _ => number.into(),
+    }
+}
+
+fn as_key(key: Json) -> String {
+    if let Json::String(text) = key { text } else { key.to_string() }
+}
+
+/// LangGraph's extension types. Those up to 5 hold a module, a class and its arguments.
+fn extension(code: i8, bytes: &[u8], depth: usize) -> Option<Json> {
+    if !(0..=8).contains(&code) {
+        return Some(json!({"$opaque": format!("extension {code}"), "bytes": bytes.len()}));
+    }
+    let mut fields = from_msgpack(bytes, depth)?;
+    Some(match code {
+        6 => json!({"$ndarray": fields.get(0)?, "shape": fields.get(1)?}),
+        7 => fields,
+        8 => json!({"transcript_id": fields.get(0)?, "head": fields.get(1)?}),
+        _ => match (fields.get(1)?.as_str(), fields.get(2)?.as_str()) {
+            (Some("UUID"), Some(id)) if id.len() == 32 && id.is_ascii() => {
+                [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-").into()
+            }
+            _ => fields.get_mut(2)?.take(),
+        },
+    })
+}
+
+/// Takes `[[[stand-in, text to show, exact form], ...], value]`.
+fn without_stand_ins(mut pair: Json) -> Option<Json> {
+    fn replace(value: Json, table: &[Json]) -> Json {
+        match value {
+            Json::Array(items) => items.into_iter().map(|item| replace(item, table)).collect(),
+            Json::Object(entries) => {
+                let key = |key: String| {
+                    table
+                        .iter()
+                        .find(|row| as_key(row[0].clone()) == key)
+                        .map_or(key, |row| as_key(row[1].clone()))
+                };
+                entries
+                    .into_iter()
+                    .map(|(name, value)| (key(name), replace(value, table)))
+                    .collect()
+            }
+            scalar => {
+                table.iter().find(|row| row[0] == scalar).map_or(scalar, |row| row[1].clone())
+            }
+        }
+    }
+    let value = pair.get_mut(1)?.take();
+    Some(replace(value, pair.get(0)?.as_array()?))
+}
+
+pub(crate) fn to_stored(value: &Json) -> Result<Stored> {
+    if let Json::Array(items) = value {
+        let parts = items.iter().map(to_part).collect::<Result<Vec<_>>>()?;
+        if [parts.first(), parts.last()]
+            .into_iter()
+            .flatten()
+            .any(|part| part.bytes().len() >= SPLIT_ITEM_BYTES)
+        {
+            return Ok(Stored::List(parts));
+        }
+    }
+    to_part(value).map(Stored::Part)
+}
+
+pub(crate) fn to_part(value: &Json) -> Result<Arc<Part>> {
+    let mut bytes = Vec::new();
+    rmpv::encode::write_value(&mut bytes, &to_pack(value, 0)?).expect("a vector takes any bytes");
+    Part::new("msgpack", bytes)
+}
+
+fn to_pack(value: &Json, depth: usize) -> Result<Pack> {
+    if depth > MAX_NESTING {
+        return Err(Error::limit(format!("a value can nest at most {MAX_NESTING} deep")));
+    }
+    Ok(match value {
+        Json::Null => Pack::Nil,
+        Json::Bool(value) => (*value).into(),
+        Json::Number(number) => (number.as_i64().map(Pack::from))
+            .or(number.as_u64().map(Pack::from))
+            .unwrap_or_else(|| number.as_f64().unwrap_or(f64::NAN).into()),
+        Json::String(text) => text.as_str().into(),
+        Json::Array(items) => {
+            Pack::Array(items.iter().map(|item| to_pack(item, depth + 1)).collect::<Result<_>>()?)
+        }
+        Json::Object(entries) => {
+            let entries = entries
+                .iter()
+                .map(|(key, value)| Ok((key.as_str().into(), to_pack(value, depth + 1)?)));
+            Pack::Map(entries.collect::<Result<_>>()?)
+        }
+    })
+}

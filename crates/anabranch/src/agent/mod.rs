@@ -1,0 +1,29 @@
+//! Agent state: checkpoints as rows of a branch's `agent` volume.
+//!
+//! Because they are ordinary pages, they fork with the branch and need no storage of their own.
+//! Payloads are opaque bytes here. They are split to be stored once and shown as JSON, never run.
+
+mod checkpoint;
+mod checkpoint_id;
+mod delta;
+pub(crate) mod json;
+pub(crate) mod messages;
+mod parts;
+mod prune;
+mod read;
+mod split;
+mod stored;
+mod tables;
+mod transcript;
+mod volume;
+mod write;
+
+pub use checkpoint::{
+    Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Query, TaskWrite,
+};
+pub(crate) use checkpoint_id::new_checkpoint_id;
+pub(crate) use read::ThreadSummary;
+pub use stored::{Part, Stored};
+pub(crate) use tables::{SCHEMA, Tables, validate_thread_name};
+pub use transcript::{Transcript, TranscriptEntry, TranscriptWrite};
+pub(crate) use volume::Agents;

@@ -1,0 +1,221 @@
+//! Reading checkpoints and threads.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anabranch_store::{CommitId, Timestamp};
+
+use super::checkpoint::{Body, Checkpoint, CheckpointKey, Query, TaskWrite};
+use super::parts::Ref;
+use super::stored::{Part, Stored};
+use super::tables::{Tables, ThreadId, commit_from_column, decode_column};
+use crate::Result;
+
+/// A checkpoint's row, with none of its values read.
+pub(crate) struct Outline {
+    pub parent: Option<String>,
+    pub time: Timestamp,
+    pub step: Option<i64>,
+    pub data_commit: Option<CommitId>,
+    pub has_next: bool,
+}
+
+/// A thread as its last checkpoint shows it.
+pub(crate) struct ThreadSummary {
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub checkpoints: i64,
+    pub status: &'static str,
+    pub interrupts: Vec<Stored>,
+    pub data_commit: Option<CommitId>,
+}
+
+const ERROR_CHANNEL: &str = "__error__";
+const INTERRUPT_CHANNEL: &str = "__interrupt__";
+
+impl Tables<'_> {
+    /// The keys that match, newest first.
+    pub fn keys(&self, query: &Query) -> Result<Vec<CheckpointKey>> {
+        // Spelled out for each case, so that SQLite can use the key.
+        let conditions = [
+            (query.thread.is_some(), "t.name = ?1"),
+            (query.namespace.is_some(), "c.ns = ?2"),
+            (query.id.is_some(), "c.id = ?3"),
+            (query.before.is_some(), "c.id < ?4"),
+        ];
+        let conditions: String =
+            conditions.iter().filter(|c| c.0).flat_map(|c| [" AND ", c.1]).collect();
+        self.rows(
+            &format!(
+                "SELECT t.name, c.ns, c.id FROM threads t CROSS JOIN checkpoints c
+                 WHERE c.thread = t.id{conditions} ORDER BY c.id DESC LIMIT ?5 + 0"
+            ),
+            (
+                &query.thread,
+                &query.namespace,
+                &query.id,
+                &query.before,
+                query.limit.map_or(-1, i64::from),
+            ),
+            |row| {
+                Ok(CheckpointKey { thread: row.get(0)?, namespace: row.get(1)?, id: row.get(2)? })
+            },
+        )
+    }
+
+    pub fn latest(&self, thread: &str, namespace: &str) -> Result<Option<CheckpointKey>> {
+        let Some(number) = self.find_thread(thread)? else { return Ok(None) };
+        let select =
+            "SELECT id FROM checkpoints WHERE thread = ? AND ns = ? ORDER BY id DESC LIMIT 1";
+        self.row(select, (number, namespace), |row| {
+            Ok(CheckpointKey {
+                thread: thread.to_owned(),
+                namespace: namespace.to_owned(),
+                id: row.get(0)?,
+            })
+        })
+    }
+
+    pub fn outline(&self, key: &CheckpointKey) -> Result<Option<Outline>> {
+        let select = "SELECT parent, time, step, data_commit, has_next FROM checkpoints
+                      WHERE (thread, ns, id) = (?, ?, ?)";
+        self.row(select, (self.find_thread(&key.thread)?, &key.namespace, &key.id), |row| {
+            Ok(Outline {
+                parent: row.get(0)?,
+                time: Timestamp::from_micros(row.get(1)?),
+                step: row.get(2)?,
+                data_commit: commit_from_column(row.get(3)?),
+                has_next: row.get(4)?,
+            })
+        })
+    }
+
+    pub fn checkpoint(&self, key: &CheckpointKey) -> Result<Option<Checkpoint>> {
+        let Some(((thread, body), outline)) = self.body_of(key)?.zip(self.outline(key)?) else {
+            return Ok(None);
+        };
+        let channels = body
+            .channels
+            .iter()
+            .map(|(name, value, _)| Ok((name.clone(), self.load(thread, value)?)));
+        Ok(Some(Checkpoint {
+            key: key.clone(),
+            parent: outline.parent,
+            time: outline.time,
+            step: outline.step,
+            data_commit: outline.data_commit,
+            head: body.head.as_ref().map(|head| self.load_part(thread, head)).transpose()?,
+            metadata: self.load_part(thread, &body.metadata)?,
+            channels: channels.collect::<Result<_>>()?,
+            writes: self.writes(key)?,
+        }))
+    }
+
+    pub fn metadata(&self, key: &CheckpointKey) -> Result<Option<Arc<Part>>> {
+        self.body_of(key)?.map(|(thread, body)| self.load_part(thread, &body.metadata)).transpose()
+    }
+
+    fn body_of(&self, key: &CheckpointKey) -> Result<Option<(ThreadId, Body)>> {
+        let Some(thread) = self.find_thread(&key.thread)? else { return Ok(None) };
+        Ok(self.body(thread, &key.namespace, &key.id)?.map(|(_, body)| (thread, body)))
+    }
+
+    /// A checkpoint's parent and body.
+    pub(super) fn body(
+        &self,
+        thread: ThreadId,
+        namespace: &str,
+        id: &str,
+    ) -> Result<Option<(Option<String>, Body)>> {
+        let select = "SELECT parent, body FROM checkpoints WHERE (thread, ns, id) = (?, ?, ?)";
+        self.row(select, (thread, namespace, id), |row| Ok((row.get(0)?, decode_column(row, 1)?)))
+    }
+
+    pub fn writes(&self, key: &CheckpointKey) -> Result<Vec<TaskWrite>> {
+        let Some(thread) = self.find_thread(&key.thread)? else { return Ok(Vec::new()) };
+        let load = |(path, task, index, channel, value)| {
+            Ok(TaskWrite { task, path, index, channel, value: self.load(thread, &value)? })
+        };
+        self.write_rows(thread, &key.namespace, &key.id)?.into_iter().map(load).collect()
+    }
+
+    /// Path, task, index, channel and value, in the order in which they apply.
+    pub(super) fn write_rows(
+        &self,
+        thread: ThreadId,
+        namespace: &str,
+        id: &str,
+    ) -> Result<Vec<WriteRow>> {
+        let select = "SELECT path, task, idx, channel, value FROM writes WHERE (thread, ns, checkpoint) = (?, ?, ?)";
+        let mut rows: Vec<WriteRow> = self.rows(select, (thread, namespace, id), |row| {
+            Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, decode_column(row, 4)?))
+        })?;
+        // They come ordered by task and index, and the sort is stable.
+        rows.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(rows)
+    }
+
+    /// The newest checkpoint that is `key` or descends from it.
+    pub fn tip(&self, key: &CheckpointKey) -> Result<Option<String>> {
+        let select = "SELECT id, parent FROM checkpoints WHERE thread = ? AND ns = ? AND id >= ? ORDER BY id";
+        let later: Vec<(String, Option<String>)> =
+            self.rows(select, (self.find_thread(&key.thread)?, &key.namespace, &key.id), |row| {
+                Ok((row.get(0)?, row.get(1)?))
+            })?;
+        let (mut family, mut tip) = (HashSet::new(), None);
+        for (id, parent) in &later {
+            if *id == key.id || parent.as_ref().is_some_and(|parent| family.contains(parent)) {
+                family.insert(id);
+                tip = Some(id);
+            }
+        }
+        Ok(tip.cloned())
+    }
+
+    /// The threads that have checkpoints, or just the one of that name.
+    pub fn thread_names(&self, only: Option<&str>) -> Result<Vec<String>> {
+        let condition = if only.is_some() { "name = ?" } else { "? IS NULL" };
+        let select = format!(
+            "SELECT name FROM threads t WHERE {condition}
+             AND EXISTS (SELECT 1 FROM checkpoints WHERE thread = t.id) ORDER BY name"
+        );
+        self.rows(&select, [only], |row| Ok(row.get(0)?))
+    }
+
+    /// `name` is one of [`Self::thread_names`].
+    pub fn summary(&self, name: &str) -> Result<ThreadSummary> {
+        let totals = "SELECT min(time), max(time), count(*) FROM checkpoints WHERE thread = ?";
+        let (created_at, updated_at, checkpoints) = self
+            .db
+            .prepare_cached(totals)?
+            .query_row([self.find_thread(name)?], |row| row.try_into())?;
+        let last = self.latest(name, "")?;
+        let outline = last.as_ref().map(|key| self.outline(key)).transpose()?.flatten();
+        let mut writes = last.map(|key| self.writes(&key)).transpose()?.unwrap_or_default();
+        // A task that was resumed and has finished keeps the marks of its earlier attempts.
+        let finished: HashSet<_> =
+            writes.iter().filter(|w| w.index >= 0).map(|w| w.task.clone()).collect();
+        writes.retain(|write| !finished.contains(&write.task));
+        let has = |channel: &str| writes.iter().any(|write| write.channel == channel);
+        let status = match outline.as_ref().is_none_or(|outline| outline.has_next) {
+            _ if has(ERROR_CHANNEL) => "failed",
+            _ if has(INTERRUPT_CHANNEL) => "interrupted",
+            true => "running",
+            false => "done",
+        };
+        Ok(ThreadSummary {
+            created_at: Timestamp::from_micros(created_at),
+            updated_at: Timestamp::from_micros(updated_at),
+            checkpoints,
+            status,
+            interrupts: writes
+                .into_iter()
+                .filter(|w| w.channel == INTERRUPT_CHANNEL)
+                .map(|w| w.value)
+                .collect(),
+            data_commit: outline.and_then(|outline| outline.data_commit),
+        })
+    }
+}
+
+pub(super) type WriteRow = (String, String, i64, String, Ref);

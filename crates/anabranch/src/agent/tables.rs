@@ -1,0 +1,121 @@
+//! The tables of the agent volume, and a transaction on them.
+
+use std::cell::RefCell;
+
+use anabranch_store::{CommitId, Timestamp};
+use rusqlite::{Connection, OptionalExtension, Params, Row};
+
+use super::parts::PartCache;
+use crate::{Error, Result};
+
+const MAX_THREAD_NAME_BYTES: usize = 4096;
+
+/// Part of the storage format. A thread's row outlives the thread, as its tombstone.
+pub(crate) const SCHEMA: &str = "
+CREATE TABLE threads (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
+    deleted_at INTEGER, refused_until INTEGER);
+CREATE TABLE checkpoints (thread INTEGER, ns TEXT, id TEXT, parent TEXT, time INTEGER NOT NULL,
+    step INTEGER, run TEXT, data_commit INTEGER, has_next INTEGER NOT NULL, body BLOB NOT NULL,
+    PRIMARY KEY (thread, ns, id)) WITHOUT ROWID;
+CREATE INDEX checkpoints_by_run ON checkpoints (run) WHERE run NOT NULL;
+CREATE INDEX checkpoints_by_commit ON checkpoints (data_commit) WHERE data_commit NOT NULL;
+CREATE TABLE writes (thread INTEGER, ns TEXT, checkpoint TEXT, task TEXT, idx INTEGER,
+    path TEXT NOT NULL, channel TEXT NOT NULL, value BLOB NOT NULL,
+    PRIMARY KEY (thread, ns, checkpoint, task, idx)) WITHOUT ROWID;
+CREATE TABLE parts (id INTEGER PRIMARY KEY, hash BLOB NOT NULL, body BLOB NOT NULL);
+CREATE TABLE part_hashes (thread INTEGER, hash BLOB, number INTEGER NOT NULL,
+    PRIMARY KEY (thread, hash)) WITHOUT ROWID;
+CREATE TABLE transcripts (thread INTEGER, ns TEXT, id TEXT, parent TEXT, fork_seq INTEGER NOT NULL,
+    PRIMARY KEY (thread, ns, id)) WITHOUT ROWID;
+CREATE TABLE transcript_entries (thread INTEGER, ns TEXT, transcript TEXT, seq INTEGER,
+    message_id TEXT NOT NULL, value BLOB NOT NULL,
+    PRIMARY KEY (thread, ns, transcript, seq)) WITHOUT ROWID;
+";
+
+/// The tables whose key starts with the thread, each with its other columns.
+pub(super) const THREAD_TABLES: [(&str, &str); 5] = [
+    ("checkpoints", "ns, id, parent, time, step, run, data_commit, has_next, body"),
+    ("writes", "ns, checkpoint, task, idx, path, channel, value"),
+    ("part_hashes", "hash, number"),
+    ("transcripts", "ns, id, parent, fork_seq"),
+    ("transcript_entries", "ns, transcript, seq, message_id, value"),
+];
+
+/// A thread's number within one volume.
+pub(super) type ThreadId = i64;
+
+pub(crate) struct Tables<'a> {
+    pub(super) db: &'a Connection,
+    pub(super) cache: &'a PartCache,
+    pub now: Timestamp,
+    /// The head of the branch's data, which is held while this lives.
+    pub data_head: CommitId,
+    /// Commits that checkpoints have begun or ceased to name.
+    pub(super) pins_touched: RefCell<Vec<CommitId>>,
+}
+
+pub(crate) fn validate_thread_name(name: &str) -> Result<()> {
+    if name.len() > MAX_THREAD_NAME_BYTES {
+        return Err(Error::limit(format!(
+            "a thread id can be at most {MAX_THREAD_NAME_BYTES} bytes long"
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn commit_from_column(bits: Option<i64>) -> Option<CommitId> {
+    CommitId::from_bits(bits? as u64)
+}
+
+impl Tables<'_> {
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+        Ok(self.db.prepare_cached(sql)?.execute(params)?)
+    }
+
+    pub(super) fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.db.prepare_cached(sql)?.query_and_then(params, read)?.collect()
+    }
+
+    pub(super) fn row<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.db.prepare_cached(sql)?.query_row(params, |row| Ok(read(row))).optional()?.transpose()
+    }
+
+    pub(super) fn exists(&self, sql: &str, params: impl Params) -> Result<bool> {
+        Ok(self.db.prepare_cached(sql)?.exists(params)?)
+    }
+
+    pub(super) fn find_thread(&self, name: &str) -> Result<Option<ThreadId>> {
+        self.row("SELECT id FROM threads WHERE name = ?", [name], |row| Ok(row.get(0)?))
+    }
+
+    pub(super) fn ensure_thread(&self, name: &str) -> Result<ThreadId> {
+        if let Some(thread) = self.find_thread(name)? {
+            return Ok(thread);
+        }
+        validate_thread_name(name)?;
+        self.execute("INSERT INTO threads (name) VALUES (?)", [name])?;
+        Ok(self.db.last_insert_rowid())
+    }
+
+    pub(super) fn names_commit(&self, commit: CommitId) -> Result<bool> {
+        self.exists("SELECT 1 FROM checkpoints WHERE data_commit = ?", [commit.bits() as i64])
+    }
+}
+
+pub(super) fn decode_column<T: serde::de::DeserializeOwned>(
+    row: &Row<'_>,
+    index: usize,
+) -> Result<T> {
+    let bytes = row.get_ref(index)?.as_blob().map_err(Error::corrupt)?;
+    anabranch_store::decode(bytes)
+}

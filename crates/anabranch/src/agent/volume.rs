@@ -1,0 +1,166 @@
+//! Running work on a branch's agent volume. Writes to one branch queue up, and whoever is first
+//! applies them all, each under a savepoint, in one commit.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anabranch_store::group::Group;
+use anabranch_store::{BranchView, Draft, Head, HeadLock, Store, Unpoisoned, Update};
+
+use super::parts::PartCache;
+use super::tables::Tables;
+use crate::Result;
+use crate::sql::Pool;
+use crate::sql::inner::Inner;
+
+/// No caller's code runs under this lock, so only a stopped process holds it for long.
+const LOCK_WAIT: Duration = Duration::from_secs(120);
+
+type Reply = Box<dyn Any + Send>;
+type Request = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
+
+pub(crate) struct Agents {
+    store: Store,
+    pool: Pool<Inner>,
+    cache: PartCache,
+    /// Only for branches that are being written right now.
+    queues: Mutex<HashMap<String, Arc<Group<Request, Reply>>>>,
+}
+
+impl Agents {
+    pub fn new(store: Store, cache_bytes: usize) -> Self {
+        Self {
+            store,
+            pool: Pool::default(),
+            cache: PartCache::new(cache_bytes),
+            queues: Mutex::default(),
+        }
+    }
+
+    pub fn read<T>(
+        &self,
+        view: &BranchView,
+        work: impl FnOnce(&Tables<'_>) -> Result<T>,
+    ) -> Result<T> {
+        Ok(self.transaction(view, false, |tables, _| work(tables))?.0)
+    }
+
+    pub fn check(&self, view: &BranchView) -> Result<()> {
+        self.transaction(view, false, |tables, inner| {
+            inner.check_integrity().and_then(|()| tables.check())
+        })
+        .map(drop)
+    }
+
+    /// Returns the changes as a draft, if there are any, for the caller to publish.
+    pub fn edit<T>(
+        &self,
+        view: &BranchView,
+        work: impl FnOnce(&Tables<'_>) -> Result<T>,
+    ) -> Result<(T, Option<Draft>)> {
+        self.edit_with(view, |tables, _| work(tables))
+    }
+
+    fn edit_with<T>(
+        &self,
+        view: &BranchView,
+        work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
+    ) -> Result<(T, Option<Draft>)> {
+        let ((value, pins), mut draft) = self.transaction(view, true, |tables, inner| {
+            let value = work(tables, inner)?;
+            let pins = tables
+                .pins_touched
+                .take()
+                .into_iter()
+                .map(|commit| Ok((commit, tables.names_commit(commit)?)));
+            Ok((value, pins.collect::<Result<Vec<_>>>()?))
+        })?;
+        if let Some(draft) = &mut draft {
+            pins.into_iter().for_each(|(commit, pinned)| draft.set_pinned(commit, pinned));
+        }
+        Ok((value, draft))
+    }
+
+    fn transaction<T>(
+        &self,
+        view: &BranchView,
+        writable: bool,
+        work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
+    ) -> Result<(T, Option<Draft>)> {
+        let volume = view.agent()?;
+        let inner = self.pool.take(&volume).map_or_else(|| Inner::open(volume.clone()), Ok)?;
+        inner.point_at(volume)?;
+        if writable {
+            inner.allow_writes();
+        }
+        let (now, data_head) = (self.store.now(), view.record.head);
+        let tables = Tables {
+            db: &inner,
+            cache: &self.cache,
+            now,
+            data_head,
+            pins_touched: Default::default(),
+        };
+        let result = inner.run("BEGIN").and_then(|()| {
+            let value = work(&tables, &inner)?;
+            inner.run("COMMIT").map(|()| value)
+        });
+        let result = result.map_err(|error| inner.explain(error));
+        let draft = inner.release();
+        self.pool.put(inner);
+        Ok((result?, draft))
+    }
+
+    pub fn lock(&self, branch: &str) -> Result<HeadLock> {
+        self.store.lock_head(branch, Head::Agent, LOCK_WAIT)
+    }
+
+    /// Returns once the write is durable. `work` may run more than once, on another thread.
+    pub fn write<T: Send + 'static>(
+        &self,
+        branch: &str,
+        work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let queue = self.queues.lock().unpoisoned().entry(branch.to_owned()).or_default().clone();
+        let request: Request = Box::new(move |tables| Ok(Box::new(work(tables)?)));
+        let reply = queue.submit(request, |requests| match self.serve(branch, &requests) {
+            Err(error) if error.is_stale() => self.serve(branch, &requests),
+            replies => replies,
+        });
+        let mut queues = self.queues.lock().unpoisoned();
+        drop(queue);
+        if queues.get(branch).is_some_and(|queue| Arc::strong_count(queue) == 1) {
+            queues.remove(branch);
+        }
+        Ok(*reply?.downcast().expect("a reply has the type that its request made"))
+    }
+
+    fn serve(&self, branch: &str, requests: &[Request]) -> Result<Vec<Result<Reply>>> {
+        let _lock = self.lock(branch)?;
+        let view = self.store.branch(branch)?;
+        let (replies, draft) = self.edit_with(&view, |tables, inner| {
+            if let [only] = requests {
+                return Ok(vec![Ok(only(tables)?)]);
+            }
+            let isolated = |request: &Request| {
+                inner.run("SAVEPOINT request")?;
+                let reply = request(tables);
+                match &reply {
+                    // SQLite has rolled everything back, so the failure is everyone's.
+                    Err(error) if inner.is_autocommit() => return Err(error.clone()),
+                    Err(_) => inner.run("ROLLBACK TO request")?,
+                    Ok(_) => {}
+                }
+                inner.run("RELEASE request")?;
+                Ok(reply.map_err(|error| inner.explain(error)))
+            };
+            requests.iter().map(isolated).collect()
+        })?;
+        let mut update = Update::new(&view);
+        draft.map(|draft| update.set_agent(draft)).transpose()?;
+        update.publish()?;
+        Ok(replies)
+    }
+}

@@ -1,0 +1,197 @@
+//! Adding checkpoints and task writes.
+
+use anabranch_store::{Timestamp, encode};
+
+use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
+use super::checkpoint_id::time_of;
+use super::parts::Ref;
+use super::tables::{THREAD_TABLES, Tables, ThreadId};
+use crate::{Error, ErrorKind, Result};
+
+/// A run may still be going when its thread is deleted. Its late writes must not bring the
+/// thread back in part, yet a run that starts afterwards may use the id.
+struct Tombstone {
+    deleted_at: Timestamp,
+    /// The deletion, or the time of the last checkpoint that was refused since.
+    refused_until: Timestamp,
+}
+
+impl Tombstone {
+    fn refusal(&self, thread: &str) -> Error {
+        Error::not_found(format!(
+            "thread {thread:?} was deleted at {}, and this write is from a run that began before \
+             that; start a new run",
+            self.deleted_at
+        ))
+    }
+}
+
+impl Tables<'_> {
+    /// The inner error is a refusal, whose traces the caller must still commit.
+    pub fn put(&self, new: &NewCheckpoint) -> Result<Result<()>> {
+        let CheckpointKey { thread: name, namespace, id } = &new.key;
+        let thread = self.ensure_thread(name)?;
+        if let Some(tombstone) = self.tombstone(thread)? {
+            let is_late = match &new.parent {
+                Some(parent) => !self.has_checkpoint(thread, namespace, parent)?,
+                None => {
+                    let enclosing = new.enclosing.iter().filter_map(|id| time_of(id));
+                    enclosing.chain([new.time]).any(|time| time <= tombstone.deleted_at)
+                }
+            };
+            if is_late {
+                // Its task writes may have come first, when nothing showed them to be late.
+                let until = time_of(id).unwrap_or(new.time).max(tombstone.refused_until);
+                self.execute(
+                    "UPDATE threads SET refused_until = ? WHERE id = ?",
+                    (until.micros(), thread),
+                )?;
+                self.delete_checkpoints(thread, &[(namespace.clone(), id.clone())])?;
+                return Ok(Err(tombstone.refusal(name)));
+            }
+        }
+        self.insert(thread, new, false).map(Ok)
+    }
+
+    /// Adds a checkpoint from another saver, with its writes. False if it is here already.
+    pub fn import(&self, new: &NewCheckpoint, writes: &[TaskWrite]) -> Result<bool> {
+        let thread = self.ensure_thread(&new.key.thread)?;
+        if self.has_checkpoint(thread, &new.key.namespace, &new.key.id)? {
+            return Ok(false);
+        }
+        self.insert(thread, new, true)?;
+        self.insert_writes(thread, &new.key, writes)?;
+        Ok(true)
+    }
+
+    fn insert(&self, thread: ThreadId, new: &NewCheckpoint, imported: bool) -> Result<()> {
+        let CheckpointKey { namespace, id, .. } = &new.key;
+        let needs_parent =
+            !new.transcripts.is_empty() || new.channels.iter().any(|c| c.value.is_none());
+        let parent = match &new.parent {
+            Some(parent) if needs_parent => {
+                self.body(thread, namespace, parent)?.map(|(_, body)| body)
+            }
+            _ => None,
+        };
+        let replaced = self.body(thread, namespace, id)?.map(|(_, body)| body);
+        if imported {
+            new.transcripts
+                .iter()
+                .try_for_each(|write| self.import_transcript(thread, namespace, write))?;
+        } else {
+            self.put_transcripts(
+                thread,
+                namespace,
+                &new.transcripts,
+                parent.as_ref(),
+                replaced.as_ref(),
+            )?;
+        }
+
+        let mut channels = Vec::with_capacity(new.channels.len());
+        for channel in &new.channels {
+            if let Some(value) = &channel.value {
+                channels.push((
+                    channel.name.clone(),
+                    self.store(thread, value)?,
+                    channel.version.clone(),
+                ));
+                continue;
+            }
+            let unchanged = |(name, value, version): &&(String, Ref, Option<String>)| {
+                *name == channel.name
+                    && *version == channel.version
+                    && matches!(value, Ref::Snapshot(_))
+            };
+            channels
+                .extend(parent.iter().flat_map(|parent| &parent.channels).find(unchanged).cloned());
+        }
+        let body = Body {
+            head: new.head.as_ref().map(|head| self.store_unshared(thread, head)).transpose()?,
+            metadata: self.store_unshared(thread, &new.metadata)?,
+            channels,
+            inherited: replaced.and_then(|body| body.inherited),
+        };
+        let data_commit = new.data_commit.map(|commit| commit.bits() as i64);
+        self.execute(
+            "INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT DO
+             UPDATE SET parent = ?4, time = ?5, step = ?6, run = ?7, has_next = ?9, body = ?10",
+            (thread, namespace, id, &new.parent, new.time.micros(), new.step, &new.run, data_commit, new.has_next, encode(&body)),
+        )?;
+        self.pins_touched.borrow_mut().extend(new.data_commit);
+        Ok(())
+    }
+
+    /// The checkpoint need not exist yet: a framework may save the two in either order.
+    pub fn put_writes(&self, key: &CheckpointKey, writes: &[TaskWrite]) -> Result<()> {
+        let thread = self.ensure_thread(&key.thread)?;
+        if let Some(tombstone) = self.tombstone(thread)?
+            && !self.has_checkpoint(thread, &key.namespace, &key.id)?
+            && time_of(&key.id).is_none_or(|time| time <= tombstone.refused_until)
+        {
+            return Err(tombstone.refusal(&key.thread));
+        }
+        self.insert_writes(thread, key, writes)
+    }
+
+    fn insert_writes(
+        &self,
+        thread: ThreadId,
+        key: &CheckpointKey,
+        writes: &[TaskWrite],
+    ) -> Result<()> {
+        for TaskWrite { task, path, index, channel, value } in writes {
+            let place = (thread, &key.namespace, &key.id, task, index);
+            let taken =
+                "SELECT 1 FROM writes WHERE (thread, ns, checkpoint, task, idx) = (?, ?, ?, ?, ?)";
+            if *index < 0 || !self.exists(taken, place)? {
+                let value = encode(&self.store(thread, value)?);
+                self.execute(
+                    "REPLACE INTO writes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    (thread, &key.namespace, &key.id, task, index, path, channel, value),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn copy_thread(&self, source: &str, target_name: &str) -> Result<()> {
+        let Some(source) = self.find_thread(source)? else { return Ok(()) };
+        let target = self.ensure_thread(target_name)?;
+        if self.exists("SELECT 1 FROM checkpoints WHERE thread = ?", [target])? {
+            let message = format!(
+                "thread {target_name:?} already has checkpoints; delete it first, or copy to a new id"
+            );
+            return Err(Error::new(ErrorKind::AlreadyExists, message));
+        }
+        self.clear_thread(target)?;
+        for (table, columns) in THREAD_TABLES {
+            let copy =
+                format!("INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE thread = ?");
+            self.execute(&copy, (target, source))?;
+        }
+        let ((first, last), (new_first, _)) = (Self::row_ids(source), Self::row_ids(target));
+        let copy = "INSERT INTO parts SELECT id - ?1 + ?3, hash, body FROM parts WHERE id BETWEEN ?1 AND ?2";
+        self.execute(copy, (first, last, new_first)).map(drop)
+    }
+
+    fn tombstone(&self, thread: ThreadId) -> Result<Option<Tombstone>> {
+        let select =
+            "SELECT deleted_at, refused_until FROM threads WHERE id = ? AND deleted_at NOT NULL";
+        self.row(select, [thread], |row| {
+            let (deleted_at, refused_until) = (row.get(0)?, row.get(1)?);
+            Ok(Tombstone {
+                deleted_at: Timestamp::from_micros(deleted_at),
+                refused_until: Timestamp::from_micros(refused_until),
+            })
+        })
+    }
+
+    fn has_checkpoint(&self, thread: ThreadId, namespace: &str, id: &str) -> Result<bool> {
+        self.exists(
+            "SELECT 1 FROM checkpoints WHERE (thread, ns, id) = (?, ?, ?)",
+            (thread, namespace, id),
+        )
+    }
+}

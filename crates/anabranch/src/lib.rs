@@ -1,0 +1,51 @@
+//! A database for AI agents. An agent's checkpoints and the SQL data it works on are stored
+//! together, so that they resume, rewind and fork together.
+//!
+//! ```
+//! use anabranch::{Database, Value};
+//!
+//! # fn main() -> anabranch::Result<()> {
+//! let db = Database::open(":memory:")?;
+//! let main = db.main();
+//! main.execute("create table leads (id integer primary key, score)", ())?;
+//! main.execute("insert into leads (score) values (?)", [5])?;
+//!
+//! let trial = main.fork("trial")?;
+//! trial.execute("update leads set score = 9", ())?;
+//! assert_eq!(main.execute("select score from leads", ())?.rows, [[Value::Integer(5)]]);
+//! trial.discard()?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! From the top, the layers are `ops` (this API), `views` and `agent` (checkpoints), and `sql`.
+//! History and storage are in `anabranch-store`.
+
+mod agent;
+mod ops;
+mod sql;
+mod views;
+
+pub use anabranch_store::{
+    Clock, Collection, Commit, CommitId, CommitInfo, Durability, Error, ErrorKind, Origin, Point,
+    Result, Timestamp, Verification, interrupt,
+};
+pub use ops::{
+    Branch, BranchInfo, Connection, Database, ForkOptions, Options, Snapshot, State, Step, Thread,
+    ThreadCheckpoint, Transaction, parse_duration,
+};
+pub use sql::{ImportedTable, Params, Rows, Value, is_complete, quote_identifier, statements};
+
+/// Checkpoints as bytes, for the adapter of an agent framework. Applications use [`Thread`].
+pub mod checkpoints {
+    pub use crate::agent::{
+        Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Stored,
+        TaskWrite, Transcript, TranscriptEntry, TranscriptWrite,
+    };
+    pub use crate::ops::{Checkpoints, Reader, StoredState, ThreadLock};
+}
+
+/// The longest SQL value or row, and the longest serialized value in a checkpoint.
+pub const MAX_VALUE_BYTES: usize = 256 << 20;
+/// How deep a value in a checkpoint can nest.
+pub const MAX_NESTING: usize = 200;

@@ -1,0 +1,143 @@
+//! A branch's checkpoints, as the adapter of an agent framework needs them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_store::BranchView;
+use anabranch_store::backend::Lock;
+
+use super::branch::Branch;
+use super::database::Database;
+use crate::agent::{
+    ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Tables, TaskWrite,
+    Transcript,
+};
+use crate::{Error, Result};
+
+/// Each write returns once it is durable. Writes that arrive together share one commit.
+#[derive(Clone)]
+pub struct Checkpoints {
+    pub(super) branch: Branch,
+}
+
+/// Held until it is dropped, or its process dies.
+pub struct ThreadLock {
+    _lock: Lock,
+    _db: Database,
+}
+
+impl Checkpoints {
+    pub(super) fn write<T: Send + 'static>(
+        &self,
+        work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.branch.db.engine()?.agents.write(self.branch.name(), work)
+    }
+
+    /// Fails as `NotFound` if it comes from a run whose thread has since been deleted, and as
+    /// `AlreadyExists` if another run has appended to the same transcript.
+    pub fn put(&self, checkpoint: NewCheckpoint) -> Result<()> {
+        self.write(move |tables| tables.put(&checkpoint))?
+    }
+
+    pub fn put_writes(&self, key: CheckpointKey, writes: Vec<TaskWrite>) -> Result<()> {
+        self.write(move |tables| tables.put_writes(&key, &writes))
+    }
+
+    /// Adds checkpoints from elsewhere in one commit, and says how many were not here yet.
+    pub fn import(&self, checkpoints: Vec<(NewCheckpoint, Vec<TaskWrite>)>) -> Result<usize> {
+        self.write(move |tables| {
+            checkpoints
+                .iter()
+                .map(|(new, writes)| tables.import(new, writes).map(usize::from))
+                .sum()
+        })
+    }
+
+    pub fn delete_threads(&self, threads: Vec<String>) -> Result<()> {
+        self.write(move |tables| threads.iter().try_for_each(|thread| tables.delete_thread(thread)))
+    }
+
+    /// Deletes all but the newest checkpoint of each namespace, whose state stays whole.
+    pub fn keep_latest(&self, threads: Vec<String>) -> Result<()> {
+        self.write(move |tables| threads.iter().try_for_each(|thread| tables.keep_latest(thread)))
+    }
+
+    /// Deletes the checkpoints of these runs. The state of every other checkpoint stays whole.
+    pub fn delete_runs(&self, runs: Vec<String>) -> Result<()> {
+        self.write(move |tables| tables.delete_runs(&runs))
+    }
+
+    pub fn copy_thread(&self, source: String, target: String) -> Result<()> {
+        self.write(move |tables| tables.copy_thread(&source, &target))
+    }
+
+    /// Keeps other holders of this lock, in any process, off the thread.
+    pub fn lock(&self, thread: &str, wait: Duration) -> Result<ThreadLock> {
+        let (db, branch) = (&self.branch.db, self.branch.view()?.record.id);
+        let lock = db.engine()?.store.lock(&format!("thread/{branch:x}/{thread}"), wait)?;
+        let busy = || {
+            Error::busy(format!(
+                "another run holds the lock on thread {thread:?}; retry when it has ended"
+            ))
+        };
+        Ok(ThreadLock { _lock: lock.ok_or_else(busy)?, _db: db.clone() })
+    }
+
+    pub fn reader(&self) -> Result<Reader> {
+        Ok(Reader { db: self.branch.db.clone(), view: self.branch.view()? })
+    }
+}
+
+/// The checkpoints as they were when it was made.
+pub struct Reader {
+    db: Database,
+    pub(super) view: BranchView,
+}
+
+impl Reader {
+    pub(super) fn read<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T>) -> Result<T> {
+        self.db.engine()?.agents.read(&self.view, work)
+    }
+
+    /// Newest first.
+    pub fn keys(&self, query: &Query) -> Result<Vec<CheckpointKey>> {
+        self.read(|tables| tables.keys(query))
+    }
+
+    pub fn latest(&self, thread: &str, namespace: &str) -> Result<Option<CheckpointKey>> {
+        self.read(|tables| tables.latest(thread, namespace))
+    }
+
+    pub fn get(&self, key: &CheckpointKey) -> Result<Option<Checkpoint>> {
+        self.read(|tables| tables.checkpoint(key))
+    }
+
+    pub fn metadata(&self, key: &CheckpointKey) -> Result<Option<Arc<Part>>> {
+        self.read(|tables| tables.metadata(key))
+    }
+
+    /// The id of the newest checkpoint that is `key` or descends from it.
+    pub fn tip(&self, key: &CheckpointKey) -> Result<Option<String>> {
+        self.read(|tables| tables.tip(key))
+    }
+
+    /// For each channel, what rebuilds its value at `key`.
+    pub fn channel_histories(
+        &self,
+        key: &CheckpointKey,
+        channels: &[String],
+    ) -> Result<Vec<ChannelHistory>> {
+        self.read(|tables| tables.channel_histories(key, channels))
+    }
+
+    pub fn transcript(
+        &self,
+        thread: &str,
+        namespace: &str,
+        id: &str,
+        head: i64,
+    ) -> Result<Transcript> {
+        self.read(|tables| tables.transcript(thread, namespace, id, head))
+    }
+}

@@ -1,0 +1,154 @@
+//! An open database.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
+
+use super::branch::{Branch, BranchInfo};
+use super::engine::{Engine, MAIN, Slot};
+use super::options::Options;
+use crate::{Collection, CommitId, CommitInfo, Error, ErrorKind, Result, Verification};
+
+/// Cheap to clone, and safe to share between threads and across `fork()`.
+/// It closes when the last handle that came from it is dropped.
+#[derive(Clone)]
+pub struct Database(Arc<(Slot, Options)>);
+
+impl Database {
+    /// Opens a file, creating it if need be, or `:memory:`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, Options::default())
+    }
+
+    pub fn open_with(path: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let path = path.as_ref();
+        let backend: Arc<dyn Backend> = match path.to_str() {
+            Some(":memory:") => Arc::new(MemoryBackend::default()),
+            Some("") => return Err(Error::invalid("the path is empty; name a file, or :memory:")),
+            // Only the scheme is shown, since the rest may hold a password.
+            Some(text) if let Some((scheme, _)) = text.split_once("://") => {
+                return Err(Error::invalid(format!(
+                    "{scheme}:// URLs are not supported; name a file, or :memory:"
+                )));
+            }
+            _ => Arc::new(FileBackend::open(path, options.create)?),
+        };
+        Self::on_backend(backend, options)
+    }
+
+    #[doc(hidden)]
+    pub fn on_backend(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
+        Ok(Self(Arc::new((Slot::open(backend, &options)?, options))))
+    }
+
+    pub(super) fn engine(&self) -> Result<Arc<Engine>> {
+        self.0.0.engine(self.options())
+    }
+
+    pub(super) fn options(&self) -> &Options {
+        &self.0.1
+    }
+
+    pub(super) fn commit_info(&self, message: Option<&str>) -> CommitInfo {
+        let (actor, message) = (self.options().actor.clone(), message.map(str::to_owned));
+        CommitInfo { actor, message, ..CommitInfo::default() }
+    }
+
+    /// The branch that a database starts with.
+    pub fn main(&self) -> Branch {
+        Branch::new(self, MAIN)
+    }
+
+    pub fn branch(&self, name: &str) -> Result<Branch> {
+        self.engine()?.store.branch(name)?;
+        Ok(Branch::new(self, name))
+    }
+
+    /// Every branch, in order of name.
+    pub fn branches(&self) -> Result<Vec<BranchInfo>> {
+        self.engine()?.store.branches()?.iter().map(BranchInfo::of).collect()
+    }
+
+    /// Every tag with its commit, in order of name.
+    pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {
+        self.engine()?.store.tags()
+    }
+
+    pub fn delete_tag(&self, name: &str) -> Result<()> {
+        self.engine()?.store.delete_tag(name)
+    }
+
+    /// How far back every branch can be read and forked.
+    pub fn history_retention(&self) -> Result<Duration> {
+        self.engine()?.store.history_window()
+    }
+
+    /// Stored in the database, for every process. Takes effect at the next collection.
+    pub fn set_history_retention(&self, window: Duration) -> Result<()> {
+        self.engine()?.store.set_history_window(window)
+    }
+
+    /// Removes what nothing refers to any more, and gives the space back. This also runs by itself.
+    pub fn gc(&self) -> Result<Collection> {
+        self.engine()?.store.collect()
+    }
+
+    /// Verifies every live object's checksum, then runs SQLite's integrity check on each branch.
+    /// Fails as `Corrupt` at the first damage.
+    pub fn check(&self) -> Result<Verification> {
+        let engine = self.engine()?;
+        let verified = engine.store.verify()?;
+        let mut checked = HashSet::new();
+        for branch in engine.store.branches()? {
+            let mut check = || {
+                let main = branch.main()?.volume;
+                if checked.insert(main.id()) {
+                    engine.sql.check_integrity(main)?;
+                }
+                if checked.insert(branch.agent()?.id()) {
+                    engine.agents.check(&branch)?;
+                }
+                Ok(())
+            };
+            check().map_err(|error: Error| error.context(format_args!("in {:?}", branch.name)))?;
+        }
+        Ok(verified)
+    }
+
+    /// Copies the database, with its branches and history, to a new file while writers go on.
+    pub fn backup(&self, path: impl AsRef<Path>) -> Result<()> {
+        let (engine, path) = (self.engine()?, path.as_ref());
+        let failed =
+            |error| Error::io(format_args!("cannot write a backup to {}", path.display()), &error);
+        if path.symlink_metadata().is_ok() {
+            let message =
+                format!("{} already exists; a backup never overwrites a file", path.display());
+            return Err(Error::new(ErrorKind::AlreadyExists, message));
+        }
+        // Built under another name, so that the file either is a whole backup or is not there.
+        let folder =
+            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let scratch = tempfile::Builder::new()
+            .prefix(".anabranch-backup")
+            .tempdir_in(folder)
+            .map_err(failed)?;
+        let partial = scratch.path().join("partial");
+        let target = FileBackend::open(&partial, true)?;
+        engine.store.copy_to(&target)?;
+        target.finish()?;
+        tempfile::TempPath::try_from_path(partial)
+            .map_err(failed)?
+            .persist_noclobber(path)
+            .map_err(|error| failed(error.error))?;
+        File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)
+    }
+
+    /// Closes it for every handle. Commits are stored whether or not this is ever called.
+    pub fn close(&self) -> Result<()> {
+        self.0.0.close()
+    }
+}

@@ -1,0 +1,106 @@
+//! The layers of one open database, put together, and put together again after `fork()`.
+
+use std::sync::{Arc, OnceLock, RwLock, Weak};
+
+use anabranch_store::backend::Backend;
+use anabranch_store::process::Process;
+use anabranch_store::{CommitInfo, Seed, Store, Unpoisoned};
+
+use super::options::Options;
+use crate::agent::{self, Agents};
+use crate::sql::SqlEngine;
+use crate::sql::inner::new_image;
+use crate::views::Views;
+use crate::{Error, Result};
+
+pub(super) const MAIN: &str = "main";
+
+pub(super) struct Engine {
+    pub store: Store,
+    pub sql: Arc<SqlEngine>,
+    pub agents: Arc<Agents>,
+}
+
+impl Engine {
+    fn open(backend: Arc<dyn Backend>, options: &Options) -> Result<Self> {
+        let store = Store::open(backend, options.for_store(), || {
+            let (actor, message) = (options.actor.clone(), Some("create the database".into()));
+            let info = CommitInfo { actor, message, ..CommitInfo::default() };
+            Ok(Seed { branch: MAIN, main: new_image("")?, agent: new_image(agent::SCHEMA)?, info })
+        })?;
+        let agents = Arc::new(Agents::new(store.clone(), options.value_cache_bytes()));
+        let views = Views { store: store.clone(), agents: agents.clone() };
+        let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views), options.timeout));
+        Ok(Self { store, sql, agents })
+    }
+
+    fn close(&self) -> Result<()> {
+        let released = self.sql.close();
+        self.store.close().and(released)
+    }
+}
+
+/// The engine of the process that opened the database.
+///
+/// A child of `fork()` must not touch it, not even its lock, which a vanished thread may hold.
+/// So the child hangs a slot of its own on this one, and its children do the same.
+pub(super) struct Slot {
+    process: Process,
+    engine: RwLock<Option<Arc<Engine>>>,
+    /// Kept alive by the engine, which a child never drops.
+    backend: Weak<dyn Backend>,
+    child: OnceLock<Box<Slot>>,
+}
+
+fn closed() -> Error {
+    Error::invalid("the database is closed")
+}
+
+impl Slot {
+    pub fn open(backend: Arc<dyn Backend>, options: &Options) -> Result<Self> {
+        Ok(Self {
+            process: Process::current(),
+            backend: Arc::downgrade(&backend),
+            engine: RwLock::new(Some(Arc::new(Engine::open(backend, options)?))),
+            child: OnceLock::new(),
+        })
+    }
+
+    pub fn engine(&self, options: &Options) -> Result<Arc<Engine>> {
+        if self.process.is_current() {
+            return self.engine.read().unpoisoned().clone().ok_or_else(closed);
+        }
+        if self.child.get().is_none() {
+            let backend = self.backend.upgrade().ok_or_else(closed)?.reopen()?;
+            // If another thread was first, this one is dropped, and so closed.
+            let _ = self.child.set(Box::new(Self::open(backend, options)?));
+        }
+        self.child.get().expect("set above").engine(options)
+    }
+
+    pub fn close(&self) -> Result<()> {
+        if self.process.is_current() {
+            let engine = self.engine.write().unpoisoned().take();
+            return engine.map_or(Ok(()), |engine| engine.close());
+        }
+        let backend = self.backend.clone();
+        let unopened = || Self {
+            process: Process::current(),
+            engine: RwLock::default(),
+            backend,
+            child: OnceLock::new(),
+        };
+        self.child.get_or_init(|| Box::new(unopened())).close()
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            // Every commit is stored already; only tidying up can fail here.
+            let _ = self.close();
+        } else {
+            std::mem::forget(std::mem::take(&mut self.engine));
+        }
+    }
+}

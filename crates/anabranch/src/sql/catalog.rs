@@ -1,0 +1,81 @@
+//! What SQLite's schema does not say: which id counter each table draws from.
+//!
+//! A counter is named after its table, so that branches which each create the same table share
+//! one. Only the exceptions are stored, as the volume's schema notes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anabranch_store::{Volume, decode, encode};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+
+/// Forgetting a dropped table only means that its namesake's ids do not start at 1.
+const MAX_DROPPED: usize = 256;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Catalog {
+    /// An entry stays when its table is renamed, for the table that a rebuild puts in its place.
+    counters: BTreeMap<String, Counter>,
+    /// Oldest first.
+    dropped: Vec<(String, Counter)>,
+}
+
+/// A table name, and how many tables of that name were dropped before.
+type Counter = (String, u32);
+
+/// In lower case, as SQLite compares them.
+pub(super) type TableNames = BTreeSet<String>;
+
+pub(super) fn table_names(db: &Connection) -> Result<TableNames> {
+    let mut select =
+        db.prepare_cached("SELECT lower(name) FROM main.sqlite_schema WHERE type = 'table'")?;
+    Ok(select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+impl Catalog {
+    pub fn of(volume: &Volume) -> Result<Self> {
+        volume.schema_notes()?.map_or_else(|| Ok(Self::default()), |notes| decode(&notes))
+    }
+
+    pub fn to_notes(&self) -> Vec<u8> {
+        encode(self)
+    }
+
+    pub fn counter_name(&self, table: &str) -> String {
+        let (name, generation) = self.counter(&table.to_ascii_lowercase());
+        format!("ids/{generation}/{name}")
+    }
+
+    fn counter(&self, table: &str) -> Counter {
+        self.counters.get(table).cloned().unwrap_or_else(|| (table.to_owned(), 0))
+    }
+
+    /// Follows one statement, given the tables before and after it.
+    pub fn follow(&mut self, before: &TableNames, after: &TableNames) {
+        let gone: Vec<_> = before.difference(after).collect();
+        let new: Vec<_> = after.difference(before).collect();
+        if let ([old], [new]) = (&gone[..], &new[..]) {
+            // Taking a dropped table's name is the last step of a rebuild: its ids go on.
+            let counter = self.take_dropped(new).unwrap_or_else(|| self.counter(old));
+            self.counters.insert((*new).clone(), counter);
+            return;
+        }
+        for table in gone {
+            self.dropped.push((table.clone(), self.counter(table)));
+            self.counters.remove(table);
+        }
+        self.dropped.drain(..self.dropped.len().saturating_sub(MAX_DROPPED));
+        for table in new {
+            if let Some((name, generation)) = self.take_dropped(table) {
+                self.counters.insert(table.clone(), (name, generation + 1));
+            }
+        }
+    }
+
+    fn take_dropped(&mut self, table: &str) -> Option<Counter> {
+        let index = self.dropped.iter().position(|(name, _)| name == table)?;
+        Some(self.dropped.remove(index).1)
+    }
+}

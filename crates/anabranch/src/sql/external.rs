@@ -1,0 +1,181 @@
+//! Read-only tables from outside the branch's volume, such as `agent.threads`.
+//!
+//! Attaching a database would put its tables in reach of unqualified names, so that a user's
+//! `drop table if exists messages` would find ours, and it cannot be undone inside a transaction.
+//! Instead a table is lent to the connection for one statement, as an eponymous virtual table.
+//! SQLite looks those up by table name when `schema.table` names no attached database.
+#![allow(unsafe_code)]
+
+use std::borrow::Cow;
+use std::ffi::{CStr, CString, c_int};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use anabranch_store::{BranchView, Unpoisoned};
+use rusqlite::types::ValueRef;
+use rusqlite::vtab::{
+    Context, Filters, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection, VTabCursor,
+};
+use rusqlite::{Connection, ffi};
+
+use super::Value;
+use super::inner::Inner;
+use super::vfs::SharedPager;
+use crate::{Error, ErrorKind, Result};
+
+/// One row, which computes a column only when the query reads it.
+pub(crate) type Cells = Box<dyn Fn(&str) -> Result<Value>>;
+pub(crate) type Scan = Box<dyn Iterator<Item = Result<Cells>>>;
+
+pub(crate) trait ExternalTable: Send + Sync {
+    /// Names and SQL types. The first column is text, and can narrow a scan.
+    fn columns(&self) -> &'static [(&'static str, &'static str)];
+
+    /// At least the rows whose first column equals `key`. Rows with one key come together.
+    fn scan(&self, key: Option<&str>) -> Result<Scan>;
+}
+
+pub(crate) trait TableSource: Send + Sync {
+    /// `name` is qualified and in lower case. `branch` gives the branch as the statement sees it.
+    fn table(
+        &self,
+        name: &str,
+        branch: &dyn Fn() -> Result<BranchView>,
+    ) -> Result<Option<Arc<dyn ExternalTable>>>;
+}
+
+#[derive(Clone)]
+struct Loan {
+    table: Arc<dyn ExternalTable>,
+    pager: SharedPager,
+}
+
+impl Loan {
+    /// SQLite only takes a message, so the typed error waits in the pager.
+    fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> rusqlite::Result<T> {
+        let panicked = |_| Err(Error::new(ErrorKind::Internal, "a system table panicked"));
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked).map_err(|error| {
+            let message = error.to_string();
+            self.pager.lock().unpoisoned().failure.get_or_insert(error);
+            rusqlite::Error::ModuleError(message)
+        })
+    }
+}
+
+pub(super) fn lend(inner: &Inner, name: &CStr, table: Arc<dyn ExternalTable>) -> Result<()> {
+    const MODULE: Module<Table> = Module::eponymous_only_module();
+    let loan = Loan { table, pager: inner.shared_pager.clone() };
+    Ok(inner.create_module(name, &MODULE, Some(AssertUnwindSafe(loan)))?)
+}
+
+/// No statement that uses the table may be left.
+pub(super) fn take_back(db: &Connection, name: &CStr) {
+    // SAFETY: the handle is open, and a null module removes the one of that name.
+    unsafe { ffi::sqlite3_create_module_v2(db.handle(), name.as_ptr(), null(), null_mut(), None) };
+}
+
+#[repr(C)]
+struct Table {
+    base: ffi::sqlite3_vtab,
+    loan: Loan,
+}
+
+// SAFETY: `base` is only touched by the connection, which one thread uses at a time.
+unsafe impl Send for Table {}
+
+// SAFETY: the struct is `repr(C)` and starts with the base, as SQLite requires.
+unsafe impl VTab for Table {
+    type Aux = AssertUnwindSafe<Loan>;
+    type Cursor<'a> = Cursor<'a>;
+
+    fn connect(
+        _: &mut VTabConnection,
+        loan: Option<&Self::Aux>,
+        _: &str,
+        _: &str,
+        _: &str,
+        _: &[&str],
+    ) -> rusqlite::Result<(Cow<'static, CStr>, Self)> {
+        let loan = loan.ok_or(rusqlite::Error::InvalidQuery)?.0.clone();
+        let columns: Vec<_> =
+            loan.table.columns().iter().map(|(name, kind)| format!("{name} {kind}")).collect();
+        let declaration = CString::new(format!("CREATE TABLE x({})", columns.join(", ")))?;
+        Ok((declaration.into(), Self { base: ffi::sqlite3_vtab::default(), loan }))
+    }
+
+    fn best_index(&self, info: &mut IndexInfo) -> rusqlite::Result<bool> {
+        let by_key = info.constraints().enumerate().position(|(index, constraint)| {
+            constraint.is_usable()
+                && constraint.column() == 0
+                && constraint.operator() == IndexConstraintOp::SQLITE_INDEX_CONSTRAINT_EQ
+                && info.collation(index).is_ok_and(|name| name.eq_ignore_ascii_case("binary"))
+        });
+        if let Some(index) = by_key {
+            info.constraint_usage(index).set_argv_index(1);
+        }
+        let rows = if by_key.is_some() { 10 } else { 1_000_000 };
+        info.set_estimated_rows(rows);
+        info.set_estimated_cost(rows as f64);
+        Ok(true)
+    }
+
+    fn open(&self) -> rusqlite::Result<Cursor<'_>> {
+        let (base, scan) = (ffi::sqlite3_vtab_cursor::default(), Box::new(std::iter::empty()));
+        Ok(Cursor { base, loan: &self.loan, scan, row: None, position_in_key: 0 })
+    }
+}
+
+#[repr(C)]
+struct Cursor<'a> {
+    base: ffi::sqlite3_vtab_cursor,
+    loan: &'a Loan,
+    scan: Scan,
+    row: Option<Cells>,
+    position_in_key: u64,
+}
+
+// SAFETY: the struct is `repr(C)` and starts with the base, as SQLite requires.
+unsafe impl VTabCursor for Cursor<'_> {
+    fn filter(&mut self, _: c_int, _: Option<&CStr>, args: &Filters<'_>) -> rusqlite::Result<()> {
+        // A number may equal many texts ("17", "17.0"), so it narrows nothing.
+        let key = args.iter().next().and_then(|key: ValueRef<'_>| key.as_str().ok());
+        self.scan = self.loan.guarded(|| self.loan.table.scan(key))?;
+        self.row = None;
+        self.next()
+    }
+
+    fn next(&mut self) -> rusqlite::Result<()> {
+        self.loan.guarded(|| {
+            let previous_key = self.key()?;
+            self.row = self.scan.next().transpose()?;
+            self.position_in_key =
+                if self.key()? == previous_key { self.position_in_key + 1 } else { 0 };
+            Ok(())
+        })
+    }
+
+    fn eof(&self) -> bool {
+        self.row.is_none()
+    }
+
+    fn column(&self, context: &mut Context, index: c_int) -> rusqlite::Result<()> {
+        let name = self.loan.table.columns()[index as usize].0;
+        context
+            .set_result(self.loan.guarded(|| self.row.as_ref().map(|row| row(name)).transpose())?)
+    }
+
+    /// The same for a row however it was found: SQLite uses it to merge the scans of an `OR`.
+    fn rowid(&self) -> rusqlite::Result<i64> {
+        let key = self.loan.guarded(|| self.key())?;
+        Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one((key, self.position_in_key)) as i64)
+    }
+}
+
+impl Cursor<'_> {
+    fn key(&self) -> Result<Option<String>> {
+        let key = self.row.as_ref().map(|row| row(self.loan.table.columns()[0].0)).transpose()?;
+        Ok(if let Some(Value::Text(key)) = key { Some(key) } else { None })
+    }
+}

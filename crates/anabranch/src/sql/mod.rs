@@ -1,0 +1,33 @@
+//! SQL: stock SQLite on a copy-on-write file system of our own.
+//!
+//! An [`inner::Inner`] is a SQLite connection that can be pointed at any version of a volume.
+//! A [`Session`] decides which: it follows a branch, takes its write lock, and turns each
+//! transaction that SQLite commits into a commit of the branch.
+
+mod autoincrement;
+mod catalog;
+mod external;
+mod guard;
+mod ids;
+mod import;
+pub(crate) mod inner;
+mod lexer;
+mod math;
+mod plan;
+mod pool;
+mod script;
+mod session;
+mod value;
+mod vfs;
+
+pub(crate) use external::{Cells, ExternalTable, Scan, TableSource};
+pub use import::ImportedTable;
+pub use lexer::{is_complete, statements};
+pub(crate) use pool::Pool;
+pub(crate) use session::{Mode, Session, SqlEngine, Target};
+pub use value::{Params, Rows, Value};
+
+/// Quotes a name, so that any text is safe as an identifier.
+pub fn quote_identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -1,0 +1,290 @@
+//! A connection for users' SQL: it compiles a statement, says what running it needs, and runs it.
+
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use anabranch_store::{Unpoisoned, Volume, interrupt};
+use rusqlite::config::DbConfig;
+use rusqlite::limits::Limit;
+
+use super::external::{self, ExternalTable};
+use super::guard::Observed;
+use super::ids::IdTable;
+use super::inner::{CACHED_STATEMENTS, Inner};
+use super::lexer::{split, tokens};
+use super::{Params, Rows, Value, autoincrement, math};
+use crate::{Error, ErrorKind, MAX_VALUE_BYTES, Result};
+
+/// About a tenth of a millisecond of work.
+const STEPS_BETWEEN_INTERRUPT_CHECKS: i32 = 10_000;
+/// A longer statement is data spelled out, and will not come again.
+const MAX_CACHED_SQL_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verb {
+    Insert,
+    /// `UPDATE` or `DELETE`.
+    Modify,
+    /// `CREATE`, `DROP` or `ALTER`.
+    Define,
+    Pragma,
+    Begin,
+    /// `COMMIT`, `END`, or a `ROLLBACK` of everything.
+    End,
+    Savepoint,
+    RollbackTo,
+    Vacuum,
+    Other,
+}
+
+impl Verb {
+    pub fn of(sql: &str) -> Self {
+        let mut tokens = tokens(sql).skip_while(|token| token.is(";"));
+        let Some(mut word) = tokens.next() else { return Self::Other };
+        if word.is("with") {
+            let mut depth = 0;
+            let verbs = ["select", "values", "insert", "replace", "update", "delete"];
+            let main = tokens.find(|token| {
+                depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+                depth == 0 && token.is_any(&verbs)
+            });
+            word = main.unwrap_or(word);
+        }
+        match word.text.to_ascii_lowercase().as_str() {
+            "insert" | "replace" => Self::Insert,
+            "update" | "delete" => Self::Modify,
+            "create" | "drop" | "alter" => Self::Define,
+            "pragma" => Self::Pragma,
+            "begin" => Self::Begin,
+            "rollback" if tokens.any(|token| token.is("to")) => Self::RollbackTo,
+            "commit" | "end" | "rollback" => Self::End,
+            "savepoint" => Self::Savepoint,
+            "vacuum" => Self::Vacuum,
+            _ => Self::Other,
+        }
+    }
+}
+
+pub(super) struct Plan {
+    sql: String,
+    pub verb: Verb,
+    pub writes: bool,
+    /// Writes to the branch, as opposed to temporary tables only.
+    pub writes_branch: bool,
+    pub personalises: bool,
+    /// The tables for which it may generate ids.
+    pub id_tables: Vec<IdTable>,
+    reusable: bool,
+}
+
+pub(super) type FindTable<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<dyn ExternalTable>>>;
+
+pub(super) struct UserConnection {
+    inner: Inner,
+    observed: Arc<Mutex<Observed>>,
+    plans: HashMap<String, Arc<Plan>>,
+    lent: Vec<CString>,
+    /// Has settings or temporary objects, and so must not serve anyone else.
+    pub personalised: bool,
+}
+
+fn refused(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Sql, message)
+}
+
+impl UserConnection {
+    pub fn open(volume: Volume) -> Result<Self> {
+        let mut inner = Inner::open(volume)?;
+        inner.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+        inner.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
+        inner.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES as i32)?;
+        math::register(&inner)?;
+        let observed = Arc::<Mutex<Observed>>::default();
+        let notes = observed.clone();
+        inner.db.authorizer(Some(move |context: rusqlite::hooks::AuthContext<'_>| {
+            notes.lock().unpoisoned().authorize(context)
+        }))?;
+        inner.db.progress_handler(
+            STEPS_BETWEEN_INTERRUPT_CHECKS,
+            Some(|| interrupt::check().is_err()),
+        )?;
+        Ok(Self { inner, observed, plans: HashMap::new(), lent: Vec::new(), personalised: false })
+    }
+
+    pub fn point_at(&mut self, volume: Volume) -> Result<()> {
+        self.inner
+            .point_at(volume)
+            .inspect_err(|_| self.plans.clear())?
+            .then(|| self.plans.clear());
+        Ok(())
+    }
+
+    /// For when the schema or a setting has changed under them.
+    pub fn forget_plans(&mut self) {
+        self.plans.clear();
+    }
+
+    /// Call [`Self::finish_statement`] afterwards, whatever the outcome.
+    pub fn plan(&mut self, sql: &str, find_table: FindTable<'_>) -> Result<Arc<Plan>> {
+        if let Some(plan) = self.plans.get(sql) {
+            return Ok(plan.clone());
+        }
+        let verb = Verb::of(sql);
+        let text = single_statement(sql, verb)?;
+        let with_keyword = (verb == Verb::Define).then(|| autoincrement::declare(text)).flatten();
+        let plan = match with_keyword.map(|text| self.compile(&text, verb)) {
+            Some(Ok(plan)) => plan,
+            _ => self.compile_with_external_tables(text, verb, find_table)?,
+        };
+        let plan = Arc::new(plan);
+        if plan.reusable {
+            if self.plans.len() >= CACHED_STATEMENTS {
+                self.plans.clear();
+            }
+            self.plans.insert(sql.to_owned(), plan.clone());
+        }
+        Ok(plan)
+    }
+
+    fn compile_with_external_tables(
+        &mut self,
+        sql: &str,
+        verb: Verb,
+        find: FindTable<'_>,
+    ) -> Result<Plan> {
+        loop {
+            let error = match self.compile(sql, verb) {
+                Err(error) => error,
+                plan => return plan,
+            };
+            let missing =
+                error.message().strip_prefix("no such table: ").map(str::to_ascii_lowercase);
+            let Some((qualified, name)) = missing.as_deref().and_then(|qualified| {
+                let name = CString::new(qualified.split_once('.')?.1).ok()?;
+                (!self.lent.contains(&name)).then_some((qualified, name))
+            }) else {
+                return Err(error);
+            };
+            external::lend(&self.inner, &name, find(qualified)?.ok_or(error)?)?;
+            self.lent.push(name);
+        }
+    }
+
+    fn compile(&self, sql: &str, verb: Verb) -> Result<Plan> {
+        let observe = || {
+            *self.observed.lock().unpoisoned() = Observed::default();
+            let statement = self.prepare_cached(sql).map_err(|error| self.explain(error.into()))?;
+            Ok::<_, Error>((statement, std::mem::take(&mut *self.observed.lock().unpoisoned())))
+        };
+        let (mut statement, mut observed) = observe()?;
+        if !observed.anything {
+            // It came from the cache, unseen by the authorizer.
+            statement.discard();
+            (statement, observed) = observe()?;
+        }
+        // `PRAGMA optimize` reports itself read-only, then runs `ANALYZE`.
+        let optimizes = verb == Verb::Pragma && tokens(sql).any(|token| token.is("optimize"));
+        let writes = (!statement.readonly() && statement.is_explain() == 0) || optimizes;
+        let only_reads = verb == Verb::Pragma && tokens(sql).any(|token| token.is("journal_mode"));
+        let writes_branch =
+            writes && !only_reads && (observed.writes_main || !observed.writes_temp);
+        let mut id_tables = Vec::new();
+        if writes_branch && verb != Verb::Define {
+            for table in &observed.inserts {
+                id_tables.extend(IdTable::of(self, table)?);
+            }
+        }
+        let reusable = self.lent.is_empty()
+            && !matches!(verb, Verb::Define | Verb::Pragma)
+            && sql.len() <= MAX_CACHED_SQL_BYTES;
+        let personalises = observed.personalises;
+        Ok(Plan {
+            sql: sql.to_owned(),
+            verb,
+            writes,
+            writes_branch,
+            personalises,
+            id_tables,
+            reusable,
+        })
+    }
+
+    /// Runs the statement once for each set of parameters, and gathers the results.
+    pub fn run_plan(&self, plan: &Plan, runs: &[Params]) -> Result<Rows> {
+        let mut statement = self.prepare_cached(&plan.sql)?;
+        let mut result = Rows::default();
+        let outcome = runs.iter().try_for_each(|params| {
+            params.bind(&mut statement)?;
+            let mut rows = statement.raw_query();
+            while let Some(row) = rows.next()? {
+                let cell = |index| Value::from_sqlite(row.get_ref(index)?);
+                let width = row.as_ref().column_count();
+                result.rows.push((0..width).map(cell).collect::<Result<_>>()?);
+            }
+            if plan.writes && matches!(plan.verb, Verb::Insert | Verb::Modify) {
+                *result.changed.get_or_insert(0) += self.changes();
+            }
+            Ok(())
+        });
+        result.columns = statement.column_names().map(str::to_owned).collect();
+        if plan.verb == Verb::Insert && result.changed > Some(0) {
+            result.last_rowid = Some(self.last_insert_rowid());
+        }
+        if !plan.reusable {
+            statement.discard();
+        }
+        outcome.map(|()| result).map_err(|error| self.explain(error))
+    }
+
+    pub fn finish_statement(&mut self) {
+        if !self.lent.is_empty() {
+            self.flush_prepared_statement_cache();
+            self.lent.drain(..).for_each(|name| external::take_back(&self.inner, &name));
+        }
+    }
+
+    /// Replaces SQLite's bare "not authorized" or "disk I/O error" by its cause.
+    pub fn explain(&self, error: Error) -> Error {
+        let refusal = self.observed.lock().unpoisoned().refusal.take();
+        let error = refusal.map_or_else(|| self.inner.explain(error), refused);
+        if error.message() == "string or blob too big" {
+            return Error::limit("a value or a row can hold at most 256 MiB");
+        }
+        error
+    }
+}
+
+/// The one statement in `sql`, without what surrounds it.
+fn single_statement(sql: &str, verb: Verb) -> Result<&str> {
+    if verb == Verb::Vacuum {
+        return Err(refused(
+            "VACUUM is not available: `gc` frees space, and `backup` makes a copy",
+        ));
+    }
+    if sql.contains('\0') {
+        return Err(refused("the SQL holds a NUL character; pass such text as a parameter"));
+    }
+    let mut statements = split(sql);
+    match (statements.next(), statements.next()) {
+        (Some((_, text, _)), None) => Ok(text),
+        (None, _) => Err(refused("there is no statement in the SQL")),
+        _ => Err(refused("this call takes one statement; run several as a script")),
+    }
+}
+
+impl Deref for UserConnection {
+    type Target = Inner;
+
+    fn deref(&self) -> &Inner {
+        &self.inner
+    }
+}
+
+impl Borrow<Inner> for UserConnection {
+    fn borrow(&self) -> &Inner {
+        &self.inner
+    }
+}

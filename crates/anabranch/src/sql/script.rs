@@ -1,0 +1,117 @@
+//! Calls that run many statements: a script, or one statement for many rows.
+
+use anabranch_store::interrupt;
+
+use super::lexer::{split, tokens};
+use super::plan::Verb;
+use super::{Mode, Params, Rows, Session};
+use crate::{Error, ErrorKind, Result};
+
+/// Rows are taken this many at a time, since a run may have to be repeated.
+const ROWS_PER_RUN: usize = 1024;
+
+impl Session {
+    /// Runs `sql` for every row or for none.
+    pub fn execute_many(
+        &mut self,
+        sql: &str,
+        mut rows: impl Iterator<Item = Result<Params>>,
+    ) -> Result<Rows> {
+        if !matches!(Verb::of(sql), Verb::Insert | Verb::Modify) {
+            return Err(Error::new(
+                ErrorKind::Sql,
+                "only INSERT, UPDATE and DELETE can run for many rows",
+            ));
+        }
+        self.all_or_nothing(|session| {
+            let mut total = Rows { changed: Some(0), ..Rows::default() };
+            loop {
+                let runs: Vec<_> = rows.by_ref().take(ROWS_PER_RUN).collect::<Result<_>>()?;
+                let Rows { columns, rows, changed, last_rowid } =
+                    session.execute_each(sql, &runs)?;
+                total.columns = columns;
+                total.rows.extend(rows);
+                total.changed = total.changed.map(|sum| sum + changed.unwrap_or(0));
+                total.last_rowid = last_rowid.or(total.last_rowid);
+                if runs.len() < ROWS_PER_RUN {
+                    return Ok(total);
+                }
+                interrupt::check()?;
+            }
+        })
+    }
+
+    fn all_or_nothing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let nested = self.in_transaction() || self.mode == Mode::Managed;
+        if nested {
+            self.execute("SAVEPOINT anabranch_call", &().into())?;
+        } else {
+            self.begin()?;
+        }
+        let mut result = work(self);
+        if nested && self.in_transaction() {
+            interrupt::shielded(|| {
+                if result.is_err() {
+                    self.execute("ROLLBACK TO anabranch_call", &().into())?;
+                }
+                self.execute("RELEASE anabranch_call", &().into())
+            })?;
+        } else if !nested {
+            if self.mode != Mode::Implicit {
+                result = result.and_then(|value| self.commit().map(|()| value));
+            }
+            if result.is_err() {
+                self.rollback();
+            }
+        }
+        result
+    }
+
+    /// Runs a script, handing each statement's result to `report`.
+    ///
+    /// Inside a transaction it simply joins in. Otherwise it is one transaction of its own, which
+    /// ends early only where the script says so: at its own `BEGIN` or `COMMIT`, or to change
+    /// `foreign_keys`, which SQLite would silently ignore inside one.
+    pub fn execute_script(
+        &mut self,
+        script: &str,
+        mut report: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<()> {
+        let mode = self.mode;
+        let joins = self.in_transaction() || mode == Mode::Managed;
+        let mut ours = !joins;
+        if !joins {
+            self.mode = Mode::Implicit;
+        }
+        let mut result = split(script).try_for_each(|(offset, sql, _)| {
+            let verb = Verb::of(sql);
+            let sets_keys =
+                verb == Verb::Pragma && tokens(sql).any(|token| token.is("foreign_keys"));
+            let mut run = || {
+                interrupt::check()?;
+                if ours && (verb == Verb::Begin || sets_keys) {
+                    self.commit()?;
+                }
+                report(self.execute(sql, &().into())?)
+            };
+            run().map_err(|error| {
+                error.context(format_args!("line {}", 1 + script[..offset].matches('\n').count()))
+            })?;
+            ours = (ours && verb != Verb::Begin) || (!joins && verb == Verb::End);
+            Ok(())
+        });
+        if result.is_ok() && ours {
+            result = self.commit();
+        } else if result.is_ok() && mode == Mode::Single {
+            result = Err(Error::new(
+                ErrorKind::Sql,
+                "the script ended before its COMMIT, so that transaction was rolled back",
+            ));
+        }
+        if result.is_err() && !joins {
+            self.rollback();
+        }
+        self.mode = mode;
+        result
+    }
+}

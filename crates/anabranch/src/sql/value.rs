@@ -1,0 +1,131 @@
+//! What goes into a statement and what comes out.
+
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Statement, ToSql};
+
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Null,
+    Integer(i64),
+    Real(f64),
+    Text(String),
+    Blob(Vec<u8>),
+}
+
+macro_rules! value_from {
+    ($($source:ty => $variant:ident),*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+value_from!(bool => Integer, i32 => Integer, i64 => Integer, f64 => Real);
+value_from!(&str => Text, String => Text, &[u8] => Blob, Vec<u8> => Blob);
+
+impl<T: Into<Self>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+impl Value {
+    pub(crate) fn from_sqlite(value: ValueRef<'_>) -> Result<Self> {
+        Ok(match value {
+            ValueRef::Null => Self::Null,
+            ValueRef::Integer(number) => Self::Integer(number),
+            ValueRef::Real(number) => Self::Real(number),
+            ValueRef::Blob(bytes) => bytes.into(),
+            ValueRef::Text(bytes) => str::from_utf8(bytes)
+                .map_err(|_| {
+                    Error::new(ErrorKind::Sql, "text is not valid UTF-8; cast it to BLOB")
+                })?
+                .into(),
+        })
+    }
+
+    pub(crate) fn as_sqlite(&self) -> ValueRef<'_> {
+        match self {
+            Self::Null => ValueRef::Null,
+            Self::Integer(number) => ValueRef::Integer(*number),
+            Self::Real(number) => ValueRef::Real(*number),
+            Self::Text(text) => ValueRef::Text(text.as_bytes()),
+            Self::Blob(bytes) => ValueRef::Blob(bytes),
+        }
+    }
+}
+
+impl ToSql for Value {
+    fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {
+        self.as_sqlite().to_sql(target)
+    }
+}
+
+/// A statement's parameters: `()`, an array or `Vec` of values, or [`Params::Named`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Params {
+    Positional(Vec<Value>),
+    /// Names are given without their `:`, `@` or `$`. Those that the statement lacks are ignored.
+    Named(Vec<(String, Value)>),
+}
+
+impl From<()> for Params {
+    fn from((): ()) -> Self {
+        Self::Positional(Vec::new())
+    }
+}
+
+impl<T: Into<Value>, const N: usize> From<[T; N]> for Params {
+    fn from(values: [T; N]) -> Self {
+        Self::Positional(values.map(Into::into).into())
+    }
+}
+
+impl From<Vec<Value>> for Params {
+    fn from(values: Vec<Value>) -> Self {
+        Self::Positional(values)
+    }
+}
+
+impl Params {
+    pub(super) fn bind(&self, statement: &mut Statement<'_>) -> Result<()> {
+        let wanted = statement.parameter_count();
+        let wrong = |message| Error::new(ErrorKind::Sql, message);
+        if let Self::Positional(values) = self
+            && values.len() != wanted
+        {
+            let given = values.len();
+            return Err(wrong(format!("the statement takes {wanted} parameters, but got {given}")));
+        }
+        for index in 1..=wanted {
+            let value = match self {
+                Self::Positional(values) => &values[index - 1],
+                Self::Named(values) => {
+                    let name = statement.parameter_name(index).ok_or_else(|| {
+                        wrong(format!("parameter {index} has no name; pass a sequence of values"))
+                    })?;
+                    let found = values.iter().find(|(given, _)| *given == name[1..]);
+                    &found.ok_or_else(|| wrong(format!("no value was given for {name}")))?.1
+                }
+            };
+            statement.raw_bind_parameter(index, value)?;
+        }
+        Ok(())
+    }
+}
+
+/// The outcome of a statement.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Rows {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Value>>,
+    /// How many rows an `INSERT`, `UPDATE` or `DELETE` changed.
+    pub changed: Option<u64>,
+    /// The rowid of the last row that an `INSERT` added.
+    pub last_rowid: Option<i64>,
+}

@@ -1,0 +1,125 @@
+//! The database file as one connection sees it: a draft of some version of a volume.
+//!
+//! SQLite keeps its page cache while the header's change counter is unchanged, and its parsed
+//! schema while the schema cookie is. Two branches can reach the same values with different
+//! contents, so stored pages hold zeros there, and each connection is shown values of its own.
+
+use anabranch_store::backend::ObjectId;
+use anabranch_store::{Draft, PAGE_SIZE, VersionId, Volume};
+
+use super::Contents;
+use crate::{Error, ErrorKind, Result};
+
+const CHANGE_COUNTER: usize = 24;
+const SCHEMA_COOKIE: usize = 40;
+/// Must repeat the change counter, or SQLite distrusts the header's page count.
+const VERSION_VALID_FOR: usize = 92;
+const PAGE_BYTES: u64 = PAGE_SIZE as u64;
+
+#[derive(Default)]
+pub(in crate::sql) struct Pager {
+    draft: Option<Draft>,
+    pub writable: bool,
+    /// Whether SQLite has committed the writes in the draft.
+    pub committed: bool,
+    /// The cause of the I/O error that SQLite was last given.
+    pub failure: Option<Error>,
+    /// What SQLite's caches hold, if that is known.
+    pub cached_version: Option<VersionId>,
+    pub cached_schema: Option<Option<ObjectId>>,
+    change_counter: u32,
+    schema_cookie: u32,
+    cookie_at_start: u32,
+}
+
+impl Pager {
+    /// Shows `volume` from now on. True if its schema may differ from the one SQLite has parsed.
+    pub fn point_at(&mut self, volume: Volume) -> bool {
+        let new_schema = self.cached_schema != Some(volume.schema_id());
+        if new_schema {
+            self.schema_cookie = self.schema_cookie.wrapping_add(1);
+        }
+        if new_schema || self.cached_version != volume.id() {
+            // SQLite may be one ahead of us, after a commit that failed part way.
+            self.change_counter = self.change_counter.wrapping_add(2);
+        }
+        (self.cached_version, self.cached_schema) = (volume.id(), Some(volume.schema_id()));
+        (self.committed, self.failure, self.cookie_at_start) = (false, None, self.schema_cookie);
+        self.draft = Some(Draft::new(volume));
+        new_schema
+    }
+
+    pub fn schema_changed(&self) -> bool {
+        self.schema_cookie != self.cookie_at_start
+    }
+
+    /// Lets go of the volume. Returns the draft if it holds committed writes.
+    pub fn release(&mut self) -> Option<Draft> {
+        self.writable = false;
+        let draft = self.draft.take().filter(Draft::was_written)?;
+        self.cached_version = None;
+        if self.schema_changed() {
+            self.cached_schema = None;
+        }
+        self.committed.then_some(draft)
+    }
+
+    fn draft(&mut self) -> Result<&mut Draft> {
+        self.draft.as_mut().ok_or_else(|| unexpected("write outside a transaction"))
+    }
+}
+
+fn unexpected(what: &str) -> Error {
+    Error::new(ErrorKind::Internal, format!("SQLite made an unexpected {what}"))
+}
+
+fn field(page: &mut [u8; PAGE_SIZE], offset: usize) -> &mut [u8; 4] {
+    page[offset..].first_chunk_mut().expect("the header is inside the first page")
+}
+
+impl Contents for Pager {
+    fn read(&mut self, offset: u64, out: &mut [u8]) -> Result<bool> {
+        let (index, start) = ((offset / PAGE_BYTES) as u32, (offset % PAGE_BYTES) as usize);
+        let Some(draft) = self.draft.as_ref().filter(|draft| index < draft.page_count()) else {
+            return Ok(false);
+        };
+        if let (1.., 0, Ok(page)) = (index, start, (&mut *out).try_into()) {
+            draft.read_page(index, page)?;
+            return Ok(true);
+        }
+        let mut page = [0; PAGE_SIZE];
+        draft.read_page(index, &mut page)?;
+        if index == 0 {
+            *field(&mut page, CHANGE_COUNTER) = self.change_counter.to_be_bytes();
+            *field(&mut page, VERSION_VALID_FOR) = self.change_counter.to_be_bytes();
+            *field(&mut page, SCHEMA_COOKIE) = self.schema_cookie.to_be_bytes();
+        }
+        let part =
+            page.get(start..start + out.len()).ok_or_else(|| unexpected("read across pages"))?;
+        out.copy_from_slice(part);
+        Ok(true)
+    }
+
+    fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let (Ok(page), 0) = (<&[u8; PAGE_SIZE]>::try_from(bytes), offset % PAGE_BYTES) else {
+            return Err(unexpected("partial write"));
+        };
+        if offset > 0 {
+            return self.draft()?.write_page((offset / PAGE_BYTES) as u32, page);
+        }
+        let mut page = *page;
+        let mut take = |offset| u32::from_be_bytes(std::mem::take(field(&mut page, offset)));
+        (self.change_counter, self.schema_cookie) = (take(CHANGE_COUNTER), take(SCHEMA_COOKIE));
+        take(VERSION_VALID_FOR);
+        self.draft()?.write_page(0, &page)
+    }
+
+    fn truncate(&mut self, length: u64) -> Result<()> {
+        self.draft()?.truncate(length.div_ceil(PAGE_BYTES) as u32);
+        Ok(())
+    }
+
+    fn length(&self) -> u64 {
+        self.draft.as_ref().map_or(0, |draft| u64::from(draft.page_count()) * PAGE_BYTES)
+    }
+}

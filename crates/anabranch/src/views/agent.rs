@@ -1,0 +1,217 @@
+//! `agent.*`. Each table goes thread by thread, and decodes a value only for a column in use.
+
+use std::cell::OnceCell;
+
+use serde_json::Value as Json;
+
+use super::{Columns, Source, cells, text, unknown_column};
+use crate::agent::{CheckpointKey, Query, Stored, Tables, ThreadSummary, json};
+use crate::sql::{Cells, Scan};
+use crate::{Result, Value};
+
+pub(super) const THREADS: Columns = &[
+    ("thread_id", "TEXT"),
+    ("created_at", "TEXT"),
+    ("updated_at", "TEXT"),
+    ("checkpoints", "INTEGER"),
+    ("status", "TEXT"),
+    ("interrupts", "TEXT"),
+    ("unpublished", "INTEGER"),
+];
+
+pub(super) const CHECKPOINTS: Columns = &[
+    ("thread_id", "TEXT"),
+    ("checkpoint_ns", "TEXT"),
+    ("checkpoint_id", "TEXT"),
+    ("parent_id", "TEXT"),
+    ("step", "INTEGER"),
+    ("created_at", "TEXT"),
+    ("data_commit", "TEXT"),
+    ("metadata", "TEXT"),
+    ("state", "TEXT"),
+];
+
+pub(super) const MESSAGES: Columns = &[
+    ("thread_id", "TEXT"),
+    ("message_id", "TEXT"),
+    ("role", "TEXT"),
+    ("content", "TEXT"),
+    ("tool_calls", "TEXT"),
+    ("tool_call_id", "TEXT"),
+    ("position", "INTEGER"),
+];
+
+pub(super) const WRITES: Columns = &[
+    ("thread_id", "TEXT"),
+    ("checkpoint_ns", "TEXT"),
+    ("checkpoint_id", "TEXT"),
+    ("task_id", "TEXT"),
+    ("task_path", "TEXT"),
+    ("idx", "INTEGER"),
+    ("channel", "TEXT"),
+    ("value", "TEXT"),
+];
+
+impl Source {
+    fn read<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T>) -> Result<T> {
+        self.agents.read(&self.branch, work)
+    }
+
+    fn by_thread(
+        &self,
+        key: Option<&str>,
+        rows: fn(&Self, String) -> Result<Vec<Cells>>,
+    ) -> Result<Scan> {
+        let (source, threads) = (self.clone(), self.read(|tables| tables.thread_names(key))?);
+        Ok(Box::new(threads.into_iter().flat_map(move |thread| match rows(&source, thread) {
+            Ok(rows) => rows.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        })))
+    }
+}
+
+/// Oldest first.
+fn keys(
+    tables: &Tables<'_>,
+    thread: String,
+) -> Result<impl Iterator<Item = CheckpointKey> + use<>> {
+    Ok(tables.keys(&Query { thread: Some(thread), ..Query::default() })?.into_iter().rev())
+}
+
+fn key_cell(key: &CheckpointKey, column: &str) -> Result<Value> {
+    match column {
+        "thread_id" => Ok(text(&key.thread)),
+        "checkpoint_ns" => Ok(text(&key.namespace)),
+        "checkpoint_id" => Ok(text(&key.id)),
+        other => Err(unknown_column(other)),
+    }
+}
+
+pub(super) fn threads(source: &Source, key: Option<&str>) -> Result<Scan> {
+    source.by_thread(key, |source, thread| {
+        let (source, summary) = (source.clone(), OnceCell::new());
+        Ok(vec![cells(move |column| {
+            if column == "thread_id" {
+                return Ok(text(&thread));
+            }
+            let summary: &Result<ThreadSummary> =
+                summary.get_or_init(|| source.read(|tables| tables.summary(&thread)));
+            let summary = summary.as_ref().map_err(Clone::clone)?;
+            Ok(match column {
+                "created_at" => summary.created_at.into(),
+                "updated_at" => summary.updated_at.into(),
+                "checkpoints" => summary.checkpoints.into(),
+                "status" => summary.status.into(),
+                "interrupts" => {
+                    let each =
+                        summary.interrupts.iter().flat_map(|value| {
+                            match json::from_stored(value) {
+                                Json::Array(several) => several,
+                                one => vec![one],
+                            }
+                        });
+                    text(each.collect::<Json>())
+                }
+                "unpublished" => match summary.data_commit {
+                    Some(commit) => {
+                        (!source.store.is_in_history(commit, source.branch.record.head)?).into()
+                    }
+                    None => false.into(),
+                },
+                other => return Err(unknown_column(other)),
+            })
+        })])
+    })
+}
+
+pub(super) fn checkpoints(source: &Source, key: Option<&str>) -> Result<Scan> {
+    source.by_thread(key, |source, thread| {
+        source.read(|tables| {
+            let mut rows = Vec::new();
+            for key in keys(tables, thread)? {
+                let (Some(outline), source) = (tables.outline(&key)?, source.clone()) else {
+                    continue;
+                };
+                rows.push(cells(move |column| {
+                    Ok(match column {
+                        "parent_id" => outline.parent.clone().into(),
+                        "step" => outline.step.into(),
+                        "created_at" => outline.time.into(),
+                        "data_commit" => outline.data_commit.map(text).into(),
+                        "metadata" => source
+                            .read(|tables| tables.metadata(&key))?
+                            .map(|part| text(json::from_part(&part)))
+                            .into(),
+                        "state" => text(source.read(|tables| state(tables, &key))?),
+                        other => key_cell(&key, other)?,
+                    })
+                }));
+            }
+            Ok(rows)
+        })
+    })
+}
+
+fn state(tables: &Tables<'_>, key: &CheckpointKey) -> Result<Json> {
+    let channels =
+        tables.checkpoint(key)?.map(|checkpoint| checkpoint.channels).unwrap_or_default();
+    let mut state = serde_json::Map::new();
+    // LangGraph's edges are channels too, but they are no part of anyone's state.
+    for (name, value) in channels.into_iter().filter(|(name, _)| !name.starts_with("branch:to:")) {
+        let shown = match &value {
+            Stored::Transcript { id, head } => {
+                let entries = tables.transcript(&key.thread, &key.namespace, id, *head)?.entries;
+                entries.iter().map(|entry| json::from_stored(&entry.value)).collect()
+            }
+            other => json::from_stored(other),
+        };
+        state.insert(name, shown);
+    }
+    Ok(state.into())
+}
+
+pub(super) fn messages(source: &Source, key: Option<&str>) -> Result<Scan> {
+    source.by_thread(key, |source, thread| {
+        let messages = source.read(|tables| tables.messages(&thread))?;
+        let rows = messages.into_iter().zip(1i64..).map(|(message, position)| {
+            let thread = thread.clone();
+            cells(move |column| {
+                Ok(match column {
+                    "thread_id" => text(&thread),
+                    "message_id" => message.id.clone().into(),
+                    "role" => text(&message.role),
+                    "content" => text(&message.content),
+                    "tool_calls" => message.tool_calls.clone().into(),
+                    "tool_call_id" => message.tool_call_id.clone().into(),
+                    "position" => position.into(),
+                    other => return Err(unknown_column(other)),
+                })
+            })
+        });
+        Ok(rows.collect())
+    })
+}
+
+pub(super) fn writes(source: &Source, key: Option<&str>) -> Result<Scan> {
+    source.by_thread(key, |source, thread| {
+        source.read(|tables| {
+            let mut rows = Vec::new();
+            for key in keys(tables, thread)? {
+                rows.extend(tables.writes(&key)?.into_iter().map(|write| {
+                    let key = key.clone();
+                    cells(move |column| {
+                        Ok(match column {
+                            "task_id" => text(&write.task),
+                            "task_path" => text(&write.path),
+                            "idx" => write.index.into(),
+                            "channel" => text(&write.channel),
+                            "value" => text(json::from_stored(&write.value)),
+                            other => key_cell(&key, other)?,
+                        })
+                    })
+                }));
+            }
+            Ok(rows)
+        })
+    })
+}

@@ -1,0 +1,127 @@
+//! `system.*`: the whole database's branches, tags and commits.
+
+use std::collections::{BinaryHeap, HashSet};
+use std::sync::Arc;
+
+use anabranch_store::{Commit, CommitId, Store};
+use serde_json::Value as Json;
+
+use super::{Columns, Source, cells, text, unknown_column};
+use crate::sql::{Cells, Scan};
+use crate::{ErrorKind, Result};
+
+pub(super) const BRANCHES: Columns = &[
+    ("name", "TEXT"),
+    ("parent", "TEXT"),
+    ("head", "TEXT"),
+    ("created_at", "TEXT"),
+    ("expires_at", "TEXT"),
+    ("own_bytes", "INTEGER"),
+];
+
+pub(super) const TAGS: Columns = &[("name", "TEXT"), ("commit_id", "TEXT")];
+
+pub(super) const COMMITS: Columns = &[
+    ("id", "TEXT"),
+    ("parents", "TEXT"),
+    ("time", "TEXT"),
+    ("branch", "TEXT"),
+    ("actor", "TEXT"),
+    ("message", "TEXT"),
+    ("thread_id", "TEXT"),
+    ("checkpoint_id", "TEXT"),
+    ("node", "TEXT"),
+];
+
+pub(super) fn branches(source: &Source, name: Option<&str>) -> Result<Scan> {
+    let store = source.store.clone();
+    let views = match name.map(|name| store.branch(name)) {
+        None => store.branches()?,
+        Some(Err(error))
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::LimitExceeded) =>
+        {
+            Vec::new()
+        }
+        Some(view) => vec![view?],
+    };
+    Ok(Box::new(views.into_iter().map(|view| {
+        Ok(cells(move |column| {
+            Ok(match column {
+                "name" => text(&view.name),
+                "parent" => view.parent()?.map(|parent| parent.name).into(),
+                "head" => text(view.record.head),
+                "created_at" => view.record.created_at.into(),
+                "expires_at" => view.record.expires_at.into(),
+                "own_bytes" => (view.own_bytes()? as i64).into(),
+                other => return Err(unknown_column(other)),
+            })
+        }))
+    })))
+}
+
+pub(super) fn tags(source: &Source, _: Option<&str>) -> Result<Scan> {
+    Ok(Box::new(source.store.tags()?.into_iter().map(|(name, commit)| {
+        Ok(cells(move |column| Ok(if column == "name" { text(&name) } else { text(commit) })))
+    })))
+}
+
+/// Every commit that a branch or a tag leads to, or that a reset left behind, newest first.
+pub(super) fn commits(source: &Source, id: Option<&str>) -> Result<Scan> {
+    let store = source.store.clone();
+    if let Some(id) = id {
+        let found = id.parse().ok().map(|id| store.find_commit(id)).transpose()?.flatten();
+        return Ok(Box::new(found.into_iter().map(|commit| Ok(commit_cells(commit)))));
+    }
+    let branches = store.branches()?;
+    let mut walk = Walk { store, queue: BinaryHeap::new(), seen: HashSet::new() };
+    for branch in &branches {
+        walk.push(branch.record.head)?;
+        branch.earlier_heads().try_for_each(|earlier| walk.push(earlier?.1))?;
+    }
+    source.store.tags()?.into_iter().try_for_each(|(_, commit)| walk.push(commit))?;
+    Ok(Box::new(std::iter::from_fn(move || {
+        let _held = &branches;
+        walk.pop().map(|commit| commit.map(commit_cells)).transpose()
+    })))
+}
+
+struct Walk {
+    store: Store,
+    queue: BinaryHeap<(anabranch_store::Timestamp, CommitId)>,
+    seen: HashSet<CommitId>,
+}
+
+impl Walk {
+    fn push(&mut self, id: CommitId) -> Result<()> {
+        if self.seen.insert(id) {
+            self.queue.push((self.store.commit(id)?.time, id));
+        }
+        Ok(())
+    }
+
+    fn pop(&mut self) -> Result<Option<Arc<Commit>>> {
+        let Some((_, id)) = self.queue.pop() else { return Ok(None) };
+        // Its children are all newer, so it cannot come up again.
+        self.seen.remove(&id);
+        let commit = self.store.commit(id)?;
+        commit.parents.iter().try_for_each(|parent| self.push(*parent))?;
+        Ok(Some(commit))
+    }
+}
+
+fn commit_cells(commit: Arc<Commit>) -> Cells {
+    cells(move |column| {
+        Ok(match column {
+            "id" => text(commit.id),
+            "parents" => text(commit.parents.iter().map(CommitId::to_string).collect::<Json>()),
+            "time" => commit.time.into(),
+            "branch" => text(&commit.branch),
+            "actor" => text(&commit.info.actor),
+            "message" => commit.info.message.clone().into(),
+            "thread_id" => commit.info.origin.thread.clone().into(),
+            "checkpoint_id" => commit.info.origin.checkpoint.clone().into(),
+            "node" => commit.info.origin.node.clone().into(),
+            other => return Err(unknown_column(other)),
+        })
+    })
+}
