@@ -1,0 +1,71 @@
+//! `anabranch import`
+
+use std::path::{Path, PathBuf};
+
+use anabranch::{Database, Durability, Error, ErrorKind, ImportedTable, Options, Result};
+use serde_json::json;
+
+use crate::args::{BranchArg, DatabaseArg, FormatArg, close_after};
+use crate::output::{Cell, Output, Table, note, units};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    database: DatabaseArg,
+    /// The SQLite file, which is only read
+    file: PathBuf,
+    #[command(flatten)]
+    branch: BranchArg,
+    #[command(flatten)]
+    format: FormatArg,
+}
+
+pub fn run(args: &Args, out: &mut Output) -> Result<()> {
+    let import = |db: &Database| args.branch.of(db)?.import_sqlite(&args.file);
+    let tables = match args.database.existing() {
+        Ok(db) => close_after(db, import)?,
+        Err(error) if !args.branch.is_main() => return Err(error),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            import_into_new(&args.database, import)?
+        }
+        // An empty file becomes a database, and anything else is refused again.
+        Err(_) => args.database.open_or_create(import)?,
+    };
+    if args.format.json {
+        return out.json_array(tables.iter().map(|t| json!({"table": t.name, "rows": t.rows})));
+    }
+    let row = |table: &ImportedTable| [Cell::text(&table.name), Cell::number(table.rows)];
+    Table::listing(["table", "rows"], tables.iter().map(row)).print(out)?;
+    out.flush()?;
+    let rows = units::count(tables.iter().map(|table| table.rows).sum(), "row");
+    note(format_args!("Imported {rows} in {}", units::count(tables.len() as u64, "table")));
+    Ok(())
+}
+
+/// Builds the database aside, so that it appears whole or not at all. Deleting it after a failure
+/// instead could take along what another process wrote to it meanwhile.
+fn import_into_new(
+    database: &DatabaseArg,
+    import: impl Fn(&Database) -> Result<Vec<ImportedTable>>,
+) -> Result<Vec<ImportedTable>> {
+    let path = &database.path;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let scratch = tempfile::Builder::new()
+        .prefix(".anabranch-import")
+        .tempdir_in(folder)
+        // The kind alone, since the error's own text names the scratch folder.
+        .map_err(|e| {
+            Error::io(format_args!("cannot create {}", path.display()), &e.kind().into())
+        })?;
+    let mut options = Options::default();
+    (options.durability, options.automatic_gc) = (Durability::Relaxed, false);
+    let draft = Database::open_with(scratch.path().join("draft"), options)?;
+    match close_after(draft, |draft| Ok((import(draft)?, draft.backup(path))))? {
+        (tables, Ok(())) => {
+            database.note_creation();
+            Ok(tables)
+        }
+        (_, Err(error)) if error.kind() == ErrorKind::AlreadyExists => database.open(import),
+        (_, Err(error)) => Err(error),
+    }
+}

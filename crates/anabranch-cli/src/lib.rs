@@ -1,0 +1,63 @@
+//! The `anabranch` command: a thin front end to the library, with one file for each command.
+//!
+//! It is a library as well because the Python package runs it in its own process.
+
+mod args;
+mod commands;
+mod ffi;
+mod output;
+mod script;
+mod shell;
+
+use std::ffi::OsString;
+
+use anabranch::interrupt;
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::ffi::CtrlC;
+use crate::output::{Output, note_error};
+
+const SUCCESS: u8 = 0;
+const FAILURE: u8 = 1;
+const USAGE: u8 = 2;
+
+/// A database for AI agents: checkpoints and SQL data that resume, rewind and fork together
+#[derive(Parser)]
+#[command(name = "anabranch", bin_name = "anabranch", version)]
+#[command(override_usage = "anabranch <COMMAND> <DATABASE> [ARGUMENTS]")]
+#[command(
+    after_help = "A POINT is a branch, a tag, a commit id, or a time such as 2026-03-01T09:30:00Z."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// Runs the command line, program name first, and returns the exit status.
+///
+/// When it returns, the output is flushed and SIGINT has its earlier handler again.
+pub fn run(args: Vec<OsString>) -> u8 {
+    let mut out = Output::new();
+    let result = match Cli::try_parse_from(args) {
+        Ok(cli) => {
+            let _ctrl_c = CtrlC::catch();
+            interrupt::scope(CtrlC::was_pressed, || cli.command.run(&mut out))
+        }
+        Err(mistake) if mistake.use_stderr() => {
+            let _ = mistake.print();
+            return USAGE;
+        }
+        Err(help) => {
+            let _ = help.print();
+            Ok(())
+        }
+    };
+    match result.and(out.flush()) {
+        Ok(()) => SUCCESS,
+        Err(error) => {
+            note_error(&error);
+            FAILURE
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Reading SQL from standard input, and running it.
+
+use std::io::{self, Read};
+
+use anabranch::{Connection, Error, Result, Rows, interrupt, statements};
+
+use crate::args::FormatArg;
+use crate::output::{Output, note, units};
+
+pub fn read_stdin() -> Result<String> {
+    let (mut stdin, mut bytes, mut chunk) = (io::stdin().lock(), Vec::new(), vec![0; 64 << 10]);
+    // `read_to_end` would carry on after Ctrl-C.
+    loop {
+        let read = stdin.read(&mut chunk);
+        // Also at the end: Ctrl-C kills the writer too, and half a script must not run.
+        interrupt::check()?;
+        match read {
+            Ok(0) => return decode(bytes),
+            Ok(length) => bytes.extend(&chunk[..length]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(Error::io("cannot read the script", &error)),
+        }
+    }
+}
+
+/// Windows tools write UTF-16 with a byte order mark. The library skips that of UTF-8.
+fn decode(bytes: Vec<u8>) -> Result<String> {
+    let script = match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = valid.split(|byte| *byte == b'\n').count();
+            Error::invalid(format!("line {line}: the script is not UTF-8 text; save it as UTF-8"))
+        })?,
+    };
+    if script.contains('\0') {
+        return Err(Error::invalid(
+            "the script holds a NUL byte, so it may be binary, or UTF-16 with no byte order mark; \
+             save it as UTF-8",
+        ));
+    }
+    Ok(script)
+}
+
+fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
+    let (pairs, odd_byte) = bytes.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    text.ok().filter(|_| odd_byte.is_empty()).ok_or_else(|| {
+        Error::invalid("the script starts as UTF-16, but is not valid; save it as UTF-8")
+    })
+}
+
+/// Runs the statements of `sql`, and prints the rows of each that has a result.
+pub fn run(
+    connection: &mut Connection,
+    sql: &str,
+    format: FormatArg,
+    out: &mut Output,
+) -> Result<()> {
+    let mut printed = false;
+    let mut print = |rows: Rows| {
+        if rows.columns.is_empty() {
+            return Ok(());
+        }
+        if std::mem::replace(&mut printed, true) && !format.json {
+            out.line("")?;
+        }
+        out.rows(rows, format)?;
+        out.flush()
+    };
+    // A lone statement needs no line number in its error, and its count of rows is worth telling.
+    let [statement] = statements(sql).take(2).collect::<Vec<_>>()[..] else {
+        return connection.execute_script(sql, print);
+    };
+    let rows = connection.execute(statement, ())?;
+    if let Some(changed) = rows.changed.filter(|_| rows.columns.is_empty()) {
+        note(format_args!("{} changed", units::count(changed, "row")));
+    }
+    print(rows)
+}
