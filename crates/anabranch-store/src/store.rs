@@ -117,10 +117,10 @@ impl Store {
             options,
             process: Process::current(),
         }));
-        store.maintenance.start(WeakStore(Arc::downgrade(&store.0)))?;
         if store.settings()?.is_none() {
             store.create(seed()?)?;
         }
+        store.maintenance.start(WeakStore(Arc::downgrade(&store.0)))?;
         Ok(store)
     }
 

@@ -10,7 +10,7 @@ use super::mark::Root;
 use crate::backend::{Backend, Lock};
 use crate::history::{VersionId, records};
 use crate::process::Process;
-use crate::{Error, Result, Timestamp, Unpoisoned, random_u64};
+use crate::{Error, ErrorKind, Result, Timestamp, Unpoisoned, random_u64};
 
 pub(super) const LEASE_PREFIX: &str = "lease/";
 pub(super) const COLLECTOR_RECORD: &str = "collector";
@@ -61,7 +61,8 @@ struct Membership {
 #[derive(Default)]
 struct Holds {
     record: Arc<str>,
-    round: u64,
+    /// Advances with each answer and each new lease.
+    epoch: u64,
     next_number: u64,
     current: HashMap<u64, Vec<Root>>,
     recorded: Option<HashSet<Root>>,
@@ -83,6 +84,19 @@ impl Hold {
     pub fn oldest_lease(holds: &[Self]) -> Option<Arc<str>> {
         holds.iter().min_by_key(|hold| hold.0.number).map(|hold| hold.0.lease_record.clone())
     }
+
+    /// An object that is missing under a revoked lease was collected, which is not damage.
+    pub fn explain(&self, backend: &dyn Backend, error: Error) -> Error {
+        let revoked = || matches!(backend.read_record(&self.0.lease_record), Ok(None));
+        if error.kind() == ErrorKind::Corrupt && revoked() { lease_lost() } else { error }
+    }
+}
+
+pub(crate) fn lease_lost() -> Error {
+    Error::stale(
+        "this process was unresponsive for so long that its snapshot may have been collected; \
+         nothing was changed, start again",
+    )
 }
 
 impl Drop for Held {
@@ -110,20 +124,20 @@ impl Lease {
         holds.doomed.binary_search(&version).is_err().then(|| self.register(&mut holds, roots))
     }
 
-    /// Reads records and holds what they name. An answer given between the two would have left
-    /// the hold out, so then the read is repeated.
+    /// Reads records and holds what they name. An answer or a lost lease between the two would have
+    /// left the hold out, so then the read is repeated.
     pub fn hold_what_is_read<T>(
         &self,
         read: impl Fn() -> Result<(T, Vec<Root>)>,
     ) -> Result<(T, Hold)> {
-        let mut round = self.holds.lock().unpoisoned().round;
+        let mut epoch = self.holds.lock().unpoisoned().epoch;
         loop {
             let (value, roots) = read()?;
             let mut holds = self.holds.lock().unpoisoned();
-            if holds.round == round {
+            if holds.epoch == epoch {
                 return Ok((value, self.register(&mut holds, roots)));
             }
-            round = holds.round;
+            epoch = holds.epoch;
         }
     }
 
@@ -158,7 +172,8 @@ impl Lease {
         {
             return Err(refused());
         }
-        self.holds.lock().unpoisoned().record = member.record.clone();
+        let mut holds = self.holds.lock().unpoisoned();
+        (holds.record, holds.epoch) = (member.record.clone(), holds.epoch + 1);
         Ok(member)
     }
 
@@ -180,7 +195,7 @@ impl Lease {
         } else {
             holds.recorded = Some(roots.clone());
         }
-        holds.round = round;
+        holds.epoch += 1;
         drop(holds);
         let answer = Answer { round, roots: roots.into_iter().collect() };
         let kept =

@@ -21,7 +21,7 @@ mod mark;
 mod verify;
 
 pub use collect::Collection;
-pub(crate) use lease::{Hold, Lease};
+pub(crate) use lease::{Hold, Lease, lease_lost};
 pub(crate) use maintenance::Maintenance;
 pub(crate) use mark::Root;
 pub use verify::Verification;

@@ -120,7 +120,8 @@ impl Draft {
     fn store_page(&mut self, index: u32, page: &Page) -> Result<Option<Entry>> {
         let objects = &self.base.store.objects;
         let previous = self.base.entry(index)?;
-        let entry = page::store(objects, &mut self.batch, page, previous)?;
+        let entry = page::store(objects, &mut self.batch, page, previous)
+            .map_err(|error| self.base.explain(error))?;
         if let Some(previous) = previous.filter(|p| Some(*p) != entry && p.base.is_some()) {
             // Or a busy page would fill the cache with its own past.
             objects.forget(previous.object);
@@ -146,11 +147,12 @@ impl Draft {
         let pages: Vec<_> = self.spilled.into_iter().map(|(i, entry)| (i.into(), entry)).collect();
         let pins: Vec<_> = self.pins.into_iter().collect();
         let (old, mut batch) = (self.base.version, self.batch);
+        let explain = |error| self.base.explain(error);
         let version = Version {
-            pages: old.pages.update(&store.objects, &mut batch, &pages)?,
+            pages: old.pages.update(&store.objects, &mut batch, &pages).map_err(explain)?,
             page_count: self.page_count,
             schema: self.schema_notes.map(|notes| batch.add(notes)).transpose()?.or(old.schema),
-            pins: old.pins.update(&store.objects, &mut batch, &pins)?,
+            pins: old.pins.update(&store.objects, &mut batch, &pins).map_err(explain)?,
         };
         if version == old && self.base.id.is_some() {
             return Ok(None);

@@ -66,7 +66,7 @@ impl Snapshot {
     }
 
     pub(super) fn load(store: &Store, commit: CommitId, hold: &Hold) -> Result<Self> {
-        let commit = store.commit(commit)?;
+        let commit = store.commit(commit).map_err(|error| hold.explain(store.backend(), error))?;
         Ok(Self { volume: Volume::load(store, commit.version, hold)?, commit })
     }
 }

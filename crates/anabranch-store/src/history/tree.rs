@@ -112,10 +112,6 @@ impl Tree {
         key.unbounded_shr(LEVEL_BITS * (u32::from(self.level) + 1)) == 0
     }
 
-    fn child(self, entry: Option<Entry>) -> Self {
-        Self { root: entry.map(|entry| entry.object), level: self.level - 1 }
-    }
-
     pub fn get(mut self, objects: &Objects, key: u64) -> Result<Option<Entry>> {
         if !self.covers(key) {
             return Ok(None);
@@ -125,48 +121,53 @@ impl Tree {
             if self.level == 0 {
                 return Ok(entry);
             }
-            self = self.child(entry);
+            self = self.below(self.level, entry);
         }
         Ok(None)
     }
 
     /// A tree with `changes`, which ascend by key. It is this very tree if they change nothing.
     pub(super) fn update(
-        mut self,
+        self,
         objects: &Objects,
         batch: &mut Batch,
         changes: &[(u64, Option<Entry>)],
     ) -> Result<Self> {
         let highest = changes.iter().rfind(|(_, entry)| entry.is_some()).map_or(0, |(key, _)| *key);
-        while !self.covers(highest) {
-            let mut parent = Node::default();
-            parent.0[0] = self.root.map(Entry::whole);
-            self = Self { root: parent.store(objects, batch)?, level: self.level + 1 };
+        let mut grown = self;
+        while !grown.covers(highest) {
+            grown.level += 1;
         }
-        let covered = changes.partition_point(|(key, _)| self.covers(*key));
-        Ok(Self { root: self.rewrite(objects, batch, &changes[..covered])?, ..self })
+        let covered = changes.partition_point(|(key, _)| grown.covers(*key));
+        Ok(Self { root: self.rewrite(grown.level, objects, batch, &changes[..covered])?, ..grown })
     }
 
+    /// The root at `level` after `changes`. It never reads a node of `batch`, which is not stored yet.
     fn rewrite(
         self,
+        level: u8,
         objects: &Objects,
         batch: &mut Batch,
         changes: &[(u64, Option<Entry>)],
     ) -> Result<Option<ObjectId>> {
-        if changes.is_empty() {
+        let grows = self.level < level;
+        if changes.is_empty() && !grows {
             return Ok(self.root);
         }
-        let old = Node::load_or_empty(objects, self.root)?;
+        let old = self.node_at(level, objects)?;
         let mut new = old;
-        for group in changes.chunk_by(|a, b| index_at(a.0, self.level) == index_at(b.0, self.level))
-        {
-            let entry = &mut new.0[index_at(group[0].0, self.level)];
-            *entry = match self.level {
-                0 => group[0].1,
-                _ => self.child(*entry).rewrite(objects, batch, group)?.map(Entry::whole),
-            };
+        let mut groups =
+            changes.chunk_by(|a, b| index_at(a.0, level) == index_at(b.0, level)).peekable();
+        for (index, entry) in new.0.iter_mut().enumerate() {
+            let group = groups.next_if(|group| index_at(group[0].0, level) == index);
+            if level == 0 {
+                *entry = group.map_or(*entry, |group| group[0].1);
+            } else if group.is_some() || (grows && index == 0) {
+                let (child, changes) = (self.below(level, *entry), group.unwrap_or_default());
+                *entry = child.rewrite(level - 1, objects, batch, changes)?.map(Entry::whole);
+            }
         }
-        if new == old { Ok(self.root) } else { new.store(objects, batch) }
+        if new == old && !grows { Ok(self.root) } else { new.store(objects, batch) }
     }
 
     /// Calls `value` for each value under the nodes that `enter` accepts.
@@ -182,7 +183,7 @@ impl Tree {
             for entry in Node::load(objects, id)?.0.iter().flatten() {
                 match self.level {
                     0 => value(state, *entry),
-                    _ => self.child(Some(*entry)).walk(objects, state, enter, value)?,
+                    level => self.below(level, Some(*entry)).walk(objects, state, enter, value)?,
                 }
             }
         }
@@ -217,14 +218,16 @@ impl Tree {
             if level == 0 && a != b {
                 differs(key, a, b);
             } else if a != b {
-                let below = |tree: Self, entry: Option<Entry>| Self {
-                    root: entry.map(|entry| entry.object),
-                    level: tree.level.min(level - 1),
-                };
-                below(self, a).diff_at(below(other, b), level - 1, key, objects, differs)?;
+                let (a, b) = (self.below(level, a), other.below(level, b));
+                a.diff_at(b, level - 1, key, objects, differs)?;
             }
         }
         Ok(())
+    }
+
+    /// The subtree under an entry of [`Self::node_at`].
+    fn below(self, level: u8, entry: Option<Entry>) -> Self {
+        Self { root: entry.map(|entry| entry.object), level: self.level.min(level - 1) }
     }
 
     /// The root as seen from `level`: a shorter tree is the first child of an imaginary node.

@@ -12,7 +12,7 @@ use super::point::Snapshot;
 use super::records::{self, MAX_SWAP_ATTEMPTS};
 use super::volume::VersionId;
 use crate::backend::{Outcome, Write};
-use crate::gc::Hold;
+use crate::gc::{Hold, lease_lost};
 use crate::{Durability, Error, ErrorKind, Result, Store, encode, random_u64};
 
 /// New objects on their way to the back end, and the holds on what they refer to.
@@ -54,9 +54,11 @@ impl Update {
     pub fn commit(&mut self, draft: Draft, info: CommitInfo) -> Result<()> {
         let Some(mut staged) = draft.finish()? else { return Ok(()) };
         let BranchView { store, name, record, .. } = &self.branch;
-        let parent = store.commit(record.head)?;
+        let explain = |error| staged.base.explain(error);
+        let parent = store.commit(record.head).map_err(explain)?;
         assert_eq!(staged.base.id, Some(parent.version), "the draft is of another commit");
-        let commit = store.add_commit(&mut staged.batch, Some(&parent), staged.id, name, info)?;
+        let commit = store.add_commit(&mut staged.batch, Some(&parent), staged.id, name, info);
+        let commit = commit.map_err(explain)?;
         self.head = Some((parent.id, commit.id));
         self.pending.add(staged);
         Ok(())
@@ -143,7 +145,10 @@ impl BranchView {
         if target.commit.id == old_head {
             return Ok(());
         }
-        let time = self.store.now().max(self.store.commit(old_head)?.time);
+        // Whatever the clock does, the old head keeps a moment of its own and resets stay in order.
+        let earliest = self.store.commit(old_head)?.time.plus(Duration::from_micros(1));
+        let previous_time = self.earlier_heads().next().transpose()?.map(|(time, _)| time);
+        let time = self.store.now().max(earliest).max(previous_time.unwrap_or_default());
         let mut batch = Batch::new(&self.store);
         let reset = batch.add(encode(&Reset { time, old_head, previous }))?;
         let holds = vec![self.hold.clone(), target.volume.hold.clone()];
@@ -245,10 +250,7 @@ impl Store {
                 Outcome::Lost => found = self.read_ref(name)?,
                 Outcome::Fenced => {
                     self.lease.renew()?;
-                    return Err(Error::stale(
-                        "this process was unresponsive for so long that its snapshot may have \
-                         been collected; nothing was changed, retry",
-                    ));
+                    return Err(lease_lost());
                 }
             }
         }

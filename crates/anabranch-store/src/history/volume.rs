@@ -10,7 +10,7 @@ use super::page::{self, PAGE_SIZE, ZEROS};
 use super::tree::{Entry, Tree};
 use crate::backend::ObjectId;
 use crate::gc::Hold;
-use crate::{Result, Store, decode};
+use crate::{Error, Result, Store, decode};
 
 /// Names one state of a volume: equal ids mean equal contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -57,7 +57,8 @@ pub struct Volume {
 
 impl Volume {
     pub(super) fn load(store: &Store, id: VersionId, hold: &Hold) -> Result<Self> {
-        let version = store.objects.version(id)?;
+        let version =
+            store.objects.version(id).map_err(|error| hold.explain(store.backend(), error))?;
         Ok(Self { store: store.clone(), id: Some(id), version, hold: hold.clone() })
     }
 
@@ -81,7 +82,7 @@ impl Volume {
 
     pub fn schema_notes(&self) -> Result<Option<Arc<Vec<u8>>>> {
         let load = |id| self.store.objects.load(id, |bytes| Ok(bytes.to_vec()));
-        self.version.schema.map(load).transpose()
+        self.version.schema.map(load).transpose().map_err(|error| self.explain(error))
     }
 
     /// Pages count from 0. One that was never written reads as zeros.
@@ -90,14 +91,21 @@ impl Volume {
     }
 
     pub(super) fn entry(&self, index: u32) -> Result<Option<Entry>> {
-        self.version.pages.get(&self.store.objects, index.into())
+        self.version
+            .pages
+            .get(&self.store.objects, index.into())
+            .map_err(|error| self.explain(error))
+    }
+
+    pub(super) fn explain(&self, error: Error) -> Error {
+        self.hold.explain(self.store.backend(), error)
     }
 
     pub(super) fn read_entry(&self, entry: Option<Entry>, out: &mut [u8; PAGE_SIZE]) -> Result<()> {
-        match entry {
-            Some(entry) => out.copy_from_slice(&*page::load(&self.store.objects, entry)?),
-            None => out.copy_from_slice(&ZEROS),
-        }
+        let page = entry.map(|entry| page::load(&self.store.objects, entry)).transpose();
+        out.copy_from_slice(
+            page.map_err(|error| self.explain(error))?.as_deref().unwrap_or(&ZEROS),
+        );
         Ok(())
     }
 
