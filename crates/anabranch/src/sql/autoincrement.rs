@@ -15,7 +15,12 @@ pub(super) fn declare(sql: &str) -> Option<String> {
     rest.find(|token| token.is("primary"))?;
     let mut end = rest.next_if(|token| token.is("key"))?.end();
     if rest.next_if(|token| token.is("(")).is_some() {
-        end = rest.find(|token| token.is(")"))?.start;
+        let mut depth = 1;
+        let closing = rest.find(|token| {
+            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+            depth == 0
+        });
+        end = closing?.start;
     } else {
         end = rest.next_if(|token| token.is("asc")).map_or(end, |token| token.end());
         if rest.next_if(|token| token.is("on")).is_some() {

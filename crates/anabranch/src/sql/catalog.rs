@@ -57,21 +57,28 @@ impl Catalog {
         let gone: Vec<_> = before.difference(after).collect();
         let new: Vec<_> = after.difference(before).collect();
         if let ([old], [new]) = (&gone[..], &new[..]) {
-            // Taking a dropped table's name is the last step of a rebuild: its ids go on.
-            let counter = self.take_dropped(new).unwrap_or_else(|| self.counter(old));
-            self.counters.insert((*new).clone(), counter);
+            let own = self.counter(old);
+            // Taking over another table's name is a step of a rebuild: that table's ids go on.
+            if let Some(counter) = self.take_dropped(new).or(self.counters.get(*new).cloned()) {
+                self.counters.insert((*new).clone(), counter);
+                self.note_dropped(old);
+            } else {
+                self.counters.extend([((*old).clone(), own.clone()), ((*new).clone(), own)]);
+            }
             return;
         }
-        for table in gone {
-            self.dropped.push((table.clone(), self.counter(table)));
-            self.counters.remove(table);
-        }
-        self.dropped.drain(..self.dropped.len().saturating_sub(MAX_DROPPED));
+        gone.into_iter().for_each(|table| self.note_dropped(table));
         for table in new {
             if let Some((name, generation)) = self.take_dropped(table) {
                 self.counters.insert(table.clone(), (name, generation + 1));
             }
         }
+    }
+
+    fn note_dropped(&mut self, table: &str) {
+        self.dropped.push((table.to_owned(), self.counter(table)));
+        self.dropped.drain(..self.dropped.len().saturating_sub(MAX_DROPPED));
+        self.counters.remove(table);
     }
 
     fn take_dropped(&mut self, table: &str) -> Option<Counter> {

@@ -28,7 +28,6 @@ const STORAGE_PRAGMAS: &[&str] = &[
 /// Pragmas whose argument leaves no setting behind on the connection.
 const STATELESS_PRAGMAS: &[&str] = &[
     "application_id",
-    "defer_foreign_keys",
     "foreign_key_check",
     "foreign_key_list",
     "index_info",
@@ -50,16 +49,29 @@ pub(super) struct Observed {
     pub refusal: Option<String>,
     /// Tables of the branch that gain rows.
     pub inserts: Vec<String>,
+    /// Tables that lose rows.
+    pub deletes: Vec<String>,
+    pub dropped: Option<String>,
+    pub savepoint: Option<String>,
     pub writes_main: bool,
     pub writes_temp: bool,
     /// Leaves a setting or a temporary object on the connection.
     pub personalises: bool,
+    /// Outlasts the statement, even one that fails: some pragmas take effect as they are parsed.
+    pub personalised: bool,
 }
 
 impl Observed {
+    /// Gives the notes so far, and starts new ones.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { personalised: self.personalised, ..Self::default() })
+    }
+
     pub fn authorize(&mut self, context: AuthContext<'_>) -> Authorization {
         self.anything = true;
-        match self.judge(context) {
+        let verdict = self.judge(context);
+        self.personalised |= self.personalises;
+        match verdict {
             Ok(()) => Authorization::Allow,
             Err(refusal) => {
                 self.refusal = Some(refusal);
@@ -78,7 +90,7 @@ impl Observed {
                     "ATTACH is not available; bring the file in with `anabranch import`".into()
                 );
             }
-            AuthAction::Function { function_name } if function_name == "load_extension" => {
+            AuthAction::Function { function_name: "load_extension" } => {
                 return Err("loading extensions is not available".into());
             }
             AuthAction::Pragma { pragma_name, pragma_value } => {
@@ -93,6 +105,14 @@ impl Observed {
             AuthAction::Insert { table_name } => {
                 self.writes_temp = true;
                 self.personalises |= table_name.starts_with("sqlite_");
+            }
+            AuthAction::Delete { table_name } if !in_temp => {
+                self.writes_main = true;
+                self.deletes.push(table_name.to_owned());
+            }
+            AuthAction::DropTable { table_name } => self.dropped = Some(table_name.to_owned()),
+            AuthAction::Savepoint { savepoint_name, .. } => {
+                self.savepoint = Some(savepoint_name.to_ascii_lowercase());
             }
             AuthAction::Update { .. } | AuthAction::Delete { .. } => {
                 *(if in_temp { &mut self.writes_temp } else { &mut self.writes_main }) = true;

@@ -22,17 +22,19 @@ const MAX_SKIPPED: u64 = 1024;
 const MAX_RESERVED_BEYOND_ROWS: u64 = 1 << 20;
 const MAX_SPARE_RANGES: usize = 16;
 
-type Ids = RangeInclusive<i64>;
+pub(super) type Ids = RangeInclusive<i64>;
 
 /// A table with an `AUTOINCREMENT` key.
 pub(super) struct IdTable {
     pub name: String,
-    select_floor: String,
+    /// Whether the statement may also delete from it.
+    loses_rows: bool,
+    select_marks: String,
     select_above: String,
 }
 
 impl IdTable {
-    pub fn of(db: &Connection, name: &str) -> Result<Option<Self>> {
+    pub fn of(db: &Connection, name: &str, loses_rows: bool) -> Result<Option<Self>> {
         let mut select =
             db.prepare_cached("SELECT name FROM pragma_table_info(?, 'main') WHERE pk = 1")?;
         let Some(key) = select.query_row([name], |row| row.get::<_, String>(0)).optional()? else {
@@ -45,20 +47,22 @@ impl IdTable {
         let (table, key) = (quote_identifier(name), quote_identifier(&key));
         Ok(Some(Self {
             name: name.to_owned(),
-            select_floor: format!(
-                "SELECT max(0, ifnull((SELECT max({key}) FROM main.{table}), 0),
-                    ifnull((SELECT CAST(seq AS INTEGER) FROM main.sqlite_sequence WHERE name = ?), 0))"
+            loses_rows,
+            select_marks: format!(
+                "SELECT ifnull((SELECT max({key}) FROM main.{table}), 0),
+                    ifnull((SELECT CAST(seq AS INTEGER) FROM main.sqlite_sequence WHERE name = ?), 0)"
             ),
             select_above: format!("SELECT {key} FROM main.{table} WHERE {key} > ?"),
         }))
     }
 
-    /// SQLite generates the next id one above this.
-    pub fn floor(&self, db: &Connection) -> Result<i64> {
-        Ok(db.prepare_cached(&self.select_floor)?.query_row([&self.name], |row| row.get(0))?)
+    /// The largest id and the sequence. SQLite generates the next id one above both.
+    fn marks(&self, db: &Connection) -> Result<(i64, i64)> {
+        let mut select = db.prepare_cached(&self.select_marks)?;
+        Ok(select.query_row([&self.name], |row| Ok((row.get(0)?, row.get(1)?)))?)
     }
 
-    pub fn raise_floor(&self, db: &Connection, floor: i64) -> Result<()> {
+    pub fn set_sequence(&self, db: &Connection, floor: i64) -> Result<()> {
         let update = "UPDATE main.sqlite_sequence SET seq = ?2 WHERE name = ?1";
         if db.prepare_cached(update)?.execute((&self.name, floor))? == 0 {
             let last_rowid = db.last_insert_rowid();
@@ -101,16 +105,44 @@ struct Spare {
 
 /// One table's ids during one statement.
 pub(super) struct Draw<'a> {
-    table: &'a IdTable,
+    pub table: &'a IdTable,
     counter: String,
+    /// Where the table would go on by itself.
+    natural_floor: i64,
     /// The statement generates ids from one above this.
     floor: i64,
     /// We own the ids from the floor up to here.
     owned_until: i64,
+    /// The highest id after the statement has run.
+    top: i64,
+    /// What was claimed beyond the block, if the statement made long jumps.
+    scattered: RangeSet,
 }
 
-/// Ids that a transaction has used, to be spare again if it rolls back.
-pub(super) type UsedIds = Vec<(String, Ids)>;
+impl Draw<'_> {
+    /// Points the table at the drawn ids, before each run of the statement.
+    pub fn aim(&self, db: &Connection) -> Result<()> {
+        if self.floor > self.natural_floor {
+            self.table.set_sequence(db, self.floor)?;
+        }
+        Ok(())
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.floor == i64::MAX
+    }
+
+    fn find_top(&mut self, db: &Connection) -> Result<()> {
+        let (largest, sequence) = self.table.marks(db)?;
+        self.top = largest.max(self.floor);
+        // An upsert that updates has taken an id too. Our own write leaves `changes()` at 1.
+        if sequence > self.top && !self.table.loses_rows && db.changes() == 1 {
+            return self.table.set_sequence(db, self.top);
+        }
+        self.top = self.top.max(sequence);
+        Ok(())
+    }
+}
 
 impl SpareIds {
     pub fn new(store: Store) -> Self {
@@ -121,105 +153,102 @@ impl SpareIds {
         work(self.by_counter.lock().unpoisoned().entry(counter.to_owned()).or_default())
     }
 
-    /// Points the table at ids above `at_least`. End the draw with `claim` or `cancel`.
+    /// Finds the lowest ids that the table can use. End the draw with `settle` or `cancel`.
     pub fn draw<'a>(
         &self,
         db: &Connection,
         table: &'a IdTable,
         counter: String,
-        at_least: i64,
     ) -> Result<Draw<'a>> {
-        let current = table.floor(db)?;
-        let lowest = current.max(at_least);
-        let block = self.with_spare(&counter, |spare| {
-            let found = spare.ids.iter().find(|ids| *ids.end() > lowest);
-            let block = found.map(|ids| (*ids.start()).max(lowest + 1)..=*ids.end());
-            match &block {
-                Some(block) => spare.ids.remove(block),
-                None if lowest > spare.last_used => spare.streak = 0,
-                None => {}
-            }
-            block
-        });
-        let (floor, owned_until) = match block {
-            Some(block) => (block.start() - 1, *block.end()),
+        let (largest, sequence) = table.marks(db)?;
+        let natural_floor = largest.max(sequence).max(0);
+        let take_spare = |highest_floor: i64| {
+            self.with_spare(&counter, |spare| {
+                let ids = spare.ids.iter().find(|ids| *ids.end() > natural_floor)?;
+                let floor = natural_floor.max(ids.start() - 1);
+                (floor <= highest_floor).then(|| {
+                    spare.ids.remove(&above(floor, *ids.end()));
+                    (floor, *ids.end())
+                })
+            })
+        };
+        let (floor, owned_until) = match take_spare(natural_floor) {
+            Some(block) => block,
             None => {
-                let gap = self.store.counter(&counter)?.gap_above(lowest, 1);
-                let floor = gap.map_or(i64::MAX, |gap| gap.start() - 1);
-                (floor, floor)
+                let gap = self.store.counter(&counter)?.gap_above(natural_floor, 1);
+                let free = gap.map_or(i64::MAX, |gap| gap.start() - 1);
+                // Spare ids beyond free ones may lie next to another branch's huge id.
+                take_spare(free).unwrap_or((free, free))
             }
         };
-        if floor > current {
-            table.raise_floor(db, floor)?;
+        let scattered = RangeSet::default();
+        Ok(Draw { table, counter, natural_floor, floor, owned_until, top: floor, scattered })
+    }
+
+    /// Makes the ids that the statement used ours. False if some are taken: the draw then has a
+    /// block of its own, for a rerun.
+    pub fn claim(&self, db: &Connection, draw: &mut Draw<'_>, changes: u64) -> Result<bool> {
+        draw.find_top(db)?;
+        let Draw { floor, owned_until, top, .. } = *draw;
+        if top <= owned_until {
+            return Ok(true);
         }
-        Ok(Draw { table, counter, floor, owned_until })
-    }
-
-    pub fn cancel(&self, draw: &Draw<'_>) {
-        self.give_back(&draw.counter, above(draw.floor, draw.owned_until));
-    }
-
-    /// Makes the ids that the statement used ours. If some are taken, a block is reserved for a
-    /// rerun, and the answer is the `at_least` to draw with then.
-    pub fn claim(
-        &self,
-        db: &Connection,
-        draw: &Draw<'_>,
-        changes: u64,
-        used: &mut UsedIds,
-    ) -> Result<Option<i64>> {
-        let Draw { table, ref counter, floor, owned_until } = *draw;
-        let top = table.floor(db)?.max(floor);
-        let mut wanted = RangeSet::default();
-        if top.abs_diff(owned_until.min(top)) <= changes + MAX_SKIPPED {
+        let dense = top.abs_diff(owned_until) <= changes + MAX_SKIPPED;
+        let (mut wanted, mut lookahead) = (RangeSet::default(), 0);
+        if dense {
             wanted.insert(above(owned_until, top));
+            lookahead = self.with_spare(&draw.counter, |spare| {
+                if floor == spare.last_used { spare.streak.min(MAX_LOOKAHEAD) } else { 0 }
+            });
         } else {
-            wanted = table.ids_above(db, owned_until)?;
+            wanted = draw.table.ids_above(db, owned_until)?;
         }
         let count = top.abs_diff(floor).min(changes + MAX_RESERVED_BEYOND_ROWS);
-        let lookahead = self.with_spare(counter, |spare| spare.streak.min(MAX_LOOKAHEAD));
-        let (won, spare) = if wanted.is_empty() {
-            (true, above(top, owned_until))
-        } else {
-            self.store.modify_counter(counter, |taken| {
-                let won = !wanted.iter().any(|ids| taken.overlaps(&ids));
-                let (gap, size) = if won {
-                    (taken.gap_above(top, 1).filter(|gap| gap.start() - 1 == top), lookahead)
-                } else {
-                    (taken.gap_above(top, count), count)
-                };
-                let spare = gap.map_or(above(0, 0), |gap| {
-                    *gap.start()..=(gap.start() - 1).saturating_add_unsigned(size).min(*gap.end())
-                });
-                wanted
-                    .iter()
-                    .filter(|_| won)
-                    .chain([spare.clone()])
-                    .for_each(|ids| taken.insert(ids));
-                (won, spare)
-            })?
-        };
-        self.give_back(counter, spare.clone());
+        let (won, block) = self.store.modify_counter(&draw.counter, |taken| {
+            let won = !wanted.iter().any(|ids| taken.overlaps(&ids));
+            let (gap, size) = if won {
+                (taken.gap_above(top, 1).filter(|gap| gap.start() - 1 == top), lookahead)
+            } else {
+                (taken.gap_above(top, count), count)
+            };
+            let (from, until) = gap.map_or((top, top), |gap| (gap.start() - 1, *gap.end()));
+            let until = from.saturating_add_unsigned(size).min(until);
+            wanted.iter().filter(|_| won).for_each(|ids| taken.insert(ids));
+            taken.insert(above(from, until));
+            (won, (from, until))
+        })?;
         if !won {
             self.cancel(draw);
-            return Ok(Some(if spare.is_empty() { top } else { spare.start() - 1 }));
+            (draw.floor, draw.owned_until) = block;
+            draw.scattered = RangeSet::default();
+        } else if dense {
+            draw.owned_until = block.1;
+        } else {
+            draw.scattered = wanted;
         }
-        for ids in
-            wanted.iter().chain([above(floor, top.min(owned_until))]).filter(|ids| !ids.is_empty())
-        {
-            match used.last_mut() {
-                Some((last, run)) if last == counter && *run.end() == ids.start() - 1 => {
-                    *run = *run.start()..=*ids.end();
-                }
-                _ => used.push((counter.clone(), ids)),
-            }
-        }
+        Ok(won)
+    }
+
+    /// Ends a draw whose statement is kept.
+    pub fn settle(&self, draw: &Draw<'_>, mut note_used: impl FnMut(&str, Ids)) {
+        let Draw { ref counter, floor, owned_until, top, .. } = *draw;
+        let in_block = top.min(owned_until);
+        let used = draw.scattered.iter().chain([above(floor, in_block)]);
+        used.filter(|ids| !ids.is_empty()).for_each(|ids| note_used(counter, ids));
+        self.give_back(counter, above(top, owned_until));
         if top > floor {
             self.with_spare(counter, |spare| {
-                (spare.last_used, spare.streak) = (top, spare.streak + count.min(changes))
+                let streak = if floor == spare.last_used { spare.streak } else { 0 };
+                (spare.last_used, spare.streak) =
+                    (top, streak.saturating_add(in_block.abs_diff(floor)));
             });
         }
-        Ok(None)
+    }
+
+    /// Ends a draw whose statement is undone.
+    pub fn cancel(&self, draw: &Draw<'_>) {
+        let owned = draw.scattered.iter().chain([above(draw.floor, draw.owned_until)]);
+        owned.for_each(|ids| self.give_back(&draw.counter, ids));
     }
 
     pub fn give_back(&self, counter: &str, ids: Ids) {

@@ -144,7 +144,7 @@ fn copy_rows(source: &Connection, target: &Connection, entry: &Entry) -> Result<
     let all: Vec<(String, i64)> = select
         .query_map([&entry.name], |row| Ok((row.get(0)?, row.get(1)?)))?
         .collect::<Result<_, _>>()?;
-    let id_table = IdTable::of(target, &entry.name)?;
+    let id_table = IdTable::of(target, &entry.name, false)?;
     // Search indexes and applications may refer to rows by a rowid that is no column.
     let rowid = ["rowid", "_rowid_", "oid"].into_iter().find(|alias| {
         entry.has_rowid
@@ -174,7 +174,7 @@ fn copy_rows(source: &Connection, target: &Connection, entry: &Entry) -> Result<
             row.get(0)
         });
     if let (Some(id_table), Ok(sequence)) = (id_table, sequence) {
-        id_table.raise_floor(target, sequence)?;
+        id_table.set_sequence(target, sequence)?;
     }
     Ok(count)
 }

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::MutexGuard;
 
-use anabranch_store::{Draft, PAGE_SIZE, Unpoisoned, Volume};
+use anabranch_store::{Draft, PAGE_SIZE, Unpoisoned, Volume, interrupt};
 use rusqlite::{Connection, MAIN_DB};
 
 use super::vfs::{self, Pager, SharedPager};
@@ -62,8 +62,9 @@ impl Inner {
     }
 
     /// Runs one of our own statements, which takes no parameters and returns no rows.
+    /// It is never interrupted: SQLite may report that after the statement has taken effect.
     pub fn run(&self, sql: &str) -> Result<()> {
-        Ok(self.prepare_cached(sql)?.execute([]).map(drop)?)
+        interrupt::shielded(|| Ok(self.prepare_cached(sql)?.execute([]).map(drop)?))
     }
 
     /// Replaces SQLite's bare "disk I/O error" by its cause.

@@ -7,7 +7,7 @@ pub(super) struct Token<'a> {
     pub start: usize,
 }
 
-impl Token<'_> {
+impl<'a> Token<'a> {
     /// Quoted text keeps its quotes, so it never equals a keyword.
     pub fn is(&self, word: &str) -> bool {
         self.text.eq_ignore_ascii_case(word)
@@ -15,6 +15,11 @@ impl Token<'_> {
 
     pub fn is_any(&self, words: &[&str]) -> bool {
         words.iter().any(|word| self.is(word))
+    }
+
+    /// The token as a name: without its quotes, if it has any.
+    pub fn name(&self) -> &'a str {
+        self.text.trim_matches(['"', '\'', '`', '[', ']'])
     }
 
     pub fn end(&self) -> usize {
@@ -71,6 +76,17 @@ pub(super) fn split(sql: &str) -> impl Iterator<Item = (usize, &str, bool)> {
         }
         Some((first.start, &sql[first.start..last.end()], false))
     })
+}
+
+/// The name of the pragma that `sql` is, in lower case, and whether it is given a value.
+pub(super) fn pragma(sql: &str) -> Option<(String, bool)> {
+    let mut rest = tokens(sql).peekable();
+    rest.next_if(|token| token.is("pragma"))?;
+    let mut name = rest.next()?;
+    if rest.next_if(|token| token.is(".")).is_some() {
+        name = rest.next()?;
+    }
+    Some((name.name().to_ascii_lowercase(), rest.next().is_some()))
 }
 
 /// The statements of a script, without their final semicolons.

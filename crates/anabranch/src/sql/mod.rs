@@ -11,12 +11,14 @@ mod guard;
 mod ids;
 mod import;
 pub(crate) mod inner;
+mod ledger;
 mod lexer;
 mod math;
 mod plan;
 mod pool;
 mod script;
 mod session;
+mod statement;
 mod value;
 mod vfs;
 

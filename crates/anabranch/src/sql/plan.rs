@@ -14,7 +14,7 @@ use super::external::{self, ExternalTable};
 use super::guard::Observed;
 use super::ids::IdTable;
 use super::inner::{CACHED_STATEMENTS, Inner};
-use super::lexer::{split, tokens};
+use super::lexer::{pragma, split, tokens};
 use super::{Params, Rows, Value, autoincrement, math};
 use crate::{Error, ErrorKind, MAX_VALUE_BYTES, Result};
 
@@ -22,6 +22,8 @@ use crate::{Error, ErrorKind, MAX_VALUE_BYTES, Result};
 const STEPS_BETWEEN_INTERRUPT_CHECKS: i32 = 10_000;
 /// A longer statement is data spelled out, and will not come again.
 const MAX_CACHED_SQL_BYTES: usize = 16 << 10;
+/// Pragmas whose value belongs to a transaction.
+const TRANSACTIONAL_PRAGMAS: &[&str] = &["application_id", "defer_foreign_keys", "user_version"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verb {
@@ -35,6 +37,7 @@ pub(super) enum Verb {
     /// `COMMIT`, `END`, or a `ROLLBACK` of everything.
     End,
     Savepoint,
+    Release,
     RollbackTo,
     Vacuum,
     Other,
@@ -62,9 +65,18 @@ impl Verb {
             "rollback" if tokens.any(|token| token.is("to")) => Self::RollbackTo,
             "commit" | "end" | "rollback" => Self::End,
             "savepoint" => Self::Savepoint,
+            "release" => Self::Release,
             "vacuum" => Self::Vacuum,
             _ => Self::Other,
         }
+    }
+
+    pub fn changes_rows(self) -> bool {
+        matches!(self, Self::Insert | Self::Modify)
+    }
+
+    pub fn controls_transaction(self) -> bool {
+        matches!(self, Self::Begin | Self::End | Self::Savepoint | Self::Release | Self::RollbackTo)
     }
 }
 
@@ -74,7 +86,14 @@ pub(super) struct Plan {
     pub writes: bool,
     /// Writes to the branch, as opposed to temporary tables only.
     pub writes_branch: bool,
+    /// Whether it starts a transaction, where those start by themselves.
+    pub begins: bool,
+    pub returns_rows: bool,
     pub personalises: bool,
+    /// Changes the options of a search index, which SQLite caches along with the schema.
+    pub configures_search: bool,
+    /// The savepoint that it names, in lower case.
+    pub savepoint: Option<String>,
     /// The tables for which it may generate ids.
     pub id_tables: Vec<IdTable>,
     reusable: bool,
@@ -87,8 +106,6 @@ pub(super) struct UserConnection {
     observed: Arc<Mutex<Observed>>,
     plans: HashMap<String, Arc<Plan>>,
     lent: Vec<CString>,
-    /// Has settings or temporary objects, and so must not serve anyone else.
-    pub personalised: bool,
 }
 
 fn refused(message: impl Into<String>) -> Error {
@@ -111,7 +128,16 @@ impl UserConnection {
             STEPS_BETWEEN_INTERRUPT_CHECKS,
             Some(|| interrupt::check().is_err()),
         )?;
-        Ok(Self { inner, observed, plans: HashMap::new(), lent: Vec::new(), personalised: false })
+        Ok(Self { inner, observed, plans: HashMap::new(), lent: Vec::new() })
+    }
+
+    /// Whether it has settings or temporary objects, and so must not serve anyone else.
+    pub fn is_personalised(&self) -> bool {
+        self.observed.lock().unpoisoned().personalised
+    }
+
+    pub fn personalise(&self) {
+        self.observed.lock().unpoisoned().personalised = true;
     }
 
     pub fn point_at(&mut self, volume: Volume) -> Result<()> {
@@ -137,6 +163,7 @@ impl UserConnection {
         let with_keyword = (verb == Verb::Define).then(|| autoincrement::declare(text)).flatten();
         let plan = match with_keyword.map(|text| self.compile(&text, verb)) {
             Some(Ok(plan)) => plan,
+            Some(Err(error)) if error.kind() != ErrorKind::Sql => return Err(error),
             _ => self.compile_with_external_tables(text, verb, find_table)?,
         };
         let plan = Arc::new(plan);
@@ -168,16 +195,32 @@ impl UserConnection {
             }) else {
                 return Err(error);
             };
-            external::lend(&self.inner, &name, find(qualified)?.ok_or(error)?)?;
+            let table = find(qualified)?.ok_or(error)?;
+            if self.lent.is_empty() {
+                self.require_own_tables(sql, find)?;
+            }
+            external::lend(&self.inner, &name, table)?;
             self.lent.push(name);
+        }
+    }
+
+    /// A lent table also answers to its bare name, so the statement's other tables must all exist.
+    fn require_own_tables(&self, sql: &str, find: FindTable<'_>) -> Result<()> {
+        let is_external = |name: &str| matches!(find(&name.to_ascii_lowercase()), Ok(Some(_)));
+        let probe = self.prepare(&external::with_stand_ins(sql, is_external));
+        let Err(error) = probe.map_err(|error| self.explain(error.into())) else { return Ok(()) };
+        match error.message().strip_prefix("no such table: ") {
+            // An external one can still come up, from inside a temporary view.
+            Some(name) if !is_external(name) => Err(error),
+            _ => Ok(()),
         }
     }
 
     fn compile(&self, sql: &str, verb: Verb) -> Result<Plan> {
         let observe = || {
-            *self.observed.lock().unpoisoned() = Observed::default();
+            self.observed.lock().unpoisoned().take();
             let statement = self.prepare_cached(sql).map_err(|error| self.explain(error.into()))?;
-            Ok::<_, Error>((statement, std::mem::take(&mut *self.observed.lock().unpoisoned())))
+            Ok::<_, Error>((statement, self.observed.lock().unpoisoned().take()))
         };
         let (mut statement, mut observed) = observe()?;
         if !observed.anything {
@@ -185,28 +228,45 @@ impl UserConnection {
             statement.discard();
             (statement, observed) = observe()?;
         }
+        let (pragma, sets) = pragma(sql).unwrap_or_default();
         // `PRAGMA optimize` reports itself read-only, then runs `ANALYZE`.
-        let optimizes = verb == Verb::Pragma && tokens(sql).any(|token| token.is("optimize"));
-        let writes = (!statement.readonly() && statement.is_explain() == 0) || optimizes;
-        let only_reads = verb == Verb::Pragma && tokens(sql).any(|token| token.is("journal_mode"));
+        let writes = (!statement.readonly() && statement.is_explain() == 0) || pragma == "optimize";
         let writes_branch =
-            writes && !only_reads && (observed.writes_main || !observed.writes_temp);
-        let mut id_tables = Vec::new();
-        if writes_branch && verb != Verb::Define {
-            for table in &observed.inserts {
-                id_tables.extend(IdTable::of(self, table)?);
+            writes && pragma != "journal_mode" && (observed.writes_main || !observed.writes_temp);
+        let begins = match verb {
+            Verb::Pragma => sets && TRANSACTIONAL_PRAGMAS.contains(&pragma.as_str()),
+            Verb::Savepoint => true,
+            Verb::Begin => false,
+            _ => writes,
+        };
+        let (mut id_tables, mut configures_search) = (Vec::new(), false);
+        // FTS5 takes an option as `INSERT INTO t (t, rank) VALUES (name, value)`.
+        let names_rank = || tokens(sql).any(|token| token.name().eq_ignore_ascii_case("rank"));
+        for table in &observed.inserts {
+            // Even `DROP TABLE` can generate ids, through a cascade that fires a trigger.
+            if writes_branch
+                && !table.starts_with("sqlite_")
+                && observed.dropped.as_ref() != Some(table)
+            {
+                id_tables.extend(IdTable::of(self, table, observed.deletes.contains(table))?);
+                configures_search |= self
+                    .table_exists(Some("main"), format!("{table}_config").as_str())?
+                    && names_rank();
             }
         }
         let reusable = self.lent.is_empty()
             && !matches!(verb, Verb::Define | Verb::Pragma)
             && sql.len() <= MAX_CACHED_SQL_BYTES;
-        let personalises = observed.personalises;
         Ok(Plan {
             sql: sql.to_owned(),
             verb,
             writes,
             writes_branch,
-            personalises,
+            begins,
+            returns_rows: statement.column_count() > 0,
+            personalises: observed.personalises,
+            configures_search,
+            savepoint: observed.savepoint,
             id_tables,
             reusable,
         })
@@ -224,7 +284,7 @@ impl UserConnection {
                 let width = row.as_ref().column_count();
                 result.rows.push((0..width).map(cell).collect::<Result<_>>()?);
             }
-            if plan.writes && matches!(plan.verb, Verb::Insert | Verb::Modify) {
+            if plan.writes && plan.verb.changes_rows() {
                 *result.changed.get_or_insert(0) += self.changes();
             }
             Ok(())

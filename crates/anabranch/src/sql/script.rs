@@ -2,7 +2,7 @@
 
 use anabranch_store::interrupt;
 
-use super::lexer::{split, tokens};
+use super::lexer::{pragma, split};
 use super::plan::Verb;
 use super::{Mode, Params, Rows, Session};
 use crate::{Error, ErrorKind, Result};
@@ -17,7 +17,7 @@ impl Session {
         sql: &str,
         mut rows: impl Iterator<Item = Result<Params>>,
     ) -> Result<Rows> {
-        if !matches!(Verb::of(sql), Verb::Insert | Verb::Modify) {
+        if !Verb::of(sql).changes_rows() {
             return Err(Error::new(
                 ErrorKind::Sql,
                 "only INSERT, UPDATE and DELETE can run for many rows",
@@ -46,16 +46,19 @@ impl Session {
         if nested {
             self.execute("SAVEPOINT anabranch_call", &().into())?;
         } else {
-            self.begin()?;
+            // Deferred, because rows for a temporary table need no write access.
+            self.execute("BEGIN", &().into())?;
         }
         let mut result = work(self);
         if nested && self.in_transaction() {
-            interrupt::shielded(|| {
+            let ended = interrupt::shielded(|| {
                 if result.is_err() {
                     self.execute("ROLLBACK TO anabranch_call", &().into())?;
                 }
                 self.execute("RELEASE anabranch_call", &().into())
-            })?;
+            });
+            // Otherwise some of the rows could still be committed.
+            ended.inspect_err(|_| self.rollback())?;
         } else if !nested {
             if self.mode != Mode::Implicit {
                 result = result.and_then(|value| self.commit().map(|()| value));
@@ -85,8 +88,7 @@ impl Session {
         }
         let mut result = split(script).try_for_each(|(offset, sql, _)| {
             let verb = Verb::of(sql);
-            let sets_keys =
-                verb == Verb::Pragma && tokens(sql).any(|token| token.is("foreign_keys"));
+            let sets_keys = pragma(sql).is_some_and(|(name, sets)| sets && name == "foreign_keys");
             let mut run = || {
                 interrupt::check()?;
                 if ours && (verb == Verb::Begin || sets_keys) {

@@ -13,15 +13,13 @@ use anabranch_store::{
 use rusqlite::TransactionState;
 use rusqlite::functions::FunctionFlags;
 
-use super::catalog::{Catalog, table_names};
 use super::external::TableSource;
-use super::ids::{SpareIds, UsedIds, set_last_rowid};
+use super::ids::{SpareIds, set_last_rowid};
+use super::ledger::Ledger;
 use super::plan::{Plan, UserConnection, Verb};
+use super::statement::Statement;
 use super::{Params, Pool, Rows, Value};
 use crate::{Error, ErrorKind, Result};
-
-/// Each rerun has a block reserved for it, so a second one is already rare.
-const MAX_ID_ATTEMPTS: usize = 8;
 
 /// What all sessions of a database share.
 pub(crate) struct SqlEngine {
@@ -80,6 +78,7 @@ pub(crate) struct Session {
     pub info: CommitInfo,
     connection: Option<UserConnection>,
     open: Option<Open>,
+    ledger: Ledger,
     last_rowid: i64,
 }
 
@@ -89,23 +88,12 @@ struct Open {
     view: Option<BranchView>,
     volume: Volume,
     lock: Option<HeadLock>,
-    /// The catalog after each change of schema, with SQLite's schema version at that point.
-    catalogs: Vec<(i64, Catalog)>,
-    used_ids: UsedIds,
-}
-
-impl Open {
-    fn catalog(&mut self) -> Result<&Catalog> {
-        if self.catalogs.is_empty() {
-            self.catalogs.push((i64::MIN, Catalog::of(&self.volume)?));
-        }
-        Ok(&self.catalogs[self.catalogs.len() - 1].1)
-    }
 }
 
 impl Session {
     pub fn new(engine: Arc<SqlEngine>, target: Target, mode: Mode, info: CommitInfo) -> Self {
-        Self { engine, target, mode, info, connection: None, open: None, last_rowid: 0 }
+        let ledger = Ledger::default();
+        Self { engine, target, mode, info, connection: None, open: None, ledger, last_rowid: 0 }
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -120,11 +108,19 @@ impl Session {
         if self.mode == Mode::Managed && !self.in_transaction() {
             return Err(rolled_back());
         }
-        let result = self.attempt(sql, runs);
-        if self.in_transaction() {
-            return result;
+        let (alone, last_rowid) = (!self.in_transaction(), self.last_rowid);
+        match self.attempt(sql, runs) {
+            // A rerun would repeat writes to temporary tables, which SQLite has committed.
+            Err(error) if error.is_stale() && alone && !self.is_personalised() => {
+                self.last_rowid = last_rowid;
+                self.attempt(sql, runs)
+            }
+            result => result,
         }
-        self.finish(Update::publish).and(result)
+    }
+
+    fn is_personalised(&self) -> bool {
+        self.connection.as_ref().is_some_and(UserConnection::is_personalised)
     }
 
     /// Begins a transaction that holds the write lock.
@@ -190,19 +186,28 @@ impl Session {
             self.start(None)?;
             self.rollback();
         }
-        let connection = self.connection.as_mut().expect("started above");
-        connection.personalised = true;
+        let connection = self.connection.as_ref().expect("started above");
+        connection.personalise();
         work(connection).map_err(|error| connection.explain(error))
     }
 
     fn attempt(&mut self, sql: &str, runs: &[Params]) -> Result<Rows> {
-        let planned = self.plan(sql);
-        let result = planned.and_then(|plan| self.run(&plan, runs));
-        if let Some(connection) = &mut self.connection {
-            connection.finish_statement();
-            self.last_rowid = connection.last_insert_rowid();
+        let result = self.plan(sql).and_then(|plan| self.run(&plan, runs));
+        let Some(connection) = &mut self.connection else { return result };
+        let result = result.map_err(|error| connection.explain(error));
+        connection.finish_statement();
+        self.last_rowid = connection.last_insert_rowid();
+        if self.in_transaction() {
+            return result;
         }
-        result
+        match result {
+            // Only `OR FAIL` keeps rows. Other errors can come after SQLite has committed.
+            Err(error) if error.kind() != ErrorKind::Constraint => {
+                self.rollback();
+                Err(error)
+            }
+            result => self.finish(Update::publish).and(result),
+        }
     }
 
     /// Compiles `sql` against the snapshot that it will run on, with the lock if it needs that.
@@ -253,8 +258,6 @@ impl Session {
         };
         let branch = || open.view.clone().map_or_else(|| engine.store.branch(&target.branch), Ok);
         let plan = connection.plan(sql, &|name| engine.tables.table(name, &branch))?;
-        // Some pragmas take effect as they are compiled.
-        connection.personalised |= plan.personalises;
         let refusal = match (self.mode, plan.verb) {
             (Mode::Single, Verb::Begin | Verb::End | Verb::Savepoint) => {
                 "this call commits by itself; use transaction() or connect() for a longer transaction"
@@ -301,12 +304,17 @@ impl Session {
             None => UserConnection::open(volume.clone())?,
         };
         let connection = self.connection.insert(connection);
-        connection.point_at(volume.clone())?;
+        if let Err(error) = connection.point_at(volume.clone()) {
+            // SQLite may have begun to read a snapshot that `open` does not describe.
+            self.rollback();
+            return Err(error);
+        }
         set_last_rowid(connection, self.last_rowid);
         if lock.is_some() {
             connection.allow_writes();
         }
-        self.open = Some(Open { view, volume, lock, catalogs: Vec::new(), used_ids: Vec::new() });
+        self.open = Some(Open { view, volume, lock });
+        self.ledger.forget_catalog();
         Ok(())
     }
 
@@ -315,31 +323,26 @@ impl Session {
     }
 
     fn run(&mut self, plan: &Plan, runs: &[Params]) -> Result<Rows> {
-        let begins = self.mode == Mode::Implicit
-            && !self.in_transaction()
-            && (plan.verb == Verb::Savepoint
-                || (plan.writes && !matches!(plan.verb, Verb::Begin | Verb::Pragma)));
-        let engine = self.engine.clone();
-        let (connection, open) = self.parts();
+        let begins = plan.begins && self.mode == Mode::Implicit && !self.in_transaction();
+        let Self { engine, connection: Some(connection), open: Some(open), ledger, .. } = self
+        else {
+            unreachable!("a transaction has been started");
+        };
         if begins {
             connection.run("BEGIN")?;
         }
-        let result = match plan.verb {
-            Verb::Define if plan.writes_branch => define(connection, open, plan, runs),
-            _ if plan.id_tables.is_empty() => connection.run_plan(plan, runs),
-            _ => generate_ids(&engine.spare_ids, connection, open, plan, runs),
-        };
-        if plan.verb == Verb::RollbackTo && open.catalogs.len() > 1 {
-            let version = schema_version(connection)?;
-            open.catalogs.retain(|(after, _)| *after <= version);
-        }
+        let (volume, spare_ids) = (&open.volume, &engine.spare_ids);
+        let result = Statement { plan, runs, connection, volume, spare_ids, ledger }.run();
         if result.is_err()
             || matches!(plan.verb, Verb::Define | Verb::Pragma | Verb::RollbackTo | Verb::End)
         {
             connection.forget_plans();
         }
-        if begins && result.is_err() {
-            // Nobody expects to hold the write lock because of a statement that failed.
+        // Nobody expects to hold the write lock because of a statement that failed. And an
+        // interrupted write ends its transaction, even if SQLite noticed too late to do that.
+        let ends =
+            |error: &Error| begins || (plan.writes && error.kind() == ErrorKind::Interrupted);
+        if result.as_ref().is_err_and(ends) {
             self.rollback();
         }
         result
@@ -347,22 +350,23 @@ impl Session {
 
     /// Ends the transaction. If SQLite committed it, the caller publishes the update.
     fn finish(&mut self, publish: impl FnOnce(Update) -> Result<()>) -> Result<()> {
-        let (open, Some(connection)) = (self.open.take(), &self.connection) else { return Ok(()) };
+        let (open, mut ledger) = (self.open.take(), std::mem::take(&mut self.ledger));
+        let Some(connection) = &self.connection else { return Ok(()) };
         let draft = connection.release();
         let (committed, schema_changed) = {
             let mut pager = connection.pager();
             (std::mem::take(&mut pager.committed), pager.schema_changed())
         };
-        let Some(mut open @ Open { lock: Some(_), .. }) = open else { return Ok(()) };
-        let mut update = Update::new(open.view.as_ref().expect("only a branch is ever locked"));
-        if !committed && !open.used_ids.is_empty() {
-            open.used_ids
-                .drain(..)
-                .for_each(|(counter, ids)| self.engine.spare_ids.give_back(&counter, ids));
+        if !committed {
+            ledger.roll_back(&self.engine.spare_ids);
         }
+        let Some(Open { view: Some(view), volume, lock: Some(_lock) }) = open else {
+            return Ok(());
+        };
+        let mut update = Update::new(&view);
         if let Some(mut draft) = draft {
             if schema_changed {
-                draft.set_schema_notes(open.catalog()?.to_notes());
+                draft.set_schema_notes(ledger.catalog(&volume)?.to_notes());
             }
             update.commit(draft, self.info.clone())?;
         }
@@ -375,8 +379,9 @@ impl Drop for Session {
         if self.open.is_some() || self.in_transaction() {
             self.rollback();
         }
-        let reusable =
-            |connection: &UserConnection| !connection.personalised && !std::thread::panicking();
+        let reusable = |connection: &UserConnection| {
+            !connection.is_personalised() && !std::thread::panicking()
+        };
         if let Some(connection) = self.connection.take().filter(reusable) {
             self.engine.pool.put(connection);
         }
@@ -385,107 +390,4 @@ impl Drop for Session {
 
 fn rolled_back() -> Error {
     Error::new(ErrorKind::Sql, "the transaction has ended: an earlier error rolled it back")
-}
-
-fn schema_version(connection: &UserConnection) -> Result<i64> {
-    Ok(connection.pragma_query_value(Some("main"), "schema_version", |row| row.get(0))?)
-}
-
-/// Runs a change of schema, and keeps the catalog in step with it.
-fn define(
-    connection: &UserConnection,
-    open: &mut Open,
-    plan: &Plan,
-    runs: &[Params],
-) -> Result<Rows> {
-    let before = table_names(connection)?;
-    let rows = connection.run_plan(plan, runs)?;
-    let mut catalog = open.catalog()?.clone();
-    catalog.follow(&before, &interrupt::shielded(|| table_names(connection))?);
-    open.catalogs.push((schema_version(connection)?, catalog));
-    Ok(rows)
-}
-
-/// Runs a statement that may generate ids, again if it turns out to have used another branch's.
-fn generate_ids(
-    spare: &SpareIds,
-    connection: &UserConnection,
-    open: &mut Open,
-    plan: &Plan,
-    runs: &[Params],
-) -> Result<Rows> {
-    let outermost = connection.is_autocommit();
-    let mut at_least = vec![0; plan.id_tables.len()];
-    let mut attempt = || -> Result<Option<Result<Rows>>> {
-        let mut draws = Vec::new();
-        for (table, at_least) in plan.id_tables.iter().zip(&at_least) {
-            draws.push(spare.draw(
-                connection,
-                table,
-                open.catalog()?.counter_name(&table.name),
-                *at_least,
-            )?);
-        }
-        let changes_before = connection.total_changes();
-        let result = connection.run_plan(plan, runs);
-        // Only `OR FAIL` keeps rows of a statement that failed.
-        let keeps_rows = |error: &Error| {
-            error.kind() == ErrorKind::Constraint
-                && !connection.is_autocommit()
-                && connection.changes() > 0
-                && runs.len() == 1
-        };
-        if let Err(error) = &result
-            && !keeps_rows(error)
-        {
-            draws.iter().for_each(|draw| spare.cancel(draw));
-            return Err(error.clone());
-        }
-        let changes = connection.total_changes() - changes_before;
-        let mut won = true;
-        for (draw, at_least) in draws.iter().zip(&mut at_least) {
-            if let Some(floor) = spare.claim(connection, draw, changes, &mut open.used_ids)? {
-                (*at_least, won) = (floor, false);
-            }
-        }
-        Ok(won.then_some(result))
-    };
-
-    connection.run("SAVEPOINT anabranch_ids")?;
-    let mut outcome = Err(Error::busy("other branches kept taking the same ids; retry"));
-    for _ in 0..MAX_ID_ATTEMPTS {
-        let attempted = attempt();
-        if let Ok(Some(result)) = attempted {
-            outcome = result;
-            break;
-        }
-        if !connection.is_autocommit() {
-            interrupt::shielded(|| connection.run("ROLLBACK TO anabranch_ids"))?;
-        }
-        if let Err(error) = attempted {
-            outcome = Err(connection.explain(error));
-            break;
-        }
-    }
-    if !connection.is_autocommit() {
-        // As the outermost savepoint it commits, which a deferred foreign key can refuse.
-        if let Err(error) = interrupt::shielded(|| connection.run("RELEASE anabranch_ids")) {
-            if outermost && !connection.is_autocommit() {
-                connection.run("ROLLBACK")?;
-            }
-            return Err(connection.explain(error));
-        }
-    }
-    outcome.map_err(|error| {
-        match plan.id_tables.iter().find(|table| {
-            error.message() == "database or disk is full"
-                && table.floor(connection).is_ok_and(|floor| floor == i64::MAX)
-        }) {
-            Some(table) => Error::limit(format!(
-                "table {:?} has used the largest id, so no more can be generated",
-                table.name
-            )),
-            None => error,
-        }
-    })
 }

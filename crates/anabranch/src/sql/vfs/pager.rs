@@ -27,6 +27,8 @@ pub(in crate::sql) struct Pager {
     /// What SQLite's caches hold, if that is known.
     pub cached_version: Option<VersionId>,
     pub cached_schema: Option<Option<ObjectId>>,
+    /// Makes the transaction count as a change of schema, although SQLite's cookie stays.
+    pub schema_touched: bool,
     change_counter: u32,
     schema_cookie: u32,
     cookie_at_start: u32,
@@ -45,22 +47,23 @@ impl Pager {
         }
         (self.cached_version, self.cached_schema) = (volume.id(), Some(volume.schema_id()));
         (self.committed, self.failure, self.cookie_at_start) = (false, None, self.schema_cookie);
+        (self.writable, self.schema_touched) = (false, false);
         self.draft = Some(Draft::new(volume));
         new_schema
     }
 
     pub fn schema_changed(&self) -> bool {
-        self.schema_cookie != self.cookie_at_start
+        self.schema_touched || self.schema_cookie != self.cookie_at_start
     }
 
     /// Lets go of the volume. Returns the draft if it holds committed writes.
     pub fn release(&mut self) -> Option<Draft> {
         self.writable = false;
-        let draft = self.draft.take().filter(Draft::was_written)?;
-        self.cached_version = None;
         if self.schema_changed() {
             self.cached_schema = None;
         }
+        let draft = self.draft.take().filter(Draft::was_written)?;
+        self.cached_version = None;
         self.committed.then_some(draft)
     }
 
