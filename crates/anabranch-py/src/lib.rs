@@ -1,1 +1,48 @@
+//! `anabranch._native`: the private module under the Python package. It converts values and
+//! releases the GIL; what a call does is decided in the `anabranch` crate.
 
+mod branch;
+mod calls;
+mod checkpoints;
+mod codec;
+mod connection;
+mod database;
+mod sql_values;
+mod thread;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::branch::{Branch, Snapshot};
+    #[pymodule_export]
+    use crate::checkpoints::{Checkpoints, Reader, ThreadLock};
+    #[pymodule_export]
+    use crate::codec::{Codec, Stored, pack, unpack};
+    #[pymodule_export]
+    use crate::connection::{Connection, Transaction};
+    #[pymodule_export]
+    use crate::database::Database;
+    #[pymodule_export]
+    use crate::thread::Thread;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| anabranch_cli::run(arguments))
+    }
+
+    #[pyfunction]
+    fn parse_duration(py: Python<'_>, text: &str) -> PyResult<f64> {
+        let duration =
+            anabranch::parse_duration(text).map_err(|error| crate::calls::raise(py, &error))?;
+        Ok(duration.as_secs_f64())
+    }
+}

@@ -21,9 +21,8 @@ pub struct CheckpointKey {
 #[derive(Clone, Debug)]
 pub struct Channel {
     pub name: String,
-    /// `None` takes over the parent's snapshot of the same version, if it has one.
     pub value: Option<Stored>,
-    /// Needed only on snapshots, and on channels without a value.
+    /// If the parent stored this channel under the same version, its value is taken over.
     pub version: Option<String>,
 }
 
@@ -116,7 +115,7 @@ pub struct ChannelHistory<V = Stored> {
 pub(super) struct Body {
     pub head: Option<Ref>,
     pub metadata: Ref,
-    /// Name, value, and the version of a snapshot.
+    /// Name, value, and the version if one was given.
     pub channels: Vec<(String, Ref, Option<String>)>,
     /// Set once ancestors have been deleted: all that they contributed to its channels.
     pub inherited: Option<Vec<(String, ChannelHistory<Ref>)>>,

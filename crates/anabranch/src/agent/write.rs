@@ -4,7 +4,6 @@ use anabranch_store::{Timestamp, encode};
 
 use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::checkpoint_id::time_of;
-use super::parts::Ref;
 use super::tables::{THREAD_TABLES, Tables, ThreadId};
 use crate::{Error, ErrorKind, Result};
 
@@ -35,18 +34,27 @@ impl Tables<'_> {
             let is_late = match &new.parent {
                 Some(parent) => !self.has_checkpoint(thread, namespace, parent)?,
                 None => {
-                    let enclosing = new.enclosing.iter().filter_map(|id| time_of(id));
-                    enclosing.chain([new.time]).any(|time| time <= tombstone.deleted_at)
+                    let mut is_late = new.time <= tombstone.deleted_at;
+                    for id in &new.enclosing {
+                        let stored = "SELECT 1 FROM checkpoints WHERE thread = ? AND id = ?";
+                        is_late |= time_of(id).is_some_and(|time| time <= tombstone.refused_until)
+                            && !self.exists(stored, (thread, id))?;
+                    }
+                    is_late
                 }
             };
             if is_late {
-                // Its task writes may have come first, when nothing showed them to be late.
+                // Its writes and subgraphs may have come first, when nothing showed them to be late.
                 let until = time_of(id).unwrap_or(new.time).max(tombstone.refused_until);
                 self.execute(
                     "UPDATE threads SET refused_until = ? WHERE id = ?",
                     (until.micros(), thread),
                 )?;
-                self.delete_checkpoints(thread, &[(namespace.clone(), id.clone())])?;
+                if self.latest(name, "")?.is_some() {
+                    self.delete_checkpoints(thread, &[(namespace.clone(), id.clone())])?;
+                } else {
+                    self.clear_thread(thread)?;
+                }
                 return Ok(Err(tombstone.refusal(name)));
             }
         }
@@ -67,7 +75,7 @@ impl Tables<'_> {
     fn insert(&self, thread: ThreadId, new: &NewCheckpoint, imported: bool) -> Result<()> {
         let CheckpointKey { namespace, id, .. } = &new.key;
         let needs_parent =
-            !new.transcripts.is_empty() || new.channels.iter().any(|c| c.value.is_none());
+            !new.transcripts.is_empty() || new.channels.iter().any(|c| c.version.is_some());
         let parent = match &new.parent {
             Some(parent) if needs_parent => {
                 self.body(thread, namespace, parent)?.map(|(_, body)| body)
@@ -91,21 +99,20 @@ impl Tables<'_> {
 
         let mut channels = Vec::with_capacity(new.channels.len());
         for channel in &new.channels {
-            if let Some(value) = &channel.value {
-                channels.push((
-                    channel.name.clone(),
-                    self.store(thread, value)?,
-                    channel.version.clone(),
-                ));
-                continue;
+            let unchanged = parent.iter().flat_map(|parent| &parent.channels).find(|stored| {
+                stored.0 == channel.name && stored.2.is_some() && stored.2 == channel.version
+            });
+            match (unchanged, &channel.value) {
+                (Some(stored), _) => channels.push(stored.clone()),
+                (None, Some(value)) => {
+                    channels.push((
+                        channel.name.clone(),
+                        self.store(thread, value)?,
+                        channel.version.clone(),
+                    ));
+                }
+                (None, None) => {}
             }
-            let unchanged = |(name, value, version): &&(String, Ref, Option<String>)| {
-                *name == channel.name
-                    && *version == channel.version
-                    && matches!(value, Ref::Snapshot(_))
-            };
-            channels
-                .extend(parent.iter().flat_map(|parent| &parent.channels).find(unchanged).cloned());
         }
         let body = Body {
             head: new.head.as_ref().map(|head| self.store_unshared(thread, head)).transpose()?,

@@ -1,0 +1,172 @@
+use std::path::PathBuf;
+
+use anabranch::{Commit, ForkOptions, Origin, Point, Timestamp};
+use pyo3::prelude::*;
+
+use crate::calls::{call, seconds};
+use crate::checkpoints::Checkpoints;
+use crate::connection::{Connection, Transaction};
+use crate::sql_values::{self, PyRows};
+use crate::thread::Thread;
+
+/// A point as text, or a time in microseconds.
+#[derive(FromPyObject)]
+enum PyPoint {
+    Text(String),
+    Time(i64),
+}
+
+impl From<PyPoint> for Point {
+    fn from(point: PyPoint) -> Self {
+        match point {
+            PyPoint::Text(text) => text.as_str().into(),
+            PyPoint::Time(micros) => Timestamp::from_micros(micros).into(),
+        }
+    }
+}
+
+type Text = Option<String>;
+/// Id, parents, time, actor, message, branch, thread, checkpoint and node.
+type PyCommit = (String, Vec<String>, i64, String, Text, String, Text, Text, Text);
+
+fn describe(commit: &Commit) -> PyCommit {
+    let parents = commit.parents.iter().map(ToString::to_string).collect();
+    let (info, Origin { thread, checkpoint, node }) =
+        (commit.info.clone(), commit.info.origin.clone());
+    let (id, time) = (commit.id.to_string(), commit.time.micros());
+    (id, parents, time, info.actor, info.message, commit.branch.clone(), thread, checkpoint, node)
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Branch(pub anabranch::Branch);
+
+#[pymethods]
+impl Branch {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn head(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(call(py, || self.0.head())?.to_string())
+    }
+
+    /// Parent, creation and expiry.
+    fn info(&self, py: Python<'_>) -> PyResult<(Option<String>, i64, Option<i64>)> {
+        let info = call(py, || self.0.info())?;
+        Ok((info.parent, info.created_at.micros(), info.expires_at.map(Timestamp::micros)))
+    }
+
+    fn execute<'py>(
+        &self,
+        py: Python<'py>,
+        sql: &str,
+        params: &Bound<'_, PyAny>,
+    ) -> PyResult<PyRows<'py>> {
+        let params = sql_values::params(params)?;
+        sql_values::rows(py, call(py, || self.0.execute(sql, params))?)
+    }
+
+    fn executemany<'py>(
+        &self,
+        py: Python<'py>,
+        sql: &str,
+        rows: &Bound<'_, PyAny>,
+    ) -> PyResult<PyRows<'py>> {
+        let rows = sql_values::each_params(rows)?;
+        sql_values::rows(py, call(py, || self.0.execute_many(sql, rows))?)
+    }
+
+    fn executescript(&self, py: Python<'_>, script: &str) -> PyResult<()> {
+        call(py, || self.0.execute_script(script))
+    }
+
+    fn transaction(&self, py: Python<'_>, message: Option<&str>) -> PyResult<Transaction> {
+        call(py, || self.0.transaction(message)).map(Transaction::plain)
+    }
+
+    fn connect(&self, py: Python<'_>) -> PyResult<Connection> {
+        call(py, || self.0.connect()).map(Connection::new)
+    }
+
+    fn import_sqlite(&self, py: Python<'_>, path: PathBuf) -> PyResult<Vec<(String, u64)>> {
+        let tables = call(py, || self.0.import_sqlite(path))?;
+        Ok(tables.into_iter().map(|table| (table.name, table.rows)).collect())
+    }
+
+    fn log(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Vec<PyCommit>> {
+        Ok(call(py, || self.0.log(limit))?.iter().map(|commit| describe(commit)).collect())
+    }
+
+    fn at(&self, py: Python<'_>, point: PyPoint) -> PyResult<Snapshot> {
+        call(py, || self.0.at(point)).map(Snapshot)
+    }
+
+    fn tag(&self, py: Python<'_>, name: &str, at: Option<PyPoint>) -> PyResult<String> {
+        Ok(call(py, || self.0.tag(name, at.map(Into::into)))?.to_string())
+    }
+
+    fn reset(&self, py: Python<'_>, point: PyPoint) -> PyResult<String> {
+        Ok(call(py, || self.0.reset(point))?.to_string())
+    }
+
+    fn fork(
+        &self,
+        py: Python<'_>,
+        name: Option<String>,
+        at: Option<PyPoint>,
+        ttl: Option<f64>,
+    ) -> PyResult<Self> {
+        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
+        call(py, || self.0.fork_with(ForkOptions { name, at: at.map(Into::into), ttl })).map(Self)
+    }
+
+    fn discard(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.0.discard())
+    }
+
+    fn thread(&self, py: Python<'_>, id: &str) -> PyResult<Thread> {
+        call(py, || self.0.thread(id)).map(Thread)
+    }
+
+    fn checkpoints(&self) -> Checkpoints {
+        Checkpoints(self.0.checkpoints())
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Snapshot(anabranch::Snapshot);
+
+#[pymethods]
+impl Snapshot {
+    fn commit(&self) -> PyCommit {
+        describe(self.0.commit())
+    }
+
+    fn execute<'py>(
+        &self,
+        py: Python<'py>,
+        sql: &str,
+        params: &Bound<'_, PyAny>,
+    ) -> PyResult<PyRows<'py>> {
+        let params = sql_values::params(params)?;
+        sql_values::rows(py, call(py, || self.0.execute(sql, params))?)
+    }
+
+    fn executemany<'py>(
+        &self,
+        py: Python<'py>,
+        sql: &str,
+        rows: &Bound<'_, PyAny>,
+    ) -> PyResult<PyRows<'py>> {
+        let rows = sql_values::each_params(rows)?;
+        sql_values::rows(py, call(py, || self.0.connect()?.execute_many(sql, rows))?)
+    }
+
+    fn executescript(&self, py: Python<'_>, script: &str) -> PyResult<()> {
+        call(py, || self.0.connect()?.execute_script(script, |_| Ok(())))
+    }
+
+    fn connect(&self, py: Python<'_>) -> PyResult<Connection> {
+        call(py, || self.0.connect()).map(Connection::new)
+    }
+}

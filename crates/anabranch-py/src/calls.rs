@@ -1,0 +1,131 @@
+//! Calling the engine from Python: without the GIL, stopping at Ctrl-C, raising typed exceptions.
+
+use std::cell::{Cell, RefCell};
+use std::sync::{Mutex, PoisonError};
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+use anabranch::{Error, ErrorKind, Result, interrupt};
+use pyo3::prelude::*;
+
+const SIGNAL_POLL: Duration = Duration::from_millis(50);
+
+thread_local! {
+    /// An exception from Python code that the engine called, on its way through the engine.
+    static PENDING: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+}
+
+pub fn raise(py: Python<'_>, error: &Error) -> PyErr {
+    let class = match error.kind() {
+        ErrorKind::Sql => "SqlError",
+        ErrorKind::Constraint => "ConstraintError",
+        ErrorKind::InvalidInput => "InvalidInput",
+        ErrorKind::NotFound => "NotFound",
+        ErrorKind::AlreadyExists => "AlreadyExists",
+        ErrorKind::Busy => "Busy",
+        ErrorKind::PermissionDenied => "PermissionDenied",
+        ErrorKind::LimitExceeded => "LimitExceeded",
+        ErrorKind::Corrupt => "Corrupt",
+        ErrorKind::Format => "FormatError",
+        ErrorKind::Storage => "StorageError",
+        ErrorKind::UnknownOutcome => "UnknownOutcome",
+        _ => "Error",
+    };
+    let exception = py
+        .import("anabranch._errors")
+        .and_then(|errors| errors.call_method1(class, (error.message(),)));
+    exception.map_or_else(|failure| failure, PyErr::from_value)
+}
+
+/// Stands in for `exception` inside the engine; [`call`] raises the original.
+pub fn carry(exception: PyErr) -> Error {
+    PENDING.set(Some(exception));
+    Error::new(ErrorKind::Interrupted, "stopped by a Python exception")
+}
+
+pub fn call<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    let result = py.detach(|| {
+        let (last_poll, stopped) = (Cell::new(Instant::now()), Cell::new(false));
+        let should_stop = move || {
+            if !stopped.get() && last_poll.get().elapsed() >= SIGNAL_POLL {
+                let signalled = Python::try_attach(|py| py.check_signals()).and_then(Result::err);
+                stopped.set(signalled.map(carry).is_some());
+                last_poll.set(Instant::now());
+            }
+            stopped.get()
+        };
+        interrupt::scope(should_stop, work)
+    });
+    match PENDING.take() {
+        Some(exception) => Err(exception),
+        None => result.map_err(|error| raise(py, &error)),
+    }
+}
+
+pub fn seconds(py: Python<'_>, seconds: f64) -> PyResult<Duration> {
+    if seconds.is_nan() || seconds < 0.0 {
+        return Err(raise(py, &Error::invalid(format!("a duration cannot be {seconds} seconds"))));
+    }
+    Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+/// A value that threads take turns on, until it is closed.
+pub struct Exclusive<T> {
+    value: Mutex<Option<T>>,
+    user: Mutex<Option<ThreadId>>,
+    when_closed: &'static str,
+}
+
+impl<T: Send> Exclusive<T> {
+    pub fn new(value: T, when_closed: &'static str) -> Self {
+        Self { value: Mutex::new(Some(value)), user: Mutex::default(), when_closed }
+    }
+
+    pub fn with<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut T) -> Result<R> + Send,
+    ) -> PyResult<R> {
+        self.with_slot(py, |slot| {
+            work(slot.as_mut().ok_or_else(|| Error::invalid(self.when_closed))?)
+        })
+    }
+
+    pub fn consume<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(T) -> Result<R> + Send,
+    ) -> PyResult<R> {
+        self.with_slot(py, |slot| {
+            work(slot.take().ok_or_else(|| Error::invalid(self.when_closed))?)
+        })
+    }
+
+    pub fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.with_slot(py, |slot| {
+            *slot = None;
+            Ok(())
+        })
+    }
+
+    fn with_slot<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Option<T>) -> Result<R> + Send,
+    ) -> PyResult<R> {
+        call(py, || {
+            let user = || self.user.lock().unwrap_or_else(PoisonError::into_inner);
+            let this_thread = Some(std::thread::current().id());
+            if *user() == this_thread {
+                return Err(Error::invalid(
+                    "a function or an iterator cannot use the connection that is calling it",
+                ));
+            }
+            let mut slot = self.value.lock().unwrap_or_else(PoisonError::into_inner);
+            *user() = this_thread;
+            let result = work(&mut slot);
+            *user() = None;
+            result
+        })
+    }
+}

@@ -1,0 +1,276 @@
+//! What the LangGraph saver calls. The shapes here are declared in `_records.py`.
+
+use anabranch::checkpoints::{
+    self as core, Channel, Checkpoint, CheckpointKey, NewCheckpoint, Query, TaskWrite,
+    TranscriptEntry, TranscriptWrite,
+};
+use anabranch::{Result, Timestamp};
+use pyo3::prelude::*;
+
+use crate::calls::{Exclusive, call, seconds};
+use crate::codec::Stored;
+
+/// Thread, namespace and id.
+type PyKey = (String, String, String);
+/// Task, path, index, channel and value.
+type PyWrite = (String, String, i64, String, Stored);
+/// Sequence number, message id and value.
+type PyEntry = (i64, String, Stored);
+/// The seed, and each write with its task.
+type PyHistory = (Option<Stored>, Vec<(String, Stored)>);
+
+fn key((thread, namespace, id): PyKey) -> CheckpointKey {
+    CheckpointKey { thread, namespace, id }
+}
+
+fn writes(writes: Vec<PyWrite>) -> Vec<TaskWrite> {
+    let write = |(task, path, index, channel, value): PyWrite| TaskWrite {
+        task,
+        path,
+        index,
+        channel,
+        value: value.0,
+    };
+    writes.into_iter().map(write).collect()
+}
+
+#[derive(FromPyObject)]
+struct PyNewCheckpoint {
+    key: PyKey,
+    parent: Option<String>,
+    enclosing: Vec<String>,
+    time: i64,
+    step: Option<i64>,
+    run: Option<String>,
+    has_next: bool,
+    head: Stored,
+    metadata: Stored,
+    channels: Vec<(String, Option<Stored>, Option<String>)>,
+    transcripts: Vec<PyTranscriptWrite>,
+}
+
+#[derive(FromPyObject)]
+struct PyTranscriptWrite {
+    channel: String,
+    changed: bool,
+    id: String,
+    base: i64,
+    head: i64,
+    entries: Vec<PyEntry>,
+    fork: Option<(String, i64)>,
+}
+
+impl PyNewCheckpoint {
+    fn convert(self) -> Result<NewCheckpoint> {
+        let time = Timestamp::from_micros(self.time);
+        let mut new = NewCheckpoint::new(key(self.key), time, self.metadata.into_part()?);
+        (new.parent, new.enclosing, new.step) = (self.parent, self.enclosing, self.step);
+        (new.run, new.has_next, new.head) = (self.run, self.has_next, Some(self.head.into_part()?));
+        for (name, value, version) in self.channels {
+            new.channels.push(Channel { name, value: value.map(|value| value.0), version });
+        }
+        for PyTranscriptWrite { channel, changed, id, base, head, entries, fork } in
+            self.transcripts
+        {
+            let entry = |(seq, message_id, value): PyEntry| TranscriptEntry {
+                seq,
+                message_id,
+                value: value.0,
+            };
+            let entries = entries.into_iter().map(entry).collect();
+            new.transcripts.push(TranscriptWrite {
+                channel,
+                changed,
+                id,
+                base,
+                head,
+                entries,
+                fork,
+            });
+        }
+        Ok(new)
+    }
+}
+
+#[derive(IntoPyObject)]
+pub struct PyCheckpoint {
+    key: PyKey,
+    parent: Option<String>,
+    time: i64,
+    data_commit: Option<String>,
+    head: Option<Stored>,
+    metadata: Stored,
+    channels: Vec<(String, Stored)>,
+    writes: Vec<(String, String, Stored)>,
+}
+
+impl From<Checkpoint> for PyCheckpoint {
+    fn from(checkpoint: Checkpoint) -> Self {
+        let Checkpoint { key, parent, time, data_commit, head, metadata, channels, writes, .. } =
+            checkpoint;
+        Self {
+            key: (key.thread, key.namespace, key.id),
+            parent,
+            time: time.micros(),
+            data_commit: data_commit.map(|commit| commit.to_string()),
+            head: head.map(Into::into),
+            metadata: metadata.into(),
+            channels: channels.into_iter().map(|(name, value)| (name, Stored(value))).collect(),
+            writes: writes
+                .into_iter()
+                .map(|write| (write.task, write.channel, Stored(write.value)))
+                .collect(),
+        }
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Checkpoints(pub core::Checkpoints);
+
+#[pymethods]
+impl Checkpoints {
+    fn put(&self, py: Python<'_>, checkpoint: PyNewCheckpoint) -> PyResult<()> {
+        call(py, || self.0.put(checkpoint.convert()?))
+    }
+
+    fn put_writes(
+        &self,
+        py: Python<'_>,
+        checkpoint: PyKey,
+        task_writes: Vec<PyWrite>,
+    ) -> PyResult<()> {
+        call(py, || self.0.put_writes(key(checkpoint), writes(task_writes)))
+    }
+
+    fn add_missing(
+        &self,
+        py: Python<'_>,
+        checkpoints: Vec<(PyNewCheckpoint, Vec<PyWrite>)>,
+    ) -> PyResult<usize> {
+        let converted = checkpoints
+            .into_iter()
+            .map(|(new, task_writes)| Ok((new.convert()?, writes(task_writes))));
+        call(py, || self.0.import(converted.collect::<Result<_>>()?))
+    }
+
+    fn delete_threads(&self, py: Python<'_>, threads: Vec<String>) -> PyResult<()> {
+        call(py, || self.0.delete_threads(threads))
+    }
+
+    fn keep_latest(&self, py: Python<'_>, threads: Vec<String>) -> PyResult<()> {
+        call(py, || self.0.keep_latest(threads))
+    }
+
+    fn delete_runs(&self, py: Python<'_>, runs: Vec<String>) -> PyResult<()> {
+        call(py, || self.0.delete_runs(runs))
+    }
+
+    fn copy_thread(&self, py: Python<'_>, source: String, target: String) -> PyResult<()> {
+        call(py, || self.0.copy_thread(source, target))
+    }
+
+    fn lock(&self, py: Python<'_>, thread: &str, wait: f64) -> PyResult<ThreadLock> {
+        let wait = seconds(py, wait)?;
+        Ok(ThreadLock(Exclusive::new(
+            call(py, || self.0.lock(thread, wait))?,
+            "the lock is released",
+        )))
+    }
+
+    fn reader(&self, py: Python<'_>) -> PyResult<Reader> {
+        call(py, || self.0.reader()).map(Reader)
+    }
+
+    /// The checkpoint with this id, or the newest. One call, since each gives up the GIL.
+    fn get(
+        &self,
+        py: Python<'_>,
+        thread: String,
+        namespace: String,
+        id: Option<String>,
+    ) -> PyResult<Option<PyCheckpoint>> {
+        call(py, || {
+            let reader = self.0.reader()?;
+            let found = match id {
+                Some(id) => Some(key((thread, namespace, id))),
+                None => reader.latest(&thread, &namespace)?,
+            };
+            Ok(found.map(|found| reader.get(&found)).transpose()?.flatten().map(Into::into))
+        })
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct ThreadLock(Exclusive<core::ThreadLock>);
+
+#[pymethods]
+impl ThreadLock {
+    fn release(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.close(py)
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Reader(core::Reader);
+
+#[pymethods]
+impl Reader {
+    fn keys(
+        &self,
+        py: Python<'_>,
+        thread: Option<String>,
+        namespace: Option<String>,
+        id: Option<String>,
+        before: Option<String>,
+        limit: Option<u32>,
+    ) -> PyResult<Vec<PyKey>> {
+        let keys = call(py, || self.0.keys(&Query { thread, namespace, id, before, limit }))?;
+        Ok(keys.into_iter().map(|key| (key.thread, key.namespace, key.id)).collect())
+    }
+
+    fn latest(&self, py: Python<'_>, thread: &str, namespace: &str) -> PyResult<Option<String>> {
+        Ok(call(py, || self.0.latest(thread, namespace))?.map(|key| key.id))
+    }
+
+    fn get(&self, py: Python<'_>, checkpoint: PyKey) -> PyResult<Option<PyCheckpoint>> {
+        Ok(call(py, || self.0.get(&key(checkpoint)))?.map(Into::into))
+    }
+
+    fn metadata(&self, py: Python<'_>, checkpoint: PyKey) -> PyResult<Option<Stored>> {
+        Ok(call(py, || self.0.metadata(&key(checkpoint)))?.map(Into::into))
+    }
+
+    fn tip(&self, py: Python<'_>, checkpoint: PyKey) -> PyResult<Option<String>> {
+        call(py, || self.0.tip(&key(checkpoint)))
+    }
+
+    fn channel_histories(
+        &self,
+        py: Python<'_>,
+        checkpoint: PyKey,
+        channels: Vec<String>,
+    ) -> PyResult<Vec<PyHistory>> {
+        let histories =
+            call(py, || self.0.channel_histories(&key(checkpoint), &channels))?.into_iter();
+        let write = |(task, value)| (task, Stored(value));
+        Ok(histories
+            .map(|found| (found.seed.map(Stored), found.writes.into_iter().map(write).collect()))
+            .collect())
+    }
+
+    /// The entries up to `head`, and whether there are later ones.
+    fn transcript(
+        &self,
+        py: Python<'_>,
+        transcript: PyKey,
+        head: i64,
+    ) -> PyResult<(Vec<PyEntry>, bool)> {
+        let (thread, namespace, id) = transcript;
+        let found = call(py, || self.0.transcript(&thread, &namespace, &id, head))?;
+        let entries = found
+            .entries
+            .into_iter()
+            .map(|entry| (entry.seq, entry.message_id, Stored(entry.value)));
+        Ok((entries.collect(), found.has_later_entries))
+    }
+}

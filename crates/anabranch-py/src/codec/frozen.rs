@@ -1,0 +1,195 @@
+//! A private copy of a Python value, made to be compared with and cloned quickly.
+
+use anabranch::MAX_NESTING;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{
+    PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PySet, PyString, PyTuple, PyType,
+};
+
+pub(super) enum Frozen {
+    /// Immutable, and so shared rather than copied.
+    Atom(Py<PyAny>),
+    List(Vec<Frozen>),
+    Tuple(Vec<Frozen>),
+    Dict(Vec<(Frozen, Frozen)>),
+    Model(Box<Model>),
+}
+
+/// A Pydantic model, such as a LangChain message.
+pub(super) struct Model {
+    class: Py<PyType>,
+    /// Where a decoder would look the class up.
+    module: Py<PyAny>,
+    name: Py<PyString>,
+    fields: Frozen,
+    extra: Frozen,
+    fields_set: Vec<Py<PyAny>>,
+}
+
+pub(super) fn is_scalar(value: &Bound<'_, PyAny>) -> bool {
+    value.is_exact_instance_of::<PyString>()
+        || value.is_none()
+        || value.is_exact_instance_of::<PyInt>()
+        || value.is_exact_instance_of::<PyBool>()
+        || value.is_exact_instance_of::<PyFloat>()
+        || value.is_exact_instance_of::<PyBytes>()
+}
+
+/// Stricter than `==`, under which `1`, `1.0` and `True` are the same, and so are `0.0` and `-0.0`.
+fn same_atom(ours: &Bound<'_, PyAny>, theirs: &Bound<'_, PyAny>) -> bool {
+    if ours.is(theirs) {
+        return true;
+    }
+    if !is_scalar(ours) || !ours.get_type().is(theirs.get_type()) {
+        return false;
+    }
+    match (ours.cast::<PyFloat>(), theirs.cast::<PyFloat>()) {
+        (Ok(ours), Ok(theirs)) => ours.value().to_bits() == theirs.value().to_bits(),
+        _ => ours.eq(theirs).unwrap_or(false),
+    }
+}
+
+/// `None` if any item gives `None`.
+fn all<T>(items: impl Iterator<Item = PyResult<Option<T>>>) -> PyResult<Option<Vec<T>>> {
+    items.collect()
+}
+
+impl Frozen {
+    /// `None` for a value whose changes we could not see, such as a NumPy array.
+    pub fn of(value: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        Self::nested(value, 0)
+    }
+
+    fn nested(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Self>> {
+        static COPY_RULE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let (py, inner) = (value.py(), |item: Bound<'_, PyAny>| Self::nested(&item, depth + 1));
+        if is_scalar(value) {
+            return Ok(Some(Self::Atom(value.clone().unbind())));
+        } else if depth > MAX_NESTING {
+            return Ok(None);
+        } else if let Ok(list) = value.cast_exact::<PyList>() {
+            return Ok(all(list.iter().map(inner))?.map(Self::List));
+        } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
+            return Ok(all(tuple.iter().map(inner))?.map(Self::Tuple));
+        } else if let Ok(dict) = value.cast_exact::<PyDict>() {
+            let entries =
+                dict.copy()?.into_iter().map(|(key, item)| Ok(inner(key)?.zip(inner(item)?)));
+            return Ok(all(entries)?.map(Self::Dict));
+        }
+        let rule = COPY_RULE.import(py, "anabranch._objects", "copy_rule")?.call1((value,))?;
+        Ok(match rule.extract::<Option<&str>>()? {
+            Some("share") => Some(Self::Atom(value.clone().unbind())),
+            Some("model") => {
+                let class = value.get_type();
+                let fields = inner(value.getattr(intern!(py, "__dict__"))?)?;
+                let extra = inner(value.getattr(intern!(py, "__pydantic_extra__"))?)?;
+                let fields_set = value.getattr(intern!(py, "__pydantic_fields_set__"))?;
+                let fields_set = fields_set
+                    .try_iter()?
+                    .map(|name| Ok(name?.unbind()))
+                    .collect::<PyResult<_>>()?;
+                let (module, name) = (class.module()?.into_any().unbind(), class.name()?.unbind());
+                fields.zip(extra).map(|(fields, extra)| {
+                    Self::Model(Box::new(Model {
+                        class: class.unbind(),
+                        module,
+                        name,
+                        fields,
+                        extra,
+                        fields_set,
+                    }))
+                })
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether `value` would serialize as this did. Runs no Python code.
+    pub fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
+        let py = value.py();
+        match self {
+            Self::Atom(atom) => same_atom(atom.bind(py), value),
+            Self::List(items) => value.cast_exact::<PyList>().is_ok_and(|list| {
+                list.len() == items.len()
+                    && items.iter().zip(list).all(|(ours, theirs)| ours.matches(&theirs))
+            }),
+            Self::Tuple(items) => value.cast_exact::<PyTuple>().is_ok_and(|tuple| {
+                tuple.len() == items.len()
+                    && items.iter().zip(tuple).all(|(ours, theirs)| ours.matches(&theirs))
+            }),
+            Self::Dict(entries) => value.cast_exact::<PyDict>().is_ok_and(|dict| {
+                dict.len() == entries.len()
+                    && entries
+                        .iter()
+                        .zip(dict)
+                        .all(|(ours, (key, item))| ours.0.matches(&key) && ours.1.matches(&item))
+            }),
+            Self::Model(model) => {
+                let same = |name, ours: &Self| {
+                    value.getattr(name).is_ok_and(|theirs| ours.matches(&theirs))
+                };
+                value.get_type().is(&model.class)
+                    && same(intern!(py, "__dict__"), &model.fields)
+                    && same(intern!(py, "__pydantic_extra__"), &model.extra)
+            }
+        }
+    }
+
+    /// A new, equal value. `None` if one of its classes has since been redefined.
+    pub fn thaw<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let each = |items: &[Self]| all(items.iter().map(|item| item.thaw(py)));
+        match self {
+            Self::Atom(atom) => Ok(Some(atom.bind(py).clone())),
+            Self::List(items) => {
+                each(items)?.map(|items| Ok(PyList::new(py, items)?.into_any())).transpose()
+            }
+            Self::Tuple(items) => {
+                each(items)?.map(|items| Ok(PyTuple::new(py, items)?.into_any())).transpose()
+            }
+            Self::Dict(entries) => {
+                let dict = PyDict::new(py);
+                for (key, item) in entries {
+                    let Some((key, item)) = key.thaw(py)?.zip(item.thaw(py)?) else {
+                        return Ok(None);
+                    };
+                    dict.set_item(key, item)?;
+                }
+                Ok(Some(dict.into_any()))
+            }
+            Self::Model(model) => model.thaw(py),
+        }
+    }
+}
+
+impl Model {
+    fn thaw<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static SET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let of_object = |name| py.get_type::<PyAny>().getattr(name).map(Bound::unbind);
+
+        let module = MODULES.import(py, "sys", "modules")?.get_item(&self.module)?;
+        let current = module.and_then(|module| module.getattr(self.name.bind(py)).ok());
+        if current.is_some_and(|current| !current.is(&self.class)) {
+            return Ok(None);
+        }
+        let Some((fields, extra)) = self.fields.thaw(py)?.zip(self.extra.thaw(py)?) else {
+            return Ok(None);
+        };
+        // As Pydantic copies a model: past its validation and its own `__setattr__`.
+        let model =
+            NEW.get_or_try_init(py, || of_object("__new__"))?.bind(py).call1((&self.class,))?;
+        let set = SET.get_or_try_init(py, || of_object("__setattr__"))?.bind(py);
+        set.call1((&model, intern!(py, "__dict__"), fields))?;
+        set.call1((&model, intern!(py, "__pydantic_extra__"), extra))?;
+        set.call1((
+            &model,
+            intern!(py, "__pydantic_fields_set__"),
+            PySet::new(py, &self.fields_set)?,
+        ))?;
+        set.call1((&model, intern!(py, "__pydantic_private__"), py.None()))?;
+        Ok(Some(model))
+    }
+}

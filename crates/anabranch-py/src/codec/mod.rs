@@ -1,0 +1,259 @@
+//! Python values to stored ones and back, serializing only what has changed.
+//!
+//! A conversation is mostly the same from one checkpoint to the next. So a list is taken item by
+//! item, and each item is first compared with a private copy of one that was serialized before.
+//! Identity would not do, because messages are mutable; for the same reason a decoded item is
+//! kept privately too, and every caller gets a clone.
+
+mod frozen;
+mod inspect;
+mod plain;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use anabranch::checkpoints::{self as core, Part};
+use anabranch::{Error, Result};
+use frozen::Frozen;
+pub use plain::{pack, unpack};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use crate::calls::raise;
+
+/// Beyond these, a dictionary is data rather than a state with lists in it.
+const MAX_SPLIT_KEYS: usize = 64;
+const MAX_SPLIT_DEPTH: usize = 3;
+
+#[derive(Clone)]
+#[pyclass(frozen, from_py_object, module = "anabranch._native")]
+pub struct Stored(pub core::Stored);
+
+impl Stored {
+    pub fn into_part(self) -> Result<Arc<Part>> {
+        match self.0 {
+            core::Stored::Part(part) => Ok(part),
+            _ => Err(Error::invalid("this value must be encoded whole")),
+        }
+    }
+}
+
+impl From<Arc<Part>> for Stored {
+    fn from(part: Arc<Part>) -> Self {
+        Self(core::Stored::Part(part))
+    }
+}
+
+/// Each starts with the thread, since a serializer may use a different key for each.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Fingerprint(u64, u64),
+    Digest(u64, u128),
+}
+
+/// A value, and bytes that decode to it.
+struct Known {
+    value: Frozen,
+    part: Arc<Part>,
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<Key, Arc<Known>> for ByBytes {
+    fn weight(&self, _: &Key, known: &Arc<Known>) -> u64 {
+        2 * known.part.bytes().len() as u64 + 512
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Codec {
+    /// An `anabranch._serializing.Serializer`.
+    serializer: Py<PyAny>,
+    snapshot_class: Py<PyAny>,
+    transcript_class: Py<PyAny>,
+    splits_dicts: bool,
+    known: Cache<Key, Arc<Known>, ByBytes>,
+    hasher: RandomState,
+}
+
+#[pymethods]
+impl Codec {
+    #[new]
+    fn new(serializer: Bound<'_, PyAny>, cache_bytes: usize) -> PyResult<Self> {
+        Ok(Self {
+            snapshot_class: serializer.getattr("snapshot_class")?.unbind(),
+            transcript_class: serializer.getattr("transcript_class")?.unbind(),
+            splits_dicts: serializer.getattr("splits_dicts")?.extract()?,
+            serializer: serializer.unbind(),
+            known: Cache::with_weighter(
+                (cache_bytes / 2048).clamp(1, 1 << 20),
+                cache_bytes as u64,
+                ByBytes,
+            ),
+            hasher: RandomState::new(),
+        })
+    }
+
+    fn encode(&self, thread: &str, value: &Bound<'_, PyAny>) -> PyResult<Stored> {
+        self.split(self.hasher.hash_one(thread), value, 0).map(Stored)
+    }
+
+    fn decode<'py>(
+        &self,
+        py: Python<'py>,
+        thread: &str,
+        stored: &Stored,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.join(py, self.hasher.hash_one(thread), &stored.0)
+    }
+
+    /// For a value that will not come again.
+    fn encode_once(&self, value: &Bound<'_, PyAny>) -> PyResult<Stored> {
+        self.serialize(value).map(Into::into)
+    }
+
+    fn decode_once<'py>(&self, py: Python<'py>, stored: Stored) -> PyResult<Bound<'py, PyAny>> {
+        self.deserialize(py, &*stored.into_part().map_err(|error| raise(py, &error))?)
+    }
+}
+
+impl Codec {
+    fn split(&self, thread: u64, value: &Bound<'_, PyAny>, depth: usize) -> PyResult<core::Stored> {
+        let class = value.get_type();
+        if class.is(&self.snapshot_class) && depth == 0 {
+            return Ok(core::Stored::Snapshot(Box::new(self.split(
+                thread,
+                &value.get_item(0)?,
+                1,
+            )?)));
+        }
+        if class.is(&self.transcript_class) && depth == 0 {
+            let (id, head) = value.extract()?;
+            return Ok(core::Stored::Transcript { id, head });
+        }
+        if !self.is_worth_splitting(value, depth) {
+            return self.encode_part(thread, value).map(core::Stored::Part);
+        }
+        // Copied first: the serializer may let another thread run, and change the original.
+        if let Ok(entries) = value.cast::<PyDict>() {
+            let entries = entries.copy()?.into_iter();
+            let entries = entries
+                .map(|(key, item)| Ok((key.extract()?, self.split(thread, &item, depth + 1)?)));
+            return entries.collect::<PyResult<_>>().map(core::Stored::Map);
+        }
+        let items: Vec<_> = value.cast::<PyList>()?.iter().collect();
+        items
+            .iter()
+            .map(|item| self.encode_part(thread, item))
+            .collect::<PyResult<_>>()
+            .map(core::Stored::List)
+    }
+
+    fn is_worth_splitting(&self, value: &Bound<'_, PyAny>, depth: usize) -> bool {
+        if let Ok(list) = value.cast_exact::<PyList>() {
+            let ends = [0, list.len().saturating_sub(1)]
+                .into_iter()
+                .filter_map(|index| list.get_item(index).ok());
+            return ends.into_iter().any(|item| inspect::is_large(&item));
+        }
+        let Ok(entries) = value.cast_exact::<PyDict>() else { return false };
+        let is_text = |key: Bound<'_, PyAny>| {
+            key.cast_exact::<PyString>().is_ok_and(|key| key.to_str().is_ok())
+        };
+        self.splits_dicts
+            && depth < MAX_SPLIT_DEPTH
+            && entries.len() <= MAX_SPLIT_KEYS
+            && entries.iter().any(|(_, item)| self.is_worth_splitting(&item, depth + 1))
+            && entries.iter().all(|(key, _)| is_text(key))
+    }
+
+    fn encode_part(&self, thread: u64, value: &Bound<'_, PyAny>) -> PyResult<Arc<Part>> {
+        let key = Key::Fingerprint(thread, inspect::fingerprint(value));
+        if let Some(known) = self.known.get(&key).filter(|known| known.value.matches(value)) {
+            return Ok(known.part.clone());
+        }
+        let frozen = Frozen::of(value)?;
+        let part = self.serialize(value)?;
+        // Another thread may have changed the value between the two.
+        if let Some(frozen) = frozen.filter(|frozen| frozen.matches(value)) {
+            self.known.insert(key, Arc::new(Known { value: frozen, part: part.clone() }));
+        }
+        Ok(part)
+    }
+
+    fn serialize(&self, value: &Bound<'_, PyAny>) -> PyResult<Arc<Part>> {
+        let py = value.py();
+        let method = if inspect::needs_stand_ins(value)? {
+            intern!(py, "dumps_exactly")
+        } else {
+            intern!(py, "dumps")
+        };
+        let (kind, bytes): (String, Bound<'_, PyAny>) =
+            self.serializer.bind(py).call_method1(method, (value,))?.extract()?;
+        let bytes = match bytes.cast::<PyBytes>() {
+            Ok(bytes) => bytes.as_bytes().to_vec(),
+            Err(_) => bytes.extract()?,
+        };
+        Part::new(&kind, bytes).map_err(|error| raise(py, &error))
+    }
+
+    fn join<'py>(
+        &self,
+        py: Python<'py>,
+        thread: u64,
+        stored: &core::Stored,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match stored {
+            core::Stored::Part(part) => self.decode_part(py, thread, part),
+            core::Stored::List(parts) => {
+                let items = parts.iter().map(|part| self.decode_part(py, thread, part));
+                Ok(PyList::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any())
+            }
+            core::Stored::Map(entries) => {
+                let dict = PyDict::new(py);
+                entries
+                    .iter()
+                    .try_for_each(|(key, item)| dict.set_item(key, self.join(py, thread, item)?))?;
+                Ok(dict.into_any())
+            }
+            core::Stored::Snapshot(value) => {
+                self.snapshot_class.bind(py).call1((self.join(py, thread, value)?,))
+            }
+            core::Stored::Transcript { id, head } => {
+                self.transcript_class.bind(py).call1((id, head))
+            }
+        }
+    }
+
+    fn decode_part<'py>(
+        &self,
+        py: Python<'py>,
+        thread: u64,
+        part: &Arc<Part>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let key = Key::Digest(thread, part.digest());
+        if let Some(known) = self.known.get(&key)
+            && let Some(clone) = known.value.thaw(py)?
+        {
+            return Ok(clone);
+        }
+        let value = self.deserialize(py, part)?;
+        if let Some(frozen) = Frozen::of(&value)? {
+            let known = Arc::new(Known { value: frozen, part: part.clone() });
+            self.known
+                .insert(Key::Fingerprint(thread, inspect::fingerprint(&value)), known.clone());
+            self.known.insert(key, known);
+        }
+        Ok(value)
+    }
+
+    fn deserialize<'py>(&self, py: Python<'py>, part: &Part) -> PyResult<Bound<'py, PyAny>> {
+        self.serializer
+            .bind(py)
+            .call_method1(intern!(py, "loads"), (part.kind(), PyBytes::new(py, part.bytes())))
+    }
+}

@@ -1,0 +1,78 @@
+use std::path::PathBuf;
+
+use anabranch::{BranchInfo, Durability, Options};
+use pyo3::prelude::*;
+
+use crate::branch::Branch;
+use crate::calls::{call, seconds};
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Database(anabranch::Database);
+
+#[pymethods]
+impl Database {
+    #[new]
+    fn open(
+        py: Python<'_>,
+        path: PathBuf,
+        create: bool,
+        relaxed: bool,
+        cache_bytes: usize,
+        timeout: f64,
+        actor: Option<String>,
+    ) -> PyResult<Self> {
+        let mut options = Options::default();
+        options.create = create;
+        options.durability = if relaxed { Durability::Relaxed } else { Durability::Full };
+        options.cache_bytes = cache_bytes;
+        options.timeout = seconds(py, timeout)?;
+        options.actor = actor.unwrap_or(options.actor);
+        call(py, || anabranch::Database::open_with(path, options)).map(Self)
+    }
+
+    fn main(&self) -> Branch {
+        Branch(self.0.main())
+    }
+
+    fn branch(&self, py: Python<'_>, name: &str) -> PyResult<Branch> {
+        call(py, || self.0.branch(name)).map(Branch)
+    }
+
+    fn branches(&self, py: Python<'_>) -> PyResult<Vec<Branch>> {
+        // One that is discarded in between is simply left out.
+        let handle = |info: BranchInfo| self.0.branch(&info.name).ok().map(Branch);
+        call(py, || Ok(self.0.branches()?.into_iter().filter_map(handle).collect()))
+    }
+
+    fn tags(&self, py: Python<'_>) -> PyResult<Vec<(String, String)>> {
+        let tags = call(py, || self.0.tags())?;
+        Ok(tags.into_iter().map(|(name, commit)| (name, commit.to_string())).collect())
+    }
+
+    fn delete_tag(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        call(py, || self.0.delete_tag(name))
+    }
+
+    fn set_history_retention(&self, py: Python<'_>, window: f64) -> PyResult<()> {
+        let window = seconds(py, window)?;
+        call(py, || self.0.set_history_retention(window))
+    }
+
+    fn gc(&self, py: Python<'_>) -> PyResult<(u64, u64, u64)> {
+        let done = call(py, || self.0.gc())?;
+        Ok((done.objects_removed, done.bytes_before, done.bytes_after))
+    }
+
+    fn check(&self, py: Python<'_>) -> PyResult<(u64, u64)> {
+        let done = call(py, || self.0.check())?;
+        Ok((done.objects, done.bytes))
+    }
+
+    fn backup(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        call(py, || self.0.backup(path))
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.0.close())
+    }
+}

@@ -1,0 +1,102 @@
+//! Parameters from Python, and results to it.
+
+use anabranch::{Error, Params, Result, Rows, Value};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyIterator, PyList, PyString, PyTuple};
+
+use crate::calls::{carry, raise};
+
+/// Taking the GIL for each row would make other threads wait their turn each time.
+const ROWS_PER_FETCH: usize = 1024;
+
+/// Columns, rows, row count and last rowid.
+pub type PyRows<'py> = (Vec<String>, Bound<'py, PyList>, i64, Option<i64>);
+
+pub fn value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
+    let py = object.py();
+    Ok(if object.is_none() {
+        Value::Null
+    } else if let Ok(text) = object.cast::<PyString>() {
+        let refused = |_| {
+            Error::invalid(
+                "the text holds a lone surrogate, which SQL text cannot; store it as bytes",
+            )
+        };
+        text.to_str().map_err(|error| raise(py, &refused(error)))?.into()
+    } else if object.is_instance_of::<PyInt>() {
+        let refused = |_| Error::limit("an SQL integer has 64 bits; store a larger one as text");
+        Value::Integer(object.extract().map_err(|error: PyErr| raise(py, &refused(error)))?)
+    } else if let Ok(number) = object.cast::<PyFloat>() {
+        Value::Real(number.value())
+    } else if let Ok(bytes) = object.cast::<PyBytes>() {
+        bytes.as_bytes().into()
+    } else {
+        value(&py.import("anabranch._parameters")?.call_method1("adapt_value", (object,))?)?
+    })
+}
+
+pub fn params(object: &Bound<'_, PyAny>) -> PyResult<Params> {
+    if let Ok(named) = object.cast::<PyDict>() {
+        let pairs = named.iter().map(|(name, item)| Ok((name.extract()?, value(&item)?)));
+        return pairs.collect::<PyResult<_>>().map(Params::Named);
+    }
+    if object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>() {
+        return object
+            .try_iter()?
+            .map(|item| value(&item?))
+            .collect::<PyResult<_>>()
+            .map(Params::Positional);
+    }
+    params(
+        &object
+            .py()
+            .import("anabranch._parameters")?
+            .call_method1("adapt_parameters", (object,))?,
+    )
+}
+
+/// Reads `rows` as the engine asks for them, so that a generator need not fit in memory.
+pub fn each_params(
+    rows: &Bound<'_, PyAny>,
+) -> PyResult<impl Iterator<Item = Result<Params>> + Send + use<>> {
+    let rows: Py<PyIterator> = rows.try_iter()?.unbind();
+    let fetch = move || {
+        let read = |py: Python<'_>| {
+            let next = rows.bind(py).clone().take(ROWS_PER_FETCH);
+            next.map(|row| row.and_then(|row| params(&row))).collect::<PyResult<Vec<_>>>()
+        };
+        match Python::attach(read) {
+            Ok(fetched) => (!fetched.is_empty()).then(|| fetched.into_iter().map(Ok).collect()),
+            Err(exception) => Some(vec![Err(carry(exception))]),
+        }
+    };
+    Ok(std::iter::from_fn(fetch).flatten())
+}
+
+pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
+    match value {
+        Value::Null => Ok(py.None().into_bound(py)),
+        Value::Integer(number) => number.into_bound_py_any(py),
+        Value::Real(number) => number.into_bound_py_any(py),
+        Value::Text(text) => text.into_bound_py_any(py),
+        Value::Blob(bytes) => Ok(PyBytes::new(py, &bytes).into_any()),
+    }
+}
+
+pub fn tuple(py: Python<'_>, values: Vec<Value>) -> PyResult<Bound<'_, PyTuple>> {
+    PyTuple::new(
+        py,
+        values.into_iter().map(|value| to_python(py, value)).collect::<PyResult<Vec<_>>>()?,
+    )
+}
+
+pub fn rows(py: Python<'_>, rows: Rows) -> PyResult<PyRows<'_>> {
+    let tuples = rows.rows.into_iter().map(|row| tuple(py, row)).collect::<PyResult<Vec<_>>>()?;
+    Ok((
+        rows.columns,
+        PyList::new(py, tuples)?,
+        rows.changed.map_or(-1, |count| count as i64),
+        rows.last_rowid,
+    ))
+}

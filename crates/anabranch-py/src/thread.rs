@@ -1,0 +1,69 @@
+use anabranch::checkpoints::StoredState;
+use anabranch::{Error, Result};
+use pyo3::prelude::*;
+
+use crate::branch::Branch;
+use crate::calls::{call, seconds};
+use crate::checkpoints::PyCheckpoint;
+use crate::codec::Stored;
+use crate::connection::Transaction;
+
+/// Channels and metadata.
+#[derive(FromPyObject)]
+pub struct PyState(Vec<(String, Stored)>, Stored);
+
+impl TryFrom<PyState> for StoredState {
+    type Error = Error;
+
+    fn try_from(PyState(channels, metadata): PyState) -> Result<Self> {
+        let channels = channels.into_iter().map(|(name, value)| (name, value.0)).collect();
+        Ok(Self { channels, metadata: metadata.into_part()? })
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Thread(pub anabranch::Thread);
+
+#[pymethods]
+impl Thread {
+    fn id(&self) -> &str {
+        self.0.id()
+    }
+
+    fn branch(&self) -> Branch {
+        Branch(self.0.branch().clone())
+    }
+
+    fn load(&self, py: Python<'_>, at: Option<&str>) -> PyResult<Option<PyCheckpoint>> {
+        Ok(call(py, || self.0.load_stored(at))?.map(Into::into))
+    }
+
+    fn save(&self, py: Python<'_>, state: PyState) -> PyResult<String> {
+        call(py, || self.0.save_stored(state.try_into()?))
+    }
+
+    fn step(
+        &self,
+        py: Python<'_>,
+        message: Option<&str>,
+    ) -> PyResult<(Transaction, Option<PyCheckpoint>)> {
+        let step = call(py, || self.0.step(message))?;
+        let start = step.stored_state().cloned().map(Into::into);
+        Ok((Transaction::step(step), start))
+    }
+
+    fn history(&self, py: Python<'_>, limit: Option<u32>) -> PyResult<Vec<PyCheckpoint>> {
+        Ok(call(py, || self.0.history_stored(limit))?.into_iter().map(Into::into).collect())
+    }
+
+    fn fork(
+        &self,
+        py: Python<'_>,
+        name: Option<&str>,
+        at: Option<&str>,
+        ttl: Option<f64>,
+    ) -> PyResult<Self> {
+        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
+        call(py, || self.0.fork(name, at, ttl)).map(Self)
+    }
+}

@@ -1,0 +1,158 @@
+"""Branches, and read-only snapshots of their past."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, TypeAlias
+
+from . import _native as core
+from ._errors import InvalidInput
+from ._history import Commit, checked_limit
+from ._sql import SqlRunner, Transaction
+from ._thread import Thread
+from ._time import Duration, from_micros, to_micros, to_seconds
+from .dbapi import Connection
+
+if TYPE_CHECKING:
+    from ._database import Database
+
+Point: TypeAlias = "str | datetime | Branch | Commit | Snapshot"
+"""A branch name, a tag, a commit id or a time."""
+
+
+def _point(point: Point) -> str | int:
+    match point:
+        case str():
+            return point
+        case datetime():
+            return to_micros(point)
+        case Branch():
+            return point.head
+        case Commit():
+            return point.id
+        case Snapshot():
+            return point.commit.id
+    raise InvalidInput(f"{point!r} is not a point; give a branch, a tag, a commit id or a datetime")
+
+
+class Snapshot(SqlRunner):
+    """The data of one commit, read-only. It is safe from collection while you hold it."""
+
+    _native: core.Snapshot
+
+    def __init__(self, db: Database, native: core.Snapshot) -> None:
+        self._db = db
+        self._native = native
+
+    @property
+    def commit(self) -> Commit:
+        return Commit._from_record(self._native.commit())
+
+    def connect(self) -> Connection:
+        """A read-only PEP 249 connection."""
+        return Connection(self._db, self._native.connect())
+
+    def __repr__(self) -> str:
+        return f"<anabranch.Snapshot {self.commit.id}>"
+
+
+class Branch(SqlRunner):
+    """A line of history, with its tables and its checkpoints. Each write is a commit."""
+
+    _native: core.Branch
+
+    def __init__(self, db: Database, native: core.Branch) -> None:
+        self._db = db
+        self._native = native
+
+    @property
+    def name(self) -> str:
+        return self._native.name()
+
+    @property
+    def head(self) -> str:
+        """The id of the newest commit."""
+        return self._native.head()
+
+    @property
+    def parent(self) -> Branch | None:
+        """The branch that this one was forked from, while that exists."""
+        name = self._native.info()[0]
+        return None if name is None else self._db.branch(name)
+
+    @property
+    def created_at(self) -> datetime:
+        return from_micros(self._native.info()[1])
+
+    @property
+    def expires_at(self) -> datetime | None:
+        micros = self._native.info()[2]
+        return None if micros is None else from_micros(micros)
+
+    @contextmanager
+    def transaction(self, message: str | None = None) -> Iterator[Transaction]:
+        """Make one commit of a block. Other writers of this branch wait for it."""
+        native = self._native.transaction(message)
+        try:
+            yield Transaction(native)
+            native.commit(None)
+        finally:
+            native.close()
+
+    def connect(self) -> Connection:
+        """A PEP 249 connection, for pandas, SQLAlchemy and code written for `sqlite3`."""
+        return Connection(self._db, self._native.connect())
+
+    def import_sqlite(self, path: str | os.PathLike[str]) -> dict[str, int]:
+        """Copy in everything from a SQLite file, in one commit. Returns the rows of each table."""
+        return dict(self._native.import_sqlite(path))
+
+    def log(self, limit: int | None = None) -> list[Commit]:
+        """The head and its ancestors, newest first."""
+        return [Commit._from_record(record) for record in self._native.log(checked_limit(limit))]
+
+    def at(self, point: Point) -> Snapshot:
+        """The data at a point, read-only. A time refers to this branch."""
+        return Snapshot(self._db, self._native.at(_point(point)))
+
+    def tag(self, name: str, *, at: Point | None = None) -> str:
+        """Name the head, or `at`, and keep its data for good. Returns the commit id."""
+        return self._native.tag(name, None if at is None else _point(at))
+
+    def reset(self, point: Point) -> str:
+        """Move the head to a point, and return its commit id. Checkpoints stay as they are.
+
+        The old head can be read, forked and reset to while it is inside the history window.
+        """
+        return self._native.reset(_point(point))
+
+    def fork(
+        self, name: str | None = None, *, at: Point | None = None, ttl: Duration | None = None
+    ) -> Branch:
+        """A new branch, with the data as of `at` and the checkpoints as they are now.
+
+        It is discarded after `ttl`, if one is given.
+        """
+        point = None if at is None else _point(at)
+        seconds = None if ttl is None else to_seconds(ttl)
+        return Branch(self._db, self._native.fork(name, point, seconds))
+
+    def discard(self) -> None:
+        """Delete the branch. Its forks keep everything."""
+        self._native.discard()
+
+    def thread(self, thread_id: str) -> Thread:
+        """A thread of checkpoints, for an agent without a framework."""
+        return Thread(self, self._native.thread(str(thread_id)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Branch) and (self._db, self.name) == (other._db, other.name)
+
+    def __hash__(self) -> int:
+        return hash((self._db, self.name))
+
+    def __repr__(self) -> str:
+        return f"<anabranch.Branch {self.name!r}>"

@@ -1,0 +1,129 @@
+"""Opening a database."""
+
+import atexit
+import os
+from dataclasses import dataclass
+from typing import Literal, Self
+from weakref import WeakSet
+
+from . import _native
+from ._branch import Branch
+from ._errors import InvalidInput
+from ._plain import PLAIN
+from ._time import Duration, to_seconds
+from .dbapi import Connection
+
+_MIN_CACHE_BYTES = 1 << 16
+
+
+@dataclass(frozen=True, slots=True)
+class GcReport:
+    objects_removed: int
+    bytes_before: int
+    bytes_after: int
+
+
+@dataclass(frozen=True, slots=True)
+class CheckReport:
+    objects: int
+    bytes: int
+
+
+class Database:
+    """An open database. Share it freely between threads, and across `os.fork()`."""
+
+    def __init__(self, native: _native.Database, path: str, cache_bytes: int) -> None:
+        self._native = native
+        self._path = path
+        self._cache_bytes = cache_bytes
+        self._plain_codec = _native.Codec(PLAIN, cache_bytes)
+        self._connections: WeakSet[Connection] = WeakSet()
+        _OPEN.add(self)
+
+    @property
+    def main(self) -> Branch:
+        return Branch(self, self._native.main())
+
+    def branch(self, name: str) -> Branch:
+        return Branch(self, self._native.branch(name))
+
+    def branches(self) -> list[Branch]:
+        """Every branch, in order of name."""
+        return [Branch(self, native) for native in self._native.branches()]
+
+    def tags(self) -> dict[str, str]:
+        """Every tag, with its commit id."""
+        return dict(self._native.tags())
+
+    def delete_tag(self, name: str) -> None:
+        self._native.delete_tag(name)
+
+    def set_retention(self, *, history: Duration) -> None:
+        """Set how far back every branch can be read, for all processes. It starts at 7 days."""
+        self._native.set_history_retention(to_seconds(history))
+
+    def gc(self) -> GcReport:
+        """Remove what nothing refers to, and give the space back. This also runs by itself."""
+        return GcReport(*self._native.gc())
+
+    def check(self) -> CheckReport:
+        """Verify every checksum, and the structure of every branch. Raises `Corrupt`."""
+        return CheckReport(*self._native.check())
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Copy the database, with its branches and history, to a new file while writers go on."""
+        self._native.backup(path)
+
+    def close(self) -> None:
+        """Close it, and roll back what its connections have not committed."""
+        for connection in list(self._connections):
+            connection._native.close()
+        self._native.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<anabranch.Database {self._path!r}>"
+
+
+def open(
+    path: str | os.PathLike[str],
+    *,
+    create: bool = True,
+    durability: Literal["full", "relaxed"] = "full",
+    timeout: Duration = 10.0,
+    cache_bytes: int = 128 << 20,
+    actor: str | None = None,
+) -> Database:
+    """Open a database file, or `":memory:"`.
+
+    Args:
+        path: The file.
+        create: Whether to create the database if it is not there.
+        durability: Under `"full"` a write returns once it is on the disk. Under `"relaxed"` it
+            survives a crash of the process, but a power cut may undo the last few.
+        timeout: How long a write waits for another transaction on its branch before `Busy`.
+        cache_bytes: The size of the cache that all branches share.
+        actor: The name recorded in each commit. By default, the operating system's user.
+    """
+    if durability not in ("full", "relaxed"):
+        raise InvalidInput(f"durability is 'full' or 'relaxed', not {durability!r}")
+    if cache_bytes < _MIN_CACHE_BYTES:
+        raise InvalidInput(f"cache_bytes must be at least {_MIN_CACHE_BYTES}, not {cache_bytes}")
+    relaxed = durability == "relaxed"
+    native = _native.Database(path, create, relaxed, cache_bytes, to_seconds(timeout), actor)
+    return Database(native, os.fspath(path), cache_bytes)
+
+
+_OPEN: WeakSet[Database] = WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    # Not `close`, which would wait for connections that daemon threads are using.
+    for db in list(_OPEN):
+        db._native.close()

@@ -1,0 +1,62 @@
+"""The exceptions. Each is also the `sqlite3` exception that PEP 249 tools look for."""
+
+import sqlite3
+
+
+class Error(sqlite3.DatabaseError):
+    """The base of every Anabranch error."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls.__module__ = "anabranch"
+
+
+Error.__module__ = "anabranch"
+
+
+class SqlError(Error, sqlite3.OperationalError):
+    """The SQL is wrong, or not allowed."""
+
+
+class ConstraintError(Error, sqlite3.IntegrityError):
+    """A constraint refused the write."""
+
+
+class InvalidInput(Error, sqlite3.ProgrammingError, ValueError):
+    """An argument is malformed, or the handle is closed."""
+
+
+class NotFound(Error, sqlite3.OperationalError):
+    """The branch, tag, point, thread or file does not exist, or has expired."""
+
+
+class AlreadyExists(Error, sqlite3.OperationalError):
+    """The name is taken."""
+
+
+class Busy(Error, sqlite3.OperationalError):
+    """Another writer was in the way and nothing was changed. Retry."""
+
+
+class PermissionDenied(Error, sqlite3.OperationalError):
+    """The target cannot be written: a past snapshot, or a read-only file or folder."""
+
+
+class LimitExceeded(Error, sqlite3.DataError):
+    """A documented limit was passed."""
+
+
+class Corrupt(Error):
+    """Stored data is damaged. Restore a backup."""
+
+
+class FormatError(Error):
+    """The file is not an Anabranch database that this release can read."""
+
+
+class StorageError(Error, sqlite3.OperationalError):
+    """The disk is full or failed, and nothing was changed."""
+
+
+class UnknownOutcome(Error, sqlite3.OperationalError):
+    """The write may or may not have happened. Look before you retry."""

@@ -1,0 +1,40 @@
+"""Commits."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+from ._errors import InvalidInput
+from ._records import CommitRecord
+from ._time import from_micros
+
+_MAX_LIMIT = 2**32 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """One transaction in a branch's history."""
+
+    id: str
+    parents: list[str]
+    time: datetime
+    actor: str
+    message: str | None
+    branch: str
+    """The branch that it was made on."""
+    thread_id: str | None
+    checkpoint_id: str | None
+    node: str | None
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @classmethod
+    def _from_record(cls, record: CommitRecord) -> Self:
+        return cls(record[0], record[1], from_micros(record[2]), *record[3:])
+
+
+def checked_limit(limit: int | None) -> int | None:
+    if limit is not None and limit < 0:
+        raise InvalidInput(f"limit cannot be {limit}; use None for no limit")
+    return None if limit is None else min(limit, _MAX_LIMIT)

@@ -1,0 +1,42 @@
+"""SQL parameters that are not already of a type that SQLite has."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence, Set
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from ._errors import InvalidInput
+
+Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+
+def adapt_parameters(parameters: object) -> tuple[object, ...] | dict[str, object]:
+    if parameters is None:
+        return ()
+    if isinstance(parameters, Mapping):
+        return dict(parameters)
+    if isinstance(parameters, Iterable) and not isinstance(parameters, str | bytes | Set):
+        return tuple(parameters)
+    kind = type(parameters).__name__
+    raise InvalidInput(
+        f"parameters are a sequence or a mapping, not {kind}; write (value,) for one"
+    )
+
+
+def adapt_value(value: object) -> object:
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, datetime):
+        # With a space, as SQLite's own date functions and `sqlite3` write it.
+        return value.isoformat(" ")
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID):
+        return str(value)
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biuf":
+        return float(value) if value.dtype.kind == "f" else int(value)
+    kind = type(value).__name__
+    raise InvalidInput(f"SQL has no type for a {kind}; pass text, a number, bytes or None")

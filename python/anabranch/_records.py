@@ -1,0 +1,55 @@
+"""The shapes in which data crosses to and from the native module."""
+
+from typing import Any, NamedTuple, TypeAlias, TypedDict
+
+from ._native import Stored
+
+Key: TypeAlias = tuple[str, str, str]
+"""Thread, namespace and id."""
+
+WriteRecord: TypeAlias = tuple[str, str, int, str, Stored]
+"""Task, path, index, channel and value."""
+
+RowsRecord: TypeAlias = tuple[list[str], list[tuple[Any, ...]], int, int | None]
+
+CommitRecord: TypeAlias = tuple[
+    str, list[str], int, str, str | None, str, str | None, str | None, str | None
+]
+
+StateRecord: TypeAlias = tuple[list[tuple[str, Stored]], Stored]
+"""Channels and metadata."""
+
+
+class TranscriptRecord(NamedTuple):
+    channel: str
+    changed: bool
+    id: str
+    base: int
+    head: int
+    entries: list[tuple[int, str, Stored]]
+    fork: tuple[str, int] | None
+
+
+class NewCheckpoint(NamedTuple):
+    key: Key
+    parent: str | None
+    enclosing: list[str]
+    time: int
+    step: int | None
+    run: str | None
+    has_next: bool
+    head: Stored
+    metadata: Stored
+    channels: list[tuple[str, Stored | None, str | None]]
+    transcripts: list[TranscriptRecord]
+
+
+class CheckpointRecord(TypedDict):
+    key: Key
+    parent: str | None
+    time: int
+    data_commit: str | None
+    head: Stored | None
+    metadata: Stored
+    channels: list[tuple[str, Stored]]
+    writes: list[tuple[str, str, Stored]]

@@ -1,0 +1,55 @@
+"""Running SQL: what branches, snapshots and transactions have in common."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native as core
+from ._parameters import Parameters
+
+
+@dataclass(slots=True)
+class Result:
+    """The outcome of a statement. Iterating over it gives its rows."""
+
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+    rowcount: int
+    """How many rows an INSERT, UPDATE or DELETE changed; otherwise -1."""
+    lastrowid: int | None
+    """The rowid of the last row that an INSERT added."""
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return iter(self.rows)
+
+
+class SqlRunner:
+    _native: core.Branch | core.Snapshot | core.Transaction
+
+    def execute(self, sql: str, parameters: Parameters = ()) -> Result:
+        """Run one statement, with `?` or `:name` parameters."""
+        return Result(*self._native.execute(sql, parameters))
+
+    async def aexecute(self, sql: str, parameters: Parameters = ()) -> Result:
+        """`execute` on a worker thread."""
+        # Imported late, because it would double the start-up time of the command.
+        import asyncio
+
+        return await asyncio.to_thread(self.execute, sql, parameters)
+
+    def executemany(self, sql: str, rows: Iterable[Parameters]) -> Result:
+        """Run one statement for every row, or for none."""
+        return Result(*self._native.executemany(sql, rows))
+
+    def executescript(self, script: str) -> None:
+        """Run several statements. They make one commit, unless they have their own BEGIN."""
+        self._native.executescript(script)
+
+
+class Transaction(SqlRunner):
+    """SQL that commits when its `with` block ends, and is undone by an exception."""
+
+    _native: core.Transaction
+
+    def __init__(self, native: core.Transaction) -> None:
+        self._native = native

@@ -1,0 +1,316 @@
+"""The checkpointer."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    TranscriptConflictError,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from .._branch import Branch
+from .._database import Database, open
+from .._errors import AlreadyExists, InvalidInput, NotFound
+from .._history import checked_limit
+from .._time import Duration, to_seconds
+from ._importing import Importer
+from ._lock import ThreadLock
+from ._private import Transcript, TranscriptEntry, TranscriptRef
+from ._translate import Translator, config_of, locate, version, with_config_metadata
+
+_LISTED_PER_THREAD_HOP = 16
+
+
+class AnabranchSaver(BaseCheckpointSaver[str]):
+    """A LangGraph checkpointer on a branch, for sync and async graphs alike.
+
+    Args:
+        branch: A branch, a database (its main branch), or a path to open.
+        serde: The serializer of channel values. By default, LangGraph's.
+    """
+
+    def __init__(
+        self,
+        branch: Branch | Database | str | os.PathLike[str],
+        *,
+        serde: SerializerProtocol | None = None,
+    ) -> None:
+        super().__init__(serde=serde)
+        self._owns_database = isinstance(branch, str | os.PathLike)
+        if isinstance(branch, str | os.PathLike):
+            branch = open(branch)
+        if not isinstance(branch, Branch | Database):
+            kind = type(branch).__name__
+            raise InvalidInput(f"a saver needs a branch, a database or a path, not a {kind}")
+        self.branch = branch.main if isinstance(branch, Database) else branch
+        self._checkpoints = self.branch._native.checkpoints()
+        self._last_translator = Translator(self.serde, self.branch._db._cache_bytes)
+
+    @classmethod
+    def from_conn_string(
+        cls, conn_string: str | os.PathLike[str], *, serde: SerializerProtocol | None = None
+    ) -> Self:
+        """Open a path. Use the result as it is, or close it by `with` or `async with`."""
+        return cls(conn_string, serde=serde)
+
+    def setup(self) -> _Done:
+        """Do nothing, awaited or not. It is here for code written for other savers."""
+        return _Done()
+
+    def close(self) -> None:
+        """Close the database, if this saver opened it."""
+        if self._owns_database:
+            self.branch._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    @property
+    def _translator(self) -> Translator:
+        # `with_allowlist` swaps the serializer, and what one has decoded another may forbid.
+        if self._last_translator.serde is not self.serde:
+            self._last_translator = Translator(self.serde, self.branch._db._cache_bytes)
+        return self._last_translator
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        if isinstance(current, int | float):
+            # From a saver that counts with numbers, which text would not compare with.
+            return current + 1
+        return version(1 if current is None else int(current.partition(".")[0]) + 1)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        record = self._checkpoints.get(*locate(config))
+        return None if record is None else self._translator.checkpoint_tuple(record)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """List checkpoints, newest first, as they were when the iteration began."""
+        wanted = (config or {}).get("configurable", {})
+        thread, translator = wanted.get("thread_id"), self._translator
+        reader = self._checkpoints.reader()
+        limit = checked_limit(None if limit is None else max(limit, 0))
+        keys = reader.keys(
+            None if thread is None else str(thread),
+            wanted.get("checkpoint_ns"),
+            wanted.get("checkpoint_id") or None,
+            (before or {}).get("configurable", {}).get("checkpoint_id") or None,
+            None if filter else limit,
+        )
+        matching = (
+            key
+            for key in keys
+            if not filter or translator.has_metadata(reader.metadata(key), filter)
+        )
+        for key in islice(matching, limit):
+            if record := reader.get(key):
+                yield translator.checkpoint_tuple(record)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread, namespace, parent = locate(config)
+        key = (thread, namespace, checkpoint["id"])
+        merged = with_config_metadata(config, metadata)
+        new = self._translator.new_checkpoint(key, parent, checkpoint, merged, new_versions)
+        try:
+            self._checkpoints.put(new)
+        except AlreadyExists as conflict:
+            raise TranscriptConflictError(str(conflict)) from None
+        return config_of(key)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread, namespace, checkpoint_id = locate(config)
+        if checkpoint_id is None:
+            raise InvalidInput("writes belong to a checkpoint, and the config names none")
+        records = self._translator.writes(thread, task_id, task_path, writes)
+        self._checkpoints.put_writes((thread, namespace, checkpoint_id), records)
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Delete a thread. Later writes from a run that had already begun raise `NotFound`."""
+        self._checkpoints.delete_threads([str(thread_id)])
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Delete the checkpoints of these runs. Every other checkpoint keeps its state."""
+        self._checkpoints.delete_runs([*_ids(run_ids)])
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a thread with its whole history. The target must have no checkpoints."""
+        self._checkpoints.copy_thread(str(source_thread_id), str(target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Keep each namespace's newest checkpoint, state intact, or delete the threads."""
+        if strategy == "keep_latest":
+            self._checkpoints.keep_latest([*_ids(thread_ids)])
+        elif strategy in ("delete", "delete_all"):
+            self._checkpoints.delete_threads([*_ids(thread_ids)])
+        else:
+            raise InvalidInput(f"strategy is 'keep_latest', 'delete' or 'delete_all': {strategy!r}")
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread, namespace, checkpoint_id = locate(config)
+        reader, decode = self._checkpoints.reader(), self._translator.values.decode
+        key = (thread, namespace, checkpoint_id or reader.latest(thread, namespace) or "")
+        histories: dict[str, DeltaChannelHistory] = {}
+        found = reader.channel_histories(key, [*channels])
+        for name, (seed, writes) in zip(channels, found, strict=True):
+            histories[name] = {"writes": [(task, name, decode(thread, v)) for task, v in writes]}
+            if seed is not None:
+                histories[name]["seed"] = decode(thread, seed)
+        return histories
+
+    def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
+        thread, namespace, _ = locate(config)
+        key, decode = (thread, namespace, ref.transcript_id), self._translator.values.decode
+        stored, has_later = self._checkpoints.reader().transcript(key, ref.head)
+        entries = [TranscriptEntry(seq, name, decode(thread, value)) for seq, name, value in stored]
+        return Transcript(ref.transcript_id, entries, has_later)
+
+    def tip(self, config: RunnableConfig) -> RunnableConfig:
+        """The config of the newest checkpoint that descends from this one, or is this one."""
+        thread, namespace, start = locate(config)
+        reader = self._checkpoints.reader()
+        tip = reader.tip((thread, namespace, start)) if start else reader.latest(thread, namespace)
+        if tip is None:
+            raise NotFound(f"thread {thread!r} has no checkpoint" + (f" {start}" if start else "s"))
+        return config_of((thread, namespace, tip))
+
+    def lock(self, thread_id: str, wait: Duration = 0) -> ThreadLock:
+        """Allow one run on a thread at a time, across processes, by `with` or `async with`.
+
+        Entering raises `Busy` if the lock is still taken after `wait`. A holder's death frees it.
+        """
+        return ThreadLock(self._checkpoints, str(thread_id), to_seconds(wait))
+
+    def import_from(self, source: BaseCheckpointSaver[Any]) -> int:
+        """Copy another saver's checkpoints with their ids and pending writes.
+
+        Those that are here already are skipped, so an import that was cut short can be run
+        again. Returns how many were added.
+        """
+        importer = Importer(self._checkpoints, self._translator)
+        for found in source.list(None):
+            transcripts = {
+                channel: source.get_transcript(config=found.config, ref=ref)
+                for channel, ref in importer.unseen_transcripts(found).items()
+            }
+            importer.add(found, transcripts)
+        return importer.flush()
+
+    async def aimport_from(self, source: BaseCheckpointSaver[Any]) -> int:
+        """`import_from` for an async saver."""
+        importer = Importer(self._checkpoints, self._translator)
+        async for found in source.alist(None):
+            transcripts = {
+                channel: await source.aget_transcript(config=found.config, ref=ref)
+                for channel, ref in importer.unseen_transcripts(found).items()
+            }
+            await asyncio.to_thread(importer.add, found, transcripts)
+        return await asyncio.to_thread(importer.flush)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await asyncio.to_thread(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        listing = self.list(config, filter=filter, before=before, limit=limit)
+        while page := await asyncio.to_thread(lambda: [*islice(listing, _LISTED_PER_THREAD_HOP)]):
+            for found in page:
+                yield found
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await asyncio.to_thread(self.delete_for_runs, run_ids)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        read = self.get_delta_channel_history
+        return await asyncio.to_thread(read, config=config, channels=channels)
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
+        return await asyncio.to_thread(self.get_transcript, config=config, ref=ref)
+
+    async def atip(self, config: RunnableConfig) -> RunnableConfig:
+        return await asyncio.to_thread(self.tip, config)
+
+
+class _Done:
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
+def _ids(ids: Sequence[str]) -> Iterator[str]:
+    if isinstance(ids, str):
+        raise InvalidInput(f"give a list of ids, such as [{ids!r}], not one id")
+    return map(str, ids)

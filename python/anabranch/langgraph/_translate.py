@@ -1,0 +1,189 @@
+"""LangGraph's checkpoints to Anabranch's records, and back."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    EXCLUDED_METADATA_KEYS,
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointTuple,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from .._errors import InvalidInput
+from .._native import Codec, Stored
+from .._records import CheckpointRecord, Key, NewCheckpoint, TranscriptRecord, WriteRecord
+from .._serializing import Serializer
+from .._time import from_micros, to_micros
+from ._private import (
+    CHECKPOINT_FORMAT,
+    DeltaSnapshot,
+    TranscriptRef,
+    TranscriptWrite,
+    has_next,
+    is_edge,
+    is_join,
+)
+
+
+def version(number: int) -> str:
+    """As wide as the official savers' versions, so that the two compare in an imported thread."""
+    return f"{number:032}"
+
+
+def locate(config: RunnableConfig) -> tuple[str, str, str | None]:
+    """The thread, namespace and checkpoint that a config names."""
+    configurable = config.get("configurable", {})
+    if configurable.get("thread_id") is None:
+        raise InvalidInput('the config names no thread; add {"configurable": {"thread_id": ...}}')
+    namespace, checkpoint_id = configurable.get("checkpoint_ns"), configurable.get("checkpoint_id")
+    return str(configurable["thread_id"]), namespace or "", checkpoint_id or None
+
+
+def config_of(key: Key) -> RunnableConfig:
+    return {"configurable": {"thread_id": key[0], "checkpoint_ns": key[1], "checkpoint_id": key[2]}}
+
+
+def with_config_metadata(config: RunnableConfig, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the config's scalars, as every saver does, but leave NUL characters in."""
+    merged = dict(metadata)
+    for source in (config.get("metadata"), config.get("configurable")):
+        for key, value in (source or {}).items():
+            hidden = key in EXCLUDED_METADATA_KEYS or key.startswith("__")
+            if not hidden and isinstance(value, str | int | float):
+                merged.setdefault(key, value)
+    return merged
+
+
+def _codec(serde: SerializerProtocol, cache_bytes: int) -> Codec:
+    serializer = Serializer(
+        dumps=serde.dumps_typed,
+        loads_typed=serde.loads_typed,
+        snapshot_class=DeltaSnapshot,
+        transcript_class=TranscriptRef,
+        splits_dicts=type(serde) is JsonPlusSerializer,
+    )
+    return Codec(serializer, cache_bytes)
+
+
+class Translator:
+    """Holds the codecs of one serializer, and so what that serializer has already seen."""
+
+    def __init__(self, serde: SerializerProtocol, cache_bytes: int) -> None:
+        self.serde = serde
+        self.values = _codec(serde, cache_bytes)
+        # Metadata stays readable, as with the official savers, so that it can be searched.
+        plain = serde.serde if isinstance(serde, EncryptedSerializer) else serde
+        self.notes = _codec(plain if type(plain) is JsonPlusSerializer else JsonPlusSerializer(), 0)
+
+    def new_checkpoint(
+        self,
+        key: Key,
+        parent: str | None,
+        checkpoint: Checkpoint,
+        metadata: Mapping[str, Any],
+        new_versions: ChannelVersions,
+    ) -> NewCheckpoint:
+        thread, values = key[0], checkpoint["channel_values"]
+        versions = checkpoint["channel_versions"]
+        channels: list[tuple[str, Stored | None, str | None]] = []
+        transcripts = []
+        for name, value in values.items():
+            if isinstance(value, TranscriptRef):
+                value = TranscriptWrite(value.transcript_id, value.head, value.head)
+            if isinstance(value, TranscriptWrite):
+                transcripts.append(self._transcript(thread, name, name in new_versions, value))
+                value = TranscriptRef(value.transcript_id, value.head)
+            # A join's set is changed in place by the next step, which may be running already.
+            by_version = isinstance(value, DeltaSnapshot) or is_join(name)
+            kept_version = str(versions[name]) if by_version and name in versions else None
+            channels.append((name, self.values.encode(thread, value), kept_version))
+        channels += [
+            (name, None, str(unchanged))
+            for name, unchanged in versions.items()
+            if name not in values and name not in new_versions and _may_be_delta(name)
+        ]
+        step, run, enclosing = metadata.get("step"), metadata.get("run_id"), metadata.get("parents")
+        return NewCheckpoint(
+            key=key,
+            parent=parent,
+            enclosing=[*map(str, enclosing.values())] if isinstance(enclosing, dict) else [],
+            time=_time_of(checkpoint),
+            step=step if type(step) is int and step.bit_length() < 64 else None,
+            run=None if run is None else str(run).encode(errors="backslashreplace").decode(),
+            has_next=has_next(values),
+            head=self.notes.encode_once({**checkpoint, "channel_values": None}),
+            metadata=self.notes.encode_once(metadata),
+            channels=channels,
+            transcripts=transcripts,
+        )
+
+    def _transcript(
+        self, thread: str, channel: str, changed: bool, write: TranscriptWrite
+    ) -> TranscriptRecord:
+        parent, fork_seq = write.parent_transcript_id, write.fork_seq
+        if (parent is None) != (fork_seq is None):
+            raise InvalidInput(f"transcript {write.transcript_id}: a fork needs a parent and a seq")
+        entries = [
+            (entry.seq, entry.message_id or "", self.values.encode(thread, entry.value))
+            for entry in write.entries
+        ]
+        fork = None if parent is None or fork_seq is None else (parent, fork_seq)
+        return TranscriptRecord(
+            channel, changed, write.transcript_id, write.base, write.head, entries, fork
+        )
+
+    def writes(
+        self, thread: str, task: str, path: str, writes: Sequence[tuple[str, Any]]
+    ) -> list[WriteRecord]:
+        return [
+            (task, path, WRITES_IDX_MAP.get(name, index), name, self.values.encode(thread, value))
+            for index, (name, value) in enumerate(writes)
+        ]
+
+    def has_metadata(self, stored: Stored | None, wanted: Mapping[str, Any]) -> bool:
+        metadata = {} if stored is None else self.notes.decode_once(stored)
+        return all(metadata.get(key) == value for key, value in wanted.items())
+
+    def checkpoint_tuple(self, record: CheckpointRecord) -> CheckpointTuple:
+        thread, namespace, _ = record["key"]
+        decode, head, parent = self.values.decode, record["head"], record["parent"]
+        checkpoint = _head_of_plain_thread(record) if head is None else self.notes.decode_once(head)
+        values = {name: decode(thread, value) for name, value in record["channels"]}
+        checkpoint["channel_values"] = values
+        return CheckpointTuple(
+            config=config_of(record["key"]),
+            checkpoint=cast("Checkpoint", checkpoint),
+            metadata=self.notes.decode_once(record["metadata"]),
+            parent_config=None if parent is None else config_of((thread, namespace, parent)),
+            pending_writes=[(task, name, decode(thread, v)) for task, name, v in record["writes"]],
+        )
+
+
+def _may_be_delta(channel: str) -> bool:
+    return not is_edge(channel) and channel != "__start__"
+
+
+def _time_of(checkpoint: Checkpoint) -> int:
+    try:
+        return to_micros(datetime.fromisoformat(checkpoint["ts"]))
+    except (KeyError, TypeError, ValueError):
+        return to_micros(datetime.now(UTC))
+
+
+def _head_of_plain_thread(record: CheckpointRecord) -> dict[str, Any]:
+    """What LangGraph needs to read a checkpoint that `Thread.save` made."""
+    return {
+        "v": CHECKPOINT_FORMAT,
+        "id": record["key"][2],
+        "ts": from_micros(record["time"]).isoformat(),
+        "channel_versions": {name: version(1) for name, _ in record["channels"]},
+        "versions_seen": {},
+        "updated_channels": None,
+    }
