@@ -1,0 +1,23 @@
+import argparse
+import os
+import platform
+
+from . import chat, fork
+
+BENCHMARKS = {"chat": chat.run, "fork": fork.run}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument("--quick", action="store_true", help="smaller sizes and no repeats")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"unknown benchmark: {', '.join(sorted(unknown))}")
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for name in arguments.names or BENCHMARKS:
+        BENCHMARKS[name](arguments.quick)
+
+
+if __name__ == "__main__":
+    main()

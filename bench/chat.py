@@ -1,0 +1,129 @@
+"""A chat agent on `MessagesState`: each turn is four 1 KB messages, with one tool call."""
+
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START, MessagesState, StateGraph
+
+import anabranch
+from anabranch.langgraph import AnabranchSaver
+from support import postgres
+from support.prose import Prose
+
+from .harness import folder_bytes, in_new_process, megabytes, print_table
+
+
+class Outcome(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    final_bytes: int
+
+
+def converse(saver: Any, turns: int, size: Callable[[], int]) -> tuple[float, int]:
+    """The time of the turns, and the largest size seen between them."""
+    prose = Prose(seed=1)
+    texts = iter([prose.text() for _ in range(4 * turns)])
+
+    def model(state: MessagesState) -> dict[str, Any]:
+        if isinstance(state["messages"][-1], ToolMessage):
+            return {"messages": [AIMessage(next(texts))]}
+        call = {"name": "search", "args": {"query": "rates"}, "id": f"c{len(state['messages'])}"}
+        return {"messages": [AIMessage(next(texts), tool_calls=[call])]}
+
+    def tool(state: MessagesState) -> dict[str, Any]:
+        call = state["messages"][-1].tool_calls[0]
+        return {"messages": [ToolMessage(next(texts), tool_call_id=call["id"])]}
+
+    builder = StateGraph(MessagesState).add_node(model).add_node(tool)
+    builder.add_edge(START, "model").add_edge("tool", "model")
+    builder.add_conditional_edges(
+        "model", lambda s: "tool" if s["messages"][-1].tool_calls else END
+    )
+    graph = builder.compile(checkpointer=saver)
+    config = {"configurable": {"thread_id": "chat"}}
+
+    seconds, peak, messages = 0.0, 0, []
+    for _ in range(turns):
+        new = [*([] if saver else messages), HumanMessage(next(texts))]
+        started = time.perf_counter()
+        messages = graph.invoke({"messages": new}, config)["messages"]
+        seconds += time.perf_counter() - started
+        peak = max(peak, size())
+    assert len(messages) == 4 * turns
+    return seconds, peak
+
+
+def with_nothing(turns: int, _: str | None) -> Outcome:
+    return Outcome(*converse(None, turns, lambda: 0), 0)
+
+
+def with_anabranch(turns: int, _: str | None) -> Outcome:
+    with tempfile.TemporaryDirectory() as name, anabranch.open(f"{name}/chat.db") as db:
+        measured = converse(AnabranchSaver(db.main), turns, lambda: folder_bytes(Path(name)))
+        db.gc()
+        return Outcome(*measured, folder_bytes(Path(name)))
+
+
+def with_sqlite(turns: int, _: str | None) -> Outcome:
+    with tempfile.TemporaryDirectory() as name:
+        connection = sqlite3.connect(f"{name}/chat.db", check_same_thread=False)
+        connection.execute("pragma synchronous = full")
+        measured = converse(SqliteSaver(connection), turns, lambda: folder_bytes(Path(name)))
+        connection.close()
+        return Outcome(*measured, folder_bytes(Path(name)))
+
+
+def with_postgres(turns: int, url: str | None) -> Outcome:
+    with PostgresSaver.from_conn_string(url) as saver:
+        saver.conn.execute("drop schema public cascade; create schema public", prepare=False)
+        saver.setup()
+
+        def size() -> int:
+            total = "select sum(pg_total_relation_size(relid)) as n from pg_stat_user_tables"
+            return int(saver.conn.execute(total).fetchone()["n"])
+
+        return Outcome(*converse(saver, turns, size), size())
+
+
+def run(quick: bool) -> None:
+    turns, repeats = (50, 1) if quick else (200, 3)
+    contenders = {"Anabranch": with_anabranch, "SqliteSaver": with_sqlite}
+    with ExitStack() as stack:
+        url = None
+        if programs := postgres.find_programs():
+            url = stack.enter_context(postgres.server(programs))
+            contenders["PostgresSaver"] = with_postgres
+        else:
+            print("PostgreSQL is not installed, so PostgresSaver is skipped")
+        contenders["no checkpointer"] = with_nothing
+        runs: dict[str, list[Outcome]] = {name: [] for name in contenders}
+        for _ in range(repeats):
+            for name, contender in contenders.items():
+                runs[name].append(in_new_process(contender, turns, url))
+
+    medians = {name: Outcome(*map(median, zip(*runs[name], strict=True))) for name in runs}
+    ours = medians["Anabranch"]
+    print_table(
+        f"Chat of {turns} turns (median of {repeats})",
+        ["", "time", "against ours", "largest size", "final size", "against ours"],
+        [
+            [
+                name,
+                f"{outcome.seconds:.2f} s",
+                f"{outcome.seconds / ours.seconds:.2f}x",
+                megabytes(outcome.peak_bytes),
+                megabytes(outcome.final_bytes),
+                f"{outcome.final_bytes / ours.final_bytes:.0f}x",
+            ]
+            for name, outcome in medians.items()
+        ],
+    )

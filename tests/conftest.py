@@ -1,0 +1,75 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import anabranch
+from support import postgres
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure under CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "test.db"
+
+
+@pytest.fixture
+def db(path):
+    with anabranch.open(path) as opened:
+        yield opened
+        opened.check()
+
+
+@pytest.fixture
+def main(db):
+    return db.main
+
+
+@pytest.fixture
+def disk_bytes(path):
+    return lambda: sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
+
+
+@pytest.fixture
+def spawn(path):
+    """Start Python on some code, with `path` and `args` set and its output on a pipe."""
+    started = []
+
+    def start(code, *args):
+        prelude = "import os, sys, time, anabranch\npath, *args = sys.argv[1:]\n"
+        command = [
+            sys.executable,
+            "-u",
+            "-c",
+            prelude + textwrap.dedent(code),
+            path,
+            *map(str, args),
+        ]
+        started.append(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    programs = postgres.find_programs()
+    if programs is None:
+        pytest.skip("PostgreSQL is not installed")
+    with postgres.server(programs) as url:
+        yield url

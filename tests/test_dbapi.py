@@ -1,0 +1,146 @@
+import sqlite3
+
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+from sqlalchemy import orm
+
+import anabranch
+from anabranch import dbapi
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def connection(main):
+    main.execute("create table t (id integer primary key, name)")
+    return main.connect()
+
+
+def count(main):
+    return main.execute("select count(*) from t").rows[0][0]
+
+
+def test_writes_wait_for_commit(main, connection):
+    cursor = connection.cursor()
+    cursor.executemany("insert into t (name) values (?)", [("a",), ("b",)])
+    assert (cursor.rowcount, connection.in_transaction, count(main)) == (2, True, 0)
+    connection.rollback()
+    with connection:
+        assert connection.execute("insert into t (name) values ('c')").lastrowid == 1
+    assert count(main) == 1
+
+
+def test_reads_outside_a_transaction_see_the_newest_data(main, connection):
+    assert connection.execute("select count(*) from t").fetchone() == (0,)
+    main.execute("insert into t (name) values ('a')")
+    assert connection.execute("select count(*) from t").fetchone() == (1,)
+
+
+def test_fetching(connection):
+    cursor = connection.execute("select value as n from json_each('[1, 2, 3, 4]')")
+    assert cursor.description == (("n", None, None, None, None, None, None),)
+    assert (cursor.fetchone(), cursor.fetchmany(2), cursor.fetchall()) == (
+        (1,),
+        [(2,), (3,)],
+        [(4,)],
+    )
+    assert cursor.fetchone() is None
+    cursor.close()
+    with pytest.raises(dbapi.ProgrammingError, match="closed"):
+        cursor.execute("select 1")
+    connection.row_factory = sqlite3.Row
+    assert dict(connection.execute('select 1 as "a""b"').fetchone()) == {'a"b': 1}
+
+
+def test_autocommit(main, connection):
+    connection.isolation_level = None
+    connection.execute("insert into t (name) values ('a')")
+    assert count(main) == 1
+
+
+def test_a_python_function(main, connection):
+    connection.create_function("inverse", 1, lambda x: 1 / x)
+    assert connection.execute("select inverse(4)").fetchone() == (0.25,)
+    with pytest.raises(ZeroDivisionError):
+        connection.execute("select inverse(0)")
+    connection.create_function("again", 0, lambda: connection.execute("select 1"))
+    with pytest.raises(anabranch.InvalidInput, match="calling it"):
+        connection.execute("select again()")
+    connection.close()
+    with pytest.raises(anabranch.SqlError, match="no such function"):
+        main.execute("select inverse(4)")
+
+
+def test_module_level_connect(path):
+    connection = dbapi.connect(path)
+    connection.executescript("create table t (x); insert into t values (1)")
+    connection.close()
+    assert list(path.parent.iterdir()) == [path]
+    assert (dbapi.apilevel, dbapi.paramstyle) == ("2.0", "qmark")
+
+
+@pytest.fixture
+def engine(main):
+    engine = sa.create_engine("sqlite://", creator=main.connect, poolclass=sa.QueuePool)
+    yield engine
+    engine.dispose()
+
+
+@pytest.mark.parametrize("through", ["connection", "engine"])
+def test_pandas(main, through, request):
+    target = request.getfixturevalue(through)
+    frame = pd.DataFrame(
+        {
+            "n": [1, 2],
+            "x": [0.5, None],
+            "text": ["é", "'"],
+            "when": pd.to_datetime(["2026-01-02 03:04:05", "2026-02-03 00:00:00"]),
+        }
+    )
+    frame.to_sql("frame", target, index=False)
+    frame.to_sql("frame", target, index=False, if_exists="replace")
+    back = pd.read_sql("select * from frame", target, parse_dates=["when"])
+    pd.testing.assert_frame_equal(back, frame)
+    assert pd.read_sql("select name from system.branches", target)["name"].tolist() == ["main"]
+    assert main.execute("select count(*) from frame").rows == [(2,)]
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Customer(Base):
+    __tablename__ = "customers"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    name: orm.Mapped[str] = orm.mapped_column(unique=True)
+    loans: orm.Mapped[list["Loan"]] = orm.relationship()
+
+
+class Loan(Base):
+    __tablename__ = "loans"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    customer_id: orm.Mapped[int] = orm.mapped_column(sa.ForeignKey("customers.id"))
+    terms: orm.Mapped[dict] = orm.mapped_column(sa.JSON)
+
+
+def test_sqlalchemy_orm(main, engine):
+    Base.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        session.add(Customer(name="Ann", loans=[Loan(terms={"years": n}) for n in (15, 30)]))
+        session.commit()
+        with pytest.raises(sa.exc.IntegrityError), session.begin_nested():
+            session.add(Customer(name="Ann"))
+        ann = session.scalars(sa.select(Customer).where(Customer.name.regexp_match("^A"))).one()
+        assert [(loan.id, loan.terms["years"]) for loan in ann.loans] == [(1, 15), (2, 30)]
+
+    inspector = sa.inspect(engine)
+    assert inspector.get_table_names() == ["customers", "loans"]
+    assert inspector.get_pk_constraint("loans")["constrained_columns"] == ["id"]
+    assert inspector.get_foreign_keys("loans")[0]["referred_table"] == "customers"
+
+    fork_id = main.fork().execute("insert into customers (name) values ('Bo')").lastrowid
+    with orm.Session(engine) as session, session.begin():
+        session.add(cy := Customer(name="Cy"))
+        session.flush()
+        assert cy.id != fork_id

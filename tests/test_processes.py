@@ -1,0 +1,236 @@
+"""Real processes: killed, forked, interrupted, and short of disk or rights."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+
+import anabranch
+
+WRITER = """
+    db = anabranch.open(path)
+    name = args[0]
+    thread, scratch = db.main.thread(name), db.main.fork(ttl="1h")
+    for n in range(10**6):
+        key = f"{name}:{n}"
+        if n % 3 == 0:
+            db.main.execute("insert into log (key, filler) values (?, randomblob(3000))", (key,))
+        elif n % 3 == 1:
+            with thread.step() as step:
+                step.execute("insert into log (key, in_step) values (?, ?)", (key, name))
+                step.state["steps"] = step.state.get("steps", 0) + 1
+        else:
+            scratch.execute("update log set filler = randomblob(3000) where id % 50 = 0")
+            scratch, old = scratch.fork(ttl="1h"), scratch
+            old.discard()
+            db.main.execute("insert into log (key) values (?)", (key,))
+        print(key)
+"""
+
+COLLECTOR = """
+    db = anabranch.open(path)
+    while True:
+        db.gc()
+        print("collected")
+"""
+
+
+def test_killed_writers_and_collectors_lose_no_acknowledged_commit(path, spawn):
+    with anabranch.open(path) as db:
+        db.set_retention(history=0)
+        db.main.execute("create table log (id integer primary key, key unique, in_step, filler)")
+    pick, acknowledged, collections = random.Random(1), set(), 0
+    for turn in range(8):
+        processes = [spawn(WRITER, f"writer-{turn}-{n}") for n in range(3)] + [spawn(COLLECTOR)]
+        lines = [process.stdout.readline() for process in processes]
+        assert all(lines)
+        for process in pick.sample(processes, len(processes)):
+            time.sleep(pick.uniform(0, 0.2))
+            assert process.poll() is None
+            process.kill()
+        lines += [line for process in processes for line in process.stdout]
+        collections += lines.count("collected\n")
+        acknowledged |= {line[:-1] for line in lines if line.startswith("writer") and "\n" in line}
+    assert collections >= 8
+
+    with anabranch.open(path) as db:
+        db.gc()
+        db.check()
+        assert acknowledged <= {key for (key,) in db.main.execute("select key from log")}
+        steps = "select in_step, count(*) from log where in_step not null group by 1"
+        states = "select thread_id, max(state ->> 'steps') from agent.checkpoints group by 1"
+        assert db.main.execute(steps).rows == db.main.execute(states).rows
+        for (name,) in db.main.execute("select thread_id from agent.threads"):
+            for checkpoint in db.main.thread(name).history()[::20]:
+                past = db.main.at(checkpoint.data_commit)
+                count = past.execute("select count(*) from log where in_step = ?", (name,))
+                assert count.rows == [(checkpoint.state["steps"],)]
+
+
+def test_generated_ids_never_collide_between_processes(db, main, spawn):
+    main.execute("create table t (id integer primary key)")
+    code = """
+        fork = anabranch.open(path).main.fork(args[0])
+        for n in range(100):
+            fork.executemany("insert into t values (?)", [(None,)] * (1 + n % 7))
+    """
+    assert [process.wait() for process in [spawn(code, f"f{n}") for n in range(4)]] == [0] * 4
+    ids = [row for branch in db.branches() for row in branch.execute("select id from t")]
+    assert len(set(ids)) == len(ids) == 4 * 395
+
+
+def test_a_dead_writer_frees_its_branch(main, spawn):
+    holder = spawn("""
+        with anabranch.open(path).main.transaction() as tx:
+            tx.execute("create table unfinished (x)")
+            print("holding")
+            time.sleep(60)
+    """)
+    holder.stdout.readline()
+    main.fork().execute("create table meanwhile (x)")
+    holder.kill()
+    main.execute("create table unfinished (y)")
+
+
+def test_collection_runs_by_itself_and_spares_another_process_s_snapshot(path, spawn, disk_bytes):
+    with anabranch.open(path) as db:
+        db.set_retention(history=0)
+        db.main.execute("create table t as select randomblob(500000) as x")
+        expected = db.main.execute("select hex(substr(x, 400000, 8)) from t").rows[0][0]
+        reader = spawn("""
+            past = anabranch.open(path).main.at("main")
+            print("holding")
+            input()
+            print(past.execute("select hex(substr(x, 400000, 8)) from t").rows[0][0])
+        """)
+        reader.stdout.readline()
+        for _ in range(60):
+            db.main.execute("update t set x = randomblob(500000)")
+        deadline = time.monotonic() + 60
+        while disk_bytes() > 20_000_000 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert disk_bytes() <= 20_000_000
+        assert reader.communicate("\n")[0].strip() == expected
+
+
+def test_a_handle_works_on_both_sides_of_fork(path, spawn):
+    process = spawn("""
+        db = anabranch.open(path)
+        main, connection = db.main, db.main.connect()
+        main.execute("create table t (id integer primary key, who)")
+        main.executemany("insert into t (who) values (?)", [("before",)] * 5)
+        past = main.at("main")
+        connection.execute("select * from t")
+        parent_closed, signal_closed = os.pipe()
+        children = []
+        for n in range(3):
+            if (pid := os.fork()) == 0:
+                main.execute("insert into t (who) values ('child')")
+                # The parent would now delete the log, if it thought that it was alone.
+                os.read(parent_closed, 1)
+                for _ in range(20):
+                    with connection:
+                        connection.execute("insert into t (who) values ('child')")
+                assert past.execute("select count(*) from t").rows == [(5,)]
+                os._exit(0) if n else sys.exit(0)
+            children.append(pid)
+        main.execute("insert into t (who) values ('parent')")
+        time.sleep(0.2)
+        db.close()
+        os.write(signal_closed, b"xxx")
+        assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
+    """)
+    assert process.wait() == 0
+    with anabranch.open(path) as db:
+        counts = db.main.execute("select who, count(*) from t group by 1").rows
+        assert counts == [("before", 5), ("child", 63), ("parent", 1)]
+        db.check()
+
+
+@pytest.mark.parametrize(
+    "blocked",
+    [
+        "main.execute('insert into t with recursive n(i) as (values (1) union all "
+        "select i + 1 from n) select count(*) from n')",
+        "tx = main.transaction(); tx.__enter__(); main.execute('insert into t values (1)')",
+    ],
+    ids=["query", "lock"],
+)
+def test_ctrl_c_stops_a_call(spawn, blocked):
+    process = spawn(f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        main = anabranch.open(path, timeout="1h").main
+        main.execute("create table t (x)")
+        try:
+            print("starting")
+            {blocked}
+        except KeyboardInterrupt:
+            print(main.execute("select count(*) from t").rows)
+    """)
+    process.stdout.readline()
+    time.sleep(0.3)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60)[0] == "[(0,)]\n"
+
+
+def test_a_full_disk_changes_nothing(spawn):
+    process = spawn("""
+        import resource
+        db = anabranch.open(path)
+        db.main.execute("create table t (id integer primary key, x)")
+        thread, written = db.main.thread("t"), 0
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
+        try:
+            while True:
+                db.main.execute("insert into t (x) values (randomblob(100000))")
+                written += 1
+        except anabranch.StorageError as error:
+            print(error)
+        try:
+            thread.save({"x": os.urandom(500000)})
+        except anabranch.StorageError:
+            assert thread.load() is None
+        assert db.main.execute("select count(*) from t").rows == [(written,)]
+        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        db.main.execute("insert into t (x) values (1)")
+        db.check()
+    """)
+    assert "free space" in process.communicate()[0]
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_read_only_folder_is_named(spawn, exists):
+    process = spawn(
+        """
+        import tempfile
+        # Root may write anywhere, and other users cannot enter its temporary folders.
+        if os.geteuid() == 0:
+            os.seteuid(65534)
+        with tempfile.TemporaryDirectory() as folder:
+            if args[0] == "True":
+                anabranch.open(f"{folder}/a.db").close()
+            os.chmod(folder, 0o555)
+            try:
+                anabranch.open(f"{folder}/a.db")
+            except anabranch.PermissionDenied as error:
+                print(error)
+        """,
+        exists,
+    )
+    assert "a.db or its folder is read-only" in process.communicate()[0]
+
+
+def test_flipped_bits_are_reported_and_never_returned(path):
+    with anabranch.open(path) as db:
+        db.main.execute("create table t as select ? as x", (secret := os.urandom(50_000),))
+    damaged = bytearray(path.read_bytes())
+    damaged[next(at for n in range(99) if (at := damaged.find(secret[n * 99 :][:32])) > 0)] ^= 1
+    path.write_bytes(damaged)
+    with anabranch.open(path) as db:
+        for use in (db.check, lambda: db.main.execute("select x from t")):
+            with pytest.raises(anabranch.Corrupt, match="checksum"):
+                use()
