@@ -1,0 +1,13 @@
+//! The engine through its public API. `ANABRANCH_SEEDS=500` runs the seeded tests for longer.
+
+mod branches;
+mod caches;
+mod collection;
+mod faults;
+mod files;
+mod ids;
+mod import;
+mod model;
+mod sql;
+mod support;
+mod threads;
