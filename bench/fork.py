@@ -25,7 +25,7 @@ def fill(path: str, rows: int) -> None:
         db.gc()
 
 
-def measure(paths: dict[int, str]) -> dict[int, list[float]]:
+def measure(paths: dict[int, str], random_row: bool) -> dict[int, list[float]]:
     """Each size in turn, so that all see the same disk. The caches start empty."""
     pick = random.Random(1)
     seconds: dict[int, list[float]] = {rows: [] for rows in paths}
@@ -33,7 +33,7 @@ def measure(paths: dict[int, str]) -> dict[int, list[float]]:
         mains = {rows: stack.enter_context(anabranch.open(p)).main for rows, p in paths.items()}
         for _ in range(FORKS):
             for rows, main in mains.items():
-                key = pick.randint(1, rows)
+                key = pick.randint(1, rows) if random_row else rows // 2
                 started = time.perf_counter()
                 connection = main.fork().connect()
                 row = connection.execute("select id from accounts where id = ?", (key,)).fetchone()
@@ -49,17 +49,22 @@ def run(quick: bool) -> None:
         paths = {rows: f"{folder}/{rows}.db" for rows in (small, large)}
         for rows, path in paths.items():
             in_new_process(fill, path, rows)
-        seconds = in_new_process(measure, paths)
+        by_read = {
+            "the same row": in_new_process(measure, paths, False),
+            "a random row": in_new_process(measure, paths, True),
+        }
     print_table(
-        f"Durable fork + connect + first read of a random row ({FORKS} forks)",
-        ["rows", "median", "p99", "against the smallest"],
+        f"Durable fork + connect + first read ({FORKS} forks)",
+        ["reading", "of", "median", "p99", "against the smallest"],
         [
             [
+                read,
                 f"{rows:,}",
                 f"{median(times) * 1e3:.3f} ms",
                 f"{quantiles(times, n=100)[98] * 1e3:.3f} ms",
                 f"{median(times) / median(seconds[small]):.2f}x",
             ]
+            for read, seconds in by_read.items()
             for rows, times in seconds.items()
         ],
     )

@@ -4,16 +4,17 @@ use anabranch::MAX_NESTING;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{
-    PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PySet, PyString, PyTuple, PyType,
-};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
+
+use super::raw;
 
 pub(super) enum Frozen {
     /// Immutable, and so shared rather than copied.
     Atom(Py<PyAny>),
     List(Vec<Frozen>),
     Tuple(Vec<Frozen>),
-    Dict(Vec<(Frozen, Frozen)>),
+    /// With a dictionary of its keys and atoms, since copying one beats building one.
+    Dict(Vec<(Frozen, Frozen)>, Option<Py<PyDict>>),
     Model(Box<Model>),
 }
 
@@ -25,7 +26,7 @@ pub(super) struct Model {
     name: Py<PyString>,
     fields: Frozen,
     extra: Frozen,
-    fields_set: Vec<Py<PyAny>>,
+    fields_set: Py<PyAny>,
 }
 
 pub(super) fn is_scalar(value: &Bound<'_, PyAny>) -> bool {
@@ -76,7 +77,7 @@ impl Frozen {
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
             let entries =
                 dict.copy()?.into_iter().map(|(key, item)| Ok(inner(key)?.zip(inner(item)?)));
-            return Ok(all(entries)?.map(Self::Dict));
+            return all(entries)?.map_or(Ok(None), |entries| Self::dict(py, entries));
         }
         let rule = COPY_RULE.import(py, "anabranch._objects", "copy_rule")?.call1((value,))?;
         Ok(match rule.extract::<Option<&str>>()? {
@@ -86,10 +87,7 @@ impl Frozen {
                 let fields = inner(value.getattr(intern!(py, "__dict__"))?)?;
                 let extra = inner(value.getattr(intern!(py, "__pydantic_extra__"))?)?;
                 let fields_set = value.getattr(intern!(py, "__pydantic_fields_set__"))?;
-                let fields_set = fields_set
-                    .try_iter()?
-                    .map(|name| Ok(name?.unbind()))
-                    .collect::<PyResult<_>>()?;
+                let fields_set = raw::new_set(&fields_set)?.unbind();
                 let (module, name) = (class.module()?.into_any().unbind(), class.name()?.unbind());
                 fields.zip(extra).map(|(fields, extra)| {
                     Self::Model(Box::new(Model {
@@ -117,20 +115,25 @@ impl Frozen {
             }),
             Self::Tuple(items) => value.cast_exact::<PyTuple>().is_ok_and(|tuple| {
                 tuple.len() == items.len()
-                    && items.iter().zip(tuple).all(|(ours, theirs)| ours.matches(&theirs))
-            }),
-            Self::Dict(entries) => value.cast_exact::<PyDict>().is_ok_and(|dict| {
-                dict.len() == entries.len()
-                    && entries
+                    && items
                         .iter()
-                        .zip(dict)
-                        .all(|(ours, (key, item))| ours.0.matches(&key) && ours.1.matches(&item))
+                        .zip(tuple.iter_borrowed())
+                        .all(|(ours, theirs)| ours.matches(&theirs))
+            }),
+            Self::Dict(entries, _) => value.cast_exact::<PyDict>().is_ok_and(|dict| {
+                let mut ours = entries.iter();
+                dict.len() == entries.len()
+                    && (entries.is_empty()
+                        || raw::all_entries(dict, |key, item| {
+                            ours.next()
+                                .is_some_and(|ours| ours.0.matches(key) && ours.1.matches(item))
+                        }))
             }),
             Self::Model(model) => {
                 let same = |name, ours: &Self| {
-                    value.getattr(name).is_ok_and(|theirs| ours.matches(&theirs))
+                    raw::get_slot(value, name).is_ok_and(|theirs| ours.matches(&theirs))
                 };
-                value.get_type().is(&model.class)
+                value.get_type_ptr() == model.class.as_ptr().cast()
                     && same(intern!(py, "__dict__"), &model.fields)
                     && same(intern!(py, "__pydantic_extra__"), &model.extra)
             }
@@ -138,8 +141,12 @@ impl Frozen {
     }
 
     /// A new, equal value. `None` if one of its classes has since been redefined.
-    pub fn thaw<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let each = |items: &[Self]| all(items.iter().map(|item| item.thaw(py)));
+    pub fn thaw<'py>(
+        &self,
+        py: Python<'py>,
+        current: &mut CurrentClasses,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let mut each = |items: &[Self]| all(items.iter().map(|item| item.thaw(py, current)));
         match self {
             Self::Atom(atom) => Ok(Some(atom.bind(py).clone())),
             Self::List(items) => {
@@ -148,48 +155,71 @@ impl Frozen {
             Self::Tuple(items) => {
                 each(items)?.map(|items| Ok(PyTuple::new(py, items)?.into_any())).transpose()
             }
-            Self::Dict(entries) => {
-                let dict = PyDict::new(py);
-                for (key, item) in entries {
-                    let Some((key, item)) = key.thaw(py)?.zip(item.thaw(py)?) else {
+            Self::Dict(entries, template) => {
+                let dict = template
+                    .as_ref()
+                    .map_or_else(|| Ok(PyDict::new(py)), |template| template.bind(py).copy())?;
+                for (key, item) in entries.iter().filter(|(_, item)| !matches!(item, Self::Atom(_)))
+                {
+                    let Some((key, item)) = key.thaw(py, current)?.zip(item.thaw(py, current)?)
+                    else {
                         return Ok(None);
                     };
                     dict.set_item(key, item)?;
                 }
                 Ok(Some(dict.into_any()))
             }
-            Self::Model(model) => model.thaw(py),
+            Self::Model(model) => model.thaw(py, current),
         }
+    }
+
+    fn dict(py: Python<'_>, entries: Vec<(Self, Self)>) -> PyResult<Option<Self>> {
+        if entries.is_empty() {
+            return Ok(Some(Self::Dict(entries, None)));
+        }
+        let template = PyDict::new(py);
+        for (key, item) in &entries {
+            let Self::Atom(key) = key else { return Ok(None) };
+            template.set_item(key, if let Self::Atom(item) = item { Some(item) } else { None })?;
+        }
+        Ok(Some(Self::Dict(entries, Some(template.unbind()))))
     }
 }
 
-impl Model {
-    fn thaw<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-        static NEW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        static SET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let of_object = |name| py.get_type::<PyAny>().getattr(name).map(Bound::unbind);
+/// The addresses of the classes that one load has found to be still current.
+#[derive(Default)]
+pub(super) struct CurrentClasses(Vec<usize>);
 
-        let module = MODULES.import(py, "sys", "modules")?.get_item(&self.module)?;
-        let current = module.and_then(|module| module.getattr(self.name.bind(py)).ok());
-        if current.is_some_and(|current| !current.is(&self.class)) {
-            return Ok(None);
+impl Model {
+    fn thaw<'py>(
+        &self,
+        py: Python<'py>,
+        current: &mut CurrentClasses,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        if !current.0.contains(&self.class.as_ptr().addr()) {
+            let module = MODULES.import(py, "sys", "modules")?.get_item(&self.module)?;
+            let defined = module.and_then(|module| module.getattr(self.name.bind(py)).ok());
+            if defined.is_some_and(|defined| !defined.is(&self.class)) {
+                return Ok(None);
+            }
+            current.0.push(self.class.as_ptr().addr());
         }
-        let Some((fields, extra)) = self.fields.thaw(py)?.zip(self.extra.thaw(py)?) else {
+        let Some((fields, extra)) =
+            self.fields.thaw(py, current)?.zip(self.extra.thaw(py, current)?)
+        else {
             return Ok(None);
         };
         // As Pydantic copies a model: past its validation and its own `__setattr__`.
-        let model =
-            NEW.get_or_try_init(py, || of_object("__new__"))?.bind(py).call1((&self.class,))?;
-        let set = SET.get_or_try_init(py, || of_object("__setattr__"))?.bind(py);
-        set.call1((&model, intern!(py, "__dict__"), fields))?;
-        set.call1((&model, intern!(py, "__pydantic_extra__"), extra))?;
-        set.call1((
+        let model = raw::allocate(self.class.bind(py))?;
+        raw::set_slot(&model, intern!(py, "__dict__"), &fields)?;
+        raw::set_slot(&model, intern!(py, "__pydantic_extra__"), &extra)?;
+        raw::set_slot(
             &model,
             intern!(py, "__pydantic_fields_set__"),
-            PySet::new(py, &self.fields_set)?,
-        ))?;
-        set.call1((&model, intern!(py, "__pydantic_private__"), py.None()))?;
+            &raw::new_set(self.fields_set.bind(py))?,
+        )?;
+        raw::set_slot(&model, intern!(py, "__pydantic_private__"), py.None().bind(py))?;
         Ok(Some(model))
     }
 }

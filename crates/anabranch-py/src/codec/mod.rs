@@ -8,13 +8,14 @@
 mod frozen;
 mod inspect;
 mod plain;
+mod raw;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use anabranch::checkpoints::{self as core, Part};
 use anabranch::{Error, Result};
-use frozen::Frozen;
+use frozen::{CurrentClasses, Frozen};
 pub use plain::{pack, unpack};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -56,8 +57,28 @@ enum Key {
 
 /// A value, and bytes that decode to it.
 struct Known {
-    value: Frozen,
+    /// `None` if it cannot be copied.
+    value: Option<Frozen>,
     part: Arc<Part>,
+}
+
+impl Known {
+    fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
+        self.value.as_ref().is_some_and(|frozen| frozen.matches(value))
+    }
+
+    fn bytes(&self) -> u64 {
+        2 * self.part.bytes().len() as u64 + 1024
+    }
+}
+
+type Decoded<'py> = (Bound<'py, PyAny>, Arc<Known>);
+
+/// The thread, and the fingerprint of the list's first item.
+type ListKey = (u64, u64);
+
+fn list_key(thread: u64, items: &[Bound<'_, PyAny>]) -> ListKey {
+    (thread, items.first().map_or(0, inspect::fingerprint))
 }
 
 #[derive(Clone)]
@@ -65,7 +86,13 @@ struct ByBytes;
 
 impl Weighter<Key, Arc<Known>> for ByBytes {
     fn weight(&self, _: &Key, known: &Arc<Known>) -> u64 {
-        2 * known.part.bytes().len() as u64 + 512
+        known.bytes()
+    }
+}
+
+impl Weighter<ListKey, Arc<[Arc<Known>]>> for ByBytes {
+    fn weight(&self, _: &ListKey, list: &Arc<[Arc<Known>]>) -> u64 {
+        list.iter().map(|known| known.bytes()).sum::<u64>().max(1)
     }
 }
 
@@ -77,6 +104,7 @@ pub struct Codec {
     transcript_class: Py<PyAny>,
     splits_dicts: bool,
     known: Cache<Key, Arc<Known>, ByBytes>,
+    lists: Cache<ListKey, Arc<[Arc<Known>]>, ByBytes>,
     hasher: RandomState,
 }
 
@@ -94,6 +122,7 @@ impl Codec {
                 cache_bytes as u64,
                 ByBytes,
             ),
+            lists: Cache::with_weighter(32, cache_bytes as u64 / 4, ByBytes),
             hasher: RandomState::new(),
         })
     }
@@ -136,7 +165,7 @@ impl Codec {
             return Ok(core::Stored::Transcript { id, head });
         }
         if !self.is_worth_splitting(value, depth) {
-            return self.encode_part(thread, value).map(core::Stored::Part);
+            return Ok(core::Stored::Part(self.encode_item(thread, value)?.part.clone()));
         }
         // Copied first: the serializer may let another thread run, and change the original.
         if let Ok(entries) = value.cast::<PyDict>() {
@@ -146,11 +175,23 @@ impl Codec {
             return entries.collect::<PyResult<_>>().map(core::Stored::Map);
         }
         let items: Vec<_> = value.cast::<PyList>()?.iter().collect();
-        items
-            .iter()
-            .map(|item| self.encode_part(thread, item))
-            .collect::<PyResult<_>>()
-            .map(core::Stored::List)
+        self.encode_items(thread, &items).map(core::Stored::List)
+    }
+
+    /// A list mostly repeats its last form, so each item is first tried against that.
+    fn encode_items(&self, thread: u64, items: &[Bound<'_, PyAny>]) -> PyResult<Vec<Arc<Part>>> {
+        let key = list_key(thread, items);
+        let last = self.lists.get(&key).unwrap_or_default();
+        let mut list = Vec::with_capacity(items.len());
+        for (index, item) in items.iter().enumerate() {
+            list.push(match last.get(index).filter(|known| known.matches(item)) {
+                Some(known) => known.clone(),
+                None => self.encode_item(thread, item)?,
+            });
+        }
+        let parts = list.iter().map(|known| known.part.clone()).collect();
+        self.lists.insert(key, list.into());
+        Ok(parts)
     }
 
     fn is_worth_splitting(&self, value: &Bound<'_, PyAny>, depth: usize) -> bool {
@@ -171,18 +212,19 @@ impl Codec {
             && entries.iter().all(|(key, _)| is_text(key))
     }
 
-    fn encode_part(&self, thread: u64, value: &Bound<'_, PyAny>) -> PyResult<Arc<Part>> {
+    fn encode_item(&self, thread: u64, value: &Bound<'_, PyAny>) -> PyResult<Arc<Known>> {
         let key = Key::Fingerprint(thread, inspect::fingerprint(value));
-        if let Some(known) = self.known.get(&key).filter(|known| known.value.matches(value)) {
-            return Ok(known.part.clone());
+        if let Some(known) = self.known.get(&key).filter(|known| known.matches(value)) {
+            return Ok(known);
         }
         let frozen = Frozen::of(value)?;
         let part = self.serialize(value)?;
         // Another thread may have changed the value between the two.
-        if let Some(frozen) = frozen.filter(|frozen| frozen.matches(value)) {
-            self.known.insert(key, Arc::new(Known { value: frozen, part: part.clone() }));
+        let known = Arc::new(Known { value: frozen.filter(|frozen| frozen.matches(value)), part });
+        if known.value.is_some() {
+            self.known.insert(key, known.clone());
         }
-        Ok(part)
+        Ok(known)
     }
 
     fn serialize(&self, value: &Bound<'_, PyAny>) -> PyResult<Arc<Part>> {
@@ -208,10 +250,21 @@ impl Codec {
         stored: &core::Stored,
     ) -> PyResult<Bound<'py, PyAny>> {
         match stored {
-            core::Stored::Part(part) => self.decode_part(py, thread, part),
+            core::Stored::Part(part) => {
+                let clone = self.clone_known(py, thread, part, &mut CurrentClasses::default())?;
+                Ok(clone.map_or_else(|| self.decode_item(py, thread, part), Ok)?.0)
+            }
             core::Stored::List(parts) => {
-                let items = parts.iter().map(|part| self.decode_part(py, thread, part));
-                Ok(PyList::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any())
+                let mut classes = CurrentClasses::default();
+                let clones =
+                    parts.iter().map(|part| self.clone_known(py, thread, part, &mut classes));
+                let clones = raw::without_gc(py, || clones.collect::<PyResult<Vec<_>>>())?;
+                let items = parts.iter().zip(clones).map(|(part, clone)| {
+                    clone.map_or_else(|| self.decode_item(py, thread, part), Ok)
+                });
+                let (items, list): (Vec<_>, Vec<_>) = items.collect::<PyResult<_>>()?;
+                self.lists.insert(list_key(thread, &items), list.into());
+                Ok(PyList::new(py, items)?.into_any())
             }
             core::Stored::Map(entries) => {
                 let dict = PyDict::new(py);
@@ -229,26 +282,34 @@ impl Codec {
         }
     }
 
-    fn decode_part<'py>(
+    fn clone_known<'py>(
+        &self,
+        py: Python<'py>,
+        thread: u64,
+        part: &Part,
+        classes: &mut CurrentClasses,
+    ) -> PyResult<Option<Decoded<'py>>> {
+        let known = self.known.get(&Key::Digest(thread, part.digest()));
+        let Some(frozen) = known.as_ref().and_then(|known| known.value.as_ref()) else {
+            return Ok(None);
+        };
+        Ok(frozen.thaw(py, classes)?.zip(known))
+    }
+
+    fn decode_item<'py>(
         &self,
         py: Python<'py>,
         thread: u64,
         part: &Arc<Part>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let key = Key::Digest(thread, part.digest());
-        if let Some(known) = self.known.get(&key)
-            && let Some(clone) = known.value.thaw(py)?
-        {
-            return Ok(clone);
-        }
+    ) -> PyResult<Decoded<'py>> {
         let value = self.deserialize(py, part)?;
-        if let Some(frozen) = Frozen::of(&value)? {
-            let known = Arc::new(Known { value: frozen, part: part.clone() });
+        let known = Arc::new(Known { value: Frozen::of(&value)?, part: part.clone() });
+        if known.value.is_some() {
             self.known
                 .insert(Key::Fingerprint(thread, inspect::fingerprint(&value)), known.clone());
-            self.known.insert(key, known);
+            self.known.insert(Key::Digest(thread, part.digest()), known.clone());
         }
-        Ok(value)
+        Ok((value, known))
     }
 
     fn deserialize<'py>(&self, py: Python<'py>, part: &Part) -> PyResult<Bound<'py, PyAny>> {
