@@ -1,6 +1,8 @@
 //! One error type for every layer. Its kind tells the caller what to do; its message says why.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 
 use rusqlite::ErrorCode;
 
@@ -13,6 +15,8 @@ pub enum ErrorKind {
     Sql,
     /// A constraint refused the write.
     Constraint,
+    /// A merge stopped at conflicts, and changed nothing.
+    MergeConflict,
     /// An argument is malformed, or the handle is closed.
     InvalidInput,
     /// The branch, tag, point, thread or file does not exist, or has expired.
@@ -44,11 +48,12 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     stale: bool,
+    detail: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), stale: false }
+        Self { kind, message: message.into(), stale: false, detail: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -102,6 +107,18 @@ impl Error {
     #[doc(hidden)]
     pub fn is_stale(&self) -> bool {
         self.stale
+    }
+
+    /// Attaches a value from a higher layer, for that layer to take out again.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_detail(self, detail: impl Any + Send + Sync) -> Self {
+        Self { detail: Some(Arc::new(detail)), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn detail<T: Any>(&self) -> Option<&T> {
+        self.detail.as_ref()?.downcast_ref()
     }
 
     /// Says where the error happened, in front of its message.

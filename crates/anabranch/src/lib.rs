@@ -18,10 +18,13 @@
 //! # }
 //! ```
 //!
-//! From the top, the layers are `ops` (this API), `views` and `agent` (checkpoints), and `sql`.
+//! From the top, the layers are `ops` (this API), `views`, `merge`, `diff` and `agent` (checkpoints),
+//! and `sql`.
 //! History and storage are in `anabranch-store`.
 
 mod agent;
+mod diff;
+mod merge;
 mod ops;
 mod sql;
 mod views;
@@ -30,11 +33,18 @@ pub use anabranch_store::{
     Clock, Collection, Commit, CommitId, CommitInfo, Durability, Error, ErrorKind, Origin, Point,
     Result, Timestamp, Verification, interrupt,
 };
-pub use ops::{
-    Branch, BranchInfo, Connection, Database, ForkOptions, Options, Snapshot, State, Step, Thread,
-    ThreadCheckpoint, Transaction, parse_duration,
+pub use diff::{Change, Changes, Dialect, Diff, Op, Row, SchemaChange, SchemaOp, TableCounts};
+pub use merge::{
+    Conflict, ConflictFile, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution,
+    Resolver, Side, Skipped, conflicts_of,
 };
-pub use sql::{ImportedTable, Params, Rows, Value, is_complete, quote_identifier, statements};
+pub use ops::{
+    Branch, BranchInfo, Connection, Database, ForkOptions, MergeCheck, Options, Snapshot, State,
+    Step, Thread, ThreadCheckpoint, Transaction, parse_duration,
+};
+pub use sql::{
+    ImportedTable, MergeRule, Params, Rows, Value, is_complete, quote_identifier, statements,
+};
 
 /// Checkpoints as bytes, for the adapter of an agent framework. Applications use [`Thread`].
 pub mod checkpoints {

@@ -83,15 +83,16 @@ impl Store {
     }
 
     fn mark_records(&self, marker: &mut Marker<'_>) -> Result<()> {
-        let now = self.now();
+        let (now, mut live) = (self.now(), Vec::new());
         for (name, found) in records::list::<Ref>(self.backend(), REF_PREFIX)? {
             let expired = matches!(&found, Ref::Branch(branch) if branch.has_expired(now));
             let record = [REF_PREFIX, &name].concat();
             if !(expired && records::replace(self.backend(), &record, Some(&found), None)?) {
                 found.roots().into_iter().try_for_each(|root| marker.mark(root))?;
+                live.push(found);
             }
         }
-        Ok(())
+        marker.mark_merge_bases(&live)
     }
 
     fn announce(&self, phase: Phase) -> Result<u64> {

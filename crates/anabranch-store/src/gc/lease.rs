@@ -76,13 +76,15 @@ pub(crate) struct Hold(Arc<Held>);
 struct Held {
     holds: Arc<Mutex<Holds>>,
     number: u64,
+    /// The number of the hold that `lease_record` was current for.
+    since: u64,
     lease_record: Arc<str>,
     process: Process,
 }
 
 impl Hold {
     pub fn oldest_lease(holds: &[Self]) -> Option<Arc<str>> {
-        holds.iter().min_by_key(|hold| hold.0.number).map(|hold| hold.0.lease_record.clone())
+        holds.iter().min_by_key(|hold| hold.0.since).map(|hold| hold.0.lease_record.clone())
     }
 
     /// An object that is missing under a revoked lease was collected, which is not damage.
@@ -119,6 +121,14 @@ impl Lease {
         self.register(&mut self.holds.lock().unpoisoned(), roots)
     }
 
+    /// A hold on something made from what `origin` holds, and so only as good as its lease.
+    pub fn hold_derived(&self, origin: &Hold, roots: Vec<Root>) -> Hold {
+        let mut hold = self.hold(roots);
+        let held = Arc::get_mut(&mut hold.0).expect("the hold is new");
+        (held.since, held.lease_record) = (origin.0.since, origin.0.lease_record.clone());
+        hold
+    }
+
     pub fn hold_unless_doomed(&self, version: VersionId, roots: Vec<Root>) -> Option<Hold> {
         let mut holds = self.holds.lock().unpoisoned();
         holds.doomed.binary_search(&version).is_err().then(|| self.register(&mut holds, roots))
@@ -149,7 +159,13 @@ impl Lease {
         holds.next_number += 1;
         holds.current.insert(number, roots);
         let (lease_record, process) = (holds.record.clone(), Process::current());
-        Hold(Arc::new(Held { holds: self.holds.clone(), number, lease_record, process }))
+        Hold(Arc::new(Held {
+            holds: self.holds.clone(),
+            number,
+            since: number,
+            lease_record,
+            process,
+        }))
     }
 
     /// Answers the collector if it has asked, and takes a new lease if this one was revoked.

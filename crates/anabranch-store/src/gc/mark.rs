@@ -1,12 +1,15 @@
 //! Finding every object that a set of roots keeps alive.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::backend::ObjectId;
-use crate::history::{Entry, Objects, Reset, Tree};
-use crate::{CommitId, Result, Timestamp, VersionId, interrupt};
+use crate::history::{Entry, Objects, Ref, Reset, Tree};
+use crate::{BranchRecord, CommitId, Result, Timestamp, VersionId, interrupt};
+
+/// Every branch is compared with this many of the oldest that have no parent, `main` among them.
+const MAX_TRUNKS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Root {
@@ -73,6 +76,45 @@ impl<'a> Marker<'a> {
         if present { self.mark(root) } else { Ok(()) }
     }
 
+    /// Keeps what each branch needs to merge with its parent, or with a branch that has none.
+    pub fn mark_merge_bases(&mut self, refs: &[Ref]) -> Result<()> {
+        let branches = refs
+            .iter()
+            .filter_map(|found| if let Ref::Branch(branch) = found { Some(branch) } else { None });
+        let heads: HashMap<u64, CommitId> =
+            branches.clone().map(|branch| (branch.id, branch.head)).collect();
+        let parent_of =
+            |branch: &BranchRecord| heads.get(&branch.fork.as_ref()?.parent_id).copied();
+        let mut trunks: Vec<_> =
+            branches.clone().filter(|branch| parent_of(branch).is_none()).collect();
+        trunks.sort_by_key(|branch| branch.created_at);
+        let trunks = trunks.iter().take(MAX_TRUNKS).map(|branch| branch.head);
+        let mut pairs = HashSet::new();
+        for branch in branches {
+            pairs.extend(trunks.clone().chain(parent_of(branch)).map(|other| (branch.head, other)));
+        }
+        let mut pending: Vec<_> = pairs.iter().copied().collect();
+        while let Some((a, b)) = pending.pop() {
+            let base = self.objects.merge_base(&[a], &[b])?;
+            let needed: Vec<_> = base
+                .commits
+                .into_iter()
+                .chain(base.partial.iter().map(|merge| merge.commit))
+                .collect();
+            for (index, commit) in needed.iter().enumerate() {
+                self.mark_held(Root::Commit(*commit))?;
+                // Several bases are first merged with each other.
+                pending.extend(
+                    needed[..index]
+                        .iter()
+                        .map(|other| (*commit, *other))
+                        .filter(|pair| pairs.insert(*pair)),
+                );
+            }
+        }
+        Ok(())
+    }
+
     fn has_data(&self, commit: CommitId) -> Result<bool> {
         let header = commit.object();
         Ok(self.exists(header)? && self.exists(self.objects.commit_at(header)?.version.object())?)
@@ -100,8 +142,9 @@ impl<'a> Marker<'a> {
         let mut pending = vec![header];
         while let Some(header) = pending.pop() {
             if self.enter(header)? {
-                pending
-                    .extend(self.objects.commit_at(header)?.parents.iter().map(|id| id.object()));
+                let commit = self.objects.commit_at(header)?;
+                let partial = commit.partial.iter().map(|merge| &merge.commit);
+                pending.extend(commit.parents.iter().chain(partial).map(|id| id.object()));
             }
         }
         Ok(())

@@ -74,16 +74,18 @@ impl Store {
         // A cache of its own, because the shared one would hide damage.
         let objects = Objects::new(self.objects.backend.clone(), SCAN_CACHE_BYTES);
         let mut marker = Marker::new(&objects, self.horizon()?);
+        let mut refs = Vec::new();
         for (name, bytes) in &all {
             records::payload(name, bytes)?;
             if let Some(label) = name.strip_prefix(REF_PREFIX) {
-                for root in records::from_bytes::<Ref>(name, bytes)?.roots() {
+                for root in refs.push_mut(records::from_bytes::<Ref>(name, bytes)?).roots() {
                     marker
                         .mark(root)
                         .map_err(|error| error.context(format_args!("in {label:?}")))?;
                 }
             }
         }
+        marker.mark_merge_bases(&refs)?;
         Ok((all, marker.into_sorted()))
     }
 }

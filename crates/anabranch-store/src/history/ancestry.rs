@@ -7,18 +7,23 @@
 use std::sync::Arc;
 
 use super::commit::{Commit, CommitId};
-use crate::{Result, Store};
+use crate::{Result, Store, Timestamp};
 
 impl Store {
-    pub(super) fn jump_for_child_of(&self, parent: &Commit) -> Result<CommitId> {
-        let Some(first) = parent.jump.map(|id| self.commit(id)).transpose()? else {
-            return Ok(parent.id);
-        };
-        let Some(second) = first.jump.map(|id| self.commit(id)).transpose()? else {
-            return Ok(parent.id);
-        };
-        let equal = parent.depth - first.depth == first.depth - second.depth;
-        Ok(if equal { second.id } else { parent.id })
+    /// The jump of a new commit, and the time of the oldest commit that it skips besides those
+    /// that the new commit adds.
+    pub(super) fn jump_for_child_of(
+        &self,
+        parent: &Commit,
+    ) -> Result<(CommitId, Option<Timestamp>)> {
+        let jump_of = |commit: &Commit| commit.jump.map(|id| self.commit(id)).transpose();
+        if let Some(first) = jump_of(parent)?
+            && let Some(second) = jump_of(&first)?
+            && parent.depth - first.depth == first.depth - second.depth
+        {
+            return Ok((second.id, Some(parent.oldest_in_jump.min(first.oldest_in_jump))));
+        }
+        Ok((parent.id, None))
     }
 
     /// The newest commit on the line from `head` that is `old_enough`. Every ancestor of such a
@@ -37,13 +42,6 @@ impl Store {
             commit = if old_enough(&far) { self.commit(parent)? } else { far };
         }
         Ok(Some(commit))
-    }
-
-    /// Whether `commit` is `head` or one of its first-parent ancestors.
-    pub fn is_in_history(&self, commit: CommitId, head: CommitId) -> Result<bool> {
-        let depth = self.commit(commit)?.depth;
-        let found = self.newest_where(head, |candidate| candidate.depth <= depth)?;
-        Ok(found.is_some_and(|found| found.id == commit))
     }
 
     /// `head` and its first-parent ancestors, newest first.

@@ -34,7 +34,7 @@ pub struct BranchRecord {
     pub(crate) last_reset: Option<ObjectId>,
 }
 
-/// Where a branch left its parent. Both volumes are kept as they were then, as the merge base.
+/// Where a branch left its parent. Both volumes are kept as they were then.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ForkPoint {
     pub parent: String,
@@ -60,6 +60,11 @@ impl Objects {
 }
 
 impl BranchRecord {
+    /// The commit that it was forked from.
+    pub fn fork_commit(&self) -> Option<CommitId> {
+        self.fork.as_ref().map(|fork| fork.commit)
+    }
+
     pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|time| time <= now)
     }
@@ -110,6 +115,14 @@ impl BranchView {
 
     pub fn agent(&self) -> Result<Volume> {
         Volume::load(&self.store, self.record.agent, &self.hold)
+    }
+
+    /// Whether it is a fork of `other` whose agent volume is still the one that it started with.
+    pub fn has_only_the_threads_of(&self, other: &Self) -> bool {
+        let fork = self.record.fork.as_ref();
+        fork.is_some_and(|fork| {
+            (fork.parent_id, fork.agent) == (other.record.id, self.record.agent)
+        })
     }
 
     /// The branch that this one was forked from, if it still exists.

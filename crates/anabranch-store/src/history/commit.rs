@@ -79,6 +79,20 @@ impl CommitInfo {
     }
 }
 
+/// A merge of some tables only. For those, and no others, `commit` counts as a parent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartialMerge {
+    pub commit: CommitId,
+    pub tables: Vec<String>,
+}
+
+/// Where a new commit comes from.
+#[derive(Default)]
+pub(super) struct Lineage {
+    pub parents: Vec<CommitId>,
+    pub partial: Vec<PartialMerge>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Commit {
     pub id: CommitId,
@@ -94,13 +108,19 @@ pub struct Commit {
     pub(super) depth: u64,
     /// A distant first-parent ancestor; see `ancestry`.
     pub(super) jump: Option<CommitId>,
+    pub(crate) partial: Vec<PartialMerge>,
+    /// No commit that this one reaches and its first parent does not is older.
+    pub(super) oldest_added: Timestamp,
+    /// The same, for its jump in place of its first parent.
+    pub(super) oldest_in_jump: Timestamp,
 }
 
 impl Cacheable for Commit {
     fn heap_bytes(&self) -> usize {
         let Origin { thread, checkpoint, node } = &self.info.origin;
         let optional = [&self.info.message, thread, checkpoint, node].into_iter().flatten();
-        optional.chain([&self.branch, &self.info.actor]).map(String::len).sum()
+        optional.chain([&self.branch, &self.info.actor]).map(String::len).sum::<usize>()
+            + size_of_val(&self.parents[..])
     }
 }
 
@@ -119,21 +139,41 @@ impl Store {
     pub(super) fn add_commit(
         &self,
         batch: &mut Batch,
-        parent: Option<&Commit>,
+        Lineage { parents, partial }: Lineage,
         version: VersionId,
         branch: &str,
         info: CommitInfo,
     ) -> Result<Arc<Commit>> {
-        let earliest = parent.map(|parent| parent.time.plus(Duration::from_micros(1)));
+        let named: Vec<_> =
+            parents.iter().copied().chain(partial.iter().map(|merge| merge.commit)).collect();
+        let mut time = self.now();
+        for id in &named {
+            time = time.max(self.commit(*id)?.time.plus(Duration::from_micros(1)));
+        }
+        let parent = parents.first().map(|id| self.commit(*id)).transpose()?;
+        let oldest_added = match &named[..] {
+            [first, merged @ ..] if !merged.is_empty() => {
+                self.objects.oldest_missing(merged, &[*first])?
+            }
+            _ => None,
+        };
+        let oldest_added = oldest_added.unwrap_or(time);
+        let (jump, oldest_skipped) =
+            parent.as_ref().map(|parent| self.jump_for_child_of(parent)).transpose()?.unzip();
         let commit = Arc::new(Commit {
             id: CommitId(random_u64() << BATCH_BITS | batch.number()?),
-            parents: parent.iter().map(|parent| parent.id).collect(),
-            time: self.now().max(earliest.unwrap_or_default()),
+            parents,
+            time,
             branch: branch.to_owned(),
             info,
             version,
             depth: parent.map_or(0, |parent| parent.depth + 1),
-            jump: parent.map(|parent| self.jump_for_child_of(parent)).transpose()?,
+            jump,
+            partial,
+            oldest_added,
+            oldest_in_jump: oldest_skipped
+                .flatten()
+                .map_or(oldest_added, |skipped| skipped.min(oldest_added)),
         });
         let object = batch.add_at(COMMIT_SLOT, encode(&*commit))?;
         self.objects.remember(object, commit.clone());

@@ -8,6 +8,7 @@ use super::commit::CommitId;
 use super::page::{self, PAGE_SIZE, Page};
 use super::tree::Entry;
 use super::volume::{Version, VersionId, Volume};
+use crate::gc::Root;
 use crate::{Error, Result, encode};
 
 /// Private changes on top of a [`Volume`]. Dropping it undoes them.
@@ -128,6 +129,17 @@ impl Draft {
         }
         self.spilled.insert(index, entry);
         Ok(entry)
+    }
+
+    /// Stores the draft as a version that nothing names. It lasts as long as the result is held,
+    /// unless a commit takes it up.
+    pub fn save(self) -> Result<Volume> {
+        let base = self.base.clone();
+        let Some(mut staged) = self.finish()? else { return Ok(base) };
+        staged.batch.flush()?;
+        base.store.note_write();
+        let hold = base.store.lease.hold_derived(&base.hold, vec![Root::Version(staged.id)]);
+        Volume::load(&base.store, staged.id, &hold)
     }
 
     /// `None` if the result is the same as the base.

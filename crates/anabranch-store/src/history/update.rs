@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::batch::Batch;
 use super::branch::{BranchRecord, BranchView, ForkPoint, Ref, Reset, record_name};
-use super::commit::{CommitId, CommitInfo};
+use super::commit::{CommitId, CommitInfo, Lineage, PartialMerge};
 use super::draft::{Draft, Staged};
 use super::names;
 use super::point::Snapshot;
 use super::records::{self, MAX_SWAP_ATTEMPTS};
-use super::volume::VersionId;
+use super::volume::{VersionId, Volume};
 use crate::backend::{Outcome, Write};
 use crate::gc::{Hold, lease_lost};
 use crate::{Durability, Error, ErrorKind, Result, Store, encode, random_u64};
@@ -57,11 +57,38 @@ impl Update {
         let explain = |error| staged.base.explain(error);
         let parent = store.commit(record.head).map_err(explain)?;
         assert_eq!(staged.base.id, Some(parent.version), "the draft is of another commit");
-        let commit = store.add_commit(&mut staged.batch, Some(&parent), staged.id, name, info);
+        let lineage = Lineage { parents: vec![parent.id], partial: Vec::new() };
+        let commit = store.add_commit(&mut staged.batch, lineage, staged.id, name, info);
         let commit = commit.map_err(explain)?;
         self.head = Some((parent.id, commit.id));
         self.pending.add(staged);
         Ok(())
+    }
+
+    /// Commits a stored volume, which has taken in the `merged` commits whole and the `partial`
+    /// ones in part. The caller holds those until the update is published.
+    pub fn commit_volume(
+        &mut self,
+        volume: &Volume,
+        merged: &[CommitId],
+        partial: Vec<PartialMerge>,
+        info: CommitInfo,
+    ) -> Result<()> {
+        let BranchView { store, name, record, .. } = &self.branch;
+        let (mut batch, lineage) =
+            (Batch::new(store), Lineage { parents: [&[record.head], merged].concat(), partial });
+        let commit = store.add_commit(&mut batch, lineage, volume.stored_id(), name, info);
+        self.head = Some((record.head, commit.map_err(|error| volume.explain(error))?.id));
+        self.pending.batches.push(batch);
+        self.pending.holds.push(volume.hold.clone());
+        Ok(())
+    }
+
+    /// Replaces the view's agent volume by a stored one.
+    pub fn set_agent_volume(&mut self, volume: &Volume) {
+        let (old, new) = (self.branch.record.agent, volume.stored_id());
+        self.agent = (old != new).then_some((old, new));
+        self.pending.holds.push(volume.hold.clone());
     }
 
     /// Replaces the agent volume by a draft of it, which may be newer than the rest of the view.
@@ -96,7 +123,10 @@ impl Update {
 }
 
 pub struct NewBranch<'a> {
-    pub name: &'a str,
+    /// Default: a new one that starts with `fork-`.
+    pub name: Option<&'a str>,
+    /// Random. The caller picks it, to sign its changes to the agent volume.
+    pub id: u64,
     pub start: &'a Snapshot,
     pub ttl: Option<Duration>,
     /// Changes to the parent's agent volume that the branch starts with.
@@ -116,7 +146,12 @@ impl BranchView {
         ))
     }
 
-    pub fn fork(&self, new: NewBranch<'_>) -> Result<()> {
+    /// Returns the new branch's name.
+    pub fn fork(&self, new: NewBranch<'_>) -> Result<String> {
+        if new.ttl == Some(Duration::ZERO) {
+            return Err(Error::invalid("a fork's ttl must be longer than zero"));
+        }
+        let name = new.name.map_or_else(|| format!("fork-{:012x}", new.id >> 16), str::to_owned);
         let now = self.store.now();
         let holds = vec![self.hold.clone(), new.start.volume.hold.clone()];
         let mut pending = Pending { batches: Vec::new(), holds };
@@ -128,7 +163,7 @@ impl BranchView {
             agent: self.record.agent,
         };
         let record = BranchRecord {
-            id: random_u64(),
+            id: new.id,
             created_at: now,
             expires_at: new.ttl.map(|ttl| now.plus(ttl)),
             head: fork.commit,
@@ -136,7 +171,7 @@ impl BranchView {
             fork: Some(fork),
             last_reset: None,
         };
-        self.store.create_ref(new.name, &Ref::Branch(record), pending)
+        self.store.create_ref(&name, &Ref::Branch(record), pending).map(|()| name)
     }
 
     /// Moves the main head to `target`. The caller holds that head's lock.
@@ -176,7 +211,7 @@ impl Store {
         let finish =
             |draft: Draft| draft.finish().map(|s| s.expect("a first version is always new"));
         let (mut main, mut pending) = (finish(main)?, Pending::default());
-        let commit = self.add_commit(&mut main.batch, None, main.id, name, info)?;
+        let commit = self.add_commit(&mut main.batch, Lineage::default(), main.id, name, info)?;
         pending.add(main);
         let record = BranchRecord {
             id: random_u64(),

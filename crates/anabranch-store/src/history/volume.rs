@@ -71,6 +71,19 @@ impl Volume {
         self.id
     }
 
+    pub(super) fn stored_id(&self) -> VersionId {
+        self.id.expect("only a new database has a volume without a version")
+    }
+
+    /// The pages that are stored differently in `other`, in order. A few may hold the same bytes.
+    pub fn pages_changed_in(&self, other: &Self) -> Result<Vec<u32>> {
+        let mut pages = Vec::new();
+        let mut note = |index, _, _| pages.push(index as u32);
+        let compared = self.version.pages.diff(other.version.pages, &self.store.objects, &mut note);
+        compared.map_err(|error| other.explain(self.explain(error)))?;
+        Ok(pages)
+    }
+
     pub fn page_count(&self) -> u32 {
         self.version.page_count
     }

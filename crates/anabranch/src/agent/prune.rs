@@ -17,14 +17,13 @@ impl Tables<'_> {
         // Even an unknown thread gets a tombstone: its first checkpoint may be on its way.
         let thread = self.ensure_thread(name)?;
         self.clear_thread(thread)?;
+        self.stamp(thread)?;
         let mark = "UPDATE threads SET deleted_at = ?1, refused_until = ?1 WHERE id = ?2";
         self.execute(mark, (self.now.micros(), thread)).map(drop)
     }
 
     pub(super) fn clear_thread(&self, thread: ThreadId) -> Result<()> {
-        let named = "SELECT DISTINCT data_commit FROM checkpoints WHERE thread = ?";
-        let commits = self.rows(named, [thread], |row| Ok(commit_from_column(row.get(0)?)))?;
-        self.pins_touched.borrow_mut().extend(commits.into_iter().flatten());
+        self.touch_pins(thread)?;
         for (table, _) in THREAD_TABLES {
             self.execute(&format!("DELETE FROM {table} WHERE thread = ?"), [thread])?;
         }
@@ -68,6 +67,7 @@ impl Tables<'_> {
         if places.is_empty() {
             return Ok(());
         }
+        self.stamp(thread)?;
         let doomed: HashSet<&Place> = places.iter().collect();
         let select = "SELECT ns, id, parent FROM checkpoints WHERE thread = ?";
         let parents: HashMap<Place, Option<String>> = self

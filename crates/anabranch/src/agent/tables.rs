@@ -13,7 +13,9 @@ const MAX_THREAD_NAME_BYTES: usize = 4096;
 /// Part of the storage format. A thread's row outlives the thread, as its tombstone.
 pub(crate) const SCHEMA: &str = "
 CREATE TABLE threads (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
-    deleted_at INTEGER, refused_until INTEGER);
+    deleted_at INTEGER, refused_until INTEGER,
+    writer INTEGER NOT NULL DEFAULT 0, tick INTEGER NOT NULL DEFAULT 0);
+CREATE TABLE ticks (writer INTEGER PRIMARY KEY, tick INTEGER NOT NULL);
 CREATE TABLE checkpoints (thread INTEGER, ns TEXT, id TEXT, parent TEXT, time INTEGER NOT NULL,
     step INTEGER, run TEXT, data_commit INTEGER, has_next INTEGER NOT NULL, body BLOB NOT NULL,
     PRIMARY KEY (thread, ns, id)) WITHOUT ROWID;
@@ -50,6 +52,8 @@ pub(crate) struct Tables<'a> {
     pub now: Timestamp,
     /// The head of the branch's data, which is held while this lives.
     pub data_head: CommitId,
+    /// Who signs the changes.
+    pub(super) writer: u64,
     /// Commits that checkpoints have begun or ceased to name.
     pub(super) pins_touched: RefCell<Vec<CommitId>>,
 }
@@ -105,6 +109,13 @@ impl Tables<'_> {
         validate_thread_name(name)?;
         self.execute("INSERT INTO threads (name) VALUES (?)", [name])?;
         Ok(self.db.last_insert_rowid())
+    }
+
+    pub(super) fn touch_pins(&self, thread: ThreadId) -> Result<()> {
+        let named = "SELECT DISTINCT data_commit FROM checkpoints WHERE thread = ?";
+        let commits = self.rows(named, [thread], |row| Ok(commit_from_column(row.get(0)?)))?;
+        self.pins_touched.borrow_mut().extend(commits.into_iter().flatten());
+        Ok(())
     }
 
     pub(super) fn names_commit(&self, commit: CommitId) -> Result<bool> {

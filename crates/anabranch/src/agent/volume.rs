@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anabranch_store::group::Group;
-use anabranch_store::{BranchView, Draft, Head, HeadLock, Store, Unpoisoned, Update};
+use anabranch_store::{
+    BranchView, CommitId, Draft, Head, HeadLock, Store, Unpoisoned, Update, Volume,
+};
 
 use super::parts::PartCache;
 use super::tables::Tables;
@@ -20,6 +22,20 @@ const LOCK_WAIT: Duration = Duration::from_secs(120);
 
 type Reply = Box<dyn Any + Send>;
 type Request = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
+
+/// Whom a transaction works for.
+#[derive(Clone, Copy)]
+pub(crate) struct Writer {
+    /// The branch's id.
+    pub id: u64,
+    pub data_head: CommitId,
+}
+
+impl Writer {
+    pub fn of(view: &BranchView) -> Self {
+        Self { id: view.record.id, data_head: view.record.head }
+    }
+}
 
 pub(crate) struct Agents {
     store: Store,
@@ -44,11 +60,22 @@ impl Agents {
         view: &BranchView,
         work: impl FnOnce(&Tables<'_>) -> Result<T>,
     ) -> Result<T> {
-        Ok(self.transaction(view, false, |tables, _| work(tables))?.0)
+        self.read_volume(view.agent()?, view.record.head, work)
+    }
+
+    pub fn read_volume<T>(
+        &self,
+        volume: Volume,
+        data_head: CommitId,
+        work: impl FnOnce(&Tables<'_>) -> Result<T>,
+    ) -> Result<T> {
+        Ok(self
+            .transaction(volume, Writer { id: 0, data_head }, false, |tables, _| work(tables))?
+            .0)
     }
 
     pub fn check(&self, view: &BranchView) -> Result<()> {
-        self.transaction(view, false, |tables, inner| {
+        self.transaction(view.agent()?, Writer::of(view), false, |tables, inner| {
             inner.check_integrity().and_then(|()| tables.check())
         })
         .map(drop)
@@ -57,26 +84,29 @@ impl Agents {
     /// Returns the changes as a draft, if there are any, for the caller to publish.
     pub fn edit<T>(
         &self,
-        view: &BranchView,
+        volume: Volume,
+        writer: Writer,
         work: impl FnOnce(&Tables<'_>) -> Result<T>,
     ) -> Result<(T, Option<Draft>)> {
-        self.edit_with(view, |tables, _| work(tables))
+        self.edit_with(volume, writer, |tables, _| work(tables))
     }
 
     fn edit_with<T>(
         &self,
-        view: &BranchView,
+        volume: Volume,
+        writer: Writer,
         work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
     ) -> Result<(T, Option<Draft>)> {
-        let ((value, pins), mut draft) = self.transaction(view, true, |tables, inner| {
-            let value = work(tables, inner)?;
-            let pins = tables
-                .pins_touched
-                .take()
-                .into_iter()
-                .map(|commit| Ok((commit, tables.names_commit(commit)?)));
-            Ok((value, pins.collect::<Result<Vec<_>>>()?))
-        })?;
+        let ((value, pins), mut draft) =
+            self.transaction(volume, writer, true, |tables, inner| {
+                let value = work(tables, inner)?;
+                let pins = tables
+                    .pins_touched
+                    .take()
+                    .into_iter()
+                    .map(|commit| Ok((commit, tables.names_commit(commit)?)));
+                Ok((value, pins.collect::<Result<Vec<_>>>()?))
+            })?;
         if let Some(draft) = &mut draft {
             pins.into_iter().for_each(|(commit, pinned)| draft.set_pinned(commit, pinned));
         }
@@ -85,22 +115,22 @@ impl Agents {
 
     fn transaction<T>(
         &self,
-        view: &BranchView,
+        volume: Volume,
+        writer: Writer,
         writable: bool,
         work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
     ) -> Result<(T, Option<Draft>)> {
-        let volume = view.agent()?;
         let inner = self.pool.take(&volume).map_or_else(|| Inner::open(volume.clone()), Ok)?;
         inner.point_at(volume)?;
         if writable {
             inner.allow_writes();
         }
-        let (now, data_head) = (self.store.now(), view.record.head);
         let tables = Tables {
             db: &inner,
             cache: &self.cache,
-            now,
-            data_head,
+            now: self.store.now(),
+            data_head: writer.data_head,
+            writer: writer.id,
             pins_touched: Default::default(),
         };
         let result = inner.run("BEGIN").and_then(|()| {
@@ -140,24 +170,25 @@ impl Agents {
     fn serve(&self, branch: &str, requests: &[Request]) -> Result<Vec<Result<Reply>>> {
         let _lock = self.lock(branch)?;
         let view = self.store.branch(branch)?;
-        let (replies, draft) = self.edit_with(&view, |tables, inner| {
-            if let [only] = requests {
-                return Ok(vec![Ok(only(tables)?)]);
-            }
-            let isolated = |request: &Request| {
-                inner.run("SAVEPOINT request")?;
-                let reply = request(tables);
-                match &reply {
-                    // SQLite has rolled everything back, so the failure is everyone's.
-                    Err(error) if inner.is_autocommit() => return Err(error.clone()),
-                    Err(_) => inner.run("ROLLBACK TO request")?,
-                    Ok(_) => {}
+        let (replies, draft) =
+            self.edit_with(view.agent()?, Writer::of(&view), |tables, inner| {
+                if let [only] = requests {
+                    return Ok(vec![Ok(only(tables)?)]);
                 }
-                inner.run("RELEASE request")?;
-                Ok(reply.map_err(|error| inner.explain(error)))
-            };
-            requests.iter().map(isolated).collect()
-        })?;
+                let isolated = |request: &Request| {
+                    inner.run("SAVEPOINT request")?;
+                    let reply = request(tables);
+                    match &reply {
+                        // SQLite has rolled everything back, so the failure is everyone's.
+                        Err(error) if inner.is_autocommit() => return Err(error.clone()),
+                        Err(_) => inner.run("ROLLBACK TO request")?,
+                        Ok(_) => {}
+                    }
+                    inner.run("RELEASE request")?;
+                    Ok(reply.map_err(|error| inner.explain(error)))
+                };
+                requests.iter().map(isolated).collect()
+            })?;
         let mut update = Update::new(&view);
         draft.map(|draft| update.set_agent(draft)).transpose()?;
         update.publish()?;

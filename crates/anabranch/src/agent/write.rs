@@ -4,7 +4,7 @@ use anabranch_store::{Timestamp, encode};
 
 use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::checkpoint_id::time_of;
-use super::tables::{THREAD_TABLES, Tables, ThreadId};
+use super::tables::{Tables, ThreadId};
 use crate::{Error, ErrorKind, Result};
 
 /// A run may still be going when its thread is deleted. Its late writes must not bring the
@@ -127,7 +127,7 @@ impl Tables<'_> {
             (thread, namespace, id, &new.parent, new.time.micros(), new.step, &new.run, data_commit, new.has_next, encode(&body)),
         )?;
         self.pins_touched.borrow_mut().extend(new.data_commit);
-        Ok(())
+        self.stamp(thread)
     }
 
     /// The checkpoint need not exist yet: a framework may save the two in either order.
@@ -139,7 +139,8 @@ impl Tables<'_> {
         {
             return Err(tombstone.refusal(&key.thread));
         }
-        self.insert_writes(thread, key, writes)
+        self.insert_writes(thread, key, writes)?;
+        self.stamp(thread)
     }
 
     fn insert_writes(
@@ -173,14 +174,8 @@ impl Tables<'_> {
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
         self.clear_thread(target)?;
-        for (table, columns) in THREAD_TABLES {
-            let copy =
-                format!("INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE thread = ?");
-            self.execute(&copy, (target, source))?;
-        }
-        let ((first, last), (new_first, _)) = (Self::row_ids(source), Self::row_ids(target));
-        let copy = "INSERT INTO parts SELECT id - ?1 + ?3, hash, body FROM parts WHERE id BETWEEN ?1 AND ?2";
-        self.execute(copy, (first, last, new_first)).map(drop)
+        self.copy_contents(self, source, target)?;
+        self.stamp(target)
     }
 
     fn tombstone(&self, thread: ThreadId) -> Result<Option<Tombstone>> {

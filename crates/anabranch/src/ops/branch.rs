@@ -11,7 +11,7 @@ use super::connection::{Connection, Transaction};
 use super::database::Database;
 use super::thread::Thread;
 use crate::sql::{Mode, Session, Target};
-use crate::{Commit, CommitId, Error, ImportedTable, Params, Point, Result, Rows, Timestamp};
+use crate::{Commit, CommitId, ImportedTable, Params, Point, Result, Rows, Timestamp};
 
 /// A handle on whichever branch has this name.
 #[derive(Clone)]
@@ -154,22 +154,19 @@ impl Branch {
     }
 
     pub fn fork_with(&self, options: ForkOptions) -> Result<Self> {
-        self.fork_view(&self.view()?, options, None)
+        self.fork_view(&self.view()?, options, random_u64(), None)
     }
 
     pub(super) fn fork_view(
         &self,
         view: &BranchView,
         options: ForkOptions,
+        id: u64,
         agent: Option<Draft>,
     ) -> Result<Self> {
         let ForkOptions { name, at, ttl } = options;
-        if ttl == Some(Duration::ZERO) {
-            return Err(Error::invalid("a fork's ttl must be longer than zero"));
-        }
-        let name = name.unwrap_or_else(|| format!("fork-{:012x}", random_u64() >> 16));
         let start = at.map_or_else(|| view.main(), |point| view.resolve(&point))?;
-        view.fork(NewBranch { name: &name, start: &start, ttl, agent })?;
+        let name = view.fork(NewBranch { name: name.as_deref(), id, start: &start, ttl, agent })?;
         Ok(Self::new(&self.db, &name))
     }
 
@@ -191,8 +188,8 @@ impl Branch {
 /// The data of one commit, read-only. It is safe from collection for as long as this lives.
 #[derive(Clone)]
 pub struct Snapshot {
-    branch: Branch,
-    past: anabranch_store::Snapshot,
+    pub(super) branch: Branch,
+    pub(super) past: anabranch_store::Snapshot,
 }
 
 impl Snapshot {

@@ -49,6 +49,10 @@ impl Database {
         self.0.0.engine(self.options())
     }
 
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn options(&self) -> &Options {
         &self.0.1
     }

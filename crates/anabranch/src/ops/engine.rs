@@ -8,6 +8,7 @@ use anabranch_store::{CommitInfo, Seed, Store, Unpoisoned};
 
 use super::options::Options;
 use crate::agent::{self, Agents};
+use crate::merge::Merger;
 use crate::sql::SqlEngine;
 use crate::sql::inner::new_image;
 use crate::views::Views;
@@ -19,6 +20,7 @@ pub(super) struct Engine {
     pub store: Store,
     pub sql: Arc<SqlEngine>,
     pub agents: Arc<Agents>,
+    pub merger: Arc<Merger>,
 }
 
 impl Engine {
@@ -29,9 +31,16 @@ impl Engine {
             Ok(Seed { branch: MAIN, main: new_image("")?, agent: new_image(agent::SCHEMA)?, info })
         })?;
         let agents = Arc::new(Agents::new(store.clone(), options.value_cache_bytes()));
-        let views = Views { store: store.clone(), agents: agents.clone() };
+        let (readers, lock_timeout) = (Arc::default(), options.timeout);
+        let merger = Arc::new(Merger {
+            store: store.clone(),
+            readers,
+            agents: agents.clone(),
+            lock_timeout,
+        });
+        let views = Views(merger.clone());
         let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views), options.timeout));
-        Ok(Self { store, sql, agents })
+        Ok(Self { store, sql, agents, merger })
     }
 
     fn close(&self) -> Result<()> {

@@ -6,6 +6,7 @@ mod connection;
 mod database;
 mod duration;
 mod engine;
+mod merging;
 mod options;
 mod thread;
 
@@ -14,5 +15,6 @@ pub use checkpoints::{Checkpoints, Reader, ThreadLock};
 pub use connection::{Connection, Transaction};
 pub use database::Database;
 pub use duration::parse_duration;
+pub use merging::MergeCheck;
 pub use options::Options;
 pub use thread::{State, Step, StoredState, Thread, ThreadCheckpoint};

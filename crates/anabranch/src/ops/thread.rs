@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use anabranch_store::{Unpoisoned, Update};
+use anabranch_store::{Unpoisoned, Update, random_u64};
 use serde_json::Value as Json;
 
 use super::branch::{Branch, ForkOptions};
 use super::connection::Transaction;
 use crate::agent::{
-    Channel, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Stored, Tables, json,
+    Channel, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Stored, Tables, Writer, json,
     new_checkpoint_id, validate_thread_name,
 };
 use crate::{CommitId, Error, Params, Point, Result, Rows, Timestamp};
@@ -171,17 +171,19 @@ impl Thread {
         ttl: Option<std::time::Duration>,
     ) -> Result<Self> {
         let view = self.branch.view()?;
-        let (point, draft) = self.branch.db.engine()?.agents.edit(&view, |tables| {
-            let Some(start) = at.map(|at| self.find(tables, Some(at))).transpose()?.flatten()
-            else {
-                return Ok(None);
-            };
-            tables.rewind(&start.key)?;
-            // A framework's checkpoint may name no commit, and may be older than the database.
-            Ok(Some(start.data_commit.map_or(Point::Time(start.time), Point::Commit)))
-        })?;
+        let writer = Writer { id: random_u64(), data_head: view.record.head };
+        let (point, draft) =
+            self.branch.db.engine()?.agents.edit(view.agent()?, writer, |tables| {
+                let Some(start) = at.map(|at| self.find(tables, Some(at))).transpose()?.flatten()
+                else {
+                    return Ok(None);
+                };
+                tables.rewind(&start.key)?;
+                // A framework's checkpoint may name no commit, and may be older than the database.
+                Ok(Some(start.data_commit.map_or(Point::Time(start.time), Point::Commit)))
+            })?;
         let options = ForkOptions { name: name.map(str::to_owned), at: point, ttl };
-        Self::new(&self.branch.fork_view(&view, options, draft)?, &self.id)
+        Self::new(&self.branch.fork_view(&view, options, writer.id, draft)?, &self.id)
     }
 }
 
@@ -265,7 +267,8 @@ impl Step {
         let engine = thread.branch.db.engine()?;
         transaction.0.session()?.commit_with(|mut update: Update| {
             let _lock = engine.agents.lock(thread.branch.name())?;
-            let (_, draft) = engine.agents.edit(&thread.branch.view()?, |tables| {
+            let view = thread.branch.view()?;
+            let (_, draft) = engine.agents.edit(view.agent()?, Writer::of(&view), |tables| {
                 append(tables, &thread.id, Some(&position), Some(&id), &state, update.head())
             })?;
             draft.map(|draft| update.set_agent(draft)).transpose()?;

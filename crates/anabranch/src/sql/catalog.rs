@@ -1,21 +1,28 @@
-//! What SQLite's schema does not say: which id counter each table draws from.
+//! What SQLite's schema does not say, stored as the volume's schema notes.
 //!
-//! A counter is named after its table, so that branches which each create the same table share
-//! one. Only the exceptions are stored, as the volume's schema notes.
+//! - The identity of each table and column. A rename and a drop followed by an add can leave the
+//!   very same pages, and a merge must tell them apart.
+//! - The id counter that each table draws from. It is named after the table, so that branches
+//!   which each create the same table share one; only the exceptions are stored.
+//! - The merge rules.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use anabranch_store::{Volume, decode, encode};
+use anabranch_store::{Volume, decode, encode, random_u64};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
+use super::MergeRule;
 use crate::Result;
 
 /// Forgetting a dropped table only means that its namesake's ids do not start at 1.
 const MAX_DROPPED: usize = 256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
+    identities: BTreeMap<String, Identity>,
+    /// By table and column. They outlive their table, for the one that a rebuild puts in its place.
+    rules: BTreeMap<(String, String), MergeRule>,
     /// An entry stays when its table is renamed, for the table that a rebuild puts in its place.
     counters: BTreeMap<String, Counter>,
     /// Oldest first.
@@ -23,17 +30,36 @@ pub(super) struct Catalog {
 }
 
 /// A table name, and how many tables of that name were dropped before.
-type Counter = (String, u32);
+pub(crate) type Counter = (String, u32);
 
-/// In lower case, as SQLite compares them.
-pub(super) type TableNames = BTreeSet<String>;
-
-pub(super) fn table_names(db: &Connection) -> Result<TableNames> {
-    let mut select =
-        db.prepare_cached("SELECT lower(name) FROM main.sqlite_schema WHERE type = 'table'")?;
-    Ok(select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Identity {
+    id: u64,
+    /// Those that were added or renamed. The others' ids follow from the table's and their names.
+    columns: BTreeMap<String, u64>,
 }
 
+fn original_column_id(table: u64, column: &str) -> u64 {
+    let hash =
+        blake3::Hasher::new().update(&table.to_le_bytes()).update(column.as_bytes()).finalize();
+    u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("BLAKE3 gives 32 bytes"))
+}
+
+/// In lower case, as SQLite compares them, each with its place in the schema, which a rename keeps.
+pub(super) type TableNames = BTreeMap<String, i64>;
+
+pub(super) fn table_names(db: &Connection) -> Result<TableNames> {
+    let mut select = db
+        .prepare_cached("SELECT lower(name), rowid FROM main.sqlite_schema WHERE type = 'table'")?;
+    Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+}
+
+pub(super) fn column_names(db: &Connection, table: &str) -> Result<Vec<String>> {
+    let mut select = db.prepare_cached("SELECT lower(name) FROM pragma_table_xinfo(?, 'main')")?;
+    Ok(select.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+/// Every name that it is given is in lower case, except where a method says otherwise.
 impl Catalog {
     pub fn of(volume: &Volume) -> Result<Self> {
         volume.schema_notes()?.map_or_else(|| Ok(Self::default()), |notes| decode(&notes))
@@ -43,19 +69,84 @@ impl Catalog {
         encode(self)
     }
 
+    /// Takes the name in any case.
     pub fn counter_name(&self, table: &str) -> String {
         let (name, generation) = self.counter(&table.to_ascii_lowercase());
         format!("ids/{generation}/{name}")
     }
 
-    fn counter(&self, table: &str) -> Counter {
+    pub fn counter(&self, table: &str) -> Counter {
         self.counters.get(table).cloned().unwrap_or_else(|| (table.to_owned(), 0))
     }
 
+    pub fn table_id(&self, table: &str) -> u64 {
+        self.identities
+            .get(table)
+            .map_or_else(|| original_column_id(0, table), |identity| identity.id)
+    }
+
+    pub fn column_id(&self, table: &str, column: &str) -> u64 {
+        let known = self.identities.get(table).and_then(|identity| identity.columns.get(column));
+        known.copied().unwrap_or_else(|| original_column_id(self.table_id(table), column))
+    }
+
+    pub fn rule(&self, table: &str, column: &str) -> Option<MergeRule> {
+        self.rules.get(&(table.to_owned(), column.to_owned())).copied()
+    }
+
+    pub fn set_rule(&mut self, table: &str, column: &str, rule: Option<MergeRule>) {
+        let key = (table.to_owned(), column.to_owned());
+        match rule {
+            Some(rule) => self.rules.insert(key, rule),
+            None => self.rules.remove(&key),
+        };
+    }
+
+    /// Describes a table that a merge has made or changed.
+    pub fn define(&mut self, table: &str, id: u64, counter: Counter, columns: Vec<(String, u64)>) {
+        let columns =
+            columns.into_iter().filter(|(name, column)| *column != original_column_id(id, name));
+        self.identities.insert(table.to_owned(), Identity { id, columns: columns.collect() });
+        self.take_dropped(table);
+        if self.counter(table) != counter {
+            self.counters.insert(table.to_owned(), counter);
+        }
+    }
+
+    /// Follows an `ALTER TABLE`, given the table's columns before and after it.
+    pub(super) fn follow_columns(&mut self, table: &str, before: &[String], after: &[String]) {
+        let gone = before.iter().find(|name| !after.contains(name));
+        let new = after.iter().find(|name| !before.contains(name));
+        let id = gone.map_or_else(random_u64, |old| self.column_id(table, old));
+        let rule = gone.and_then(|old| self.rules.remove(&(table.to_owned(), old.clone())));
+        if let Some(new) = new {
+            self.set_rule(table, new, rule);
+        }
+        if let Some(identity) = self.identities.get_mut(table) {
+            gone.map(|old| identity.columns.remove(old));
+            identity.columns.extend(new.map(|new| (new.clone(), id)));
+        }
+    }
+
     /// Follows one statement, given the tables before and after it.
-    pub fn follow(&mut self, before: &TableNames, after: &TableNames) {
-        let gone: Vec<_> = before.difference(after).collect();
-        let new: Vec<_> = after.difference(before).collect();
+    pub(super) fn follow(&mut self, before: &TableNames, after: &TableNames) {
+        let gone: Vec<_> = before.keys().filter(|name| !after.contains_key(*name)).collect();
+        let new: Vec<_> = after.keys().filter(|name| !before.contains_key(*name)).collect();
+        for table in &new {
+            let old = gone.iter().find(|old| before[**old] == after[*table]);
+            let identity = old.and_then(|old| self.identities.remove(*old));
+            let fresh = || Identity { id: random_u64(), columns: BTreeMap::new() };
+            self.identities.insert((*table).clone(), identity.unwrap_or_else(fresh));
+            let rules = self.rules.iter().filter(|((of, _), _)| Some(&of) == old);
+            let rules: Vec<_> = rules
+                .map(|((_, column), rule)| (((*table).clone(), column.clone()), *rule))
+                .collect();
+            self.rules.extend(rules);
+        }
+        self.follow_counters(gone, new);
+    }
+
+    fn follow_counters(&mut self, gone: Vec<&String>, new: Vec<&String>) {
         if let ([old], [new]) = (&gone[..], &new[..]) {
             let own = self.counter(old);
             // Taking over another table's name is a step of a rebuild: that table's ids go on.
@@ -75,7 +166,8 @@ impl Catalog {
         }
     }
 
-    fn note_dropped(&mut self, table: &str) {
+    pub fn note_dropped(&mut self, table: &str) {
+        self.identities.remove(table);
         self.dropped.push((table.to_owned(), self.counter(table)));
         self.dropped.drain(..self.dropped.len().saturating_sub(MAX_DROPPED));
         self.counters.remove(table);

@@ -13,10 +13,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use anabranch_store::{BranchView, Unpoisoned};
-use rusqlite::types::ValueRef;
+use anabranch_store::{BranchView, CommitInfo, Unpoisoned};
+use rusqlite::functions::FunctionFlags;
 use rusqlite::vtab::{
-    Context, Filters, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection, VTabCursor,
+    Context, Filters, IndexConstraint, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection,
+    VTabCursor,
 };
 use rusqlite::{Connection, ffi};
 
@@ -30,21 +31,33 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) type Cells = Box<dyn Fn(&str) -> Result<Value>>;
 pub(crate) type Scan = Box<dyn Iterator<Item = Result<Cells>>>;
 
+/// It has effects of its own, outside any transaction.
+pub(crate) type ExternalFunction = Box<dyn Fn(&[Value]) -> Result<Value> + Send>;
+
 pub(crate) trait ExternalTable: Send + Sync {
-    /// Names and SQL types. The first column is text, and can narrow a scan.
+    /// Names and SQL types. The first column is text. Those of the type `HIDDEN` are arguments.
     fn columns(&self) -> &'static [(&'static str, &'static str)];
 
-    /// At least the rows whose first column equals `key`. Rows with one key come together.
-    fn scan(&self, key: Option<&str>) -> Result<Scan>;
+    /// `given` are the arguments or, in a table that takes none, perhaps a value that the first
+    /// column must equal. Rows with the same first column come together.
+    fn scan(&self, given: &[Value]) -> Result<Scan>;
 }
 
 pub(crate) trait TableSource: Send + Sync {
-    /// `name` is qualified and in lower case. `branch` gives the branch as the statement sees it.
+    /// `name` is in lower case. `branch` gives the branch as the statement sees it.
     fn table(
         &self,
         name: &str,
         branch: &dyn Fn() -> Result<BranchView>,
     ) -> Result<Option<Arc<dyn ExternalTable>>>;
+
+    /// `info` goes into the commits that the function makes.
+    fn function(
+        &self,
+        name: &str,
+        branch: &dyn Fn() -> Result<BranchView>,
+        info: &CommitInfo,
+    ) -> Result<Option<ExternalFunction>>;
 }
 
 #[derive(Clone)]
@@ -54,15 +67,19 @@ struct Loan {
 }
 
 impl Loan {
-    /// SQLite only takes a message, so the typed error waits in the pager.
     fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> rusqlite::Result<T> {
-        let panicked = |_| Err(Error::new(ErrorKind::Internal, "a system table panicked"));
-        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked).map_err(|error| {
-            let message = error.to_string();
-            self.pager.lock().unpoisoned().failure.get_or_insert(error);
-            rusqlite::Error::ModuleError(message)
-        })
+        guarded(&self.pager, work)
     }
+}
+
+/// SQLite only takes a message, so the typed error waits in the pager.
+fn guarded<T>(pager: &SharedPager, work: impl FnOnce() -> Result<T>) -> rusqlite::Result<T> {
+    let panicked = |_| Err(Error::new(ErrorKind::Internal, "a system table panicked"));
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked).map_err(|error| {
+        let message = error.to_string();
+        pager.lock().unpoisoned().failure.get_or_insert(error);
+        rusqlite::Error::ModuleError(message)
+    })
 }
 
 /// `sql` with a table that always exists in place of each external one. Its columns may no longer
@@ -84,6 +101,16 @@ pub(super) fn lend(inner: &Inner, name: &CStr, table: Arc<dyn ExternalTable>) ->
     const MODULE: Module<Table> = Module::eponymous_only_module();
     let loan = Loan { table, pager: inner.shared_pager.clone() };
     Ok(inner.create_module(name, &MODULE, Some(AssertUnwindSafe(loan)))?)
+}
+
+pub(super) fn lend_function(inner: &Inner, name: &CStr, function: ExternalFunction) -> Result<()> {
+    let pager = inner.shared_pager.clone();
+    // Never from a view or a trigger, where a mere read could set it off.
+    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
+    Ok(inner.create_scalar_function(name, -1, flags, move |call| {
+        let values = (0..call.len()).map(|index| Value::from_sqlite(call.get_raw(index)));
+        guarded(&pager, || function(&values.collect::<Result<Vec<_>>>()?))
+    })?)
 }
 
 /// No statement that uses the table may be left.
@@ -122,16 +149,29 @@ unsafe impl VTab for Table {
     }
 
     fn best_index(&self, info: &mut IndexInfo) -> rusqlite::Result<bool> {
-        let by_key = info.constraints().enumerate().position(|(index, constraint)| {
-            constraint.is_usable()
-                && constraint.column() == 0
-                && constraint.operator() == IndexConstraintOp::SQLITE_INDEX_CONSTRAINT_EQ
-                && info.collation(index).is_ok_and(|name| name.eq_ignore_ascii_case("binary"))
-        });
-        if let Some(index) = by_key {
-            info.constraint_usage(index).set_argv_index(1);
+        let equality_on = |info: &IndexInfo, column: usize| {
+            info.constraints().enumerate().position(|(index, constraint)| {
+                constraint.is_usable()
+                    && constraint.column() == column as c_int
+                    && constraint.operator() == IndexConstraintOp::SQLITE_INDEX_CONSTRAINT_EQ
+                    && info.collation(index).is_ok_and(|name| name.eq_ignore_ascii_case("binary"))
+            })
+        };
+        let columns = self.loan.table.columns();
+        let first_argument = columns.iter().position(|(_, kind)| *kind == "HIDDEN");
+        let wanted = first_argument.map_or(0..1, |first| first..columns.len());
+        let is_unusable = |constraint: IndexConstraint<'_>| {
+            wanted.contains(&(constraint.column() as usize)) && !constraint.is_usable()
+        };
+        if first_argument.is_some() && info.constraints().any(is_unusable) {
+            return Ok(false);
         }
-        let rows = if by_key.is_some() { 10 } else { 1_000_000 };
+        let given: Vec<_> = wanted.map_while(|column| equality_on(info, column)).collect();
+        for (position, &index) in (1..).zip(&given) {
+            info.constraint_usage(index).set_argv_index(position);
+            info.constraint_usage(index).set_omit(first_argument.is_some());
+        }
+        let rows = if given.is_empty() { 1_000_000 } else { 10 };
         info.set_estimated_rows(rows);
         info.set_estimated_cost(rows as f64);
         Ok(true)
@@ -155,9 +195,8 @@ struct Cursor<'a> {
 // SAFETY: the struct is `repr(C)` and starts with the base, as SQLite requires.
 unsafe impl VTabCursor for Cursor<'_> {
     fn filter(&mut self, _: c_int, _: Option<&CStr>, args: &Filters<'_>) -> rusqlite::Result<()> {
-        // A number may equal many texts ("17", "17.0"), so it narrows nothing.
-        let key = args.iter().next().and_then(|key: ValueRef<'_>| key.as_str().ok());
-        self.scan = self.loan.guarded(|| self.loan.table.scan(key))?;
+        let given = || args.iter().map(Value::from_sqlite).collect::<Result<Vec<_>>>();
+        self.scan = self.loan.guarded(|| self.loan.table.scan(&given()?))?;
         self.row = None;
         self.next()
     }

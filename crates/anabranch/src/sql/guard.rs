@@ -53,6 +53,7 @@ pub(super) struct Observed {
     pub deletes: Vec<String>,
     pub dropped: Option<String>,
     pub savepoint: Option<String>,
+    pub altered: Option<String>,
     pub writes_main: bool,
     pub writes_temp: bool,
     /// Leaves a setting or a temporary object on the connection.
@@ -92,6 +93,9 @@ impl Observed {
             }
             AuthAction::Function { function_name: "load_extension" } => {
                 return Err("loading extensions is not available".into());
+            }
+            AuthAction::AlterTable { table_name, .. } => {
+                self.altered.get_or_insert_with(|| table_name.to_ascii_lowercase());
             }
             AuthAction::Pragma { pragma_name, pragma_value } => {
                 return self.judge_pragma(&pragma_name.to_ascii_lowercase(), pragma_value);

@@ -4,12 +4,17 @@ use std::ops::Deref;
 use std::sync::MutexGuard;
 
 use anabranch_store::{Draft, PAGE_SIZE, Unpoisoned, Volume, interrupt};
+use rusqlite::config::DbConfig;
+use rusqlite::limits::Limit;
 use rusqlite::{Connection, MAIN_DB};
 
+use super::math;
 use super::vfs::{self, Pager, SharedPager};
-use crate::{Error, Result};
+use crate::{Error, MAX_VALUE_BYTES, Result};
 
 pub(super) const CACHED_STATEMENTS: usize = 128;
+/// About a tenth of a millisecond of work.
+const STEPS_BETWEEN_INTERRUPT_CHECKS: i32 = 10_000;
 
 /// Freed pages are zeroed, so that they take no room and deleted rows leave nothing in them.
 const SETTINGS: &str = "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = OFF;
@@ -27,6 +32,20 @@ impl Inner {
         inner.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         inner.pager().point_at(volume);
         inner.execute_batch(SETTINGS).map_err(|error| inner.explain(error.into()))?;
+        Ok(inner)
+    }
+
+    /// For a volume with a user's schema, whose expressions run on the connection.
+    pub fn open_for_users(volume: Volume) -> Result<Self> {
+        let mut inner = Self::open(volume)?;
+        inner.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+        inner.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
+        inner.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES as i32)?;
+        math::register(&inner)?;
+        inner.db.progress_handler(
+            STEPS_BETWEEN_INTERRUPT_CHECKS,
+            Some(|| interrupt::check().is_err()),
+        )?;
         Ok(inner)
     }
 

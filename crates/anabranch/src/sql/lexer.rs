@@ -2,7 +2,7 @@
 //! SQLite itself does all parsing.
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Token<'a> {
+pub(crate) struct Token<'a> {
     pub text: &'a str,
     pub start: usize,
 }
@@ -28,7 +28,7 @@ impl<'a> Token<'a> {
 }
 
 /// Words, quoted strings and names, and single signs; no spaces or comments.
-pub(super) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> + Clone {
+pub(crate) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> + Clone {
     let is_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
     let mut position = 0;
     std::iter::from_fn(move || {

@@ -5,27 +5,29 @@
 //! transaction that SQLite commits into a commit of the branch.
 
 mod autoincrement;
-mod catalog;
+pub(crate) mod catalog;
 mod external;
 mod guard;
 mod ids;
 mod import;
 pub(crate) mod inner;
 mod ledger;
-mod lexer;
+pub(crate) mod lexer;
 mod math;
 mod plan;
 mod pool;
+mod rule;
 mod script;
 mod session;
 mod statement;
 mod value;
 mod vfs;
 
-pub(crate) use external::{Cells, ExternalTable, Scan, TableSource};
+pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
 pub use import::ImportedTable;
 pub use lexer::{is_complete, statements};
 pub(crate) use pool::Pool;
+pub use rule::MergeRule;
 pub(crate) use session::{Mode, Session, SqlEngine, Target};
 pub use value::{Params, Rows, Value};
 

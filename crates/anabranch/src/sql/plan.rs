@@ -6,20 +6,16 @@ use std::ffi::CString;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
-use anabranch_store::{Unpoisoned, Volume, interrupt};
-use rusqlite::config::DbConfig;
-use rusqlite::limits::Limit;
+use anabranch_store::{Unpoisoned, Volume};
 
-use super::external::{self, ExternalTable};
+use super::external::{self, ExternalFunction, ExternalTable};
 use super::guard::Observed;
 use super::ids::IdTable;
 use super::inner::{CACHED_STATEMENTS, Inner};
 use super::lexer::{pragma, split, tokens};
-use super::{Params, Rows, Value, autoincrement, math};
-use crate::{Error, ErrorKind, MAX_VALUE_BYTES, Result};
+use super::{Params, Rows, Value, autoincrement};
+use crate::{Error, ErrorKind, Result};
 
-/// About a tenth of a millisecond of work.
-const STEPS_BETWEEN_INTERRUPT_CHECKS: i32 = 10_000;
 /// A longer statement is data spelled out, and will not come again.
 const MAX_CACHED_SQL_BYTES: usize = 16 << 10;
 /// Pragmas whose value belongs to a transaction.
@@ -92,20 +88,26 @@ pub(super) struct Plan {
     pub personalises: bool,
     /// Changes the options of a search index, which SQLite caches along with the schema.
     pub configures_search: bool,
+    /// Calls a function that forks, merges or discards.
+    pub calls_out: bool,
     /// The savepoint that it names, in lower case.
     pub savepoint: Option<String>,
+    /// The table of an `ALTER TABLE`, in lower case.
+    pub altered: Option<String>,
     /// The tables for which it may generate ids.
     pub id_tables: Vec<IdTable>,
     reusable: bool,
 }
 
-pub(super) type FindTable<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<dyn ExternalTable>>>;
+type FindTable<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<dyn ExternalTable>>>;
+type FindFunction<'a> = &'a dyn Fn(&str) -> Result<Option<ExternalFunction>>;
 
 pub(super) struct UserConnection {
     inner: Inner,
     observed: Arc<Mutex<Observed>>,
     plans: HashMap<String, Arc<Plan>>,
     lent: Vec<CString>,
+    lent_functions: Vec<CString>,
 }
 
 fn refused(message: impl Into<String>) -> Error {
@@ -114,21 +116,19 @@ fn refused(message: impl Into<String>) -> Error {
 
 impl UserConnection {
     pub fn open(volume: Volume) -> Result<Self> {
-        let mut inner = Inner::open(volume)?;
-        inner.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
-        inner.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-        inner.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES as i32)?;
-        math::register(&inner)?;
+        let mut inner = Inner::open_for_users(volume)?;
         let observed = Arc::<Mutex<Observed>>::default();
         let notes = observed.clone();
         inner.db.authorizer(Some(move |context: rusqlite::hooks::AuthContext<'_>| {
             notes.lock().unpoisoned().authorize(context)
         }))?;
-        inner.db.progress_handler(
-            STEPS_BETWEEN_INTERRUPT_CHECKS,
-            Some(|| interrupt::check().is_err()),
-        )?;
-        Ok(Self { inner, observed, plans: HashMap::new(), lent: Vec::new() })
+        Ok(Self {
+            inner,
+            observed,
+            plans: HashMap::new(),
+            lent: Vec::new(),
+            lent_functions: Vec::new(),
+        })
     }
 
     /// Whether it has settings or temporary objects, and so must not serve anyone else.
@@ -154,7 +154,12 @@ impl UserConnection {
     }
 
     /// Call [`Self::finish_statement`] afterwards, whatever the outcome.
-    pub fn plan(&mut self, sql: &str, find_table: FindTable<'_>) -> Result<Arc<Plan>> {
+    pub fn plan(
+        &mut self,
+        sql: &str,
+        find_table: FindTable<'_>,
+        find_function: FindFunction<'_>,
+    ) -> Result<Arc<Plan>> {
         if let Some(plan) = self.plans.get(sql) {
             return Ok(plan.clone());
         }
@@ -164,7 +169,7 @@ impl UserConnection {
         let plan = match with_keyword.map(|text| self.compile(&text, verb)) {
             Some(Ok(plan)) => plan,
             Some(Err(error)) if error.kind() != ErrorKind::Sql => return Err(error),
-            _ => self.compile_with_external_tables(text, verb, find_table)?,
+            _ => self.compile_with_external_tables(text, verb, find_table, find_function)?,
         };
         let plan = Arc::new(plan);
         if plan.reusable {
@@ -181,16 +186,26 @@ impl UserConnection {
         sql: &str,
         verb: Verb,
         find: FindTable<'_>,
+        find_function: FindFunction<'_>,
     ) -> Result<Plan> {
         loop {
             let error = match self.compile(sql, verb) {
                 Err(error) => error,
                 plan => return plan,
             };
+            if let Some(name) =
+                error.message().strip_prefix("no such function: ").map(str::to_ascii_lowercase)
+            {
+                let (function, name) =
+                    find_function(&name)?.zip(CString::new(name).ok()).ok_or(error)?;
+                external::lend_function(&self.inner, &name, function)?;
+                self.lent_functions.push(name);
+                continue;
+            }
             let missing =
                 error.message().strip_prefix("no such table: ").map(str::to_ascii_lowercase);
             let Some((qualified, name)) = missing.as_deref().and_then(|qualified| {
-                let name = CString::new(qualified.split_once('.')?.1).ok()?;
+                let name = CString::new(qualified.rsplit('.').next()?).ok()?;
                 (!self.lent.contains(&name)).then_some((qualified, name))
             }) else {
                 return Err(error);
@@ -254,7 +269,9 @@ impl UserConnection {
                     && names_rank();
             }
         }
+        let calls_out = !self.lent_functions.is_empty();
         let reusable = self.lent.is_empty()
+            && !calls_out
             && !matches!(verb, Verb::Define | Verb::Pragma)
             && sql.len() <= MAX_CACHED_SQL_BYTES;
         Ok(Plan {
@@ -266,7 +283,9 @@ impl UserConnection {
             returns_rows: statement.column_count() > 0,
             personalises: observed.personalises,
             configures_search,
+            calls_out,
             savepoint: observed.savepoint,
+            altered: observed.altered,
             id_tables,
             reusable,
         })
@@ -300,8 +319,12 @@ impl UserConnection {
     }
 
     pub fn finish_statement(&mut self) {
-        if !self.lent.is_empty() {
+        if !self.lent.is_empty() || !self.lent_functions.is_empty() {
             self.flush_prepared_statement_cache();
+            for name in self.lent_functions.drain(..) {
+                // This fails only while a statement is running, and none is.
+                let _ = self.inner.remove_function(name.as_c_str(), -1);
+            }
             self.lent.drain(..).for_each(|name| external::take_back(&self.inner, &name));
         }
     }

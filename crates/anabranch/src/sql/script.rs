@@ -2,7 +2,7 @@
 
 use anabranch_store::interrupt;
 
-use super::lexer::{pragma, split};
+use super::lexer::{pragma, split, tokens};
 use super::plan::Verb;
 use super::{Mode, Params, Rows, Session};
 use crate::{Error, ErrorKind, Result};
@@ -89,9 +89,12 @@ impl Session {
         let mut result = split(script).try_for_each(|(offset, sql, _)| {
             let verb = Verb::of(sql);
             let sets_keys = pragma(sql).is_some_and(|(name, sets)| sets && name == "foreign_keys");
+            let functions = ["anabranch_fork", "anabranch_merge", "anabranch_discard"];
+            let calls_out =
+                verb == Verb::Other && tokens(sql).any(|token| token.is_any(&functions));
             let mut run = || {
                 interrupt::check()?;
-                if ours && (verb == Verb::Begin || sets_keys) {
+                if ours && (verb == Verb::Begin || sets_keys || calls_out) {
                     self.commit()?;
                 }
                 report(self.execute(sql, &().into())?)

@@ -252,13 +252,19 @@ impl Session {
     }
 
     fn compile(&mut self, sql: &str) -> Result<Arc<Plan>> {
-        let Self { engine, target, connection: Some(connection), open: Some(open), .. } = self
+        let Self { engine, target, info, connection: Some(connection), open: Some(open), .. } =
+            self
         else {
             unreachable!("a transaction has been started");
         };
         let branch = || open.view.clone().map_or_else(|| engine.store.branch(&target.branch), Ok);
-        let plan = connection.plan(sql, &|name| engine.tables.table(name, &branch))?;
+        let plan = connection.plan(sql, &|name| engine.tables.table(name, &branch), &|name| {
+            engine.tables.function(name, &branch, info)
+        })?;
         let refusal = match (self.mode, plan.verb) {
+            _ if plan.calls_out && (plan.writes || !connection.is_autocommit()) => {
+                "a fork, merge or discard commits by itself, so it needs a SELECT outside any transaction"
+            }
             (Mode::Single, Verb::Begin | Verb::End | Verb::Savepoint) => {
                 "this call commits by itself; use transaction() or connect() for a longer transaction"
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_store::{Volume, interrupt};
 
-use super::catalog::table_names;
+use super::catalog::{column_names, table_names};
 use super::ids::{Draw, SpareIds, set_last_rowid};
 use super::ledger::Ledger;
 use super::plan::{Plan, UserConnection, Verb};
@@ -54,9 +54,19 @@ impl<'a> Statement<'a> {
         // Loaded first, so that it cannot fail once the schema has changed.
         self.ledger.catalog(self.volume)?;
         let before = table_names(self.connection)?;
+        let (connection, altered) = (self.connection, self.plan.altered.as_deref());
+        let columns = || altered.map(|table| column_names(connection, table)).transpose();
+        let columns_before = columns()?;
         let rows = self.execute()?;
-        let after = interrupt::shielded(|| table_names(self.connection))?;
-        Arc::make_mut(self.ledger.catalog(self.volume)?).follow(&before, &after);
+        let (after, columns_after) =
+            interrupt::shielded(|| Ok::<_, Error>((table_names(connection)?, columns()?)))?;
+        let catalog = Arc::make_mut(self.ledger.catalog(self.volume)?);
+        match (altered, columns_before, columns_after) {
+            (Some(table), Some(old), Some(new)) if before == after => {
+                catalog.follow_columns(table, &old, &new)
+            }
+            _ => catalog.follow(&before, &after),
+        }
         Ok(rows)
     }
 

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use serde_json::Value as Json;
 
-use super::{Columns, Source, cells, text, unknown_column};
+use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
 use crate::agent::{CheckpointKey, Query, Stored, Tables, ThreadSummary, json};
 use crate::sql::{Cells, Scan};
 use crate::{Result, Value};
@@ -54,7 +54,7 @@ pub(super) const WRITES: Columns = &[
 
 impl Source {
     fn read<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T>) -> Result<T> {
-        self.agents.read(&self.branch, work)
+        self.merger.agents.read(&self.branch, work)
     }
 
     fn by_thread(
@@ -87,8 +87,8 @@ fn key_cell(key: &CheckpointKey, column: &str) -> Result<Value> {
     }
 }
 
-pub(super) fn threads(source: &Source, key: Option<&str>) -> Result<Scan> {
-    source.by_thread(key, |source, thread| {
+pub(super) fn threads(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(narrowing_key(given), |source, thread| {
         let (source, summary) = (source.clone(), OnceCell::new());
         Ok(vec![cells(move |column| {
             if column == "thread_id" {
@@ -114,7 +114,7 @@ pub(super) fn threads(source: &Source, key: Option<&str>) -> Result<Scan> {
                 }
                 "unpublished" => match summary.data_commit {
                     Some(commit) => {
-                        (!source.store.is_in_history(commit, source.branch.record.head)?).into()
+                        (!source.store.is_in_history(commit, &[source.branch.record.head])?).into()
                     }
                     None => false.into(),
                 },
@@ -124,8 +124,8 @@ pub(super) fn threads(source: &Source, key: Option<&str>) -> Result<Scan> {
     })
 }
 
-pub(super) fn checkpoints(source: &Source, key: Option<&str>) -> Result<Scan> {
-    source.by_thread(key, |source, thread| {
+pub(super) fn checkpoints(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(narrowing_key(given), |source, thread| {
         source.read(|tables| {
             let mut rows = Vec::new();
             for key in keys(tables, thread)? {
@@ -170,8 +170,8 @@ fn state(tables: &Tables<'_>, key: &CheckpointKey) -> Result<Json> {
     Ok(state.into())
 }
 
-pub(super) fn messages(source: &Source, key: Option<&str>) -> Result<Scan> {
-    source.by_thread(key, |source, thread| {
+pub(super) fn messages(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(narrowing_key(given), |source, thread| {
         let messages = source.read(|tables| tables.messages(&thread))?;
         let rows = messages.into_iter().zip(1i64..).map(|(message, position)| {
             let thread = thread.clone();
@@ -192,8 +192,8 @@ pub(super) fn messages(source: &Source, key: Option<&str>) -> Result<Scan> {
     })
 }
 
-pub(super) fn writes(source: &Source, key: Option<&str>) -> Result<Scan> {
-    source.by_thread(key, |source, thread| {
+pub(super) fn writes(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(narrowing_key(given), |source, thread| {
         source.read(|tables| {
             let mut rows = Vec::new();
             for key in keys(tables, thread)? {

@@ -1,18 +1,20 @@
-//! The read-only `agent.*` and `system.*` tables.
+//! What SQL can reach beyond a branch's own tables: the read-only `agent.*` and `system.*`, and
+//! the `anabranch_*` functions.
 
 mod agent;
+mod branching;
 mod system;
 
 use std::sync::Arc;
 
 use anabranch_store::{BranchView, Store, Timestamp};
 
-use crate::agent::Agents;
-use crate::sql::{Cells, ExternalTable, Scan, TableSource};
-use crate::{Error, ErrorKind, Result, Value};
+use crate::merge::Merger;
+use crate::sql::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
+use crate::{CommitInfo, Error, ErrorKind, Result, Value};
 
 type Columns = &'static [(&'static str, &'static str)];
-type ScanFn = fn(&Source, Option<&str>) -> Result<Scan>;
+type ScanFn = fn(&Source, &[Value]) -> Result<Scan>;
 
 const TABLES: &[(&str, Columns, ScanFn)] = &[
     ("agent.threads", agent::THREADS, agent::threads),
@@ -22,19 +24,32 @@ const TABLES: &[(&str, Columns, ScanFn)] = &[
     ("system.branches", system::BRANCHES, system::branches),
     ("system.commits", system::COMMITS, system::commits),
     ("system.tags", system::TAGS, system::tags),
+    ("system.merge_rules", branching::RULES, branching::rules),
+    ("anabranch_diff", branching::DIFF, branching::diff),
 ];
 
-pub(crate) struct Views {
-    pub store: Store,
-    pub agents: Arc<Agents>,
-}
+type FunctionFn = fn(&Source, &[Value], &CommitInfo) -> Result<Value>;
 
-/// What a table reads from, for one statement.
+const FUNCTIONS: &[(&str, FunctionFn)] = &[
+    ("anabranch_fork", branching::fork),
+    ("anabranch_merge", branching::merge),
+    ("anabranch_discard", branching::discard),
+];
+
+pub(crate) struct Views(pub Arc<Merger>);
+
+/// What a table or a function works on, for one statement.
 #[derive(Clone)]
 struct Source {
     store: Store,
-    agents: Arc<Agents>,
+    merger: Arc<Merger>,
     branch: Arc<BranchView>,
+}
+
+impl Views {
+    fn source(&self, branch: BranchView) -> Source {
+        Source { store: self.0.store.clone(), merger: self.0.clone(), branch: Arc::new(branch) }
+    }
 }
 
 struct View(Source, Columns, ScanFn);
@@ -44,8 +59,8 @@ impl ExternalTable for View {
         self.1
     }
 
-    fn scan(&self, key: Option<&str>) -> Result<Scan> {
-        self.2(&self.0, key)
+    fn scan(&self, given: &[Value]) -> Result<Scan> {
+        self.2(&self.0, given)
     }
 }
 
@@ -65,13 +80,26 @@ impl TableSource for Views {
                 format!("no such table: {name}; there are {}", known.join(", ")),
             ));
         };
-        let source = Source {
-            store: self.store.clone(),
-            agents: self.agents.clone(),
-            branch: Arc::new(branch()?),
-        };
-        Ok(Some(Arc::new(View(source, columns, scan))))
+        Ok(Some(Arc::new(View(self.source(branch()?), columns, scan))))
     }
+
+    fn function(
+        &self,
+        name: &str,
+        branch: &dyn Fn() -> Result<BranchView>,
+        info: &CommitInfo,
+    ) -> Result<Option<ExternalFunction>> {
+        let Some(&(_, call)) = FUNCTIONS.iter().find(|function| function.0 == name) else {
+            return Ok(None);
+        };
+        let (source, info) = (self.source(branch()?), info.clone());
+        Ok(Some(Box::new(move |values| call(&source, values, &info))))
+    }
+}
+
+/// A number may equal many texts ("17", "17.0"), so it narrows nothing.
+fn narrowing_key(given: &[Value]) -> Option<&str> {
+    if let [Value::Text(key)] = given { Some(key) } else { None }
 }
 
 fn cells(cell: impl Fn(&str) -> Result<Value> + 'static) -> Cells {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anabranch_store::{Commit, CommitId, Store};
 use serde_json::Value as Json;
 
-use super::{Columns, Source, cells, text, unknown_column};
+use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
 use crate::sql::{Cells, Scan};
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, Value};
 
 pub(super) const BRANCHES: Columns = &[
     ("name", "TEXT"),
@@ -33,9 +33,9 @@ pub(super) const COMMITS: Columns = &[
     ("node", "TEXT"),
 ];
 
-pub(super) fn branches(source: &Source, name: Option<&str>) -> Result<Scan> {
+pub(super) fn branches(source: &Source, given: &[Value]) -> Result<Scan> {
     let store = source.store.clone();
-    let views = match name.map(|name| store.branch(name)) {
+    let views = match narrowing_key(given).map(|name| store.branch(name)) {
         None => store.branches()?,
         Some(Err(error))
             if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::LimitExceeded) =>
@@ -59,16 +59,16 @@ pub(super) fn branches(source: &Source, name: Option<&str>) -> Result<Scan> {
     })))
 }
 
-pub(super) fn tags(source: &Source, _: Option<&str>) -> Result<Scan> {
+pub(super) fn tags(source: &Source, _: &[Value]) -> Result<Scan> {
     Ok(Box::new(source.store.tags()?.into_iter().map(|(name, commit)| {
         Ok(cells(move |column| Ok(if column == "name" { text(&name) } else { text(commit) })))
     })))
 }
 
 /// Every commit that a branch or a tag leads to, or that a reset left behind, newest first.
-pub(super) fn commits(source: &Source, id: Option<&str>) -> Result<Scan> {
+pub(super) fn commits(source: &Source, given: &[Value]) -> Result<Scan> {
     let store = source.store.clone();
-    if let Some(id) = id {
+    if let Some(id) = narrowing_key(given) {
         let found = id.parse().ok().map(|id| store.find_commit(id)).transpose()?.flatten();
         return Ok(Box::new(found.into_iter().map(|commit| Ok(commit_cells(commit)))));
     }

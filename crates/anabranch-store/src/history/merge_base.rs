@@ -1,0 +1,130 @@
+//! Finding where two histories parted.
+//!
+//! Commits are visited newest first and painted with the sides that reach them. One that both
+//! reach is a base, and everything under it is stale. A commit's jump is taken whenever all that
+//! it skips is newer than any commit of another colour, so a long stretch costs a few steps.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::commit::{Commit, CommitId, PartialMerge};
+use super::objects::Objects;
+use crate::{Result, Store, Timestamp, interrupt};
+
+const SOURCE: usize = 1;
+const TARGET: usize = 2;
+const BOTH: usize = SOURCE | TARGET;
+const STALE: usize = 4;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MergeBase {
+    /// The newest common ancestors. There are several after merges in both directions.
+    pub commits: Vec<CommitId>,
+    /// Newer commits that are common ancestors for some tables only, oldest first.
+    pub partial: Vec<PartialMerge>,
+}
+
+#[derive(Default)]
+struct Painting {
+    queues: [BTreeSet<(Timestamp, CommitId)>; STALE + 1],
+    colours: HashMap<CommitId, usize>,
+    bases: Vec<CommitId>,
+    /// Each with the side that it was found on.
+    partial: Vec<(usize, PartialMerge)>,
+    /// No commit that only the source reaches is older.
+    oldest: Option<Timestamp>,
+}
+
+impl Painting {
+    fn paint(&mut self, commit: &Commit, colour: usize) {
+        let old = self.colours.get(&commit.id).copied().unwrap_or(0);
+        let new = (old | colour).min(STALE);
+        self.queues[old].remove(&(commit.time, commit.id));
+        self.queues[new].insert((commit.time, commit.id));
+        self.colours.insert(commit.id, new);
+    }
+
+    /// The newest waiting commit, and its colour.
+    fn newest(&self, except: Option<usize>) -> Option<((Timestamp, CommitId), usize)> {
+        let colours = (SOURCE..=STALE).filter(|colour| Some(*colour) != except);
+        colours.filter_map(|colour| Some((*self.queues[colour].last()?, colour))).max()
+    }
+}
+
+impl Objects {
+    /// Without `to_the_end`, it stops once the source is done, and may miss partial merges.
+    fn paint(
+        &self,
+        source: &[CommitId],
+        target: &[CommitId],
+        to_the_end: bool,
+    ) -> Result<Painting> {
+        let mut painting = Painting::default();
+        for (heads, colour) in [(source, SOURCE), (target, TARGET)] {
+            for head in heads {
+                painting.paint(&*self.commit_at(head.object())?, colour);
+            }
+        }
+        let open: &[usize] = if to_the_end { &[SOURCE, TARGET, BOTH] } else { &[SOURCE, BOTH] };
+        while open.iter().any(|colour| !painting.queues[*colour].is_empty())
+            && let Some(((_, id), colour)) = painting.newest(None)
+        {
+            interrupt::check()?;
+            painting.queues[colour].pop_last();
+            painting.colours.remove(&id);
+            let commit = self.commit_at(id.object())?;
+            if colour == BOTH {
+                painting.bases.push(id);
+            }
+            let passed_on = if colour == BOTH { STALE } else { colour };
+            let rival = painting.newest(Some(passed_on)).map(|((time, _), _)| time);
+            let jump = commit.jump.filter(|_| Some(commit.oldest_in_jump) > rival);
+            if colour == SOURCE {
+                let oldest =
+                    if jump.is_some() { commit.oldest_in_jump } else { commit.oldest_added };
+                painting.oldest = Some(painting.oldest.map_or(oldest, |known| known.min(oldest)));
+            }
+            if passed_on != STALE {
+                painting.partial.extend(commit.partial.iter().map(|merge| (colour, merge.clone())));
+            }
+            for next in if jump.is_some() { jump.as_slice() } else { &commit.parents } {
+                painting.paint(&*self.commit_at(next.object())?, passed_on);
+            }
+        }
+        Ok(painting)
+    }
+
+    /// A time before which `target` lacks no commit of `source`. `None` if it lacks none at all.
+    pub(super) fn oldest_missing(
+        &self,
+        source: &[CommitId],
+        target: &[CommitId],
+    ) -> Result<Option<Timestamp>> {
+        Ok(self.paint(source, target, false)?.oldest)
+    }
+
+    pub(crate) fn merge_base(&self, source: &[CommitId], target: &[CommitId]) -> Result<MergeBase> {
+        let Painting { bases, partial: found, .. } = self.paint(source, target, true)?;
+        let mut partial = Vec::new();
+        for (side, merge) in found.into_iter().rev() {
+            let other_side = if side == SOURCE { target } else { source };
+            for commit in self.paint(&[merge.commit], other_side, false)?.bases {
+                if self.oldest_missing(&[commit], &bases)?.is_some() {
+                    partial.push(PartialMerge { commit, tables: merge.tables.clone() });
+                }
+            }
+        }
+        Ok(MergeBase { commits: bases, partial })
+    }
+}
+
+impl Store {
+    /// Each side is one head, or several that are being merged.
+    pub fn merge_base(&self, source: &[CommitId], target: &[CommitId]) -> Result<MergeBase> {
+        self.objects.merge_base(source, target)
+    }
+
+    /// Whether `commit` is one of `heads` or an ancestor of one.
+    pub fn is_in_history(&self, commit: CommitId, heads: &[CommitId]) -> Result<bool> {
+        Ok(self.objects.oldest_missing(&[commit], heads)?.is_none())
+    }
+}

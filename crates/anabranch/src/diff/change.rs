@@ -1,0 +1,155 @@
+//! Rows, and changes to them.
+
+use std::fmt::{self, Write as _};
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+
+use crate::{Error, Result, Value};
+
+/// Values with the names of their columns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub columns: Arc<[String]>,
+    pub values: Vec<Value>,
+}
+
+impl Row {
+    pub fn get(&self, column: &str) -> Option<&Value> {
+        self.iter().find(|(name, _)| name.eq_ignore_ascii_case(column)).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.columns.iter().map(String::as_str).zip(&self.values)
+    }
+
+    pub fn to_json(&self) -> Json {
+        self.iter().map(|(name, value)| (name, value.to_json())).collect()
+    }
+}
+
+impl FromIterator<(String, Value)> for Row {
+    fn from_iter<T: IntoIterator<Item = (String, Value)>>(cells: T) -> Self {
+        let (columns, values): (Vec<_>, _) = cells.into_iter().unzip();
+        Self { columns: columns.into(), values }
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cells: Vec<_> = self.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        f.write_str(&cells.join(", "))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Insert,
+    Update,
+    Delete,
+}
+
+impl Op {
+    pub(crate) fn of<T>(before: Option<T>, after: Option<T>) -> Self {
+        match (before, after) {
+            (None, _) => Self::Insert,
+            (_, None) => Self::Delete,
+            _ => Self::Update,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Insert => "insert",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Change {
+    /// Its newer name, if it was renamed.
+    pub table: String,
+    pub op: Op,
+    /// `None` for a row without a key, whose edit is a delete and an insert.
+    pub key: Option<Row>,
+    pub before: Option<Row>,
+    pub after: Option<Row>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableCounts {
+    pub table: String,
+    pub inserted: u64,
+    pub updated: u64,
+    pub deleted: u64,
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+impl Value {
+    /// Stricter than SQL's `=`: `1`, `1.0` and `'1'` all differ, and NULL is the same as NULL.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Real(a), Self::Real(b)) => a.to_bits() == b.to_bits(),
+            _ => self == other,
+        }
+    }
+
+    /// A blob is `{"$hex": "00ff"}`, and an infinity `{"$real": "inf"}`.
+    pub fn to_json(&self) -> Json {
+        match self {
+            Self::Null => Json::Null,
+            Self::Integer(number) => (*number).into(),
+            Self::Real(number) if number.is_finite() => (*number).into(),
+            Self::Real(number) => json!({"$real": number.to_string()}),
+            Self::Text(text) => text.as_str().into(),
+            Self::Blob(bytes) => json!({"$hex": hex(bytes)}),
+        }
+    }
+
+    /// The reverse of [`Self::to_json`].
+    pub fn from_json(json: &Json) -> Result<Self> {
+        let tagged = |tag: &str| json.get(tag)?.as_str();
+        let byte = |pair: &[u8]| {
+            u8::from_str_radix(str::from_utf8(pair).ok().filter(|p| p.len() == 2)?, 16).ok()
+        };
+        let value = match json {
+            Json::Null => Some(Self::Null),
+            Json::Bool(flag) => Some((*flag).into()),
+            Json::Number(number) if number.is_f64() => number.as_f64().map(Self::Real),
+            Json::Number(number) => number.as_i64().map(Self::Integer),
+            Json::String(text) => Some(text.as_str().into()),
+            _ => (tagged("$hex")
+                .and_then(|hex| hex.as_bytes().chunks(2).map(byte).collect())
+                .map(Self::Blob))
+            .or_else(|| tagged("$real")?.parse().ok().map(Self::Real)),
+        };
+        value.ok_or_else(|| Error::invalid(format!("{json} is not an SQL value")))
+    }
+}
+
+/// As a literal of SQLite.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::Integer(number) => number.fmt(f),
+            Self::Real(number) if number.is_infinite() => write!(f, "{}e999", number.signum()),
+            Self::Real(number) => write!(f, "{number:?}"),
+            Self::Text(text) if text.contains('\0') => {
+                write!(f, "CAST(x'{}' AS TEXT)", hex(text.as_bytes()))
+            }
+            Self::Text(text) => write!(f, "'{}'", text.replace('\'', "''")),
+            Self::Blob(bytes) => write!(f, "x'{}'", hex(bytes)),
+        }
+    }
+}

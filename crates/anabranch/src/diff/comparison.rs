@@ -1,0 +1,239 @@
+//! Two versions side by side, and the public [`Diff`] on top of them.
+
+use std::sync::Arc;
+
+use anabranch_store::Volume;
+
+use super::candidates::Candidates;
+use super::change::{Change, Op, TableCounts};
+use super::pages::{self, Roots, TreePages};
+use super::pairing::{TablePair, pair_tables};
+use super::reading::{Readers, Reading};
+use super::rows::{RowChange, RowCursor};
+use super::schema::{Content, Schema, Storage, Table};
+use super::schema_changes::SchemaChange;
+use crate::{Error, Result};
+
+pub(crate) struct Comparison {
+    /// The older and the newer.
+    pub sides: [Reading; 2],
+    pub pairs: Vec<TablePair>,
+    /// For each pair. `None` where every row must be compared.
+    changed: Vec<Option<TreePages>>,
+    /// For each pair, whether any of its pages differ.
+    touched: Vec<bool>,
+}
+
+impl Table {
+    /// The b-tree that has a cell for each row.
+    fn row_tree(&self) -> Option<u32> {
+        match self.storage {
+            Storage::Tree { root }
+            | Storage::Virtual {
+                content: Content::Mirrored(root) | Content::Listed(root), ..
+            } => Some(root),
+            Storage::Virtual { .. } => None,
+        }
+    }
+}
+
+fn trees(from: &Table, to: &Table) -> Vec<Roots> {
+    match (&from.storage, &to.storage) {
+        (Storage::Virtual { shadows: old, .. }, Storage::Virtual { shadows: new, .. }) => {
+            let twin = |(ending, root): &(String, u32)| {
+                Some([*root, new.iter().find(|shadow| shadow.0 == *ending)?.1])
+            };
+            old.iter().filter_map(twin).collect()
+        }
+        _ => from.row_tree().zip(to.row_tree()).map(Into::into).into_iter().collect(),
+    }
+}
+
+impl Comparison {
+    pub fn new(readers: &Arc<Readers>, from: &Volume, to: &Volume) -> Result<Self> {
+        let sides = [readers.open(from)?, readers.open(to)?];
+        let pairs = pair_tables(&sides[0].schema, &sides[1].schema)?;
+        let trees: Vec<_> = pairs
+            .iter()
+            .map(|pair| pair.both().map(|(from, to)| trees(from, to)).unwrap_or_default())
+            .collect();
+        let mut found = pages::changed([from, to], &trees.concat())?.into_iter();
+        let (mut changed, mut touched) = (Vec::new(), Vec::new());
+        for (pair, roots) in pairs.iter().zip(trees) {
+            let own: Vec<_> = roots.into_iter().zip(found.by_ref()).collect();
+            let is_touched =
+                pair.both().is_none() || own.iter().any(|(_, pages)| !pages.is_empty());
+            let of_rows =
+                own.into_iter().find(|(roots, _)| Some(roots[1]) == pair.table().row_tree());
+            let must_scan = !pair.has_same_layout()
+                || (is_touched && matches!(pair.table().content(), Some(Content::Listed(_))));
+            changed.push((!must_scan).then(|| of_rows.map(|(_, pages)| pages).unwrap_or_default()));
+            touched.push(is_touched || must_scan);
+        }
+        Ok(Self { sides, pairs, changed, touched })
+    }
+
+    /// False if the table certainly has the same rows on both sides.
+    pub fn may_differ(&self, pair: usize) -> bool {
+        self.touched[pair]
+    }
+
+    pub fn cursor(&self, pair: usize) -> Result<RowCursor> {
+        let tables = [self.pairs[pair].from.as_deref(), self.pairs[pair].to.as_deref()];
+        let volumes = [&self.sides[0].volume, &self.sides[1].volume];
+        let mut pages = self.changed[pair].clone().unwrap_or_default();
+        for side in (0..2).filter(|_| self.changed[pair].is_none()) {
+            if let Some(root) = tables[side].and_then(Table::row_tree) {
+                pages.pages[side] = pages::whole(volumes[side], root)?;
+            }
+        }
+        Ok(RowCursor::new(
+            pair,
+            Candidates::new(volumes, tables, pages, self.changed[pair].is_some())?,
+        ))
+    }
+
+    pub fn rows(&self, pair: usize) -> Result<impl Iterator<Item = Result<RowChange>>> {
+        let mut cursor = self.may_differ(pair).then(|| self.cursor(pair)).transpose()?;
+        Ok(std::iter::from_fn(move || cursor.as_mut()?.next(self).transpose()))
+    }
+
+    fn counts(&self, pairs: impl Iterator<Item = usize>) -> Result<Vec<TableCounts>> {
+        let mut all = Vec::<TableCounts>::new();
+        for pair in pairs.filter(|&pair| self.may_differ(pair)) {
+            let table = &self.pairs[pair].table().name;
+            let mut counts = None;
+            for change in self.rows(pair)? {
+                let RowChange { before, after } = change?;
+                // A table that was replaced by another of its name has one entry for both.
+                let index = *counts.get_or_insert_with(|| {
+                    all.iter().position(|known| known.table == *table).unwrap_or_else(|| {
+                        all.push(TableCounts { table: table.clone(), ..TableCounts::default() });
+                        all.len() - 1
+                    })
+                });
+                match Op::of(before, after) {
+                    Op::Insert => all[index].inserted += 1,
+                    Op::Update => all[index].updated += 1,
+                    Op::Delete => all[index].deleted += 1,
+                }
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// The difference between two points, which it keeps from collection. Nothing is read until asked for.
+#[derive(Clone)]
+pub struct Diff {
+    readers: Arc<Readers>,
+    from: Volume,
+    to: Volume,
+    tables: Option<Vec<String>>,
+}
+
+impl Diff {
+    pub(crate) fn new(readers: &Arc<Readers>, from: Volume, to: Volume) -> Self {
+        Self { readers: readers.clone(), from, to, tables: None }
+    }
+
+    /// The part of it that concerns these tables.
+    pub fn only(self, tables: Vec<String>) -> Result<Self> {
+        let schema = |volume| Ok::<_, Error>(self.readers.open(volume)?.schema.clone());
+        require_tables(&tables, &[schema(&self.from)?, schema(&self.to)?])?;
+        Ok(Self { tables: Some(tables), ..self })
+    }
+
+    pub(super) fn includes(&self, name: &str) -> bool {
+        self.tables
+            .as_ref()
+            .is_none_or(|tables| tables.iter().any(|table| table.eq_ignore_ascii_case(name)))
+    }
+
+    /// With the pairs that are asked for, in order of name, a dropped table before its namesake.
+    pub(super) fn compare(&self) -> Result<(Comparison, Vec<usize>)> {
+        let comparison = Comparison::new(&self.readers, &self.from, &self.to)?;
+        let pairs = &comparison.pairs;
+        let wanted = |pair: &TablePair| {
+            pair.from.iter().chain(&pair.to).any(|table| self.includes(&table.name))
+        };
+        let mut chosen: Vec<_> = (0..pairs.len()).filter(|&pair| wanted(&pairs[pair])).collect();
+        chosen.sort_by_key(|&pair| (&pairs[pair].table().name, pairs[pair].to.is_some()));
+        Ok((comparison, chosen))
+    }
+
+    pub fn schema(&self) -> Result<Vec<SchemaChange>> {
+        let (comparison, pairs) = self.compare()?;
+        self.schema_changes(&comparison, &pairs)
+    }
+
+    /// The counts of each table that has changed rows.
+    pub fn counts(&self) -> Result<Vec<TableCounts>> {
+        let (comparison, pairs) = self.compare()?;
+        comparison.counts(pairs.into_iter())
+    }
+
+    /// The changed rows, table by table, in bounded memory.
+    pub fn rows(&self) -> Result<Changes> {
+        let (comparison, mut pairs) = self.compare()?;
+        pairs.retain(|&pair| comparison.may_differ(pair));
+        pairs.reverse();
+        Ok(Changes { comparison, pairs, cursor: None })
+    }
+}
+
+pub(crate) fn require_tables(names: &[String], schemas: &[Arc<Schema>]) -> Result<()> {
+    let is_known = |name: &String| {
+        let is_view = |schema: &Schema| {
+            schema.objects.iter().any(|object| object.table.eq_ignore_ascii_case(name))
+        };
+        schemas.iter().any(|schema| schema.table(name).is_some() || is_view(schema))
+    };
+    names
+        .iter()
+        .find(|name| !is_known(name))
+        .map_or(Ok(()), |name| Err(Error::not_found(format!("there is no table {name:?}"))))
+}
+
+pub struct Changes {
+    comparison: Comparison,
+    /// The current one last.
+    pairs: Vec<usize>,
+    cursor: Option<RowCursor>,
+}
+
+impl Changes {
+    fn advance(&mut self) -> Result<Option<Change>> {
+        while let Some(&index) = self.pairs.last() {
+            let cursor = match &mut self.cursor {
+                Some(cursor) => cursor,
+                none => none.insert(self.comparison.cursor(index)?),
+            };
+            let Some(RowChange { before, after }) = cursor.next(&self.comparison)? else {
+                (_, self.cursor) = (self.pairs.pop(), None);
+                continue;
+            };
+            let pair = &self.comparison.pairs[index];
+            let (before, after) = (pair.from.as_ref().zip(before), pair.to.as_ref().zip(after));
+            return Ok(Some(Change {
+                table: pair.table().name.clone(),
+                op: Op::of(before.as_ref(), after.as_ref()),
+                key: after
+                    .as_ref()
+                    .or(before.as_ref())
+                    .and_then(|(table, record)| table.key_row(&record.values)),
+                before: before.map(|(table, record)| table.row(record.values)),
+                after: after.map(|(table, record)| table.row(record.values)),
+            }));
+        }
+        Ok(None)
+    }
+}
+
+impl Iterator for Changes {
+    type Item = Result<Change>;
+
+    fn next(&mut self) -> Option<Result<Change>> {
+        self.advance().inspect_err(|_| self.pairs.clear()).transpose()
+    }
+}

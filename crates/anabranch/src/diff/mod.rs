@@ -1,0 +1,26 @@
+//! The difference between any two versions of a volume, at a cost that follows the change.
+//!
+//! The schemas are compared first, since adding a column touches no row. Then the page maps are,
+//! skipping what they share (`pages`). The keys in the pages that differ name the rows that may
+//! have changed (`candidates`), and only those are read and compared (`rows`).
+
+pub(crate) mod bag;
+mod btree;
+mod candidates;
+mod change;
+mod comparison;
+pub(crate) mod definition;
+mod pages;
+pub(crate) mod pairing;
+mod patch;
+pub(crate) mod reading;
+pub(crate) mod renaming;
+pub(crate) mod rows;
+pub(crate) mod schema;
+mod schema_changes;
+
+pub use change::{Change, Op, Row, TableCounts};
+pub use comparison::{Changes, Diff};
+pub(crate) use comparison::{Comparison, require_tables};
+pub use patch::Dialect;
+pub use schema_changes::{SchemaChange, SchemaOp};

@@ -1,0 +1,255 @@
+//! Conflicts, and deciding them.
+
+use std::fmt;
+
+use super::options::OnConflict;
+use crate::diff::bag::{Digest, digest};
+use crate::{Error, ErrorKind, Result, Row, Value};
+
+const CONFLICTS_IN_MESSAGE: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConflictKind {
+    /// Both sides changed one cell.
+    Cell,
+    /// Both sides inserted one key, and this cell cannot be taken from either.
+    Insert,
+    /// One side deleted a row that the other edited.
+    Delete,
+    /// Both sides replaced one row of a table without a key.
+    Keyless,
+    /// Both sides changed one thread.
+    Thread,
+    Schema,
+    Unique,
+    ForeignKey,
+    /// `CHECK`, `NOT NULL` or a strict type.
+    Constraint,
+}
+
+impl ConflictKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cell => "cell",
+            Self::Insert => "insert",
+            Self::Delete => "delete",
+            Self::Keyless => "keyless",
+            Self::Thread => "thread",
+            Self::Schema => "schema",
+            Self::Unique => "unique",
+            Self::ForeignKey => "foreign_key",
+            Self::Constraint => "constraint",
+        }
+    }
+
+    /// Whether a policy can decide it. The others need a change on one of the branches.
+    pub fn is_a_choice(self) -> bool {
+        matches!(self, Self::Cell | Self::Insert | Self::Delete | Self::Keyless | Self::Thread)
+    }
+}
+
+/// What one version has at the place of a conflict.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Side {
+    Absent,
+    /// A cell, or the definition of something in the schema.
+    Value(Value),
+    Row(Row),
+}
+
+impl From<Option<Row>> for Side {
+    fn from(row: Option<Row>) -> Self {
+        row.map_or(Self::Absent, Self::Row)
+    }
+}
+
+impl Side {
+    pub fn to_json(&self) -> serde_json::Value {
+        match self {
+            Self::Absent => serde_json::Value::Null,
+            Self::Value(value) => value.to_json(),
+            Self::Row(row) => row.to_json(),
+        }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::Absent => "nothing".to_owned(),
+            Self::Value(value) => value.to_string(),
+            Self::Row(row) => format!("({row})"),
+        };
+        match text.char_indices().nth(120) {
+            Some((end, _)) => write!(f, "{}...", &text[..end]),
+            None => f.write_str(&text),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// The source branch.
+    pub fork: String,
+    pub kind: ConflictKind,
+    pub table: String,
+    pub key: Option<Row>,
+    pub column: Option<String>,
+    pub base: Side,
+    pub source: Side,
+    pub target: Side,
+    /// The key of the second row, where two rows clash.
+    pub other: Option<Row>,
+    /// What happened, and what would settle it.
+    pub hint: String,
+    /// Of the whole rows involved, to tell later whether one has moved.
+    pub(super) rows: Digest,
+}
+
+impl Conflict {
+    pub(super) fn new(kind: ConflictKind, table: &str, hint: impl Into<String>) -> Self {
+        Self {
+            fork: String::new(),
+            kind,
+            table: table.to_owned(),
+            key: None,
+            column: None,
+            base: Side::Absent,
+            source: Side::Absent,
+            target: Side::Absent,
+            other: None,
+            hint: hint.into(),
+            rows: Digest::default(),
+        }
+    }
+
+    /// With the base's, the source's and the target's row.
+    pub(super) fn about_rows(self, key: Option<Row>, rows: [Option<Row>; 3]) -> Self {
+        let digests = rows
+            .each_ref()
+            .map(|row| Value::from(row.as_ref().map(|row| digest(row.values.iter()).to_vec())));
+        let [base, source, target] = rows.map(Side::from);
+        Self { key, base, source, target, rows: digest(digests.iter()), ..self }
+    }
+
+    pub(super) fn about_definitions(self, definitions: [Option<&str>; 3]) -> Self {
+        let [base, source, target] =
+            definitions.map(|text| text.map_or(Side::Absent, |text| Side::Value(text.into())));
+        Self { base, source, target, ..self }
+    }
+
+    pub(super) fn in_column(self, column: &str) -> Self {
+        Self { column: Some(column.to_owned()), ..self }
+    }
+
+    pub(super) fn place(&self) -> String {
+        let key = self.key.as_ref().map(|key| format!(" ({key})")).unwrap_or_default();
+        let column =
+            self.column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
+        format!("{}{key}{column}", self.table)
+    }
+}
+
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { fork, base, source, target, hint, .. } = self;
+        write!(f, "{}: base {base}, {fork} {source}, target {target}. {hint}", self.place())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Resolution {
+    /// Leaves the conflict, so that the merge stops.
+    Fail,
+    Source,
+    Target,
+    /// A value for a cell; a row, or `Absent` to delete it, for a row.
+    With(Side),
+}
+
+/// Every conflict of a merge that failed as `MergeConflict`.
+pub fn conflicts_of(error: &Error) -> &[Conflict] {
+    error.detail::<Vec<Conflict>>().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn stopped_by(conflicts: Vec<Conflict>) -> Error {
+    let count = conflicts.len();
+    let mut message = format!(
+        "the merge stopped at {count} conflict{}, and changed nothing:",
+        if count == 1 { "" } else { "s" }
+    );
+    message.extend(
+        conflicts.iter().take(CONFLICTS_IN_MESSAGE).map(|conflict| format!("\n  {conflict}")),
+    );
+    message.extend(
+        (count > CONFLICTS_IN_MESSAGE)
+            .then(|| format!("\n  and {} more", count - CONFLICTS_IN_MESSAGE)),
+    );
+    Error::new(ErrorKind::MergeConflict, message).with_detail(conflicts)
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Policy<'a> {
+    User(&'a OnConflict),
+    /// For merging bases: going back to their base makes a later disagreement a conflict again.
+    Base,
+    /// For catching up, where the sides have changed places and so nothing may favour one.
+    Impartial,
+}
+
+/// The conflicts of one three-way merge.
+pub(super) struct Judge<'a> {
+    pub policy: Policy<'a>,
+    fork: &'a str,
+    pub open: Vec<Conflict>,
+    pub settled: Vec<Conflict>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(policy: Policy<'a>, fork: &'a str) -> Self {
+        Self { policy, fork, open: Vec::new(), settled: Vec::new() }
+    }
+
+    pub fn stop(&mut self, conflict: Conflict) {
+        self.open.push(Conflict { fork: self.fork.to_owned(), ..conflict });
+    }
+
+    /// An undecided conflict leaves the target as it is, so that the others can be found too.
+    pub fn decide(&mut self, conflict: Conflict) -> Result<Resolution> {
+        let conflict = Conflict { fork: self.fork.to_owned(), ..conflict };
+        let resolution = match self.policy {
+            Policy::User(OnConflict::Fail) | Policy::Impartial => Resolution::Fail,
+            Policy::User(OnConflict::Source) => Resolution::Source,
+            Policy::User(OnConflict::Target) => Resolution::Target,
+            Policy::User(OnConflict::With(resolve)) => resolve(&conflict)?,
+            Policy::Base if conflict.kind == ConflictKind::Insert => Resolution::Target,
+            Policy::Base => Resolution::With(conflict.base.clone()),
+        };
+        let fits = match (&resolution, conflict.kind) {
+            (Resolution::With(side), ConflictKind::Cell | ConflictKind::Insert) => {
+                !matches!(side, Side::Row(_))
+            }
+            (Resolution::With(side), ConflictKind::Delete | ConflictKind::Keyless) => {
+                !matches!(side, Side::Value(_))
+            }
+            (Resolution::With(_), _) => false,
+            _ => true,
+        };
+        if !fits {
+            let wanted = match conflict.kind {
+                ConflictKind::Cell | ConflictKind::Insert => "a value",
+                ConflictKind::Thread => "the source or the target",
+                _ => "a whole row, or nothing to delete it",
+            };
+            return Err(Error::invalid(format!(
+                "the conflict at {} is resolved by {wanted}",
+                conflict.place()
+            )));
+        }
+        if resolution == Resolution::Fail { &mut self.open } else { &mut self.settled }
+            .push(conflict);
+        Ok(resolution)
+    }
+}

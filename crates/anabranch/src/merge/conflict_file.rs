@@ -1,0 +1,146 @@
+//! Conflicts as a JSON file that a person edits, and the merge that takes it back.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use anabranch_store::Unpoisoned;
+use serde_json::{Value as Json, json};
+
+use super::conflict::{Conflict, ConflictKind, Resolution, Side};
+use super::options::OnConflict;
+use crate::{Error, Result, Value};
+
+const VERSION: u64 = 1;
+const HELP: &str = r#"Set each "resolution" to "source", "target", {"value": ...} for a cell, or {"row": {...}} or "delete" for a row. Conflicts without that field need a change on one of the branches."#;
+
+/// The decisions in an edited file.
+pub struct ConflictFile {
+    /// By fingerprint, each with its place.
+    decisions: HashMap<String, (String, Resolution)>,
+    used: Mutex<HashSet<String>>,
+}
+
+impl Conflict {
+    /// Changes when any of the rows involved does.
+    fn fingerprint(&self) -> String {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&self.rows).update(self.fork.as_bytes()).update(self.place().as_bytes());
+        hasher.finalize().to_hex()[..32].to_owned()
+    }
+
+    pub fn to_json(&self) -> Json {
+        json!({
+            "fork": self.fork,
+            "kind": self.kind.as_str(),
+            "table": self.table,
+            "key": self.key.as_ref().map(crate::Row::to_json),
+            "column": self.column,
+            "base": self.base.to_json(),
+            "source": self.source.to_json(),
+            "target": self.target.to_json(),
+            "other": self.other.as_ref().map(crate::Row::to_json),
+            "hint": self.hint,
+        })
+    }
+}
+
+fn resolution(json: &Json) -> Result<Resolution> {
+    let row = |cells: &serde_json::Map<_, _>| {
+        cells
+            .iter()
+            .map(|(name, value)| Ok((String::clone(name), Value::from_json(value)?)))
+            .collect::<Result<_>>()
+    };
+    Ok(match (json.as_str(), json.get("value"), json.get("row").and_then(Json::as_object)) {
+        (Some("source"), ..) => Resolution::Source,
+        (Some("target"), ..) => Resolution::Target,
+        (Some("delete"), ..) => Resolution::With(Side::Absent),
+        (_, Some(value), None) => Resolution::With(Side::Value(Value::from_json(value)?)),
+        (_, None, Some(cells)) => Resolution::With(Side::Row(row(cells)?)),
+        _ if json.is_null() => Resolution::Fail,
+        _ => return Err(Error::invalid(format!("{json} is not a resolution. {HELP}"))),
+    })
+}
+
+impl ConflictFile {
+    pub fn write(conflicts: &[Conflict]) -> String {
+        let entry = |conflict: &Conflict| {
+            let mut entry = conflict.to_json();
+            if conflict.kind.is_a_choice() {
+                entry["fingerprint"] = conflict.fingerprint().into();
+                entry["resolution"] = Json::Null;
+            }
+            entry
+        };
+        format!(
+            "{:#}\n",
+            json!({"version": VERSION, "help": HELP, "conflicts": conflicts.iter().map(entry).collect::<Json>()})
+        )
+    }
+
+    pub fn read(text: &str) -> Result<Arc<Self>> {
+        let file: Json = serde_json::from_str(text)
+            .map_err(|error| Error::invalid(format!("it is not valid JSON: {error}")))?;
+        let entries = file["conflicts"].as_array().filter(|_| file["version"] == VERSION);
+        let mut decisions = HashMap::new();
+        for (number, entry) in (1..).zip(entries.ok_or_else(|| {
+            Error::invalid(format!("it is not a conflict file of version {VERSION}"))
+        })?) {
+            let place = format!("conflict {number} ({} {})", entry["table"], entry["key"]);
+            let decision =
+                resolution(&entry["resolution"]).map_err(|error| error.context(&place))?;
+            let is_cell = [ConflictKind::Cell, ConflictKind::Insert]
+                .iter()
+                .any(|kind| entry["kind"] == kind.as_str());
+            match entry["fingerprint"].as_str() {
+                Some(_) if is_cell && decision == Resolution::With(Side::Absent) => {
+                    return Err(Error::invalid(format!(
+                        r#"{place}: a cell cannot be deleted; write {{"value": null}}"#
+                    )));
+                }
+                Some(fingerprint) => {
+                    drop(decisions.insert(fingerprint.to_owned(), (place, decision)))
+                }
+                None if decision == Resolution::Fail => {}
+                None => {
+                    return Err(Error::invalid(format!(
+                        "{place} cannot be resolved in the file: {}",
+                        entry["hint"]
+                    )));
+                }
+            }
+        }
+        Ok(Arc::new(Self { decisions, used: Mutex::default() }))
+    }
+
+    /// The policy that applies the decisions.
+    pub fn policy(self: &Arc<Self>) -> OnConflict {
+        let file = self.clone();
+        OnConflict::With(Arc::new(move |conflict| {
+            let fingerprint = conflict.fingerprint();
+            let decision = file
+                .decisions
+                .get(&fingerprint)
+                .map_or(Resolution::Fail, |(_, decision)| decision.clone());
+            file.used.lock().unpoisoned().insert(fingerprint);
+            Ok(decision)
+        }))
+    }
+
+    /// Fails if the merge since the last call has not met one of the file's conflicts as it was.
+    pub fn require_current(&self) -> Result<()> {
+        let used = std::mem::take(&mut *self.used.lock().unpoisoned());
+        match self
+            .decisions
+            .iter()
+            .filter(|(fingerprint, _)| !used.contains(*fingerprint))
+            .map(|(_, (place, _))| place)
+            .min()
+        {
+            None => Ok(()),
+            Some(place) => Err(Error::invalid(format!(
+                "the conflict file is out of date: a side has changed the row of {place}. Nothing was merged; write the conflicts again"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! Carrying a merge through to its branch, while others write to it.
+//!
+//! The work is done without a lock, on a snapshot. If the target has moved by the end, its few new
+//! changes are merged on top of the result, which costs what they changed and not what the merge
+//! did. Only if that keeps failing is the lock held throughout, so neither side starves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_store::{
+    BranchView, CommitId, CommitInfo, Head, MergeBase, PartialMerge, Snapshot, Store, Update,
+    Volume,
+};
+
+use super::conflict::{Judge, Policy, stopped_by};
+use super::options::{MergeOptions, MergeResult, Skipped};
+use super::three_way::three_way;
+use crate::agent::Agents;
+use crate::diff::reading::Readers;
+use crate::diff::{Diff, require_tables};
+use crate::{Error, ErrorKind, Point, Result};
+
+const ATTEMPTS_WITHOUT_LOCK: usize = 3;
+/// Under the lock, only checkpoints that clash with the merge can make it start again.
+const MAX_ATTEMPTS: usize = 10;
+
+/// Reads the merged data before it is committed, and stops the merge by failing.
+pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
+
+pub(crate) struct Merger {
+    pub store: Store,
+    pub readers: Arc<Readers>,
+    pub agents: Arc<Agents>,
+    pub lock_timeout: Duration,
+}
+
+enum Source {
+    Branch(BranchView),
+    /// A commit, and its first parent.
+    Revert(Snapshot, Snapshot),
+}
+
+struct Job<'a> {
+    merger: &'a Merger,
+    sources: Vec<Source>,
+    options: &'a MergeOptions,
+}
+
+/// The merge as worked out against one view of the target.
+struct Merged {
+    target: BranchView,
+    main: Volume,
+    agent: Volume,
+    /// The heads that it takes in, with their bases in the target.
+    heads: Vec<(CommitId, MergeBase)>,
+    result: MergeResult,
+}
+
+impl Merger {
+    pub fn merge(
+        &self,
+        target: &str,
+        sources: &[&str],
+        options: &MergeOptions,
+        check: Option<Check<'_>>,
+        mut info: CommitInfo,
+    ) -> Result<MergeResult> {
+        if sources.contains(&target) {
+            return Err(Error::invalid(format!("branch {target:?} cannot be merged into itself")));
+        }
+        info.message.get_or_insert_with(|| match sources {
+            [one] => format!("merge {one}"),
+            many => format!("merge {} branches", many.len()),
+        });
+        let (mut views, mut skipped) = (Vec::new(), Vec::new());
+        for name in sources {
+            match self.store.branch(name) {
+                Err(error) if options.skip_failures && error.kind() == ErrorKind::NotFound => {
+                    skipped.push(Skipped { fork: (*name).to_owned(), error })
+                }
+                view => views.push(Source::Branch(view?)),
+            }
+        }
+        let mut result = Job { merger: self, sources: views, options }.run(target, check, &info)?;
+        result.skipped.splice(..0, skipped);
+        Ok(result)
+    }
+
+    /// Merges the way back from a commit to its first parent.
+    pub fn revert(
+        &self,
+        target: &str,
+        commit: Snapshot,
+        options: &MergeOptions,
+        check: Option<Check<'_>>,
+        mut info: CommitInfo,
+    ) -> Result<MergeResult> {
+        let id = commit.commit.id;
+        if !self.store.is_in_history(id, &[self.store.branch(target)?.record.head])? {
+            return Err(Error::invalid(format!(
+                "commit {id} is not in the history of branch {target:?}"
+            )));
+        }
+        let parent = commit
+            .commit
+            .parents
+            .first()
+            .ok_or_else(|| Error::invalid("the first commit cannot be reverted"))?;
+        let source = Source::Revert(self.store.snapshot(*parent)?, commit);
+        info.message.get_or_insert_with(|| format!("revert {id}"));
+        Job { merger: self, sources: vec![source], options }.run(target, check, &info)
+    }
+
+    /// From `against`, or else from the merge base with the branch's parent.
+    pub fn diff(&self, branch: &BranchView, against: Option<&Point>) -> Result<Diff> {
+        let from = match (against, branch.parent()?, branch.record.fork_commit()) {
+            (Some(point), ..) => branch.resolve(point)?.volume,
+            (None, Some(parent), _) => self.base_volume(
+                &self.store.merge_base(&[branch.record.head], &[parent.record.head])?,
+            )?,
+            (None, None, Some(start)) => self.store.snapshot(start)?.volume,
+            (None, None, None) => {
+                return Err(Error::invalid(format!(
+                    "branch {:?} is no fork; name a point to compare it with",
+                    branch.name
+                )));
+            }
+        };
+        Ok(Diff::new(&self.readers, from, branch.main()?.volume))
+    }
+
+    /// Where a branch is merged if nothing else is said.
+    pub fn parent_of(&self, branch: &BranchView) -> Result<String> {
+        let orphaned = || {
+            Error::invalid(format!(
+                "branch {:?} has no parent, or it is gone; name the branch to merge into",
+                branch.name
+            ))
+        };
+        Ok(branch.parent()?.ok_or_else(orphaned)?.name)
+    }
+}
+
+impl Job<'_> {
+    fn run(&self, name: &str, check: Option<Check<'_>>, info: &CommitInfo) -> Result<MergeResult> {
+        info.validate()?;
+        let Merger { store, agents, lock_timeout, .. } = self.merger;
+        let lock = || store.lock_head(name, Head::Main, *lock_timeout);
+        let mut previous = None;
+        for attempt in 0..MAX_ATTEMPTS {
+            let held = (attempt >= ATTEMPTS_WITHOUT_LOCK).then(lock).transpose()?;
+            let target = store.branch(name)?;
+            let caught_up = previous
+                .take()
+                .map(|merged| self.catch_up(merged, target.clone()))
+                .transpose()?
+                .flatten();
+            let mut merged = caught_up.map_or_else(|| self.work_out(target), Ok)?;
+            let before = merged.target.main()?;
+            if let Some(check) = check.filter(|_| merged.result.conflicts.is_empty()) {
+                check(Snapshot { commit: before.commit.clone(), volume: merged.main.clone() })?;
+            }
+            if self.options.dry_run {
+                return self.report(merged.result, before.volume, merged.main);
+            }
+
+            let main_lock = held.map_or_else(lock, Ok)?;
+            let has_threads = merged.agent.id() != merged.target.agent()?.id();
+            let agent_lock = has_threads.then(|| agents.lock(name)).transpose()?;
+            let now = store.branch(name)?;
+            if (now.record.id, now.record.head)
+                != (merged.target.record.id, merged.target.record.head)
+            {
+                previous = Some(merged);
+                continue;
+            }
+            let Some(caught_up) = self.catch_up(merged, now)? else { continue };
+            merged = caught_up;
+            merged.result.commit = Some(self.publish(&merged, info)?);
+            drop((main_lock, agent_lock));
+            // It is committed, so nothing may stop it from saying so.
+            return anabranch_store::interrupt::shielded(|| {
+                self.report(merged.result, before.volume, merged.main)
+            });
+        }
+        Err(Error::busy(format!(
+            "branch {name:?} kept changing what the merge changes; nothing was merged, retry"
+        )))
+    }
+
+    fn report(&self, result: MergeResult, before: Volume, after: Volume) -> Result<MergeResult> {
+        Ok(MergeResult {
+            counts: Diff::new(&self.merger.readers, before, after).counts()?,
+            ..result
+        })
+    }
+
+    fn publish(&self, merged: &Merged, info: &CommitInfo) -> Result<CommitId> {
+        let mut update = Update::new(&merged.target);
+        let heads = merged.heads.iter().map(|(head, _)| *head);
+        let (whole, partial) = match &self.options.tables {
+            None => (heads.collect(), Vec::new()),
+            Some(tables) => {
+                let tables: Vec<_> =
+                    tables.iter().map(|table| table.to_ascii_lowercase()).collect();
+                (
+                    Vec::new(),
+                    heads.map(|commit| PartialMerge { commit, tables: tables.clone() }).collect(),
+                )
+            }
+        };
+        if !merged.heads.is_empty() || merged.main.id() != merged.target.main()?.volume.id() {
+            update.commit_volume(&merged.main, &whole, partial, info.clone())?;
+        }
+        update.set_agent_volume(&merged.agent);
+        let head = update.head();
+        update.publish().map(|()| head)
+    }
+
+    fn work_out(&self, target: BranchView) -> Result<Merged> {
+        let (main, agent) = (target.main()?.volume, target.agent()?);
+        if let Some(tables) = &self.options.tables {
+            self.require(tables, &main)?;
+        }
+        let mut merged =
+            Merged { target, main, agent, heads: Vec::new(), result: MergeResult::default() };
+        for source in &self.sources {
+            let name = match source {
+                Source::Branch(view) => view.name.clone(),
+                Source::Revert(_, commit) => format!("before {}", commit.commit.id),
+            };
+            let mut judge = Judge::new(Policy::User(&self.options.on_conflict), &name);
+            let skips = self.options.skip_failures;
+            let error = match self.take_in(source, &mut merged, &mut judge) {
+                Ok(()) if skips && !judge.open.is_empty() => stopped_by(judge.open),
+                Ok(()) => {
+                    let is_clean = judge.open.is_empty();
+                    merged.result.conflicts.append(&mut judge.open);
+                    merged.result.resolved.extend(
+                        judge.settled.into_iter().filter(|_| is_clean || self.options.dry_run),
+                    );
+                    continue;
+                }
+                Err(error)
+                    if skips
+                        && matches!(
+                            error.kind(),
+                            ErrorKind::NotFound
+                                | ErrorKind::InvalidInput
+                                | ErrorKind::LimitExceeded
+                                | ErrorKind::Sql
+                        ) =>
+                {
+                    error
+                }
+                Err(error) if self.sources.len() > 1 => {
+                    return Err(error.context(format_args!("merging {name:?}")));
+                }
+                Err(error) => return Err(error),
+            };
+            merged.result.skipped.push(Skipped { fork: name, error });
+        }
+        if !self.options.dry_run && !merged.result.conflicts.is_empty() {
+            return Err(stopped_by(merged.result.conflicts));
+        }
+        Ok(merged)
+    }
+
+    fn require(&self, tables: &[String], target: &Volume) -> Result<()> {
+        let readers = &self.merger.readers;
+        let mut schemas = vec![readers.open(target)?.schema.clone()];
+        for source in &self.sources {
+            let snapshot = match source {
+                Source::Branch(view) => &view.main()?,
+                Source::Revert(parent, _) => parent,
+            };
+            schemas.push(readers.open(&snapshot.volume)?.schema.clone());
+        }
+        require_tables(tables, &schemas)
+    }
+
+    /// Changes `merged` only if the source goes in without a conflict, or if it is the only one.
+    fn take_in(&self, source: &Source, merged: &mut Merged, judge: &mut Judge<'_>) -> Result<()> {
+        let (Merger { store, readers, .. }, only) = (self.merger, self.options.tables.as_deref());
+        let target_head = merged.target.record.head;
+        let (mut main, mut agent, mut head) =
+            (merged.main.clone(), (merged.agent.clone(), 0), None);
+        match source {
+            Source::Revert(parent, commit) => {
+                main = three_way(readers, [&commit.volume, &parent.volume, &main], only, judge)?
+            }
+            Source::Branch(view) => {
+                let own = view.record.head;
+                let heads: Vec<_> =
+                    merged.heads.iter().map(|(head, _)| *head).chain([target_head]).collect();
+                let base = store.merge_base(&[own], &heads)?;
+                if base.commits != [own] {
+                    main = three_way(
+                        readers,
+                        [&self.merger.base_volume(&base)?, &view.main()?.volume, &main],
+                        only,
+                        judge,
+                    )?;
+                    head = Some((
+                        own,
+                        if heads.len() == 1 {
+                            base
+                        } else {
+                            store.merge_base(&[own], &[target_head])?
+                        },
+                    ));
+                }
+                let own_agent = view.agent()?;
+                let has_nothing_new =
+                    own_agent.id() == agent.0.id() || view.has_only_the_threads_of(&merged.target);
+                if self.options.agent.unwrap_or(only.is_none()) && !has_nothing_new {
+                    agent = self.merger.merge_threads(&own_agent, &agent.0, target_head, judge)?;
+                }
+            }
+        }
+        if judge.open.is_empty() || (self.sources.len() == 1 && !self.options.skip_failures) {
+            (merged.main, merged.agent) = (main, agent.0);
+            merged.result.threads += agent.1;
+            merged.heads.extend(head);
+        }
+        Ok(())
+    }
+
+    /// Adds what the target has gained since. `None` if the merge must be worked out again.
+    fn catch_up(&self, mut merged: Merged, now: BranchView) -> Result<Option<Merged>> {
+        let (old, mut judge) = (&merged.target, Judge::new(Policy::Impartial, ""));
+        if old.record.id != now.record.id {
+            return Ok(None);
+        }
+        if old.record.head != now.record.head {
+            let store = &self.merger.store;
+            // After a reset, or if someone else has merged a source meanwhile, all is different.
+            if !store.is_in_history(old.record.head, &[now.record.head])? {
+                return Ok(None);
+            }
+            for (head, base) in &merged.heads {
+                if store.merge_base(&[*head], &[now.record.head])? != *base {
+                    return Ok(None);
+                }
+            }
+            // A decision was made about the values of then, and a rule applies to those of now.
+            if !merged.result.resolved.is_empty()
+                || old.main()?.volume.schema_id() != now.main()?.volume.schema_id()
+            {
+                return Ok(None);
+            }
+            let volumes = [&old.main()?.volume, &now.main()?.volume, &merged.main];
+            merged.main = three_way(&self.merger.readers, volumes, None, &mut judge)?;
+        }
+        let (old_agent, new_agent) = (old.agent()?, now.agent()?);
+        if merged.agent.id() == old_agent.id() {
+            merged.agent = new_agent;
+        } else if new_agent.id() != old_agent.id() {
+            merged.agent = self
+                .merger
+                .merge_threads(&new_agent, &merged.agent, now.record.head, &mut judge)?
+                .0;
+        }
+        Ok(judge.open.is_empty().then_some(Merged { target: now, ..merged }))
+    }
+}

@@ -1,0 +1,29 @@
+//! Three-way merge.
+//!
+//! [`three_way`] takes a base, a source and a target version and makes a fourth that nothing names
+//! yet. It plans the merged schema (`plan`), brings the target to it (`ddl`), streams the source's
+//! changed rows into it (`rows`, `keyless`), and checks the references of what changed. Everything
+//! else is built from that step: several bases, many sources, a revert, and catching up with
+//! writers that moved the target meanwhile (`job`). Only the final swap changes a branch.
+
+mod bases;
+mod cells;
+mod conflict;
+mod conflict_file;
+mod ddl;
+mod job;
+mod json;
+mod keyless;
+mod options;
+mod plan;
+mod references;
+mod rows;
+mod rules;
+mod threads;
+mod three_way;
+mod writer;
+
+pub use conflict::{Conflict, ConflictKind, Resolution, Side, conflicts_of};
+pub use conflict_file::ConflictFile;
+pub(crate) use job::{Check, Merger};
+pub use options::{MergeOptions, MergeResult, OnConflict, Resolver, Skipped};

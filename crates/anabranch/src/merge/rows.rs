@@ -1,0 +1,191 @@
+//! Merging the source's changed rows of one table into the target's.
+
+use super::cells::{self, Outcome};
+use super::conflict::{Conflict, ConflictKind, Judge, Resolution, Side};
+use super::keyless::Keyless;
+use super::plan::{BASE, ColumnPlan, SOURCE, TARGET, TablePlan};
+use super::three_way::TargetChanges;
+use super::writer::{Cells, Versions, Writer};
+use crate::diff::Comparison;
+use crate::diff::reading::Reading;
+use crate::diff::rows::RowChange;
+use crate::{MergeRule, Result, Value};
+
+pub(super) struct TableMerge<'a, 'j> {
+    pub plan: &'a TablePlan,
+    pub in_source: &'a Comparison,
+    pub target: &'a Reading,
+    pub in_target: &'a TargetChanges<'a>,
+    pub writer: Writer<'a>,
+    pub judge: &'a mut Judge<'j>,
+    /// For each column, what a base row that lacks it reads there.
+    pub defaults: Vec<Value>,
+}
+
+impl TableMerge<'_, '_> {
+    pub fn run(mut self) -> Result<()> {
+        let plan = self.plan;
+        let mut keyless = Keyless::default();
+        for change in plan
+            .source_pair
+            .map(|pair| self.in_source.rows(pair))
+            .transpose()?
+            .into_iter()
+            .flatten()
+        {
+            let RowChange { before, after } = change?;
+            let (version, record) =
+                after.as_ref().map_or((BASE, before.as_ref()), |record| (SOURCE, Some(record)));
+            let key = plan.versions[version]
+                .as_ref()
+                .zip(record)
+                .and_then(|(table, record)| table.key_of(&record.values));
+            match (key, &plan.versions[TARGET]) {
+                (_, None) => self.merge_row([before, after, None])?,
+                (Some(key), Some(table)) => {
+                    self.merge_row([before, after, self.target.by_key(table, &key)?])?
+                }
+                (None, Some(_)) => keyless.add(before, after),
+            }
+        }
+        keyless.merge(&mut self)?;
+        self.writer.finish(self.target, self.judge)
+    }
+
+    fn base_value<'v>(&'v self, versions: &'v Versions, index: usize) -> &'v Value {
+        let column = self.plan.columns[index].base;
+        versions[BASE]
+            .as_ref()
+            .zip(column)
+            .map_or(&self.defaults[index], |(record, column)| &record.values[column])
+    }
+
+    fn stored(&self) -> impl Iterator<Item = (usize, &ColumnPlan)> {
+        self.plan.columns.iter().enumerate().filter(|(_, column)| !column.generated)
+    }
+
+    pub fn is_unchanged_in_target(&self, versions: &Versions) -> bool {
+        let Some(target) = &versions[TARGET] else { return false };
+        self.stored().all(|(index, column)| {
+            column
+                .target
+                .is_none_or(|own| target.values[own].is_same(self.base_value(versions, index)))
+        })
+    }
+
+    fn merge_row(&mut self, versions: Versions) -> Result<()> {
+        let cells = match &versions {
+            [None, Some(source), None] => self.plan.cells(SOURCE, source),
+            [_, Some(_), Some(_)] => self.merge_cells(&versions)?,
+            [_, None, None] => return Ok(()),
+            [_, None, Some(target)] if self.is_unchanged_in_target(&versions) => {
+                return self.writer.delete(target);
+            }
+            _ => {
+                let hint =
+                    "One side deleted the row and the other edited it; choose with on_conflict.";
+                return self.choose_row(
+                    self.plan.conflict(ConflictKind::Delete, &versions, hint),
+                    versions,
+                );
+            }
+        };
+        self.writer.write(cells, versions, self.judge)
+    }
+
+    pub fn choose_row(&mut self, conflict: Conflict, versions: Versions) -> Result<()> {
+        let cells = match self.judge.decide(conflict)? {
+            Resolution::Fail | Resolution::Target => return Ok(()),
+            Resolution::Source => {
+                versions[SOURCE].as_ref().map(|source| self.plan.cells(SOURCE, source))
+            }
+            Resolution::With(Side::Row(row)) => {
+                // What the resolver leaves out of a row that must come back is the source's.
+                let rest = versions[SOURCE]
+                    .as_ref()
+                    .filter(|_| versions[TARGET].is_none())
+                    .map(|s| self.plan.cells(SOURCE, s));
+                let rest = rest.into_iter().flatten().chain(std::iter::repeat(None));
+                Some(
+                    self.plan
+                        .named_cells(&row)?
+                        .into_iter()
+                        .zip(rest)
+                        .map(|(given, rest)| given.or(rest))
+                        .collect(),
+                )
+            }
+            Resolution::With(_) => None,
+        };
+        match (cells, &versions[TARGET]) {
+            (Some(cells), _) => self.writer.write(cells, versions, self.judge),
+            (None, target) => target.iter().try_for_each(|target| self.writer.delete(target)),
+        }
+    }
+
+    /// The cells in which the target's row must change.
+    fn merge_cells(&mut self, versions: &Versions) -> Result<Cells> {
+        let mut cells = vec![None; self.plan.columns.len()];
+        for (index, column) in self
+            .plan
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| column.kept && !column.generated)
+        {
+            let value =
+                |version: usize| Some(&versions[version].as_ref()?.values[column.index(version)?]);
+            let (source, target) = match (value(SOURCE), value(TARGET)) {
+                (Some(source), Some(target)) => (source, target),
+                (source, _) => {
+                    cells[index] = source.cloned();
+                    continue;
+                }
+            };
+            let base = versions[BASE].is_some().then(|| self.base_value(versions, index).clone());
+            let conflict = |kind, hint: String| Conflict {
+                base: base.clone().map_or(Side::Absent, Side::Value),
+                source: Side::Value(source.clone()),
+                target: Side::Value(target.clone()),
+                ..self.plan.conflict(kind, versions, hint).in_column(&column.name)
+            };
+            let (kind, outcome) = match &base {
+                Some(base) if source.is_same(base) => continue,
+                Some(base) if target.is_same(base) => {
+                    (ConflictKind::Cell, Outcome::Merged(source.clone()))
+                }
+                Some(base) => {
+                    let outcome = cells::merge(column, [base, source, target], self.judge.policy);
+                    (
+                        ConflictKind::Cell,
+                        outcome.map_err(|error| {
+                            error.context(conflict(ConflictKind::Cell, String::new()).place())
+                        })?,
+                    )
+                }
+                None if source.is_same(target) && column.rule != Some(MergeRule::Sum) => continue,
+                None => {
+                    let hint = "Both sides inserted this key; choose or compute the cell with on_conflict.".into();
+                    (
+                        ConflictKind::Insert,
+                        Outcome::Clash { hint, choices: [source.clone(), target.clone()] },
+                    )
+                }
+            };
+            let merged = match outcome {
+                Outcome::Merged(value) => value,
+                Outcome::Clash { hint, choices: [for_source, for_target] } => {
+                    match self.judge.decide(conflict(kind, hint))? {
+                        Resolution::Fail => continue,
+                        Resolution::Source => for_source,
+                        Resolution::Target => for_target,
+                        Resolution::With(Side::Value(value)) => value,
+                        Resolution::With(_) => Value::Null,
+                    }
+                }
+            };
+            cells[index] = Some(merged).filter(|merged| !merged.is_same(target));
+        }
+        Ok(cells)
+    }
+}

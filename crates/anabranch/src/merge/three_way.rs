@@ -1,0 +1,260 @@
+//! One three-way merge of the users' tables.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anabranch_store::Volume;
+
+use super::conflict::{Conflict, Judge, Policy};
+use super::ddl::Schemas;
+use super::plan::{self, BASE, SOURCE, TARGET, TablePlan, changed_side, schema_conflict};
+use super::references;
+use super::rows::TableMerge;
+use super::writer::Writer;
+use crate::diff::Comparison;
+use crate::diff::definition::same;
+use crate::diff::pairing::pair_tables;
+use crate::diff::reading::{Readers, Reading};
+use crate::diff::rows::RowChange;
+use crate::diff::schema::Content;
+use crate::{Result, Value, quote_identifier as quote};
+
+/// Comparing base and target costs what the target has changed, so it is done only if needed.
+pub(super) struct TargetChanges<'a> {
+    readers: &'a Arc<Readers>,
+    base: &'a Volume,
+    target: &'a Volume,
+    comparison: OnceCell<Result<Comparison>>,
+}
+
+impl TargetChanges<'_> {
+    pub fn get(&self) -> Result<&Comparison> {
+        let compare = || Comparison::new(self.readers, self.base, self.target);
+        self.comparison.get_or_init(compare).as_ref().map_err(Clone::clone)
+    }
+}
+
+/// The merged volume, which is of use only if `judge` has no open conflict afterwards.
+pub(super) fn three_way(
+    readers: &Arc<Readers>,
+    volumes: [&Volume; 3],
+    only: Option<&[String]>,
+    judge: &mut Judge<'_>,
+) -> Result<Volume> {
+    let [base, source, target] = volumes;
+    if source.id() == base.id() {
+        return Ok(target.clone());
+    }
+    let result = if target.id() == base.id() && only.is_none() {
+        source.clone()
+    } else {
+        combine(readers, volumes, only, judge)?
+    };
+    let has_references =
+        readers.open(&result)?.schema.tables.iter().any(|table| !table.references.is_empty());
+    if has_references && !matches!(judge.policy, Policy::Base) {
+        let merged = Comparison::new(readers, target, &result)?;
+        references::check(&merged, [&readers.open(base)?, &readers.open(source)?], judge)?;
+    }
+    Ok(result)
+}
+
+fn combine(
+    readers: &Arc<Readers>,
+    [base, source, target]: [&Volume; 3],
+    only: Option<&[String]>,
+    judge: &mut Judge<'_>,
+) -> Result<Volume> {
+    let (in_source, target_side) = (Comparison::new(readers, base, source)?, readers.open(target)?);
+    let sides = [&in_source.sides[0], &in_source.sides[1], &target_side];
+    let in_target = TargetChanges { readers, base, target, comparison: OnceCell::new() };
+
+    let known = judge.open.len();
+    let plans = plan::plan(
+        &in_source.pairs,
+        &pair_tables(&sides[BASE].schema, &target_side.schema)?,
+        only,
+        judge,
+    )?;
+    if judge.open.len() > known {
+        return Ok(target.clone());
+    }
+    for plan in plans.iter().filter(|plan| plan.selected) {
+        check_drops(plan, SOURCE, || Ok(&in_source), judge)?;
+        check_drops(plan, TARGET, || in_target.get(), judge)?;
+    }
+
+    let work = readers.open_writable(target)?;
+    let has_ddl = source.schema_id() != base.schema_id();
+    let schemas = has_ddl.then(|| Schemas::new(sides, &plans, only)).transpose()?;
+    let applied = match schemas
+        .as_ref()
+        .map(|schemas| schemas.apply(&work, &in_source.pairs, judge))
+        .transpose()?
+    {
+        Some(None) => return Ok(target.clone()),
+        applied => applied.flatten(),
+    };
+    let rebuilt = applied.as_ref().map_or_else(HashSet::new, |applied| applied.rebuilt.clone());
+    let is_changed =
+        |plan: &TablePlan| plan.source_pair.is_some_and(|pair| in_source.may_differ(pair));
+    for (index, plan) in plans.iter().enumerate() {
+        if plan.selected && plan.kept() && (is_changed(plan) || rebuilt.contains(&index)) {
+            let default = |column| {
+                plan.column(column, SOURCE)
+                    .or(plan.column(column, TARGET))
+                    .filter(|_| column.base.is_none() && plan.versions[BASE].is_some())
+            };
+            let defaults = plan
+                .columns
+                .iter()
+                .map(|column| default(column).map_or(Ok(Value::Null), |c| c.default_value()));
+            let (defaults, writer) = (
+                defaults.collect::<Result<_>>()?,
+                Writer::new(&work, plan, rebuilt.contains(&index)),
+            );
+            TableMerge {
+                plan,
+                in_source: &in_source,
+                target: &target_side,
+                in_target: &in_target,
+                writer,
+                judge,
+                defaults,
+            }
+            .run()?;
+        }
+    }
+    refresh_indexes(&work, &plans, is_changed, judge)?;
+    if let Some((schemas, applied)) = schemas.zip(applied.as_ref()) {
+        schemas.finish(&work, &applied.late, judge)?;
+    }
+    if only.is_none() {
+        merge_header(&work, sides, judge)?;
+    }
+    work.commit(applied.as_ref().filter(|applied| applied.changed).map(|applied| &applied.catalog))?
+        .save()
+}
+
+/// Stops where `version` has changed a table or a column that the other side has dropped.
+fn check_drops<'a>(
+    plan: &TablePlan,
+    version: usize,
+    changes: impl Fn() -> Result<&'a Comparison>,
+    judge: &mut Judge<'_>,
+) -> Result<()> {
+    let pair = if version == SOURCE { plan.source_pair } else { plan.target_pair };
+    let (Some(base), Some(table), Some(pair)) =
+        (&plan.versions[BASE], &plan.versions[version], pair)
+    else {
+        return Ok(());
+    };
+    let about = |conflict: Conflict, change: &RowChange| Conflict {
+        key: change
+            .after
+            .as_ref()
+            .and_then(|after| table.key_row(&after.values))
+            .or(change.before.as_ref().and_then(|before| base.key_row(&before.values))),
+        ..conflict
+    };
+    if !plan.kept() {
+        let what = "One side dropped or replaced the table, and the other changed it";
+        let conflict = schema_conflict(&plan.name, what, plan.definitions());
+        let unreadable =
+            table.content() == Some(&Content::Unreadable) && changes()?.may_differ(pair);
+        match changes()?.rows(pair)?.next().transpose()? {
+            Some(change) => judge.stop(about(conflict, &change)),
+            None if unreadable || table.name != base.name || table.names != base.names => {
+                judge.stop(conflict)
+            }
+            None if table.references == base.references && !same(&table.sql, &base.sql) => {
+                judge.stop(conflict)
+            }
+            None => {}
+        }
+        return Ok(());
+    }
+    for column in plan.columns.iter().filter(|column| !column.kept && !column.generated) {
+        let (Some(old), Some(own)) = (column.base, column.index(version)) else { continue };
+        let default = table.columns[own].default_value()?;
+        for change in changes()?.rows(pair)? {
+            let change = change?;
+            let Some(value) = change.after.as_ref().map(|after| &after.values[own]) else {
+                continue;
+            };
+            let edited = change
+                .before
+                .as_ref()
+                .map_or(*value != Value::Null && !value.is_same(&default), |before| {
+                    !before.values[old].is_same(value)
+                });
+            if edited {
+                let definitions = [BASE, SOURCE, TARGET]
+                    .map(|version| Some(plan.column(column, version)?.definition.as_str()));
+                let what = "One side dropped the column, and the other wrote to it";
+                judge.stop(about(
+                    schema_conflict(&plan.name, what, definitions).in_column(&column.name),
+                    &change,
+                ));
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A search index over another table is kept up by triggers, which a merge does not fire.
+fn refresh_indexes(
+    work: &Reading,
+    plans: &[TablePlan],
+    is_changed: impl Fn(&TablePlan) -> bool,
+    judge: &mut Judge<'_>,
+) -> Result<()> {
+    for plan in plans.iter().filter(|plan| plan.kept()) {
+        match plan.table().content() {
+            Some(Content::External(content)) => {
+                let content = plans.iter().find(|plan| plan.name.eq_ignore_ascii_case(content));
+                let has_new_content =
+                    content.is_none_or(|content| content.selected && is_changed(content));
+                if (is_changed(plan) && plan.selected)
+                    || (has_new_content && (is_changed(plan) || plan.versions[SOURCE].is_none()))
+                {
+                    let rebuild =
+                        format!("INSERT INTO main.{0} ({0}) VALUES ('rebuild')", quote(&plan.name));
+                    work.execute_batch(&rebuild).map_err(|error| work.explain(error.into()))?;
+                }
+            }
+            Some(Content::Unreadable)
+                if plan.selected && is_changed(plan) && plan.table().has_shadows() =>
+            {
+                let what = "A contentless search index has no rows to read, so it merges only into a target that has not changed";
+                judge.stop(schema_conflict(&plan.name, what, plan.definitions()));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The two numbers in SQLite's header that belong to the application.
+fn merge_header(work: &Reading, sides: [&Reading; 3], judge: &mut Judge<'_>) -> Result<()> {
+    for name in ["user_version", "application_id"] {
+        let read = |side: &Reading| side.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+        let values = [read(sides[BASE])?, read(sides[SOURCE])?, read(sides[TARGET])?];
+        match changed_side(values.map(Some), |a, b| a == b) {
+            Some(SOURCE) => work.pragma_update(None, name, values[SOURCE])?,
+            Some(_) => {}
+            None => {
+                let shown = values.map(|value| value.to_string());
+                let what = format!("The sides set PRAGMA {name} to different values");
+                judge.stop(schema_conflict(
+                    "sqlite_schema",
+                    &what,
+                    shown.each_ref().map(|text| Some(text.as_str())),
+                ));
+            }
+        }
+    }
+    Ok(())
+}

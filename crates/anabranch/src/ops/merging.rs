@@ -1,0 +1,119 @@
+//! A branch's diffs and merges.
+
+use std::time::Duration;
+
+use anabranch_store::random_u64;
+
+use super::branch::{Branch, ForkOptions, Snapshot};
+use crate::merge::{Check, Merger};
+use crate::{CommitInfo, Diff, Error, MergeOptions, MergeResult, MergeRule, Point, Result};
+
+/// Reads the merged data before it is committed, and stops the merge by failing. It runs again if
+/// the target moves meanwhile, so the data that it last saw is the data that is committed.
+pub type MergeCheck<'a> = &'a dyn Fn(&Snapshot) -> Result<()>;
+
+/// How long the fork of an attempt outlives a process that died in it.
+const ATTEMPT_TTL: Duration = Duration::from_secs(3600);
+
+impl Branch {
+    /// What this branch has changed since its merge base with its parent, or since `against`.
+    pub fn diff(&self, against: Option<Point>) -> Result<Diff> {
+        self.db.engine()?.merger.diff(&self.view()?, against.as_ref())
+    }
+
+    /// The branch that it was forked from.
+    pub fn parent(&self) -> Result<Self> {
+        Ok(Self::new(&self.db, &self.db.engine()?.merger.parent_of(&self.view()?)?))
+    }
+
+    /// Merges this branch into its parent. It stays, and can be changed and merged again.
+    pub fn merge(&self, options: &MergeOptions) -> Result<MergeResult> {
+        self.parent()?.merge_all(std::slice::from_ref(self), options, None)
+    }
+
+    /// Merges `sources` into this branch, in order, as one commit.
+    pub fn merge_all(
+        &self,
+        sources: &[Self],
+        options: &MergeOptions,
+        check: Option<MergeCheck<'_>>,
+    ) -> Result<MergeResult> {
+        if let Some(foreign) = sources.iter().find(|source| !source.db.is_same_as(&self.db)) {
+            let name = foreign.name();
+            return Err(Error::invalid(format!(
+                "branch {name:?} is of another database, so the histories are unrelated"
+            )));
+        }
+        let names: Vec<_> = sources.iter().map(Self::name).collect();
+        self.with_merger(options, check, |merger, check, info| {
+            merger.merge(self.name(), &names, options, check, info)
+        })
+    }
+
+    /// Undoes one commit or merge with a new commit, and keeps what came after it.
+    pub fn revert(
+        &self,
+        commit: impl Into<Point>,
+        options: &MergeOptions,
+        check: Option<MergeCheck<'_>>,
+    ) -> Result<MergeResult> {
+        let commit = self.view()?.resolve(&commit.into())?;
+        self.with_merger(options, check, |merger, check, info| {
+            merger.revert(self.name(), commit, options, check, info)
+        })
+    }
+
+    fn with_merger(
+        &self,
+        options: &MergeOptions,
+        check: Option<MergeCheck<'_>>,
+        run: impl FnOnce(&Merger, Option<Check<'_>>, CommitInfo) -> Result<MergeResult>,
+    ) -> Result<MergeResult> {
+        let check = check.map(|check| move |past| check(&Snapshot { branch: self.clone(), past }));
+        let check = check.as_ref().map(|check| check as Check<'_>);
+        run(&self.db.engine()?.merger, check, self.db.commit_info(options.message.as_deref()))
+    }
+
+    /// Sets what merges do with a cell of this column that both sides have changed.
+    pub fn set_merge_rule(&self, table: &str, column: &str, rule: Option<MergeRule>) -> Result<()> {
+        let shown = rule.map_or("none".to_owned(), |rule| rule.to_string());
+        let info = self
+            .db
+            .commit_info(Some(&format!("set the merge rule of {table}.{column} to {shown}")));
+        self.db.engine()?.merger.set_rule(self.name(), table, column, rule, info)
+    }
+
+    /// The fork of an attempt, for a front end that merges and discards it itself.
+    #[doc(hidden)]
+    pub fn fork_for_attempt(&self, ttl: Option<Duration>) -> Result<Self> {
+        let name = Some(format!("attempt-{:012x}", random_u64() >> 16));
+        self.fork_with(ForkOptions { name, at: None, ttl: Some(ttl.unwrap_or(ATTEMPT_TTL)) })
+    }
+
+    /// Runs `work` on a fork, and merges it if it succeeds. The fork is discarded either way.
+    pub fn attempt<T>(
+        &self,
+        options: &MergeOptions,
+        work: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let fork = self.fork_for_attempt(None)?;
+        let outcome = work(&fork).and_then(|value| {
+            self.merge_all(std::slice::from_ref(&fork), options, None).map(|_| value)
+        });
+        // If this fails, the fork still expires.
+        let _ = fork.discard();
+        outcome
+    }
+}
+
+impl Snapshot {
+    /// What has changed from `against` to this snapshot.
+    pub fn diff(&self, against: impl Into<Point>) -> Result<Diff> {
+        let from = self.branch.view()?.resolve(&against.into())?;
+        Ok(Diff::new(
+            &self.branch.db.engine()?.merger.readers,
+            from.volume,
+            self.past.volume.clone(),
+        ))
+    }
+}
