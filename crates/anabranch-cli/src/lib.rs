@@ -5,6 +5,7 @@
 mod args;
 mod commands;
 mod ffi;
+mod merging;
 mod output;
 mod script;
 mod shell;

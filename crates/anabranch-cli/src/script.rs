@@ -15,7 +15,7 @@ pub fn read_stdin() -> Result<String> {
         // Also at the end: Ctrl-C kills the writer too, and half a script must not run.
         interrupt::check()?;
         match read {
-            Ok(0) => return decode(bytes),
+            Ok(0) => return decode(bytes, "script"),
             Ok(length) => bytes.extend(&chunk[..length]),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(Error::io("cannot read the script", &error)),
@@ -23,31 +23,31 @@ pub fn read_stdin() -> Result<String> {
     }
 }
 
-/// Windows tools write UTF-16 with a byte order mark. The library skips that of UTF-8.
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    let script = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes)?,
+/// Windows tools write UTF-16 with a byte order mark. That of UTF-8 stays; the library skips it in SQL.
+pub fn decode(bytes: Vec<u8>, noun: &str) -> Result<String> {
+    let text = match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes, noun)?,
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes, noun)?,
         _ => String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
             let line = valid.split(|byte| *byte == b'\n').count();
-            Error::invalid(format!("line {line}: the script is not UTF-8 text; save it as UTF-8"))
+            Error::invalid(format!("line {line}: the {noun} is not UTF-8 text; save it as UTF-8"))
         })?,
     };
-    if script.contains('\0') {
-        return Err(Error::invalid(
-            "the script holds a NUL byte, so it may be binary, or UTF-16 with no byte order mark; \
+    if text.contains('\0') {
+        return Err(Error::invalid(format!(
+            "the {noun} holds a NUL byte, so it may be binary, or UTF-16 with no byte order mark; \
              save it as UTF-8",
-        ));
+        )));
     }
-    Ok(script)
+    Ok(text)
 }
 
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
+fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16, noun: &str) -> Result<String> {
     let (pairs, odd_byte) = bytes.as_chunks();
     let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
     text.ok().filter(|_| odd_byte.is_empty()).ok_or_else(|| {
-        Error::invalid("the script starts as UTF-16, but is not valid; save it as UTF-8")
+        Error::invalid(format!("the {noun} starts as UTF-16, but is not valid; save it as UTF-8"))
     })
 }
 

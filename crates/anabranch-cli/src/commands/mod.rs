@@ -3,6 +3,7 @@
 mod backup;
 pub mod branches;
 mod check;
+mod diff;
 mod discard;
 mod fork;
 mod gc;
@@ -10,8 +11,11 @@ mod history;
 mod import;
 mod init;
 mod log;
+mod merge;
 mod reset;
 mod retention;
+mod revert;
+mod rule;
 mod sql;
 mod tag;
 mod threads;
@@ -34,6 +38,14 @@ pub enum Command {
     Branches(branches::Args),
     /// Show a branch's commits, newest first
     Log(log::Args),
+    /// Show what a branch has changed, or how two points differ
+    Diff(diff::Args),
+    /// Merge branches into their parent, or into another branch
+    Merge(merge::Args),
+    /// Undo a commit or a merge with a new commit
+    Revert(revert::Args),
+    /// List or set the merge rules of columns
+    Rule(rule::Args),
     /// Delete branches; their forks keep everything
     Discard(discard::Args),
     /// Move a branch's head to a point
@@ -63,6 +75,10 @@ impl Command {
             Self::Fork(args) => fork::run(args, out),
             Self::Branches(args) => branches::run(args, out),
             Self::Log(args) => log::run(args, out),
+            Self::Diff(args) => diff::run(args, out),
+            Self::Merge(args) => merge::run(args, out),
+            Self::Revert(args) => revert::run(args, out),
+            Self::Rule(args) => rule::run(args, out),
             Self::Discard(args) => discard::run(args),
             Self::Reset(args) => reset::run(args, out),
             Self::Tag(args) => tag::run(args, out),

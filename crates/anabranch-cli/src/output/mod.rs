@@ -1,5 +1,7 @@
 //! Data goes to standard output, as a table or as JSON. Messages go to standard error.
 
+pub mod changes;
+pub mod color;
 pub mod json;
 mod table;
 pub mod text;
@@ -30,6 +32,15 @@ impl Output {
     /// The caller has escaped whatever came from the database.
     pub fn line(&mut self, line: impl Display) -> Result<()> {
         self.write(|stdout| writeln!(stdout, "{line}"))
+    }
+
+    /// For a program, which needs every byte as it is.
+    pub fn verbatim(&mut self, text: &str) -> Result<()> {
+        self.write(|stdout| stdout.write_all(text.as_bytes()))
+    }
+
+    pub fn has_no_reader(&self) -> bool {
+        self.reader_left
     }
 
     pub fn flush(&mut self) -> Result<()> {

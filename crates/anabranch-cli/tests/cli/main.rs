@@ -2,8 +2,10 @@
 
 mod bad_input;
 mod branches;
+mod diff;
 mod import;
 mod maintenance;
+mod merge;
 mod sandbox;
 mod shell;
 mod sql;

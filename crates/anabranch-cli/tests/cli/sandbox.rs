@@ -52,6 +52,21 @@ impl Sandbox {
         sandbox
     }
 
+    /// With a table `leads` of two rows, and a fork `try` on which `sql` has run.
+    pub fn with_fork(sql: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.sql(
+            "create table leads (id integer primary key, name text, score integer);
+             insert into leads values (1, 'Ada', 5), (2, 'Bo', 6)",
+        );
+        sandbox.fork("try", sql);
+        sandbox
+    }
+
+    pub fn fork(&self, name: &str, sql: &str) {
+        self.database().main().fork(name).unwrap().execute_script(sql).unwrap();
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

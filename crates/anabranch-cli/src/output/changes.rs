@@ -1,0 +1,157 @@
+//! Diffs, for people and as JSON.
+
+use anabranch::{Change, Diff, Result, Row, SchemaChange, SchemaOp, TableCounts, Value, interrupt};
+use serde_json::{Value as Json, json};
+
+use super::color::{Painter, Style};
+use super::{Cell, Output, Table, note, text};
+
+pub fn print(diff: &Diff, painter: Painter, out: &mut Output) -> Result<()> {
+    let schema = diff.schema()?;
+    print_schema(&schema, painter, out)?;
+    let mut table = None;
+    for change in diff.rows()? {
+        interrupt::check()?;
+        if out.reader_left {
+            return Ok(());
+        }
+        let change = change?;
+        if table.as_ref() != Some(&change.table) {
+            if table.replace(change.table.clone()).is_some() || !schema.is_empty() {
+                out.line("")?;
+            }
+            out.line(painter.paint(Style::Heading, format_args!("table {}", change.table)))?;
+        }
+        print_row(&change, &schema, painter, out)?;
+    }
+    if schema.is_empty() && table.is_none() {
+        note("No changes");
+    }
+    Ok(())
+}
+
+pub fn print_stat(diff: &Diff, painter: Painter, out: &mut Output) -> Result<()> {
+    let (schema, counts) = (diff.schema()?, diff.counts()?);
+    print_schema(&schema, painter, out)?;
+    match (schema.is_empty(), counts.is_empty()) {
+        (true, true) => note("No changes"),
+        (false, false) => out.line("")?,
+        _ => {}
+    }
+    print_counts(&counts, out)
+}
+
+pub fn print_counts(counts: &[TableCounts], out: &mut Output) -> Result<()> {
+    if counts.is_empty() {
+        return Ok(());
+    }
+    let rows = counts.iter().map(|counts| {
+        let [inserted, updated, deleted] =
+            [counts.inserted, counts.updated, counts.deleted].map(Cell::number);
+        [Cell::text(&counts.table), inserted, updated, deleted]
+    });
+    Table::listing(["table", "inserted", "updated", "deleted"], rows).print(out)
+}
+
+fn print_schema(schema: &[SchemaChange], painter: Painter, out: &mut Output) -> Result<()> {
+    if !schema.is_empty() {
+        out.line(painter.paint(Style::Heading, "schema"))?;
+    }
+    for SchemaChange { op, kind, table, name, before, after, .. } in schema {
+        let (style, sign) = match op {
+            SchemaOp::Create => (Style::Added, '+'),
+            SchemaOp::Drop => (Style::Removed, '-'),
+            SchemaOp::Rename | SchemaOp::Alter => (Style::Changed, '~'),
+        };
+        let owner =
+            if matches!(&**kind, "column" | "rule") { format!("{table}.") } else { String::new() };
+        if let (SchemaOp::Rename, Some(old)) = (op, before) {
+            let line = format!("{sign} {kind} {owner}{old} renamed to {name}");
+            out.line(painter.paint(style, line))?;
+            continue;
+        }
+        out.line(painter.paint(style, format_args!("{sign} {kind} {owner}{name}")))?;
+        for (style, sign, definition) in [(Style::Removed, '-', before), (Style::Added, '+', after)]
+        {
+            for line in definition.iter().flat_map(|definition| definition.lines()) {
+                let line = line.replace('\t', "    ");
+                out.line(painter.paint(style, format_args!("    {sign} {line}")))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn print_row(
+    change: &Change,
+    schema: &[SchemaChange],
+    painter: Painter,
+    out: &mut Output,
+) -> Result<()> {
+    let (before, after) = match (&change.before, &change.after) {
+        (Some(before), Some(after)) => (before, after),
+        (Some(row), None) => return out.line(painter.paint(Style::Removed, format!("- {row}"))),
+        (None, Some(row)) => return out.line(painter.paint(Style::Added, format!("+ {row}"))),
+        (None, None) => return Ok(()),
+    };
+    let key = change.key.as_ref().unwrap_or(before);
+    out.line(painter.paint(Style::Changed, format_args!("~ {key}")))?;
+    for (column, value) in after.iter() {
+        let old = older_value(before, &change.table, column, schema);
+        if !old.is_some_and(|old| old.is_same(value)) {
+            let old = old.map_or_else(|| "(new column)".to_owned(), Value::to_string);
+            let (old, new) =
+                (painter.paint(Style::Removed, old), painter.paint(Style::Added, value));
+            out.line(format_args!("    {}: {old} -> {new}", text::escape(column)))?;
+        }
+    }
+    Ok(())
+}
+
+/// The older row has the older names of the columns.
+fn older_value<'a>(
+    before: &'a Row,
+    table: &str,
+    column: &str,
+    schema: &[SchemaChange],
+) -> Option<&'a Value> {
+    let origin = schema.iter().find(|change| {
+        matches!(change.op, SchemaOp::Create | SchemaOp::Rename)
+            && (&*change.kind, &*change.table, &*change.name) == ("column", table, column)
+    });
+    before.get(origin.map_or(Some(column), |change| change.before.as_deref())?)
+}
+
+/// One object, with a row on each line. After a failure it stays unfinished, so that no parser
+/// takes a part of the diff for the whole.
+pub fn print_json(diff: &Diff, out: &mut Output) -> Result<()> {
+    let (schema, mut rows) = (schema_json(diff)?, diff.rows()?.peekable());
+    out.json(format_args!(r#"{{"schema":{schema},"rows":["#))?;
+    while let Some(change) = rows.next().filter(|_| !out.reader_left) {
+        interrupt::check()?;
+        let Change { table, op, key, before, after, .. } = change?;
+        let [key, before, after] = [key, before, after].map(|row| row.as_ref().map(Row::to_json));
+        let row = json!({"table": table, "op": op.as_str(), "key": key, "before": before, "after": after});
+        out.json(format_args!("  {row}{}", if rows.peek().is_some() { "," } else { "" }))?;
+    }
+    out.line("]}")
+}
+
+pub fn schema_json(diff: &Diff) -> Result<Json> {
+    let to_json = |SchemaChange { op, kind, table, name, before, after, .. }| {
+        json!({
+            "op": op.as_str(),
+            "kind": kind,
+            "table": table,
+            "name": name,
+            "before": before,
+            "after": after,
+        })
+    };
+    Ok(diff.schema()?.into_iter().map(to_json).collect())
+}
+
+pub fn counts_json(counts: &[TableCounts]) -> Json {
+    let to_json = |TableCounts { table, inserted, updated, deleted, .. }: &_| json!({"table": table, "inserted": inserted, "updated": updated, "deleted": deleted});
+    counts.iter().map(to_json).collect()
+}
