@@ -21,7 +21,7 @@ lint: develop $(VENV)/test.installed rust-linters
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml anabranch._native
 
-bench: develop $(VENV)/test.installed postgres
+bench: develop $(VENV)/bench.installed postgres
 	$(BIN)/python -m bench $(ARGS)
 
 format: $(VENV)/test.installed rust-linters
@@ -46,7 +46,7 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/%.installed: requirements/%.txt requirements/demo.txt | $(BIN)/python
+$(VENV)/%.installed: requirements/%.txt $(wildcard requirements/*.txt) | $(BIN)/python
 	$(BIN)/pip install --quiet --requirement $<
 	@touch $@
 

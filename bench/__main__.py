@@ -2,9 +2,9 @@ import argparse
 import os
 import platform
 
-from . import chat, fork
+from . import chat, fork, merge
 
-BENCHMARKS = {"chat": chat.run, "fork": fork.run}
+BENCHMARKS = {"chat": chat.run, "fork": fork.run, "merge": merge.run}
 
 
 def main() -> None:

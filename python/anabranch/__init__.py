@@ -2,6 +2,7 @@
 
 from ._branch import Branch, Snapshot
 from ._database import CheckReport, Database, GcReport, open
+from ._diff import Change, Counts, Diff, SchemaChange
 from ._errors import (
     AlreadyExists,
     Busy,
@@ -11,6 +12,7 @@ from ._errors import (
     FormatError,
     InvalidInput,
     LimitExceeded,
+    MergeConflict,
     NotFound,
     PermissionDenied,
     SqlError,
@@ -18,6 +20,7 @@ from ._errors import (
     UnknownOutcome,
 )
 from ._history import Commit
+from ._merge import Conflict, MergeResult
 from ._native import VERSION as __version__
 from ._sql import Result, Transaction
 from ._thread import Checkpoint, Step, Thread
@@ -26,20 +29,27 @@ __all__ = [
     "AlreadyExists",
     "Branch",
     "Busy",
+    "Change",
     "CheckReport",
     "Checkpoint",
     "Commit",
+    "Conflict",
     "ConstraintError",
     "Corrupt",
+    "Counts",
     "Database",
+    "Diff",
     "Error",
     "FormatError",
     "GcReport",
     "InvalidInput",
     "LimitExceeded",
+    "MergeConflict",
+    "MergeResult",
     "NotFound",
     "PermissionDenied",
     "Result",
+    "SchemaChange",
     "Snapshot",
     "SqlError",
     "Step",

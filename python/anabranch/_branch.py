@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
 
 from . import _native as core
-from ._errors import InvalidInput
+from ._diff import Diff, table_names
+from ._errors import InvalidInput, NotFound
 from ._history import Commit, checked_limit
-from ._sql import SqlRunner, Transaction
+from ._merge import MergeOptions, MergeResult, MergeRule, request
+from ._sql import SqlRunner, Transaction, in_thread
 from ._thread import Thread
 from ._time import Duration, from_micros, to_micros, to_seconds
 from .dbapi import Connection
@@ -54,6 +56,10 @@ class Snapshot(SqlRunner):
     def connect(self) -> Connection:
         """A read-only PEP 249 connection."""
         return Connection(self._db, self._native.connect())
+
+    def diff(self, against: Point, *, tables: Iterable[str] | None = None) -> Diff:
+        """What has changed from `against` to this snapshot."""
+        return Diff(self._native.diff(_point(against), table_names(tables)))
 
     def __repr__(self) -> str:
         return f"<anabranch.Snapshot {self.commit.id}>"
@@ -139,6 +145,77 @@ class Branch(SqlRunner):
         point = None if at is None else _point(at)
         seconds = None if ttl is None else to_seconds(ttl)
         return Branch(self._db, self._native.fork(name, point, seconds))
+
+    def diff(self, against: Point | None = None, *, tables: Iterable[str] | None = None) -> Diff:
+        """What has changed since the merge base with the parent, or since `against`."""
+        point = None if against is None else _point(against)
+        return Diff(self._native.diff(point, table_names(tables)))
+
+    def merge(
+        self, into: Branch | str | None = None, **options: Unpack[MergeOptions]
+    ) -> MergeResult:
+        """Merge this branch into its parent, or `into`, at once or not at all.
+
+        The options are `message`, `dry_run`, `tables`, `agent`, `on_conflict` and `check`.
+        Raises `MergeConflict`. The branch stays, and can be changed and merged again.
+        """
+        target = Branch(self._db, self._native.parent()) if into is None else self._named(into)
+        return target.merge_all([self], **options)
+
+    async def amerge(
+        self, into: Branch | str | None = None, **options: Unpack[MergeOptions]
+    ) -> MergeResult:
+        """`merge` on a worker thread."""
+        return await in_thread(lambda: self.merge(into, **options))
+
+    def merge_all(
+        self,
+        forks: Iterable[Branch | str],
+        *,
+        on_error: Literal["fail", "skip"] = "fail",
+        **options: Unpack[MergeOptions],
+    ) -> MergeResult:
+        """Merge branches into this one, in order, as one commit.
+
+        All go in or none does, unless `on_error="skip"` leaves out those that cannot.
+        """
+        if isinstance(forks, str):
+            raise InvalidInput(f"give a list of branches, such as [{forks!r}], not one name")
+        sources = [self._named(fork)._native for fork in forks]
+        return self._native.merge_all(sources, request(options, self._snapshot, on_error))
+
+    def revert(self, commit: Point, **options: Unpack[MergeOptions]) -> MergeResult:
+        """Undo one commit or merge with a new commit, and keep what came after it."""
+        return self._native.revert(_point(commit), request(options, self._snapshot))
+
+    def set_merge_rule(self, table: str, column: str, rule: MergeRule | None) -> None:
+        """Set what merges do with a cell of this column that both sides have changed."""
+        self._native.set_merge_rule(table, column, rule)
+
+    @contextmanager
+    def attempt(
+        self, *, ttl: Duration | None = None, **options: Unpack[MergeOptions]
+    ) -> Iterator[Branch]:
+        """Give a fork that is merged if the block succeeds, and discarded either way.
+
+        It expires after `ttl`, an hour by default, which is how a crashed process's attempts go.
+        """
+        asked = request(options, self._snapshot)
+        fork = self._native.fork_for_attempt(None if ttl is None else to_seconds(ttl))
+        try:
+            yield Branch(self._db, fork)
+            self._native.merge_all([fork], asked)
+        finally:
+            with suppress(NotFound):
+                fork.discard()
+
+    def _named(self, branch: Branch | str) -> Branch:
+        if not isinstance(branch, Branch | str):
+            raise InvalidInput(f"{branch!r} is not a branch or the name of one")
+        return self._db.branch(branch) if isinstance(branch, str) else branch
+
+    def _snapshot(self, native: core.Snapshot) -> Snapshot:
+        return Snapshot(self._db, native)
 
     def discard(self) -> None:
         """Delete the branch. Its forks keep everything."""

@@ -1,6 +1,10 @@
 """The exceptions. Each is also the `sqlite3` exception that PEP 249 tools look for."""
 
 import sqlite3
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._merge import Conflict
 
 
 class Error(sqlite3.DatabaseError):
@@ -20,6 +24,12 @@ class SqlError(Error, sqlite3.OperationalError):
 
 class ConstraintError(Error, sqlite3.IntegrityError):
     """A constraint refused the write."""
+
+
+class MergeConflict(Error, sqlite3.OperationalError):
+    """A merge stopped and changed nothing. `conflicts` has every reason."""
+
+    conflicts: "list[Conflict]"
 
 
 class InvalidInput(Error, sqlite3.ProgrammingError, ValueError):

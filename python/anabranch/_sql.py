@@ -1,11 +1,20 @@
 """Running SQL: what branches, snapshots and transactions have in common."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _native as core
 from ._parameters import Parameters
+
+T = TypeVar("T")
+
+
+async def in_thread(call: Callable[[], T]) -> T:
+    # Imported late, because it would double the start-up time of the command.
+    import asyncio
+
+    return await asyncio.to_thread(call)
 
 
 @dataclass(slots=True)
@@ -32,10 +41,7 @@ class SqlRunner:
 
     async def aexecute(self, sql: str, parameters: Parameters = ()) -> Result:
         """`execute` on a worker thread."""
-        # Imported late, because it would double the start-up time of the command.
-        import asyncio
-
-        return await asyncio.to_thread(self.execute, sql, parameters)
+        return await in_thread(lambda: self.execute(sql, parameters))
 
     def executemany(self, sql: str, rows: Iterable[Parameters]) -> Result:
         """Run one statement for every row, or for none."""

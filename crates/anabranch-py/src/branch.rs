@@ -6,6 +6,8 @@ use pyo3::prelude::*;
 use crate::calls::{call, seconds};
 use crate::checkpoints::Checkpoints;
 use crate::connection::{Connection, Transaction};
+use crate::diff::Diff;
+use crate::merge::Request;
 use crate::sql_values::{self, PyRows};
 use crate::thread::Thread;
 
@@ -120,6 +122,53 @@ impl Branch {
         call(py, || self.0.fork_with(ForkOptions { name, at: at.map(Into::into), ttl })).map(Self)
     }
 
+    fn diff(
+        &self,
+        py: Python<'_>,
+        against: Option<PyPoint>,
+        tables: Option<Vec<String>>,
+    ) -> PyResult<Diff> {
+        call(py, || Diff::of(self.0.diff(against.map(Into::into))?, tables))
+    }
+
+    fn parent(&self, py: Python<'_>) -> PyResult<Self> {
+        call(py, || self.0.parent()).map(Self)
+    }
+
+    fn merge_all<'py>(
+        &self,
+        py: Python<'py>,
+        sources: Vec<Py<Self>>,
+        request: Request,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let sources: Vec<_> = sources.iter().map(|source| source.get().0.clone()).collect();
+        request.run(py, |options, check| self.0.merge_all(&sources, options, check))
+    }
+
+    fn revert<'py>(
+        &self,
+        py: Python<'py>,
+        commit: PyPoint,
+        request: Request,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        request.run(py, |options, check| self.0.revert(commit, options, check))
+    }
+
+    fn set_merge_rule(
+        &self,
+        py: Python<'_>,
+        table: &str,
+        column: &str,
+        rule: Option<&str>,
+    ) -> PyResult<()> {
+        call(py, || self.0.set_merge_rule(table, column, rule.map(str::parse).transpose()?))
+    }
+
+    fn fork_for_attempt(&self, py: Python<'_>, ttl: Option<f64>) -> PyResult<Self> {
+        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
+        call(py, || self.0.fork_for_attempt(ttl)).map(Self)
+    }
+
     fn discard(&self, py: Python<'_>) -> PyResult<()> {
         call(py, || self.0.discard())
     }
@@ -134,12 +183,21 @@ impl Branch {
 }
 
 #[pyclass(frozen, module = "anabranch._native")]
-pub struct Snapshot(anabranch::Snapshot);
+pub struct Snapshot(pub anabranch::Snapshot);
 
 #[pymethods]
 impl Snapshot {
     fn commit(&self) -> PyCommit {
         describe(self.0.commit())
+    }
+
+    fn diff(
+        &self,
+        py: Python<'_>,
+        against: PyPoint,
+        tables: Option<Vec<String>>,
+    ) -> PyResult<Diff> {
+        call(py, || Diff::of(self.0.diff(against)?, tables))
     }
 
     fn execute<'py>(

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
-use anabranch::{Error, ErrorKind, Result, interrupt};
+use anabranch::{Error, ErrorKind, Result, conflicts_of, interrupt};
 use pyo3::prelude::*;
 
 const SIGNAL_POLL: Duration = Duration::from_millis(50);
@@ -19,6 +19,7 @@ pub fn raise(py: Python<'_>, error: &Error) -> PyErr {
     let class = match error.kind() {
         ErrorKind::Sql => "SqlError",
         ErrorKind::Constraint => "ConstraintError",
+        ErrorKind::MergeConflict => "MergeConflict",
         ErrorKind::InvalidInput => "InvalidInput",
         ErrorKind::NotFound => "NotFound",
         ErrorKind::AlreadyExists => "AlreadyExists",
@@ -31,10 +32,14 @@ pub fn raise(py: Python<'_>, error: &Error) -> PyErr {
         ErrorKind::UnknownOutcome => "UnknownOutcome",
         _ => "Error",
     };
-    let exception = py
-        .import("anabranch._errors")
-        .and_then(|errors| errors.call_method1(class, (error.message(),)));
-    exception.map_or_else(|failure| failure, PyErr::from_value)
+    let exception = || {
+        let exception = py.import("anabranch._errors")?.call_method1(class, (error.message(),))?;
+        if error.kind() == ErrorKind::MergeConflict {
+            exception.setattr("conflicts", crate::merge::conflicts(py, conflicts_of(error))?)?;
+        }
+        Ok(exception)
+    };
+    exception().map_or_else(|failure| failure, PyErr::from_value)
 }
 
 /// Stands in for `exception` inside the engine; [`call`] raises the original.

@@ -7,6 +7,8 @@ mod checkpoints;
 mod codec;
 mod connection;
 mod database;
+mod diff;
+mod merge;
 mod sql_values;
 mod thread;
 
@@ -28,6 +30,8 @@ mod _native {
     use crate::connection::{Connection, Transaction};
     #[pymodule_export]
     use crate::database::Database;
+    #[pymodule_export]
+    use crate::diff::{ChangeStream, Diff};
     #[pymodule_export]
     use crate::thread::Thread;
 

@@ -8,14 +8,24 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyT
 
 use super::raw;
 
+/// Two words, because comparing a long conversation is bound by the memory that it reads.
 pub(super) enum Frozen {
     /// Immutable, and so shared rather than copied.
     Atom(Py<PyAny>),
-    List(Vec<Frozen>),
-    Tuple(Vec<Frozen>),
-    /// With a dictionary of its keys and atoms, since copying one beats building one.
-    Dict(Vec<(Frozen, Frozen)>, Option<Py<PyDict>>),
+    EmptyList,
+    EmptyDict,
+    List(Box<Items>),
+    Tuple(Box<Items>),
+    Dict(Box<Dict>),
     Model(Box<Model>),
+}
+
+pub(super) struct Items(Vec<Frozen>);
+
+pub(super) struct Dict {
+    entries: Vec<(Py<PyAny>, Frozen)>,
+    /// Has the keys and the atoms, since copying a dictionary beats building one.
+    template: Py<PyDict>,
 }
 
 /// A Pydantic model, such as a LangChain message.
@@ -40,9 +50,6 @@ pub(super) fn is_scalar(value: &Bound<'_, PyAny>) -> bool {
 
 /// Stricter than `==`, under which `1`, `1.0` and `True` are the same, and so are `0.0` and `-0.0`.
 fn same_atom(ours: &Bound<'_, PyAny>, theirs: &Bound<'_, PyAny>) -> bool {
-    if ours.is(theirs) {
-        return true;
-    }
     if !is_scalar(ours) || !ours.get_type().is(theirs.get_type()) {
         return false;
     }
@@ -71,9 +78,13 @@ impl Frozen {
         } else if depth > MAX_NESTING {
             return Ok(None);
         } else if let Ok(list) = value.cast_exact::<PyList>() {
-            return Ok(all(list.iter().map(inner))?.map(Self::List));
+            return Ok(all(list.iter().map(inner))?.map(|items| {
+                if items.is_empty() { Self::EmptyList } else { Self::List(Box::new(Items(items))) }
+            }));
         } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
-            return Ok(all(tuple.iter().map(inner))?.map(Self::Tuple));
+            return Ok(
+                all(tuple.iter().map(inner))?.map(|items| Self::Tuple(Box::new(Items(items))))
+            );
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
             let entries =
                 dict.copy()?.into_iter().map(|(key, item)| Ok(inner(key)?.zip(inner(item)?)));
@@ -105,38 +116,20 @@ impl Frozen {
     }
 
     /// Whether `value` would serialize as this did. Runs no Python code.
+    #[inline]
     pub fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
-        let py = value.py();
         match self {
-            Self::Atom(atom) => same_atom(atom.bind(py), value),
-            Self::List(items) => value.cast_exact::<PyList>().is_ok_and(|list| {
-                list.len() == items.len()
-                    && items.iter().zip(list).all(|(ours, theirs)| ours.matches(&theirs))
-            }),
-            Self::Tuple(items) => value.cast_exact::<PyTuple>().is_ok_and(|tuple| {
-                tuple.len() == items.len()
-                    && items
-                        .iter()
-                        .zip(tuple.iter_borrowed())
-                        .all(|(ours, theirs)| ours.matches(&theirs))
-            }),
-            Self::Dict(entries, _) => value.cast_exact::<PyDict>().is_ok_and(|dict| {
-                let mut ours = entries.iter();
-                dict.len() == entries.len()
-                    && (entries.is_empty()
-                        || raw::all_entries(dict, |key, item| {
-                            ours.next()
-                                .is_some_and(|ours| ours.0.matches(key) && ours.1.matches(item))
-                        }))
-            }),
-            Self::Model(model) => {
-                let same = |name, ours: &Self| {
-                    raw::get_slot(value, name).is_ok_and(|theirs| ours.matches(&theirs))
-                };
-                value.get_type_ptr() == model.class.as_ptr().cast()
-                    && same(intern!(py, "__dict__"), &model.fields)
-                    && same(intern!(py, "__pydantic_extra__"), &model.extra)
+            Self::Atom(atom) => atom.is(value) || same_atom(atom.bind(value.py()), value),
+            Self::EmptyList => value.cast_exact::<PyList>().is_ok_and(|list| list.is_empty()),
+            Self::EmptyDict => value.cast_exact::<PyDict>().is_ok_and(|dict| dict.is_empty()),
+            Self::List(items) => {
+                value.cast_exact::<PyList>().is_ok_and(|list| items.match_all(list.iter()))
             }
+            Self::Tuple(items) => {
+                value.cast_exact::<PyTuple>().is_ok_and(|tuple| items.match_all(tuple.iter()))
+            }
+            Self::Dict(ours) => value.cast_exact::<PyDict>().is_ok_and(|dict| ours.matches(dict)),
+            Self::Model(model) => model.matches(value),
         }
     }
 
@@ -146,25 +139,23 @@ impl Frozen {
         py: Python<'py>,
         current: &mut CurrentClasses,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let mut each = |items: &[Self]| all(items.iter().map(|item| item.thaw(py, current)));
+        let mut each = |items: &Items| all(items.0.iter().map(|item| item.thaw(py, current)));
         match self {
             Self::Atom(atom) => Ok(Some(atom.bind(py).clone())),
+            Self::EmptyList => Ok(Some(PyList::empty(py).into_any())),
+            Self::EmptyDict => Ok(Some(PyDict::new(py).into_any())),
             Self::List(items) => {
                 each(items)?.map(|items| Ok(PyList::new(py, items)?.into_any())).transpose()
             }
             Self::Tuple(items) => {
                 each(items)?.map(|items| Ok(PyTuple::new(py, items)?.into_any())).transpose()
             }
-            Self::Dict(entries, template) => {
-                let dict = template
-                    .as_ref()
-                    .map_or_else(|| Ok(PyDict::new(py)), |template| template.bind(py).copy())?;
-                for (key, item) in entries.iter().filter(|(_, item)| !matches!(item, Self::Atom(_)))
+            Self::Dict(ours) => {
+                let dict = ours.template.bind(py).copy()?;
+                for (key, item) in
+                    ours.entries.iter().filter(|(_, item)| !matches!(item, Self::Atom(_)))
                 {
-                    let Some((key, item)) = key.thaw(py, current)?.zip(item.thaw(py, current)?)
-                    else {
-                        return Ok(None);
-                    };
+                    let Some(item) = item.thaw(py, current)? else { return Ok(None) };
                     dict.set_item(key, item)?;
                 }
                 Ok(Some(dict.into_any()))
@@ -173,16 +164,39 @@ impl Frozen {
         }
     }
 
-    fn dict(py: Python<'_>, entries: Vec<(Self, Self)>) -> PyResult<Option<Self>> {
-        if entries.is_empty() {
-            return Ok(Some(Self::Dict(entries, None)));
+    fn dict(py: Python<'_>, pairs: Vec<(Self, Self)>) -> PyResult<Option<Self>> {
+        if pairs.is_empty() {
+            return Ok(Some(Self::EmptyDict));
         }
-        let template = PyDict::new(py);
-        for (key, item) in &entries {
+        let (template, mut entries) = (PyDict::new(py), Vec::with_capacity(pairs.len()));
+        for (key, item) in pairs {
             let Self::Atom(key) = key else { return Ok(None) };
-            template.set_item(key, if let Self::Atom(item) = item { Some(item) } else { None })?;
+            template
+                .set_item(&key, if let Self::Atom(item) = &item { Some(item) } else { None })?;
+            entries.push((key, item));
         }
-        Ok(Some(Self::Dict(entries, Some(template.unbind()))))
+        Ok(Some(Self::Dict(Box::new(Dict { entries, template: template.unbind() }))))
+    }
+}
+
+impl Items {
+    #[inline(never)]
+    fn match_all<'py>(&self, theirs: impl ExactSizeIterator<Item = Bound<'py, PyAny>>) -> bool {
+        theirs.len() == self.0.len()
+            && self.0.iter().zip(theirs).all(|(ours, theirs)| ours.matches(&theirs))
+    }
+}
+
+impl Dict {
+    #[inline(never)]
+    fn matches(&self, dict: &Bound<'_, PyDict>) -> bool {
+        let mut entries = self.entries.iter();
+        let same = |key: &Bound<'_, PyAny>, item: &Bound<'_, PyAny>| {
+            entries.next().is_some_and(|(own, ours)| {
+                (own.is(key) || same_atom(own.bind(key.py()), key)) && ours.matches(item)
+            })
+        };
+        raw::all_entries(dict, same) && entries.next().is_none()
     }
 }
 
@@ -191,6 +205,17 @@ impl Frozen {
 pub(super) struct CurrentClasses(Vec<usize>);
 
 impl Model {
+    #[inline(never)]
+    fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
+        let py = value.py();
+        let same = |name, ours: &Frozen| {
+            raw::get_slot(value, name).is_ok_and(|theirs| ours.matches(&theirs))
+        };
+        value.get_type_ptr() == self.class.as_ptr().cast()
+            && same(intern!(py, "__dict__"), &self.fields)
+            && same(intern!(py, "__pydantic_extra__"), &self.extra)
+    }
+
     fn thaw<'py>(
         &self,
         py: Python<'py>,

@@ -1,0 +1,102 @@
+use anabranch::{Changes, Dialect, Error, Row, TableCounts};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::calls::{Exclusive, call};
+use crate::sql_values;
+
+const CHANGES_PER_FETCH: usize = 256;
+
+type Text = Option<String>;
+/// Op, kind, table, name, before and after.
+type PySchemaChange = (&'static str, String, String, String, Text, Text);
+type PyRow<'py> = Option<Bound<'py, PyDict>>;
+/// Table, op, key, before and after.
+type PyChange<'py> = (String, &'static str, PyRow<'py>, PyRow<'py>, PyRow<'py>);
+pub type PyCounts = Vec<(String, u64, u64, u64)>;
+
+pub fn row(py: Python<'_>, row: Option<Row>) -> PyResult<PyRow<'_>> {
+    let Some(Row { columns, values }) = row else { return Ok(None) };
+    let dict = PyDict::new(py);
+    columns
+        .iter()
+        .zip(values)
+        .try_for_each(|(name, value)| dict.set_item(name, sql_values::to_python(py, value)?))?;
+    Ok(Some(dict))
+}
+
+pub fn counts(counts: Vec<TableCounts>) -> PyCounts {
+    counts.into_iter().map(|of| (of.table, of.inserted, of.updated, of.deleted)).collect()
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Diff(anabranch::Diff);
+
+impl Diff {
+    pub fn of(diff: anabranch::Diff, tables: Option<Vec<String>>) -> anabranch::Result<Self> {
+        match tables {
+            Some(tables) => diff.only(tables).map(Self),
+            None => Ok(Self(diff)),
+        }
+    }
+}
+
+#[pymethods]
+impl Diff {
+    fn schema(&self, py: Python<'_>) -> PyResult<Vec<PySchemaChange>> {
+        let changes = call(py, || self.0.schema())?.into_iter();
+        Ok(changes
+            .map(|it| (it.op.as_str(), it.kind, it.table, it.name, it.before, it.after))
+            .collect())
+    }
+
+    fn counts(&self, py: Python<'_>) -> PyResult<PyCounts> {
+        call(py, || self.0.counts()).map(counts)
+    }
+
+    fn rows(&self, py: Python<'_>) -> PyResult<ChangeStream> {
+        Ok(ChangeStream(Exclusive::new(call(py, || self.0.rows())?, "the diff is closed")))
+    }
+
+    fn patch(&self, py: Python<'_>, dialect: &str) -> PyResult<String> {
+        call(py, || {
+            let dialect = match dialect {
+                "sqlite" => Dialect::Sqlite,
+                "postgres" => Dialect::Postgres,
+                other => {
+                    return Err(Error::invalid(format!(
+                        "the dialect is 'sqlite' or 'postgres', not {other:?}"
+                    )));
+                }
+            };
+            let mut patch = String::new();
+            self.0.write_patch(dialect, |piece| {
+                patch.extend([piece, "\n"]);
+                Ok(())
+            })?;
+            Ok(patch)
+        })
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct ChangeStream(Exclusive<Changes>);
+
+#[pymethods]
+impl ChangeStream {
+    /// The next few changes; none at the end.
+    fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Vec<PyChange<'py>>> {
+        let changes: Vec<_> =
+            self.0.with(py, |changes| changes.take(CHANGES_PER_FETCH).collect())?;
+        let convert = |it: anabranch::Change| {
+            Ok((
+                it.table,
+                it.op.as_str(),
+                row(py, it.key)?,
+                row(py, it.before)?,
+                row(py, it.after)?,
+            ))
+        };
+        changes.into_iter().map(convert).collect()
+    }
+}

@@ -1,0 +1,115 @@
+"""What a merge is asked, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
+
+from . import _native
+from ._diff import Counts, counts_by_table, table_names
+from ._errors import Error, InvalidInput
+
+if TYPE_CHECKING:
+    from ._branch import Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """`base`, `source` and `target` are cells, or whole rows (`None` where there is none)."""
+
+    table: str
+    key: dict[str, Any] | None
+    column: str | None
+    kind: str
+    base: Any
+    source: Any
+    target: Any
+    fork: str
+    other: dict[str, Any] | None
+    """The key of the second row, where two rows clash."""
+    hint: str
+
+
+@dataclass(frozen=True, slots=True)
+class MergeResult:
+    commit: str | None
+    """The target's head afterwards. `None` after a dry run."""
+    counts: dict[str, Counts]
+    """How the target's rows changed, by table."""
+    conflicts: list[Conflict]
+    """What would stop the merge. Only a dry run returns any."""
+    resolved: list[Conflict]
+    """What `on_conflict` decided."""
+    skipped: dict[str, Error]
+    """The forks that `on_error="skip"` left out, each with the reason."""
+    threads: int
+    """How many threads were copied or deleted."""
+
+
+OnConflict: TypeAlias = Literal["fail", "source", "target"] | Callable[[Conflict], Any]
+MergeRule: TypeAlias = Literal["sum", "max", "min", "source", "target", "same"]
+
+
+class MergeOptions(TypedDict, total=False):
+    message: str | None
+    dry_run: bool
+    """Report what would happen, conflicts included, and change nothing."""
+    tables: Iterable[str] | None
+    """Merge only these. A later merge brings the rest."""
+    agent: bool | None
+    """Whether to merge threads. By default yes, unless `tables` is given."""
+    on_conflict: OnConflict
+    """A side, or a function that returns the value to keep."""
+    check: Callable[[Snapshot], object] | None
+    """Reads the merged data before the commit, and raises to stop it."""
+
+
+class Request(NamedTuple):
+    message: str | None
+    dry_run: bool
+    tables: list[str] | None
+    agent: bool | None
+    policy: str
+    resolve: Callable[[Conflict], Any] | None
+    check: Callable[[_native.Snapshot], object] | None
+    skip_failures: bool
+
+
+def request(
+    options: MergeOptions,
+    as_snapshot: Callable[[_native.Snapshot], Snapshot],
+    on_error: str = "fail",
+) -> Request:
+    if unknown := options.keys() - MergeOptions.__annotations__.keys():
+        raise TypeError(f"a merge has no option {min(unknown)!r}")
+    if on_error not in ("fail", "skip"):
+        raise InvalidInput(f"on_error is 'fail' or 'skip', not {on_error!r}")
+    on_conflict, check = options.get("on_conflict", "fail"), options.get("check")
+
+    def checked(merged: _native.Snapshot) -> None:
+        # `lambda data: total(data) <= limit` must not pass in silence.
+        if check and check(as_snapshot(merged)) is False:
+            raise InvalidInput("the check returned False, so nothing was merged")
+
+    return Request(
+        message=options.get("message"),
+        dry_run=options.get("dry_run", False),
+        tables=table_names(options.get("tables")),
+        agent=options.get("agent"),
+        policy="fail" if callable(on_conflict) else str(on_conflict),
+        resolve=on_conflict if callable(on_conflict) else None,
+        check=checked if check else None,
+        skip_failures=on_error == "skip",
+    )
+
+
+def result_of(
+    commit: str | None,
+    counts: list[tuple[str, int, int, int]],
+    conflicts: list[Conflict],
+    resolved: list[Conflict],
+    skipped: list[tuple[str, Error]],
+    threads: int,
+) -> MergeResult:
+    return MergeResult(commit, counts_by_table(counts), conflicts, resolved, dict(skipped), threads)
