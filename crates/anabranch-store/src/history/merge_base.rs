@@ -128,3 +128,85 @@ impl Store {
         Ok(self.objects.oldest_missing(&[commit], heads)?.is_none())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::backend::MemoryBackend;
+    use crate::{CommitInfo, NewBranch, PAGE_SIZE, Seed, StoreOptions, Update};
+
+    const BRANCHES: usize = 5;
+
+    /// Every commit with its ancestors, itself among them.
+    fn random_history(rng: &mut Rng) -> (Store, Vec<(CommitId, BTreeSet<CommitId>)>) {
+        let (info, page) = (CommitInfo::default, || vec![1; PAGE_SIZE]);
+        let seed = || Ok(Seed { branch: "b0", main: page(), agent: page(), info: info() });
+        let options = StoreOptions { automatic_collection: false, ..StoreOptions::default() };
+        let store = Store::open(Arc::new(MemoryBackend::default()), options, seed).unwrap();
+        let branch = |index: usize| store.branch(&format!("b{index}")).unwrap();
+        let start = branch(0).main().unwrap();
+        for id in 1..BRANCHES as u64 {
+            let name = Some(&*format!("b{id}"));
+            branch(0).fork(NewBranch { name, id, start: &start, ttl: None, agent: None }).unwrap();
+        }
+        let mut commits = vec![(start.commit.id, BTreeSet::from([start.commit.id]))];
+        let (mut current, merge_one_in, switch_one_in) = (0, rng.u8(2..20), rng.u8(1..30));
+        for _ in 0..200 {
+            if rng.u8(..switch_one_in) == 0 {
+                current = rng.usize(..BRANCHES);
+            }
+            let view = branch(current);
+            let count = if rng.u8(..merge_one_in) == 0 { rng.usize(1..3) } else { 0 };
+            let any = |_| match rng.usize(..=BRANCHES) {
+                BRANCHES => commits[rng.usize(..commits.len())].0,
+                other => branch(other).record.head,
+            };
+            let merged: Vec<_> = (0..count).map(any).collect();
+            let mut update = Update::new(&view);
+            update.commit_volume(&start.volume, &merged, Vec::new(), info()).unwrap();
+            let id = update.head();
+            update.publish().unwrap();
+            let parents =
+                commits.iter().filter(|(id, _)| *id == view.record.head || merged.contains(id));
+            let ancestors = parents.flat_map(|parent| parent.1.clone()).chain([id]).collect();
+            commits.push((id, ancestors));
+        }
+        (store, commits)
+    }
+
+    #[test]
+    fn bases_are_the_newest_common_ancestors() {
+        let mut with_several = 0;
+        for seed in 0..20 {
+            let rng = &mut Rng::with_seed(seed);
+            let (store, commits) = random_history(rng);
+            for _ in 0..100 {
+                let [(source, in_source), (target, in_target)] = [(); 2].map(|()| {
+                    let heads: Vec<_> = (0..rng.usize(1..3))
+                        .map(|_| &commits[rng.usize(..commits.len())])
+                        .collect();
+                    let ancestors: BTreeSet<_> =
+                        heads.iter().flat_map(|head| head.1.clone()).collect();
+                    (heads.iter().map(|head| head.0).collect::<Vec<_>>(), ancestors)
+                });
+                let mut expected = &in_source & &in_target;
+                for (id, ancestors) in commits.iter().rev() {
+                    if expected.contains(id) {
+                        expected.retain(|other| other == id || !ancestors.contains(other));
+                    }
+                }
+                let mut found = store.merge_base(&source, &target).unwrap().commits;
+                found.sort();
+                assert_eq!(found, Vec::from_iter(expected), "seed {seed}");
+                let is_in_history = store.is_in_history(source[0], &target).unwrap();
+                assert_eq!(is_in_history, in_target.contains(&source[0]), "seed {seed}");
+                with_several += u32::from(found.len() > 1);
+            }
+        }
+        assert!(with_several > 50, "{with_several}");
+    }
+}

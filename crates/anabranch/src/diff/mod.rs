@@ -10,6 +10,7 @@ mod candidates;
 mod change;
 mod comparison;
 pub(crate) mod definition;
+mod introspection;
 mod pages;
 pub(crate) mod pairing;
 mod patch;

@@ -7,7 +7,7 @@ use super::definition::same;
 use super::pairing::TablePair;
 use super::renaming::{self, Names};
 use super::schema::{Object, Schema, Table};
-use crate::Result;
+use crate::{Result, quote_identifier};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SchemaOp {
@@ -42,12 +42,24 @@ pub struct SchemaChange {
     pub after: Option<String>,
 }
 
-#[derive(Default)]
-struct List(Vec<SchemaChange>);
+struct List {
+    changes: Vec<SchemaChange>,
+    /// The tables that are gone.
+    dropped: Vec<String>,
+}
 
 impl List {
-    /// Notes a change of definition, if there is one.
-    fn compare(
+    /// Whether a definition under the newer names says the same as the newer one. It does if it
+    /// mentions a table that another has replaced, since SQLite looks tables up by name.
+    fn is_kept(&self, renamed: &str, newer: &str) -> bool {
+        let restore = |sql: String, table: &String| {
+            sql.replace(&quote_identifier(&renaming::set_aside(table)), &quote_identifier(table))
+        };
+        same(&self.dropped.iter().fold(renamed.to_owned(), restore), newer)
+    }
+
+    /// Notes a change of definition.
+    fn note(
         &mut self,
         kind: &str,
         table: &str,
@@ -58,8 +70,8 @@ impl List {
         let op = match (before, after) {
             (None, Some(_)) => SchemaOp::Create,
             (Some(_), None) => SchemaOp::Drop,
-            (Some(before), Some(after)) if !same(before, after) => SchemaOp::Alter,
-            _ => return,
+            (Some(_), Some(_)) => SchemaOp::Alter,
+            (None, None) => return,
         };
         self.push(op, kind, table, name, [before, after]);
     }
@@ -73,7 +85,7 @@ impl List {
         texts: [Option<&str>; 2],
     ) {
         let [before, after] = texts.map(|text| text.map(str::to_owned));
-        self.0.push(SchemaChange {
+        self.changes.push(SchemaChange {
             op,
             kind: kind.into(),
             table: table.into(),
@@ -92,7 +104,7 @@ impl List {
         for (_, column) in
             from.columns.iter().enumerate().filter(|(index, _)| pair.successor(*index).is_none())
         {
-            self.compare("column", table, &column.name, Some(&column.definition), None);
+            self.note("column", table, &column.name, Some(&column.definition), None);
         }
         for (column, old) in to.columns.iter().zip(&pair.columns) {
             if let Some(old) =
@@ -106,10 +118,14 @@ impl List {
                     [Some(&old.name), Some(&column.name)],
                 );
             }
-            let before = old.map(|old| renamed.columns[old].definition.as_str());
-            self.compare("column", table, &column.name, before, Some(&column.definition));
+            if !old.is_some_and(|old| {
+                self.is_kept(&renamed.columns[old].definition, &column.definition)
+            }) {
+                let before = old.map(|old| from.columns[old].definition.as_str());
+                self.note("column", table, &column.name, before, Some(&column.definition));
+            }
         }
-        if !same(&renamed.constraints, &to.constraints)
+        if !self.is_kept(&renamed.constraints, &to.constraints)
             || !same(&from.options, &to.options)
             || !pair.keeps_order()
         {
@@ -124,7 +140,9 @@ impl List {
                 pair.from.as_ref().zip(*old).and_then(|(from, old)| from.columns[old].rule);
             let [before, after] =
                 [before, column.rule].map(|rule| rule.map(|rule| rule.to_string()));
-            self.compare("rule", &to.name, &column.name, before.as_deref(), after.as_deref());
+            if before != after {
+                self.note("rule", &to.name, &column.name, before.as_deref(), after.as_deref());
+            }
         }
     }
 }
@@ -167,7 +185,9 @@ impl Diff {
         }
         let names: Vec<_> = comparison.pairs.iter().filter_map(TablePair::newer_names).collect();
         let renamed = renaming::renamed(older, &names)?;
-        let mut list = List::default();
+        let dropped = names.iter().filter(|names| names.name.is_none());
+        let dropped = dropped.map(|names| names.table.name.clone()).collect();
+        let mut list = List { changes: Vec::new(), dropped };
         for pair in pairs.iter().map(|&pair| &comparison.pairs[pair]) {
             match pair.both() {
                 Some((from, to)) => list.compare_tables(
@@ -181,19 +201,42 @@ impl Diff {
                         [&pair.from, &pair.to].map(|table| Some(table.as_ref()?.sql.as_str())),
                         &pair.table().name,
                     );
-                    list.compare("table", name, name, before, after);
+                    list.note("table", name, name, before, after);
                 }
             }
             list.compare_rules(pair);
         }
-        let gone = renamed.objects.iter().filter(|object| newer.schema.object(object).is_none());
-        for object in
-            gone.chain(&newer.schema.objects).filter(|object| self.includes(&object.table))
-        {
-            let [before, after] =
-                [&renamed, &newer.schema].map(|schema| Some(schema.object(object)?.sql.as_str()));
-            list.compare(&object.kind, &object.table, &object.name, before, after);
+        // The pair of the table that an older object belongs to, unless that is a view.
+        let owner = |object: &Object| {
+            let owns = |table: &Arc<Table>| table.name.eq_ignore_ascii_case(&object.table);
+            comparison.pairs.iter().find(|pair| pair.from.as_ref().is_some_and(owns))
+        };
+        let mut staying = Vec::new();
+        for old in &older.schema.objects {
+            let owner = owner(old);
+            let table = owner.map_or(&old.table, |pair| &pair.table().name);
+            // What belongs to a table goes with it, even if a namesake takes its place.
+            let new = newer.schema.object(old).filter(|new| {
+                owner.is_none_or(|pair| pair.to.is_some()) && new.table.eq_ignore_ascii_case(table)
+            });
+            staying.extend(new);
+            let renamed = renamed.object(old).unwrap_or(old);
+            if (self.includes(table) || self.includes(&old.table))
+                && !new.is_some_and(|new| list.is_kept(&renamed.sql, &new.sql))
+            {
+                let after = new.map(|new| new.sql.as_str());
+                list.note(&old.kind, table, &new.unwrap_or(old).name, Some(&old.sql), after);
+            }
         }
-        Ok(list.0)
+        let is_chosen = |name: &str| {
+            let mut tables = pairs.iter().filter_map(|&pair| comparison.pairs[pair].to.as_ref());
+            self.includes(name) || tables.any(|table| table.name.eq_ignore_ascii_case(name))
+        };
+        for new in &newer.schema.objects {
+            if is_chosen(&new.table) && !staying.iter().any(|known| std::ptr::eq(*known, new)) {
+                list.note(&new.kind, &new.table, &new.name, None, Some(&new.sql));
+            }
+        }
+        Ok(list.changes)
     }
 }

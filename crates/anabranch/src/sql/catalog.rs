@@ -122,10 +122,15 @@ impl Catalog {
         if let Some(new) = new {
             self.set_rule(table, new, rule);
         }
-        if let Some(identity) = self.identities.get_mut(table) {
-            gone.map(|old| identity.columns.remove(old));
-            identity.columns.extend(new.map(|new| (new.clone(), id)));
-        }
+        let mut identity = self.take_identity(table);
+        gone.map(|old| identity.columns.remove(old));
+        identity.columns.extend(new.map(|new| (new.clone(), id)));
+        self.identities.insert(table.to_owned(), identity);
+    }
+
+    fn take_identity(&mut self, table: &str) -> Identity {
+        let id = self.table_id(table);
+        self.identities.remove(table).unwrap_or(Identity { id, columns: BTreeMap::new() })
     }
 
     /// Follows one statement, given the tables before and after it.
@@ -134,7 +139,7 @@ impl Catalog {
         let new: Vec<_> = after.keys().filter(|name| !before.contains_key(*name)).collect();
         for table in &new {
             let old = gone.iter().find(|old| before[**old] == after[*table]);
-            let identity = old.and_then(|old| self.identities.remove(*old));
+            let identity = old.map(|old| self.take_identity(old));
             let fresh = || Identity { id: random_u64(), columns: BTreeMap::new() };
             self.identities.insert((*table).clone(), identity.unwrap_or_else(fresh));
             let rules = self.rules.iter().filter(|((of, _), _)| Some(&of) == old);

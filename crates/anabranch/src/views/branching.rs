@@ -5,8 +5,8 @@ use anabranch_store::{NewBranch, random_u64};
 use super::{Columns, Source, cells, text, unknown_column};
 use crate::sql::Scan;
 use crate::{
-    Change, CommitInfo, Diff, Error, MergeOptions, Point, Result, Row, SchemaChange, Value,
-    parse_duration,
+    Change, CommitInfo, Diff, Error, ErrorKind, MergeOptions, Point, Result, Row, SchemaChange,
+    Value, parse_duration,
 };
 
 pub(super) const DIFF: Columns = &[
@@ -100,10 +100,16 @@ pub(super) fn rules(source: &Source, _: &[Value]) -> Result<Scan> {
 /// Returns the fork's name. A branch as the point becomes its parent.
 pub(super) fn fork(source: &Source, values: &[Value], _: &CommitInfo) -> Result<Value> {
     let [name, point, ttl] = arguments("anabranch_fork([name [, point [, ttl]]])", values)?;
-    let named = point.as_ref().and_then(|name| source.store.branch(name).ok());
+    let point = point.as_deref().map(Point::from);
+    let named = match &point {
+        Some(Point::Name(name)) => match source.store.branch(name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            found => Some(found?),
+        },
+        _ => None,
+    };
     let parent = named.map_or_else(|| source.store.branch(&source.branch.name), Ok)?;
-    let start = point
-        .map_or_else(|| parent.main(), |point| parent.resolve(&Point::from(point.as_str())))?;
+    let start = point.map_or_else(|| parent.main(), |point| parent.resolve(&point))?;
     let ttl = ttl.as_deref().map(parse_duration).transpose()?;
     let new =
         NewBranch { name: name.as_deref(), id: random_u64(), start: &start, ttl, agent: None };

@@ -1,0 +1,244 @@
+//! The patch for SQLite. It already has what triggers and cascades wrote, so it runs with both
+//! off, and checks the foreign keys at its end.
+//!
+//! The `sqlite3` shell goes on after an error, so misses are noted and judged once, at the end.
+
+use std::sync::Arc;
+
+use super::statements::label;
+use super::{Dialect, Patch};
+use crate::diff::pairing::TablePair;
+use crate::diff::reading::Record;
+use crate::diff::renaming;
+use crate::diff::rows::RowChange;
+use crate::diff::schema::{Content, Object, Schema, Table, all};
+use crate::diff::schema_changes::{SchemaChange, SchemaOp};
+use crate::{Error, Result, Value, quote_identifier as quote};
+
+/// A guard that holds changes no row, so `changes()` is 0 after a statement that failed to compile.
+const START: &str = "BEGIN;
+CREATE TEMP TABLE anabranch_missed (what);
+CREATE TEMP TABLE anabranch_before AS SELECT 0 AS version, 0 AS dangling;
+CREATE TEMP TABLE anabranch_verdict (missed CONSTRAINT \"the database no longer has the patch's old values\" CHECK (missed = 0));
+DELETE FROM anabranch_missed;";
+const END: &str = "SELECT 'no longer as in the patch: ' || what FROM anabranch_missed;
+INSERT OR ROLLBACK INTO anabranch_verdict SELECT count(*) FROM anabranch_missed;
+DROP TABLE IF EXISTS temp.anabranch_missed;
+DROP TABLE IF EXISTS temp.anabranch_before;
+DROP TABLE IF EXISTS temp.anabranch_verdict;
+COMMIT;";
+const SCHEMA_VERSION: &str = "(SELECT schema_version FROM pragma_schema_version)";
+const DANGLING: &str = "(SELECT count(*) FROM pragma_foreign_key_check)";
+
+impl Patch<'_> {
+    pub(super) fn sqlite(&mut self, pairs: &[usize], changes: &[SchemaChange]) -> Result<()> {
+        let (all, sides) = (&self.comparison.pairs, &self.comparison.sides);
+        let (gone, kept): (Vec<usize>, Vec<usize>) =
+            pairs.iter().partition(|&&pair| all[pair].to.is_none());
+        let changed: Vec<_> =
+            kept.iter().copied().filter(|&pair| self.comparison.may_differ(pair)).collect();
+        let is_contentless = |table: &&Arc<Table>| {
+            table.content() == Some(&Content::Unreadable) && table.has_shadows()
+        };
+        if let Some(table) = changed.iter().map(|&pair| all[pair].table()).find(is_contentless) {
+            return Err(Error::invalid(format!(
+                "the contentless index {:?} has no rows to put in a patch",
+                table.name
+            )));
+        }
+        let [dropped, created] =
+            [0, 1].map(|side| self.redone(side, &sides[side].schema, pairs, changes));
+        let mut tables = sides.iter().flat_map(|side| &side.schema.tables);
+        let has_references = tables.any(|table| !table.references.is_empty());
+
+        if has_references {
+            (self.write)("PRAGMA foreign_keys = OFF;")?;
+        }
+        (self.write)(START)?;
+        if has_references {
+            self.change(
+                "foreign keys",
+                &format!("UPDATE anabranch_before SET dangling = {DANGLING}"),
+            )?;
+        }
+        for Object { kind, name, .. } in dropped.into_iter().rev() {
+            self.define(name, &format!("DROP {} {}", kind.to_uppercase(), quote(name)))?;
+        }
+        gone.into_iter().try_for_each(|pair| self.drop_table(pair))?;
+        let names: Vec<_> = kept.iter().filter_map(|&pair| all[pair].newer_names()).collect();
+        renaming::statements(&names).iter().try_for_each(|rename| self.define(rename, rename))?;
+        kept.iter().try_for_each(|&pair| self.reshape(&all[pair]))?;
+        changed.iter().try_for_each(|&pair| self.rows(pair))?;
+        created.into_iter().try_for_each(|object| self.define(&object.name, &object.sql))?;
+        self.rebuild_search_indexes(&changed)?;
+        if has_references {
+            self.guard(
+                "foreign keys",
+                &format!("{DANGLING} > (SELECT dangling FROM anabranch_before)"),
+            )?;
+        }
+        (self.write)(END)?;
+        if has_references { (self.write)("PRAGMA foreign_keys = ON;") } else { Ok(()) }
+    }
+
+    /// The indexes, views and triggers of one side that are dropped first or created last, in the
+    /// order to create them in.
+    fn redone<'s>(
+        &self,
+        side: usize,
+        schema: &'s Schema,
+        pairs: &[usize],
+        changes: &[SchemaChange],
+    ) -> Vec<&'s Object> {
+        let is_changed = |kind: &str, name: &str| {
+            changes
+                .iter()
+                .any(|change| change.kind == kind && change.name.eq_ignore_ascii_case(name))
+        };
+        let pair_of = |name: &str| {
+            pairs.iter().copied().find(|&pair| {
+                let TablePair { from, to, .. } = &self.comparison.pairs[pair];
+                [from, to][side].as_ref().is_some_and(|table| table.name.eq_ignore_ascii_case(name))
+            })
+        };
+        // `ALTER TABLE` fails while any view or trigger mentions a table that is missing.
+        let drops_table =
+            |change: &SchemaChange| change.kind == "table" && change.op == SchemaOp::Drop;
+        let alters =
+            |change: &SchemaChange| change.kind == "column" || change.op == SchemaOp::Rename;
+        let may_break = changes.iter().any(drops_table) && changes.iter().any(alters);
+        let is_redone = |Object { kind, name, table, .. }: &Object| {
+            let pair = pair_of(table);
+            let would_fire = pair.is_some_and(|pair| self.comparison.may_differ(pair));
+            is_changed(kind, name)
+                || (kind == "trigger" && (would_fire || is_changed("view", table)))
+                || (kind != "index" && may_break && (pair.is_some() || self.diff.includes(table)))
+        };
+        let mut objects: Vec<_> =
+            schema.objects.iter().filter(|object| is_redone(object)).collect();
+        objects.sort_by_key(|object| object.kind == "trigger");
+        objects
+    }
+
+    fn drop_table(&mut self, pair: usize) -> Result<()> {
+        let table = self.comparison.pairs[pair].table();
+        let name = quote(&table.name);
+        self.rows(pair)?;
+        if !matches!(table.content(), Some(Content::External(_) | Content::Unreadable)) {
+            self.guard(&table.name, &format!("EXISTS (SELECT 1 FROM {name})"))?;
+        }
+        self.define(&table.name, &format!("DROP TABLE {name}"))
+    }
+
+    fn reshape(&mut self, pair: &TablePair) -> Result<()> {
+        let (to, name) = (pair.table(), quote(&pair.table().name));
+        let Some(from) = &pair.from else { return self.define(&to.name, &to.sql) };
+        for (column, _) in to.columns.iter().zip(&pair.columns).filter(|(_, old)| old.is_none()) {
+            let add = format!(
+                "ALTER TABLE {name} ADD COLUMN {} {}",
+                quote(&column.name),
+                column.definition
+            );
+            self.define(&format!("{}.{}", to.name, column.name), &add)?;
+        }
+        for old in (0..from.columns.len()).rev().filter(|&old| pair.successor(old).is_none()) {
+            let old = &from.names[old];
+            let aside =
+                if to.column(old).is_some() { renaming::set_aside(old) } else { old.clone() };
+            let drop = format!("ALTER TABLE {name} DROP COLUMN {}", quote(&aside));
+            self.define(&format!("{}.{old}", to.name), &drop)?;
+        }
+        Ok(())
+    }
+
+    /// Rows leave before any arrive. One whose unique values change does both, since two rows can
+    /// trade such values, and then no order of updates works.
+    fn rows(&mut self, index: usize) -> Result<()> {
+        let pair = &self.comparison.pairs[index];
+        let unique = self.unique_columns(pair)?;
+        for leaving in [true, false] {
+            for change in self.comparison.rows(index)? {
+                let RowChange { before, after } = change?;
+                let (before, after) = (before.as_ref(), after.as_ref());
+                let stays = before.zip(after).is_some_and(|(before, after)| {
+                    let is_same = |&column: &usize| {
+                        pair.old_value(&before.values, column).is_same(&after.values[column])
+                    };
+                    unique.iter().all(is_same)
+                });
+                match (leaving, stays) {
+                    (true, false) if before.is_some() => self.row(pair, before, None)?,
+                    (false, false) if after.is_some() => self.row(pair, None, after)?,
+                    (false, true) => self.row(pair, before, after)?,
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The columns that may decide whether a row collides with another, apart from its key.
+    fn unique_columns(&self, pair: &TablePair) -> Result<Vec<usize>> {
+        let Some((_, table)) = pair.both() else { return Ok(Vec::new()) };
+        let newer = &self.comparison.sides[1];
+        let select = "SELECT x.cid, l.partial FROM pragma_index_list(?, 'main') l, pragma_index_info(l.name, 'main') x
+             WHERE l.\"unique\" AND l.origin != 'pk'";
+        let found: Vec<(i64, bool)> =
+            all(newer, select, [&table.name]).map_err(|error| newer.explain(error))?;
+        let plain = |(column, is_partial): (i64, bool)| {
+            let column = usize::try_from(column).ok()?;
+            (!is_partial && !table.columns[column].generated).then_some(column)
+        };
+        let columns: Option<Vec<_>> = found.into_iter().map(plain).collect();
+        Ok(columns.unwrap_or_else(|| pair.stored_columns().collect()))
+    }
+
+    /// The triggers that keep them up to date were off.
+    fn rebuild_search_indexes(&mut self, changed: &[usize]) -> Result<()> {
+        let pairs = &self.comparison.pairs;
+        for (index, pair) in pairs.iter().enumerate() {
+            let Some(Content::External(content)) =
+                pair.to.as_ref().and_then(|table| table.content())
+            else {
+                continue;
+            };
+            let is_content =
+                |&other: &usize| pairs[other].table().name.eq_ignore_ascii_case(content);
+            if changed.contains(&index) || (pair.from.is_some() && changed.iter().any(is_content)) {
+                let name = &pair.table().name;
+                self.change(
+                    name,
+                    &format!("INSERT INTO {0} ({0}) VALUES ('rebuild')", quote(name)),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn row(
+        &mut self,
+        pair: &TablePair,
+        before: Option<&Record>,
+        after: Option<&Record>,
+    ) -> Result<()> {
+        self.change(&label(pair, before, after), &Dialect::Sqlite.statement(pair, before, after)?)
+    }
+
+    /// A statement that must change one row.
+    fn change(&mut self, what: &str, statement: &str) -> Result<()> {
+        (self.write)(&format!("{statement};"))?;
+        self.guard(what, "changes() != 1")
+    }
+
+    /// A statement that must change the schema.
+    fn define(&mut self, what: &str, statement: &str) -> Result<()> {
+        (self.write)(&format!("UPDATE anabranch_before SET version = {SCHEMA_VERSION};"))?;
+        (self.write)(&format!("{statement};"))?;
+        self.guard(what, &format!("{SCHEMA_VERSION} = (SELECT version FROM anabranch_before)"))
+    }
+
+    fn guard(&mut self, what: &str, is_missed: &str) -> Result<()> {
+        let what = Value::from(what);
+        (self.write)(&format!("INSERT INTO anabranch_missed SELECT {what} WHERE {is_missed};"))
+    }
+}
