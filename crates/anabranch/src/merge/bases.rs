@@ -1,5 +1,7 @@
 //! The base of a merge: the data of the common ancestor, or a merge of several.
 
+use std::collections::BTreeMap;
+
 use anabranch_store::{CommitId, MergeBase, Volume};
 
 use super::conflict::{Judge, Policy};
@@ -28,26 +30,53 @@ impl Merger {
         for (index, &other) in others.iter().enumerate() {
             volume = self.take_in(&volume, &base.commits[..=index], other, None, depth)?;
         }
-        let mut tables: Vec<_> = base.partial.iter().flat_map(|merge| &merge.tables).collect();
-        tables.sort();
-        tables.dedup();
-        for table in tables {
-            let mut heads = base.commits.clone();
-            // Newest first, since that one mostly holds all the others.
-            for merge in base.partial.iter().rev().filter(|merge| merge.tables.contains(table)) {
-                if !self.store.is_in_history(merge.commit, &heads)? {
-                    volume = self.take_in(
-                        &volume,
-                        &heads,
-                        merge.commit,
-                        Some(std::slice::from_ref(table)),
-                        depth,
-                    )?;
-                    heads.push(merge.commit);
+        // Newest first, since that one mostly holds all the others.
+        let mut taken = Vec::<(CommitId, Vec<String>)>::new();
+        for merge in base.partial.iter().rev() {
+            let mut by_heads = BTreeMap::<_, Vec<String>>::new();
+            for table in &merge.tables {
+                if let Some(heads) =
+                    self.heads_lacking(merge.commit, table, &base.commits, &taken)?
+                {
+                    by_heads.entry(heads).or_default().push(table.clone());
                 }
+            }
+            for (heads, tables) in by_heads {
+                volume = self.take_in(&volume, &heads, merge.commit, Some(&tables), depth)?;
+                taken.push((merge.commit, tables));
             }
         }
         Ok(volume)
+    }
+
+    /// The commits that the base so far stands for in one table of `commit`. `None` if they hold it.
+    fn heads_lacking(
+        &self,
+        commit: CommitId,
+        table: &String,
+        whole: &[CommitId],
+        taken: &[(CommitId, Vec<String>)],
+    ) -> Result<Option<Vec<CommitId>>> {
+        let (named, others): (Vec<_>, Vec<_>) =
+            taken.iter().partition(|(_, tables)| tables.contains(table));
+        let mut heads: Vec<_> =
+            whole.iter().copied().chain(named.iter().map(|(head, _)| *head)).collect();
+        if self.store.is_in_history(commit, &heads)? {
+            return Ok(None);
+        }
+        // The table may have been taken under another name.
+        let id_in = |commit, name: &str| -> Result<_> {
+            Ok(self.readers.open(&self.data_of(commit)?)?.schema.table(name).map(|table| table.id))
+        };
+        let id = id_in(commit, table)?;
+        for (head, names) in others {
+            for name in names {
+                if id.is_some() && id_in(*head, name)? == id {
+                    heads.push(*head);
+                }
+            }
+        }
+        Ok((!self.store.is_in_history(commit, &heads)?).then_some(heads))
     }
 
     /// Merges `commit` into `volume`, which stands for `heads`.

@@ -205,11 +205,23 @@ pub(super) struct Judge<'a> {
     fork: &'a str,
     pub open: Vec<Conflict>,
     pub settled: Vec<Conflict>,
+    /// Whether the result hides some of what the source did, as where both sides agreed or a rule
+    /// chose. What the target writes later must then be merged with the source, not the result.
+    pub hides_changes: bool,
+    /// What a merge of some tables took, in lower case and as the source calls it.
+    pub tables: Vec<String>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(policy: Policy<'a>, fork: &'a str) -> Self {
-        Self { policy, fork, open: Vec::new(), settled: Vec::new() }
+        Self {
+            policy,
+            fork,
+            open: Vec::new(),
+            settled: Vec::new(),
+            hides_changes: false,
+            tables: Vec::new(),
+        }
     }
 
     pub fn stop(&mut self, conflict: Conflict) {
@@ -219,12 +231,12 @@ impl<'a> Judge<'a> {
     /// An undecided conflict leaves the target as it is, so that the others can be found too.
     pub fn decide(&mut self, conflict: Conflict) -> Result<Resolution> {
         let conflict = Conflict { fork: self.fork.to_owned(), ..conflict };
+        self.hides_changes = true;
         let resolution = match self.policy {
             Policy::User(OnConflict::Fail) | Policy::Impartial => Resolution::Fail,
             Policy::User(OnConflict::Source) => Resolution::Source,
             Policy::User(OnConflict::Target) => Resolution::Target,
             Policy::User(OnConflict::With(resolve)) => resolve(&conflict)?,
-            Policy::Base if conflict.kind == ConflictKind::Insert => Resolution::Target,
             Policy::Base => Resolution::With(conflict.base.clone()),
         };
         let fits = match (&resolution, conflict.kind) {

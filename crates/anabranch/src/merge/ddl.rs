@@ -6,6 +6,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use rusqlite::config::DbConfig;
+
 use super::conflict::Judge;
 use super::plan::{
     BASE, ColumnPlan, SOURCE, TARGET, TablePlan, changed_side, merged, schema_conflict,
@@ -49,18 +51,6 @@ fn is_refusal(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Sql | ErrorKind::Constraint)
 }
 
-/// Runs all of the statements or none. The inner error is SQLite's refusal.
-fn attempt(work: &Reading, statements: &[String]) -> Result<Result<()>> {
-    work.run("SAVEPOINT attempt")?;
-    let result = renaming::run(work, statements).map_err(|error| work.explain(error));
-    match &result {
-        Err(error) if !is_refusal(error) => return Err(error.clone()),
-        Err(_) => work.run("ROLLBACK TO attempt")?,
-        Ok(()) => {}
-    }
-    work.run("RELEASE attempt").map(|()| result)
-}
-
 impl<'a> Schemas<'a> {
     pub fn new(
         sides: [&'a Reading; 3],
@@ -79,6 +69,23 @@ impl<'a> Schemas<'a> {
             plans,
             only,
         })
+    }
+
+    /// Runs all of the statements or none. The inner error is SQLite's refusal.
+    fn attempt(&self, work: &Reading, statements: &[String]) -> Result<Result<()>> {
+        work.run("SAVEPOINT attempt")?;
+        // SQLite would take the quoted name of a dropped column for a string.
+        let drops = self.plans.iter().flat_map(|plan| &plan.columns).any(|column| !column.kept);
+        let was_lenient = work.db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL)?;
+        work.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, was_lenient && !drops)?;
+        let result = renaming::run(work, statements).map_err(|error| work.explain(error));
+        work.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, was_lenient)?;
+        match &result {
+            Err(error) if !is_refusal(error) => return Err(error.clone()),
+            Err(_) => work.run("ROLLBACK TO attempt")?,
+            Ok(()) => {}
+        }
+        work.run("RELEASE attempt").map(|()| result)
     }
 
     fn tables(&self, plan: &TablePlan) -> [Option<&Arc<Table>>; 3] {
@@ -152,7 +159,11 @@ impl<'a> Schemas<'a> {
                     "ALTER TABLE {table} DROP COLUMN {}",
                     quote(&target.names[index])
                 )),
-                (true, None) => adds.push(format!("ALTER TABLE {table} ADD COLUMN {piece}")),
+                (true, None) => {
+                    // `ADD COLUMN` would accept the quoted name of a dropped column, as a string.
+                    rebuilds |= definition.contains('"') && plan.columns.iter().any(|c| !c.kept);
+                    adds.push(format!("ALTER TABLE {table} ADD COLUMN {piece}"));
+                }
                 (true, Some(index)) => {
                     rebuilds |= !same(definition, &target.columns[index].definition)
                 }
@@ -253,7 +264,9 @@ impl<'a> Schemas<'a> {
                 (Step::Drop, Some(old)) => {
                     // Renamed like the rest, so that what refers to it reads as it was compared.
                     let is_needed = self.plans.iter().any(|other| {
-                        other.kept() && other.name.eq_ignore_ascii_case(&old.table.name)
+                        other.kept()
+                            && other.versions[TARGET].is_some()
+                            && other.name.eq_ignore_ascii_case(&old.table.name)
                     });
                     names.push((
                         Some(if is_needed {
@@ -270,7 +283,7 @@ impl<'a> Schemas<'a> {
         let (doomed, names): (Vec<_>, Vec<_>) = names.into_iter().unzip();
         first.extend(renaming::statements(&names));
         first.extend(doomed.iter().flatten().map(|name| format!("DROP TABLE {}", quote(name))));
-        if let Err(refusal) = attempt(work, &first)? {
+        if let Err(refusal) = self.attempt(work, &first)? {
             judge.stop(schema_conflict(
                 "sqlite_schema",
                 &format!("The renames cannot be made: {refusal}"),
@@ -283,14 +296,14 @@ impl<'a> Schemas<'a> {
         for (index, (plan, step)) in self.plans.iter().zip(&steps).enumerate() {
             let statements = match step {
                 Step::Keep | Step::Drop => continue,
-                Step::Change(Some(alters), _) if attempt(work, alters)?.is_ok() => continue,
+                Step::Change(Some(alters), _) if self.attempt(work, alters)?.is_ok() => continue,
                 Step::Create(create) => vec![create.clone()],
                 Step::Change(_, create) => {
                     rebuilt.insert(index);
                     vec![format!("DROP TABLE {}", quote(&plan.name)), create.clone()]
                 }
             };
-            if let Err(refusal) = attempt(work, &statements)? {
+            if let Err(refusal) = self.attempt(work, &statements)? {
                 judge.stop(schema_conflict(
                     &plan.name,
                     &format!("The merged table cannot be made: {refusal}"),
@@ -307,7 +320,9 @@ impl<'a> Schemas<'a> {
             if !work.prepare_cached(exists)?.exists([&object.kind, &object.name])? {
                 changed = true;
                 late.extend(
-                    attempt(work, std::slice::from_ref(&object.sql))?.is_err().then_some(object),
+                    self.attempt(work, std::slice::from_ref(&object.sql))?
+                        .is_err()
+                        .then_some(object),
                 );
             }
         }
@@ -316,7 +331,7 @@ impl<'a> Schemas<'a> {
         Ok(Some(Applied { rebuilt, late, catalog, changed }))
     }
 
-    /// Makes what had to wait for the rows, and checks that no view has lost what it reads.
+    /// Makes what had to wait for the rows.
     pub fn finish(&self, work: &Reading, late: &[Object], judge: &mut Judge<'_>) -> Result<()> {
         let mut stop = |object: &Object, refusal: Error| {
             let what = format!(
@@ -327,29 +342,8 @@ impl<'a> Schemas<'a> {
             judge.stop(schema_conflict(&object.table, &what, definitions));
         };
         for object in late {
-            attempt(work, std::slice::from_ref(&object.sql))?
+            self.attempt(work, std::slice::from_ref(&object.sql))?
                 .unwrap_or_else(|refusal| stop(object, refusal));
-        }
-        let compiles = |db: &Reading, view: &Object| {
-            db.prepare(&format!("SELECT * FROM main.{}", quote(&view.name))).map(drop)
-        };
-        let mut seen = HashSet::new();
-        let views = self.sides[SOURCE..]
-            .iter()
-            .flat_map(|side| &side.schema.objects)
-            .filter(|object| object.kind == "view");
-        for view in views.filter(|view| seen.insert(&view.name)) {
-            let exists = work
-                .prepare_cached("SELECT 1 FROM main.sqlite_schema WHERE name = ?")?
-                .exists([&view.name])?;
-            let worked = |side: &&Reading| {
-                side.schema.object(view).is_none() || compiles(side, view).is_ok()
-            };
-            if let (true, Err(refusal)) = (exists, compiles(work, view))
-                && self.sides[SOURCE..].iter().all(worked)
-            {
-                stop(view, refusal.into());
-            }
         }
         Ok(())
     }

@@ -21,7 +21,8 @@ use crate::diff::{Diff, require_tables};
 use crate::{Error, ErrorKind, Point, Result};
 
 const ATTEMPTS_WITHOUT_LOCK: usize = 3;
-/// Under the lock, only checkpoints that clash with the merge can make it start again.
+/// Checkpoints wait for a merge only after they have made it start again under the first lock too.
+const ATTEMPTS_WITHOUT_AGENT_LOCK: usize = 5;
 const MAX_ATTEMPTS: usize = 10;
 
 /// Reads the merged data before it is committed, and stops the merge by failing.
@@ -53,6 +54,10 @@ struct Merged {
     agent: Volume,
     /// The heads that it takes in, with their bases in the target.
     heads: Vec<(CommitId, MergeBase)>,
+    /// What it takes of each head, if not everything.
+    partial: Vec<PartialMerge>,
+    /// See [`Judge::hides_changes`].
+    hides_changes: bool,
     result: MergeResult,
 }
 
@@ -144,11 +149,13 @@ impl Merger {
 impl Job<'_> {
     fn run(&self, name: &str, check: Option<Check<'_>>, info: &CommitInfo) -> Result<MergeResult> {
         info.validate()?;
-        let Merger { store, agents, lock_timeout, .. } = self.merger;
+        let Merger { store, readers, agents, lock_timeout } = self.merger;
         let lock = || store.lock_head(name, Head::Main, *lock_timeout);
         let mut previous = None;
         for attempt in 0..MAX_ATTEMPTS {
             let held = (attempt >= ATTEMPTS_WITHOUT_LOCK).then(lock).transpose()?;
+            let agent_held =
+                (attempt >= ATTEMPTS_WITHOUT_AGENT_LOCK).then(|| agents.lock(name)).transpose()?;
             let target = store.branch(name)?;
             let caught_up = previous
                 .take()
@@ -160,13 +167,17 @@ impl Job<'_> {
             if let Some(check) = check.filter(|_| merged.result.conflicts.is_empty()) {
                 check(Snapshot { commit: before.commit.clone(), volume: merged.main.clone() })?;
             }
+            // Counted now, since nothing may fail once the merge is committed.
+            merged.result.counts =
+                Diff::new(readers, before.volume, merged.main.clone()).counts()?;
             if self.options.dry_run {
-                return self.report(merged.result, before.volume, merged.main);
+                return Ok(merged.result);
             }
 
-            let main_lock = held.map_or_else(lock, Ok)?;
+            let _main_lock = held.map_or_else(lock, Ok)?;
             let has_threads = merged.agent.id() != merged.target.agent()?.id();
-            let agent_lock = has_threads.then(|| agents.lock(name)).transpose()?;
+            let _agent_lock =
+                (has_threads && agent_held.is_none()).then(|| agents.lock(name)).transpose()?;
             let now = store.branch(name)?;
             if (now.record.id, now.record.head)
                 != (merged.target.record.id, merged.target.record.head)
@@ -175,41 +186,23 @@ impl Job<'_> {
                 continue;
             }
             let Some(caught_up) = self.catch_up(merged, now)? else { continue };
-            merged = caught_up;
-            merged.result.commit = Some(self.publish(&merged, info)?);
-            drop((main_lock, agent_lock));
-            // It is committed, so nothing may stop it from saying so.
-            return anabranch_store::interrupt::shielded(|| {
-                self.report(merged.result, before.volume, merged.main)
-            });
+            let commit = Some(self.publish(&caught_up, info)?);
+            return Ok(MergeResult { commit, ..caught_up.result });
         }
         Err(Error::busy(format!(
             "branch {name:?} kept changing what the merge changes; nothing was merged, retry"
         )))
     }
 
-    fn report(&self, result: MergeResult, before: Volume, after: Volume) -> Result<MergeResult> {
-        Ok(MergeResult {
-            counts: Diff::new(&self.merger.readers, before, after).counts()?,
-            ..result
-        })
-    }
-
     fn publish(&self, merged: &Merged, info: &CommitInfo) -> Result<CommitId> {
         let mut update = Update::new(&merged.target);
-        let heads = merged.heads.iter().map(|(head, _)| *head);
-        let (whole, partial) = match &self.options.tables {
-            None => (heads.collect(), Vec::new()),
-            Some(tables) => {
-                let tables: Vec<_> =
-                    tables.iter().map(|table| table.to_ascii_lowercase()).collect();
-                (
-                    Vec::new(),
-                    heads.map(|commit| PartialMerge { commit, tables: tables.clone() }).collect(),
-                )
-            }
-        };
-        if !merged.heads.is_empty() || merged.main.id() != merged.target.main()?.volume.id() {
+        let whole =
+            merged.heads.iter().map(|(head, _)| *head).filter(|_| self.options.tables.is_none());
+        let (whole, partial) = (whole.collect::<Vec<_>>(), merged.partial.clone());
+        if !whole.is_empty()
+            || !partial.is_empty()
+            || merged.main.id() != merged.target.main()?.volume.id()
+        {
             update.commit_volume(&merged.main, &whole, partial, info.clone())?;
         }
         update.set_agent_volume(&merged.agent);
@@ -222,8 +215,15 @@ impl Job<'_> {
         if let Some(tables) = &self.options.tables {
             self.require(tables, &main)?;
         }
-        let mut merged =
-            Merged { target, main, agent, heads: Vec::new(), result: MergeResult::default() };
+        let mut merged = Merged {
+            target,
+            main,
+            agent,
+            heads: Vec::new(),
+            partial: Vec::new(),
+            hides_changes: false,
+            result: MergeResult::default(),
+        };
         for source in &self.sources {
             let name = match source {
                 Source::Branch(view) => view.name.clone(),
@@ -321,7 +321,14 @@ impl Job<'_> {
         if judge.open.is_empty() || (self.sources.len() == 1 && !self.options.skip_failures) {
             (merged.main, merged.agent) = (main, agent.0);
             merged.result.threads += agent.1;
-            merged.heads.extend(head);
+            merged.hides_changes |= judge.hides_changes;
+            if let Some((commit, base)) = head {
+                let tables = std::mem::take(&mut judge.tables);
+                merged
+                    .partial
+                    .extend((!tables.is_empty()).then_some(PartialMerge { commit, tables }));
+                merged.heads.push((commit, base));
+            }
         }
         Ok(())
     }
@@ -344,13 +351,14 @@ impl Job<'_> {
                 }
             }
             // A decision was made about the values of then, and a rule applies to those of now.
-            if !merged.result.resolved.is_empty()
+            if merged.hides_changes
                 || old.main()?.volume.schema_id() != now.main()?.volume.schema_id()
             {
                 return Ok(None);
             }
             let volumes = [&old.main()?.volume, &now.main()?.volume, &merged.main];
             merged.main = three_way(&self.merger.readers, volumes, None, &mut judge)?;
+            merged.hides_changes = judge.hides_changes;
         }
         let (old_agent, new_agent) = (old.agent()?, now.agent()?);
         if merged.agent.id() == old_agent.id() {

@@ -35,6 +35,8 @@ impl Keyless {
                 .filter(|c| c.base.is_some() && c.target.is_some() && !c.generated);
             digest(shared.filter_map(|column| Some(&record.values[column.index(version)?])))
         };
+        // Catching up would give other rowids to the target's new rows, and not to the source's.
+        merge.judge.hides_changes |= is_index && !self.added.is_empty();
         let mut theirs = Self::default();
         if let Some(pair) = plan.target_pair.filter(|_| !self.removed.is_empty()) {
             for change in merge.in_target.get()?.rows(pair)? {
@@ -77,6 +79,7 @@ impl Keyless {
             };
             match twin.filter(|_| !elsewhere(&base)) {
                 Some(twin) => {
+                    merge.judge.hides_changes = true;
                     let versions =
                         [Some(base), self.added.remove(&rowid), theirs.added.remove(&twin)];
                     if both_added || versions[SOURCE].is_some() || versions[TARGET].is_some() {
@@ -113,17 +116,22 @@ impl Keyless {
                 Ok(true)
             })?;
         }
+        // A row whose rowid is taken goes last, so that its new one is not another's.
+        let mut displaced = Vec::new();
         for (rowid, source) in self.added {
             let cells = plan.cells(SOURCE, &source);
-            let is_there = is_index
-                && !deleted.contains(&rowid)
-                && merge
-                    .target
-                    .by_rowid(table, rowid)?
-                    .is_some_and(|found| plan.cells(TARGET, &found) == cells);
-            if !is_there {
-                merge.writer.write(cells, [None, Some(source), None], merge.judge)?;
+            match merge
+                .target
+                .by_rowid(table, rowid)?
+                .filter(|_| is_index && !deleted.contains(&rowid))
+            {
+                Some(found) if plan.cells(TARGET, &found) == cells => {}
+                Some(_) => displaced.push((cells, source)),
+                None => merge.writer.write(cells, [None, Some(source), None], merge.judge)?,
             }
+        }
+        for (cells, source) in displaced {
+            merge.writer.write(cells, [None, Some(source), None], merge.judge)?;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ mod cells;
 mod conflict;
 mod conflict_file;
 mod ddl;
+mod dependents;
 mod job;
 mod json;
 mod keyless;
@@ -21,6 +22,7 @@ mod rows;
 mod rules;
 mod threads;
 mod three_way;
+mod undecided;
 mod writer;
 
 pub use conflict::{Conflict, ConflictKind, Resolution, Side, conflicts_of};

@@ -80,6 +80,15 @@ impl TablePlan {
         }
     }
 
+    pub fn is_called(&self, name: &str) -> bool {
+        self.versions.iter().flatten().any(|table| table.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Or the name under which the source dropped it.
+    pub fn name_in_source(&self) -> Option<&str> {
+        Some(&self.versions[SOURCE].as_ref().or(self.versions[BASE].as_ref())?.name)
+    }
+
     pub fn column<'a>(&'a self, column: &ColumnPlan, version: usize) -> Option<&'a Column> {
         Some(&self.versions[version].as_ref()?.columns[column.index(version)?])
     }
@@ -145,20 +154,19 @@ pub(super) fn plan(
         ];
         let [source, target] = pairs.map(|pair| pair?.to.clone());
         let versions = [pairs[0].and_then(|pair| pair.from.clone()), source, target];
-        let is_named = |names: &[String]| {
-            versions
-                .iter()
-                .flatten()
-                .any(|table| names.iter().any(|name| table.name.eq_ignore_ascii_case(name)))
-        };
         let mut plan = TablePlan {
             name: String::new(),
-            selected: only.is_none_or(is_named),
+            selected: true,
             versions,
             source_pair,
             target_pair,
             columns: Vec::new(),
         };
+        let is_named = |name: &String| match judge.policy {
+            Policy::Base => plan.name_in_source().is_some_and(|own| own.eq_ignore_ascii_case(name)),
+            _ => plan.is_called(name),
+        };
+        plan.selected = only.is_none_or(|names| names.iter().any(is_named));
         let names = plan.versions.each_ref().map(|table| Some(table.as_ref()?.name.as_str()));
         let name = if plan.selected {
             merged(names, |a, b| a == b)

@@ -1,10 +1,11 @@
 //! Merging the source's changed rows of one table into the target's.
 
 use super::cells::{self, Outcome};
-use super::conflict::{Conflict, ConflictKind, Judge, Resolution, Side};
+use super::conflict::{Conflict, ConflictKind, Judge, Policy, Resolution, Side};
 use super::keyless::Keyless;
 use super::plan::{BASE, ColumnPlan, SOURCE, TARGET, TablePlan};
 use super::three_way::TargetChanges;
+use super::undecided;
 use super::writer::{Cells, Versions, Writer};
 use crate::diff::Comparison;
 use crate::diff::reading::Reading;
@@ -77,7 +78,10 @@ impl TableMerge<'_, '_> {
         let cells = match &versions {
             [None, Some(source), None] => self.plan.cells(SOURCE, source),
             [_, Some(_), Some(_)] => self.merge_cells(&versions)?,
-            [_, None, None] => return Ok(()),
+            [_, None, None] => {
+                self.judge.hides_changes = true;
+                return Ok(());
+            }
             [_, None, Some(target)] if self.is_unchanged_in_target(&versions) => {
                 return self.writer.delete(target);
             }
@@ -143,6 +147,12 @@ impl TableMerge<'_, '_> {
                 }
             };
             let base = versions[BASE].is_some().then(|| self.base_value(versions, index).clone());
+            let base = base.filter(|base| !undecided::is_marker(base));
+            self.judge.hides_changes |= base.as_ref().is_none_or(|base| {
+                !source.is_same(base)
+                    && !target.is_same(base)
+                    && column.rule != Some(MergeRule::Sum)
+            });
             let conflict = |kind, hint: String| Conflict {
                 base: base.clone().map_or(Side::Absent, Side::Value),
                 source: Side::Value(source.clone()),
@@ -164,6 +174,12 @@ impl TableMerge<'_, '_> {
                     )
                 }
                 None if source.is_same(target) && column.rule != Some(MergeRule::Sum) => continue,
+                None if matches!(self.judge.policy, Policy::Base) => {
+                    let is_key =
+                        self.plan.table().key.iter().any(|key| Some(key.0) == column.target);
+                    cells[index] = (!is_key).then(|| undecided::marker([source, target]));
+                    continue;
+                }
                 None => {
                     let hint = "Both sides inserted this key; choose or compute the cell with on_conflict.".into();
                     (

@@ -4,10 +4,11 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anabranch_store::Volume;
+use anabranch_store::{Volume, interrupt};
 
 use super::conflict::{Conflict, Judge, Policy};
 use super::ddl::Schemas;
+use super::dependents;
 use super::plan::{self, BASE, SOURCE, TARGET, TablePlan, changed_side, schema_conflict};
 use super::references;
 use super::rows::TableMerge;
@@ -32,6 +33,26 @@ impl TargetChanges<'_> {
     pub fn get(&self) -> Result<&Comparison> {
         let compare = || Comparison::new(self.readers, self.base, self.target);
         self.comparison.get_or_init(compare).as_ref().map_err(Clone::clone)
+    }
+}
+
+/// Turns `CHECK` constraints off while it lives. A merged base is only compared with, and may mix
+/// values that no branch ever had together.
+struct Unchecked<'a>(&'a Reading);
+
+impl<'a> Unchecked<'a> {
+    fn on(work: &'a Reading) -> Result<Self> {
+        let unchecked = Self(work);
+        work.pragma_update(None, "ignore_check_constraints", true)?;
+        Ok(unchecked)
+    }
+}
+
+impl Drop for Unchecked<'_> {
+    fn drop(&mut self) {
+        // It sets a flag and reads nothing, so only an interrupt could fail it.
+        let _ =
+            interrupt::shielded(|| self.0.pragma_update(None, "ignore_check_constraints", false));
     }
 }
 
@@ -80,12 +101,22 @@ fn combine(
     if judge.open.len() > known {
         return Ok(target.clone());
     }
+    if let Some(only) = only {
+        // What names no table names a view.
+        let views = only.iter().filter(|name| !plans.iter().any(|plan| plan.is_called(name)));
+        let tables =
+            plans.iter().filter(|plan| plan.selected).filter_map(TablePlan::name_in_source);
+        judge.tables =
+            tables.chain(views.map(String::as_str)).map(str::to_ascii_lowercase).collect();
+    }
     for plan in plans.iter().filter(|plan| plan.selected) {
         check_drops(plan, SOURCE, || Ok(&in_source), judge)?;
         check_drops(plan, TARGET, || in_target.get(), judge)?;
     }
 
     let work = readers.open_writable(target)?;
+    let unchecked =
+        matches!(judge.policy, Policy::Base).then(|| Unchecked::on(&work)).transpose()?;
     let has_ddl = source.schema_id() != base.schema_id();
     let schemas = has_ddl.then(|| Schemas::new(sides, &plans, only)).transpose()?;
     let applied = match schemas
@@ -129,10 +160,15 @@ fn combine(
     refresh_indexes(&work, &plans, is_changed, judge)?;
     if let Some((schemas, applied)) = schemas.zip(applied.as_ref()) {
         schemas.finish(&work, &applied.late, judge)?;
+        let is_new_schema = only.is_some() || target.schema_id() != base.schema_id();
+        if is_new_schema && unchecked.is_none() {
+            dependents::check(&work, sides, &plans, judge)?;
+        }
     }
     if only.is_none() {
         merge_header(&work, sides, judge)?;
     }
+    drop(unchecked);
     work.commit(applied.as_ref().filter(|applied| applied.changed).map(|applied| &applied.catalog))?
         .save()
 }

@@ -15,6 +15,16 @@ pub type MergeCheck<'a> = &'a dyn Fn(&Snapshot) -> Result<()>;
 /// How long the fork of an attempt outlives a process that died in it.
 const ATTEMPT_TTL: Duration = Duration::from_secs(3600);
 
+/// A fork that is discarded when this is dropped, in a panic too.
+struct Discarded(Branch);
+
+impl Drop for Discarded {
+    fn drop(&mut self) {
+        // If this fails, the fork still expires.
+        let _ = self.0.discard();
+    }
+}
+
 impl Branch {
     /// What this branch has changed since its merge base with its parent, or since `against`.
     pub fn diff(&self, against: Option<Point>) -> Result<Diff> {
@@ -96,13 +106,14 @@ impl Branch {
         options: &MergeOptions,
         work: impl FnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        let fork = self.fork_for_attempt(None)?;
-        let outcome = work(&fork).and_then(|value| {
-            self.merge_all(std::slice::from_ref(&fork), options, None).map(|_| value)
-        });
-        // If this fails, the fork still expires.
-        let _ = fork.discard();
-        outcome
+        if options.dry_run || options.skip_failures {
+            return Err(Error::invalid(
+                "an attempt cannot use dry_run or skip_failures: it would report success and discard the work",
+            ));
+        }
+        let fork = Discarded(self.fork_for_attempt(None)?);
+        let value = work(&fork.0)?;
+        self.merge_all(std::slice::from_ref(&fork.0), options, None).map(|_| value)
     }
 }
 
