@@ -4,7 +4,7 @@
 //! reach is a base, and everything under it is stale. A commit's jump is taken whenever all that
 //! it skips is newer than any commit of another colour, so a long stretch costs a few steps.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::commit::{Commit, CommitId, PartialMerge};
 use super::objects::Objects;
@@ -19,7 +19,7 @@ const STALE: usize = 4;
 pub struct MergeBase {
     /// The newest common ancestors. There are several after merges in both directions.
     pub commits: Vec<CommitId>,
-    /// Newer commits that are common ancestors for some tables only, oldest first.
+    /// Newer commits that are the newest common ancestors for some tables only, oldest first.
     pub partial: Vec<PartialMerge>,
 }
 
@@ -28,8 +28,8 @@ struct Painting {
     queues: [BTreeSet<(Timestamp, CommitId)>; STALE + 1],
     colours: HashMap<CommitId, usize>,
     bases: Vec<CommitId>,
-    /// Each with the side that it was found on.
-    partial: Vec<(usize, PartialMerge)>,
+    /// Those of the partial merges on the way, whose bases may be newer.
+    tables: BTreeSet<String>,
     /// No commit that only the source reaches is older.
     oldest: Option<Timestamp>,
 }
@@ -52,11 +52,13 @@ impl Painting {
 
 impl Objects {
     /// Without `to_the_end`, it stops once the source is done, and may miss partial merges.
+    /// Those that took in `table` count as merges.
     fn paint(
         &self,
         source: &[CommitId],
         target: &[CommitId],
         to_the_end: bool,
+        table: Option<&String>,
     ) -> Result<Painting> {
         let mut painting = Painting::default();
         for (heads, colour) in [(source, SOURCE), (target, TARGET)] {
@@ -84,9 +86,15 @@ impl Objects {
                 painting.oldest = Some(painting.oldest.map_or(oldest, |known| known.min(oldest)));
             }
             if passed_on != STALE {
-                painting.partial.extend(commit.partial.iter().map(|merge| (colour, merge.clone())));
+                painting
+                    .tables
+                    .extend(commit.partial.iter().flat_map(|merge| merge.tables.clone()));
             }
-            for next in if jump.is_some() { jump.as_slice() } else { &commit.parents } {
+            let counts =
+                |merge: &&PartialMerge| table.is_some_and(|table| merge.tables.contains(table));
+            let partial = commit.partial.iter().filter(counts).map(|merge| &merge.commit);
+            let parents = if jump.is_some() { jump.as_slice() } else { &commit.parents };
+            for next in parents.iter().chain(partial) {
                 painting.paint(&*self.commit_at(next.object())?, passed_on);
             }
         }
@@ -99,20 +107,23 @@ impl Objects {
         source: &[CommitId],
         target: &[CommitId],
     ) -> Result<Option<Timestamp>> {
-        Ok(self.paint(source, target, false)?.oldest)
+        Ok(self.paint(source, target, false, None)?.oldest)
     }
 
     pub(crate) fn merge_base(&self, source: &[CommitId], target: &[CommitId]) -> Result<MergeBase> {
-        let Painting { bases, partial: found, .. } = self.paint(source, target, true)?;
-        let mut partial = Vec::new();
-        for (side, merge) in found.into_iter().rev() {
-            let other_side = if side == SOURCE { target } else { source };
-            for commit in self.paint(&[merge.commit], other_side, false)?.bases {
-                if self.oldest_missing(&[commit], &bases)?.is_some() {
-                    partial.push(PartialMerge { commit, tables: merge.tables.clone() });
+        let Painting { bases, tables, .. } = self.paint(source, target, true, None)?;
+        let mut newer = BTreeMap::<_, Vec<_>>::new();
+        for table in tables {
+            for commit in self.paint(source, target, false, Some(&table))?.bases {
+                if !bases.contains(&commit) {
+                    let time = self.commit_at(commit.object())?.time;
+                    newer.entry((time, commit)).or_default().push(table.clone());
                 }
             }
         }
+        let partial =
+            newer.into_iter().map(|((_, commit), tables)| PartialMerge { commit, tables });
+        let partial = partial.collect();
         Ok(MergeBase { commits: bases, partial })
     }
 }
@@ -140,9 +151,12 @@ mod tests {
     use crate::{CommitInfo, NewBranch, PAGE_SIZE, Seed, StoreOptions, Update};
 
     const BRANCHES: usize = 5;
+    const TABLES: [&str; 2] = ["a", "b"];
 
-    /// Every commit with its ancestors, itself among them.
-    fn random_history(rng: &mut Rng) -> (Store, Vec<(CommitId, BTreeSet<CommitId>)>) {
+    /// A commit with its ancestors, itself among them: for all tables, and then for each.
+    type Ancestry = (CommitId, [BTreeSet<CommitId>; 3]);
+
+    fn random_history(rng: &mut Rng) -> (Store, Vec<Ancestry>) {
         let (info, page) = (CommitInfo::default, || vec![1; PAGE_SIZE]);
         let seed = || Ok(Seed { branch: "b0", main: page(), agent: page(), info: info() });
         let options = StoreOptions { automatic_collection: false, ..StoreOptions::default() };
@@ -153,7 +167,7 @@ mod tests {
             let name = Some(&*format!("b{id}"));
             branch(0).fork(NewBranch { name, id, start: &start, ttl: None, agent: None }).unwrap();
         }
-        let mut commits = vec![(start.commit.id, BTreeSet::from([start.commit.id]))];
+        let mut commits = vec![(start.commit.id, [(); 3].map(|()| [start.commit.id].into()))];
         let (mut current, merge_one_in, switch_one_in) = (0, rng.u8(2..20), rng.u8(1..30));
         for _ in 0..200 {
             if rng.u8(..switch_one_in) == 0 {
@@ -166,47 +180,68 @@ mod tests {
                 other => branch(other).record.head,
             };
             let merged: Vec<_> = (0..count).map(any).collect();
-            let mut update = Update::new(&view);
-            update.commit_volume(&start.volume, &merged, Vec::new(), info()).unwrap();
+            let (mut update, scope) = (Update::new(&view), rng.usize(..4).saturating_sub(1));
+            let in_part = |&commit| PartialMerge { commit, tables: vec![TABLES[scope - 1].into()] };
+            let (whole, partial) = if scope == 0 {
+                (&merged[..], vec![])
+            } else {
+                (&[][..], merged.iter().map(in_part).collect())
+            };
+            update.commit_volume(&start.volume, whole, partial, info()).unwrap();
             let id = update.head();
             update.publish().unwrap();
-            let parents =
-                commits.iter().filter(|(id, _)| *id == view.record.head || merged.contains(id));
-            let ancestors = parents.flat_map(|parent| parent.1.clone()).chain([id]).collect();
+            let ancestors = [0, 1, 2].map(|of| {
+                let merged = if scope == 0 || scope == of { &merged[..] } else { &[] };
+                &reached(&commits, &[merged, &[view.record.head]].concat(), of) | &[id].into()
+            });
             commits.push((id, ancestors));
         }
         (store, commits)
     }
 
+    fn reached(commits: &[Ancestry], heads: &[CommitId], scope: usize) -> BTreeSet<CommitId> {
+        let heads = commits.iter().filter(|commit| heads.contains(&commit.0));
+        heads.flat_map(|head| head.1[scope].clone()).collect()
+    }
+
     #[test]
     fn bases_are_the_newest_common_ancestors() {
-        let mut with_several = 0;
-        for seed in 0..20 {
+        let (mut with_several, mut with_partial) = (0, 0);
+        for seed in 0..40 {
             let rng = &mut Rng::with_seed(seed);
             let (store, commits) = random_history(rng);
             for _ in 0..100 {
-                let [(source, in_source), (target, in_target)] = [(); 2].map(|()| {
-                    let heads: Vec<_> = (0..rng.usize(1..3))
-                        .map(|_| &commits[rng.usize(..commits.len())])
-                        .collect();
-                    let ancestors: BTreeSet<_> =
-                        heads.iter().flat_map(|head| head.1.clone()).collect();
-                    (heads.iter().map(|head| head.0).collect::<Vec<_>>(), ancestors)
+                let [source, target]: [Vec<_>; 2] = [(); 2].map(|()| {
+                    (0..rng.usize(1..3)).map(|_| commits[rng.usize(..commits.len())].0).collect()
                 });
-                let mut expected = &in_source & &in_target;
-                for (id, ancestors) in commits.iter().rev() {
-                    if expected.contains(id) {
-                        expected.retain(|other| other == id || !ancestors.contains(other));
+                let newest_common = |scope| {
+                    let mut common =
+                        &reached(&commits, &source, scope) & &reached(&commits, &target, scope);
+                    for (id, ancestors) in commits.iter().rev() {
+                        if common.contains(id) {
+                            common.retain(|other| other == id || !ancestors[scope].contains(other));
+                        }
                     }
+                    common
+                };
+                let (found, whole) =
+                    (store.merge_base(&source, &target).unwrap(), newest_common(0));
+                assert_eq!(BTreeSet::from_iter(found.commits.clone()), whole, "seed {seed}");
+                for (scope, table) in (1..).zip(TABLES) {
+                    let partial =
+                        found.partial.iter().filter(|merge| merge.tables.contains(&table.into()));
+                    let partial: BTreeSet<_> = partial.map(|merge| merge.commit).collect();
+                    assert_eq!(partial, &newest_common(scope) - &whole, "seed {seed}");
                 }
-                let mut found = store.merge_base(&source, &target).unwrap().commits;
-                found.sort();
-                assert_eq!(found, Vec::from_iter(expected), "seed {seed}");
-                let is_in_history = store.is_in_history(source[0], &target).unwrap();
-                assert_eq!(is_in_history, in_target.contains(&source[0]), "seed {seed}");
-                with_several += u32::from(found.len() > 1);
+                assert_eq!(
+                    store.is_in_history(source[0], &target).unwrap(),
+                    reached(&commits, &target, 0).contains(&source[0]),
+                    "seed {seed}"
+                );
+                with_several += u32::from(found.commits.len() > 1);
+                with_partial += u32::from(!found.partial.is_empty());
             }
         }
-        assert!(with_several > 50, "{with_several}");
+        assert!(with_several > 50 && with_partial > 50, "{with_several}, {with_partial}");
     }
 }

@@ -12,7 +12,7 @@ use super::reading::{Readers, Reading};
 use super::rows::{RowChange, RowCursor};
 use super::schema::{Content, Schema, Storage, Table};
 use super::schema_changes::SchemaChange;
-use crate::{Error, Result};
+use crate::{Error, Result, quote_identifier};
 
 pub(crate) struct Comparison {
     /// The older and the newer.
@@ -20,7 +20,7 @@ pub(crate) struct Comparison {
     pub pairs: Vec<TablePair>,
     /// For each pair. `None` where every row must be compared.
     changed: Vec<Option<TreePages>>,
-    /// For each pair, whether any of its pages differ.
+    /// For each pair, whether its rows may differ.
     touched: Vec<bool>,
 }
 
@@ -49,6 +49,33 @@ fn trees(from: &Table, to: &Table) -> Vec<Roots> {
     }
 }
 
+/// Whether an index without rows of its own only has its pages in other places, as creating or
+/// dropping any table can cause. A real change shows in the first rows that are read.
+fn has_only_moved(sides: &[Reading; 2], pair: &TablePair) -> Result<bool> {
+    let Some((from, to)) = pair.both() else { return Ok(false) };
+    let Storage::Virtual { shadows, content: Content::External(_) | Content::Unreadable } =
+        &to.storage
+    else {
+        return Ok(false);
+    };
+    for (ending, _) in shadows {
+        let select = |table: &Table| {
+            format!("SELECT * FROM main.{}", quote_identifier(&format!("{}_{ending}", table.name)))
+        };
+        let (mut old, mut new) = (sides[0].prepare(&select(from))?, sides[1].prepare(&select(to))?);
+        let width = new.column_count();
+        let (mut old, mut new) = (old.raw_query(), new.raw_query());
+        loop {
+            match (old.next()?, new.next()?) {
+                (None, None) => break,
+                (Some(a), Some(b)) if (0..width).all(|at| a.get_ref(at) == b.get_ref(at)) => {}
+                _ => return Ok(false),
+            }
+        }
+    }
+    Ok(true)
+}
+
 impl Comparison {
     pub fn new(readers: &Arc<Readers>, from: &Volume, to: &Volume) -> Result<Self> {
         let sides = [readers.open(from)?, readers.open(to)?];
@@ -61,8 +88,10 @@ impl Comparison {
         let (mut changed, mut touched) = (Vec::new(), Vec::new());
         for (pair, roots) in pairs.iter().zip(trees) {
             let own: Vec<_> = roots.into_iter().zip(found.by_ref()).collect();
-            let is_touched =
-                pair.both().is_none() || own.iter().any(|(_, pages)| !pages.is_empty());
+            let explain = |error| sides[0].explain(sides[1].explain(error));
+            let is_touched = pair.both().is_none()
+                || (own.iter().any(|(_, pages)| !pages.is_empty())
+                    && !has_only_moved(&sides, pair).map_err(explain)?);
             let of_rows =
                 own.into_iter().find(|(roots, _)| Some(roots[1]) == pair.table().row_tree());
             let must_scan = !pair.has_same_layout()

@@ -98,3 +98,20 @@ fn collection_keeps_the_bases_of_a_criss_cross() {
     merge(&fork, &main);
     assert_eq!(main.sql("select n from t"), "3333");
 }
+
+#[test]
+fn a_table_that_two_branches_took_from_a_third_counts_once() {
+    let (main, collect) = without_history();
+    let (fork, third) = (main.fork("fork").unwrap(), main.fork("third").unwrap());
+    let mut only_t = MergeOptions::default();
+    only_t.tables = Some(vec!["t".into()]);
+    add(&third, 1);
+    for (branch, amount) in [(&main, 10), (&fork, 100)] {
+        add(branch, amount);
+        branch.merge_all(std::slice::from_ref(&third), &only_t, None).unwrap();
+    }
+    third.discard().unwrap();
+    collect();
+    merge(&fork, &main);
+    assert_eq!(main.sql("select n from t"), "111");
+}

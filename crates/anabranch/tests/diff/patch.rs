@@ -166,10 +166,15 @@ fn a_search_index_follows_its_content() {
 fn what_a_patch_cannot_say_is_refused() {
     for (change, words) in [
         ("drop table t; create table t (v not null)", "cannot alter the column"),
+        ("drop table t; create table t (v, w unique)", "cannot add the column"),
+        ("drop table t; create table t (v, w not null)", "cannot add the column"),
+        ("drop table t; create table t (v, w as (v) stored)", "cannot add the column"),
+        ("drop table t; create table t (v, w default current_time)", "cannot add the column"),
         ("insert into s values ('word')", "contentless"),
     ] {
-        let main =
-            main_with("create table t (v); create virtual table s using fts5(v, content='')");
+        let main = main_with(
+            "create table t (v); insert into t values (1); create virtual table s using fts5(v, content='')",
+        );
         let fork = main.fork("fork").unwrap();
         fork.execute_script(change).unwrap();
         fails(patch_of(&fork.diff(None).unwrap()), ErrorKind::InvalidInput, words);

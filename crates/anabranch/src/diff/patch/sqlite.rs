@@ -3,16 +3,15 @@
 //!
 //! The `sqlite3` shell goes on after an error, so misses are noted and judged once, at the end.
 
-use std::sync::Arc;
-
 use super::statements::label;
 use super::{Dialect, Patch};
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::Record;
 use crate::diff::renaming;
 use crate::diff::rows::RowChange;
-use crate::diff::schema::{Content, Object, Schema, Table, all};
+use crate::diff::schema::{Content, Object, Schema, all};
 use crate::diff::schema_changes::{SchemaChange, SchemaOp};
+use crate::sql::lexer::tokens;
 use crate::{Error, Result, Value, quote_identifier as quote};
 
 /// A guard that holds changes no row, so `changes()` is 0 after a statement that failed to compile.
@@ -37,15 +36,7 @@ impl Patch<'_> {
             pairs.iter().partition(|&&pair| all[pair].to.is_none());
         let changed: Vec<_> =
             kept.iter().copied().filter(|&pair| self.comparison.may_differ(pair)).collect();
-        let is_contentless = |table: &&Arc<Table>| {
-            table.content() == Some(&Content::Unreadable) && table.has_shadows()
-        };
-        if let Some(table) = changed.iter().map(|&pair| all[pair].table()).find(is_contentless) {
-            return Err(Error::invalid(format!(
-                "the contentless index {:?} has no rows to put in a patch",
-                table.name
-            )));
-        }
+        kept.iter().try_for_each(|&pair| self.require_patchable(pair))?;
         let [dropped, created] =
             [0, 1].map(|side| self.redone(side, &sides[side].schema, pairs, changes));
         let mut tables = sides.iter().flat_map(|side| &side.schema.tables);
@@ -79,6 +70,51 @@ impl Patch<'_> {
         }
         (self.write)(END)?;
         if has_references { (self.write)("PRAGMA foreign_keys = ON;") } else { Ok(()) }
+    }
+
+    /// Refuses now what would be sure to fail when the patch is applied.
+    fn require_patchable(&self, index: usize) -> Result<()> {
+        let pair = &self.comparison.pairs[index];
+        let table = pair.table();
+        let is_contentless = table.content() == Some(&Content::Unreadable) && table.has_shadows();
+        if is_contentless && self.comparison.may_differ(index) {
+            return Err(Error::invalid(format!(
+                "the contentless index {:?} has no rows to put in a patch",
+                table.name
+            )));
+        }
+        let Some(from) = &pair.from else { return Ok(()) };
+        for (index, column) in
+            table.columns.iter().enumerate().filter(|(index, _)| pair.columns[*index].is_none())
+        {
+            let mut depth = 0;
+            let outside_parentheses = tokens(&column.definition).filter(|token| {
+                depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+                depth == 0
+            });
+            let words: Vec<_> = outside_parentheses.collect();
+            let says = |word| words.iter().any(|token| token.is(word));
+            let needs_value = words.array_windows().any(|[a, b]| a.is("not") && b.is("null"))
+                || column
+                    .default
+                    .as_ref()
+                    .is_some_and(|default| !default.eq_ignore_ascii_case("null"));
+            let needs_no_rows = if column.generated {
+                says("stored")
+            } else {
+                needs_value && pair.defaults[index] == Value::Null
+            };
+            if says("unique")
+                || (needs_no_rows
+                    && self.comparison.sides[0].first(&from.select("1"), &[])?.is_some())
+            {
+                return Err(Error::invalid(format!(
+                    "the patch cannot add the column {:?}, as ALTER TABLE refuses its definition; make that change in both databases first, or leave its table out",
+                    column.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// The indexes, views and triggers of one side that are dropped first or created last, in the
