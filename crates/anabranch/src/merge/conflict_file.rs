@@ -99,7 +99,14 @@ impl ConflictFile {
                     )));
                 }
                 Some(fingerprint) => {
-                    drop(decisions.insert(fingerprint.to_owned(), (place, decision)))
+                    // Equal rows without a key give conflicts that cannot be told apart.
+                    let twin =
+                        decisions.insert(fingerprint.to_owned(), (place.clone(), decision.clone()));
+                    if let Some((other, _)) = twin.filter(|(_, other)| *other != decision) {
+                        return Err(Error::invalid(format!(
+                            "{place} is about the same values as {other}, and needs the same resolution"
+                        )));
+                    }
                 }
                 None if decision == Resolution::Fail => {}
                 None => {

@@ -135,7 +135,6 @@ fn a_merge_of_one_table_is_remembered_under_any_of_its_names() {
 }
 
 #[test]
-#[ignore = "the search for a base does not yet follow partial merges on both sides"]
 fn a_table_that_both_sides_took_from_a_third_counts_once() {
     let (fork, main) = diverged(COUNTERS, "", "");
     let third = main.fork("third").unwrap();

@@ -41,11 +41,12 @@ fn read(branch: &Branch) -> Table {
     rows.into_iter().map(keyed).collect()
 }
 
-/// Only one side renames, and each adds columns under its own letters, so schemas never conflict.
+/// Only one side renames or rebuilds, and each adds columns under its own letters, so schemas never
+/// conflict. It does not do both: a column that is rebuilt and renamed counts as another.
 fn edit(
     rng: &mut Rng,
     branch: &Branch,
-    renames: bool,
+    (renames, rebuilds): (bool, bool),
     new_letters: &mut std::ops::RangeInclusive<char>,
 ) {
     let (table, columns) = (table_name(branch), columns(branch));
@@ -59,7 +60,7 @@ fn edit(
         2 => format!("x'0{}'", tag % 3),
         _ => format!("'v{}'", tag % 3),
     };
-    let script = match rng.u8(..14) {
+    let script = match rng.u8(..15) {
         0..=3 => format!("update {table} set {column} = {value} where {range}"),
         4..=5 => format!("update {table} set n = n + {} where {range}", rng.i64(-5..6)),
         6..=7 => format!("delete from {table} where {range}"),
@@ -70,6 +71,16 @@ fn edit(
         10 => format!("create index i{tag} on {table} ({column})"),
         11 if renames => format!("alter table {table} rename {column} to {}{tag}", &column[..1]),
         12 if renames => format!("alter table {table} rename to t{tag}"),
+        13 if rebuilds => {
+            let sql = branch.sql(&format!("select sql from sqlite_schema where name = '{table}'"));
+            let definition = &sql[sql.find('(').unwrap()..];
+            // A constraint of its own makes the other side rebuild its table too.
+            let definition = definition.replacen(',', &format!(" check (k != -{tag} - 1),"), 1);
+            format!(
+                "create table new {definition}; insert into new select * from {table} order by k desc;
+                 drop table {table}; alter table new rename to {table}"
+            )
+        }
         _ => new_letters
             .next()
             .map_or(String::new(), |letter| format!("alter table {table} add {letter} any")),
@@ -141,7 +152,12 @@ fn repeated_merges_match_a_merge_of_maps() {
         for _ in 0..5 {
             for _ in 0..10 {
                 let side = rng.usize(..2);
-                edit(rng, [&fork, &main][side], side == 0, &mut letters[side]);
+                edit(
+                    rng,
+                    [&fork, &main][side],
+                    (side == 0 && seed % 2 == 0, side == 0 && seed % 2 == 1),
+                    &mut letters[side],
+                );
             }
             let (source, target) = if rng.bool() { (&fork, &main) } else { (&main, &fork) };
             let (winner, tables) = (rng.usize(..2), [read(source), read(target)]);
@@ -237,7 +253,6 @@ fn any_web_of_merges_applies_each_write_once() {
 }
 
 #[test]
-#[ignore = "the search for a base does not yet follow partial merges on both sides"]
 fn any_web_with_partial_merges_applies_each_write_once() {
     web_of_merges(true);
 }

@@ -181,6 +181,15 @@ fn a_conflict_file_settles_a_merge_unless_a_row_has_moved() {
 }
 
 #[test]
+fn a_conflict_file_cannot_settle_equal_conflicts_differently() {
+    let base = "create table t (v); insert into t values (1), (1)";
+    let (fork, main) = diverged(base, "update t set v = 2", "update t set v = 3");
+    let file = ConflictFile::write(&stopped(&fork, &main));
+    let file = file.replacen(r#""resolution": null"#, r#""resolution": "source""#, 1);
+    fails(ConflictFile::read(&file), InvalidInput, "the same resolution");
+}
+
+#[test]
 fn bad_input_gets_a_clear_error() {
     let base =
         "create table s (id integer primary key, name text); COMMIT THEN".to_owned() + COUNTERS;

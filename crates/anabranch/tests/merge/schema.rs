@@ -59,7 +59,7 @@ cases! {
     a_rebuild_with_another_key_replaces_an_untouched_table: format!("{T} create table u (k); create view v as select * from u"), rebuild("(id, a, b primary key)", "*"), "insert into u values (1)"
         => Gives("select b, k from t, v order by 1", "x|1 y|1");
     a_table_can_take_the_name_of_a_dropped_one: format!("{T} create table u (id integer primary key); create table c (t references t)"),
-        "drop table t; alter table u rename to t", "insert into u values (7)" => Gives(r#"select id, "table" from t, pragma_foreign_key_list('c')"#, "7|t");
+        "drop table t; alter table u rename to t", "insert into u values (7)" => Gives(r#"select t.id, "table" from t, pragma_foreign_key_list('c')"#, "7|t");
     a_column_can_take_the_name_of_a_dropped_one: T, "alter table t drop b; alter table t rename a to b", "update t set a = 0 where id = 1" => Gives("select id, b from t", "1|0 2|20");
     a_new_foreign_key_binds_the_other_sides_rows: format!("{T} create table p (id integer primary key); insert into p values (10), (20)"),
         rebuild("(id integer primary key, a references p, b)", "*"), EDIT => Stops("foreign_key foreign_key");
