@@ -1,5 +1,6 @@
 """The Python face of SQL and branches. The engine's own rules are tested in Rust."""
 
+import asyncio
 import pickle
 import sqlite3
 import threading
@@ -219,3 +220,11 @@ def test_gc_gives_disk_back(db, main, disk_bytes):
     db.set_retention(history=0)
     assert db.gc().objects_removed > 700
     assert disk_bytes() < 100_000
+
+
+async def test_cancelling_aexecute_stops_the_statement(leads):
+    endless = """with recursive n(i) as (values (1) union all select i + 1 from n)
+        insert into leads (score) select max(i) from n"""
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(leads.aexecute(endless), 0.1)
+    assert (await leads.aexecute("delete from leads")).rowcount == 2

@@ -144,3 +144,28 @@ def test_sqlalchemy_orm(main, engine):
         session.add(cy := Customer(name="Cy"))
         session.flush()
         assert cy.id != fork_id
+
+
+def test_a_change_of_schema_commits_by_itself_as_in_sqlite3(main, connection):
+    connection.executescript("""
+        create table child (parent references t on delete cascade);
+        insert into t values (1, 'a'); insert into child values (1);
+    """)
+    connection.execute("create table rebuilt (id integer primary key, name)")
+    assert not connection.in_transaction
+    connection.execute("pragma foreign_keys = off")
+    connection.execute("insert into rebuilt select * from t")
+    with pytest.raises(anabranch.SqlError, match="no effect inside a transaction"):
+        connection.execute("pragma foreign_keys = on")
+    connection.execute("drop table t")
+    connection.execute("alter table rebuilt rename to t")
+    connection.commit()
+    assert main.execute("select * from child join t on id = parent").rows == [(1, 1, "a")]
+
+
+def test_settings_of_sqlite3_are_honoured_or_refused(connection, monkeypatch):
+    monkeypatch.setitem(sqlite3.adapters, (complex, sqlite3.PrepareProtocol), str)
+    assert connection.execute("select ?", (1j,)).fetchone() == ("1j",)
+    for name in ("text_factory", "autocommit"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(connection, name, True)

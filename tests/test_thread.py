@@ -105,3 +105,12 @@ def test_a_fork_has_state_and_data_as_they_were(db, main, thread):
     assert (other.branch.name, other.load()) == ("what-if", {"score": 700})
     assert pulls(other.branch) == [(17, 700)]
     assert (thread.load(), len(pulls(main))) == ({"score": 720}, 3)
+
+
+def test_a_step_goes_on_from_the_checkpoint_that_was_loaded(thread):
+    first = thread.save({"n": 1})
+    thread.save({"n": 2})
+    thread.load(at=first)
+    with thread.step() as step:
+        step.state["n"] += 10
+    assert (thread.load(), thread.history()[0].parent) == ({"n": 11}, first)

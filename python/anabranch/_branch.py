@@ -14,7 +14,7 @@ from ._errors import InvalidInput, NotFound
 from ._history import Commit, checked_limit
 from ._merge import MergeOptions, MergeResult, MergeRule, request
 from ._sql import SqlRunner, Transaction, in_thread
-from ._thread import Thread
+from ._thread import Thread, thread_name
 from ._time import Duration, from_micros, to_micros, to_seconds
 from .dbapi import Connection
 
@@ -223,7 +223,7 @@ class Branch(SqlRunner):
 
     def thread(self, thread_id: str) -> Thread:
         """A thread of checkpoints, for an agent without a framework."""
-        return Thread(self, self._native.thread(str(thread_id)))
+        return Thread(self, self._native.thread(thread_name(thread_id)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Branch) and (self._db, self.name) == (other._db, other.name)

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 class Error(sqlite3.DatabaseError):
     """The base of every Anabranch error."""
 
+    sqlite_errorcode = sqlite3.SQLITE_ERROR
+    sqlite_errorname = "SQLITE_ERROR"
+
     def __init_subclass__(cls) -> None:
         if cls.__module__ == __name__:
             cls.__module__ = "anabranch"
@@ -24,6 +27,9 @@ class SqlError(Error, sqlite3.OperationalError):
 
 class ConstraintError(Error, sqlite3.IntegrityError):
     """A constraint refused the write."""
+
+    sqlite_errorcode = sqlite3.SQLITE_CONSTRAINT
+    sqlite_errorname = "SQLITE_CONSTRAINT"
 
 
 class MergeConflict(Error, sqlite3.OperationalError):
@@ -46,6 +52,9 @@ class AlreadyExists(Error, sqlite3.OperationalError):
 
 class Busy(Error, sqlite3.OperationalError):
     """Another writer was in the way and nothing was changed. Retry."""
+
+    sqlite_errorcode = sqlite3.SQLITE_BUSY
+    sqlite_errorname = "SQLITE_BUSY"
 
 
 class PermissionDenied(Error, sqlite3.OperationalError):

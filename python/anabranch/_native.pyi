@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, Self, final
+from typing import Any, Self, TypeVar, final
 
 from ._merge import MergeResult, Request
 from ._parameters import Parameters
@@ -18,6 +18,7 @@ from ._serializing import Serializer
 __all__ = [
     "VERSION",
     "Branch",
+    "Cancellation",
     "ChangeStream",
     "Checkpoints",
     "Codec",
@@ -38,10 +39,18 @@ __all__ = [
 
 VERSION: str
 
+_T = TypeVar("_T")
+
 def run_command(arguments: list[str]) -> int: ...
 def parse_duration(text: str) -> float: ...
 def pack(value: object) -> bytes: ...
 def unpack(bytes: bytes) -> Any: ...
+
+@final
+class Cancellation:
+    def __new__(cls) -> Self: ...
+    def run(self, work: Callable[[], _T]) -> _T: ...
+    def cancel(self) -> None: ...
 
 @final
 class Database:

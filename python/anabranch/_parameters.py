@@ -1,5 +1,6 @@
 """SQL parameters that are not already of a type that SQLite has."""
 
+import sqlite3
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import date, datetime, time
@@ -26,6 +27,13 @@ def adapt_parameters(parameters: object) -> tuple[object, ...] | dict[str, objec
 
 
 def adapt_value(value: object) -> object:
+    adapter = sqlite3.adapters.get((type(value), sqlite3.PrepareProtocol))
+    # The module's own adapters are deprecated, and give the same text as below.
+    if adapter and getattr(adapter, "__module__", None) != "sqlite3.dbapi2":
+        adapted = adapter(value)
+        if isinstance(adapted, str | int | float | bytes | None):
+            return adapted
+        value = adapted
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, datetime):

@@ -14,7 +14,11 @@ async def in_thread(call: Callable[[], T]) -> T:
     # Imported late, because it would double the start-up time of the command.
     import asyncio
 
-    return await asyncio.to_thread(call)
+    cancellation = core.Cancellation()
+    try:
+        return await asyncio.to_thread(lambda: cancellation.run(call))
+    finally:
+        cancellation.cancel()
 
 
 @dataclass(slots=True)
@@ -40,7 +44,7 @@ class SqlRunner:
         return Result(*self._native.execute(sql, parameters))
 
     async def aexecute(self, sql: str, parameters: Parameters = ()) -> Result:
-        """`execute` on a worker thread."""
+        """`execute` on a worker thread. Cancelling it stops a statement that is still running."""
         return await in_thread(lambda: self.execute(sql, parameters))
 
     def executemany(self, sql: str, rows: Iterable[Parameters]) -> Result:

@@ -66,7 +66,7 @@ class Thread:
     def step(self, message: str | None = None) -> Iterator[Step]:
         """Commit SQL and the next checkpoint together, or not at all.
 
-        `step.state` starts as the newest state, and is empty in a new thread.
+        `step.state` starts as the newest state, or as an earlier one that was just loaded.
         """
         native, start = self._native.step(message)
         try:
@@ -113,6 +113,13 @@ class Thread:
 
     def __repr__(self) -> str:
         return f"<anabranch.Thread {self.id!r} on {self.branch.name!r}>"
+
+
+def thread_name(thread_id: object) -> str:
+    """Numbers and UUIDs are ids too. A config passed by mistake must not become one."""
+    if thread_id is None or isinstance(thread_id, Mapping | list):
+        raise InvalidInput(f"a thread id is text, not a {type(thread_id).__name__}")
+    return str(thread_id)
 
 
 def _checkpoint_id(at: str | Checkpoint | None) -> str | None:

@@ -1,7 +1,7 @@
 """The PEP 249 interface. Get a connection from `Branch.connect()`, or from `connect` here.
 
-It behaves as `sqlite3` does, and raises subclasses of that module's exceptions. The first write
-begins a transaction that lasts until `commit` or `rollback`; reads before it see the newest data.
+It behaves as `sqlite3` does, and raises subclasses of that module's exceptions. The first INSERT,
+UPDATE or DELETE begins a transaction that lasts until `commit` or `rollback`.
 """
 
 from __future__ import annotations
@@ -158,6 +158,11 @@ class Connection(_Base):
             if name in _NOT_INHERITED:
                 raise AttributeError(f"an Anabranch connection has no {name!r}")
             return super().__getattribute__(name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name in _NOT_INHERITED or name == "autocommit":
+                raise AttributeError(f"an Anabranch connection has no {name!r}")
+            super().__setattr__(name, value)
 
 
 # The rest of the base class works on a SQLite handle that was never opened.

@@ -19,7 +19,17 @@ import anabranch
 from anabranch.langgraph import AnabranchSaver
 from anabranch.langgraph._private import TranscriptEntry, TranscriptRef, TranscriptWrite
 
-from .graphs import DeltaState, TranscriptState, config, contents, echo, extend, one_node, put
+from .graphs import (
+    DeltaState,
+    TranscriptState,
+    approval,
+    config,
+    contents,
+    echo,
+    extend,
+    one_node,
+    put,
+)
 
 
 def test_four_processes_share_a_file(main, spawn):
@@ -208,6 +218,7 @@ def test_bad_arguments(saver):
     for call, cause in [
         (lambda: saver.prune(["t"], strategy="newest"), "strategy"),
         (lambda: saver.prune("thread"), "list of ids"),
+        (lambda: saver.lock(config()), "not a dict"),
         (lambda: saver.get_tuple({"configurable": {}}), "names no thread"),
         (lambda: AnabranchSaver(7), "not a int"),
     ]:
@@ -258,3 +269,18 @@ def test_transcript_rules_are_the_reference_saver_s(saver, write, has_sibling):
         return target.get_transcript(config=config(), ref=TranscriptRef(write[0], write.head))
 
     assert outcome(saver) == outcome(InMemorySaver())
+
+
+def test_a_fork_at_the_pause_keeps_what_was_done(main, saver):
+    calls = []
+
+    def outer(target):
+        return one_node(MessagesState, approval(None, calls), target)
+
+    outer(saver).invoke({"messages": ["apply"]}, config())
+    pause = outer(saver).get_state(config()).config["configurable"]["checkpoint_id"]
+    thread = main.thread("t").fork(at=pause)
+    decided = outer(AnabranchSaver(thread.branch)).invoke(Command(resume="no"), config())
+    assert (contents(decided), calls) == (["apply", "pulled", "no"], ["pull"])
+    with pytest.raises(anabranch.InvalidInput, match="belongs to a framework"):
+        thread.save(thread.load())

@@ -23,6 +23,8 @@ mod _native {
     #[pymodule_export]
     use crate::branch::{Branch, Snapshot};
     #[pymodule_export]
+    use crate::calls::Cancellation;
+    #[pymodule_export]
     use crate::checkpoints::{Checkpoints, Reader, ThreadLock};
     #[pymodule_export]
     use crate::codec::{Codec, Stored, pack, unpack};

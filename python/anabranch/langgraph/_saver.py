@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from itertools import islice
@@ -24,6 +25,7 @@ from .._branch import Branch
 from .._database import Database, open
 from .._errors import AlreadyExists, InvalidInput, NotFound
 from .._history import checked_limit
+from .._thread import thread_name
 from .._time import Duration, to_seconds
 from ._importing import Importer
 from ._lock import ThreadLock
@@ -73,6 +75,10 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         """Close the database, if this saver opened it."""
         if self._owns_database:
             self.branch._db.close()
+
+    def __deepcopy__(self, _: object) -> Self:
+        # A graph is sometimes copied whole. The copy saves to the same branch.
+        return copy.copy(self)
 
     def __enter__(self) -> Self:
         return self
@@ -164,7 +170,7 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread. Later writes from a run that had already begun raise `NotFound`."""
-        self._checkpoints.delete_threads([str(thread_id)])
+        self._checkpoints.delete_threads([thread_name(thread_id)])
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints of these runs. Every other checkpoint keeps its state."""
@@ -172,7 +178,7 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread with its whole history. The target must have no checkpoints."""
-        self._checkpoints.copy_thread(str(source_thread_id), str(target_thread_id))
+        self._checkpoints.copy_thread(thread_name(source_thread_id), thread_name(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep each namespace's newest checkpoint, state intact, or delete the threads."""
@@ -218,7 +224,7 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
 
         Entering raises `Busy` if the lock is still taken after `wait`. A holder's death frees it.
         """
-        return ThreadLock(self._checkpoints, str(thread_id), to_seconds(wait))
+        return ThreadLock(self._checkpoints, thread_name(thread_id), to_seconds(wait))
 
     def import_from(self, source: BaseCheckpointSaver[Any]) -> int:
         """Copy another saver's checkpoints with their ids and pending writes.
@@ -313,4 +319,4 @@ class _Done:
 def _ids(ids: Sequence[str]) -> Iterator[str]:
     if isinstance(ids, str):
         raise InvalidInput(f"give a list of ids, such as [{ids!r}], not one id")
-    return map(str, ids)
+    return map(thread_name, ids)

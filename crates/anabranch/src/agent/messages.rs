@@ -36,7 +36,7 @@ impl Message {
         Some(Self {
             id: text("id").map(str::to_owned),
             role: role.to_owned(),
-            content: match value.get("content")? {
+            content: match value.get("content").or(calls.map(|_| &Json::Null))? {
                 Json::String(text) => text.clone(),
                 Json::Null => String::new(),
                 blocks => blocks.to_string(),

@@ -54,7 +54,8 @@ impl Tables<'_> {
         let Some(thread) = self.find_thread(&key.thread)? else { return Ok(()) };
         let later = "SELECT ns, id FROM checkpoints WHERE thread = ? AND id > ?";
         let later: Vec<Place> = self.rows(later, (thread, &key.id), |row| Ok(row.try_into()?))?;
-        if later.is_empty() {
+        // The newest keeps what its step has done so far: finished tasks, subgraphs, interrupts.
+        if !later.iter().any(|(namespace, _)| *namespace == key.namespace) {
             return Ok(());
         }
         self.delete_checkpoints(thread, &later)?;

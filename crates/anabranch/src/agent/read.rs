@@ -115,6 +115,10 @@ impl Tables<'_> {
         self.body_of(key)?.map(|(thread, body)| self.load_part(thread, &body.metadata)).transpose()
     }
 
+    pub fn is_from_a_framework(&self, key: &CheckpointKey) -> Result<bool> {
+        Ok(self.body_of(key)?.is_some_and(|(_, body)| body.head.is_some()))
+    }
+
     fn body_of(&self, key: &CheckpointKey) -> Result<Option<(ThreadId, Body)>> {
         let Some(thread) = self.find_thread(&key.thread)? else { return Ok(None) };
         Ok(self.body(thread, &key.namespace, &key.id)?.map(|(_, body)| (thread, body)))

@@ -35,6 +35,11 @@ impl Database {
                     "{scheme}:// URLs are not supported; name a file, or :memory:"
                 )));
             }
+            Some(text) if text.starts_with("file:") => {
+                return Err(Error::invalid(
+                    "SQLite's file: URIs are not supported; give a plain path",
+                ));
+            }
             _ => Arc::new(FileBackend::open(path, options.create)?),
         };
         Self::on_backend(backend, options)

@@ -12,7 +12,7 @@ use crate::merge::Merger;
 use crate::sql::SqlEngine;
 use crate::sql::inner::new_image;
 use crate::views::Views;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const MAIN: &str = "main";
 
@@ -45,7 +45,11 @@ impl Engine {
 
     fn close(&self) -> Result<()> {
         let released = self.sql.close();
-        self.store.close().and(released)
+        match self.store.close().and(released) {
+            // On a full disk, this would only hide the error of the write that filled it.
+            Err(error) if error.kind() == ErrorKind::Storage => Ok(()),
+            closed => closed,
+        }
     }
 }
 

@@ -129,15 +129,18 @@ impl Thread {
     }
 
     /// Begins a transaction whose SQL and next checkpoint commit together or not at all.
-    /// It starts from the thread's newest state.
+    /// It starts from the thread's newest state, unless an earlier one was just loaded.
     pub fn step(&self, message: Option<&str>) -> Result<Step> {
         let mut transaction = self.branch.transaction(message)?;
-        let start = self.branch.checkpoints().reader()?.read(|tables| self.find(tables, None))?;
-        let newest = start.as_ref().map(|start| start.key.id.clone());
+        let rewound = self.position.lock().unpoisoned().clone().filter(|at| at.loaded != at.newest);
+        let at = rewound.as_ref().and_then(|position| position.loaded.as_deref());
+        let start = self.branch.checkpoints().reader()?.read(|tables| self.find(tables, at))?;
+        let loaded = start.as_ref().map(|start| start.key.id.clone());
+        let newest = rewound.map_or_else(|| loaded.clone(), |position| position.newest);
         let id = new_checkpoint_id(self.branch.db.engine()?.store.now(), newest.as_deref());
         let origin = &mut transaction.0.session()?.info.origin;
         (origin.thread, origin.checkpoint) = (Some(self.id.clone()), Some(id.clone()));
-        let position = Position { loaded: newest.clone(), newest };
+        let position = Position { loaded, newest };
         Ok(Step { thread: self.clone(), transaction, id, position, start })
     }
 
@@ -204,6 +207,14 @@ fn append(
     if position.is_some_and(|position| position.newest != newest) {
         return Err(Error::busy(format!(
             "another writer has moved thread {thread:?} since it was loaded; load it again and retry"
+        )));
+    }
+    if let Some(id) = &newest
+        && tables.is_from_a_framework(&root_key(thread, id))?
+    {
+        return Err(Error::invalid(format!(
+            "thread {thread:?} belongs to a framework, which could not go on from this checkpoint; \
+             change its state through the framework"
         )));
     }
     let id = id.map_or_else(|| new_checkpoint_id(tables.now, newest.as_deref()), str::to_owned);

@@ -54,6 +54,7 @@ pub(super) struct Observed {
     pub dropped: Option<String>,
     pub savepoint: Option<String>,
     pub altered: Option<String>,
+    pub sets_foreign_keys: Option<bool>,
     pub writes_main: bool,
     pub writes_temp: bool,
     /// Leaves a setting or a temporary object on the connection.
@@ -132,6 +133,7 @@ impl Observed {
         }
         let Some(value) = value else { return Ok(()) };
         let is_on = ["1", "on", "true", "yes"].iter().any(|on| value.eq_ignore_ascii_case(on));
+        self.sets_foreign_keys = (name == "foreign_keys").then_some(is_on);
         self.personalises |=
             !(STATELESS_PRAGMAS.contains(&name) || (name == "foreign_keys" && is_on));
         Ok(())

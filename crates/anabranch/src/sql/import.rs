@@ -90,15 +90,12 @@ impl Session {
             imported.extend(rows.map(|rows| ImportedTable { name: entry.name.clone(), rows }));
         }
         self.with_own_connection(|target| {
-            let version = |db: &Connection| {
-                db.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))
-            };
-            if version(target)? == 0 {
-                target.pragma_update(
-                    None,
-                    "user_version",
-                    version(&source).map_err(unreadable)?,
-                )?;
+            for name in ["user_version", "application_id"] {
+                let read =
+                    |db: &Connection| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+                if read(target)? == 0 {
+                    target.pragma_update(None, name, read(&source).map_err(unreadable)?)?;
+                }
             }
             Ok(())
         })?;

@@ -90,6 +90,7 @@ pub(super) struct Plan {
     pub configures_search: bool,
     /// Calls a function that forks, merges or discards.
     pub calls_out: bool,
+    pub sets_foreign_keys: Option<bool>,
     /// The savepoint that it names, in lower case.
     pub savepoint: Option<String>,
     /// The table of an `ALTER TABLE`, in lower case.
@@ -284,6 +285,7 @@ impl UserConnection {
             personalises: observed.personalises,
             configures_search,
             calls_out,
+            sets_foreign_keys: observed.sets_foreign_keys,
             savepoint: observed.savepoint,
             altered: observed.altered,
             id_tables,

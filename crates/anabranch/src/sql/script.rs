@@ -84,7 +84,7 @@ impl Session {
         let joins = self.in_transaction() || mode == Mode::Managed;
         let mut ours = !joins;
         if !joins {
-            self.mode = Mode::Implicit;
+            self.mode = Mode::Script;
         }
         let mut result = split(script).try_for_each(|(offset, sql, _)| {
             let verb = Verb::of(sql);

@@ -11,6 +11,7 @@ use anabranch_store::{
     BranchView, CommitInfo, Head, HeadLock, Snapshot, Store, Update, Volume, interrupt,
 };
 use rusqlite::TransactionState;
+use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 
 use super::external::TableSource;
@@ -64,8 +65,10 @@ pub(crate) enum Mode {
     Single,
     /// SQLite's own rules: each statement commits, unless the SQL has begun a transaction.
     Autocommit,
-    /// The first write begins a transaction.
+    /// The first change of rows begins a transaction, as in Python's `sqlite3`.
     Implicit,
+    /// The first write of any kind begins a transaction.
+    Script,
     /// Inside one transaction that only the owner of the session may end.
     Managed,
 }
@@ -261,7 +264,17 @@ impl Session {
         let plan = connection.plan(sql, &|name| engine.tables.table(name, &branch), &|name| {
             engine.tables.function(name, &branch, info)
         })?;
+        let is_ignored = |on| {
+            !connection.is_autocommit()
+                && connection
+                    .db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY)
+                    .is_ok_and(|now| now != on)
+        };
         let refusal = match (self.mode, plan.verb) {
+            // SQLite would ignore it, and the DROP TABLE that follows would cascade.
+            _ if plan.sets_foreign_keys.is_some_and(is_ignored) => {
+                "PRAGMA foreign_keys has no effect inside a transaction; set it before the transaction begins"
+            }
             _ if plan.calls_out && (plan.writes || !connection.is_autocommit()) => {
                 "a fork, merge or discard commits by itself, so it needs a SELECT outside any transaction"
             }
@@ -329,7 +342,12 @@ impl Session {
     }
 
     fn run(&mut self, plan: &Plan, runs: &[Params]) -> Result<Rows> {
-        let begins = plan.begins && self.mode == Mode::Implicit && !self.in_transaction();
+        let begins = plan.begins
+            && !self.in_transaction()
+            && match self.mode {
+                Mode::Implicit => plan.verb.changes_rows() || plan.verb == Verb::Savepoint,
+                mode => mode == Mode::Script,
+            };
         let Self { engine, connection: Some(connection), open: Some(open), ledger, .. } = self
         else {
             unreachable!("a transaction has been started");

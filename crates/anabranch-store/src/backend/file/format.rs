@@ -26,7 +26,8 @@ pub(super) fn prepare(file: &FileHandle, create: bool) -> Result<()> {
     if !header.is_empty() && header.get(APPLICATION_ID_OFFSET..) != Some(&APPLICATION_ID) {
         return refuse(format!(
             "is a plain SQLite database, not an Anabranch one; copy it into a new database with \
-             `anabranch import NEW.db {path}`"
+             `anabranch import NEW.db {path}`. If it holds the checkpoints of SqliteSaver, use \
+             AnabranchSaver.import_from instead"
         ));
     }
     file.with_connection(|outer| {
