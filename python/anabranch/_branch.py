@@ -200,6 +200,8 @@ class Branch(SqlRunner):
 
         It expires after `ttl`, an hour by default, which is how a crashed process's attempts go.
         """
+        if options.get("dry_run"):
+            raise InvalidInput("an attempt cannot be a dry run: it would discard the work")
         asked = request(options, self._snapshot)
         fork = self._native.fork_for_attempt(None if ttl is None else to_seconds(ttl))
         try:

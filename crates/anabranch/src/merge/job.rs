@@ -279,7 +279,8 @@ impl Job<'_> {
         require_tables(tables, &schemas)
     }
 
-    /// Changes `merged` only if the source goes in without a conflict, or if it is the only one.
+    /// A source with conflicts goes in too, unless it is skipped, so that the conflicts of later
+    /// sources with its other changes are reported.
     fn take_in(&self, source: &Source, merged: &mut Merged, judge: &mut Judge<'_>) -> Result<()> {
         let (Merger { store, readers, .. }, only) = (self.merger, self.options.tables.as_deref());
         let target_head = merged.target.record.head;
@@ -318,7 +319,7 @@ impl Job<'_> {
                 }
             }
         }
-        if judge.open.is_empty() || (self.sources.len() == 1 && !self.options.skip_failures) {
+        if judge.open.is_empty() || !self.options.skip_failures {
             (merged.main, merged.agent) = (main, agent.0);
             merged.result.threads += agent.1;
             merged.hides_changes |= judge.hides_changes;
