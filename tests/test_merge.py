@@ -219,3 +219,18 @@ def test_a_patch_applies_to_postgres_or_fails_whole(main, postgres_url):
         postgres.execute(patch)
         rows = [(1, hostile, False, b"\0\xff"), (3, None, None, None)]
         assert state() == [rows, [(1, 3)], [("a",), ("b",)]]
+
+
+def test_an_attempt_cannot_be_a_dry_run(db, main):
+    with pytest.raises(anabranch.InvalidInput, match="dry run"), main.attempt(dry_run=True):
+        pass
+    assert db.branches() == [main]
+
+
+def test_a_batch_reports_conflicts_with_a_fork_that_itself_conflicts(main, fork):
+    second = main.fork("second")
+    fork.execute("update accounts set balance = 1")
+    second.execute("update accounts set balance = 2 where id = 2")
+    main.execute("update accounts set balance = 3 where id = 1")
+    found = main.merge_all([fork, second], dry_run=True).conflicts
+    assert [(it.fork, it.key) for it in found] == [(fork.name, {"id": 1}), ("second", {"id": 2})]
