@@ -234,3 +234,58 @@ def test_a_batch_reports_conflicts_with_a_fork_that_itself_conflicts(main, fork)
     main.execute("update accounts set balance = 3 where id = 1")
     found = main.merge_all([fork, second], dry_run=True).conflicts
     assert [(it.fork, it.key) for it in found] == [(fork.name, {"id": 1}), ("second", {"id": 2})]
+
+
+@pytest.mark.parametrize("verdict", [False, 0, []])
+def test_any_false_verdict_stops_a_merge(main, fork, verdict):
+    add(fork, 5)
+    with pytest.raises(anabranch.InvalidInput, match="the check returned"):
+        fork.merge(check=lambda _: verdict)
+    assert balances(main) == {1: 100, 2: 100}
+
+
+def test_an_async_check_is_refused(main, fork):
+    async def check(_):
+        raise KeyError
+
+    add(fork, 5)
+    with pytest.raises(anabranch.InvalidInput, match="async"):
+        fork.merge(check=check)
+    assert balances(main) == {1: 100, 2: 100}
+
+
+def test_reverting_an_empty_merge_undoes_nothing(main, fork):
+    add(main, 5)
+    with pytest.raises(anabranch.InvalidInput, match="None"):
+        main.revert(fork.merge().commit)
+    assert balances(main) == {1: 105, 2: 100}
+
+
+def test_equal_increments_conflict_in_a_column_that_both_sides_added(main, fork):
+    for branch in (main, fork):
+        branch.executescript("alter table accounts add n default 0; update accounts set n = n + 5")
+    assert [it.column for it in fork.merge(dry_run=True).conflicts] == ["n", "n"]
+
+
+def test_equal_rows_appended_to_a_search_table_are_all_kept(main):
+    main.execute("create virtual table events using fts5(what)")
+    forks = [main.fork() for _ in range(3)]
+    for fork in forks:
+        fork.execute("insert into events values ('login')")
+    main.merge_all(forks)
+    assert main.execute("select count(*) from events('login')").rows == [(3,)]
+
+
+@pytest.mark.parametrize(("side", "text"), [("source", "aa"), ("target", "bb")])
+def test_a_search_index_keeps_the_ids_that_a_trigger_gave_it(main, side, text):
+    main.executescript("""
+        create table docs (id integer primary key, x); create virtual table search using fts5(x);
+        create trigger indexed after insert on docs
+        begin insert into search (rowid, x) values (new.id, new.x); end;
+    """)
+    fork = main.fork()
+    fork.execute("insert into docs values (5, 'aa'), (6, 'same')")
+    main.execute("insert into docs values (5, 'bb'), (6, 'same')")
+    fork.merge(on_conflict=side)
+    for table in ("docs", "search"):
+        assert main.execute(f"select rowid, x from {table}").rows == [(5, text), (6, "same")]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
 
@@ -34,7 +34,7 @@ class Conflict:
 @dataclass(frozen=True, slots=True)
 class MergeResult:
     commit: str | None
-    """The target's head afterwards. `None` after a dry run."""
+    """The merge's commit. `None` after a dry run, or if the merge needed none."""
     counts: dict[str, Counts]
     """How the target's rows changed, by table."""
     conflicts: list[Conflict]
@@ -88,9 +88,13 @@ def request(
     on_conflict, check = options.get("on_conflict", "fail"), options.get("check")
 
     def checked(merged: _native.Snapshot) -> None:
-        # `lambda data: total(data) <= limit` must not pass in silence.
-        if check and check(as_snapshot(merged)) is False:
-            raise InvalidInput("the check returned False, so nothing was merged")
+        verdict = check(as_snapshot(merged)) if check else None
+        if isinstance(verdict, Coroutine):
+            verdict.close()
+            raise InvalidInput("a check cannot be an async function; nothing was merged")
+        # `lambda data: total(data) <= limit` must not pass in silence, nor SQL's 0.
+        if verdict is not None and not verdict:
+            raise InvalidInput(f"the check returned {verdict!r}, so nothing was merged")
 
     return Request(
         message=options.get("message"),

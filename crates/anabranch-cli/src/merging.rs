@@ -83,7 +83,7 @@ impl MergeArgs {
                 changes::print_counts(&result.counts, out)?;
             }
             out.flush()?;
-            Self::summarize(what, outcome);
+            self.summarize(what, outcome);
         }
         if result.conflicts.is_empty() {
             return Ok(());
@@ -102,7 +102,7 @@ impl MergeArgs {
         ))
     }
 
-    fn summarize(what: &str, Outcome { branch, result, skipped }: &Outcome) {
+    fn summarize(&self, what: &str, Outcome { branch, result, skipped }: &Outcome) {
         for (fork, error) in skipped {
             note(format_args!("Skipped {fork}: {}", reason(error)));
         }
@@ -118,7 +118,10 @@ impl MergeArgs {
             .collect();
         match result.commit {
             Some(commit) => note(format_args!("After the {what}, {branch} is at {commit}{extras}")),
-            None => note(format_args!("The {what} would succeed{extras}; {branch} is unchanged")),
+            None if self.dry_run => {
+                note(format_args!("The {what} would succeed{extras}; {branch} is unchanged"))
+            }
+            None => note(format_args!("The {what} needed no commit on {branch}{extras}")),
         }
     }
 

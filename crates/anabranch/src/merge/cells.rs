@@ -78,9 +78,7 @@ pub(super) fn merge(
     if let Some(value) = by_rule {
         return Ok(Outcome::Merged(value));
     }
-    // A column that both sides added had no number to be incremented.
-    let numbers_may_agree =
-        column.rule == Some(MergeRule::Same) || column.is_label || column.base.is_none();
+    let numbers_may_agree = column.rule == Some(MergeRule::Same) || column.is_label;
     if let ([Value::Text(b), Value::Text(s), Value::Text(t)], true) = (values, column.is_json)
         && let Some(json::Merged { preferring, clashes }) =
             json::merge([b, s, t], numbers_may_agree)

@@ -186,7 +186,9 @@ impl Job<'_> {
                 continue;
             }
             let Some(caught_up) = self.catch_up(merged, now)? else { continue };
-            let commit = Some(self.publish(&caught_up, info)?);
+            let head = self.publish(&caught_up, info)?;
+            // Or reverting the result would undo somebody else's commit.
+            let commit = Some(head).filter(|head| *head != caught_up.target.record.head);
             return Ok(MergeResult { commit, ..caught_up.result });
         }
         Err(Error::busy(format!(

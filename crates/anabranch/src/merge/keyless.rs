@@ -9,12 +9,33 @@ use crate::Result;
 use crate::diff::bag::{Digest, digest};
 use crate::diff::reading::Record;
 use crate::diff::rows::RowChange;
+use crate::diff::schema::{Schema, Table};
+use crate::sql::lexer::tokens;
 
 /// One side's changes, by rowid. A row that was added where one was removed is its edit.
 #[derive(Default)]
 pub(super) struct Keyless {
     removed: BTreeMap<i64, Record>,
     added: BTreeMap<i64, Record>,
+}
+
+/// Whether a trigger gives a search index the ids of another table's rows, which must then stay.
+fn follows_a_key(schema: &Schema, index: &Table) -> bool {
+    let triggers = schema.objects.iter().filter(|object| object.kind == "trigger");
+    triggers.filter(|it| schema.table(&it.table).is_some_and(|table| table.key_is_rowid)).any(
+        |it| {
+            let words: Vec<_> = tokens(&it.sql).collect();
+            (2..words.len()).any(|at| {
+                words[at - 2].is("into")
+                    && words[at - 1].name().eq_ignore_ascii_case(&index.name)
+                    && words[at].is("(")
+                    && words[at..]
+                        .iter()
+                        .take_while(|word| !word.is(")"))
+                        .any(|word| word.name().eq_ignore_ascii_case("rowid"))
+            })
+        },
+    )
 }
 
 impl Keyless {
@@ -118,6 +139,7 @@ impl Keyless {
         }
         // A row whose rowid is taken goes last, so that its new one is not another's.
         let mut displaced = Vec::new();
+        let rowids_are_keys = is_index && follows_a_key(&merge.target.schema, table);
         for (rowid, source) in self.added {
             let cells = plan.cells(SOURCE, &source);
             match merge
@@ -125,7 +147,15 @@ impl Keyless {
                 .by_rowid(table, rowid)?
                 .filter(|_| is_index && !deleted.contains(&rowid))
             {
-                Some(found) if plan.cells(TARGET, &found) == cells => {}
+                Some(found) if rowids_are_keys && plan.cells(TARGET, &found) == cells => {}
+                Some(found) if rowids_are_keys => {
+                    let versions = [None, Some(source), Some(found)];
+                    let hint = "Both sides indexed a row with this id; choose with on_conflict.";
+                    merge.choose_row(
+                        plan.conflict(ConflictKind::Keyless, &versions, hint),
+                        versions,
+                    )?;
+                }
                 Some(_) => displaced.push((cells, source)),
                 None => merge.writer.write(cells, [None, Some(source), None], merge.judge)?,
             }

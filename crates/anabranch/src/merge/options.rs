@@ -60,7 +60,7 @@ pub struct Skipped {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct MergeResult {
-    /// The target's head afterwards. `None` after a dry run.
+    /// The merge's commit. `None` after a dry run, or if the merge needed none.
     pub commit: Option<CommitId>,
     /// How the target's rows changed.
     pub counts: Vec<TableCounts>,

@@ -72,6 +72,26 @@ fn rows_can_trade_unique_values() {
 }
 
 #[test]
+fn what_the_other_database_has_gained_is_kept_or_stops_the_patch() {
+    let setup = "create table t (id integer primary key, v unique); insert into t values (1, 'a'), (2, 'b');
+        create trigger g after update on t begin select 1; end";
+    let edit = Trial::of(setup, "update t set v = 'c' where id = 1");
+    let copy = Plain::of(&edit.old);
+    copy.0.execute_batch("alter table t add note; update t set note = 'vip'").unwrap();
+    assert_eq!(copy.apply(&edit.patch), [""; 0]);
+    assert_eq!(copy.query("select v, note from t where id = 1"), [["c".into(), "vip".into()]]);
+    edit.changes_nothing_after(
+        "drop trigger g; create trigger g after update on t begin select 2; end",
+    );
+
+    let chain =
+        Trial::of(setup, "update t set v = 'c' where id = 2; update t set v = 'b' where id = 1");
+    chain.applies();
+    chain.changes_nothing_after("alter table t add note");
+    chain.changes_nothing_after("create trigger h after delete on t begin select 1; end");
+}
+
+#[test]
 fn odd_values_and_names_arrive_exactly() {
     let main = main_with(r#"create table "a ""b'" ("select;" primary key, [x y])"#);
     let rng = &mut Rng::with_seed(1);

@@ -25,7 +25,7 @@ fn a_later_merge_brings_only_what_is_new() {
     let (fork, main) = diverged(COUNTERS, &add(5), &add(7));
     merge(&fork, &main);
     let head = main.head().unwrap();
-    assert_eq!(merge(&fork, &main).commit, Some(head));
+    assert_eq!((merge(&fork, &main).commit, main.head().unwrap()), (None, head));
     run(&fork, &add(1));
     merge(&fork, &main);
     assert_eq!(main.sql(N), "113");

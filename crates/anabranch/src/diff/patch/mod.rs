@@ -4,6 +4,7 @@
 mod postgres;
 mod sqlite;
 mod statements;
+mod trades;
 
 use super::comparison::{Comparison, Diff};
 use super::schema_changes::{SchemaChange, SchemaOp};

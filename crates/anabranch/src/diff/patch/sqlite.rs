@@ -4,15 +4,16 @@
 //! The `sqlite3` shell goes on after an error, so misses are noted and judged once, at the end.
 
 use super::statements::label;
+use super::trades::Trades;
 use super::{Dialect, Patch};
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::Record;
 use crate::diff::renaming;
 use crate::diff::rows::RowChange;
-use crate::diff::schema::{Content, Object, Schema, all};
+use crate::diff::schema::{Content, Object, Schema, Table};
 use crate::diff::schema_changes::{SchemaChange, SchemaOp};
 use crate::sql::lexer::tokens;
-use crate::{Error, Result, Value, quote_identifier as quote};
+use crate::{Error, Op, Result, Value, quote_identifier as quote};
 
 /// A guard that holds changes no row, so `changes()` is 0 after a statement that failed to compile.
 const START: &str = "BEGIN;
@@ -52,7 +53,9 @@ impl Patch<'_> {
                 &format!("UPDATE anabranch_before SET dangling = {DANGLING}"),
             )?;
         }
-        for Object { kind, name, .. } in dropped.into_iter().rev() {
+        for Object { kind, name, sql, .. } in dropped.into_iter().rev() {
+            let sql = Dialect::Sqlite.literal(&Value::from(&**sql))?;
+            self.guard(name, &format!("{sql} NOT IN (SELECT ifnull(sql, '') FROM sqlite_master)"))?;
             self.define(name, &format!("DROP {} {}", kind.to_uppercase(), quote(name)))?;
         }
         gone.into_iter().try_for_each(|pair| self.drop_table(pair))?;
@@ -187,46 +190,36 @@ impl Patch<'_> {
         Ok(())
     }
 
-    /// Rows leave before any arrive. One whose unique values change does both, since two rows can
-    /// trade such values, and then no order of updates works.
+    /// Rows leave, then change, then arrive. One that is in another's way leaves and arrives.
     fn rows(&mut self, index: usize) -> Result<()> {
         let pair = &self.comparison.pairs[index];
-        let unique = self.unique_columns(pair)?;
-        for leaving in [true, false] {
+        let (trades, mut has_trades) = (Trades::find(self.comparison, index)?, false);
+        for step in [Op::Delete, Op::Update, Op::Insert] {
             for change in self.comparison.rows(index)? {
                 let RowChange { before, after } = change?;
                 let (before, after) = (before.as_ref(), after.as_ref());
-                let stays = before.zip(after).is_some_and(|(before, after)| {
-                    let is_same = |&column: &usize| {
-                        pair.old_value(&before.values, column).is_same(&after.values[column])
-                    };
-                    unique.iter().all(is_same)
-                });
-                match (leaving, stays) {
-                    (true, false) if before.is_some() => self.row(pair, before, None)?,
-                    (false, false) if after.is_some() => self.row(pair, None, after)?,
-                    (false, true) => self.row(pair, before, after)?,
+                let updated = before.zip(after);
+                let stays = updated.is_some_and(|(old, new)| !trades.is_in_the_way(old, new));
+                has_trades |= updated.is_some() && !stays;
+                match (step, stays) {
+                    (Op::Delete, false) if before.is_some() => self.row(pair, before, None)?,
+                    (Op::Update, true) => self.row(pair, before, after)?,
+                    (Op::Insert, false) if after.is_some() => self.row(pair, None, after)?,
                     _ => {}
                 }
             }
         }
-        Ok(())
+        if has_trades { self.guard_reinsertion(pair.table()) } else { Ok(()) }
     }
 
-    /// The columns that may decide whether a row collides with another, apart from its key.
-    fn unique_columns(&self, pair: &TablePair) -> Result<Vec<usize>> {
-        let Some((_, table)) = pair.both() else { return Ok(Vec::new()) };
-        let newer = &self.comparison.sides[1];
-        let select = "SELECT x.cid, l.partial FROM pragma_index_list(?, 'main') l, pragma_index_info(l.name, 'main') x
-             WHERE l.\"unique\" AND l.origin != 'pk'";
-        let found: Vec<(i64, bool)> =
-            all(newer, select, [&table.name]).map_err(|error| newer.explain(error))?;
-        let plain = |(column, is_partial): (i64, bool)| {
-            let column = usize::try_from(column).ok()?;
-            (!is_partial && !table.columns[column].generated).then_some(column)
-        };
-        let columns: Option<Vec<_>> = found.into_iter().map(plain).collect();
-        Ok(columns.unwrap_or_else(|| pair.stored_columns().collect()))
+    /// Inserting a row again would lose a column, or fire a trigger, that the patch does not know.
+    fn guard_reinsertion(&mut self, table: &Table) -> Result<()> {
+        let (name, width) = (Value::from(&*table.name), table.columns.len());
+        let is_missed = format!(
+            "(SELECT count(*) FROM pragma_table_xinfo({name})) != {width} OR EXISTS \
+             (SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {name} COLLATE NOCASE)"
+        );
+        self.guard(&format!("the columns or triggers of {}", table.name), &is_missed)
     }
 
     /// The triggers that keep them up to date were off.
