@@ -228,7 +228,9 @@ def test_flipped_bits_are_reported_and_never_returned(path):
     with anabranch.open(path) as db:
         db.main.execute("create table t as select ? as x", (secret := os.urandom(50_000),))
     damaged = bytearray(path.read_bytes())
-    damaged[next(at for n in range(99) if (at := damaged.find(secret[n * 99 :][:32])) > 0)] ^= 1
+    # Unused room in the file can hold a second copy of a piece, which nothing reads.
+    pieces = (secret[at : at + 32] for at in range(0, len(secret), 99))
+    damaged[damaged.find(next(piece for piece in pieces if damaged.count(piece) == 1))] ^= 1
     path.write_bytes(damaged)
     with anabranch.open(path) as db:
         for use in (db.check, lambda: db.main.execute("select x from t")):

@@ -44,18 +44,21 @@ impl Store {
         let swept = self.find_garbage().and_then(|garbage| {
             let (versions, rest): (Vec<_>, Vec<_>) =
                 garbage.iter().partition(|id| VersionId::of_object(**id).is_some());
+            let bytes_marked = backend.stored_bytes()?;
             backend.drop_objects(&versions)?;
             backend.drop_objects(&rest)?;
             garbage.iter().for_each(|id| self.objects.forget(*id));
-            Ok(garbage.len() as u64)
+            Ok((garbage.len() as u64, bytes_marked.saturating_sub(backend.stored_bytes()?)))
         });
         let idle = interrupt::shielded(|| self.announce(Phase::Idle));
-        let objects_removed = swept?;
+        let (objects_removed, bytes_freed) = swept?;
         idle?;
         backend.reclaim(thorough)?;
         let bytes_after = backend.stored_bytes()?;
+        // What was written meanwhile has not been looked at, so it counts towards the next one.
+        let bytes_kept = bytes_after.min(bytes_before.saturating_sub(bytes_freed));
         records::modify(backend, COLLECTOR_RECORD, false, |state: &mut Announcement| {
-            (state.last_finished, state.bytes_after_last) = (self.now(), bytes_after);
+            (state.last_finished, state.bytes_after_last) = (self.now(), bytes_kept);
             Ok(())
         })?;
         Ok(Collection { objects_removed, bytes_before, bytes_after })
