@@ -103,6 +103,12 @@ impl Volume {
         self.read_entry(self.entry(index)?, out)
     }
 
+    /// The cache's own copy of a page.
+    pub fn shared_page(&self, index: u32) -> Result<Arc<[u8; PAGE_SIZE]>> {
+        let Some(entry) = self.entry(index)? else { return Ok(Arc::new(ZEROS)) };
+        page::load(&self.store.objects, entry).map_err(|error| self.explain(error))
+    }
+
     pub(super) fn entry(&self, index: u32) -> Result<Option<Entry>> {
         self.version
             .pages

@@ -2,6 +2,7 @@
 //! The layout is in SQLite's "Database File Format". Page numbers count from 1 here.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use anabranch_store::{PAGE_SIZE, Volume};
 
@@ -19,7 +20,7 @@ const OVERFLOW_BYTES: usize = PAGE_SIZE - 4;
 
 pub(super) struct Page {
     number: u32,
-    pub bytes: Box<[u8; PAGE_SIZE]>,
+    pub bytes: Arc<[u8; PAGE_SIZE]>,
 }
 
 pub(super) struct Cell {
@@ -51,9 +52,9 @@ fn varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
 
 impl Page {
     pub fn read(volume: &Volume, number: u32) -> Result<Self> {
-        let mut page = Self { number, bytes: Box::new([0; PAGE_SIZE]) };
-        volume.read_page(number.checked_sub(1).ok_or_else(|| page.damaged())?, &mut page.bytes)?;
-        Ok(page)
+        let index =
+            number.checked_sub(1).ok_or_else(|| Error::corrupt("a table refers to page 0"))?;
+        Ok(Self { number, bytes: volume.shared_page(index)? })
     }
 
     fn damaged(&self) -> Error {
@@ -107,6 +108,12 @@ impl Page {
         (&self.bytes[cell.local.clone()], cell.length, cell.overflow)
     }
 
+    /// A cell's values as they are stored, if all `count` of them are in the page and sound.
+    pub fn stored_values(&self, cell: &Cell, count: usize) -> Option<Vec<Value>> {
+        let record = cell.overflow.is_none().then(|| &self.bytes[cell.local.clone()])?;
+        decode(record, count)?.into_iter().map(Result::ok).collect()
+    }
+
     /// The first `count` values of a cell's record.
     pub fn leading_values(&self, volume: &Volume, cell: &Cell, count: usize) -> Result<Vec<Value>> {
         let (mut record, mut next) = (self.bytes[cell.local.clone()].to_vec(), cell.overflow);
@@ -127,9 +134,10 @@ impl Page {
 /// `None` if the record ends too soon.
 fn decode(record: &[u8], count: usize) -> Option<Vec<Result<Value>>> {
     let mut at = 0;
-    let mut body = record.get(usize::try_from(varint(record, &mut at)?).ok()?..)?;
+    let (header, mut body) =
+        record.split_at_checked(usize::try_from(varint(record, &mut at)?).ok()?)?;
     let next = |_| {
-        let kind = usize::try_from(varint(record, &mut at)?).ok()?;
+        let kind = usize::try_from(varint(header, &mut at)?).ok()?;
         let length =
             if kind >= 12 { (kind - 12) / 2 } else { [0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0][kind] };
         let bytes = body.split_off(..length)?;

@@ -11,8 +11,8 @@ use super::schema::Table;
 use crate::{Result, Value};
 
 pub(super) enum Candidate {
-    /// With the sides that may have it changed.
-    Rowid(i64, [bool; 2]),
+    /// With each side that may have it changed, and its stored values if the cell has them all.
+    Rowid(i64, [Option<Option<Vec<Value>>>; 2]),
     /// The side, and the primary key of a table without rowids.
     Key(usize, Vec<Value>),
 }
@@ -49,8 +49,9 @@ impl Leaves {
         if self.cells.is_empty()
             && let Some(number) = self.waiting.pop()
         {
-            self.cells =
-                self.page.insert(Page::read(volume, number)?).rows().collect::<Result<_>>()?;
+            for cell in self.page.insert(Page::read(volume, number)?).rows() {
+                self.cells.push_back(cell?);
+            }
         }
         Ok(self.page.as_ref().zip(self.cells.front()))
     }
@@ -62,6 +63,8 @@ pub(super) struct Candidates {
     /// Whether equal bytes mean equal rows.
     trusts_bytes: bool,
     leaves: [Leaves; 2],
+    /// The number of columns, on a side whose rows can be read from their cells.
+    widths: [Option<usize>; 2],
     /// For the sides without rowids: side, page and the width of the key.
     keyed_pages: Vec<(usize, u32, usize)>,
     ready: Vec<Candidate>,
@@ -92,6 +95,8 @@ impl Candidates {
             pages,
             trusts_bytes,
             leaves,
+            widths: tables
+                .map(|table| table.filter(|it| it.stores_plain_rows()).map(|it| it.columns.len())),
             keyed_pages,
             ready: Vec::new(),
         })
@@ -116,8 +121,11 @@ impl Candidates {
             let cells = cells.map(|found| found.filter(|(_, cell)| cell.rowid == rowid));
             let unchanged = matches!(cells, [Some((a, old)), Some((b, new))]
                 if self.trusts_bytes && a.identity(old) == b.identity(new) && self.pages.has_same_overflow(old));
-            let sides = cells.map(|found| found.is_some());
-            for side in (0..2).filter(|&side| sides[side]) {
+            let sides = [0, 1].map(|side| {
+                let width = self.widths[side].filter(|_| !unchanged);
+                cells[side].map(|(page, cell)| page.stored_values(cell, width?))
+            });
+            for side in (0..2).filter(|&side| sides[side].is_some()) {
                 self.leaves[side].cells.pop_front();
             }
             if !unchanged {

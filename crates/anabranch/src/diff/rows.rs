@@ -62,8 +62,14 @@ impl RowCursor {
                     );
                 }
                 Candidate::Rowid(rowid, sides) => {
-                    for side in (0..2).filter(|&side| sides[side]) {
-                        records[side] = Some(read(comparison, pair, side, rowid)?);
+                    for (side, found) in sides.into_iter().enumerate() {
+                        let Some(stored) = found else { continue };
+                        records[side] = Some(match stored.zip(pair.side(side)) {
+                            Some((values, table)) => {
+                                Record { rowid, values: table.as_read(rowid, values) }
+                            }
+                            None => read(comparison, pair, side, rowid)?,
+                        });
                     }
                 }
             }

@@ -110,6 +110,12 @@ impl Column {
         }
     }
 
+    /// Such a column stores a whole number as an integer, and reads it as a float.
+    fn is_real(&self) -> bool {
+        let has = |words: &[&str]| words.iter().any(|word| self.declared_type.contains(word));
+        self.affinity() == Affinity::Numeric && !has(&["INT"]) && has(&["REAL", "FLOA", "DOUB"])
+    }
+
     /// What a row reads here that was written before the column was added.
     pub fn default_value(&self) -> Result<Value> {
         let Some(default) = &self.default else { return Ok(Value::Null) };
@@ -136,6 +142,26 @@ impl Table {
 
     pub fn content(&self) -> Option<&Content> {
         if let Storage::Virtual { content, .. } = &self.storage { Some(content) } else { None }
+    }
+
+    /// Whether a cell of its b-tree holds every column, in order.
+    pub(super) fn stores_plain_rows(&self) -> bool {
+        self.content().is_none() && self.columns.iter().all(|column| !column.generated)
+    }
+
+    /// Turns a cell's values into those that SQL would read.
+    pub(super) fn as_read(&self, rowid: i64, mut values: Vec<Value>) -> Vec<Value> {
+        for (value, column) in values.iter_mut().zip(&self.columns) {
+            if let Value::Integer(number) = *value
+                && column.is_real()
+            {
+                *value = Value::Real(number as f64);
+            }
+        }
+        if self.key_is_rowid {
+            values[self.key[0].0] = Value::Integer(rowid);
+        }
+        values
     }
 
     pub fn has_shadows(&self) -> bool {

@@ -28,12 +28,16 @@ fn directory(row: &Row<'_>) -> Result<impl Iterator<Item = (ObjectId, usize)>> {
     Ok(entries.map(move |(slot, length)| (ObjectId::new(batch, slot), length as usize)))
 }
 
+fn cut_short(id: ObjectId) -> Error {
+    Error::corrupt(format_args!("object {id} is cut short"))
+}
+
 fn contents<'a>(row: &'a Row<'_>) -> Result<Vec<(ObjectId, &'a [u8])>> {
     let mut data = blob(row, 2)?;
     directory(row)?
         .map(|(id, length)| match data.split_off(..length) {
             Some(bytes) => Ok((id, bytes)),
-            None => Err(Error::corrupt(format_args!("object {id} is cut short"))),
+            None => Err(cut_short(id)),
         })
         .collect()
 }
@@ -60,7 +64,15 @@ pub(super) fn read(outer: &Connection, id: ObjectId) -> Result<Option<Vec<u8>>> 
     let mut select = outer.prepare_cached(SELECT_PACK)?;
     let mut rows = select.query([key(id)])?;
     let Some(row) = rows.next()? else { return Ok(None) };
-    Ok(contents(row)?.into_iter().find(|(found, _)| *found == id).map(|(_, bytes)| bytes.to_vec()))
+    let mut start = 0;
+    for (found, length) in directory(row)? {
+        if found == id {
+            let bytes = blob(row, 2)?.get(start..start + length).ok_or_else(|| cut_short(id))?;
+            return Ok(Some(bytes.to_vec()));
+        }
+        start += length;
+    }
+    Ok(None)
 }
 
 pub(super) fn list(outer: &Connection) -> Result<Vec<ObjectId>> {
