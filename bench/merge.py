@@ -13,9 +13,9 @@ CYCLES = 21
 
 
 class Anabranch:
-    def __init__(self, db: anabranch.Database, rows: int) -> None:
+    def __init__(self, db: anabranch.Database, rows: int, indexed: str) -> None:
         self.db = db
-        db.main.executescript(";".join(SCHEMA).format(rows=rows))
+        db.main.executescript(";".join(SCHEMA).format(rows=rows, indexed=indexed))
 
     def fork_and_update(self, name: str, sql: str) -> None:
         self.db.main.fork(name).execute(sql)
@@ -36,15 +36,14 @@ class Anabranch:
         return self.db.main.execute("select sum(balance) from accounts").rows[0][0]
 
 
-def with_anabranch(rows: int, cycles: int, forks: int) -> Outcome:
+def with_anabranch(rows: int, cycles: int, forks: int, indexed: str = "owner") -> Outcome:
     with tempfile.TemporaryDirectory() as name, anabranch.open(f"{name}/merge.db") as db:
-        return measure(Anabranch(db, rows), Path(name), rows, cycles, forks)
+        return measure(Anabranch(db, rows, indexed), Path(name), rows, cycles, forks)
 
 
-def run(quick: bool) -> None:
-    rows, forks = (100_000, 50) if quick else (1_000_000, 500)
+def compare(rows: int, forks: int, indexed: str) -> None:
     ours, theirs = (
-        in_new_process(it, rows, CYCLES, forks) for it in (with_anabranch, with_doltlite)
+        in_new_process(it, rows, CYCLES, forks, indexed) for it in (with_anabranch, with_doltlite)
     )
     lines = [
         (f"fork, update 100 rows, diff, merge (median of {CYCLES})", "cycle_seconds", 1e3, "ms"),
@@ -52,7 +51,7 @@ def run(quick: bool) -> None:
         ("disk for each of those forks", "bytes_per_fork", 1e-3, "KB"),
     ]
     print_table(
-        f"Merging into a target that has moved, {rows:,} rows",
+        f"Merging changed balances into a moved target, {rows:,} rows, index on {indexed}",
         ["", "Anabranch", "DoltLite", "ratio"],
         [
             [
@@ -63,6 +62,12 @@ def run(quick: bool) -> None:
             for label, field, scale, unit in lines
         ],
     )
+
+
+def run(quick: bool) -> None:
+    rows, forks = (100_000, 50) if quick else (1_000_000, 500)
+    for indexed in ("owner", "balance"):
+        compare(rows, forks, indexed)
 
     sizes = (100_000, 1_000_000 if quick else 10_000_000)
     seconds = [in_new_process(with_anabranch, n, CYCLES, 0).diff_and_merge_seconds for n in sizes]

@@ -7,7 +7,7 @@ from .merge_work import SCHEMA, Outcome, measure
 
 
 class DoltLite:
-    def __init__(self, path: Path, rows: int) -> None:
+    def __init__(self, path: Path, rows: int, indexed: str) -> None:
         import doltlite  # noqa: F401
 
         # isort: split
@@ -16,7 +16,7 @@ class DoltLite:
         self.run = sqlite3.connect(path, isolation_level=None).execute
         self.run("pragma synchronous = full")
         for statement in SCHEMA:
-            self.run(statement.format(rows=rows))
+            self.run(statement.format(rows=rows, indexed=indexed))
         self.commit()
 
     def commit(self) -> None:
@@ -46,6 +46,7 @@ class DoltLite:
         return self.run("select sum(balance) from accounts").fetchone()[0]
 
 
-def with_doltlite(rows: int, cycles: int, forks: int) -> Outcome:
+def with_doltlite(rows: int, cycles: int, forks: int, indexed: str = "owner") -> Outcome:
     with tempfile.TemporaryDirectory() as name:
-        return measure(DoltLite(Path(name, "merge.db"), rows), Path(name), rows, cycles, forks)
+        db = DoltLite(Path(name, "merge.db"), rows, indexed)
+        return measure(db, Path(name), rows, cycles, forks)

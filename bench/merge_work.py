@@ -13,7 +13,7 @@ SCHEMA = (
     "create table accounts (id integer primary key, owner text, balance integer, note text)",
     """with recursive n(i) as (values (1) union all select i + 1 from n where i < {rows})
     insert into accounts select i, 'owner ' || i, i % 1000, hex(randomblob(40)) from n""",
-    "create index accounts_by_owner on accounts (owner)",
+    "create index accounts_index on accounts ({indexed})",
 )
 
 
