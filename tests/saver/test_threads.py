@@ -115,6 +115,20 @@ def test_a_run_cannot_bring_its_deleted_thread_back(main, saver, durability):
     assert contents(again) == ["new", "re: new"]
 
 
+def test_a_refused_run_leaves_no_subgraph_or_write_behind(main, saver):
+    old = put(saver, {"x": 1})
+    saver.delete_thread("t")
+    with pytest.raises(anabranch.NotFound):
+        put(saver, {"x": 2}, parent=old)
+    inner = {"configurable": {"thread_id": "t", "checkpoint_ns": "inner:1"}}
+    with pytest.raises(anabranch.NotFound):
+        put(saver, {"x": 3}, parent=inner)
+    assert main.execute("select * from agent.checkpoints").rows == []
+
+    assert saver.get_tuple(config()) is None
+    assert saver.get_tuple(put(saver, {"x": 4}, parent=inner)) is not None
+
+
 def test_late_calls_with_an_old_config_are_refused(saver):
     old = put(saver, {"x": 1})
     saver.delete_thread("t")

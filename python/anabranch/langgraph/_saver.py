@@ -28,6 +28,7 @@ from .._history import checked_limit
 from .._thread import thread_name
 from .._time import Duration, to_seconds
 from ._importing import Importer
+from ._late_runs import LateRuns
 from ._lock import ThreadLock
 from ._private import Transcript, TranscriptEntry, TranscriptRef
 from ._translate import Translator, config_of, locate, version, with_config_metadata
@@ -58,6 +59,7 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
             raise InvalidInput(f"a saver needs a branch, a database or a path, not a {kind}")
         self.branch = branch.main if isinstance(branch, Database) else branch
         self._checkpoints = self.branch._native.checkpoints()
+        self._late_runs = LateRuns(self._checkpoints)
         self._last_translator = Translator(self.serde, self.branch._db._cache_bytes)
 
     @classmethod
@@ -106,7 +108,10 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         return version(1 if current is None else int(current.partition(".")[0]) + 1)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        record = self._checkpoints.get(*locate(config))
+        thread, namespace, checkpoint_id = locate(config)
+        if not namespace:
+            self._late_runs.forget(thread)
+        record = self._checkpoints.get(thread, namespace, checkpoint_id)
         return None if record is None else self._translator.checkpoint_tuple(record)
 
     def list(
@@ -153,6 +158,12 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
             self._checkpoints.put(new)
         except AlreadyExists as conflict:
             raise TranscriptConflictError(str(conflict)) from None
+        except NotFound:
+            if not namespace:
+                self._late_runs.note(thread, new)
+                self._late_runs.undo_writes(thread)
+            raise
+        self._late_runs.undo_writes(thread)
         return config_of(key)
 
     def put_writes(
@@ -167,6 +178,7 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
             raise InvalidInput("writes belong to a checkpoint, and the config names none")
         records = self._translator.writes(thread, task_id, task_path, writes)
         self._checkpoints.put_writes((thread, namespace, checkpoint_id), records)
+        self._late_runs.undo_writes(thread)
 
     def delete_thread(self, thread_id: str) -> None:
         """Delete a thread. Later writes from a run that had already begun raise `NotFound`."""
