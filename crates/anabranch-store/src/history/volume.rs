@@ -99,11 +99,6 @@ impl Volume {
     }
 
     /// Pages count from 0. One that was never written reads as zeros.
-    pub fn read_page(&self, index: u32, out: &mut [u8; PAGE_SIZE]) -> Result<()> {
-        self.read_entry(self.entry(index)?, out)
-    }
-
-    /// The cache's own copy of a page.
     pub fn shared_page(&self, index: u32) -> Result<Arc<[u8; PAGE_SIZE]>> {
         let Some(entry) = self.entry(index)? else { return Ok(Arc::new(ZEROS)) };
         page::load(&self.store.objects, entry).map_err(|error| self.explain(error))

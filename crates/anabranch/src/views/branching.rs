@@ -116,7 +116,7 @@ pub(super) fn fork(source: &Source, values: &[Value], _: &CommitInfo) -> Result<
     parent.fork(new).map(Value::Text)
 }
 
-/// Returns the target's new head.
+/// Returns the merge's commit, or NULL if it needed none.
 pub(super) fn merge(source: &Source, values: &[Value], info: &CommitInfo) -> Result<Value> {
     const USAGE: &str = "anabranch_merge(branch [, into [, on_conflict]])";
     let [name, into, policy] = arguments(USAGE, values)?;
