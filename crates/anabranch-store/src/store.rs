@@ -53,7 +53,7 @@ impl Default for StoreOptions {
 impl StoreOptions {
     /// How many written pages a transaction keeps in memory before it spills some.
     pub(crate) fn max_dirty_pages(&self) -> usize {
-        (self.cache_bytes / 2 / PAGE_SIZE).max(16)
+        (self.cache_bytes / 8 * 3 / PAGE_SIZE).max(16)
     }
 }
 
@@ -163,6 +163,11 @@ impl Store {
 
     pub fn backend(&self) -> &dyn Backend {
         &*self.objects.backend
+    }
+
+    /// Leaves `bytes` of the cache's budget to a cache of the layer above.
+    pub fn share_cache(&self, bytes: usize) {
+        self.objects.set_capacity(self.options.cache_bytes.saturating_sub(bytes));
     }
 
     pub fn now(&self) -> Timestamp {

@@ -78,7 +78,7 @@ impl Draft {
 
     pub fn write_page(&mut self, index: u32, page: &[u8; PAGE_SIZE]) -> Result<()> {
         self.writes += 1;
-        self.dirty.insert(index, (Arc::new(*page), self.writes));
+        self.dirty.insert(index, (page::shared(page), self.writes));
         self.page_count = self.page_count.max(index.saturating_add(1));
         if self.dirty.len() > self.base.store.options.max_dirty_pages() {
             self.spill().inspect_err(|error| self.failure = Some(error.clone()))?;

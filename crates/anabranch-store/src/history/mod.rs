@@ -4,6 +4,7 @@ mod ancestry;
 mod batch;
 mod branch;
 mod commit;
+mod delta;
 mod draft;
 mod merge_base;
 mod names;

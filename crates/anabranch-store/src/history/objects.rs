@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 
 use crate::backend::{Backend, ObjectId};
 use crate::encoding::unseal;
@@ -12,6 +12,9 @@ use crate::{Error, Result};
 
 /// What the cache spends on an entry besides the value.
 const ENTRY_OVERHEAD_BYTES: usize = 96;
+/// The rest of the cache is for objects that have not been used again yet. It must hold a
+/// transaction's pages from their first read until their commit and its diff.
+const HOT_SHARE: f64 = 0.8;
 
 pub(crate) trait Cacheable: Any + Send + Sync {
     fn heap_bytes(&self) -> usize {
@@ -48,7 +51,14 @@ pub(crate) struct Objects {
 impl Objects {
     pub fn new(backend: Arc<dyn Backend>, cache_bytes: usize) -> Self {
         let expected_entries = (cache_bytes / 2048).clamp(1, 1 << 20);
-        Self { backend, cache: Cache::with_weighter(expected_entries, cache_bytes as u64, ByBytes) }
+        let options = OptionsBuilder::new()
+            .estimated_items_capacity(expected_entries)
+            .weight_capacity(cache_bytes as u64)
+            .hot_allocation(HOT_SHARE)
+            .build()
+            .expect("both capacities are set");
+        let cache = Cache::with_options(options, ByBytes, Default::default(), Default::default());
+        Self { backend, cache }
     }
 
     pub fn load<T: Cacheable>(
@@ -56,10 +66,19 @@ impl Objects {
         id: ObjectId,
         decode: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Arc<T>> {
+        self.load_shared(id, |bytes| decode(bytes).map(Arc::new))
+    }
+
+    /// For a value that is too large to move around.
+    pub fn load_shared<T: Cacheable>(
+        &self,
+        id: ObjectId,
+        decode: impl FnOnce(&[u8]) -> Result<Arc<T>>,
+    ) -> Result<Arc<T>> {
         if let Some(value) = self.cache.get(&id).and_then(|cached| cached.value.downcast().ok()) {
             return Ok(value);
         }
-        let value = Arc::new(decode(verified(id, &self.read_sealed(id)?)?)?);
+        let value = decode(verified(id, &self.read_sealed(id)?)?)?;
         self.remember(id, value.clone());
         Ok(value)
     }
@@ -67,6 +86,12 @@ impl Objects {
     pub fn remember<T: Cacheable>(&self, id: ObjectId, value: Arc<T>) {
         let bytes = size_of::<T>() + value.heap_bytes() + ENTRY_OVERHEAD_BYTES;
         self.cache.insert(id, Cached { value, bytes });
+    }
+
+    pub fn set_capacity(&self, bytes: usize) {
+        if self.cache.capacity().abs_diff(bytes as u64) > bytes as u64 / 64 {
+            self.cache.set_capacity(bytes as u64);
+        }
     }
 
     /// Frees the room of an object that is unlikely to be read again.

@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::batch::Batch;
 use super::objects::{Cacheable, Objects};
 use crate::backend::ObjectId;
-use crate::{Error, Result, decode, encode};
+use crate::{Error, Result, decode};
 
 const LEVEL_BITS: u32 = 5;
 const FANOUT: usize = 1 << LEVEL_BITS;
 /// Sizes are kept in these units, so that a page's fits in one byte.
 const SIZE_UNIT_BYTES: usize = 32;
+/// Two ids and a size for each entry, and the masks.
+const MAX_NODE_BYTES: usize = FANOUT * 21 + 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -43,8 +45,9 @@ struct Node([Option<Entry>; FANOUT]);
 
 impl Cacheable for Node {}
 
-/// Which entries exist, which of them have a base, each id as its distance from the one before,
-/// and each entry's size.
+/// Which entries exist, which of them have a base, the ids, and the sizes up to the last that has one.
+/// Each id is its distance from the last of its sort, whole or delta, since neighbours of one sort
+/// are often from one batch.
 type StoredNode<'a> = (u32, u32, Vec<i64>, &'a [u8]);
 
 impl Node {
@@ -53,35 +56,35 @@ impl Node {
         objects.load(id, |bytes| Self::decode(decode(bytes)?).ok_or_else(damaged))
     }
 
-    fn load_or_empty(objects: &Objects, id: Option<ObjectId>) -> Result<Self> {
-        id.map_or(Ok(Self::default()), |id| Ok(*Self::load(objects, id)?))
-    }
-
     fn encode(&self) -> Vec<u8> {
-        let (mut present, mut with_base, mut previous) = (0u32, 0u32, 0u64);
+        let (mut present, mut with_base, mut last) = (0u32, 0u32, [0u64; 2]);
         let (mut steps, mut sizes) = (Vec::with_capacity(2 * FANOUT), Vec::with_capacity(FANOUT));
         for (index, entry) in self.0.iter().enumerate() {
             let Some(entry) = entry else { continue };
             present |= 1 << index;
             with_base |= u32::from(entry.base.is_some()) << index;
-            for id in entry.base.into_iter().chain([entry.object]) {
-                steps.push(id.bits().wrapping_sub(previous) as i64);
-                previous = id.bits();
+            for (id, last) in entry.base.into_iter().chain([entry.object]).zip(&mut last) {
+                steps.push(id.bits().wrapping_sub(std::mem::replace(last, id.bits())) as i64);
             }
             sizes.push(entry.size_units);
         }
-        encode::<StoredNode<'_>>(&(present, with_base, steps, &sizes))
+        sizes.truncate(sizes.iter().rposition(|size| *size > 0).map_or(0, |last| last + 1));
+        let stored: StoredNode<'_> = (present, with_base, steps, &sizes);
+        postcard::to_slice(&stored, &mut [0; MAX_NODE_BYTES]).expect("a node fits").to_vec()
     }
 
     fn decode((present, with_base, steps, sizes): StoredNode<'_>) -> Option<Self> {
-        let mut ids = steps.into_iter().scan(0u64, |previous, step| {
-            *previous = previous.wrapping_add_signed(step);
-            ObjectId::from_bits(*previous)
-        });
-        let (mut node, mut sizes) = (Self::default(), sizes.iter());
+        let (mut steps, mut last) = (steps.into_iter(), [0u64; 2]);
+        let mut next = |sort: usize| {
+            last[sort] = last[sort].wrapping_add_signed(steps.next()?);
+            ObjectId::from_bits(last[sort])
+        };
+        let (mut node, mut sizes) = (Self::default(), sizes.iter().copied());
         for index in (0..FANOUT).filter(|index| present >> index & 1 == 1) {
-            let base = if with_base >> index & 1 == 1 { Some(ids.next()?) } else { None };
-            node.0[index] = Some(Entry { object: ids.next()?, base, size_units: *sizes.next()? });
+            let whole = next(0)?;
+            let (object, base) =
+                if with_base >> index & 1 == 1 { (next(1)?, Some(whole)) } else { (whole, None) };
+            node.0[index] = Some(Entry { object, base, size_units: sizes.next().unwrap_or(0) });
         }
         Some(node)
     }
@@ -155,7 +158,7 @@ impl Tree {
             return Ok(self.root);
         }
         let old = self.node_at(level, objects)?;
-        let mut new = old;
+        let mut new = *old;
         let mut groups =
             changes.chunk_by(|a, b| index_at(a.0, level) == index_at(b.0, level)).peekable();
         for (index, entry) in new.0.iter_mut().enumerate() {
@@ -167,7 +170,7 @@ impl Tree {
                 *entry = child.rewrite(level - 1, objects, batch, changes)?.map(Entry::whole);
             }
         }
-        if new == old && !grows { Ok(self.root) } else { new.store(objects, batch) }
+        if new == *old && !grows { Ok(self.root) } else { new.store(objects, batch) }
     }
 
     /// Calls `value` for each value under the nodes that `enter` accepts.
@@ -191,13 +194,14 @@ impl Tree {
     }
 
     /// Calls `differs` with the key and both values wherever the trees differ, in key order.
-    /// Shared subtrees are skipped, so the cost follows the difference.
+    /// Shared subtrees are skipped, so the cost follows the difference. It ends early, with false,
+    /// if `differs` returns that.
     pub fn diff(
         self,
         other: Self,
         objects: &Objects,
-        differs: &mut impl FnMut(u64, Option<Entry>, Option<Entry>),
-    ) -> Result<()> {
+        differs: &mut impl FnMut(u64, Option<Entry>, Option<Entry>) -> bool,
+    ) -> Result<bool> {
         self.diff_at(other, self.level.max(other.level), 0, objects, differs)
     }
 
@@ -207,22 +211,25 @@ impl Tree {
         level: u8,
         prefix: u64,
         objects: &Objects,
-        differs: &mut impl FnMut(u64, Option<Entry>, Option<Entry>),
-    ) -> Result<()> {
+        differs: &mut impl FnMut(u64, Option<Entry>, Option<Entry>) -> bool,
+    ) -> Result<bool> {
         if self.root == other.root {
-            return Ok(());
+            return Ok(true);
         }
         let (ours, theirs) = (self.node_at(level, objects)?, other.node_at(level, objects)?);
-        for (index, (a, b)) in ours.0.into_iter().zip(theirs.0).enumerate() {
-            let key = prefix << LEVEL_BITS | index as u64;
-            if level == 0 && a != b {
-                differs(key, a, b);
-            } else if a != b {
+        for index in (0..FANOUT).filter(|&index| ours.0[index] != theirs.0[index]) {
+            let (key, a, b) = (prefix << LEVEL_BITS | index as u64, ours.0[index], theirs.0[index]);
+            let goes_on = if level == 0 {
+                differs(key, a, b)
+            } else {
                 let (a, b) = (self.below(level, a), other.below(level, b));
-                a.diff_at(b, level - 1, key, objects, differs)?;
+                a.diff_at(b, level - 1, key, objects, differs)?
+            };
+            if !goes_on {
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The subtree under an entry of [`Self::node_at`].
@@ -231,12 +238,12 @@ impl Tree {
     }
 
     /// The root as seen from `level`: a shorter tree is the first child of an imaginary node.
-    fn node_at(self, level: u8, objects: &Objects) -> Result<Node> {
-        if self.level == level {
-            return Node::load_or_empty(objects, self.root);
+    fn node_at(self, level: u8, objects: &Objects) -> Result<Arc<Node>> {
+        if let Some(id) = self.root.filter(|_| self.level == level) {
+            return Node::load(objects, id);
         }
         let mut node = Node::default();
         node.0[0] = self.root.map(Entry::whole);
-        Ok(node)
+        Ok(Arc::new(node))
     }
 }

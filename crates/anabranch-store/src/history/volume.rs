@@ -77,8 +77,29 @@ impl Volume {
 
     /// The pages that are stored differently in `other`, in order. A few may hold the same bytes.
     pub fn pages_changed_in(&self, other: &Self) -> Result<Vec<u32>> {
+        self.first_pages_changed_in(other, usize::MAX)
+    }
+
+    /// Whether `one` differs from this volume in fewer pages than `other` does. The cost follows
+    /// the smaller difference.
+    pub fn is_closer_to(&self, one: &Self, other: &Self) -> Result<bool> {
+        let mut limit = 8;
+        loop {
+            let count = self.first_pages_changed_in(one, limit)?.len();
+            let others = self.first_pages_changed_in(other, limit.min(count + 1))?.len();
+            if count.min(others) < limit {
+                return Ok(count < others);
+            }
+            limit *= 8;
+        }
+    }
+
+    fn first_pages_changed_in(&self, other: &Self, limit: usize) -> Result<Vec<u32>> {
         let mut pages = Vec::new();
-        let mut note = |index, _, _| pages.push(index as u32);
+        let mut note = |index, _, _| {
+            pages.push(index as u32);
+            pages.len() < limit
+        };
         let compared = self.version.pages.diff(other.version.pages, &self.store.objects, &mut note);
         compared.map_err(|error| other.explain(self.explain(error)))?;
         Ok(pages)
@@ -128,6 +149,7 @@ impl Volume {
         let mut bytes = 0;
         self.version.pages.diff(other.pages, &self.store.objects, &mut |_, ours, _| {
             bytes += ours.map_or(0, Entry::size_bytes);
+            true
         })?;
         Ok(bytes)
     }

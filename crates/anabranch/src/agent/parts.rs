@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anabranch_store::{decode, encode};
+use anabranch_store::{Store, decode, encode};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use rusqlite::OptionalExtension;
@@ -57,11 +57,17 @@ impl Weighter<Hash, Parts> for ByBytes {
 }
 
 /// Parts and expanded groups by hash, so that reading a long list reads only its newest rows.
-pub(super) struct PartCache(Cache<Hash, Parts, ByBytes>);
+/// Pages have whatever room it does not use.
+pub(super) struct PartCache(Cache<Hash, Parts, ByBytes>, Store);
 
 impl PartCache {
-    pub fn new(bytes: usize) -> Self {
-        Self(Cache::with_weighter((bytes / 2048).clamp(1, 1 << 20), bytes as u64, ByBytes))
+    pub fn new(store: Store, bytes: usize) -> Self {
+        Self(Cache::with_weighter((bytes / 2048).clamp(1, 1 << 20), bytes as u64, ByBytes), store)
+    }
+
+    fn insert(&self, hash: Hash, parts: Parts) {
+        self.0.insert(hash, parts);
+        self.1.share_cache(self.0.weight() as usize);
     }
 }
 
@@ -217,7 +223,7 @@ impl Tables<'_> {
             Row::Value(kind, pieces) => [self.join(thread, kind, &pieces)?].into(),
             _ => return Err(misplaced(number)),
         };
-        self.cache.0.insert(hash, parts.clone());
+        self.cache.insert(hash, parts.clone());
         Ok(parts)
     }
 

@@ -48,9 +48,9 @@ pub(crate) struct Agents {
 impl Agents {
     pub fn new(store: Store, cache_bytes: usize) -> Self {
         Self {
+            cache: PartCache::new(store.clone(), cache_bytes),
             store,
             pool: Pool::default(),
-            cache: PartCache::new(cache_bytes),
             queues: Mutex::default(),
         }
     }

@@ -13,7 +13,7 @@ pub struct Options {
     /// Whether to create a database that is not there. Default: yes.
     pub create: bool,
     pub durability: Durability,
-    /// For pages and checkpoint values. An open transaction may use half as much again before
+    /// For pages and checkpoint values. An open transaction may use 3/8 as much again before
     /// it spills. Default: 128 MiB.
     pub cache_bytes: usize,
     /// How long a write waits for another transaction on the same branch. Default: 10 seconds.
@@ -53,7 +53,7 @@ impl Options {
     pub(super) fn for_store(&self) -> StoreOptions {
         StoreOptions {
             durability: self.durability,
-            cache_bytes: self.cache_bytes - self.value_cache_bytes(),
+            cache_bytes: self.cache_bytes,
             automatic_collection: self.automatic_gc,
             lease_timeout: self.lease_timeout,
             clock: self.clock.clone(),

@@ -4,6 +4,7 @@
 mod byte_lock;
 mod format;
 pub(crate) mod handle;
+mod log_room;
 mod packs;
 
 use std::path::Path;
@@ -63,6 +64,10 @@ impl FileBackend {
             outer.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
             let value = work(outer)?;
             outer.commit()?;
+            if durable {
+                // Without the room, commits are only slower.
+                let _ = log_room::keep_ahead(&self.file.path);
+            }
             Ok(value)
         })
     }

@@ -7,6 +7,8 @@ use crate::backend::{Object, ObjectId};
 use crate::{Error, Result, decode, encode};
 
 const PACK_BYTES: usize = 16 << 10;
+const SELECT_DIRECTORY: &str =
+    "SELECT first, directory FROM packs WHERE first <= ? ORDER BY first DESC LIMIT 1";
 const SELECT_PACK: &str =
     "SELECT first, directory, data FROM packs WHERE first <= ? ORDER BY first DESC LIMIT 1";
 
@@ -61,14 +63,20 @@ pub(super) fn insert(outer: &Connection, objects: &[Object]) -> Result<()> {
 }
 
 pub(super) fn read(outer: &Connection, id: ObjectId) -> Result<Option<Vec<u8>>> {
-    let mut select = outer.prepare_cached(SELECT_PACK)?;
+    let mut select = outer.prepare_cached(SELECT_DIRECTORY)?;
     let mut rows = select.query([key(id)])?;
     let Some(row) = rows.next()? else { return Ok(None) };
     let mut start = 0;
     for (found, length) in directory(row)? {
         if found == id {
-            let bytes = blob(row, 2)?.get(start..start + length).ok_or_else(|| cut_short(id))?;
-            return Ok(Some(bytes.to_vec()));
+            // The statement is still open, so this is the row that it found.
+            let data = outer.blob_open(c"main", c"packs", c"data", row.get(0)?, true)?;
+            if start + length > data.len() {
+                return Err(cut_short(id));
+            }
+            let mut bytes = vec![0; length];
+            data.read_at_exact(&mut bytes, start)?;
+            return Ok(Some(bytes));
         }
         start += length;
     }

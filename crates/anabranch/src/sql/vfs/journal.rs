@@ -1,63 +1,100 @@
-//! A connection's rollback journal. It only serves `ROLLBACK`, never recovery, so it is private:
-//! the start is in memory and the rest in a temporary file, which keeps memory bounded.
+//! A connection's rollback journal. It only serves `ROLLBACK`, never recovery, so it is private.
+//!
+//! SQLite copies each page into it as it was when the transaction began. The volume has that page
+//! already, so only its number is kept, and a journal is a few bytes for each page written.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use anabranch_store::{PAGE_SIZE, Volume};
 
 use super::Contents;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
-const MEMORY_BYTES: u64 = 1 << 20;
-
-#[derive(Default)]
 pub(super) struct Journal {
-    memory: Vec<u8>,
-    /// Once it exists, it holds everything.
-    file: Option<File>,
-    length: u64,
+    /// Everything but the pages in `left_out`.
+    bytes: Vec<u8>,
+    /// The offset in the journal and the index in the volume of each, in order.
+    left_out: Vec<(u64, u32)>,
 }
 
-fn failed(error: io::Error) -> Error {
-    let folder = std::env::temp_dir();
-    Error::io(format_args!("cannot keep a transaction's journal in {}", folder.display()), &error)
+/// A journal, with the volume that its transaction began on.
+pub(super) struct OpenJournal<'a>(pub &'a mut Journal, pub Option<&'a Volume>);
+
+fn unexpected() -> Error {
+    Error::new(ErrorKind::Internal, "SQLite used its journal in an unexpected way")
 }
 
-impl Contents for Journal {
-    fn read(&mut self, offset: u64, out: &mut [u8]) -> Result<bool> {
-        let available = (self.length.saturating_sub(offset) as usize).min(out.len());
-        match &self.file {
-            _ if available == 0 => {}
-            Some(file) => file.read_exact_at(&mut out[..available], offset).map_err(failed)?,
-            None => out[..available].copy_from_slice(&self.memory[offset as usize..][..available]),
+impl Journal {
+    pub const EMPTY: Self = Self { bytes: Vec::new(), left_out: Vec::new() };
+
+    /// Where `offset` is in `bytes`, and the first page left out that ends after it.
+    fn place(&self, offset: u64) -> (usize, Option<(u64, u32)>) {
+        let before = self.left_out.partition_point(|(at, _)| at + PAGE_SIZE as u64 <= offset);
+        (offset as usize - before * PAGE_SIZE, self.left_out.get(before).copied())
+    }
+
+    /// SQLite never changes a page that is in its journal.
+    fn place_to_change(&self, offset: u64, length: usize) -> Result<usize> {
+        match self.place(offset) {
+            (_, Some((at, _))) if at < offset + length as u64 => Err(unexpected()),
+            (place, _) => Ok(place),
         }
-        Ok(available == out.len())
+    }
+}
+
+impl OpenJournal<'_> {
+    /// The index of the volume's page that `bytes` are, if they are appended after its number.
+    fn page_index(&self, offset: u64, bytes: &[u8]) -> Option<u32> {
+        let is_appended_page = bytes.len() == PAGE_SIZE && offset == self.length();
+        let index = u32::from_be_bytes(*self.0.bytes.last_chunk()?).checked_sub(1)?;
+        // A connection is shown a first page of its own.
+        let volume =
+            self.1.filter(|it| is_appended_page && (1..it.page_count()).contains(&index))?;
+        debug_assert!(volume.shared_page(index).ok().is_none_or(|page| *page == bytes));
+        Some(index)
+    }
+}
+
+impl Contents for OpenJournal<'_> {
+    fn read(&mut self, mut offset: u64, mut out: &mut [u8]) -> Result<bool> {
+        let Self(journal, volume) = self;
+        while !out.is_empty() {
+            let (place, next) = journal.place(offset);
+            let page;
+            let piece = match next {
+                Some((at, index)) if at <= offset => {
+                    page = volume.ok_or_else(unexpected)?.shared_page(index)?;
+                    &page[(offset - at) as usize..]
+                }
+                Some((at, _)) => &journal.bytes[place..][..(at - offset) as usize],
+                None if place < journal.bytes.len() => &journal.bytes[place..],
+                None => return Ok(false),
+            };
+            let length = piece.len().min(out.len());
+            out[..length].copy_from_slice(&piece[..length]);
+            (offset, out) = (offset + length as u64, &mut out[length..]);
+        }
+        Ok(true)
     }
 
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let end = offset + bytes.len() as u64;
-        if end > MEMORY_BYTES && self.file.is_none() {
-            let file = tempfile::tempfile().map_err(failed)?;
-            file.write_all_at(&self.memory, 0).map_err(failed)?;
-            (self.file, self.memory) = (Some(file), Vec::new());
+        if let Some(index) = self.page_index(offset, bytes) {
+            self.0.left_out.push((offset, index));
+            return Ok(());
         }
-        if let Some(file) = &self.file {
-            file.write_all_at(bytes, offset).map_err(failed)?;
-        } else {
-            self.memory.resize(self.length.max(end) as usize, 0);
-            self.memory[offset as usize..end as usize].copy_from_slice(bytes);
-        }
-        self.length = self.length.max(end);
+        let start = self.0.place_to_change(offset, bytes.len())?;
+        let kept = &mut self.0.bytes;
+        kept.resize(kept.len().max(start + bytes.len()), 0);
+        kept[start..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
     fn truncate(&mut self, length: u64) -> Result<()> {
-        self.length = self.length.min(length);
-        self.memory.truncate(self.length as usize);
-        self.file.as_ref().map_or(Ok(()), |file| file.set_len(self.length).map_err(failed))
+        let end = self.0.place_to_change(length, 0)?;
+        self.0.bytes.truncate(end);
+        self.0.left_out.retain(|(at, _)| *at < length);
+        Ok(())
     }
 
     fn length(&self) -> u64 {
-        self.length
+        (self.0.bytes.len() + self.0.left_out.len() * PAGE_SIZE) as u64
     }
 }

@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anabranch_store::Unpoisoned;
-use journal::Journal;
+use journal::{Journal, OpenJournal};
 pub(super) use pager::Pager;
 use rusqlite::{Connection, OpenFlags, ffi};
 
@@ -111,7 +111,7 @@ unsafe extern "C" fn open(
             (OPENING.take(), None)
         } else if flags & ffi::SQLITE_OPEN_MAIN_JOURNAL != 0 {
             let database = ffi::sqlite3_database_file_object(name).cast::<File>();
-            (Some((*database).pager.clone()), Some(Journal::default()))
+            (Some((*database).pager.clone()), Some(Journal::EMPTY))
         } else if name.is_null() {
             let default = default_vfs();
             let open = (*default).xOpen;
@@ -172,7 +172,7 @@ unsafe fn with_contents(
     let File { pager, journal, .. } = unsafe { &mut *file.cast::<File>() };
     let mut pager = pager.lock().unpoisoned();
     let outcome = catch_unwind(AssertUnwindSafe(|| match journal {
-        Some(journal) => work(journal),
+        Some(journal) => work(&mut OpenJournal(journal, pager.start())),
         None => work(&mut *pager),
     }));
     let panicked = |_| Err(Error::new(ErrorKind::Internal, "the storage layer panicked"));

@@ -67,6 +67,11 @@ impl Pager {
         self.committed.then_some(draft)
     }
 
+    /// What the open transaction began on, unless an earlier one has been committed to the draft.
+    pub(super) fn start(&self) -> Option<&Volume> {
+        self.draft.as_ref().filter(|_| !self.committed).map(Draft::base)
+    }
+
     fn draft(&mut self) -> Result<&mut Draft> {
         self.draft.as_mut().ok_or_else(|| unexpected("write outside a transaction"))
     }
