@@ -289,3 +289,26 @@ def test_a_search_index_keeps_the_ids_that_a_trigger_gave_it(main, side, text):
     fork.merge(on_conflict=side)
     for table in ("docs", "search"):
         assert main.execute(f"select rowid, x from {table}").rows == [(5, text), (6, "same")]
+
+
+def test_an_attempt_does_not_drop_an_open_transaction_in_silence(db):
+    db.main.execute("create table notes (text)")
+    connections = []
+
+    def forget_to_commit():
+        with db.main.attempt() as fork:
+            fork.execute("insert into notes values ('committed')")
+            connections.append(fork.connect())
+            connections[0].execute("insert into notes values ('open')")
+
+    with pytest.raises(anabranch.InvalidInput, match="transaction still open"):
+        forget_to_commit()
+    assert db.main.execute("select * from notes").rows == []
+
+
+def test_text_that_is_not_utf8_is_reported_with_its_row(db):
+    db.main.execute("create table notes (id integer primary key, text)")
+    fork = db.main.fork()
+    fork.execute("insert into notes values (7, cast(x'ff' as text))")
+    with pytest.raises(anabranch.SqlError, match=r'"notes", rowid 7.*UTF-8'):
+        fork.merge()

@@ -206,7 +206,7 @@ class Branch(SqlRunner):
         fork = self._native.fork_for_attempt(None if ttl is None else to_seconds(ttl))
         try:
             yield Branch(self._db, fork)
-            self._native.merge_all([fork], asked)
+            self._native.merge_attempt(fork, asked)
         finally:
             with suppress(NotFound):
                 fork.discard()

@@ -145,6 +145,15 @@ impl Branch {
         request.run(py, |options, check| self.0.merge_all(&sources, options, check))
     }
 
+    fn merge_attempt<'py>(
+        &self,
+        py: Python<'py>,
+        fork: &Self,
+        request: Request,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        request.run(py, |options, check| self.0.merge_attempt(&fork.0, options, check))
+    }
+
     fn revert<'py>(
         &self,
         py: Python<'py>,

@@ -1,6 +1,8 @@
+use std::sync::Arc;
+
 use anabranch::{Changes, Dialect, Error, Row, TableCounts};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyString};
 
 use crate::calls::{Exclusive, call};
 use crate::sql_values;
@@ -15,14 +17,27 @@ type PyRow<'py> = Option<Bound<'py, PyDict>>;
 type PyChange<'py> = (String, &'static str, PyRow<'py>, PyRow<'py>, PyRow<'py>);
 pub type PyCounts = Vec<(String, u64, u64, u64)>;
 
+/// Turns rows into dicts. Those with the same columns as the last share its keys.
+#[derive(Default)]
+struct Dicts<'py>(Arc<[String]>, Vec<Bound<'py, PyString>>);
+
+impl<'py> Dicts<'py> {
+    fn of(&mut self, py: Python<'py>, row: Option<Row>) -> PyResult<PyRow<'py>> {
+        let Some(Row { columns, values }) = row else { return Ok(None) };
+        if self.0 != columns {
+            self.1 = columns.iter().map(|name| PyString::new(py, name)).collect();
+            self.0 = columns;
+        }
+        let dict = PyDict::new(py);
+        for (name, value) in self.1.iter().zip(values) {
+            dict.set_item(name, sql_values::to_python(py, value)?)?;
+        }
+        Ok(Some(dict))
+    }
+}
+
 pub fn row(py: Python<'_>, row: Option<Row>) -> PyResult<PyRow<'_>> {
-    let Some(Row { columns, values }) = row else { return Ok(None) };
-    let dict = PyDict::new(py);
-    columns
-        .iter()
-        .zip(values)
-        .try_for_each(|(name, value)| dict.set_item(name, sql_values::to_python(py, value)?))?;
-    Ok(Some(dict))
+    Dicts::default().of(py, row)
 }
 
 pub fn counts(counts: Vec<TableCounts>) -> PyCounts {
@@ -88,13 +103,14 @@ impl ChangeStream {
     fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Vec<PyChange<'py>>> {
         let changes: Vec<_> =
             self.0.with(py, |changes| changes.take(CHANGES_PER_FETCH).collect())?;
+        let (mut keys, mut rows) = (Dicts::default(), Dicts::default());
         let convert = |it: anabranch::Change| {
             Ok((
                 it.table,
                 it.op.as_str(),
-                row(py, it.key)?,
-                row(py, it.before)?,
-                row(py, it.after)?,
+                keys.of(py, it.key)?,
+                rows.of(py, it.before)?,
+                rows.of(py, it.after)?,
             ))
         };
         changes.into_iter().map(convert).collect()

@@ -65,10 +65,14 @@ impl Page {
         matches!(self.bytes[0], INDEX_INTERIOR | TABLE_INTERIOR)
     }
 
-    fn cell_offsets(&self) -> impl Iterator<Item = usize> {
+    fn pointers(&self) -> &[[u8; 2]] {
         let count = u16::from_be_bytes([self.bytes[3], self.bytes[4]]);
         let offsets = self.bytes[if self.is_interior() { 12 } else { 8 }..].as_chunks().0;
-        offsets.iter().take(count.into()).map(|offset| u16::from_be_bytes(*offset).into())
+        &offsets[..offsets.len().min(count.into())]
+    }
+
+    fn cell_offsets(&self) -> impl Iterator<Item = usize> {
+        self.pointers().iter().map(|offset| u16::from_be_bytes(*offset).into())
     }
 
     pub fn children(&self) -> Result<Vec<u32>> {
@@ -78,8 +82,27 @@ impl Page {
 
     /// The cells that are rows, in key order. A table without rowids has some in interior pages.
     pub fn rows(&self) -> impl Iterator<Item = Result<Cell>> {
-        let offsets = self.cell_offsets().filter(|_| self.bytes[0] != TABLE_INTERIOR);
+        self.rows_at(0..usize::MAX)
+    }
+
+    /// The rows whose cells start in `wanted`.
+    pub fn rows_at(&self, wanted: Range<usize>) -> impl Iterator<Item = Result<Cell>> {
+        let has_rows = self.bytes[0] != TABLE_INTERIOR;
+        let offsets = self.cell_offsets().filter(move |offset| has_rows && wanted.contains(offset));
         offsets.map(|offset| self.cell(offset).ok_or_else(|| self.damaged()))
+    }
+
+    /// Where the cells that differ start, if `other` has all of its cells in the same places.
+    pub fn cells_edited_in(&self, other: &Self) -> Option<Range<usize>> {
+        const BLOCK: usize = 32;
+        if self.bytes[0] != other.bytes[0] || self.pointers() != other.pointers() {
+            return None;
+        }
+        let blocks = || self.bytes.as_chunks::<BLOCK>().0.iter().zip(other.bytes.as_chunks().0);
+        let Some(first) = blocks().position(|(a, b)| a != b) else { return Some(0..0) };
+        let last = blocks().rposition(|(a, b)| a != b)?;
+        let start = self.cell_offsets().filter(|offset| *offset <= first * BLOCK).max();
+        Some(start.unwrap_or(0)..(last + 1) * BLOCK)
     }
 
     fn cell(&self, offset: usize) -> Option<Cell> {
@@ -155,5 +178,7 @@ fn decode(record: &[u8], count: usize) -> Option<Vec<Result<Value>>> {
             _ => return Some(Value::from_sqlite(rusqlite::types::ValueRef::Text(bytes))),
         }))
     };
-    (0..count).map(next).collect()
+    let mut values = Vec::with_capacity(count);
+    (0..count).map(next).try_for_each(|value| value.map(|value| values.push(value)))?;
+    Some(values)
 }

@@ -1,7 +1,9 @@
 //! The rows of one table that may have changed, from the cells of the pages that did.
 //! A cell with the same bytes on both sides is left out, wherever it has moved.
 
+use std::cmp::Reverse;
 use std::collections::{HashSet, VecDeque};
+use std::ops::Range;
 
 use anabranch_store::Volume;
 
@@ -10,50 +12,56 @@ use super::pages::TreePages;
 use super::schema::Table;
 use crate::{Result, Value};
 
+/// `None` unless the cell has them all.
+type StoredValues = Option<Vec<Value>>;
+
 pub(super) enum Candidate {
-    /// With each side that may have it changed, and its stored values if the cell has them all.
-    Rowid(i64, [Option<Option<Vec<Value>>>; 2]),
+    /// With each side that may have it changed.
+    Rowid(i64, [Option<StoredValues>; 2]),
     /// The side, and the primary key of a table without rowids.
     Key(usize, Vec<Value>),
 }
 
+/// Pages that are kept from sorting until their turn. Any more are read again.
+const HELD_PAGES: usize = 512;
+
 /// One side's cells, in rowid order.
 struct Leaves {
-    /// Last first.
-    waiting: Vec<u32>,
+    /// Each with its first rowid, last first.
+    waiting: Vec<(i64, u32, Option<Page>)>,
     page: Option<Page>,
     cells: VecDeque<Cell>,
 }
 
 impl Leaves {
     fn new(volume: &Volume, pages: impl Iterator<Item = u32>) -> Result<Self> {
-        let mut firsts = Vec::new();
+        let mut waiting = Vec::new();
         for number in pages {
-            firsts.extend(
-                Page::read(volume, number)?
-                    .rows()
-                    .next()
-                    .transpose()?
-                    .map(|cell| (cell.rowid, number)),
-            );
+            let page = Page::read(volume, number)?;
+            let first = page.rows().next().transpose()?;
+            let held = (waiting.len() < HELD_PAGES).then_some(page);
+            waiting.extend(first.map(|cell| (cell.rowid, number, held)));
         }
-        firsts.sort_unstable();
-        Ok(Self {
-            waiting: firsts.into_iter().rev().map(|(_, number)| number).collect(),
-            page: None,
-            cells: VecDeque::new(),
-        })
+        waiting.sort_unstable_by_key(|(rowid, ..)| Reverse(*rowid));
+        Ok(Self { waiting, page: None, cells: VecDeque::new() })
     }
 
-    fn peek(&mut self, volume: &Volume) -> Result<Option<(&Page, &Cell)>> {
-        if self.cells.is_empty()
-            && let Some(number) = self.waiting.pop()
-        {
-            for cell in self.page.insert(Page::read(volume, number)?).rows() {
-                self.cells.push_back(cell?);
-            }
-        }
-        Ok(self.page.as_ref().zip(self.cells.front()))
+    /// Moves to the next page, if this one has no cells left.
+    fn turn(&mut self, volume: &Volume) -> Result<bool> {
+        let Some((_, number, held)) = self.waiting.pop_if(|_| self.cells.is_empty()) else {
+            return Ok(false);
+        };
+        self.page = Some(held.map_or_else(|| Page::read(volume, number), Ok)?);
+        Ok(true)
+    }
+
+    fn take_cells(&mut self, offsets: Range<usize>) -> Result<()> {
+        let cells = self.page.iter().flat_map(|page| page.rows_at(offsets.clone()));
+        cells.into_iter().try_for_each(|cell| cell.map(|cell| self.cells.push_back(cell)))
+    }
+
+    fn peek(&self) -> Option<(&Page, &Cell)> {
+        self.page.as_ref().zip(self.cells.front())
     }
 }
 
@@ -111,10 +119,30 @@ impl Candidates {
         self.ready.pop().map_or_else(|| self.next_rowid(), |candidate| Ok(Some(candidate)))
     }
 
+    /// Gives cells to each side that has run out of them and has pages left.
+    fn refill(&mut self) -> Result<()> {
+        let [older, newer] = &mut self.leaves;
+        loop {
+            let turned = [older.turn(&self.volumes[0])?, newer.turn(&self.volumes[1])?];
+            let edited = match (turned, &older.page, &newer.page) {
+                ([false, false], ..) => return Ok(()),
+                ([true, true], Some(old), Some(new))
+                    if self.trusts_bytes && self.pages.chains.is_empty() =>
+                {
+                    old.cells_edited_in(new)
+                }
+                _ => None,
+            };
+            for (side, _) in [&mut *older, &mut *newer].into_iter().zip(turned).filter(|it| it.1) {
+                side.take_cells(edited.clone().unwrap_or(0..usize::MAX))?;
+            }
+        }
+    }
+
     fn next_rowid(&mut self) -> Result<Option<Candidate>> {
         loop {
-            let [older, newer] = &mut self.leaves;
-            let cells = [older.peek(&self.volumes[0])?, newer.peek(&self.volumes[1])?];
+            self.refill()?;
+            let cells = self.leaves.each_ref().map(Leaves::peek);
             let Some(rowid) = cells.iter().flatten().map(|(_, cell)| cell.rowid).min() else {
                 return Ok(None);
             };

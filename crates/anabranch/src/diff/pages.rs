@@ -3,10 +3,11 @@
 //! SQLite's pointer map gives each page's parent, and so its table. Each version is asked for
 //! itself, because pages change hands and `DROP` moves the roots of other tables.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anabranch_store::{PAGE_SIZE, Volume, interrupt};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::btree::{Page, be32};
 use crate::{Error, Result};
@@ -112,13 +113,14 @@ pub(super) fn changed(volumes: [&Volume; 2], trees: &[Roots]) -> Result<Vec<Tree
         volumes[0].pages_changed_in(volumes[1])?.iter().map(|index| index + 1).collect();
     let mut pending = rewritten.clone();
     for &map in rewritten.iter().filter(|&&page| page > 1 && page == map_page_of(page)) {
-        for page in (map + 1..map + MAP_STRIDE).filter(|&page| map_page_of(page) == map) {
-            if versions[0].entry(page)? != versions[1].entry(page)? {
-                pending.push(page);
-            }
-        }
+        let [old, new] = [Page::read(volumes[0], map)?, Page::read(volumes[1], map)?];
+        let entries = old.bytes.as_chunks::<ENTRY_BYTES>().0.iter().zip(new.bytes.as_chunks().0);
+        let moved = (map + 1..).zip(entries).filter(|(_, (old, new))| old != new);
+        pending.extend(moved.map(|(page, _)| page).filter(|&page| map_page_of(page) == map));
     }
     pending.extend(trees.iter().filter(|roots| roots[0] != roots[1]).flatten());
+    let owners_stay =
+        pending.len() == rewritten.len() && volumes[0].page_count() == volumes[1].page_count();
 
     let (mut found, mut seen) = (vec![TreePages::default(); trees.len()], HashSet::new());
     while let Some(page) = pending.pop() {
@@ -126,7 +128,8 @@ pub(super) fn changed(volumes: [&Volume; 2], trees: &[Roots]) -> Result<Vec<Tree
             continue;
         }
         interrupt::check()?;
-        let owners = [versions[0].owner(page)?, versions[1].owner(page)?];
+        let older = versions[0].owner(page)?;
+        let owners = [older, if owners_stay { older } else { versions[1].owner(page)? }];
         let stays = matches!(owners, [Some(a), Some(b)] if (a.tree, a.chain, b.chain) == (b.tree, None, None));
         if stays && rewritten.binary_search(&page).is_err() {
             // It only has a new parent.

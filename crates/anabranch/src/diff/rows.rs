@@ -158,7 +158,8 @@ fn one_sided(side: usize, record: Record) -> RowChange {
 
 fn read(comparison: &Comparison, pair: &TablePair, side: usize, rowid: i64) -> Result<Record> {
     let table = pair.side(side).expect("a candidate comes from a table");
-    comparison.sides[side].by_rowid(table, rowid)?.ok_or_else(|| unreadable(table))
+    let place = |error: Error| error.context(format_args!("table {:?}, rowid {rowid}", table.name));
+    comparison.sides[side].by_rowid(table, rowid).map_err(place)?.ok_or_else(|| unreadable(table))
 }
 
 fn unreadable(table: &Table) -> Error {

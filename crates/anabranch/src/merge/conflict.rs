@@ -208,6 +208,8 @@ pub(super) struct Judge<'a> {
     /// Whether the result hides some of what the source did, as where both sides agreed or a rule
     /// chose. What the target writes later must then be merged with the source, not the result.
     pub hides_changes: bool,
+    /// Whether exchanging the sides could change a hidden rowid, or how a sum is rounded.
+    pub depends_on_order: bool,
     /// What a merge of some tables took, in lower case and as the source calls it.
     pub tables: Vec<String>,
 }
@@ -220,6 +222,7 @@ impl<'a> Judge<'a> {
             open: Vec::new(),
             settled: Vec::new(),
             hides_changes: false,
+            depends_on_order: false,
             tables: Vec::new(),
         }
     }

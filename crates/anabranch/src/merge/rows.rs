@@ -35,6 +35,10 @@ impl TableMerge<'_, '_> {
             .flatten()
         {
             let RowChange { before, after } = change?;
+            self.judge.depends_on_order |= before
+                .as_ref()
+                .zip(after.as_ref())
+                .is_some_and(|(old, new)| old.rowid != new.rowid);
             let (version, record) =
                 after.as_ref().map_or((BASE, before.as_ref()), |record| (SOURCE, Some(record)));
             let key = plan.versions[version]
@@ -165,6 +169,8 @@ impl TableMerge<'_, '_> {
                     (ConflictKind::Cell, Outcome::Merged(source.clone()))
                 }
                 Some(base) => {
+                    self.judge.depends_on_order |=
+                        [base, source, target].iter().any(|value| matches!(value, Value::Real(_)));
                     let outcome = cells::merge(column, [base, source, target], self.judge.policy);
                     (
                         ConflictKind::Cell,

@@ -19,7 +19,7 @@ use crate::diff::pairing::pair_tables;
 use crate::diff::reading::{Readers, Reading};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::Content;
-use crate::{Result, Value, quote_identifier as quote};
+use crate::{ErrorKind, Result, Value, quote_identifier as quote};
 
 /// Comparing base and target costs what the target has changed, so it is done only if needed.
 pub(super) struct TargetChanges<'a> {
@@ -69,6 +69,10 @@ pub(super) fn three_way(
     }
     let result = if target.id() == base.id() && only.is_none() {
         source.clone()
+    } else if only.is_none()
+        && let Some(result) = combine_backwards(readers, volumes)?
+    {
+        result
     } else {
         combine(readers, volumes, only, judge)?
     };
@@ -79,6 +83,32 @@ pub(super) fn three_way(
         references::check(&merged, [&readers.open(base)?, &readers.open(source)?], judge)?;
     }
     Ok(result)
+}
+
+/// Applies the target's changes to the source, if they are the fewer and that gives the same rows.
+/// Anything else is left to be worked out forwards, where it is decided and reported.
+fn combine_backwards(
+    readers: &Arc<Readers>,
+    [base, source, target]: [&Volume; 3],
+) -> Result<Option<Volume>> {
+    if [source, target].iter().any(|side| side.schema_id() != base.schema_id())
+        || !base.is_closer_to(target, source)?
+        || readers.open(base)?.schema.tables.iter().any(|table| table.content().is_some())
+    {
+        return Ok(None);
+    }
+    let mut judge = Judge::new(Policy::Impartial, "");
+    match combine(readers, [base, target, source], None, &mut judge) {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::LimitExceeded) =>
+        {
+            Ok(None)
+        }
+        result => {
+            let is_alike = judge.open.is_empty() && !judge.hides_changes && !judge.depends_on_order;
+            Ok(Some(result?).filter(|_| is_alike))
+        }
+    }
 }
 
 fn combine(

@@ -186,7 +186,7 @@ impl<'a> Writer<'a> {
         let refusal = match &versions[TARGET] {
             _ if self.replaced.is_some() => Some((String::new(), true)),
             Some(target) => self.update(&cells, target)?,
-            None => self.insert(&cells, &versions)?,
+            None => self.insert(&cells, &versions, judge)?,
         };
         match (refusal, &versions[TARGET]) {
             (None, _) => {}
@@ -231,7 +231,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The row keeps its hidden rowid if that is free, since a search index may refer to it.
-    fn insert(&self, cells: &Cells, versions: &Versions) -> Result<Refusal> {
+    fn insert(&self, cells: &Cells, versions: &Versions, judge: &mut Judge<'_>) -> Result<Refusal> {
         let (mut names, mut values) = self.given(cells);
         let rowid = Value::from(versions.iter().flatten().last().map(|record| record.rowid));
         if let Some(name) = self.hidden_rowid {
@@ -239,6 +239,8 @@ impl<'a> Writer<'a> {
             if rowid != Value::Null && !self.work.prepare_cached(&taken)?.exists([&rowid])? {
                 names.push(name.to_owned());
                 values.push(&rowid);
+            } else {
+                judge.depends_on_order = true;
             }
         }
         self.execute(&self.insert_statement(&names), values.into_iter())
@@ -290,7 +292,7 @@ impl<'a> Writer<'a> {
         versions: &Versions,
         judge: &mut Judge<'_>,
     ) -> Result<()> {
-        if let Some((message, unique)) = self.insert(cells, versions)? {
+        if let Some((message, unique)) = self.insert(cells, versions, judge)? {
             self.stop(judge, &message, versions, unique.then(|| self.rival(cells)).flatten());
         }
         Ok(())

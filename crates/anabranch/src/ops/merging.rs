@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use anabranch_store::random_u64;
+use anabranch_store::{Head, random_u64};
 
 use super::branch::{Branch, ForkOptions, Snapshot};
 use crate::merge::{Check, Merger};
-use crate::{CommitInfo, Diff, Error, MergeOptions, MergeResult, MergeRule, Point, Result};
+use crate::{
+    CommitInfo, Diff, Error, ErrorKind, MergeOptions, MergeResult, MergeRule, Point, Result,
+};
 
 /// Reads the merged data before it is committed, and stops the merge by failing. It runs again if
 /// the target moves meanwhile, so the data that it last saw is the data that is committed.
@@ -100,6 +102,25 @@ impl Branch {
         self.fork_with(ForkOptions { name, at: None, ttl: Some(ttl.unwrap_or(ATTEMPT_TTL)) })
     }
 
+    /// Merges the fork of an attempt, unless that would leave uncommitted work behind.
+    #[doc(hidden)]
+    pub fn merge_attempt(
+        &self,
+        fork: &Self,
+        options: &MergeOptions,
+        check: Option<MergeCheck<'_>>,
+    ) -> Result<MergeResult> {
+        let lock = self.db.engine()?.store.lock_head(fork.name(), Head::Main, Duration::ZERO);
+        let _lock = lock.map_err(|error| match error.kind() {
+            ErrorKind::Busy => Error::invalid(
+                "the attempt ended with a transaction still open on its fork, so nothing was \
+                 merged; commit it before the attempt ends",
+            ),
+            _ => error,
+        })?;
+        self.merge_all(std::slice::from_ref(fork), options, check)
+    }
+
     /// Runs `work` on a fork, and merges it if it succeeds. The fork is discarded either way.
     pub fn attempt<T>(
         &self,
@@ -113,7 +134,7 @@ impl Branch {
         }
         let fork = Discarded(self.fork_for_attempt(None)?);
         let value = work(&fork.0)?;
-        self.merge_all(std::slice::from_ref(&fork.0), options, None).map(|_| value)
+        self.merge_attempt(&fork.0, options, None).map(|_| value)
     }
 }
 

@@ -212,22 +212,13 @@ fn a_patch_turns_the_older_data_into_the_newer() {
 #[test]
 #[ignore = "writes more than 1 GiB"]
 fn a_diff_is_right_on_both_sides_of_the_lock_page() {
-    const LOCK_PAGE: i64 = (1 << 30) / 4096 + 1;
     let file = File::new();
     let (main, rng) = (file.open().main(), &mut Rng::with_seed(1));
-    let pages = || match main.execute("pragma page_count", ()).unwrap().rows[0][0] {
-        Value::Integer(count) => count,
-        _ => unreachable!(),
-    };
     let mut tables = history(rng, main.clone(), Vec::new(), 5).pop().unwrap().tables;
-    main.sql("create table ballast (v)");
     // The tables have pages at the start of the file, and now grow across the lock page.
-    while pages() < LOCK_PAGE - 40 {
-        let bytes = (LOCK_PAGE - 30 - pages()).min(4000) * 4000;
-        main.sql(&format!("insert into ballast values (zeroblob({bytes}))"));
-    }
+    fill_up_to_the_lock_page(&main);
     let mut versions = Vec::new();
-    while pages() < LOCK_PAGE + 1000 || versions.len() < 100 {
+    while page_count(&main) < LOCK_PAGE + 1000 || versions.len() < 100 {
         assert!(versions.len() < 5000, "the tables do not grow");
         if versions.len() % 10 == 9 {
             main.sql("insert into ballast values (zeroblob(400000))");

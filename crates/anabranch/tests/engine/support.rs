@@ -313,3 +313,21 @@ pub fn eventually(mut happened: impl FnMut() -> bool) {
         thread::sleep(Duration::from_millis(10));
     }
 }
+
+/// SQLite leaves the page at 1 GiB unused, which shifts the pointer map.
+#[allow(dead_code)]
+pub const LOCK_PAGE: i64 = (1 << 30) / 4096 + 1;
+
+#[allow(dead_code)]
+pub fn page_count(branch: &Branch) -> i64 {
+    branch.sql("pragma page_count").parse().unwrap()
+}
+
+#[allow(dead_code)]
+pub fn fill_up_to_the_lock_page(branch: &Branch) {
+    branch.sql("create table ballast (v)");
+    while page_count(branch) < LOCK_PAGE - 20 {
+        let bytes = (LOCK_PAGE - 15 - page_count(branch)).min(4000) * 4000;
+        branch.sql(&format!("insert into ballast values (zeroblob({bytes}))"));
+    }
+}

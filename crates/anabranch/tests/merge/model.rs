@@ -48,6 +48,7 @@ fn edit(
     branch: &Branch,
     (renames, rebuilds): (bool, bool),
     new_letters: &mut std::ops::RangeInclusive<char>,
+    with_ddl: bool,
 ) {
     let (table, columns) = (table_name(branch), columns(branch));
     let free: Vec<_> =
@@ -60,7 +61,7 @@ fn edit(
         2 => format!("x'0{}'", tag % 3),
         _ => format!("'v{}'", tag % 3),
     };
-    let script = match rng.u8(..15) {
+    let script = match rng.u8(..if with_ddl { 15 } else { 10 }) {
         0..=3 => format!("update {table} set {column} = {value} where {range}"),
         4..=5 => format!("update {table} set n = n + {} where {range}", rng.i64(-5..6)),
         6..=7 => format!("delete from {table} where {range}"),
@@ -137,41 +138,65 @@ fn model(
     (merged, conflicts)
 }
 
+fn merge_repeatedly(main: Branch, seed: u64, edits_per_round: usize, with_ddl: bool) {
+    println!("seed {seed}");
+    let rng = &mut Rng::with_seed(seed);
+    let create = format!(
+        "create table t {}; insert into t (k, a, b, n) select n, 'a', printf('%.80c', 'b'), 100 from {} where n % 9; RULE t n sum",
+        SHAPES[seed as usize % SHAPES.len()],
+        series(300)
+    );
+    run(&main, &create);
+    let fork = main.fork_with(Default::default()).unwrap();
+    let (mut base, mut letters) = (read(&main), ['c'..='f', 'u'..='x']);
+    for _ in 0..5 {
+        for _ in 0..edits_per_round {
+            let side = rng.usize(..2);
+            edit(
+                rng,
+                [&fork, &main][side],
+                (side == 0 && seed % 2 == 0, side == 0 && seed % 2 == 1),
+                &mut letters[side],
+                with_ddl,
+            );
+        }
+        let (source, target) = if rng.bool() { (&fork, &main) } else { (&main, &fork) };
+        let (winner, tables) = (rng.usize(..2), [read(source), read(target)]);
+        let initials =
+            |branch| columns(branch).iter().map(|name| name.chars().next().unwrap()).collect();
+        let [ours, theirs]: [BTreeSet<char>; 2] = [source, target].map(initials);
+        let (expected, count) = model([&base, &tables[0], &tables[1]], winner, &(&ours & &theirs));
+        let side = [OnConflict::Source, OnConflict::Target][winner].clone();
+        assert_eq!(try_merge(source, target, &policy(side)).unwrap().resolved.len(), count);
+        assert!(read(target) == expected, "the rows differ from the model's");
+        [base, _] = tables;
+    }
+}
+
 #[test]
 fn repeated_merges_match_a_merge_of_maps() {
-    for seed in seeds(25) {
-        println!("seed {seed}");
-        let rng = &mut Rng::with_seed(seed);
-        let create = format!(
-            "create table t {}; insert into t (k, a, b, n) select n, 'a', printf('%.80c', 'b'), 100 from {} where n % 9; RULE t n sum",
-            SHAPES[seed as usize % SHAPES.len()],
-            series(300)
-        );
-        let (fork, main) = diverged(&create, "", "");
-        let (mut base, mut letters) = (read(&main), ['c'..='f', 'u'..='x']);
-        for _ in 0..5 {
-            for _ in 0..10 {
-                let side = rng.usize(..2);
-                edit(
-                    rng,
-                    [&fork, &main][side],
-                    (side == 0 && seed % 2 == 0, side == 0 && seed % 2 == 1),
-                    &mut letters[side],
-                );
-            }
-            let (source, target) = if rng.bool() { (&fork, &main) } else { (&main, &fork) };
-            let (winner, tables) = (rng.usize(..2), [read(source), read(target)]);
-            let initials =
-                |branch| columns(branch).iter().map(|name| name.chars().next().unwrap()).collect();
-            let [ours, theirs]: [BTreeSet<char>; 2] = [source, target].map(initials);
-            let (expected, count) =
-                model([&base, &tables[0], &tables[1]], winner, &(&ours & &theirs));
-            let side = [OnConflict::Source, OnConflict::Target][winner].clone();
-            assert_eq!(try_merge(source, target, &policy(side)).unwrap().resolved.len(), count);
-            assert!(read(target) == expected, "the rows differ from the model's");
-            [base, _] = tables;
-        }
+    seeds(25).for_each(|seed| merge_repeatedly(memory(|_| {}).main(), seed, 10, true));
+}
+
+/// These often go backwards, from the target into the source.
+#[test]
+fn merges_of_a_few_edits_match_a_merge_of_maps() {
+    seeds(40).for_each(|seed| merge_repeatedly(memory(|_| {}).main(), seed, 4, false));
+}
+
+#[test]
+#[ignore = "writes more than 1 GiB"]
+fn merges_are_right_on_both_sides_of_the_lock_page() {
+    let file = File::new();
+    let main = file.open().main();
+    fill_up_to_the_lock_page(&main);
+    let mut crossings = 0;
+    for seed in 0..6 {
+        let branch = main.fork_with(Default::default()).unwrap();
+        merge_repeatedly(branch.clone(), seed, 10, seed % 3 > 0);
+        crossings += usize::from(page_count(&branch) > LOCK_PAGE);
     }
+    assert!(crossings >= 3, "only {crossings} of the branches grew past the lock page");
 }
 
 /// Each write has a number. Whatever the history, a branch has each write that has reached it once.
@@ -255,4 +280,45 @@ fn any_web_of_merges_applies_each_write_once() {
 #[test]
 fn any_web_with_partial_merges_applies_each_write_once() {
     web_of_merges(true);
+}
+
+#[test]
+fn a_small_change_in_the_target_keeps_its_rowids_and_its_rounding() {
+    let base =
+        "create table bag (v); create table named (k text primary key, v); insert into named values ('a', 0);
+         create table sums (id integer primary key, n); insert into sums values (1, 0.1);
+         create table bulk (id integer primary key, v); RULE sums n sum";
+    let bulk = format!("insert into bulk select n, zeroblob(2000) from {}", series(100));
+    for (in_source, in_target, query, rows) in [
+        (
+            "insert into bag values ('s')",
+            "insert into bag values ('t')",
+            "select group_concat(rowid || v) from bag",
+            "1t,2s",
+        ),
+        (
+            "insert into named values ('s', 1)",
+            "insert into named values ('t', 1)",
+            "select rowid from named where k = 't'",
+            "2",
+        ),
+        ("select 1", "replace into named values ('a', 1)", "select rowid from named", "2"),
+        (
+            "update sums set n = 0.2",
+            "update sums set n = 0.7",
+            "select n = 0.7 + (0.2 - 0.1) from sums",
+            "1",
+        ),
+        (
+            "update sums set n = 0.7",
+            "update sums set n = 1e9",
+            "select n = 1e9 + (0.7 - 0.1) from sums",
+            "1",
+        ),
+    ] {
+        let (source, target) = diverged(base, &format!("{bulk}; {in_source}"), in_target);
+        merge(&source, &target);
+        assert_eq!(target.sql(query), rows, "{in_target}");
+        assert_eq!(target.sql("select count(*) from bulk"), "100");
+    }
 }
