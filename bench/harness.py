@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -14,6 +14,34 @@ def in_new_process(function: Callable[..., T], *arguments: object) -> T:
     """So that no contender inherits another's heap, caches or copy of SQLite."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+_resident: list[object] = []
+
+
+def _settle(make: Callable[..., object], *arguments: object) -> None:
+    _resident.append(make(*arguments))
+
+
+def _call(method: str, *arguments: object) -> object:
+    return getattr(_resident[0], method)(*arguments)
+
+
+class Resident:
+    """An object that lives in a new process for the length of a `with` block."""
+
+    def __init__(self, make: Callable[..., object], *arguments: object) -> None:
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._pool.submit(_settle, make, *arguments).result()
+
+    def call(self, method: str, *arguments: object) -> Any:
+        return self._pool.submit(_call, method, *arguments).result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
 
 
 def folder_bytes(folder: Path) -> int:

@@ -1,21 +1,25 @@
 """Fork, update, diff and merge, on rows of about 100 bytes with one index."""
 
+import os
 import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
 
 import anabranch
 
-from .harness import in_new_process, print_table
-from .merge_doltlite import with_doltlite
-from .merge_work import SCHEMA, Outcome, measure
+from .harness import Resident, print_table
+from .merge_doltlite import DoltLite
+from .merge_work import SCHEMA, Work
 
 CYCLES = 21
 
 
 class Anabranch:
-    def __init__(self, db: anabranch.Database, rows: int, indexed: str) -> None:
-        self.db = db
-        db.main.executescript(";".join(SCHEMA).format(rows=rows, indexed=indexed))
+    def __init__(self, path: Path, rows: int, indexed: str) -> None:
+        self.db = anabranch.open(path)
+        self.db.main.executescript(";".join(SCHEMA).format(rows=rows, indexed=indexed))
 
     def fork_and_update(self, name: str, sql: str) -> None:
         self.db.main.fork(name).execute(sql)
@@ -36,30 +40,40 @@ class Anabranch:
         return self.db.main.execute("select sum(balance) from accounts").rows[0][0]
 
 
-def with_anabranch(rows: int, cycles: int, forks: int, indexed: str = "owner") -> Outcome:
-    with tempfile.TemporaryDirectory() as name, anabranch.open(f"{name}/merge.db") as db:
-        return measure(Anabranch(db, rows, indexed), Path(name), rows, cycles, forks)
+def cycles(contenders: Sequence[Resident]) -> list[list[tuple[float, float]]]:
+    """Each contender's times. They take turns, so that a slow spell of the machine hits all."""
+    rounds = [[it.call("cycle", f"cycle{n}") for it in contenders] for n in range(CYCLES)]
+    return [list(times) for times in zip(*rounds, strict=True)]
+
+
+@contextmanager
+def started(*setups: tuple[type, int, str]) -> Iterator[list[Resident]]:
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        contenders = [
+            stack.enter_context(Resident(Work, contender, Path(name, str(n)), rows, indexed))
+            for n, (contender, rows, indexed) in enumerate(setups)
+        ]
+        os.sync()
+        yield contenders
+        for it in contenders:
+            it.call("verify")
 
 
 def compare(rows: int, forks: int, indexed: str) -> None:
-    ours, theirs = (
-        in_new_process(it, rows, CYCLES, forks, indexed) for it in (with_anabranch, with_doltlite)
-    )
+    with started((Anabranch, rows, indexed), (DoltLite, rows, indexed)) as both:
+        cycle = [median(map(sum, times)) for times in cycles(both)]
+        batch, disk = zip(*(it.call("batch", forks) for it in both), strict=True)
     lines = [
-        (f"fork, update 100 rows, diff, merge (median of {CYCLES})", "cycle_seconds", 1e3, "ms"),
-        (f"{forks} forks of 10 rows, merged one by one", "batch_seconds", 1, "s"),
-        ("disk for each of those forks", "bytes_per_fork", 1e-3, "KB"),
+        (f"fork, update 100 rows, diff, merge (median of {CYCLES})", cycle, 1e3, "ms"),
+        (f"{forks} forks of 10 rows, merged one by one", batch, 1, "s"),
+        ("disk for each of those forks", disk, 1e-3, "KB"),
     ]
     print_table(
         f"Merging changed balances into a moved target, {rows:,} rows, index on {indexed}",
         ["", "Anabranch", "DoltLite", "ratio"],
         [
-            [
-                label,
-                *(f"{getattr(outcome, field) * scale:.1f} {unit}" for outcome in (ours, theirs)),
-                f"{getattr(theirs, field) / getattr(ours, field):.1f}x",
-            ]
-            for label, field, scale, unit in lines
+            [label, *(f"{it * scale:.1f} {unit}" for it in pair), f"{pair[1] / pair[0]:.1f}x"]
+            for label, pair, scale, unit in lines
         ],
     )
 
@@ -70,7 +84,8 @@ def run(quick: bool) -> None:
         compare(rows, forks, indexed)
 
     sizes = (100_000, 1_000_000 if quick else 10_000_000)
-    seconds = [in_new_process(with_anabranch, n, CYCLES, 0).diff_and_merge_seconds for n in sizes]
+    with started(*((Anabranch, size, "owner") for size in sizes)) as both:
+        seconds = [median(merging for _, merging in times) for times in cycles(both)]
     print_table(
         f"Diff and merge of 100 rows (median of {CYCLES})",
         ["rows", "time", "against the smallest"],

@@ -1,9 +1,8 @@
 """DoltLite replaces the process's SQLite, so this must run in a process that has loaded none."""
 
-import tempfile
 from pathlib import Path
 
-from .merge_work import SCHEMA, Outcome, measure
+from .merge_work import SCHEMA
 
 
 class DoltLite:
@@ -44,9 +43,3 @@ class DoltLite:
 
     def total(self) -> int:
         return self.run("select sum(balance) from accounts").fetchone()[0]
-
-
-def with_doltlite(rows: int, cycles: int, forks: int, indexed: str = "owner") -> Outcome:
-    with tempfile.TemporaryDirectory() as name:
-        db = DoltLite(Path(name, "merge.db"), rows, indexed)
-        return measure(db, Path(name), rows, cycles, forks)

@@ -4,11 +4,11 @@ import random
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from .harness import folder_bytes
 
+MOST_UPDATES = 10_000
 SCHEMA = (
     "create table accounts (id integer primary key, owner text, balance integer, note text)",
     """with recursive n(i) as (values (1) union all select i + 1 from n where i < {rows})
@@ -26,43 +26,52 @@ class Contender(Protocol):
     def total(self) -> int: ...
 
 
-class Outcome(NamedTuple):
-    cycle_seconds: float
-    diff_and_merge_seconds: float
-    batch_seconds: float
-    bytes_per_fork: float
-
-
 def timed(work: Callable[..., object], *arguments: object) -> float:
     started = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - started
 
 
-def measure(db: Contender, folder: Path, rows: int, cycles: int, forks: int) -> Outcome:
-    ids = iter(random.Random(1).sample(range(1, rows + 1), cycles * 101 + forks * 10))
+class Work:
+    """One contender's database, and the pieces of work that are timed on it."""
 
-    def update(count: int) -> str:
-        chosen = ", ".join(str(next(ids)) for _ in range(count))
+    def __init__(
+        self,
+        contender: Callable[[Path, int, str], Contender],
+        folder: Path,
+        rows: int,
+        indexed: str,
+    ) -> None:
+        folder.mkdir()
+        self.folder, self.db = folder, contender(folder / "merge.db", rows, indexed)
+        self.ids = iter(random.Random(1).sample(range(1, rows + 1), MOST_UPDATES))
+        self.db.collect()
+        self.total = self.db.total()
+
+    def update(self, count: int) -> str:
+        self.total += count
+        chosen = ", ".join(str(next(self.ids)) for _ in range(count))
         return f"update accounts set balance = balance + 1 where id in ({chosen})"
 
-    def diff_and_merge(name: str) -> None:
-        assert db.count_diff(name) == 100
-        db.merge(name)
+    def cycle(self, name: str) -> tuple[float, float]:
+        """The seconds to fork and update, and to diff and merge."""
 
-    db.collect()
-    total_before, writing, merging = db.total(), [], []
-    for cycle in range(cycles):
-        writing.append(timed(db.fork_and_update, f"cycle{cycle}", update(100)))
-        db.update_main(update(1))
-        merging.append(timed(diff_and_merge, f"cycle{cycle}"))
+        def diff_and_merge() -> None:
+            assert self.db.count_diff(name) == 100
+            self.db.merge(name)
 
-    db.collect()
-    bytes_before, names = folder_bytes(folder), [f"fork{number}" for number in range(forks)]
-    batch = sum(timed(db.fork_and_update, name, update(10)) for name in names)
-    db.collect()
-    per_fork = (folder_bytes(folder) - bytes_before) / max(forks, 1)
-    batch += sum(timed(db.merge, name) for name in names)
-    assert db.total() - total_before == cycles * 101 + forks * 10
-    cycle_times = map(sum, zip(writing, merging, strict=True))
-    return Outcome(median(cycle_times), median(merging), batch, per_fork)
+        writing = timed(self.db.fork_and_update, name, self.update(100))
+        self.db.update_main(self.update(1))
+        return writing, timed(diff_and_merge)
+
+    def batch(self, forks: int) -> tuple[float, float]:
+        """The seconds to make and merge the forks, and the bytes of each."""
+        self.db.collect()
+        before, names = folder_bytes(self.folder), [f"fork{number}" for number in range(forks)]
+        seconds = sum(timed(self.db.fork_and_update, name, self.update(10)) for name in names)
+        self.db.collect()
+        bytes_per_fork = (folder_bytes(self.folder) - before) / forks
+        return seconds + sum(timed(self.db.merge, name) for name in names), bytes_per_fork
+
+    def verify(self) -> None:
+        assert self.db.total() == self.total
