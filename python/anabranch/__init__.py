@@ -5,6 +5,7 @@ from ._database import CheckReport, Database, GcReport, open
 from ._diff import Change, Counts, Diff, SchemaChange
 from ._errors import (
     AlreadyExists,
+    AlreadyPublished,
     Busy,
     ConstraintError,
     Corrupt,
@@ -18,6 +19,7 @@ from ._errors import (
     SqlError,
     StorageError,
     UnknownOutcome,
+    WorkspaceError,
 )
 from ._history import Commit
 from ._merge import Conflict, MergeResult
@@ -27,6 +29,7 @@ from ._thread import Checkpoint, Step, Thread
 
 __all__ = [
     "AlreadyExists",
+    "AlreadyPublished",
     "Branch",
     "Busy",
     "Change",
@@ -57,6 +60,7 @@ __all__ = [
     "Thread",
     "Transaction",
     "UnknownOutcome",
+    "WorkspaceError",
     "__version__",
     "open",
 ]

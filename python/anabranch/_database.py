@@ -2,12 +2,14 @@
 
 import atexit
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from weakref import WeakSet
 
 from . import _native
 from ._branch import Branch
+from ._effects import Once
 from ._errors import InvalidInput
 from ._plain import PLAIN
 from ._time import Duration, to_seconds
@@ -35,6 +37,7 @@ class Database:
     def __init__(self, native: _native.Database, path: str, cache_bytes: int) -> None:
         self._native = native
         self._path = path
+        self._file = None if path == ":memory:" else os.path.realpath(path)
         self._cache_bytes = cache_bytes
         self._plain_codec = _native.Codec(PLAIN, cache_bytes)
         self._connections: WeakSet[Connection] = WeakSet()
@@ -58,9 +61,66 @@ class Database:
     def delete_tag(self, name: str) -> None:
         self._native.delete_tag(name)
 
-    def set_retention(self, *, history: Duration) -> None:
-        """Set how far back every branch can be read, for all processes. It starts at 7 days."""
-        self._native.set_history_retention(to_seconds(history))
+    def set_retention(
+        self, *, history: Duration | None = None, threads: Duration | None = None
+    ) -> None:
+        """Set, for all processes, how long things are kept. What is not given stays as it is.
+
+        Args:
+            history: How far back every branch can be read. It starts at 7 days.
+            threads: How long a thread is kept after its last checkpoint. It starts at `math.inf`.
+        """
+        if history is not None:
+            self._native.set_history_retention(to_seconds(history))
+        if threads is not None:
+            seconds = to_seconds(threads)
+            self._native.set_thread_retention(None if seconds == float("inf") else seconds)
+
+    def once(
+        self,
+        key: str,
+        act: Callable[[str], Any],
+        *,
+        retry: bool = False,
+        ttl: Duration | None = None,
+        thread: str | None = None,
+    ) -> Any:
+        """Call `act(key)` once, across threads and processes, and give every caller its result.
+
+        An exception frees the key, except `UnknownOutcome`, which `act` raises when it cannot
+        tell. After that, or a crash, this raises `UnknownOutcome` until `resolve` or `forget`.
+
+        Args:
+            key: Names the effect in the whole database.
+            act: Returns plain data.
+            retry: Call again after an unknown outcome, because the receiver honours the key.
+            ttl: Forget the result after this long.
+            thread: Forget it when this thread is deleted.
+        """
+        return Once(self._native, self._plain_codec, key, retry, ttl, thread).call(act)
+
+    async def aonce(
+        self,
+        key: str,
+        act: Callable[[str], Any],
+        *,
+        retry: bool = False,
+        ttl: Duration | None = None,
+        thread: str | None = None,
+    ) -> Any:
+        """`once` for an async function. A plain one runs on a worker thread."""
+        return await Once(self._native, self._plain_codec, key, retry, ttl, thread).acall(act)
+
+    def resolve(self, key: str, result: object) -> None:
+        """Record the result of an effect whose outcome was unknown."""
+        self._native.resolve_effect(key, self._plain_codec.encode_once(result))
+
+    def forget(self, key: str) -> bool:
+        """Free a key, so that its effect can happen again. False if it had no record."""
+        return self._native.forget_effect(key)
+
+    def _is_same_as(self, other: "Database") -> bool:
+        return self is other or (self._file is not None and self._file == other._file)
 
     def gc(self) -> GcReport:
         """Remove what nothing refers to, and give the space back. This also runs by itself."""

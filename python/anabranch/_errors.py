@@ -79,3 +79,11 @@ class StorageError(Error, sqlite3.OperationalError):
 
 class UnknownOutcome(Error, sqlite3.OperationalError):
     """The write may or may not have happened. Look before you retry."""
+
+
+class WorkspaceError(Error, sqlite3.ProgrammingError):
+    """A graph uses its workspace in a way that could lose or repeat writes. Change the graph."""
+
+
+class AlreadyPublished(Error, sqlite3.OperationalError):
+    """The thread has published another history, and nothing was changed."""

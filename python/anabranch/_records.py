@@ -1,5 +1,6 @@
 """The shapes in which data crosses to and from the native module."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 from ._native import Stored
@@ -7,8 +8,16 @@ from ._native import Stored
 Key: TypeAlias = tuple[str, str, str]
 """Thread, namespace and id."""
 
-WriteRecord: TypeAlias = tuple[str, str, int, str, Stored]
-"""Task, path, index, channel and value."""
+WriteRecord: TypeAlias = tuple[str, str, int, str, Stored, str | None]
+"""Task, path, index, channel, value, and the value again if it is a workspace's."""
+
+NewItem: TypeAlias = tuple[
+    Sequence[str], str, Stored | None, float | None, list[list[float]], tuple[int, int] | None
+]
+"""Namespace, key, value, seconds to live, vectors, and the times of an imported item."""
+
+ItemRecord: TypeAlias = tuple[list[str], str, Stored, int, int, float | None, float | None, bool]
+"""Namespace, key, value, creation, update, score, seconds to live, and whether to refresh it."""
 
 RowsRecord: TypeAlias = tuple[list[str], list[tuple[Any, ...]], int, int | None]
 
@@ -42,6 +51,7 @@ class NewCheckpoint(NamedTuple):
     metadata: Stored
     channels: list[tuple[str, Stored | None, str | None]]
     transcripts: list[TranscriptRecord]
+    data: str | None
 
 
 class CheckpointRecord(TypedDict):

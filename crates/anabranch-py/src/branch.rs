@@ -10,6 +10,7 @@ use crate::diff::Diff;
 use crate::merge::Request;
 use crate::sql_values::{self, PyRows};
 use crate::thread::Thread;
+use crate::workspace::{PyLimits, confinement};
 
 /// A point as text, or a time in microseconds.
 #[derive(FromPyObject)]
@@ -62,10 +63,9 @@ impl Branch {
         &self,
         py: Python<'py>,
         sql: &str,
-        params: &Bound<'_, PyAny>,
+        params: &Bound<'py, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let params = sql_values::params(params)?;
-        sql_values::rows(py, call(py, || self.0.execute(sql, params))?)
+        sql_values::execute(params, |params| call(py, || self.0.execute(sql, params)))
     }
 
     fn executemany<'py>(
@@ -196,6 +196,23 @@ pub struct Snapshot(pub anabranch::Snapshot);
 
 #[pymethods]
 impl Snapshot {
+    fn id(&self) -> String {
+        self.0.commit().id.to_string()
+    }
+
+    fn execute_confined<'py>(
+        &self,
+        py: Python<'py>,
+        sql: &str,
+        params: &Bound<'py, PyAny>,
+        limits: PyLimits,
+    ) -> PyResult<PyRows<'py>> {
+        let limits = confinement(py, limits)?;
+        sql_values::execute(params, |params| {
+            call(py, || self.0.execute_confined(sql, params, limits))
+        })
+    }
+
     fn commit(&self) -> PyCommit {
         describe(self.0.commit())
     }
@@ -213,10 +230,9 @@ impl Snapshot {
         &self,
         py: Python<'py>,
         sql: &str,
-        params: &Bound<'_, PyAny>,
+        params: &Bound<'py, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let params = sql_values::params(params)?;
-        sql_values::rows(py, call(py, || self.0.execute(sql, params))?)
+        sql_values::execute(params, |params| call(py, || self.0.execute(sql, params)))
     }
 
     fn executemany<'py>(

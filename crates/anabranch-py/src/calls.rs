@@ -56,6 +56,8 @@ pub fn raise(py: Python<'_>, error: &Error) -> PyErr {
         ErrorKind::Format => "FormatError",
         ErrorKind::Storage => "StorageError",
         ErrorKind::UnknownOutcome => "UnknownOutcome",
+        ErrorKind::Workspace => "WorkspaceError",
+        ErrorKind::AlreadyPublished => "AlreadyPublished",
         _ => "Error",
     };
     let exception = || {
@@ -140,7 +142,7 @@ impl<T: Send> Exclusive<T> {
         })
     }
 
-    fn with_slot<R: Send>(
+    pub fn with_slot<R: Send>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&mut Option<T>) -> Result<R> + Send,

@@ -4,6 +4,7 @@ use anabranch::checkpoints::{
     self as core, Channel, Checkpoint, CheckpointKey, NewCheckpoint, Query, TaskWrite,
     TranscriptEntry, TranscriptWrite,
 };
+use anabranch::workspace::{DataRef, FailedAttempt};
 use anabranch::{Result, Timestamp};
 use pyo3::prelude::*;
 
@@ -12,8 +13,8 @@ use crate::codec::Stored;
 
 /// Thread, namespace and id.
 type PyKey = (String, String, String);
-/// Task, path, index, channel and value.
-type PyWrite = (String, String, i64, String, Stored);
+/// Task, path, index, channel, value, and the value again if it is a workspace's.
+type PyWrite = (String, String, i64, String, Stored, Option<String>);
 /// Sequence number, message id and value.
 type PyEntry = (i64, String, Stored);
 /// The seed, and each write with its task.
@@ -24,12 +25,13 @@ fn key((thread, namespace, id): PyKey) -> CheckpointKey {
 }
 
 fn writes(writes: Vec<PyWrite>) -> Vec<TaskWrite> {
-    let write = |(task, path, index, channel, value): PyWrite| TaskWrite {
+    let write = |(task, path, index, channel, value, data): PyWrite| TaskWrite {
         task,
         path,
         index,
         channel,
         value: value.0,
+        data: data.as_deref().and_then(DataRef::parse),
     };
     writes.into_iter().map(write).collect()
 }
@@ -47,6 +49,7 @@ struct PyNewCheckpoint {
     metadata: Stored,
     channels: Vec<(String, Option<Stored>, Option<String>)>,
     transcripts: Vec<PyTranscriptWrite>,
+    data: Option<String>,
 }
 
 #[derive(FromPyObject)]
@@ -66,6 +69,7 @@ impl PyNewCheckpoint {
         let mut new = NewCheckpoint::new(key(self.key), time, self.metadata.into_part()?);
         (new.parent, new.enclosing, new.step) = (self.parent, self.enclosing, self.step);
         (new.run, new.has_next, new.head) = (self.run, self.has_next, Some(self.head.into_part()?));
+        new.data = self.data.as_deref().and_then(DataRef::parse);
         for (name, value, version) in self.channels {
             new.channels.push(Channel { name, value: value.map(|value| value.0), version });
         }
@@ -153,6 +157,26 @@ impl Checkpoints {
         call(py, || self.0.import(converted.collect::<Result<_>>()?))
     }
 
+    fn add_attempt(
+        &self,
+        py: Python<'_>,
+        checkpoint: PyKey,
+        task: String,
+        node: String,
+        error: String,
+        wrote: bool,
+    ) -> PyResult<()> {
+        call(py, || {
+            self.0.add_attempt(FailedAttempt {
+                checkpoint: key(checkpoint),
+                task,
+                node,
+                error,
+                wrote,
+            })
+        })
+    }
+
     fn delete_threads(&self, py: Python<'_>, threads: Vec<String>) -> PyResult<()> {
         call(py, || self.0.delete_threads(threads))
     }
@@ -238,6 +262,20 @@ impl Reader {
 
     fn metadata(&self, py: Python<'_>, checkpoint: PyKey) -> PyResult<Option<Stored>> {
         Ok(call(py, || self.0.metadata(&key(checkpoint)))?.map(Into::into))
+    }
+
+    /// Whether the graph has more to do, whether that has been done, and the workspace's value.
+    fn progress(
+        &self,
+        py: Python<'_>,
+        checkpoint: PyKey,
+    ) -> PyResult<Option<(bool, bool, Option<String>)>> {
+        let progress = call(py, || self.0.progress(&key(checkpoint)))?;
+        Ok(progress.map(|it| (it.has_next, it.has_child, it.data.map(|data| data.to_string()))))
+    }
+
+    fn require_own(&self, py: Python<'_>, thread: &str, commit: &str) -> PyResult<()> {
+        call(py, || self.0.require_own(thread, commit.parse()?))
     }
 
     fn tip(&self, py: Python<'_>, checkpoint: PyKey) -> PyResult<Option<String>> {

@@ -24,10 +24,11 @@ impl Connection {
         &self,
         py: Python<'py>,
         sql: &str,
-        params: &Bound<'_, PyAny>,
+        params: &Bound<'py, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let params = sql_values::params(params)?;
-        sql_values::rows(py, self.0.with(py, |connection| connection.execute(sql, params))?)
+        sql_values::execute(params, |params| {
+            self.0.with(py, |connection| connection.execute(sql, params))
+        })
     }
 
     fn executemany<'py>(
@@ -69,6 +70,12 @@ impl Connection {
 
     fn commit(&self, py: Python<'_>) -> PyResult<()> {
         self.0.with(py, anabranch::Connection::commit)
+    }
+
+    fn commit_if_open(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.with_slot(py, |connection| {
+            connection.as_mut().map_or(Ok(()), anabranch::Connection::commit)
+        })
     }
 
     fn rollback(&self, py: Python<'_>) -> PyResult<()> {
@@ -118,10 +125,11 @@ impl Transaction {
         &self,
         py: Python<'py>,
         sql: &str,
-        params: &Bound<'_, PyAny>,
+        params: &Bound<'py, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let params = sql_values::params(params)?;
-        sql_values::rows(py, self.0.with(py, |open| open.sql().execute(sql, params))?)
+        sql_values::execute(params, |params| {
+            self.0.with(py, |open| open.sql().execute(sql, params))
+        })
     }
 
     fn executemany<'py>(

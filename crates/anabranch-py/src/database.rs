@@ -1,10 +1,18 @@
 use std::path::PathBuf;
 
-use anabranch::{BranchInfo, Durability, Options};
+use anabranch::{BranchInfo, Claim, Durability, OnceOptions, Options};
 use pyo3::prelude::*;
 
 use crate::branch::Branch;
 use crate::calls::{call, seconds};
+use crate::codec::Stored;
+use crate::effects::Effect;
+
+#[derive(IntoPyObject)]
+enum PyClaim {
+    Done(Stored),
+    Ours(Effect),
+}
 
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct Database(anabranch::Database);
@@ -56,6 +64,37 @@ impl Database {
     fn set_history_retention(&self, py: Python<'_>, window: f64) -> PyResult<()> {
         let window = seconds(py, window)?;
         call(py, || self.0.set_history_retention(window))
+    }
+
+    fn set_thread_retention(&self, py: Python<'_>, window: Option<f64>) -> PyResult<()> {
+        let window = window.map(|window| seconds(py, window)).transpose()?;
+        call(py, || self.0.set_thread_retention(window))
+    }
+
+    fn claim_effect(
+        &self,
+        py: Python<'_>,
+        key: &str,
+        retry: bool,
+        ttl: Option<f64>,
+        thread: Option<String>,
+        wait: f64,
+    ) -> PyResult<PyClaim> {
+        let options =
+            OnceOptions { retry, ttl: ttl.map(|ttl| seconds(py, ttl)).transpose()?, thread };
+        let wait = seconds(py, wait)?;
+        Ok(match call(py, || self.0.claim_effect(key, &options, wait))? {
+            Claim::Done(result) => PyClaim::Done(result.into()),
+            Claim::Ours(effect) => PyClaim::Ours(Effect::new(effect)),
+        })
+    }
+
+    fn resolve_effect(&self, py: Python<'_>, key: &str, result: Stored) -> PyResult<()> {
+        call(py, || self.0.resolve_stored(key, &*result.into_part()?))
+    }
+
+    fn forget_effect(&self, py: Python<'_>, key: &str) -> PyResult<bool> {
+        call(py, || self.0.forget(key))
     }
 
     fn gc(&self, py: Python<'_>) -> PyResult<(u64, u64, u64)> {

@@ -8,9 +8,12 @@ mod codec;
 mod connection;
 mod database;
 mod diff;
+mod effects;
+mod items;
 mod merge;
 mod sql_values;
 mod thread;
+mod workspace;
 
 use pyo3::prelude::*;
 
@@ -35,7 +38,13 @@ mod _native {
     #[pymodule_export]
     use crate::diff::{ChangeStream, Diff};
     #[pymodule_export]
+    use crate::effects::Effect;
+    #[pymodule_export]
+    use crate::items::Items;
+    #[pymodule_export]
     use crate::thread::Thread;
+    #[pymodule_export]
+    use crate::workspace::{PrivateFork, Savepoint, Workspace, format_ref, parse_ref};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

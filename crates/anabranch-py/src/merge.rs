@@ -63,7 +63,7 @@ fn ask(resolve: &Bound<'_, PyAny>, about: &Conflict) -> PyResult<Resolution> {
     if matches!(about.kind, ConflictKind::Cell | ConflictKind::Insert) {
         return Ok(Resolution::With(Side::Value(sql_values::value(&answer)?)));
     }
-    if about.kind == ConflictKind::Thread {
+    if matches!(about.kind, ConflictKind::Thread | ConflictKind::Item) {
         for (name, resolution) in [("source", Resolution::Source), ("target", Resolution::Target)] {
             if answer.eq(asked.getattr(name)?)? {
                 return Ok(resolution);
@@ -83,12 +83,12 @@ fn ask(resolve: &Bound<'_, PyAny>, about: &Conflict) -> PyResult<Resolution> {
 }
 
 impl Request {
-    pub fn run<'py>(
+    pub fn call<T: Send>(
         self,
-        py: Python<'py>,
-        merge: impl FnOnce(&MergeOptions, Option<MergeCheck<'_>>) -> Result<MergeResult> + Send,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let result = call(py, || {
+        py: Python<'_>,
+        merge: impl FnOnce(&MergeOptions, Option<MergeCheck<'_>>) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        call(py, || {
             let mut options = MergeOptions::default();
             (options.message, options.dry_run, options.tables) =
                 (self.message, self.dry_run, self.tables);
@@ -106,7 +106,15 @@ impl Request {
                 }
             });
             merge(&options, check.as_ref().map(|check| check as MergeCheck<'_>))
-        })?;
+        })
+    }
+
+    pub fn run<'py>(
+        self,
+        py: Python<'py>,
+        merge: impl FnOnce(&MergeOptions, Option<MergeCheck<'_>>) -> Result<MergeResult> + Send,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let result = self.call(py, merge)?;
         let skipped: Vec<_> = result
             .skipped
             .iter()

@@ -100,3 +100,11 @@ pub fn rows(py: Python<'_>, rows: Rows) -> PyResult<PyRows<'_>> {
         rows.last_rowid,
     ))
 }
+
+/// Runs a statement with Python's parameters, and gives Python its rows.
+pub fn execute<'py>(
+    given: &Bound<'py, PyAny>,
+    run: impl FnOnce(Params) -> PyResult<Rows>,
+) -> PyResult<PyRows<'py>> {
+    rows(given.py(), run(params(given)?)?)
+}

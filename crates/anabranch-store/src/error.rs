@@ -37,6 +37,10 @@ pub enum ErrorKind {
     Storage,
     /// The write may or may not have happened: look before you retry.
     UnknownOutcome,
+    /// A graph uses its workspace in a way that could lose or repeat writes: change the graph.
+    Workspace,
+    /// The thread has published another history.
+    AlreadyPublished,
     /// The caller asked to stop.
     Interrupted,
     /// A bug in Anabranch.

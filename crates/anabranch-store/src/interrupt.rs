@@ -23,6 +23,12 @@ pub fn scope<T>(should_stop: impl Fn() -> bool + 'static, work: impl FnOnce() ->
     work()
 }
 
+/// Like [`scope`], but whatever could stop the caller stops `work` too.
+pub fn also<T>(should_stop: impl Fn() -> bool + 'static, work: impl FnOnce() -> T) -> T {
+    let outer = SHOULD_STOP.with_borrow(Clone::clone);
+    scope(move || should_stop() || outer.as_ref().is_some_and(|outer| outer()), work)
+}
+
 /// Runs work that others depend on, or that must not be left half done.
 pub fn shielded<T>(work: impl FnOnce() -> T) -> T {
     scope(|| false, work)

@@ -1,12 +1,13 @@
 //! An open database, as the history layer sees it.
 
 use std::ops::Deref;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Backend, Lock};
+use crate::backend::{Backend, Lock, Outcome, Write};
 use crate::gc::{Lease, Maintenance};
 use crate::history::{BatchNumbers, Objects, records};
 use crate::process::{self, Process};
@@ -16,6 +17,7 @@ use crate::{
 };
 
 const SETTINGS_RECORD: &str = "settings";
+const NOTE_PREFIX: &str = "note/";
 const DEFAULT_HISTORY_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 const CREATION_WAIT: Duration = Duration::from_secs(60);
 
@@ -82,6 +84,7 @@ pub struct Shared {
     pub(crate) lease: Lease,
     pub(crate) maintenance: Maintenance,
     pub(crate) options: StoreOptions,
+    pub(crate) before_collection: OnceLock<Box<dyn Fn() -> Result<()> + Send + Sync>>,
     process: Process,
 }
 
@@ -115,6 +118,7 @@ impl Store {
             lease: Lease::join(backend)?,
             maintenance: Maintenance::default(),
             options,
+            before_collection: OnceLock::new(),
             process: Process::current(),
         }));
         if store.settings()?.is_none() {
@@ -201,6 +205,34 @@ impl Store {
     /// A database-wide lock for the layers above. `None` if it is still taken after `wait`.
     pub fn lock(&self, name: &str, wait: Duration) -> Result<Option<Lock>> {
         self.backend().lock(&format!("named/{name}"), wait)
+    }
+
+    /// Lets the layers above delete what has expired. Only the first call counts.
+    pub fn before_each_collection(&self, expire: impl Fn() -> Result<()> + Send + Sync + 'static) {
+        self.before_collection.get_or_init(|| Box::new(expire));
+    }
+
+    /// A database-wide record of the layers above.
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        records::read(self.backend(), &[NOTE_PREFIX, name].concat())
+    }
+
+    /// The notes whose names start with `prefix`, in order, each with the rest of its name.
+    pub fn notes<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
+        records::list(self.backend(), &[NOTE_PREFIX, prefix].concat())
+    }
+
+    /// False if the note was not `expected`.
+    pub fn swap_note<T: Serialize>(
+        &self,
+        name: &str,
+        expected: Option<&T>,
+        new: Option<&T>,
+        durable: bool,
+    ) -> Result<bool> {
+        let swap = Some(records::swap(&[NOTE_PREFIX, name].concat(), expected, new));
+        self.note_write();
+        Ok(self.backend().write(Write { swap, durable, ..Write::default() })? == Outcome::Done)
     }
 
     /// The numbers that have been taken from a database-wide counter.

@@ -18,12 +18,13 @@
 //! # }
 //! ```
 //!
-//! From the top, the layers are `ops` (this API), `views`, `merge`, `diff` and `agent` (checkpoints),
+//! From the top, the layers are `ops` (this API), `views`, `merge`, `diff`, `effects` and `agent` (checkpoints),
 //! and `sql`.
 //! History and storage are in `anabranch-store`.
 
 mod agent;
 mod diff;
+mod effects;
 mod merge;
 mod ops;
 mod sql;
@@ -34,6 +35,7 @@ pub use anabranch_store::{
     Result, Timestamp, Verification, interrupt,
 };
 pub use diff::{Change, Changes, Dialect, Diff, Op, Row, SchemaChange, SchemaOp, TableCounts};
+pub use effects::OnceOptions;
 pub use merge::{
     Conflict, ConflictFile, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution,
     Resolver, Side, Skipped, conflicts_of,
@@ -54,6 +56,22 @@ pub mod checkpoints {
     };
     pub use crate::ops::{Checkpoints, Reader, StoredState, ThreadLock};
 }
+
+/// Long-term memory as bytes, for the adapter of an agent framework.
+pub mod items {
+    pub use crate::agent::{Item, ItemKey, NamespaceQuery, NewItem, Search};
+    pub use crate::ops::Items;
+}
+
+/// Data as a value in a graph's state, for the adapter of an agent framework.
+pub mod workspace {
+    pub use crate::agent::{DataRef, FailedAttempt, PublishCall};
+    pub use crate::ops::{PrivateFork, Progress, Publication, Savepoint};
+    pub use crate::sql::{Access, Confinement};
+}
+
+#[doc(hidden)]
+pub use effects::{Claim, Effect};
 
 /// The longest SQL value or row, and the longest serialized value in a checkpoint.
 pub const MAX_VALUE_BYTES: usize = 256 << 20;

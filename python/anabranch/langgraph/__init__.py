@@ -7,6 +7,9 @@ if find_spec("langgraph") is None:
         "anabranch.langgraph needs LangGraph: install anabranch with its [langgraph] extra"
     )
 
+from ._refs import WorkspaceRef
 from ._saver import AnabranchSaver
+from ._store import AnabranchStore
+from ._workspace import Workspace
 
-__all__ = ["AnabranchSaver"]
+__all__ = ["AnabranchSaver", "AnabranchStore", "Workspace", "WorkspaceRef"]

@@ -1,14 +1,19 @@
 """Every private name of LangGraph that we rely on. The tests fail when one of them changes."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from langgraph._internal._config import ensure_config
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.checkpoint.serde.types import _Transcript as Transcript
 from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
 from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
 from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
+from langgraph.errors import ParentCommand
+from langgraph.pregel._loop import AsyncPregelLoop
+from langgraph.pregel._write import ChannelWrite
 
 __all__ = [
     "CHECKPOINT_FORMAT",
@@ -17,12 +22,21 @@ __all__ = [
     "TranscriptEntry",
     "TranscriptRef",
     "TranscriptWrite",
+    "ensure_config",
     "has_next",
     "is_edge",
     "is_join",
 ]
 
 CHECKPOINT_FORMAT = 4
+
+# Keys of a task's `configurable`.
+CHECKPOINTER = "__pregel_checkpointer"
+DURABILITY = "__pregel_durability"
+SEND = "__pregel_send"
+TASK_ID = "__pregel_task_id"
+_CALL = "__pregel_call"
+_READ = "__pregel_read"
 
 
 def is_edge(channel: str) -> bool:
@@ -50,3 +64,72 @@ def _all_arrived(channel: str, arrived: Any) -> bool:
         arrived = arrived[0]
     sources = channel.split(":")[1].split("+")
     return isinstance(arrived, set) and arrived.issuperset(sources)
+
+
+def channels(conf: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The channels of the task's graph, as of the start of its step."""
+    read = conf.get(_READ)
+    found: Mapping[str, Any] = read.args[1] if read else {}
+    return found
+
+
+def own_writes(conf: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+    writes: Iterable[tuple[str, Any]] = conf[_READ].args[3].writes
+    return writes
+
+
+def _loop(conf: Mapping[str, Any]) -> Any:
+    return conf[_CALL].keywords["schedule_task"].__self__
+
+
+def _siblings(conf: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The other tasks of this node in this step: those before this one, and those after."""
+    tasks = _loop(conf).tasks.copy()
+    own = tasks[conf[TASK_ID]]
+    same = [task for task in tasks.values() if task.name == own.name]
+    position = [task.id for task in same].index(own.id)
+    return same[:position], same[position + 1 :]
+
+
+def earlier_futures(conf: Mapping[str, Any]) -> list[Any]:
+    earlier = {task.id for task in _siblings(conf)[0]}
+    running = [*conf[_CALL].keywords["futures"]().items()]
+    return [future for future, task in running if task is not None and task.id in earlier]
+
+
+def sibling_writes(conf: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return [write for tasks in _siblings(conf) for task in tasks for write in task.writes.copy()]
+
+
+def is_on_its_event_loop(conf: Mapping[str, Any]) -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return isinstance(_loop(conf), AsyncPregelLoop)
+
+
+def leaves_graph(node: Any, result: object) -> bool:
+    """Whether a node's result goes to a parent graph. Raises what writing it would raise."""
+    try:
+        for entry in node.writers[0].writes:
+            entry.mapper(result)
+    except ParentCommand:
+        return True
+    return False
+
+
+def wrap_router(writer: Any, wrap: Callable[[Any], Any]) -> Any:
+    """Wrap one of a node's writers, if it is a router."""
+    if isinstance(writer, ChannelWrite):
+        return writer
+    return ChannelWrite.register_writer(wrap(writer), writer._is_channel_writer)
+
+
+def tool_node_methods(node: Any) -> tuple[Any, Any, Any, Any]:
+    """Those that run all calls and one call, sync and async."""
+    return node._func, node._afunc, node._run_one, node._arun_one
+
+
+def set_tool_node_methods(node: Any, *methods: Any) -> None:
+    node.func, node.afunc, node._run_one, node._arun_one = methods

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import copy
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from itertools import islice
@@ -22,21 +20,28 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._branch import Branch
-from .._database import Database, open
-from .._errors import AlreadyExists, InvalidInput, NotFound
+from .._database import Database
+from .._errors import AlreadyExists, InvalidInput, NotFound, WorkspaceError
 from .._history import checked_limit
 from .._thread import thread_name
 from .._time import Duration, to_seconds
+from .._workers import in_storage_thread
 from ._importing import Importer
 from ._late_runs import LateRuns
 from ._lock import ThreadLock
+from ._opening import OnBranch
 from ._private import Transcript, TranscriptEntry, TranscriptRef
+from ._refs import Ref
 from ._translate import Translator, config_of, locate, version, with_config_metadata
 
 _LISTED_PER_THREAD_HOP = 16
+_EARLIER_WRITE_SECONDS = 120
+
+RUN_OPTION = "__pregel_anabranch_run"
+"""Under this prefix LangGraph leaves it out of what it stores and streams."""
 
 
-class AnabranchSaver(BaseCheckpointSaver[str]):
+class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
     """A LangGraph checkpointer on a branch, for sync and async graphs alike.
 
     Args:
@@ -51,13 +56,7 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         serde: SerializerProtocol | None = None,
     ) -> None:
         super().__init__(serde=serde)
-        self._owns_database = isinstance(branch, str | os.PathLike)
-        if isinstance(branch, str | os.PathLike):
-            branch = open(branch)
-        if not isinstance(branch, Branch | Database):
-            kind = type(branch).__name__
-            raise InvalidInput(f"a saver needs a branch, a database or a path, not a {kind}")
-        self.branch = branch.main if isinstance(branch, Database) else branch
+        self._open(branch, "a saver")
         self._checkpoints = self.branch._native.checkpoints()
         self._late_runs = LateRuns(self._checkpoints)
         self._last_translator = Translator(self.serde, self.branch._db._cache_bytes)
@@ -69,30 +68,10 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         """Open a path. Use the result as it is, or close it by `with` or `async with`."""
         return cls(conn_string, serde=serde)
 
-    def setup(self) -> _Done:
-        """Do nothing, awaited or not. It is here for code written for other savers."""
-        return _Done()
-
-    def close(self) -> None:
-        """Close the database, if this saver opened it."""
-        if self._owns_database:
-            self.branch._db.close()
-
-    def __deepcopy__(self, _: object) -> Self:
-        # A graph is sometimes copied whole. The copy saves to the same branch.
-        return copy.copy(self)
-
-    def __enter__(self) -> Self:
+    @property
+    def anabranch_saver(self) -> Self:
+        """Itself. A workspace finds it by this name through a server's wrapper around it."""
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self.close)
 
     @property
     def _translator(self) -> Translator:
@@ -153,7 +132,9 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         thread, namespace, parent = locate(config)
         key = (thread, namespace, checkpoint["id"])
         merged = with_config_metadata(config, metadata)
-        new = self._translator.new_checkpoint(key, parent, checkpoint, merged, new_versions)
+        run = config["configurable"].get(RUN_OPTION)
+        start = run and str(run.start)
+        new = self._translator.new_checkpoint(key, parent, checkpoint, merged, new_versions, start)
         try:
             self._checkpoints.put(new)
         except AlreadyExists as conflict:
@@ -177,7 +158,14 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         if checkpoint_id is None:
             raise InvalidInput("writes belong to a checkpoint, and the config names none")
         records = self._translator.writes(thread, task_id, task_path, writes)
+        refs = [value for _, value in writes if isinstance(value, Ref)]
+        # After a crash in between, the earlier call would run again on top of its own writes.
+        if not all(saved.wait(_EARLIER_WRITE_SECONDS) for ref in refs for saved in ref.after):
+            raise WorkspaceError("an earlier tool call was not saved, so this one was not either")
         self._checkpoints.put_writes((thread, namespace, checkpoint_id), records)
+        for ref in refs:
+            if ref.saved:
+                ref.saved.set()
         self._late_runs.undo_writes(thread)
 
     def delete_thread(self, thread_id: str) -> None:
@@ -261,11 +249,11 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
                 channel: await source.aget_transcript(config=found.config, ref=ref)
                 for channel, ref in importer.unseen_transcripts(found).items()
             }
-            await asyncio.to_thread(importer.add, found, transcripts)
-        return await asyncio.to_thread(importer.flush)
+            await in_storage_thread(importer.add, found, transcripts)
+        return await in_storage_thread(importer.flush)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await asyncio.to_thread(self.get_tuple, config)
+        return await in_storage_thread(self.get_tuple, config)
 
     async def alist(
         self,
@@ -276,7 +264,7 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         listing = self.list(config, filter=filter, before=before, limit=limit)
-        while page := await asyncio.to_thread(lambda: [*islice(listing, _LISTED_PER_THREAD_HOP)]):
+        while page := await in_storage_thread(lambda: [*islice(listing, _LISTED_PER_THREAD_HOP)]):
             for found in page:
                 yield found
 
@@ -287,7 +275,7 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
+        return await in_storage_thread(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self,
@@ -296,36 +284,31 @@ class AnabranchSaver(BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+        await in_storage_thread(self.put_writes, config, writes, task_id, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await asyncio.to_thread(self.delete_thread, thread_id)
+        await in_storage_thread(self.delete_thread, thread_id)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await asyncio.to_thread(self.delete_for_runs, run_ids)
+        await in_storage_thread(self.delete_for_runs, run_ids)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
+        await in_storage_thread(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+        await in_storage_thread(self.prune, thread_ids, strategy=strategy)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         read = self.get_delta_channel_history
-        return await asyncio.to_thread(read, config=config, channels=channels)
+        return await in_storage_thread(read, config=config, channels=channels)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
-        return await asyncio.to_thread(self.get_transcript, config=config, ref=ref)
+        return await in_storage_thread(self.get_transcript, config=config, ref=ref)
 
     async def atip(self, config: RunnableConfig) -> RunnableConfig:
-        return await asyncio.to_thread(self.tip, config)
-
-
-class _Done:
-    def __await__(self) -> Iterator[None]:
-        return iter(())
+        return await in_storage_thread(self.tip, config)
 
 
 def _ids(ids: Sequence[str]) -> Iterator[str]:

@@ -30,6 +30,7 @@ from ._private import (
     is_edge,
     is_join,
 )
+from ._refs import KEYS
 
 
 def version(number: int) -> str:
@@ -89,12 +90,15 @@ class Translator:
         checkpoint: Checkpoint,
         metadata: Mapping[str, Any],
         new_versions: ChannelVersions,
+        start: str | None = None,
     ) -> NewCheckpoint:
         thread, values = key[0], checkpoint["channel_values"]
         versions = checkpoint["channel_versions"]
         channels: list[tuple[str, Stored | None, str | None]] = []
-        transcripts = []
+        transcripts, data = [], None
         for name, value in values.items():
+            if name in KEYS and isinstance(value, str):
+                value = data = str(value)
             if isinstance(value, TranscriptRef):
                 value = TranscriptWrite(value.transcript_id, value.head, value.head)
             if isinstance(value, TranscriptWrite):
@@ -122,6 +126,8 @@ class Translator:
             metadata=self.notes.encode_once(metadata),
             channels=channels,
             transcripts=transcripts,
+            # The state gets a run's starting data one step after its input.
+            data=(start or data) if metadata.get("source") == "input" else (data or start),
         )
 
     def _transcript(
@@ -142,10 +148,12 @@ class Translator:
     def writes(
         self, thread: str, task: str, path: str, writes: Sequence[tuple[str, Any]]
     ) -> list[WriteRecord]:
-        return [
-            (task, path, WRITES_IDX_MAP.get(name, index), name, self.values.encode(thread, value))
-            for index, (name, value) in enumerate(writes)
-        ]
+        records: list[WriteRecord] = []
+        for index, (name, value) in enumerate(writes):
+            data = str(value) if name in KEYS and isinstance(value, str) else None
+            stored = self.values.encode(thread, value if data is None else data)
+            records.append((task, path, WRITES_IDX_MAP.get(name, index), name, stored, data))
+        return records
 
     def has_metadata(self, stored: Stored | None, wanted: Mapping[str, Any]) -> bool:
         metadata = {} if stored is None else self.notes.decode_once(stored)

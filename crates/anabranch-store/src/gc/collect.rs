@@ -41,6 +41,8 @@ impl Store {
     pub(super) fn run_collection(&self, thorough: bool) -> Result<Collection> {
         let backend = self.backend();
         let bytes_before = backend.stored_bytes()?;
+        // It goes on if this fails, since it may free the very room that was lacking.
+        let expired = self.before_collection.get().map_or(Ok(()), |expire| expire());
         let swept = self.find_garbage().and_then(|garbage| {
             let (versions, rest): (Vec<_>, Vec<_>) =
                 garbage.iter().partition(|id| VersionId::of_object(**id).is_some());
@@ -61,7 +63,7 @@ impl Store {
             (state.last_finished, state.bytes_after_last) = (self.now(), bytes_kept);
             Ok(())
         })?;
-        Ok(Collection { objects_removed, bytes_before, bytes_after })
+        expired.map(|()| Collection { objects_removed, bytes_before, bytes_after })
     }
 
     fn find_garbage(&self) -> Result<Vec<ObjectId>> {

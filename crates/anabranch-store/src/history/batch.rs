@@ -87,6 +87,10 @@ impl Batch {
         Ok(id)
     }
 
+    pub fn keep(&mut self, hold: Hold) {
+        self.holds.push(hold);
+    }
+
     /// Stores the objects so far, ahead of the commit that will refer to them.
     pub fn flush(&mut self) -> Result<()> {
         let write = Write { objects: self.take(), ..Write::default() };

@@ -100,7 +100,7 @@ pub struct Commit {
     pub parents: Vec<CommitId>,
     /// Always later than the time of every parent.
     pub time: Timestamp,
-    /// The name that the branch had when the commit was made on it.
+    /// The name that the branch had when the commit was made on it. Empty for a thread's own.
     pub branch: String,
     pub info: CommitInfo,
     pub(crate) version: VersionId,

@@ -106,6 +106,11 @@ impl Draft {
         self.pins.insert(object.batch(), pinned.then(|| Entry::whole(object)));
     }
 
+    /// Holds `volume` until the draft is published.
+    pub fn keep(&mut self, volume: Volume) {
+        self.batch.keep(volume.hold);
+    }
+
     /// Stores the half of the dirty pages that was written longest ago. The rest, such as the
     /// upper pages of an index, is likely to be written again.
     fn spill(&mut self) -> Result<()> {

@@ -134,6 +134,11 @@ impl Store {
         self.objects.merge_base(source, target)
     }
 
+    /// Whether each of `commits` is `head` or an ancestor of it.
+    pub fn holds_all(&self, head: CommitId, commits: &[CommitId]) -> Result<bool> {
+        Ok(self.objects.oldest_missing(commits, &[head])?.is_none())
+    }
+
     /// Whether `commit` is one of `heads` or an ancestor of one.
     pub fn is_in_history(&self, commit: CommitId, heads: &[CommitId]) -> Result<bool> {
         Ok(self.objects.oldest_missing(&[commit], heads)?.is_none())

@@ -12,7 +12,7 @@ use super::point::Snapshot;
 use super::records::{self, MAX_SWAP_ATTEMPTS};
 use super::volume::{VersionId, Volume};
 use crate::backend::{Outcome, Write};
-use crate::gc::{Hold, lease_lost};
+use crate::gc::{Hold, Root, lease_lost};
 use crate::{Durability, Error, ErrorKind, Result, Store, encode, random_u64};
 
 /// New objects on their way to the back end, and the holds on what they refer to.
@@ -223,6 +223,23 @@ impl Store {
             last_reset: None,
         };
         self.create_ref(name, &Ref::Branch(record), pending)
+    }
+
+    /// Stores a commit that no branch names, with an empty branch name. It lasts as long as the
+    /// result is held, unless something pins it, and is durable once any later commit is.
+    /// The caller holds `parents`.
+    pub fn commit_unnamed(
+        &self,
+        parents: Vec<CommitId>,
+        volume: &Volume,
+        info: CommitInfo,
+    ) -> Result<Snapshot> {
+        let (mut batch, lineage) = (Batch::new(self), Lineage { parents, partial: Vec::new() });
+        let commit = self.add_commit(&mut batch, lineage, volume.stored_id(), "", info);
+        let commit = commit.map_err(|error| volume.explain(error))?;
+        batch.flush()?;
+        let hold = self.lease.hold_derived(&volume.hold, vec![Root::Commit(commit.id)]);
+        Ok(Snapshot { commit, volume: Volume { hold, ..volume.clone() } })
     }
 
     pub fn discard(&self, name: &str) -> Result<()> {

@@ -17,6 +17,10 @@ use crate::{Error, Result, Store, decode};
 pub struct VersionId(pub(crate) u64);
 
 impl VersionId {
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
     pub(crate) fn object(self) -> ObjectId {
         ObjectId::new(self.0, VERSION_SLOT)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anabranch_store::{CommitId, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::data_ref::DataRef;
 use super::parts::Ref;
 use super::stored::{Part, Stored};
 use super::transcript::TranscriptWrite;
@@ -43,6 +44,8 @@ pub struct NewCheckpoint {
     pub head: Option<Arc<Part>>,
     pub channels: Vec<Channel>,
     pub transcripts: Vec<TranscriptWrite>,
+    /// The data that a workspace's state names.
+    pub data: Option<DataRef>,
     pub(crate) data_commit: Option<CommitId>,
 }
 
@@ -60,6 +63,7 @@ impl NewCheckpoint {
             head: None,
             channels: Vec::new(),
             transcripts: Vec::new(),
+            data: None,
             data_commit: None,
         }
     }
@@ -74,6 +78,8 @@ pub struct TaskWrite {
     pub index: i64,
     pub channel: String,
     pub value: Stored,
+    /// The data that the value names, if it is a workspace's.
+    pub data: Option<DataRef>,
 }
 
 #[derive(Clone, Debug)]

@@ -30,9 +30,38 @@ pub(crate) fn from_stored(value: &Stored) -> Json {
 }
 
 pub(crate) fn from_part(part: &Part) -> Json {
-    let bytes = part.bytes();
-    let exact = part.kind().strip_prefix(EXACT_PREFIX);
-    let shown = match exact.unwrap_or(part.kind()) {
+    from_bytes(part.kind(), part.bytes())
+}
+
+/// Whether it is the key by which a value that JSON lacks is shown.
+pub(crate) fn is_tag(key: &str) -> bool {
+    ["$hex", "$opaque", "$ndarray"].contains(&key)
+}
+
+/// One entry of a stored map, without converting the others. Null if there is none.
+pub(crate) fn field(kind: &str, bytes: &[u8], key: &str) -> Json {
+    let find = |mut rest: &[u8]| {
+        for _ in 0..rmp::decode::read_map_len(&mut rest).ok()? {
+            let mut next =
+                || rmpv::decode::read_value_ref_with_max_depth(&mut rest, 4 * MAX_NESTING).ok();
+            let (name, value) = (next()?, next()?);
+            if matches!(name, rmpv::ValueRef::String(name) if name.as_str() == Some(key)) {
+                return from_pack(value.to_owned(), 1);
+            }
+        }
+        None
+    };
+    let found = if kind == "msgpack" {
+        find(bytes)
+    } else {
+        from_bytes(kind, bytes).get_mut(key).map(Json::take)
+    };
+    found.unwrap_or(Json::Null)
+}
+
+fn from_bytes(kind: &str, bytes: &[u8]) -> Json {
+    let exact = kind.strip_prefix(EXACT_PREFIX);
+    let shown = match exact.unwrap_or(kind) {
         "null" => Some(Json::Null),
         "bytes" | "bytearray" => Some(hex(bytes)),
         "json" => serde_json::from_slice(bytes).ok(),
@@ -40,7 +69,7 @@ pub(crate) fn from_part(part: &Part) -> Json {
         _ => None,
     };
     let shown = if exact.is_some() { shown.and_then(without_stand_ins) } else { shown };
-    shown.unwrap_or_else(|| json!({"$opaque": part.kind(), "bytes": bytes.len()}))
+    shown.unwrap_or_else(|| json!({"$opaque": kind, "bytes": bytes.len()}))
 }
 
 fn hex(bytes: &[u8]) -> Json {

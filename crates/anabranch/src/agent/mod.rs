@@ -1,11 +1,14 @@
-//! Agent state: checkpoints as rows of a branch's `agent` volume.
+//! Agent state: checkpoints and store items as rows of a branch's `agent` volume.
 //!
 //! Because they are ordinary pages, they fork with the branch and need no storage of their own.
 //! Payloads are opaque bytes here. They are split to be stored once and shown as JSON, never run.
 
 mod checkpoint;
 mod checkpoint_id;
+pub(crate) mod data_ref;
 mod delta;
+mod items;
+mod journal;
 pub(crate) mod json;
 pub(crate) mod messages;
 mod parts;
@@ -23,7 +26,11 @@ pub use checkpoint::{
     Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Query, TaskWrite,
 };
 pub(crate) use checkpoint_id::new_checkpoint_id;
-pub(crate) use read::ThreadSummary;
+pub use data_ref::DataRef;
+pub use items::{Item, ItemKey, NamespaceQuery, NewItem, Search};
+pub(crate) use journal::Published;
+pub use journal::{FailedAttempt, PublishCall};
+pub(crate) use read::{Outline, ThreadSummary};
 pub use stored::{Part, Stored};
 pub(crate) use tables::{SCHEMA, Tables, validate_thread_name};
 pub use transcript::{Transcript, TranscriptEntry, TranscriptWrite};

@@ -101,10 +101,11 @@ impl Tables<'_> {
             let commits = self
                 .rows(delete, (thread, namespace, id), |row| Ok(commit_from_column(row.get(0)?)))?;
             self.pins_touched.borrow_mut().extend(commits.into_iter().flatten());
-            self.execute(
-                "DELETE FROM writes WHERE (thread, ns, checkpoint) = (?, ?, ?)",
-                (thread, namespace, id),
-            )?;
+            for table in ["writes", "attempts"] {
+                let delete =
+                    format!("DELETE FROM {table} WHERE (thread, ns, checkpoint) = (?, ?, ?)");
+                self.execute(&delete, (thread, namespace, id))?;
+            }
         }
         self.sweep(thread)
     }
@@ -118,6 +119,7 @@ impl Tables<'_> {
             }));
         }
         self.keep_transcripts(thread, transcripts)?;
+        self.sweep_pins(thread)?;
         self.delete_rows_except(thread, &self.rows_in_use(thread, self.all_refs(thread)?)?)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anabranch_store::{CommitId, Timestamp};
 
 use super::checkpoint::{Body, Checkpoint, CheckpointKey, Query, TaskWrite};
+use super::data_ref::DataRef;
 use super::parts::Ref;
 use super::stored::{Part, Stored};
 use super::tables::{Tables, ThreadId, commit_from_column, decode_column};
@@ -17,6 +18,7 @@ pub(crate) struct Outline {
     pub time: Timestamp,
     pub step: Option<i64>,
     pub data_commit: Option<CommitId>,
+    pub data: Option<DataRef>,
     pub has_next: bool,
 }
 
@@ -27,7 +29,9 @@ pub(crate) struct ThreadSummary {
     pub checkpoints: i64,
     pub status: &'static str,
     pub interrupts: Vec<Stored>,
-    pub data_commit: Option<CommitId>,
+    /// The commits that its last checkpoint and that one's writes name, and where they are published.
+    pub heads: Vec<CommitId>,
+    pub branch: Option<String>,
 }
 
 const ERROR_CHANNEL: &str = "__error__";
@@ -77,7 +81,7 @@ impl Tables<'_> {
     }
 
     pub fn outline(&self, key: &CheckpointKey) -> Result<Option<Outline>> {
-        let select = "SELECT parent, time, step, data_commit, has_next FROM checkpoints
+        let select = "SELECT parent, time, step, data_commit, has_next, data_ref FROM checkpoints
                       WHERE (thread, ns, id) = (?, ?, ?)";
         self.row(select, (self.find_thread(&key.thread)?, &key.namespace, &key.id), |row| {
             Ok(Outline {
@@ -86,6 +90,7 @@ impl Tables<'_> {
                 step: row.get(2)?,
                 data_commit: commit_from_column(row.get(3)?),
                 has_next: row.get(4)?,
+                data: row.get::<_, Option<String>>(5)?.as_deref().and_then(DataRef::parse),
             })
         })
     }
@@ -138,7 +143,14 @@ impl Tables<'_> {
     pub fn writes(&self, key: &CheckpointKey) -> Result<Vec<TaskWrite>> {
         let Some(thread) = self.find_thread(&key.thread)? else { return Ok(Vec::new()) };
         let load = |(path, task, index, channel, value)| {
-            Ok(TaskWrite { task, path, index, channel, value: self.load(thread, &value)? })
+            Ok(TaskWrite {
+                task,
+                path,
+                index,
+                channel,
+                value: self.load(thread, &value)?,
+                data: None,
+            })
         };
         self.write_rows(thread, &key.namespace, &key.id)?.into_iter().map(load).collect()
     }
@@ -195,6 +207,16 @@ impl Tables<'_> {
             .query_row([self.find_thread(name)?], |row| row.try_into())?;
         let last = self.latest(name, "")?;
         let outline = last.as_ref().map(|key| self.outline(key)).transpose()?.flatten();
+        let pending = "SELECT data_ref FROM writes WHERE (thread, ns, checkpoint) = (?, '', ?) AND data_ref NOT NULL";
+        let place = (self.find_thread(name)?, last.as_ref().map(|key| &key.id));
+        let mut refs =
+            self.rows(pending, place, |row| Ok(DataRef::parse(&row.get::<_, String>(0)?)))?;
+        if refs.is_empty() {
+            refs.push(outline.as_ref().and_then(|outline| outline.data.clone()));
+        }
+        let branch = refs.iter().flatten().next().map(|data| data.branch.clone());
+        let heads = refs.into_iter().flatten().flat_map(|data| data.heads);
+        let heads = heads.chain(outline.as_ref().and_then(|outline| outline.data_commit)).collect();
         let mut writes = last.map(|key| self.writes(&key)).transpose()?.unwrap_or_default();
         // A task that was resumed and has finished keeps the marks of its earlier attempts.
         let finished: HashSet<_> =
@@ -217,8 +239,24 @@ impl Tables<'_> {
                 .filter(|w| w.channel == INTERRUPT_CHANNEL)
                 .map(|w| w.value)
                 .collect(),
-            data_commit: outline.and_then(|outline| outline.data_commit),
+            heads,
+            branch,
         })
+    }
+
+    /// The threads, or just the one of that name, whose newest checkpoint is from before `time`.
+    pub fn idle_threads(&self, only: Option<&str>, time: Timestamp) -> Result<Vec<String>> {
+        let condition = if only.is_some() { "name = ?1" } else { "?1 IS NULL" };
+        let select = format!(
+            "SELECT name FROM threads t WHERE {condition} AND (SELECT max(time) FROM checkpoints WHERE thread = t.id) < ?2"
+        );
+        self.rows(&select, (only, time.micros()), |row| Ok(row.get(0)?))
+    }
+
+    pub fn has_child(&self, key: &CheckpointKey) -> Result<bool> {
+        let select =
+            "SELECT 1 FROM checkpoints WHERE thread = ?1 AND ns = ?2 AND id > ?3 AND parent = ?3";
+        self.exists(select, (self.find_thread(&key.thread)?, &key.namespace, &key.id))
     }
 }
 

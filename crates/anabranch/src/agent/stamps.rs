@@ -11,7 +11,27 @@ use rusqlite::params_from_iter;
 use super::tables::{THREAD_TABLES, Tables, ThreadId};
 use crate::Result;
 
-type Stamp = (i64, i64);
+pub(super) type Stamp = (i64, i64);
+
+/// The highest tick of each writer that a volume has taken in.
+pub(super) struct Ticks(HashMap<i64, i64>);
+
+impl Ticks {
+    pub fn of(tables: &Tables<'_>, table: &str) -> Result<Self> {
+        let stamps = tables.rows(&format!("SELECT writer, tick FROM {table}"), [], |row| {
+            Ok(Stamp::try_from(row)?)
+        })?;
+        Ok(Self(stamps.into_iter().collect()))
+    }
+
+    pub fn lacks(&self, (writer, tick): Stamp) -> bool {
+        tick > self.0.get(&writer).copied().unwrap_or(0)
+    }
+
+    pub fn lacks_any_of(&self, other: &Self) -> bool {
+        other.0.iter().any(|(writer, tick)| self.lacks((*writer, *tick)))
+    }
+}
 
 impl Tables<'_> {
     pub(super) fn stamp(&self, thread: ThreadId) -> Result<()> {
@@ -29,32 +49,22 @@ impl Tables<'_> {
         self.stamp(self.ensure_thread(name)?)
     }
 
-    fn ticks(&self) -> Result<HashMap<i64, i64>> {
-        Ok(self
-            .rows("SELECT writer, tick FROM ticks", [], |row| Ok(Stamp::try_from(row)?))?
-            .into_iter()
-            .collect())
-    }
-
     /// The threads that `source` has changed, each with whether it has changed here too.
     pub fn news_from(&self, source: &Tables<'_>) -> Result<Vec<(String, bool)>> {
-        let (ours, theirs) = (self.ticks()?, source.ticks()?);
-        let is_beyond = |ticks: &HashMap<i64, i64>, (writer, tick): Stamp| {
-            tick > ticks.get(&writer).copied().unwrap_or(0)
-        };
+        let (ours, theirs) = (Ticks::of(self, "ticks")?, Ticks::of(source, "ticks")?);
         let mut news = Vec::new();
-        if theirs.iter().any(|(writer, tick)| is_beyond(&ours, (*writer, *tick))) {
+        if ours.lacks_any_of(&theirs) {
             let mut select = source.db.prepare_cached("SELECT writer, tick, name FROM threads")?;
             let mut rows = select.query([])?;
             while let Some(row) = rows.next()? {
-                if is_beyond(&ours, (row.get(0)?, row.get(1)?)) {
+                if ours.lacks((row.get(0)?, row.get(1)?)) {
                     let name: String = row.get(2)?;
                     let own = self.row(
                         "SELECT writer, tick FROM threads WHERE name = ?",
                         [&name],
                         |row| Ok(row.try_into()?),
                     )?;
-                    news.push((name, own.is_some_and(|stamp| is_beyond(&theirs, stamp))));
+                    news.push((name, own.is_some_and(|stamp| theirs.lacks(stamp))));
                 }
             }
         }
@@ -64,7 +74,7 @@ impl Tables<'_> {
     pub fn learn_from(&self, source: &Tables<'_>) -> Result<()> {
         let learn =
             "INSERT INTO ticks VALUES (?1, ?2) ON CONFLICT DO UPDATE SET tick = ?2 WHERE tick < ?2";
-        source.ticks()?.into_iter().try_for_each(|stamp| self.execute(learn, stamp).map(drop))
+        self.copy_rows(source, "SELECT * FROM ticks", [], learn)
     }
 
     /// Replaces a thread by the source's, with its stamp and its tombstone.
@@ -108,7 +118,7 @@ impl Tables<'_> {
         self.touch_pins(to)
     }
 
-    fn copy_rows<const N: usize>(
+    pub(super) fn copy_rows<const N: usize>(
         &self,
         source: &Tables<'_>,
         select: &str,

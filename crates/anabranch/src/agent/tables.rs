@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use anabranch_store::{CommitId, Timestamp};
+use anabranch_store::{CommitId, Snapshot, Store, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::parts::PartCache;
@@ -17,12 +17,12 @@ CREATE TABLE threads (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
     writer INTEGER NOT NULL DEFAULT 0, tick INTEGER NOT NULL DEFAULT 0);
 CREATE TABLE ticks (writer INTEGER PRIMARY KEY, tick INTEGER NOT NULL);
 CREATE TABLE checkpoints (thread INTEGER, ns TEXT, id TEXT, parent TEXT, time INTEGER NOT NULL,
-    step INTEGER, run TEXT, data_commit INTEGER, has_next INTEGER NOT NULL, body BLOB NOT NULL,
+    step INTEGER, run TEXT, data_commit INTEGER, has_next INTEGER NOT NULL, data_ref TEXT, body BLOB NOT NULL,
     PRIMARY KEY (thread, ns, id)) WITHOUT ROWID;
 CREATE INDEX checkpoints_by_run ON checkpoints (run) WHERE run NOT NULL;
 CREATE INDEX checkpoints_by_commit ON checkpoints (data_commit) WHERE data_commit NOT NULL;
 CREATE TABLE writes (thread INTEGER, ns TEXT, checkpoint TEXT, task TEXT, idx INTEGER,
-    path TEXT NOT NULL, channel TEXT NOT NULL, value BLOB NOT NULL,
+    path TEXT NOT NULL, channel TEXT NOT NULL, value BLOB NOT NULL, data_ref TEXT,
     PRIMARY KEY (thread, ns, checkpoint, task, idx)) WITHOUT ROWID;
 CREATE TABLE parts (id INTEGER PRIMARY KEY, hash BLOB NOT NULL, body BLOB NOT NULL);
 CREATE TABLE part_hashes (thread INTEGER, hash BLOB, number INTEGER NOT NULL,
@@ -32,12 +32,31 @@ CREATE TABLE transcripts (thread INTEGER, ns TEXT, id TEXT, parent TEXT, fork_se
 CREATE TABLE transcript_entries (thread INTEGER, ns TEXT, transcript TEXT, seq INTEGER,
     message_id TEXT NOT NULL, value BLOB NOT NULL,
     PRIMARY KEY (thread, ns, transcript, seq)) WITHOUT ROWID;
+CREATE TABLE pins (thread INTEGER, data_commit INTEGER, PRIMARY KEY (thread, data_commit)) WITHOUT ROWID;
+CREATE INDEX pins_by_commit ON pins (data_commit);
+CREATE TABLE publications (thread INTEGER, seq INTEGER, body BLOB NOT NULL,
+    PRIMARY KEY (thread, seq)) WITHOUT ROWID;
+CREATE TABLE attempts (thread INTEGER, ns TEXT, checkpoint TEXT, seq INTEGER, task TEXT NOT NULL,
+    node TEXT NOT NULL, error TEXT NOT NULL, wrote INTEGER NOT NULL, time INTEGER NOT NULL,
+    PRIMARY KEY (thread, ns, checkpoint, seq)) WITHOUT ROWID;
+CREATE TABLE namespaces (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE);
+CREATE TABLE items (id INTEGER PRIMARY KEY, key TEXT NOT NULL, created_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL, ttl INTEGER, expires_at INTEGER, writer INTEGER NOT NULL, tick INTEGER NOT NULL,
+    first_writer INTEGER NOT NULL, first_tick INTEGER NOT NULL, kind TEXT NOT NULL, value BLOB NOT NULL);
+CREATE UNIQUE INDEX items_by_key ON items (id >> 32, key);
+CREATE INDEX items_by_expiry ON items (expires_at) WHERE expires_at NOT NULL;
+CREATE TABLE item_vectors (item INTEGER NOT NULL, vector BLOB NOT NULL);
+CREATE INDEX item_vectors_by_item ON item_vectors (item);
+CREATE TABLE item_ticks (writer INTEGER PRIMARY KEY, tick INTEGER NOT NULL, last_deletion INTEGER NOT NULL);
 ";
 
 /// The tables whose key starts with the thread, each with its other columns.
-pub(super) const THREAD_TABLES: [(&str, &str); 5] = [
-    ("checkpoints", "ns, id, parent, time, step, run, data_commit, has_next, body"),
-    ("writes", "ns, checkpoint, task, idx, path, channel, value"),
+pub(super) const THREAD_TABLES: [(&str, &str); 8] = [
+    ("checkpoints", "ns, id, parent, time, step, run, data_commit, has_next, data_ref, body"),
+    ("writes", "ns, checkpoint, task, idx, path, channel, value, data_ref"),
+    ("pins", "data_commit"),
+    ("publications", "seq, body"),
+    ("attempts", "ns, checkpoint, seq, task, node, error, wrote, time"),
     ("part_hashes", "hash, number"),
     ("transcripts", "ns, id, parent, fork_seq"),
     ("transcript_entries", "ns, transcript, seq, message_id, value"),
@@ -49,6 +68,7 @@ pub(super) type ThreadId = i64;
 pub(crate) struct Tables<'a> {
     pub(super) db: &'a Connection,
     pub(super) cache: &'a PartCache,
+    pub(super) history: &'a Store,
     pub now: Timestamp,
     /// The head of the branch's data, which is held while this lives.
     pub data_head: CommitId,
@@ -56,6 +76,8 @@ pub(crate) struct Tables<'a> {
     pub(super) writer: u64,
     /// Commits that checkpoints have begun or ceased to name.
     pub(super) pins_touched: RefCell<Vec<CommitId>>,
+    /// Keeps newly pinned commits until the pins are stored.
+    pub(super) held: RefCell<Vec<Snapshot>>,
 }
 
 pub(crate) fn validate_thread_name(name: &str) -> Result<()> {
@@ -114,12 +136,15 @@ impl Tables<'_> {
     pub(super) fn touch_pins(&self, thread: ThreadId) -> Result<()> {
         let named = "SELECT DISTINCT data_commit FROM checkpoints WHERE thread = ?";
         let commits = self.rows(named, [thread], |row| Ok(commit_from_column(row.get(0)?)))?;
-        self.pins_touched.borrow_mut().extend(commits.into_iter().flatten());
+        self.pins_touched
+            .borrow_mut()
+            .extend(commits.into_iter().flatten().chain(self.pinned_by(thread)?));
         Ok(())
     }
 
     pub(super) fn names_commit(&self, commit: CommitId) -> Result<bool> {
-        self.exists("SELECT 1 FROM checkpoints WHERE data_commit = ?", [commit.bits() as i64])
+        let select = "SELECT 1 FROM checkpoints WHERE data_commit = ?1 UNION ALL SELECT 1 FROM pins WHERE data_commit = ?1";
+        self.exists(select, [commit.bits() as i64])
     }
 }
 

@@ -38,7 +38,7 @@ impl Writer {
 }
 
 pub(crate) struct Agents {
-    store: Store,
+    pub store: Store,
     pool: Pool<Inner>,
     cache: PartCache,
     /// Only for branches that are being written right now.
@@ -97,7 +97,7 @@ impl Agents {
         writer: Writer,
         work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
     ) -> Result<(T, Option<Draft>)> {
-        let ((value, pins), mut draft) =
+        let ((value, pins, held), mut draft) =
             self.transaction(volume, writer, true, |tables, inner| {
                 let value = work(tables, inner)?;
                 let pins = tables
@@ -105,10 +105,11 @@ impl Agents {
                     .take()
                     .into_iter()
                     .map(|commit| Ok((commit, tables.names_commit(commit)?)));
-                Ok((value, pins.collect::<Result<Vec<_>>>()?))
+                Ok((value, pins.collect::<Result<Vec<_>>>()?, tables.held.take()))
             })?;
         if let Some(draft) = &mut draft {
             pins.into_iter().for_each(|(commit, pinned)| draft.set_pinned(commit, pinned));
+            held.into_iter().for_each(|snapshot| draft.keep(snapshot.volume));
         }
         Ok((value, draft))
     }
@@ -128,10 +129,12 @@ impl Agents {
         let tables = Tables {
             db: &inner,
             cache: &self.cache,
+            history: &self.store,
             now: self.store.now(),
             data_head: writer.data_head,
             writer: writer.id,
             pins_touched: Default::default(),
+            held: Default::default(),
         };
         let result = inner.run("BEGIN").and_then(|()| {
             let value = work(&tables, &inner)?;

@@ -4,6 +4,7 @@ use anabranch_store::{Timestamp, encode};
 
 use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::checkpoint_id::time_of;
+use super::data_ref::DataRef;
 use super::tables::{Tables, ThreadId};
 use crate::{Error, ErrorKind, Result};
 
@@ -68,7 +69,7 @@ impl Tables<'_> {
             return Ok(false);
         }
         self.insert(thread, new, true)?;
-        self.insert_writes(thread, &new.key, writes)?;
+        self.insert_writes(thread, &new.key, writes, true)?;
         Ok(true)
     }
 
@@ -120,11 +121,13 @@ impl Tables<'_> {
             channels,
             inherited: replaced.and_then(|body| body.inherited),
         };
+        let data_ref = new.data.as_ref().map(DataRef::to_string);
+        self.pin_ref((thread, &new.key.thread), new.data.as_ref(), imported)?;
         let data_commit = new.data_commit.map(|commit| commit.bits() as i64);
         self.execute(
-            "INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT DO
-             UPDATE SET parent = ?4, time = ?5, step = ?6, run = ?7, has_next = ?9, body = ?10",
-            (thread, namespace, id, &new.parent, new.time.micros(), new.step, &new.run, data_commit, new.has_next, encode(&body)),
+            "INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO
+             UPDATE SET parent = ?4, time = ?5, step = ?6, run = ?7, has_next = ?9, data_ref = ?10, body = ?11",
+            (thread, namespace, id, &new.parent, new.time.micros(), new.step, &new.run, data_commit, new.has_next, data_ref, encode(&body)),
         )?;
         self.pins_touched.borrow_mut().extend(new.data_commit);
         self.stamp(thread)
@@ -132,6 +135,12 @@ impl Tables<'_> {
 
     /// The checkpoint need not exist yet: a framework may save the two in either order.
     pub fn put_writes(&self, key: &CheckpointKey, writes: &[TaskWrite]) -> Result<()> {
+        let thread = self.thread_for_writes(key)?;
+        self.insert_writes(thread, key, writes, false)?;
+        self.stamp(thread)
+    }
+
+    pub(super) fn thread_for_writes(&self, key: &CheckpointKey) -> Result<ThreadId> {
         let thread = self.ensure_thread(&key.thread)?;
         if let Some(tombstone) = self.tombstone(thread)?
             && !self.has_checkpoint(thread, &key.namespace, &key.id)?
@@ -139,8 +148,7 @@ impl Tables<'_> {
         {
             return Err(tombstone.refusal(&key.thread));
         }
-        self.insert_writes(thread, key, writes)?;
-        self.stamp(thread)
+        Ok(thread)
     }
 
     fn insert_writes(
@@ -148,17 +156,29 @@ impl Tables<'_> {
         thread: ThreadId,
         key: &CheckpointKey,
         writes: &[TaskWrite],
+        imported: bool,
     ) -> Result<()> {
-        for TaskWrite { task, path, index, channel, value } in writes {
+        for TaskWrite { task, path, index, channel, value, data } in writes {
             let place = (thread, &key.namespace, &key.id, task, index);
             let taken =
                 "SELECT 1 FROM writes WHERE (thread, ns, checkpoint, task, idx) = (?, ?, ?, ?, ?)";
             if *index < 0 || !self.exists(taken, place)? {
                 let value = encode(&self.store(thread, value)?);
                 self.execute(
-                    "REPLACE INTO writes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                    (thread, &key.namespace, &key.id, task, index, path, channel, value),
+                    "REPLACE INTO writes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (
+                        thread,
+                        &key.namespace,
+                        &key.id,
+                        task,
+                        index,
+                        path,
+                        channel,
+                        value,
+                        data.as_ref().map(DataRef::to_string),
+                    ),
                 )?;
+                self.pin_ref((thread, &key.thread), data.as_ref(), imported)?;
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Two versions side by side, and the public [`Diff`] on top of them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use anabranch_store::Volume;
@@ -22,6 +23,8 @@ pub(crate) struct Comparison {
     changed: Vec<Option<TreePages>>,
     /// For each pair, whether its rows may differ.
     touched: Vec<bool>,
+    /// Whether a row that was read so far may have another hidden rowid, which is no change of it.
+    pub has_moved_rows: Cell<bool>,
 }
 
 impl Table {
@@ -99,7 +102,7 @@ impl Comparison {
             changed.push((!must_scan).then(|| of_rows.map(|(_, pages)| pages).unwrap_or_default()));
             touched.push(is_touched || must_scan);
         }
-        Ok(Self { sides, pairs, changed, touched })
+        Ok(Self { sides, pairs, changed, touched, has_moved_rows: Cell::new(false) })
     }
 
     /// False if the table certainly has the same rows on both sides.

@@ -9,6 +9,7 @@ use super::definition;
 use super::schema::{Column, Content, Object, Reference, Schema, Storage, Table, all};
 use crate::sql::catalog::Catalog;
 use crate::sql::lexer::tokens;
+use crate::sql::vectors::is_shadow_ending;
 use crate::{Error, ErrorKind, Result, quote_identifier};
 
 impl Schema {
@@ -23,19 +24,38 @@ impl Schema {
             all(db, "SELECT name, type FROM pragma_table_list WHERE schema = 'main'", [])?
                 .into_iter()
                 .collect();
-        let kind_of = |name: &str| kinds.get(name).map_or("table", String::as_str);
+        let is_vectors = |sql: &str| {
+            definition::module(sql).is_some_and(|module| module.eq_ignore_ascii_case("vec0"))
+        };
+        let vectors: Vec<_> = entries
+            .iter()
+            .filter(|entry| entry.3 == 0 && entry.0 == "table" && is_vectors(&entry.4))
+            .collect();
+        // The owner of a shadow table, and the ending of its name.
+        let shadow = |name: &str| {
+            let mut endings = vectors.iter().filter_map(|entry| {
+                Some((entry.1.as_str(), name.strip_prefix(&entry.1)?.strip_prefix('_')?))
+            });
+            let found = endings.find(|(_, ending)| is_shadow_ending(ending));
+            let found = found.or_else(|| {
+                name.rsplit_once('_')
+                    .filter(|_| kinds.get(name).is_some_and(|kind| kind == "shadow"))
+            });
+            found.map(|(owner, ending)| (owner.to_owned(), ending.to_owned()))
+        };
+        let kind_of = |name: &str| {
+            shadow(name)
+                .map_or_else(|| kinds.get(name).map_or("table", String::as_str), |_| "shadow")
+        };
         let (mut tables, mut objects) = (Vec::new(), Vec::new());
         for (kind, name, table, root, sql) in entries.iter().cloned() {
             let storage = match (kind.as_str(), kind_of(&table)) {
                 (_, "shadow") => continue,
                 ("table", "virtual") => {
-                    let shadows = entries
-                        .iter()
-                        .filter(|entry| kind_of(&entry.1) == "shadow")
-                        .filter_map(|entry| {
-                            let (owner, ending) = entry.1.rsplit_once('_')?;
-                            (owner == name).then(|| (ending.to_owned(), entry.3))
-                        });
+                    let shadows = entries.iter().filter_map(|entry| {
+                        let (owner, ending) = shadow(&entry.1)?;
+                        (owner == name).then_some((ending, entry.3))
+                    });
                     virtual_storage(&sql, shadows.collect())
                 }
                 ("table", _) => Storage::Tree { root },
@@ -46,14 +66,24 @@ impl Schema {
             };
             tables.push(Arc::new(read_table(db, &catalog, name, sql, storage)?));
         }
-        Ok(Self { tables, objects, catalog })
+        let is_own = |name: &String| name.starts_with("sqlite_") && name != "sqlite_schema";
+        Ok(Self {
+            tables,
+            objects,
+            catalog,
+            bookkeeping: kinds.keys().cloned().filter(is_own).collect(),
+        })
     }
 }
 
 fn virtual_storage(sql: &str, shadows: Vec<(String, u32)>) -> Storage {
     let root =
         |ending: &str| shadows.iter().find(|shadow| shadow.0 == ending).map(|shadow| shadow.1);
-    let content = match (definition::argument(sql, "content"), root("content"), root("rowid")) {
+    let content = match (
+        definition::argument(sql, "content"),
+        root("content"),
+        root("rowid").or(root("rowids")),
+    ) {
         (Some(""), ..) | (None, None, None) => Content::Unreadable,
         (Some(table), ..) => Content::External(table.to_owned()),
         (None, Some(root), _) => Content::Mirrored(root),

@@ -138,10 +138,15 @@ impl RowCursor {
             if table.content().is_some() {
                 return Ok(Some(one_sided(side, record)));
             }
+            comparison.has_moved_rows.update(|moved| moved || side == 0);
             let bag = self.keyless.take().map_or_else(Bag::new, Ok)?;
             return self.keyless.insert(bag).add(side, record.rowid, own).map(|()| None);
         };
-        Ok(match other_side.by_key(other_table, &key)? {
+        let twin = other_side.by_key(other_table, &key)?;
+        comparison
+            .has_moved_rows
+            .update(|moved| moved || twin.as_ref().is_some_and(|it| it.rowid != record.rowid));
+        Ok(match twin {
             None => Some(one_sided(side, record)),
             Some(after) if side == 0 && !pair.same_row(&record.values, &after.values) => {
                 Some(RowChange { before: Some(record), after: Some(after) })

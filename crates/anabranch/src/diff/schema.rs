@@ -14,6 +14,8 @@ pub(crate) struct Schema {
     /// Indexes, views and triggers.
     pub objects: Vec<Object>,
     pub catalog: Catalog,
+    /// SQLite's own tables, such as `sqlite_sequence`.
+    pub bookkeeping: Vec<String>,
 }
 
 #[derive(Clone)]

@@ -21,6 +21,8 @@ pub enum ConflictKind {
     Keyless,
     /// Both sides changed one thread.
     Thread,
+    /// Both sides changed one store item.
+    Item,
     Schema,
     Unique,
     ForeignKey,
@@ -36,6 +38,7 @@ impl ConflictKind {
             Self::Delete => "delete",
             Self::Keyless => "keyless",
             Self::Thread => "thread",
+            Self::Item => "item",
             Self::Schema => "schema",
             Self::Unique => "unique",
             Self::ForeignKey => "foreign_key",
@@ -45,7 +48,10 @@ impl ConflictKind {
 
     /// Whether a policy can decide it. The others need a change on one of the branches.
     pub fn is_a_choice(self) -> bool {
-        matches!(self, Self::Cell | Self::Insert | Self::Delete | Self::Keyless | Self::Thread)
+        matches!(
+            self,
+            Self::Cell | Self::Insert | Self::Delete | Self::Keyless | Self::Thread | Self::Item
+        )
     }
 }
 
@@ -255,7 +261,7 @@ impl<'a> Judge<'a> {
         if !fits {
             let wanted = match conflict.kind {
                 ConflictKind::Cell | ConflictKind::Insert => "a value",
-                ConflictKind::Thread => "the source or the target",
+                ConflictKind::Thread | ConflictKind::Item => "the source or the target",
                 _ => "a whole row, or nothing to delete it",
             };
             return Err(Error::invalid(format!(

@@ -14,8 +14,9 @@ use anabranch_store::{
 
 use super::conflict::{Judge, Policy, stopped_by};
 use super::options::{MergeOptions, MergeResult, Skipped};
+use super::publish::Publishing;
 use super::three_way::three_way;
-use crate::agent::Agents;
+use crate::agent::{Agents, Published, Tables, Writer};
 use crate::diff::reading::Readers;
 use crate::diff::{Diff, require_tables};
 use crate::{Error, ErrorKind, Point, Result};
@@ -35,16 +36,17 @@ pub(crate) struct Merger {
     pub lock_timeout: Duration,
 }
 
-enum Source {
+pub(super) enum Source {
     Branch(BranchView),
     /// A commit, and its first parent.
     Revert(Snapshot, Snapshot),
+    Publication(Box<Publishing>),
 }
 
-struct Job<'a> {
-    merger: &'a Merger,
-    sources: Vec<Source>,
-    options: &'a MergeOptions,
+pub(super) struct Job<'a> {
+    pub merger: &'a Merger,
+    pub sources: Vec<Source>,
+    pub options: &'a MergeOptions,
 }
 
 /// The merge as worked out against one view of the target.
@@ -56,6 +58,8 @@ struct Merged {
     heads: Vec<(CommitId, MergeBase)>,
     /// What it takes of each head, if not everything.
     partial: Vec<PartialMerge>,
+    /// The threads whose publications it takes in, each with its merge base.
+    published: Vec<(String, Option<CommitId>)>,
     /// See [`Judge::hides_changes`].
     hides_changes: bool,
     result: MergeResult,
@@ -147,7 +151,12 @@ impl Merger {
 }
 
 impl Job<'_> {
-    fn run(&self, name: &str, check: Option<Check<'_>>, info: &CommitInfo) -> Result<MergeResult> {
+    pub fn run(
+        &self,
+        name: &str,
+        check: Option<Check<'_>>,
+        info: &CommitInfo,
+    ) -> Result<MergeResult> {
         info.validate()?;
         let Merger { store, readers, agents, lock_timeout } = self.merger;
         let lock = || store.lock_head(name, Head::Main, *lock_timeout);
@@ -175,7 +184,8 @@ impl Job<'_> {
             }
 
             let _main_lock = held.map_or_else(lock, Ok)?;
-            let has_threads = merged.agent.id() != merged.target.agent()?.id();
+            let has_threads =
+                merged.agent.id() != merged.target.agent()?.id() || !merged.published.is_empty();
             let _agent_lock =
                 (has_threads && agent_held.is_none()).then(|| agents.lock(name)).transpose()?;
             let now = store.branch(name)?;
@@ -209,7 +219,44 @@ impl Job<'_> {
         }
         update.set_agent_volume(&merged.agent);
         let head = update.head();
+        if !merged.published.is_empty() && head != merged.target.record.head {
+            let record = |tables: &Tables<'_>| self.record_publications(tables, merged, head);
+            let ((), draft) = self.merger.agents.edit(
+                merged.agent.clone(),
+                Writer::of(&merged.target),
+                record,
+            )?;
+            draft.map(|draft| update.set_agent(draft)).transpose()?;
+        }
         update.publish().map(|()| head)
+    }
+
+    fn record_publications(
+        &self,
+        tables: &Tables<'_>,
+        merged: &Merged,
+        commit: CommitId,
+    ) -> Result<()> {
+        for source in &self.sources {
+            let Source::Publication(publishing) = source else { continue };
+            let (offer, before) = (&publishing.offer, merged.target.record.head);
+            let Some((thread, base)) = merged.published.iter().find(|it| it.0 == offer.thread)
+            else {
+                continue;
+            };
+            if tables.publication_count(thread)? != publishing.seen {
+                return Err(Error::busy(format!(
+                    "thread {thread:?} was published meanwhile; retry"
+                )));
+            }
+            let (source, base) =
+                (offer.head.commit.id, base.filter(|_| merged.published.len() > 1));
+            tables.add_publication(
+                thread,
+                &Published { call: offer.call.clone(), source, commit, before, base },
+            )?;
+        }
+        Ok(())
     }
 
     fn work_out(&self, target: BranchView) -> Result<Merged> {
@@ -223,6 +270,7 @@ impl Job<'_> {
             agent,
             heads: Vec::new(),
             partial: Vec::new(),
+            published: Vec::new(),
             hides_changes: false,
             result: MergeResult::default(),
         };
@@ -230,6 +278,7 @@ impl Job<'_> {
             let name = match source {
                 Source::Branch(view) => view.name.clone(),
                 Source::Revert(_, commit) => format!("before {}", commit.commit.id),
+                Source::Publication(publishing) => publishing.offer.thread.clone(),
             };
             let mut judge = Judge::new(Policy::User(&self.options.on_conflict), &name);
             let skips = self.options.skip_failures;
@@ -275,6 +324,7 @@ impl Job<'_> {
             let snapshot = match source {
                 Source::Branch(view) => &view.main()?,
                 Source::Revert(parent, _) => parent,
+                Source::Publication(publishing) => &publishing.offer.head,
             };
             schemas.push(readers.open(&snapshot.volume)?.schema.clone());
         }
@@ -284,35 +334,26 @@ impl Job<'_> {
     /// A source with conflicts goes in too, unless it is skipped, so that the conflicts of later
     /// sources with its other changes are reported.
     fn take_in(&self, source: &Source, merged: &mut Merged, judge: &mut Judge<'_>) -> Result<()> {
-        let (Merger { store, readers, .. }, only) = (self.merger, self.options.tables.as_deref());
-        let target_head = merged.target.record.head;
+        let (readers, only) = (&self.merger.readers, self.options.tables.as_deref());
+        let (target_head, mut published) = (merged.target.record.head, None);
         let (mut main, mut agent, mut head) =
             (merged.main.clone(), (merged.agent.clone(), 0), None);
         match source {
             Source::Revert(parent, commit) => {
                 main = three_way(readers, [&commit.volume, &parent.volume, &main], only, judge)?
             }
-            Source::Branch(view) => {
-                let own = view.record.head;
-                let heads: Vec<_> =
-                    merged.heads.iter().map(|(head, _)| *head).chain([target_head]).collect();
-                let base = store.merge_base(&[own], &heads)?;
-                if base.commits != [own] {
-                    main = three_way(
-                        readers,
-                        [&self.merger.base_volume(&base)?, &view.main()?.volume, &main],
-                        only,
-                        judge,
-                    )?;
-                    head = Some((
-                        own,
-                        if heads.len() == 1 {
-                            base
-                        } else {
-                            store.merge_base(&[own], &[target_head])?
-                        },
-                    ));
+            Source::Publication(publishing) => {
+                let Publishing { offer, undo, before_rivals, .. } = &**publishing;
+                for [from, to] in undo {
+                    main = three_way(readers, [from, to, &main], only, judge)?;
                 }
+                head = self.take_commit(&offer.head, *before_rivals, merged, &mut main, judge)?;
+                let base = head.as_ref().and_then(|(_, base)| base.commits.first().copied());
+                published =
+                    (head.is_some() || !undo.is_empty()).then(|| (offer.thread.clone(), base));
+            }
+            Source::Branch(view) => {
+                head = self.take_commit(&view.main()?, None, merged, &mut main, judge)?;
                 let own_agent = view.agent()?;
                 let has_nothing_new =
                     own_agent.id() == agent.0.id() || view.has_only_the_threads_of(&merged.target);
@@ -324,6 +365,7 @@ impl Job<'_> {
         if judge.open.is_empty() || !self.options.skip_failures {
             (merged.main, merged.agent) = (main, agent.0);
             merged.result.threads += agent.1;
+            merged.published.extend(published);
             merged.hides_changes |= judge.hides_changes;
             if let Some((commit, base)) = head {
                 let tables = std::mem::take(&mut judge.tables);
@@ -334,6 +376,36 @@ impl Job<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Merges what `source` adds to the target, or to its earlier head `since`, into `main`.
+    /// Gives the commit with its base in the target, unless it adds nothing.
+    fn take_commit(
+        &self,
+        source: &Snapshot,
+        since: Option<CommitId>,
+        merged: &Merged,
+        main: &mut Volume,
+        judge: &mut Judge<'_>,
+    ) -> Result<Option<(CommitId, MergeBase)>> {
+        let Merger { store, readers, .. } = self.merger;
+        let (own, target_head) = (source.commit.id, merged.target.record.head);
+        let heads: Vec<_> = merged
+            .heads
+            .iter()
+            .map(|(head, _)| *head)
+            .chain([since.unwrap_or(target_head)])
+            .collect();
+        let base = store.merge_base(&[own], &heads)?;
+        if base.commits == [own] {
+            return Ok(None);
+        }
+        let volumes = [&self.merger.base_volume(&base)?, &source.volume, &*main];
+        *main = three_way(readers, volumes, self.options.tables.as_deref(), judge)?;
+        Ok(Some((
+            own,
+            if heads == [target_head] { base } else { store.merge_base(&[own], &[target_head])? },
+        )))
     }
 
     /// Adds what the target has gained since. `None` if the merge must be worked out again.
@@ -361,6 +433,9 @@ impl Job<'_> {
             }
             let volumes = [&old.main()?.volume, &now.main()?.volume, &merged.main];
             merged.main = three_way(&self.merger.readers, volumes, None, &mut judge)?;
+            if judge.depends_on_order {
+                return Ok(None);
+            }
             merged.hides_changes = judge.hides_changes;
         }
         let (old_agent, new_agent) = (old.agent()?, now.agent()?);

@@ -35,10 +35,6 @@ impl TableMerge<'_, '_> {
             .flatten()
         {
             let RowChange { before, after } = change?;
-            self.judge.depends_on_order |= before
-                .as_ref()
-                .zip(after.as_ref())
-                .is_some_and(|(old, new)| old.rowid != new.rowid);
             let (version, record) =
                 after.as_ref().map_or((BASE, before.as_ref()), |record| (SOURCE, Some(record)));
             let key = plan.versions[version]
@@ -53,6 +49,7 @@ impl TableMerge<'_, '_> {
                 (None, Some(_)) => keyless.add(before, after),
             }
         }
+        self.judge.depends_on_order |= self.in_source.has_moved_rows.get();
         keyless.merge(&mut self)?;
         self.writer.finish(self.target, self.judge)
     }

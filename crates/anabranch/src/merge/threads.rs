@@ -3,6 +3,7 @@
 use anabranch_store::{CommitId, Volume, random_u64};
 
 use super::conflict::{Conflict, ConflictKind, Judge, Resolution};
+use super::items::merge_items;
 use super::job::Merger;
 use crate::agent::{Tables, Writer};
 use crate::{Result, Row, Value};
@@ -55,6 +56,7 @@ impl Merger {
                         target.sign(&thread)?;
                     }
                 }
+                merge_items(source, target, judge)?;
                 target.learn_from(source).map(|()| taken)
             })
         })?;

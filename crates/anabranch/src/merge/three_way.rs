@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anabranch_store::{Volume, interrupt};
+use rusqlite::params_from_iter;
 
 use super::conflict::{Conflict, Judge, Policy};
 use super::ddl::Schemas;
@@ -100,7 +101,10 @@ fn combine_backwards(
     let mut judge = Judge::new(Policy::Impartial, "");
     match combine(readers, [base, target, source], None, &mut judge) {
         Err(error)
-            if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::LimitExceeded) =>
+            if matches!(
+                error.kind(),
+                ErrorKind::InvalidInput | ErrorKind::LimitExceeded | ErrorKind::Sql
+            ) =>
         {
             Ok(None)
         }
@@ -197,6 +201,9 @@ fn combine(
     }
     if only.is_none() {
         merge_header(&work, sides, judge)?;
+    }
+    if matches!(judge.policy, Policy::Impartial) {
+        keep_bookkeeping(&work, sides[SOURCE]).map_err(|error| work.explain(error))?;
     }
     drop(unchecked);
     work.commit(applied.as_ref().filter(|applied| applied.changed).map(|applied| &applied.catalog))?
@@ -298,6 +305,34 @@ fn refresh_indexes(
                 judge.stop(schema_conflict(&plan.name, what, plan.definitions()));
             }
             _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// SQLite's own tables are in no diff, and a merge leaves them as the target has them. So where the
+/// sides have changed places, they are copied from `real_target`.
+fn keep_bookkeeping(work: &Reading, real_target: &Reading) -> Result<()> {
+    for table in &work.schema.bookkeeping {
+        let select = format!("SELECT rowid, * FROM main.{table}");
+        let rows = |side: &Reading| {
+            let mut rows = Vec::new();
+            side.scan(&select, &[], |record| {
+                rows.push(record.values);
+                Ok(true)
+            })
+            .map(|()| rows)
+        };
+        let wanted = rows(real_target)?;
+        if wanted != rows(work)? {
+            work.execute(&format!("DELETE FROM main.{table}"), [])?;
+            for row in wanted {
+                let insert = format!(
+                    "INSERT INTO main.{table} VALUES ({})",
+                    vec!["?"; row.len()].join(", ")
+                );
+                work.prepare_cached(&insert)?.execute(params_from_iter(row))?;
+            }
         }
     }
     Ok(())

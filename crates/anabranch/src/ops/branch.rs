@@ -67,7 +67,7 @@ impl Branch {
     }
 
     pub(super) fn target(&self) -> Target {
-        Target { branch: self.name.clone(), past: None }
+        Target { branch: self.name.clone(), past: None, line: None }
     }
 
     pub fn info(&self) -> Result<BranchInfo> {
@@ -197,7 +197,17 @@ impl Snapshot {
         &self.past.commit
     }
 
-    fn target(&self) -> Target {
+    /// Its data as this process's engine holds it, should it have been inherited through `fork()`.
+    pub(super) fn current(&self) -> Result<anabranch_store::Snapshot> {
+        let store = &self.branch.db.engine()?.store;
+        if self.past.is_from(store) {
+            Ok(self.past.clone())
+        } else {
+            store.snapshot(self.past.commit.id)
+        }
+    }
+
+    pub(super) fn target(&self) -> Target {
         Target { past: Some(self.past.clone()), ..self.branch.target() }
     }
 

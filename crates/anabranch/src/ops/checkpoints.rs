@@ -8,11 +8,13 @@ use anabranch_store::backend::Lock;
 
 use super::branch::Branch;
 use super::database::Database;
+use super::expiry::erase_effects;
+use crate::agent::data_ref::{foreign, is_foreign};
 use crate::agent::{
-    ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Tables, TaskWrite,
-    Transcript,
+    ChannelHistory, Checkpoint, CheckpointKey, DataRef, FailedAttempt, NewCheckpoint, Part, Query,
+    Tables, TaskWrite, Transcript,
 };
-use crate::{Error, Result};
+use crate::{CommitId, Error, Result};
 
 /// Each write returns once it is durable. Writes that arrive together share one commit.
 #[derive(Clone)]
@@ -55,7 +57,15 @@ impl Checkpoints {
     }
 
     pub fn delete_threads(&self, threads: Vec<String>) -> Result<()> {
-        self.write(move |tables| threads.iter().try_for_each(|thread| tables.delete_thread(thread)))
+        let doomed = threads.clone();
+        self.write(move |tables| {
+            doomed.iter().try_for_each(|thread| tables.delete_thread(thread))
+        })?;
+        erase_effects(&self.branch.db.engine()?.agents, &threads)
+    }
+
+    pub fn add_attempt(&self, attempt: FailedAttempt) -> Result<()> {
+        self.write(move |tables| tables.add_attempt(&attempt))
     }
 
     /// Deletes all but the newest checkpoint of each namespace, whose state stays whole.
@@ -89,6 +99,14 @@ impl Checkpoints {
     }
 }
 
+/// How far a thread had come at a checkpoint.
+pub struct Progress {
+    pub has_next: bool,
+    /// Whether its step has been completed since.
+    pub has_child: bool,
+    pub data: Option<DataRef>,
+}
+
 /// The checkpoints as they were when it was made.
 pub struct Reader {
     db: Database,
@@ -111,6 +129,31 @@ impl Reader {
 
     pub fn get(&self, key: &CheckpointKey) -> Result<Option<Checkpoint>> {
         self.read(|tables| tables.checkpoint(key))
+    }
+
+    pub fn progress(&self, key: &CheckpointKey) -> Result<Option<Progress>> {
+        self.read(|tables| {
+            let Some(outline) = tables.outline(key)? else { return Ok(None) };
+            Ok(Some(Progress {
+                has_next: outline.has_next,
+                has_child: tables.has_child(key)?,
+                data: outline.data,
+            }))
+        })
+    }
+
+    /// Fails if the commit is the unpublished work of another thread, and was not copied with it.
+    pub fn require_own(&self, thread: &str, commit: CommitId) -> Result<()> {
+        let store = &self.db.engine()?.store;
+        match store.find_commit(commit)?.filter(|found| is_foreign(found, thread)) {
+            Some(found)
+                if !self.read(|tables| tables.has_pinned(thread, commit))?
+                    && !store.is_in_history(commit, &[self.view.record.head])? =>
+            {
+                Err(foreign(&found, thread))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn metadata(&self, key: &CheckpointKey) -> Result<Option<Arc<Part>>> {

@@ -10,6 +10,7 @@ use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
 
 use super::branch::{Branch, BranchInfo};
 use super::engine::{Engine, MAIN, Slot};
+use super::expiry::THREAD_RETENTION;
 use super::options::Options;
 use crate::{Collection, CommitId, CommitInfo, Error, ErrorKind, Result, Verification};
 
@@ -99,6 +100,19 @@ impl Database {
     /// Stored in the database, for every process. Takes effect at the next collection.
     pub fn set_history_retention(&self, window: Duration) -> Result<()> {
         self.engine()?.store.set_history_window(window)
+    }
+
+    /// Makes collection delete the threads that have had no checkpoint for this long, on every
+    /// branch without a parent. `None`, the default, keeps them.
+    pub fn set_thread_retention(&self, window: Option<Duration>) -> Result<()> {
+        let store = &self.engine()?.store;
+        while !store.swap_note(
+            THREAD_RETENTION,
+            store.note(THREAD_RETENTION)?.as_ref(),
+            window.as_ref(),
+            true,
+        )? {}
+        Ok(())
     }
 
     /// Removes what nothing refers to any more, and gives the space back. This also runs by itself.

@@ -6,6 +6,7 @@ use anabranch_store::backend::Backend;
 use anabranch_store::process::Process;
 use anabranch_store::{CommitInfo, Seed, Store, Unpoisoned};
 
+use super::expiry::expire;
 use super::options::Options;
 use crate::agent::{self, Agents};
 use crate::merge::Merger;
@@ -31,6 +32,10 @@ impl Engine {
             Ok(Seed { branch: MAIN, main: new_image("")?, agent: new_image(agent::SCHEMA)?, info })
         })?;
         let agents = Arc::new(Agents::new(store.clone(), options.value_cache_bytes()));
+        let weak = Arc::downgrade(&agents);
+        store.before_each_collection(move || {
+            weak.upgrade().map_or(Ok(()), |agents| expire(&agents))
+        });
         let (readers, lock_timeout) = (Arc::default(), options.timeout);
         let merger = Arc::new(Merger {
             store: store.clone(),

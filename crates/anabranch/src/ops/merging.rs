@@ -75,7 +75,7 @@ impl Branch {
         })
     }
 
-    fn with_merger(
+    pub(super) fn with_merger(
         &self,
         options: &MergeOptions,
         check: Option<MergeCheck<'_>>,

@@ -182,8 +182,15 @@ impl Thread {
                     return Ok(None);
                 };
                 tables.rewind(&start.key)?;
+                let outline = tables.outline(&start.key)?.expect("it was just read");
+                let commit = self.branch.db.engine()?.merger.data_commit(&outline)?;
+                if commit.is_none() && outline.data.is_some() {
+                    return Err(Error::invalid(
+                        "the data of that checkpoint's parallel tasks is not merged yet; fork it through its workspace",
+                    ));
+                }
                 // A framework's checkpoint may name no commit, and may be older than the database.
-                Ok(Some(start.data_commit.map_or(Point::Time(start.time), Point::Commit)))
+                Ok(Some(commit.map_or(Point::Time(start.time), Point::Commit)))
             })?;
         let options = ForkOptions { name: name.map(str::to_owned), at: point, ttl };
         Self::new(&self.branch.fork_view(&view, options, writer.id, draft)?, &self.id)

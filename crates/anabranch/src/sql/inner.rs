@@ -8,8 +8,8 @@ use rusqlite::config::DbConfig;
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, MAIN_DB};
 
-use super::math;
 use super::vfs::{self, Pager, SharedPager};
+use super::{math, vectors};
 use crate::{Error, MAX_VALUE_BYTES, Result};
 
 pub(super) const CACHED_STATEMENTS: usize = 128;
@@ -31,6 +31,7 @@ impl Inner {
         let inner = Self { db: vfs::connect(&shared_pager)?, shared_pager };
         inner.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         inner.pager().point_at(volume);
+        vectors::register(&inner)?;
         inner.execute_batch(SETTINGS).map_err(|error| inner.explain(error.into()))?;
         Ok(inner)
     }

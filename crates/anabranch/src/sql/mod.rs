@@ -6,6 +6,7 @@
 
 mod autoincrement;
 pub(crate) mod catalog;
+mod confinement;
 mod external;
 mod guard;
 mod ids;
@@ -13,6 +14,7 @@ mod import;
 pub(crate) mod inner;
 mod ledger;
 pub(crate) mod lexer;
+mod line;
 mod math;
 mod plan;
 mod pool;
@@ -21,11 +23,14 @@ mod script;
 mod session;
 mod statement;
 mod value;
+pub(crate) mod vectors;
 mod vfs;
 
+pub use confinement::{Access, Confinement};
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
 pub use import::ImportedTable;
 pub use lexer::{is_complete, statements};
+pub(crate) use line::Line;
 pub(crate) use pool::Pool;
 pub use rule::MergeRule;
 pub(crate) use session::{Mode, Session, SqlEngine, Target};

@@ -13,7 +13,7 @@ use super::guard::Observed;
 use super::ids::IdTable;
 use super::inner::{CACHED_STATEMENTS, Inner};
 use super::lexer::{pragma, split, tokens};
-use super::{Params, Rows, Value, autoincrement};
+use super::{Confinement, Params, Rows, Value, autoincrement};
 use crate::{Error, ErrorKind, Result};
 
 /// A longer statement is data spelled out, and will not come again.
@@ -109,6 +109,8 @@ pub(super) struct UserConnection {
     plans: HashMap<String, Arc<Plan>>,
     lent: Vec<CString>,
     lent_functions: Vec<CString>,
+    /// Of the statement that is about to run.
+    pub confinement: Option<Confinement>,
 }
 
 fn refused(message: impl Into<String>) -> Error {
@@ -129,6 +131,7 @@ impl UserConnection {
             plans: HashMap::new(),
             lent: Vec::new(),
             lent_functions: Vec::new(),
+            confinement: None,
         })
     }
 
@@ -265,6 +268,8 @@ impl UserConnection {
                 && observed.dropped.as_ref() != Some(table)
             {
                 id_tables.extend(IdTable::of(self, table, observed.deletes.contains(table))?);
+                // A vector table takes its ids from this shadow table.
+                id_tables.extend(IdTable::of(self, &format!("{table}_rowids"), true)?);
                 configures_search |= self
                     .table_exists(Some("main"), format!("{table}_config").as_str())?
                     && names_rank();
@@ -296,7 +301,7 @@ impl UserConnection {
     /// Runs the statement once for each set of parameters, and gathers the results.
     pub fn run_plan(&self, plan: &Plan, runs: &[Params]) -> Result<Rows> {
         let mut statement = self.prepare_cached(&plan.sql)?;
-        let mut result = Rows::default();
+        let (mut result, mut bytes) = (Rows::default(), 0);
         let outcome = runs.iter().try_for_each(|params| {
             params.bind(&mut statement)?;
             let mut rows = statement.raw_query();
@@ -304,7 +309,11 @@ impl UserConnection {
                 let cell = |index| Value::from_sqlite(row.get_ref(index)?);
                 let width = row.as_ref().column_count();
                 result.rows.push((0..width).map(cell).collect::<Result<_>>()?);
+                if self.confinement.is_some_and(|limits| limits.is_passed_by(&result, &mut bytes)) {
+                    break;
+                }
             }
+            drop(rows);
             if plan.writes && plan.verb.changes_rows() {
                 *result.changed.get_or_insert(0) += self.changes();
             }

@@ -7,9 +7,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::{
-    BranchView, CommitInfo, Head, HeadLock, Snapshot, Store, Update, Volume, interrupt,
-};
+use anabranch_store::backend::Lock;
+use anabranch_store::{BranchView, CommitInfo, Head, Snapshot, Store, Update, Volume, interrupt};
 use rusqlite::TransactionState;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
@@ -19,7 +18,7 @@ use super::ids::{SpareIds, set_last_rowid};
 use super::ledger::Ledger;
 use super::plan::{Plan, UserConnection, Verb};
 use super::statement::Statement;
-use super::{Params, Pool, Rows, Value};
+use super::{Confinement, Line, Params, Pool, Rows, Value};
 use crate::{Error, ErrorKind, Result};
 
 /// What all sessions of a database share.
@@ -57,6 +56,8 @@ pub(crate) struct Target {
     pub branch: Arc<str>,
     /// If set, this is read instead of the branch's head.
     pub past: Option<Snapshot>,
+    /// If set, this is read and written instead.
+    pub line: Option<Arc<Line>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +80,7 @@ pub(crate) struct Session {
     pub mode: Mode,
     /// Recorded with each commit.
     pub info: CommitInfo,
+    pub confinement: Option<Confinement>,
     connection: Option<UserConnection>,
     open: Option<Open>,
     ledger: Ledger,
@@ -87,16 +89,26 @@ pub(crate) struct Session {
 
 /// The transaction in progress.
 struct Open {
-    /// `None` when reading the past.
+    /// `None` when reading the past, and on a line.
     view: Option<BranchView>,
     volume: Volume,
-    lock: Option<HeadLock>,
+    lock: Option<Lock>,
 }
 
 impl Session {
     pub fn new(engine: Arc<SqlEngine>, target: Target, mode: Mode, info: CommitInfo) -> Self {
         let ledger = Ledger::default();
-        Self { engine, target, mode, info, connection: None, open: None, ledger, last_rowid: 0 }
+        Self {
+            engine,
+            target,
+            mode,
+            info,
+            confinement: None,
+            connection: None,
+            open: None,
+            ledger,
+            last_rowid: 0,
+        }
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -239,14 +251,15 @@ impl Session {
             self.start(Some(lock))?;
             return self.compile(sql);
         }
-        let view = self.engine.store.branch(&self.target.branch)?;
+        let ((view, volume), name) = (self.head()?, self.target.branch.clone());
         let (connection, open) = self.parts();
         let identity = |view: &BranchView| (view.record.id, view.record.head);
-        if open.view.as_ref().map(identity) != Some(identity(&view)) {
+        if (open.view.as_ref().map(identity), open.volume.id())
+            != (view.as_ref().map(identity), volume.id())
+        {
             return Err(Error::busy(format!(
-                "branch {:?} has changed since this transaction first read it; roll back and \
-                 retry, or start with BEGIN IMMEDIATE",
-                view.name
+                "branch {name:?} has changed since this transaction first read it; roll back and \
+                 retry, or start with BEGIN IMMEDIATE"
             )));
         }
         open.lock = Some(lock);
@@ -261,9 +274,13 @@ impl Session {
             unreachable!("a transaction has been started");
         };
         let branch = || open.view.clone().map_or_else(|| engine.store.branch(&target.branch), Ok);
-        let plan = connection.plan(sql, &|name| engine.tables.table(name, &branch), &|name| {
-            engine.tables.function(name, &branch, info)
-        })?;
+        connection.confinement = self.confinement;
+        let table = |name: &str| match self.confinement {
+            Some(_) => Ok(None),
+            None => engine.tables.table(name, &branch),
+        };
+        let plan =
+            connection.plan(sql, &table, &|name| engine.tables.function(name, &branch, info))?;
         let is_ignored = |on| {
             !connection.is_autocommit()
                 && connection
@@ -271,6 +288,12 @@ impl Session {
                     .is_ok_and(|now| now != on)
         };
         let refusal = match (self.mode, plan.verb) {
+            _ if let Some(refusal) = self.confinement.and_then(|limits| limits.refusal(&plan)) => {
+                refusal
+            }
+            _ if plan.calls_out && (target.line.is_some() || self.confinement.is_some()) => {
+                "a workspace cannot fork, merge or discard a branch, since that could not be undone with its node"
+            }
             // SQLite would ignore it, and the DROP TABLE that follows would cascade.
             _ if plan.sets_foreign_keys.is_some_and(is_ignored) => {
                 "PRAGMA foreign_keys has no effect inside a transaction; set it before the transaction begins"
@@ -299,25 +322,34 @@ impl Session {
         !matches!(state, None | Some(Ok(TransactionState::None)))
     }
 
-    fn lock(&self) -> Result<HeadLock> {
+    fn lock(&self) -> Result<Lock> {
         if let Some(past) = &self.target.past {
             let commit = past.commit.id;
             let message = format!("the snapshot at {commit} is read-only; fork it to write");
             return Err(Error::new(ErrorKind::PermissionDenied, message));
         }
-        self.engine.store.lock_head(&self.target.branch, Head::Main, self.engine.lock_timeout)
+        let wait = self.engine.lock_timeout;
+        Ok(match &self.target.line {
+            Some(line) => Box::new(line.lock(wait)?),
+            None => Box::new(self.engine.store.lock_head(&self.target.branch, Head::Main, wait)?),
+        })
     }
 
-    /// Points the connection at the branch as it is now.
-    fn start(&mut self, lock: Option<HeadLock>) -> Result<()> {
-        let (view, volume) = match &self.target.past {
-            Some(past) => (None, past.volume.clone()),
-            None => {
+    fn head(&self) -> Result<(Option<BranchView>, Volume)> {
+        Ok(match (&self.target.past, &self.target.line) {
+            (Some(past), _) => (None, past.volume.clone()),
+            (None, Some(line)) => (None, line.volume()?),
+            (None, None) => {
                 let view = self.engine.store.branch(&self.target.branch)?;
                 let volume = view.main()?.volume;
                 (Some(view), volume)
             }
-        };
+        })
+    }
+
+    /// Points the connection at the branch as it is now.
+    fn start(&mut self, lock: Option<Lock>) -> Result<()> {
+        let (view, volume) = self.head()?;
         let connection = match self.connection.take().or_else(|| self.engine.pool.take(&volume)) {
             Some(connection) => connection,
             None => UserConnection::open(volume.clone())?,
@@ -376,7 +408,7 @@ impl Session {
     fn finish(&mut self, publish: impl FnOnce(Update) -> Result<()>) -> Result<()> {
         let (open, mut ledger) = (self.open.take(), std::mem::take(&mut self.ledger));
         let Some(connection) = &self.connection else { return Ok(()) };
-        let draft = connection.release();
+        let mut draft = connection.release();
         let (committed, schema_changed) = {
             let mut pager = connection.pager();
             (std::mem::take(&mut pager.committed), pager.schema_changed())
@@ -384,16 +416,16 @@ impl Session {
         if !committed {
             ledger.roll_back(&self.engine.spare_ids);
         }
-        let Some(Open { view: Some(view), volume, lock: Some(_lock) }) = open else {
-            return Ok(());
+        let Some(Open { view, volume, lock: Some(_lock) }) = open else { return Ok(()) };
+        if let Some(draft) = draft.as_mut().filter(|_| schema_changed) {
+            draft.set_schema_notes(ledger.catalog(&volume)?.to_notes());
+        }
+        let Some(view) = view else {
+            let line = self.target.line.as_ref().zip(draft);
+            return line.map_or(Ok(()), |(line, draft)| line.advance(&volume, draft.save()?));
         };
         let mut update = Update::new(&view);
-        if let Some(mut draft) = draft {
-            if schema_changed {
-                draft.set_schema_notes(ledger.catalog(&volume)?.to_notes());
-            }
-            update.commit(draft, self.info.clone())?;
-        }
+        draft.map(|draft| update.commit(draft, self.info.clone())).transpose()?;
         publish(update)
     }
 }

@@ -52,8 +52,19 @@ pub(super) const WRITES: Columns = &[
     ("value", "TEXT"),
 ];
 
+pub(super) const ATTEMPTS: Columns = &[
+    ("thread_id", "TEXT"),
+    ("checkpoint_ns", "TEXT"),
+    ("checkpoint_id", "TEXT"),
+    ("task_id", "TEXT"),
+    ("node", "TEXT"),
+    ("error", "TEXT"),
+    ("wrote", "INTEGER"),
+    ("time", "TEXT"),
+];
+
 impl Source {
-    fn read<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T>) -> Result<T> {
+    pub(super) fn read<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T>) -> Result<T> {
         self.merger.agents.read(&self.branch, work)
     }
 
@@ -62,11 +73,35 @@ impl Source {
         key: Option<&str>,
         rows: fn(&Self, String) -> Result<Vec<Cells>>,
     ) -> Result<Scan> {
-        let (source, threads) = (self.clone(), self.read(|tables| tables.thread_names(key))?);
-        Ok(Box::new(threads.into_iter().flat_map(move |thread| match rows(&source, thread) {
+        Ok(self.by_group(self.read(|tables| tables.thread_names(key))?, rows))
+    }
+
+    pub(super) fn by_group<T: 'static>(
+        &self,
+        groups: Vec<T>,
+        rows: fn(&Self, T) -> Result<Vec<Cells>>,
+    ) -> Scan {
+        let source = self.clone();
+        Box::new(groups.into_iter().flat_map(move |group| match rows(&source, group) {
             Ok(rows) => rows.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
-        })))
+        }))
+    }
+
+    /// Whether this branch and the one that the thread publishes to both lack some of its data.
+    fn is_unpublished(&self, summary: &ThreadSummary) -> Result<bool> {
+        let own = summary.branch.as_ref().and_then(|name| self.store.branch(name).ok());
+        let branches: Vec<_> =
+            own.iter().chain([&*self.branch]).map(|view| view.record.head).collect();
+        for head in &summary.heads {
+            // An imported thread may name the commits of another database.
+            if self.store.find_commit(*head)?.is_none()
+                || !self.store.is_in_history(*head, &branches)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -112,12 +147,7 @@ pub(super) fn threads(source: &Source, given: &[Value]) -> Result<Scan> {
                         });
                     text(each.collect::<Json>())
                 }
-                "unpublished" => match summary.data_commit {
-                    Some(commit) => {
-                        (!source.store.is_in_history(commit, &[source.branch.record.head])?).into()
-                    }
-                    None => false.into(),
-                },
+                "unpublished" => source.is_unpublished(summary)?.into(),
                 other => return Err(unknown_column(other)),
             })
         })])
@@ -137,7 +167,7 @@ pub(super) fn checkpoints(source: &Source, given: &[Value]) -> Result<Scan> {
                         "parent_id" => outline.parent.clone().into(),
                         "step" => outline.step.into(),
                         "created_at" => outline.time.into(),
-                        "data_commit" => outline.data_commit.map(text).into(),
+                        "data_commit" => source.merger.data_commit(&outline)?.map(text).into(),
                         "metadata" => source
                             .read(|tables| tables.metadata(&key))?
                             .map(|part| text(json::from_part(&part)))
@@ -188,6 +218,25 @@ pub(super) fn messages(source: &Source, given: &[Value]) -> Result<Scan> {
                 })
             })
         });
+        Ok(rows.collect())
+    })
+}
+
+pub(super) fn attempts(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(narrowing_key(given), |source, thread| {
+        let rows =
+            source.read(|tables| tables.attempts(&thread))?.into_iter().map(|(attempt, time)| {
+                cells(move |column| {
+                    Ok(match column {
+                        "task_id" => text(&attempt.task),
+                        "node" => text(&attempt.node),
+                        "error" => text(&attempt.error),
+                        "wrote" => attempt.wrote.into(),
+                        "time" => time.into(),
+                        other => key_cell(&attempt.checkpoint, other)?,
+                    })
+                })
+            });
         Ok(rows.collect())
     })
 }

@@ -3,6 +3,7 @@
 
 mod agent;
 mod branching;
+mod memory;
 mod system;
 
 use std::sync::Arc;
@@ -21,6 +22,9 @@ const TABLES: &[(&str, Columns, ScanFn)] = &[
     ("agent.checkpoints", agent::CHECKPOINTS, agent::checkpoints),
     ("agent.messages", agent::MESSAGES, agent::messages),
     ("agent.writes", agent::WRITES, agent::writes),
+    ("agent.attempts", agent::ATTEMPTS, agent::attempts),
+    ("agent.store", memory::STORE, memory::store),
+    ("system.effects", memory::EFFECTS, memory::effects),
     ("system.branches", system::BRANCHES, system::branches),
     ("system.commits", system::COMMITS, system::commits),
     ("system.tags", system::TAGS, system::tags),

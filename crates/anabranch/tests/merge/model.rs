@@ -283,7 +283,7 @@ fn any_web_with_partial_merges_applies_each_write_once() {
 }
 
 #[test]
-fn a_small_change_in_the_target_keeps_its_rowids_and_its_rounding() {
+fn a_small_change_in_the_target_keeps_what_no_diff_shows() {
     let base =
         "create table bag (v); create table named (k text primary key, v); insert into named values ('a', 0);
          create table sums (id integer primary key, n); insert into sums values (1, 0.1);
@@ -302,6 +302,20 @@ fn a_small_change_in_the_target_keeps_its_rowids_and_its_rounding() {
             "select rowid from named where k = 't'",
             "2",
         ),
+        ("select 1", "replace into named values ('a', 0)", "select rowid from named", "2"),
+        (
+            "select 1",
+            "update sqlite_sequence set seq = 500",
+            "insert into sums (n) values (0) returning id",
+            "501",
+        ),
+        (
+            "insert into sums values (9223372036854775807, 0); delete from sums where id > 1",
+            "update sums set n = 1",
+            "insert into sums (n) values (0) returning id",
+            "2",
+        ),
+        ("select 1", "update named set v = cast(x'ff' as text)", "select hex(v) from named", "FF"),
         ("select 1", "replace into named values ('a', 1)", "select rowid from named", "2"),
         (
             "update sums set n = 0.2",

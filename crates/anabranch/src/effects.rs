@@ -1,0 +1,248 @@
+//! Effects on the outside world, which must happen once however often their code runs.
+//!
+//! Each is a database-wide record, since the world does not fork or rewind. The caller holds a lock
+//! while it acts, so a record that says "started" under a free lock was left by one that died.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_store::backend::Lock;
+use anabranch_store::{Store, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::agent::{Part, validate_thread_name};
+use crate::{Error, ErrorKind, Result};
+
+const EFFECTS: &str = "effect/";
+/// Lists of keys, which may also name effects that have since been forgotten or replaced.
+const BY_THREAD: &str = "effect-by-thread/";
+const BY_EXPIRY: &str = "effect-by-expiry/";
+const MAX_KEY_BYTES: usize = 4096;
+const MAX_RESULT_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct OnceOptions {
+    /// Acts again after an unknown outcome. Only for a receiver that honours the key.
+    pub retry: bool,
+    /// How long after it is recorded the result is forgotten.
+    pub ttl: Option<Duration>,
+    /// The thread with which it is erased.
+    pub thread: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub key: String,
+    pub thread: Option<String>,
+    ttl: Option<Duration>,
+    pub started_at: Timestamp,
+    /// The time, and the result's kind and bytes.
+    pub outcome: Option<(Timestamp, String, Vec<u8>)>,
+}
+
+impl Record {
+    /// An unknown outcome never expires: it waits for someone to settle it.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        Some(self.outcome.as_ref()?.0.plus(self.ttl?))
+    }
+
+    pub fn result(&self) -> Result<Option<Arc<Part>>> {
+        self.outcome.as_ref().map(|(_, kind, bytes)| Part::new(kind, bytes.clone())).transpose()
+    }
+}
+
+pub enum Claim {
+    Done(Arc<Part>),
+    /// The intent is recorded: act, and then end it.
+    Ours(Effect),
+}
+
+/// An effect in progress. Dropping it leaves its outcome unknown.
+pub struct Effect {
+    effects: Effects,
+    record: Record,
+    /// Whether an earlier attempt may have had the effect.
+    is_retry: bool,
+    _lock: Lock,
+}
+
+#[derive(Clone)]
+pub(crate) struct Effects(pub Store);
+
+fn digest(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
+}
+
+fn name(key: &str) -> String {
+    format!("{EFFECTS}{}", digest(key))
+}
+
+impl Effects {
+    fn lock(&self, key: &str, wait: Duration) -> Result<Lock> {
+        let running =
+            || Error::busy(format!("effect {key:?} is running now; retry when it has ended"));
+        self.0.lock(&name(key), wait)?.ok_or_else(running)
+    }
+
+    fn is_live(&self, record: &Record) -> bool {
+        record.expires_at().is_none_or(|time| time > self.0.now())
+    }
+
+    /// Fails as `Busy` if another caller is still acting after `wait`.
+    pub fn claim(&self, key: &str, options: &OnceOptions, wait: Duration) -> Result<Claim> {
+        if key.is_empty() || key.len() > MAX_KEY_BYTES {
+            return Err(Error::invalid(format!(
+                "an effect's key has from 1 to {MAX_KEY_BYTES} bytes"
+            )));
+        }
+        options.thread.as_deref().map(validate_thread_name).transpose()?;
+        if let Some(result) = self.find(key)?.map(|record| record.result()).transpose()?.flatten() {
+            return Ok(Claim::Done(result));
+        }
+        let _lock = self.lock(key, wait)?;
+        let found: Option<Record> = self.0.note(&name(key))?;
+        let earlier = found.as_ref().filter(|record| self.is_live(record));
+        if let Some(result) = earlier.map(Record::result).transpose()?.flatten() {
+            return Ok(Claim::Done(result));
+        }
+        if let Some(earlier) = earlier.filter(|_| !options.retry) {
+            return Err(Error::new(
+                ErrorKind::UnknownOutcome,
+                format!(
+                    "effect {key:?} was started at {}, and its outcome was never recorded. Find out what \
+                     happened, and settle it with resolve or forget; or pass retry=True if its receiver \
+                     honours the key",
+                    earlier.started_at
+                ),
+            ));
+        }
+        let OnceOptions { ttl, thread, .. } = options.clone();
+        if let Some(thread) = &thread {
+            self.list_under(&format!("{BY_THREAD}{}", digest(thread)), key)?;
+        }
+        let record =
+            Record { key: key.to_owned(), thread, ttl, started_at: self.0.now(), outcome: None };
+        self.replace(key, found.as_ref(), Some(&record))?;
+        Ok(Claim::Ours(Effect {
+            effects: self.clone(),
+            record,
+            is_retry: earlier.is_some(),
+            _lock,
+        }))
+    }
+
+    fn list_under(&self, list: &str, key: &str) -> Result<()> {
+        self.0
+            .swap_note(&format!("{list}/{}", digest(key)), None, Some(&key.to_owned()), false)
+            .map(drop)
+    }
+
+    /// Durable whatever the database's setting: a power cut does not undo the effect.
+    fn replace(&self, key: &str, old: Option<&Record>, new: Option<&Record>) -> Result<()> {
+        let swapped = self.0.swap_note(&name(key), old, new, true)?;
+        swapped
+            .then_some(())
+            .ok_or_else(|| Error::busy(format!("effect {key:?} was changed meanwhile; retry")))
+    }
+
+    fn finish(&self, old: Option<&Record>, mut record: Record, result: &Part) -> Result<()> {
+        if result.bytes().len() > MAX_RESULT_BYTES {
+            return Err(Error::limit("an effect's result can hold at most 16 MiB"));
+        }
+        record.outcome = Some((self.0.now(), result.kind().to_owned(), result.bytes().to_vec()));
+        if let Some(time) = record.expires_at() {
+            self.list_under(&format!("{BY_EXPIRY}{:019}", time.micros()), &record.key)?;
+        }
+        self.replace(&record.key, old, Some(&record))
+    }
+
+    pub fn resolve(&self, key: &str, result: &Part) -> Result<()> {
+        let _lock = self.lock(key, Duration::ZERO)?;
+        let record = self
+            .find(key)?
+            .ok_or_else(|| Error::not_found(format!("there is no effect {key:?}")))?;
+        if record.outcome.is_some() {
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("effect {key:?} has a result already; forget it first"),
+            ));
+        }
+        self.finish(Some(&record), record.clone(), result)
+    }
+
+    /// False if there was no such effect.
+    pub fn forget(&self, key: &str) -> Result<bool> {
+        let _lock = self.lock(key, Duration::ZERO)?;
+        let Some(record) = self.find(key)? else { return Ok(false) };
+        self.remove(&record).map(|()| true)
+    }
+
+    fn remove(&self, record: &Record) -> Result<()> {
+        self.replace(&record.key, Some(record), None)?;
+        if let Some(thread) = &record.thread {
+            let entry = format!("{BY_THREAD}{}/{}", digest(thread), digest(&record.key));
+            self.0.swap_note(&entry, Some(&record.key), None, false)?;
+        }
+        Ok(())
+    }
+
+    pub fn find(&self, key: &str) -> Result<Option<Record>> {
+        Ok(self.0.note(&name(key))?.filter(|record| self.is_live(record)))
+    }
+
+    pub fn all(&self) -> Result<Vec<Record>> {
+        let records = self.0.notes::<Record>(EFFECTS)?.into_iter().map(|(_, record)| record);
+        let mut records: Vec<_> = records.filter(|record| self.is_live(record)).collect();
+        records.sort_by_key(|record| record.started_at);
+        Ok(records)
+    }
+
+    pub fn is_running(&self, key: &str) -> Result<bool> {
+        Ok(self.0.lock(&name(key), Duration::ZERO)?.is_none())
+    }
+
+    /// Removes the listed effects that are `doomed` and not running, and their places in the list.
+    fn remove_listed(
+        &self,
+        list: &str,
+        entries: Vec<(String, String)>,
+        doomed: impl Fn(&Record) -> bool,
+    ) -> Result<()> {
+        for (entry, key) in entries {
+            let Some(_lock) = self.0.lock(&name(&key), Duration::ZERO)? else { continue };
+            if let Some(record) = self.0.note(&name(&key))?.filter(&doomed) {
+                self.remove(&record)?;
+            }
+            self.0.swap_note(&[list, &entry].concat(), Some(&key), None, false)?;
+        }
+        Ok(())
+    }
+
+    /// `is_gone` is asked only if the thread has effects.
+    pub fn erase_thread(&self, thread: &str, is_gone: impl FnOnce() -> Result<bool>) -> Result<()> {
+        let list = format!("{BY_THREAD}{}/", digest(thread));
+        let entries = self.0.notes(&list)?;
+        if entries.is_empty() || !is_gone()? {
+            return Ok(());
+        }
+        self.remove_listed(&list, entries, |record| record.thread.as_deref() == Some(thread))
+    }
+
+    pub fn remove_expired(&self) -> Result<()> {
+        let (mut entries, now) =
+            (self.0.notes(BY_EXPIRY)?, format!("{:019}", self.0.now().micros()));
+        entries.retain(|(entry, _)| *entry < now);
+        self.remove_listed(BY_EXPIRY, entries, |record| !self.is_live(record))
+    }
+}
+
+impl Effect {
+    pub fn finish(self, result: &Part) -> Result<()> {
+        self.effects.finish(Some(&self.record), self.record.clone(), result)
+    }
+
+    /// For when this attempt certainly had no effect. It frees the key, unless an earlier one may have.
+    pub fn cancel(self) -> Result<()> {
+        if self.is_retry { Ok(()) } else { self.effects.remove(&self.record) }
+    }
+}

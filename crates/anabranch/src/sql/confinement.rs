@@ -1,0 +1,53 @@
+//! Limits for SQL that a model wrote.
+
+use std::time::Duration;
+
+use super::plan::{Plan, Verb};
+use super::{Rows, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// `INSERT`, `UPDATE` and `DELETE`.
+    Rows,
+    /// Those, and `CREATE`, `ALTER` and `DROP`.
+    Schema,
+}
+
+/// A confined statement reaches the user's tables only, and none of `agent.*` or `system.*`.
+#[derive(Clone, Copy, Debug)]
+pub struct Confinement {
+    pub access: Access,
+    /// Reading stops at the first row that goes beyond this or `max_bytes`, and includes it.
+    pub max_rows: usize,
+    pub max_bytes: usize,
+    /// A statement that changes more rows is undone.
+    pub max_changes: u64,
+    pub timeout: Duration,
+}
+
+impl Confinement {
+    pub(super) fn refusal(&self, plan: &Plan) -> Option<&'static str> {
+        match (self.access, plan.verb) {
+            (Access::Read, _) => {
+                plan.writes.then_some("only a query can run here, and this statement writes")
+            }
+            (_, Verb::Insert | Verb::Modify) | (Access::Schema, Verb::Define) => None,
+            (Access::Rows, _) => Some("only INSERT, UPDATE and DELETE can run here"),
+            (Access::Schema, _) => {
+                Some("only INSERT, UPDATE, DELETE, CREATE, ALTER and DROP can run here")
+            }
+        }
+    }
+
+    /// `bytes` counts the rows before the last, and is brought up to date.
+    pub(super) fn is_passed_by(&self, result: &Rows, bytes: &mut usize) -> bool {
+        let size = |value: &Value| match value {
+            Value::Text(text) => text.len(),
+            Value::Blob(blob) => blob.len(),
+            _ => 1,
+        };
+        *bytes += result.rows.last().into_iter().flatten().map(size).sum::<usize>();
+        result.rows.len() > self.max_rows || *bytes > self.max_bytes
+    }
+}

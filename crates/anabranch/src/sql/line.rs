@@ -1,0 +1,81 @@
+//! A line: a fork that has no name and lives in memory. Its transactions are stored as versions
+//! that nothing names, so dropping it leaves nothing behind.
+
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use anabranch_store::{Unpoisoned, Volume};
+
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Line {
+    state: Mutex<State>,
+    freed: Condvar,
+}
+
+struct State {
+    /// `None` once closed.
+    volume: Option<Volume>,
+    has_writer: bool,
+}
+
+/// The turn to write a line.
+pub(crate) struct LineLock(Arc<Line>);
+
+fn closed() -> Error {
+    let message = "the node that this belongs to has ended, so its workspace is closed; finish \
+                   all SQL before the node returns";
+    Error::new(ErrorKind::Workspace, message)
+}
+
+impl Line {
+    pub fn new(volume: Volume) -> Arc<Self> {
+        let state = Mutex::new(State { volume: Some(volume), has_writer: false });
+        Arc::new(Self { state, freed: Condvar::new() })
+    }
+
+    pub fn volume(&self) -> Result<Volume> {
+        self.state.lock().unpoisoned().volume.clone().ok_or_else(closed)
+    }
+
+    pub fn set_volume(&self, volume: Volume) -> Result<()> {
+        *self.state.lock().unpoisoned().volume.as_mut().ok_or_else(closed)? = volume;
+        Ok(())
+    }
+
+    /// Commits a transaction that began on `from`.
+    pub fn advance(&self, from: &Volume, to: Volume) -> Result<()> {
+        let mut state = self.state.lock().unpoisoned();
+        let volume = state.volume.as_mut().ok_or_else(closed)?;
+        if volume.id() != from.id() {
+            return Err(Error::busy(
+                "the workspace moved while this transaction was open, so it was rolled back",
+            ));
+        }
+        *volume = to;
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.state.lock().unpoisoned().volume = None;
+    }
+
+    pub fn lock(self: &Arc<Self>, wait: Duration) -> Result<LineLock> {
+        let state = self.state.lock().unpoisoned();
+        let (mut state, _) =
+            self.freed.wait_timeout_while(state, wait, |it| it.has_writer).unpoisoned();
+        if std::mem::replace(&mut state.has_writer, true) {
+            return Err(Error::busy(
+                "another connection of this node has a transaction open; commit it first",
+            ));
+        }
+        Ok(LineLock(self.clone()))
+    }
+}
+
+impl Drop for LineLock {
+    fn drop(&mut self) {
+        self.0.state.lock().unpoisoned().has_writer = false;
+        self.0.freed.notify_one();
+    }
+}

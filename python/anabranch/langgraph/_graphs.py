@@ -1,0 +1,196 @@
+"""Turning a compiled graph into one that carries its data in its state."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.retry import RunnableRetry
+from langgraph.constants import START
+from langgraph.errors import ParentCommand
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command
+
+from .._errors import WorkspaceError
+from .._sql import in_thread
+from . import _private
+from ._attempt import CURRENT, Attempt, Run
+from ._data import Data
+from ._nodes import AllOrNothing, Node, Start, stays, without_key
+from ._refs import Ref, RefChannel
+from ._saver import RUN_OPTION
+from ._tool_calls import in_order
+from ._translate import locate
+
+Graph = CompiledStateGraph[Any, Any, Any, Any]
+
+
+class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    # Each workspace has a subclass, because LangGraph's copies of a graph keep only its class.
+    data: ClassVar[Data]
+
+    def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
+        conf = _private.ensure_config(self.config, config)["configurable"]
+        if _private.TASK_ID not in conf:
+            run = Run(self._start(input, conf))
+            yield from super().stream(input, _with_run(config, run), **options)
+            return
+        parent = self._parent()
+        run = parent.enter_subgraph(self.checkpointer is not False)
+        try:
+            yield from Graph.stream(self._watched(run), input, _with_run(config, run), **options)
+        except BaseException as error:
+            _leave(parent, run, error)
+            raise
+        _leave(parent, run, None)
+
+    async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
+        conf = _private.ensure_config(self.config, config)["configurable"]
+        parent = self._parent() if _private.TASK_ID in conf else None
+        if parent is None:
+            graph, run = self, Run(self._start(input, conf))
+        else:
+            run = await in_thread(lambda: parent.enter_subgraph(self.checkpointer is not False))
+            graph = self._watched(run)
+        chunks: Any = Graph.astream(graph, input, _with_run(config, run), **options)
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+        except BaseException as error:
+            if parent:
+                _leave(parent, run, error)
+            raise
+        if parent:
+            await in_thread(lambda: _leave(parent, run, None))
+
+    def _parent(self) -> Attempt:
+        parent = CURRENT.get()
+        if parent is None or parent.data is not self.data:
+            raise WorkspaceError(
+                "this graph is a subgraph of one that has no workspace, or another, so its writes "
+                "would go nowhere; compile both with the same workspace"
+            )
+        return parent
+
+    def _watched(self, run: Run) -> WorkspaceGraph:
+        """A copy whose channel shows `run` the final data, whatever the graph's output holds."""
+        graph, channel = copy.copy(self), RefChannel(key=self.data.key)
+        channel.on_open = lambda opened: setattr(run, "channel", opened)
+        graph.channels = {**self.channels, self.data.key: channel}
+        return graph
+
+    def _start(self, input: Any, conf: dict[str, Any]) -> Ref:
+        data = self.data
+        saver = data.saver(conf.get(_private.CHECKPOINTER, self.checkpointer))
+        if not isinstance(self.builder.channels.get(data.key), RefChannel):
+            raise WorkspaceError(f"this graph's state has no `{data.key}: WorkspaceRef`; add it")
+        thread, namespace, checkpoint = locate({"configurable": conf})
+        reader = saver._checkpoints.reader()
+        given = input.update if isinstance(input, Command) else input
+        given = (
+            given.get(data.key) if isinstance(given, Mapping) else getattr(given, data.key, None)
+        )
+        without_key({data.key: given}, data.key)
+        for head in getattr(Ref.parse(given), "heads", ()):
+            reader.require_own(thread, head)
+
+        named = conf.get("checkpoint_map", {}).get("") if namespace else checkpoint
+        at = named or reader.latest(thread, "")
+        has_next, _, text = (at and reader.progress((thread, "", at))) or (False, False, None)
+        last = Ref.parse(text)
+        if input is None or isinstance(input, Command):
+            return last.cleaned() if last else data.fresh(conf, None)
+        if has_next and last and last.is_dirty and not named and not data.is_published(last):
+            raise WorkspaceError(
+                f"the last run of thread {thread!r} did not finish, and new input would go on to "
+                "publish half of its work. Resume it, drop that work with ws.reset(config), or "
+                "keep it with graph.update_state(config, None, as_node=END)"
+            )
+        return data.continued(conf, last)
+
+
+def _with_run(config: Any, run: Run) -> Any:
+    config = config or {}
+    return {**config, "configurable": {**config.get("configurable", {}), RUN_OPTION: run}}
+
+
+def _leave(parent: Attempt, run: Run, error: BaseException | None) -> None:
+    # A subgraph that is abandoned with its writes stays open, which fails the node.
+    if not (isinstance(error, GeneratorExit) and run.has_written):
+        parent.leave_subgraph(run, error is None or isinstance(error, ParentCommand))
+
+
+class Compiler:
+    def __init__(self, data: Data) -> None:
+        self._data = data
+        self._graph_class = type("CompiledStateGraph", (WorkspaceGraph,), {"data": data})
+
+    def graph(self, original: Graph) -> Graph:
+        if isinstance(original, WorkspaceGraph):
+            return original
+        key, graph = self._data.key, copy.copy(original)
+        if not isinstance(original.channels.get(key, RefChannel()), RefChannel):
+            raise WorkspaceError(
+                f"the state's key {key!r} has another type; declare it as `{key}: WorkspaceRef`, "
+                "or give the workspace another key"
+            )
+        graph.__class__ = self._graph_class
+        graph.channels = {key: RefChannel(key=key), **original.channels}
+        graph.nodes = {name: self._node(name, node) for name, node in original.nodes.items()}
+        return graph
+
+    def _node(self, name: str, node: Any) -> Any:
+        data, changes = self._data, {"writers": [*map(self._writer, node.writers)]}
+        if name == START:
+            return node.copy({**changes, "bound": Start(data.key)})
+        inner, policy = self._runnable(node.bound), node.cache_policy
+        bound = Node(
+            inner,
+            data,
+            lambda result: _private.leaves_graph(node, result),
+            is_cached=policy is not None,
+            runs_tools=_runs_tools(inner),
+        )
+        if policy is not None:
+            # Or no two threads would ever share a hit.
+            key_func = policy.key_func
+            policy = replace(policy, key_func=lambda state: key_func(without_key(state, data.key)))
+        return node.copy({**changes, "bound": bound, "cache_policy": policy})
+
+    def _writer(self, writer: Any) -> Any:
+        return _private.wrap_router(writer, lambda router: Node(router, self._data, stays))
+
+    def _runnable(self, runnable: Any) -> Runnable[Any, Any]:
+        def undone(inner: Any) -> Runnable[Any, Any]:
+            return AllOrNothing(self._runnable(inner))
+
+        match runnable:
+            case CompiledStateGraph():
+                return self.graph(runnable)
+            case ToolNode():
+                return in_order(runnable)
+            case RunnableWithFallbacks():
+                fallbacks = [*map(undone, runnable.fallbacks)]
+                return runnable.model_copy(
+                    update={"runnable": undone(runnable.runnable), "fallbacks": fallbacks}
+                )
+            case RunnableBindingBase():
+                wrap = undone if isinstance(runnable, RunnableRetry) else self._runnable
+                return runnable.model_copy(update={"bound": wrap(runnable.bound)})
+            case RunnableSequence():
+                return RunnableSequence(*map(self._runnable, runnable.steps), name=runnable.name)
+            case Runnable():
+                return runnable
+        raise WorkspaceError(f"a {type(runnable).__name__} is no node")
+
+
+def _runs_tools(runnable: object) -> bool:
+    inner = (vars(runnable).get(name) for name in ("inner", "runnable", "bound"))
+    return isinstance(runnable, ToolNode) or any(it and _runs_tools(it) for it in inner)

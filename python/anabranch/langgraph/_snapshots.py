@@ -1,0 +1,123 @@
+"""A thread's checkpoints, from outside a run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple, copy_checkpoint
+from langgraph.checkpoint.base.id import uuid6
+from langgraph.types import StateSnapshot
+
+from .. import _native
+from .._errors import InvalidInput, NotFound
+from .._records import Key
+from .._time import to_micros
+from ._data import Data, Origin
+from ._refs import Ref
+from ._saver import AnabranchSaver
+from ._translate import config_of, locate
+
+Place: TypeAlias = StateSnapshot | RunnableConfig
+"""A snapshot from `get_state` or `get_state_history`, or the config of a thread or a checkpoint."""
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """A checkpoint, and the data that it names."""
+
+    data: Data
+    saver: AnabranchSaver
+    key: Key
+    ref: Ref
+
+    @property
+    def origin(self) -> Origin:
+        return self.key[0], self.key[2], None
+
+    def head(self) -> _native.Snapshot:
+        return self.data.head(self.ref, self.origin)
+
+    def is_newest(self) -> bool:
+        return self.saver._checkpoints.reader().latest(*self.key[:2]) == self.key[2]
+
+    def innermost(self) -> Found:
+        """The newest checkpoint of the subgraph in which this step has failed, or else this one."""
+        thread, namespace, _ = self.key
+        writes = _load(self.saver, self.key).pending_writes or []
+        finished = {task for task, channel, _ in writes if not channel.startswith("__")}
+        failed = {task for task, channel, _ in writes if channel == "__error__"} - finished
+        prefix = namespace and namespace + "|"
+        for _, inner, _ in self.saver._checkpoints.reader().keys(thread, None, None, None, None):
+            task = inner.removeprefix(prefix).split("|")[0].rpartition(":")[2]
+            if inner.startswith(prefix) and task in failed:
+                return find(
+                    self.data, {"configurable": {"thread_id": thread, "checkpoint_ns": inner}}
+                )
+        return self
+
+    def copy_to_head(self, ref: Ref) -> RunnableConfig:
+        """Make a copy with other data the thread's newest checkpoint. Its step starts afresh.
+
+        It is a sibling and not a child, or channels that are rebuilt from their ancestors' writes
+        would take in those of the step that it replaces.
+        """
+        saved, key = _load(self.saver, self.key), self.data.key
+        checkpoint = copy_checkpoint(saved.checkpoint)
+        step = saved.metadata.get("step", -1)
+        checkpoint["id"] = str(uuid6(clock_seq=max(step, 0)))
+        checkpoint["ts"] = datetime.now(UTC).isoformat()
+        versions = checkpoint["channel_versions"]
+        newest = max(versions.values(), default=None)
+        versions[key] = self.saver.get_next_version(newest, None)  # type: ignore[arg-type]
+        checkpoint["channel_values"][key] = ref
+        parent = saved.parent_config or {
+            "configurable": {"thread_id": self.key[0], "checkpoint_ns": self.key[1]}
+        }
+        metadata = saved.metadata.copy()
+        metadata["source"] = "fork"
+        metadata.pop("run_id", None)
+        return self.saver.put(parent, checkpoint, metadata, {key: versions[key]})
+
+
+def _load(saver: AnabranchSaver, key: Key) -> CheckpointTuple:
+    saved = saver.get_tuple(config_of(key))
+    if saved is None:
+        raise NotFound(f"thread {key[0]!r} has no checkpoint {key[2]}")
+    return saved
+
+
+def find(data: Data, place: Place) -> Found:
+    config = place.config if isinstance(place, StateSnapshot) else place
+    if not isinstance(config, Mapping) or "configurable" not in config:
+        raise InvalidInput(
+            "give a snapshot from graph.get_state(config), or the config itself, "
+            f"not a {type(place).__name__}"
+        )
+    thread, namespace, checkpoint = locate(config)
+    savers = [*data.savers.values()]
+    for saver in savers or [AnabranchSaver(data.branch)]:
+        reader = saver._checkpoints.reader()
+        key = (thread, namespace, checkpoint or reader.latest(thread, namespace) or "")
+        if progress := reader.progress(key):
+            # A snapshot also has what the finished tasks of an unfinished step have written.
+            values = place.values if isinstance(place, StateSnapshot) else None
+            shown = values.get(data.key) if isinstance(values, Mapping) else None
+            ref = Ref.parse(shown) or Ref.parse(progress[2]) or _branch_as_it_was(data, saver, key)
+            return Found(data, saver, key, ref)
+    raise NotFound(
+        f"thread {thread!r} has no checkpoint" + (f" {checkpoint}" if checkpoint else "s")
+    )
+
+
+def _branch_as_it_was(data: Data, saver: AnabranchSaver, key: Key) -> Ref:
+    """For a checkpoint from before the thread had a workspace."""
+    time = datetime.fromisoformat(_load(saver, key).checkpoint["ts"])
+    try:
+        head = data.branch._native.at(to_micros(time))
+    except NotFound:
+        return data.fresh({}, None)
+    return Ref.of([head.id()], data.branch.name, False, False, [head])

@@ -1,0 +1,215 @@
+"""Long-term memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    IndexConfig,
+    Item,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    TTLConfig,
+)
+
+from .. import _native
+from .._branch import Branch
+from .._database import Database
+from .._errors import InvalidInput
+from .._records import ItemRecord, NewItem
+from .._time import from_micros, to_micros
+from .._workers import in_storage_thread
+from ._embedding import Embedder, Vectors
+from ._opening import OnBranch
+
+_ITEMS_PER_IMPORT = 500
+_NO_LIMIT = 2**62
+
+
+class AnabranchStore(OnBranch, BaseStore):
+    """A LangGraph store on a branch, sync and async. It forks and merges with that branch.
+
+    Args:
+        branch: A branch, a database (its main branch), or a path to open.
+        index: Turns on search by meaning: `embed`, and optionally `dims` and `fields`.
+        ttl: `default_ttl` in minutes, and `refresh_on_read`.
+    """
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        branch: Branch | Database | str | os.PathLike[str],
+        *,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+    ) -> None:
+        self._embedder = Embedder(index)
+        self._open(branch, "a store")
+        self.index_config, self.ttl_config = index, ttl
+        self._items = _native.Items(self.branch._native)
+        self._codec = self.branch._db._plain_codec
+
+    @classmethod
+    def from_conn_string(
+        cls,
+        conn_string: str | os.PathLike[str],
+        *,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+    ) -> Self:
+        """Open a path. Use the result as it is, or close it by `with` or `async with`."""
+        return cls(conn_string, index=index, ttl=ttl)
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        """Reads see the store as it was before the batch, whose writes are one transaction."""
+        ops = [*ops]
+        return self._run(ops, self._embedder.embed(ops))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = [*ops]
+        return await in_storage_thread(self._run, ops, await self._embedder.aembed(ops))
+
+    def _run(self, ops: Sequence[Op], vectors: Vectors) -> list[Result]:
+        results: list[Result] = [None] * len(ops)
+        puts, reads, readers = [], [], []
+        for number, op in enumerate(ops):
+            if isinstance(op, PutOp):
+                puts.append(self._new_item(op, vectors.get(number, [])))
+            else:
+                reads.append(self._read(op, vectors.get(number)))
+                readers.append((number, op))
+        refreshed = []
+        for (number, op), found in zip(
+            readers, self._items.read(reads) if reads else (), strict=True
+        ):
+            if isinstance(op, ListNamespacesOp):
+                results[number] = [*map(tuple, found)]
+                continue
+            refreshed += [record[:2] for record in found if record[7] and op.refresh_ttl]
+            if isinstance(op, SearchOp):
+                results[number] = [SearchItem(**self._fields(it), score=it[5]) for it in found]
+            elif found:
+                results[number] = Item(**self._fields(found[0]))
+        if puts or refreshed:
+            self._items.write(puts, refreshed)
+        return results
+
+    def _read(self, op: Op, vectors: list[list[float]] | None) -> tuple[Any, ...]:
+        if isinstance(op, GetOp):
+            return _segments(op.namespace), op.key
+        if isinstance(op, SearchOp):
+            wanted = self._codec.encode_once(dict(op.filter)) if op.filter else None
+            vector = vectors[0] if vectors else None
+            return _segments(op.namespace_prefix), wanted, vector, *_page(op), False
+        if not isinstance(op, ListNamespacesOp):
+            raise InvalidInput(f"a {type(op).__name__} is no operation of a store")
+        patterns: dict[str, list[Sequence[str]]] = {"prefix": [], "suffix": []}
+        for kind, path in op.match_conditions or ():
+            if kind not in patterns:
+                raise InvalidInput(f"a namespace is matched by 'prefix' or 'suffix', not {kind!r}")
+            patterns[kind].append(_segments(path))
+        depth = None if op.max_depth is None else _count("max_depth", op.max_depth)
+        return patterns["prefix"], patterns["suffix"], depth, *_page(op)
+
+    def _new_item(
+        self, op: PutOp, vectors: list[list[float]], times: tuple[int, int] | None = None
+    ) -> NewItem:
+        if op.ttl is not None and not op.ttl > 0:
+            raise InvalidInput(f"ttl is a number of minutes above zero, or None, not {op.ttl!r}")
+        if op.value is not None and not hasattr(op.value, "keys"):
+            raise InvalidInput(f"an item's value is a dictionary, not a {type(op.value).__name__}")
+        value = None if op.value is None else self._codec.encode_once(dict(op.value))
+        seconds = None if op.ttl is None else op.ttl * 60
+        return _segments(op.namespace), op.key, value, seconds, vectors, times
+
+    def _fields(self, record: ItemRecord) -> dict[str, Any]:
+        return {
+            "namespace": record[0],
+            "key": record[1],
+            "value": self._codec.decode_once(record[2]),
+            "created_at": from_micros(record[3]),
+            "updated_at": from_micros(record[4]),
+        }
+
+    def sweep_ttl(self) -> int:
+        """Free the room of expired items now, and count them. Collection does so by itself."""
+        return self._items.delete_expired()
+
+    def import_from(self, source: BaseStore) -> int:
+        """Copy another store's items with their times, and return how many were added.
+
+        Those that are here already are skipped, so an import that was cut short can be run
+        again. They are embedded anew, and live for this store's `default_ttl`.
+        """
+        added = 0
+        for namespace in source.list_namespaces(limit=_NO_LIMIT):
+            found = source.search(namespace, limit=_NO_LIMIT, refresh_ttl=False)
+            for items, ops in self._missing(namespace, found):
+                added += self._add(items, ops, self._embedder.embed(ops))
+        return added
+
+    async def aimport_from(self, source: BaseStore) -> int:
+        """`import_from` for an async store."""
+        added = 0
+        for namespace in await source.alist_namespaces(limit=_NO_LIMIT):
+            found = await source.asearch(namespace, limit=_NO_LIMIT, refresh_ttl=False)
+            for items, ops in await in_storage_thread(list, self._missing(namespace, found)):
+                added += await in_storage_thread(
+                    self._add, items, ops, await self._embedder.aembed(ops)
+                )
+        return added
+
+    def _missing(
+        self, namespace: tuple[str, ...], found: Sequence[Item]
+    ) -> Iterator[tuple[list[Item], list[PutOp]]]:
+        # A search also finds the namespaces under this one, which have their own turn.
+        own = sorted(
+            (it for it in found if it.namespace == namespace), key=lambda it: it.created_at
+        )
+        ttl = (self.ttl_config or {}).get("default_ttl")
+        for start in range(0, len(own), _ITEMS_PER_IMPORT):
+            chunk = own[start : start + _ITEMS_PER_IMPORT]
+            here = self._items.read([(namespace, it.key) for it in chunk])
+            if items := [it for it, twin in zip(chunk, here, strict=True) if not twin]:
+                yield items, [PutOp(namespace, it.key, it.value, None, ttl) for it in items]
+
+    def _add(self, items: list[Item], ops: list[PutOp], vectors: Vectors) -> int:
+        return self._items.add_missing(
+            [
+                self._new_item(
+                    op, vectors.get(n, []), (_micros(it.created_at), _micros(it.updated_at))
+                )
+                for n, (it, op) in enumerate(zip(items, ops, strict=True))
+            ]
+        )
+
+
+def _micros(time: datetime) -> int:
+    """SQLite's store gives UTC without saying so."""
+    return to_micros(time if time.tzinfo else time.replace(tzinfo=UTC))
+
+
+def _segments(namespace: Sequence[str]) -> Sequence[str]:
+    if isinstance(namespace, str) or not all(isinstance(segment, str) for segment in namespace):
+        raise InvalidInput(f"a namespace is a tuple of strings, not {namespace!r}")
+    return namespace
+
+
+def _count(name: str, number: int) -> int:
+    if not isinstance(number, int) or number < 0:
+        raise InvalidInput(f"{name} cannot be {number!r}")
+    return min(number, _NO_LIMIT)
+
+
+def _page(op: SearchOp | ListNamespacesOp) -> tuple[int, int]:
+    return _count("offset", op.offset), _count("limit", op.limit)

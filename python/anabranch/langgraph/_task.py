@@ -1,0 +1,94 @@
+"""What LangGraph's private config says about the task that is running."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from .._errors import WorkspaceError
+from . import _private
+from ._refs import Ref, RefChannel, union
+from ._saver import AnabranchSaver
+
+_DURABLE_WAIT_SECONDS = 60
+
+
+class Task:
+    __slots__ = ("conf", "config")
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+        self.conf: dict[str, Any] = config["configurable"]
+
+    @property
+    def id(self) -> str:
+        return str(self.conf.get(_private.TASK_ID))
+
+    @property
+    def thread(self) -> str:
+        return str(self.conf.get("thread_id"))
+
+    @property
+    def node(self) -> str:
+        return str(self.config.get("metadata", {}).get("langgraph_node", "update_state"))
+
+    @property
+    def is_nested(self) -> bool:
+        return len(self.path()) > 1
+
+    def ref(self, key: str) -> Ref | None:
+        """The data as of this step, or as this task has already left it."""
+        channel = _private.channels(self.conf).get(key)
+        if not isinstance(channel, RefChannel):
+            raise WorkspaceError(f"this graph's state has no `{key}: WorkspaceRef`; add it")
+        own = _private.own_writes(self.conf)
+        return (own and union(value for name, value in own if name == key)) or channel.ref
+
+    def path(self) -> list[tuple[str, str, str]]:
+        """The namespace, checkpoint and task in each enclosing graph, outermost first."""
+        own: str = self.conf.get("checkpoint_ns", "")
+        levels = sorted(self.conf.get("checkpoint_map", {}).items(), key=lambda it: len(it[0]))
+        return [
+            (namespace, checkpoint, own[len(namespace) :].lstrip("|").split("|")[0])
+            for namespace, checkpoint in levels
+            if not namespace or own.startswith(namespace + "|")
+        ]
+
+    def pauses_until_durable(self, saver: AnabranchSaver) -> Iterator[float]:
+        """Seconds to sleep, for as long as a checkpoint that it runs under is not stored."""
+        if self.conf.get(_private.DURABILITY) == "exit":
+            raise WorkspaceError(
+                'under durability="exit" a crash would run this node again and publish twice; '
+                "publish after the run with ws.publish(snapshot), or use another durability"
+            )
+        deadline, pause = time.monotonic() + _DURABLE_WAIT_SECONDS, 0.0001
+        for namespace, checkpoint, _ in self.path():
+            while not saver._checkpoints.reader().progress((self.thread, namespace, checkpoint)):
+                if time.monotonic() > deadline:
+                    raise WorkspaceError(
+                        f"checkpoint {checkpoint} was not saved in {_DURABLE_WAIT_SECONDS} "
+                        "seconds, so nothing was published; was the thread deleted?"
+                    )
+                yield pause
+                pause = min(pause * 1.5, 0.02)
+
+    def is_replay(self, saver: AnabranchSaver) -> bool:
+        """Whether its step was completed before. Resuming an old checkpoint reuses task ids."""
+        reader = saver._checkpoints.reader()
+        found = (reader.progress((self.thread, name, at)) for name, at, _ in self.path())
+        return any(progress and progress[1] for progress in found)
+
+    def wait_for_earlier_calls(self) -> None:
+        concurrent.futures.wait(_private.earlier_futures(self.conf))
+
+    async def await_earlier_calls(self) -> None:
+        if futures := _private.earlier_futures(self.conf):
+            await asyncio.wait(futures)
+
+    def refs_of_other_calls(self, key: str) -> list[Ref]:
+        """What the finished tasks of this node in this step have written."""
+        writes = _private.sibling_writes(self.conf)
+        return [ref for name, value in writes if name == key and (ref := Ref.parse(value))]
