@@ -1,6 +1,7 @@
 """The package and the demo, as a new user gets them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import venv
 from pathlib import Path
 
 import pytest
+
+import anabranch
 
 ROOT = Path(__file__).parent.parent
 
@@ -61,11 +64,19 @@ def test_pip_install_gives_the_package_and_the_command(tmp_path, source):
     assert subprocess.run([programs / "anabranch", "nonsense"], capture_output=True).returncode == 2
 
 
-def test_the_demo_resumes_without_a_second_pull_and_shows_both_decisions(tmp_path):
+def test_the_demo_charges_once_and_publishes_one_of_two_histories(tmp_path):
     told = run(sys.executable, ROOT / "examples/mortgage/demo.py", tmp_path, cwd=tmp_path).stdout
-    assert len((tmp_path / "bureau-ledger.jsonl").read_text().splitlines()) == 1
-    assert "scripted" in told
-    assert "died of SIGKILL" in told
-    on_main, on_fork = told.split("On main:")[1].split("On low-appraisal:")
-    assert ("approved" in on_main, "declined" in on_main) == (True, False)
-    assert ("approved" in on_fork, "declined" in on_fork) == (False, True)
+    assert (tmp_path / "bureau-ledger.txt").read_text() == "bureau:loan-17\n"
+    intro, killed, resumed, _, tried, _, histories = re.split(r"^\d\. ", told, flags=re.MULTILINE)
+    assert "scripted" in intro
+    assert "died of SIGKILL" in killed
+    assert "Bureau charges: 1. Findings: 3 in the thread, 0 on main." in killed
+    assert "Bureau charges: 1. Findings: 5 in the thread, 0 on main." in resumed
+    offers = [("cautious", "360000"), ("growth", "400000")]
+    assert re.findall(r"insert offers: .* policy (\w+), amount (\d+)", tried) == offers
+    assert re.findall(r"(\w+) +Offers .* insert offers +1", histories) == ["cautious", "growth"]
+    with anabranch.open(tmp_path / "loans.db") as db:
+        assert db.main.execute("select policy, amount from offers").rows == [("growth", 400_000)]
+        assert db.main.execute("select status from applications").rows == [("offered",)]
+        assert db.main.execute("select count(*) from findings").rows == [(5,)]
+        assert db.main.thread("loan-17").history()[0].state["policy"] == "growth"

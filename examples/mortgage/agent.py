@@ -1,42 +1,48 @@
-"""A mortgage-prequalification agent on LangGraph.
+"""A mortgage agent on LangGraph that keeps its findings and its offer in SQL tables.
 
 The model and the credit bureau are scripted, so it needs no API key. The graph, the checkpoints
 and the database are real.
 """
 
-import json
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import interrupt
 
-from anabranch.langgraph import AnabranchSaver
+import anabranch
+from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
 
-MAX_DTI = 0.43
-MAX_LTV = 0.90
-ANNUAL_RATE = 0.065
-MONTHS = 360
+SCHEMA = """
+create table applications (id text primary key, applicant text, status text);
+create table findings (application text, name text, value integer, primary key (application, name));
+create table offers (application text primary key, policy text, amount integer, rate real);
+"""
 
 DOCUMENTS = {
-    "pay stub": "Gross monthly pay: $9,800",
-    "appraisal": "Appraised value: $480,000",
+    "requested": "I would like to borrow $400,000 for a house.",
+    "income": "Gross monthly pay: $9,800",
+    "home_value": "Appraised value: $480,000",
 }
 
 
+class Policy(NamedTuple):
+    max_loan_to_value: float
+    rate: float
+
+
+POLICIES = {"cautious": Policy(0.75, 6.1), "growth": Policy(0.90, 6.6)}
+
+
 class Application(MessagesState):
-    applicant: str
-    loan: int
-    income: int
-    home_value: int
-    credit_score: int
-    debts: int
-    dti: float
-    ltv: float
-    decision: str
+    db: WorkspaceRef
+    id: str
+    approved: bool
+    policy: str
 
 
 def scripted_model(text: str) -> int:
@@ -44,56 +50,69 @@ def scripted_model(text: str) -> int:
     return int(re.findall(r"\$([\d,]+)", text)[0].replace(",", ""))
 
 
-def scripted_bureau(applicant: str, ledger: Path) -> dict[str, int]:
-    """Stands in for a paid service. Its ledger, outside the database, has a line for each pull."""
+def scripted_bureau(reference: str, ledger: Path) -> dict[str, int]:
+    """Stands in for a paid service. Its ledger, outside the database, has a line a charge."""
     with ledger.open("a") as file:
-        print(json.dumps({"pulled": applicant}), file=file)
+        print(reference, file=file)
     return {"credit_score": 742, "debts": 1150}
 
 
-def _says(text: str, **update: Any) -> dict[str, Any]:
+def says(text: str, **update: Any) -> dict[str, Any]:
     return {"messages": [AIMessage(text)], **update}
 
 
-def build(saver: AnabranchSaver, ledger: Path) -> CompiledStateGraph:
-    def collect_details(state: Application) -> dict[str, Any]:
-        loan = scripted_model(state["messages"][0].text)
-        return _says(f"{state['applicant']} asks for ${loan:,}.", loan=loan)
+def build(
+    db: anabranch.Database,
+    ws: Workspace,
+    ledger: Path,
+    after_charge: Callable[[], None] = lambda: None,
+) -> CompiledStateGraph:
+    def record(state: Application, found: dict[str, int]) -> None:
+        rows = [(state["id"], name, value) for name, value in found.items()]
+        ws.executemany("insert into findings values (?, ?, ?)", rows)
 
-    def extract_documents(state: Application) -> dict[str, Any]:
-        income, value = map(scripted_model, DOCUMENTS.values())
-        text = f"Income is ${income:,} a month; the home is worth ${value:,}."
-        return _says(text, income=income, home_value=value)
+    def findings(state: Application) -> dict[str, int]:
+        select = "select name, value from findings where application = ?"
+        return dict(ws.execute(select, (state["id"],)).rows)
+
+    def set_status(state: Application, status: str) -> None:
+        ws.execute("update applications set status = ? where id = ?", (status, state["id"]))
+
+    def read_documents(state: Application) -> dict[str, Any]:
+        found = {name: scripted_model(text) for name, text in DOCUMENTS.items()}
+        record(state, found)
+        text = "Asks for ${requested:,} on a ${home_value:,} home; earns ${income:,}/month."
+        return says(text.format(**found))
 
     def pull_bureau(state: Application) -> dict[str, Any]:
-        report = scripted_bureau(state["applicant"], ledger)
-        return _says(
-            f"Score {report['credit_score']}, debts ${report['debts']:,} a month.", **report
+        # Rows rewind but a charge does not, so a rerun of this node gets the stored report.
+        report = db.once(f"bureau:{state['id']}", lambda key: scripted_bureau(key, ledger))
+        record(state, report)
+        after_charge()
+        return says("Score {credit_score}, debts ${debts:,}/month.".format(**report))
+
+    def underwrite(state: Application) -> dict[str, Any]:
+        approved = interrupt(f"Approve, with a score of {findings(state)['credit_score']}?")
+        status = "approved" if approved else "declined"
+        set_status(state, status)
+        return says(f"The underwriter has {status} it.", approved=approved)
+
+    def after_underwriting(state: Application) -> str:
+        return "make_offer" if state["approved"] else END
+
+    def make_offer(state: Application) -> dict[str, Any]:
+        found, policy = findings(state), POLICIES[state["policy"]]
+        amount = min(found["requested"], round(found["home_value"] * policy.max_loan_to_value))
+        ws.execute(
+            "insert into offers values (?, ?, ?, ?)",
+            (state["id"], state["policy"], amount, policy.rate),
         )
-
-    def check_ratios(state: Application) -> dict[str, Any]:
-        rate = ANNUAL_RATE / 12
-        payment = state["loan"] * rate / (1 - (1 + rate) ** -MONTHS)
-        dti = round((payment + state["debts"]) / state["income"], 2)
-        ltv = round(state["loan"] / state["home_value"], 2)
-        text = f"DTI {dti:.0%} (limit {MAX_DTI:.0%}), LTV {ltv:.0%} (limit {MAX_LTV:.0%})."
-        return _says(text, dti=dti, ltv=ltv)
-
-    def within_limits(state: Application) -> str:
-        return "underwriter" if state["dti"] <= MAX_DTI and state["ltv"] <= MAX_LTV else "decline"
-
-    def underwriter(state: Application) -> dict[str, Any]:
-        approved = interrupt({"question": "Approve?", "dti": state["dti"], "ltv": state["ltv"]})
-        decision = "approved" if approved else "declined"
-        return _says(f"The underwriter has {decision} the application.", decision=decision)
-
-    def decline(state: Application) -> dict[str, Any]:
-        return _says("Declined: the ratios are outside the limits.", decision="declined")
+        set_status(state, "offered" if amount == found["requested"] else "counteroffered")
+        return says(f"Offers ${amount:,} at {policy.rate}%.")
 
     builder = StateGraph(Application)
-    builder.add_sequence([collect_details, extract_documents, pull_bureau, check_ratios])
-    builder.add_node(underwriter).add_node(decline)
-    builder.add_edge(START, "collect_details")
-    builder.add_conditional_edges("check_ratios", within_limits, ["underwriter", "decline"])
-    builder.add_edge("underwriter", END).add_edge("decline", END)
-    return builder.compile(checkpointer=saver)
+    builder.add_sequence([read_documents, pull_bureau, underwrite]).add_node(make_offer)
+    builder.add_edge(START, "read_documents")
+    builder.add_conditional_edges("underwrite", after_underwriting, ["make_offer", END])
+    # It stops before the offer, for the caller to choose a policy.
+    return ws.compile(builder, AnabranchSaver(db.main), interrupt_before=["make_offer"])

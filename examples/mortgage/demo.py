@@ -1,4 +1,4 @@
-"""Kill the mortgage agent, resume it, fork it, and look at both histories in SQL.
+"""Kill the mortgage agent, resume it, try two lending policies, and keep one.
 
 Usage: python demo.py FOLDER
 """
@@ -7,106 +7,142 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
-from agent import build
-from langchain_core.messages import HumanMessage
+from agent import POLICIES, SCHEMA, build
+from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
 
 import anabranch
-from anabranch.langgraph import AnabranchSaver
+from anabranch.langgraph import AnabranchSaver, Workspace
 
-CONFIG = {"configurable": {"thread_id": "loan-17"}}
-APPLICATION = {
-    "applicant": "Applicant 17",
-    "messages": [HumanMessage("I would like to borrow $400,000 for a house.")],
-}
+CONFIG: RunnableConfig = {"configurable": {"thread_id": "loan-17"}}
+CHOSEN = "growth"
 
-HISTORY = """select step, state ->> 'home_value' as home_value, state ->> 'credit_score' as score,
-       state ->> 'dti' as dti, state ->> 'ltv' as ltv, state ->> 'decision' as decision
-from agent.checkpoints where thread_id = 'loan-17' and step > 0 order by checkpoint_id"""
+PUBLISHED = """\
+select id, status, policy, amount, rate,
+       (select count(*) from findings) as findings
+from applications left join offers on application = id"""
+
+HISTORIES = """\
+select c.state ->> 'policy' as policy, c.state ->> '$.messages[#-1].content' as said,
+       d.op || ' ' || d.table_name as wrote, count(*) as rows
+from agent.checkpoints c join agent.checkpoints p on p.checkpoint_id = c.parent_id,
+     anabranch_diff(p.data_commit, c.data_commit) d
+group by c.checkpoint_id, wrote order by policy, c.step"""
+
+
+def say(text: str) -> None:
+    print(textwrap.indent(text, "   "))
+
+
+def run(graph: CompiledStateGraph, start: Any) -> None:
+    # Under "sync", a step's checkpoint is on the disk before the next step starts.
+    for event in graph.stream(start, CONFIG, stream_mode="updates", durability="sync"):
+        for node, update in event.items():
+            if node != "__interrupt__":
+                say(f"{node:15} {update['messages'][0].text}")
+            elif update:
+                say(f"{'(paused)':15} {update[0].value}")
+
+
+def die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def describe(change: anabranch.Change) -> str:
+    before, after = change.before or {}, change.after or {}
+    cells = [
+        f"{column} {before[column]} -> {value}" if before else f"{column} {value}"
+        for column, value in after.items()
+        if before.get(column) != value
+    ]
+    return f"{change.op} {change.table}: {', '.join(cells)}"
 
 
 class Demo:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.database = folder / "loans.db"
-        self.ledger = folder / "bureau-ledger.jsonl"
-
-    def run(self, graph: CompiledStateGraph, start: Any, kill_before: str | None = None) -> None:
-        # Under "sync", a step's checkpoint is on the disk before the next step starts.
-        for mode, event in graph.stream(
-            start, CONFIG, stream_mode=["tasks", "updates"], durability="sync"
-        ):
-            if mode == "tasks" and event["name"] == kill_before:
-                os.kill(os.getpid(), signal.SIGKILL)
-            for node, update in event.items() if mode == "updates" else ():
-                if node == "__interrupt__":
-                    print(f"   {'(paused)':18} Waiting for an underwriter: {update[0].value}")
-                else:
-                    print(f"   {node:18} {update['messages'][0].text}")
+        self.ledger = folder / "bureau-ledger.txt"
 
     def first_process(self) -> None:
-        graph = build(AnabranchSaver(self.database), self.ledger)
-        self.run(graph, APPLICATION, kill_before="check_ratios")
+        with anabranch.open(self.database) as db:
+            run(build(db, Workspace(db.main), self.ledger, after_charge=die), {"id": "loan-17"})
 
     def second_process(self) -> None:
-        self.run(build(AnabranchSaver(self.database), self.ledger), None)
+        with anabranch.open(self.database) as db:
+            run(build(db, Workspace(db.main), self.ledger), None)
 
-    def spawn(self, role: str) -> int:
-        return subprocess.run([sys.executable, __file__, self.folder, role]).returncode
+    def spawn(self, role: str, expected: int) -> None:
+        status = subprocess.run([sys.executable, __file__, self.folder, role]).returncode
+        if status != expected:
+            sys.exit(f"the {role} process ended with {status}, not {expected}")
 
-    def show(self, command: str, *arguments: str) -> None:
-        program = [sys.executable, "-m", "anabranch", command, self.database, *arguments]
-        output = subprocess.run(program, check=True, stdout=subprocess.PIPE, text=True).stdout
-        print("".join(f"   {line}\n" for line in output.splitlines()))
+    def show(self, query: str) -> None:
+        program = [sys.executable, "-m", "anabranch", "sql", self.database, query]
+        say(subprocess.run(program, check=True, stdout=subprocess.PIPE, text=True).stdout)
 
-    def report_pulls(self) -> None:
-        print(f"   Bureau pulls so far: {len(self.ledger.read_text().splitlines())}\n")
+    def count(self, ws: Workspace) -> None:
+        charges = len(self.ledger.read_text().splitlines())
+        [(own,)] = ws.at(CONFIG).execute("select count(*) from findings")
+        [(public,)] = ws.branch.execute("select count(*) from findings")
+        say(f"Bureau charges: {charges}. Findings: {own} in the thread, {public} on main.\n")
 
     def tell(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         for leftover in (*self.folder.glob("loans.db*"), self.ledger):
             leftover.unlink(missing_ok=True)
-        print("\nA LangGraph agent prequalifies a mortgage, with its checkpoints in Anabranch.")
+        print("\nA LangGraph agent works on a mortgage, and writes what it finds to SQL tables.")
         print("The model and the credit bureau are scripted; no API key is needed.\n")
 
-        print("1. The agent starts, and is killed right after the bureau step.")
-        if (status := self.spawn("first")) != -signal.SIGKILL:
-            sys.exit(f"the first process should have been killed, but ended with {status}")
-        print("   The process died of SIGKILL.")
-        self.report_pulls()
-
-        print("2. A new process resumes the thread. It does not pull the bureau again.")
-        if status := self.spawn("second"):
-            sys.exit(f"the second process ended with {status}")
-        self.report_pulls()
-
         with anabranch.open(self.database) as db:
-            print("3. The underwriter approves.")
-            graph = build(AnabranchSaver(db.main), self.ledger)
-            self.run(graph, Command(resume=True))
+            db.main.executescript(SCHEMA)
+            db.main.execute("insert into applications values ('loan-17', 'Ann', 'new')")
+            ws = Workspace(db.main)
+            graph = build(db, ws, self.ledger)
 
-            print("\n4. What if the appraisal had been $420,000? Fork from after the bureau step.")
-            history = graph.get_state_history(CONFIG)
-            earlier = next(past for past in history if past.next == ("check_ratios",))
-            checkpoint_id = earlier.config["configurable"]["checkpoint_id"]
-            fork = db.main.thread("loan-17").fork("low-appraisal", at=checkpoint_id)
-            what_if = build(AnabranchSaver(fork.branch), self.ledger)
-            what_if.update_state(CONFIG, {"home_value": 420_000})
-            self.run(what_if, None)
-            self.report_pulls()
+            print("1. It is killed in the middle of a step, after the bureau has charged.")
+            self.spawn("first", expected=-signal.SIGKILL)
+            say(f"{'pull_bureau':15} The process died of SIGKILL. This step's rows went with it.")
+            self.count(ws)
 
-        print("5. Both histories, in SQL.\n")
-        self.show("branches")
-        print("".join(f"   {line}\n" for line in HISTORY.splitlines()))
-        for branch in ("main", "low-appraisal"):
-            print(f"   On {branch}:")
-            self.show("sql", "--branch", branch, HISTORY)
+            print("2. A new process reruns that step. db.once has kept the bureau's report.")
+            self.spawn("second", expected=0)
+            self.count(ws)
+
+            print("3. An underwriter answers, from a third process.")
+            run(graph, Command(resume=True))
+
+            print("\n4. Two lending policies run in parallel from that checkpoint. Their diffs:")
+            outcomes = self.try_policies(graph, ws)
+            self.count(ws)
+
+            print(f"5. Promote {CHOSEN}. Its rows, and only its rows, reach main.\n")
+            ws.promote(outcomes[CHOSEN])
+            self.show(PUBLISHED)
+
+        print("6. Both histories remain. SQL shows what each step said and wrote.\n")
+        say(HISTORIES + "\n")
+        self.show(HISTORIES)
         command = os.path.relpath(Path(sys.executable).with_name("anabranch"))
         print(f"Look around yourself: {command} sql {self.database}")
+
+    def try_policies(self, graph: CompiledStateGraph, ws: Workspace) -> dict[str, StateSnapshot]:
+        approved = graph.get_state(CONFIG)
+        starts = [graph.update_state(approved.config, {"policy": name}) for name in POLICIES]
+        graph.batch([None] * len(starts), starts)
+
+        saver, outcomes = AnabranchSaver(ws.branch), {}
+        for name, start in zip(POLICIES, starts, strict=True):
+            outcomes[name] = outcome = graph.get_state(saver.tip(start))
+            say(f"{name:15} {outcome.values['messages'][-1].text}")
+            for change in ws.diff(outcome, against=approved):
+                say(f"  {describe(change)}")
+        return outcomes
 
 
 if __name__ == "__main__":
