@@ -23,3 +23,29 @@ def test_batch_of_forks(capsys):
         "bank: 0 inserted, 1 updated",
         "postings: 500 inserted, 0 updated",
     ]
+
+
+def test_scheduled_batch(capsys):
+    assert output_of("scheduled_batch.py", capsys) == [
+        "Monday's batch",
+        "  inv-3 is left for the next batch: the model timed out",
+        "  inv-1: done, payments: 1",
+        "  inv-2: interrupted, payments: 0",
+        "  inv-3: failed, payments: 0",
+        "  inv-4: interrupted, payments: 0",
+        "Tuesday's batch, after a manager has approved inv-2",
+        "  inv-1: done, payments: 1",
+        "  inv-2: done, payments: 1",
+        "  inv-3: done, payments: 1",
+        "  inv-4: interrupted, payments: 0",
+    ]
+
+
+def test_fallback(capsys):
+    assert output_of("fallback.py", capsys) == [
+        "the small model failed: $1,600 is over the budget of $900",
+        "its path had written ['conference', 'flight', 'resort']",
+        "back to before the plan: ['conference']",
+        "the large model times out after one row, and is retried",
+        "published: ['conference', 'hotel', 'train']",
+    ]
