@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use anabranch_store::{Commit, CommitId};
+use anabranch_store::{Commit, CommitId, Snapshot};
 
 use super::tables::{Tables, ThreadId, commit_from_column};
 use crate::{Error, ErrorKind, Result};
@@ -67,13 +67,13 @@ impl Tables<'_> {
         self.exists(select, (self.find_thread(thread)?, commit.bits() as i64))
     }
 
-    /// The caller holds the commit until the transaction is published. False if it was pinned already.
-    pub(super) fn pin(&self, thread: ThreadId, commit: CommitId) -> Result<bool> {
+    /// The caller holds the commit until the transaction is published.
+    pub(super) fn pin(&self, thread: ThreadId, commit: CommitId) -> Result<()> {
         let is_new = self
             .execute("INSERT OR IGNORE INTO pins VALUES (?, ?)", (thread, commit.bits() as i64))?
             > 0;
         self.pins_touched.borrow_mut().extend(is_new.then_some(commit));
-        Ok(is_new)
+        Ok(())
     }
 
     /// An imported checkpoint may name the data of another database, which is then not kept.
@@ -83,12 +83,14 @@ impl Tables<'_> {
         data: Option<&DataRef>,
         imported: bool,
     ) -> Result<()> {
-        for &head in data.iter().flat_map(|data| &data.heads) {
+        let Some(data) = data else { return Ok(()) };
+        let mut may_need_bases = data.heads.len() > 1;
+        for &head in &data.heads {
             if self.has_pinned(name, head)? {
                 continue;
             }
             let snapshot = match self.history.snapshot(head) {
-                Err(error) if imported && error.kind() == ErrorKind::NotFound => continue,
+                Err(error) if imported && error.kind() == ErrorKind::NotFound => return Ok(()),
                 found => found?,
             };
             if !imported
@@ -97,10 +99,43 @@ impl Tables<'_> {
             {
                 return Err(foreign(&snapshot.commit, name));
             }
-            self.pin(thread, head)?;
-            self.held.borrow_mut().push(snapshot);
+            may_need_bases = true;
+            self.hold_and_pin(thread, snapshot)?;
+        }
+        for base in if may_need_bases { self.bases(data)? } else { Vec::new() } {
+            match (!self.has_pinned(name, base)?).then(|| self.history.snapshot(base)) {
+                // The merge that needs it will say that it is gone.
+                Some(Err(error)) if error.kind() == ErrorKind::NotFound => {}
+                found => found.map_or(Ok(()), |found| self.hold_and_pin(thread, found?))?,
+            }
         }
         Ok(())
+    }
+
+    fn hold_and_pin(&self, thread: ThreadId, snapshot: Snapshot) -> Result<()> {
+        self.pin(thread, snapshot.commit.id)?;
+        self.held.borrow_mut().push(snapshot);
+        Ok(())
+    }
+
+    /// What merging the heads with each other and with their branch needs. No checkpoint may name
+    /// those, after a prune or where only a run's end is saved.
+    fn bases(&self, data: &DataRef) -> Result<Vec<CommitId>> {
+        let branch =
+            self.history.branch(&data.branch).map_or(self.data_head, |view| view.record.head);
+        let mut bases = Vec::new();
+        for (index, &head) in data.heads.iter().enumerate() {
+            if self.history.find_commit(head)?.is_none() {
+                break;
+            }
+            let earlier = &data.heads[..index];
+            for &other in [&branch].into_iter().chain(earlier.first()).chain(earlier.last()) {
+                bases.extend(self.history.merge_base(&[head], &[other])?.commits);
+            }
+        }
+        bases.sort_unstable();
+        bases.dedup();
+        Ok(bases)
     }
 
     pub(super) fn pinned_by(&self, thread: ThreadId) -> Result<Vec<CommitId>> {
@@ -116,8 +151,10 @@ impl Tables<'_> {
                       UNION SELECT data_ref FROM writes WHERE thread = ?1 AND data_ref NOT NULL";
         let refs =
             self.rows(select, [thread], |row| Ok(DataRef::parse(&row.get::<_, String>(0)?)))?;
-        let mut named: HashSet<_> =
-            refs.into_iter().flatten().flat_map(|data| data.heads).collect();
+        let mut named = HashSet::new();
+        for data in refs.into_iter().flatten() {
+            named.extend(self.bases(&data)?.into_iter().chain(data.heads));
+        }
         self.each_publication(thread, |publication| {
             named.extend(publication.commits());
             Ok(true)

@@ -90,7 +90,7 @@ impl Tables<'_> {
             "INSERT INTO publications VALUES (?, ?, ?)",
             (thread, seq, encode(publication)),
         )?;
-        publication.commits().try_for_each(|commit| self.pin(thread, commit).map(drop))
+        publication.commits().try_for_each(|commit| self.pin(thread, commit))
     }
 
     pub fn add_attempt(&self, attempt: &FailedAttempt) -> Result<()> {

@@ -24,9 +24,6 @@ impl Schema {
             all(db, "SELECT name, type FROM pragma_table_list WHERE schema = 'main'", [])?
                 .into_iter()
                 .collect();
-        let is_vectors = |sql: &str| {
-            definition::module(sql).is_some_and(|module| module.eq_ignore_ascii_case("vec0"))
-        };
         let vectors: Vec<_> = entries
             .iter()
             .filter(|entry| entry.3 == 0 && entry.0 == "table" && is_vectors(&entry.4))
@@ -74,6 +71,10 @@ impl Schema {
             bookkeeping: kinds.keys().cloned().filter(is_own).collect(),
         })
     }
+}
+
+fn is_vectors(sql: &str) -> bool {
+    definition::module(sql).is_some_and(|module| module.eq_ignore_ascii_case("vec0"))
 }
 
 fn virtual_storage(sql: &str, shadows: Vec<(String, u32)>) -> Storage {
@@ -140,17 +141,27 @@ fn read_table(
          WHERE l.origin = 'pk' AND x.key ORDER BY x.seqno",
         [&name],
     )?;
+    // Such a vector table has no rowids, but its shadow table has one for each key.
+    let has_text_key = is_virtual && is_vectors(&sql) && {
+        let words: Vec<_> = tokens(&constraints).collect();
+        words.windows(3).any(|it| it[0].is("text") && it[1].is("primary") && it[2].is("key"))
+    };
+    let keys = format!("main.{}", quote_identifier(&format!("{name}_rowids")));
     let rowid_column = match &storage {
         Storage::Tree { .. } => {
             found.iter().position(|column| column.3 == 1).filter(|_| indexed.is_empty())
         }
-        Storage::Virtual { content, .. } => matches!(content, Content::Listed(_)).then_some(0),
+        Storage::Virtual { content, .. } => {
+            (matches!(content, Content::Listed(_)) && !has_text_key).then_some(0)
+        }
     };
+    let indexed = if has_text_key { vec![(0, "BINARY".to_owned())] } else { indexed };
     let indexed = indexed.into_iter().map(|(column, collation)| (column as usize, collation));
     let key = indexed.chain(rowid_column.map(|column| (column, "BINARY".into()))).collect();
     let is_free = |alias: &&str| !names.iter().any(|name| name.eq_ignore_ascii_case(alias));
     let rowid = match rowid_column {
         Some(column) => Some(quote_identifier(&names[column])),
+        None if has_text_key => Some(format!("(SELECT rowid FROM {keys} WHERE id = this.{})", quote_identifier(&names[0]))),
         None if has_option("rowid") => None,
         None => Some(["rowid", "_rowid_", "oid"].into_iter().find(is_free).map(str::to_owned).ok_or_else(|| {
             Error::new(ErrorKind::Sql, format!("table {name:?} hides its rowid behind the columns rowid, _rowid_ and oid; rename one"))
@@ -173,7 +184,13 @@ fn read_table(
         storage,
         rowid,
     };
-    table.select_by_rowid = table.select(&format!("{} = ?", table.rowid.as_deref().unwrap_or("0")));
+    table.select_by_rowid = table.select(&match has_text_key {
+        true => format!(
+            "{} = (SELECT id FROM {keys} WHERE rowid = ?)",
+            quote_identifier(&table.names[0])
+        ),
+        false => format!("{} = ?", table.rowid.as_deref().unwrap_or("0")),
+    });
     table.select_by_key = table.select(&table.key_condition());
     Ok(table)
 }

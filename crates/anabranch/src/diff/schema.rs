@@ -6,6 +6,7 @@ use rusqlite::Connection;
 
 use super::change::Row;
 use crate::sql::catalog::{Catalog, Counter};
+use crate::sql::lexer::tokens;
 use crate::{MergeRule, Result, Value, quote_identifier};
 
 pub(crate) struct Schema {
@@ -144,6 +145,21 @@ impl Table {
 
     pub fn content(&self) -> Option<&Content> {
         if let Storage::Virtual { content, .. } = &self.storage { Some(content) } else { None }
+    }
+
+    pub fn holds_vectors(&self) -> bool {
+        self.content().is_some() && self.options.eq_ignore_ascii_case("vec0")
+    }
+
+    /// The SQL for a parameter that goes into a column. A bare blob would pass for floats.
+    pub fn marker(&self, column: &str) -> &'static str {
+        let words = || tokens(&self.constraints).zip(tokens(&self.constraints).skip(1));
+        let is = |kinds| words().any(|(name, kind)| name.name() == column && kind.is_any(kinds));
+        match self.holds_vectors() {
+            true if is(&["int8", "i8"]) => "vec_int8(?)",
+            true if is(&["bit"]) => "vec_bit(?)",
+            _ => "?",
+        }
     }
 
     /// Whether a cell of its b-tree holds every column, in order.

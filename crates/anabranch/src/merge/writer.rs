@@ -100,11 +100,10 @@ impl<'a> Writer<'a> {
                 collation.as_str(),
             ))
         };
-        let has_hidden = plan
-            .versions
-            .iter()
-            .flatten()
-            .all(|table| table.rowid.is_some() && !table.key_is_rowid);
+        let has_hidden =
+            plan.versions.iter().flatten().all(|table| {
+                table.rowid.is_some() && !table.key_is_rowid && !table.holds_vectors()
+            });
         let is_free = |alias: &&str| {
             has_hidden && !plan.columns.iter().any(|column| column.name.eq_ignore_ascii_case(alias))
         };
@@ -185,6 +184,8 @@ impl<'a> Writer<'a> {
     ) -> Result<()> {
         let refusal = match &versions[TARGET] {
             _ if self.replaced.is_some() => Some((String::new(), true)),
+            // sqlite-vec cannot update every kind of column.
+            Some(_) if self.plan.table().holds_vectors() => Some((String::new(), true)),
             Some(target) => self.update(&cells, target)?,
             None => self.insert(&cells, &versions, judge)?,
         };
@@ -221,7 +222,9 @@ impl<'a> Writer<'a> {
     }
 
     fn insert_statement(&self, names: &[String]) -> String {
-        let (table, marks) = (quote(&self.plan.name), vec!["?"; names.len()].join(", "));
+        let marker = |name: &String| self.plan.table().marker(name.trim_matches('"'));
+        let (table, marks) =
+            (quote(&self.plan.name), names.iter().map(marker).collect::<Vec<_>>().join(", "));
         match names {
             [] => format!("INSERT OR ABORT INTO main.{table} DEFAULT VALUES"),
             _ => {

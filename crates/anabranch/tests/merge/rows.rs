@@ -195,3 +195,26 @@ fn choosing_a_side_of_a_json_key_keeps_the_other_keys_of_both() {
         );
     }
 }
+
+const VECTORS: &str = "create virtual table v using vec0(e float[2], tag text, +note text);
+    insert into v (e, tag, note) values ('[0,0]', 'a', 'first'), ('[0,9]', 'a', 'second')";
+const KEYED_VECTORS: &str = "create virtual table v using vec0(id text primary key, user integer partition key, e int8[2], b bit[8]);
+    insert into v values ('a', 1, vec_int8('[0,0]'), vec_bit(x'00')), ('b', 1, vec_int8('[0,9]'), vec_bit(x'00'))";
+
+cases! {
+    case_24_vector_searches_find_both_sides: VECTORS,
+        "insert into v (e, tag, note) values ('[1,0]', 'a', 'one'); update v set note = 'edited' where rowid = 1",
+        "insert into v (e, tag, note) values ('[2,0]', 'a', 'two'); update v set e = '[3,0]' where rowid = 1; delete from v where rowid = 2"
+        => Gives("select note from v where e match '[0,0]' and k = 9 and tag = 'a'", "one two edited");
+    one_vector_changed_on_both_sides: VECTORS,
+        "update v set e = '[1,1]' where rowid = 1", "update v set e = '[2,2]' where rowid = 1" => Stops("cell");
+    vectors_of_other_types_under_text_keys: KEYED_VECTORS,
+        "insert into v values ('c', 1, vec_int8('[1,0]'), vec_bit(x'01')); delete from v where id = 'a';
+         insert into v values ('a', 1, vec_int8('[3,0]'), vec_bit(x'03'))",
+        "insert into v values ('d', 1, vec_int8('[2,0]'), vec_bit(x'02')); delete from v where id = 'b'"
+        => Gives("select id || hex(b) from v where e match vec_int8('[0,0]') and k = 9", "c01 d02 a03");
+    a_new_vector_table: "create table t (v)", KEYED_VECTORS, "insert into t values (1)"
+        => Gives("select id from v where e match vec_int8('[0,9]') and k = 9", "b a");
+    a_dropped_vector_table: VECTORS, "drop table v", "create table t (v)"
+        => Gives("select count(*) from sqlite_schema where name like 'v%'", "0");
+}
