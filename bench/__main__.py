@@ -2,9 +2,15 @@ import argparse
 import os
 import platform
 
-from . import chat, fork, merge
+from . import chat, fork, merge, store, workspace
 
-BENCHMARKS = {"chat": chat.run, "fork": fork.run, "merge": merge.run}
+BENCHMARKS = {
+    "chat": chat.run,
+    "fork": fork.run,
+    "merge": merge.run,
+    "workspace": workspace.run,
+    "store": store.run,
+}
 
 
 def main() -> None:

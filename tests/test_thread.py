@@ -53,7 +53,7 @@ def test_bad_states_are_refused(thread):
     for state, error, cause in [
         (["a"], anabranch.InvalidInput, "dictionary"),
         ({1: 2}, anabranch.InvalidInput, "text keys"),
-        ({"x": object()}, anabranch.InvalidInput, "cannot hold a object"),
+        ({"x": object()}, anabranch.InvalidInput, "type object cannot be stored"),
         ({"x": loop}, anabranch.LimitExceeded, "200 deep"),
         ({"x": bytes(257 << 20)}, anabranch.LimitExceeded, "256 MiB"),
     ]:

@@ -32,7 +32,7 @@ class ConstraintError(Error, sqlite3.IntegrityError):
     sqlite_errorname = "SQLITE_CONSTRAINT"
 
 
-class MergeConflict(Error, sqlite3.OperationalError):
+class MergeConflict(Error, sqlite3.OperationalError, RuntimeError):
     """A merge stopped and changed nothing. `conflicts` has every reason."""
 
     conflicts: "list[Conflict]"
@@ -81,9 +81,10 @@ class UnknownOutcome(Error, sqlite3.OperationalError):
     """The write may or may not have happened. Look before you retry."""
 
 
-class WorkspaceError(Error, sqlite3.ProgrammingError):
+# LangGraph's server shows its clients the message of a RuntimeError, and hides most others.
+class WorkspaceError(Error, sqlite3.ProgrammingError, RuntimeError):
     """A graph uses its workspace in a way that could lose or repeat writes. Change the graph."""
 
 
-class AlreadyPublished(Error, sqlite3.OperationalError):
+class AlreadyPublished(Error, sqlite3.OperationalError, RuntimeError):
     """The thread has published another history, and nothing was changed."""

@@ -37,7 +37,7 @@ def to_extension(value: object) -> list[object]:
         if isinstance(value, cls):
             return [cls.__module__, cls.__name__, to_data(value)]
     raise InvalidInput(
-        f"a {type(value).__name__} cannot be stored; "
+        f"a value of type {type(value).__name__} cannot be stored; "
         "convert it to dictionaries, lists, text and numbers"
     )
 

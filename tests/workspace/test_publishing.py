@@ -45,7 +45,11 @@ def test_a_task_that_runs_again_publishes_nothing_more(ws, saver, main, run):
 
 def test_parallel_tasks_and_later_turns_publish(ws, saver, main, run):
     def node(what):
-        return lambda state: (note(ws, what), ws.publish()) and None
+        def work(state):
+            note(ws, what)
+            ws.publish()
+
+        return work
 
     graph = ws.compile(parallel(*map(node, "abcdefghij"), then=node("z")), saver)
     for _ in range(2):
@@ -225,3 +229,20 @@ def test_forks_of_a_checkpoint(ws, saver, main, db):
     db.set_retention(history=0)
     db.gc()
     assert log(inspect) == ["a"]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_thread_can_be_published_after_its_base_has_left_the_history(ws, saver, db, durability):
+    def moves_on(state):
+        db.main.execute("insert into log (what) values ('main')")
+        db.gc()
+
+    db.set_retention(history=0)
+    builder = chain(noting(ws, "a"), lambda state: moves_on(state), noting(ws, "b"))
+    for name, node in {"x": noting(ws, "x"), "y": noting(ws, "y"), "z": moves_on}.items():
+        builder.add_node(name, node).add_edge("n2", name)
+    ws.compile(builder, saver).invoke({}, T, durability=durability)
+    saver.prune(["t"])
+    moves_on(None)
+    ws.publish(T)
+    assert log(db.main) == ["a", "b", "main", "main", "main", "x", "y"]

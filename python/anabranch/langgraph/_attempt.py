@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -79,6 +79,7 @@ class Attempt:
     _start: _native.Snapshot
     _start_version: int
     _clean_head: str | None = None
+    _bases: Sequence[_native.Snapshot] = ()
     _after: tuple[Event, ...] = ()
 
     def __init__(self, data: Data, config: Any) -> None:
@@ -218,7 +219,10 @@ class Attempt:
         self._commit_connections()
         head = fork.commit()
         assert self.ref is not None
-        return self.ref.moved(head, head.id() != self._clean_head)
+        ref = self.ref.moved(head, head.id() != self._clean_head)
+        # Its start is the base of a merge with the tasks beside it.
+        ref.held, ref.bases = (head, self._start), self._bases or ref.bases
+        return ref
 
     def move_to(self, head: _native.Snapshot, is_dirty: bool) -> None:
         self.open().move_to(head)
@@ -232,7 +236,9 @@ class Attempt:
     def refresh(self, options: MergeOptions) -> None:
         self._writable()
         ref = self._commit()
-        self.move_to(self.data.refreshed(ref, ref.held[0], self.origin, options), ref.is_dirty)
+        ref = self.data.refreshed(ref, ref.held[0], self.origin, options)
+        self.move_to(ref.held[0], ref.is_dirty)
+        self._bases = ref.bases
 
     def has_written(self) -> bool:
         return self.fork is not None and self.fork.version() != self._start_version
@@ -274,6 +280,7 @@ class Attempt:
         if not options.get("dry_run"):
             published = self.data.branch._native.at(result.commit) if result.commit else ref.held[0]
             self.move_to(published, is_dirty=False)
+            self._bases = [published]
             # What is published cannot be undone.
             for savepoint in self.savepoints:
                 savepoint.native = self.open().savepoint()
@@ -296,6 +303,7 @@ class Attempt:
             if not succeeded or last is None or last.heads == run.start.heads:
                 return
             own, head = self._commit(), self.data.head(last, self.origin)
+            self._bases = [*own.bases, *last.bases]
             assert self.ref is not None
             if not self.data.native(last).descends(head.id(), self.ref.heads):
                 raise WorkspaceError(

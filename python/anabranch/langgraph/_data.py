@@ -40,7 +40,8 @@ class Data:
             found = f"a {type(checkpointer).__name__}" if checkpointer else "none"
             raise WorkspaceError(
                 f"a workspace needs an AnabranchSaver as the checkpointer, and this graph has "
-                f"{found}; only that saver keeps the data that a checkpoint names"
+                f"{found}; only that saver keeps the data that a checkpoint names. On a server, "
+                "run the graph on a thread"
             )
         if not saver.branch._db._is_same_as(self.branch._db):
             raise WorkspaceError(
@@ -69,8 +70,7 @@ class Data:
         """The current data of the branch that the config names, or else that the thread is on."""
         name = configurable.get(BRANCH_OPTION) or (last and last.is_named and last.branch)
         branch = self.branch._named(name) if name else self.branch
-        head = branch._native.at(branch.name)
-        return Ref.of([head.id()], branch.name, bool(name), False, [head])
+        return Ref.on_branch(branch._native.at(branch.name), branch.name, bool(name))
 
     def continued(self, configurable: Mapping[str, Any], last: Ref | None) -> Ref:
         """Where a new run starts: where the last one ended, unless it is told to change branch."""
@@ -130,9 +130,13 @@ class Data:
 
     def refreshed(
         self, ref: Ref, head: _native.Snapshot, origin: Origin, options: MergeOptions
-    ) -> _native.Snapshot:
+    ) -> Ref:
         """As in publishing, the thread is the source and the branch the target."""
-        return self.join([self.branch_head(ref), head], origin, {"message": "refresh", **options})
+        base = self.branch_head(ref)
+        merged = self.join([base, head], origin, {"message": "refresh", **options})
+        refreshed = ref.moved(merged, ref.is_dirty)
+        refreshed.bases = [base]
+        return refreshed
 
 
 HOW_TO_GO_ON = (

@@ -25,6 +25,8 @@ class Ref(str):
     is_dirty: bool
     """Whether the current run has written since it began or last published."""
     held: Sequence[_native.Snapshot] = ()
+    bases: Sequence[_native.Snapshot] = ()
+    """The branch's commits that it stands on, which publishing will need."""
     saved: Event | None = None
     """Set once the task's write of it is stored, if other tasks may build on it."""
     after: Sequence[Event] = ()
@@ -49,11 +51,21 @@ class Ref(str):
         ref.held = tuple(held)
         return ref
 
+    @classmethod
+    def on_branch(cls, head: _native.Snapshot, branch: str, is_named: bool) -> Self:
+        ref = cls.of([head.id()], branch, is_named, False, [head])
+        ref.bases = ref.held
+        return ref
+
     def moved(self, head: _native.Snapshot, is_dirty: bool) -> Ref:
-        return Ref.of([head.id()], self.branch, self.is_named, is_dirty, [head])
+        ref = Ref.of([head.id()], self.branch, self.is_named, is_dirty, [head])
+        ref.bases = self.bases
+        return ref
 
     def cleaned(self) -> Ref:
-        return Ref.of(self.heads, self.branch, self.is_named, False, self.held)
+        ref = Ref.of(self.heads, self.branch, self.is_named, False, self.held)
+        ref.bases = self.bases
+        return ref
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -70,7 +82,9 @@ def union(values: Iterable[object]) -> Ref | None:
     heads = list(dict.fromkeys(head for ref in refs for head in ref.heads))
     held = (snapshot for ref in refs for snapshot in ref.held)
     last = refs[-1]
-    return Ref.of(heads, last.branch, last.is_named, any(ref.is_dirty for ref in refs), held)
+    joined = Ref.of(heads, last.branch, last.is_named, any(ref.is_dirty for ref in refs), held)
+    joined.bases = [*dict.fromkeys(base for ref in refs for base in ref.bases)]
+    return joined
 
 
 class RefChannel(BaseChannel[str, str, str]):

@@ -120,4 +120,4 @@ def _branch_as_it_was(data: Data, saver: AnabranchSaver, key: Key) -> Ref:
         head = data.branch._native.at(to_micros(time))
     except NotFound:
         return data.fresh({}, None)
-    return Ref.of([head.id()], data.branch.name, False, False, [head])
+    return Ref.on_branch(head, data.branch.name, False)

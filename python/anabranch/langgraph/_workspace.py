@@ -264,9 +264,10 @@ class Workspace:
             head = found.head()
         except MergeConflict:
             head = data.join(data.heads(found.ref), found.origin, policy)
+            ref = found.ref.moved(head, found.ref.is_dirty)
         else:
-            head = data.refreshed(found.ref, head, found.origin, policy)
-        resolved = found.copy_to_head(found.ref.moved(head, found.ref.is_dirty))
+            ref = data.refreshed(found.ref, head, found.origin, policy)
+        resolved = found.copy_to_head(ref)
         return resolved if found is outer else {"configurable": {"thread_id": outer.key[0]}}
 
     def reset(self, config: Place) -> RunnableConfig:

@@ -1,0 +1,78 @@
+"""What a node costs through the workspace, against the same node without it."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import Any, TypedDict
+
+from langgraph.graph import END, START, StateGraph
+
+import anabranch
+from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
+
+from .harness import in_new_process, print_table
+
+STEPS = 100
+INSERT = "insert into log (step) values (?)"
+
+
+class Plain(TypedDict):
+    step: int
+
+
+class WithData(Plain):
+    db: WorkspaceRef
+
+
+def loop(state_class: type, execute: Callable[..., object] | None) -> StateGraph[Any]:
+    def node(state: Any) -> dict[str, int]:
+        if execute:
+            execute(INSERT, (state["step"],))
+        return {"step": state["step"] + 1}
+
+    builder = StateGraph(state_class).add_node(node).add_edge(START, "node")
+    return builder.add_conditional_edges("node", lambda it: END if it["step"] == STEPS else "node")
+
+
+def measure(writes: bool, durability: str, rounds: int) -> list[float]:
+    """Seconds for each node: directly, through the workspace, and the difference in one round."""
+    with tempfile.TemporaryDirectory() as folder, anabranch.open(f"{folder}/bench.db") as db:
+        db.main.execute("create table log (id integer primary key, step integer)")
+        saver, ws = AnabranchSaver(db.main), Workspace(db.main)
+        graphs = [
+            loop(Plain, db.main.execute if writes else None).compile(saver),
+            ws.compile(loop(WithData, ws.execute if writes else None), saver),
+        ]
+        times: list[list[float]] = [[], []]
+        for number in range(rounds):
+            for side in (0, 1) if number % 2 else (1, 0):
+                config = {"configurable": {"thread_id": f"{side}-{number}"}}
+                started = time.perf_counter()
+                graphs[side].invoke({"step": 0}, config, durability=durability)
+                times[side].append((time.perf_counter() - started) / STEPS)
+                rows = (
+                    (ws.at(config) if side else db.main).execute("select max(step) from log").rows
+                )
+                assert rows == [(STEPS - 1 if writes else None,)]
+    return [*map(median, times), median(ours - plain for plain, ours in zip(*times, strict=True))]
+
+
+def run(quick: bool) -> None:
+    rounds = 7 if quick else 41
+    print_table(
+        f"A node and its router, with their checkpoint (medians of {rounds} runs of {STEPS} steps)",
+        ["the node", "durability", "on the branch", "in a workspace", "difference"],
+        [
+            [
+                "writes one row" if writes else "runs no SQL",
+                durability,
+                *(
+                    f"{it * 1e6:.0f} us"
+                    for it in in_new_process(measure, writes, durability, rounds)
+                ),
+            ]
+            for writes in (False, True)
+            for durability in ("async", "sync", "exit")
+        ],
+    )

@@ -1,0 +1,48 @@
+"""The workspace reads LangGraph's private config. These fail when LangGraph changes it."""
+
+from langchain_core.runnables import RunnableLambda
+from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, Send
+
+from anabranch.langgraph import _private
+from anabranch.langgraph._refs import RefChannel
+
+from .parts import State, T
+
+
+def test_a_tasks_config(saver, run):
+    seen = {}
+
+    def node(number, config):
+        conf = config["configurable"]
+        earlier = _private.earlier_futures(conf)
+        assert isinstance(_private.channels(conf)["db"], RefChannel)
+        assert conf[_private.CHECKPOINTER].anabranch_saver.branch == saver.branch
+        assert conf[_private.DURABILITY] == "sync"
+        assert conf["checkpoint_ns"] == f"node:{conf[_private.TASK_ID]}"
+        conf[_private.SEND]([("done", [number])])
+        assert list(_private.own_writes(conf)) == [("done", [number])]
+        seen[number] = (all(it.done() for it in earlier), _private.sibling_writes(conf)[:1])
+        assert not _private.is_on_its_event_loop(conf)
+
+    builder = StateGraph(State).add_node(node)
+    builder.add_conditional_edges(START, lambda state: [Send("node", n) for n in range(2)])
+    run(builder.compile(saver), {}, {**T, "max_concurrency": 1}, durability="sync")
+    assert seen == {0: (True, []), 1: (True, [("done", [0])])}
+
+
+def test_a_nodes_writers():
+    builder = StateGraph(State).add_node("node", lambda state: None).add_edge(START, "node")
+    node = builder.add_conditional_edges("node", lambda state: [], ["node"]).compile().nodes["node"]
+    assert _private.leaves_graph(node, Command(graph=Command.PARENT))
+    assert not _private.leaves_graph(node, {})
+    wrapped = [
+        _private.wrap_router(writer, lambda _: RunnableLambda(str)) for writer in node.writers
+    ]
+    assert [new is old for new, old in zip(wrapped, node.writers, strict=True)] == [True, False]
+
+
+def test_a_tool_nodes_methods():
+    node = ToolNode([])
+    assert _private.tool_node_methods(node)[:2] == (node.func, node.afunc)
