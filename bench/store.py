@@ -33,7 +33,8 @@ def sqlite_store(path: str, journal: str) -> BaseStore:
     # Many builds of Python have a sqlite3 that cannot load the vector extension.
     connection = pysqlite3.connect(path, check_same_thread=False, isolation_level=None)
     connection.executescript(f"pragma journal_mode = {journal}; pragma synchronous = full")
-    store = SqliteStore(connection, index=INDEX)
+    # It reads the fields to embed from another key than the other stores do.
+    store = SqliteStore(connection, index={**INDEX, "text_fields": INDEX["fields"]})
     store.setup()
     return store
 

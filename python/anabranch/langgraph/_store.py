@@ -73,11 +73,20 @@ class AnabranchStore(OnBranch, BaseStore):
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the store as it was before the batch, whose writes are one transaction."""
         ops = [*ops]
+        if len(ops) == 1 and isinstance(ops[0], GetOp):
+            return [self._get(ops[0])]
         return self._run(ops, self._embedder.embed(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         ops = [*ops]
         return await in_storage_thread(self._run, ops, await self._embedder.aembed(ops))
+
+    def _get(self, op: GetOp) -> Item | None:
+        """The commonest batch, for which the bookkeeping of `_run` costs more than the read."""
+        [found] = self._items.read([(_segments(op.namespace), op.key)])
+        if found and found[0][7] and op.refresh_ttl:
+            self._items.write([], [found[0][:2]])
+        return Item(**self._fields(found[0])) if found else None
 
     def _run(self, ops: Sequence[Op], vectors: Vectors) -> list[Result]:
         results: list[Result] = [None] * len(ops)

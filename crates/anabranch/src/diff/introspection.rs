@@ -68,7 +68,7 @@ impl Schema {
             tables,
             objects,
             catalog,
-            bookkeeping: kinds.keys().cloned().filter(is_own).collect(),
+            bookkeeping: kinds.keys().filter(|name| is_own(name)).cloned().collect(),
         })
     }
 }

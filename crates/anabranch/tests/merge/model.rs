@@ -155,7 +155,7 @@ fn merge_repeatedly(main: Branch, seed: u64, edits_per_round: usize, with_ddl: b
             edit(
                 rng,
                 [&fork, &main][side],
-                (side == 0 && seed % 2 == 0, side == 0 && seed % 2 == 1),
+                (side == 0 && seed.is_multiple_of(2), side == 0 && seed % 2 == 1),
                 &mut letters[side],
                 with_ddl,
             );
