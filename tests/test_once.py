@@ -69,10 +69,16 @@ def test_an_exception_frees_the_key(db, pull):
     assert db.once("k", pull)["call"] == (1,)
 
 
+def gives_up(key):
+    raise TimeoutError from UnknownOutcome("timed out")
+
+
 @pytest.mark.parametrize(
     ("act", "raised"),
     [
         (fails(UnknownOutcome("timed out")), UnknownOutcome),
+        (fails(ExceptionGroup("tasks", [OSError(), UnknownOutcome("timed out")])), ExceptionGroup),
+        (gives_up, TimeoutError),
         (fails(KeyboardInterrupt()), KeyboardInterrupt),
         (lambda key: object(), UnknownOutcome),
     ],

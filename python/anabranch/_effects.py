@@ -17,6 +17,16 @@ _POLL_SECONDS = 0.01
 _ACTING: ContextVar[frozenset[tuple[int, str]]] = ContextVar("acting", default=frozenset())
 
 
+def _leaves_unknown(error: BaseException | None) -> bool:
+    """A task group or a retry library wraps what the call itself raised."""
+    if error is None:
+        return False
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
+    return isinstance(error, UnknownOutcome) or any(
+        _leaves_unknown(it) for it in inner if it is not error
+    )
+
+
 class Once:
     """One call of `once`."""
 
@@ -93,7 +103,7 @@ class Once:
             yield
         except BaseException as error:
             # Ctrl-C and cancellation can come at any moment of the call.
-            if isinstance(error, Exception) and not isinstance(error, UnknownOutcome):
+            if isinstance(error, Exception) and not _leaves_unknown(error):
                 effect.cancel()
             effect.close()
             raise

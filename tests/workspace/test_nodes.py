@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import threading
 from dataclasses import dataclass
 from typing import TypedDict
@@ -360,6 +361,7 @@ def test_checkpoints_keep_their_data_until_they_go(ws, db, main, disk_bytes, dur
     counts = [len(log(ws.at(past))) for past in graph.get_state_history(T)]
     assert counts == ([0] if durability == "exit" else [0, 1, 1, 0, 0])
     saver.prune(["t"])
+    gc.collect()  # LangGraph leaves a finished run in a cycle, and its refs hold their commits.
     db.gc()
     assert disk_bytes() < 500_000
     assert log(ws.at(T)) == []

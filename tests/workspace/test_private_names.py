@@ -24,6 +24,8 @@ def test_a_tasks_config(saver, run):
         conf[_private.SEND]([("done", [number])])
         assert list(_private.own_writes(conf)) == [("done", [number])]
         seen[number] = (all(it.done() for it in earlier), _private.sibling_writes(conf)[:1])
+        assert _private.step_metadata(conf)["step"] == 0
+        assert not _private.is_older_than_input(conf, "done")
         assert not _private.is_on_its_event_loop(conf)
 
     builder = StateGraph(State).add_node(node)

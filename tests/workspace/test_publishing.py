@@ -151,6 +151,28 @@ def test_a_conflict_with_the_branch_can_be_resolved(ws, saver, main, run):
     assert (balance(main), log(main)) == (101, ["a"])
 
 
+@pytest.mark.parametrize("how", ["resolve", "reset"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_step_that_is_run_afresh_does_not_publish_again(
+    ws, saver, main, run, caplog, how, nested
+):
+    def node(state):
+        for what in "ab":
+            note(ws, what)
+            ws.publish()
+        ws.execute("update accounts set balance = 1")
+        if balance(main) == 100:
+            main.execute("update accounts set balance = 7")
+        ws.publish()
+
+    graph = ws.compile(chain(chain(node).compile() if nested else node), saver)
+    with pytest.raises(MergeConflict):
+        run(graph, {}, T)
+    run(graph, None, ws.reset(T) if how == "reset" else ws.resolve(T, on_conflict="source"))
+    assert (log(main), log(ws.at(T)), balance(main)) == (["a", "b"], ["a", "b"], 1)
+    assert "keeps what an earlier attempt published" in caplog.text
+
+
 def test_a_check_stops_it(ws, saver, main):
     checked = publishing(ws, check=lambda data: balance(data) >= 0)
     with pytest.raises(InvalidInput, match="check returned False"):

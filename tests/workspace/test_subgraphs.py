@@ -73,6 +73,86 @@ async def test_subgraphs_called_side_by_side(ws, saver):
     assert log(ws.at(T)) == ["a", "x", "y", "z"]
 
 
+def finish(graph, thread=T, **options):
+    result = graph.invoke({}, thread, **options)
+    while "__interrupt__" in result:
+        answers = {it.id: True for it in result["__interrupt__"]}
+        result = graph.invoke(Command(resume=answers), thread, **options)
+
+
+def pausing(ws):
+    return ws.compile(
+        chain(lambda state: note(ws, state["what"]), lambda _: interrupt(1) and None, state=Keyless)
+    )
+
+
+@pytest.mark.parametrize("limit", [1, None])
+def test_a_batch_of_subgraphs_that_interrupt(ws, saver, limit):
+    def node(state):
+        pausing(ws).batch([{"what": what} for what in "xyz"], {"max_concurrency": limit})
+
+    finish(ws.compile(chain(node), saver))
+    assert log(ws.at(T)) == ["x", "y", "z"]
+
+
+# Under "exit", LangGraph never gets past an interrupt in a node's second subgraph.
+@pytest.mark.parametrize(("durability", "rows"), [("sync", "12xy"), ("exit", "1x")])
+def test_a_resumed_subgraph_keeps_the_writes_that_it_stands_on(
+    ws, saver, db, caplog, durability, rows
+):
+    attempts = iter("123")
+
+    def node(state):
+        attempt = next(attempts)
+        db.gc()
+        for what in filter(str.isalpha, rows):
+            note(ws, attempt)
+            pausing(ws).invoke({"what": what})
+
+    db.set_retention(history=0)
+    finish(ws.compile(chain(node), saver), durability=durability)
+    assert log(ws.at(T)) == [*rows]
+    assert "keeps what an earlier attempt wrote" in caplog.text
+
+
+def test_a_write_that_only_the_resumed_attempt_makes_is_kept(ws, saver):
+    attempts = iter([False, True])
+
+    def node(state):
+        if next(attempts):
+            note(ws, "late")
+        pausing(ws).invoke({"what": "x"})
+
+    finish(ws.compile(chain(node), saver))
+    assert log(ws.at(T)) == ["late", "x"]
+
+
+async def test_subgraphs_that_began_in_different_attempts_cannot_double_a_write(ws, saver):
+    each = ws.compile(chain(lambda state: note(ws, state["what"]), state=Keyless))
+    attempts = iter(["x", "xy"])
+
+    async def node(state):
+        note(ws, "a")
+        wanted = next(attempts)
+        await asyncio.gather(*(each.ainvoke({"what": what}) for what in wanted))
+        assert wanted == "xy"
+
+    graph = ws.compile(chain(node), saver)
+    with pytest.raises(AssertionError):
+        await graph.ainvoke({}, T)
+    with pytest.raises(WorkspaceError, match="would land twice"):
+        await graph.ainvoke(None, T)
+
+
+def test_an_unsaved_subgraph_before_one_that_resumes_is_refused(ws, saver):
+    def node(state):
+        ws.compile(chain(noting(ws, "unsaved")), checkpointer=False).invoke({})
+        pausing(ws).invoke({"what": "x"})
+
+    with pytest.raises(WorkspaceError, match="could land twice"):
+        finish(ws.compile(chain(node), saver))
+
+
 def test_a_command_to_the_parent_takes_its_writes_along(ws, saver, run):
     def leaves(state):
         note(ws, "y")

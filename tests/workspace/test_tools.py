@@ -5,7 +5,7 @@ import time
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware, before_model
+from langchain.agents.middleware import ToolRetryMiddleware, before_agent, before_model
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -141,6 +141,34 @@ def test_a_turn_starts_from_the_branch_and_drops_a_failed_one(main, agent, run):
     assert (balance(main), log(main)) == (51, [])
 
 
+@pytest.mark.parametrize(("to", "kept"), [("end", []), ("model", ["a", "b"])])
+def test_a_failed_turn_is_dropped_when_a_guard_skips_the_start(main, agent, run, to, kept):
+    @before_agent(can_jump_to=[to])
+    def guard(state, runtime):
+        return {"jump_to": to} if len(state["messages"]) > 1 else None
+
+    graph = agent("turn", writes("lost"), ValueError("no model"), writes("a", "b"), before=[guard])
+    with pytest.raises(ValueError, match="no model"):
+        run(graph, ASK, T)
+    run(graph, ASK, T)
+    assert log(main) == kept
+
+
+def test_an_agent_in_a_tool_resumes_after_a_later_call_has_written(main, ws, agent, tools, run):
+    inner = ws.compile(agent("manual", writes("inner"), writes("ask"), checkpointer=None))
+
+    @tool
+    def delegate() -> str:
+        """Ask another agent."""
+        return inner.invoke(ASK)["messages"][-1].text
+
+    tools.append(delegate)
+    graph = agent("turn", calls(("delegate", {}), ("write", {"what": "later"})))
+    run(graph, ASK, T)
+    run(graph, Command(resume=True), T)
+    assert log(main) == ["ask", "inner", "later"]
+
+
 def test_a_conflict_goes_back_to_the_model(main, agent, run):
     result = run(agent("tool", writes("clash"), calls(IN_ORDER[0])), ASK, T)
     refusal, retried = (it for it in result["messages"] if isinstance(it, ToolMessage))
@@ -271,7 +299,8 @@ def test_results_are_cut_and_say_so(ask):
         ),
         ("sql_write", "insert or fail into accounts values (2, 0), (1, 0)", {}, "UNIQUE"),
         ("sql_write", "drop table log", {}, "only INSERT, UPDATE and DELETE"),
-        ("sql_write", "delete from log; delete from accounts", {}, "one statement"),
+        ("sql_write", "delete from log; delete from accounts", {}, "once for each"),
+        ("sql_query", "select '\ud800'", {}, "not valid Unicode"),
         ("sql_write", "delete from log", {"access": "read"}, "not a valid tool"),
     ],
 )

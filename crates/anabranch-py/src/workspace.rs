@@ -76,6 +76,16 @@ impl Workspace {
         call(py, || self.0.descends(head.map(str::parse).transpose()?, &commits(&ancestors)?))
     }
 
+    fn has_write_of(
+        &self,
+        py: Python<'_>,
+        step: PyOrigin,
+        head: &str,
+        others: Vec<String>,
+    ) -> PyResult<bool> {
+        call(py, || self.0.has_write_of(&origin(step), head.parse()?, &commits(&others)?))
+    }
+
     fn unpublished(&self, py: Python<'_>, data: &Snapshot) -> PyResult<Diff> {
         call(py, || Diff::of(self.0.unpublished(&data.0)?, None))
     }

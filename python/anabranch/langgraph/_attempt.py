@@ -22,6 +22,7 @@ from .._workers import in_storage_thread, storage_threads
 from . import _private
 from ._data import HOW_TO_GO_ON, Data, Origin
 from ._refs import Ref, RefChannel, union
+from ._resumed import LOG, Caller
 from ._saver import RUN_OPTION, AnabranchSaver
 from ._task import Task
 
@@ -47,6 +48,8 @@ class Run:
     start: Ref
     is_saved: bool = True
     """Whether it and every graph around it has checkpoints."""
+    caller: Sequence[tuple[str, str]] = ()
+    """The position of the task that runs it as a subgraph."""
     channel: RefChannel | None = None
     has_written: bool = False
     leaving: list[Ref] = field(default_factory=list)
@@ -81,6 +84,9 @@ class Attempt:
     _clean_head: str | None = None
     _bases: Sequence[_native.Snapshot] = ()
     _after: tuple[Event, ...] = ()
+    _from_subgraphs: tuple[_native.Snapshot, ...] = ()
+    _has_unsaved_work = False
+    """Whether a subgraph without checkpoints has written, as it does in every attempt."""
 
     def __init__(self, data: Data, config: Any) -> None:
         self.data = data
@@ -96,6 +102,10 @@ class Attempt:
     def origin(self) -> Origin:
         path = self.task.path()
         return self.task.thread, path[-1][1] if path else None, self.task.node
+
+    @property
+    def position(self) -> list[tuple[str, str]]:
+        return self.task.position(self.run.caller if self.run else ())
 
     @property
     def saver(self) -> AnabranchSaver:
@@ -269,7 +279,7 @@ class Attempt:
 
     def _publish(self, replace: bool, options: MergeOptions) -> MergeResult:
         ref, task = self._commit(), self.task
-        call = ([(checkpoint, name) for _, checkpoint, name in task.path()], self.publications)
+        call = (self.position, self.publications)
         self.publications += not options.get("dry_run")
         offer = (task.thread, ref.held[0], call, task.is_replay(self.saver), replace)
         try:
@@ -279,6 +289,17 @@ class Attempt:
             raise
         if not options.get("dry_run"):
             published = self.data.branch._native.at(result.commit) if result.commit else ref.held[0]
+            if ref.is_dirty and not self.data.native(ref).descends(published.id(), ref.heads):
+                LOG.warning(
+                    "node %r of thread %r keeps what an earlier attempt published as commit %s, in "
+                    "place of what this attempt wrote before that call",
+                    task.node,
+                    task.thread,
+                    result.commit,
+                )
+            # After `resolve` or `reset`, a rerun starts later than what it published before.
+            if self.data.native(ref).descends(self._start.id(), [published.id()]) and result.commit:
+                published = self._start
             self.move_to(published, is_dirty=False)
             self._bases = [published]
             # What is published cannot be undone.
@@ -291,12 +312,11 @@ class Attempt:
             if self.is_cached or self._refusal() == _OTHER_TASK:
                 self._writable()
             start = self._commit() if self.fork or self.ref is None else self.ref
-            run = Run(start, is_saved and (self.run is None or self.run.is_saved))
+            run = Run(start, is_saved and (self.run is None or self.run.is_saved), self.position)
             self.subgraphs.append(run)
             return run
 
     def leave_subgraph(self, run: Run, succeeded: bool) -> None:
-        """Go on from the subgraph's data, which after a resume descends from an earlier attempt."""
         with self._lock:
             self.subgraphs.remove(run)
             last = union([run.channel and run.channel.ref, *run.leaving])
@@ -304,16 +324,25 @@ class Attempt:
                 return
             own, head = self._commit(), self.data.head(last, self.origin)
             self._bases = [*own.bases, *last.bases]
-            assert self.ref is not None
-            if not self.data.native(last).descends(head.id(), self.ref.heads):
-                raise WorkspaceError(
-                    "the subgraph resumed from data that lacks what this step started with; "
-                    "compile it without checkpointer=True"
-                )
-            if own.heads in (run.start.heads, [self._start.id()]):
-                self.move_to(head, last.is_dirty)
-            else:
-                self.move_to(self.data.join([own.held[0], head], self.origin, {}), is_dirty=True)
+            self._require_joinable(run, head)
+            caller = Caller(self.data, self.origin, self._start, self._from_subgraphs)
+            joined = caller.joined(own.held[0], head)
+            self.move_to(joined, last.is_dirty or (own.is_dirty and joined.id() != head.id()))
+            self._from_subgraphs += (head,)
+
+    def _require_joinable(self, run: Run, head: _native.Snapshot) -> None:
+        descends, step = self.data.native(run.start).descends, self.task.ref(self.data.key)
+        if step and not descends(head.id(), step.heads):
+            raise WorkspaceError(
+                "the subgraph resumed from data that lacks what this step started with; "
+                "compile it without checkpointer=True"
+            )
+        if self._has_unsaved_work and not descends(head.id(), run.start.heads):
+            raise WorkspaceError(
+                "a subgraph resumed after one with checkpointer=False had run again, whose writes "
+                "could land twice; give that one checkpoints, or a node of its own"
+            )
+        self._has_unsaved_work |= not run.is_saved
 
     def finish(self, leaves_graph: bool = False) -> Ref | None:
         """The ref to write to the state, if it has changed."""

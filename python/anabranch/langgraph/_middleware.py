@@ -14,6 +14,7 @@ from langgraph.types import Command
 
 from .._errors import InvalidInput, MergeConflict, WorkspaceError
 from .._sql import in_thread
+from . import _private
 from ._attempt import CURRENT, Attempt
 from ._data import Data
 from ._nodes import aattempted, attempted, stays
@@ -47,30 +48,49 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         return None
 
     def _run(self, work: Callable[[Attempt], T], is_tool: bool = False) -> tuple[T, Ref | None]:
+        def from_this_turn() -> T:
+            if self._has_failed_turn(attempt):
+                self._begin_turn(attempt)
+            return work(attempt)
+
         task = Task(get_config())
         if enclosing := self._enclosing(task):
             return work(enclosing), None
         if is_tool:
             task.wait_for_earlier_calls()
         attempt = self._attempt(task, is_tool)
-        return attempted(attempt, lambda: work(attempt), stays)
+        return attempted(attempt, from_this_turn, stays)
 
     async def _arun(
         self, work: Callable[[Attempt], Awaitable[T]], is_tool: bool = False
     ) -> tuple[T, Ref | None]:
+        async def from_this_turn() -> T:
+            if self._has_failed_turn(attempt):
+                await in_thread(lambda: self._begin_turn(attempt))
+            return await work(attempt)
+
         task = Task(get_config())
         if enclosing := self._enclosing(task):
             return await work(enclosing), None
         if is_tool:
             await task.await_earlier_calls()
         attempt = self._attempt(task, is_tool)
-        return await aattempted(attempt, lambda: work(attempt), stays)
+        return await aattempted(attempt, from_this_turn, stays)
 
     def _attempt(self, task: Task, is_tool: bool) -> Attempt:
         attempt = Attempt(self._data, task.config)
         if is_tool:
             attempt.chain()
         return attempt
+
+    def _has_failed_turn(self, attempt: Attempt) -> bool:
+        """Whether its data is still there, because earlier middleware jumped over our start."""
+        task, key, ref = attempt.task, self._data.key, attempt.ref
+        return (
+            self._publish == "turn"
+            and bool(ref and ref.is_dirty and ref == task.ref(key))
+            and _private.is_older_than_input(task.conf, key)
+        )
 
     def _update(self, ref: Ref | None) -> dict[str, Any] | None:
         return None if ref is None else {self._data.key: ref}

@@ -11,6 +11,7 @@ from langgraph.checkpoint.serde.types import _Transcript as Transcript
 from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
 from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
 from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
+from langgraph.constants import START
 from langgraph.errors import ParentCommand
 from langgraph.pregel._loop import AsyncPregelLoop
 from langgraph.pregel._write import ChannelWrite
@@ -80,6 +81,18 @@ def own_writes(conf: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
 
 def _loop(conf: Mapping[str, Any]) -> Any:
     return conf[_CALL].keywords["schedule_task"].__self__
+
+
+def step_metadata(conf: Mapping[str, Any]) -> Mapping[str, Any]:
+    """That of the checkpoint which the task runs from."""
+    return _loop(conf).checkpoint_metadata if _CALL in conf else {}
+
+
+def is_older_than_input(conf: Mapping[str, Any], channel: str) -> bool:
+    """Whether nothing has written to a channel since the thread's last input."""
+    versions = _loop(conf).checkpoint["channel_versions"]
+    seen = _loop(conf).checkpoint["versions_seen"].get(START, {})
+    return bool(channel in versions and START in seen and versions[channel] < seen[START])
 
 
 def _siblings(conf: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, copy_checkpoint
@@ -19,6 +19,7 @@ from .._time import to_micros
 from ._data import Data, Origin
 from ._refs import Ref
 from ._saver import AnabranchSaver
+from ._task import COPY_OF
 from ._translate import config_of, locate
 
 Place: TypeAlias = StateSnapshot | RunnableConfig
@@ -77,8 +78,7 @@ class Found:
         parent = saved.parent_config or {
             "configurable": {"thread_id": self.key[0], "checkpoint_ns": self.key[1]}
         }
-        metadata = saved.metadata.copy()
-        metadata["source"] = "fork"
+        metadata: Any = {COPY_OF: self.key[2], **saved.metadata, "source": "fork"}
         metadata.pop("run_id", None)
         return self.saver.put(parent, checkpoint, metadata, {key: versions[key]})
 

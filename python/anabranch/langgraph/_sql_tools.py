@@ -104,12 +104,15 @@ class SqlTools:
             return Result(*self._on_data(run))
         except (SqlError, ConstraintError, LimitExceeded, InvalidInput) as error:
             message = self._cut(str(error), self._limits.max_bytes)
+            message = message.replace("run several as a script", "call it once for each")
             raise ToolException(f"Error: {message}.{self._hint(error)}") from None
+        except UnicodeEncodeError:
+            raise ToolException("Error: the statement is not valid Unicode text.") from None
 
     def _hint(self, error: Exception) -> str:
         if missing := re.match(r"no such table: (.*)", str(error)):
             return self._tables_like(missing[1])
-        if isinstance(error, LimitExceeded):
+        if isinstance(error, LimitExceeded) and "statement" in str(error):
             return " Nothing was changed. Narrow it with WHERE, or do it in smaller steps."
         if isinstance(error, ConstraintError) or "column" in str(error):
             return " Nothing was changed. sql_describe shows a table's columns and constraints."

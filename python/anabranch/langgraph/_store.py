@@ -24,7 +24,7 @@ from langgraph.store.base import (
 from .. import _native
 from .._branch import Branch
 from .._database import Database
-from .._errors import InvalidInput
+from .._errors import Error, InvalidInput
 from .._records import ItemRecord, NewItem
 from .._time import from_micros, to_micros
 from .._workers import in_storage_thread
@@ -137,7 +137,11 @@ class AnabranchStore(OnBranch, BaseStore):
             raise InvalidInput(f"ttl is a number of minutes above zero, or None, not {op.ttl!r}")
         if op.value is not None and not hasattr(op.value, "keys"):
             raise InvalidInput(f"an item's value is a dictionary, not a {type(op.value).__name__}")
-        value = None if op.value is None else self._codec.encode_once(dict(op.value))
+        try:
+            value = None if op.value is None else self._codec.encode_once(dict(op.value))
+        except Error as error:
+            error.add_note(f"It is in item {op.key!r} of namespace {op.namespace!r}.")
+            raise
         seconds = None if op.ttl is None else op.ttl * 60
         return _segments(op.namespace), op.key, value, seconds, vectors, times
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._errors import WorkspaceError
 from . import _private
 from ._refs import Ref, RefChannel, union
 from ._saver import AnabranchSaver
+
+COPY_OF = "anabranch_copy_of"
+"""In the metadata of a checkpoint that `resolve` or `reset` made: the one that it stands for."""
 
 _DURABLE_WAIT_SECONDS = 60
 
@@ -56,6 +60,17 @@ class Task:
             for namespace, checkpoint in levels
             if not namespace or own.startswith(namespace + "|")
         ]
+
+    def position(self, caller: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """The step and the task in each graph, by names that a copy of the step shares."""
+        *outer, (namespace, checkpoint, _) = self.path() or [("", "", "")]
+        metadata = self.config.get("metadata", {})
+        task = f"{self.node} {metadata.get('langgraph_path', ())[1:2]}"
+        if caller:
+            call = re.sub(r":[^|]*", "", namespace)
+            return [*caller, (f"{call} {metadata.get('langgraph_step')}", task)]
+        step = _private.step_metadata(self.conf).get(COPY_OF, checkpoint)
+        return [*(level[1:] for level in outer), (step, task)]
 
     def pauses_until_durable(self, saver: AnabranchSaver) -> Iterator[float]:
         """Seconds to sleep, for as long as a checkpoint that it runs under is not stored."""

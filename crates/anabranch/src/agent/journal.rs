@@ -10,13 +10,18 @@ use crate::Result;
 /// One call of `publish` inside a run. A rerun of its task makes the same call again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PublishCall {
-    /// The checkpoint and the task in each enclosing graph, outermost first.
+    /// The step and the task in each enclosing graph, outermost first.
     pub path: Vec<(String, String)>,
     /// How many calls the task has made before.
     pub number: u32,
 }
 
 impl PublishCall {
+    /// Whether they are from one step of the outermost graph.
+    pub(crate) fn shares_step(&self, other: &Self) -> bool {
+        self.path.first().zip(other.path.first()).is_some_and(|(a, b)| a.0 == b.0)
+    }
+
     /// Whether they are from parallel tasks of one step.
     pub(crate) fn is_beside(&self, other: &Self) -> bool {
         self.path.iter().zip(&other.path).find(|(a, b)| a != b).is_some_and(|(a, b)| a.0 == b.0)

@@ -4,7 +4,7 @@ use super::conflict::{Conflict, ConflictKind, Judge, Resolution};
 use crate::agent::{Item, Tables, json};
 use crate::{Result, Row, Value};
 
-const HINT: &str = "Both sides changed the item; choose one with on_conflict, or leave threads and items out with agent=False.";
+const HINT: &str = "Both sides changed the item, whose base is not kept; choose one with on_conflict, or leave threads and items out with agent=False.";
 
 fn describe(item: Item) -> Row {
     let cells = [

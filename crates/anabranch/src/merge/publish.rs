@@ -161,11 +161,16 @@ impl Merger {
                 let source = self.store.commit(earlier.source)?;
                 let is_join = source.branch.is_empty() && source.parents.len() > 1;
                 let parts = if is_join { &source.parents[..] } else { &[source.id] };
+                let calls = call.zip(earlier.call.as_ref());
                 if self.store.holds_all(head, parts)? {
+                    // After a refresh, a rerun holds what its step published after this very call.
+                    if calls.is_some_and(|(a, b)| a.shares_step(b)) {
+                        return Ok(true);
+                    }
                     // It was checked against those before it, though not against those beside it.
                     return Ok(earlier.call.is_some() && !has(head, earlier.commit)?);
                 }
-                if !call.zip(earlier.call.as_ref()).is_some_and(|(a, b)| a.is_beside(b)) {
+                if !calls.is_some_and(|(a, b)| a.is_beside(b)) {
                     rivals.push(earlier);
                 }
                 Ok(true)

@@ -3,6 +3,7 @@
 //! A task works on a [`PrivateFork`] of the commit in its state, and puts the commit that it ends
 //! with back into the state. Nothing reaches a branch until it is published.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -68,6 +69,31 @@ impl Branch {
     /// Whether each of `commits` is `head`, or else the branch's head, or an ancestor of it.
     pub fn descends(&self, head: Option<CommitId>, commits: &[CommitId]) -> Result<bool> {
         self.db.engine()?.store.holds_all(head.map_or_else(|| self.head(), Ok)?, commits)
+    }
+
+    /// Whether `head` has an unpublished write of `origin` that is in none of `others`.
+    pub fn has_write_of(
+        &self,
+        origin: &Origin,
+        head: CommitId,
+        others: &[CommitId],
+    ) -> Result<bool> {
+        let store = &self.db.engine()?.store;
+        let (mut ahead, mut seen) = (vec![head], HashSet::new());
+        while let Some(id) = ahead.pop() {
+            if !seen.insert(id) || store.is_in_history(id, others)? {
+                continue;
+            }
+            let commit = store.commit(id)?;
+            if commit.branch.is_empty()
+                && commit.parents.len() == 1
+                && commit.info.origin == *origin
+            {
+                return Ok(true);
+            }
+            ahead.extend(&commit.parents);
+        }
+        Ok(false)
     }
 
     /// What `data` has that this branch lacks.
