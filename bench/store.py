@@ -42,6 +42,7 @@ def sqlite_store(path: str, journal: str) -> BaseStore:
 def measure(items: int) -> dict[str, list[float]]:
     """The stores take turns at each call, so that all see the same disk."""
     seconds: dict[str, list[list[float]]] = defaultdict(lambda: [[], [], []])
+    order = random.Random(0)
     with (
         tempfile.TemporaryDirectory() as folder,
         AnabranchStore(f"{folder}/a", index=INDEX) as ours,
@@ -50,7 +51,8 @@ def measure(items: int) -> dict[str, list[float]]:
 
         def each(label: str, method: str, *arguments: object, **options: object) -> list[object]:
             results = []
-            for store, times in zip(stores, seconds[label], strict=True):
+            # The first pays for warming the code that they share.
+            for store, times in order.sample([*zip(stores, seconds[label], strict=True)], 3):
                 call: Callable[[], object] = partial(getattr(store, method), *arguments, **options)
                 started = time.perf_counter()
                 results.append(call())

@@ -7,14 +7,20 @@ from statistics import median
 from typing import Any, TypedDict
 
 from langgraph.graph import END, START, StateGraph
+from langgraph.types import Command
 
 import anabranch
 from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
 
 from .harness import in_new_process, print_table
 
-STEPS = 100
+STEPS = 50
 INSERT = "insert into log (step) values (?)"
+NODES = [
+    ("runs no SQL", False, False),
+    ("runs no SQL, and has a router", False, True),
+    ("writes one row", True, False),
+]
 
 
 class Plain(TypedDict):
@@ -25,24 +31,31 @@ class WithData(Plain):
     db: WorkspaceRef
 
 
-def loop(state_class: type, execute: Callable[..., object] | None) -> StateGraph[Any]:
-    def node(state: Any) -> dict[str, int]:
+def loop(
+    state_class: type, execute: Callable[..., object] | None, has_router: bool
+) -> StateGraph[Any]:
+    def node(state: Any) -> Any:
         if execute:
             execute(INSERT, (state["step"],))
-        return {"step": state["step"] + 1}
+        update = {"step": state["step"] + 1}
+        if has_router:
+            return update
+        return Command(update=update, goto=END if update["step"] == STEPS else "node")
 
     builder = StateGraph(state_class).add_node(node).add_edge(START, "node")
-    return builder.add_conditional_edges("node", lambda it: END if it["step"] == STEPS else "node")
+    if has_router:
+        builder.add_conditional_edges("node", lambda it: END if it["step"] == STEPS else "node")
+    return builder
 
 
-def measure(writes: bool, durability: str, rounds: int) -> list[float]:
+def measure(writes: bool, has_router: bool, durability: str, rounds: int) -> list[float]:
     """Seconds for each node: directly, through the workspace, and the difference in one round."""
     with tempfile.TemporaryDirectory() as folder, anabranch.open(f"{folder}/bench.db") as db:
         db.main.execute("create table log (id integer primary key, step integer)")
         saver, ws = AnabranchSaver(db.main), Workspace(db.main)
         graphs = [
-            loop(Plain, db.main.execute if writes else None).compile(saver),
-            ws.compile(loop(WithData, ws.execute if writes else None), saver),
+            loop(Plain, db.main.execute if writes else None, has_router).compile(saver),
+            ws.compile(loop(WithData, ws.execute if writes else None, has_router), saver),
         ]
         times: list[list[float]] = [[], []]
         for number in range(rounds):
@@ -59,20 +72,20 @@ def measure(writes: bool, durability: str, rounds: int) -> list[float]:
 
 
 def run(quick: bool) -> None:
-    rounds = 7 if quick else 41
+    rounds = 7 if quick else 101
     print_table(
-        f"A node and its router, with their checkpoint (medians of {rounds} runs of {STEPS} steps)",
+        f"A node with its checkpoint (medians of {rounds} runs of {STEPS} steps)",
         ["the node", "durability", "on the branch", "in a workspace", "difference"],
         [
             [
-                "writes one row" if writes else "runs no SQL",
+                label,
                 durability,
                 *(
                     f"{it * 1e6:.0f} us"
-                    for it in in_new_process(measure, writes, durability, rounds)
+                    for it in in_new_process(measure, writes, has_router, durability, rounds)
                 ),
             ]
-            for writes in (False, True)
+            for label, writes, has_router in NODES
             for durability in ("async", "sync", "exit")
         ],
     )

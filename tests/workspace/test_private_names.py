@@ -17,12 +17,12 @@ def test_a_tasks_config(saver, run):
     def node(number, config):
         conf = config["configurable"]
         earlier = _private.earlier_futures(conf)
-        assert isinstance(_private.channels(conf)["db"], RefChannel)
+        assert isinstance(_private.channels_and_writes(conf)[0]["db"], RefChannel)
         assert conf[_private.CHECKPOINTER].anabranch_saver.branch == saver.branch
         assert conf[_private.DURABILITY] == "sync"
         assert conf["checkpoint_ns"] == f"node:{conf[_private.TASK_ID]}"
         conf[_private.SEND]([("done", [number])])
-        assert list(_private.own_writes(conf)) == [("done", [number])]
+        assert list(_private.channels_and_writes(conf)[1]) == [("done", [number])]
         seen[number] = (all(it.done() for it in earlier), _private.sibling_writes(conf)[:1])
         assert _private.step_metadata(conf)["step"] == 0
         assert not _private.is_older_than_input(conf, "done")

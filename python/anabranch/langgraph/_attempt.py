@@ -73,7 +73,6 @@ class Attempt:
 
     fork: _native.PrivateFork | None = None
     is_closed = False
-    is_cached = False
     is_chained = False
     """Whether it is one of several tool calls that build on each other."""
     failure: WorkspaceError | None = None
@@ -88,11 +87,13 @@ class Attempt:
     _has_unsaved_work = False
     """Whether a subgraph without checkpoints has written, as it does in every attempt."""
 
-    def __init__(self, data: Data, config: Any) -> None:
+    def __init__(self, data: Data, config: Any, is_cached: bool = False) -> None:
         self.data = data
-        self.task = Task(config)
-        self.run: Run | None = self.task.conf.get(RUN_OPTION)
-        self.ref = self.task.ref(data.key) or (self.run and self.run.start)
+        self.task = task = Task(config)
+        self.run: Run | None = task.conf.get(RUN_OPTION)
+        self.ref = ref = task.ref(data.key) or (self.run and self.run.start)
+        self.is_cached = is_cached
+        self.must_merge = ref is not None and len(ref.heads) > 1 and not is_cached
         self.savepoints: list[Savepoint] = []
         self.subgraphs: list[Run] = []
         self.connections: list[_native.Connection] = []
@@ -111,15 +112,12 @@ class Attempt:
     def saver(self) -> AnabranchSaver:
         return self.data.saver(self.task.conf.get(_private.CHECKPOINTER))
 
-    @property
-    def must_merge(self) -> bool:
-        return self.ref is not None and len(self.ref.heads) > 1 and not self.is_cached
-
     def chain(self) -> None:
         """Go on from what the other tool calls of this step have written."""
         self.is_chained = True
         others = self.task.refs_of_other_calls(self.data.key)
         self.ref = union(others) or self.ref
+        self.must_merge = self.ref is not None and len(self.ref.heads) > 1 and not self.is_cached
         self._after = tuple(ref.saved for ref in others if ref.saved)
 
     def open(self) -> _native.PrivateFork:
@@ -348,7 +346,7 @@ class Attempt:
         """The ref to write to the state, if it has changed."""
         if self.failure:
             raise self.failure
-        if any(run.has_written for run in self.subgraphs):
+        if self.subgraphs and any(run.has_written for run in self.subgraphs):
             raise WorkspaceError(
                 "the node ended before its subgraph did, whose writes would be lost; "
                 "run the subgraph to its end"

@@ -80,8 +80,8 @@ def stays(_: object) -> bool:
 
 def without_key(result: Any, key: str) -> Any:
     """A node that returns its input, or a subgraph's whole state, must not move the data."""
-    if result is None:
-        return None
+    if result is None or type(result) is str:
+        return result
     if isinstance(result, dict):
         if key not in result:
             return result
@@ -129,17 +129,12 @@ class Node(Wrapper):
         self._data, self._check = data, check
         self._is_cached, self._runs_tools = is_cached, runs_tools
 
-    def _attempt(self, config: RunnableConfig | None) -> Attempt:
-        attempt = Attempt(self._data, config)
-        attempt.is_cached = self._is_cached
-        if self._runs_tools:
-            attempt.chain()
-        return attempt
-
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if self._runs_tools:
             Task(config).wait_for_earlier_calls()
-        attempt, key = self._attempt(config), self._data.key
+        attempt, key = Attempt(self._data, config, self._is_cached), self._data.key
+        if self._runs_tools:
+            attempt.chain()
         result, ref = attempted(
             attempt,
             lambda: without_key(self.inner.invoke(input, config, **kwargs), key),
@@ -154,7 +149,9 @@ class Node(Wrapper):
 
         if self._runs_tools:
             await Task(config).await_earlier_calls()
-        attempt = self._attempt(config)
+        attempt = Attempt(self._data, config, self._is_cached)
+        if self._runs_tools:
+            attempt.chain()
         result, ref = await aattempted(attempt, work, self._check)
         _send(attempt, ref)
         return result

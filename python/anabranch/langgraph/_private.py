@@ -67,16 +67,12 @@ def _all_arrived(channel: str, arrived: Any) -> bool:
     return isinstance(arrived, set) and arrived.issuperset(sources)
 
 
-def channels(conf: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The channels of the task's graph, as of the start of its step."""
+def channels_and_writes(
+    conf: Mapping[str, Any],
+) -> tuple[Mapping[str, Any], Iterable[tuple[str, Any]]]:
+    """The channels of the task's graph as of the start of its step, and the task's own writes."""
     read = conf.get(_READ)
-    found: Mapping[str, Any] = read.args[1] if read else {}
-    return found
-
-
-def own_writes(conf: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
-    writes: Iterable[tuple[str, Any]] = conf[_READ].args[3].writes
-    return writes
+    return (read.args[1], read.args[3].writes) if read else ({}, ())
 
 
 def _loop(conf: Mapping[str, Any]) -> Any:

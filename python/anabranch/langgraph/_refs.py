@@ -109,8 +109,9 @@ class RefChannel(BaseChannel[str, str, str]):
         return str
 
     def copy(self) -> Self:
-        channel = type(self)(self.typ, self.key)
-        channel.ref = self.ref
+        # Every router's read copies it, so it skips the constructors.
+        channel = object.__new__(type(self))
+        channel.typ, channel.key, channel.ref, channel.on_open = self.typ, self.key, self.ref, None
         return channel
 
     def from_checkpoint(self, checkpoint: object) -> Self:

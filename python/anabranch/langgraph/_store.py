@@ -84,9 +84,11 @@ class AnabranchStore(OnBranch, BaseStore):
     def _get(self, op: GetOp) -> Item | None:
         """The commonest batch, for which the bookkeeping of `_run` costs more than the read."""
         [found] = self._items.read([(_segments(op.namespace), op.key)])
-        if found and found[0][7] and op.refresh_ttl:
+        if not found:
+            return None
+        if found[0][7] and op.refresh_ttl:
             self._items.write([], [found[0][:2]])
-        return Item(**self._fields(found[0])) if found else None
+        return Item(**self._fields(found[0]))
 
     def _run(self, ops: Sequence[Op], vectors: Vectors) -> list[Result]:
         results: list[Result] = [None] * len(ops)
@@ -146,12 +148,13 @@ class AnabranchStore(OnBranch, BaseStore):
         return _segments(op.namespace), op.key, value, seconds, vectors, times
 
     def _fields(self, record: ItemRecord) -> dict[str, Any]:
+        created = from_micros(record[3])
         return {
             "namespace": record[0],
             "key": record[1],
             "value": self._codec.decode_once(record[2]),
-            "created_at": from_micros(record[3]),
-            "updated_at": from_micros(record[4]),
+            "created_at": created,
+            "updated_at": created if record[4] == record[3] else from_micros(record[4]),
         }
 
     def sweep_ttl(self) -> int:
@@ -213,7 +216,7 @@ def _micros(time: datetime) -> int:
 
 
 def _segments(namespace: Sequence[str]) -> Sequence[str]:
-    if isinstance(namespace, str) or not all(isinstance(segment, str) for segment in namespace):
+    if isinstance(namespace, str) or not all(map(str.__instancecheck__, namespace)):
         raise InvalidInput(f"a namespace is a tuple of strings, not {namespace!r}")
     return namespace
 

@@ -45,11 +45,14 @@ class Task:
 
     def ref(self, key: str) -> Ref | None:
         """The data as of this step, or as this task has already left it."""
-        channel = _private.channels(self.conf).get(key)
+        channels, writes = _private.channels_and_writes(self.conf)
+        channel = channels.get(key)
         if not isinstance(channel, RefChannel):
             raise WorkspaceError(f"this graph's state has no `{key}: WorkspaceRef`; add it")
-        own = _private.own_writes(self.conf)
-        return (own and union(value for name, value in own if name == key)) or channel.ref
+        for name, _ in writes:
+            if name == key:
+                return union(value for name, value in writes if name == key) or channel.ref
+        return channel.ref
 
     def path(self) -> list[tuple[str, str, str]]:
         """The namespace, checkpoint and task in each enclosing graph, outermost first."""

@@ -8,7 +8,7 @@ mod merging;
 mod namespaces;
 mod search;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anabranch_store::Timestamp;
@@ -97,7 +97,14 @@ impl Tables<'_> {
     }
 
     pub fn item(&self, key: &ItemKey) -> Result<Option<Item>> {
-        self.find_item(key)?.map_or(Ok(None), |id| self.live_item(&key.namespace, id))
+        static SELECT: LazyLock<String> = LazyLock::new(|| {
+            format!(
+                "SELECT {COLUMNS} FROM items WHERE id >> 32 = (SELECT +id FROM namespaces WHERE path = ?2)
+                 AND key = ?3 AND {IS_LIVE}"
+            )
+        });
+        let params = (self.now.micros(), namespaces::path(&key.namespace), &key.key);
+        self.row(&SELECT, params, |row| self.read_item(key.namespace.clone(), row))
     }
 
     pub fn put_item(&self, item: &NewItem) -> Result<()> {
