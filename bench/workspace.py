@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import islice
 from statistics import median
 from typing import Any, TypedDict
 
@@ -14,7 +15,7 @@ from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
 
 from .harness import in_new_process, print_table
 
-STEPS = 50
+STEPS = 100
 INSERT = "insert into log (step) values (?)"
 NODES = [
     ("runs no SQL", False, False),
@@ -49,7 +50,7 @@ def loop(
 
 
 def measure(writes: bool, has_router: bool, durability: str, rounds: int) -> list[float]:
-    """Seconds for each node: directly, through the workspace, and the difference in one round."""
+    """Seconds for each node: directly, through the workspace, and the difference in one turn."""
     with tempfile.TemporaryDirectory() as folder, anabranch.open(f"{folder}/bench.db") as db:
         db.main.execute("create table log (id integer primary key, step integer)")
         saver, ws = AnabranchSaver(db.main), Workspace(db.main)
@@ -58,23 +59,29 @@ def measure(writes: bool, has_router: bool, durability: str, rounds: int) -> lis
             ws.compile(loop(WithData, ws.execute if writes else None, has_router), saver),
         ]
         times: list[list[float]] = [[], []]
-        for number in range(rounds):
-            for side in (0, 1) if number % 2 else (1, 0):
-                config = {"configurable": {"thread_id": f"{side}-{number}"}}
-                started = time.perf_counter()
-                graphs[side].invoke({"step": 0}, config, durability=durability)
-                times[side].append((time.perf_counter() - started) / STEPS)
-                rows = (
-                    (ws.at(config) if side else db.main).execute("select max(step) from log").rows
-                )
+        # The graphs take turns at each step, unless one's saving would overlap the other's step.
+        turn = STEPS + 1 if durability == "async" else 1
+        for number in range(rounds * (5 if turn > 1 else 1)):
+            configs = [{"configurable": {"thread_id": f"{side}-{number}"}} for side in (0, 1)]
+            runs = [
+                graph.stream({"step": 0}, config, durability=durability)
+                for graph, config in zip(graphs, configs, strict=True)
+            ]
+            for step in range(0, STEPS + 1, turn):
+                for side in (0, 1) if (number + step) % 2 else (1, 0):
+                    started = time.perf_counter()
+                    steps = len([*islice(runs[side], turn)])
+                    times[side].append((time.perf_counter() - started) / max(steps, 1))
+            for data in (db.main, ws.at(configs[1])):
+                rows = data.execute("select max(step) from log").rows
                 assert rows == [(STEPS - 1 if writes else None,)]
     return [*map(median, times), median(ours - plain for plain, ours in zip(*times, strict=True))]
 
 
 def run(quick: bool) -> None:
-    rounds = 7 if quick else 101
+    rounds = 3 if quick else 15
     print_table(
-        f"A node with its checkpoint (medians of {rounds} runs of {STEPS} steps)",
+        f"A node with its checkpoint (medians, in runs of {STEPS} steps)",
         ["the node", "durability", "on the branch", "in a workspace", "difference"],
         [
             [

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, final
 
 from ._merge import MergeResult, Request
@@ -7,6 +7,7 @@ from ._parameters import Parameters
 from ._records import (
     CheckpointRecord,
     CommitRecord,
+    ItemRecord,
     Key,
     NewCheckpoint,
     NewItem,
@@ -238,6 +239,7 @@ class Effect:
 @final
 class Items:
     def __new__(cls, branch: Branch) -> Self: ...
+    def get(self, namespace: Sequence[str], key: str) -> ItemRecord | None: ...
     def read(self, reads: list[tuple[Any, ...]]) -> list[list[Any]]: ...
     def write(self, items: list[NewItem], refreshed: list[tuple[list[str], str]]) -> None: ...
     def add_missing(self, items: list[NewItem]) -> int: ...

@@ -68,6 +68,10 @@ impl Items {
         Self(branch.0.items())
     }
 
+    fn get(&self, py: Python<'_>, namespace: Namespace, key: String) -> PyResult<Option<PyItem>> {
+        call(py, || Ok(self.0.reader()?.item(&ItemKey { namespace, key })?.map(describe)))
+    }
+
     /// All from one snapshot.
     fn read(&self, py: Python<'_>, reads: Vec<Read>) -> PyResult<Vec<Found>> {
         call(py, || {

@@ -31,6 +31,8 @@ class Ref(str):
     """Set once the task's write of it is stored, if other tasks may build on it."""
     after: Sequence[Event] = ()
     """The writes that it builds on, which must be stored before it is."""
+    encoded: tuple[object, Any] | None = None
+    """The translator that last stored it, and how."""
 
     @classmethod
     def parse(cls, value: object) -> Ref | None:

@@ -73,22 +73,23 @@ class AnabranchStore(OnBranch, BaseStore):
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the store as it was before the batch, whose writes are one transaction."""
         ops = [*ops]
-        if len(ops) == 1 and isinstance(ops[0], GetOp):
-            return [self._get(ops[0])]
         return self._run(ops, self._embedder.embed(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         ops = [*ops]
         return await in_storage_thread(self._run, ops, await self._embedder.aembed(ops))
 
-    def _get(self, op: GetOp) -> Item | None:
-        """The commonest batch, for which the bookkeeping of `_run` costs more than the read."""
-        [found] = self._items.read([(_segments(op.namespace), op.key)])
-        if not found:
+    def get(
+        self, namespace: tuple[str, ...], key: str, *, refresh_ttl: bool | None = None
+    ) -> Item | None:
+        # Not a batch of one, whose bookkeeping would cost as much as the read.
+        found = self._items.get(_segments(namespace), str(key))
+        if found is None:
             return None
-        if found[0][7] and op.refresh_ttl:
-            self._items.write([], [found[0][:2]])
-        return Item(**self._fields(found[0]))
+        default = (self.ttl_config or {}).get("refresh_on_read", True)
+        if found[7] and (default if refresh_ttl is None else refresh_ttl):
+            self._items.write([], [found[:2]])
+        return Item(**self._fields(found))
 
     def _run(self, ops: Sequence[Op], vectors: Vectors) -> list[Result]:
         results: list[Result] = [None] * len(ops)

@@ -30,7 +30,7 @@ from ._private import (
     is_edge,
     is_join,
 )
-from ._refs import KEYS
+from ._refs import KEYS, Ref
 
 
 def version(number: int) -> str:
@@ -98,7 +98,9 @@ class Translator:
         transcripts, data = [], None
         for name, value in values.items():
             if name in KEYS and isinstance(value, str):
-                value = data = str(value)
+                data = str(value)
+                channels.append((name, self._encoded_ref(thread, value), None))
+                continue
             if isinstance(value, TranscriptRef):
                 value = TranscriptWrite(value.transcript_id, value.head, value.head)
             if isinstance(value, TranscriptWrite):
@@ -129,6 +131,14 @@ class Translator:
             # The state gets a run's starting data one step after its input.
             data=(start or data) if metadata.get("source") == "input" else (data or start),
         )
+
+    def _encoded_ref(self, thread: str, ref: str) -> Stored:
+        """Most steps leave the ref as it is."""
+        if not isinstance(ref, Ref):
+            return self.values.encode(thread, ref)
+        if ref.encoded is None or ref.encoded[0] is not self:
+            ref.encoded = self, self.values.encode(thread, str(ref))
+        return ref.encoded[1]
 
     def _transcript(
         self, thread: str, channel: str, changed: bool, write: TranscriptWrite

@@ -124,9 +124,8 @@ class Workspace:
             return self._attempt().sql(work)
         # An agent's other middleware is inside a run, but has no way to hand back a write.
         config = var_child_runnable_config.get() or {}
-        if not isinstance(
-            _private.channels(config.get("configurable", {})).get(self._data.key), RefChannel
-        ):
+        channels, _ = _private.channels_and_writes(config.get("configurable", {}))
+        if not isinstance(channels.get(self._data.key), RefChannel):
             raise WorkspaceError(_OUTSIDE)
         try:
             return work(Attempt(self._data, config).open().snapshot())

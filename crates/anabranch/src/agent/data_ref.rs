@@ -63,8 +63,12 @@ pub(crate) fn foreign(commit: &Commit, thread: &str) -> Error {
 
 impl Tables<'_> {
     pub fn has_pinned(&self, thread: &str, commit: CommitId) -> Result<bool> {
+        self.find_thread(thread)?.map_or(Ok(false), |thread| self.is_pinned_by(thread, commit))
+    }
+
+    fn is_pinned_by(&self, thread: ThreadId, commit: CommitId) -> Result<bool> {
         let select = "SELECT 1 FROM pins WHERE thread = ? AND data_commit = ?";
-        self.exists(select, (self.find_thread(thread)?, commit.bits() as i64))
+        self.exists(select, (thread, commit.bits() as i64))
     }
 
     /// The caller holds the commit until the transaction is published.
@@ -86,7 +90,7 @@ impl Tables<'_> {
         let Some(data) = data else { return Ok(()) };
         let mut may_need_bases = data.heads.len() > 1;
         for &head in &data.heads {
-            if self.has_pinned(name, head)? {
+            if self.is_pinned_by(thread, head)? {
                 continue;
             }
             let snapshot = match self.history.snapshot(head) {
@@ -103,7 +107,7 @@ impl Tables<'_> {
             self.hold_and_pin(thread, snapshot)?;
         }
         for base in if may_need_bases { self.bases(data)? } else { Vec::new() } {
-            match (!self.has_pinned(name, base)?).then(|| self.history.snapshot(base)) {
+            match (!self.is_pinned_by(thread, base)?).then(|| self.history.snapshot(base)) {
                 // The merge that needs it will say that it is gone.
                 Some(Err(error)) if error.kind() == ErrorKind::NotFound => {}
                 found => found.map_or(Ok(()), |found| self.hold_and_pin(thread, found?))?,

@@ -17,8 +17,8 @@ use super::stored::{Domain, Hash, Part, Stored, hash};
 use super::tables::{Tables, ThreadId};
 use crate::{Error, Result};
 
-/// A value this small is cheaper to repeat than to refer to.
-const INLINE_BYTES: usize = 16;
+/// A value this small, such as the ref of a workspace, is cheaper to repeat than to look up.
+const INLINE_BYTES: usize = 48;
 const MAX_MAP_DEPTH: usize = 16;
 
 type Number = u32;

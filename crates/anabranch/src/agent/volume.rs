@@ -31,6 +31,14 @@ pub(crate) struct Writer {
     pub data_head: CommitId,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Usage {
+    /// One statement, which is cheaper without a transaction around it.
+    Lookup,
+    Read,
+    Write,
+}
+
 impl Writer {
     pub fn of(view: &BranchView) -> Self {
         Self { id: view.record.id, data_head: view.record.head }
@@ -63,6 +71,16 @@ impl Agents {
         self.read_volume(view.agent()?, view.record.head, work)
     }
 
+    /// A read of one statement.
+    pub fn look_up<T>(
+        &self,
+        view: &BranchView,
+        work: impl FnOnce(&Tables<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let writer = Writer { id: 0, data_head: view.record.head };
+        Ok(self.transaction(view.agent()?, writer, Usage::Lookup, |tables, _| work(tables))?.0)
+    }
+
     pub fn read_volume<T>(
         &self,
         volume: Volume,
@@ -70,12 +88,14 @@ impl Agents {
         work: impl FnOnce(&Tables<'_>) -> Result<T>,
     ) -> Result<T> {
         Ok(self
-            .transaction(volume, Writer { id: 0, data_head }, false, |tables, _| work(tables))?
+            .transaction(volume, Writer { id: 0, data_head }, Usage::Read, |tables, _| {
+                work(tables)
+            })?
             .0)
     }
 
     pub fn check(&self, view: &BranchView) -> Result<()> {
-        self.transaction(view.agent()?, Writer::of(view), false, |tables, inner| {
+        self.transaction(view.agent()?, Writer::of(view), Usage::Read, |tables, inner| {
             inner.check_integrity().and_then(|()| tables.check())
         })
         .map(drop)
@@ -98,7 +118,7 @@ impl Agents {
         work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
     ) -> Result<(T, Option<Draft>)> {
         let ((value, pins, held), mut draft) =
-            self.transaction(volume, writer, true, |tables, inner| {
+            self.transaction(volume, writer, Usage::Write, |tables, inner| {
                 let value = work(tables, inner)?;
                 let pins = tables
                     .pins_touched
@@ -118,12 +138,12 @@ impl Agents {
         &self,
         volume: Volume,
         writer: Writer,
-        writable: bool,
+        usage: Usage,
         work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
     ) -> Result<(T, Option<Draft>)> {
         let inner = self.pool.take(&volume).map_or_else(|| Inner::open(volume.clone()), Ok)?;
         inner.point_at(volume)?;
-        if writable {
+        if usage == Usage::Write {
             inner.allow_writes();
         }
         let tables = Tables {
@@ -136,10 +156,13 @@ impl Agents {
             pins_touched: Default::default(),
             held: Default::default(),
         };
-        let result = inner.run("BEGIN").and_then(|()| {
-            let value = work(&tables, &inner)?;
-            inner.run("COMMIT").map(|()| value)
-        });
+        let result = match usage {
+            Usage::Lookup => work(&tables, &inner),
+            Usage::Read | Usage::Write => inner.run("BEGIN").and_then(|()| {
+                let value = work(&tables, &inner)?;
+                inner.run("COMMIT").map(|()| value)
+            }),
+        };
         let result = result.map_err(|error| inner.explain(error));
         let draft = inner.release();
         self.pool.put(inner);

@@ -109,7 +109,7 @@ pub struct Progress {
 
 /// The checkpoints as they were when it was made.
 pub struct Reader {
-    db: Database,
+    pub(super) db: Database,
     pub(super) view: BranchView,
 }
 

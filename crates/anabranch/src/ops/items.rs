@@ -50,7 +50,7 @@ impl Items {
 
 impl Reader {
     pub fn item(&self, key: &ItemKey) -> Result<Option<Item>> {
-        self.read(|tables| tables.item(key))
+        self.db.engine()?.agents.look_up(&self.view, |tables| tables.item(key))
     }
 
     pub fn search(&self, search: &Search) -> Result<Vec<Item>> {
