@@ -27,8 +27,10 @@ select id, status, policy, amount, rate,
        (select count(*) from findings) as findings
 from applications left join offers on application = id"""
 
+# Promoting a history that is not the newest copies its last checkpoint, hence `distinct`.
 HISTORIES = """\
-select c.state ->> 'policy' as policy, c.state ->> '$.messages[#-1].content' as said,
+select distinct c.state ->> 'policy' as policy,
+       c.state ->> '$.messages[#-1].content' as said,
        d.op || ' ' || d.table_name as wrote, count(*) as rows
 from agent.checkpoints c join agent.checkpoints p on p.checkpoint_id = c.parent_id,
      anabranch_diff(p.data_commit, c.data_commit) d
