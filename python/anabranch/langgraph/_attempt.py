@@ -91,9 +91,8 @@ class Attempt:
         self.data = data
         self.task = task = Task(config)
         self.run: Run | None = task.conf.get(RUN_OPTION)
-        self.ref = ref = task.ref(data.key) or (self.run and self.run.start)
+        self.ref = task.ref(data.key) or (self.run and self.run.start)
         self.is_cached = is_cached
-        self.must_merge = ref is not None and len(ref.heads) > 1 and not is_cached
         self.savepoints: list[Savepoint] = []
         self.subgraphs: list[Run] = []
         self.connections: list[_native.Connection] = []
@@ -112,12 +111,15 @@ class Attempt:
     def saver(self) -> AnabranchSaver:
         return self.data.saver(self.task.conf.get(_private.CHECKPOINTER))
 
+    @property
+    def must_merge(self) -> bool:
+        return self.ref is not None and len(self.ref.heads) > 1 and not self.is_cached
+
     def chain(self) -> None:
         """Go on from what the other tool calls of this step have written."""
         self.is_chained = True
         others = self.task.refs_of_other_calls(self.data.key)
         self.ref = union(others) or self.ref
-        self.must_merge = self.ref is not None and len(self.ref.heads) > 1 and not self.is_cached
         self._after = tuple(ref.saved for ref in others if ref.saved)
 
     def open(self) -> _native.PrivateFork:

@@ -129,12 +129,16 @@ class Node(Wrapper):
         self._data, self._check = data, check
         self._is_cached, self._runs_tools = is_cached, runs_tools
 
+    def _attempt(self, config: RunnableConfig | None) -> Attempt:
+        attempt = Attempt(self._data, config, self._is_cached)
+        if self._runs_tools:
+            attempt.chain()
+        return attempt
+
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if self._runs_tools:
             Task(config).wait_for_earlier_calls()
-        attempt, key = Attempt(self._data, config, self._is_cached), self._data.key
-        if self._runs_tools:
-            attempt.chain()
+        attempt, key = self._attempt(config), self._data.key
         result, ref = attempted(
             attempt,
             lambda: without_key(self.inner.invoke(input, config, **kwargs), key),
@@ -149,9 +153,7 @@ class Node(Wrapper):
 
         if self._runs_tools:
             await Task(config).await_earlier_calls()
-        attempt = Attempt(self._data, config, self._is_cached)
-        if self._runs_tools:
-            attempt.chain()
+        attempt = self._attempt(config)
         result, ref = await aattempted(attempt, work, self._check)
         _send(attempt, ref)
         return result
