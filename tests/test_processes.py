@@ -236,3 +236,19 @@ def test_flipped_bits_are_reported_and_never_returned(path):
         for use in (db.check, lambda: db.main.execute("select x from t")):
             with pytest.raises(anabranch.Corrupt, match="checksum"):
                 use()
+
+
+def test_a_repeated_read_sees_each_commit_of_another_process(main, spawn):
+    main.executescript("create table t (n); insert into t values (0)")
+    writer = spawn("""
+        db = anabranch.open(path)
+        for line in sys.stdin:
+            db.main.execute("update t set n = ?", (int(line),))
+            if int(line) % 10 == 0:
+                db.gc()  # which empties the file's log
+            print("done")
+    """)
+    for n in range(1, 40):
+        assert [main.execute("select n from t").rows for _ in range(3)] == [[(n - 1,)]] * 3
+        print(n, file=writer.stdin, flush=True)
+        assert writer.stdout.readline() == "done\n"

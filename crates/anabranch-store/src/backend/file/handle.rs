@@ -3,7 +3,7 @@
 //! Closing any descriptor of a file drops all of the process's POSIX locks on it, SQLite's too.
 //! So every `open` of one file shares a handle, whose descriptor closes after the last connection.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
@@ -16,6 +16,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
+use super::recent::Recent;
 use crate::backend::locks::LockTable;
 use crate::backend::{Outcome, Write};
 use crate::group::Group;
@@ -198,6 +199,7 @@ impl FileHandle {
 pub(super) struct Outer {
     connection: Connection,
     durable: Cell<Option<bool>>,
+    pub recent: RefCell<Recent>,
 }
 
 impl Outer {
@@ -208,7 +210,7 @@ impl Outer {
         connection.execute_batch(
             "PRAGMA journal_size_limit = 8388608; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF",
         )?;
-        Ok(Self { connection, durable: Cell::new(None) })
+        Ok(Self { connection, durable: Cell::new(None), recent: RefCell::default() })
     }
 
     pub fn set_durable(&self, durable: bool) -> Result<()> {

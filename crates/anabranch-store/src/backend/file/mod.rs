@@ -6,6 +6,7 @@ mod format;
 pub(crate) mod handle;
 mod log_room;
 mod packs;
+mod recent;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -128,7 +129,9 @@ impl Backend for FileBackend {
     }
 
     fn read_record(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.file.with_connection(|outer| read_record(outer, name))
+        self.file.with_connection(|outer| {
+            outer.recent.borrow_mut().get_or_read(outer, name, || read_record(outer, name))
+        })
     }
 
     fn list_records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {

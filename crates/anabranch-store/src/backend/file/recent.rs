@@ -1,0 +1,76 @@
+//! The records that a connection has read since the last commit to the file.
+//!
+//! Every read of a branch starts with its record, and a transaction on the outer file costs two
+//! system calls. SQLite rewrites the header of its shared WAL index at each commit of any process,
+//! so while that header is unchanged, so is every record.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rusqlite::{Connection, ffi};
+
+use crate::Result;
+
+const MAX_RECORDS: usize = 16;
+const MAX_RECORD_BYTES: usize = 1024;
+const INDEX_REGION_BYTES: i32 = 32 << 10;
+/// The header is there twice, and a writer changes the second copy first.
+const HEADER_WORDS: usize = 24;
+
+type Header = [u32; HEADER_WORDS];
+
+/// Each connection has its own: a new index may start with the header of an earlier one, but there
+/// is no new index while a connection is open.
+#[derive(Default)]
+pub(super) struct Recent {
+    header: Option<Header>,
+    records: Vec<(String, Option<Vec<u8>>)>,
+}
+
+impl Recent {
+    /// `connection` is always the same, is in WAL mode, and has no transaction open.
+    pub fn get_or_read(
+        &mut self,
+        connection: &Connection,
+        name: &str,
+        read: impl FnOnce() -> Result<Option<Vec<u8>>>,
+    ) -> Result<Option<Vec<u8>>> {
+        // Until a read has succeeded, the connection may not have the index.
+        let before = self.header.and_then(|_| header(connection));
+        if before.is_some()
+            && before == self.header
+            && let Some((_, record)) = self.records.iter().find(|(known, _)| known == name)
+        {
+            return Ok(record.clone());
+        }
+        let record = read()?;
+        let after = header(connection);
+        if after != self.header || self.records.len() == MAX_RECORDS {
+            (self.header, self.records) = (after, Vec::new());
+        }
+        if before == after && record.as_ref().is_none_or(|bytes| bytes.len() <= MAX_RECORD_BYTES) {
+            self.records.push((name.to_owned(), record.clone()));
+        }
+        Ok(record)
+    }
+}
+
+/// `None` while a writer is changing it.
+fn header(connection: &Connection) -> Option<Header> {
+    let (mut file, mut region): (*mut ffi::sqlite3_file, *mut c_void) = (null_mut(), null_mut());
+    // SAFETY: the connection is open and in use by this thread alone. It has read its log, so the
+    // first region of the index is mapped, and stays so until the connection closes. Other
+    // processes write it, hence the atomic loads.
+    let words = unsafe {
+        let (control, target) = (ffi::SQLITE_FCNTL_FILE_POINTER, (&raw mut file).cast());
+        ffi::sqlite3_file_control(connection.handle(), c"main".as_ptr(), control, target);
+        let map = file.as_ref()?.pMethods.as_ref()?.xShmMap?;
+        map(file, 0, INDEX_REGION_BYTES, 0, &raw mut region);
+        region.cast::<[AtomicU32; HEADER_WORDS]>().as_ref()?
+    };
+    let header: Header = words.each_ref().map(|word| word.load(Ordering::Acquire));
+    let (first, second) = header.split_at(HEADER_WORDS / 2);
+    (first == second).then_some(header)
+}
