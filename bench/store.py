@@ -39,20 +39,23 @@ def sqlite_store(path: str, journal: str) -> BaseStore:
     return store
 
 
-def measure(items: int) -> dict[str, list[float]]:
-    """The stores take turns at each call, so that all see the same disk."""
-    seconds: dict[str, list[list[float]]] = defaultdict(lambda: [[], [], []])
+def measure(items: int, journal: str) -> dict[str, list[float]]:
+    """The two take turns at each call, so that both see the same disk.
+
+    A second SqliteStore in the process would keep the first one's code in the CPU's caches.
+    """
+    seconds: dict[str, list[list[float]]] = defaultdict(lambda: [[], []])
     order = random.Random(0)
     with (
         tempfile.TemporaryDirectory() as folder,
         AnabranchStore(f"{folder}/a", index=INDEX) as ours,
     ):
-        stores = [ours, *(sqlite_store(f"{folder}/{mode}", mode) for mode in ("delete", "wal"))]
+        stores = [ours, sqlite_store(f"{folder}/b", journal)]
 
         def each(label: str, method: str, *arguments: object, **options: object) -> list[object]:
             results = []
             # The first pays for warming the code that they share.
-            for store, times in order.sample([*zip(stores, seconds[label], strict=True)], 3):
+            for store, times in order.sample([*zip(stores, seconds[label], strict=True)], 2):
                 call: Callable[[], object] = partial(getattr(store, method), *arguments, **options)
                 started = time.perf_counter()
                 results.append(call())
@@ -67,8 +70,10 @@ def measure(items: int) -> dict[str, list[float]]:
             indexed = n // USERS % 2 == 0
             label = "put, with an embedding" if indexed else "put"
             each(label, "put", user(n), str(n), value, index=None if indexed else False)
-        for n in random.Random(1).choices(range(items), k=SAMPLES):
+        for n in random.Random(2).choices(range(items), k=SAMPLES):
             assert all(each("get", "get", user(n), str(n)))
+        for n in random.Random(1).choices(range(items), k=SAMPLES):
+            assert all(each("get, just after a search", "get", user(n), str(n)))
             for label, options in {
                 "search a namespace": {},
                 "search with a filter": {"filter": {"score": {"$gte": 95}}},
@@ -81,15 +86,12 @@ def measure(items: int) -> dict[str, list[float]]:
 
 def run(quick: bool) -> None:
     items = 1000 if quick else 10_000
-    print_table(
-        f"A store of {items:,} items in {USERS} namespaces (medians)",
-        ["", "Anabranch", "SqliteStore", "ratio", "with WAL", "ratio"],
-        [
+    for journal in ("delete", "wal"):
+        print_table(
+            f"A store of {items:,} items in {USERS} namespaces (medians)",
+            ["", "Anabranch", f"SqliteStore, journal_mode={journal}", "ratio"],
             [
-                label,
-                f"{ours * 1e6:.0f} us",
-                *(cell for it in peers for cell in (f"{it * 1e6:.0f} us", f"{it / ours:.2f}x")),
-            ]
-            for label, (ours, *peers) in in_new_process(measure, items).items()
-        ],
-    )
+                [label, f"{ours * 1e6:.0f} us", f"{peer * 1e6:.0f} us", f"{peer / ours:.2f}x"]
+                for label, (ours, peer) in in_new_process(measure, items, journal).items()
+            ],
+        )
