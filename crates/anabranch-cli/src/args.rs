@@ -20,12 +20,16 @@ impl DatabaseArg {
     }
 
     pub fn open_or_create<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        close_after(self.open_file(Options::default())?, work)
+    }
+
+    pub fn open_file(&self, options: Options) -> Result<Database> {
         let was_missing = !self.path.exists();
-        let db = Database::open(&self.path)?;
+        let db = Database::open_with(&self.path, options)?;
         if was_missing && self.path.exists() {
             self.note_creation();
         }
-        close_after(db, work)
+        Ok(db)
     }
 
     pub fn existing(&self) -> Result<Database> {

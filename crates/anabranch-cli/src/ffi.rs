@@ -7,25 +7,34 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 static PRESSED: AtomicBool = AtomicBool::new(false);
 
-extern "C" fn on_sigint(_: c_int) {
+extern "C" fn on_signal(_: c_int) {
     PRESSED.store(true, Ordering::Relaxed);
 }
 
 /// Turns SIGINT into a flag while it lives. Then the host, which may be Python, gets it back.
 pub struct CtrlC {
+    signal: c_int,
     previous: libc::sigaction,
 }
 
 impl CtrlC {
     pub fn catch() -> Self {
         Self::forget();
+        Self::on(libc::SIGINT)
+    }
+
+    pub fn also_on_sigterm() -> Self {
+        Self::on(libc::SIGTERM)
+    }
+
+    fn on(signal: c_int) -> Self {
         // SAFETY: zeroes are a valid `sigaction`, and the handler only stores to an atomic.
         unsafe {
             // There is no `SA_RESTART`, so that a read of standard input ends too.
             let (mut action, mut previous): (libc::sigaction, _) = (zeroed(), zeroed());
-            action.sa_sigaction = on_sigint as extern "C" fn(c_int) as libc::sighandler_t;
-            libc::sigaction(libc::SIGINT, &action, &mut previous);
-            Self { previous }
+            action.sa_sigaction = on_signal as extern "C" fn(c_int) as libc::sighandler_t;
+            libc::sigaction(signal, &action, &mut previous);
+            Self { signal, previous }
         }
     }
 
@@ -41,7 +50,7 @@ impl CtrlC {
 impl Drop for CtrlC {
     fn drop(&mut self) {
         // SAFETY: this is the action that the system handed out.
-        unsafe { libc::sigaction(libc::SIGINT, &self.previous, std::ptr::null_mut()) };
+        unsafe { libc::sigaction(self.signal, &self.previous, std::ptr::null_mut()) };
     }
 }
 

@@ -28,6 +28,7 @@ mod effects;
 mod merge;
 mod ops;
 mod sql;
+mod tokens;
 mod views;
 
 pub use anabranch_store::{
@@ -45,8 +46,10 @@ pub use ops::{
     Step, Thread, ThreadCheckpoint, Transaction, parse_duration,
 };
 pub use sql::{
-    ImportedTable, MergeRule, Params, Rows, Value, is_complete, quote_identifier, statements,
+    ImportedTable, MergeRule, Params, RowSink, Rows, Value, is_complete, quote_identifier,
+    statements,
 };
+pub use tokens::{TokenInfo, TokenOptions};
 
 /// Checkpoints as bytes, for the adapter of an agent framework. Applications use [`Thread`].
 pub mod checkpoints {

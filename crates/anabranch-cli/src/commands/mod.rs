@@ -16,9 +16,11 @@ mod reset;
 mod retention;
 mod revert;
 mod rule;
+mod serve;
 mod sql;
 mod tag;
 mod threads;
+mod token;
 
 use anabranch::Result;
 
@@ -64,6 +66,10 @@ pub enum Command {
     Check(check::Args),
     /// Copy the database to a new file while it is in use
     Backup(backup::Args),
+    /// Serve the database over the Postgres protocol and HTTP
+    Serve(Box<serve::Args>),
+    /// Make, list or revoke the tokens of the server
+    Token(token::Args),
 }
 
 impl Command {
@@ -88,6 +94,8 @@ impl Command {
             Self::Gc(args) => gc::run(args, out),
             Self::Check(args) => check::run(args, out),
             Self::Backup(args) => backup::run(args),
+            Self::Serve(args) => serve::run(args),
+            Self::Token(args) => token::run(args, out),
         }
     }
 }

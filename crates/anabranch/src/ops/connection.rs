@@ -4,7 +4,7 @@ use anabranch_store::process::Process;
 
 use super::database::Database;
 use crate::sql::{Mode, Session, Target};
-use crate::{Error, Params, Result, Rows, Value};
+use crate::{Error, Params, Result, RowSink, Rows, Value};
 
 impl Database {
     pub(super) fn session(
@@ -86,6 +86,17 @@ impl Connection {
 
     pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
         self.session()?.execute(sql, &params.into())
+    }
+
+    /// Hands the rows to `sink` instead of gathering them: a query's as they are found, and those of
+    /// a write once it has taken effect.
+    pub fn stream(
+        &mut self,
+        sql: &str,
+        params: impl Into<Params>,
+        sink: &mut RowSink<'_>,
+    ) -> Result<Rows> {
+        self.session()?.stream(sql, &params.into(), sink)
     }
 
     /// Runs one statement for every row, or for none.

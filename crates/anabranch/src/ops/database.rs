@@ -11,13 +11,21 @@ use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
 use super::branch::{Branch, BranchInfo};
 use super::engine::{Engine, MAIN, Slot};
 use super::expiry::THREAD_RETENTION;
+use super::login::Login;
 use super::options::Options;
-use crate::{Collection, CommitId, CommitInfo, Error, ErrorKind, Result, Verification};
+use crate::{Collection, CommitId, CommitInfo, Error, ErrorKind, Result, TokenInfo, Verification};
 
 /// Cheap to clone, and safe to share between threads and across `fork()`.
 /// It closes when the last handle that came from it is dropped.
 #[derive(Clone)]
-pub struct Database(Arc<(Slot, Options)>);
+pub struct Database(Arc<Handle>);
+
+struct Handle {
+    slot: Arc<Slot>,
+    options: Options,
+    /// `None` for whoever has opened the storage itself.
+    login: Option<Login>,
+}
 
 impl Database {
     /// Opens a file, creating it if need be, or `:memory:`.
@@ -48,19 +56,37 @@ impl Database {
 
     #[doc(hidden)]
     pub fn on_backend(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
-        Ok(Self(Arc::new((Slot::open(backend, &options)?, options))))
+        let slot = Arc::new(Slot::open(backend, &options)?);
+        Ok(Self(Arc::new(Handle { slot, options, login: None })))
+    }
+
+    pub(super) fn logged_in(&self, token: TokenInfo) -> Self {
+        let options = Options { actor: token.role.clone(), ..self.options().clone() };
+        Self(Arc::new(Handle {
+            slot: self.0.slot.clone(),
+            options,
+            login: Some(Login::new(token)),
+        }))
+    }
+
+    /// The token by which this handle was obtained.
+    #[doc(hidden)]
+    pub fn token(&self) -> Option<&TokenInfo> {
+        self.0.login.as_ref().map(|login| &login.token)
     }
 
     pub(super) fn engine(&self) -> Result<Arc<Engine>> {
-        self.0.0.engine(self.options())
+        let engine = self.0.slot.engine(self.options())?;
+        self.0.login.as_ref().map(|login| login.require_live(&engine.store)).transpose()?;
+        Ok(engine)
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.0.slot, &other.0.slot)
     }
 
     pub(super) fn options(&self) -> &Options {
-        &self.0.1
+        &self.0.options
     }
 
     pub(super) fn commit_info(&self, message: Option<&str>) -> CommitInfo {
@@ -172,6 +198,6 @@ impl Database {
 
     /// Closes it for every handle. Commits are stored whether or not this is ever called.
     pub fn close(&self) -> Result<()> {
-        self.0.0.close()
+        self.0.slot.close()
     }
 }

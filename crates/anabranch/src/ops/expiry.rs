@@ -7,6 +7,7 @@ use anabranch_store::interrupt;
 use crate::Result;
 use crate::agent::Agents;
 use crate::effects::Effects;
+use crate::tokens::Tokens;
 
 pub(super) const THREAD_RETENTION: &str = "thread-retention";
 /// Checkpoints get a turn between commits of this many.
@@ -60,5 +61,6 @@ pub(super) fn expire(agents: &Agents) -> Result<()> {
             erase_effects(agents, threads)?;
         }
     }
+    Tokens(store.clone()).remove_expired()?;
     Effects(store.clone()).remove_expired()
 }

@@ -34,7 +34,7 @@ pub(crate) use line::Line;
 pub(crate) use pool::Pool;
 pub use rule::MergeRule;
 pub(crate) use session::{Mode, Session, SqlEngine, Target};
-pub use value::{Params, Rows, Value};
+pub use value::{Params, RowSink, Rows, Value};
 
 /// Quotes a name, so that any text is safe as an identifier.
 pub fn quote_identifier(name: &str) -> String {

@@ -13,7 +13,7 @@ use super::guard::Observed;
 use super::ids::IdTable;
 use super::inner::{CACHED_STATEMENTS, Inner};
 use super::lexer::{pragma, split, tokens};
-use super::{Confinement, Params, Rows, Value, autoincrement};
+use super::{Confinement, Params, RowSink, Rows, Value, autoincrement};
 use crate::{Error, ErrorKind, Result};
 
 /// A longer statement is data spelled out, and will not come again.
@@ -300,6 +300,16 @@ impl UserConnection {
 
     /// Runs the statement once for each set of parameters, and gathers the results.
     pub fn run_plan(&self, plan: &Plan, runs: &[Params]) -> Result<Rows> {
+        self.run_plan_into(plan, runs, None)
+    }
+
+    /// The rows go to `sink`, if there is one.
+    pub fn run_plan_into(
+        &self,
+        plan: &Plan,
+        runs: &[Params],
+        mut sink: Option<&mut RowSink<'_>>,
+    ) -> Result<Rows> {
         let mut statement = self.prepare_cached(&plan.sql)?;
         let (mut result, mut bytes) = (Rows::default(), 0);
         let outcome = runs.iter().try_for_each(|params| {
@@ -308,8 +318,15 @@ impl UserConnection {
             while let Some(row) = rows.next()? {
                 let cell = |index| Value::from_sqlite(row.get_ref(index)?);
                 let width = row.as_ref().column_count();
-                result.rows.push((0..width).map(cell).collect::<Result<_>>()?);
-                if self.confinement.is_some_and(|limits| limits.is_passed_by(&result, &mut bytes)) {
+                let values = (0..width).map(cell).collect::<Result<_>>()?;
+                let wants_more = match &mut sink {
+                    Some(sink) => sink(values)?,
+                    None => {
+                        result.rows.push(values);
+                        !self.confinement.is_some_and(|it| it.is_passed_by(&result, &mut bytes))
+                    }
+                };
+                if !wants_more {
                     break;
                 }
             }

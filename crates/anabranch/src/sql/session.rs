@@ -4,6 +4,7 @@
 //! head and takes the head's lock before its first write. When SQLite has finished the statement
 //! that commits, the staged pages are published; only then does the caller see any result.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use super::ids::{SpareIds, set_last_rowid};
 use super::ledger::Ledger;
 use super::plan::{Plan, UserConnection, Verb};
 use super::statement::Statement;
-use super::{Confinement, Line, Params, Pool, Rows, Value};
+use super::{Confinement, Line, Params, Pool, RowSink, Rows, Value};
 use crate::{Error, ErrorKind, Result};
 
 /// What all sessions of a database share.
@@ -119,16 +120,45 @@ impl Session {
         self.execute_each(sql, std::slice::from_ref(params))
     }
 
+    /// A query's rows go to `sink` as they are found, and those of a write once it has taken effect.
+    pub fn stream(&mut self, sql: &str, params: &Params, sink: &mut RowSink<'_>) -> Result<Rows> {
+        let mut result = self.execute_into(sql, std::slice::from_ref(params), Some(sink))?;
+        for row in std::mem::take(&mut result.rows) {
+            if !sink(row)? {
+                break;
+            }
+        }
+        Ok(result)
+    }
+
     pub(super) fn execute_each(&mut self, sql: &str, runs: &[Params]) -> Result<Rows> {
+        self.execute_into(sql, runs, None)
+    }
+
+    fn execute_into(
+        &mut self,
+        sql: &str,
+        runs: &[Params],
+        sink: Option<&mut RowSink<'_>>,
+    ) -> Result<Rows> {
         if self.mode == Mode::Managed && !self.in_transaction() {
             return Err(rolled_back());
         }
         let (alone, last_rowid) = (!self.in_transaction(), self.last_rowid);
-        match self.attempt(sql, runs) {
+        let has_sent = Cell::new(false);
+        let mut sink = sink.map(|sink| {
+            |row| {
+                has_sent.set(true);
+                sink(row)
+            }
+        });
+        match self.attempt(sql, runs, sink.as_mut().map(|sink| sink as _)) {
             // A rerun would repeat writes to temporary tables, which SQLite has committed.
-            Err(error) if error.is_stale() && alone && !self.is_personalised() => {
+            Err(error)
+                if error.is_stale() && alone && !self.is_personalised() && !has_sent.get() =>
+            {
                 self.last_rowid = last_rowid;
-                self.attempt(sql, runs)
+                self.attempt(sql, runs, sink.as_mut().map(|sink| sink as _))
             }
             result => result,
         }
@@ -206,8 +236,13 @@ impl Session {
         work(connection).map_err(|error| connection.explain(error))
     }
 
-    fn attempt(&mut self, sql: &str, runs: &[Params]) -> Result<Rows> {
-        let result = self.plan(sql).and_then(|plan| self.run(&plan, runs));
+    fn attempt(
+        &mut self,
+        sql: &str,
+        runs: &[Params],
+        sink: Option<&mut RowSink<'_>>,
+    ) -> Result<Rows> {
+        let result = self.plan(sql).and_then(|plan| self.run(&plan, runs, sink));
         let Some(connection) = &mut self.connection else { return result };
         let result = result.map_err(|error| connection.explain(error));
         connection.finish_statement();
@@ -373,7 +408,12 @@ impl Session {
         self.connection.as_mut().zip(self.open.as_mut()).expect("a transaction has been started")
     }
 
-    fn run(&mut self, plan: &Plan, runs: &[Params]) -> Result<Rows> {
+    fn run(
+        &mut self,
+        plan: &Plan,
+        runs: &[Params],
+        sink: Option<&mut RowSink<'_>>,
+    ) -> Result<Rows> {
         let begins = plan.begins
             && !self.in_transaction()
             && match self.mode {
@@ -388,7 +428,11 @@ impl Session {
             connection.run("BEGIN")?;
         }
         let (volume, spare_ids) = (&open.volume, &engine.spare_ids);
-        let result = Statement { plan, runs, connection, volume, spare_ids, ledger }.run();
+        let result = if sink.is_some() && plan.verb == Verb::Other && !plan.writes {
+            connection.run_plan_into(plan, runs, sink)
+        } else {
+            Statement { plan, runs, connection, volume, spare_ids, ledger }.run()
+        };
         if result.is_err()
             || matches!(plan.verb, Verb::Define | Verb::Pragma | Verb::RollbackTo | Verb::End)
         {

@@ -118,6 +118,9 @@ impl Params {
     }
 }
 
+/// Takes a result's rows one by one, and says whether it wants more.
+pub type RowSink<'a> = dyn FnMut(Vec<Value>) -> Result<bool> + 'a;
+
 /// The outcome of a statement.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]

@@ -1,0 +1,1 @@
+//! Opens an Anabranch database through its server.

@@ -1,0 +1,1 @@
+//! PostgreSQL's SQL, types and catalog on top of Anabranch's SQLite.

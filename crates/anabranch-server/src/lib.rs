@@ -1,0 +1,16 @@
+//! `anabranch serve`: one database over the Postgres protocol and HTTP.
+//!
+//! Each connection has a thread, because the engine's calls block and a hop to another thread would
+//! cost more than a point read. The thread that accepts also enforces every time limit ([`peer`]).
+
+mod config;
+mod http;
+mod listeners;
+mod metrics;
+mod peer;
+mod postgres;
+mod server;
+mod stream;
+
+pub use config::{Config, Limits, Tls};
+pub use server::Server;

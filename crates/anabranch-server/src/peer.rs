@@ -1,0 +1,249 @@
+//! One connection, and the limits on it.
+//!
+//! Its thread says which [`Phase`] it is in. When that has lasted too long, the accepting thread
+//! shuts the socket's reading side. The connection's thread then reads the end of its input, asks
+//! for the [`Ending`], tells the client, and lets go of what it holds.
+
+use std::cell::Cell;
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anabranch::interrupt;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::Limits;
+use crate::listeners::Protocol;
+use crate::server::Shared;
+use crate::stream::Socket;
+
+/// How long a connection has to send its last error.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// How often running work looks whether its client is still there.
+const PRESENCE_CHECK: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    LoggingIn,
+    /// Waiting, for a client that would just connect again. It does not keep the process alive.
+    Resting,
+    /// Waiting, outside a transaction.
+    Idle,
+    InTransaction,
+    Working,
+}
+
+/// Why the server ends a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    LoginTimeout,
+    IdleTimeout,
+    IdleTransactionTimeout,
+    Shutdown,
+}
+
+impl Ending {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LoginTimeout => "login-timeout",
+            Self::IdleTimeout => "idle-timeout",
+            Self::IdleTransactionTimeout => "idle-transaction-timeout",
+            Self::Shutdown => "shutdown",
+        }
+    }
+
+    pub fn explain(self, limits: &Limits) -> String {
+        let (what, limit) = match self {
+            Self::LoginTimeout => ("the login took", limits.login_timeout),
+            Self::IdleTimeout => ("the connection was idle for", limits.idle_timeout),
+            Self::IdleTransactionTimeout => (
+                "the transaction was rolled back: it was idle for",
+                limits.idle_transaction_timeout,
+            ),
+            Self::Shutdown => return "the server is shutting down; connect again".to_owned(),
+        };
+        format!("{what} more than {limit:?}, which is the server's --{}", self.name())
+    }
+}
+
+/// Why work was interrupted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stopped {
+    Cancelled,
+    TimedOut(Duration),
+    ClientGone,
+    Shutdown,
+}
+
+impl Stopped {
+    pub fn explain(self) -> String {
+        match self {
+            Self::Cancelled => "the statement was cancelled at the client's request".to_owned(),
+            Self::TimedOut(limit) => {
+                format!("the statement was stopped at the statement timeout of {limit:?}")
+            }
+            Self::ClientGone => "the statement was stopped, as its client has gone".to_owned(),
+            Self::Shutdown => {
+                "the statement was stopped, as the server is shutting down".to_owned()
+            }
+        }
+    }
+}
+
+struct State {
+    phase: Phase,
+    since: Instant,
+    ending: Option<(Ending, Instant)>,
+}
+
+pub(crate) struct Peer {
+    pub server: Arc<Shared>,
+    /// Never reused while the process lives.
+    pub id: u64,
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    /// It is only to be told that there are too many connections, or to cancel a statement.
+    pub is_over_limit: bool,
+    socket: Arc<TcpStream>,
+    state: Mutex<State>,
+    cancelled: AtomicBool,
+}
+
+impl Peer {
+    pub fn new(
+        server: Arc<Shared>,
+        id: u64,
+        protocol: Protocol,
+        (socket, address): (TcpStream, SocketAddr),
+        is_over_limit: bool,
+    ) -> Self {
+        let state =
+            Mutex::new(State { phase: Phase::LoggingIn, since: Instant::now(), ending: None });
+        let (socket, cancelled) = (Arc::new(socket), AtomicBool::new(false));
+        Self { server, id, protocol, address, is_over_limit, socket, state, cancelled }
+    }
+
+    /// A write to it fails as `WouldBlock` after the write timeout.
+    pub fn socket(&self) -> Socket {
+        Socket(self.socket.clone())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Fails if the connection has been ended, and so must start no more work.
+    pub fn enter(&self, phase: Phase) -> Result<(), Ending> {
+        let mut state = self.state();
+        (state.phase, state.since) = (phase, Instant::now());
+        state.ending.map_or(Ok(()), |(ending, _)| Err(ending))
+    }
+
+    pub fn ending(&self) -> Option<Ending> {
+        self.state().ending.map(|(ending, _)| ending)
+    }
+
+    pub fn too_many_connections(&self) -> String {
+        let limit = self.server.limits.max_connections;
+        format!("too many connections: the server's --max-connections is {limit}; retry later")
+    }
+
+    pub fn note_refused_login(&self) {
+        self.server.metrics.note_refused_login(self.protocol);
+        tracing::warn!("login refused");
+    }
+
+    /// Stops the work that is running now, if any.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
+    /// Runs and counts one request. If `work` fails as `Interrupted`, the second value says why.
+    pub fn run<T, E>(
+        self: &Arc<Self>,
+        timeout: Duration,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> (Result<T, E>, Option<Stopped>) {
+        let peer = self.clone();
+        self.run_while(timeout, move || !peer.has_hung_up(), work)
+    }
+
+    /// [`Self::run`], for a client that may outlive its connection.
+    pub fn run_while<T, E>(
+        self: &Arc<Self>,
+        timeout: Duration,
+        is_present: impl Fn() -> bool + 'static,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> (Result<T, E>, Option<Stopped>) {
+        self.cancelled.store(false, Ordering::Relaxed);
+        let (started, stopped) = (Instant::now(), Rc::new(Cell::new(None)));
+        let (peer, verdict, last_check) = (self.clone(), stopped.clone(), Cell::new(started));
+        let should_stop = move || {
+            let now = Instant::now();
+            let is_due = now - last_check.get() >= PRESENCE_CHECK;
+            verdict.set(verdict.get().or_else(|| match () {
+                () if peer.cancelled.load(Ordering::Relaxed) => Some(Stopped::Cancelled),
+                () if now - started > timeout => Some(Stopped::TimedOut(timeout)),
+                () if !is_due => None,
+                () if peer.ending() == Some(Ending::Shutdown) => Some(Stopped::Shutdown),
+                () => {
+                    last_check.set(now);
+                    (!is_present()).then_some(Stopped::ClientGone)
+                }
+            }));
+            verdict.get().is_some()
+        };
+        let result = interrupt::scope(should_stop, work);
+        self.server.metrics.note_request(self.protocol, result.is_ok(), started.elapsed());
+        if let Some(stopped) = stopped.get().filter(|_| result.is_err()) {
+            tracing::info!(reason = ?stopped, "request stopped");
+        }
+        (result, stopped.get())
+    }
+
+    /// Ends the connection if it has passed a limit. Returns when it last kept the server busy.
+    pub(crate) fn supervise(&self, now: Instant, draining_for: Option<Duration>) -> Instant {
+        let (limits, mut state) = (&self.server.limits, self.state());
+        let passed =
+            |limit, ending| (now.saturating_duration_since(state.since) > limit).then_some(ending);
+        let ending = match (state.phase, draining_for) {
+            (Phase::Resting | Phase::Idle, Some(_)) => Some(Ending::Shutdown),
+            (_, Some(time)) if time > limits.drain_timeout => Some(Ending::Shutdown),
+            (Phase::LoggingIn, _) => passed(limits.login_timeout, Ending::LoginTimeout),
+            (Phase::Resting | Phase::Idle, None) => {
+                passed(limits.idle_timeout, Ending::IdleTimeout)
+            }
+            (Phase::InTransaction, _) => {
+                passed(limits.idle_transaction_timeout, Ending::IdleTransactionTimeout)
+            }
+            (Phase::Working, _) => None,
+        };
+        // Shutting a socket fails only if the client has closed it already.
+        match (state.ending, ending) {
+            (Some((_, since)), _) if now - since > FAREWELL => {
+                let _ = self.socket.shutdown(Shutdown::Both);
+            }
+            (None, Some(ending)) => {
+                state.ending = Some((ending, now));
+                self.server.metrics.note_ending(self.protocol, ending);
+                if ending != Ending::Shutdown {
+                    tracing::info!(
+                        connection = self.id,
+                        reason = ending.name(),
+                        "connection ended"
+                    );
+                }
+                let _ = self.socket.shutdown(Shutdown::Read);
+            }
+            _ => {}
+        }
+        if state.phase == Phase::Resting { state.since } else { now }
+    }
+}

@@ -1,0 +1,200 @@
+//! Accepting connections, watching them, and ending.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anabranch::{Database, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::sockopt;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use crate::listeners::{self, Listener, Protocol};
+use crate::metrics::Metrics;
+use crate::peer::Peer;
+use crate::{Config, Limits, http, postgres, stream};
+
+/// How often the time limits are checked.
+const TICK: Duration = Duration::from_millis(50);
+/// This many beyond the limit get a thread, to be told so. Any more are just closed.
+const SPARE_CONNECTIONS: usize = 64;
+/// With these, a client whose machine is gone is noticed within a minute.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const KEEPALIVE_PROBES: u32 = 3;
+/// SQLite and the translator recurse. Only the part that is used takes memory.
+const STACK_BYTES: usize = 16 << 20;
+
+/// What all connections share.
+pub(crate) struct Shared {
+    /// With every right. A client's requests use the handle that its login gives.
+    pub db: Database,
+    pub limits: Limits,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub metrics: Metrics,
+    connections: Mutex<Connections>,
+}
+
+struct Connections {
+    open: HashMap<u64, Arc<Peer>>,
+    next_id: u64,
+    last_busy: Instant,
+}
+
+impl Shared {
+    fn connections(&self) -> MutexGuard<'_, Connections> {
+        self.connections.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Takes a connection off the list when its thread ends, in a panic too.
+struct Registration(Arc<Peer>);
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let Peer { server, id, protocol, .. } = &*self.0;
+        server.metrics.count_connections(*protocol, -1);
+        let mut connections = server.connections();
+        connections.open.remove(id);
+        connections.last_busy = Instant::now();
+    }
+}
+
+pub struct Server {
+    shared: Arc<Shared>,
+    listeners: Vec<Listener>,
+    idle_exit: Option<Duration>,
+}
+
+impl Server {
+    /// Listens, and calls `open` only if that has worked. Clients wait until [`Self::run`].
+    pub fn bind(config: &Config, open: impl FnOnce() -> Result<Database>) -> Result<Self> {
+        let tls = config.tls.as_ref().map(stream::load_tls).transpose()?;
+        let listeners = listeners::open(config)?;
+        let mut files = getrlimit(Resource::Nofile);
+        files.current = files.maximum;
+        // The usual soft limit of 1,024 is below the limit on connections. If it stays, they wait.
+        let _ = setrlimit(Resource::Nofile, files);
+        let connections =
+            Connections { open: HashMap::new(), next_id: 1, last_busy: Instant::now() };
+        let shared = Arc::new(Shared {
+            db: open()?,
+            limits: config.limits,
+            tls,
+            metrics: Metrics::default(),
+            connections: Mutex::new(connections),
+        });
+        Ok(Self { shared, listeners, idle_exit: config.idle_exit })
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.shared.db
+    }
+
+    pub fn postgres_address(&self) -> Option<SocketAddr> {
+        self.address(Protocol::Postgres)
+    }
+
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.address(Protocol::Http)
+    }
+
+    fn address(&self, protocol: Protocol) -> Option<SocketAddr> {
+        self.listeners.iter().find(|it| it.protocol == protocol).map(|it| it.address)
+    }
+
+    /// Serves until `should_stop` or the idle exit, lets running work end, and closes the database.
+    pub fn run(self, should_stop: impl Fn() -> bool) -> Result<()> {
+        let mut last_check = Instant::now();
+        let reason = loop {
+            self.accept_for_a_tick();
+            if should_stop() {
+                break "signal";
+            }
+            if last_check.elapsed() >= TICK {
+                last_check = Instant::now();
+                let idle_for = supervise(&self.shared, None).elapsed();
+                if self.idle_exit.is_some_and(|limit| idle_for >= limit) {
+                    break "idle";
+                }
+            }
+        };
+        tracing::info!(reason, "draining");
+        let (Self { shared, listeners, .. }, started) = (self, Instant::now());
+        drop(listeners);
+        while !shared.connections().open.is_empty() {
+            supervise(&shared, Some(started.elapsed()));
+            std::thread::sleep(TICK / 10);
+        }
+        shared.db.close().inspect(|()| tracing::info!("stopped"))
+    }
+
+    fn accept_for_a_tick(&self) {
+        let mut sockets: Vec<_> =
+            self.listeners.iter().map(|it| PollFd::new(&it.socket, PollFlags::IN)).collect();
+        // A signal ends the wait early, and `accept` reports anything else.
+        let _ = poll(&mut sockets, Timespec::try_from(TICK).ok().as_ref());
+        for listener in &self.listeners {
+            match listener.socket.accept().and_then(|client| self.admit(listener.protocol, client))
+            {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    std::thread::sleep(TICK);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn admit(&self, protocol: Protocol, client: (TcpStream, SocketAddr)) -> io::Result<()> {
+        let (shared, socket) = (&self.shared, &client.0);
+        socket.set_nodelay(true)?;
+        socket.set_write_timeout(Some(shared.limits.write_timeout))?;
+        sockopt::set_socket_keepalive(socket, true)?;
+        sockopt::set_tcp_keepidle(socket, KEEPALIVE)?;
+        sockopt::set_tcp_keepintvl(socket, KEEPALIVE)?;
+        sockopt::set_tcp_keepcnt(socket, KEEPALIVE_PROBES)?;
+
+        let mut connections = shared.connections();
+        let limit = shared.limits.max_connections;
+        if connections.open.len() >= limit.saturating_add(SPARE_CONNECTIONS) {
+            return Ok(());
+        }
+        let is_over_limit = connections.open.len() >= limit
+            && connections.open.values().filter(|it| !it.is_over_limit).count() >= limit;
+        let id = connections.next_id;
+        connections.next_id += 1;
+        let peer = Arc::new(Peer::new(shared.clone(), id, protocol, client, is_over_limit));
+        connections.open.insert(id, peer.clone());
+        drop(connections);
+        shared.metrics.count_connections(protocol, 1);
+
+        let registration = Registration(peer);
+        let serve = move || {
+            let registration = registration;
+            let peer = &registration.0;
+            let span = tracing::warn_span!("connection", id, protocol = protocol.name(), client = %peer.address);
+            let _entered = span.enter();
+            if is_over_limit {
+                tracing::warn!(limit, "too many connections");
+            }
+            let served = match protocol {
+                Protocol::Postgres => postgres::serve(peer),
+                Protocol::Http => http::serve(peer),
+            };
+            if let Err(error) = served {
+                tracing::info!(%error, "connection failed");
+            }
+        };
+        let thread = std::thread::Builder::new().name(protocol.name().into());
+        thread.stack_size(STACK_BYTES).spawn(serve).map(drop)
+    }
+}
+
+/// Returns when the server was last busy.
+fn supervise(shared: &Shared, draining_for: Option<Duration>) -> Instant {
+    let (now, connections) = (Instant::now(), shared.connections());
+    let times = connections.open.values().map(|peer| peer.supervise(now, draining_for));
+    times.fold(connections.last_busy, Instant::max)
+}

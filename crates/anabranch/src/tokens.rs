@@ -1,0 +1,188 @@
+//! The tokens with which clients of a server log in. Only hashes of them are stored.
+//!
+//! SCRAM names its salt before the client shows which token it has, so all tokens of a database
+//! share one. That weakens nothing, since a token is 256 random bits.
+
+use std::time::Duration;
+
+use anabranch_store::{Store, Timestamp, random_u64};
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::{Error, ErrorKind, Result};
+
+const TOKENS: &str = "token/";
+const SALT: &str = "token-salt";
+const PREFIX: &str = "anb_";
+const ADMIN: &str = "admin";
+const MAX_NOTE_BYTES: usize = 256;
+/// The least that SCRAM clients accept.
+const SCRAM_ITERATIONS: u32 = 4096;
+
+type Hash = [u8; 32];
+
+/// What is known of a token, which is not the token itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TokenInfo {
+    /// Names it in lists and logs. It is no secret.
+    pub id: String,
+    pub role: String,
+    pub note: Option<String>,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TokenOptions {
+    pub ttl: Option<Duration>,
+    /// Says what it is for.
+    pub note: Option<String>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Record {
+    info: TokenInfo,
+    digest: Hash,
+    stored_key: Hash,
+    server_key: Hash,
+}
+
+pub(crate) struct Tokens(pub Store);
+
+fn sha256(bytes: &[u8]) -> Hash {
+    Sha256::digest(bytes).into()
+}
+
+fn hmac(key: &Hash, message: &[u8]) -> Hash {
+    let mac = Hmac::<Sha256>::new_from_slice(key).expect("a key can have any length");
+    mac.chain_update(message).finalize().into_bytes().into()
+}
+
+fn id_of(digest: &Hash) -> String {
+    digest[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn refused() -> Error {
+    Error::new(
+        ErrorKind::PermissionDenied,
+        "the token is wrong, expired or revoked; make one with `anabranch token DATABASE create`",
+    )
+}
+
+impl Tokens {
+    pub fn create(&self, role: &str, options: TokenOptions) -> Result<String> {
+        let TokenOptions { ttl, note } = options;
+        if role != ADMIN {
+            return Err(Error::not_found(format!("there is no role {role:?}, only {ADMIN}")));
+        }
+        if ttl == Some(Duration::ZERO) {
+            return Err(Error::invalid("a token's ttl must be longer than zero"));
+        }
+        if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
+            return Err(Error::limit(format!("a token's note can hold {MAX_NOTE_BYTES} bytes")));
+        }
+        let (salt, iterations) = self.scram_salt()?;
+        loop {
+            let words = [(); 4].map(|()| format!("{:016x}", random_u64()));
+            let token = PREFIX.to_owned() + &words.concat();
+            let salted =
+                pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(token.as_bytes(), &salt, iterations);
+            let (digest, now) = (sha256(token.as_bytes()), self.0.now());
+            let record = Record {
+                info: TokenInfo {
+                    id: id_of(&digest),
+                    role: role.to_owned(),
+                    note: note.clone(),
+                    created_at: now,
+                    expires_at: ttl.map(|ttl| now.plus(ttl)),
+                },
+                digest,
+                stored_key: sha256(&hmac(&salted, b"Client Key")),
+                server_key: hmac(&salted, b"Server Key"),
+            };
+            if self.0.swap_note(&[TOKENS, &record.info.id].concat(), None, Some(&record), true)? {
+                return Ok(token);
+            }
+        }
+    }
+
+    pub fn scram_salt(&self) -> Result<(Vec<u8>, u32)> {
+        loop {
+            if let Some(salt) = self.0.note(SALT)? {
+                return Ok(salt);
+            }
+            let salt = [random_u64(), random_u64()].map(u64::to_le_bytes).concat();
+            self.0.swap_note(SALT, None, Some(&(salt, SCRAM_ITERATIONS)), true)?;
+        }
+    }
+
+    fn is_live(&self, record: &Record) -> bool {
+        record.info.expires_at.is_none_or(|time| time > self.0.now())
+    }
+
+    fn live(&self) -> Result<impl Iterator<Item = Record>> {
+        let records = self.0.notes::<Record>(TOKENS)?.into_iter().map(|(_, record)| record);
+        Ok(records.filter(|record| self.is_live(record)))
+    }
+
+    fn find(&self, id: &str) -> Result<Option<Record>> {
+        Ok(self.0.note(&[TOKENS, id].concat())?.filter(|record| self.is_live(record)))
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> Result<Vec<TokenInfo>> {
+        let mut all: Vec<_> = self.live()?.map(|record| record.info).collect();
+        all.sort_by_key(|info| info.created_at);
+        Ok(all)
+    }
+
+    /// Takes the token or its id. The error repeats neither, as it may be a mistyped token.
+    pub fn revoke(&self, token: &str) -> Result<TokenInfo> {
+        let id = match token.starts_with(PREFIX) {
+            true => id_of(&sha256(token.as_bytes())),
+            false => token.to_owned(),
+        };
+        let unknown = || Error::not_found("there is no such token; give a token or its id");
+        let record = self.find(&id)?.ok_or_else(unknown)?;
+        self.remove(&record).map(|()| record.info)
+    }
+
+    fn remove(&self, record: &Record) -> Result<()> {
+        self.0.swap_note(&[TOKENS, &record.info.id].concat(), Some(record), None, true).map(drop)
+    }
+
+    pub fn remove_expired(&self) -> Result<()> {
+        let records = self.0.notes::<Record>(TOKENS)?;
+        records.iter().filter(|it| !self.is_live(&it.1)).try_for_each(|it| self.remove(&it.1))
+    }
+
+    pub fn verify(&self, token: &str) -> Result<TokenInfo> {
+        let digest = sha256(token.as_bytes());
+        let record = self.find(&id_of(&digest))?.filter(|it| it.digest.ct_eq(&digest).into());
+        Ok(record.ok_or_else(refused)?.info)
+    }
+
+    /// Checks a client's proof as RFC 5802 defines it, and gives the server's signature.
+    pub fn verify_scram(
+        &self,
+        role: &str,
+        auth_message: &[u8],
+        proof: &[u8],
+    ) -> Result<(TokenInfo, Hash)> {
+        let is_proven = |record: &Record| {
+            let signature = hmac(&record.stored_key, auth_message);
+            let client_key: Vec<_> = signature.iter().zip(proof).map(|(a, b)| a ^ b).collect();
+            proof.len() == signature.len() && sha256(&client_key).ct_eq(&record.stored_key).into()
+        };
+        let record = self.live()?.find(|it| it.info.role == role && is_proven(it));
+        let record = record.ok_or_else(refused)?;
+        Ok((record.info, hmac(&record.server_key, auth_message)))
+    }
+
+    pub fn require_live(&self, id: &str) -> Result<()> {
+        self.find(id)?.map(drop).ok_or_else(refused)
+    }
+}
