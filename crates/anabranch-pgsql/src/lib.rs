@@ -1,1 +1,13 @@
 //! PostgreSQL's SQL, types and catalog on top of Anabranch's SQLite.
+//!
+//! A [`Session`] is what one client of the Postgres wire talks to, without the networking.
+
+mod error;
+mod session;
+mod statement;
+mod types;
+
+pub use error::{Error, Report, Result};
+pub use session::{Event, RowSink, RowSource, Session, Status};
+pub use statement::{Column, Copy, CopyFormat, Prepared, Statement, parse};
+pub use types::Type;
