@@ -2,6 +2,7 @@
 //!
 //! A [`Session`] is what one client of the Postgres wire talks to, without the networking.
 
+mod binary;
 mod error;
 mod session;
 mod statement;

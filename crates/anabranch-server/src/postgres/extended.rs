@@ -1,0 +1,255 @@
+//! Extended queries: `Parse`, `Bind`, `Describe`, `Execute` and `Close`.
+
+use std::collections::HashMap;
+
+use anabranch::Value;
+use anabranch_pgsql::{Error, Prepared, Status, Type, parse};
+use pgwire::messages::data::ParameterDescription;
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
+    PortalSuspended,
+};
+use pgwire::messages::response::EmptyQueryResponse;
+
+use super::conversation::Conversation;
+use super::frame::Frame;
+use super::portal::{Portal, Progress, Spool, Waiting};
+use super::rows::{self, Formats};
+use super::{Failure, Result};
+use crate::peer::Phase;
+
+/// The OIDs by which a client leaves a parameter's type to the server.
+const UNSPECIFIED: [u32; 2] = [0, 705];
+
+/// What a connection keeps by name.
+struct Named {
+    what: &'static str,
+    most: usize,
+    missing_code: &'static str,
+    taken_code: &'static str,
+}
+
+const STATEMENT: Named =
+    Named { what: "prepared statement", most: 10_000, missing_code: "26000", taken_code: "42P05" };
+const PORTAL: Named =
+    Named { what: "portal", most: 100, missing_code: "34000", taken_code: "42P03" };
+
+impl Named {
+    fn missing(&self, name: &str) -> Error {
+        Error::new(self.missing_code, format!("{} \"{name}\" does not exist", self.what))
+    }
+
+    fn find<'a, T>(&self, all: &'a HashMap<String, T>, name: &str) -> Result<&'a T, Error> {
+        all.get(name).ok_or_else(|| self.missing(name))
+    }
+
+    /// Only the unnamed one is replaced.
+    fn make_room<T>(&self, all: &mut HashMap<String, T>, name: &str) -> Result<(), Error> {
+        let Self { what, most, .. } = self;
+        if name.is_empty() {
+            all.remove(name);
+        } else if all.contains_key(name) {
+            return Err(Error::new(self.taken_code, format!("{what} \"{name}\" already exists")));
+        } else if all.len() >= *most {
+            let message = format!("a connection can hold {most} {what}s; close some");
+            return Err(Error::new("54000", message));
+        }
+        Ok(())
+    }
+}
+
+fn parameters(prepared: &Option<Prepared>) -> &[Type] {
+    prepared.as_ref().map_or(&[], Prepared::parameters)
+}
+
+fn columns(prepared: &Option<Prepared>) -> Option<&[anabranch_pgsql::Column]> {
+    prepared.as_ref()?.columns()
+}
+
+fn unknown_target(target: u8) -> Failure {
+    Failure::malformed(format!("a message names neither a statement nor a portal, but {target}"))
+}
+
+impl Conversation<'_> {
+    pub fn extended(&mut self, frame: Frame) -> Result<()> {
+        match frame.tag {
+            b'P' => self.limited(|this| this.parse(frame.decode()?)),
+            b'B' => self.bind(frame.decode()?),
+            b'D' => self.describe(frame.decode()?),
+            b'E' => self.execute_portal(frame.decode()?),
+            b'C' => self.close(frame.decode()?),
+            _ => Err(Failure::malformed("a password message came after the login")),
+        }
+    }
+
+    fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
+        let name = name.unwrap_or_default();
+        STATEMENT.make_room(&mut self.statements, &name)?;
+        let given = |oid: &u32| match Type::from_oid(*oid) {
+            None if !UNSPECIFIED.contains(oid) => {
+                Err(Error::new("0A000", format!("the type with OID {oid} is not supported")))
+            }
+            kind => Ok(kind),
+        };
+        let given = type_oids.iter().map(given).collect::<Result<Vec<_>, _>>()?;
+        let prepared = match &parse(&query)?[..] {
+            [] => None,
+            [statement] => Some(self.session.prepare(statement, &given)?),
+            _ => {
+                let message = "cannot insert multiple commands into a prepared statement";
+                return Err(Error::new("42601", message).into());
+            }
+        };
+        if parameters(&prepared).len() > u16::MAX.into() {
+            return Err(Error::new("54000", "a statement can have 65535 parameters").into());
+        }
+        self.statements.insert(name, prepared);
+        self.channel.send(ParseComplete::new());
+        Ok(())
+    }
+
+    fn bind(&mut self, bind: Bind) -> Result<()> {
+        let name = bind.portal_name.unwrap_or_default();
+        PORTAL.make_room(&mut self.portals, &name)?;
+        let prepared =
+            STATEMENT.find(&self.statements, &bind.statement_name.unwrap_or_default())?;
+        let (kinds, given) = (parameters(prepared), bind.parameters.len());
+        if given != kinds.len() {
+            let message = format!(
+                "bind message supplies {given} parameters, but the statement requires {}",
+                kinds.len()
+            );
+            return Err(Error::new("08P01", message).into());
+        }
+        let formats = Formats::new(bind.parameter_format_codes, given, "parameters")?;
+        let read = |(index, kind): (usize, &Type)| match &bind.parameters[index] {
+            None => Ok(Value::Null),
+            Some(bytes) if formats.is_binary(index) => kind.parse_binary(bytes),
+            Some(bytes) => kind.parse_utf8(bytes),
+        };
+        let progress =
+            Progress::Bound(kinds.iter().enumerate().map(read).collect::<Result<_, _>>()?);
+        let formats = match columns(prepared) {
+            Some(all) => Formats::new(bind.result_column_format_codes, all.len(), "columns")?,
+            None => Formats::default(),
+        };
+        self.portals.insert(name, Portal { prepared: prepared.clone(), formats, progress });
+        self.channel.send(BindComplete::new());
+        Ok(())
+    }
+
+    fn describe(&mut self, Describe { target_type, name, .. }: Describe) -> Result<()> {
+        let name = name.unwrap_or_default();
+        match target_type {
+            b'S' => {
+                let prepared = STATEMENT.find(&self.statements, &name)?;
+                let oids = parameters(prepared).iter().map(|kind| kind.oid()).collect();
+                self.channel.send(ParameterDescription::new(oids));
+                rows::describe(self.channel, columns(prepared), &Formats::default());
+            }
+            b'P' => {
+                let portal = PORTAL.find(&self.portals, &name)?;
+                rows::describe(self.channel, columns(&portal.prepared), &portal.formats);
+            }
+            other => return Err(unknown_target(other)),
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, Close { target_type, name, .. }: Close) -> Result<()> {
+        match target_type {
+            b'S' => drop(self.statements.remove(&name.unwrap_or_default())),
+            b'P' => drop(self.portals.remove(&name.unwrap_or_default())),
+            other => return Err(unknown_target(other)),
+        }
+        self.channel.send(CloseComplete::new());
+        Ok(())
+    }
+
+    fn execute_portal(&mut self, Execute { name, max_rows, .. }: Execute) -> Result<()> {
+        let name = name.unwrap_or_default();
+        let limit = usize::try_from(max_rows).ok().filter(|rows| *rows > 0).unwrap_or(usize::MAX);
+        let mut portal = self.portals.remove(&name).ok_or_else(|| PORTAL.missing(&name))?;
+        let Some(prepared) = &portal.prepared else {
+            self.channel.send(EmptyQueryResponse::new());
+            self.portals.insert(name, portal);
+            return Ok(());
+        };
+        portal.progress = match portal.progress {
+            Progress::Bound(values) => self.start(prepared, values, &portal.formats, limit)?,
+            _ if self.session.status() == Status::Failed => {
+                let message = "current transaction is aborted, commands ignored until end of transaction block";
+                return Err(Error::new("25P02", message).into());
+            }
+            Progress::Suspended(waiting, tag) => self.resume(waiting, tag, limit)?,
+            Progress::Done(Some(tag)) => {
+                self.complete(with_count(&tag, 0));
+                Progress::Done(Some(tag))
+            }
+            Progress::Done(None) => {
+                return Err(
+                    Error::new("55000", format!("portal \"{name}\" has already run")).into()
+                );
+            }
+        };
+        self.portals.insert(name, portal);
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        prepared: &Prepared,
+        values: Vec<Value>,
+        formats: &Formats,
+        limit: usize,
+    ) -> Result<Progress> {
+        // A client expects no answer before its next message, which shows whether this statement
+        // is a transaction by itself.
+        let is_alone = prepared.copy().is_none() && self.session.status() == Status::Idle && {
+            self.channel.enter(self.waiting_phase())?;
+            let next = self.channel.peek()?[0];
+            self.channel.enter(Phase::Working)?;
+            next == b'S'
+        };
+        self.awaits_sync = true;
+        let (mut count, mut spool, mut message) = (0, None, Vec::new());
+        let tag = self.limited(|this| {
+            this.execute(prepared, values, !is_alone, |channel, columns, row| {
+                count += 1;
+                if count <= limit {
+                    return rows::data_row(columns, row, formats, &mut channel.output);
+                }
+                let spool = spool.get_or_insert_with(Spool::new);
+                if is_alone {
+                    // The portal ends with its transaction, so nobody can ask for the rest.
+                    return Ok(());
+                }
+                message.clear();
+                rows::data_row(columns, row, formats, &mut message)?;
+                spool.push(&message, channel.limit())
+            })
+        })?;
+        let Some(waiting) = spool.map(Spool::finish).transpose()? else {
+            let kept = prepared.columns().map(|_| tag.clone());
+            self.complete(tag);
+            return Ok(Progress::Done(kept));
+        };
+        self.channel.send(PortalSuspended::new());
+        Ok(Progress::Suspended(waiting, tag))
+    }
+
+    fn resume(&mut self, mut waiting: Waiting, tag: String, limit: usize) -> Result<Progress> {
+        let count = self.limited(|this| waiting.send(limit, this.channel))?;
+        if waiting.rows > 0 {
+            self.channel.send(PortalSuspended::new());
+            return Ok(Progress::Suspended(waiting, tag));
+        }
+        self.complete(with_count(&tag, count));
+        Ok(Progress::Done(Some(tag)))
+    }
+}
+
+/// A tag counts the rows of the last `Execute` alone.
+fn with_count(tag: &str, count: usize) -> String {
+    tag.rsplit_once(' ').map_or_else(|| tag.to_owned(), |(command, _)| format!("{command} {count}"))
+}
