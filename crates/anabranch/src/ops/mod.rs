@@ -9,6 +9,7 @@ mod effects;
 mod engine;
 mod expiry;
 mod items;
+mod json;
 mod login;
 mod merging;
 mod options;

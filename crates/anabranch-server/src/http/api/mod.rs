@@ -1,8 +1,42 @@
 //! The JSON API.
+//!
+//! A request passes the [`gate`], which checks its token and reads its body. Its handler then gives
+//! a closure over the operations layer to [`call::Call`], which runs it under the server's limits.
 
-use axum::Router;
+mod branches;
+mod call;
+mod diff;
+mod failure;
+mod gate;
+mod history;
+mod idempotency;
+mod merge;
+mod page;
+mod sql;
+mod status;
+mod store;
+mod threads;
+
+use axum::extract::DefaultBodyLimit;
+use axum::{Extension, Router, middleware};
+use utoipa_axum::router::OpenApiRouter;
 
 /// Each request carries its `Arc<Peer>` as an extension.
 pub(super) fn router() -> Router {
-    Router::new()
+    let parts = [
+        status::routes,
+        sql::routes,
+        branches::routes,
+        history::routes,
+        diff::routes,
+        merge::routes,
+        threads::routes,
+        store::routes,
+    ];
+    let all = parts.into_iter().fold(OpenApiRouter::new(), |all, routes| all.merge(routes()));
+    let (router, paths) = all.split_for_parts();
+    router
+        .layer(Extension(status::Document::new(paths)))
+        .layer(DefaultBodyLimit::disable())
+        .layer(middleware::from_fn(gate::pass))
 }

@@ -1,0 +1,191 @@
+//! Merges and reverts.
+
+use anabranch::{MergeOptions, OnConflict, Result, Row};
+use axum::extract::Path;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::branches::OnBranch;
+use super::call::{Call, Input, Reply};
+use super::diff::Counts;
+use super::failure::Failure;
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(merge)).routes(routes!(merge_all)).routes(routes!(revert))
+}
+
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum ConflictPolicy {
+    #[default]
+    Fail,
+    Source,
+    Target,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum ErrorPolicy {
+    #[default]
+    Fail,
+    Skip,
+}
+
+/// A request with the options that all merges share. Serde's `flatten` would let a mistyped
+/// `dry_run` pass unnoticed.
+macro_rules! with_options {
+    ($name:ident { $($own:tt)* }) => {
+        #[derive(Deserialize, ToSchema)]
+        #[serde(deny_unknown_fields)]
+        struct $name {
+            $($own)*
+            message: Option<String>,
+            /// Reports what would happen, conflicts included, and changes nothing.
+            #[serde(default)]
+            dry_run: bool,
+            /// Only these tables.
+            tables: Option<Vec<String>>,
+            /// Whether threads and the store are merged. Default: yes, unless `tables` is given.
+            agent: Option<bool>,
+            #[serde(default)]
+            on_conflict: ConflictPolicy,
+        }
+
+        impl $name {
+            fn options(&self) -> MergeOptions {
+                let mut options = MergeOptions::default();
+                (options.message, options.dry_run) = (self.message.clone(), self.dry_run);
+                (options.tables, options.agent) = (self.tables.clone(), self.agent);
+                options.on_conflict = match self.on_conflict {
+                    ConflictPolicy::Fail => OnConflict::Fail,
+                    ConflictPolicy::Source => OnConflict::Source,
+                    ConflictPolicy::Target => OnConflict::Target,
+                };
+                options
+            }
+        }
+    };
+}
+
+with_options!(Merge {
+    /// Default: the branch's parent.
+    into: Option<String>,
+});
+
+with_options!(MergeAll {
+    forks: Vec<String>,
+    /// `skip` leaves out the forks that cannot be merged.
+    #[serde(default)]
+    on_error: ErrorPolicy,
+});
+
+with_options!(Revert {
+    /// Its id, or any point.
+    commit: String,
+});
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(super) struct Conflict {
+    fork: String,
+    kind: &'static str,
+    table: String,
+    #[schema(value_type = Option<Object>)]
+    key: Option<Json>,
+    column: Option<String>,
+    /// A cell, a row, a definition, or null.
+    base: Json,
+    source: Json,
+    target: Json,
+    /// The key of the second row, where two rows clash.
+    #[schema(value_type = Option<Object>)]
+    other: Option<Json>,
+    /// What happened, and what would settle it.
+    hint: String,
+}
+
+impl From<&anabranch::Conflict> for Conflict {
+    fn from(conflict: &anabranch::Conflict) -> Self {
+        Self {
+            fork: conflict.fork.clone(),
+            kind: conflict.kind.as_str(),
+            table: conflict.table.clone(),
+            key: conflict.key.as_ref().map(Row::to_json),
+            column: conflict.column.clone(),
+            base: conflict.base.to_json(),
+            source: conflict.source.to_json(),
+            target: conflict.target.to_json(),
+            other: conflict.other.as_ref().map(Row::to_json),
+            hint: conflict.hint.clone(),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Skipped {
+    fork: String,
+    error: Failure,
+}
+
+#[derive(Serialize, ToSchema)]
+struct MergeResult {
+    /// Null after a dry run, or if the merge needed none.
+    commit: Option<String>,
+    counts: Vec<Counts>,
+    /// How many threads were copied or deleted.
+    threads: u64,
+    /// Those that would stop the merge. Only a dry run has any.
+    conflicts: Vec<Conflict>,
+    /// Those that `on_conflict` decided.
+    resolved: Vec<Conflict>,
+    skipped: Vec<Skipped>,
+}
+
+impl From<anabranch::MergeResult> for MergeResult {
+    fn from(result: anabranch::MergeResult) -> Self {
+        let skipped = result.skipped.into_iter();
+        Self {
+            commit: result.commit.map(|commit| commit.to_string()),
+            counts: result.counts.into_iter().map(Counts::from).collect(),
+            threads: result.threads,
+            conflicts: result.conflicts.iter().map(Conflict::from).collect(),
+            resolved: result.resolved.iter().map(Conflict::from).collect(),
+            skipped: skipped.map(|it| Skipped { fork: it.fork, error: it.error.into() }).collect(),
+        }
+    }
+}
+
+/// Merge this branch into another
+#[utoipa::path(post, path = "/v1/branches/{branch}/merge", tag = "merging", params(OnBranch),
+    request_body = Merge, responses((status = OK, body = MergeResult)))]
+async fn merge(call: Call, Path(branch): Path<OnBranch>, Input(merge): Input<Merge>) -> Reply {
+    call.write(|db| {
+        let source = branch.of(db)?;
+        let target = merge.into.as_ref().map_or_else(|| source.parent(), |name| db.branch(name))?;
+        target.merge_all(&[source], &merge.options(), None).map(MergeResult::from)
+    })
+}
+
+/// Merge several branches into this one, as one commit
+#[utoipa::path(post, path = "/v1/branches/{branch}/merge_all", tag = "merging", params(OnBranch),
+    request_body = MergeAll, responses((status = OK, body = MergeResult)))]
+async fn merge_all(call: Call, Path(branch): Path<OnBranch>, Input(all): Input<MergeAll>) -> Reply {
+    call.write(|db| {
+        let forks = all.forks.iter().map(|name| db.branch(name)).collect::<Result<Vec<_>>>()?;
+        let mut options = all.options();
+        options.skip_failures = all.on_error == ErrorPolicy::Skip;
+        branch.of(db)?.merge_all(&forks, &options, None).map(MergeResult::from)
+    })
+}
+
+/// Undo one commit or merge, and keep what came later
+#[utoipa::path(post, path = "/v1/branches/{branch}/revert", tag = "merging", params(OnBranch),
+    request_body = Revert, responses((status = OK, body = MergeResult)))]
+async fn revert(call: Call, Path(branch): Path<OnBranch>, Input(revert): Input<Revert>) -> Reply {
+    call.write(|db| {
+        let options = revert.options();
+        branch.of(db)?.revert(revert.commit.as_str(), &options, None).map(MergeResult::from)
+    })
+}

@@ -1,0 +1,218 @@
+//! SQL, in SQLite's dialect.
+//!
+//! A statement is first tried on a snapshot of the head. If it is a query, each later page runs it
+//! again on that commit; if the snapshot refuses it, it is a write.
+
+use anabranch::{CommitId, Error, ErrorKind, Params, Point, Result, RowSink, Rows, Value};
+use axum::extract::Path;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::branches::{OnBranch, point};
+use super::call::{Call, Input, Reply};
+use super::page::{FULL_BYTES, Paging, cursor, fingerprint_of, foreign_cursor, json_bytes};
+
+const DEFAULT_ROWS: u32 = 1000;
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(execute)).routes(routes!(batch))
+}
+
+/// Each is null, a boolean, a number, text, or bytes as `{"$hex": "00ff"}`.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "`params` is an array, or an object for named parameters")]
+enum Parameters {
+    Positional(Vec<Json>),
+    #[schema(value_type = Object)]
+    Named(serde_json::Map<String, Json>),
+}
+
+fn to_params(parameters: &Option<Parameters>) -> Result<Params> {
+    match parameters {
+        None => Ok(().into()),
+        Some(Parameters::Positional(values)) => {
+            values.iter().map(Value::from_json).collect::<Result<_>>().map(Params::Positional)
+        }
+        Some(Parameters::Named(values)) => {
+            let named = |(name, value): (&String, _)| Ok((name.clone(), Value::from_json(value)?));
+            values.iter().map(named).collect::<Result<_>>().map(Params::Named)
+        }
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Execute {
+    #[schema(example = "select 1")]
+    sql: String,
+    params: Option<Parameters>,
+    /// A point to read instead of the head.
+    at: Option<String>,
+    /// The most rows on a query's page.
+    #[schema(minimum = 1, maximum = 100_000, default = 1000)]
+    limit: Option<u32>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Rows)]
+struct Outcome {
+    columns: Vec<String>,
+    rows: Vec<Vec<Json>>,
+    /// How many rows an INSERT, UPDATE or DELETE changed.
+    rowcount: Option<u64>,
+    lastrowid: Option<i64>,
+    /// The cursor of the next page, or null on the last.
+    next: Option<String>,
+}
+
+impl Outcome {
+    fn new(result: Rows, rows: Vec<Vec<Json>>) -> Self {
+        let Rows { columns, changed, last_rowid, .. } = result;
+        Self { columns, rows, rowcount: changed, lastrowid: last_rowid, next: None }
+    }
+}
+
+fn to_json(row: &[Value]) -> Vec<Json> {
+    row.iter().map(Value::to_json).collect()
+}
+
+/// How much more a response may hold.
+struct Room {
+    limit: usize,
+    used: usize,
+}
+
+impl Room {
+    fn take(&mut self, row: &[Value]) -> Result<Vec<Json>> {
+        let (row, limit) = (to_json(row), self.limit);
+        // A short value takes far more memory than text, and the limit is there to bound memory.
+        self.used += json_bytes(&row).max((row.len() + 1) * size_of::<Json>());
+        let full =
+            || Error::limit(format!("the rows pass the server's --max-message of {limit} bytes"));
+        (self.used <= limit).then_some(row).ok_or_else(full)
+    }
+
+    fn gather(&mut self, run: impl FnOnce(&mut RowSink<'_>) -> Result<Rows>) -> Result<Outcome> {
+        let mut rows = Vec::new();
+        let result = run(&mut |row| self.take(&row).map(|row| rows.push(row)).map(|()| true))?;
+        Ok(Outcome::new(result, rows))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Place {
+    commit: CommitId,
+    shown: usize,
+    fingerprint: String,
+}
+
+/// Run one statement
+#[utoipa::path(post, path = "/v1/branches/{branch}/sql", tag = "sql", params(OnBranch),
+    request_body = Execute, responses((status = OK, body = Outcome)))]
+async fn execute(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<Execute>) -> Reply {
+    call.write(|db| {
+        let (branch, sql, params) = (branch.of(db)?, &input.sql, to_params(&input.params)?);
+        let paging = Paging { limit: input.limit.or(Some(DEFAULT_ROWS)), cursor: input.cursor };
+        let fingerprint = || fingerprint_of(&(sql, &input.params));
+        let (past, shown) = match paging.place::<Place>()? {
+            Some(place) if place.fingerprint != fingerprint() => return Err(foreign_cursor()),
+            Some(place) => (Some(Point::Commit(place.commit)), place.shown),
+            None => (point(&input.at), 0),
+        };
+        let snapshot = branch.at(past.clone().unwrap_or_else(|| branch.name().into()))?;
+        let (limit, mut room) = (paging.limit()?, Room { limit: call.max_bytes(), used: 0 });
+        let (mut rows, mut to_skip, mut has_more) = (Vec::new(), shown, false);
+        let read = snapshot.connect()?.stream(sql, params.clone(), &mut |row| {
+            has_more = rows.len() == limit || room.used >= FULL_BYTES.min(room.limit / 2).max(1);
+            match to_skip.checked_sub(1) {
+                Some(rest) => to_skip = rest,
+                None if has_more => {}
+                None => rows.push(room.take(&row)?),
+            }
+            Ok(!has_more)
+        });
+        match read {
+            Ok(result) if !result.columns.is_empty() => {
+                let (commit, shown) = (snapshot.commit().id, shown.saturating_add(rows.len()));
+                let place = || cursor(&Place { commit, shown, fingerprint: fingerprint() });
+                Ok(Outcome { next: has_more.then(place), ..Outcome::new(result, rows) })
+            }
+            Err(error) if error.kind() != ErrorKind::PermissionDenied => Err(error),
+            // This also refuses what would end with the request, such as BEGIN or a setting.
+            _ => {
+                let result = match past {
+                    Some(_) => snapshot.execute(sql, params)?,
+                    None => branch.execute(sql, params)?,
+                };
+                let rows = result.rows.iter().map(|row| to_json(row)).collect();
+                Ok(Outcome::new(result, rows))
+            }
+        }
+    })
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Statement {
+    #[schema(example = "select 1")]
+    sql: String,
+    params: Option<Parameters>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Batch {
+    statements: Vec<Statement>,
+    /// The commit's message.
+    message: Option<String>,
+    /// A point to read instead. The batch then cannot write, and waits for no writer.
+    at: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct BatchResults {
+    /// One for each statement, with all its rows.
+    results: Vec<Outcome>,
+}
+
+impl Batch {
+    fn run(
+        &self,
+        mut room: Room,
+        mut stream: impl FnMut(&str, Params, &mut RowSink<'_>) -> Result<Rows>,
+    ) -> Result<BatchResults> {
+        let run = |(index, Statement { sql, params }): (usize, &Statement)| {
+            room.gather(|sink| stream(sql, to_params(params)?, sink))
+                .map_err(|error| error.context(format_args!("statements[{index}]")))
+        };
+        let results = self.statements.iter().enumerate().map(run).collect::<Result<_>>()?;
+        Ok(BatchResults { results })
+    }
+}
+
+/// Run several statements in one transaction
+#[utoipa::path(post, path = "/v1/branches/{branch}/batch", tag = "sql", params(OnBranch),
+    request_body = Batch, responses((status = OK, body = BatchResults)))]
+async fn batch(call: Call, Path(branch): Path<OnBranch>, Input(batch): Input<Batch>) -> Reply {
+    call.write(|db| {
+        let (branch, room) = (branch.of(db)?, Room { limit: call.max_bytes(), used: 0 });
+        if let Some(point) = point(&batch.at) {
+            let mut past = branch.at(point)?.connect()?;
+            return batch.run(room, |sql, params, sink| past.stream(sql, params, sink));
+        }
+        let mut transaction = branch.transaction(batch.message.as_deref())?;
+        let results = batch.run(room, |sql, params, sink| {
+            let mut result = transaction.execute(sql, params)?;
+            std::mem::take(&mut result.rows)
+                .into_iter()
+                .try_for_each(|row| sink(row).map(drop))
+                .map(|()| result)
+        })?;
+        transaction.commit().map(|()| results)
+    })
+}
