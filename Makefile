@@ -4,12 +4,12 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench format wheel develop postgres rust-linters clean
+.PHONY: demo test lint bench format wheel develop postgres node rust-linters clean
 
 demo: develop
 	@$(BIN)/python examples/mortgage/demo.py demo-output
 
-test: lint postgres
+test: lint postgres node
 	cargo test --locked --workspace --exclude anabranch-py
 	$(BIN)/pytest
 
@@ -38,6 +38,10 @@ develop: $(VENV)/demo.installed
 
 postgres: $(BIN)/python
 	$(BIN)/python -m support.postgres install
+
+# The Node client for the server's tests, which say so if it is missing.
+node: $(BIN)/python
+	$(BIN)/python -m support.postgres install-node
 
 rust-linters:
 	@(cargo fmt --version && cargo clippy --version) >/dev/null 2>&1 || rustup component add rustfmt clippy

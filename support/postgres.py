@@ -1,4 +1,4 @@
-"""A throw-away PostgreSQL server on a free loopback port."""
+"""A throw-away PostgreSQL server on a free loopback port, and the clients that tests need."""
 
 import os
 import shutil
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+NODE_CLIENT = Path(__file__).parent.parent / "tests/server/node"
 _IS_ROOT = os.geteuid() == 0
 
 
@@ -20,17 +21,38 @@ def find_programs() -> Path | None:
     return None if initdb is None else Path(initdb).resolve().parent
 
 
-def install() -> None:
-    """Install Debian's package where that needs no password. Tests say if it is still missing."""
-    if find_programs() or not shutil.which("apt-get"):
+def _install_packages(*packages: str) -> None:
+    """Install from Debian where that needs no password. Tests say what is still missing."""
+    if not shutil.which("apt-get"):
         return
     sudo = [] if _IS_ROOT else ["sudo", "--non-interactive"]
     apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]
     try:
         subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "install", "postgresql"], check=True)
+        subprocess.run([*apt, "install", "--no-install-recommends", *packages], check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        print(f"could not install PostgreSQL: {error}", file=sys.stderr)
+        print(f"could not install {' and '.join(packages)}: {error}", file=sys.stderr)
+
+
+def install() -> None:
+    if not find_programs():
+        _install_packages("postgresql")
+
+
+def install_node_client() -> None:
+    stamp = NODE_CLIENT / "node_modules/.package-lock.json"
+    if (
+        stamp.exists()
+        and stamp.stat().st_mtime >= (NODE_CLIENT / "package-lock.json").stat().st_mtime
+    ):
+        return
+    if not shutil.which("npm"):
+        _install_packages("nodejs", "npm")
+    try:
+        command = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
+        subprocess.run(command, check=True, cwd=NODE_CLIENT)
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"could not install node-postgres: {error}", file=sys.stderr)
 
 
 @contextmanager
@@ -66,6 +88,10 @@ def server(programs: Path) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] != ["install"]:
-        sys.exit("usage: python -m support.postgres install")
-    install()
+    match sys.argv[1:]:
+        case ["install"]:
+            install()
+        case ["install-node"]:
+            install_node_client()
+        case _:
+            sys.exit("usage: python -m support.postgres install | install-node")

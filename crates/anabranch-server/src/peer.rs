@@ -33,6 +33,8 @@ pub(crate) enum Phase {
     Idle,
     InTransaction,
     Working,
+    /// Waiting for the client to read.
+    Sending,
 }
 
 /// Why the server ends a connection.
@@ -41,6 +43,7 @@ pub(crate) enum Ending {
     LoginTimeout,
     IdleTimeout,
     IdleTransactionTimeout,
+    WriteTimeout,
     Shutdown,
 }
 
@@ -50,6 +53,7 @@ impl Ending {
             Self::LoginTimeout => "login-timeout",
             Self::IdleTimeout => "idle-timeout",
             Self::IdleTransactionTimeout => "idle-transaction-timeout",
+            Self::WriteTimeout => "write-timeout",
             Self::Shutdown => "shutdown",
         }
     }
@@ -62,6 +66,7 @@ impl Ending {
                 "the transaction was rolled back: it was idle for",
                 limits.idle_transaction_timeout,
             ),
+            Self::WriteTimeout => ("the client left its results unread for", limits.write_timeout),
             Self::Shutdown => return "the server is shutting down; connect again".to_owned(),
         };
         format!("{what} more than {limit:?}, which is the server's --{}", self.name())
@@ -223,6 +228,7 @@ impl Peer {
             (Phase::InTransaction, _) => {
                 passed(limits.idle_transaction_timeout, Ending::IdleTransactionTimeout)
             }
+            (Phase::Sending, _) => passed(limits.write_timeout, Ending::WriteTimeout),
             (Phase::Working, _) => None,
         };
         // Shutting a socket fails only if the client has closed it already.

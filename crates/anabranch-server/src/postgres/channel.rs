@@ -13,7 +13,7 @@ use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 
 use super::frame::Frame;
 use super::{Failure, Result};
-use crate::peer::{Peer, Phase};
+use crate::peer::{Ending, Peer, Phase};
 use crate::stream::Stream;
 
 const INPUT_BYTES: usize = 16 << 10;
@@ -170,9 +170,12 @@ impl Channel {
         self.output.clear();
         self.output.shrink_to(2 * OUTPUT_BYTES);
         written.map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => Failure::Io(io::Error::other(format!(
-                "the client left its results unread for {timeout:?}, the server's --write-timeout"
-            ))),
+            ErrorKind::WouldBlock => {
+                let (Peer { server, protocol, .. }, ending) = (&*self.peer, Ending::WriteTimeout);
+                server.metrics.note_ending(*protocol, ending);
+                tracing::info!(reason = ending.name(), "connection ended");
+                Failure::Closed
+            }
             _ => Failure::Io(error),
         })
     }

@@ -29,7 +29,7 @@ enum Failure {
     Statement(Error),
     /// The client is told, and the connection closed.
     Fatal(Error),
-    /// The client has closed the connection.
+    /// The client has gone or does not read, so it cannot be told.
     Closed,
     Io(io::Error),
 }

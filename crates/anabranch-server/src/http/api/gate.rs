@@ -171,7 +171,7 @@ impl HttpBody for Paced {
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         // A connection that has been ended still gets its last answer.
-        let _ = self.peer.enter(Phase::InTransaction);
+        let _ = self.peer.enter(Phase::Sending);
         let length = self.rest.len().min(RESPONSE_STEP_BYTES);
         Poll::Ready((length > 0).then(|| Ok(Frame::data(self.rest.split_to(length)))))
     }

@@ -1,0 +1,42 @@
+"""Generated requests get no 5xx, and every answer is as the OpenAPI document says."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from .clients import api, ok
+
+# Most requests should get past the look-up of their branch.
+CONFIG = """
+[[operations]]
+exclude-operation-id = ["discard", "get_branch"]
+parameters = { "path.branch" = "trial" }
+"""
+CHECKS = "not_a_server_error,content_type_conformance,response_schema_conformance"
+
+
+def test_schemathesis(serve, tmp_path):
+    server = serve("--relaxed", "--statement-timeout", "2s")
+    with api(server) as client:
+        ok(client.post("/v1/branches/main/fork", json={"name": "trial"}))
+        ok(client.post("/v1/branches/trial/sql", json={"sql": "create table t as select 1 as a"}))
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    done = subprocess.run(
+        [
+            *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
+            *("--header", f"Authorization: Bearer {server.token}", "--checks", CHECKS),
+            *("--phases", "examples,fuzzing", "--seed", "0", "--generation-database", "none"),
+            *("--max-examples", os.environ.get("ANABRANCH_SEEDS", "15"), "--no-color"),
+            *("--suppress-health-check", "all"),
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 200
+    events = server.events("request failed")
+    assert max(event["status"] for event in events) < 500
+    assert len([event for event in events if event["status"] == 401]) == 0
