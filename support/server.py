@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+import anabranch
+
 _START_SECONDS = 30
 
 
@@ -29,9 +31,8 @@ class Server:
 
     def __init__(self, path: Path | str, *flags: object) -> None:
         self.path, self._flags = Path(path), [*map(str, flags)]
-        if not self.path.exists():
-            run("init", path)
-        self.token = run("token", path, "create")
+        with anabranch.open(path) as db:
+            self.token = db.create_token("admin")
         self.postgres_port = self.http_port = 0
         self.start()
 
@@ -59,6 +60,9 @@ class Server:
 
     def postgres_url(self, database: str = "main") -> str:
         return f"postgresql://admin:{self.token}@127.0.0.1:{self.postgres_port}/{database}"
+
+    def open(self, **options: Any) -> anabranch.Database:
+        return anabranch.open(self.url, token=self.token, **options)
 
     def log(self) -> str:
         if self._log.exists():

@@ -7,6 +7,7 @@ import pytest
 
 import anabranch
 from support import postgres
+from support.server import Server
 
 
 @pytest.hookimpl(wrapper=True)
@@ -23,9 +24,21 @@ def path(tmp_path):
     return tmp_path / "test.db"
 
 
+@pytest.fixture(params=["file", "server"])
+def place(request, path, monkeypatch):
+    """What to open: the file at `path`, or a server on it."""
+    if request.param == "file":
+        yield path
+        return
+    with Server(path, "--reconnect-timeout", "300ms") as server:
+        monkeypatch.setenv("ANABRANCH_TOKEN", server.token)
+        yield server.url
+    assert "panicked" not in server.log()
+
+
 @pytest.fixture
-def db(path):
-    with anabranch.open(path) as opened:
+def db(place):
+    with anabranch.open(place) as opened:
         yield opened
         opened.check()
 
@@ -41,8 +54,12 @@ def disk_bytes(path):
 
 
 @pytest.fixture
-def spawn(path):
-    """Start Python on some code, with `path` and `args` set and its output on a pipe."""
+def spawn(request, path):
+    """Start Python on some code, with `path` and `args` set and its output on a pipe.
+
+    In a test that has a `place`, the code's `path` is that.
+    """
+    path = request.getfixturevalue("place") if "place" in request.fixturenames else path
     started = []
 
     def start(code, *args):

@@ -1,7 +1,7 @@
 """A database for AI agents: checkpoints and SQL data that resume, rewind and fork together."""
 
 from ._branch import Branch, Snapshot
-from ._database import CheckReport, Database, GcReport, open
+from ._database import CheckReport, Database, GcReport, TokenInfo, open
 from ._diff import Change, Counts, Diff, SchemaChange
 from ._errors import (
     AlreadyExists,
@@ -58,6 +58,7 @@ __all__ = [
     "Step",
     "StorageError",
     "Thread",
+    "TokenInfo",
     "Transaction",
     "UnknownOutcome",
     "WorkspaceError",

@@ -4,6 +4,7 @@ import atexit
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal, Self
 from weakref import WeakSet
 
@@ -12,7 +13,7 @@ from ._branch import Branch
 from ._effects import Once
 from ._errors import InvalidInput
 from ._plain import PLAIN
-from ._time import Duration, to_seconds
+from ._time import Duration, from_micros, to_seconds
 from .dbapi import Connection
 
 _MIN_CACHE_BYTES = 1 << 16
@@ -31,13 +32,30 @@ class CheckReport:
     bytes: int
 
 
+@dataclass(frozen=True, slots=True)
+class TokenInfo:
+    """What is known of a token, which is not the token itself."""
+
+    id: str
+    role: str
+    note: str | None
+    created_at: datetime
+    expires_at: datetime | None
+
+
+def _canonical(path: str) -> str | None:
+    if _native.is_url(path):
+        return path.rstrip("/")
+    return None if path == ":memory:" else os.path.realpath(path)
+
+
 class Database:
     """An open database. Share it freely between threads, and across `os.fork()`."""
 
     def __init__(self, native: _native.Database, path: str, cache_bytes: int) -> None:
         self._native = native
         self._path = path
-        self._file = None if path == ":memory:" else os.path.realpath(path)
+        self._place = _canonical(path)
         self._cache_bytes = cache_bytes
         self._plain_codec = _native.Codec(PLAIN, cache_bytes)
         self._connections: WeakSet[Connection] = WeakSet()
@@ -119,8 +137,25 @@ class Database:
         """Free a key, so that its effect can happen again. False if it had no record."""
         return self._native.forget_effect(key)
 
+    def create_token(
+        self, role: str, *, ttl: Duration | None = None, note: str | None = None
+    ) -> str:
+        """Make a token for the server. Only its hashes are stored, so it cannot be shown again."""
+        return self._native.create_token(role, None if ttl is None else to_seconds(ttl), note)
+
+    def tokens(self) -> list[TokenInfo]:
+        """The tokens that still work, oldest first."""
+        return [
+            TokenInfo(id, role, note, from_micros(made), None if end is None else from_micros(end))
+            for id, role, note, made, end in self._native.tokens()
+        ]
+
+    def revoke_token(self, token: str) -> None:
+        """End a token, given itself or its id. Open connections lose it too."""
+        self._native.revoke_token(token)
+
     def _is_same_as(self, other: "Database") -> bool:
-        return self is other or (self._file is not None and self._file == other._file)
+        return self is other or (self._place is not None and self._place == other._place)
 
     def gc(self) -> GcReport:
         """Remove what nothing refers to, and give the space back. This also runs by itself."""
@@ -158,25 +193,39 @@ def open(
     timeout: Duration = 10.0,
     cache_bytes: int = 128 << 20,
     actor: str | None = None,
+    token: str | None = None,
+    ca_file: str | os.PathLike[str] | None = None,
 ) -> Database:
-    """Open a database file, or `":memory:"`.
+    """Open a database file, `":memory:"`, or a server's `http://` or `https://` URL.
 
     Args:
-        path: The file.
+        path: The file or the URL.
         create: Whether to create the database if it is not there.
         durability: Under `"full"` a write returns once it is on the disk. Under `"relaxed"` it
             survives a crash of the process, but a power cut may undo the last few.
-        timeout: How long a write waits for another transaction on its branch before `Busy`.
+        timeout: How long a write waits for another transaction on its branch before `Busy`,
+            and a call for a server that is away.
         cache_bytes: The size of the cache that all branches share.
-        actor: The name recorded in each commit. By default, the operating system's user.
+        actor: The name recorded in each commit. By default, the operating system's user. A server
+            records the token's role, and this after it.
+        token: For a server. By default, the environment's `ANABRANCH_TOKEN`.
+        ca_file: PEM certificates to trust for `https://`. By default, the file that
+            `ANABRANCH_CA_FILE` names, or else the system's.
     """
     if durability not in ("full", "relaxed"):
         raise InvalidInput(f"durability is 'full' or 'relaxed', not {durability!r}")
     if cache_bytes < _MIN_CACHE_BYTES:
         raise InvalidInput(f"cache_bytes must be at least {_MIN_CACHE_BYTES}, not {cache_bytes}")
-    relaxed = durability == "relaxed"
-    native = _native.Database(path, create, relaxed, cache_bytes, to_seconds(timeout), actor)
-    return Database(native, os.fspath(path), cache_bytes)
+    place, relaxed, seconds = os.fspath(path), durability == "relaxed", to_seconds(timeout)
+    if _native.is_url(place):
+        if relaxed:
+            raise InvalidInput("durability is the server's to choose; see `anabranch serve --help`")
+        native = _native.Database.on_server(place, token, ca_file, cache_bytes, seconds, actor)
+    elif token is not None or ca_file is not None:
+        raise InvalidInput("token and ca_file are for a server's URL, which starts with http")
+    else:
+        native = _native.Database(path, create, relaxed, cache_bytes, seconds, actor)
+    return Database(native, place, cache_bytes)
 
 
 _OPEN: WeakSet[Database] = WeakSet()

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use anabranch::{Branch, Database, Options, Result, interrupt};
+use anabranch_client::ClientOptions;
 
 use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct DatabaseArg {
-    /// The database file
+    /// The database file, or a server's URL with its token in ANABRANCH_TOKEN
     #[arg(value_name = "DATABASE")]
     pub path: PathBuf,
 }
@@ -20,7 +21,12 @@ impl DatabaseArg {
     }
 
     pub fn open_or_create<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        close_after(self.open_file(Options::default())?, work)
+        close_after(self.on_server().unwrap_or_else(|| self.open_file(Options::default()))?, work)
+    }
+
+    fn on_server(&self) -> Option<Result<Database>> {
+        let url = self.path.to_str().filter(|place| anabranch_client::is_url(place))?;
+        Some(anabranch_client::open(url, ClientOptions::default()))
     }
 
     pub fn open_file(&self, options: Options) -> Result<Database> {
@@ -35,7 +41,7 @@ impl DatabaseArg {
     pub fn existing(&self) -> Result<Database> {
         let mut options = Options::default();
         options.create = false;
-        Database::open_with(&self.path, options)
+        self.on_server().unwrap_or_else(|| Database::open_with(&self.path, options))
     }
 
     pub fn note_creation(&self) {

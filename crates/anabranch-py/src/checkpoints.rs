@@ -205,7 +205,7 @@ impl Checkpoints {
         call(py, || self.0.reader()).map(Reader)
     }
 
-    /// The checkpoint with this id, or the newest. One call, since each gives up the GIL.
+    /// The checkpoint with this id, or the newest.
     fn get(
         &self,
         py: Python<'_>,
@@ -213,14 +213,7 @@ impl Checkpoints {
         namespace: String,
         id: Option<String>,
     ) -> PyResult<Option<PyCheckpoint>> {
-        call(py, || {
-            let reader = self.0.reader()?;
-            let found = match id {
-                Some(id) => Some(key((thread, namespace, id))),
-                None => reader.latest(&thread, &namespace)?,
-            };
-            Ok(found.map(|found| reader.get(&found)).transpose()?.flatten().map(Into::into))
-        })
+        Ok(call(py, || self.0.get(thread, namespace, id))?.map(Into::into))
     }
 }
 

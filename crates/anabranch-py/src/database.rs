@@ -1,12 +1,18 @@
 use std::path::PathBuf;
 
-use anabranch::{BranchInfo, Claim, Durability, OnceOptions, Options};
+use anabranch::{
+    BranchInfo, Claim, Durability, OnceOptions, Options, Timestamp, TokenInfo, TokenOptions,
+};
+use anabranch_client::ClientOptions;
 use pyo3::prelude::*;
 
 use crate::branch::Branch;
 use crate::calls::{call, seconds};
 use crate::codec::Stored;
 use crate::effects::Effect;
+
+/// Id, role, note, creation and expiry.
+type PyToken = (String, String, Option<String>, i64, Option<i64>);
 
 #[derive(IntoPyObject)]
 enum PyClaim {
@@ -38,6 +44,44 @@ impl Database {
         call(py, || anabranch::Database::open_with(path, options)).map(Self)
     }
 
+    #[staticmethod]
+    fn on_server(
+        py: Python<'_>,
+        url: &str,
+        token: Option<String>,
+        ca_file: Option<PathBuf>,
+        cache_bytes: usize,
+        timeout: f64,
+        actor: Option<String>,
+    ) -> PyResult<Self> {
+        let mut options = ClientOptions::default();
+        (options.token, options.ca_file, options.actor) = (token, ca_file, actor);
+        (options.cache_bytes, options.timeout) = (cache_bytes, seconds(py, timeout)?);
+        call(py, || anabranch_client::open(url, options)).map(Self)
+    }
+
+    fn create_token(
+        &self,
+        py: Python<'_>,
+        role: &str,
+        ttl: Option<f64>,
+        note: Option<String>,
+    ) -> PyResult<String> {
+        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
+        call(py, || self.0.create_token(role, TokenOptions { ttl, note }))
+    }
+
+    fn tokens(&self, py: Python<'_>) -> PyResult<Vec<PyToken>> {
+        let describe = |it: TokenInfo| {
+            (it.id, it.role, it.note, it.created_at.micros(), it.expires_at.map(Timestamp::micros))
+        };
+        Ok(call(py, || self.0.tokens())?.into_iter().map(describe).collect())
+    }
+
+    fn revoke_token(&self, py: Python<'_>, token: &str) -> PyResult<()> {
+        call(py, || self.0.revoke_token(token)).map(drop)
+    }
+
     fn main(&self) -> Branch {
         Branch(self.0.main())
     }
@@ -47,9 +91,8 @@ impl Database {
     }
 
     fn branches(&self, py: Python<'_>) -> PyResult<Vec<Branch>> {
-        // One that is discarded in between is simply left out.
-        let handle = |info: BranchInfo| self.0.branch(&info.name).ok().map(Branch);
-        call(py, || Ok(self.0.branches()?.into_iter().filter_map(handle).collect()))
+        let handle = |info: BranchInfo| Branch(self.0.listed_branch(&info));
+        Ok(call(py, || self.0.branches())?.into_iter().map(handle).collect())
     }
 
     fn tags(&self, py: Python<'_>) -> PyResult<Vec<(String, String)>> {
@@ -90,7 +133,7 @@ impl Database {
     }
 
     fn resolve_effect(&self, py: Python<'_>, key: &str, result: Stored) -> PyResult<()> {
-        call(py, || self.0.resolve_stored(key, &*result.into_part()?))
+        call(py, || self.0.resolve_stored(key, &result.into_part()?))
     }
 
     fn forget_effect(&self, py: Python<'_>, key: &str) -> PyResult<bool> {

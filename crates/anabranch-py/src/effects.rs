@@ -16,7 +16,7 @@ impl Effect {
 #[pymethods]
 impl Effect {
     fn finish(&self, py: Python<'_>, result: Stored) -> PyResult<()> {
-        self.0.consume(py, |effect| interrupt::shielded(|| effect.finish(&*result.into_part()?)))
+        self.0.consume(py, |effect| interrupt::shielded(|| effect.finish(&result.into_part()?)))
     }
 
     fn cancel(&self, py: Python<'_>) -> PyResult<()> {

@@ -20,6 +20,7 @@ use pyo3::prelude::*;
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
+    use std::path::PathBuf;
 
     use pyo3::prelude::*;
 
@@ -52,6 +53,11 @@ mod _native {
     #[pyfunction]
     fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
         py.detach(|| anabranch_cli::run(arguments))
+    }
+
+    #[pyfunction]
+    fn is_url(place: PathBuf) -> bool {
+        place.to_str().is_some_and(anabranch_client::is_url)
     }
 
     #[pyfunction]

@@ -52,8 +52,8 @@ impl Workspace {
         Self(branch.0.clone())
     }
 
-    fn fork(&self, start: &Snapshot, step: PyOrigin) -> PrivateFork {
-        PrivateFork(self.0.private_fork(start.0.clone(), origin(step)))
+    fn fork(&self, py: Python<'_>, start: &Snapshot, step: PyOrigin) -> PyResult<PrivateFork> {
+        quickly(py, &self.0, || self.0.private_fork(start.0.clone(), origin(step))).map(PrivateFork)
     }
 
     fn join(
@@ -158,37 +158,44 @@ impl PrivateFork {
     }
 
     fn snapshot(&self, py: Python<'_>) -> PyResult<Snapshot> {
-        in_memory(py, self.0.snapshot()).map(Snapshot)
+        quickly(py, self.0.branch(), || self.0.snapshot()).map(Snapshot)
     }
 
     fn savepoint(&self, py: Python<'_>) -> PyResult<Savepoint> {
-        in_memory(py, self.0.savepoint()).map(Savepoint)
+        quickly(py, self.0.branch(), || self.0.savepoint()).map(Savepoint)
     }
 
     fn roll_back(&self, py: Python<'_>, savepoint: &Savepoint) -> PyResult<()> {
-        in_memory(py, self.0.roll_back(&savepoint.0))
+        quickly(py, self.0.branch(), || self.0.roll_back(&savepoint.0))
     }
 
     fn move_to(&self, py: Python<'_>, head: &Snapshot) -> PyResult<()> {
-        in_memory(py, self.0.move_to(head.0.clone()))
+        quickly(py, self.0.branch(), || self.0.move_to(head.0.clone()))
     }
 
     fn version(&self, py: Python<'_>) -> PyResult<u64> {
-        in_memory(py, self.0.version())
+        quickly(py, self.0.branch(), || self.0.version())
     }
 
     fn commit(&self, py: Python<'_>) -> PyResult<Snapshot> {
         call(py, || self.0.commit()).map(Snapshot)
     }
 
-    fn close(&self) {
-        self.0.close();
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        quickly(py, self.0.branch(), || {
+            self.0.close();
+            Ok(())
+        })
     }
 }
 
-/// For a call too short to be worth giving up the GIL.
-fn in_memory<T>(py: Python<'_>, result: Result<T>) -> PyResult<T> {
-    result.map_err(|error| raise(py, &error))
+/// For a call that is too short to be worth giving up the GIL, unless it goes to a server.
+fn quickly<T: Send>(
+    py: Python<'_>,
+    branch: &anabranch::Branch,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> PyResult<T> {
+    if branch.is_on_a_server() { call(py, work) } else { work().map_err(|error| raise(py, &error)) }
 }
 
 pub fn confinement(py: Python<'_>, limits: PyLimits) -> PyResult<Confinement> {

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anabranch::interrupt;
@@ -114,6 +114,7 @@ pub(crate) struct Peer {
     socket: Arc<TcpStream>,
     state: Mutex<State>,
     cancelled: AtomicBool,
+    is_needed: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl Peer {
@@ -127,7 +128,17 @@ impl Peer {
         let state =
             Mutex::new(State { phase: Phase::LoggingIn, since: Instant::now(), ending: None });
         let (socket, cancelled) = (Arc::new(socket), AtomicBool::new(false));
-        Self { server, id, protocol, address, is_over_limit, socket, state, cancelled }
+        Self {
+            server,
+            id,
+            protocol,
+            address,
+            is_over_limit,
+            socket,
+            state,
+            cancelled,
+            is_needed: OnceLock::new(),
+        }
     }
 
     /// A write to it fails as `WouldBlock` after the write timeout.
@@ -144,6 +155,11 @@ impl Peer {
         let mut state = self.state();
         (state.phase, state.since) = (phase, Instant::now());
         state.ending.map_or(Ok(()), |(ending, _)| Err(ending))
+    }
+
+    /// While `is_needed`, a resting connection outlasts the start of a drain.
+    pub fn stay_while(&self, is_needed: impl Fn() -> bool + Send + Sync + 'static) {
+        self.is_needed.get_or_init(|| Box::new(is_needed));
     }
 
     pub fn ending(&self) -> Option<Ending> {
@@ -219,8 +235,9 @@ impl Peer {
         let passed =
             |limit, ending| (now.saturating_duration_since(state.since) > limit).then_some(ending);
         let ending = match (state.phase, draining_for) {
-            (Phase::Resting | Phase::Idle, Some(_)) => Some(Ending::Shutdown),
             (_, Some(time)) if time > limits.drain_timeout => Some(Ending::Shutdown),
+            (Phase::Resting, Some(_)) if self.is_needed.get().is_some_and(|check| check()) => None,
+            (Phase::Resting | Phase::Idle, Some(_)) => Some(Ending::Shutdown),
             (Phase::LoggingIn, _) => passed(limits.login_timeout, Ending::LoginTimeout),
             (Phase::Resting | Phase::Idle, None) => {
                 passed(limits.idle_timeout, Ending::IdleTimeout)

@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use anabranch::remote::{SessionLimits, Sessions};
 use anabranch::{Database, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt;
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub limits: Limits,
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub metrics: Metrics,
+    pub sessions: Arc<Sessions>,
     connections: Mutex<Connections>,
 }
 
@@ -78,8 +80,15 @@ impl Server {
         let _ = setrlimit(Resource::Nofile, files);
         let connections =
             Connections { open: HashMap::new(), next_id: 1, last_busy: Instant::now() };
+        let Limits { max_message_bytes, reconnect_timeout, idle_transaction_timeout, .. } =
+            config.limits;
+        let (db, limits) = (
+            open()?,
+            SessionLimits { max_message_bytes, reconnect_timeout, idle_transaction_timeout },
+        );
         let shared = Arc::new(Shared {
-            db: open()?,
+            sessions: Sessions::new(&db, limits),
+            db,
             limits: config.limits,
             tls,
             metrics: Metrics::default(),
@@ -194,6 +203,7 @@ impl Server {
 
 /// Returns when the server was last busy.
 fn supervise(shared: &Shared, draining_for: Option<Duration>) -> Instant {
+    shared.sessions.supervise();
     let (now, connections) = (Instant::now(), shared.connections());
     let times = connections.open.values().map(|peer| peer.supervise(now, draining_for));
     times.fold(connections.last_busy, Instant::max)

@@ -5,7 +5,6 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use anabranch::{Error, Result};
-use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
@@ -78,7 +77,7 @@ pub(crate) fn load_tls(Tls { certificate, key }: &Tls) -> Result<Arc<ServerConfi
         .map_err(|error| unreadable(certificate, "certificate", error))?;
     let secret =
         PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, "key", error))?;
-    let mut config = ServerConfig::builder_with_provider(ring::default_provider().into())
+    let mut config = ServerConfig::builder_with_provider(anabranch_client::cryptography())
         .with_safe_default_protocol_versions()
         .expect("ring supports TLS 1.2 and 1.3")
         .with_no_client_auth()

@@ -5,10 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use rusqlite::ErrorCode;
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// New kinds go last, since clients know them by position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The SQL is wrong or not allowed: change it.

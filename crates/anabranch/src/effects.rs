@@ -20,7 +20,7 @@ const BY_EXPIRY: &str = "effect-by-expiry/";
 const MAX_KEY_BYTES: usize = 4096;
 const MAX_RESULT_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct OnceOptions {
     /// Acts again after an unknown outcome. Only for a receiver that honours the key.
     pub retry: bool,
@@ -51,14 +51,14 @@ impl Record {
     }
 }
 
-pub enum Claim {
+pub(crate) enum Claim {
     Done(Arc<Part>),
     /// The intent is recorded: act, and then end it.
     Ours(Effect),
 }
 
 /// An effect in progress. Dropping it leaves its outcome unknown.
-pub struct Effect {
+pub(crate) struct Effect {
     effects: Effects,
     record: Record,
     /// Whether an earlier attempt may have had the effect.

@@ -35,15 +35,15 @@ pub use anabranch_store::{
     Clock, Collection, Commit, CommitId, CommitInfo, Durability, Error, ErrorKind, Origin, Point,
     Result, Timestamp, Verification, interrupt,
 };
-pub use diff::{Change, Changes, Dialect, Diff, Op, Row, SchemaChange, SchemaOp, TableCounts};
+pub use diff::{Change, Dialect, Op, Row, SchemaChange, SchemaOp, TableCounts};
 pub use effects::OnceOptions;
 pub use merge::{
     Conflict, ConflictFile, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution,
     Resolver, Side, Skipped, conflicts_of,
 };
 pub use ops::{
-    Branch, BranchInfo, Connection, Database, ForkOptions, MergeCheck, Options, Snapshot, State,
-    Step, Thread, ThreadCheckpoint, Transaction, parse_duration,
+    Branch, BranchInfo, Changes, Connection, Database, Diff, ForkOptions, MergeCheck, Options,
+    Snapshot, State, Step, Thread, ThreadCheckpoint, Transaction, parse_duration,
 };
 pub use sql::{
     ImportedTable, MergeRule, Params, RowSink, Rows, Value, is_complete, quote_identifier,
@@ -74,7 +74,13 @@ pub mod workspace {
 }
 
 #[doc(hidden)]
-pub use effects::{Claim, Effect};
+pub use ops::{Claim, Effect};
+
+/// The operations over a network, for the crates that supply the transport.
+#[doc(hidden)]
+pub mod remote {
+    pub use crate::ops::{Dial, Guest, Host, Link, SessionLimits, Sessions};
+}
 
 /// The longest SQL value or row, and the longest serialized value in a checkpoint.
 pub const MAX_VALUE_BYTES: usize = 256 << 20;

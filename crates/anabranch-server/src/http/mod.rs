@@ -1,10 +1,15 @@
 //! HTTP. A connection's thread runs a runtime of its own, so handlers simply block.
 
 mod api;
+mod session;
 
+use std::cell::Cell;
+use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 
+use anabranch::Database;
 use axum::Router;
 use axum::body::Body;
 use hyper::Request;
@@ -26,21 +31,59 @@ static ROUTER: LazyLock<Router> = LazyLock::new(api::router);
 pub(crate) fn serve(peer: &Arc<Peer>) -> io::Result<()> {
     let socket = peer.socket().0.try_clone()?;
     socket.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
-        let socket = TcpStream::from_std(socket)?;
-        match &peer.server.tls {
-            Some(tls) => answer(peer, TlsAcceptor::from(tls.clone()).accept(socket).await?).await,
-            None => answer(peer, socket).await,
-        }
-    })
+    let upgraded =
+        tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+            let socket = TcpStream::from_std(socket)?;
+            Ok::<_, io::Error>(match &peer.server.tls {
+                Some(tls) => {
+                    let stream = TlsAcceptor::from(tls.clone()).accept(socket).await?;
+                    answer(peer, stream).await?.map(|(db, stream, early)| {
+                        let (socket, tls) = stream.into_inner();
+                        (db, socket.into_std(), Some(tls), early)
+                    })
+                }
+                None => answer(peer, socket)
+                    .await?
+                    .map(|(db, socket, early)| (db, socket.into_std(), None, early)),
+            })
+        })?;
+    let Some((db, socket, tls, early)) = upgraded else { return Ok(()) };
+    let socket = socket?;
+    socket.set_nonblocking(false)?;
+    let link = anabranch_client::accept(socket, tls, early, peer.server.limits.max_message_bytes);
+    session::serve(peer, &db, link)
 }
 
-async fn answer(peer: &Arc<Peer>, stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+/// If the client turns the connection into a session, gives it back, with what was read ahead.
+async fn answer<S: AsyncRead + AsyncWrite + Unpin>(
+    peer: &Arc<Peer>,
+    stream: S,
+) -> io::Result<Option<(Database, S, Vec<u8>)>> {
+    let upgrade = Cell::new(None);
     let service = service_fn(|mut request: Request<Incoming>| {
+        let accepted = session::accept(peer, &request).map(|(db, response)| {
+            upgrade.set(Some(db));
+            response
+        });
         request.extensions_mut().insert(peer.clone());
-        ROUTER.clone().call(request.map(Body::new))
+        Box::pin(async move {
+            match accepted {
+                Some(response) => Ok(response),
+                None => ROUTER.clone().call(request.map(Body::new)).await,
+            }
+        })
     });
     let mut builder = http1::Builder::new();
     builder.half_close(true).max_buf_size(MAX_HEAD_BYTES);
-    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    let connection = builder.serve_connection(TokioIo::new(stream), service).without_shutdown();
+    let parts = connection.await.map_err(io::Error::other)?;
+    let mut stream = parts.io.into_inner();
+    match upgrade.take() {
+        Some(db) => Ok(Some((db, stream, parts.read_buf.into()))),
+        None => {
+            // The client may have closed first.
+            let _ = poll_fn(|context| Pin::new(&mut stream).poll_shutdown(context)).await;
+            Ok(None)
+        }
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::lease::{Announcement, Answer, COLLECTOR_RECORD, LAST_ANSWER, LEASE_PREFIX, Phase};
 use super::mark::Marker;
 use crate::backend::{Lock, ObjectId};
@@ -12,7 +14,7 @@ const ANSWER_POLL: Duration = Duration::from_millis(5);
 /// Marking is redone when a process dies during it, taking its recorded holds along.
 const MAX_MARKINGS: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Collection {
     pub objects_removed: u64,

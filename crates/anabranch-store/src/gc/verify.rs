@@ -1,5 +1,7 @@
 //! Reading everything that is alive: to check it, or to copy it.
 
+use serde::{Deserialize, Serialize};
+
 use super::lease::{COLLECTOR_RECORD, LEASE_PREFIX};
 use super::mark::Marker;
 use crate::backend::{Backend, Object, ObjectId, Outcome, Swap, Write};
@@ -9,7 +11,7 @@ use crate::{Error, ErrorKind, Result, Store, interrupt};
 const COPY_BYTES_PER_WRITE: usize = 4 << 20;
 const SCAN_CACHE_BYTES: usize = 8 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verification {
     pub objects: u64,

@@ -3,13 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::branch::{BranchView, Ref};
 use super::commit::{Commit, CommitId};
 use super::volume::Volume;
 use crate::gc::{Hold, Root};
 use crate::{Error, Result, Store, Timestamp};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Point {
     /// A branch or a tag.
     Name(String),

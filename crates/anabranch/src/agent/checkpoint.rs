@@ -10,7 +10,7 @@ use super::parts::Ref;
 use super::stored::{Part, Stored};
 use super::transcript::TranscriptWrite;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckpointKey {
     pub thread: String,
     /// Empty for the outermost graph.
@@ -19,7 +19,7 @@ pub struct CheckpointKey {
     pub id: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Channel {
     pub name: String,
     pub value: Option<Stored>,
@@ -27,7 +27,7 @@ pub struct Channel {
     pub version: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct NewCheckpoint {
     pub key: CheckpointKey,
@@ -46,6 +46,7 @@ pub struct NewCheckpoint {
     pub transcripts: Vec<TranscriptWrite>,
     /// The data that a workspace's state names.
     pub data: Option<DataRef>,
+    #[serde(skip)]
     pub(crate) data_commit: Option<CommitId>,
 }
 
@@ -69,7 +70,7 @@ impl NewCheckpoint {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskWrite {
     pub task: String,
     /// Orders the tasks of one step.
@@ -82,7 +83,7 @@ pub struct TaskWrite {
     pub data: Option<DataRef>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Checkpoint {
     pub key: CheckpointKey,
@@ -99,7 +100,7 @@ pub struct Checkpoint {
 }
 
 /// Which checkpoints to list. A field left at `None` matches all.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Query {
     pub thread: Option<String>,
     pub namespace: Option<String>,

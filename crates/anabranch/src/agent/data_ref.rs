@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use anabranch_store::{Commit, CommitId, Snapshot};
+use serde::{Deserialize, Serialize};
 
 use super::tables::{Tables, ThreadId, commit_from_column};
 use crate::{Error, ErrorKind, Result};
@@ -11,7 +12,7 @@ use crate::{Error, ErrorKind, Result};
 const PREFIX: &str = "anabranch:1:";
 
 /// Written `anabranch:1:HEAD+HEAD:FLAGS:BRANCH`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataRef {
     /// Several after parallel tasks, until they are merged. Never empty.
     pub heads: Vec<CommitId>,

@@ -46,7 +46,7 @@ impl Published {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FailedAttempt {
     pub checkpoint: CheckpointKey,
     pub task: String,

@@ -19,6 +19,7 @@ mod stamps;
 mod stored;
 mod tables;
 mod transcript;
+mod transfer;
 mod volume;
 mod write;
 
@@ -34,4 +35,5 @@ pub(crate) use read::{Outline, ThreadSummary};
 pub use stored::{Part, Stored};
 pub(crate) use tables::{SCHEMA, Tables, validate_thread_name};
 pub use transcript::{Transcript, TranscriptEntry, TranscriptWrite};
+pub(crate) use transfer::Remembered;
 pub(crate) use volume::{Agents, Writer};

@@ -33,6 +33,10 @@ pub struct Part {
 
 impl Part {
     pub fn new(kind: &str, bytes: Vec<u8>) -> Result<Arc<Self>> {
+        Self::unshared(kind.to_owned(), bytes).map(Arc::new)
+    }
+
+    pub(super) fn unshared(kind: String, bytes: Vec<u8>) -> Result<Self> {
         if bytes.len() > MAX_VALUE_BYTES {
             let size = bytes.len() >> 20;
             return Err(Error::limit(format!(
@@ -41,7 +45,7 @@ impl Part {
         }
         let hash =
             hash(Domain::Value, &[&(kind.len() as u64).to_le_bytes(), kind.as_bytes(), &bytes]);
-        Ok(Arc::new(Self { hash, kind: kind.to_owned(), bytes }))
+        Ok(Self { hash, kind, bytes })
     }
 
     pub fn kind(&self) -> &str {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anabranch_store::encode;
+use serde::{Deserialize, Serialize};
 
 use super::checkpoint::Body;
 use super::parts::Ref;
@@ -10,7 +11,7 @@ use super::stored::Stored;
 use super::tables::{Tables, ThreadId, decode_column};
 use crate::{Error, ErrorKind, Result};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TranscriptEntry {
     /// Counts from 1.
     pub seq: i64,
@@ -19,7 +20,7 @@ pub struct TranscriptEntry {
 }
 
 /// What one checkpoint adds to a transcript: the entries after `base`, up to `head`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TranscriptWrite {
     pub channel: String,
     /// False if the channel only carries its pointer forward.
@@ -32,7 +33,7 @@ pub struct TranscriptWrite {
     pub fork: Option<(String, i64)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Transcript {
     pub entries: Vec<TranscriptEntry>,

@@ -1,4 +1,4 @@
-//! Two versions side by side, and the public [`Diff`] on top of them.
+//! Two versions side by side, and the [`Diff`] on top of them.
 
 use std::cell::Cell;
 use std::sync::Arc;

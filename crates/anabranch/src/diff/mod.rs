@@ -21,7 +21,6 @@ pub(crate) mod schema;
 mod schema_changes;
 
 pub use change::{Change, Op, Row, TableCounts};
-pub use comparison::{Changes, Diff};
-pub(crate) use comparison::{Comparison, require_tables};
+pub(crate) use comparison::{Comparison, Diff, require_tables};
 pub use patch::Dialect;
 pub use schema_changes::{SchemaChange, SchemaOp};

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::comparison::{Comparison, Diff};
 use super::definition::same;
 use super::pairing::TablePair;
@@ -9,7 +11,7 @@ use super::renaming::{self, Names};
 use super::schema::{Object, Schema, Table};
 use crate::{Result, quote_identifier};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SchemaOp {
     Create,
     Drop,
@@ -28,7 +30,7 @@ impl SchemaOp {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SchemaChange {
     pub op: SchemaOp,

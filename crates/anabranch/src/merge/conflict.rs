@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::options::OnConflict;
 use crate::diff::bag::{Digest, digest};
 use crate::{Error, ErrorKind, Result, Row, Value};
 
 const CONFLICTS_IN_MESSAGE: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ConflictKind {
     /// Both sides changed one cell.
@@ -56,7 +58,7 @@ impl ConflictKind {
 }
 
 /// What one version has at the place of a conflict.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Side {
     Absent,
     /// A cell, or the definition of something in the schema.
@@ -94,7 +96,7 @@ impl fmt::Display for Side {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Conflict {
     /// The source branch.
@@ -165,7 +167,7 @@ impl fmt::Display for Conflict {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Resolution {
     /// Leaves the conflict, so that the merge stops.
     Fail,

@@ -29,6 +29,7 @@ const MAX_ATTEMPTS: usize = 10;
 /// Reads the merged data before it is committed, and stops the merge by failing.
 pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
 
+#[derive(Clone)]
 pub(crate) struct Merger {
     pub store: Store,
     pub readers: Arc<Readers>,

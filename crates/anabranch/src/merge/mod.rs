@@ -12,6 +12,7 @@ mod conflict;
 mod conflict_file;
 mod ddl;
 mod dependents;
+mod failure;
 mod items;
 mod job;
 mod json;
@@ -29,6 +30,7 @@ mod writer;
 
 pub use conflict::{Conflict, ConflictKind, Resolution, Side, conflicts_of};
 pub use conflict_file::ConflictFile;
+pub(crate) use failure::Failure;
 pub(crate) use job::{Check, Merger};
 pub use options::{MergeOptions, MergeResult, OnConflict, Resolver, Skipped};
 pub(crate) use publish::Offer;

@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::conflict::{Conflict, Resolution};
 use crate::{CommitId, Error, Result, TableCounts};
 
@@ -57,7 +59,7 @@ pub struct Skipped {
     pub error: Error,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MergeResult {
     /// The merge's commit. `None` after a dry run, or if the merge needed none.

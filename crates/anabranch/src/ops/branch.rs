@@ -5,12 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::{BranchView, Draft, Head, NewBranch, random_u64};
+use serde::{Deserialize, Serialize};
 
 use super::checkpoints::Checkpoints;
 use super::connection::{Connection, Transaction};
 use super::database::Database;
+use super::remote::Located::{self, Here, There};
+use super::remote::calls::{self, Place, RemoteSnapshot};
+use super::remote::forward;
+use super::statements::Statements;
 use super::thread::Thread;
-use crate::sql::{Mode, Session, Target};
+use crate::sql::{Mode, Target};
 use crate::{Commit, CommitId, ImportedTable, Params, Point, Result, Rows, Timestamp};
 
 /// A handle on whichever branch has this name.
@@ -20,7 +25,7 @@ pub struct Branch {
     name: Arc<str>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BranchInfo {
     pub name: String,
@@ -43,7 +48,7 @@ impl BranchInfo {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ForkOptions {
     /// Default: a new name that starts with `fork-`.
     pub name: Option<String>,
@@ -62,6 +67,16 @@ impl Branch {
         &self.name
     }
 
+    /// Whether its calls wait for a network.
+    #[doc(hidden)]
+    pub fn is_on_a_server(&self) -> bool {
+        self.db.client().is_some()
+    }
+
+    pub(super) fn named(&self) -> String {
+        self.name().to_owned()
+    }
+
     pub(super) fn view(&self) -> Result<BranchView> {
         self.db.engine()?.store.branch(&self.name)
     }
@@ -71,20 +86,30 @@ impl Branch {
     }
 
     pub fn info(&self) -> Result<BranchInfo> {
+        forward!(self.db, calls::Info { branch: self.named() });
         BranchInfo::of(&self.view()?)
     }
 
     pub fn head(&self) -> Result<CommitId> {
+        forward!(self.db, calls::Head { branch: self.named() });
         Ok(self.view()?.record.head)
     }
 
-    fn session(&self, mode: Mode, message: Option<&str>) -> Result<Session> {
-        self.db.session(self.target(), mode, message)
+    pub(super) fn statements(&self) -> Statements {
+        let target = match self.is_on_a_server() {
+            true => There(Place::Branch(self.named())),
+            false => Here(self.target()),
+        };
+        Statements { db: self.db.clone(), target }
+    }
+
+    pub(super) fn snapshot_of(&self, past: anabranch_store::Snapshot) -> Snapshot {
+        Snapshot { branch: self.clone(), past: Here(past) }
     }
 
     /// Runs one statement. If it writes, it is a commit.
     pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
-        self.session(Mode::Single, None)?.execute(sql, &params.into())
+        self.statements().execute(sql, params.into())
     }
 
     /// Runs one statement for each row, in one commit.
@@ -93,45 +118,68 @@ impl Branch {
         sql: &str,
         rows: impl IntoIterator<Item = Result<Params>>,
     ) -> Result<Rows> {
-        self.session(Mode::Autocommit, None)?.execute_many(sql, rows.into_iter())
+        self.statements().execute_many(sql, rows.into_iter())
     }
 
     /// Runs several statements in one commit, unless they begin transactions of their own.
     pub fn execute_script(&self, script: &str) -> Result<()> {
-        self.session(Mode::Single, None)?.execute_script(script, |_| Ok(()))
+        self.statements().execute_script(script)
     }
 
     /// Takes the branch's write lock until the transaction is committed or dropped.
     pub fn transaction(&self, message: Option<&str>) -> Result<Transaction> {
-        Transaction::begin(&self.db, self.target(), message)
+        Transaction::begin(self, message)
     }
 
     /// A connection that keeps its settings and temporary tables, and obeys `BEGIN` and `COMMIT`.
     pub fn connect(&self) -> Result<Connection> {
-        self.view()?;
-        Connection::new(&self.db, self.target())
+        if !self.is_on_a_server() {
+            self.view()?;
+        }
+        self.statements().connect()
     }
 
     /// Copies the tables, indexes, views and triggers of a SQLite file, in one commit.
     pub fn import_sqlite(&self, path: impl AsRef<Path>) -> Result<Vec<ImportedTable>> {
         let path = path.as_ref();
         let message = format!("import {}", path.file_name().unwrap_or_default().display());
-        self.session(Mode::Autocommit, Some(&message))?.import_sqlite(path)
+        match self.db.client() {
+            Some(client) => calls::upload_sqlite(client, self.named(), path, message),
+            None => self.import_with_message(path, &message),
+        }
+    }
+
+    pub(super) fn import_with_message(
+        &self,
+        path: &Path,
+        message: &str,
+    ) -> Result<Vec<ImportedTable>> {
+        self.db.session(self.target(), Mode::Autocommit, Some(message))?.import_sqlite(path)
     }
 
     /// The head and its ancestors, newest first.
     pub fn log(&self, limit: Option<usize>) -> Result<Vec<Arc<Commit>>> {
+        forward!(self.db, calls::Log { branch: self.named(), limit });
         let view = self.view()?;
         self.db.engine()?.store.line(view.record.head).take(limit.unwrap_or(usize::MAX)).collect()
     }
 
     /// The data at a point. A time refers to this branch.
     pub fn at(&self, point: impl Into<Point>) -> Result<Snapshot> {
-        Ok(Snapshot { branch: self.clone(), past: self.view()?.resolve(&point.into())? })
+        let point = point.into();
+        if self.is_on_a_server() {
+            return self.open_snapshot(true, |snapshot| calls::At {
+                snapshot,
+                branch: self.named(),
+                point,
+            });
+        }
+        Ok(self.snapshot_of(self.view()?.resolve(&point)?))
     }
 
     /// Names the head, or `at`, and keeps its data until the tag is deleted.
     pub fn tag(&self, name: &str, at: Option<Point>) -> Result<CommitId> {
+        forward!(self.db, calls::Tag { branch: self.named(), name: name.into(), at });
         let view = self.view()?;
         let snapshot = at.map_or_else(|| view.main(), |point| view.resolve(&point))?;
         self.db.engine()?.store.tag(name, &snapshot)?;
@@ -141,6 +189,7 @@ impl Branch {
     /// Moves the head to `point`. The old head can be read while it is inside the history window.
     /// Checkpoints stay as they are.
     pub fn reset(&self, point: impl Into<Point>) -> Result<CommitId> {
+        forward!(self.db, calls::Reset { branch: self.named(), point: point.into() });
         let _lock =
             self.db.engine()?.store.lock_head(&self.name, Head::Main, self.db.options().timeout)?;
         let view = self.view()?;
@@ -154,6 +203,9 @@ impl Branch {
     }
 
     pub fn fork_with(&self, options: ForkOptions) -> Result<Self> {
+        forward!(self.db, calls::Fork { branch: self.named(), options }, |name| Self::new(
+            &self.db, &name
+        ));
         self.fork_view(&self.view()?, options, random_u64(), None)
     }
 
@@ -172,6 +224,7 @@ impl Branch {
 
     /// Deletes the branch. Its forks keep everything.
     pub fn discard(&self) -> Result<()> {
+        forward!(self.db, calls::Discard { branch: self.named() });
         self.db.engine()?.store.discard(&self.name)
     }
 
@@ -189,33 +242,36 @@ impl Branch {
 #[derive(Clone)]
 pub struct Snapshot {
     pub(super) branch: Branch,
-    pub(super) past: anabranch_store::Snapshot,
+    pub(super) past: Located<anabranch_store::Snapshot, RemoteSnapshot>,
 }
 
 impl Snapshot {
     pub fn commit(&self) -> &Arc<Commit> {
-        &self.past.commit
+        match &self.past {
+            Here(past) => &past.commit,
+            There(past) => &past.commit,
+        }
     }
 
     /// Its data as this process's engine holds it, should it have been inherited through `fork()`.
     pub(super) fn current(&self) -> Result<anabranch_store::Snapshot> {
-        let store = &self.branch.db.engine()?.store;
-        if self.past.is_from(store) {
-            Ok(self.past.clone())
-        } else {
-            store.snapshot(self.past.commit.id)
-        }
+        let (store, past) = (&self.branch.db.engine()?.store, self.past.here()?);
+        if past.is_from(store) { Ok(past.clone()) } else { store.snapshot(past.commit.id) }
     }
 
-    pub(super) fn target(&self) -> Target {
-        Target { past: Some(self.past.clone()), ..self.branch.target() }
+    pub(super) fn statements(&self) -> Statements {
+        let target = match &self.past {
+            Here(past) => Here(Target { past: Some(past.clone()), ..self.branch.target() }),
+            There(past) => There(Place::Snapshot(past.name.clone())),
+        };
+        Statements { db: self.branch.db.clone(), target }
     }
 
     pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
-        self.branch.db.session(self.target(), Mode::Single, None)?.execute(sql, &params.into())
+        self.statements().execute(sql, params.into())
     }
 
     pub fn connect(&self) -> Result<Connection> {
-        Connection::new(&self.branch.db, self.target())
+        self.statements().connect()
     }
 }

@@ -2,9 +2,13 @@
 
 use anabranch_store::process::Process;
 
+use super::branch::Branch;
 use super::database::Database;
+use super::remote::Located::{self, Here, There};
+use super::remote::calls::{Action, Begin, Place, RemoteConnection};
+use super::remote::{Handle, misplaced};
 use crate::sql::{Mode, Session, Target};
-use crate::{Error, Params, Result, RowSink, Rows, Value};
+use crate::{CommitInfo, Error, Params, Result, RowSink, Rows, Value};
 
 impl Database {
     pub(super) fn session(
@@ -19,34 +23,22 @@ impl Database {
             // It was inherited through `fork()`.
             *past = engine.store.snapshot(past.commit.id)?;
         }
-        Ok(Session::new(engine.sql.clone(), target, mode, info))
+        Ok(Session::new(engine.sql.clone(), target, mode, info, self.options().timeout))
     }
 }
 
 /// A connection to one branch or snapshot. Dropping it rolls back what it has not committed.
-pub struct Connection {
+pub struct Connection(pub(super) Located<Box<Local>, Box<RemoteConnection>>);
+
+pub(super) struct Local {
     db: Database,
     target: Target,
     session: Option<Session>,
     process: Process,
 }
 
-impl Connection {
-    pub(super) fn new(db: &Database, target: Target) -> Result<Self> {
-        Self::with_session(db, target, Mode::Autocommit, None)
-    }
-
-    fn with_session(
-        db: &Database,
-        target: Target,
-        mode: Mode,
-        message: Option<&str>,
-    ) -> Result<Self> {
-        let session = Some(db.session(target.clone(), mode, message)?);
-        Ok(Self { db: db.clone(), target, session, process: Process::current() })
-    }
-
-    pub(super) fn session(&mut self) -> Result<&mut Session> {
+impl Local {
+    fn session(&mut self) -> Result<&mut Session> {
         let session = self.session.as_mut().expect("only taken on drop");
         if self.process.is_current() {
             return match self.db.engine() {
@@ -68,24 +60,64 @@ impl Connection {
         }
         Ok(session)
     }
+}
+
+impl Connection {
+    pub(super) fn local(
+        db: &Database,
+        target: Target,
+        mode: Mode,
+        message: Option<&str>,
+    ) -> Result<Self> {
+        let session = Some(db.session(target.clone(), mode, message)?);
+        Ok(Self(Here(Box::new(Local {
+            db: db.clone(),
+            target,
+            session,
+            process: Process::current(),
+        }))))
+    }
+
+    pub(super) fn remote(db: &Database, place: Place) -> Result<Self> {
+        let mut remote = RemoteConnection::new(db, db.remote()?.new_handle(), Some(place));
+        remote.run(Action::Nothing)?;
+        Ok(Self(There(Box::new(remote))))
+    }
+
+    pub(super) fn session(&mut self) -> Result<&mut Session> {
+        match &mut self.0 {
+            Here(local) => local.session(),
+            There(_) => Err(misplaced()),
+        }
+    }
 
     /// Makes the first write begin a transaction that lasts until [`Self::commit`], as PEP 249 asks.
     /// Otherwise each statement outside `BEGIN` commits by itself.
     pub fn set_implicit_transactions(&mut self, implicit: bool) -> Result<()> {
+        if let There(remote) = &mut self.0 {
+            remote.state.is_implicit = implicit;
+            return remote.require_open();
+        }
         self.session()?.mode = if implicit { Mode::Implicit } else { Mode::Autocommit };
         Ok(())
     }
 
     /// Sets the message of the commits that follow.
     pub fn set_message(&mut self, message: Option<&str>) -> Result<()> {
-        let info = self.db.commit_info(message);
-        info.validate()?;
-        self.session()?.info = info;
+        let message = message.map(str::to_owned);
+        CommitInfo { message: message.clone(), ..CommitInfo::default() }.validate()?;
+        match &mut self.0 {
+            Here(local) => local.session()?.info.message = message,
+            There(remote) => remote.state.message = message,
+        }
         Ok(())
     }
 
     pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
-        self.session()?.execute(sql, &params.into())
+        match &mut self.0 {
+            Here(local) => local.session()?.execute(sql, &params.into()),
+            There(remote) => remote.run(Action::Execute(sql.to_owned(), params.into())),
+        }
     }
 
     /// Hands the rows to `sink` instead of gathering them: a query's as they are found, and those of
@@ -96,7 +128,10 @@ impl Connection {
         params: impl Into<Params>,
         sink: &mut RowSink<'_>,
     ) -> Result<Rows> {
-        self.session()?.stream(sql, &params.into(), sink)
+        match &mut self.0 {
+            Here(local) => local.session()?.stream(sql, &params.into(), sink),
+            There(_) => self.execute(sql, params)?.pour_into(sink),
+        }
     }
 
     /// Runs one statement for every row, or for none.
@@ -105,7 +140,10 @@ impl Connection {
         sql: &str,
         rows: impl IntoIterator<Item = Result<Params>>,
     ) -> Result<Rows> {
-        self.session()?.execute_many(sql, rows.into_iter())
+        match &mut self.0 {
+            Here(local) => local.session()?.execute_many(sql, rows.into_iter()),
+            There(remote) => remote.execute_many(sql, &mut rows.into_iter()),
+        }
     }
 
     /// Runs several statements, handing each one's result to `report`. Outside a transaction they
@@ -113,9 +151,12 @@ impl Connection {
     pub fn execute_script(
         &mut self,
         script: &str,
-        report: impl FnMut(Rows) -> Result<()>,
+        mut report: impl FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
-        self.session()?.execute_script(script, report)
+        match &mut self.0 {
+            Here(local) => local.session()?.execute_script(script, report),
+            There(remote) => remote.execute_script(script, &mut report),
+        }
     }
 
     /// Adds a function for this connection alone. With `arguments` at -1 it takes any number.
@@ -126,25 +167,40 @@ impl Connection {
         deterministic: bool,
         function: impl Fn(Vec<Value>) -> Result<Value> + Send + 'static,
     ) -> Result<()> {
+        if let There(remote) = &mut self.0 {
+            return remote
+                .create_function((name.to_owned(), arguments, deterministic), Box::new(function));
+        }
         self.session()?.create_function(name, arguments, deterministic, function)
     }
 
     pub fn in_transaction(&self) -> bool {
-        self.process.is_current() && self.session.as_ref().is_some_and(Session::in_transaction)
+        match &self.0 {
+            Here(local) => {
+                local.process.is_current()
+                    && local.session.as_ref().is_some_and(Session::in_transaction)
+            }
+            There(remote) => remote.in_transaction(),
+        }
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        self.session()?.commit()
+        match &mut self.0 {
+            Here(local) => local.session()?.commit(),
+            There(remote) => remote.run(Action::Commit).map(drop),
+        }
     }
 
     pub fn rollback(&mut self) {
-        if let Ok(session) = self.session() {
-            session.rollback();
+        // A connection that cannot be reached has lost its transaction anyway.
+        match &mut self.0 {
+            Here(local) => _ = local.session().map(Session::rollback),
+            There(remote) => _ = remote.run(Action::Rollback),
         }
     }
 }
 
-impl Drop for Connection {
+impl Drop for Local {
     fn drop(&mut self) {
         let session = self.session.take();
         if !self.process.is_current() {
@@ -157,10 +213,30 @@ impl Drop for Connection {
 pub struct Transaction(pub(super) Connection);
 
 impl Transaction {
-    pub(super) fn begin(db: &Database, target: Target, message: Option<&str>) -> Result<Self> {
-        let mut connection = Connection::with_session(db, target, Mode::Managed, message)?;
+    pub(super) fn begin(branch: &Branch, message: Option<&str>) -> Result<Self> {
+        if let Some(client) = branch.db.client() {
+            let (handle, message) = (client.new_firm_handle(), message.map(str::to_owned));
+            client.call(Begin { transaction: handle.clone(), branch: branch.named(), message })?;
+            return Ok(Self::begun_remotely(&branch.db, handle));
+        }
+        let mut connection =
+            Connection::local(&branch.db, branch.target(), Mode::Managed, message)?;
         connection.session()?.begin()?;
         Ok(Self(connection))
+    }
+
+    pub(super) fn begun_remotely(db: &Database, handle: Handle) -> Self {
+        Self(Connection(There(Box::new(RemoteConnection::new(db, handle, None)))))
+    }
+
+    /// See [`Connection::stream`].
+    pub fn stream(
+        &mut self,
+        sql: &str,
+        params: impl Into<Params>,
+        sink: &mut RowSink<'_>,
+    ) -> Result<Rows> {
+        self.0.stream(sql, params, sink)
     }
 
     pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {

@@ -13,6 +13,8 @@ use super::engine::{Engine, MAIN, Slot};
 use super::expiry::THREAD_RETENTION;
 use super::login::Login;
 use super::options::Options;
+use super::remote::Located::{self, Here, There};
+use super::remote::{Client, Clients, Dial, calls, forward, misplaced};
 use crate::{Collection, CommitId, CommitInfo, Error, ErrorKind, Result, TokenInfo, Verification};
 
 /// Cheap to clone, and safe to share between threads and across `fork()`.
@@ -21,7 +23,7 @@ use crate::{Collection, CommitId, CommitInfo, Error, ErrorKind, Result, TokenInf
 pub struct Database(Arc<Handle>);
 
 struct Handle {
-    slot: Arc<Slot>,
+    storage: Located<Arc<Slot>, Arc<Clients>>,
     options: Options,
     /// `None` for whoever has opened the storage itself.
     login: Option<Login>,
@@ -41,7 +43,7 @@ impl Database {
             // Only the scheme is shown, since the rest may hold a password.
             Some(text) if let Some((scheme, _)) = text.split_once("://") => {
                 return Err(Error::invalid(format!(
-                    "{scheme}:// URLs are not supported; name a file, or :memory:"
+                    "{scheme}:// URLs are not supported here; name a file, or :memory:"
                 )));
             }
             Some(text) if text.starts_with("file:") => {
@@ -56,17 +58,43 @@ impl Database {
 
     #[doc(hidden)]
     pub fn on_backend(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
-        let slot = Arc::new(Slot::open(backend, &options)?);
-        Ok(Self(Arc::new(Handle { slot, options, login: None })))
+        let storage = Here(Arc::new(Slot::open(backend, &options)?));
+        Ok(Self(Arc::new(Handle { storage, options, login: None })))
+    }
+
+    /// Of the options, only `timeout` and `cache_bytes` are a client's to choose.
+    #[doc(hidden)]
+    pub fn on_server(dial: Dial, actor: Option<String>, options: Options) -> Result<Self> {
+        let storage = There(Arc::new(Clients::connect(dial, actor, &options)?));
+        Ok(Self(Arc::new(Handle { storage, options, login: None })))
+    }
+
+    pub(super) fn client(&self) -> Option<&Arc<Client>> {
+        match &self.0.storage {
+            Here(_) => None,
+            There(clients) => Some(clients.current()),
+        }
+    }
+
+    pub(super) fn remote(&self) -> Result<&Arc<Client>> {
+        self.client().ok_or_else(misplaced)
+    }
+
+    fn with(&self, options: Options, token: Option<TokenInfo>) -> Self {
+        let (storage, login) = (self.0.storage.clone(), token.map(Login::new));
+        Self(Arc::new(Handle { storage, options, login }))
+    }
+
+    /// The client's name for itself follows its role, which it cannot choose.
+    pub(super) fn for_client(&self, name: Option<String>, timeout: Duration) -> Self {
+        let role = &self.options().actor;
+        let actor = name.map_or_else(|| role.clone(), |name| format!("{role}:{name}"));
+        self.with(Options { actor, timeout, ..self.options().clone() }, self.token().cloned())
     }
 
     pub(super) fn logged_in(&self, token: TokenInfo) -> Self {
         let options = Options { actor: token.role.clone(), ..self.options().clone() };
-        Self(Arc::new(Handle {
-            slot: self.0.slot.clone(),
-            options,
-            login: Some(Login::new(token)),
-        }))
+        self.with(options, Some(token))
     }
 
     /// The token by which this handle was obtained.
@@ -76,13 +104,17 @@ impl Database {
     }
 
     pub(super) fn engine(&self) -> Result<Arc<Engine>> {
-        let engine = self.0.slot.engine(self.options())?;
+        let engine = self.0.storage.here()?.engine(self.options())?;
         self.0.login.as_ref().map(|login| login.require_live(&engine.store)).transpose()?;
         Ok(engine)
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0.slot, &other.0.slot)
+        match (&self.0.storage, &other.0.storage) {
+            (Here(ours), Here(theirs)) => Arc::ptr_eq(ours, theirs),
+            (There(ours), There(theirs)) => Arc::ptr_eq(ours, theirs),
+            _ => false,
+        }
     }
 
     pub(super) fn options(&self) -> &Options {
@@ -100,37 +132,49 @@ impl Database {
     }
 
     pub fn branch(&self, name: &str) -> Result<Branch> {
-        self.engine()?.store.branch(name)?;
-        Ok(Branch::new(self, name))
+        let branch = Branch::new(self, name);
+        branch.head().map(|_| branch)
+    }
+
+    /// [`Self::branch`] without the look-up.
+    #[doc(hidden)]
+    pub fn listed_branch(&self, info: &BranchInfo) -> Branch {
+        Branch::new(self, &info.name)
     }
 
     /// Every branch, in order of name.
     pub fn branches(&self) -> Result<Vec<BranchInfo>> {
+        forward!(self, calls::Branches {});
         self.engine()?.store.branches()?.iter().map(BranchInfo::of).collect()
     }
 
     /// Every tag with its commit, in order of name.
     pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {
+        forward!(self, calls::Tags {});
         self.engine()?.store.tags()
     }
 
     pub fn delete_tag(&self, name: &str) -> Result<()> {
+        forward!(self, calls::DeleteTag { name: name.into() });
         self.engine()?.store.delete_tag(name)
     }
 
     /// How far back every branch can be read and forked.
     pub fn history_retention(&self) -> Result<Duration> {
+        forward!(self, calls::HistoryRetention {});
         self.engine()?.store.history_window()
     }
 
     /// Stored in the database, for every process. Takes effect at the next collection.
     pub fn set_history_retention(&self, window: Duration) -> Result<()> {
+        forward!(self, calls::SetHistoryRetention { window });
         self.engine()?.store.set_history_window(window)
     }
 
     /// Makes collection delete the threads that have had no checkpoint for this long, on every
     /// branch without a parent. `None`, the default, keeps them.
     pub fn set_thread_retention(&self, window: Option<Duration>) -> Result<()> {
+        forward!(self, calls::SetThreadRetention { window });
         let store = &self.engine()?.store;
         while !store.swap_note(
             THREAD_RETENTION,
@@ -143,12 +187,14 @@ impl Database {
 
     /// Removes what nothing refers to any more, and gives the space back. This also runs by itself.
     pub fn gc(&self) -> Result<Collection> {
+        forward!(self, calls::Collect {});
         self.engine()?.store.collect()
     }
 
     /// Verifies every live object's checksum, then runs SQLite's integrity check on each branch.
     /// Fails as `Corrupt` at the first damage.
     pub fn check(&self) -> Result<Verification> {
+        forward!(self, calls::Verify {});
         let engine = self.engine()?;
         let verified = engine.store.verify()?;
         let mut checked = HashSet::new();
@@ -170,7 +216,7 @@ impl Database {
 
     /// Copies the database, with its branches and history, to a new file while writers go on.
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (engine, path) = (self.engine()?, path.as_ref());
+        let path = path.as_ref();
         let failed =
             |error| Error::io(format_args!("cannot write a backup to {}", path.display()), &error);
         if path.symlink_metadata().is_ok() {
@@ -186,9 +232,13 @@ impl Database {
             .tempdir_in(folder)
             .map_err(failed)?;
         let partial = scratch.path().join("partial");
-        let target = FileBackend::open(&partial, true)?;
-        engine.store.copy_to(&target)?;
-        target.finish()?;
+        if let Some(client) = self.client() {
+            calls::download_backup(client, &partial)?;
+        } else {
+            let target = FileBackend::open(&partial, true)?;
+            self.engine()?.store.copy_to(&target)?;
+            target.finish()?;
+        }
         tempfile::TempPath::try_from_path(partial)
             .map_err(failed)?
             .persist_noclobber(path)
@@ -198,6 +248,12 @@ impl Database {
 
     /// Closes it for every handle. Commits are stored whether or not this is ever called.
     pub fn close(&self) -> Result<()> {
-        self.0.slot.close()
+        match &self.0.storage {
+            Here(slot) => slot.close(),
+            There(clients) => {
+                clients.current().close();
+                Ok(())
+            }
+        }
     }
 }

@@ -44,7 +44,7 @@ impl Engine {
             lock_timeout,
         });
         let views = Views(merger.clone());
-        let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views), options.timeout));
+        let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views)));
         Ok(Self { store, sql, agents, merger })
     }
 
@@ -70,7 +70,7 @@ pub(super) struct Slot {
     child: OnceLock<Box<Slot>>,
 }
 
-fn closed() -> Error {
+pub(super) fn closed() -> Error {
     Error::invalid("the database is closed")
 }
 

@@ -2,6 +2,7 @@
 
 use super::branch::Branch;
 use super::checkpoints::Reader;
+use super::remote::{calls, forward};
 use crate::Result;
 use crate::agent::{Item, ItemKey, NamespaceQuery, NewItem, Search};
 
@@ -18,6 +19,7 @@ impl Branch {
 impl Items {
     /// Puts and deletes `items`, and starts the lifetimes of `refreshed` again.
     pub fn write(&self, items: Vec<NewItem>, refreshed: Vec<ItemKey>) -> Result<()> {
+        forward!(self.0.db, calls::WriteItems { branch: self.0.named(), items, refreshed });
         self.0.checkpoints().write(move |tables| {
             refreshed.iter().try_for_each(|key| tables.refresh_item(key))?;
             items.iter().try_for_each(|item| tables.put_item(item))
@@ -26,6 +28,7 @@ impl Items {
 
     /// Adds the items that are not here yet, and says how many those were.
     pub fn import(&self, items: Vec<NewItem>) -> Result<usize> {
+        forward!(self.0.db, calls::ImportItems { branch: self.0.named(), items });
         self.0.checkpoints().write(move |tables| {
             let mut added = 0;
             for item in &items {
@@ -40,6 +43,7 @@ impl Items {
 
     /// Frees the room of expired items, which no read shows anyway. Says how many there were.
     pub fn delete_expired(&self) -> Result<usize> {
+        forward!(self.0.db, calls::DeleteExpiredItems { branch: self.0.named() });
         self.0.checkpoints().write(|tables| tables.delete_expired_items())
     }
 
@@ -50,15 +54,18 @@ impl Items {
 
 impl Reader {
     pub fn item(&self, key: &ItemKey) -> Result<Option<Item>> {
-        self.db.engine()?.agents.look_up(&self.view, |tables| tables.item(key))
+        forward!(self.db, calls::ReadItem { reader: self.name()?, key: key.clone() });
+        self.db.engine()?.agents.look_up(self.view()?, |tables| tables.item(key))
     }
 
     pub fn search(&self, search: &Search) -> Result<Vec<Item>> {
+        forward!(self.db, calls::SearchItems { reader: self.name()?, search: search.clone() });
         self.read(|tables| tables.search(search))
     }
 
     /// The namespaces that have items, sorted.
     pub fn namespaces(&self, query: &NamespaceQuery) -> Result<Vec<Vec<String>>> {
+        forward!(self.db, calls::Namespaces { reader: self.name()?, query: query.clone() });
         self.read(|tables| tables.namespaces(query))
     }
 }

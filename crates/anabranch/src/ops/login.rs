@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use anabranch_store::Store;
 
 use super::database::Database;
+use super::remote::{calls, forward};
 use crate::tokens::Tokens;
 use crate::{Result, TokenInfo, TokenOptions};
 
@@ -38,16 +39,19 @@ impl Database {
 
     /// Makes a token for the server. Only its hashes are stored, so it cannot be shown again.
     pub fn create_token(&self, role: &str, options: TokenOptions) -> Result<String> {
+        forward!(self, calls::CreateToken { role: role.into(), options });
         self.token_records()?.create(role, options)
     }
 
     /// The tokens that still work, oldest first.
     pub fn tokens(&self) -> Result<Vec<TokenInfo>> {
+        forward!(self, calls::ListTokens {});
         self.token_records()?.list()
     }
 
     /// Takes the token or its id. Open connections lose it too.
     pub fn revoke_token(&self, token: &str) -> Result<TokenInfo> {
+        forward!(self, calls::RevokeToken { token: token.into() });
         self.token_records()?.revoke(token)
     }
 

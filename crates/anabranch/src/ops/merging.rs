@@ -5,6 +5,7 @@ use std::time::Duration;
 use anabranch_store::{Head, random_u64};
 
 use super::branch::{Branch, ForkOptions, Snapshot};
+use super::remote::{calls, forward};
 use crate::merge::{Check, Merger};
 use crate::{
     CommitInfo, Diff, Error, ErrorKind, MergeOptions, MergeResult, MergeRule, Point, Result,
@@ -30,11 +31,21 @@ impl Drop for Discarded {
 impl Branch {
     /// What this branch has changed since its merge base with its parent, or since `against`.
     pub fn diff(&self, against: Option<Point>) -> Result<Diff> {
-        self.db.engine()?.merger.diff(&self.view()?, against.as_ref())
+        if self.is_on_a_server() {
+            return Diff::remote(&self.db, |diff| calls::DiffBranch {
+                diff,
+                branch: self.named(),
+                against,
+            });
+        }
+        self.db.engine()?.merger.diff(&self.view()?, against.as_ref()).map(Diff::local)
     }
 
     /// The branch that it was forked from.
     pub fn parent(&self) -> Result<Self> {
+        forward!(self.db, calls::Parent { branch: self.named() }, |name| Self::new(
+            &self.db, &name
+        ));
         Ok(Self::new(&self.db, &self.db.engine()?.merger.parent_of(&self.view()?)?))
     }
 
@@ -56,6 +67,14 @@ impl Branch {
                 "branch {name:?} is of another database, so the histories are unrelated"
             )));
         }
+        if self.is_on_a_server() {
+            let sources = sources.iter().map(Self::named).collect();
+            return self.merge_remotely(options, check, |request| calls::MergeAll {
+                branch: self.named(),
+                sources,
+                request,
+            });
+        }
         let names: Vec<_> = sources.iter().map(Self::name).collect();
         self.with_merger(options, check, |merger, check, info| {
             merger.merge(self.name(), &names, options, check, info)
@@ -69,9 +88,25 @@ impl Branch {
         options: &MergeOptions,
         check: Option<MergeCheck<'_>>,
     ) -> Result<MergeResult> {
+        if self.is_on_a_server() {
+            let commit = commit.into();
+            return self.merge_remotely(options, check, |request| calls::Revert {
+                branch: self.named(),
+                commit,
+                request,
+            });
+        }
         let commit = self.view()?.resolve(&commit.into())?;
         self.with_merger(options, check, |merger, check, info| {
             merger.revert(self.name(), commit, options, check, info)
+        })
+    }
+
+    /// With this handle's patience.
+    fn merger(&self) -> Result<Merger> {
+        Ok(Merger {
+            lock_timeout: self.db.options().timeout,
+            ..Merger::clone(&self.db.engine()?.merger)
         })
     }
 
@@ -81,18 +116,27 @@ impl Branch {
         check: Option<MergeCheck<'_>>,
         run: impl FnOnce(&Merger, Option<Check<'_>>, CommitInfo) -> Result<MergeResult>,
     ) -> Result<MergeResult> {
-        let check = check.map(|check| move |past| check(&Snapshot { branch: self.clone(), past }));
+        let check = check.map(|check| move |past| check(&self.snapshot_of(past)));
         let check = check.as_ref().map(|check| check as Check<'_>);
-        run(&self.db.engine()?.merger, check, self.db.commit_info(options.message.as_deref()))
+        run(&self.merger()?, check, self.db.commit_info(options.message.as_deref()))
     }
 
     /// Sets what merges do with a cell of this column that both sides have changed.
     pub fn set_merge_rule(&self, table: &str, column: &str, rule: Option<MergeRule>) -> Result<()> {
+        forward!(
+            self.db,
+            calls::SetMergeRule {
+                branch: self.named(),
+                table: table.into(),
+                column: column.into(),
+                rule
+            }
+        );
         let shown = rule.map_or("none".to_owned(), |rule| rule.to_string());
         let info = self
             .db
             .commit_info(Some(&format!("set the merge rule of {table}.{column} to {shown}")));
-        self.db.engine()?.merger.set_rule(self.name(), table, column, rule, info)
+        self.merger()?.set_rule(self.name(), table, column, rule, info)
     }
 
     /// The fork of an attempt, for a front end that merges and discards it itself.
@@ -110,6 +154,14 @@ impl Branch {
         options: &MergeOptions,
         check: Option<MergeCheck<'_>>,
     ) -> Result<MergeResult> {
+        if self.is_on_a_server() {
+            let fork = fork.named();
+            return self.merge_remotely(options, check, |request| calls::MergeAttempt {
+                branch: self.named(),
+                fork,
+                request,
+            });
+        }
         let lock = self.db.engine()?.store.lock_head(fork.name(), Head::Main, Duration::ZERO);
         let _lock = lock.map_err(|error| match error.kind() {
             ErrorKind::Busy => Error::invalid(
@@ -141,11 +193,16 @@ impl Branch {
 impl Snapshot {
     /// What has changed from `against` to this snapshot.
     pub fn diff(&self, against: impl Into<Point>) -> Result<Diff> {
+        if self.branch.is_on_a_server() {
+            let (snapshot, against) = (self.name()?, against.into());
+            return Diff::remote(&self.branch.db, |diff| calls::DiffSnapshot {
+                diff,
+                snapshot,
+                against,
+            });
+        }
         let from = self.branch.view()?.resolve(&against.into())?;
-        Ok(Diff::new(
-            &self.branch.db.engine()?.merger.readers,
-            from.volume,
-            self.past.volume.clone(),
-        ))
+        let (readers, to) = (&self.branch.db.engine()?.merger.readers, self.past.here()?);
+        Ok(Diff::local(crate::diff::Diff::new(readers, from.volume, to.volume.clone())))
     }
 }

@@ -3,10 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use anabranch_store::{Unpoisoned, Update, random_u64};
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::branch::{Branch, ForkOptions};
 use super::connection::Transaction;
+use super::remote::calls::{self, ThreadName};
+use super::remote::forward;
 use crate::agent::{
     Channel, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Stored, Tables, Writer, json,
     new_checkpoint_id, validate_thread_name,
@@ -16,6 +19,7 @@ use crate::{CommitId, Error, Params, Point, Result, Rows, Timestamp};
 pub type State = serde_json::Map<String, Json>;
 
 /// A state and its metadata, already serialized.
+#[derive(Serialize, Deserialize)]
 pub struct StoredState {
     pub channels: Vec<(String, Stored)>,
     pub metadata: Arc<Part>,
@@ -54,8 +58,8 @@ impl From<Checkpoint> for ThreadCheckpoint {
 }
 
 /// What a handle has last seen of its thread.
-#[derive(Clone)]
-struct Position {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Position {
     newest: Option<String>,
     /// The parent of the next checkpoint: the newest, unless an earlier one was loaded.
     loaded: Option<String>,
@@ -83,6 +87,18 @@ impl Thread {
         &self.branch
     }
 
+    pub(super) fn position(&self) -> Option<Position> {
+        self.position.lock().unpoisoned().clone()
+    }
+
+    pub(super) fn at_position(self, position: Option<Position>) -> Self {
+        Self { position: Arc::new(Mutex::new(position)), ..self }
+    }
+
+    fn name(&self) -> ThreadName {
+        ThreadName { branch: self.branch.named(), id: self.id.clone(), position: self.position() }
+    }
+
     fn move_to(&self, newest: Option<String>, loaded: Option<String>) {
         *self.position.lock().unpoisoned() = Some(Position { newest, loaded });
     }
@@ -106,6 +122,12 @@ impl Thread {
     }
 
     pub fn load_stored(&self, at: Option<&str>) -> Result<Option<Checkpoint>> {
+        if let Some(client) = self.branch.db.client() {
+            let (found, position) =
+                client.call(calls::LoadThread { thread: self.name(), at: at.map(Into::into) })?;
+            *self.position.lock().unpoisoned() = position;
+            return Ok(found);
+        }
         let reader = self.branch.checkpoints().reader()?;
         let (newest, found) =
             reader.read(|tables| Ok((tables.latest(&self.id, "")?, self.find(tables, at)?)))?;
@@ -120,10 +142,13 @@ impl Thread {
     }
 
     pub fn save_stored(&self, state: StoredState) -> Result<String> {
-        let (thread, position) = (self.id.clone(), self.position.lock().unpoisoned().clone());
-        let id = self.branch.checkpoints().write(move |tables| {
-            append(tables, &thread, position.as_ref(), None, &state, tables.data_head)
-        })?;
+        let (thread, position) = (self.id.clone(), self.position());
+        let id = match self.branch.db.client() {
+            Some(client) => client.call(calls::SaveThread { thread: self.name(), state })?,
+            None => self.branch.checkpoints().write(move |tables| {
+                append(tables, &thread, position.as_ref(), None, &state, tables.data_head)
+            })?,
+        };
         self.move_to(Some(id.clone()), Some(id.clone()));
         Ok(id)
     }
@@ -131,8 +156,18 @@ impl Thread {
     /// Begins a transaction whose SQL and next checkpoint commit together or not at all.
     /// It starts from the thread's newest state, unless an earlier one was just loaded.
     pub fn step(&self, message: Option<&str>) -> Result<Step> {
+        if let Some(client) = self.branch.db.client() {
+            let (step, message) = (client.new_firm_handle(), message.map(Into::into));
+            let start = client.call(calls::BeginStep {
+                step: step.clone(),
+                thread: self.name(),
+                message,
+            })?;
+            let transaction = Transaction::begun_remotely(&self.branch.db, step);
+            return Ok(Step { thread: self.clone(), transaction, next: None, start });
+        }
         let mut transaction = self.branch.transaction(message)?;
-        let rewound = self.position.lock().unpoisoned().clone().filter(|at| at.loaded != at.newest);
+        let rewound = self.position().filter(|at| at.loaded != at.newest);
         let at = rewound.as_ref().and_then(|position| position.loaded.as_deref());
         let start = self.branch.checkpoints().reader()?.read(|tables| self.find(tables, at))?;
         let loaded = start.as_ref().map(|start| start.key.id.clone());
@@ -141,7 +176,7 @@ impl Thread {
         let origin = &mut transaction.0.session()?.info.origin;
         (origin.thread, origin.checkpoint) = (Some(self.id.clone()), Some(id.clone()));
         let position = Position { loaded, newest };
-        Ok(Step { thread: self.clone(), transaction, id, position, start })
+        Ok(Step { thread: self.clone(), transaction, next: Some((id, position)), start })
     }
 
     /// The checkpoints, newest first.
@@ -150,6 +185,7 @@ impl Thread {
     }
 
     pub fn history_stored(&self, limit: Option<u32>) -> Result<Vec<Checkpoint>> {
+        forward!(self.branch.db, calls::ThreadHistory { thread: self.name(), limit });
         let query = Query {
             thread: Some(self.id.clone()),
             namespace: Some(String::new()),
@@ -173,6 +209,11 @@ impl Thread {
         at: Option<&str>,
         ttl: Option<std::time::Duration>,
     ) -> Result<Self> {
+        if let Some(client) = self.branch.db.client() {
+            let (name, at) = (name.map(Into::into), at.map(Into::into));
+            let name = client.call(calls::ForkThread { thread: self.name(), name, at, ttl })?;
+            return Self::new(&Branch::new(&self.branch.db, &name), &self.id);
+        }
         let view = self.branch.view()?;
         let writer = Writer { id: random_u64(), data_head: view.record.head };
         let (point, draft) =
@@ -252,8 +293,8 @@ fn append(
 pub struct Step {
     thread: Thread,
     transaction: Transaction,
-    id: String,
-    position: Position,
+    /// The id of its checkpoint, and where the thread must still be by then. A server keeps its own.
+    next: Option<(String, Position)>,
     start: Option<Checkpoint>,
 }
 
@@ -281,7 +322,13 @@ impl Step {
     }
 
     pub fn commit_stored(self, state: StoredState) -> Result<String> {
-        let Self { thread, mut transaction, id, position, .. } = self;
+        let Self { thread, mut transaction, next, .. } = self;
+        let Some((id, position)) = next else {
+            let step = transaction.0.0.there()?.handle().clone();
+            let id = thread.branch.db.remote()?.call(calls::CommitStep { step, state })?;
+            thread.move_to(Some(id.clone()), Some(id.clone()));
+            return Ok(id);
+        };
         let engine = thread.branch.db.engine()?;
         transaction.0.session()?.commit_with(|mut update: Update| {
             let _lock = engine.agents.lock(thread.branch.name())?;

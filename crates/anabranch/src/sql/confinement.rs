@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::plan::{Plan, Verb};
 use super::{Rows, Value};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     Read,
     /// `INSERT`, `UPDATE` and `DELETE`.
@@ -15,7 +17,7 @@ pub enum Access {
 }
 
 /// A confined statement reaches the user's tables only, and none of `agent.*` or `system.*`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Confinement {
     pub access: Access,
     /// Reading stops at the first row that goes beyond this or `max_bytes`, and includes it.

@@ -5,12 +5,13 @@ use std::path::Path;
 use anabranch_store::interrupt;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
+use serde::{Deserialize, Serialize};
 
 use super::ids::IdTable;
 use super::{Session, quote_identifier};
 use crate::{Error, ErrorKind, Result};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ImportedTable {
     pub name: String,
@@ -66,6 +67,12 @@ fn open_source(path: &Path) -> Result<(Connection, Vec<Entry>)> {
         }
         Err(error) => Err(unreadable(error).context(shown)),
     }
+}
+
+/// Copies a file that can be imported, as it is at one moment.
+pub(crate) fn copy_source(path: &Path, copy: &Path) -> Result<()> {
+    let (source, _) = open_source(path)?;
+    source.backup(rusqlite::MAIN_DB, copy, None::<fn(_)>).map_err(unreadable)
 }
 
 /// Damage in the source is not damage in the database, and must not read as if it were.

@@ -29,6 +29,7 @@ mod vfs;
 pub use confinement::{Access, Confinement};
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
 pub use import::ImportedTable;
+pub(crate) use import::copy_source;
 pub use lexer::{is_complete, statements};
 pub(crate) use line::Line;
 pub(crate) use pool::Pool;

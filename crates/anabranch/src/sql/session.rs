@@ -28,18 +28,11 @@ pub(crate) struct SqlEngine {
     pool: Pool<UserConnection>,
     spare_ids: SpareIds,
     tables: Box<dyn TableSource>,
-    lock_timeout: Duration,
 }
 
 impl SqlEngine {
-    pub fn new(store: Store, tables: Box<dyn TableSource>, lock_timeout: Duration) -> Self {
-        Self {
-            spare_ids: SpareIds::new(store.clone()),
-            store,
-            pool: Pool::default(),
-            tables,
-            lock_timeout,
-        }
+    pub fn new(store: Store, tables: Box<dyn TableSource>) -> Self {
+        Self { spare_ids: SpareIds::new(store.clone()), store, pool: Pool::default(), tables }
     }
 
     pub fn close(&self) -> Result<()> {
@@ -82,6 +75,7 @@ pub(crate) struct Session {
     /// Recorded with each commit.
     pub info: CommitInfo,
     pub confinement: Option<Confinement>,
+    lock_timeout: Duration,
     connection: Option<UserConnection>,
     open: Option<Open>,
     ledger: Ledger,
@@ -97,7 +91,13 @@ struct Open {
 }
 
 impl Session {
-    pub fn new(engine: Arc<SqlEngine>, target: Target, mode: Mode, info: CommitInfo) -> Self {
+    pub fn new(
+        engine: Arc<SqlEngine>,
+        target: Target,
+        mode: Mode,
+        info: CommitInfo,
+        lock_timeout: Duration,
+    ) -> Self {
         let ledger = Ledger::default();
         Self {
             engine,
@@ -105,6 +105,7 @@ impl Session {
             mode,
             info,
             confinement: None,
+            lock_timeout,
             connection: None,
             open: None,
             ledger,
@@ -122,13 +123,7 @@ impl Session {
 
     /// A query's rows go to `sink` as they are found, and those of a write once it has taken effect.
     pub fn stream(&mut self, sql: &str, params: &Params, sink: &mut RowSink<'_>) -> Result<Rows> {
-        let mut result = self.execute_into(sql, std::slice::from_ref(params), Some(sink))?;
-        for row in std::mem::take(&mut result.rows) {
-            if !sink(row)? {
-                break;
-            }
-        }
-        Ok(result)
+        self.execute_into(sql, std::slice::from_ref(params), Some(sink))?.pour_into(sink)
     }
 
     pub(super) fn execute_each(&mut self, sql: &str, runs: &[Params]) -> Result<Rows> {
@@ -363,7 +358,7 @@ impl Session {
             let message = format!("the snapshot at {commit} is read-only; fork it to write");
             return Err(Error::new(ErrorKind::PermissionDenied, message));
         }
-        let wait = self.engine.lock_timeout;
+        let wait = self.lock_timeout;
         Ok(match &self.target.line {
             Some(line) => Box::new(line.lock(wait)?),
             None => Box::new(self.engine.store.lock_head(&self.target.branch, Head::Main, wait)?),

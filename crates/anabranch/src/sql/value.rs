@@ -2,16 +2,17 @@
 
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Statement, ToSql};
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorKind, Result};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     Null,
     Integer(i64),
     Real(f64),
     Text(String),
-    Blob(Vec<u8>),
+    Blob(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 macro_rules! value_from {
@@ -66,7 +67,7 @@ impl ToSql for Value {
 }
 
 /// A statement's parameters: `()`, an array or `Vec` of values, or [`Params::Named`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Params {
     Positional(Vec<Value>),
     /// Names are given without their `:`, `@` or `$`. Those that the statement lacks are ignored.
@@ -122,7 +123,7 @@ impl Params {
 pub type RowSink<'a> = dyn FnMut(Vec<Value>) -> Result<bool> + 'a;
 
 /// The outcome of a statement.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rows {
     pub columns: Vec<String>,
@@ -131,4 +132,15 @@ pub struct Rows {
     pub changed: Option<u64>,
     /// The rowid of the last row that an `INSERT` added.
     pub last_rowid: Option<i64>,
+}
+
+impl Rows {
+    pub(crate) fn pour_into(mut self, sink: &mut RowSink<'_>) -> Result<Self> {
+        for row in std::mem::take(&mut self.rows) {
+            if !sink(row)? {
+                break;
+            }
+        }
+        Ok(self)
+    }
 }

@@ -3,10 +3,11 @@
 use anabranch_store::{NewBranch, random_u64};
 
 use super::{Columns, Source, cells, text, unknown_column};
+use crate::diff::Diff;
 use crate::sql::Scan;
 use crate::{
-    Change, CommitInfo, Diff, Error, ErrorKind, MergeOptions, Point, Result, Row, SchemaChange,
-    Value, parse_duration,
+    Change, CommitInfo, Error, ErrorKind, MergeOptions, Point, Result, Row, SchemaChange, Value,
+    parse_duration,
 };
 
 pub(super) const DIFF: Columns = &[

@@ -79,17 +79,20 @@ async fn admit(peer: &Arc<Peer>, request: Request, is_public: bool) -> Result<Re
     Ok(Request::from_parts(head, body.into()))
 }
 
+pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
 fn log_in(peer: &Peer, headers: &HeaderMap) -> Result<Database, Failure> {
     let refuse = |message: &str| {
         peer.note_refused_login();
         Failure::new(Kind::Unauthenticated, message)
     };
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let Some((_, token)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-    else {
+    let Some(token) = bearer_token(headers) else {
         return Err(refuse("send a token in the header `Authorization: Bearer TOKEN`"));
     };
-    peer.server.db.log_in(token.trim()).map_err(|error| match error.kind() {
+    peer.server.db.log_in(token).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => refuse(error.message()),
         _ => error.into(),
     })

@@ -19,6 +19,7 @@ mod threads;
 
 use axum::extract::DefaultBodyLimit;
 use axum::{Extension, Router, middleware};
+pub(super) use gate::bearer_token;
 use utoipa_axum::router::OpenApiRouter;
 
 /// Each request carries its `Arc<Peer>` as an extension.

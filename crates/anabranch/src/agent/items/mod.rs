@@ -15,6 +15,7 @@ use anabranch_store::Timestamp;
 pub use namespaces::NamespaceQuery;
 use rusqlite::Row;
 pub use search::Search;
+use serde::{Deserialize, Serialize};
 
 use super::stored::Part;
 use super::tables::Tables;
@@ -28,13 +29,13 @@ const COLUMNS: &str = "key, kind, value, created_at, updated_at, ttl, expires_at
 /// Takes the time as `?1`.
 const IS_LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ItemKey {
     pub namespace: Vec<String>,
     pub key: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewItem {
     pub key: ItemKey,
     /// `None` deletes the item.
@@ -46,7 +47,7 @@ pub struct NewItem {
     pub times: Option<[Timestamp; 2]>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Item {
     pub key: ItemKey,

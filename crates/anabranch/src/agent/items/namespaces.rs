@@ -1,5 +1,7 @@
 //! Namespaces. Each is stored as a path that sorts, and starts, as its list of segments does.
 
+use serde::{Deserialize, Serialize};
+
 use super::IS_LIVE;
 use crate::agent::tables::Tables;
 use crate::{Error, Result};
@@ -8,7 +10,7 @@ const END: u8 = 0;
 const ESCAPE: u8 = 1;
 const MAX_PATH_BYTES: usize = 4096;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NamespaceQuery {
     /// All must match. The segment `*` matches any.
     pub prefixes: Vec<Vec<String>>,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anabranch_store::interrupt;
+use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
 use super::namespaces::{range, segments};
@@ -14,7 +15,7 @@ use crate::agent::stored::Part;
 use crate::agent::tables::Tables;
 use crate::{Error, Result};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Search {
     /// Whole segments, matched literally.
     pub prefix: Vec<String>,

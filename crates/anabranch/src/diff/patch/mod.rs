@@ -6,11 +6,13 @@ mod sqlite;
 mod statements;
 mod trades;
 
+use serde::{Deserialize, Serialize};
+
 use super::comparison::{Comparison, Diff};
 use super::schema_changes::{SchemaChange, SchemaOp};
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dialect {
     Sqlite,
     Postgres,

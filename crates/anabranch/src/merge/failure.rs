@@ -1,0 +1,35 @@
+//! An error with its conflicts, as it travels between a server and its client.
+
+use serde::{Deserialize, Serialize};
+
+use super::conflict::{Conflict, conflicts_of};
+use super::options::Skipped;
+use crate::{Error, ErrorKind};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Failure(ErrorKind, String, Vec<Conflict>);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error.kind(), error.message().to_owned(), conflicts_of(&error).to_vec())
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(Failure(kind, message, conflicts): Failure) -> Self {
+        Self::new(kind, message).with_detail(conflicts)
+    }
+}
+
+impl Serialize for Skipped {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.fork, Failure::from(self.error.clone())).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Skipped {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (fork, failure) = <(String, Failure)>::deserialize(deserializer)?;
+        Ok(Self { fork, error: failure.into() })
+    }
+}

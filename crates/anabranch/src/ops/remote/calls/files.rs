@@ -1,0 +1,79 @@
+//! Calls with a file. It is always the client's, and travels in pieces: no client names a path on
+//! the server.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_store::encode;
+use serde_bytes::ByteBuf;
+use tempfile::TempDir;
+
+use super::{ONCE, calls};
+use crate::ops::remote::Client;
+use crate::ops::remote::frames::{Question, unexpected};
+use crate::ops::remote::guest::ask;
+use crate::sql::copy_source;
+use crate::{Error, ImportedTable, Result};
+
+/// Below the least limit on a message that a server can be given.
+const PIECE_BYTES: u64 = 60_000;
+
+fn failed(error: std::io::Error) -> Error {
+    Error::io("cannot use a temporary file", &error)
+}
+
+fn next_piece(file: &File) -> Result<ByteBuf> {
+    let mut piece = Vec::new();
+    file.take(PIECE_BYTES).read_to_end(&mut piece).map_err(failed)?;
+    Ok(piece.into())
+}
+
+calls! { it:
+    Backup {} -> (), ONCE.untimed(), {
+        let folder = TempDir::new().map_err(failed)?;
+        let path = folder.path().join("backup");
+        it.db.backup(&path)?;
+        let file = File::open(path).map_err(failed)?;
+        while let Some(piece) = Some(next_piece(&file)?).filter(|piece| !piece.is_empty()) {
+            ask::<()>(Question::TakeBytes(piece))?;
+        }
+        Ok(())
+    };
+    ImportSqlite { branch: String, message: String } -> Vec<ImportedTable>, ONCE.untimed(), {
+        let folder = TempDir::new().map_err(failed)?;
+        let path = folder.path().join("source");
+        let mut file = File::create(&path).map_err(failed)?;
+        while let Some(piece) = Some(ask::<ByteBuf>(Question::MoreBytes)?).filter(|it| !it.is_empty()) {
+            file.write_all(&piece).map_err(failed)?;
+        }
+        it.branch(&branch).import_with_message(&path, &message)
+    };
+}
+
+pub(in crate::ops) fn download_backup(client: &Arc<Client>, path: &Path) -> Result<()> {
+    let unwritable = |error| Error::io("cannot write the backup", &error);
+    let mut file = File::create(path).map_err(unwritable)?;
+    client.converse(Backup {}, &mut |question| match question {
+        Question::TakeBytes(piece) => {
+            file.write_all(&piece).map(|()| Vec::new()).map_err(unwritable)
+        }
+        _ => Err(unexpected()),
+    })?;
+    file.sync_all().map_err(unwritable)
+}
+
+pub(in crate::ops) fn upload_sqlite(
+    client: &Arc<Client>,
+    branch: String,
+    path: &Path,
+    message: String,
+) -> Result<Vec<ImportedTable>> {
+    // The file itself may have a log beside it, or a writer.
+    let folder = TempDir::new().map_err(failed)?;
+    let copy = folder.path().join("source");
+    copy_source(path, &copy)?;
+    let file = File::open(copy).map_err(failed)?;
+    client.converse(ImportSqlite { branch, message }, &mut |_| Ok(encode(&next_piece(&file)?)))
+}
