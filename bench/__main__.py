@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import chat, fork, merge, store, workspace
+from . import agents, chat, fork, idle, merge, pgbench, store, workspace
 
 BENCHMARKS = {
     "chat": chat.run,
@@ -10,6 +10,9 @@ BENCHMARKS = {
     "merge": merge.run,
     "workspace": workspace.run,
     "store": store.run,
+    "pgbench": pgbench.run,
+    "agents": agents.run,
+    "idle": idle.run,
 }
 
 

@@ -3,7 +3,7 @@
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
@@ -28,10 +28,13 @@ class Outcome(NamedTuple):
     final_bytes: int
 
 
-def converse(saver: Any, turns: int, size: Callable[[], int]) -> tuple[float, int]:
-    """The time of the turns, and the largest size seen between them."""
-    prose = Prose(seed=1)
-    texts = iter([prose.text() for _ in range(4 * turns)])
+def script(turns: int, seed: int) -> Iterator[str]:
+    prose = Prose(seed=seed)
+    return iter([prose.text() for _ in range(4 * turns)])
+
+
+def agent(saver: Any, texts: Iterator[str]) -> Any:
+    """A turn of it is three steps."""
 
     def model(state: MessagesState) -> dict[str, Any]:
         if isinstance(state["messages"][-1], ToolMessage):
@@ -48,9 +51,13 @@ def converse(saver: Any, turns: int, size: Callable[[], int]) -> tuple[float, in
     builder.add_conditional_edges(
         "model", lambda s: "tool" if s["messages"][-1].tool_calls else END
     )
-    graph = builder.compile(checkpointer=saver)
-    config = {"configurable": {"thread_id": "chat"}}
+    return builder.compile(checkpointer=saver)
 
+
+def converse(saver: Any, turns: int, size: Callable[[], int]) -> tuple[float, int]:
+    """The time of the turns, and the largest size seen between them."""
+    texts = script(turns, seed=1)
+    graph, config = agent(saver, texts), {"configurable": {"thread_id": "chat"}}
     seconds, peak, messages = 0.0, 0, []
     for _ in range(turns):
         new = [*([] if saver else messages), HumanMessage(next(texts))]

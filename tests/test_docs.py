@@ -5,17 +5,39 @@ from pathlib import Path
 
 import pytest
 
+from support.server import Server
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
 def python_of(page):
-    return "".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE))
+    return "".join(blocks(page, "python"))
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    with Server(tmp_path / "served.db") as started:
+        monkeypatch.setenv("ANABRANCH_URL", started.url)
+        monkeypatch.setenv("ANABRANCH_TOKEN", started.token)
+        yield started
 
 
 @pytest.mark.parametrize("page", list(filter(python_of, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, tmp_path, request):
+    if "ANABRANCH_URL" in python_of(page):
+        request.getfixturevalue("server")
     assert subprocess.run([sys.executable, "-c", python_of(page)], cwd=tmp_path).returncode == 0
+
+
+def test_the_http_example_runs(server):
+    subprocess.run(["bash", "-ec", blocks(ROOT / "docs/http.md", "sh")[0]], check=True)
+    with server.open() as db:
+        assert db.main.execute("select * from leads").rows == [(4, 9)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
