@@ -174,7 +174,9 @@ def test_a_killed_merge_is_whole_or_absent(db, main, fork, spawn):
         time.sleep(pick.uniform(0, 0.1))
         merger.kill()
         merger.wait()
-        assert set(balances(main).values()) == {100 + main.thread("count").load()["n"]}
+        # A server may still be finishing the merge, so look at one moment.
+        then = main.fork()
+        assert set(balances(then).values()) == {100 + then.thread("count").load()["n"]}
 
 
 PATCHED = """

@@ -61,7 +61,7 @@ def test_a_write_that_is_sent_again_happens_once(db, proxy, direction):
     losing(main.executescript, "insert into log values (2)")
     fork = losing(main.fork, "try")
     fork.execute("insert into log values (3)")
-    assert losing(fork.merge).counts["log"].inserts == 1
+    assert losing(fork.merge).counts["log"].inserted == 1
     losing(main.revert, main.head)
     losing(fork.discard)
     with main.transaction() as tx:

@@ -66,6 +66,8 @@ impl Read for Socket {
                 _ => self.0.read(buffer),
             }) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // After a plain end of input, the WebSocket would refuse to send a last message.
+                Ok(0) if !buffer.is_empty() => return Err(io::ErrorKind::UnexpectedEof.into()),
                 result => return result,
             }
         }

@@ -157,7 +157,7 @@ impl Peer {
         state.ending.map_or(Ok(()), |(ending, _)| Err(ending))
     }
 
-    /// While `is_needed`, a resting connection outlasts the start of a drain.
+    /// While `is_needed`, a resting connection keeps the process, and outlasts the start of a drain.
     pub fn stay_while(&self, is_needed: impl Fn() -> bool + Send + Sync + 'static) {
         self.is_needed.get_or_init(|| Box::new(is_needed));
     }
@@ -234,9 +234,10 @@ impl Peer {
         let (limits, mut state) = (&self.server.limits, self.state());
         let passed =
             |limit, ending| (now.saturating_duration_since(state.since) > limit).then_some(ending);
+        let is_needed = self.is_needed.get().is_some_and(|check| check());
         let ending = match (state.phase, draining_for) {
             (_, Some(time)) if time > limits.drain_timeout => Some(Ending::Shutdown),
-            (Phase::Resting, Some(_)) if self.is_needed.get().is_some_and(|check| check()) => None,
+            (Phase::Resting, Some(_)) if is_needed => None,
             (Phase::Resting | Phase::Idle, Some(_)) => Some(Ending::Shutdown),
             (Phase::LoggingIn, _) => passed(limits.login_timeout, Ending::LoginTimeout),
             (Phase::Resting | Phase::Idle, None) => {
@@ -267,6 +268,6 @@ impl Peer {
             }
             _ => {}
         }
-        if state.phase == Phase::Resting { state.since } else { now }
+        if state.phase == Phase::Resting && !is_needed { state.since } else { now }
     }
 }
