@@ -144,8 +144,8 @@ def test_forks(db, leads):
         names(child)
 
 
-def test_an_open_transaction_delays_only_writers_of_its_branch(path):
-    with anabranch.open(path, timeout=0.05) as db, db.main.transaction() as tx:
+def test_an_open_transaction_delays_only_writers_of_its_branch(place):
+    with anabranch.open(place, timeout=0.05) as db, db.main.transaction() as tx:
         tx.execute("create table t (x)")
         db.main.fork("other").execute("create table u (x)")
         db.main.thread("agent").save({"step": 1})

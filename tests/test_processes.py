@@ -115,7 +115,7 @@ def test_collection_runs_by_itself_and_spares_another_process_s_snapshot(path, s
         assert reader.communicate("\n")[0].strip() == expected
 
 
-def test_a_handle_works_on_both_sides_of_fork(path, spawn):
+def test_a_handle_works_on_both_sides_of_fork(place, spawn):
     process = spawn("""
         db = anabranch.open(path)
         main, connection = db.main, db.main.connect()
@@ -143,7 +143,7 @@ def test_a_handle_works_on_both_sides_of_fork(path, spawn):
         assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
     """)
     assert process.wait() == 0
-    with anabranch.open(path) as db:
+    with anabranch.open(place) as db:
         counts = db.main.execute("select who, count(*) from t group by 1").rows
         assert counts == [("before", 5), ("child", 63), ("parent", 1)]
         db.check()
@@ -158,6 +158,7 @@ def test_a_handle_works_on_both_sides_of_fork(path, spawn):
     ],
     ids=["query", "lock"],
 )
+@pytest.mark.usefixtures("place")
 def test_ctrl_c_stops_a_call(spawn, blocked):
     process = spawn(f"""
         import signal

@@ -247,14 +247,14 @@ def test_random_merges_lose_no_item(main, seed):
             assert contents(AnabranchStore(branch)) == expected
 
 
-async def test_async_use_in_a_graph(path):
+async def test_async_use_in_a_graph(place):
     async def remember(state, *, store):
         await store.aput(NS, "k", {"text": state["messages"][-1].text})
 
     async def aembed(texts):
         return embed(texts)
 
-    async with AnabranchStore.from_conn_string(path, index={"embed": aembed}) as store:
+    async with AnabranchStore.from_conn_string(place, index={"embed": aembed}) as store:
         await store.setup()
         graph = StateGraph(MessagesState).add_node(remember).add_edge(START, "remember")
         await graph.compile(store=store).ainvoke({"messages": ["hello"]})

@@ -33,15 +33,15 @@ def test_load_save_and_history(main, thread):
         thread.load(at="unknown")
 
 
-def test_values_come_back_exactly(path):
+def test_values_come_back_exactly(place):
     state = {
         "odd": ["a\0b", "a\ud800b", 2**64, -(10**5000), float("nan"), -0.0, b"\xff", True, 1],
         "typed": (Decimal("0.10"), date(2026, 1, 2), datetime.now(UTC), timedelta(1), uuid4()),
         "nested": {1: {"x"}, (2, "\udc00"): None, "messages": [{"content": "long " * 99}] * 3},
     }
-    with anabranch.open(path) as db:
+    with anabranch.open(place) as db:
         db.main.thread("t").save(state, {"n": 2**64})
-    with anabranch.open(path) as db:
+    with anabranch.open(place) as db:
         [saved] = db.main.thread("t").history()
     assert saved.state["odd"].pop(3) == state["odd"].pop(3)
     assert (repr(saved.state), saved.metadata) == (repr(state), {"n": 2**64})

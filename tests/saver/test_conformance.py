@@ -6,10 +6,10 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from anabranch.langgraph import AnabranchSaver
 
 
-async def test_the_official_suite_passes_whole(path):
+async def test_the_official_suite_passes_whole(place):
     @checkpointer_test(name="AnabranchSaver")
     async def create():
-        async with AnabranchSaver.from_conn_string(path) as saver:
+        async with AnabranchSaver.from_conn_string(place) as saver:
             await saver.setup()
             yield saver
 

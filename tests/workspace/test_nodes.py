@@ -396,13 +396,13 @@ def test_bad_set_ups(ws, saver, main):
     assert log(main) == []
 
 
-def test_another_key_and_a_saver_opened_by_path(ws, main, path):
+def test_another_key_and_a_saver_opened_by_path(ws, main, place):
     class Other(TypedDict):
         data: WorkspaceRef
 
     other = Workspace(main, key="data")
     builder = StateGraph(Other).add_node("n", lambda _: note(other, "a")).add_edge(START, "n")
-    with AnabranchSaver(path) as saver:
+    with AnabranchSaver(place) as saver:
         graph = other.compile(builder, checkpointer=saver)
         graph.invoke({}, T)
         other.publish(graph.get_state(T))

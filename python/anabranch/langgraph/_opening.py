@@ -16,7 +16,7 @@ def branch_of(place: Branch | Database | str | os.PathLike[str], user: str) -> B
         place = open(place)
     if not isinstance(place, Branch | Database):
         kind = type(place).__name__
-        raise InvalidInput(f"{user} needs a branch, a database or a path, not a {kind}")
+        raise InvalidInput(f"{user} needs a branch, a database, a path or a URL, not a {kind}")
     return place.main if isinstance(place, Database) else place
 
 

@@ -45,7 +45,7 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
     """A LangGraph checkpointer on a branch, for sync and async graphs alike.
 
     Args:
-        branch: A branch, a database (its main branch), or a path to open.
+        branch: A branch, a database (its main branch), or a path or URL to open.
         serde: The serializer of channel values. By default, LangGraph's.
     """
 
@@ -65,7 +65,7 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
     def from_conn_string(
         cls, conn_string: str | os.PathLike[str], *, serde: SerializerProtocol | None = None
     ) -> Self:
-        """Open a path. Use the result as it is, or close it by `with` or `async with`."""
+        """Open a path or URL. Use the result as it is, or close it by `with` or `async with`."""
         return cls(conn_string, serde=serde)
 
     @property

@@ -39,7 +39,7 @@ class AnabranchStore(OnBranch, BaseStore):
     """A LangGraph store on a branch, sync and async. It forks and merges with that branch.
 
     Args:
-        branch: A branch, a database (its main branch), or a path to open.
+        branch: A branch, a database (its main branch), or a path or URL to open.
         index: Turns on search by meaning: `embed`, and optionally `dims` and `fields`.
         ttl: `default_ttl` in minutes, and `refresh_on_read`.
     """
@@ -67,7 +67,7 @@ class AnabranchStore(OnBranch, BaseStore):
         index: IndexConfig | None = None,
         ttl: TTLConfig | None = None,
     ) -> Self:
-        """Open a path. Use the result as it is, or close it by `with` or `async with`."""
+        """Open a path or URL. Use the result as it is, or close it by `with` or `async with`."""
         return cls(conn_string, index=index, ttl=ttl)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
