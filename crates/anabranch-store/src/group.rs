@@ -38,10 +38,21 @@ impl<Request, Reply> Group<Request, Reply> {
         request: Request,
         serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
     ) -> Result<Reply> {
+        self.submit_then(request, || (), serve)
+    }
+
+    /// Also calls `queued`, as soon as the request has its place. That must be quick.
+    pub fn submit_then(
+        &self,
+        request: Request,
+        queued: impl FnOnce(),
+        serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
+    ) -> Result<Reply> {
         let mut state = self.state.lock().unpoisoned();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
         state.waiting.push((ticket, request));
+        queued();
         loop {
             if let Some(reply) = state.replies.remove(&ticket) {
                 return reply;

@@ -22,8 +22,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
     BranchRecord, BranchView, Commit, CommitId, CommitInfo, Draft, Head, HeadLock, MAX_NAME_BYTES,
-    MergeBase, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point, Snapshot, Update, VersionId,
-    Volume,
+    MergeBase, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point, Snapshot, Turn, Update,
+    VersionId, Volume,
 };
 pub use ranges::RangeSet;
 pub use store::{Durability, Seed, Store, StoreOptions};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{Backend, Lock, Outcome, Write};
 use crate::gc::{Lease, Maintenance};
-use crate::history::{BatchNumbers, Objects, records};
+use crate::history::{BatchNumbers, Objects, Relays, records};
 use crate::process::{self, Process};
 use crate::{
     Clock, CommitInfo, Draft, Error, ErrorKind, PAGE_SIZE, RangeSet, Result, SystemClock,
@@ -81,6 +81,7 @@ pub struct Store(Arc<Shared>);
 pub struct Shared {
     pub(crate) objects: Objects,
     pub(crate) batch_numbers: BatchNumbers,
+    pub(crate) relays: Relays,
     pub(crate) lease: Lease,
     pub(crate) maintenance: Maintenance,
     pub(crate) options: StoreOptions,
@@ -115,6 +116,7 @@ impl Store {
         let store = Self(Arc::new(Shared {
             objects: Objects::new(backend.clone(), options.cache_bytes),
             batch_numbers: BatchNumbers::default(),
+            relays: Relays::default(),
             lease: Lease::join(backend)?,
             maintenance: Maintenance::default(),
             options,

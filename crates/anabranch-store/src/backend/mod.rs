@@ -3,7 +3,7 @@
 
 pub mod conformance;
 pub(crate) mod file;
-mod locks;
+pub(crate) mod locks;
 mod memory;
 
 use std::fmt;

@@ -87,6 +87,10 @@ impl Batch {
         Ok(id)
     }
 
+    pub fn objects(&self) -> &[Object] {
+        &self.objects
+    }
+
     pub fn keep(&mut self, hold: Hold) {
         self.holds.push(hold);
     }

@@ -237,17 +237,27 @@ impl Store {
     }
 
     pub fn lock_head(&self, branch: &str, head: Head, wait: Duration) -> Result<HeadLock> {
+        self.try_lock_head(branch, head, wait)?.ok_or_else(|| lock_is_taken(branch, wait))
+    }
+
+    pub(super) fn try_lock_head(
+        &self,
+        branch: &str,
+        head: Head,
+        wait: Duration,
+    ) -> Result<Option<HeadLock>> {
         let kind = match head {
             Head::Main => "main",
             Head::Agent => "agent",
         };
-        let lock =
-            self.backend().lock(&format!("head/{kind}/{branch}"), wait)?.ok_or_else(|| {
-                Error::busy(format!(
-                    "another transaction has been writing to branch {branch:?} for over {wait:?}; \
-                 finish it, retry later, or work on a fork"
-                ))
-            })?;
-        Ok(HeadLock { _lock: lock })
+        let lock = self.backend().lock(&format!("head/{kind}/{branch}"), wait)?;
+        Ok(lock.map(|lock| HeadLock { _lock: lock }))
     }
+}
+
+pub(super) fn lock_is_taken(branch: &str, wait: Duration) -> Error {
+    Error::busy(format!(
+        "another transaction has been writing to branch {branch:?} for over {wait:?}; finish it, \
+         retry later, or work on a fork"
+    ))
 }

@@ -1,14 +1,15 @@
 //! Reading objects: the checksum, and the one bounded cache that all branches share.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, RwLock};
 
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 
-use crate::backend::{Backend, ObjectId};
+use crate::backend::{Backend, Object, ObjectId};
 use crate::encoding::unseal;
-use crate::{Error, Result};
+use crate::{Error, Result, Unpoisoned};
 
 /// What the cache spends on an entry besides the value.
 const ENTRY_OVERHEAD_BYTES: usize = 96;
@@ -46,6 +47,8 @@ impl Weighter<ObjectId, Cached> for ByBytes {
 pub(crate) struct Objects {
     pub backend: Arc<dyn Backend>,
     cache: Cache<ObjectId, Cached, ByBytes>,
+    /// By batch, those that the back end may not have yet.
+    previews: RwLock<HashMap<u64, Vec<Object>>>,
 }
 
 impl Objects {
@@ -58,7 +61,7 @@ impl Objects {
             .build()
             .expect("both capacities are set");
         let cache = Cache::with_options(options, ByBytes, Default::default(), Default::default());
-        Self { backend, cache }
+        Self { backend, cache, previews: RwLock::default() }
     }
 
     pub fn load<T: Cacheable>(
@@ -88,6 +91,29 @@ impl Objects {
         self.cache.insert(id, Cached { value, bytes });
     }
 
+    /// Makes objects readable before they are stored. Gives their batches, for `end_preview`.
+    pub fn preview<'a>(&self, objects: impl Iterator<Item = &'a Object>) -> Vec<u64> {
+        let (mut previews, mut batches) = (self.previews.write().unpoisoned(), Vec::new());
+        for object in objects {
+            let batch = previews.entry(object.id.batch()).or_insert_with_key(|&number| {
+                batches.push(number);
+                Vec::new()
+            });
+            batch.push(object.clone());
+        }
+        batches
+    }
+
+    pub fn end_preview(&self, batches: &[u64]) {
+        let mut previews = self.previews.write().unpoisoned();
+        batches.iter().for_each(|batch| drop(previews.remove(batch)));
+    }
+
+    fn previewed(&self, id: ObjectId) -> Option<Vec<u8>> {
+        let previews = self.previews.read().unpoisoned();
+        previews.get(&id.batch())?.iter().find(|it| it.id == id).map(|it| it.bytes.clone())
+    }
+
     pub fn set_capacity(&self, bytes: usize) {
         if self.cache.capacity().abs_diff(bytes as u64) > bytes as u64 / 64 {
             self.cache.set_capacity(bytes as u64);
@@ -113,7 +139,7 @@ impl Objects {
 
     fn read_sealed(&self, id: ObjectId) -> Result<Vec<u8>> {
         let missing = || Error::corrupt(format_args!("object {id} is missing"));
-        self.backend.read_object(id)?.ok_or_else(missing)
+        self.previewed(id).map_or_else(|| self.backend.read_object(id)?.ok_or_else(missing), Ok)
     }
 }
 

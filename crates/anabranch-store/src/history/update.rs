@@ -11,7 +11,7 @@ use super::names;
 use super::point::Snapshot;
 use super::records::{self, MAX_SWAP_ATTEMPTS};
 use super::volume::{VersionId, Volume};
-use crate::backend::{Outcome, Write};
+use crate::backend::{Object, Outcome, Write};
 use crate::gc::{Hold, Root, lease_lost};
 use crate::{Durability, Error, ErrorKind, Result, Store, encode, random_u64};
 
@@ -97,6 +97,26 @@ impl Update {
         self.agent = staged.base.id.map(|old| (old, staged.id));
         self.pending.add(staged);
         Ok(())
+    }
+
+    /// The branch's id and its new commit, if there is one.
+    pub(super) fn tip(&self) -> Option<(u64, CommitId)> {
+        assert!(self.agent.is_none(), "only the main head is passed on");
+        self.head.map(|(_, new)| (self.branch.record.id, new))
+    }
+
+    pub(super) fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.pending.batches.iter().flat_map(Batch::objects)
+    }
+
+    /// Both commits as one update, if `next` was built on this one.
+    pub(super) fn followed_by(mut self, next: Self) -> Result<Self> {
+        let heads = self.head.zip(next.head).filter(|((_, made), (base, _))| made == base);
+        let ((old, _), (_, new)) = heads.ok_or_else(|| self.branch.moved())?;
+        self.head = Some((old, new));
+        self.pending.batches.extend(next.pending.batches);
+        self.pending.holds.extend(next.pending.holds);
+        Ok(self)
     }
 
     /// A swap that is lost only to the branch's other head is redone.

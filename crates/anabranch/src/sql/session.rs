@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
-use anabranch_store::{BranchView, CommitInfo, Head, Snapshot, Store, Update, Volume, interrupt};
+use anabranch_store::{BranchView, CommitInfo, Snapshot, Store, Turn, Update, Volume, interrupt};
 use rusqlite::TransactionState;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
@@ -87,7 +87,12 @@ struct Open {
     /// `None` when reading the past, and on a line.
     view: Option<BranchView>,
     volume: Volume,
-    lock: Option<Lock>,
+    lock: Option<WriteLock>,
+}
+
+enum WriteLock {
+    Branch(Turn),
+    Line(Lock),
 }
 
 impl Session {
@@ -172,11 +177,15 @@ impl Session {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        self.commit_with(Update::publish)
+        self.commit_by(Turn::publish)
     }
 
     /// Commits, and lets `publish` add to the update. A refused `COMMIT` leaves the transaction open.
     pub fn commit_with(&mut self, publish: impl FnOnce(Update) -> Result<()>) -> Result<()> {
+        self.commit_by(|turn, update| turn.alone(|| publish(update)))
+    }
+
+    fn commit_by(&mut self, publish: impl FnOnce(Turn, Update) -> Result<()>) -> Result<()> {
         let Some(connection) = self.connection.as_ref().filter(|_| self.in_transaction()) else {
             return if self.mode == Mode::Managed { Err(rolled_back()) } else { Ok(()) };
         };
@@ -196,7 +205,7 @@ impl Session {
             connection.forget_plans();
         }
         // With nothing committed there is nothing to publish, and so nothing to fail.
-        let _ = interrupt::shielded(|| self.finish(|_| Ok(())));
+        let _ = interrupt::shielded(|| self.finish(|_, _| Ok(())));
     }
 
     pub fn create_function(
@@ -251,7 +260,7 @@ impl Session {
                 self.rollback();
                 Err(error)
             }
-            result => self.finish(Update::publish).and(result),
+            result => self.finish(Turn::publish).and(result),
         }
     }
 
@@ -281,7 +290,7 @@ impl Session {
             self.start(Some(lock))?;
             return self.compile(sql);
         }
-        let ((view, volume), name) = (self.head()?, self.target.branch.clone());
+        let ((view, volume), name) = (self.head(Some(&lock))?, self.target.branch.clone());
         let (connection, open) = self.parts();
         let identity = |view: &BranchView| (view.record.id, view.record.head);
         if (open.view.as_ref().map(identity), open.volume.id())
@@ -352,7 +361,7 @@ impl Session {
         !matches!(state, None | Some(Ok(TransactionState::None)))
     }
 
-    fn lock(&self) -> Result<Lock> {
+    fn lock(&self) -> Result<WriteLock> {
         if let Some(past) = &self.target.past {
             let commit = past.commit.id;
             let message = format!("the snapshot at {commit} is read-only; fork it to write");
@@ -360,17 +369,20 @@ impl Session {
         }
         let wait = self.lock_timeout;
         Ok(match &self.target.line {
-            Some(line) => Box::new(line.lock(wait)?),
-            None => Box::new(self.engine.store.lock_head(&self.target.branch, Head::Main, wait)?),
+            Some(line) => WriteLock::Line(Box::new(line.lock(wait)?)),
+            None => WriteLock::Branch(self.engine.store.take_turn(&self.target.branch, wait)?),
         })
     }
 
-    fn head(&self) -> Result<(Option<BranchView>, Volume)> {
+    fn head(&self, lock: Option<&WriteLock>) -> Result<(Option<BranchView>, Volume)> {
         Ok(match (&self.target.past, &self.target.line) {
             (Some(past), _) => (None, past.volume.clone()),
             (None, Some(line)) => (None, line.volume()?),
             (None, None) => {
-                let view = self.engine.store.branch(&self.target.branch)?;
+                let view = match lock {
+                    Some(WriteLock::Branch(turn)) => turn.branch()?,
+                    _ => self.engine.store.branch(&self.target.branch)?,
+                };
                 let volume = view.main()?.volume;
                 (Some(view), volume)
             }
@@ -378,8 +390,8 @@ impl Session {
     }
 
     /// Points the connection at the branch as it is now.
-    fn start(&mut self, lock: Option<Lock>) -> Result<()> {
-        let (view, volume) = self.head()?;
+    fn start(&mut self, lock: Option<WriteLock>) -> Result<()> {
+        let (view, volume) = self.head(lock.as_ref())?;
         let connection = match self.connection.take().or_else(|| self.engine.pool.take(&volume)) {
             Some(connection) => connection,
             None => UserConnection::open(volume.clone())?,
@@ -444,7 +456,7 @@ impl Session {
     }
 
     /// Ends the transaction. If SQLite committed it, the caller publishes the update.
-    fn finish(&mut self, publish: impl FnOnce(Update) -> Result<()>) -> Result<()> {
+    fn finish(&mut self, publish: impl FnOnce(Turn, Update) -> Result<()>) -> Result<()> {
         let (open, mut ledger) = (self.open.take(), std::mem::take(&mut self.ledger));
         let Some(connection) = &self.connection else { return Ok(()) };
         let mut draft = connection.release();
@@ -455,17 +467,21 @@ impl Session {
         if !committed {
             ledger.roll_back(&self.engine.spare_ids);
         }
-        let Some(Open { view, volume, lock: Some(_lock) }) = open else { return Ok(()) };
+        let Some(Open { view, volume, lock: Some(lock) }) = open else { return Ok(()) };
         if let Some(draft) = draft.as_mut().filter(|_| schema_changed) {
             draft.set_schema_notes(ledger.catalog(&volume)?.to_notes());
         }
-        let Some(view) = view else {
-            let line = self.target.line.as_ref().zip(draft);
-            return line.map_or(Ok(()), |(line, draft)| line.advance(&volume, draft.save()?));
-        };
-        let mut update = Update::new(&view);
-        draft.map(|draft| update.commit(draft, self.info.clone())).transpose()?;
-        publish(update)
+        match lock {
+            WriteLock::Line(_held) => {
+                let line = self.target.line.as_ref().zip(draft);
+                line.map_or(Ok(()), |(line, draft)| line.advance(&volume, draft.save()?))
+            }
+            WriteLock::Branch(turn) => {
+                let mut update = Update::new(&view.expect("a branch is read through a view"));
+                draft.map(|draft| update.commit(draft, self.info.clone())).transpose()?;
+                publish(turn, update)
+            }
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod files;
 mod ids;
 mod import;
 mod model;
+mod relay;
 mod sql;
 mod support;
 mod threads;

@@ -117,6 +117,9 @@ pub struct Probe {
     /// Whether the failing call takes effect, and only its reply is lost.
     pub lose_reply: AtomicBool,
     pub fail_writes: AtomicBool,
+    /// Commits wait while this is set, as for a slow disk.
+    pub stall_commits: AtomicBool,
+    pub commits: AtomicU64,
     /// Cuts off the background work, as if the process were stopped.
     pub unresponsive: AtomicBool,
     pub damaged: Mutex<Option<ObjectId>>,
@@ -141,6 +144,8 @@ impl Probe {
             fail_at: 0.into(),
             lose_reply: false.into(),
             fail_writes: false.into(),
+            stall_commits: false.into(),
+            commits: 0.into(),
             unresponsive: false.into(),
             damaged: Mutex::default(),
         })
@@ -181,6 +186,10 @@ impl Probe {
 
 impl Backend for Probe {
     fn write(&self, write: Write) -> Result<Outcome> {
+        if write.swap.is_some() && !write.objects.is_empty() {
+            self.commits.fetch_add(1, SeqCst);
+            eventually(|| !self.stall_commits.load(SeqCst));
+        }
         if self.fail_writes.load(SeqCst) && !write.objects.is_empty() {
             return Err(injected());
         }

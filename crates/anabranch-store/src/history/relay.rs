@@ -1,0 +1,161 @@
+//! Writers of one branch in one process pass its lock on without waiting for the disk.
+//!
+//! A writer gives up its [`Turn`] once its commit is queued, and the next builds on that commit.
+//! Those that queue up during one sync are stored with the next, by one swap. Each writer still
+//! returns only when its own is durable, and readers see none of them before. If one fails, so do
+//! all that were built on it.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use super::branch::{Ref, lock_is_taken};
+use super::{BranchView, CommitId, Head, HeadLock, Update};
+use crate::backend::locks::{Deadline, LockTable, Ticket};
+use crate::group::Group;
+use crate::process::Process;
+use crate::{Error, Result, Store, Timestamp, Unpoisoned};
+
+/// After this, writers queue for the lock anew, so that merges and other processes get it too.
+const LONGEST_RELAY_MICROS: u64 = 25_000;
+
+#[derive(Default)]
+pub(crate) struct Relays {
+    turns: Arc<LockTable>,
+    by_branch: Mutex<HashMap<String, Weak<Relay>>>,
+}
+
+/// One holding of a branch's lock, which lasts until its last writer has returned.
+struct Relay {
+    store: Store,
+    branch: String,
+    started: Timestamp,
+    /// The branch's id, and the last commit that was queued for it.
+    tip: Mutex<Option<(u64, CommitId)>>,
+    /// `None` only waits for those before it.
+    queue: Group<Option<Update>, ()>,
+    has_failed: AtomicBool,
+    previewed_batches: Mutex<Vec<u64>>,
+    process: Process,
+    _lock: HeadLock,
+}
+
+/// The right to make the next commit of a branch.
+pub struct Turn {
+    relay: Arc<Relay>,
+    /// `None` once it has been passed on.
+    ticket: Option<Ticket>,
+}
+
+impl Store {
+    /// Like the lock of the main head, for a writer that reads the branch through the result.
+    pub fn take_turn(&self, branch: &str, wait: Duration) -> Result<Turn> {
+        let (deadline, taken) = (Deadline::after(wait), || lock_is_taken(branch, wait));
+        let ticket = Some(self.relays.turns.acquire(branch, deadline)?.ok_or_else(taken)?);
+        let known = self.relays.by_branch.lock().unpoisoned().get(branch).and_then(Weak::upgrade);
+        if let Some(relay) = known.filter(|relay| relay.can_be_joined()) {
+            return Ok(Turn { relay, ticket });
+        }
+        let lock = self.try_lock_head(branch, Head::Main, deadline.remaining())?;
+        let relay = Arc::new(Relay {
+            _lock: lock.ok_or_else(taken)?,
+            store: self.clone(),
+            branch: branch.to_owned(),
+            started: self.now(),
+            tip: Mutex::default(),
+            queue: Group::default(),
+            has_failed: AtomicBool::new(false),
+            previewed_batches: Mutex::default(),
+            process: Process::current(),
+        });
+        self.relays.by_branch.lock().unpoisoned().insert(branch.to_owned(), Arc::downgrade(&relay));
+        Ok(Turn { relay, ticket })
+    }
+}
+
+impl Relay {
+    fn can_be_joined(&self) -> bool {
+        self.store.now().micros().abs_diff(self.started.micros()) < LONGEST_RELAY_MICROS
+            && !self.has_failed.load(Ordering::Acquire)
+    }
+
+    fn broken(&self) -> Error {
+        Error::stale(format!(
+            "the commit before this one on branch {:?} failed; nothing was changed, retry",
+            self.branch
+        ))
+    }
+
+    fn store_all(&self, updates: Vec<Option<Update>>) -> Result<Vec<Result<()>>> {
+        if self.has_failed.load(Ordering::Acquire) {
+            return Err(self.broken());
+        }
+        let count = updates.len();
+        if let Some(all) = updates.into_iter().flatten().map(Ok).reduce(|a, b| a?.followed_by(b?)) {
+            let stored = all.and_then(Update::publish);
+            stored.inspect_err(|_| self.has_failed.store(true, Ordering::Release))?;
+        }
+        Ok(vec![Ok(()); count])
+    }
+
+    /// Waits for the commits that are queued, and calls `then` once no later one can be among them.
+    fn wait(&self, then: impl FnOnce()) -> Result<()> {
+        let stored = self.queue.submit_then(None, then, |all| self.store_all(all));
+        stored.map_err(|_| self.broken())
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        // The lock is still held, so the branch has no other relay.
+        if self.process.is_current() {
+            self.store.relays.by_branch.lock().unpoisoned().remove(&self.branch);
+            self.store.objects.end_preview(&self.previewed_batches.lock().unpoisoned());
+        }
+    }
+}
+
+impl Turn {
+    /// The branch, with the commits that are on their way to the disk.
+    pub fn branch(&self) -> Result<BranchView> {
+        let Relay { store, branch, tip, .. } = &*self.relay;
+        let mut view = store.branch(branch)?;
+        if let Some((id, head)) = *tip.lock().unpoisoned()
+            && id == view.record.id
+            && head != view.record.head
+        {
+            // Until the head is stored, the holds of its own update keep what it is made of.
+            view.record.head = head;
+            let roots = Ref::Branch(view.record.clone()).roots();
+            view.hold = store.lease.hold_derived(&view.hold, roots);
+        }
+        Ok(view)
+    }
+
+    /// For an update of the main head alone.
+    pub fn publish(mut self, update: Update) -> Result<()> {
+        let (relay, ticket) = (&self.relay, self.ticket.take());
+        let Some(tip) = update.tip() else { return relay.wait(|| drop(ticket)) };
+        let batches = relay.store.objects.preview(update.objects());
+        relay.previewed_batches.lock().unpoisoned().extend(batches);
+        *relay.tip.lock().unpoisoned() = Some(tip);
+        relay.queue.submit_then(Some(update), || drop(ticket), |all| relay.store_all(all))
+    }
+
+    /// Runs `work`, which may move the branch by itself, once all earlier commits are stored.
+    pub fn alone<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.relay.wait(|| ())?;
+        *self.relay.tip.lock().unpoisoned() = None;
+        work()
+    }
+}
+
+impl Drop for Turn {
+    /// A refusal, such as a duplicate key, must not come before the commit that caused it is stored.
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket.take().filter(|_| self.relay.process.is_current()) {
+            let _ = self.relay.wait(|| drop(ticket));
+        }
+    }
+}
