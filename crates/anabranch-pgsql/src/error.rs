@@ -50,6 +50,14 @@ impl Error {
         Self::new("0A000", format!("{} is not supported", excerpt(&what.to_string())))
     }
 
+    pub(crate) fn too_complex() -> Self {
+        Self::new("54001", "the statement is nested too deeply")
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new("22023", message)
+    }
+
     pub(crate) fn syntax(message: impl Into<String>) -> Self {
         Self::new("42601", message)
     }

@@ -1,16 +1,115 @@
 //! A statement as a client sent it, and as it is ready to run.
+//!
+//! Its *shape* is its text without its literals. Statements of one shape share a translation.
 
 use std::sync::Arc;
 
-use crate::{Result, Type};
+use crate::command::Command;
+use crate::lexer::{Kind, Syntax, Token, tokens};
+use crate::translate::Translation;
+use crate::{Error, Result, Type};
+
+/// A longer statement is data spelled out, and will not come again.
+const MAX_SHAPE_BYTES: usize = 16 << 10;
+/// A chain of operators makes a tree as deep as it is long, and trees are dropped by recursion.
+const MAX_CHAINED_TOKENS: usize = 10_000;
 
 /// Splits a script. It is empty if there is only white space and comments.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
-    Ok(anabranch::statements(sql).map(|text| Statement(text.into())).collect())
+    if sql.contains('\0') {
+        return Err(crate::types::text::holds_nul());
+    }
+    let (mut statements, mut rest) = (Vec::new(), tokens(sql, Syntax::Postgres).peekable());
+    while let Some(first) = rest.find(|token| !token.is(";")) {
+        let mut source = Source { shape: String::with_capacity(128), ..Source::default() };
+        let (mut end, mut chains) = (first.start, Chains::default());
+        for token in std::iter::once(first).chain(rest.by_ref().take_while(|it| !it.is(";"))) {
+            chains.count(&token)?;
+            source.add(&sql[end..token.start], &token)?;
+            end = token.end();
+        }
+        source.text = sql[first.start..end].to_owned();
+        if source.text.len() > MAX_SHAPE_BYTES {
+            (source.shape, source.literals) = Default::default();
+        }
+        statements.push(Statement(Arc::new(source)));
+    }
+    Ok(statements)
+}
+
+/// How many tokens are chained in each open parenthesis.
+#[derive(Default)]
+struct Chains {
+    starts: Vec<usize>,
+    length: usize,
+    set_operations: usize,
+}
+
+impl Chains {
+    fn count(&mut self, token: &Token<'_>) -> Result<()> {
+        match token.text {
+            "(" | "[" => self.starts.push(self.length),
+            ")" | "]" => self.length = self.starts.pop().unwrap_or(self.length) + 1,
+            "," => self.length = self.starts.last().copied().unwrap_or(0),
+            _ => self.length += 1,
+        }
+        let joins_queries = ["union", "except", "intersect", "minus"].iter().any(|it| token.is(it));
+        self.set_operations += usize::from(joins_queries);
+        if self.length + self.set_operations + self.starts.len() > MAX_CHAINED_TOKENS {
+            return Err(Error::too_complex());
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug)]
-pub struct Statement(pub(crate) Arc<str>);
+pub struct Statement(pub(crate) Arc<Source>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Source {
+    pub text: String,
+    /// Empty if it is not worth remembering.
+    pub shape: String,
+    pub literals: Vec<String>,
+}
+
+impl Source {
+    /// For a query inside another statement.
+    pub fn of(text: &str) -> Self {
+        Self { text: text.to_owned(), ..Self::default() }
+    }
+
+    fn add(&mut self, gap: &str, token: &Token<'_>) -> Result<()> {
+        if self.shape.len() > MAX_SHAPE_BYTES && token.kind != Kind::Unfinished {
+            return Ok(());
+        }
+        self.shape += gap;
+        let mark = match token.kind {
+            Kind::Unfinished => return Err(Error::syntax("unterminated quote or comment")),
+            Kind::String => 's',
+            Kind::Number => match type_of_number(token.text) {
+                Type::Int4 => '4',
+                Type::Int8 => '8',
+                _ => 'n',
+            },
+            _ => {
+                self.shape += token.text;
+                return Ok(());
+            }
+        };
+        self.shape.extend(['\0', mark]);
+        self.literals.push(token.content());
+        Ok(())
+    }
+}
+
+pub(crate) fn type_of_number(text: &str) -> Type {
+    match text.parse::<i64>().map(i32::try_from) {
+        Ok(Ok(_)) => Type::Int4,
+        Ok(Err(_)) => Type::Int8,
+        Err(_) => Type::Numeric,
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -19,6 +118,12 @@ pub struct Column {
     pub kind: Type,
     /// PostgreSQL's `atttypmod`: -1, or the length or precision that was declared.
     pub modifier: i32,
+}
+
+impl Column {
+    pub(crate) fn text(name: &str) -> Self {
+        Self { name: name.to_owned(), kind: Type::Text, modifier: -1 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,22 +151,34 @@ pub struct Copy {
 /// Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Prepared {
-    pub(crate) sql: Arc<str>,
-    pub(crate) parameters: Vec<Type>,
-    pub(crate) columns: Option<Vec<Column>>,
+    pub(crate) source: Arc<Source>,
+    pub(crate) action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    /// A query or a change of rows.
+    Run(Arc<Translation>),
+    Copy(Arc<Translation>, Arc<Copy>),
+    /// With the columns of its result.
+    Command(Arc<Command>, Option<Arc<[Column]>>),
 }
 
 impl Prepared {
     pub fn parameters(&self) -> &[Type] {
-        &self.parameters
+        if let Action::Run(translation) = &self.action { &translation.parameters } else { &[] }
     }
 
     /// `None` if it returns no rows, and for a `COPY`.
     pub fn columns(&self) -> Option<&[Column]> {
-        self.columns.as_deref()
+        match &self.action {
+            Action::Run(translation) => translation.columns.as_deref(),
+            Action::Copy(..) => None,
+            Action::Command(_, columns) => columns.as_deref(),
+        }
     }
 
     pub fn copy(&self) -> Option<&Copy> {
-        None
+        if let Action::Copy(_, copy) = &self.action { Some(copy) } else { None }
     }
 }

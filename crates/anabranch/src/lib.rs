@@ -73,6 +73,12 @@ pub mod workspace {
     pub use crate::sql::{Access, Confinement};
 }
 
+/// For the front end that translates PostgreSQL's dialect.
+#[doc(hidden)]
+pub mod dialect {
+    pub use crate::sql::{Accumulator, Extension, Pairs, Scalar, SchemaChanged, SchemaId};
+}
+
 #[doc(hidden)]
 pub use ops::{Claim, Effect};
 

@@ -21,13 +21,17 @@
 //! that is not in its type's form is converted as its text would be.
 
 pub(crate) mod array;
+pub(crate) mod cast;
 pub(crate) mod datetime;
 pub(crate) mod interval;
 pub(crate) mod json;
+mod names;
 pub(crate) mod numeric;
 pub(crate) mod text;
 
 use std::fmt;
+
+pub(crate) use names::Declared;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {

@@ -16,7 +16,7 @@ impl Type {
     pub fn parse_text(self, text: &str) -> Result<Value> {
         let bad = || Error::bad_text(self, text);
         if text.contains('\0') {
-            return Err(Error::new("22021", "invalid byte sequence for encoding \"UTF8\": 0x00"));
+            return Err(holds_nul());
         }
         Ok(match self {
             Self::Bool => parse_bool(text).ok_or_else(bad)?.into(),
@@ -118,6 +118,10 @@ impl Type {
         }
         Ok(if number.is_nan() { "NaN".into() } else { stored.into() })
     }
+}
+
+pub(crate) fn holds_nul() -> Error {
+    Error::new("22021", "invalid byte sequence for encoding \"UTF8\": 0x00")
 }
 
 /// Reads a value of a float type.

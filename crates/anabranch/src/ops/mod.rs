@@ -4,6 +4,7 @@ mod branch;
 mod checkpoints;
 mod connection;
 mod database;
+mod dialect;
 mod diff;
 mod duration;
 mod effects;

@@ -73,8 +73,12 @@ impl Loan {
 }
 
 /// SQLite only takes a message, so the typed error waits in the pager.
-fn guarded<T>(pager: &SharedPager, work: impl FnOnce() -> Result<T>) -> rusqlite::Result<T> {
-    let panicked = |_| Err(Error::new(ErrorKind::Internal, "a system table panicked"));
+pub(super) fn guarded<T>(
+    pager: &SharedPager,
+    work: impl FnOnce() -> Result<T>,
+) -> rusqlite::Result<T> {
+    let panicked =
+        |_| Err(Error::new(ErrorKind::Internal, "a function or a system table panicked"));
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked).map_err(|error| {
         let message = error.to_string();
         pager.lock().unpoisoned().failure.get_or_insert(error);

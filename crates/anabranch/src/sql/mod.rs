@@ -7,6 +7,9 @@
 mod autoincrement;
 pub(crate) mod catalog;
 mod confinement;
+mod dialect;
+mod engine;
+mod extension;
 mod external;
 mod guard;
 mod ids;
@@ -27,6 +30,9 @@ pub(crate) mod vectors;
 mod vfs;
 
 pub use confinement::{Access, Confinement};
+pub use dialect::{SchemaChanged, SchemaId};
+pub(crate) use engine::SqlEngine;
+pub use extension::{Accumulator, Extension, Pairs, Scalar};
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
 pub use import::ImportedTable;
 pub(crate) use import::copy_source;
@@ -34,7 +40,7 @@ pub use lexer::{is_complete, statements};
 pub(crate) use line::Line;
 pub(crate) use pool::Pool;
 pub use rule::MergeRule;
-pub(crate) use session::{Mode, Session, SqlEngine, Target};
+pub(crate) use session::{Mode, Session, Target};
 pub use value::{Params, RowSink, Rows, Value};
 
 /// Quotes a name, so that any text is safe as an identifier.

@@ -10,11 +10,17 @@ use super::inner::Inner;
 
 const MAX_IDLE: usize = 16;
 
-pub(crate) struct Pool<C>(Mutex<Vec<C>>);
+pub(crate) struct Pool<C>(Mutex<Vec<C>>, usize);
 
 impl<C> Default for Pool<C> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self::with_room_for(MAX_IDLE)
+    }
+}
+
+impl<C> Pool<C> {
+    pub fn with_room_for(idle: usize) -> Self {
+        Self(Mutex::default(), idle)
     }
 }
 
@@ -35,7 +41,7 @@ impl<C: Borrow<Inner>> Pool<C> {
     pub fn put(&self, connection: C) {
         let mut idle = self.0.lock().unpoisoned();
         idle.push(connection);
-        let _oldest = (idle.len() > MAX_IDLE).then(|| idle.remove(0));
+        let _oldest = (idle.len() > self.1).then(|| idle.remove(0));
         drop(idle);
     }
 }

@@ -9,41 +9,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
-use anabranch_store::{BranchView, CommitInfo, Snapshot, Store, Turn, Update, Volume, interrupt};
+use anabranch_store::{BranchView, CommitInfo, Snapshot, Turn, Update, Volume, interrupt};
 use rusqlite::TransactionState;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 
-use super::external::TableSource;
-use super::ids::{SpareIds, set_last_rowid};
+use super::ids::set_last_rowid;
 use super::ledger::Ledger;
 use super::plan::{Plan, UserConnection, Verb};
 use super::statement::Statement;
-use super::{Confinement, Line, Params, Pool, RowSink, Rows, Value};
+use super::{Confinement, Extension, Line, Params, RowSink, Rows, SchemaId, SqlEngine, Value};
 use crate::{Error, ErrorKind, Result};
-
-/// What all sessions of a database share.
-pub(crate) struct SqlEngine {
-    store: Store,
-    pool: Pool<UserConnection>,
-    spare_ids: SpareIds,
-    tables: Box<dyn TableSource>,
-}
-
-impl SqlEngine {
-    pub fn new(store: Store, tables: Box<dyn TableSource>) -> Self {
-        Self { spare_ids: SpareIds::new(store.clone()), store, pool: Pool::default(), tables }
-    }
-
-    pub fn close(&self) -> Result<()> {
-        self.spare_ids.release()
-    }
-
-    pub fn check_integrity(&self, volume: Volume) -> Result<()> {
-        let connection = UserConnection::open(volume)?;
-        connection.check_integrity().map_err(|error| connection.explain(error))
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -69,28 +45,30 @@ pub(crate) enum Mode {
 }
 
 pub(crate) struct Session {
-    engine: Arc<SqlEngine>,
-    target: Target,
+    pub(super) engine: Arc<SqlEngine>,
+    pub(super) target: Target,
     pub mode: Mode,
     /// Recorded with each commit.
     pub info: CommitInfo,
     pub confinement: Option<Confinement>,
+    pub extension: Option<&'static Extension>,
+    pub expected_schema: Option<SchemaId>,
     lock_timeout: Duration,
-    connection: Option<UserConnection>,
-    open: Option<Open>,
+    pub(super) connection: Option<UserConnection>,
+    pub(super) open: Option<Open>,
     ledger: Ledger,
     last_rowid: i64,
 }
 
 /// The transaction in progress.
-struct Open {
+pub(super) struct Open {
     /// `None` when reading the past, and on a line.
     view: Option<BranchView>,
-    volume: Volume,
+    pub volume: Volume,
     lock: Option<WriteLock>,
 }
 
-enum WriteLock {
+pub(super) enum WriteLock {
     Branch(Turn),
     Line(Lock),
 }
@@ -110,6 +88,8 @@ impl Session {
             mode,
             info,
             confinement: None,
+            extension: None,
+            expected_schema: None,
             lock_timeout,
             connection: None,
             open: None,
@@ -282,13 +262,17 @@ impl Session {
             (connection.pager().writable, open.lock) = (false, None);
         }
         let plan = plan?;
-        if !plan.writes_branch || self.open.as_ref().is_some_and(|open| open.lock.is_some()) {
-            return Ok(plan);
+        if plan.writes_branch && self.take_lock()? { self.compile(sql) } else { Ok(plan) }
+    }
+
+    /// True if the transaction has moved to the head, which it can do until it has read.
+    pub fn take_lock(&mut self) -> Result<bool> {
+        if self.open.as_ref().is_some_and(|open| open.lock.is_some()) {
+            return Ok(false);
         }
         let lock = self.lock()?;
         if !self.has_snapshot() {
-            self.start(Some(lock))?;
-            return self.compile(sql);
+            return self.start(Some(lock)).map(|()| true);
         }
         let ((view, volume), name) = (self.head(Some(&lock))?, self.target.branch.clone());
         let (connection, open) = self.parts();
@@ -303,10 +287,11 @@ impl Session {
         }
         open.lock = Some(lock);
         connection.allow_writes();
-        Ok(plan)
+        Ok(false)
     }
 
     fn compile(&mut self, sql: &str) -> Result<Arc<Plan>> {
+        self.require_expected_schema()?;
         let Self { engine, target, info, connection: Some(connection), open: Some(open), .. } =
             self
         else {
@@ -355,7 +340,7 @@ impl Session {
     }
 
     /// Whether the transaction has read or written the branch, and so must stay on its snapshot.
-    fn has_snapshot(&self) -> bool {
+    pub(super) fn has_snapshot(&self) -> bool {
         let state =
             self.connection.as_ref().map(|connection| connection.transaction_state(Some(c"main")));
         !matches!(state, None | Some(Ok(TransactionState::None)))
@@ -374,7 +359,7 @@ impl Session {
         })
     }
 
-    fn head(&self, lock: Option<&WriteLock>) -> Result<(Option<BranchView>, Volume)> {
+    pub(super) fn head(&self, lock: Option<&WriteLock>) -> Result<(Option<BranchView>, Volume)> {
         Ok(match (&self.target.past, &self.target.line) {
             (Some(past), _) => (None, past.volume.clone()),
             (None, Some(line)) => (None, line.volume()?),
@@ -392,9 +377,9 @@ impl Session {
     /// Points the connection at the branch as it is now.
     fn start(&mut self, lock: Option<WriteLock>) -> Result<()> {
         let (view, volume) = self.head(lock.as_ref())?;
-        let connection = match self.connection.take().or_else(|| self.engine.pool.take(&volume)) {
+        let connection = match self.connection.take() {
             Some(connection) => connection,
-            None => UserConnection::open(volume.clone())?,
+            None => self.engine.connection(&volume, self.extension)?,
         };
         let connection = self.connection.insert(connection);
         if let Err(error) = connection.point_at(volume.clone()) {
@@ -483,6 +468,14 @@ impl Session {
             }
         }
     }
+
+    /// Between transactions, gives the connection back if it can serve someone else.
+    pub fn rest(&mut self) {
+        let is_idle = self.open.is_none() && !self.in_transaction() && !std::thread::panicking();
+        if let Some(connection) = self.connection.take_if(|it| is_idle && !it.is_personalised()) {
+            self.engine.pool(self.extension).put(connection);
+        }
+    }
 }
 
 impl Drop for Session {
@@ -490,12 +483,7 @@ impl Drop for Session {
         if self.open.is_some() || self.in_transaction() {
             self.rollback();
         }
-        let reusable = |connection: &UserConnection| {
-            !connection.is_personalised() && !std::thread::panicking()
-        };
-        if let Some(connection) = self.connection.take().filter(reusable) {
-            self.engine.pool.put(connection);
-        }
+        self.rest();
     }
 }
 

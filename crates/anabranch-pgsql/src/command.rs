@@ -1,0 +1,353 @@
+//! The statements that are about the session, the transaction or the branches, and are not
+//! translated. Whatever follows the clauses that are read here is refused.
+
+use crate::lexer::{Kind, Reader, Syntax, quote_names};
+use crate::{Copy, CopyFormat, Error, Result};
+
+/// Settings and their values. `None` is the default.
+pub(crate) type Assignments = Vec<(String, Option<String>)>;
+
+#[derive(Debug)]
+pub(crate) enum Command {
+    /// With its tag, and the settings that its modes stand for.
+    Begin(&'static str, Assignments),
+    Commit { chain: bool },
+    Rollback { chain: bool },
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+    Set { tag: &'static str, assignments: Assignments, is_local: bool },
+    ResetAll,
+    /// `None` is `ALL`, here and below.
+    Show(Option<String>),
+    Deallocate(Option<String>),
+    Discard(&'static str),
+    CreateDatabase { name: String, template: Option<String> },
+    DropDatabase { name: String, if_exists: bool },
+    Declare { name: String, query: String, holds: bool },
+    Fetch { name: String, motion: Motion, is_move: bool },
+    Close(Option<String>),
+    Lock(Vec<Vec<String>>),
+    /// `VACUUM` or `ANALYZE`.
+    Tidy { tag: &'static str, analyzes: bool, tables: Vec<Vec<String>> },
+    /// Its columns are not known yet.
+    Copy(Copy, CopySubject),
+    /// A change of the schema, or a `TRUNCATE`. It is translated once it has the lock.
+    Define,
+}
+
+#[derive(Debug)]
+pub(crate) enum CopySubject {
+    Query(String),
+    Table(Vec<String>, Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Motion {
+    /// So many rows, backward if negative.
+    Rows(i64),
+    Absolute(i64),
+    Relative(i64),
+}
+
+const QUERIES: &[&str] = &["select", "insert", "update", "delete", "with", "values", "explain"];
+const UNSUPPORTED: &[&str] = &[
+    "call", "checkpoint", "cluster", "comment", "do", "execute", "grant", "import", "listen",
+    "load", "merge", "notify", "prepare", "reassign", "refresh", "reindex", "revoke", "security",
+    "table", "unlisten",
+];
+
+impl Command {
+    /// `None` for a query or a change of rows.
+    pub fn parse(sql: &str) -> Result<Option<Self>> {
+        let word = &sql[..sql.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(sql.len())];
+        if sql.starts_with('(') || QUERIES.iter().any(|verb| word.eq_ignore_ascii_case(verb)) {
+            return Ok(None);
+        }
+        let (verb, words) = (word.to_ascii_lowercase(), &mut Reader::new(sql, Syntax::Postgres));
+        let unexpected = words.unexpected();
+        if !words.eat(&verb) {
+            return Err(unexpected);
+        }
+        let command = match verb.as_str() {
+            "begin" => {
+                words.eat_any(&["work", "transaction"]);
+                Self::Begin("BEGIN", modes(words, "")?)
+            }
+            "start" if words.eat("transaction") => Self::Begin("START TRANSACTION", modes(words, "")?),
+            "commit" | "end" | "rollback" | "abort" => ending(words, &verb)?,
+            "savepoint" => Self::Savepoint(words.name()?),
+            "release" => Self::Release(savepoint(words)?),
+            "set" => set(words)?,
+            "reset" if words.eat("all") => Self::ResetAll,
+            "reset" => {
+                Self::Set { tag: "RESET", assignments: vec![(setting(words)?, None)], is_local: false }
+            }
+            "show" => Self::Show((!words.eat("all")).then(|| setting(words)).transpose()?),
+            "deallocate" => {
+                words.eat("prepare");
+                Self::Deallocate(name_or_all(words)?)
+            }
+            "discard" => {
+                let what = words.eat_any(&["ALL", "PLANS", "SEQUENCES", "TEMP", "TEMPORARY"]);
+                Self::Discard(what.ok_or_else(|| words.unexpected())?)
+            }
+            "create" if words.eat("database") => {
+                let name = words.name()?;
+                words.eat("with");
+                let has_template = words.eat_any(&["template =", "template"]).is_some();
+                Self::CreateDatabase { name, template: has_template.then(|| value(words)).transpose()? }
+            }
+            "drop" if words.eat("database") => {
+                Self::DropDatabase { if_exists: words.eat("if exists"), name: words.name()? }
+            }
+            "declare" => declare(words)?,
+            "fetch" | "move" => {
+                let motion = motion(words)?;
+                words.eat_any(&["from", "in"]);
+                Self::Fetch { name: words.name()?, motion, is_move: verb == "move" }
+            }
+            "close" => Self::Close(name_or_all(words)?),
+            "lock" => {
+                words.eat("table");
+                let tables = words.list(",", path)?;
+                // The branch's one lock is at least as strong as any mode.
+                if words.eat("in") {
+                    words.until(|token| token.is("mode"));
+                    words.expect("mode")?;
+                }
+                Self::Lock(tables)
+            }
+            "vacuum" | "analyze" | "analyse" => {
+                let analyzes = verb != "vacuum" || words.eat("analyze");
+                let is_named = words.peek().is_some_and(|it| it.kind != Kind::Sign)
+                    && !["full", "freeze", "verbose"].iter().any(|option| words.sees(option));
+                let tables = if is_named { words.list(",", path)? } else { Vec::new() };
+                Self::Tidy { tag: if verb == "vacuum" { "VACUUM" } else { "ANALYZE" }, analyzes, tables }
+            }
+            "copy" => copy(words)?,
+            "create" | "alter" | "drop" | "truncate" => return Ok(Some(Self::Define)),
+            _ if UNSUPPORTED.contains(&verb.as_str()) => {
+                return Err(Error::unsupported(verb.to_ascii_uppercase()));
+            }
+            _ => return Err(unexpected),
+        };
+        match words.rest() {
+            "" => Ok(Some(command)),
+            rest => Err(Error::unsupported(format!("{} ... {rest}", verb.to_ascii_uppercase()))),
+        }
+    }
+
+    /// Whether a failed transaction takes it.
+    pub fn ends_failure(&self) -> bool {
+        matches!(self, Self::Commit { .. } | Self::Rollback { .. } | Self::RollbackTo(_))
+    }
+}
+
+fn path(words: &mut Reader<'_>) -> Result<Vec<String>> {
+    words.list(".", Reader::name)
+}
+
+fn name_or_all(words: &mut Reader<'_>) -> Result<Option<String>> {
+    (!words.eat("all")).then(|| words.name()).transpose()
+}
+
+fn savepoint(words: &mut Reader<'_>) -> Result<String> {
+    words.eat("savepoint");
+    words.name()
+}
+
+fn ending(words: &mut Reader<'_>, verb: &str) -> Result<Command> {
+    words.eat_any(&["work", "transaction"]);
+    if verb == "rollback" && words.eat("to") {
+        return Ok(Command::RollbackTo(savepoint(words)?));
+    }
+    let chain = words.eat_any(&["and chain", "and no chain"]) == Some("and chain");
+    Ok(match verb {
+        "commit" | "end" => Command::Commit { chain },
+        _ => Command::Rollback { chain },
+    })
+}
+
+pub(crate) const ISOLATION_LEVELS: &[&str] =
+    &["serializable", "repeatable read", "read committed", "read uncommitted"];
+
+fn modes(words: &mut Reader<'_>, prefix: &str) -> Result<Assignments> {
+    let mut modes = Vec::new();
+    while !words.is_done() {
+        let openings = ["isolation level", "read only", "read write", "deferrable", "not deferrable"];
+        let (name, value) = match words.eat_any(&openings).ok_or_else(|| words.unexpected())? {
+            "read only" => ("read_only", "on"),
+            "read write" => ("read_only", "off"),
+            "deferrable" => ("deferrable", "on"),
+            "not deferrable" => ("deferrable", "off"),
+            _ => ("isolation", words.eat_any(ISOLATION_LEVELS).ok_or_else(|| words.unexpected())?),
+        };
+        modes.push((format!("{prefix}transaction_{name}"), Some(value.to_owned())));
+        words.eat(",");
+    }
+    Ok(modes)
+}
+
+fn setting(words: &mut Reader<'_>) -> Result<String> {
+    Ok(match words.eat_any(&["time zone", "transaction isolation level", "session authorization"]) {
+        Some("time zone") => "timezone".into(),
+        Some("session authorization") => "session_authorization".into(),
+        Some(_) => "transaction_isolation".into(),
+        None => path(words)?.join("."),
+    })
+}
+
+fn value(words: &mut Reader<'_>) -> Result<String> {
+    let sign = words.eat_any(&["-", "+"]).unwrap_or("");
+    match words.peek().map(|token| token.kind) {
+        Some(Kind::String | Kind::Number) => Ok(sign.to_owned() + &words.take()?.content()),
+        Some(Kind::OtherString) => crate::translate::string_content(words.take()?.text),
+        _ => words.name(),
+    }
+}
+
+fn set(words: &mut Reader<'_>) -> Result<Command> {
+    let command = |assignments, is_local| Ok(Command::Set { tag: "SET", assignments, is_local });
+    if words.eat("session characteristics as transaction") {
+        return command(modes(words, "default_")?, false);
+    }
+    let refused = ["constraints", "role", "session authorization", "transaction snapshot"];
+    if let Some(what) = words.eat_any(&refused) {
+        return Err(Error::unsupported(format!("SET {}", what.to_ascii_uppercase())));
+    }
+    let is_local = words.eat_any(&["local", "session"]) == Some("local");
+    if words.eat("transaction") {
+        return command(modes(words, "")?, true);
+    }
+    let name = match words.eat_any(&["time zone", "names", "schema"]) {
+        Some("time zone") => "timezone".into(),
+        Some("names") => "client_encoding".into(),
+        Some(_) => "search_path".into(),
+        None => {
+            let name = setting(words)?;
+            words.eat_any(&["to", "="]).ok_or_else(|| words.unexpected())?;
+            name
+        }
+    };
+    let is_default = words.eat("default") || (name == "timezone" && words.eat("local"));
+    let values = (!is_default).then(|| words.list(",", value)).transpose()?;
+    let join = |all: Vec<_>| if name == "search_path" { quote_names(&all) } else { all.join(", ") };
+    let value = values.map(join);
+    command(vec![(name, value)], is_local)
+}
+
+fn declare(words: &mut Reader<'_>) -> Result<Command> {
+    let name = words.name()?;
+    if words.sees("binary") {
+        return Err(Error::unsupported("DECLARE BINARY"));
+    }
+    while words.eat_any(&["asensitive", "insensitive", "no scroll", "scroll"]).is_some() {}
+    words.expect("cursor")?;
+    let holds = words.eat_any(&["with hold", "without hold"]) == Some("with hold");
+    words.expect("for")?;
+    Ok(Command::Declare { name, query: words.rest().to_owned(), holds })
+}
+
+fn motion(words: &mut Reader<'_>) -> Result<Motion> {
+    let ways = ["next", "prior", "first", "last", "absolute", "relative", "forward", "backward"];
+    let way = words.eat_any(&ways);
+    let count = if words.eat("all") {
+        i64::MAX
+    } else if words.peek().is_some_and(|token| matches!(token.kind, Kind::Number | Kind::Sign)) {
+        crate::Type::Int8.integer(&value(words)?.into())?
+    } else {
+        1
+    };
+    Ok(match way {
+        Some("first") => Motion::Absolute(1),
+        Some("last") => Motion::Absolute(-1),
+        Some("absolute") => Motion::Absolute(count),
+        Some("relative") => Motion::Relative(count),
+        Some("prior" | "backward") => Motion::Rows(count.saturating_neg()),
+        _ => Motion::Rows(count),
+    })
+}
+
+fn copy(words: &mut Reader<'_>) -> Result<Command> {
+    let subject = if words.sees("(") {
+        CopySubject::Query(words.group()?.to_owned())
+    } else {
+        let (table, mut columns) = (path(words)?, Vec::new());
+        if words.eat("(") {
+            columns = words.list(",", Reader::name)?;
+            words.expect(")")?;
+        }
+        CopySubject::Table(table, columns)
+    };
+    let is_in = match (words.eat_any(&["from stdin", "to stdout"]), &subject) {
+        (Some("to stdout"), _) => false,
+        (Some(_), CopySubject::Table(..)) => true,
+        (None, _) if words.sees("from") || words.sees("to") => {
+            return Err(Error::unsupported("COPY with a file or a program of the server")
+                .with_hint("Use STDIN or STDOUT, as psql's \\copy does."));
+        }
+        _ => return Err(words.unexpected()),
+    };
+    words.eat("with");
+    let mut options = Vec::new();
+    if words.eat("(") {
+        options = words.list(",", |words| {
+            let name = words.name()?;
+            let is_bare = words.sees(",") || words.sees(")") || name.starts_with("force_");
+            let given = if is_bare { "on".into() } else { value(words)? };
+            words.until(|token| token.is(","));
+            Ok((name, given))
+        })?;
+        words.expect(")")?;
+    }
+    let old_style = ["binary", "csv", "header", "delimiter", "null", "quote", "escape"];
+    while let Some(word) = words.eat_any(&old_style) {
+        words.eat("as");
+        options.push(match word {
+            "binary" | "csv" => ("format".into(), word.into()),
+            "header" => (word.into(), "on".into()),
+            _ => (word.into(), value(words)?),
+        });
+    }
+    Ok(Command::Copy(copy_options(is_in, &options)?, subject))
+}
+
+fn copy_options(is_in: bool, options: &[(String, String)]) -> Result<Copy> {
+    let given = |name| options.iter().find(|option| option.0 == name).map(|it| it.1.as_str());
+    let refused = |name, value| Error::unsupported(format!("the COPY option {name} '{value}'"));
+    let format = match given("format").unwrap_or("text") {
+        "text" => CopyFormat::Text,
+        "csv" => CopyFormat::Csv,
+        "binary" => CopyFormat::Binary,
+        other => return Err(refused("format", other)),
+    };
+    let (is_csv, parse_bool) = (format == CopyFormat::Csv, crate::types::text::parse_bool);
+    for (name, value) in options {
+        let is_honoured = match name.as_str() {
+            // Rows are never unfrozen here.
+            "format" | "freeze" => true,
+            "encoding" => value.replace('-', "").eq_ignore_ascii_case("utf8"),
+            "header" => format != CopyFormat::Binary && parse_bool(value).is_some(),
+            "null" => format != CopyFormat::Binary,
+            "delimiter" => format != CopyFormat::Binary && value.len() == 1 && !"\r\n\\".contains(value),
+            "quote" | "escape" => is_csv && value.len() == 1,
+            _ => false,
+        };
+        if !is_honoured {
+            return Err(refused(name, value));
+        }
+    }
+    let byte = |name| given(name).and_then(|text| text.bytes().next());
+    let quote = byte("quote").unwrap_or(b'"');
+    Ok(Copy {
+        is_in,
+        format,
+        delimiter: byte("delimiter").unwrap_or(if is_csv { b',' } else { b'\t' }),
+        null: given("null").unwrap_or(if is_csv { "" } else { "\\N" }).to_owned(),
+        header: given("header").and_then(parse_bool).unwrap_or(false),
+        quote,
+        escape: byte("escape").unwrap_or(quote),
+        columns: Vec::new(),
+    })
+}

@@ -1,0 +1,124 @@
+//! A branch's schema in PostgreSQL's terms, read from SQLite's through the client's own connection.
+
+mod constraints;
+mod definition;
+mod table;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anabranch::{Connection, ErrorKind, Value};
+pub(crate) use table::{Attribute, ForeignKey, Identity, Index, Rule, Table, TableKind, free_name};
+pub(crate) use definition::ORIGINAL;
+
+use crate::types::text::plain;
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) struct Schema {
+    /// Differs for every schema that this process has read.
+    pub serial: u64,
+    /// By name in lower case, as SQLite finds them.
+    tables: BTreeMap<String, Table>,
+}
+
+const DEFINITIONS: &str = "
+    SELECT type, name, tbl_name, sql, 0 FROM main.sqlite_schema WHERE sql NOT NULL
+    UNION ALL SELECT type, name, tbl_name, sql, 1 FROM temp.sqlite_schema WHERE sql NOT NULL";
+
+impl Schema {
+    pub fn read(connection: &mut Connection) -> anabranch::Result<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let (mut tables, mut dependents) = (BTreeMap::new(), Vec::new());
+        for row in connection.execute(DEFINITIONS, ())?.rows {
+            let [kind, name, owner, sql] = [0, 1, 2, 3].map(|at| plain(&row[at]).into_owned());
+            if kind == "index" || kind == "trigger" {
+                dependents.push((kind, name, owner, sql));
+            } else if !name.starts_with("sqlite_") {
+                let mut table = definition::table(&name, &kind, &sql);
+                table.is_temporary = row[4] == Value::Integer(1);
+                if table.columns.is_empty() {
+                    table.columns = columns(connection, &table)?;
+                }
+                tables.insert(name.to_ascii_lowercase(), table);
+            }
+        }
+        for (kind, name, owner, sql) in dependents {
+            let Some(table) = tables.get_mut(&owner.to_ascii_lowercase()) else { continue };
+            match kind.as_str() {
+                "index" => table.indexes.push(definition::index(name, sql)),
+                _ => table.triggers.push((name, sql)),
+            }
+        }
+        if tables.values().any(|table| table.kind == TableKind::Virtual) {
+            let shadows = "SELECT lower(name) FROM pragma_table_list WHERE type = 'shadow'";
+            for row in connection.execute(shadows, ())?.rows {
+                tables.remove(&*plain(&row[0]));
+            }
+        }
+        Ok(Self { serial: SERIAL.fetch_add(1, Ordering::Relaxed), tables })
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.values()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Table> {
+        self.tables.get(&name.to_ascii_lowercase())
+    }
+
+    /// `path` is a name, perhaps with its schema.
+    pub fn find(&self, path: &[String]) -> Result<&Table> {
+        let found = own_name(path).ok().and_then(|name| self.get(name));
+        found.ok_or_else(|| no_relation(&path.join(".")))
+    }
+
+    pub fn index(&self, name: &str) -> Option<(&Table, &Index)> {
+        self.tables().find_map(|table| {
+            Some((table, table.indexes.iter().find(|it| it.name.eq_ignore_ascii_case(name))?))
+        })
+    }
+
+    /// The foreign keys that point at a table, each with its own table and its name.
+    pub fn references_to(&self, name: &str) -> Vec<(&Table, &str, &ForeignKey)> {
+        let keys = self.tables().flat_map(|table| {
+            table.constraints.iter().filter_map(move |constraint| match &constraint.rule {
+                Rule::ForeignKey(key) => Some((table, constraint.name.as_str(), key)),
+                _ => None,
+            })
+        });
+        keys.filter(|(.., key)| key.table.eq_ignore_ascii_case(name)).collect()
+    }
+}
+
+/// The name of something that is, or is to be, in the one schema that a branch has.
+pub(crate) fn own_name(path: &[String]) -> Result<&str> {
+    match path {
+        [name] => Ok(name),
+        [schema, name] if schema == "public" || schema == "pg_temp" => Ok(name),
+        _ => Err(Error::unsupported(format!("a schema other than public, as in {}", path.join(".")))),
+    }
+}
+
+pub(crate) fn no_relation(name: &str) -> Error {
+    Error::new("42P01", format!("relation \"{name}\" does not exist"))
+}
+
+/// For a view or a virtual table, whose definition does not list them.
+fn columns(connection: &mut Connection, table: &Table) -> anabranch::Result<Vec<Attribute>> {
+    let select = "SELECT name, type, hidden FROM pragma_table_xinfo(?)";
+    let rows = match connection.execute(select, [table.name.as_str()]) {
+        Ok(result) => result.rows,
+        // A view can outlive its tables. Using it says so.
+        Err(error) if error.kind() == ErrorKind::Sql => Vec::new(),
+        Err(error) => return Err(error),
+    };
+    let column = |row: &Vec<Value>| {
+        // SQLite gives a view's computed column a type that only describes its affinity.
+        let declared = plain(&row[1]);
+        let is_vague = table.kind == TableKind::View && declared == "NUM";
+        let column = Attribute::new(&plain(&row[0]), if is_vague { "" } else { &declared });
+        Attribute { is_hidden: row[2] == Value::Integer(1), ..column }
+    };
+    Ok(rows.iter().map(column).collect())
+}

@@ -1,0 +1,58 @@
+//! What a translator from another dialect needs of a session: to know the schema that it
+//! translates for, and to be told when a statement would run on another.
+
+use anabranch_store::Volume;
+use anabranch_store::backend::ObjectId;
+use rusqlite::config::DbConfig;
+
+use super::Session;
+use crate::{Error, Result};
+
+/// Equal only for equal schemas of one open database. It leaves out temporary objects, and what
+/// the open transaction has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SchemaId(u64, Option<ObjectId>);
+
+/// The detail of the error of a statement that was not run, because it expected another schema.
+pub struct SchemaChanged;
+
+impl Session {
+    fn id_of(&self, volume: &Volume) -> SchemaId {
+        SchemaId(self.engine.id, volume.schema_id())
+    }
+
+    /// Of the snapshot that the next statement would read, if it ran now.
+    pub fn schema_id(&self) -> Result<SchemaId> {
+        match self.open.as_ref().filter(|_| self.has_snapshot()) {
+            Some(open) => Ok(self.id_of(&open.volume)),
+            None => Ok(self.id_of(&self.head(None)?.1)),
+        }
+    }
+
+    pub(super) fn require_expected_schema(&self) -> Result<()> {
+        match self.expected_schema.zip(self.open.as_ref()) {
+            Some((expected, open)) if expected != self.id_of(&open.volume) => {
+                Err(Error::busy("the schema keeps changing; retry").with_detail(SchemaChanged))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Those of a table such as `agent.threads`, with their types.
+    pub fn external_columns(&self, name: &str) -> Result<&'static [(&'static str, &'static str)]> {
+        let table =
+            self.engine.tables.table(name, &|| self.engine.store.branch(&self.target.branch));
+        Ok(table?.map_or(&[], |table| table.columns()))
+    }
+
+    /// While this is on, tables can be dropped and renamed with no effect on those that name them.
+    /// Unlike the pragmas, it works inside a transaction.
+    pub fn set_rebuilding(&mut self, on: bool) -> Result<()> {
+        if let Some(connection) = &mut self.connection {
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, !on)?;
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_LEGACY_ALTER_TABLE, on)?;
+            connection.forget_plans();
+        }
+        Ok(())
+    }
+}
