@@ -22,6 +22,7 @@ pub struct Report {
     pub table: Option<String>,
     pub column: Option<String>,
     pub constraint: Option<String>,
+    pub routine: Option<&'static str>,
 }
 
 impl Error {

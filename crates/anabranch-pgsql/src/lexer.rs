@@ -1,6 +1,8 @@
 //! Tokens, without a tree: enough to split a script, to find a statement's shape, and to read the
 //! simple commands and SQLite's own definitions.
 
+use std::rc::Rc;
+
 use crate::error::excerpt;
 use crate::{Error, Result};
 
@@ -132,10 +134,11 @@ pub(crate) fn tokens(sql: &str, syntax: Syntax) -> impl Iterator<Item = Token<'_
 }
 
 /// Reads a statement from left to right.
+#[derive(Clone)]
 pub(crate) struct Reader<'a> {
     sql: &'a str,
     syntax: Syntax,
-    tokens: Vec<Token<'a>>,
+    tokens: Rc<[Token<'a>]>,
     next: usize,
 }
 
@@ -171,6 +174,17 @@ impl<'a> Reader<'a> {
         found
     }
 
+    /// Takes the words off the end, if the statement ends with them.
+    pub fn eat_last(&mut self, words: &str) -> bool {
+        let first = self.tokens.len().saturating_sub(words.split(' ').count()).max(self.next);
+        let found = Self { next: first, ..self.clone() }.sees(words);
+        if found {
+            self.sql = self.sql[..self.tokens[first].start].trim_end();
+            self.tokens = self.tokens[..first].into();
+        }
+        found
+    }
+
     pub fn eat_any(&mut self, choices: &[&'static str]) -> Option<&'static str> {
         choices.iter().copied().find(|words| self.eat(words))
     }
@@ -189,12 +203,25 @@ impl<'a> Reader<'a> {
     /// In PostgreSQL's syntax it is in lower case, unless it is quoted.
     pub fn name(&mut self) -> Result<String> {
         match (self.peek().map(|token| token.kind), self.syntax) {
+            (_, Syntax::Postgres) if self.sees("\"\"") => Err(self.unexpected()),
             (Some(Kind::Word), Syntax::Postgres) => Ok(self.take()?.text.to_ascii_lowercase()),
             (Some(Kind::Word | Kind::QuotedName), _) | (Some(Kind::String), Syntax::Sqlite) => {
                 Ok(self.take()?.content())
             }
             _ => Err(self.unexpected()),
         }
+    }
+
+    /// A name, perhaps with its schema.
+    pub fn path(&mut self) -> Result<Vec<String>> {
+        self.list(".", Self::name)
+    }
+
+    /// A list of names in parentheses.
+    pub fn names(&mut self) -> Result<Vec<String>> {
+        self.expect("(")?;
+        let names = self.list(",", Self::name)?;
+        self.expect(")").map(|()| names)
     }
 
     /// One or more of something, with `separator` between them.
@@ -211,10 +238,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes the text up to a token outside parentheses that `stops`, or that closes them.
-    pub fn until(&mut self, stops: impl Fn(&Token<'_>) -> bool) -> &'a str {
+    pub fn until(&mut self, mut stops: impl FnMut(&Token<'_>) -> bool) -> &'a str {
         let (first, mut depth) = (self.next, 0);
         while let Some(token) = self.peek().filter(|it| depth > 0 || !(stops(it) || it.is(")"))) {
-            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+            depth += i32::from(token.is("(") || token.is("["));
+            depth -= i32::from(token.is(")") || token.is("]"));
             self.next += 1;
         }
         match &self.tokens[first..self.next] {

@@ -3,9 +3,17 @@
 //! A [`Session`] is what one client of the Postgres wire talks to, without the networking.
 
 mod binary;
+mod catalog;
+mod command;
+mod ddl;
 mod error;
+mod functions;
+mod lexer;
+mod schema;
 mod session;
+mod settings;
 mod statement;
+mod translate;
 mod types;
 
 pub use error::{Error, Report, Result};

@@ -150,35 +150,59 @@ pub struct Copy {
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Prepared {
-    pub(crate) source: Arc<Source>,
-    pub(crate) action: Action,
+pub struct Prepared(pub(crate) Arc<Action>);
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Run(Query),
+    /// With the table's name.
+    CopyIn(Vec<String>, Copy),
+    CopyOut(Query, Copy),
+    Declare {
+        name: String,
+        query: Query,
+        holds: bool,
+    },
+    Command {
+        command: Command,
+        columns: Option<Vec<Column>>,
+    },
 }
 
+/// A query or a change of rows, translated for one schema.
 #[derive(Clone, Debug)]
-pub(crate) enum Action {
-    /// A query or a change of rows.
-    Run(Arc<Translation>),
-    Copy(Arc<Translation>, Arc<Copy>),
-    /// With the columns of its result.
-    Command(Arc<Command>, Option<Arc<[Column]>>),
+pub(crate) struct Query {
+    pub source: Arc<Source>,
+    /// The types that the client chose for its parameters.
+    pub given: Arc<[Option<Type>]>,
+    /// The schema's serial number.
+    pub schema: u64,
+    pub translation: Arc<Translation>,
+    /// Whether it forks, merges or discards.
+    pub changes_branches: bool,
 }
 
 impl Prepared {
     pub fn parameters(&self) -> &[Type] {
-        if let Action::Run(translation) = &self.action { &translation.parameters } else { &[] }
+        match &*self.0 {
+            Action::Run(query) | Action::Declare { query, .. } => &query.translation.parameters,
+            _ => &[],
+        }
     }
 
     /// `None` if it returns no rows, and for a `COPY`.
     pub fn columns(&self) -> Option<&[Column]> {
-        match &self.action {
-            Action::Run(translation) => translation.columns.as_deref(),
-            Action::Copy(..) => None,
-            Action::Command(_, columns) => columns.as_deref(),
+        match &*self.0 {
+            Action::Run(query) => query.translation.columns.as_deref(),
+            Action::Command { columns, .. } => columns.as_deref(),
+            _ => None,
         }
     }
 
     pub fn copy(&self) -> Option<&Copy> {
-        if let Action::Copy(_, copy) = &self.action { Some(copy) } else { None }
+        match &*self.0 {
+            Action::CopyIn(_, copy) | Action::CopyOut(_, copy) => Some(copy),
+            _ => None,
+        }
     }
 }

@@ -6,7 +6,9 @@ use crate::Error;
 impl Schema {
     /// `target` is the table that the statement writes.
     pub fn explain(&self, error: Error, target: Option<&str>) -> Error {
-        let Some((_, subject)) = error.message.split_once(" constraint failed") else { return error };
+        let Some((_, subject)) = error.message.split_once(" constraint failed") else {
+            return error;
+        };
         let subject = subject.trim_start_matches([':', ' ']).to_owned();
         let target = target.and_then(|name| self.get(name));
         let tables = || target.into_iter().chain(self.tables());
@@ -15,10 +17,17 @@ impl Schema {
             "23505" => tables().find_map(|table| {
                 let (name, columns) = unique_key(table, &subject)?;
                 let message = format!("duplicate key value violates unique constraint \"{name}\"");
-                Some((table, message, Some(name), None, Some(format!("Key ({columns}) already exists."))))
+                Some((
+                    table,
+                    message,
+                    Some(name),
+                    None,
+                    Some(format!("Key ({columns}) already exists.")),
+                ))
             }),
             "23502" => tables().find_map(|table| {
-                let column = table.columns.iter().find(|it| qualified(table, &it.name) == subject)?;
+                let column =
+                    table.columns.iter().find(|it| qualified(table, &it.name) == subject)?;
                 let message = format!(
                     "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
                     column.name, table.name
@@ -37,7 +46,10 @@ impl Schema {
             }),
             // SQLite does not say which key it was.
             "23503" => target.map(|table| {
-                let message = format!("the change of table \"{}\" violates a foreign key constraint", table.name);
+                let message = format!(
+                    "the change of table \"{}\" violates a foreign key constraint",
+                    table.name
+                );
                 (table, message, None, None, None)
             }),
             _ => None,

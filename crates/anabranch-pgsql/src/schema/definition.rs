@@ -6,9 +6,6 @@ use crate::Result;
 use crate::lexer::{Reader, Syntax, Token};
 use crate::types::Declared;
 
-/// Opens the comment in which a view keeps its query in PostgreSQL's dialect, as a JSON string.
-pub(crate) const ORIGINAL: &str = "/* postgres: ";
-
 const CONSTRAINT_WORDS: &[&str] = &["constraint", "primary", "unique", "check", "foreign"];
 const COLUMN_WORDS: &[&str] =
     &["not", "null", "default", "collate", "references", "generated", "as", ","];
@@ -16,13 +13,9 @@ const COLUMN_WORDS: &[&str] =
 /// It has no columns if SQLite must be asked for them.
 pub(super) fn table(name: &str, kind: &str, sql: &str) -> Table {
     let words = &mut Reader::new(sql, Syntax::Sqlite);
-    let mut table = Table { name: name.to_owned(), ..Table::default() };
+    let mut table = Table { name: name.to_owned(), sql: sql.to_owned(), ..Table::default() };
     if kind == "view" {
-        words.until(|token| token.is("as"));
-        words.eat("as");
-        let comment = words.gap().trim().strip_prefix(ORIGINAL).and_then(|it| it.strip_suffix("*/"));
-        table.original = comment.and_then(|text| serde_json::from_str(text).ok());
-        (table.kind, table.query) = (TableKind::View, words.rest().to_owned());
+        super::view::read(words, &mut table);
     } else if words.sees("create virtual") {
         table.kind = TableKind::Virtual;
     } else if read_table(words, &mut table).is_err() {
@@ -53,7 +46,8 @@ fn read_table(words: &mut Reader<'_>, table: &mut Table) -> Result<()> {
     let key = table.primary_key().to_vec();
     for column in &mut table.columns {
         let is_key = key.iter().any(|name| name.eq_ignore_ascii_case(&column.name));
-        if is_key && key.len() == 1 && has_rowid && column.type_name.eq_ignore_ascii_case("integer") {
+        if is_key && key.len() == 1 && has_rowid && column.type_name.eq_ignore_ascii_case("integer")
+        {
             column.identity.get_or_insert(Identity::Rowid);
         }
         column.not_null |= is_key && (column.identity.is_some() || !has_rowid);
@@ -63,7 +57,8 @@ fn read_table(words: &mut Reader<'_>, table: &mut Table) -> Result<()> {
 
 fn read_column(words: &mut Reader<'_>) -> Result<Attribute> {
     let name = words.name()?;
-    let ends = |token: &Token<'_>| CONSTRAINT_WORDS.iter().chain(COLUMN_WORDS).any(|it| token.is(it));
+    let ends =
+        |token: &Token<'_>| CONSTRAINT_WORDS.iter().chain(COLUMN_WORDS).any(|it| token.is(it));
     let mut column = Attribute::new(&name, words.until(ends));
     let note = words.gap().trim().strip_prefix("/* ").and_then(|it| it.strip_suffix(" */"));
     if let Some((kind, how)) = note.and_then(|note| note.split_once(' '))
@@ -116,13 +111,18 @@ fn read_property(words: &mut Reader<'_>, column: &mut Attribute) -> Result<bool>
             let token = words.take()?;
             // Here SQLite reads a name as text.
             let is_name = token.kind == crate::lexer::Kind::QuotedName;
-            if is_name { crate::lexer::quote_text(&token.content()) } else { sign.to_owned() + token.text }
+            if is_name {
+                crate::lexer::quote_text(&token.content())
+            } else {
+                sign.to_owned() + token.text
+            }
         });
     } else if words.eat("collate") {
         column.collation = Some(words.name()?);
     } else if words.eat_any(&["generated always as", "as"]).is_some() {
         let expression = words.group()?.to_owned();
-        column.generated = Some((expression, words.eat_any(&["stored", "virtual"]) == Some("stored")));
+        column.generated =
+            Some((expression, words.eat_any(&["stored", "virtual"]) == Some("stored")));
     } else if words.eat_any(&["null", "asc", "autoincrement"]).is_none() {
         return words.take().map(|_| false);
     }
@@ -147,7 +147,8 @@ fn read_references(words: &mut Reader<'_>, columns: Vec<String>) -> Result<Forei
         key.referred = read_names(words, &mut true)?;
     }
     while let Some(event) = words.eat_any(&["on update", "on delete"]) {
-        let action = words.eat_any(&["SET NULL", "SET DEFAULT", "CASCADE", "RESTRICT", "NO ACTION"]);
+        let action =
+            words.eat_any(&["SET NULL", "SET DEFAULT", "CASCADE", "RESTRICT", "NO ACTION"]);
         let slot = if event == "on update" { &mut key.on_update } else { &mut key.on_delete };
         *slot = action.filter(|action| *action != "NO ACTION").map(str::to_owned);
     }

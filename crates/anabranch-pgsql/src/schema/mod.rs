@@ -2,14 +2,20 @@
 
 mod constraints;
 mod definition;
+mod objects;
 mod table;
+mod view;
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anabranch::{Connection, ErrorKind, Value};
-pub(crate) use table::{Attribute, ForeignKey, Identity, Index, Rule, Table, TableKind, free_name};
-pub(crate) use definition::ORIGINAL;
+pub(crate) use objects::{Object, Objects, Part};
+pub(crate) use table::{
+    Attribute, Constraint, ForeignKey, Identity, Index, Rule, Table, TableKind, free_name,
+};
+pub(crate) use view::view_to_sql;
 
 use crate::types::text::plain;
 use crate::{Error, Result};
@@ -20,20 +26,27 @@ pub(crate) struct Schema {
     pub serial: u64,
     /// By name in lower case, as SQLite finds them.
     tables: BTreeMap<String, Table>,
+    objects: OnceLock<Objects>,
 }
 
-const DEFINITIONS: &str = "
-    SELECT type, name, tbl_name, sql, 0 FROM main.sqlite_schema WHERE sql NOT NULL
-    UNION ALL SELECT type, name, tbl_name, sql, 1 FROM temp.sqlite_schema WHERE sql NOT NULL";
+const DEFINITIONS: &str =
+    "SELECT type, name, tbl_name, sql, 0 FROM main.sqlite_schema WHERE sql NOT NULL";
+const TEMPORARY: &str =
+    "SELECT type, name, tbl_name, sql, 1 FROM temp.sqlite_schema WHERE sql NOT NULL";
 
 impl Schema {
-    pub fn read(connection: &mut Connection) -> anabranch::Result<Self> {
+    /// Looking for temporary objects would slow every later transaction of the connection.
+    pub fn read(connection: &mut Connection, has_temporary: bool) -> anabranch::Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let (mut tables, mut dependents) = (BTreeMap::new(), Vec::new());
-        for row in connection.execute(DEFINITIONS, ())?.rows {
+        let mut rows = connection.execute(DEFINITIONS, ())?.rows;
+        if has_temporary {
+            rows.extend(connection.execute(TEMPORARY, ())?.rows);
+        }
+        for row in rows {
             let [kind, name, owner, sql] = [0, 1, 2, 3].map(|at| plain(&row[at]).into_owned());
             if kind == "index" || kind == "trigger" {
-                dependents.push((kind, name, owner, sql));
+                dependents.push((kind, name, owner, sql, row[4] == Value::Integer(1)));
             } else if !name.starts_with("sqlite_") {
                 let mut table = definition::table(&name, &kind, &sql);
                 table.is_temporary = row[4] == Value::Integer(1);
@@ -43,8 +56,9 @@ impl Schema {
                 tables.insert(name.to_ascii_lowercase(), table);
             }
         }
-        for (kind, name, owner, sql) in dependents {
-            let Some(table) = tables.get_mut(&owner.to_ascii_lowercase()) else { continue };
+        for (kind, name, owner, sql, is_temporary) in dependents {
+            let table = tables.get_mut(&owner.to_ascii_lowercase());
+            let Some(table) = table.filter(|it| it.is_temporary == is_temporary) else { continue };
             match kind.as_str() {
                 "index" => table.indexes.push(definition::index(name, sql)),
                 _ => table.triggers.push((name, sql)),
@@ -56,7 +70,31 @@ impl Schema {
                 tables.remove(&*plain(&row[0]));
             }
         }
-        Ok(Self { serial: SERIAL.fetch_add(1, Ordering::Relaxed), tables })
+        Ok(Self {
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            tables,
+            objects: OnceLock::new(),
+        })
+    }
+
+    pub fn estimated_bytes(&self) -> u64 {
+        let size =
+            |it: &Table| 1024 + 3 * it.sql.len() + 512 * (it.columns.len() + it.indexes.len());
+        1024 + self.tables().map(size).sum::<usize>() as u64
+    }
+
+    pub fn objects(&self) -> &Objects {
+        self.objects.get_or_init(|| Objects::of(self.tables()))
+    }
+
+    pub fn table_of(&self, object: &Object) -> &Table {
+        let owner = self.objects().get(object.owner).and_then(|owner| self.get(&owner.name));
+        owner.expect("objects are made from the tables")
+    }
+
+    /// Whether a table, a view or an index has this name.
+    pub fn is_taken(&self, name: &str) -> bool {
+        self.objects().relation(name).is_some_and(|it| !matches!(it.part, Part::Sequence(_)))
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &Table> {
@@ -96,7 +134,9 @@ pub(crate) fn own_name(path: &[String]) -> Result<&str> {
     match path {
         [name] => Ok(name),
         [schema, name] if schema == "public" || schema == "pg_temp" => Ok(name),
-        _ => Err(Error::unsupported(format!("a schema other than public, as in {}", path.join(".")))),
+        _ => {
+            Err(Error::unsupported(format!("a schema other than public, as in {}", path.join("."))))
+        }
     }
 }
 

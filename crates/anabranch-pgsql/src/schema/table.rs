@@ -1,6 +1,8 @@
 //! A table, and its definition in SQLite's dialect. Expressions are kept as SQLite's text.
 
-use crate::lexer::{Syntax, quote_name, quote_names, tokens};
+use std::collections::BTreeSet;
+
+use crate::lexer::{Kind, Syntax, Token, quote_name, quote_names, tokens};
 use crate::types::Declared;
 use crate::{Error, Result, Type};
 
@@ -22,6 +24,8 @@ pub(crate) struct Table {
     pub indexes: Vec<Index>,
     /// Names and definitions.
     pub triggers: Vec<(String, String)>,
+    /// SQLite's own definition.
+    pub sql: String,
     /// Such as `WITHOUT ROWID`.
     pub options: String,
     /// Whether its definition says more than is kept here, so that it cannot be made anew.
@@ -101,7 +105,7 @@ pub(crate) struct Index {
 
 /// Whether SQLite's text uses this name.
 fn mentions(sql: &str, name: &str) -> bool {
-    let is_name = |token: &crate::lexer::Token<'_>| token.kind != crate::lexer::Kind::String;
+    let is_name = |token: &Token<'_>| token.kind != Kind::String;
     tokens(sql, Syntax::Sqlite).filter(is_name).any(|it| it.content().eq_ignore_ascii_case(name))
 }
 
@@ -109,6 +113,15 @@ impl Attribute {
     pub fn new(name: &str, type_name: &str) -> Self {
         let declared = Declared::of_column(type_name);
         Self { name: name.to_owned(), type_name: type_name.to_owned(), declared, ..Self::default() }
+    }
+
+    pub fn of_type(name: &str, declared: Declared) -> Self {
+        Self { declared: Some(declared), ..Self::new(name, &declared.for_column()) }
+    }
+
+    /// Whether it is generated from that column.
+    pub fn is_made_from(&self, name: &str) -> bool {
+        self.generated.as_ref().is_some_and(|(expression, _)| mentions(expression, name))
     }
 
     /// What a client is told.
@@ -119,11 +132,14 @@ impl Attribute {
     pub fn to_sql(&self) -> String {
         let mut sql = quote_name(&self.name);
         match IDENTITIES.iter().find(|(identity, _)| Some(*identity) == self.identity) {
-            Some((_, words)) => sql += &format!(" INTEGER /* {} {words} */", self.shown().0.facts().name),
+            Some((_, words)) => {
+                sql += &format!(" INTEGER /* {} {words} */", self.shown().0.facts().name)
+            }
             None if self.type_name.is_empty() => {}
             None => sql += &format!(" {}", self.type_name),
         }
-        if self.not_null && self.identity.is_none() {
+        // A merge would cut a comment off the end of a column's definition.
+        if self.not_null || self.identity.is_some() {
             sql += " NOT NULL";
         }
         if let Some(default) = &self.default {
@@ -183,6 +199,27 @@ impl Rule {
 }
 
 impl Index {
+    pub fn to_sql(&self, table: &str) -> String {
+        let (name, table) = (quote_name(&self.name), quote_name(table));
+        format!("CREATE {}INDEX {name} ON {table} {}", self.uniqueness(), self.body())
+    }
+
+    pub fn uniqueness(&self) -> &'static str {
+        if self.is_unique { "UNIQUE " } else { "" }
+    }
+
+    /// Its keys and its condition.
+    pub fn body(&self) -> String {
+        let key = |(sql, descends): &(String, bool)| {
+            format!("{sql}{}", if *descends { " DESC" } else { "" })
+        };
+        let keys = self.keys.iter().map(key).collect::<Vec<_>>().join(", ");
+        format!(
+            "({keys}){}",
+            self.predicate.as_ref().map_or(String::new(), |it| format!(" WHERE {it}"))
+        )
+    }
+
     pub fn uses(&self, column: &str) -> bool {
         self.keys.iter().map(|key| &key.0).chain(&self.predicate).any(|sql| mentions(sql, column))
     }
@@ -203,6 +240,49 @@ impl Table {
     pub fn primary_key(&self) -> &[String] {
         let key = self.constraints.iter().find(|it| matches!(it.rule, Rule::PrimaryKey(_)));
         key.and_then(|key| key.rule.key()).unwrap_or_default()
+    }
+
+    /// Whether the column is the whole primary key.
+    pub fn is_key(&self, column: &str) -> bool {
+        matches!(self.primary_key(), [only] if only.eq_ignore_ascii_case(column))
+    }
+
+    /// The position of the column that an index key is, unless it is an expression.
+    pub fn key_position(&self, key: &str) -> Option<usize> {
+        let mut parts = tokens(key, Syntax::Sqlite);
+        let first = parts.next().filter(|_| parts.next().is_none_or(|next| next.is("collate")))?;
+        self.position(&first.content())
+    }
+
+    /// Whether a constraint or an index makes exactly these columns unique.
+    pub fn is_unique(&self, names: &[String]) -> bool {
+        let positions = |names: &[String]| names.iter().map(|it| self.position(it)).collect();
+        let keys = self.constraints.iter().filter_map(|it| it.rule.key()).map(positions);
+        let indexes = self.indexes.iter().filter(|it| it.is_unique && it.predicate.is_none());
+        let indexed =
+            indexes.map(|it| it.keys.iter().map(|key| self.key_position(&key.0)).collect());
+        let wanted: Option<BTreeSet<_>> = positions(names);
+        wanted.is_some() && keys.chain(indexed).any(|key| key == wanted)
+    }
+
+    /// Its columns that a foreign key points at.
+    pub fn referred<'a>(&'a self, key: &'a ForeignKey) -> &'a [String] {
+        if key.referred.is_empty() { self.primary_key() } else { &key.referred }
+    }
+
+    /// SQLite's schema leaves `TEMP` out of a definition.
+    pub fn recreation(&self) -> String {
+        if self.is_temporary {
+            self.sql.replacen("CREATE", "CREATE TEMP", 1)
+        } else {
+            self.sql.clone()
+        }
+    }
+
+    /// The definitions of its indexes and triggers.
+    pub fn dependents(&self) -> impl Iterator<Item = String> {
+        let indexes = self.indexes.iter().map(|index| index.sql.clone());
+        indexes.chain(self.triggers.iter().map(|trigger| trigger.1.clone()))
     }
 
     /// Whether it is a view that uses this name.
@@ -227,12 +307,13 @@ impl Table {
         self.constraints.push(Constraint { name, rule });
     }
 
-    pub fn to_sql(&self, name: &str) -> String {
-        let constraint = |it: &Constraint| format!("CONSTRAINT {} {}", quote_name(&it.name), it.rule.to_sql());
+    pub fn to_sql(&self) -> String {
+        let constraint =
+            |it: &Constraint| format!("CONSTRAINT {} {}", quote_name(&it.name), it.rule.to_sql());
         let columns = self.columns.iter().map(Attribute::to_sql);
         let items: Vec<_> = columns.chain(self.constraints.iter().map(constraint)).collect();
         let temporary = if self.is_temporary { "TEMP " } else { "" };
-        let (name, items) = (quote_name(name), items.join(",\n  "));
+        let (name, items) = (quote_name(&self.name), items.join(",\n  "));
         format!("CREATE {temporary}TABLE {name} (\n  {items}\n) {}", self.options).trim_end().into()
     }
 }

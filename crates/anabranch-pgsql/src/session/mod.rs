@@ -1,9 +1,27 @@
 //! One client's session.
+//!
+//! Between statements it holds a SQLite connection only if its transaction has written, keeps a
+//! snapshot, or it has temporary tables.
 
+mod cache;
+mod commands;
+mod copy;
+mod cursors;
+mod query;
+mod startup;
+mod transaction;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch::{Connection, Database, Value};
 
+use self::cache::Schemas;
+use self::cursors::Cursors;
+use self::transaction::Transaction;
+use crate::command::Command;
+use crate::settings::Settings;
+use crate::statement::Action;
 use crate::{Column, Error, Prepared, Result, Statement, Type};
 
 /// Takes a result's rows one by one. An error stops the statement, and is its outcome.
@@ -30,66 +48,109 @@ pub enum Event {
 }
 
 pub struct Session {
+    db: Database,
     connection: Connection,
+    schemas: Schemas,
+    settings: Settings,
+    /// As the client last heard of them.
+    reported: Option<Settings>,
+    /// Every statement is in one. Outside `BEGIN` it ends at [`Self::sync`].
+    transaction: Option<Transaction>,
+    cursors: Cursors,
     events: Vec<Event>,
 }
 
 impl Session {
     /// `database` is a branch, or `branch@point`. `parameters` are those of the startup message.
-    pub fn open(db: Database, database: &str, _parameters: &[(String, String)]) -> Result<Self> {
-        let settings = [
-            ("server_version", "15.0"),
-            ("client_encoding", "UTF8"),
-            ("DateStyle", "ISO, MDY"),
-            ("integer_datetimes", "on"),
-            ("standard_conforming_strings", "on"),
-        ];
-        let events = settings.map(|(name, value)| Event::Setting(name, value.into())).into();
-        Ok(Self { connection: db.branch(database)?.connect()?, events })
+    pub fn open(db: Database, database: &str, parameters: &[(String, String)]) -> Result<Self> {
+        let user = db.token().map_or("admin", |token| &token.role);
+        let (settings, events) = startup::settings(Settings::new(database, user), parameters)?;
+        Ok(Self {
+            connection: startup::connect(&db, database)?,
+            db,
+            schemas: Schemas::default(),
+            settings,
+            reported: None,
+            transaction: None,
+            cursors: Cursors::default(),
+            events,
+        })
     }
 
+    /// `given` are the types that the client has chosen for its parameters.
     pub fn prepare(&mut self, statement: &Statement, given: &[Option<Type>]) -> Result<Prepared> {
-        let (sql, mut columns) = (statement.0.clone(), None);
-        let parameters = given.iter().map(|kind| kind.unwrap_or(Type::Text)).collect();
-        if sql.to_ascii_lowercase().starts_with("select") {
-            let nulls = vec![Value::Null; given.len()];
-            let names = self.connection.stream(&sql, nulls, &mut |_| Ok(false))?.columns;
-            let column = |name| Column { name, kind: Type::Text, modifier: -1 };
-            columns = Some(names.into_iter().map(column).collect());
+        let command = Command::parse(&statement.0.text);
+        if !matches!(&command, Ok(Some(command)) if command.ends_failure()) {
+            self.require_working()?;
         }
-        Ok(Prepared { sql, parameters, columns })
+        let action = match command? {
+            None => Action::Run(self.query(statement.0.clone(), given)?),
+            Some(Command::Copy(copy, subject)) => self.prepare_copy(copy, subject)?,
+            Some(Command::Declare { name, query, holds }) => {
+                let query = self.reading_query(&query, given, "DECLARE")?;
+                Action::Declare { name, query, holds }
+            }
+            Some(command) => Action::Command { columns: self.columns_of(&command), command },
+        };
+        Ok(Prepared(Arc::new(action)))
     }
 
+    /// Returns the command's tag. `more` is false only if [`Self::sync`] comes next.
     pub fn execute(
         &mut self,
         prepared: &Prepared,
         values: Vec<Value>,
-        _more: bool,
+        more: bool,
         sink: &mut RowSink<'_>,
     ) -> Result<String> {
-        self.connection.stream(&prepared.sql, values, &mut |row| Ok(sink(row).map(|()| true)?))?;
-        Ok("SELECT 0".into())
+        if !matches!(&*prepared.0, Action::Command { command, .. } if command.ends_failure()) {
+            self.require_working()?;
+        }
+        self.transaction();
+        match &*prepared.0 {
+            Action::Run(query) => {
+                let count = self.run(query, values, more, sink)?;
+                Ok(format!("{} {count}", query.tag()))
+            }
+            Action::CopyOut(query, _) => {
+                Ok(format!("COPY {}", self.run(query, values, more, sink)?))
+            }
+            Action::CopyIn(..) => Err(Error::new("08P01", "COPY FROM needs rows from the client")),
+            Action::Declare { name, query, holds } => self.declare(name, query, values, *holds),
+            Action::Command { command, columns } => self.command(command, columns.as_deref(), sink),
+        }
     }
 
-    pub fn copy_in(&mut self, _: &Prepared, _more: bool, _: &mut RowSource<'_>) -> Result<String> {
-        Err(Error::unsupported("COPY"))
-    }
-
+    /// Ends a request: commits what is not inside `BEGIN`.
     pub fn sync(&mut self) -> Result<()> {
-        Ok(())
+        let committed = if self.status() == Status::Idle { self.commit() } else { Ok(()) };
+        self.connection.rest();
+        committed
     }
 
-    pub fn fail(&mut self) {}
-
-    pub fn status(&self) -> Status {
-        if self.connection.in_transaction() { Status::InTransaction } else { Status::Idle }
+    /// Those of a cursor that `DECLARE` has made.
+    pub fn cursor_columns(&self, name: &str) -> Option<&[Column]> {
+        self.cursors.columns(name)
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.events)
+        let reports = self.settings.reports(self.reported.as_ref());
+        self.reported = Some(self.settings.clone());
+        let mut events = std::mem::take(&mut self.events);
+        events.retain(|event| match event {
+            Event::Notice(_) => self.settings.shows("notice"),
+            Event::Warning(_) => self.settings.shows("warning"),
+            _ => true,
+        });
+        events.extend(reports.into_iter().map(|(name, value)| Event::Setting(name, value)));
+        events
     }
 
     pub fn statement_timeout(&self) -> Option<Duration> {
-        None
+        self.settings.timeout("statement_timeout")
+    }
+
+    fn warn(&mut self, code: &'static str, message: impl Into<String>) {
+        self.events.push(Event::Warning(Error::new(code, message)));
     }
 }

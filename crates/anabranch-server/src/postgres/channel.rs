@@ -150,6 +150,7 @@ impl Channel {
             (b't', error.table.as_deref()),
             (b'c', error.column.as_deref()),
             (b'n', error.constraint.as_deref()),
+            (b'R', error.routine),
         ];
         let field = |(code, text): (u8, Option<&str>)| Some((code, without_nul(text?)));
         let fields = fields.into_iter().filter_map(field).collect();

@@ -182,7 +182,7 @@ impl<'a> Conversation<'a> {
         let (timeout, was_open) = (session.statement_timeout(), session.status() != Status::Idle);
         let run = || match prepared.copy() {
             Some(copy) if copy.is_in => {
-                copy::receive(channel, copy, |source| session.copy_in(prepared, more, source))
+                copy::receive(channel, copy, |source| session.copy_in(prepared, source))
             }
             Some(copy) => {
                 copy::send(channel, copy, |sink| session.execute(prepared, values, more, sink))

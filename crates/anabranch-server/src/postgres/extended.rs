@@ -147,6 +147,9 @@ impl Conversation<'_> {
                 self.channel.send(ParameterDescription::new(oids));
                 rows::describe(self.channel, columns(prepared), &Formats::default());
             }
+            b'P' if let Some(columns) = self.session.cursor_columns(&name) => {
+                rows::describe(self.channel, Some(columns), &Formats::default());
+            }
             b'P' => {
                 let portal = PORTAL.find(&self.portals, &name)?;
                 rows::describe(self.channel, columns(&portal.prepared), &portal.formats);

@@ -1,8 +1,18 @@
 //! A connection for a front end that translates another dialect of SQL into SQLite's.
 
+use std::time::Duration;
+
 use super::connection::Connection;
+use super::database::Database;
 use crate::Result;
 use crate::sql::{Extension, SchemaId};
+
+#[doc(hidden)]
+impl Database {
+    pub fn lock_timeout(&self) -> Duration {
+        self.options().timeout
+    }
+}
 
 #[doc(hidden)]
 impl Connection {
@@ -16,9 +26,22 @@ impl Connection {
         self.session()?.schema_id()
     }
 
-    /// Makes the statements that follow fail with `SchemaChanged`, rather than run on another.
-    pub fn expect_schema(&mut self, schema: Option<SchemaId>) -> Result<()> {
-        self.session()?.expected_schema = schema;
+    /// The statements of `work` fail with `SchemaChanged`, rather than run on another schema.
+    pub fn on_schema<T>(
+        &mut self,
+        schema: SchemaId,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.session()?.expected_schema = Some(schema);
+        let result = work(self);
+        if let Ok(session) = self.session() {
+            session.expected_schema = None;
+        }
+        result
+    }
+
+    pub fn set_lock_timeout(&mut self, wait: Duration) -> Result<()> {
+        self.session()?.lock_timeout = wait;
         Ok(())
     }
 
@@ -29,17 +52,37 @@ impl Connection {
         self.session()?.external_columns(table)
     }
 
-    /// Takes the write lock for the open transaction.
+    /// Takes the write lock for the open transaction, which has read or written.
     pub fn lock(&mut self) -> Result<()> {
         self.session()?.take_lock().map(drop)
     }
 
     /// Runs `work` inside the open transaction, with foreign keys off and renames kept local.
-    pub fn rebuilding<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn without_references<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         self.session()?.set_rebuilding(true)?;
         let result = work(self);
         self.session()?.set_rebuilding(false)?;
         result
+    }
+
+    /// [`Self::without_references`], for `work` that makes a table anew under its name. To a diff
+    /// or a merge it stays the same table, with the same columns.
+    pub fn rebuilding(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let before = self.session()?.catalog()?.clone();
+        self.without_references(work)?;
+        *self.session()?.catalog()? = before;
+        Ok(())
+    }
+
+    /// Drops its temporary tables, by going on with another SQLite connection.
+    pub fn replace(&mut self) -> Result<()> {
+        let session = self.session()?;
+        session.rollback();
+        session.close_connection();
+        Ok(())
     }
 
     /// Lets others use its SQLite connection, unless that has a transaction or temporary tables.

@@ -1,11 +1,15 @@
 //! What a translator from another dialect needs of a session: to know the schema that it
 //! translates for, and to be told when a statement would run on another.
 
+use std::sync::Arc;
+
 use anabranch_store::Volume;
 use anabranch_store::backend::ObjectId;
 use rusqlite::config::DbConfig;
 
 use super::Session;
+use super::catalog::Catalog;
+use super::plan::UserConnection;
 use crate::{Error, Result};
 
 /// Equal only for equal schemas of one open database. It leaves out temporary objects, and what
@@ -15,6 +19,11 @@ pub struct SchemaId(u64, Option<ObjectId>);
 
 /// The detail of the error of a statement that was not run, because it expected another schema.
 pub struct SchemaChanged;
+
+/// True if a rebuild was cut short, which leaves its foreign keys off.
+pub(super) fn is_rebuilding(connection: &UserConnection) -> bool {
+    connection.db_config(DbConfig::SQLITE_DBCONFIG_LEGACY_ALTER_TABLE).unwrap_or(true)
+}
 
 impl Session {
     fn id_of(&self, volume: &Volume) -> SchemaId {
@@ -43,6 +52,16 @@ impl Session {
         let table =
             self.engine.tables.table(name, &|| self.engine.store.branch(&self.target.branch));
         Ok(table?.map_or(&[], |table| table.columns()))
+    }
+
+    /// The identities of tables and columns, as the open transaction has them.
+    pub fn catalog(&mut self) -> Result<&mut Arc<Catalog>> {
+        let open = self.open.as_ref().ok_or_else(|| Error::invalid("no transaction is open"))?;
+        self.ledger.catalog(&open.volume)
+    }
+
+    pub fn close_connection(&mut self) {
+        self.connection = None;
     }
 
     /// While this is on, tables can be dropped and renamed with no effect on those that name them.

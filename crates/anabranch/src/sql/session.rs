@@ -14,6 +14,7 @@ use rusqlite::TransactionState;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 
+use super::dialect::is_rebuilding;
 use super::ids::set_last_rowid;
 use super::ledger::Ledger;
 use super::plan::{Plan, UserConnection, Verb};
@@ -53,10 +54,10 @@ pub(crate) struct Session {
     pub confinement: Option<Confinement>,
     pub extension: Option<&'static Extension>,
     pub expected_schema: Option<SchemaId>,
-    lock_timeout: Duration,
+    pub lock_timeout: Duration,
     pub(super) connection: Option<UserConnection>,
     pub(super) open: Option<Open>,
-    ledger: Ledger,
+    pub(super) ledger: Ledger,
     last_rowid: i64,
 }
 
@@ -472,7 +473,8 @@ impl Session {
     /// Between transactions, gives the connection back if it can serve someone else.
     pub fn rest(&mut self) {
         let is_idle = self.open.is_none() && !self.in_transaction() && !std::thread::panicking();
-        if let Some(connection) = self.connection.take_if(|it| is_idle && !it.is_personalised()) {
+        let is_ordinary = |it: &UserConnection| !it.is_personalised() && !is_rebuilding(it);
+        if let Some(connection) = self.connection.take_if(|it| is_idle && is_ordinary(it)) {
             self.engine.pool(self.extension).put(connection);
         }
     }

@@ -1,8 +1,11 @@
 //! The statements that are about the session, the transaction or the branches, and are not
 //! translated. Whatever follows the clauses that are read here is refused.
 
+mod copy;
+
 use crate::lexer::{Kind, Reader, Syntax, quote_names};
-use crate::{Copy, CopyFormat, Error, Result};
+use crate::settings::ISOLATION_LEVELS;
+use crate::{Copy, Error, Result};
 
 /// Settings and their values. `None` is the default.
 pub(crate) type Assignments = Vec<(String, Option<String>)>;
@@ -11,29 +14,56 @@ pub(crate) type Assignments = Vec<(String, Option<String>)>;
 pub(crate) enum Command {
     /// With its tag, and the settings that its modes stand for.
     Begin(&'static str, Assignments),
-    Commit { chain: bool },
-    Rollback { chain: bool },
+    Commit {
+        chain: bool,
+    },
+    Rollback {
+        chain: bool,
+    },
     Savepoint(String),
     Release(String),
     RollbackTo(String),
-    Set { tag: &'static str, assignments: Assignments, is_local: bool },
+    Set {
+        tag: &'static str,
+        assignments: Assignments,
+        is_local: bool,
+    },
     ResetAll,
     /// `None` is `ALL`, here and below.
     Show(Option<String>),
     Deallocate(Option<String>),
     Discard(&'static str),
-    CreateDatabase { name: String, template: Option<String> },
-    DropDatabase { name: String, if_exists: bool },
-    Declare { name: String, query: String, holds: bool },
-    Fetch { name: String, motion: Motion, is_move: bool },
+    Unlisten,
+    CreateDatabase {
+        name: String,
+        template: Option<String>,
+    },
+    DropDatabase {
+        name: String,
+        if_exists: bool,
+    },
+    Declare {
+        name: String,
+        query: String,
+        holds: bool,
+    },
+    Fetch {
+        name: String,
+        motion: Motion,
+        is_move: bool,
+    },
     Close(Option<String>),
     Lock(Vec<Vec<String>>),
     /// `VACUUM` or `ANALYZE`.
-    Tidy { tag: &'static str, analyzes: bool, tables: Vec<Vec<String>> },
+    Tidy {
+        tag: &'static str,
+        analyzes: bool,
+        tables: Vec<Vec<String>>,
+    },
     /// Its columns are not known yet.
     Copy(Copy, CopySubject),
     /// A change of the schema, or a `TRUNCATE`. It is translated once it has the lock.
-    Define,
+    Define(String),
 }
 
 #[derive(Debug)]
@@ -50,11 +80,27 @@ pub(crate) enum Motion {
     Relative(i64),
 }
 
-const QUERIES: &[&str] = &["select", "insert", "update", "delete", "with", "values", "explain"];
+const QUERIES: &[&str] =
+    &["select", "insert", "update", "delete", "with", "values", "table", "explain"];
 const UNSUPPORTED: &[&str] = &[
-    "call", "checkpoint", "cluster", "comment", "do", "execute", "grant", "import", "listen",
-    "load", "merge", "notify", "prepare", "reassign", "refresh", "reindex", "revoke", "security",
-    "table", "unlisten",
+    "call",
+    "checkpoint",
+    "cluster",
+    "comment",
+    "do",
+    "execute",
+    "grant",
+    "import",
+    "listen",
+    "load",
+    "merge",
+    "notify",
+    "prepare",
+    "reassign",
+    "refresh",
+    "reindex",
+    "revoke",
+    "security",
 ];
 
 impl Command {
@@ -74,15 +120,19 @@ impl Command {
                 words.eat_any(&["work", "transaction"]);
                 Self::Begin("BEGIN", modes(words, "")?)
             }
-            "start" if words.eat("transaction") => Self::Begin("START TRANSACTION", modes(words, "")?),
+            "start" if words.eat("transaction") => {
+                Self::Begin("START TRANSACTION", modes(words, "")?)
+            }
             "commit" | "end" | "rollback" | "abort" => ending(words, &verb)?,
             "savepoint" => Self::Savepoint(words.name()?),
             "release" => Self::Release(savepoint(words)?),
             "set" => set(words)?,
             "reset" if words.eat("all") => Self::ResetAll,
-            "reset" => {
-                Self::Set { tag: "RESET", assignments: vec![(setting(words)?, None)], is_local: false }
-            }
+            "reset" => Self::Set {
+                tag: "RESET",
+                assignments: vec![(setting(words)?, None)],
+                is_local: false,
+            },
             "show" => Self::Show((!words.eat("all")).then(|| setting(words)).transpose()?),
             "deallocate" => {
                 words.eat("prepare");
@@ -90,16 +140,24 @@ impl Command {
             }
             "discard" => {
                 let what = words.eat_any(&["ALL", "PLANS", "SEQUENCES", "TEMP", "TEMPORARY"]);
-                Self::Discard(what.ok_or_else(|| words.unexpected())?)
+                let what = what.ok_or_else(|| words.unexpected())?;
+                Self::Discard(what.strip_suffix("ORARY").unwrap_or(what))
             }
+            "unlisten" => words.take().map(|_| Self::Unlisten)?,
             "create" if words.eat("database") => {
                 let name = words.name()?;
                 words.eat("with");
                 let has_template = words.eat_any(&["template =", "template"]).is_some();
-                Self::CreateDatabase { name, template: has_template.then(|| value(words)).transpose()? }
+                Self::CreateDatabase {
+                    name,
+                    template: has_template.then(|| value(words)).transpose()?,
+                }
             }
             "drop" if words.eat("database") => {
-                Self::DropDatabase { if_exists: words.eat("if exists"), name: words.name()? }
+                let (if_exists, name) = (words.eat("if exists"), words.name()?);
+                // A branch is discarded whoever is connected to it.
+                words.eat_any(&["with ( force )", "( force )"]);
+                Self::DropDatabase { name, if_exists }
             }
             "declare" => declare(words)?,
             "fetch" | "move" => {
@@ -110,7 +168,7 @@ impl Command {
             "close" => Self::Close(name_or_all(words)?),
             "lock" => {
                 words.eat("table");
-                let tables = words.list(",", path)?;
+                let tables = words.list(",", Reader::path)?;
                 // The branch's one lock is at least as strong as any mode.
                 if words.eat("in") {
                     words.until(|token| token.is("mode"));
@@ -122,11 +180,17 @@ impl Command {
                 let analyzes = verb != "vacuum" || words.eat("analyze");
                 let is_named = words.peek().is_some_and(|it| it.kind != Kind::Sign)
                     && !["full", "freeze", "verbose"].iter().any(|option| words.sees(option));
-                let tables = if is_named { words.list(",", path)? } else { Vec::new() };
-                Self::Tidy { tag: if verb == "vacuum" { "VACUUM" } else { "ANALYZE" }, analyzes, tables }
+                let tables = if is_named { words.list(",", Reader::path)? } else { Vec::new() };
+                Self::Tidy {
+                    tag: if verb == "vacuum" { "VACUUM" } else { "ANALYZE" },
+                    analyzes,
+                    tables,
+                }
             }
-            "copy" => copy(words)?,
-            "create" | "alter" | "drop" | "truncate" => return Ok(Some(Self::Define)),
+            "copy" => copy::parse(words)?,
+            "create" | "alter" | "drop" | "truncate" => {
+                return Ok(Some(Self::Define(sql.to_owned())));
+            }
             _ if UNSUPPORTED.contains(&verb.as_str()) => {
                 return Err(Error::unsupported(verb.to_ascii_uppercase()));
             }
@@ -142,10 +206,6 @@ impl Command {
     pub fn ends_failure(&self) -> bool {
         matches!(self, Self::Commit { .. } | Self::Rollback { .. } | Self::RollbackTo(_))
     }
-}
-
-fn path(words: &mut Reader<'_>) -> Result<Vec<String>> {
-    words.list(".", Reader::name)
 }
 
 fn name_or_all(words: &mut Reader<'_>) -> Result<Option<String>> {
@@ -169,13 +229,11 @@ fn ending(words: &mut Reader<'_>, verb: &str) -> Result<Command> {
     })
 }
 
-pub(crate) const ISOLATION_LEVELS: &[&str] =
-    &["serializable", "repeatable read", "read committed", "read uncommitted"];
-
 fn modes(words: &mut Reader<'_>, prefix: &str) -> Result<Assignments> {
     let mut modes = Vec::new();
     while !words.is_done() {
-        let openings = ["isolation level", "read only", "read write", "deferrable", "not deferrable"];
+        let openings =
+            ["isolation level", "read only", "read write", "deferrable", "not deferrable"];
         let (name, value) = match words.eat_any(&openings).ok_or_else(|| words.unexpected())? {
             "read only" => ("read_only", "on"),
             "read write" => ("read_only", "off"),
@@ -190,12 +248,15 @@ fn modes(words: &mut Reader<'_>, prefix: &str) -> Result<Assignments> {
 }
 
 fn setting(words: &mut Reader<'_>) -> Result<String> {
-    Ok(match words.eat_any(&["time zone", "transaction isolation level", "session authorization"]) {
-        Some("time zone") => "timezone".into(),
-        Some("session authorization") => "session_authorization".into(),
-        Some(_) => "transaction_isolation".into(),
-        None => path(words)?.join("."),
-    })
+    Ok(
+        match words.eat_any(&["time zone", "transaction isolation level", "session authorization"])
+        {
+            Some("time zone") => "timezone".into(),
+            Some("session authorization") => "session_authorization".into(),
+            Some(_) => "transaction_isolation".into(),
+            None => words.path()?.join("."),
+        },
+    )
 }
 
 fn value(words: &mut Reader<'_>) -> Result<String> {
@@ -266,88 +327,5 @@ fn motion(words: &mut Reader<'_>) -> Result<Motion> {
         Some("relative") => Motion::Relative(count),
         Some("prior" | "backward") => Motion::Rows(count.saturating_neg()),
         _ => Motion::Rows(count),
-    })
-}
-
-fn copy(words: &mut Reader<'_>) -> Result<Command> {
-    let subject = if words.sees("(") {
-        CopySubject::Query(words.group()?.to_owned())
-    } else {
-        let (table, mut columns) = (path(words)?, Vec::new());
-        if words.eat("(") {
-            columns = words.list(",", Reader::name)?;
-            words.expect(")")?;
-        }
-        CopySubject::Table(table, columns)
-    };
-    let is_in = match (words.eat_any(&["from stdin", "to stdout"]), &subject) {
-        (Some("to stdout"), _) => false,
-        (Some(_), CopySubject::Table(..)) => true,
-        (None, _) if words.sees("from") || words.sees("to") => {
-            return Err(Error::unsupported("COPY with a file or a program of the server")
-                .with_hint("Use STDIN or STDOUT, as psql's \\copy does."));
-        }
-        _ => return Err(words.unexpected()),
-    };
-    words.eat("with");
-    let mut options = Vec::new();
-    if words.eat("(") {
-        options = words.list(",", |words| {
-            let name = words.name()?;
-            let is_bare = words.sees(",") || words.sees(")") || name.starts_with("force_");
-            let given = if is_bare { "on".into() } else { value(words)? };
-            words.until(|token| token.is(","));
-            Ok((name, given))
-        })?;
-        words.expect(")")?;
-    }
-    let old_style = ["binary", "csv", "header", "delimiter", "null", "quote", "escape"];
-    while let Some(word) = words.eat_any(&old_style) {
-        words.eat("as");
-        options.push(match word {
-            "binary" | "csv" => ("format".into(), word.into()),
-            "header" => (word.into(), "on".into()),
-            _ => (word.into(), value(words)?),
-        });
-    }
-    Ok(Command::Copy(copy_options(is_in, &options)?, subject))
-}
-
-fn copy_options(is_in: bool, options: &[(String, String)]) -> Result<Copy> {
-    let given = |name| options.iter().find(|option| option.0 == name).map(|it| it.1.as_str());
-    let refused = |name, value| Error::unsupported(format!("the COPY option {name} '{value}'"));
-    let format = match given("format").unwrap_or("text") {
-        "text" => CopyFormat::Text,
-        "csv" => CopyFormat::Csv,
-        "binary" => CopyFormat::Binary,
-        other => return Err(refused("format", other)),
-    };
-    let (is_csv, parse_bool) = (format == CopyFormat::Csv, crate::types::text::parse_bool);
-    for (name, value) in options {
-        let is_honoured = match name.as_str() {
-            // Rows are never unfrozen here.
-            "format" | "freeze" => true,
-            "encoding" => value.replace('-', "").eq_ignore_ascii_case("utf8"),
-            "header" => format != CopyFormat::Binary && parse_bool(value).is_some(),
-            "null" => format != CopyFormat::Binary,
-            "delimiter" => format != CopyFormat::Binary && value.len() == 1 && !"\r\n\\".contains(value),
-            "quote" | "escape" => is_csv && value.len() == 1,
-            _ => false,
-        };
-        if !is_honoured {
-            return Err(refused(name, value));
-        }
-    }
-    let byte = |name| given(name).and_then(|text| text.bytes().next());
-    let quote = byte("quote").unwrap_or(b'"');
-    Ok(Copy {
-        is_in,
-        format,
-        delimiter: byte("delimiter").unwrap_or(if is_csv { b',' } else { b'\t' }),
-        null: given("null").unwrap_or(if is_csv { "" } else { "\\N" }).to_owned(),
-        header: given("header").and_then(parse_bool).unwrap_or(false),
-        quote,
-        escape: byte("escape").unwrap_or(quote),
-        columns: Vec::new(),
     })
 }

@@ -1,0 +1,296 @@
+//! The relations of `pg_catalog` that describe a branch's tables.
+
+use anabranch::Value;
+
+use super::definitions::{self, default_text, expression, schema_name};
+use super::fixed::{BTREE, HEAP, collation};
+use super::{Definition, PUBLIC_NAMESPACE, Rows, Source, TEMPORARY_NAMESPACE, row};
+use crate::Type;
+use crate::schema::{Attribute, Identity, Object, Part, Rule, Schema, Table, TableKind};
+use crate::types::{Declared, array};
+
+pub(super) const DEFINITIONS: &[Definition] = &[
+    Definition {
+        name: "pg_class",
+        columns: "oid oid; relname name; relnamespace oid; reltype oid = 0; reloftype oid = 0;
+            relowner oid = 10; relam oid; reltablespace oid = 0; relpages int4 = 0;
+            reltuples float4 = -1.0; reltoastrelid oid = 0; relhasindex bool; relisshared bool = 0;
+            relpersistence char; relkind char; relnatts int2; relchecks int2; relhasrules bool = 0;
+            relhastriggers bool; relhassubclass bool = 0; relrowsecurity bool = 0;
+            relforcerowsecurity bool = 0; relispopulated bool = 1; relreplident char = 'd';
+            relispartition bool = 0; relacl text[] = NULL; reloptions text[] = NULL;
+            relpartbound text = NULL",
+        rows: Source::Rows(|schema| each(schema, |object, table| class(schema, object, table))),
+    },
+    Definition {
+        name: "pg_attribute",
+        columns: "attrelid oid; attname name; atttypid oid; attstattarget int4 = -1; attlen int2;
+            attnum int2; attndims int4; atttypmod int4; attstorage char; attcompression char = '';
+            attnotnull bool; atthasdef bool; atthasmissing bool = 0; attidentity char;
+            attgenerated char; attisdropped bool = 0; attislocal bool = 1; attinhcount int4 = 0;
+            attcollation oid; attacl text[] = NULL; attoptions text[] = NULL;
+            attfdwoptions text[] = NULL",
+        rows: Source::Rows(attributes),
+    },
+    Definition {
+        name: "pg_attrdef",
+        columns: "oid oid; adrelid oid; adnum int2; adbin text",
+        rows: Source::Rows(|schema| {
+            each(schema, |object, table| {
+                let Part::Default(at) = object.part else { return None };
+                Some(row![
+                    object.oid,
+                    object.owner,
+                    number(at),
+                    default_text(table, &table.columns[at])?
+                ])
+            })
+        }),
+    },
+    Definition {
+        name: "pg_index",
+        columns: "indexrelid oid; indrelid oid; indnatts int2; indnkeyatts int2 = column3;
+            indisunique bool; indnullsnotdistinct bool = 0; indisprimary bool;
+            indisexclusion bool = 0; indimmediate bool = 1; indisclustered bool = 0;
+            indisvalid bool = 1; indisready bool = 1; indislive bool = 1; indisreplident bool = 0;
+            indkey int2[]; indclass oid[]; indcollation oid[] = column7; indoption int2[];
+            indexprs text; indpred text",
+        rows: Source::Rows(|schema| each(schema, index)),
+    },
+    Definition {
+        name: "pg_constraint",
+        columns: "oid oid; conname name; connamespace oid; contype char; condeferrable bool;
+            condeferred bool = column5; convalidated bool = 1; conrelid oid; contypid oid = 0;
+            conindid oid; conparentid oid = 0; confrelid oid; confupdtype char; confdeltype char;
+            confmatchtype char = iif(column4 = 'f', 's', ' '); conislocal bool = 1;
+            coninhcount int4 = 0; connoinherit bool = column4 <> 'c'; conkey int2[]; confkey int2[];
+            conbin text",
+        rows: Source::Rows(|schema| {
+            each(schema, |object, table| constraint(schema, object, table))
+        }),
+    },
+    Definition {
+        name: "pg_sequence",
+        columns:
+            "seqrelid oid; seqtypid oid; seqstart int8 = 1; seqincrement int8 = 1; seqmax int8;
+            seqmin int8 = 1; seqcache int8 = 1; seqcycle bool = 0",
+        rows: Source::Rows(|schema| {
+            each(schema, |object, table| {
+                let Part::Sequence(at) = object.part else { return None };
+                let kind = table.columns[at].shown().0;
+                Some(row![object.oid, oid(kind), i64::MAX >> (64 - 8 * kind.size().clamp(1, 8))])
+            })
+        }),
+    },
+    Definition {
+        name: "pg_trigger",
+        columns: "oid oid; tgrelid oid; tgparentid oid = 0; tgname name; tgenabled char = 'O';
+            tgisinternal bool = 0; tgconstraint oid = 0",
+        rows: Source::Rows(|schema| {
+            each(schema, |it, _| {
+                matches!(it.part, Part::Trigger(_)).then(|| row![it.oid, it.owner, &*it.name])
+            })
+        }),
+    },
+    Definition {
+        name: "pg_tables",
+        columns: "schemaname name; tablename name; tableowner name = pg_catalog_current_user();
+            tablespace name = NULL; hasindexes bool; hasrules bool = 0; hastriggers bool;
+            rowsecurity bool = 0",
+        rows: Source::Rows(|schema| {
+            let tables = schema.tables().filter(|table| table.kind != TableKind::View);
+            tables
+                .map(|it| row![schema_name(it), &*it.name, has_index(it), has_triggers(schema, it)])
+                .collect()
+        }),
+    },
+    Definition {
+        name: "pg_views",
+        columns: "schemaname name; viewname name; viewowner name = pg_catalog_current_user();
+            definition text",
+        rows: Source::Rows(views),
+    },
+    Definition {
+        name: "pg_indexes",
+        columns: "schemaname name; tablename name; indexname name; tablespace name = NULL;
+            indexdef text",
+        rows: Source::Rows(|schema| {
+            each(schema, |object, table| {
+                let Part::Index(index, _) = &object.part else { return None };
+                let definition = definitions::index(&object.name, table, index, true);
+                Some(row![schema_name(table), &*table.name, &*object.name, definition])
+            })
+        }),
+    },
+];
+
+fn each(schema: &Schema, row: impl Fn(&Object, &Table) -> Option<Vec<Value>>) -> Rows {
+    schema.objects().iter().filter_map(|object| row(object, schema.table_of(object))).collect()
+}
+
+pub(super) fn views(schema: &Schema) -> Rows {
+    let views = schema.tables().filter(|table| table.kind == TableKind::View);
+    views.map(|it| row![schema_name(it), &*it.name, definitions::view(it)]).collect()
+}
+
+/// Columns count from 1.
+pub(super) fn number(position: usize) -> i64 {
+    position as i64 + 1
+}
+
+pub(super) fn oid(kind: Type) -> i64 {
+    kind.oid().into()
+}
+
+fn integers(numbers: impl Iterator<Item = i64>) -> Value {
+    array::store(&numbers.map(Value::Integer).collect::<Vec<_>>())
+}
+
+fn namespace(table: &Table) -> i64 {
+    if table.is_temporary { TEMPORARY_NAMESPACE } else { PUBLIC_NAMESPACE }
+}
+
+fn has_index(table: &Table) -> bool {
+    !table.indexes.is_empty() || table.constraints.iter().any(|it| it.rule.key().is_some())
+}
+
+/// PostgreSQL keeps foreign keys by triggers, and psql looks for the keys only if there are some.
+fn has_triggers(schema: &Schema, table: &Table) -> bool {
+    !table.triggers.is_empty()
+        || table.constraints.iter().any(|it| matches!(it.rule, Rule::ForeignKey(_)))
+        || !schema.references_to(&table.name).is_empty()
+}
+
+fn class(schema: &Schema, object: &Object, table: &Table) -> Option<Vec<Value>> {
+    let (kind, method, width) = match &object.part {
+        Part::Table if table.kind == TableKind::View => ("v", 0, table.columns.len()),
+        Part::Table => ("r", HEAP, table.columns.len()),
+        Part::Index(index, _) => ("i", BTREE, index.keys.len()),
+        Part::Sequence(_) => ("S", 0, 0),
+        _ => return None,
+    };
+    let (is_table, persistence) =
+        (object.oid == object.owner, if table.is_temporary { "t" } else { "p" });
+    let checks =
+        table.constraints.iter().filter(|it| is_table && matches!(it.rule, Rule::Check(_)));
+    Some(row![
+        object.oid,
+        &*object.name,
+        namespace(table),
+        method,
+        is_table && has_index(table),
+        persistence,
+        kind,
+        width as i64,
+        checks.count() as i64,
+        is_table && has_triggers(schema, table),
+    ])
+}
+
+fn attributes(schema: &Schema) -> Rows {
+    let mut rows = Rows::new();
+    for object in schema.objects().iter() {
+        let table = schema.table_of(object);
+        let mut add =
+            |(at, column): (usize, &Attribute)| rows.push(attribute(object, table, at, column));
+        match &object.part {
+            Part::Table => {
+                table.columns.iter().enumerate().filter(|it| !it.1.is_hidden).for_each(add)
+            }
+            Part::Index(index, _) => index.keys.iter().enumerate().for_each(|(at, key)| {
+                let column = table.key_position(&key.0).map(|at| &table.columns[at]);
+                let plain = column.map(|column| Attribute::of_type(&column.name, column.shown()));
+                add((at, &plain.unwrap_or_else(|| Attribute::new("expr", ""))));
+            }),
+            _ => {}
+        }
+    }
+    rows
+}
+
+fn attribute(object: &Object, table: &Table, at: usize, column: &Attribute) -> Vec<Value> {
+    let Declared(kind, modifier) = column.shown();
+    let identity = match column.identity {
+        Some(Identity::Always) => "a",
+        Some(Identity::ByDefault | Identity::Rowid) => "d",
+        Some(Identity::Serial) | None => "",
+    };
+    row![
+        object.oid,
+        &*column.name,
+        oid(kind),
+        i64::from(kind.size()),
+        number(at),
+        kind.element().is_some(),
+        i64::from(modifier),
+        if kind.size() < 0 { "x" } else { "p" },
+        column.not_null,
+        default_text(table, column).is_some(),
+        identity,
+        if column.generated.is_some() { "s" } else { "" },
+        collation(kind),
+    ]
+}
+
+fn index(object: &Object, table: &Table) -> Option<Vec<Value>> {
+    /// `DESC`, and with it `NULLS FIRST`.
+    const DESCENDING: i64 = 3;
+    let Part::Index(index, constraint) = &object.part else { return None };
+    let keys = || index.keys.iter();
+    let computed = keys().filter(|key| table.key_position(&key.0).is_none());
+    let computed: Vec<_> = computed.map(|key| expression(&key.0)).collect();
+    Some(row![
+        object.oid,
+        object.owner,
+        keys().len() as i64,
+        index.is_unique,
+        constraint.is_some_and(|at| matches!(table.constraints[at].rule, Rule::PrimaryKey(_))),
+        integers(keys().map(|key| table.key_position(&key.0).map_or(0, number))),
+        integers(keys().map(|_| 0)),
+        integers(keys().map(|key| if key.1 { DESCENDING } else { 0 })),
+        (!computed.is_empty()).then(|| computed.join(", ")),
+        index.predicate.as_deref().map(expression),
+    ])
+}
+
+fn constraint(schema: &Schema, object: &Object, table: &Table) -> Option<Vec<Value>> {
+    let Part::Constraint(at) = object.part else { return None };
+    let numbers = |table: &Table, names: &[String]| {
+        integers(names.iter().filter_map(|name| table.position(name)).map(number))
+    };
+    let rule = &table.constraints[at].rule;
+    let (kind, columns, key, check) = match rule {
+        Rule::PrimaryKey(columns) => ("p", columns.clone(), None, None),
+        Rule::Unique(columns) => ("u", columns.clone(), None, None),
+        Rule::ForeignKey(key) => ("f", key.columns.clone(), Some(key), None),
+        Rule::Check(sql) => {
+            let names = table.columns.iter().map(|column| column.name.clone());
+            ("c", names.filter(|name| rule.uses(name)).collect(), None, Some(expression(sql)))
+        }
+    };
+    let action = |action: Option<&Option<String>>| match action.map(Option::as_deref) {
+        None => " ",
+        Some(Some("CASCADE")) => "c",
+        Some(Some("RESTRICT")) => "r",
+        Some(Some("SET NULL")) => "n",
+        Some(Some("SET DEFAULT")) => "d",
+        Some(_) => "a",
+    };
+    let mut siblings = schema.objects().of_table(object.owner);
+    let index = siblings.find(|it| matches!(it.part, Part::Index(_, Some(of)) if of == at));
+    Some(row![
+        object.oid,
+        &*object.name,
+        namespace(table),
+        kind,
+        key.is_some_and(|key| key.is_deferred),
+        object.owner,
+        index.map_or(0, |index| index.oid),
+        key.and_then(|key| schema.objects().relation(&key.table)).map_or(0, |parent| parent.oid),
+        action(key.map(|key| &key.on_update)),
+        action(key.map(|key| &key.on_delete)),
+        numbers(table, &columns),
+        key.and_then(|key| schema.get(&key.table).map(|it| numbers(it, it.referred(key)))),
+        check,
+    ])
+}

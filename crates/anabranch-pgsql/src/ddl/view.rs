@@ -1,0 +1,87 @@
+//! `CREATE VIEW`, and finding the views that a change has broken.
+
+use super::create::renamed;
+use super::{Definer, columns, new_name, refusal, wrong_kind};
+use crate::lexer::{Reader, quote_name, quote_names};
+use crate::schema::{Attribute, Table, TableKind, view_to_sql};
+use crate::{Column, Error, Result, translate};
+
+impl Definer<'_> {
+    pub(super) fn create_view(
+        &mut self,
+        words: &mut Reader<'_>,
+        is_temporary: bool,
+        replaces: bool,
+    ) -> Result<()> {
+        let mut view = Table { name: new_name(words)?, is_temporary, ..Table::default() };
+        let names = if words.sees("(") { words.names()? } else { Vec::new() };
+        if !words.eat("as") {
+            return Err(refusal(words, "CREATE VIEW"));
+        }
+        if words.eat_last("check option") {
+            return Err(Error::unsupported("a view WITH CHECK OPTION"));
+        }
+        let mut original = words.rest().to_owned();
+        if !names.is_empty() {
+            let (name, names) = (quote_name(&view.name), quote_names(&names));
+            original = format!("SELECT * FROM ({original}\n) AS {name} ({names})");
+        }
+        let (query, found) = self.translating(|it| translate::view(&original, it))?;
+        let found = renamed(found, names)?;
+        found.iter().try_for_each(|it| columns::push(&mut view, Attribute::new(&it.name, "")))?;
+        (view.original, view.query) = (Some(original), query);
+        // It could not outlast a temporary table.
+        view.is_temporary |= self.schema.tables().any(|it| it.is_temporary && view.reads(&it.name));
+        match self.schema.get(&view.name).filter(|_| replaces) {
+            Some(old) if old.kind != TableKind::View => {
+                return Err(wrong_kind(&old.name, "a view"));
+            }
+            Some(old) if !extends(old, &found) => {
+                let message = "cannot drop, rename or change the type of a view's column";
+                return Err(Error::new("42P16", message));
+            }
+            Some(_) => self.execute(&format!("DROP VIEW {}", quote_name(&view.name)))?,
+            None => self.require_free(&view.name)?,
+        }
+        *self.has_temporary |= view.is_temporary;
+        self.execute(&view_to_sql(&view, &found))?;
+        if replaces && !self.broken_views(&view.name)?.is_empty() {
+            return Err(Error::new("42P17", format!("view \"{}\" would read itself", view.name)));
+        }
+        Ok(())
+    }
+
+    /// The views that name a table and do not work. A name alone proves nothing, since it may be
+    /// that of a column.
+    pub(super) fn broken_views(&mut self, table: &str) -> Result<Vec<String>> {
+        if !self.schema.tables().any(|view| view.reads(table)) {
+            return Ok(Vec::new());
+        }
+        self.refresh()?;
+        let schema = self.schema.clone();
+        let suspects = schema.tables().filter(|view| view.reads(table));
+        Ok(suspects.filter(|view| !self.works(view)).map(|view| view.name.clone()).collect())
+    }
+
+    fn works(&mut self, view: &Table) -> bool {
+        let Some(original) = &view.original else {
+            return self
+                .execute(&format!("EXPLAIN SELECT * FROM {}", quote_name(&view.name)))
+                .is_ok();
+        };
+        let Ok((_, found)) = self.translating(|it| translate::view(original, it)) else {
+            return false;
+        };
+        view.columns.iter().all(|column| found.iter().any(|other| is_same(column, other)))
+    }
+}
+
+fn is_same(column: &Attribute, other: &Column) -> bool {
+    column.name == other.name && column.declared.is_none_or(|declared| declared.0 == other.kind)
+}
+
+/// Whether what reads the old view can read the new one.
+fn extends(old: &Table, columns: &[Column]) -> bool {
+    old.columns.len() <= columns.len()
+        && old.columns.iter().zip(columns).all(|(a, b)| is_same(a, b))
+}
