@@ -17,7 +17,7 @@ from psycopg import errors
 from support.postgres import NODE_CLIENT
 from support.server import run
 
-from .clients import RUNAWAY, new_branch, psql, shared_server
+from .clients import RUNAWAY, psql
 
 NUMBERS = [
     "0",
@@ -52,22 +52,6 @@ VALUES = {
     "numeric[]": [[Decimal("1.5")]],
     "bytea[]": [[b"\0\xff"]],
 }
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    yield from shared_server(tmp_path_factory)
-
-
-@pytest.fixture
-def url(shared):
-    return shared.postgres_url(new_branch(shared))
-
-
-@pytest.fixture
-def conn(url):
-    with psycopg.connect(url, autocommit=True) as connection:
-        yield connection
 
 
 def test_psql_runs_a_script(url):

@@ -36,7 +36,7 @@ def copy_in(conn, options, data):
         with conn.cursor().copy(f"copy copied from stdin ({options})") as copy:
             copy.write(data)
     except psycopg.Error as error:
-        assert conn.execute("select count(*) from copied").fetchone() == (0,)  # noqa: PT017
+        assert conn.execute("select count(*) from copied").fetchone() == (0,)
         return error.sqlstate
     return conn.execute("select * from copied order by n").fetchall()
 

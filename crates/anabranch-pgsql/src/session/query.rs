@@ -101,6 +101,8 @@ impl Session {
                     return Err(schema.explain(error.into(), translation.target.as_deref()));
                 }
             }
+            // Under the lock, the schema holds still.
+            query.write().map(|what| self.begin_writing(what)).transpose()?;
             (id, schema) = self.schemas.current(&mut self.connection)?;
         }
     }
