@@ -234,13 +234,13 @@ def test_what_the_wire_makes_works_embedded_and_merges(shared, branch_name, conn
             forked.execute("""
                 alter table leads rename score to points;
                 alter table leads alter points set default 3, add hot boolean default false;
-                alter table leads add unique (name);
+                alter table leads add score int unique;
                 insert into leads (name) values ('Cy')""")
         base.execute("update leads set score = 9")
         base.execute("insert into leads (name, score) values ('Bo', 7)")
         with pytest.raises(anabranch.Error, match="CHECK"):
             base.execute("update leads set score = -1")
-        assert [change.op for change in fork.diff()] == ["insert"]
+        assert [change.op for change in fork.diff().rows()] == ["insert"]
         fork.merge()
         assert base.execute("select * from good order by 1").rows == [("Ann",), ("Bo",)]
     merged = conn.execute("select name, points, hot, seen <= now() from leads order by name")

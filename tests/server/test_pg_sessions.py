@@ -32,7 +32,8 @@ commit
 select * from t
 start transaction; create table u (a int); insert into u values (1); abort
 select * from u
-begin; nonsense
+begin
+nonsense
 rollback
 """,
     "savepoints": """

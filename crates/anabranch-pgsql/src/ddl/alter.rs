@@ -206,7 +206,7 @@ impl Definer<'_> {
                 "changing the type of a generated column or its source",
             ));
         }
-        let name = quote_name(&old.name);
+        let name = anabranch::quote_identifier(&old.name);
         let using = if words.eat("using") { words.until(|token| token.is(",")) } else { &name };
         let values = translate::assigned_expression(using, table, declared)?;
         let column = &mut changed.columns[at];

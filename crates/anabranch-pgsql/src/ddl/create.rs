@@ -1,8 +1,10 @@
 //! `CREATE TABLE`, with columns or from a query.
 
+use anabranch::quote_identifier;
+
 use super::constraints::{self, Draft};
 use super::{Definer, columns, new_name, refusal, require_end, storage_options};
-use crate::lexer::{Reader, quote_name};
+use crate::lexer::Reader;
 use crate::schema::{Attribute, Table};
 use crate::statement::Source;
 use crate::translate::{self, Translation, Verb};
@@ -81,7 +83,7 @@ impl Definer<'_> {
             return Ok("CREATE TABLE AS".into());
         }
         self.refresh()?;
-        let insert = Source::of(&format!("INSERT INTO {} {query}", quote_name(&table.name)));
+        let insert = Source::of(&format!("INSERT INTO {} {query}", quote_identifier(&table.name)));
         let translation = self.translate(&insert)?;
         let values = translation.bind(&insert, Vec::new(), self.now)?;
         let fill = || self.connection.execute(&translation.sql, values);

@@ -36,7 +36,7 @@ impl Definer<'_> {
         ];
         statements.extend(new.dependents());
         catalog::with_session(&self.schema, self.settings, || {
-            self.connection.rebuilding(|connection| {
+            self.connection.rebuilding(&old.name, |connection| {
                 statements.iter().try_for_each(|sql| connection.execute(sql, ()).map(drop))
             })
         })?;

@@ -1,8 +1,10 @@
 //! `CREATE VIEW`, and finding the views that a change has broken.
 
+use anabranch::quote_identifier;
+
 use super::create::renamed;
 use super::{Definer, columns, new_name, refusal, wrong_kind};
-use crate::lexer::{Reader, quote_name, quote_names};
+use crate::lexer::{Reader, quote_name};
 use crate::schema::{Attribute, Table, TableKind, view_to_sql};
 use crate::{Column, Error, Result, translate};
 
@@ -23,7 +25,8 @@ impl Definer<'_> {
         }
         let mut original = words.rest().to_owned();
         if !names.is_empty() {
-            let (name, names) = (quote_name(&view.name), quote_names(&names));
+            let names: Vec<_> = names.iter().map(|name| quote_identifier(name)).collect();
+            let (name, names) = (quote_identifier(&view.name), names.join(", "));
             original = format!("SELECT * FROM ({original}\n) AS {name} ({names})");
         }
         let (query, found) = self.translating(|it| translate::view(&original, it))?;
@@ -58,21 +61,25 @@ impl Definer<'_> {
             return Ok(Vec::new());
         }
         self.refresh()?;
-        let schema = self.schema.clone();
-        let suspects = schema.tables().filter(|view| view.reads(table));
-        Ok(suspects.filter(|view| !self.works(view)).map(|view| view.name.clone()).collect())
+        let (schema, mut broken) = (self.schema.clone(), Vec::new());
+        for view in schema.tables().filter(|view| view.reads(table)) {
+            match self.works(view) {
+                Ok(true) => {}
+                // A cancel or a failing disk says nothing about the view.
+                Err(error) if matches!(&error.code[..2], "57" | "58" | "XX") => return Err(error),
+                _ => broken.push(view.name.clone()),
+            }
+        }
+        Ok(broken)
     }
 
-    fn works(&mut self, view: &Table) -> bool {
+    fn works(&mut self, view: &Table) -> Result<bool> {
         let Some(original) = &view.original else {
-            return self
-                .execute(&format!("EXPLAIN SELECT * FROM {}", quote_name(&view.name)))
-                .is_ok();
+            let query = format!("EXPLAIN SELECT * FROM {}", quote_name(&view.name));
+            return self.execute(&query).map(|()| true);
         };
-        let Ok((_, found)) = self.translating(|it| translate::view(original, it)) else {
-            return false;
-        };
-        view.columns.iter().all(|column| found.iter().any(|other| is_same(column, other)))
+        let (_, found) = self.translating(|it| translate::view(original, it))?;
+        Ok(view.columns.iter().all(|column| found.iter().any(|other| is_same(column, other))))
     }
 }
 

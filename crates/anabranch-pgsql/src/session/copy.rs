@@ -1,6 +1,6 @@
 //! The database's side of `COPY`. The formats belong to the wire.
 
-use anabranch::{Params, Value};
+use anabranch::{Params, Value, quote_identifier};
 
 use super::{RowSource, Session};
 use crate::command::CopySubject;
@@ -33,10 +33,6 @@ fn describe(column: &&Attribute) -> Column {
     Column { name: column.name.clone(), kind, modifier }
 }
 
-fn names(columns: &[Column]) -> Vec<String> {
-    columns.iter().map(|column| column.name.clone()).collect()
-}
-
 impl Session {
     pub(super) fn prepare_copy(&mut self, mut copy: Copy, subject: CopySubject) -> Result<Action> {
         let text = match subject {
@@ -49,8 +45,9 @@ impl Session {
             CopySubject::Table(path, wanted) => {
                 let schema = self.schema()?;
                 let table = schema.find(&path)?;
-                let columns: Vec<_> = copied(table, &wanted)?.iter().map(describe).collect();
-                format!("SELECT {} FROM {}", quote_names(&names(&columns)), quote_name(&table.name))
+                let columns = copied(table, &wanted)?.into_iter();
+                let names: Vec<_> = columns.map(|it| quote_identifier(&it.name)).collect();
+                format!("SELECT {} FROM {}", names.join(", "), quote_identifier(&table.name))
             }
         };
         let query = self.reading_query(&text, &[], "COPY")?;
@@ -68,7 +65,8 @@ impl Session {
         };
         self.require_working()?;
         self.begin_writing("COPY FROM")?;
-        let (schema, names) = (self.schema()?, names(&copy.columns));
+        let schema = self.schema()?;
+        let names: Vec<_> = copy.columns.iter().map(|column| column.name.clone()).collect();
         let table = schema.find(path)?;
         let columns = copied(table, &names)?;
         if !columns.iter().map(describe).eq(copy.columns.iter().cloned()) {

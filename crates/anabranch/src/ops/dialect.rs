@@ -69,12 +69,15 @@ impl Connection {
     }
 
     /// [`Self::without_references`], for `work` that makes a table anew under its name. To a diff
-    /// or a merge it stays the same table, with the same columns.
-    pub fn rebuilding(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let before = self.session()?.catalog()?.clone();
+    /// or a merge it stays the same table. It may gain or lose one column.
+    pub fn rebuilding(
+        &mut self,
+        table: &str,
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let before = self.session()?.identities(table)?;
         self.without_references(work)?;
-        *self.session()?.catalog()? = before;
-        Ok(())
+        self.session()?.restore_identities(table, before)
     }
 
     /// Drops its temporary tables, by going on with another SQLite connection.

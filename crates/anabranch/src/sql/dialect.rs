@@ -8,7 +8,7 @@ use anabranch_store::backend::ObjectId;
 use rusqlite::config::DbConfig;
 
 use super::Session;
-use super::catalog::Catalog;
+use super::catalog::{Catalog, column_names};
 use super::plan::UserConnection;
 use crate::{Error, Result};
 
@@ -19,6 +19,12 @@ pub struct SchemaId(u64, Option<ObjectId>);
 
 /// The detail of the error of a statement that was not run, because it expected another schema.
 pub struct SchemaChanged;
+
+/// The catalog as a transaction has it, and the columns of one table.
+pub(crate) struct Identities {
+    catalog: Arc<Catalog>,
+    columns: Vec<String>,
+}
 
 /// True if a rebuild was cut short, which leaves its foreign keys off.
 pub(super) fn is_rebuilding(connection: &UserConnection) -> bool {
@@ -54,10 +60,19 @@ impl Session {
         Ok(table?.map_or(&[], |table| table.columns()))
     }
 
-    /// The identities of tables and columns, as the open transaction has them.
-    pub fn catalog(&mut self) -> Result<&mut Arc<Catalog>> {
-        let open = self.open.as_ref().ok_or_else(|| Error::invalid("no transaction is open"))?;
-        self.ledger.catalog(&open.volume)
+    pub fn identities(&mut self, table: &str) -> Result<Identities> {
+        let (connection, open) = (self.connection.as_ref().zip(self.open.as_ref()))
+            .ok_or_else(|| Error::invalid("no transaction is open"))?;
+        let catalog = self.ledger.catalog(&open.volume)?.clone();
+        Ok(Identities { catalog, columns: column_names(connection, table)? })
+    }
+
+    /// Makes it as if one `ALTER TABLE` had brought the table from `before` to its present columns.
+    pub fn restore_identities(&mut self, table: &str, mut before: Identities) -> Result<()> {
+        let (table, now) = (table.to_ascii_lowercase(), self.identities(table)?);
+        Arc::make_mut(&mut before.catalog).follow_columns(&table, &before.columns, &now.columns);
+        self.ledger.replace_catalog(before.catalog);
+        Ok(())
     }
 
     pub fn close_connection(&mut self) {

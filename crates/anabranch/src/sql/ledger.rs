@@ -29,6 +29,10 @@ impl Ledger {
         Ok(self.catalog.insert(catalog))
     }
 
+    pub fn replace_catalog(&mut self, catalog: Arc<Catalog>) {
+        self.catalog = Some(catalog);
+    }
+
     /// For when a transaction that has read nothing yet moves to a newer snapshot.
     pub fn forget_catalog(&mut self) {
         self.catalog = None;
