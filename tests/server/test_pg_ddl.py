@@ -240,7 +240,7 @@ def test_what_the_wire_makes_works_embedded_and_merges(shared, branch_name, conn
         base.execute("insert into leads (name, score) values ('Bo', 7)")
         with pytest.raises(anabranch.Error, match="CHECK"):
             base.execute("update leads set score = -1")
-        assert [change.op for change in fork.diff().rows()] == ["insert"]
+        assert [change.op for change in fork.diff()] == ["insert"]
         fork.merge()
         assert base.execute("select * from good order by 1").rows == [("Ann",), ("Bo",)]
     merged = conn.execute("select name, points, hot, seen <= now() from leads order by name")

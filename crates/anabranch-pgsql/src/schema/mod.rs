@@ -3,6 +3,7 @@
 mod constraints;
 mod definition;
 mod objects;
+mod rules;
 mod table;
 mod view;
 
@@ -12,9 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anabranch::{Connection, ErrorKind, Value};
 pub(crate) use objects::{Object, Objects, Part};
-pub(crate) use table::{
-    Attribute, Constraint, ForeignKey, Identity, Index, Rule, Table, TableKind, free_name,
-};
+pub(crate) use rules::{Constraint, ForeignKey, Index, Rule};
+pub(crate) use table::{Attribute, Identity, Table, TableKind, free_name};
 pub(crate) use view::view_to_sql;
 
 use crate::types::text::plain;
