@@ -9,14 +9,14 @@ use crate::error::excerpt;
 use crate::{Error, Result};
 
 /// The stored form of an array with these stored elements.
-pub(crate) fn store(elements: &[Value]) -> Value {
+pub(crate) fn store<'a>(elements: impl IntoIterator<Item = &'a Value>) -> Value {
     let element = |value: &Value| match value {
         Value::Null => Json::Null,
         Value::Integer(number) => (*number).into(),
         Value::Real(number) if number.is_finite() => (*number).into(),
         other => plain(other).into(),
     };
-    Json::from_iter(elements.iter().map(element)).to_string().into()
+    Json::from_iter(elements.into_iter().map(element)).to_string().into()
 }
 
 /// The stored elements of a stored array.

@@ -40,7 +40,11 @@ pub(crate) fn coercion(from: Type, to: Type) -> Option<Coercion> {
         (Type::Array(from), Type::Array(to)) => coercion(*from, *to)?,
         _ if from.is_integer() && to.is_oid() => Coercion::Implicit,
         _ if let Some(steps) = widening(from, to) => {
-            if steps > 0 { Coercion::Implicit } else { Coercion::Assignment }
+            if steps > 0 {
+                Coercion::Implicit
+            } else {
+                Coercion::Assignment
+            }
         }
         (Type::Timestamp | Type::Timestamptz, Type::Time) => Coercion::Assignment,
         _ if to.is_text() || (from.is_json() && to.is_json()) => Coercion::Assignment,
@@ -74,14 +78,19 @@ pub(crate) fn convert(value: &Value, from: Type, to: Type) -> Result<Value> {
         _ if from.is_number() && to.is_float() => to.float(real(value)?),
         (Type::Float4 | Type::Float8, Type::Numeric) => {
             let decimals = if from == Type::Float4 { 5 } else { 14 };
-            numeric::to_value(&numeric::parse(&format!("{:.decimals$e}", real(value)?))?.normalized())
+            numeric::to_value(
+                &numeric::parse(&format!("{:.decimals$e}", real(value)?))?.normalized(),
+            )
         }
-        _ if from.is_moment() && to.is_moment() => datetime::store(to, datetime::load(from, value)?),
+        _ if from.is_moment() && to.is_moment() => {
+            datetime::store(to, datetime::load(from, value)?)
+        }
         (Type::Interval, Type::Time) => {
             let span = SignedDuration::from_micros(Interval::from_value(value)?.micros);
             Ok(datetime::store_time(Time::MIN.wrapping_add(span)))
         }
-        (Type::Jsonb, _) if to.is_number() || to == Type::Bool => match Json::parse(&plain(value))? {
+        (Type::Jsonb, _) if to.is_number() || to == Type::Bool => match Json::parse(&plain(value))?
+        {
             Json::Bool(truth) if to == Type::Bool => Ok(truth.into()),
             Json::Number(_) if to != Type::Bool => convert(value, Type::Numeric, to),
             _ => Err(Error::invalid(format!("cannot cast this jsonb value to type {to}"))),
@@ -99,7 +108,9 @@ pub(crate) fn fit(value: &Value, declared: Declared, is_cast: bool) -> Result<Va
     };
     Ok(match kind {
         _ if *value == Value::Null || modifier < 0 => value.clone(),
-        Type::Array(element) => each(*element, value, |it| fit(it, Declared(*element, modifier), is_cast))?,
+        Type::Array(element) => {
+            each(*element, value, |it| fit(it, Declared(*element, modifier), is_cast))?
+        }
         Type::Varchar | Type::Bpchar => {
             let text = plain(value);
             let end = declared.length().and_then(|length| text.char_indices().nth(length));

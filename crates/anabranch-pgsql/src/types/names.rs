@@ -119,7 +119,8 @@ impl Declared {
 impl std::fmt::Display for Declared {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let title = self.0.to_string();
-        let (name, rest) = title.split_at(title.find(" with").or(title.find('[')).unwrap_or(title.len()));
+        let (name, rest) =
+            title.split_at(title.find(" with").or(title.find('[')).unwrap_or(title.len()));
         write!(f, "{name}{}{rest}", self.arguments())
     }
 }

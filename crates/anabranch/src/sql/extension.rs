@@ -19,7 +19,7 @@ pub struct Extension {
     pub scalars: Vec<Scalar>,
     pub aggregates: Vec<(&'static str, NewAccumulator)>,
     pub collations: Vec<(&'static str, Collation)>,
-    /// Its name and its rows. It takes four arguments, and has the columns `a`, `b` and `n`, which
+    /// Its name and its rows. It takes up to five arguments, and has the columns `a`, `b` and `n`, which
     /// counts from 1.
     pub table: (&'static CStr, TableFunction),
 }
@@ -107,6 +107,7 @@ impl ExternalTable for Table {
             ("second", "HIDDEN"),
             ("third", "HIDDEN"),
             ("fourth", "HIDDEN"),
+            ("fifth", "HIDDEN"),
         ]
     }
 

@@ -1,0 +1,144 @@
+//! What only `jsonb` can do: searching and changing.
+
+use anabranch::Value;
+
+use super::json::index;
+use super::{Call, Library};
+use crate::types::json::Json;
+use crate::{Error, Result};
+
+pub(super) fn define(library: &mut Library) {
+    library.scalar("@>(jsonb, jsonb) bool", |c| Ok(includes(&c.json(0)?, &c.json(1)?).into()));
+    library.scalar("<@(jsonb, jsonb) bool", |c| Ok(includes(&c.json(1)?, &c.json(0)?).into()));
+    library.scalar("?(jsonb, text) bool", |c| Ok(has(&c.json(0)?, &c.text(1)).into()));
+    library.scalar("?|(jsonb, text[]) bool", |c| Ok(has_each(c)?.contains(&true).into()));
+    library.scalar("?&(jsonb, text[]) bool", |c| Ok((!has_each(c)?.contains(&false)).into()));
+    library.scalar("||(jsonb, jsonb) jsonb", |c| {
+        Ok(concatenate(c.json(0)?, c.json(1)?).to_string().into())
+    });
+    library.scalar("-(jsonb, text) jsonb", |c| without(c, &[c.text(1).into_owned()]));
+    library.scalar("-(jsonb, text[]) jsonb", |c| without(c, &c.texts(1)?));
+    library.scalar("-(jsonb, int4) jsonb", |c| match c.json(0)? {
+        Json::Array(_) => edit(c, &[c.text(1).into_owned()], None),
+        _ => Err(Error::invalid("only an array has an element to delete by its index")),
+    });
+    library.scalar("#-(jsonb, text[]) jsonb", |c| edit(c, &c.texts(1)?, None));
+    library.scalar("jsonb_set(jsonb, text[], jsonb, bool?) jsonb", |c| {
+        edit(c, &c.texts(1)?, Some(c.json(2)?))
+    });
+    library.scalar("jsonb_strip_nulls(jsonb) jsonb", |c| {
+        let mut json = c.json(0)?;
+        strip_nulls(&mut json);
+        Ok(json.to_string().into())
+    });
+}
+
+/// At the top, an array also includes a bare element of its own.
+fn includes(whole: &Json, part: &Json) -> bool {
+    let is_scalar = !matches!(part, Json::Array(_) | Json::Object(_));
+    contains(whole, part)
+        || matches!(whole, Json::Array(items) if is_scalar && items.contains(part))
+}
+
+fn contains(whole: &Json, part: &Json) -> bool {
+    match (whole, part) {
+        (Json::Object(whole), Json::Object(part)) => {
+            part.iter().all(|(key, part)| whole.get(key).is_some_and(|whole| contains(whole, part)))
+        }
+        (Json::Array(whole), Json::Array(part)) => {
+            part.iter().all(|part| whole.iter().any(|whole| contains(whole, part)))
+        }
+        _ => whole == part,
+    }
+}
+
+fn is_string(json: &Json, text: &str) -> bool {
+    matches!(json, Json::String(own) if own == text)
+}
+
+fn has(json: &Json, key: &str) -> bool {
+    match json {
+        Json::Object(members) => members.contains_key(key),
+        Json::Array(items) => items.iter().any(|item| is_string(item, key)),
+        scalar => is_string(scalar, key),
+    }
+}
+
+fn has_each(call: &Call<'_>) -> Result<Vec<bool>> {
+    let json = call.json(0)?;
+    Ok(call.texts(1)?.iter().map(|key| has(&json, key)).collect())
+}
+
+fn concatenate(left: Json, right: Json) -> Json {
+    let items = |json| if let Json::Array(items) = json { items } else { vec![json] };
+    match (left, right) {
+        (Json::Object(left), Json::Object(right)) => {
+            Json::Object(left.into_iter().chain(right).collect())
+        }
+        (left, right) => Json::Array([items(left), items(right)].concat()),
+    }
+}
+
+fn scalar() -> Error {
+    Error::invalid("a scalar has no parts to change")
+}
+
+fn without(call: &Call<'_>, keys: &[String]) -> Result<Value> {
+    let mut json = call.json(0)?;
+    match &mut json {
+        Json::Object(members) => members.retain(|key, _| !keys.contains(key)),
+        Json::Array(items) => items.retain(|item| !keys.iter().any(|key| is_string(item, key))),
+        _ => return Err(scalar()),
+    }
+    Ok(json.to_string().into())
+}
+
+/// Sets what is at the path, or deletes it.
+fn edit(call: &Call<'_>, path: &[String], new: Option<Json>) -> Result<Value> {
+    let mut json = call.json(0)?;
+    if !matches!(json, Json::Array(_) | Json::Object(_)) {
+        return Err(scalar());
+    }
+    edit_at(&mut json, path, new, call.int_or(3, 1)? != 0)?;
+    Ok(json.to_string().into())
+}
+
+fn edit_at(json: &mut Json, path: &[String], new: Option<Json>, may_add: bool) -> Result<()> {
+    let Some((step, rest)) = path.split_first() else { return Ok(()) };
+    match json {
+        Json::Object(members) => match (members.get_mut(step), new) {
+            (Some(inner), new) if !rest.is_empty() => edit_at(inner, rest, new, may_add)?,
+            (Some(inner), Some(new)) => *inner = new,
+            (Some(_), None) => drop(members.remove(step)),
+            (None, Some(new)) if rest.is_empty() && may_add => {
+                drop(members.insert(step.clone(), new))
+            }
+            (None, _) => {}
+        },
+        Json::Array(items) => {
+            let position = step.parse().map_err(|_| Error::bad_text("integer", step))?;
+            let (at, end) =
+                (index(position, items.len()), if position < 0 { 0 } else { items.len() });
+            match (items.get_mut(at), new) {
+                (Some(inner), new) if !rest.is_empty() => edit_at(inner, rest, new, may_add)?,
+                (Some(inner), Some(new)) => *inner = new,
+                (Some(_), None) => drop(items.remove(at)),
+                (None, Some(new)) if rest.is_empty() && may_add => items.insert(end, new),
+                (None, _) => {}
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn strip_nulls(json: &mut Json) {
+    match json {
+        Json::Object(members) => {
+            members.retain(|_, value| *value != Json::Null);
+            members.values_mut().for_each(strip_nulls);
+        }
+        Json::Array(items) => items.iter_mut().for_each(strip_nulls),
+        _ => {}
+    }
+}

@@ -1,0 +1,129 @@
+//! The order of the types whose stored forms SQLite would sort wrongly.
+
+use std::cmp::Ordering;
+
+use anabranch::Value;
+use bigdecimal::ToPrimitive;
+
+use super::{Call, Library};
+use crate::types::interval::Interval;
+use crate::types::json::Json;
+use crate::types::text::{plain, real};
+use crate::types::{array, numeric};
+use crate::{Result, Type};
+
+type Collation = fn(&str, &str) -> Ordering;
+
+pub(super) const COLLATIONS: &[(&str, Collation)] = &[
+    ("pg_numeric", |a, b| collate(Type::Numeric, a, b)),
+    ("pg_interval", |a, b| collate(Type::Interval, a, b)),
+    ("pg_jsonb", |a, b| collate(Type::Jsonb, a, b)),
+    ("pg_array", |a, b| collate(Type::Text.array(), a, b)),
+    ("pg_numeric_array", |a, b| collate(Type::Numeric.array(), a, b)),
+    ("pg_interval_array", |a, b| collate(Type::Interval.array(), a, b)),
+];
+
+/// The collation that sorts a type's values, which must be text.
+pub(crate) fn collation_of(kind: Type) -> Option<&'static str> {
+    Some(match kind {
+        Type::Numeric => "pg_numeric",
+        Type::Interval => "pg_interval",
+        Type::Jsonb => "pg_jsonb",
+        Type::Array(Type::Numeric) => "pg_numeric_array",
+        Type::Array(Type::Interval) => "pg_interval_array",
+        Type::Array(_) => "pg_array",
+        _ => return None,
+    })
+}
+
+fn collate(kind: Type, a: &str, b: &str) -> Ordering {
+    compare(kind, &a.into(), &b.into()).unwrap_or_else(|_| a.cmp(b))
+}
+
+pub(super) fn define(library: &mut Library) {
+    library.scalar("#number(numeric) float8", |c| {
+        if let Value::Integer(_) | Value::Real(_) = c.value(0) {
+            return Ok(c.value(0).clone());
+        }
+        let number = c.decimal(0)?;
+        let whole = number.to_i64().filter(|_| number.is_integer());
+        whole.map_or_else(|| c.real(0).map(Value::Real), |whole| Ok(whole.into()))
+    });
+    // A plain comparison is left to SQLite. These serve `ANY` and `ALL`.
+    library.scalar("=(T, T) bool", |c| Ok(both(c)?.is_eq().into()));
+    library.scalar("<>(T, T) bool", |c| Ok(both(c)?.is_ne().into()));
+    library.scalar("<(T, T) bool", |c| Ok(both(c)?.is_lt().into()));
+    library.scalar("<=(T, T) bool", |c| Ok(both(c)?.is_le().into()));
+    library.scalar(">(T, T) bool", |c| Ok(both(c)?.is_gt().into()));
+    library.scalar(">=(T, T) bool", |c| Ok(both(c)?.is_ge().into()));
+    library.scalar("greatest(T...) T", |c| extreme(c, Ordering::Greater)).takes_null();
+    library.scalar("least(T...) T", |c| extreme(c, Ordering::Less)).takes_null();
+    library
+        .scalar("#nullif(T, T) T", |c| {
+            Ok(if both(c)?.is_eq() { Value::Null } else { c.value(0).clone() })
+        })
+        .takes_null()
+        .stock("nullif({*})");
+}
+
+fn both(call: &Call<'_>) -> Result<Ordering> {
+    compare(call.kind, call.value(0), call.value(1))
+}
+
+fn extreme(call: &Call<'_>, wanted: Ordering) -> Result<Value> {
+    let mut best = &Value::Null;
+    for value in call.values.iter().filter(|value| **value != Value::Null) {
+        if *best == Value::Null || compare(call.kind, value, best)? == wanted {
+            best = value;
+        }
+    }
+    Ok(best.clone())
+}
+
+/// NULL comes last, and equals itself.
+pub(super) fn compare(kind: Type, a: &Value, b: &Value) -> Result<Ordering> {
+    Ok(match (kind, a, b) {
+        (_, Value::Null, _) | (_, _, Value::Null) => (*a == Value::Null).cmp(&(*b == Value::Null)),
+        (_, Value::Integer(a), Value::Integer(b)) => a.cmp(b),
+        (Type::Numeric, ..) => numeric::from_value(a)?.cmp(&numeric::from_value(b)?),
+        (Type::Interval, ..) => {
+            Interval::from_value(a)?.length_micros().cmp(&Interval::from_value(b)?.length_micros())
+        }
+        (Type::Jsonb, ..) => compare_json(&Json::parse(&plain(a))?, &Json::parse(&plain(b))?),
+        (Type::Array(element), ..) => {
+            let (a, b) = (array::load(*element, a)?, array::load(*element, b)?);
+            let mut orders = a.iter().zip(&b).map(|(a, b)| compare(*element, a, b));
+            orders
+                .find(|it| !matches!(it, Ok(Ordering::Equal)))
+                .unwrap_or(Ok(a.len().cmp(&b.len())))?
+        }
+        (Type::Float4 | Type::Float8, ..) | (_, Value::Real(_), _) | (_, _, Value::Real(_)) => {
+            let (a, b) = (real(a)?, real(b)?);
+            a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
+        }
+        _ => plain(a).cmp(&plain(b)),
+    })
+}
+
+fn compare_json(a: &Json, b: &Json) -> Ordering {
+    let rank = |json: &Json| match json {
+        Json::Null => (0, 0),
+        Json::String(_) => (1, 0),
+        Json::Number(_) => (2, 0),
+        Json::Bool(truth) => (3, usize::from(*truth)),
+        Json::Array(items) => (4, items.len()),
+        Json::Object(members) => (5, members.len()),
+    };
+    let inside = || match (a, b) {
+        (Json::String(a), Json::String(b)) => Some(a.cmp(b)),
+        (Json::Number(a), Json::Number(b)) => Some(a.cmp(b)),
+        (Json::Array(a), Json::Array(b)) => {
+            a.iter().zip(b).map(|(a, b)| compare_json(a, b)).find(|order| order.is_ne())
+        }
+        (Json::Object(a), Json::Object(b)) => (a.iter().zip(b))
+            .map(|(a, b)| a.0.cmp(b.0).then_with(|| compare_json(a.1, b.1)))
+            .find(|order| order.is_ne()),
+        _ => None,
+    };
+    rank(a).cmp(&rank(b)).then_with(|| inside().unwrap_or(Ordering::Equal))
+}

@@ -1,0 +1,236 @@
+//! From PostgreSQL's dialect to SQLite's.
+//!
+//! One walk over `sqlparser`'s tree resolves every name, gives every expression its type, and writes
+//! SQLite's text. Each relation gets a fresh alias such as `_1`, and a subquery's columns are `c1`, `c2`
+//! and so on, so SQLite's own rules for names never come into play. Literals become parameters, so that
+//! statements of one shape share a translation and a prepared statement.
+//!
+//! What goes into the schema is translated in *stock* mode, which uses only what SQLite has by itself.
+
+mod aggregate;
+mod call;
+mod change;
+mod coerce;
+mod compare;
+mod expression;
+mod from;
+mod insert;
+mod label;
+mod literal;
+mod operator;
+mod order;
+mod overload;
+mod parse;
+mod query;
+mod relation;
+mod rows;
+mod scope;
+mod select;
+mod sets;
+mod slots;
+mod stock;
+mod subquery;
+mod term;
+
+use anabranch::Value;
+use jiff::civil::DateTime;
+pub(crate) use parse::string_content;
+use rows::{Output, Rows};
+use scope::Level;
+use slots::{Bindings, Slots};
+use sqlparser::ast::{Query, SetExpr, Statement};
+pub(crate) use stock::{assigned_expression, original_default, stored_expression, view};
+use term::Form;
+
+use crate::schema::Schema;
+use crate::statement::Source;
+use crate::{Column, Error, Result, Type};
+
+/// SQLite takes no deeper expression.
+const MAX_DEPTH: usize = 1000;
+/// Views that use each other many times can expand without end.
+const MAX_RELATIONS: usize = 20_000;
+
+pub(crate) type ExternalColumns = &'static [(&'static str, &'static str)];
+
+pub(crate) struct Environment<'a> {
+    pub schema: &'a Schema,
+    /// The columns of a table such as `agent.threads`.
+    pub external: &'a mut dyn FnMut(&str) -> Result<ExternalColumns>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Select,
+    Insert,
+    Update,
+    Delete,
+}
+
+#[derive(Debug)]
+pub(crate) struct Translation {
+    pub sql: String,
+    pub parameters: Vec<Type>,
+    /// `None` if it returns no rows.
+    pub columns: Option<Vec<Column>>,
+    pub verb: Verb,
+    /// The table that it writes.
+    pub target: Option<String>,
+    /// Whether it has `FOR UPDATE` or `FOR SHARE`.
+    pub locks: bool,
+    bindings: Bindings,
+}
+
+impl Translation {
+    /// For a source of the same shape. False if a literal that steered the translation differs.
+    pub fn fits(&self, source: &Source) -> bool {
+        self.bindings.fits(&source.literals)
+    }
+
+    /// SQLite's parameters. `values` are the client's, and `now` is the start of the transaction.
+    pub fn bind(&self, source: &Source, values: Vec<Value>, now: DateTime) -> Result<Vec<Value>> {
+        if values.len() != self.parameters.len() {
+            return Err(literal::no_parameter(&format!("${}", self.parameters.len())));
+        }
+        self.bindings.bind(&source.literals, values, now)
+    }
+}
+
+/// A query, or a change of rows. `given` are the types of the parameters that the client has named.
+pub(crate) fn statement(
+    source: &Source,
+    given: &[Option<Type>],
+    environment: Environment<'_>,
+) -> Result<Translation> {
+    let (statement, places) = parse::statement(source)?;
+    let mut translator = Translator {
+        environment: Some(environment),
+        parameters: given.to_vec(),
+        slots: Slots::new(places),
+        ..Translator::default()
+    };
+    let Draft { sql, outputs, verb, target } = translator.statement(&statement)?;
+    let (sql, bindings) = translator.slots.finish(&sql, &source.literals);
+    Ok(Translation {
+        sql,
+        parameters: translator.parameters.iter().map(|kind| kind.unwrap_or(Type::Text)).collect(),
+        columns: outputs.map(|outputs| outputs.iter().map(Output::column).collect()),
+        verb,
+        target,
+        locks: translator.locks,
+        bindings,
+    })
+}
+
+/// A whole statement, with marks where its parameters will be.
+struct Draft {
+    sql: String,
+    outputs: Option<Vec<Output>>,
+    verb: Verb,
+    target: Option<String>,
+}
+
+#[derive(Default)]
+struct Translator<'a> {
+    /// `None` for an expression that may read no table.
+    environment: Option<Environment<'a>>,
+    is_stock: bool,
+    slots: Slots,
+    parameters: Vec<Option<Type>>,
+    /// The queries that enclose what is being translated, the innermost last.
+    levels: Vec<Level>,
+    /// Those of the `WITH` clauses that are in reach.
+    common_tables: Vec<query::CommonTable>,
+    /// The branch's tables and views that were named.
+    tables_read: Vec<String>,
+    relations: usize,
+    depth: usize,
+    volatile_calls: usize,
+    locks: bool,
+}
+
+impl Translator<'_> {
+    fn statement(&mut self, statement: &Statement) -> Result<Draft> {
+        match statement {
+            Statement::Query(query) => self.outermost_query(query),
+            Statement::Insert(insert) => self.insert(insert),
+            Statement::Update(update) => self.update(update),
+            Statement::Delete(delete) => self.delete(delete),
+            other => Err(Error::unsupported(other)),
+        }
+    }
+
+    fn outermost_query(&mut self, query: &Query) -> Result<Draft> {
+        if let SetExpr::Insert(change) | SetExpr::Update(change) | SetExpr::Delete(change) =
+            &*query.body
+        {
+            let has_more =
+                query.order_by.is_some() || query.limit_clause.is_some() || query.fetch.is_some();
+            refuse(&[(
+                has_more || !query.locks.is_empty(),
+                "a query's clause after a change of rows",
+            )])?;
+            let with = self.with(query.with.as_ref())?;
+            let draft = self.statement(change)?;
+            return Ok(Draft { sql: with + &draft.sql, ..draft });
+        }
+        let rows = self.query(query)?;
+        let rows: Rows = self.retype(rows, |this, _, term| this.present(term))?;
+        Ok(Draft { sql: rows.sql(), outputs: Some(rows.outputs), verb: Verb::Select, target: None })
+    }
+
+    /// As a client gets it.
+    fn present(&mut self, term: term::Term) -> Result<term::Term> {
+        let term = self.settle(term)?;
+        match term.kind {
+            Type::Regclass | Type::Regtype => self.convert(term, Type::Text),
+            Type::Bpchar if term.modifier >= 0 => {
+                let sql =
+                    self.internal("#pad", term.kind, &[&term.sql, &term.modifier.to_string()])?;
+                Ok(term::Term { sql, ..term })
+            }
+            _ if term.form == Form::Vector => {
+                let element = term.kind.element().unwrap_or(term.kind);
+                Ok(term::Term::new(
+                    self.internal("array_to_string", element, &[&term.sql, "' '"])?,
+                    Type::Text,
+                ))
+            }
+            _ => Ok(term),
+        }
+    }
+
+    fn new_alias(&mut self) -> Result<String> {
+        self.relations += 1;
+        if self.relations > MAX_RELATIONS {
+            return Err(Error::new("54001", "the statement reads too many relations"));
+        }
+        Ok(format!("_{}", self.relations))
+    }
+
+    /// Every cycle of the walk passes through here, which bounds it and grows the stack.
+    #[recursive::recursive]
+    fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth >= MAX_DEPTH {
+            return Err(Error::too_complex());
+        }
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        result
+    }
+}
+
+/// Names the first clause that is present.
+fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
+    clauses
+        .iter()
+        .find(|clause| clause.0)
+        .map_or(Ok(()), |clause| Err(Error::unsupported(clause.1)))
+}
+
+fn commas<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().enumerate().fold(String::new(), |text, (index, item)| {
+        text + if index == 0 { "" } else { ", " } + item.as_ref()
+    })
+}

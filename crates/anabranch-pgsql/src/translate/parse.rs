@@ -1,0 +1,110 @@
+//! `sqlparser`, and the names in its trees.
+
+use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement};
+use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::slots::Places;
+use crate::error::excerpt;
+use crate::statement::Source;
+use crate::{Error, Result};
+
+const DIALECT: &PostgreSqlDialect = &PostgreSqlDialect {};
+
+fn syntax(detail: &str) -> Error {
+    Error::syntax(format!("syntax error: {}", excerpt(detail)))
+}
+
+fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
+    Ok(respell(tokens.map_err(|error| syntax(&error.to_string()))?))
+}
+
+/// For what the parser lacks: `TABLE t`, and the weaker row locks, which the stronger ones cover.
+fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let (mut result, mut previous) = (Vec::with_capacity(tokens.len()), None);
+    for token in tokens {
+        let keyword =
+            if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
+        match (previous, keyword) {
+            _ if matches!(token.token, Token::Whitespace(_)) => result.push(token),
+            (Some(Keyword::FOR), Keyword::NO | Keyword::KEY) => {}
+            (None, Keyword::TABLE) => {
+                let words =
+                    [Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")];
+                result.extend(words.map(TokenWithSpan::wrap));
+                previous = Some(keyword);
+            }
+            _ => {
+                result.push(token);
+                previous = Some(keyword);
+            }
+        }
+    }
+    result
+}
+
+fn whole<T>(
+    tokens: Vec<TokenWithSpan>,
+    read: fn(&mut Parser<'_>) -> Result<T, ParserError>,
+) -> Result<T> {
+    let parser = Parser::new(DIALECT).with_recursion_limit(anabranch::MAX_NESTING);
+    let parser = &mut parser.with_tokens_with_locations(tokens);
+    match read(parser).and_then(|tree| parser.expect_token(&Token::EOF).map(|_| tree)) {
+        Ok(tree) => Ok(tree),
+        Err(ParserError::RecursionLimitExceeded) => Err(Error::too_complex()),
+        Err(ParserError::ParserError(detail) | ParserError::TokenizerError(detail)) => {
+            Err(syntax(&detail))
+        }
+    }
+}
+
+/// Also where each of the shape's literals is. It has none if the two lexers disagree about them.
+pub(super) fn statement(source: &Source) -> Result<(Statement, Places)> {
+    let tokens = tokens(&source.text)?;
+    let found = tokens.iter().filter_map(|token| match &token.token {
+        Token::Number(text, _) | Token::SingleQuotedString(text) => Some((token.span.start, text)),
+        _ => None,
+    });
+    let agree = found.clone().map(|(_, text)| text).eq(&source.literals);
+    let places =
+        found.filter(|_| agree).enumerate().map(|(index, (at, text))| (at, (index, text.clone())));
+    let places = places.collect();
+    Ok((whole(tokens, |parser| parser.parse_statement())?, places))
+}
+
+pub(super) fn query(text: &str) -> Result<Box<Query>> {
+    whole(tokens(text)?, |parser| parser.parse_query())
+}
+
+pub(super) fn expression(text: &str) -> Result<Expr> {
+    whole(tokens(text)?, |parser| parser.parse_expr())
+}
+
+/// What a string in any kind of quotes says.
+pub(crate) fn string_content(token: &str) -> Result<String> {
+    let value = whole(tokens(token)?, |parser| parser.parse_value())?;
+    value.into_string().ok_or_else(|| syntax(token))
+}
+
+/// In lower case, unless it is quoted.
+pub(super) fn name(ident: &Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
+}
+
+pub(super) fn path(object: &ObjectName) -> Vec<String> {
+    object.0.iter().map(|part| part.as_ident().map_or_else(|| part.to_string(), name)).collect()
+}
+
+pub(super) fn unnested(mut expr: &Expr) -> &Expr {
+    while let Expr::Nested(inner) = expr {
+        expr = inner;
+    }
+    expr
+}
+
+pub(super) fn is_default(expr: &Expr) -> bool {
+    matches!(expr, Expr::Identifier(word) if word.quote_style.is_none() && name(word) == "default")
+}

@@ -1,0 +1,267 @@
+//! One `SELECT`: its list, its groups, and `DISTINCT`.
+
+use sqlparser::ast::{
+    Distinct, Expr, GroupByExpr, OrderByExpr, Select, SelectFlavor, SelectItem,
+    SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
+};
+
+use super::compare::row;
+use super::label::label;
+use super::order::{SortKey, not_a_position, output, position};
+use super::parse::{name, path, unnested};
+use super::rows::{Output, Rows};
+use super::scope::{SELECT_LIST, find};
+use super::term::Term;
+use super::{Translator, commas, refuse};
+use crate::{Error, Result};
+
+/// A column of a select list, with `*` spelled out.
+struct Item<'e> {
+    name: String,
+    source: Source<'e>,
+}
+
+enum Source<'e> {
+    Written(&'e Expr),
+    Star(Term),
+}
+
+fn refuse_other_dialects(select: &Select) -> Result<()> {
+    let is_distributed = !(select.cluster_by.is_empty()
+        && select.distribute_by.is_empty()
+        && select.sort_by.is_empty());
+    refuse(&[
+        (select.into.is_some(), "SELECT INTO"),
+        (select.top.is_some(), "TOP"),
+        (select.exclude.is_some(), "EXCLUDE"),
+        (!select.lateral_views.is_empty(), "LATERAL VIEW"),
+        (select.prewhere.is_some(), "PREWHERE"),
+        (!select.connect_by.is_empty(), "CONNECT BY"),
+        (is_distributed, "CLUSTER BY, DISTRIBUTE BY or SORT BY"),
+        (select.qualify.is_some(), "QUALIFY"),
+        (
+            select.select_modifiers.is_some() || select.value_table_mode.is_some(),
+            "a modifier of SELECT",
+        ),
+        (select.flavor != SelectFlavor::Standard, "FROM before SELECT"),
+    ])
+}
+
+impl Translator<'_> {
+    pub(super) fn select(&mut self, select: &Select, order: &[OrderByExpr]) -> Result<Rows> {
+        refuse_other_dialects(select)?;
+        let groups = match &select.group_by {
+            GroupByExpr::Expressions(keys, modifiers) if modifiers.is_empty() => keys,
+            other => return Err(Error::unsupported(other)),
+        };
+        self.inside(Vec::new(), |this| {
+            let from = this.sources(&select.from)?;
+            let filter =
+                select.selection.as_ref().map(|it| this.condition(it, "WHERE")).transpose()?;
+            this.level().named_windows = select.named_window.clone();
+            let compares_expressions = !groups.is_empty() || select.distinct.is_some();
+            this.inlining(compares_expressions, |this| {
+                this.result(select, (from, filter), groups, order)
+            })
+        })
+    }
+
+    /// All that follows `FROM` and `WHERE`.
+    fn result(
+        &mut self,
+        select: &Select,
+        (mut from, filter): (Vec<String>, Option<String>),
+        groups: &[Expr],
+        order: &[OrderByExpr],
+    ) -> Result<Rows> {
+        let keys =
+            self.in_clause("GROUP BY", |this| this.group_keys(groups, &select.projection))?;
+        let mut outputs = self.select_list(&select.projection, SELECT_LIST)?;
+        if self.level().sets.len() > 1 {
+            (self.level().has_several_sets, self.level().sets) = (true, Vec::new());
+            outputs = self.select_list(&select.projection, SELECT_LIST)?;
+        }
+        let lists_aggregate = self.level().aggregates > 0;
+        let having = select.having.as_ref().map(|it| self.condition(it, "HAVING")).transpose()?;
+        let sorted_by = self.terms_of(order.iter().map(|it| &it.expr), &outputs, "ORDER BY")?;
+        let order =
+            sorted_by.iter().zip(order).map(|(term, order)| self.sort_key(term, Some(order)));
+        let order = order.collect::<Result<Vec<_>>>()?;
+        let distinct_on = match &select.distinct {
+            Some(Distinct::On(keys)) => self.terms_of(keys, &outputs, "DISTINCT ON")?,
+            _ => Vec::new(),
+        };
+        let is_grouped = self.level().aggregates > 0 || !groups.is_empty() || having.is_some();
+        if is_grouped {
+            self.require_grouped()?;
+        }
+        from.extend(self.sets_of_select_list(is_grouped)?);
+
+        let mut tail =
+            if from.is_empty() { String::new() } else { format!(" FROM {}", commas(&from)) };
+        tail.extend(filter.map(|filter| format!(" WHERE {filter}")));
+        tail.extend((!keys.is_empty()).then(|| format!(" GROUP BY {}", commas(&keys))));
+        tail.extend(having.map(|having| format!(" HAVING {having}")));
+        let has_one_row_at_most = from.is_empty() || (is_grouped && keys.is_empty());
+        let mut rows = Rows { outputs, tail, has_one_row_at_most, ..Rows::default() };
+        if is_grouped && keys.is_empty() && !lists_aggregate {
+            // SQLite makes one group of all rows only for an aggregate in the select list.
+            return Ok(self.with_more(rows, vec![Term::new("count(*)", crate::Type::Int8)])?.0);
+        }
+        if !distinct_on.is_empty() {
+            return self.first_of_each(rows, &distinct_on, &sorted_by, order);
+        }
+        if select.distinct == Some(Distinct::Distinct) {
+            if sorted_by.iter().any(|key| rows.outputs.iter().all(|it| it.term.sql != key.sql)) {
+                return Err(Error::new(
+                    "42P10",
+                    "for SELECT DISTINCT, ORDER BY expressions must appear in select list",
+                ));
+            }
+            self.make_sortable(&mut rows)?;
+            rows.is_distinct = true;
+        }
+        rows.tail += &SortKey::clause(&order);
+        Ok(Rows { is_sorted: !order.is_empty(), ..rows })
+    }
+
+    /// Expressions that may also name a column of the select list.
+    fn terms_of<'e>(
+        &mut self,
+        list: impl IntoIterator<Item = &'e Expr>,
+        outputs: &[Output],
+        clause: &str,
+    ) -> Result<Vec<Term>> {
+        let term = |expr| match output(expr, outputs, clause)? {
+            Some(term) => Ok(term.clone()),
+            None => self.in_clause("ORDER BY", |this| this.expression(expr)),
+        };
+        list.into_iter().map(term).collect()
+    }
+
+    fn items<'e>(&mut self, list: &'e [SelectItem]) -> Result<Vec<Item<'e>>> {
+        let mut items = Vec::new();
+        let is_plain = |options: &WildcardAdditionalOptions| options.to_string().is_empty();
+        for item in list {
+            let relation = match item {
+                SelectItem::UnnamedExpr(expr) => {
+                    items.push(Item { name: label(expr), source: Source::Written(expr) });
+                    continue;
+                }
+                SelectItem::ExprWithAlias { expr, alias } => {
+                    items.push(Item { name: name(alias), source: Source::Written(expr) });
+                    continue;
+                }
+                SelectItem::Wildcard(options) if is_plain(options) => None,
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(relation),
+                    options,
+                ) if is_plain(options) => path(relation).pop(),
+                other => return Err(Error::unsupported(other)),
+            };
+            let columns = self.star(relation.as_deref())?;
+            items.extend(
+                columns.into_iter().map(|(name, term)| Item { name, source: Source::Star(term) }),
+            );
+        }
+        Ok(items)
+    }
+
+    fn item(&mut self, item: &Item<'_>) -> Result<Term> {
+        match &item.source {
+            Source::Written(expr) => self.expression(expr),
+            Source::Star(term) => Ok(term.clone()),
+        }
+    }
+
+    pub(super) fn select_list(
+        &mut self,
+        list: &[SelectItem],
+        clause: &'static str,
+    ) -> Result<Vec<Output>> {
+        self.in_clause(clause, |this| {
+            let items = this.items(list)?;
+            items
+                .into_iter()
+                .map(|item| Ok(Output { term: this.item(&item)?, name: item.name }))
+                .collect()
+        })
+    }
+
+    /// Unlike in `ORDER BY`, a name means a column of the input before one of the select list.
+    fn group_keys(&mut self, groups: &[Expr], list: &[SelectItem]) -> Result<Vec<String>> {
+        let items = if groups.is_empty() { Vec::new() } else { self.items(list)? };
+        let mut keys = Vec::new();
+        for expr in groups.iter().flat_map(row).map(unnested) {
+            let index = match expr {
+                Expr::Identifier(word)
+                    if find(
+                        self.level().fields.iter().filter(|it| !it.is_merged),
+                        &name(word),
+                    )?
+                    .is_none() =>
+                {
+                    items.iter().position(|item| item.name == name(word))
+                }
+                _ => position(expr, items.len(), "GROUP BY")?,
+            };
+            let own = Item { name: String::new(), source: Source::Written(expr) };
+            let item = index.map_or(&own, |index| &items[index]);
+            let term = self.item(item).and_then(|term| self.settle(term))?;
+            keys.push(not_a_position(&self.key(&term)?));
+            let written = if let Source::Written(expr) = item.source {
+                Some(unnested(expr).clone())
+            } else {
+                None
+            };
+            self.level().group_keys.push((written, term.sql));
+        }
+        Ok(keys)
+    }
+
+    /// Puts more columns in the select list, for a query around it to read.
+    fn with_more(&mut self, mut rows: Rows, more: Vec<Term>) -> Result<(Rows, Vec<Term>)> {
+        let width = rows.outputs.len();
+        rows.outputs.extend(more.into_iter().map(|term| Output { name: String::new(), term }));
+        let mut rows = self.wrap(&rows)?;
+        let more = rows.outputs.split_off(width).into_iter().map(|output| output.term).collect();
+        Ok((rows, more))
+    }
+
+    /// `DISTINCT ON`
+    fn first_of_each(
+        &mut self,
+        rows: Rows,
+        groups: &[Term],
+        sorted_by: &[Term],
+        order: Vec<SortKey>,
+    ) -> Result<Rows> {
+        let is_group = |key: &&Term| groups.iter().any(|group| group.sql == key.sql);
+        if sorted_by.iter().take_while(is_group).count() < groups.len().min(sorted_by.len()) {
+            return Err(Error::new(
+                "42P10",
+                "SELECT DISTINCT ON expressions must match initial ORDER BY expressions",
+            ));
+        }
+        let (rows, mut terms) = self.with_more(rows, [sorted_by, groups].concat())?;
+        let groups: Result<Vec<_>> =
+            terms[order.len()..].iter().map(|term| self.key(term)).collect();
+        let sort = |this: &mut Self, terms: &[Term]| {
+            let key = |(term, old): (_, &SortKey)| {
+                Ok(SortKey { sql: this.key(term)?, direction: old.direction.clone(), ..*old })
+            };
+            terms
+                .iter()
+                .zip(&order)
+                .map(key)
+                .collect::<Result<Vec<_>>>()
+                .map(|keys| SortKey::clause(&keys))
+        };
+        let rank =
+            format!("row_number() OVER (PARTITION BY {}{})", commas(groups?), sort(self, &terms)?);
+        terms.insert(0, Term::new(rank, crate::Type::Int8));
+        let (mut rows, terms) = self.with_more(rows, terms)?;
+        rows.tail += &format!(" WHERE {} = 1{}", terms[0].sql, sort(self, &terms[1..])?);
+        Ok(Rows { is_sorted: !order.is_empty(), ..rows })
+    }
+}
