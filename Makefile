@@ -3,10 +3,13 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release
 
 .PHONY: demo test lint bench format wheel develop postgres node rust-linters clean
 
-demo: develop
+# Without the server, which would more than double the time of the build.
+demo: $(VENV)/demo.installed
+	$(DEVELOP) --no-default-features
 	@$(BIN)/python examples/mortgage/demo.py demo-output
 
 test: lint postgres node
@@ -34,7 +37,7 @@ wheel: $(VENV)/demo.installed
 
 # Builds the native module and installs the package into the virtual environment, editable.
 develop: $(VENV)/demo.installed
-	VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release
+	$(DEVELOP)
 
 postgres: $(BIN)/python
 	$(BIN)/python -m support.postgres install

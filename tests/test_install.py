@@ -44,8 +44,9 @@ def git_url(tmp_path):
 def test_pip_install_gives_the_package_and_the_command(tmp_path, source):
     venv.create(tmp_path / "venv", with_pip=True)
     programs = tmp_path / "venv" / "bin"
-    # Kept between runs, so that the dependencies are compiled only once.
-    env = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target" / "install-test")}
+    # So that it builds on the dependencies that the Rust tests have compiled.
+    build = {"CARGO_TARGET_DIR": str(ROOT / "target"), "MATURIN_PEP517_ARGS": "--profile dev"}
+    env = {**os.environ, **build}
     run(programs / "pip", "install", "--quiet", source(tmp_path), cwd=tmp_path, env=env)
 
     write = """if True:

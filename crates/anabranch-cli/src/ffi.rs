@@ -23,6 +23,7 @@ impl CtrlC {
         Self::on(libc::SIGINT)
     }
 
+    #[cfg(feature = "server")]
     pub fn also_on_sigterm() -> Self {
         Self::on(libc::SIGTERM)
     }

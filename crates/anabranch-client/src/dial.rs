@@ -1,10 +1,10 @@
 //! Connecting to a server, and saying why that failed.
 
-use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{env, io};
 
 use anabranch::remote::Link;
 use anabranch::{Error, ErrorKind, Result};
@@ -17,9 +17,12 @@ use tungstenite::client::{IntoClientRequest, client_with_config};
 use tungstenite::http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
 use tungstenite::http::{HeaderValue, StatusCode};
 
+use crate::ClientOptions;
 use crate::address::Address;
 use crate::link::{self, Duplex, PROTOCOL, Socket, WebSocketLink};
 
+const TOKEN_VARIABLE: &str = "ANABRANCH_TOKEN";
+const CA_FILE_VARIABLE: &str = "ANABRANCH_CA_FILE";
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
 /// Long enough for a server that is being started for this connection.
 const HANDSHAKE_WAIT: Duration = Duration::from_secs(30);
@@ -34,13 +37,22 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(address: Address, token: &str, ca_file: Option<&Path>) -> Result<Self> {
-        let authorization = HeaderValue::from_str(&format!("Bearer {token}"));
+    pub fn new(url: &str, given: &ClientOptions) -> Result<Self> {
+        let address = Address::parse(url)?;
+        let missing = || {
+            let message = format!("a server needs a token; pass one, or set {TOKEN_VARIABLE}");
+            Error::new(ErrorKind::PermissionDenied, message)
+        };
+        let token =
+            given.token.clone().or_else(|| env::var(TOKEN_VARIABLE).ok()).ok_or_else(missing)?;
+        let ca_file =
+            given.ca_file.clone().or_else(|| env::var_os(CA_FILE_VARIABLE).map(Into::into));
+        let authorization = HeaderValue::from_str(&format!("Bearer {}", token.trim()));
         let authorization = authorization.ok().filter(|_| token.is_ascii()).ok_or_else(refused)?;
         let tls = || {
             let name = ServerName::try_from(address.host.clone());
             let name = name.map_err(|_| Error::invalid(format!("{address} has no valid host")))?;
-            Ok::<_, Error>((tls_config(ca_file)?, name))
+            Ok::<_, Error>((tls_config(ca_file.as_deref())?, name))
         };
         Ok(Self { tls: address.is_encrypted.then(tls).transpose()?, address, authorization })
     }

@@ -2,22 +2,20 @@
 //!
 //! Calls travel over WebSockets, which pass HTTP proxies and show at once that a client has died.
 
+#[cfg(feature = "network")]
 mod address;
+#[cfg(feature = "network")]
 mod dial;
+#[cfg(feature = "network")]
 mod link;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anabranch::{Database, Error, ErrorKind, Options, Result};
+use anabranch::{Database, Options, Result};
+#[cfg(feature = "network")]
 #[doc(hidden)]
 pub use link::{PATH, PROTOCOL, accept, cryptography};
-
-use crate::address::Address;
-use crate::dial::Dialer;
-
-const TOKEN_VARIABLE: &str = "ANABRANCH_TOKEN";
-const CA_FILE_VARIABLE: &str = "ANABRANCH_CA_FILE";
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -48,16 +46,17 @@ pub fn is_url(place: &str) -> bool {
     })
 }
 
+#[cfg(feature = "network")]
 pub fn open(url: &str, given: ClientOptions) -> Result<Database> {
-    let address = Address::parse(url)?;
-    let missing = || {
-        let message = format!("a server needs a token; pass one, or set {TOKEN_VARIABLE}");
-        Error::new(ErrorKind::PermissionDenied, message)
-    };
-    let token = given.token.or_else(|| std::env::var(TOKEN_VARIABLE).ok()).ok_or_else(missing)?;
-    let ca_file = given.ca_file.or_else(|| std::env::var_os(CA_FILE_VARIABLE).map(Into::into));
-    let dialer = Dialer::new(address, token.trim(), ca_file.as_deref())?;
+    let dialer = dial::Dialer::new(url, &given)?;
     let mut options = Options::default();
     (options.timeout, options.cache_bytes) = (given.timeout, given.cache_bytes);
     Database::on_server(Box::new(move || dialer.dial()), given.actor, options)
+}
+
+#[cfg(not(feature = "network"))]
+pub fn open(_: &str, _: ClientOptions) -> Result<Database> {
+    Err(anabranch::Error::invalid(
+        "this build cannot reach a server; install one with the default features, as `make develop` does",
+    ))
 }

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex};
+use std::time::Duration;
 
 use crate::{Error, ErrorKind, Result, Unpoisoned, interrupt};
 
 pub struct Group<Request, Reply> {
     state: Mutex<State<Request, Reply>>,
     served: Condvar,
+    gathered: Condvar,
 }
 
 struct State<Request, Reply> {
@@ -15,6 +17,8 @@ struct State<Request, Reply> {
     waiting: Vec<(u64, Request)>,
     replies: HashMap<u64, Result<Reply>>,
     has_leader: bool,
+    /// How many requests the leader is waiting to have.
+    wanted: usize,
 }
 
 impl<Request, Reply> Default for Group<Request, Reply> {
@@ -24,8 +28,9 @@ impl<Request, Reply> Default for Group<Request, Reply> {
             waiting: Vec::new(),
             replies: HashMap::new(),
             has_leader: false,
+            wanted: 0,
         };
-        Self { state: Mutex::new(state), served: Condvar::new() }
+        Self { state: Mutex::new(state), served: Condvar::new(), gathered: Condvar::new() }
     }
 }
 
@@ -48,11 +53,34 @@ impl<Request, Reply> Group<Request, Reply> {
         queued: impl FnOnce(),
         serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
     ) -> Result<Reply> {
+        self.submit_with(request, queued, (0, Duration::ZERO), serve)
+    }
+
+    /// If this thread comes to serve, it first waits for `count` requests, but no longer than `limit`.
+    pub fn submit_among(
+        &self,
+        request: Request,
+        (count, limit): (usize, Duration),
+        serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
+    ) -> Result<Reply> {
+        self.submit_with(request, || (), (count, limit), serve)
+    }
+
+    fn submit_with(
+        &self,
+        request: Request,
+        queued: impl FnOnce(),
+        (count, limit): (usize, Duration),
+        serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
+    ) -> Result<Reply> {
         let mut state = self.state.lock().unpoisoned();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
         state.waiting.push((ticket, request));
         queued();
+        if state.waiting.len() == state.wanted {
+            self.gathered.notify_one();
+        }
         loop {
             if let Some(reply) = state.replies.remove(&ticket) {
                 return reply;
@@ -62,7 +90,9 @@ impl<Request, Reply> Group<Request, Reply> {
             }
             state = self.served.wait(state).unpoisoned();
         }
-        state.has_leader = true;
+        (state.has_leader, state.wanted) = (true, count);
+        let is_short = |state: &mut State<_, _>| state.waiting.len() < count;
+        (state, _) = self.gathered.wait_timeout_while(state, limit, is_short).unpoisoned();
         let (tickets, requests) = std::mem::take(&mut state.waiting).into_iter().unzip();
         drop(state);
 

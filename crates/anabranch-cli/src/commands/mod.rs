@@ -16,6 +16,7 @@ mod reset;
 mod retention;
 mod revert;
 mod rule;
+#[cfg(feature = "server")]
 mod serve;
 mod sql;
 mod tag;
@@ -67,6 +68,7 @@ pub enum Command {
     /// Copy the database to a new file while it is in use
     Backup(backup::Args),
     /// Serve the database over the Postgres protocol and HTTP
+    #[cfg(feature = "server")]
     Serve(Box<serve::Args>),
     /// Make, list or revoke the tokens of the server
     Token(token::Args),
@@ -94,6 +96,7 @@ impl Command {
             Self::Gc(args) => gc::run(args, out),
             Self::Check(args) => check::run(args, out),
             Self::Backup(args) => backup::run(args),
+            #[cfg(feature = "server")]
             Self::Serve(args) => serve::run(args),
             Self::Token(args) => token::run(args, out),
         }

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::args::DatabaseArg;
 use crate::ffi::CtrlC;
-use crate::output::{note, units};
+use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     idle_exit: Option<Duration>,
     /// The cache that all branches share [default: 128MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
     cache: Option<usize>,
     /// Do not wait for the disk: a power cut may undo the last commits
     #[arg(long)]
@@ -55,7 +55,7 @@ struct LimitArgs {
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: Option<u32>,
     /// Of one message, request body, or result that is not streamed [default: 512MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
     max_message: Option<usize>,
     /// How long a statement may run [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = limit)]
@@ -112,6 +112,26 @@ fn address(text: &str) -> Result<Address> {
     let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
     let wrong = || Error::invalid("give a host and a port, such as 127.0.0.1:5433, or off");
     found.map(|address| Address(Some(address))).ok_or_else(wrong)
+}
+
+/// Reads a size such as `64kB`, `512MiB` or `2GB`.
+fn size(text: &str) -> Result<usize> {
+    const UNITS: [(&str, usize); 7] = [
+        ("kib", 1 << 10),
+        ("mib", 1 << 20),
+        ("gib", 1 << 30),
+        ("kb", 1_000),
+        ("mb", 1_000_000),
+        ("gb", 1_000_000_000),
+        ("", 1),
+    ];
+    const MIN_BYTES: usize = 64_000;
+    let lower = text.to_ascii_lowercase();
+    let read = |(unit, scale): (&str, usize)| {
+        lower.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(scale)
+    };
+    let wrong = || Error::invalid("give a size of at least 64kB, such as 512MiB or 2GB");
+    UNITS.into_iter().find_map(read).filter(|bytes| *bytes >= MIN_BYTES).ok_or_else(wrong)
 }
 
 fn limit(text: &str) -> Result<Duration> {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anabranch::{Error, Result, Timestamp};
+use anabranch::Timestamp;
 
 const SECONDS_IN: [(&str, u64); 4] = [("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)];
 
@@ -41,24 +41,4 @@ pub fn duration(duration: Duration) -> String {
         Some((unit, length)) => format!("{}{unit}", seconds / length),
         None => format!("{}s", duration.as_secs_f64()),
     }
-}
-
-/// Reads a size such as `64kB`, `512MiB` or `2GB`.
-pub fn parse_size(text: &str) -> Result<usize> {
-    const UNITS: [(&str, usize); 7] = [
-        ("kib", 1 << 10),
-        ("mib", 1 << 20),
-        ("gib", 1 << 30),
-        ("kb", 1_000),
-        ("mb", 1_000_000),
-        ("gb", 1_000_000_000),
-        ("", 1),
-    ];
-    const MIN_BYTES: usize = 64_000;
-    let lower = text.to_ascii_lowercase();
-    let read = |(unit, scale): (&str, usize)| {
-        lower.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(scale)
-    };
-    let wrong = || Error::invalid("give a size of at least 64kB, such as 512MiB or 2GB");
-    UNITS.into_iter().find_map(read).filter(|bytes| *bytes >= MIN_BYTES).ok_or_else(wrong)
 }

@@ -2,7 +2,7 @@
 //! applies them all, each under a savepoint, in one commit.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +10,9 @@ use anabranch_store::group::Group;
 use anabranch_store::{
     BranchView, CommitId, Draft, Head, HeadLock, Store, Unpoisoned, Update, Volume,
 };
+
+use quick_cache::sync::Cache;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::parts::PartCache;
 use super::tables::Tables;
@@ -19,9 +22,19 @@ use crate::sql::inner::Inner;
 
 /// No caller's code runs under this lock, so only a stopped process holds it for long.
 const LOCK_WAIT: Duration = Duration::from_secs(120);
+/// A commit costs as much as several checkpoints. So after one that served this many runs, the next
+/// waits a moment to grow as large. A run that is alone never waits.
+const CROWD: usize = 3;
+const CROWD_WAIT: Duration = Duration::from_millis(5);
+const CROWDED_BRANCHES: usize = 64;
 
 type Reply = Box<dyn Any + Send>;
-type Request = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
+
+struct Request {
+    /// The hash of the thread that it saves, if it is a step of a run.
+    run: Option<u64>,
+    work: Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>,
+}
 
 /// Whom a transaction works for.
 #[derive(Clone, Copy)]
@@ -51,6 +64,8 @@ pub(crate) struct Agents {
     cache: PartCache,
     /// Only for branches that are being written right now.
     queues: Mutex<HashMap<String, Arc<Group<Request, Reply>>>>,
+    /// The size of a branch's last commit, if that served a crowd.
+    crowds: Cache<String, usize>,
 }
 
 impl Agents {
@@ -60,6 +75,7 @@ impl Agents {
             store,
             pool: Pool::default(),
             queues: Mutex::default(),
+            crowds: Cache::new(CROWDED_BRANCHES),
         }
     }
 
@@ -179,11 +195,26 @@ impl Agents {
         branch: &str,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.write_for(None, branch, work)
+    }
+
+    /// [`Self::write`], for a step of a run on `thread`.
+    pub fn write_for<T: Send + 'static>(
+        &self,
+        thread: Option<&str>,
+        branch: &str,
+        work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let queue = self.queues.lock().unpoisoned().entry(branch.to_owned()).or_default().clone();
-        let request: Request = Box::new(move |tables| Ok(Box::new(work(tables)?)));
-        let reply = queue.submit(request, |requests| match self.serve(branch, &requests) {
-            Err(error) if error.is_stale() => self.serve(branch, &requests),
-            replies => replies,
+        let run = thread.map(|thread| xxh3_64(thread.as_bytes()));
+        let request = Request { run, work: Box::new(move |tables| Ok(Box::new(work(tables)?))) };
+        let expected = run.and_then(|_| self.crowds.get(branch)).unwrap_or(0);
+        let reply = queue.submit_among(request, (expected, CROWD_WAIT), |requests| {
+            self.note_crowd(branch, &requests);
+            match self.serve(branch, &requests) {
+                Err(error) if error.is_stale() => self.serve(branch, &requests),
+                replies => replies,
+            }
         });
         let mut queues = self.queues.lock().unpoisoned();
         drop(queue);
@@ -193,17 +224,26 @@ impl Agents {
         Ok(*reply?.downcast().expect("a reply has the type that its request made"))
     }
 
+    fn note_crowd(&self, branch: &str, requests: &[Request]) {
+        let runs: HashSet<_> = requests.iter().filter_map(|request| request.run).collect();
+        if runs.len() >= CROWD {
+            self.crowds.insert(branch.to_owned(), requests.len());
+        } else {
+            self.crowds.remove(branch);
+        }
+    }
+
     fn serve(&self, branch: &str, requests: &[Request]) -> Result<Vec<Result<Reply>>> {
         let _lock = self.lock(branch)?;
         let view = self.store.branch(branch)?;
         let (replies, draft) =
             self.edit_with(view.agent()?, Writer::of(&view), |tables, inner| {
                 if let [only] = requests {
-                    return Ok(vec![Ok(only(tables)?)]);
+                    return Ok(vec![Ok((only.work)(tables)?)]);
                 }
                 let isolated = |request: &Request| {
                     inner.run("SAVEPOINT request")?;
-                    let reply = request(tables);
+                    let reply = (request.work)(tables);
                     match &reply {
                         // SQLite has rolled everything back, so the failure is everyone's.
                         Err(error) if inner.is_autocommit() => return Err(error.clone()),

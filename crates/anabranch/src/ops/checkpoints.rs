@@ -40,6 +40,14 @@ impl Checkpoints {
         self.branch.db.engine()?.agents.write(self.branch.name(), work)
     }
 
+    fn write_step<T: Send + 'static>(
+        &self,
+        thread: &str,
+        work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.branch.db.engine()?.agents.write_for(Some(thread), self.branch.name(), work)
+    }
+
     /// Fails as `NotFound` if it comes from a run whose thread has since been deleted, and as
     /// `AlreadyExists` if another run has appended to the same transcript.
     pub fn put(&self, checkpoint: NewCheckpoint) -> Result<()> {
@@ -51,7 +59,7 @@ impl Checkpoints {
                 checkpoint
             }
         );
-        self.write(move |tables| tables.put(&checkpoint))?
+        self.write_step(&checkpoint.key.thread.clone(), move |tables| tables.put(&checkpoint))?
     }
 
     pub fn put_writes(&self, key: CheckpointKey, writes: Vec<TaskWrite>) -> Result<()> {
@@ -64,7 +72,7 @@ impl Checkpoints {
                 writes
             }
         );
-        self.write(move |tables| tables.put_writes(&key, &writes))
+        self.write_step(&key.thread.clone(), move |tables| tables.put_writes(&key, &writes))
     }
 
     /// Adds checkpoints from elsewhere in one commit, and says how many were not here yet.
