@@ -15,6 +15,11 @@ pub(super) fn define(library: &mut Library) {
     library.scalar("#element(T[], int4) T", |c| {
         Ok(c.items(0)?.into_iter().nth(c.int(1)?.wrapping_sub(1) as usize).unwrap_or(Value::Null))
     });
+    // The fields of a packed row have different types, so only the one that is wanted is read as `T`.
+    library.scalar("#field(text[], int4) T", |c| {
+        let field = c.items_of(Type::Text, 0)?.into_iter().nth(c.int(1)? as usize - 1);
+        Ok(crate::types::array::load(c.kind, &store(&field))?.pop().into())
+    });
     library.scalar("#slice(T[], int4, int4) T[]", |c| {
         let (items, start) = (c.items(0)?, (c.int(1)?.max(1) - 1) as usize);
         Ok(store(items.get(start..items.len().min(c.int(2)?.max(0) as usize)).unwrap_or_default()))

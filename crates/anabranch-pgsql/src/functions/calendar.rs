@@ -22,6 +22,8 @@ pub(super) fn define(library: &mut Library) {
     library.each(STAMPS, "date_trunc(text, T) T", truncate);
     library.each(STAMPS, "date_bin(interval, T, T) T", bin);
     library.each(STAMPS, "to_char(T, text) text", to_char);
+    library.each(&[Type::Date], "to_date(text, text) T", from_char);
+    library.each(&[Type::Timestamptz], "to_timestamp(text, text) T", from_char);
 }
 
 /// In lower case and in the singular.
@@ -181,4 +183,29 @@ fn to_char(call: &Call<'_>) -> Result<Value> {
         };
     }
     Ok((!template.is_empty()).then_some(result).into())
+}
+
+/// Reads the fields that are numbers, and names of months. What the text leaves out is the first.
+fn from_char(call: &Call<'_>) -> Result<Value> {
+    let (text, template) = (call.text(0), call.text(1).to_ascii_uppercase().replace("FM", ""));
+    let (mut rest, mut format) = (template.as_str(), String::new());
+    while let Some(first) = rest.chars().next() {
+        let mut patterns = PATTERNS.split(' ').filter_map(|pair| pair.split_once('='));
+        let literal = if first == '%' { "%%" } else { &rest[..first.len_utf8()] };
+        let (pattern, piece) = match patterns.find(|(pattern, _)| rest.starts_with(pattern)) {
+            None => (&rest[..first.len_utf8()], if first == '"' { "" } else { literal }),
+            Some(found @ (_, "%Y" | "%m" | "%d" | "%H" | "%I" | "%p" | "%M" | "%S" | "%B" | "%b")) => found,
+            Some((pattern, _)) if !format.ends_with("%S.") || !matches!(pattern, "MS" | "US") => {
+                return Err(Error::unsupported(format!("reading the pattern {pattern}")));
+            }
+            Some((pattern, _)) => (pattern, "%f"),
+        };
+        (format, rest) = (format + piece, &rest[pattern.len()..]);
+    }
+    let bad = |error: jiff::Error| Error::new("22007", format!("the text does not match the template: {error}"));
+    let found = jiff::fmt::strtime::parse(&format, text.trim()).map_err(bad)?;
+    let date = Date::new(found.year().unwrap_or(1), found.month().unwrap_or(1), found.day().unwrap_or(1));
+    let [hour, minute, second] = [found.hour(), found.minute(), found.second()].map(Option::unwrap_or_default);
+    let nanos = found.subsec_nanosecond().unwrap_or(0);
+    store(call.kind, date.map_err(|_| out_of_range())?.at(hour, minute, second, nanos - nanos % 1000))
 }

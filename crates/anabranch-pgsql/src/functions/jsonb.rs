@@ -4,7 +4,7 @@ use anabranch::Value;
 
 use super::json::index;
 use super::{Call, Library};
-use crate::types::json::Json;
+use crate::types::json::{Json, quote};
 use crate::{Error, Result};
 
 pub(super) fn define(library: &mut Library) {
@@ -26,6 +26,7 @@ pub(super) fn define(library: &mut Library) {
     library.scalar("jsonb_set(jsonb, text[], jsonb, bool?) jsonb", |c| {
         edit(c, &c.texts(1)?, Some(c.json(2)?))
     });
+    library.scalar("jsonb_pretty(jsonb) text", |c| Ok(pretty(&c.json(0)?, 0).into()));
     library.scalar("jsonb_strip_nulls(jsonb) jsonb", |c| {
         let mut json = c.json(0)?;
         strip_nulls(&mut json);
@@ -141,4 +142,20 @@ fn strip_nulls(json: &mut Json) {
         Json::Array(items) => items.iter_mut().for_each(strip_nulls),
         _ => {}
     }
+}
+
+fn pretty(json: &Json, depth: usize) -> String {
+    let (open, lines, close): (_, Vec<_>, _) = match json {
+        Json::Array(items) => ('[', items.iter().map(|item| pretty(item, depth + 1)).collect(), ']'),
+        Json::Object(members) => {
+            let mut members: Vec<_> = members.iter().collect();
+            members.sort_by_key(|(key, _)| key.len());
+            let line = |(key, value): (&String, _)| format!("{}: {}", quote(key), pretty(value, depth + 1));
+            ('{', members.into_iter().map(line).collect(), '}')
+        }
+        scalar => return scalar.to_string(),
+    };
+    let margin = format!("\n{}", "    ".repeat(depth));
+    let lines: Vec<_> = lines.iter().map(|line| format!("{margin}    {line}")).collect();
+    format!("{open}{}{margin}{close}", lines.join(","))
 }

@@ -131,10 +131,14 @@ impl Translator<'_> {
             ("nullif", [first, _]) => {
                 self.comparable(arguments.clone(), "=")?;
                 let (kind, result) = (first.known(), self.apply("#nullif", arguments.clone())?);
-                let to = kind
-                    .filter(|kind| kind.is_integer() && result.kind.is_integer())
-                    .unwrap_or(result.kind);
-                Ok(Term { kind: if to == Type::Varchar { Type::Text } else { to }, ..result })
+                // It has the type of the first, where an operator compares the two types as they are.
+                let keeps = |kind: &Type| {
+                    let family = |kind: Type| (kind.is_integer(), kind.is_moment(), kind.is_float());
+                    (kind.is_number() || kind.is_moment()) && family(*kind) == family(result.kind)
+                };
+                let own = if result.kind == Type::Varchar { Type::Text } else { result.kind };
+                let to = kind.filter(keeps).unwrap_or(own);
+                self.convert(result, to)
             }
             ("pg_typeof", [term]) if term.is_unknown() => self.text("unknown"),
             ("pg_typeof", [term]) => {

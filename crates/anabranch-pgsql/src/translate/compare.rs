@@ -88,6 +88,9 @@ impl Translator<'_> {
         let last =
             if kind == Type::Timestamptz && has(Type::Timestamp) { Type::Timestamp } else { kind };
         let are_all_untyped = terms.iter().all(|term| term.form == Form::Untyped);
+        // With no column among them there is no index to lose, so every digit can count.
+        let is_computed = |term: &Term| term.key.is_none() && term.known() == Some(Type::Numeric);
+        let is_exact = terms.iter().all(is_computed);
         let key = |term: Term| {
             let is_ready = match term.known() {
                 Some(own) => own == last || own.is_number(),
@@ -98,7 +101,7 @@ impl Translator<'_> {
             } else {
                 self.convert(term, kind).and_then(|it| self.convert(it, last))?
             };
-            self.key(&term)
+            if is_exact { self.sortable(&term) } else { self.key(&term) }
         };
         terms.into_iter().map(key).collect()
     }

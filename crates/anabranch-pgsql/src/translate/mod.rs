@@ -23,6 +23,7 @@ mod overload;
 mod parse;
 mod query;
 mod relation;
+mod respell;
 mod rows;
 mod scope;
 mod select;

@@ -2,10 +2,10 @@
 
 use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement};
 use sqlparser::dialect::PostgreSqlDialect;
-use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::respell::respell;
 use super::slots::Places;
 use crate::error::excerpt;
 use crate::statement::Source;
@@ -19,31 +19,7 @@ fn syntax(detail: &str) -> Error {
 
 fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
-    Ok(respell(tokens.map_err(|error| syntax(&error.to_string()))?))
-}
-
-/// For what the parser lacks: `TABLE t`, and the weaker row locks, which the stronger ones cover.
-fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    let (mut result, mut previous) = (Vec::with_capacity(tokens.len()), None);
-    for token in tokens {
-        let keyword =
-            if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
-        match (previous, keyword) {
-            _ if matches!(token.token, Token::Whitespace(_)) => result.push(token),
-            (Some(Keyword::FOR), Keyword::NO | Keyword::KEY) => {}
-            (None, Keyword::TABLE) => {
-                let words =
-                    [Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")];
-                result.extend(words.map(TokenWithSpan::wrap));
-                previous = Some(keyword);
-            }
-            _ => {
-                result.push(token);
-                previous = Some(keyword);
-            }
-        }
-    }
-    result
+    respell(tokens.map_err(|error| syntax(&error.to_string()))?)
 }
 
 fn whole<T>(

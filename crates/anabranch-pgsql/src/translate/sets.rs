@@ -49,7 +49,7 @@ impl Translator<'_> {
     }
 
     fn unpack(&self, alias: &str, index: usize, kind: Type) -> Result<String> {
-        self.internal("#element", kind, &[format!("{alias}.a"), (index + 1).to_string()])
+        self.internal("#field", kind, &[format!("{alias}.a"), (index + 1).to_string()])
     }
 
     pub(super) fn set_in_select_list(&mut self, name: &str, list: &[FunctionArg]) -> Result<Term> {
