@@ -24,7 +24,12 @@ FORMS = {
         *["({numeric} / nullif({numeric}, 0))", "round({numeric}, 1)", "floor({numeric})"],
         *["({numeric} % 7)", "(- {numeric})", "extract(epoch from {time})"],
     ],
-    "float": ["({float} + {int})", "({float} - {float})", "sqrt(abs({float}))", "ceil({float} + 20)"],
+    "float": [
+        "({float} + {int})",
+        "({float} - {float})",
+        "sqrt(abs({float}))",
+        "ceil({float} + 20)",
+    ],
     "text": [
         *["({text} || {text})", "({text} || {int})", "upper({text})", "substr({text}, {int}, 3)"],
         *["left({text}, {int})", "replace({text}, 'n', {text})", "concat({same}, {text})"],
@@ -34,7 +39,12 @@ FORMS = {
         *["({same} = {same})", "({same} < {same})", "({same} >= {same})", "({int} <> {numeric})"],
         *["({date} <= {time})", "({same} is null)", "({same} is distinct from {same})"],
         *["({same} between {same} and {same})", "({same} in ({same}, {same}))", "(not {bool})"],
-        *["({bool} and {bool})", "({bool} or {bool})", "({text} like '%n_')", "({text} ilike 'A%')"],
+        *[
+            "({bool} and {bool})",
+            "({bool} or {bool})",
+            "({text} like '%n_')",
+            "({text} ilike 'A%')",
+        ],
         *["({int} = any(p.marks))", "({same} > all(array[{same}, {same}]))"],
         *["({int} in (select age from people))", "exists (select from teams where id = {int})"],
     ],

@@ -1,4 +1,4 @@
-"""Where PostgreSQL's dialect meets SQLite's: shared tables, refusals, and the stated differences."""
+"""Where the two dialects meet: shared tables, refusals, and the stated differences."""
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -135,6 +135,7 @@ REFUSED = {
     "select to_char(now(), 'WW')": "WW",
     "with gone as (delete from t returning a) select * from gone": "inside WITH",
     "update t set a = 1 from t u returning u.a": "RETURNING",
+    "merge into t using t u on true when matched then delete": "(?i)merge",
     "explain select 1": "EXPLAIN",
     "create table u (a text check (a ~ 'x'))": "operator ~",
 }
@@ -149,8 +150,12 @@ def test_what_cannot_be_honoured_is_refused_by_name(conn):
 
 def test_long_statements_run_and_deep_ones_are_refused(conn):
     alternatives = " or ".join(f"g = {number}" for number in range(1500))
-    assert rows(conn, f"select count(*) from generate_series(1, 2) g where {alternatives}") == [(2,)]
-    assert rows(conn, "select count(*) from (" + " union ".join(["select 1"] * 300) + ") x") == [(1,)]
+    assert rows(conn, f"select count(*) from generate_series(1, 2) g where {alternatives}") == [
+        (2,)
+    ]
+    assert rows(conn, "select count(*) from (" + " union ".join(["select 1"] * 300) + ") x") == [
+        (1,)
+    ]
     for deep in (" + 1" * 3000, "::int" * 3000, " union select 1" * 2000, "+(1" * 900 + ")" * 900):
         with pytest.raises(errors.StatementTooComplex):
             conn.execute("select 1" + deep)

@@ -26,7 +26,10 @@ PARAMETERS = [
     ("select id from people order by id limit $1 offset $2", ["2", "1"]),
     ("select seen + $1, info ->> $2, info @> $3, marks[$4] from people", ["1 day", "a", "{}", "1"]),
     ("select coalesce($1, age), case when $2 then $3 else pay end from people", [None, "t", "1.5"]),
-    ("select substr(name, $1), round(pay, $2), date_trunc($3, seen) from people", ["2", "1", "day"]),
+    (
+        "select substr(name, $1), round(pay, $2), date_trunc($3, seen) from people",
+        ["2", "1", "day"],
+    ),
     ("select age / $1, count(*) from people group by age / $1", ["10"]),
     ("select * from unnest($1::int[], $2::text[])", ["{1,2}", "{a,b}"]),
     ("select id from teams union select $1", ["9"]),
@@ -114,7 +117,7 @@ def test_statements_of_one_shape_each_use_their_own_literals(both):
     shapes = [
         "select id + {0}, 'x{0}', -{0}.5 from people where id > {0}",
         "select id, -id, age from people order by {0}, 1 limit {0} offset {0}",
-        "select 1.2345::numeric(5,{0}), interval '{0}' day, interval '{0} hours'",
+        "select 1.2345::numeric(5,{0}), (interval '{0}' day)::text, interval '{0} hours'",
         "select id / {0}, count(*) from people group by id / 2",
         "select sum(id) over (order by id rows {0} preceding) from people",
     ]

@@ -194,7 +194,9 @@ fn from_char(call: &Call<'_>) -> Result<Value> {
         let literal = if first == '%' { "%%" } else { &rest[..first.len_utf8()] };
         let (pattern, piece) = match patterns.find(|(pattern, _)| rest.starts_with(pattern)) {
             None => (&rest[..first.len_utf8()], if first == '"' { "" } else { literal }),
-            Some(found @ (_, "%Y" | "%m" | "%d" | "%H" | "%I" | "%p" | "%M" | "%S" | "%B" | "%b")) => found,
+            Some(
+                found @ (_, "%Y" | "%m" | "%d" | "%H" | "%I" | "%p" | "%M" | "%S" | "%B" | "%b"),
+            ) => found,
             Some((pattern, _)) if !format.ends_with("%S.") || !matches!(pattern, "MS" | "US") => {
                 return Err(Error::unsupported(format!("reading the pattern {pattern}")));
             }
@@ -202,10 +204,17 @@ fn from_char(call: &Call<'_>) -> Result<Value> {
         };
         (format, rest) = (format + piece, &rest[pattern.len()..]);
     }
-    let bad = |error: jiff::Error| Error::new("22007", format!("the text does not match the template: {error}"));
+    let bad = |error: jiff::Error| {
+        Error::new("22007", format!("the text does not match the template: {error}"))
+    };
     let found = jiff::fmt::strtime::parse(&format, text.trim()).map_err(bad)?;
-    let date = Date::new(found.year().unwrap_or(1), found.month().unwrap_or(1), found.day().unwrap_or(1));
-    let [hour, minute, second] = [found.hour(), found.minute(), found.second()].map(Option::unwrap_or_default);
+    let date =
+        Date::new(found.year().unwrap_or(1), found.month().unwrap_or(1), found.day().unwrap_or(1));
+    let [hour, minute, second] =
+        [found.hour(), found.minute(), found.second()].map(Option::unwrap_or_default);
     let nanos = found.subsec_nanosecond().unwrap_or(0);
-    store(call.kind, date.map_err(|_| out_of_range())?.at(hour, minute, second, nanos - nanos % 1000))
+    store(
+        call.kind,
+        date.map_err(|_| out_of_range())?.at(hour, minute, second, nanos - nanos % 1000),
+    )
 }

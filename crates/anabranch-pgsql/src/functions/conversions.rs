@@ -100,7 +100,7 @@ fn sleep(call: &Call<'_>) -> Result<Value> {
     const SECONDS_BETWEEN_CHECKS: f64 = 0.01;
     let (start, seconds) = (Instant::now(), call.real(0)?);
     while let left @ 1e-6.. = seconds - start.elapsed().as_secs_f64() {
-        interrupt::check().map_err(anabranch::Error::from)?;
+        interrupt::check()?;
         std::thread::sleep(Duration::from_secs_f64(left.min(SECONDS_BETWEEN_CHECKS)));
     }
     Ok("".into())

@@ -146,11 +146,15 @@ fn strip_nulls(json: &mut Json) {
 
 fn pretty(json: &Json, depth: usize) -> String {
     let (open, lines, close): (_, Vec<_>, _) = match json {
-        Json::Array(items) => ('[', items.iter().map(|item| pretty(item, depth + 1)).collect(), ']'),
+        Json::Array(items) => {
+            ('[', items.iter().map(|item| pretty(item, depth + 1)).collect(), ']')
+        }
         Json::Object(members) => {
             let mut members: Vec<_> = members.iter().collect();
             members.sort_by_key(|(key, _)| key.len());
-            let line = |(key, value): (&String, _)| format!("{}: {}", quote(key), pretty(value, depth + 1));
+            let line = |(key, value): (&String, _)| {
+                format!("{}: {}", quote(key), pretty(value, depth + 1))
+            };
             ('{', members.into_iter().map(line).collect(), '}')
         }
         scalar => return scalar.to_string(),

@@ -96,7 +96,7 @@ fn like(text: &str, pattern: &str) -> Result<bool> {
             (_, _, None) => return Ok(false),
             (_, _, Some((from, start))) => {
                 if at - *start > 1000 {
-                    interrupt::check().map_err(anabranch::Error::from)?;
+                    interrupt::check()?;
                 }
                 from.next();
                 (rest, at) = (from.clone(), *start);

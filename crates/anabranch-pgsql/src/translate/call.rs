@@ -133,7 +133,8 @@ impl Translator<'_> {
                 let (kind, result) = (first.known(), self.apply("#nullif", arguments.clone())?);
                 // It has the type of the first, where an operator compares the two types as they are.
                 let keeps = |kind: &Type| {
-                    let family = |kind: Type| (kind.is_integer(), kind.is_moment(), kind.is_float());
+                    let family =
+                        |kind: Type| (kind.is_integer(), kind.is_moment(), kind.is_float());
                     (kind.is_number() || kind.is_moment()) && family(*kind) == family(result.kind)
                 };
                 let own = if result.kind == Type::Varchar { Type::Text } else { result.kind };

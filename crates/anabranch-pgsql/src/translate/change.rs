@@ -10,7 +10,7 @@ use sqlparser::ast::{
 use super::compare::row;
 use super::from::Source;
 use super::parse::{is_default, path, unnested};
-use super::relation::{in_catalog, plain_table};
+use super::relation::{in_catalog, plain_table, typed};
 use super::rows::Output;
 use super::scope::Field;
 use super::term::Term;
@@ -44,7 +44,7 @@ impl Target<'_> {
                 Err(_) if name == "rowid" && self.table.kind == TableKind::Virtual => {
                     Attribute::new(&name, "INTEGER")
                 }
-                found => self.table.columns[found?].clone(),
+                found => typed(self.table, &self.table.columns[found?]),
             });
         }
         Ok(columns)

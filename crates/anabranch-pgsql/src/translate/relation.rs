@@ -40,6 +40,19 @@ pub(super) fn plain_table(factor: &TableFactor) -> Result<(Vec<String>, Option<&
     }
 }
 
+/// Full-text and vector tables declare no types for the columns that they add.
+pub(super) fn typed(table: &Table, column: &Attribute) -> Attribute {
+    let kind = match (table.kind, column.name.as_str(), column.is_hidden) {
+        (TableKind::Virtual, "rowid", _) | (TableKind::Virtual, "k", true) => Some(Type::Int8),
+        (TableKind::Virtual, "rank" | "distance", true) => Some(Type::Float8),
+        _ => None,
+    };
+    Attribute {
+        declared: column.declared.or(kind.map(|kind| Declared(kind, -1))),
+        ..column.clone()
+    }
+}
+
 pub(super) fn in_catalog(schema: &Schema, path: &[String]) -> Option<catalog::Relation> {
     match path {
         [name] => catalog::relation("pg_catalog", name, schema),
@@ -115,7 +128,10 @@ impl<'a> Translator<'a> {
     /// `prefix` is the table's alias with its dot, or nothing.
     pub(super) fn fields(&mut self, table: &Table, prefix: &str) -> Result<Vec<Field>> {
         let column = |it: &Attribute| {
-            Ok(Field { is_hidden: it.is_hidden, ..Field::new(&it.name, self.stored(it, prefix)?) })
+            Ok(Field {
+                is_hidden: it.is_hidden,
+                ..Field::new(&it.name, self.stored(&typed(table, it), prefix)?)
+            })
         };
         let mut fields: Vec<_> = table.columns.iter().map(column).collect::<Result<_>>()?;
         let key = table.primary_key().iter().filter_map(|name| table.position(name));

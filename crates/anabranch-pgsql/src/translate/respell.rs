@@ -7,8 +7,21 @@ use crate::{Error, Result};
 
 /// Keywords of other dialects, which are ordinary names here.
 const FOREIGN_WORDS: &[Keyword] = &[
-    ANTI, ASOF, CONNECT, FORMAT, MATCH_CONDITION, MATCH_RECOGNIZE, OPEN, OUTPUT, PIVOT, PREWHERE,
-    QUALIFY, SEMI, SETTINGS, TOP, UNPIVOT,
+    ANTI,
+    ASOF,
+    CONNECT,
+    FORMAT,
+    MATCH_CONDITION,
+    MATCH_RECOGNIZE,
+    OPEN,
+    OUTPUT,
+    PIVOT,
+    PREWHERE,
+    QUALIFY,
+    SEMI,
+    SETTINGS,
+    TOP,
+    UNPIVOT,
 ];
 
 fn keyword(token: Option<&TokenWithSpan>) -> Keyword {
@@ -25,17 +38,24 @@ fn words(text: &str) -> impl Iterator<Item = TokenWithSpan> {
 
 pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     let mut result: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
-    let mut rest = tokens.into_iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).peekable();
+    let mut rest =
+        tokens.into_iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).peekable();
     let (mut depth, mut is_in_select_list) = (0, false);
     while let Some(mut token) = rest.next() {
-        let (before, own, after) = (keyword(result.last()), keyword(Some(&token)), keyword(rest.peek()));
+        let (before, own, after) =
+            (keyword(result.last()), keyword(Some(&token)), keyword(rest.peek()));
         let is_label = before == AS || result.last().is_some_and(|it| it.token == Token::Period);
         let next = rest.peek().map(|it| &it.token);
         let is_name = match own {
             CUBE | EXISTS | ROLLUP | TRIM | UNNEST => next != Some(&Token::LParen),
             INTERVAL => !matches!(
                 next,
-                Some(Token::LParen | Token::SingleQuotedString(_) | Token::EscapedStringLiteral(_) | Token::Placeholder(_))
+                Some(
+                    Token::LParen
+                        | Token::SingleQuotedString(_)
+                        | Token::EscapedStringLiteral(_)
+                        | Token::Placeholder(_)
+                )
             ),
             _ => FOREIGN_WORDS.contains(&own),
         };
@@ -43,14 +63,20 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             word.keyword = NoKeyword;
         }
         depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
-        if depth == 0 && matches!(own, SELECT | FROM | WHERE | GROUP | HAVING | ORDER | LIMIT | VALUES) {
+        if depth == 0
+            && matches!(own, SELECT | FROM | WHERE | GROUP | HAVING | ORDER | LIMIT | VALUES)
+        {
             is_in_select_list = own == SELECT;
         }
         match (before, own, after) {
             _ if is_label => result.push(token),
             (_, EXPLAIN, _) if result.is_empty() => return Err(Error::unsupported("EXPLAIN")),
-            (_, SYMMETRIC | VARIADIC, _) => return Err(Error::unsupported(token.to_string().to_uppercase())),
-            (PRECEDING | FOLLOWING | ROW, EXCLUDE, _) => return Err(Error::unsupported("EXCLUDE in a frame")),
+            (_, SYMMETRIC | VARIADIC, _) => {
+                return Err(Error::unsupported(token.to_string().to_uppercase()));
+            }
+            (PRECEDING | FOLLOWING | ROW, EXCLUDE, _) => {
+                return Err(Error::unsupported("EXCLUDE in a frame"));
+            }
             (_, TABLE, _) if result.is_empty() => result.extend(words("SELECT * FROM")),
             _ if is_word(&token, "isnull") => result.extend(words("IS NULL")),
             // The stronger row locks cover the weaker ones.

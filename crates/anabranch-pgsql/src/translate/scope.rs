@@ -51,11 +51,12 @@ pub(super) struct Level {
 }
 
 pub(super) const SELECT_LIST: &str = "the select list";
+pub(super) const SET_ARGUMENTS: &str = "the arguments of a set-returning function";
 
 impl Level {
     /// Whether the clause is computed after grouping.
     pub fn allows_aggregates(&self) -> bool {
-        matches!(self.clause, SELECT_LIST | "HAVING" | "ORDER BY" | "a window")
+        matches!(self.clause, SELECT_LIST | SET_ARGUMENTS | "HAVING" | "ORDER BY" | "a window")
     }
 }
 

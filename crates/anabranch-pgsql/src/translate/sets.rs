@@ -8,7 +8,7 @@ use sqlparser::ast::{Expr, FunctionArg, ObjectName, Query, TableAlias};
 use super::call::{body_of, function_name};
 use super::from::Source;
 use super::parse::name;
-use super::scope::{Field, SELECT_LIST};
+use super::scope::{Field, SELECT_LIST, SET_ARGUMENTS};
 use super::term::{Form, Term};
 use super::{Translator, commas, refuse};
 use crate::functions::Body;
@@ -58,7 +58,7 @@ impl Translator<'_> {
             (clause != SELECT_LIST, &format!("a set-returning function in {clause}")),
             (has_key_and_value(name), &format!("{name}() outside FROM")),
         ])?;
-        let arguments = self.in_clause("the arguments of another", |this| this.arguments(list))?;
+        let arguments = self.in_clause(SET_ARGUMENTS, |this| this.arguments(list))?;
         let call = self.set_call(name, arguments)?;
         if self.level().sets.is_empty() {
             self.level().sets_alias = self.new_alias()?;
