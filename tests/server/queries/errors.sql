@@ -77,6 +77,7 @@ select 'a' ~ '('
 select 'ab' like 'a\'
 select date_trunc('eon', now())
 select jsonb_array_length('{}')
+select jsonb_set('{}', '{NULL}', '1')
 select json_build_object('a')
 select generate_series(1, 2, 0)
 select repeat('x', 2000000000)

@@ -42,7 +42,7 @@ select 'abc' ~ '^a.c$', 'ABC' ~* 'b', 'abc' !~ '\d', 'a b' ~ '\yb', 'abc' operat
 select regexp_matches('a1b2', '\d', 'g')
 select 'B' < 'a', 'a' collate "C" < 'b', string_to_array('a,,b', ','), string_to_array('a,b', ',', 'b'), string_to_array('', ',')
 -- Dates and times
-select born + 1, born - 1, born - date '1990-01-01', born + interval '1 month', born - interval '1 year', born + wakes, seen + shift, joined - shift, seen - born, joined - seen, wakes + shift, wakes - time '01:00', seen + '1 day' from people
+select born + 1, born - 1, born - date '1990-01-01', born + interval '1 month', born - interval '1 year', born + wakes, seen + shift, joined - shift, seen - born, joined - seen, wakes + shift, shift + wakes, wakes - time '01:00', seen + '1 day' from people
 select shift * 2, shift / 4, -shift, shift + '1 hour', 1.5 * shift, age(seen, born), age(born, seen) from people
 select extract(year from born), extract(dow from born), extract(epoch from born), extract(second from seen), extract(epoch from joined), extract(week from seen), extract(quarter from seen), extract(epoch from shift), extract(hour from wakes), date_part('day', born), date_part('epoch', joined) from people
 select date_trunc('month', seen), date_trunc('week', joined), date_trunc('hour', seen), date_trunc('year', born), date_trunc('quarter', seen), date(seen), date_bin('15 min', seen, '2000-01-01') from people
@@ -56,7 +56,7 @@ select id, marks[1], people.marks[2], marks[0], marks[2:3], marks[:1], (tags)[1]
 select id, tags @> '{red}', marks <@ array[1, 2, 3, 4], marks && '{2,10}', tags = '{}' from people
 -- JSON
 select id, info -> 'a', info ->> 'a', info -> 'b' -> 'c' -> 1, info #> '{b,c,-1}', info #>> '{b,c,2}', info -> 0, info ->> 'b', raw -> 'a', raw ->> 1, info['a'], jsonb_typeof(info), json_typeof(raw) from people
-select id, info @> '{"a": 1}', info ? 'tags', info ?| array['b', 'z'], info ?& '{a,b}', info @> '"a"', '{"a": 2}' <@ info, info = '{"b": null, "a": 10.0}', (info ->> 'a')::int + 1, (info -> 'a')::numeric from people
+select id, info @> '{"a": 1}', info ? 'tags', info ?| array['b', 'z'], info ?& '{a,b}', info ?& '{a,NULL}', info @> '"a"', '{"a": 2}' <@ info, info = '{"b": null, "a": 10.0}', (info ->> 'a')::int + 1, (info -> 'a')::numeric from people
 select id, info || '{"n": 1}', info - 'a', jsonb_strip_nulls(info) from people
 select jsonb_set('{"a": {"b": 1}}', '{a,c}', '2'), jsonb_set('[1]', '{5}', '2'), '{"a": [1, 2]}'::jsonb #- '{a,0}', '[1, 2]'::jsonb - -1, jsonb_array_length('[1, 2]'), jsonb_extract_path_text('{"a": {"b": 1}}', 'a', 'b')
 select json_build_object('id', id, 'pay', pay, 'ok', active, 'seen', seen, 1, tags), jsonb_build_object('name', name, 'info', info, 'at', joined), json_build_array(1, 'a', null), jsonb_build_array(), to_json(name), to_jsonb(born) from people

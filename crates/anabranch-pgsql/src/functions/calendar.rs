@@ -139,9 +139,11 @@ fn bin(call: &Call<'_>) -> Result<Value> {
 }
 
 /// PostgreSQL's patterns, each before those that it starts with, and `strftime`'s for them.
-const PATTERNS: &str = "YYYY=%Y YYY= Y,YYY= YY=%y Y= IYYY=%G IW=%V IDDD= ID=%u I= MONTH=%B MON=%b MM=%m MI=%M \
-    MS=%3f DAY=%A DY=%a DDD=%j DD=%d D=dow HH24=%H HH12=%I HH=%I SSSS= SS=%S US=%6f AM=%p PM=%p Q=%q \
-    TZH=+00 TZM=00 TZ=UTC OF=+00 WW= W= CC= J= RM= BC= AD= A.M.= P.M.= FF= FX= TM=";
+/// Those that have none are refused.
+const PATTERNS: &str = "YYYY=%Y YYY= Y,YYY= YY=%y Y= IYYY=%G IW=%V IDDD= ID=%u I= \
+    MONTH=%B MON=%b MM=%m MI=%M MS=%3f DAY=%A DY=%a DDD=%j DD=%d D=dow HH24=%H HH12=%I HH=%I \
+    SSSS= SS=%S US=%6f AM=%p PM=%p Q=%q TZH=+00 TZM=00 TZ=UTC OF=+00 \
+    WW= W= CC= J= RM= BC= AD= A.M.= P.M.= FF= FX= TM=";
 
 fn to_char(call: &Call<'_>) -> Result<Value> {
     let (moment, template, mut result) = (call.moment(0)?, call.text(1), String::new());

@@ -81,8 +81,10 @@ impl<'a> Call<'a> {
         if self.has(index) { array::load(element, self.value(index)) } else { Ok(Vec::new()) }
     }
 
+    /// The elements of an array of text, without its NULLs.
     pub fn texts(&self, index: usize) -> Result<Vec<String>> {
-        Ok(self.items_of(Type::Text, index)?.iter().map(|item| plain(item).into_owned()).collect())
+        let items = self.items_of(Type::Text, index)?;
+        Ok(items.iter().filter(|it| **it != Value::Null).map(|it| plain(it).into_owned()).collect())
     }
 
     /// The type whose OID is passed.

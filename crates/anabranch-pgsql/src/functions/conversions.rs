@@ -11,7 +11,8 @@ use crate::{Error, Result, Type};
 
 /// Of version 4, from SQLite's own random numbers.
 pub(crate) const STOCK_UUID: &str = "lower(printf('%s-%s-4%.3s-%x%.3s-%s', hex(randomblob(4)), \
-    hex(randomblob(2)), hex(randomblob(2)), 8 + (random() & 3), hex(randomblob(2)), hex(randomblob(6))))";
+    hex(randomblob(2)), hex(randomblob(2)), 8 + (random() & 3), \
+    hex(randomblob(2)), hex(randomblob(6))))";
 
 pub(super) fn define(library: &mut Library) {
     library.scalar("#cast(T, int4) T", |c| cast::convert(c.value(0), c.kind, c.type_at(1)?));

@@ -18,7 +18,11 @@ use crate::{Error, Result, Type};
 const BOTH: &[Type] = &[Type::Jsonb, Type::Json];
 const JSON: &[Type] = &[Type::Json];
 const JSONB: &[Type] = &[Type::Jsonb];
-const STOCK_TEXT: &str = "(CASE json_type({0} -> {1}) WHEN 'text' THEN {0} ->> {1} WHEN 'null' THEN NULL ELSE {0} -> {1} END)";
+const STOCK_TEXT: &str = "(CASE json_type({0} -> {1}) WHEN 'text' THEN {0} ->> {1} \
+    WHEN 'null' THEN NULL ELSE {0} -> {1} END)";
+const STOCK_TYPE: &str = "(CASE json_type({0}) WHEN 'text' THEN 'string' \
+    WHEN 'integer' THEN 'number' WHEN 'real' THEN 'number' \
+    WHEN 'true' THEN 'boolean' WHEN 'false' THEN 'boolean' ELSE json_type({0}) END)";
 
 pub(super) fn define(library: &mut Library) {
     library.each(BOTH, "->(T, text) T", |c| Ok(part(c)?.into())).stock("({0} -> {1})");
@@ -35,10 +39,9 @@ pub(super) fn define(library: &mut Library) {
     library.each(BOTH, "json_extract_path_text jsonb_extract_path_text(T, text...) text", |c| {
         unquoted(descend(c, &c.values[1..])?.as_deref())
     });
-    library.each(BOTH, "json_typeof jsonb_typeof(T) text", |c| Ok(type_name(&c.text(0)).into())).stock(
-        "(CASE json_type({0}) WHEN 'text' THEN 'string' WHEN 'integer' THEN 'number' WHEN 'real' THEN 'number' \
-         WHEN 'true' THEN 'boolean' WHEN 'false' THEN 'boolean' ELSE json_type({0}) END)",
-    );
+    library
+        .each(BOTH, "json_typeof jsonb_typeof(T) text", |c| Ok(type_name(&c.text(0)).into()))
+        .stock(STOCK_TYPE);
     library
         .each(BOTH, "json_array_length jsonb_array_length(T) int4", |c| {
             Ok((elements(&c.text(0))?.len() as i64).into())

@@ -5,7 +5,7 @@ use anabranch::Value;
 use super::json::index;
 use super::{Call, Library};
 use crate::types::json::{Json, quote};
-use crate::{Error, Result};
+use crate::{Error, Result, Type};
 
 pub(super) fn define(library: &mut Library) {
     library.scalar("@>(jsonb, jsonb) bool", |c| Ok(includes(&c.json(0)?, &c.json(1)?).into()));
@@ -22,9 +22,9 @@ pub(super) fn define(library: &mut Library) {
         Json::Array(_) => edit(c, &[c.text(1).into_owned()], None),
         _ => Err(Error::invalid("only an array has an element to delete by its index")),
     });
-    library.scalar("#-(jsonb, text[]) jsonb", |c| edit(c, &c.texts(1)?, None));
+    library.scalar("#-(jsonb, text[]) jsonb", |c| edit(c, &path(c)?, None));
     library.scalar("jsonb_set(jsonb, text[], jsonb, bool?) jsonb", |c| {
-        edit(c, &c.texts(1)?, Some(c.json(2)?))
+        edit(c, &path(c)?, Some(c.json(2)?))
     });
     library.scalar("jsonb_pretty(jsonb) text", |c| Ok(pretty(&c.json(0)?, 0).into()));
     library.scalar("jsonb_strip_nulls(jsonb) jsonb", |c| {
@@ -92,6 +92,13 @@ fn without(call: &Call<'_>, keys: &[String]) -> Result<Value> {
         _ => return Err(scalar()),
     }
     Ok(json.to_string().into())
+}
+
+fn path(call: &Call<'_>) -> Result<Vec<String>> {
+    if call.items_of(Type::Text, 1)?.contains(&Value::Null) {
+        return Err(Error::new("22004", "an element of the path is null"));
+    }
+    call.texts(1)
 }
 
 /// Sets what is at the path, or deletes it.

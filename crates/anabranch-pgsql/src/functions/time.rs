@@ -44,6 +44,7 @@ pub(super) fn define(library: &mut Library) {
         .each(DATE, "-(T, T) int4", |c| Ok((difference(c)? / DAY_MICROS).into()))
         .stock("((unixepoch({0}) - unixepoch({1})) / 86400)");
     library.scalar("+(time, interval) time", |c| Ok(on_clock(clock(c, 0)?, c.interval(1)?)));
+    library.scalar("+(interval, time) time", |c| Ok(on_clock(clock(c, 1)?, c.interval(0)?)));
     library.scalar("-(time, interval) time", |c| Ok(on_clock(clock(c, 0)?, negated(c, 1)?)));
     library.scalar("-(time, time) interval", |c| {
         Ok(Interval { micros: clock(c, 0)? - clock(c, 1)?, ..Interval::default() }.to_value())

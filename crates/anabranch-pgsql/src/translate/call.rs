@@ -71,7 +71,12 @@ impl Translator<'_> {
             }
             _ => {}
         }
-        let has_clauses = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
+        let has_clauses = match &call.args {
+            FunctionArguments::List(list) => {
+                list.duplicate_treatment.is_some() || !list.clauses.is_empty()
+            }
+            _ => false,
+        };
         if has_clauses || call.filter.is_some() || call.over.is_some() {
             let message = format!("{name} is not an aggregate or a window function");
             return Err(if body_of(&name).is_some() {

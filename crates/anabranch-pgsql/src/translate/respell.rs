@@ -90,5 +90,6 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
 }
 
 fn is_word(token: &TokenWithSpan, text: &str) -> bool {
-    matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
+    let Token::Word(word) = &token.token else { return false };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text)
 }
