@@ -17,7 +17,7 @@ select 5 & 3, 5 | 3, 5 # 3, ~5, 1 << 4, 256 >> 2, 1 << 31, |/ 16
 select abs(-3), abs(-1.50), ceil(1.2), ceiling(-1.2), floor(-1.2), round(2.5), round(2.5::float8), round(1234.567, 2), round(1234.5, -2), round(5), trunc(1.99), trunc(1.999, 2), sign(-2.5), mod(9, 4), div(9, 4)
 select sqrt(16), power(2, 0.5::float8), exp(0), ln(1), log(1000), pi(), degrees(pi()), sin(0), atan2(1, 1), round(cbrt(27)), scale(1.500), trim_scale(1.500), round(sqrt(2.0), 6)
 select greatest(1, 2.5, null), least('b', 'a'), greatest(null, null), nullif(1, 1), nullif(1.0, 2), nullif('a', ''), coalesce(null, 1, 2.5), num_nulls(1, null)
-select greatest(pay, 950), least(born, '1995-01-01'), nullif(age, 28), nullif(name, 'Ann'), coalesce(name, 'none'), coalesce(pay, 0), coalesce(seen, born) from people
+select greatest(pay, 950), least(born, '1995-01-01'), nullif(age, 28), nullif(pay, 900), nullif(name, 'Ann'), coalesce(name, 'none'), coalesce(pay, 0), coalesce(seen, born) from people
 select random() < 1, gen_random_uuid() is not null, now() = current_timestamp, now()::date = current_date, localtimestamp <= clock_timestamp()
 -- Logic and comparison
 select null = null, null is null, 1 is distinct from null, 1 is not distinct from 1 and true, not null::bool, true and null, false and null, null::bool is unknown, true is not false

@@ -144,7 +144,8 @@ impl Translator<'_> {
                 };
                 let own = if result.kind == Type::Varchar { Type::Text } else { result.kind };
                 let to = kind.filter(keeps).unwrap_or(own);
-                self.convert(result, to)
+                let modifier = if to == first.kind { first.modifier } else { -1 };
+                Ok(Term { modifier, ..self.convert(result, to)? })
             }
             ("pg_typeof", [term]) if term.is_unknown() => self.text("unknown"),
             ("pg_typeof", [term]) => {
