@@ -3,20 +3,20 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release
+DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop
 
-.PHONY: demo test lint bench format wheel develop postgres node rust-linters clean
+.PHONY: demo test lint bench format wheel develop develop-debug postgres node rust-linters clean
 
 # Without the server, which would more than double the time of the build.
 demo: $(VENV)/demo.installed
-	$(DEVELOP) --no-default-features
+	$(DEVELOP) --release --no-default-features
 	@$(BIN)/python examples/mortgage/demo.py demo-output
 
 test: lint postgres node
 	cargo test --locked --workspace --exclude anabranch-py
 	$(BIN)/pytest
 
-lint: develop $(VENV)/test.installed rust-linters
+lint: develop-debug $(VENV)/test.installed rust-linters
 	cargo fmt --all --check
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(BIN)/ruff format --check
@@ -37,6 +37,10 @@ wheel: $(VENV)/demo.installed
 
 # Builds the native module and installs the package into the virtual environment, editable.
 develop: $(VENV)/demo.installed
+	$(DEVELOP) --release
+
+# The same, built in a third of the time, and with overflow checks.
+develop-debug: $(VENV)/demo.installed
 	$(DEVELOP)
 
 postgres: $(BIN)/python

@@ -20,7 +20,7 @@ def run(*command, cwd, env=None):
 
 
 def wheel(tmp_path):
-    build = [sys.executable, "-m", "maturin", "build", "--release", "--out", tmp_path / "dist"]
+    build = [sys.executable, "-m", "maturin", "build", "--out", tmp_path / "dist"]
     run(*build, "--interpreter", sys.executable, cwd=ROOT)
     [built] = (tmp_path / "dist").glob("*-abi3-*.whl")
     return built
@@ -44,7 +44,7 @@ def git_url(tmp_path):
 def test_pip_install_gives_the_package_and_the_command(tmp_path, source):
     venv.create(tmp_path / "venv", with_pip=True)
     programs = tmp_path / "venv" / "bin"
-    # So that it builds on the dependencies that the Rust tests have compiled.
+    # So that it builds on the dependencies that `make test` has compiled.
     build = {"CARGO_TARGET_DIR": str(ROOT / "target"), "MATURIN_PEP517_ARGS": "--profile dev"}
     env = {**os.environ, **build}
     run(programs / "pip", "install", "--quiet", source(tmp_path), cwd=tmp_path, env=env)
