@@ -3,7 +3,6 @@
 import operator
 import os
 import pickle
-import weakref
 from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -123,46 +122,6 @@ def test_a_message_changed_in_place_is_saved(main, saver, mutate, loaded):
     put(saver, {"messages": [message]}, parent=first)
     assert repr(stored_values(main)["messages"][0]) == repr(message) != original
     assert repr(saver.get(first)["channel_values"]["messages"][0]) == original
-
-
-@pytest.mark.parametrize(
-    "part",
-    [
-        lambda m: m,
-        lambda m: m.__dict__,
-        lambda m: m.artifact,
-        lambda m: m.artifact["rows"][0][0],
-        lambda m: m.additional_kwargs,
-        lambda m: m.model_extra,
-        lambda m: m.model_fields_set,
-    ],
-)
-def test_loads_share_nothing_that_a_caller_still_has(saver, part):
-    message = ToolMessage("x", id="1", tool_call_id="c", artifact={"rows": [([1],)]})
-    saved = put(saver, {"messages": [message]})
-    kept = [part(saver.get(saved)["channel_values"]["messages"][0]) for _ in range(6)]
-    assert len(set(map(id, kept))) == 6
-
-
-def test_a_message_is_handed_out_again_only_if_it_was_left_as_it_was(saver):
-    message = AIMessage("x", id="1")
-    saved = put(saver, {"messages": [message]})
-
-    def load():
-        return saver.get(saved)["channel_values"]["messages"][0]
-
-    fields_set = set(load().model_fields_set)
-    reference = weakref.ref(load())
-    assert load() is reference()
-    for change in [
-        lambda m: m.additional_kwargs.update(a=1),
-        lambda m: m.tool_calls.append({}),
-        lambda m: m.model_fields_set.clear(),
-        lambda m: setattr(m, "id", "2"),
-        lambda m: setattr(m, "__class__", HumanMessage),
-    ]:
-        change(load())
-        assert (repr(load()), load().model_fields_set) == (repr(message), fields_set)
 
 
 def test_a_join_that_the_next_step_has_changed_is_saved_as_it_was(saver):

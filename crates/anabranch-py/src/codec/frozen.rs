@@ -4,9 +4,7 @@ use anabranch::MAX_NESTING;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{
-    PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PySet, PyString, PyTuple, PyType,
-};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 
 use super::raw;
 
@@ -39,8 +37,6 @@ pub(super) struct Model {
     fields: Frozen,
     extra: Frozen,
     fields_set: Py<PyAny>,
-    /// Another class may keep state where we do not look, or care when it is freed.
-    is_message: bool,
 }
 
 pub(super) fn is_scalar(value: &Bound<'_, PyAny>) -> bool {
@@ -103,7 +99,6 @@ impl Frozen {
                 let extra = inner(value.getattr(intern!(py, "__pydantic_extra__"))?)?;
                 let fields_set = value.getattr(intern!(py, "__pydantic_fields_set__"))?;
                 let fields_set = raw::new_set(&fields_set)?.unbind();
-                let is_message = class.module()?.to_str()?.starts_with("langchain_core.messages.");
                 let (module, name) = (class.module()?.into_any().unbind(), class.name()?.unbind());
                 fields.zip(extra).map(|(fields, extra)| {
                     Self::Model(Box::new(Model {
@@ -113,7 +108,6 @@ impl Frozen {
                         fields,
                         extra,
                         fields_set,
-                        is_message,
                     }))
                 })
             }
@@ -136,52 +130,6 @@ impl Frozen {
             }
             Self::Dict(ours) => value.cast_exact::<PyDict>().is_ok_and(|dict| ours.matches(dict)),
             Self::Model(model) => model.matches(value),
-        }
-    }
-
-    /// Whether `value` is as [`Self::thaw`] makes it, and is reached only through the caller's own
-    /// `references`. Runs no Python code.
-    pub fn is_only_copy(&self, value: &Bound<'_, PyAny>, references: isize) -> bool {
-        // An item that an iterator gives has the reference of its container too.
-        let each = |items: &Items, theirs: &mut dyn ExactSizeIterator<Item = Bound<'_, PyAny>>| {
-            theirs.len() == items.0.len()
-                && items.0.iter().zip(theirs).all(|(ours, theirs)| ours.is_only_copy(&theirs, 2))
-        };
-        match self {
-            Self::Atom(atom) => atom.is(value),
-            _ if raw::reference_count(value) != references => false,
-            Self::EmptyList | Self::EmptyDict => self.matches(value),
-            Self::List(items) => {
-                value.cast_exact::<PyList>().is_ok_and(|it| each(items, &mut it.iter()))
-            }
-            Self::Tuple(items) => {
-                value.cast_exact::<PyTuple>().is_ok_and(|it| each(items, &mut it.iter()))
-            }
-            Self::Dict(ours) => value
-                .cast_exact::<PyDict>()
-                .is_ok_and(|dict| ours.pairs_up(dict, |ours, theirs| ours.is_only_copy(theirs, 1))),
-            Self::Model(model) => model.is_only_copy(value),
-        }
-    }
-
-    /// False if one of its classes has since been redefined.
-    pub fn has_current_classes(
-        &self,
-        py: Python<'_>,
-        current: &mut CurrentClasses,
-    ) -> PyResult<bool> {
-        let mut each = |parts: &mut dyn Iterator<Item = &Self>| {
-            parts
-                .map(|part| part.has_current_classes(py, current))
-                .find(|it| !matches!(it, Ok(true)))
-                .unwrap_or(Ok(true))
-        };
-        match self {
-            Self::Atom(_) | Self::EmptyList | Self::EmptyDict => Ok(true),
-            Self::List(items) | Self::Tuple(items) => each(&mut items.0.iter()),
-            Self::Dict(dict) => each(&mut dict.entries.iter().map(|entry| &entry.1)),
-            Self::Model(model) => Ok(each(&mut [&model.fields, &model.extra].into_iter())?
-                && model.has_current_class(py, current)?),
         }
     }
 
@@ -242,18 +190,10 @@ impl Items {
 impl Dict {
     #[inline(never)]
     fn matches(&self, dict: &Bound<'_, PyDict>) -> bool {
-        self.pairs_up(dict, Frozen::matches)
-    }
-
-    fn pairs_up(
-        &self,
-        dict: &Bound<'_, PyDict>,
-        agree: impl Fn(&Frozen, &Bound<'_, PyAny>) -> bool,
-    ) -> bool {
         let mut entries = self.entries.iter();
         let same = |key: &Bound<'_, PyAny>, item: &Bound<'_, PyAny>| {
             entries.next().is_some_and(|(own, ours)| {
-                (own.is(key) || same_atom(own.bind(key.py()), key)) && agree(ours, item)
+                (own.is(key) || same_atom(own.bind(key.py()), key)) && ours.matches(item)
             })
         };
         raw::all_entries(dict, same) && entries.next().is_none()
@@ -276,43 +216,19 @@ impl Model {
             && same(intern!(py, "__pydantic_extra__"), &self.extra)
     }
 
-    fn is_only_copy(&self, value: &Bound<'_, PyAny>) -> bool {
-        let py = value.py();
-        let slot = |name, holds: &dyn Fn(&Bound<'_, PyAny>) -> bool| {
-            raw::get_slot(value, name).is_ok_and(|theirs| holds(&theirs))
-        };
-        self.is_message
-            && value.get_type_ptr() == self.class.as_ptr().cast()
-            && slot(intern!(py, "__dict__"), &|it| self.fields.is_only_copy(it, 2))
-            && slot(intern!(py, "__pydantic_extra__"), &|it| self.extra.is_only_copy(it, 2))
-            && slot(intern!(py, "__pydantic_private__"), &|it| it.is_none())
-            && slot(intern!(py, "__pydantic_fields_set__"), &|it| {
-                raw::reference_count(it) == 2
-                    && it.is_exact_instance_of::<PySet>()
-                    && it.eq(&self.fields_set).unwrap_or(false)
-            })
-    }
-
-    fn has_current_class(&self, py: Python<'_>, current: &mut CurrentClasses) -> PyResult<bool> {
-        static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-        if !current.0.contains(&self.class.as_ptr().addr()) {
-            let module = MODULES.import(py, "sys", "modules")?.get_item(&self.module)?;
-            let defined = module.and_then(|module| module.getattr(self.name.bind(py)).ok());
-            if defined.is_some_and(|defined| !defined.is(&self.class)) {
-                return Ok(false);
-            }
-            current.0.push(self.class.as_ptr().addr());
-        }
-        Ok(true)
-    }
-
     fn thaw<'py>(
         &self,
         py: Python<'py>,
         current: &mut CurrentClasses,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        if !self.has_current_class(py, current)? {
-            return Ok(None);
+        static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        if !current.0.contains(&self.class.as_ptr().addr()) {
+            let module = MODULES.import(py, "sys", "modules")?.get_item(&self.module)?;
+            let defined = module.and_then(|module| module.getattr(self.name.bind(py)).ok());
+            if defined.is_some_and(|defined| !defined.is(&self.class)) {
+                return Ok(None);
+            }
+            current.0.push(self.class.as_ptr().addr());
         }
         let Some((fields, extra)) =
             self.fields.thaw(py, current)?.zip(self.extra.thaw(py, current)?)

@@ -9,7 +9,6 @@ mod frozen;
 mod inspect;
 mod plain;
 mod raw;
-mod spares;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -23,7 +22,6 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-use spares::Spares;
 
 use crate::calls::raise;
 
@@ -62,20 +60,15 @@ struct Known {
     /// `None` if it cannot be copied.
     value: Option<Frozen>,
     part: Arc<Part>,
-    spares: Spares,
 }
 
 impl Known {
-    fn new(value: Option<Frozen>, part: Arc<Part>) -> Arc<Self> {
-        Arc::new(Self { value, part, spares: Spares::default() })
-    }
-
     fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
         self.value.as_ref().is_some_and(|frozen| frozen.matches(value))
     }
 
     fn bytes(&self) -> u64 {
-        2 * self.part.bytes().len() as u64 + 3072
+        2 * self.part.bytes().len() as u64 + 1024
     }
 }
 
@@ -129,7 +122,7 @@ impl Codec {
                 cache_bytes as u64,
                 ByBytes,
             ),
-            lists: Cache::with_weighter(32, cache_bytes as u64 / 2, ByBytes),
+            lists: Cache::with_weighter(32, cache_bytes as u64 / 4, ByBytes),
             hasher: RandomState::new(),
         })
     }
@@ -227,7 +220,7 @@ impl Codec {
         let frozen = Frozen::of(value)?;
         let part = self.serialize(value)?;
         // Another thread may have changed the value between the two.
-        let known = Known::new(frozen.filter(|frozen| frozen.matches(value)), part);
+        let known = Arc::new(Known { value: frozen.filter(|frozen| frozen.matches(value)), part });
         if known.value.is_some() {
             self.known.insert(key, known.clone());
         }
@@ -296,11 +289,11 @@ impl Codec {
         part: &Part,
         classes: &mut CurrentClasses,
     ) -> PyResult<Option<Decoded<'py>>> {
-        let Some(known) = self.known.get(&Key::Digest(thread, part.digest())) else {
+        let known = self.known.get(&Key::Digest(thread, part.digest()));
+        let Some(frozen) = known.as_ref().and_then(|known| known.value.as_ref()) else {
             return Ok(None);
         };
-        let Some(frozen) = &known.value else { return Ok(None) };
-        Ok(known.spares.clone_of(py, frozen, classes)?.zip(Some(known)))
+        Ok(frozen.thaw(py, classes)?.zip(known))
     }
 
     fn decode_item<'py>(
@@ -310,7 +303,7 @@ impl Codec {
         part: &Arc<Part>,
     ) -> PyResult<Decoded<'py>> {
         let value = self.deserialize(py, part)?;
-        let known = Known::new(Frozen::of(&value)?, part.clone());
+        let known = Arc::new(Known { value: Frozen::of(&value)?, part: part.clone() });
         if known.value.is_some() {
             self.known
                 .insert(Key::Fingerprint(thread, inspect::fingerprint(&value)), known.clone());

@@ -25,11 +25,6 @@ pub(super) fn all_entries<'py>(
     true
 }
 
-pub(super) fn reference_count(object: &Bound<'_, PyAny>) -> isize {
-    // SAFETY: it is a live object.
-    unsafe { ffi::Py_REFCNT(object.as_ptr()) }
-}
-
 /// An instance with no attribute set.
 pub(super) fn allocate<'py>(class: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyAny>> {
     // SAFETY: `class` is a type, the arguments are unused, and the result is a new reference.
