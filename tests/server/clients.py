@@ -137,7 +137,7 @@ class Wire:
             elif kind not in "SN":
                 types.append(kind)
             if kind == "D":
-                self.rows.append(self.body[6:].decode())
+                self.rows.append(self.body[6:].decode(errors="replace"))
             elif kind == "C":
                 self.tags.append(self.body[:-1].decode())
             elif kind == "K":

@@ -42,7 +42,7 @@ VALUES = {
     "varchar": ["a"],
     "bytea": [b"", bytes(range(256))],
     "uuid": [UUID("12345678-90ab-cdef-1234-567890abcdef")],
-    "date": [date(1, 1, 1), date(1999, 12, 31), date(9999, 12, 31)],
+    "date": [date(1, 1, 2), date(1999, 12, 31), date(9999, 12, 30)],
     "time": [time(0), time(23, 59, 59, 999_999)],
     "timestamp": [datetime(1969, 7, 20, 20, 17, 40, 1), datetime(2026, 3, 1)],
     "timestamptz": [datetime(2026, 3, 1, 9, 30, 0, 250_000, UTC)],

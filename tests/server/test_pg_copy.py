@@ -63,6 +63,9 @@ def test_awkward_text_goes_out_and_comes_back(both, options, count):
                 copy.write_row(row)
     ours, theirs = (copy_out(conn, options) for conn in both)
     assert ours == theirs
+    if options == FORMATS[1]:
+        # This format cannot tell the text from its own word for NULL.
+        rows = [tuple(None if it == "nil" else it for it in row) for row in rows]
     assert copy_in(both[0], options, b"".join(theirs)) == rows
 
 

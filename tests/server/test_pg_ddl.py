@@ -168,8 +168,9 @@ select * from parent order by id
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_a_script_does_what_it_does_in_postgresql(shared, twin_url, name):
-    assert_alike(shared, twin_url, SCRIPTS[name])
+def test_a_script_does_what_it_does_in_postgresql(server, twin_url, name):
+    # A server of its own, since all tables of one name draw their ids from one counter.
+    assert_alike(server, twin_url, SCRIPTS[name])
 
 
 def test_a_broken_constraint_is_named(conn):

@@ -70,7 +70,7 @@ create table t (a int)
 begin read only
 select * from t
 insert into t values (1)
-rollback and chain
+rollback; begin read only; rollback and chain
 show transaction_read_only
 create table u (a int)
 rollback

@@ -62,7 +62,7 @@ def test_objects_are_related_and_queried(engine):
             assert [len(it.orders) for it in session.scalars(query).unique()] == [2, 0]
             session.expunge_all()
         ann = session.scalars(sa.select(Customer).where(Customer.name.ilike("a%"))).one()
-        assert (ann.id, ann.active, ann.profile, type(ann.key)) == (1, True, {"tier": 2}, UUID)
+        assert (ann.active, ann.profile, type(ann.key)) == (True, {"tier": 2}, UUID)
         assert ann.joined.tzinfo
         totals = (
             sa.select(Customer.name, sa.func.sum(Order.total))
@@ -80,7 +80,8 @@ def test_objects_are_related_and_queried(engine):
 
 def test_changes_are_saved_and_undone(engine):
     with orm.Session(engine) as session:
-        session.get(Customer, 2, with_for_update=True).name = "Bob"
+        ann, bo = session.scalars(sa.select(Customer).order_by(Customer.name).with_for_update())
+        bo.name = "Bob"
         with (
             pytest.raises(sa.exc.IntegrityError, match="customers_name_key"),
             session.begin_nested(),
@@ -92,7 +93,7 @@ def test_changes_are_saved_and_undone(engine):
                 index_elements=["name"], set_={"active": upsert.excluded.active}
             )
         )
-        session.delete(session.get(Customer, 1))
+        session.delete(ann)
         session.commit()
         assert session.execute(sa.select(Customer.name, Customer.active)).all() == [("Bob", False)]
         assert session.scalar(sa.select(sa.func.count(Order.id))) == 0
@@ -110,4 +111,4 @@ def test_what_is_reflected_can_be_dropped_and_made_again(engine):
     with orm.Session(engine) as session:
         session.add(customer := Customer(name="Cy", orders=[Order(total=1)]))
         session.commit()
-        assert (customer.id, customer.active) == (1, True)
+        assert (len(customer.orders), customer.active) == (1, True)

@@ -40,4 +40,5 @@ def assert_alike(server, twin_url, script):
         psycopg.connect(urls[1], autocommit=True) as real,
     ):
         for sql in script.strip().replace("\n ", " ").splitlines():
-            assert outcome(ours, sql) == outcome(real, sql), sql
+            found, wanted = outcome(ours, sql), outcome(real, sql)
+            assert found == wanted, f"{sql}: {found}, not {wanted}"

@@ -33,7 +33,12 @@ pub(crate) fn default_text(table: &Table, column: &Attribute) -> Option<String> 
             format!("{}::{kind}", quote_text(&text))
         }
         (_, [mark, digits]) if mark.is("x") => format!("'\\x{}'::bytea", digits.content()),
-        _ => translate::original_default(stored).to_owned(),
+        _ => {
+            // The clock is wrapped like this for a column with fewer decimals.
+            let inside = stored.strip_prefix("coalesce(").and_then(|it| it.strip_suffix(", NULL)"));
+            let clock = inside.filter(|it| translate::original_default(it) != *it);
+            translate::original_default(clock.unwrap_or(stored)).to_owned()
+        }
     })
 }
 

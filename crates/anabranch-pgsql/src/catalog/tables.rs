@@ -6,7 +6,7 @@ use super::definitions::{self, default_text, expression, schema_name};
 use super::fixed::{BTREE, HEAP, collation};
 use super::{Definition, PUBLIC_NAMESPACE, Rows, Source, TEMPORARY_NAMESPACE, row};
 use crate::Type;
-use crate::schema::{Attribute, Identity, Object, Part, Rule, Schema, Table, TableKind};
+use crate::schema::{Attribute, Identity, Object, Part, Rule, Schema, Table, TableKind, largest_id};
 use crate::types::{Declared, array};
 
 pub(super) const DEFINITIONS: &[Definition] = &[
@@ -78,7 +78,7 @@ pub(super) const DEFINITIONS: &[Definition] = &[
             each(schema, |object, table| {
                 let Part::Sequence(at) = object.part else { return None };
                 let kind = table.columns[at].shown().0;
-                Some(row![object.oid, oid(kind), i64::MAX >> (64 - 8 * kind.size().clamp(1, 8))])
+                Some(row![object.oid, oid(kind), largest_id(kind)])
             })
         }),
     },

@@ -218,7 +218,9 @@ impl Definer<'_> {
             column.default = columns::stored_default(&default, declared)?;
         }
         self.rebuild(table, &changed, Some((at, values)))?;
-        self.settle_dependents(&table.name, false)?;
+        if let Some(view) = self.broken_views(&table.name)?.pop() {
+            return Err(Error::unsupported(format!("changing the type of a column that view {view} uses")));
+        }
         let schema = self.schema.clone();
         let children = schema.references_to(&table.name).into_iter().map(|(child, ..)| child);
         children.chain([&changed]).try_for_each(|table| self.check_references(table))

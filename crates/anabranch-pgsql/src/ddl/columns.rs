@@ -3,7 +3,7 @@
 use super::constraints::{self, Draft};
 use super::refusal;
 use crate::lexer::{Kind, Reader, Token};
-use crate::schema::{Attribute, Identity, Table};
+use crate::schema::{Attribute, Identity, Table, largest_id};
 use crate::types::Declared;
 use crate::{Error, Result, Type, translate};
 
@@ -80,7 +80,8 @@ pub(super) fn read_identity(
             "cache 1",
             "no cycle",
         ];
-        while words.eat_any(&usual).is_some() {}
+        let most = format!("maxvalue {}", largest_id(declared.0));
+        while words.eat_any(&usual).is_some() || words.eat(&most) {}
         if !words.eat(")") {
             return Err(refusal(words, "AS IDENTITY"));
         }

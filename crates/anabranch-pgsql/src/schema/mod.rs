@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anabranch::{Connection, ErrorKind, Value};
 pub(crate) use objects::{Object, Objects, Part};
 pub(crate) use rules::{Constraint, ForeignKey, Index, Rule};
-pub(crate) use table::{Attribute, Identity, Table, TableKind, free_name};
+pub(crate) use table::{Attribute, Identity, Table, TableKind, free_name, largest_id};
 pub(crate) use view::view_to_sql;
 
 use crate::types::text::plain;

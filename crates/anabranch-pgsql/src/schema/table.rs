@@ -208,6 +208,11 @@ impl Table {
     }
 }
 
+/// For a generated key of this integer type.
+pub(crate) fn largest_id(kind: Type) -> i64 {
+    i64::MAX >> (64 - 8 * kind.size().clamp(1, 8))
+}
+
 /// The stem, followed by a number if need be.
 pub(crate) fn free_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let (mut name, mut number) = (stem.to_owned(), 0);
