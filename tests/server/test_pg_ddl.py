@@ -253,6 +253,22 @@ def test_what_the_wire_makes_works_embedded_and_merges(shared, branch_name, conn
     assert conn.execute("select id from leads").description[0].type_display == "int4"
 
 
+def test_a_view_is_never_left_stale_or_broken(shared, branch_name, conn):
+    conn.execute("""
+        create table t (a text); insert into t values ('x');
+        create view v as select 1 as n; create view w as select * from v;
+        create view outermost as select n + 1 as n from w;
+        create or replace view v as select 2 as n, 0 as more;
+        create view only_here as select a ~ 'x' as found from t""")
+    with anabranch.open(shared.path) as db:
+        assert db.branch(branch_name).execute("select * from outermost").rows == [(3,)]
+    with pytest.raises(errors.InvalidObjectDefinition):
+        conn.execute("create or replace view v as select n, 0 as more from outermost")
+    with pytest.raises(errors.DependentObjectsStillExist, match="only_here"):
+        conn.execute("alter table t rename to u")
+    assert conn.execute("select * from only_here, outermost").fetchall() == [(True, 3)]
+
+
 def test_a_table_made_embedded_keeps_its_triggers_and_its_own_clauses(shared, branch_name, conn):
     with anabranch.open(shared.path) as db:
         db.branch(branch_name).executescript("""

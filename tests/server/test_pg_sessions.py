@@ -224,6 +224,20 @@ def test_statements_follow_the_schema_changes_of_others(conn, other):
         conn.execute(add, [3, 100], prepare=True)
 
 
+def test_writers_carry_on_while_the_schema_changes(url, other):
+    def work(client_number):
+        with psycopg.connect(url, autocommit=True) as client:
+            for turn in range(20):
+                if client_number == 0:
+                    client.execute(f"alter table t add c{turn} int check (c{turn} > 0)")
+                client.execute("update t set n = n + %s", [1], prepare=True)
+                assert number(client) > turn
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert number(other) == 80
+
+
 async def test_asyncpg_prepares_again_when_a_result_changes(url, other):
     connection = await asyncpg.connect(url)
     assert tuple(await connection.fetchrow("select * from t")) == (1, 0)

@@ -1,6 +1,6 @@
 //! Defaults, constraints and indexes as PostgreSQL would print them.
 
-use crate::lexer::{Kind, Syntax, quote_name, quote_text, tokens};
+use crate::lexer::{Kind, Reader, Syntax, quote_name, quote_text, tokens};
 use crate::schema::{Attribute, ForeignKey, Identity, Index, Rule, Schema, Table};
 use crate::types::text::plain;
 use crate::{Type, translate};
@@ -54,10 +54,19 @@ pub(super) fn constraint(schema: &Schema, rule: &Rule) -> String {
 }
 
 pub(super) fn index(name: &str, table: &Table, index: &Index, is_qualified: bool) -> String {
-    let (name, body) = (quote_name(name), expression(&index.body()));
+    let keys = index.keys.iter().map(|(sql, descends)| (index_key(sql), *descends)).collect();
+    let (name, body) = (quote_name(name), expression(&Index { keys, ..index.clone() }.body()));
     let schema = if is_qualified { format!("{}.", schema_name(table)) } else { String::new() };
     let table = quote_name(&table.name);
     format!("CREATE {}INDEX {name} ON {schema}{table} USING btree {body}", index.uniqueness())
+}
+
+/// Anything but a column or a call needs parentheses.
+pub(super) fn index_key(sql: &str) -> String {
+    let words = &mut Reader::new(sql, Syntax::Sqlite);
+    let is_bare =
+        words.name().is_ok() && (words.is_done() || words.group().is_ok()) && words.is_done();
+    if is_bare { expression(sql) } else { format!("({})", expression(sql)) }
 }
 
 pub(super) fn view(view: &Table) -> String {

@@ -240,7 +240,7 @@ fn definition(call: &Call<'_>) -> Option<String> {
         Part::Trigger(at) => table.triggers[*at].1.clone(),
         Part::Index(index, _) => match call.number(1).unwrap_or(0) {
             0 => definitions::index(&object.name, table, index, call.number(2) != Some(1)),
-            key => definitions::expression(&index.keys.get(usize::try_from(key).ok()? - 1)?.0),
+            key => definitions::index_key(&index.keys.get(usize::try_from(key).ok()? - 1)?.0),
         },
         _ => return None,
     })

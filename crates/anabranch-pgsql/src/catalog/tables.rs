@@ -6,7 +6,9 @@ use super::definitions::{self, default_text, expression, schema_name};
 use super::fixed::{BTREE, HEAP, collation};
 use super::{Definition, PUBLIC_NAMESPACE, Rows, Source, TEMPORARY_NAMESPACE, row};
 use crate::Type;
-use crate::schema::{Attribute, Identity, Object, Part, Rule, Schema, Table, TableKind, largest_id};
+use crate::schema::{
+    Attribute, Identity, Object, Part, Rule, Schema, Table, TableKind, largest_id,
+};
 use crate::types::{Declared, array};
 
 pub(super) const DEFINITIONS: &[Definition] = &[

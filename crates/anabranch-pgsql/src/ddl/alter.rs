@@ -215,11 +215,18 @@ impl Definer<'_> {
             columns::require_integer(declared)?;
             *identity = if *identity == Identity::Rowid { Identity::ByDefault } else { *identity };
         } else if let Some(default) = catalog::default_text(table, old) {
-            column.default = columns::stored_default(&default, declared)?;
+            column.default = columns::stored_default(&default, declared).map_err(|_| {
+                let message = format!(
+                    "default for column {name} cannot be cast automatically to type {declared}"
+                );
+                Error::new("42804", message).with_hint("Drop the default first, and set it again.")
+            })?;
         }
         self.rebuild(table, &changed, Some((at, values)))?;
         if let Some(view) = self.broken_views(&table.name)?.pop() {
-            return Err(Error::unsupported(format!("changing the type of a column that view {view} uses")));
+            return Err(Error::unsupported(format!(
+                "changing the type of a column that view {view} uses"
+            )));
         }
         let schema = self.schema.clone();
         let children = schema.references_to(&table.name).into_iter().map(|(child, ..)| child);

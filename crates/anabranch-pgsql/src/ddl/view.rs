@@ -48,8 +48,28 @@ impl Definer<'_> {
         }
         *self.has_temporary |= view.is_temporary;
         self.execute(&view_to_sql(&view, &found))?;
-        if replaces && !self.broken_views(&view.name)?.is_empty() {
-            return Err(Error::new("42P17", format!("view \"{}\" would read itself", view.name)));
+        if !replaces {
+            return Ok(());
+        }
+        if let Some(broken) = self.broken_views(&view.name)?.pop() {
+            return Err(Error::new("42P17", format!("view \"{broken}\" would no longer work")));
+        }
+        self.translate_readers(view.name)
+    }
+
+    /// SQLite's query of a view has the views that it uses spelled out, and must follow them.
+    fn translate_readers(&mut self, replaced: String) -> Result<()> {
+        let (schema, mut changed) = (self.schema.clone(), vec![replaced]);
+        while let Some(view) = schema.tables().find(|view| {
+            view.original.is_some()
+                && !changed.contains(&view.name)
+                && changed.iter().any(|name| view.reads(name))
+        }) {
+            changed.push(view.name.clone());
+            let read = format!("SELECT * FROM {}", quote_identifier(&view.name));
+            let (query, found) = self.translating(|it| translate::view(&read, it))?;
+            self.execute(&format!("DROP VIEW {}", quote_name(&view.name)))?;
+            self.execute(&view_to_sql(&Table { query, ..view.clone() }, &found))?;
         }
         Ok(())
     }
@@ -76,7 +96,7 @@ impl Definer<'_> {
     fn works(&mut self, view: &Table) -> Result<bool> {
         let Some(original) = &view.original else {
             let query = format!("EXPLAIN SELECT * FROM {}", quote_name(&view.name));
-            return self.execute(&query).map(|()| true);
+            return self.execute(&query).map(|()| !translate::is_stand_in(&view.query));
         };
         let (_, found) = self.translating(|it| translate::view(original, it))?;
         Ok(view.columns.iter().all(|column| found.iter().any(|other| is_same(column, other))))

@@ -177,7 +177,9 @@ impl Table {
 
     /// Whether it is a view that uses this name.
     pub fn reads(&self, name: &str) -> bool {
-        mentions(&self.query, name)
+        // SQLite's query has the views that it uses spelled out.
+        let mut original = tokens(self.original.as_deref().unwrap_or(""), Syntax::Postgres);
+        mentions(&self.query, name) || original.any(|it| it.content().eq_ignore_ascii_case(name))
     }
 
     /// Without a name, it gets the one that PostgreSQL would give it.

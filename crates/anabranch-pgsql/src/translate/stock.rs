@@ -151,6 +151,13 @@ pub(crate) fn assigned_expression(text: &str, table: &Table, wanted: Declared) -
     Ok(over_table(&parse::expression(text)?, table, false, Some(wanted))?.sql)
 }
 
+/// A bad path is the one error that stock SQLite can raise with words of ours.
+const FAILURE: &str = "json_extract('{}', 'this view can be read only over the Postgres protocol')";
+
+pub(crate) fn is_stand_in(query: &str) -> bool {
+    query.contains(FAILURE)
+}
+
 /// A view's query for stock SQLite, and its columns. Clients of the wire get its original expanded instead.
 ///
 /// If SQLite cannot run it, the text is a stand-in that names the same tables and fails with the reason.
@@ -170,12 +177,10 @@ pub(crate) fn view(query: &str, environment: Environment<'_>) -> Result<(String,
     if let Ok(sql) = translator.settled_query(&query).map(|rows| rows.sql()) {
         return Ok((sql, columns));
     }
-    // A bad path is the one error that stock SQLite can raise with words of ours.
-    let failure = "json_extract('{}', 'this view can be read only over the Postgres protocol')";
     let uses: String = tables
         .iter()
         .map(|table| format!(" AND EXISTS (SELECT 1 FROM {})", quote_name(table)))
         .collect();
     let nulls = commas((1..=rows.outputs.len()).map(|number| format!("NULL AS c{number}")));
-    Ok((format!("SELECT {nulls} WHERE CASE WHEN {failure} THEN 1{uses} END"), columns))
+    Ok((format!("SELECT {nulls} WHERE CASE WHEN {FAILURE} THEN 1{uses} END"), columns))
 }
