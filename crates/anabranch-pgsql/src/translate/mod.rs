@@ -40,7 +40,9 @@ use rows::{Output, Rows};
 use scope::Level;
 use slots::{Bindings, Slots};
 use sqlparser::ast::{Query, SetExpr, Statement};
-pub(crate) use stock::{assigned_expression, is_stand_in, original_default, stored_expression, view};
+pub(crate) use stock::{
+    assigned_expression, is_stand_in, original_default, stored_expression, view,
+};
 use term::Form;
 
 use crate::schema::Schema;
