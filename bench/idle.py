@@ -61,12 +61,15 @@ def memory(server: Server, field: str = "VmRSS") -> int:
 
 def idle_memory(branches: int) -> int:
     """Of a server that has answered 10,000 reads, which visit every branch."""
-    with tempfile.TemporaryDirectory() as folder:
-        with Server(create(folder, 100_000, branches)[0]) as server, server.open() as db:
-            for number in range(10_000):
-                branch = db.branch(f"b{number % branches}" if branches else "main")
-                assert branch.execute("select note from items where id = 1").rows
-            return memory(server)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(create(folder, 100_000, branches)[0]) as server,
+        server.open() as db,
+    ):
+        for number in range(10_000):
+            branch = db.branch(f"b{number % branches}" if branches else "main")
+            assert branch.execute("select note from items where id = 1").rows
+        return memory(server)
 
 
 def active_memory(branches: int, rounds: int) -> int:
@@ -79,7 +82,9 @@ def active_memory(branches: int, rounds: int) -> int:
         for _ in range(rounds):
             for client in clients:
                 assert client.execute(READ, [chance.randint(1, rows)]).fetchone()
-                client.execute("update items set note = '' where id = %s", [chance.randint(1, rows)])
+                client.execute(
+                    "update items set note = '' where id = %s", [chance.randint(1, rows)]
+                )
             for client in clients:
                 client.commit()
         return memory(server, "VmHWM")

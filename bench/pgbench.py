@@ -44,9 +44,11 @@ def run(quick: bool) -> None:
         for case in itertools.product(scripts, modes, [1, 16]):
             runs = [[rate(url, *case) for url in urls] for _ in range(repeats)]
             ours, theirs = map(median, zip(*runs, strict=True))
-            rows.append([*map(str, case), f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}x"])
+            rows.append(
+                [*map(str, case), f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}x"]
+            )
     print_table(
-        f"pgbench at scale {SCALE}, transactions a second (median of {repeats} runs of {seconds} s)",
+        f"pgbench at scale {SCALE}, transactions a second (median of {repeats} x {seconds} s)",
         ["script", "protocol", "clients", "Anabranch", "PostgreSQL", "ratio"],
         rows,
     )

@@ -81,3 +81,9 @@ def test_the_demo_charges_once_and_publishes_one_of_two_histories(tmp_path):
         assert db.main.execute("select status from applications").rows == [("offered",)]
         assert db.main.execute("select count(*) from findings").rows == [(5,)]
         assert db.main.thread("loan-17").history()[0].state["policy"] == "growth"
+
+
+def test_the_command_loads_none_of_the_package_s_python(tmp_path):
+    code = "import sys, anabranch.__main__; print(*(m for m in sys.modules if 'anabranch.' in m))"
+    loaded = run(sys.executable, "-c", code, cwd=tmp_path).stdout.split()
+    assert sorted(loaded) == ["anabranch.__main__", "anabranch._native"]

@@ -1,67 +1,25 @@
 """A database for AI agents: checkpoints and SQL data that resume, rewind and fork together."""
 
-from ._branch import Branch, Snapshot
-from ._database import CheckReport, Database, GcReport, TokenInfo, open
-from ._diff import Change, Counts, Diff, SchemaChange
-from ._errors import (
-    AlreadyExists,
-    AlreadyPublished,
-    Busy,
-    ConstraintError,
-    Corrupt,
-    Error,
-    FormatError,
-    InvalidInput,
-    LimitExceeded,
-    MergeConflict,
-    NotFound,
-    PermissionDenied,
-    SqlError,
-    StorageError,
-    UnknownOutcome,
-    WorkspaceError,
-)
-from ._history import Commit
-from ._merge import Conflict, MergeResult
-from ._native import VERSION as __version__
-from ._sql import Result, Transaction
-from ._thread import Checkpoint, Step, Thread
+# The names are loaded at their first use, and `typing` is left out, so that the `anabranch` command
+# starts in half the time.
+TYPE_CHECKING = False
 
-__all__ = [
-    "AlreadyExists",
-    "AlreadyPublished",
-    "Branch",
-    "Busy",
-    "Change",
-    "CheckReport",
-    "Checkpoint",
-    "Commit",
-    "Conflict",
-    "ConstraintError",
-    "Corrupt",
-    "Counts",
-    "Database",
-    "Diff",
-    "Error",
-    "FormatError",
-    "GcReport",
-    "InvalidInput",
-    "LimitExceeded",
-    "MergeConflict",
-    "MergeResult",
-    "NotFound",
-    "PermissionDenied",
-    "Result",
-    "SchemaChange",
-    "Snapshot",
-    "SqlError",
-    "Step",
-    "StorageError",
-    "Thread",
-    "TokenInfo",
-    "Transaction",
-    "UnknownOutcome",
-    "WorkspaceError",
-    "__version__",
-    "open",
-]
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+    from ._api import __all__ as __all__
+else:
+
+    def _load() -> dict[str, object]:
+        from . import _api
+
+        for name in ["__all__", *_api.__all__]:
+            globals().setdefault(name, getattr(_api, name))
+        return globals()
+
+    def __getattr__(name: str) -> object:
+        if (name.startswith("_") and name not in ("__all__", "__version__")) or name not in _load():
+            raise AttributeError(f"module 'anabranch' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*_load()]

@@ -86,7 +86,10 @@ def test_the_process_leaves_when_idle_and_returns_for_each_kind_of_client(path, 
                 connection.execute("insert into t values (2)")
 
         def by_http():
-            body, headers = {"sql": "insert into t values (3)"}, {"Authorization": f"Bearer {token}"}
+            body, headers = (
+                {"sql": "insert into t values (3)"},
+                {"Authorization": f"Bearer {token}"},
+            )
             url = f"{it.url}/v1/branches/main/sql"
             httpx.post(url, json=body, headers=headers, trust_env=False).raise_for_status()
 
@@ -128,9 +131,11 @@ def test_the_units_start_a_server(path, token):
     service = unit("anabranch.service")["Service"]
     names = [unit(file)["Socket"]["FileDescriptorName"] for file in service["Sockets"].split()]
     flags = shlex.split(service["ExecStart"])[3:]
-    with Activator(path, *flags, names=":".join(names)) as it:
-        with anabranch.open(it.url, token=token) as db:
-            assert db.main.execute("select count(*) from t").rows == [(0,)]
+    with (
+        Activator(path, *flags, names=":".join(names)) as it,
+        anabranch.open(it.url, token=token) as db,
+    ):
+        assert db.main.execute("select count(*) from t").rows == [(0,)]
     assert it.exit_codes == [0]
 
 

@@ -21,9 +21,9 @@ pub use encoding::{decode, encode, random_u64};
 pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
-    BranchRecord, BranchView, Commit, CommitId, CommitInfo, Draft, Head, HeadLock, MAX_NAME_BYTES,
-    MergeBase, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point, Snapshot, Turn, Update,
-    VersionId, Volume,
+    BranchRecord, BranchView, Commit, CommitId, CommitInfo, Draft, FutureVersion, Head, HeadLock,
+    MAX_NAME_BYTES, MergeBase, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point, Snapshot, Turn,
+    Update, VersionId, Volume,
 };
 pub use ranges::RangeSet;
 pub use store::{Durability, Seed, Store, StoreOptions};

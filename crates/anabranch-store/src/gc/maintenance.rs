@@ -1,6 +1,6 @@
 //! The background work of an open store: answering other collectors, and collecting when due.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -14,7 +14,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// How often a process that writes nothing looks for expired history and forks.
 const IDLE_CHECK: Duration = Duration::from_secs(60);
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(30);
-/// A collection is due when the database has grown by half, and by at least this much.
+/// A collection is due when the database has grown by half, and by at least this much, beyond the
+/// history that it would have to keep.
 const MIN_GROWTH_BYTES: u64 = 4 << 20;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
 /// How long `close` lets a due collection run. Short-lived processes would never collect otherwise.
@@ -23,6 +24,9 @@ const CLOSING_ALLOWANCE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Maintenance {
     wrote: AtomicBool,
+    /// The room taken by this process's commits since it last saw the collector's `round` change.
+    history_bytes: AtomicU64,
+    round: AtomicU64,
     stopping: Arc<AtomicBool>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
@@ -79,9 +83,25 @@ impl Store {
         self.maintenance.wrote.store(true, Ordering::Relaxed);
     }
 
+    pub(crate) fn note_history(&self, object_bytes: usize) {
+        // With what the back end adds.
+        self.maintenance.history_bytes.fetch_add(object_bytes as u64 * 3 / 2, Ordering::Relaxed);
+    }
+
+    pub(crate) fn note_lost_history(&self) {
+        self.maintenance.history_bytes.store(0, Ordering::Relaxed);
+    }
+
     fn collection_is_due(&self) -> Result<bool> {
-        let last = announcement(self.backend())?;
-        let growth = self.backend().stored_bytes()?.saturating_sub(last.bytes_after_last);
+        let (last, Maintenance { history_bytes, round, .. }) =
+            (announcement(self.backend())?, &self.maintenance);
+        if round.swap(last.round, Ordering::Relaxed) != last.round
+            || self.history_window()? < LONGEST_INTERVAL
+        {
+            self.note_lost_history();
+        }
+        let kept = last.bytes_after_last + history_bytes.load(Ordering::Relaxed);
+        let growth = self.backend().stored_bytes()?.saturating_sub(kept);
         // Any phase but idle, with the lock free, was left by a collector that died.
         Ok(last.phase != Phase::Idle
             || growth >= MIN_GROWTH_BYTES.max(last.bytes_after_last / 2)

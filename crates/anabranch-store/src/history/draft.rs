@@ -1,7 +1,7 @@
 //! The next version of a volume, while it is being written.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::batch::{Batch, VERSION_SLOT};
 use super::commit::CommitId;
@@ -26,7 +26,11 @@ pub struct Draft {
     schema_notes: Option<Vec<u8>>,
     pins: BTreeMap<u64, Option<Entry>>,
     batch: Batch,
+    outcome: Option<FutureVersion>,
 }
+
+/// The version that a draft becomes, once it is finished.
+pub type FutureVersion = Arc<OnceLock<VersionId>>;
 
 /// A finished draft, whose objects are in `batch`.
 pub(super) struct Staged {
@@ -47,6 +51,7 @@ impl Draft {
             schema_notes: None,
             pins: BTreeMap::new(),
             batch: Batch::new(&base.store),
+            outcome: None,
             base,
         }
     }
@@ -63,6 +68,11 @@ impl Draft {
         self.writes > 0
     }
 
+    /// It stays empty if a page is written after this.
+    pub fn outcome(&mut self) -> FutureVersion {
+        self.outcome.get_or_insert_default().clone()
+    }
+
     pub fn read_page(&self, index: u32, out: &mut [u8; PAGE_SIZE]) -> Result<()> {
         if let Some((page, _)) = self.dirty.get(&index) {
             out.copy_from_slice(&**page);
@@ -77,7 +87,7 @@ impl Draft {
     }
 
     pub fn write_page(&mut self, index: u32, page: &[u8; PAGE_SIZE]) -> Result<()> {
-        self.writes += 1;
+        (self.writes, self.outcome) = (self.writes + 1, None);
         self.dirty.insert(index, (page::shared(page), self.writes));
         self.page_count = self.page_count.max(index.saturating_add(1));
         if self.dirty.len() > self.base.store.options.max_dirty_pages() {
@@ -87,7 +97,7 @@ impl Draft {
     }
 
     pub fn truncate(&mut self, page_count: u32) {
-        self.writes += 1;
+        (self.writes, self.outcome) = (self.writes + 1, None);
         self.dirty.split_off(&page_count);
         self.spilled.split_off(&page_count);
         self.page_count = page_count;
@@ -176,6 +186,8 @@ impl Draft {
         }
         let object = batch.add_at(VERSION_SLOT, encode(&version))?;
         store.objects.remember(object, Arc::new(version));
-        Ok(Some(Staged { id: VersionId(object.batch()), base: self.base, batch }))
+        let id = VersionId(object.batch());
+        self.outcome.map(|outcome| outcome.set(id));
+        Ok(Some(Staged { id, base: self.base, batch }))
     }
 }

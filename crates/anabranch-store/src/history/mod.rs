@@ -21,7 +21,7 @@ pub(crate) use batch::BatchNumbers;
 pub use branch::{BranchRecord, BranchView, Head, HeadLock};
 pub(crate) use branch::{REF_PREFIX, Ref, Reset};
 pub use commit::{Commit, CommitId, CommitInfo, Origin, PartialMerge};
-pub use draft::Draft;
+pub use draft::{Draft, FutureVersion};
 pub use merge_base::MergeBase;
 pub use names::MAX_NAME_BYTES;
 pub(crate) use objects::Objects;

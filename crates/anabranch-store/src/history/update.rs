@@ -121,6 +121,8 @@ impl Update {
 
     /// A swap that is lost only to the branch's other head is redone.
     pub fn publish(self) -> Result<()> {
+        let is_history = self.agent.is_none() && self.branch.record.expires_at.is_none();
+        let history_bytes = self.objects().filter(|_| is_history).map(|it| it.bytes.len()).sum();
         let Self { branch, head, agent, pending } = self;
         if head.is_none() && agent.is_none() {
             return Ok(());
@@ -138,7 +140,9 @@ impl Update {
             record.head = head.map_or(record.head, |(_, new)| new);
             record.agent = agent.map_or(record.agent, |(_, new)| new);
             Ok(Some(Ref::Branch(record)))
-        })
+        })?;
+        branch.store.note_history(history_bytes);
+        Ok(())
     }
 }
 
@@ -263,6 +267,7 @@ impl Store {
     }
 
     pub fn discard(&self, name: &str) -> Result<()> {
+        self.note_lost_history();
         self.swap_ref(name, self.read_ref(name)?, Pending::default(), |found| {
             self.live_branch(name, found).map(|_| None)
         })

@@ -29,11 +29,12 @@ const CROWD_WAIT: Duration = Duration::from_millis(5);
 const CROWDED_BRANCHES: usize = 64;
 
 type Reply = Box<dyn Any + Send>;
+type Work = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
 
 struct Request {
     /// The hash of the thread that it saves, if it is a step of a run.
     run: Option<u64>,
-    work: Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>,
+    work: Work,
 }
 
 /// Whom a transaction works for.

@@ -22,6 +22,8 @@ use super::statement::Statement;
 use super::{Confinement, Extension, Line, Params, RowSink, Rows, SchemaId, SqlEngine, Value};
 use crate::{Error, ErrorKind, Result};
 
+const BEGIN_WRITING: &str = "BEGIN IMMEDIATE";
+
 #[derive(Clone)]
 pub(crate) struct Target {
     pub branch: Arc<str>,
@@ -152,7 +154,7 @@ impl Session {
     /// Begins a transaction that holds the write lock.
     pub fn begin(&mut self) -> Result<()> {
         let mode = std::mem::replace(&mut self.mode, Mode::Autocommit);
-        let begun = self.execute("BEGIN IMMEDIATE", &().into());
+        let begun = self.execute(BEGIN_WRITING, &().into());
         self.mode = mode;
         begun.map(drop)
     }
@@ -253,7 +255,8 @@ impl Session {
             // Without a snapshot nothing was written, so a lock from before guards nothing.
             self.open = None;
             guessed = self.target.past.is_none()
-                && matches!(Verb::of(sql), Verb::Insert | Verb::Modify | Verb::Define);
+                && (sql == BEGIN_WRITING
+                    || matches!(Verb::of(sql), Verb::Insert | Verb::Modify | Verb::Define));
             let lock = guessed.then(|| self.lock()).transpose()?;
             self.start(lock)?;
         }
@@ -465,6 +468,10 @@ impl Session {
             WriteLock::Branch(turn) => {
                 let mut update = Update::new(&view.expect("a branch is read through a view"));
                 draft.map(|draft| update.commit(draft, self.info.clone())).transpose()?;
+                // The next writer wants the pages that this connection has cached.
+                if self.extension.is_some() || matches!(self.mode, Mode::Single | Mode::Managed) {
+                    self.rest();
+                }
                 publish(turn, update)
             }
         }

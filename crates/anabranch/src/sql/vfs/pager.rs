@@ -5,7 +5,7 @@
 //! contents, so stored pages hold zeros there, and each connection is shown values of its own.
 
 use anabranch_store::backend::ObjectId;
-use anabranch_store::{Draft, PAGE_SIZE, VersionId, Volume};
+use anabranch_store::{Draft, FutureVersion, PAGE_SIZE, VersionId, Volume};
 
 use super::Contents;
 use crate::{Error, ErrorKind, Result};
@@ -25,7 +25,9 @@ pub(in crate::sql) struct Pager {
     /// The cause of the I/O error that SQLite was last given.
     pub failure: Option<Error>,
     /// What SQLite's caches hold, if that is known.
-    pub cached_version: Option<VersionId>,
+    cached_version: Option<VersionId>,
+    /// After a commit they hold its result instead.
+    cached_draft: Option<FutureVersion>,
     pub cached_schema: Option<Option<ObjectId>>,
     /// Makes the transaction count as a change of schema, although SQLite's cookie stays.
     pub schema_touched: bool,
@@ -35,17 +37,22 @@ pub(in crate::sql) struct Pager {
 }
 
 impl Pager {
+    pub fn cached_version(&self) -> Option<VersionId> {
+        self.cached_draft.as_ref().map_or(self.cached_version, |it| it.get().copied())
+    }
+
     /// Shows `volume` from now on. True if its schema may differ from the one SQLite has parsed.
     pub fn point_at(&mut self, volume: Volume) -> bool {
         let new_schema = self.cached_schema != Some(volume.schema_id());
         if new_schema {
             self.schema_cookie = self.schema_cookie.wrapping_add(1);
         }
-        if new_schema || self.cached_version != volume.id() {
+        if new_schema || self.cached_version() != volume.id() {
             // SQLite may be one ahead of us, after a commit that failed part way.
             self.change_counter = self.change_counter.wrapping_add(2);
         }
         (self.cached_version, self.cached_schema) = (volume.id(), Some(volume.schema_id()));
+        self.cached_draft = None;
         (self.committed, self.failure, self.cookie_at_start) = (false, None, self.schema_cookie);
         (self.writable, self.schema_touched) = (false, false);
         self.draft = Some(Draft::new(volume));
@@ -62,8 +69,8 @@ impl Pager {
         if self.schema_changed() {
             self.cached_schema = None;
         }
-        let draft = self.draft.take().filter(Draft::was_written)?;
-        self.cached_version = None;
+        let mut draft = self.draft.take().filter(Draft::was_written)?;
+        (self.cached_version, self.cached_draft) = (None, Some(draft.outcome()));
         self.committed.then_some(draft)
     }
 

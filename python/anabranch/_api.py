@@ -1,0 +1,67 @@
+"""The names of the package."""
+
+from ._branch import Branch, Snapshot
+from ._database import CheckReport, Database, GcReport, TokenInfo, open
+from ._diff import Change, Counts, Diff, SchemaChange
+from ._errors import (
+    AlreadyExists,
+    AlreadyPublished,
+    Busy,
+    ConstraintError,
+    Corrupt,
+    Error,
+    FormatError,
+    InvalidInput,
+    LimitExceeded,
+    MergeConflict,
+    NotFound,
+    PermissionDenied,
+    SqlError,
+    StorageError,
+    UnknownOutcome,
+    WorkspaceError,
+)
+from ._history import Commit
+from ._merge import Conflict, MergeResult
+from ._native import VERSION as __version__
+from ._sql import Result, Transaction
+from ._thread import Checkpoint, Step, Thread
+
+__all__ = [
+    "AlreadyExists",
+    "AlreadyPublished",
+    "Branch",
+    "Busy",
+    "Change",
+    "CheckReport",
+    "Checkpoint",
+    "Commit",
+    "Conflict",
+    "ConstraintError",
+    "Corrupt",
+    "Counts",
+    "Database",
+    "Diff",
+    "Error",
+    "FormatError",
+    "GcReport",
+    "InvalidInput",
+    "LimitExceeded",
+    "MergeConflict",
+    "MergeResult",
+    "NotFound",
+    "PermissionDenied",
+    "Result",
+    "SchemaChange",
+    "Snapshot",
+    "SqlError",
+    "Step",
+    "StorageError",
+    "Thread",
+    "TokenInfo",
+    "Transaction",
+    "UnknownOutcome",
+    "WorkspaceError",
+    "__version__",
+    "open",
+]
