@@ -12,6 +12,13 @@ pub struct Group<Request, Reply> {
     gathered: Condvar,
 }
 
+/// How many requests are worth waiting for.
+#[derive(Clone, Copy, Default)]
+pub struct Quorum {
+    pub count: usize,
+    pub longest_wait: Duration,
+}
+
 struct State<Request, Reply> {
     next_ticket: u64,
     waiting: Vec<(u64, Request)>,
@@ -43,34 +50,16 @@ impl<Request, Reply> Group<Request, Reply> {
         request: Request,
         serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
     ) -> Result<Reply> {
-        self.submit_then(request, || (), serve)
+        self.submit_with(request, || (), Quorum::default(), serve)
     }
 
-    /// Also calls `queued`, as soon as the request has its place. That must be quick.
-    pub fn submit_then(
+    /// Also calls `queued`, which must be quick, as soon as the request has its place. If this thread
+    /// comes to serve, it first waits for the quorum.
+    pub fn submit_with(
         &self,
         request: Request,
         queued: impl FnOnce(),
-        serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
-    ) -> Result<Reply> {
-        self.submit_with(request, queued, (0, Duration::ZERO), serve)
-    }
-
-    /// If this thread comes to serve, it first waits for `count` requests, but no longer than `limit`.
-    pub fn submit_among(
-        &self,
-        request: Request,
-        (count, limit): (usize, Duration),
-        serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
-    ) -> Result<Reply> {
-        self.submit_with(request, || (), (count, limit), serve)
-    }
-
-    fn submit_with(
-        &self,
-        request: Request,
-        queued: impl FnOnce(),
-        (count, limit): (usize, Duration),
+        Quorum { count, longest_wait }: Quorum,
         serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
     ) -> Result<Reply> {
         let mut state = self.state.lock().unpoisoned();
@@ -92,7 +81,7 @@ impl<Request, Reply> Group<Request, Reply> {
         }
         (state.has_leader, state.wanted) = (true, count);
         let is_short = |state: &mut State<_, _>| state.waiting.len() < count;
-        (state, _) = self.gathered.wait_timeout_while(state, limit, is_short).unpoisoned();
+        (state, _) = self.gathered.wait_timeout_while(state, longest_wait, is_short).unpoisoned();
         let (tickets, requests) = std::mem::take(&mut state.waiting).into_iter().unzip();
         drop(state);
 
@@ -133,6 +122,20 @@ impl<Request, Reply> Drop for Turn<'_, Request, Reply> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_leader_waits_for_its_quorum_but_not_for_ever() {
+        let group = Group::<(), usize>::default();
+        let submit = |count, longest_wait| {
+            let turn_size = |requests: Vec<()>| Ok(vec![Ok(requests.len()); requests.len()]);
+            group.submit_with((), || (), Quorum { count, longest_wait }, turn_size).unwrap()
+        };
+        assert_eq!(submit(3, Duration::from_millis(1)), 1);
+        std::thread::scope(|scope| {
+            let all = [(); 3].map(|()| scope.spawn(|| submit(3, Duration::from_secs(600))));
+            assert_eq!(all.map(|thread| thread.join().unwrap()), [3; 3]);
+        });
+    }
 
     #[test]
     fn requests_that_arrive_during_a_turn_share_the_next() {

@@ -65,6 +65,13 @@ impl LockTable {
     }
 }
 
+impl Ticket {
+    /// How many hold the lock or wait for it.
+    pub fn queue_length(&self) -> usize {
+        self.table.0.lock().unpoisoned().by_key.get(&self.key).map_or(0, VecDeque::len)
+    }
+}
+
 impl Drop for Ticket {
     fn drop(&mut self) {
         if !self.process.is_current() {

@@ -13,12 +13,14 @@ use std::time::Duration;
 use super::branch::{Ref, lock_is_taken};
 use super::{BranchView, CommitId, Head, HeadLock, Update};
 use crate::backend::locks::{Deadline, LockTable, Ticket};
-use crate::group::Group;
+use crate::group::{Group, Quorum};
 use crate::process::Process;
 use crate::{Error, Result, Store, Timestamp, Unpoisoned};
 
 /// After this, writers queue for the lock anew, so that merges and other processes get it too.
-const LONGEST_RELAY_MICROS: u64 = 25_000;
+const LONGEST_RELAY: Duration = Duration::from_millis(25);
+/// How long a commit waits for the writers queued behind it, to share its sync with them.
+const LONGEST_GATHERING: Duration = Duration::from_millis(4);
 
 #[derive(Default)]
 pub(crate) struct Relays {
@@ -75,9 +77,13 @@ impl Store {
 }
 
 impl Relay {
+    fn time_left(&self) -> Duration {
+        let age = Duration::from_micros(self.store.now().micros().abs_diff(self.started.micros()));
+        LONGEST_RELAY.saturating_sub(age)
+    }
+
     fn can_be_joined(&self) -> bool {
-        self.store.now().micros().abs_diff(self.started.micros()) < LONGEST_RELAY_MICROS
-            && !self.has_failed.load(Ordering::Acquire)
+        !self.time_left().is_zero() && !self.has_failed.load(Ordering::Acquire)
     }
 
     fn broken(&self) -> Error {
@@ -101,7 +107,8 @@ impl Relay {
 
     /// Waits for the commits that are queued, and calls `then` once no later one can be among them.
     fn wait(&self, then: impl FnOnce()) -> Result<()> {
-        let stored = self.queue.submit_then(None, then, |all| self.store_all(all));
+        let stored =
+            self.queue.submit_with(None, then, Quorum::default(), |all| self.store_all(all));
         stored.map_err(|_| self.broken())
     }
 }
@@ -140,7 +147,11 @@ impl Turn {
         let batches = relay.store.objects.preview(update.objects());
         relay.previewed_batches.lock().unpoisoned().extend(batches);
         *relay.tip.lock().unpoisoned() = Some(tip);
-        relay.queue.submit_then(Some(update), || drop(ticket), |all| relay.store_all(all))
+        let quorum = Quorum {
+            count: ticket.as_ref().map_or(0, Ticket::queue_length),
+            longest_wait: relay.time_left().min(LONGEST_GATHERING),
+        };
+        relay.queue.submit_with(Some(update), || drop(ticket), quorum, |all| relay.store_all(all))
     }
 
     /// Runs `work`, which may move the branch by itself, once all earlier commits are stored.

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anabranch_store::group::Group;
+use anabranch_store::group::{Group, Quorum};
 use anabranch_store::{
     BranchView, CommitId, Draft, Head, HeadLock, Store, Unpoisoned, Update, Volume,
 };
@@ -209,14 +209,19 @@ impl Agents {
         let queue = self.queues.lock().unpoisoned().entry(branch.to_owned()).or_default().clone();
         let run = thread.map(|thread| xxh3_64(thread.as_bytes()));
         let request = Request { run, work: Box::new(move |tables| Ok(Box::new(work(tables)?))) };
-        let expected = run.and_then(|_| self.crowds.get(branch)).unwrap_or(0);
-        let reply = queue.submit_among(request, (expected, CROWD_WAIT), |requests| {
-            self.note_crowd(branch, &requests);
-            match self.serve(branch, &requests) {
-                Err(error) if error.is_stale() => self.serve(branch, &requests),
-                replies => replies,
-            }
-        });
+        let count = run.and_then(|_| self.crowds.get(branch)).unwrap_or(0);
+        let reply = queue.submit_with(
+            request,
+            || (),
+            Quorum { count, longest_wait: CROWD_WAIT },
+            |requests| {
+                self.note_crowd(branch, &requests);
+                match self.serve(branch, &requests) {
+                    Err(error) if error.is_stale() => self.serve(branch, &requests),
+                    replies => replies,
+                }
+            },
+        );
         let mut queues = self.queues.lock().unpoisoned();
         drop(queue);
         if queues.get(branch).is_some_and(|queue| Arc::strong_count(queue) == 1) {

@@ -172,6 +172,18 @@ fn collection_runs_by_itself() {
     });
 }
 
+#[test]
+fn collection_comes_for_a_discarded_fork_s_history() {
+    let storage = storage();
+    let db = Probe::on(&storage).open(|options| options.automatic_gc = true);
+    let fork = db.main().fork("fork").unwrap();
+    fill(&fork, "t", 100);
+    (0..80).for_each(|_| drop(fork.sql(REWRITE)));
+    let largest = storage.stored_bytes().unwrap();
+    fork.discard().unwrap();
+    eventually(|| storage.stored_bytes().unwrap() < largest / 2);
+}
+
 /// Moves amounts between rows on `main` and on short-lived forks. The total is always zero.
 fn churn(db: &Database, name: &str, rng: &mut fastrand::Rng) {
     let main = db.main();
