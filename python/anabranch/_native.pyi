@@ -39,6 +39,7 @@ __all__ = [
     "Transaction",
     "Workspace",
     "format_ref",
+    "is_url",
     "pack",
     "parse_duration",
     "parse_ref",
