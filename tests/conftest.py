@@ -9,6 +9,8 @@ import anabranch
 from support import postgres
 from support.server import Server
 
+from .server.twins import empty_database
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
@@ -89,4 +91,10 @@ def postgres_url():
     if programs is None:
         pytest.skip("PostgreSQL is not installed")
     with postgres.server(programs) as url:
+        yield url
+
+
+@pytest.fixture
+def empty_postgres_url(postgres_url):
+    with empty_database(postgres_url, "empty") as url:
         yield url

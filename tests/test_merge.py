@@ -191,7 +191,7 @@ PATCHED = """
 """
 
 
-def test_a_patch_applies_to_postgres_or_fails_whole(main, postgres_url):
+def test_a_patch_applies_to_postgres_or_fails_whole(main, empty_postgres_url):
     main.executescript(PATCHED)
     trial = main.fork()
     hostile = "\\'; drop table child; -- $$ :x\n\\q"
@@ -203,8 +203,8 @@ def test_a_patch_applies_to_postgres_or_fails_whole(main, postgres_url):
         delete from "Odd Name" where id = 2; delete from tally where rowid = 1;
     """)
     patch = trial.diff().patch("postgres")
-    with psycopg.connect(postgres_url, autocommit=True) as postgres:
-        postgres.execute("create schema patched; set search_path = patched;" + PATCHED)
+    with psycopg.connect(empty_postgres_url, autocommit=True) as postgres:
+        postgres.execute(PATCHED)
 
         def state():
             queries = ['id, note, ok, raw from "Odd Name"', "* from child", "* from tally"]

@@ -208,15 +208,16 @@ def test_a_read_only_folder_is_named(spawn, exists):
     process = spawn(
         """
         import tempfile
+        from anabranch import open
         # Root may write anywhere, and other users cannot enter its temporary folders.
         if os.geteuid() == 0:
             os.seteuid(65534)
         with tempfile.TemporaryDirectory() as folder:
             if args[0] == "True":
-                anabranch.open(f"{folder}/a.db").close()
+                open(f"{folder}/a.db").close()
             os.chmod(folder, 0o555)
             try:
-                anabranch.open(f"{folder}/a.db")
+                open(f"{folder}/a.db")
             except anabranch.PermissionDenied as error:
                 print(error)
         """,

@@ -11,7 +11,7 @@ from .graphs import DeltaState, TranscriptState, approval, config, contents, ech
 @pytest.fixture(params=["postgres", "sqlite"])
 def source(request):
     if request.param == "postgres":
-        opened = PostgresSaver.from_conn_string(request.getfixturevalue("postgres_url"))
+        opened = PostgresSaver.from_conn_string(request.getfixturevalue("empty_postgres_url"))
     else:
         opened = SqliteSaver.from_conn_string(":memory:")
     with opened as source:

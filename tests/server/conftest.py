@@ -54,5 +54,5 @@ def conn(url):
 
 @pytest.fixture(scope="session")
 def twin_url(postgres_url):
-    with empty_database(postgres_url) as url:
+    with empty_database(postgres_url, "twin") as url:
         yield url

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from .clients import api, ok
 
 # Most requests should get past the look-up of their branch.
@@ -14,10 +16,15 @@ CONFIG = """
 exclude-operation-id = ["discard", "get_branch"]
 parameters = { "path.branch" = "trial" }
 """
-CHECKS = "not_a_server_error,content_type_conformance,response_schema_conformance"
+CHECKS = {
+    "positive": "not_a_server_error,content_type_conformance,response_schema_conformance",
+    # Some of these are not HTTP at all, and get a 400 without a body.
+    "negative": "not_a_server_error",
+}
 
 
-def test_schemathesis(serve, tmp_path):
+@pytest.mark.parametrize("mode", CHECKS)
+def test_schemathesis(serve, tmp_path, mode):
     server = serve("--relaxed", "--statement-timeout", "2s")
     with api(server) as client:
         ok(client.post("/v1/branches/main/fork", json={"name": "trial"}))
@@ -26,7 +33,8 @@ def test_schemathesis(serve, tmp_path):
     done = subprocess.run(
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
-            *("--header", f"Authorization: Bearer {server.token}", "--checks", CHECKS),
+            *("--header", f"Authorization: Bearer {server.token}", "--checks", CHECKS[mode]),
+            *("--mode", mode),
             *("--phases", "examples,fuzzing", "--seed", "0", "--generation-database", "none"),
             *("--max-examples", os.environ.get("ANABRANCH_SEEDS", "15"), "--no-color"),
             *("--suppress-health-check", "all"),

@@ -8,12 +8,12 @@ from .clients import new_branch
 
 
 @contextmanager
-def empty_database(postgres_url):
+def empty_database(postgres_url, name):
     """Give the URL of a database of its own in the real PostgreSQL."""
     with psycopg.connect(postgres_url, autocommit=True) as admin:
-        admin.execute("create database twin")
-        yield postgres_url.rsplit("/", 1)[0] + "/twin"
-        admin.execute("drop database twin with (force)")
+        admin.execute(f"create database {name}")
+        yield postgres_url.rsplit("/", 1)[0] + f"/{name}"
+        admin.execute(f"drop database {name} with (force)")
 
 
 def emptied(url):

@@ -206,13 +206,7 @@ async fn batch(call: Call, Path(branch): Path<OnBranch>, Input(batch): Input<Bat
             return batch.run(room, |sql, params, sink| past.stream(sql, params, sink));
         }
         let mut transaction = branch.transaction(batch.message.as_deref())?;
-        let results = batch.run(room, |sql, params, sink| {
-            let mut result = transaction.execute(sql, params)?;
-            std::mem::take(&mut result.rows)
-                .into_iter()
-                .try_for_each(|row| sink(row).map(drop))
-                .map(|()| result)
-        })?;
+        let results = batch.run(room, |sql, params, sink| transaction.stream(sql, params, sink))?;
         transaction.commit().map(|()| results)
     })
 }

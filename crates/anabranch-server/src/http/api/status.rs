@@ -52,7 +52,7 @@ impl Document {
                     "name": HEADER,
                     "in": "header",
                     "description": "For a day, a repeat of the request gets the first response.",
-                    "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_BYTES},
+                    "schema": {"type": "string", "pattern": "^[ -~]+$", "maxLength": MAX_KEY_BYTES},
                 }));
                 operation["parameters"] = parameters.into();
             }
