@@ -19,7 +19,7 @@ parameters = { "path.branch" = "trial" }
 CHECKS = {
     "positive": "not_a_server_error,content_type_conformance,response_schema_conformance",
     # Some of these are not HTTP at all, and get a 400 without a body.
-    "negative": "not_a_server_error",
+    "all": "not_a_server_error",
 }
 
 
