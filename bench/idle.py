@@ -59,17 +59,19 @@ def memory(server: Server, field: str = "VmRSS") -> int:
     return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) * 1024
 
 
-def idle_memory(branches: int) -> int:
-    """Of a server that has answered 10,000 reads, which visit every branch."""
+def idle_memory(branches: int) -> list[int]:
+    """Of a server that has answered 10,000 reads on main, and then one on each other branch."""
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(create(folder, 100_000, branches)[0]) as server,
         server.open() as db,
     ):
-        for number in range(10_000):
-            branch = db.branch(f"b{number % branches}" if branches else "main")
-            assert branch.execute("select note from items where id = 1").rows
-        return memory(server)
+        sizes = []
+        for names in ["main"] * 10_000, [f"b{number}" for number in range(branches)]:
+            for name in names:
+                assert db.branch(name).execute("select note from items where id = 1").rows
+            sizes.append(memory(server))
+        return sizes
 
 
 def active_memory(branches: int, rounds: int) -> int:
@@ -97,13 +99,14 @@ def run(quick: bool) -> None:
         ["database", "size", "median", "slowest"],
         [first_answer(*size, starts) for size in [(1_000, 0), (large, 0), (100_000, many)]],
     )
-    alone, with_idle = idle_memory(0), idle_memory(many)
+    (alone, _), (with_idle, visited) = idle_memory(0), idle_memory(many)
     print_table(
         "The server's resident memory",
         ["", "memory", "added"],
         [
             ["one branch", megabytes(alone), ""],
             [f"{many:,} idle branches", megabytes(with_idle), megabytes(with_idle - alone)],
+            ["after a read on each", megabytes(visited), megabytes(visited - alone)],
             ["1,000 active branches", megabytes(active_memory(1_000, 2 if quick else 20)), ""],
         ],
     )

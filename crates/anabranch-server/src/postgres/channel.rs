@@ -12,7 +12,7 @@ use pgwire::messages::Message;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 
 use super::frame::Frame;
-use super::{Failure, Result};
+use super::{Failure, Result, watch};
 use crate::peer::{Ending, Peer, Phase};
 use crate::stream::Stream;
 
@@ -33,12 +33,14 @@ pub(super) struct Channel {
     /// Whole messages only.
     pub output: Vec<u8>,
     scratch: BytesMut,
+    /// Whether the client sent its last message right after our reply.
+    is_prompt: bool,
 }
 
 impl Channel {
     pub fn new(peer: Arc<Peer>) -> Self {
         let stream = BufReader::with_capacity(INPUT_BYTES, Stream::Plain(peer.socket()));
-        Self { peer, stream, output: Vec::new(), scratch: BytesMut::new() }
+        Self { peer, stream, output: Vec::new(), scratch: BytesMut::new(), is_prompt: false }
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -70,9 +72,16 @@ impl Channel {
     pub fn peek(&mut self) -> Result<&[u8]> {
         while self.stream.buffer().is_empty() {
             self.flush()?;
+            let replied_at = Instant::now();
+            if self.is_prompt {
+                watch::until_readable(&self.peer.socket().0);
+            }
             let failure = match self.stream.fill_buf() {
                 Ok([]) => Failure::Closed,
-                Ok(_) => break,
+                Ok(_) => {
+                    self.is_prompt = replied_at.elapsed() < watch::PROMPT;
+                    break;
+                }
                 Err(error) => match error.kind() {
                     ErrorKind::Interrupted => continue,
                     ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => Failure::Closed,

@@ -13,6 +13,7 @@ mod portal;
 mod rows;
 mod scram;
 mod startup;
+mod watch;
 
 use std::io;
 use std::sync::Arc;
