@@ -46,6 +46,7 @@ def test_a_result_has_columns_rows_and_counts(leads):
         (Decimal("0.10"), "0.10"),
         (date(2026, 1, 2), "2026-01-02"),
         (datetime(2026, 1, 2, 3, 4), "2026-01-02 03:04:00"),
+        (datetime.fromisoformat("2026-01-02T03:04+02:00"), "2026-01-02 01:04:00+00:00"),
         (np.int32(4), 4),
         (np.float32(0.5), 0.5),
     ],

@@ -271,7 +271,9 @@ def test_import(store, request, kind):
     opened = {
         "memory": lambda: AnabranchStore(":memory:"),
         "sqlite": lambda: SqliteStore.from_conn_string(":memory:"),
-        "postgres": lambda: PostgresStore.from_conn_string(request.getfixturevalue("empty_postgres_url")),
+        "postgres": lambda: PostgresStore.from_conn_string(
+            request.getfixturevalue("empty_postgres_url")
+        ),
     }[kind]()
     with opened as source:
         source.setup()

@@ -3,7 +3,7 @@
 import sqlite3
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -37,8 +37,9 @@ def adapt_value(value: object) -> object:
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, datetime):
-        # With a space, as SQLite's own date functions and `sqlite3` write it.
-        return value.isoformat(" ")
+        # With a space, as SQLite's own date functions and `sqlite3` write it. In UTC, because
+        # the text is what is compared.
+        return (value if value.utcoffset() is None else value.astimezone(UTC)).isoformat(" ")
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Decimal | UUID):

@@ -206,3 +206,17 @@ def test_a_crash_leaves_the_outcome_unknown(serve):
         assert failure(again) == (409, "unknown_outcome")
         ok(sql(client, INSERT, key="waits"))
         assert count(client) == 1
+
+
+def test_nothing_in_a_request_is_ignored_or_rounded(serve):
+    with api(serve()) as client:
+        ok(client.post("/v1/branches/main/fork", json={"name": "f"}))
+        for response in [
+            client.post("/v1/branches/f/merge?dry_run=true"),
+            client.get("/v1/branches/f/log?limt=1"),
+            client.post(SQL, json={"sql": "select ?", "params": [-(2**63) - 1]}),
+        ]:
+            assert failure(response) == (400, "invalid_input")
+        params = ['"\\' + "9" * 30, -(2**63), 1e30]
+        found = ok(client.post(SQL, json={"sql": "select ?, ?, ?", "params": params}))
+        assert found["rows"] == [params]

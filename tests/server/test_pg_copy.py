@@ -101,3 +101,12 @@ INPUTS = {
 def test_odd_input_is_read_or_refused_alike(both, name, data):
     ours, theirs = (copy_in(conn, f"format {name}", data) for conn in both)
     assert ours == theirs
+
+
+def test_a_file_in_utf_16_is_no_header(conn):
+    conn.execute("create table t (k text, v int)")
+    with (
+        pytest.raises(psycopg.errors.CharacterNotInRepertoire),
+        conn.cursor().copy("copy t from stdin (format csv, header)") as copy,
+    ):
+        copy.write("k,v".encode("utf-16"))

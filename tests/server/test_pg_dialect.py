@@ -159,3 +159,17 @@ def test_long_statements_run_and_deep_ones_are_refused(conn):
     for deep in (" + 1" * 3000, "::int" * 3000, " union select 1" * 2000, "+(1" * 900 + ")" * 900):
         with pytest.raises(errors.StatementTooComplex):
             conn.execute("select 1" + deep)
+
+
+@pytest.mark.parametrize(("kind", "largest"), [("serial", 2**31 - 1), ("smallserial", 2**15 - 1)])
+def test_a_generated_key_stays_within_its_type(conn, kind, largest):
+    conn.execute(f"create table t (id {kind} primary key); insert into t values ({largest})")
+    with pytest.raises(psycopg.errors.SequenceGeneratorLimitExceeded):
+        conn.execute("insert into t default values")
+    assert conn.execute("select count(*) from pg_constraint where contype = 'c'").fetchone() == (0,)
+    conn.execute("alter table t alter id type bigint")
+    assert conn.execute("insert into t default values returning id").fetchone() == (largest + 1,)
+
+
+def test_a_sign_after_an_arrow_belongs_to_the_number(conn):
+    assert conn.execute("select '[1,2]'::jsonb->-1, '[1,2]'::jsonb->>-2").fetchone() == (2, "1")

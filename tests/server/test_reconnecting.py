@@ -1,6 +1,7 @@
 """The Python API over a connection that breaks."""
 
 import random
+import signal
 import threading
 import time
 
@@ -197,3 +198,15 @@ def test_a_client_that_is_cut_off_loses_its_transaction(db, server, proxy):
     with pytest.raises(anabranch.Busy, match="not committed is undone"):
         connection.commit()
     assert eventually(lambda: logged(db.main)) == [2]
+
+
+def test_a_server_that_hangs_is_given_up(serve):
+    server = serve()
+    with server.open(timeout=0.1) as db:
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(anabranch.Busy):
+                db.main.execute("select 1")
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert db.main.execute("select 1").rows == [(1,)]

@@ -25,7 +25,7 @@ const TOKEN_VARIABLE: &str = "ANABRANCH_TOKEN";
 const CA_FILE_VARIABLE: &str = "ANABRANCH_CA_FILE";
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
 /// Long enough for a server that is being started for this connection.
-const HANDSHAKE_WAIT: Duration = Duration::from_secs(30);
+const HANDSHAKE_WAIT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// A server whose machine acknowledges nothing for this long is taken to be gone.
 const SILENCE_MILLIS: u32 = 30_000;

@@ -10,6 +10,10 @@ impl Schema {
             return error;
         };
         let subject = subject.trim_start_matches([':', ' ']).to_owned();
+        if subject == super::table::ID_RANGE {
+            let message = "the table has used the largest id of its key's type";
+            return Error::new("2200H", message).with_hint("Alter the key's type to bigint.");
+        }
         let target = target.and_then(|name| self.get(name));
         let tables = || target.into_iter().chain(self.tables());
         let qualified = |table: &Table, column: &str| format!("{}.{column}", table.name);

@@ -41,6 +41,7 @@ fn read_table(words: &mut Reader<'_>, table: &mut Table) -> Result<()> {
         table.columns.extend(column);
     }
     table.options = words.rest().to_owned();
+    rules.retain(|(name, _)| name.as_deref() != Some(super::table::ID_RANGE));
     rules.into_iter().for_each(|(name, rule)| table.add_constraint(name, rule));
     let has_rowid = !table.options.to_ascii_lowercase().contains("rowid");
     let key = table.primary_key().to_vec();

@@ -14,12 +14,34 @@ use crate::{Error, Result};
 const DIALECT: &PostgreSqlDialect = &PostgreSqlDialect {};
 
 fn syntax(detail: &str) -> Error {
+    // This one shows the parser's own structures.
+    if let Some(token) = detail.strip_prefix("No infix parser for token ") {
+        let near = token.split('"').nth(1).unwrap_or(token);
+        return Error::syntax(format!("syntax error at or near \"{}\"", excerpt(near)));
+    }
     Error::syntax(format!("syntax error: {}", excerpt(detail)))
 }
 
 fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
-    respell(tokens.map_err(|error| syntax(&error.to_string()))?)
+    respell(
+        tokens
+            .map_err(|error| syntax(&error.to_string()))?
+            .into_iter()
+            .flat_map(without_sign)
+            .collect(),
+    )
+}
+
+/// In `a->-1` the sign belongs to the number.
+fn without_sign(token: TokenWithSpan) -> impl Iterator<Item = TokenWithSpan> {
+    let arrow = match &token.token {
+        Token::CustomBinaryOperator(text) if text == "->-" => Some(Token::Arrow),
+        Token::CustomBinaryOperator(text) if text == "->>-" => Some(Token::LongArrow),
+        _ => None,
+    };
+    let sign = arrow.is_some().then(|| TokenWithSpan::wrap(Token::Minus));
+    [arrow.map_or(token, TokenWithSpan::wrap)].into_iter().chain(sign)
 }
 
 fn whole<T>(

@@ -20,7 +20,7 @@ use hyper::body::{Frame, SizeHint};
 use super::call::Call;
 use super::failure::{Failure, Kind};
 use super::idempotency::Key;
-use super::status::HEALTH;
+use super::status::{Document, HEALTH};
 use crate::peer::{Ending, Peer, Phase};
 
 /// A body has the login timeout for each of these, so that it can be large but cannot trickle.
@@ -30,6 +30,7 @@ const RESPONSE_STEP_BYTES: usize = 64 << 10;
 
 pub(super) async fn pass(
     Extension(peer): Extension<Arc<Peer>>,
+    Extension(document): Extension<Document>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -38,7 +39,14 @@ pub(super) async fn pass(
     let route = request.extensions().get::<MatchedPath>().cloned();
     let (method, route) = (request.method().clone(), route.as_ref().map(MatchedPath::as_str));
     let mut response = match admit(&peer, request, route == Some(HEALTH)).await {
-        Ok(request) => in_our_shape(next.run(request).await).await,
+        Ok(request) => {
+            let query = request.uri().query().zip(route.filter(|route| *route != HEALTH));
+            match query.map(|(query, route)| document.require_known(route, method.as_str(), query))
+            {
+                Some(Err(failure)) => failure.into_response(),
+                _ => in_our_shape(next.run(request).await).await,
+            }
+        }
         Err(failure) => closing(failure.into_response()),
     };
     if route == Some(HEALTH) {

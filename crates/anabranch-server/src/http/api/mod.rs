@@ -37,7 +37,7 @@ pub(super) fn router() -> Router {
     let all = parts.into_iter().fold(OpenApiRouter::new(), |all, routes| all.merge(routes()));
     let (router, paths) = all.split_for_parts();
     router
-        .layer(Extension(status::Document::new(paths)))
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn(gate::pass))
+        .layer(Extension(status::Document::new(paths)))
 }

@@ -1,5 +1,7 @@
 //! What the server says about itself: its health, its metrics and its OpenAPI document.
 
+use std::sync::Arc;
+
 use axum::body::Bytes;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -29,7 +31,7 @@ pub(super) fn routes() -> OpenApiRouter {
 struct Frame;
 
 #[derive(Clone)]
-pub(super) struct Document(Bytes);
+pub(super) struct Document(Bytes, Arc<Value>);
 
 impl Document {
     /// Adds what all routes have in common.
@@ -57,7 +59,25 @@ impl Document {
                 operation["parameters"] = parameters.into();
             }
         }
-        Self(document.to_string().into())
+        Self(document.to_string().into(), Arc::new(document["paths"].take()))
+    }
+
+    /// A parameter that was ignored could turn a dry run into a merge.
+    pub fn require_known(&self, route: &str, method: &str, query: &str) -> Result<(), Failure> {
+        let Some(operation) = self.1[route].get(method.to_ascii_lowercase()) else { return Ok(()) };
+        let all = operation["parameters"].as_array().into_iter().flatten();
+        let known: Vec<_> =
+            all.filter(|it| it["in"] == "query").filter_map(|it| it["name"].as_str()).collect();
+        let mut names = query.split('&').filter_map(|pair| pair.split('=').next());
+        let Some(name) = names.find(|name| !name.is_empty() && !known.contains(name)) else {
+            return Ok(());
+        };
+        let instead = match known.is_empty() {
+            true => "it takes none; a POST's options go in its JSON body".to_owned(),
+            false => format!("there are {}", known.join(", ")),
+        };
+        let message = format!("this route has no query parameter {name:.40?}: {instead}");
+        Err(Failure::new(super::failure::Kind::InvalidInput, message))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reading the text and CSV formats: first a whole line, then its fields.
 
 use anabranch::Value;
-use anabranch_pgsql::{Copy, CopyFormat, Error};
+use anabranch_pgsql::{Copy, CopyFormat, Error, Type};
 
 use super::input::Input;
 use super::{END_MARKER, ESCAPES, bad_format};
@@ -45,6 +45,8 @@ impl<'a> Lines<'a> {
     pub fn row(&mut self, input: &mut Input<'_>, is_first: bool) -> Result<Option<Vec<Value>>> {
         if is_first && self.copy.header {
             self.read_line(input)?;
+            // A whole file in UTF-16 can pass for one line.
+            Type::Text.parse_utf8(&self.line)?;
         }
         if !self.read_line(input)? || self.line == END_MARKER {
             return input.expect_end();

@@ -99,7 +99,9 @@ fn describe_open_failure(path: &Path, create: bool, error: &io::Error) -> Error 
         io::ErrorKind::NotFound if create => {
             Error::not_found(format!("cannot create {shown}: its folder does not exist"))
         }
-        io::ErrorKind::NotFound => Error::not_found(format!("there is no database at {shown}")),
+        io::ErrorKind::NotFound => {
+            Error::not_found(format!("there is no database at {shown}; `anabranch init` makes one"))
+        }
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => read_only(path),
         _ => Error::io(format_args!("cannot open {shown}"), error),
     }

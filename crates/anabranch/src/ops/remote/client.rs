@@ -22,6 +22,7 @@ use crate::{Error, ErrorKind, Options, Result};
 
 const INTERRUPT_CHECK: Duration = Duration::from_millis(50);
 /// How long a call that was told to stop may take to say how it ended.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(2);
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -236,13 +237,24 @@ impl Client {
         Err(Error::new(ErrorKind::UnknownOutcome, message))
     }
 
+    /// Tells a long call from a server that hangs. One that refuses at once is alive too.
+    fn require_alive(&self) -> Result<()> {
+        let started = Instant::now();
+        match (self.settings.dial)() {
+            Err(error) if started.elapsed() > SHORTEST_SILENCE => {
+                Err(error.context("the server has stopped answering"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn attempt<T: serde::de::DeserializeOwned>(
         &self,
         link: &mut dyn Link,
         message: Vec<u8>,
         answers: &mut Answers<'_>,
     ) -> Attempt<T> {
-        let mut cancelled_at = None;
+        let (mut cancelled_at, mut last_sign) = (None, Instant::now());
         let exchange = || {
             link.send(message)?;
             loop {
@@ -256,6 +268,10 @@ impl Client {
                             return Err(error);
                         }
                         _ => {}
+                    }
+                    if last_sign.elapsed() > self.settings.timeout.max(SHORTEST_SILENCE) {
+                        self.require_alive()?;
+                        last_sign = Instant::now();
                     }
                     continue;
                 };
