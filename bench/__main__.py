@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import agents, chat, fork, idle, merge, pgbench, store, workspace
+from . import agents, chat, fork, governance, idle, merge, pgbench, store, workspace
 
 BENCHMARKS = {
     "chat": chat.run,
@@ -10,6 +10,7 @@ BENCHMARKS = {
     "merge": merge.run,
     "workspace": workspace.run,
     "store": store.run,
+    "governance": governance.run,
     "pgbench": pgbench.run,
     "agents": agents.run,
     "idle": idle.run,

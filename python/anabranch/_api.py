@@ -21,7 +21,8 @@ from ._errors import (
     UnknownOutcome,
     WorkspaceError,
 )
-from ._history import Commit
+from ._governance import AuditReport, ErasureReport, RetentionReport
+from ._history import Blame, Commit
 from ._merge import Conflict, MergeResult
 from ._native import VERSION as __version__
 from ._sql import Result, Transaction
@@ -30,6 +31,8 @@ from ._thread import Checkpoint, Step, Thread
 __all__ = [
     "AlreadyExists",
     "AlreadyPublished",
+    "AuditReport",
+    "Blame",
     "Branch",
     "Busy",
     "Change",
@@ -42,6 +45,7 @@ __all__ = [
     "Counts",
     "Database",
     "Diff",
+    "ErasureReport",
     "Error",
     "FormatError",
     "GcReport",
@@ -52,6 +56,7 @@ __all__ = [
     "NotFound",
     "PermissionDenied",
     "Result",
+    "RetentionReport",
     "SchemaChange",
     "Snapshot",
     "SqlError",

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 from . import _native as core
 from ._diff import Diff, table_names
-from ._errors import InvalidInput, NotFound
-from ._history import Commit, checked_limit
+from ._errors import InvalidInput, NotFound, PermissionDenied
+from ._history import Blame, Commit, checked_limit
 from ._merge import MergeOptions, MergeResult, MergeRule, request
 from ._sql import SqlRunner, Transaction, in_thread
 from ._thread import Thread, thread_name
@@ -124,6 +125,34 @@ class Branch(SqlRunner):
         """The data at a point, read-only. A time refers to this branch."""
         return Snapshot(self._db, self._native.at(_point(point)))
 
+    def blame(
+        self, table: str, key: Mapping[str, object], *, column: str | None = None
+    ) -> list[Blame]:
+        """Who last wrote a row, or one cell of it, followed through merges.
+
+        There are several, newest first, only if a merge combined cells from both of its sides.
+        """
+        found = self._native.blame(table, key, column)
+        return [Blame(Commit._from_record(it[0]), *it[1:]) for it in found]
+
+    def lineage(
+        self, *, since: Commit | str | None = None, namespace: str = "anabranch"
+    ) -> list[dict[str, Any]]:
+        """An OpenLineage run event for each commit after `since`, oldest first."""
+        commit = since.id if isinstance(since, Commit) else since
+        return [json.loads(event) for event in self._native.lineage_events(commit, namespace)]
+
+    def protect(self, *, merges_only: bool = False) -> None:
+        """Keep everyone from resetting or discarding it, and perhaps from writing it directly."""
+        self._native.protect(merges_only)
+
+    def unprotect(self) -> None:
+        self._native.unprotect()
+
+    def create_token(self, *, ttl: Duration | None = None, note: str | None = None) -> str:
+        """Make a token for the server that opens this branch alone, and ends with it."""
+        return self._native.create_token(None if ttl is None else to_seconds(ttl), note)
+
     def tag(self, name: str, *, at: Point | None = None) -> str:
         """Name the head, or `at`, and keep its data for good. Returns the commit id."""
         return self._native.tag(name, None if at is None else _point(at))
@@ -208,7 +237,8 @@ class Branch(SqlRunner):
             yield Branch(self._db, fork)
             self._native.merge_attempt(fork, asked)
         finally:
-            with suppress(NotFound):
+            # A legal hold may keep it.
+            with suppress(NotFound, PermissionDenied):
                 fork.discard()
 
     def _named(self, branch: Branch | str) -> Branch:

@@ -12,6 +12,7 @@ from . import _native
 from ._branch import Branch
 from ._effects import Once
 from ._errors import InvalidInput
+from ._governance import Governed
 from ._plain import PLAIN
 from ._time import Duration, from_micros, to_seconds
 from .dbapi import Connection
@@ -41,6 +42,8 @@ class TokenInfo:
     note: str | None
     created_at: datetime
     expires_at: datetime | None
+    branch: str | None
+    """The only branch that it opens."""
 
 
 def _canonical(path: str) -> str | None:
@@ -49,11 +52,12 @@ def _canonical(path: str) -> str | None:
     return None if path == ":memory:" else os.path.realpath(path)
 
 
-class Database:
+class Database(Governed):
     """An open database. Share it freely between threads, and across `os.fork()`."""
 
     def __init__(self, native: _native.Database, path: str, cache_bytes: int) -> None:
         self._native = native
+        self._governance = _native.Governance(native)
         self._path = path
         self._place = _canonical(path)
         self._cache_bytes = cache_bytes
@@ -78,21 +82,6 @@ class Database:
 
     def delete_tag(self, name: str) -> None:
         self._native.delete_tag(name)
-
-    def set_retention(
-        self, *, history: Duration | None = None, threads: Duration | None = None
-    ) -> None:
-        """Set, for all processes, how long things are kept. What is not given stays as it is.
-
-        Args:
-            history: How far back every branch can be read. It starts at 7 days.
-            threads: How long a thread is kept after its last checkpoint. It starts at `math.inf`.
-        """
-        if history is not None:
-            self._native.set_history_retention(to_seconds(history))
-        if threads is not None:
-            seconds = to_seconds(threads)
-            self._native.set_thread_retention(None if seconds == float("inf") else seconds)
 
     def once(
         self,
@@ -146,8 +135,10 @@ class Database:
     def tokens(self) -> list[TokenInfo]:
         """The tokens that still work, oldest first."""
         return [
-            TokenInfo(id, role, note, from_micros(made), None if end is None else from_micros(end))
-            for id, role, note, made, end in self._native.tokens()
+            TokenInfo(
+                id, role, note, from_micros(made), None if end is None else from_micros(end), branch
+            )
+            for id, role, note, made, end, branch in self._native.tokens()
         ]
 
     def revoke_token(self, token: str) -> None:
@@ -193,6 +184,7 @@ def open(
     timeout: Duration = 10.0,
     cache_bytes: int = 128 << 20,
     actor: str | None = None,
+    role: str | None = None,
     token: str | None = None,
     ca_file: str | os.PathLike[str] | None = None,
 ) -> Database:
@@ -208,6 +200,7 @@ def open(
         cache_bytes: The size of the cache that all branches share.
         actor: The name recorded in each commit. By default, the operating system's user. A server
             records the token's role, and this after it.
+        role: Confine this handle to a role's rights. Without one it is the database's admin.
         token: For a server. By default, the environment's `ANABRANCH_TOKEN`.
         ca_file: PEM certificates to trust for `https://`. By default, the file that
             `ANABRANCH_CA_FILE` names, or else the system's.
@@ -220,11 +213,13 @@ def open(
     if _native.is_url(place):
         if relaxed:
             raise InvalidInput("durability is the server's to choose; see `anabranch serve --help`")
+        if role is not None:
+            raise InvalidInput("on a server the token decides the role; leave role out")
         native = _native.Database.on_server(place, token, ca_file, cache_bytes, seconds, actor)
     elif token is not None or ca_file is not None:
         raise InvalidInput("token and ca_file are for a server's URL, which starts with http")
     else:
-        native = _native.Database(path, create, relaxed, cache_bytes, seconds, actor)
+        native = _native.Database(path, create, relaxed, cache_bytes, seconds, (actor, role))
     return Database(native, place, cache_bytes)
 
 

@@ -25,13 +25,30 @@ class Commit:
     thread_id: str | None
     checkpoint_id: str | None
     node: str | None
+    reads: dict[str, list[str]]
+    """The tables that its transaction read, each with the columns."""
+    writes: list[str]
 
     def __hash__(self) -> int:
         return hash(self.id)
 
     @classmethod
     def _from_record(cls, record: CommitRecord) -> Self:
-        return cls(record[0], record[1], from_micros(record[2]), *record[3:])
+        return cls(
+            record[0], record[1], from_micros(record[2]), *record[3:9], dict(record[9]), record[10]
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    """The commit that last wrote some cells of a row."""
+
+    commit: Commit
+    columns: list[str]
+    merge: str | None
+    """The merge that brought it to the branch, if it was made elsewhere."""
+    exact: bool
+    """False if the history before it has expired, so that the writer is it or an earlier one."""
 
 
 def checked_limit(limit: int | None) -> int | None:

@@ -22,8 +22,23 @@ ItemRecord: TypeAlias = tuple[list[str], str, Stored, int, int, float | None, fl
 RowsRecord: TypeAlias = tuple[list[str], list[tuple[Any, ...]], int, int | None]
 
 CommitRecord: TypeAlias = tuple[
-    str, list[str], int, str, str | None, str, str | None, str | None, str | None
+    str,
+    list[str],
+    int,
+    str,
+    str | None,
+    str,
+    str | None,
+    str | None,
+    str | None,
+    list[tuple[str, list[str]]],
+    list[str],
 ]
+
+GrantRecord: TypeAlias = tuple[
+    str, str | None, str | None, list[str] | None, str | None, list[str] | None
+]
+"""Privilege, branch, table, columns, threads and namespace."""
 
 StateRecord: TypeAlias = tuple[list[tuple[str, Stored]], Stored]
 """Channels and metadata."""

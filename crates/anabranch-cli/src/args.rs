@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anabranch::{Branch, Database, Options, Result, interrupt};
+use anabranch::{Branch, Database, Error, Options, Params, Result, Rows, Value, interrupt};
 use anabranch_client::ClientOptions;
 
 use crate::output::note;
@@ -78,4 +78,43 @@ pub struct FormatArg {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+/// Reads a size such as `64kB`, `512MiB` or `2GB`.
+pub fn size(text: &str) -> Result<usize> {
+    const UNITS: [(&str, usize); 7] = [
+        ("kib", 1 << 10),
+        ("mib", 1 << 20),
+        ("gib", 1 << 30),
+        ("kb", 1_000),
+        ("mb", 1_000_000),
+        ("gb", 1_000_000_000),
+        ("", 1),
+    ];
+    const MIN_BYTES: usize = 64_000;
+    let lower = text.to_ascii_lowercase();
+    let read = |(unit, scale): (&str, usize)| {
+        lower.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(scale)
+    };
+    let wrong = || Error::invalid("give a size of at least 64kB, such as 512MiB or 2GB");
+    UNITS.into_iter().find_map(read).filter(|bytes| *bytes >= MIN_BYTES).ok_or_else(wrong)
+}
+
+/// Reads `COLUMN=VALUE`. The value is text, unless it is a whole number as that would be printed.
+pub fn key_cell(text: &str) -> Result<(String, Value)> {
+    let (column, value) =
+        text.split_once('=').ok_or_else(|| Error::invalid("write COLUMN=VALUE, such as id=4"))?;
+    let number = value.parse::<i64>().ok().filter(|number| number.to_string() == value);
+    Ok((column.to_owned(), number.map_or_else(|| value.into(), Value::Integer)))
+}
+
+/// A query of `system.*`, which is the same on any branch.
+pub fn system_table(db: &Database, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+    let branch = match db.branches()?.as_slice() {
+        [first, rest @ ..] if rest.iter().chain([first]).all(|it| it.name != "main") => {
+            db.listed_branch(first)
+        }
+        _ => db.main(),
+    };
+    branch.execute(sql, params)
 }

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
-use anabranch::{Commit, ForkOptions, Origin, Point, Timestamp};
+use anabranch::{Commit, ForkOptions, Origin, Point, Protection, Timestamp, TokenOptions};
 use pyo3::prelude::*;
 
 use crate::calls::{call, seconds};
 use crate::checkpoints::Checkpoints;
 use crate::connection::{Connection, Transaction};
 use crate::diff::Diff;
+use crate::governance;
 use crate::merge::Request;
 use crate::sql_values::{self, PyRows};
 use crate::thread::Thread;
@@ -29,15 +30,31 @@ impl From<PyPoint> for Point {
 }
 
 type Text = Option<String>;
-/// Id, parents, time, actor, message, branch, thread, checkpoint and node.
-type PyCommit = (String, Vec<String>, i64, String, Text, String, Text, Text, Text);
+/// Id, parents, time, actor, message, branch, thread, checkpoint, node, reads and writes.
+type PyCommit =
+    (String, Vec<String>, i64, String, Text, String, Text, Text, Text, Reads, Vec<String>);
+type Reads = Vec<(String, Vec<String>)>;
+/// Commit, columns, merge, and whether it is exact.
+type PyBlame = (PyCommit, Vec<String>, Text, bool);
 
 fn describe(commit: &Commit) -> PyCommit {
     let parents = commit.parents.iter().map(ToString::to_string).collect();
     let (info, Origin { thread, checkpoint, node }) =
         (commit.info.clone(), commit.info.origin.clone());
     let (id, time) = (commit.id.to_string(), commit.time.micros());
-    (id, parents, time, info.actor, info.message, commit.branch.clone(), thread, checkpoint, node)
+    (
+        id,
+        parents,
+        time,
+        info.actor,
+        info.message,
+        commit.branch.clone(),
+        thread,
+        checkpoint,
+        node,
+        info.reads,
+        info.writes,
+    )
 }
 
 #[pyclass(frozen, module = "anabranch._native")]
@@ -101,6 +118,58 @@ impl Branch {
 
     fn at(&self, py: Python<'_>, point: PyPoint) -> PyResult<Snapshot> {
         call(py, || self.0.at(point)).map(Snapshot)
+    }
+
+    fn data_for_work(
+        &self,
+        py: Python<'_>,
+        point: PyPoint,
+        savers: Vec<String>,
+    ) -> PyResult<Snapshot> {
+        call(py, || self.0.data_for_work(point, &savers)).map(Snapshot)
+    }
+
+    fn blame(
+        &self,
+        py: Python<'_>,
+        table: &str,
+        key: &Bound<'_, PyAny>,
+        column: Option<&str>,
+    ) -> PyResult<Vec<PyBlame>> {
+        let key = governance::key(py, key)?;
+        let writers = call(py, || self.0.blame(table, key, column))?.into_iter();
+        Ok(writers
+            .map(|it| {
+                (describe(&it.commit), it.columns, it.merge.map(|id| id.to_string()), it.is_exact)
+            })
+            .collect())
+    }
+
+    /// Each as JSON.
+    fn lineage_events(
+        &self,
+        py: Python<'_>,
+        since: Option<&str>,
+        namespace: &str,
+    ) -> PyResult<Vec<String>> {
+        let events =
+            call(py, || self.0.lineage_events(since.map(str::parse).transpose()?, namespace))?;
+        Ok(events.iter().map(ToString::to_string).collect())
+    }
+
+    fn protect(&self, py: Python<'_>, merges_only: bool) -> PyResult<()> {
+        call(py, || {
+            self.0.protect(if merges_only { Protection::MergesOnly } else { Protection::Kept })
+        })
+    }
+
+    fn unprotect(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.0.unprotect())
+    }
+
+    fn create_token(&self, py: Python<'_>, ttl: Option<f64>, note: Text) -> PyResult<String> {
+        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
+        call(py, || self.0.create_token(TokenOptions { ttl, note }))
     }
 
     fn tag(&self, py: Python<'_>, name: &str, at: Option<PyPoint>) -> PyResult<String> {

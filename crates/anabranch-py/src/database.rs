@@ -11,8 +11,8 @@ use crate::calls::{call, seconds};
 use crate::codec::Stored;
 use crate::effects::Effect;
 
-/// Id, role, note, creation and expiry.
-type PyToken = (String, String, Option<String>, i64, Option<i64>);
+/// Id, role, note, creation, expiry and branch.
+type PyToken = (String, String, Option<String>, i64, Option<i64>, Option<String>);
 
 #[derive(IntoPyObject)]
 enum PyClaim {
@@ -21,7 +21,7 @@ enum PyClaim {
 }
 
 #[pyclass(frozen, module = "anabranch._native")]
-pub struct Database(anabranch::Database);
+pub struct Database(pub anabranch::Database);
 
 #[pymethods]
 impl Database {
@@ -33,14 +33,15 @@ impl Database {
         relaxed: bool,
         cache_bytes: usize,
         timeout: f64,
-        actor: Option<String>,
+        who: (Option<String>, Option<String>),
     ) -> PyResult<Self> {
         let mut options = Options::default();
         options.create = create;
         options.durability = if relaxed { Durability::Relaxed } else { Durability::Full };
         options.cache_bytes = cache_bytes;
         options.timeout = seconds(py, timeout)?;
-        options.actor = actor.unwrap_or(options.actor);
+        let (actor, role) = who;
+        (options.actor, options.role) = (actor.or(role.clone()).unwrap_or(options.actor), role);
         call(py, || anabranch::Database::open_with(path, options)).map(Self)
     }
 
@@ -73,7 +74,14 @@ impl Database {
 
     fn tokens(&self, py: Python<'_>) -> PyResult<Vec<PyToken>> {
         let describe = |it: TokenInfo| {
-            (it.id, it.role, it.note, it.created_at.micros(), it.expires_at.map(Timestamp::micros))
+            (
+                it.id,
+                it.role,
+                it.note,
+                it.created_at.micros(),
+                it.expires_at.map(Timestamp::micros),
+                it.branch,
+            )
         };
         Ok(call(py, || self.0.tokens())?.into_iter().map(describe).collect())
     }
@@ -102,16 +110,6 @@ impl Database {
 
     fn delete_tag(&self, py: Python<'_>, name: &str) -> PyResult<()> {
         call(py, || self.0.delete_tag(name))
-    }
-
-    fn set_history_retention(&self, py: Python<'_>, window: f64) -> PyResult<()> {
-        let window = seconds(py, window)?;
-        call(py, || self.0.set_history_retention(window))
-    }
-
-    fn set_thread_retention(&self, py: Python<'_>, window: Option<f64>) -> PyResult<()> {
-        let window = window.map(|window| seconds(py, window)).transpose()?;
-        call(py, || self.0.set_thread_retention(window))
     }
 
     fn claim_effect(

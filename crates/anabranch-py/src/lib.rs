@@ -9,6 +9,7 @@ mod connection;
 mod database;
 mod diff;
 mod effects;
+mod governance;
 mod items;
 mod merge;
 mod sql_values;
@@ -40,6 +41,8 @@ mod _native {
     use crate::diff::{ChangeStream, Diff};
     #[pymodule_export]
     use crate::effects::Effect;
+    #[pymodule_export]
+    use crate::governance::Governance;
     #[pymodule_export]
     use crate::items::Items;
     #[pymodule_export]

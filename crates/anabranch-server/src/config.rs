@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Oidc;
+
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
@@ -16,6 +18,8 @@ pub struct Config {
     pub allow_plaintext: bool,
     /// The server ends once it has had nothing to do for this long.
     pub idle_exit: Option<Duration>,
+    /// With it, that issuer's access tokens work beside our own.
+    pub oidc: Option<Oidc>,
     pub limits: Limits,
 }
 
@@ -28,6 +32,7 @@ impl Default for Config {
             tls: None,
             allow_plaintext: false,
             idle_exit: None,
+            oidc: None,
             limits: Limits::default(),
         }
     }

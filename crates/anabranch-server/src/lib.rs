@@ -7,10 +7,12 @@ mod config;
 mod http;
 mod listeners;
 mod metrics;
+mod oidc;
 mod peer;
 mod postgres;
 mod server;
 mod stream;
 
 pub use config::{Config, Limits, Tls};
+pub use oidc::{Oidc, RoleRule};
 pub use server::Server;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use anabranch::interrupt;
+use anabranch::{Database, interrupt};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::Limits;
@@ -114,6 +114,7 @@ pub(crate) struct Peer {
     socket: Arc<TcpStream>,
     state: Mutex<State>,
     cancelled: AtomicBool,
+    last_token: Mutex<Option<String>>,
     is_needed: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
@@ -138,6 +139,7 @@ impl Peer {
             state,
             cancelled,
             is_needed: OnceLock::new(),
+            last_token: Mutex::default(),
         }
     }
 
@@ -174,6 +176,21 @@ impl Peer {
     pub fn note_refused_login(&self) {
         self.server.metrics.note_refused_login(self.protocol);
         tracing::warn!("login refused");
+        self.server.db.record_login(&self.place());
+    }
+
+    /// HTTP shows the token with each request, which counts as one login.
+    pub fn note_login(&self, db: &Database) {
+        let id = db.token().map(|token| &token.id);
+        let mut last = self.last_token.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.as_ref() != id {
+            *last = id.cloned();
+            db.record_login(&self.place());
+        }
+    }
+
+    fn place(&self) -> String {
+        format!("over {} from {}", self.protocol.name(), self.address.ip())
     }
 
     /// Stops the work that is running now, if any.

@@ -14,6 +14,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::listeners::{self, Listener, Protocol};
 use crate::metrics::Metrics;
+use crate::oidc::Issuer;
 use crate::peer::Peer;
 use crate::{Config, Limits, http, postgres, stream};
 
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub db: Database,
     pub limits: Limits,
     pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub issuer: Option<Issuer>,
     pub metrics: Metrics,
     pub sessions: Arc<Sessions>,
     connections: Mutex<Connections>,
@@ -45,6 +47,14 @@ struct Connections {
 }
 
 impl Shared {
+    /// Our own tokens have no dots.
+    pub fn log_in(&self, token: &str) -> Result<Database> {
+        match self.issuer.as_ref().filter(|_| token.contains('.')) {
+            Some(issuer) => issuer.log_in(&self.db, token, None),
+            None => self.db.log_in(token),
+        }
+    }
+
     fn connections(&self) -> MutexGuard<'_, Connections> {
         self.connections.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -73,6 +83,7 @@ impl Server {
     /// Listens, and calls `open` only if that has worked. Clients wait until [`Self::run`].
     pub fn bind(config: &Config, open: impl FnOnce() -> Result<Database>) -> Result<Self> {
         let tls = config.tls.as_ref().map(stream::load_tls).transpose()?;
+        let issuer = config.oidc.as_ref().map(Issuer::new).transpose()?;
         let listeners = listeners::open(config)?;
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
@@ -91,6 +102,7 @@ impl Server {
             db,
             limits: config.limits,
             tls,
+            issuer,
             metrics: Metrics::default(),
             connections: Mutex::new(connections),
         });

@@ -4,6 +4,7 @@
 //! On top of it, a [`Store`] keeps *volumes* (arrays of 4 KiB pages) as persistent trees, commits
 //! that name their versions, and branches that name commits. Nothing here knows what a page holds.
 
+mod audit;
 pub mod backend;
 mod encoding;
 mod error;
@@ -17,15 +18,16 @@ mod store;
 mod sync;
 mod time;
 
+pub use audit::{Anchor, AuditEntry, Event, SYSTEM_ACTOR};
 pub use encoding::{decode, encode, random_u64};
 pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
-    BranchRecord, BranchView, Commit, CommitId, CommitInfo, Draft, FutureVersion, Head, HeadLock,
-    MAX_NAME_BYTES, MergeBase, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point, Snapshot, Turn,
-    Update, VersionId, Volume,
+    Ancestor, BranchRecord, BranchView, Cleaner, Commit, CommitId, CommitInfo, Draft,
+    FutureVersion, Head, HeadLock, MAX_NAME_BYTES, MergeBase, NewBranch, Origin, PAGE_SIZE,
+    PartialMerge, Point, Snapshot, Turn, Update, VersionId, Volume,
 };
 pub use ranges::RangeSet;
-pub use store::{Durability, Seed, Store, StoreOptions};
+pub use store::{Durability, Seed, Steward, Store, StoreOptions};
 pub use sync::Unpoisoned;
 pub use time::{Clock, SystemClock, Timestamp};

@@ -7,18 +7,18 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::audit::Journal;
 use crate::backend::{Backend, Lock, Outcome, Write};
 use crate::gc::{Lease, Maintenance};
 use crate::history::{BatchNumbers, Objects, Relays, records};
 use crate::process::{self, Process};
 use crate::{
-    Clock, CommitInfo, Draft, Error, ErrorKind, PAGE_SIZE, RangeSet, Result, SystemClock,
-    Timestamp, Volume,
+    BranchView, Clock, CommitInfo, Draft, Error, ErrorKind, PAGE_SIZE, RangeSet, Result,
+    SystemClock, Timestamp, Volume,
 };
 
 const SETTINGS_RECORD: &str = "settings";
 const NOTE_PREFIX: &str = "note/";
-const DEFAULT_HISTORY_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 const CREATION_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,7 +71,21 @@ pub struct Seed {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Settings {
     created_at: Timestamp,
-    history_window: Duration,
+}
+
+/// What the layers above decide for the store, and do in its background.
+pub trait Steward: Send + Sync {
+    /// How far back every branch can be read.
+    fn history_window(&self) -> Result<Duration>;
+
+    /// Deletes what has expired, before each collection.
+    fn expire(&self) -> Result<()>;
+
+    /// Finishes what another process has left half done.
+    fn resume(&self) -> Result<()>;
+
+    /// How many bytes of its own a fork with an owner may have, if there is a limit.
+    fn room_for(&self, fork: &BranchView) -> Result<Option<u64>>;
 }
 
 /// Cheap to clone, and safe to share between threads.
@@ -79,13 +93,14 @@ struct Settings {
 pub struct Store(Arc<Shared>);
 
 pub struct Shared {
-    pub(crate) objects: Objects,
+    pub(crate) objects: Arc<Objects>,
+    pub(crate) journal: Journal,
     pub(crate) batch_numbers: BatchNumbers,
     pub(crate) relays: Relays,
     pub(crate) lease: Lease,
     pub(crate) maintenance: Maintenance,
     pub(crate) options: StoreOptions,
-    pub(crate) before_collection: OnceLock<Box<dyn Fn() -> Result<()> + Send + Sync>>,
+    pub(crate) steward: OnceLock<Box<dyn Steward>>,
     process: Process,
 }
 
@@ -113,14 +128,16 @@ impl Store {
         seed: impl FnOnce() -> Result<Seed>,
     ) -> Result<Self> {
         process::initialize();
+        let objects = Arc::new(Objects::new(backend, options.cache_bytes));
         let store = Self(Arc::new(Shared {
-            objects: Objects::new(backend.clone(), options.cache_bytes),
+            objects: objects.clone(),
+            journal: Journal::default(),
             batch_numbers: BatchNumbers::default(),
             relays: Relays::default(),
-            lease: Lease::join(backend)?,
+            lease: Lease::join(objects)?,
             maintenance: Maintenance::default(),
             options,
-            before_collection: OnceLock::new(),
+            steward: OnceLock::new(),
             process: Process::current(),
         }));
         if store.settings()?.is_none() {
@@ -150,7 +167,7 @@ impl Store {
             other => other?,
         }
         records::modify(self.backend(), SETTINGS_RECORD, true, |settings: &mut Settings| {
-            *settings = Settings { created_at: self.now(), history_window: DEFAULT_HISTORY_WINDOW };
+            *settings = Settings { created_at: self.now() };
             Ok(())
         })
     }
@@ -192,16 +209,9 @@ impl Store {
         Ok(self.existing_settings()?.created_at)
     }
 
-    /// How far back every branch can be read.
-    pub fn history_window(&self) -> Result<Duration> {
-        Ok(self.existing_settings()?.history_window)
-    }
-
-    pub fn set_history_window(&self, window: Duration) -> Result<()> {
-        records::modify(self.backend(), SETTINGS_RECORD, true, |settings: &mut Settings| {
-            settings.history_window = window;
-            Ok(())
-        })
+    /// Without a steward, all history is kept.
+    pub(crate) fn history_window(&self) -> Result<Duration> {
+        self.steward.get().map_or(Ok(Duration::MAX), |steward| steward.history_window())
     }
 
     /// A database-wide lock for the layers above. `None` if it is still taken after `wait`.
@@ -209,9 +219,9 @@ impl Store {
         self.backend().lock(&format!("named/{name}"), wait)
     }
 
-    /// Lets the layers above delete what has expired. Only the first call counts.
-    pub fn before_each_collection(&self, expire: impl Fn() -> Result<()> + Send + Sync + 'static) {
-        self.before_collection.get_or_init(|| Box::new(expire));
+    /// Only the first call counts.
+    pub fn set_steward(&self, steward: impl Steward + 'static) {
+        self.steward.get_or_init(|| Box::new(steward));
     }
 
     /// A database-wide record of the layers above.

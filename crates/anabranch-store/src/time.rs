@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result};
 
 /// Microseconds since 1970, UTC. Prints as RFC 3339 with a fixed width, so that text sorts by time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Timestamp(i64);
 
 impl Timestamp {

@@ -17,6 +17,8 @@ const EFFECTS: &str = "effect/";
 /// Lists of keys, which may also name effects that have since been forgotten or replaced.
 const BY_THREAD: &str = "effect-by-thread/";
 const BY_EXPIRY: &str = "effect-by-expiry/";
+/// The keys under which a server keeps its replies to requests that may be repeated.
+pub const REPLY_PREFIX: &str = "http/";
 const MAX_KEY_BYTES: usize = 4096;
 const MAX_RESULT_BYTES: usize = 16 << 20;
 
@@ -44,6 +46,10 @@ impl Record {
     /// An unknown outcome never expires: it waits for someone to settle it.
     pub fn expires_at(&self) -> Option<Timestamp> {
         Some(self.outcome.as_ref()?.0.plus(self.ttl?))
+    }
+
+    pub fn is_reply(&self) -> bool {
+        self.key.starts_with(REPLY_PREFIX)
     }
 
     pub fn result(&self) -> Result<Option<Arc<Part>>> {
@@ -182,6 +188,26 @@ impl Effects {
         if let Some(thread) = &record.thread {
             let entry = format!("{BY_THREAD}{}/{}", digest(thread), digest(&record.key));
             self.0.swap_note(&entry, Some(&record.key), None, false)?;
+        }
+        if let Some(time) = record.expires_at() {
+            let entry = format!("{BY_EXPIRY}{:019}/{}", time.micros(), digest(&record.key));
+            self.0.swap_note(&entry, Some(&record.key), None, false)?;
+        }
+        Ok(())
+    }
+
+    /// A reply may hold any data. Its record stays, so that its request is still not run again.
+    pub fn erase_replies(&self) -> Result<()> {
+        let nothing = crate::agent::json::to_part(&serde_json::Value::Null)?;
+        for (_, old) in self.0.notes::<Record>(EFFECTS)?.into_iter().filter(|it| it.1.is_reply()) {
+            let outcome = old
+                .outcome
+                .as_ref()
+                .map(|it| (it.0, nothing.kind().to_owned(), nothing.bytes().to_vec()));
+            let new = Record { outcome, ..old.clone() };
+            (new != old)
+                .then(|| self.0.swap_note(&name(&old.key), Some(&old), Some(&new), false))
+                .transpose()?;
         }
         Ok(())
     }

@@ -18,25 +18,32 @@
 //! # }
 //! ```
 //!
-//! From the top, the layers are `ops` (this API), `views`, `merge`, `diff`, `effects` and `agent` (checkpoints),
-//! and `sql`.
+//! From the top, the layers are `ops` (this API), `views`, `erasure`, `retention`, `lineage` and
+//! `branching`, `merge`, `diff`, `effects` and `agent` (checkpoints), `sql`, `tokens` and `rights`.
 //! History and storage are in `anabranch-store`.
 
 mod agent;
+mod branching;
 mod diff;
 mod effects;
+mod erasure;
+mod lineage;
 mod merge;
 mod ops;
+mod retention;
+mod rights;
 mod sql;
 mod tokens;
 mod views;
 
 pub use anabranch_store::{
-    Clock, Collection, Commit, CommitId, CommitInfo, Durability, Error, ErrorKind, Origin, Point,
-    Result, Timestamp, Verification, interrupt,
+    Anchor, Clock, Collection, Commit, CommitId, CommitInfo, Durability, Error, ErrorKind, Origin,
+    Point, Result, Timestamp, Verification, interrupt,
 };
 pub use diff::{Change, Dialect, Op, Row, SchemaChange, SchemaOp, TableCounts};
 pub use effects::OnceOptions;
+pub use erasure::{Erasure, ErasureReport};
+pub use lineage::Blame;
 pub use merge::{
     Conflict, ConflictFile, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution,
     Resolver, Side, Skipped, conflicts_of,
@@ -45,6 +52,8 @@ pub use ops::{
     Branch, BranchInfo, Changes, Connection, Database, Diff, ForkOptions, MergeCheck, Options,
     Snapshot, State, Step, Thread, ThreadCheckpoint, Transaction, parse_duration,
 };
+pub use retention::RetentionReport;
+pub use rights::{Grant, LegalHold, Privilege, Protection, Quota, Retention};
 pub use sql::{
     ImportedTable, MergeRule, Params, RowSink, Rows, Value, is_complete, quote_identifier,
     statements,
@@ -76,11 +85,16 @@ pub mod workspace {
 /// For the front end that translates PostgreSQL's dialect.
 #[doc(hidden)]
 pub mod dialect {
-    pub use crate::sql::{Accumulator, Extension, Pairs, Scalar, SchemaChanged, SchemaId};
+    pub use crate::sql::{
+        Accumulator, Extension, Pairs, Scalar, SchemaChanged, SchemaId, is_administration,
+    };
 }
 
 #[doc(hidden)]
-pub use ops::{Claim, Effect};
+pub use {
+    effects::REPLY_PREFIX,
+    ops::{Claim, Effect},
+};
 
 /// The operations over a network, for the crates that supply the transport.
 #[doc(hidden)]

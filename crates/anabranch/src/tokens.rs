@@ -5,18 +5,18 @@
 
 use std::time::Duration;
 
-use anabranch_store::{Store, Timestamp, random_u64};
+use anabranch_store::{BranchView, Store, Timestamp, random_u64};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use crate::rights::{Caller, PolicyChange};
 use crate::{Error, ErrorKind, Result};
 
 const TOKENS: &str = "token/";
 const SALT: &str = "token-salt";
 const PREFIX: &str = "anb_";
-const ADMIN: &str = "admin";
 const MAX_NOTE_BYTES: usize = 256;
 /// The least that SCRAM clients accept.
 const SCRAM_ITERATIONS: u32 = 4096;
@@ -33,6 +33,9 @@ pub struct TokenInfo {
     pub note: Option<String>,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
+    /// The only branch that it opens, and ends with.
+    pub branch: Option<String>,
+    pub(crate) branch_id: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -65,19 +68,38 @@ fn id_of(digest: &Hash) -> String {
     digest[..6].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn refused() -> Error {
+pub(crate) fn refused() -> Error {
     Error::new(
         ErrorKind::PermissionDenied,
         "the token is wrong, expired or revoked; make one with `anabranch token DATABASE create`",
     )
 }
 
+/// A role's tokens end with it, or a new role of its name would have them.
+pub(crate) fn change_policy(caller: &Caller, changes: &[PolicyChange]) -> Result<()> {
+    caller.change_policy(changes)?;
+    let (tokens, is_dropped) = (Tokens(caller.guard.store.clone()), |role: &String| {
+        changes.iter().any(|change| matches!(change, PolicyChange::DropRole(it) if it == role))
+    });
+    if changes.iter().any(|change| matches!(change, PolicyChange::DropRole(_))) {
+        tokens
+            .live()?
+            .filter(|it| is_dropped(&it.info.role))
+            .try_for_each(|it| tokens.remove(&it))?;
+    }
+    Ok(())
+}
+
 impl Tokens {
-    pub fn create(&self, role: &str, options: TokenOptions) -> Result<String> {
+    pub fn create(
+        &self,
+        caller: &Caller,
+        role: &str,
+        options: TokenOptions,
+        fork: Option<&BranchView>,
+    ) -> Result<String> {
         let TokenOptions { ttl, note } = options;
-        if role != ADMIN {
-            return Err(Error::not_found(format!("there is no role {role:?}, only {ADMIN}")));
-        }
+        caller.guard.policy()?.role(role)?;
         if ttl == Some(Duration::ZERO) {
             return Err(Error::invalid("a token's ttl must be longer than zero"));
         }
@@ -98,11 +120,17 @@ impl Tokens {
                     note: note.clone(),
                     created_at: now,
                     expires_at: ttl.map(|ttl| now.plus(ttl)),
+                    branch: fork.map(|fork| fork.name.clone()),
+                    branch_id: fork.map(|fork| fork.record.id),
                 },
                 digest,
                 stored_key: sha256(&hmac(&salted, b"Client Key")),
                 server_key: hmac(&salted, b"Server Key"),
             };
+            let mut event =
+                caller.event("token").about(format!("create {} for {role}", record.info.id));
+            event.branch.clone_from(&record.info.branch);
+            self.0.record_now(event)?;
             if self.0.swap_note(&[TOKENS, &record.info.id].concat(), None, Some(&record), true)? {
                 return Ok(token);
             }
@@ -120,7 +148,13 @@ impl Tokens {
     }
 
     fn is_live(&self, record: &Record) -> bool {
-        record.info.expires_at.is_none_or(|time| time > self.0.now())
+        let TokenInfo { expires_at, branch, branch_id, .. } = &record.info;
+        // A failure of the storage is no reason to remove it, and fails its requests anyway.
+        let has_branch = |name: &String| match self.0.branch(name) {
+            Ok(view) => Some(view.record.id) == *branch_id,
+            Err(error) => error.kind() != ErrorKind::NotFound,
+        };
+        expires_at.is_none_or(|time| time > self.0.now()) && branch.as_ref().is_none_or(has_branch)
     }
 
     fn live(&self) -> Result<impl Iterator<Item = Record>> {
@@ -140,13 +174,14 @@ impl Tokens {
     }
 
     /// Takes the token or its id. The error repeats neither, as it may be a mistyped token.
-    pub fn revoke(&self, token: &str) -> Result<TokenInfo> {
+    pub fn revoke(&self, caller: &Caller, token: &str) -> Result<TokenInfo> {
         let id = match token.starts_with(PREFIX) {
             true => id_of(&sha256(token.as_bytes())),
             false => token.to_owned(),
         };
         let unknown = || Error::not_found("there is no such token; give a token or its id");
         let record = self.find(&id)?.ok_or_else(unknown)?;
+        self.0.record_now(caller.event("token").about(format!("revoke {id}")))?;
         self.remove(&record).map(|()| record.info)
     }
 
@@ -177,7 +212,9 @@ impl Tokens {
             let client_key: Vec<_> = signature.iter().zip(proof).map(|(a, b)| a ^ b).collect();
             proof.len() == signature.len() && sha256(&client_key).ct_eq(&record.stored_key).into()
         };
-        let record = self.live()?.find(|it| it.info.role == role && is_proven(it));
+        let all = self.0.notes::<Record>(TOKENS)?.into_iter().map(|(_, record)| record);
+        let record =
+            all.filter(|it| it.info.role == role && is_proven(it)).find(|it| self.is_live(it));
         let record = record.ok_or_else(refused)?;
         Ok((record.info, hmac(&record.server_key, auth_message)))
     }

@@ -288,7 +288,11 @@ class Attempt:
             conflict.add_note(HOW_TO_GO_ON)
             raise
         if not options.get("dry_run"):
-            published = self.data.branch._native.at(result.commit) if result.commit else ref.held[0]
+            published = (
+                self.data.at(self.data.home_of(ref), result.commit)
+                if result.commit
+                else ref.held[0]
+            )
             if ref.is_dirty and not self.data.native(ref).descends(published.id(), ref.heads):
                 LOG.warning(
                     "node %r of thread %r keeps what an earlier attempt published as commit %s, in "

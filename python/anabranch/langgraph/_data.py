@@ -53,6 +53,13 @@ class Data:
     def branch_of(self, ref: Ref) -> Branch:
         return self.branch._db.branch(ref.branch) if ref.is_named else self.branch
 
+    def home_of(self, ref: Ref) -> Branch:
+        """Whose rights apply to its data, which outlives a branch that its run named."""
+        try:
+            return self.branch_of(ref)
+        except NotFound:
+            return self.branch
+
     def native(self, ref: Ref) -> _native.Workspace:
         return _native.Workspace(self.branch_of(ref)._native)
 
@@ -62,15 +69,19 @@ class Data:
         asked: MergeOptions = {"on_conflict": self.on_conflict, **options}
         return request(asked, lambda native: Snapshot(self.branch._db, native), on_error)
 
+    def at(self, branch: Branch, point: str | int) -> _native.Snapshot:
+        """Unlike `Branch.at`, it takes no `time_travel` for the data that a thread stands on."""
+        return branch._native.data_for_work(point, [*self.savers])
+
     def branch_head(self, ref: Ref) -> _native.Snapshot:
         branch = self.branch_of(ref)
-        return branch._native.at(branch.name)
+        return self.at(branch, branch.name)
 
     def fresh(self, configurable: Mapping[str, Any], last: Ref | None) -> Ref:
         """The current data of the branch that the config names, or else that the thread is on."""
         name = configurable.get(BRANCH_OPTION) or (last and last.is_named and last.branch)
         branch = self.branch._named(name) if name else self.branch
-        return Ref.on_branch(branch._native.at(branch.name), branch.name, bool(name))
+        return Ref.on_branch(self.at(branch, branch.name), branch.name, bool(name))
 
     def continued(self, configurable: Mapping[str, Any], last: Ref | None) -> Ref:
         """Where a new run starts: where the last one ended, unless it is told to change branch."""
@@ -97,7 +108,7 @@ class Data:
 
     def heads(self, ref: Ref) -> list[_native.Snapshot]:
         try:
-            return [self.branch._native.at(head) for head in ref.heads]
+            return [self.at(self.home_of(ref), head) for head in ref.heads]
         except NotFound as error:
             raise WorkspaceError(
                 f"the thread's data is not in this database ({error}); ws.reset(config) starts "

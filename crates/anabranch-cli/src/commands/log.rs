@@ -30,7 +30,11 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     }
     let tagged = commits.iter().map(|commit| (commit, tags.remove(&commit.id).unwrap_or_default()));
     if args.format.json {
-        return out.json_array(tagged.map(|(commit, tags)| to_json(commit, &tags)));
+        return out.json_array(tagged.map(|(commit, tags)| {
+            let mut shown = to_json(commit);
+            shown["tags"] = tags.into();
+            shown
+        }));
     }
     let rows = tagged.map(|(commit, tags)| {
         [
@@ -48,7 +52,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
 }
 
 /// The names are those of `system.commits`.
-fn to_json(commit: &Commit, tags: &[String]) -> Json {
+pub fn to_json(commit: &Commit) -> Json {
     json!({
         "id": commit.id.to_string(),
         "parents": commit.parents.iter().map(CommitId::to_string).collect::<Json>(),
@@ -59,6 +63,7 @@ fn to_json(commit: &Commit, tags: &[String]) -> Json {
         "thread_id": commit.info.origin.thread,
         "checkpoint_id": commit.info.origin.checkpoint,
         "node": commit.info.origin.node,
-        "tags": tags,
+        "reads": commit.info.reads.iter().cloned().collect::<Json>(),
+        "writes": commit.info.writes,
     })
 }

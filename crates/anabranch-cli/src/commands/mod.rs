@@ -1,20 +1,28 @@
 //! The commands, one to a file.
 
+mod audit;
 mod backup;
+mod blame;
 pub mod branches;
 mod check;
 mod diff;
 mod discard;
+mod erase;
 mod fork;
 mod gc;
+mod grant;
 mod history;
+mod hold;
 mod import;
 mod init;
+mod lineage;
 mod log;
 mod merge;
+mod protect;
 mod reset;
 mod retention;
 mod revert;
+mod role;
 mod rule;
 #[cfg(feature = "server")]
 mod serve;
@@ -23,7 +31,7 @@ mod tag;
 mod threads;
 mod token;
 
-use anabranch::Result;
+use anabranch::{Database, Result};
 
 use crate::output::Output;
 
@@ -59,8 +67,26 @@ pub enum Command {
     Threads(threads::Args),
     /// Show a thread's checkpoints, newest first
     History(history::Args),
-    /// Show or set how long history is kept
+    /// Make, list or remove roles, and set their quotas
+    Role(role::Args),
+    /// Give a role a right
+    Grant(grant::Args),
+    /// Take a right from a role
+    Revoke(grant::Args),
+    /// Keep a branch from being reset or discarded
+    Protect(protect::Args),
+    /// Show or verify the audit trail
+    Audit(audit::Args),
+    /// Show who last wrote a row, and what that transaction read
+    Blame(blame::Args),
+    /// Print a branch's commits as OpenLineage events, one to a line
+    Lineage(lineage::Args),
+    /// Show or set how long things are kept
     Retention(retention::Args),
+    /// List, place or release legal holds
+    Hold(hold::Args),
+    /// Remove a thread, a namespace or a row from all of history, for good
+    Erase(erase::Args),
     /// Remove what has expired, and give the space back
     Gc(gc::Args),
     /// Look for damage
@@ -92,7 +118,16 @@ impl Command {
             Self::Tag(args) => tag::run(args, out),
             Self::Threads(args) => threads::run(args, out),
             Self::History(args) => history::run(args, out),
+            Self::Role(args) => role::run(args, out),
+            Self::Grant(args) => grant::run(args, Database::grant),
+            Self::Revoke(args) => grant::run(args, Database::revoke),
+            Self::Protect(args) => protect::run(args),
+            Self::Audit(args) => audit::run(args, out),
+            Self::Blame(args) => blame::run(args, out),
+            Self::Lineage(args) => lineage::run(args, out),
             Self::Retention(args) => retention::run(args, out),
+            Self::Hold(args) => hold::run(args, out),
+            Self::Erase(args) => erase::run(args, out),
             Self::Gc(args) => gc::run(args, out),
             Self::Check(args) => check::run(args, out),
             Self::Backup(args) => backup::run(args),

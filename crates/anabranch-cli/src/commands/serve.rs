@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anabranch::{Durability, Error, Options, Result, TokenOptions, interrupt, parse_duration};
-use anabranch_server::{Config, Limits, Server, Tls};
+use anabranch_server::{Config, Limits, Oidc, RoleRule, Server, Tls};
 use tracing::level_filters::LevelFilter;
 
-use crate::args::DatabaseArg;
+use crate::args::{DatabaseArg, size};
 use crate::ffi::CtrlC;
 use crate::output::note;
 
@@ -32,6 +32,15 @@ pub struct Args {
     /// Listen beyond loopback without TLS
     #[arg(long, conflicts_with = "tls_cert")]
     allow_plaintext: bool,
+    /// Also take the access tokens of this OpenID Connect issuer
+    #[arg(long, value_name = "URL", requires_all = ["oidc_audience", "oidc_role"])]
+    oidc_issuer: Option<String>,
+    /// What those must be for
+    #[arg(long, value_name = "AUDIENCE", requires = "oidc_issuer")]
+    oidc_audience: Option<String>,
+    /// Give a role to the tokens with a claim, such as groups=underwriters:reviewer. The first match counts
+    #[arg(long, value_name = "CLAIM=VALUE:ROLE", requires = "oidc_issuer")]
+    oidc_role: Vec<RoleRule>,
     /// Exit after this long without work, such as 5m
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     idle_exit: Option<Duration>,
@@ -114,26 +123,6 @@ fn address(text: &str) -> Result<Address> {
     found.map(|address| Address(Some(address))).ok_or_else(wrong)
 }
 
-/// Reads a size such as `64kB`, `512MiB` or `2GB`.
-fn size(text: &str) -> Result<usize> {
-    const UNITS: [(&str, usize); 7] = [
-        ("kib", 1 << 10),
-        ("mib", 1 << 20),
-        ("gib", 1 << 30),
-        ("kb", 1_000),
-        ("mb", 1_000_000),
-        ("gb", 1_000_000_000),
-        ("", 1),
-    ];
-    const MIN_BYTES: usize = 64_000;
-    let lower = text.to_ascii_lowercase();
-    let read = |(unit, scale): (&str, usize)| {
-        lower.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(scale)
-    };
-    let wrong = || Error::invalid("give a size of at least 64kB, such as 512MiB or 2GB");
-    UNITS.into_iter().find_map(read).filter(|bytes| *bytes >= MIN_BYTES).ok_or_else(wrong)
-}
-
 fn limit(text: &str) -> Result<Duration> {
     let zero = || Error::invalid("a limit must be longer than zero");
     Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(zero)
@@ -145,6 +134,9 @@ pub fn run(args: &Args) -> Result<()> {
     (config.allow_plaintext, config.idle_exit) = (args.allow_plaintext, args.idle_exit);
     let files = args.tls_cert.clone().zip(args.tls_key.clone());
     config.tls = files.map(|(certificate, key)| Tls { certificate, key });
+    let names = args.oidc_issuer.clone().zip(args.oidc_audience.clone());
+    config.oidc =
+        names.map(|(issuer, audience)| Oidc { issuer, audience, roles: args.oidc_role.clone() });
     args.limits.apply(&mut config.limits);
 
     let mut options = Options::default();
@@ -170,7 +162,7 @@ fn announce(args: &Args, server: &Server) -> Result<()> {
     let http = server.http_address().map(|at| format!("{scheme}://{at}"));
     let (db, path) = (server.database(), args.database.path.display());
     tracing::info!(database = %path, postgres, http, "listening");
-    if !db.tokens()?.is_empty() {
+    if args.oidc_issuer.is_some() || !db.tokens()?.is_empty() {
         return Ok(());
     }
     let mut lines = vec!["Every client needs a token, and this database had none.".to_owned()];

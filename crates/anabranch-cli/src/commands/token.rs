@@ -23,6 +23,9 @@ enum Action {
         /// Whom it logs in as
         #[arg(long, default_value = "admin")]
         role: String,
+        /// Make it open this branch alone, and end with it
+        #[arg(short, long, conflicts_with = "role")]
+        branch: Option<String>,
         /// End it after this long, such as 1h or 90d
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         ttl: Option<Duration>,
@@ -41,8 +44,12 @@ enum Action {
 
 pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     args.database.open(|db| match &args.action {
-        Action::Create { role, ttl, note } => {
-            out.line(db.create_token(role, TokenOptions { ttl: *ttl, note: note.clone() })?)
+        Action::Create { role, branch, ttl, note } => {
+            let options = TokenOptions { ttl: *ttl, note: note.clone() };
+            out.line(match branch {
+                Some(name) => db.branch(name)?.create_token(options)?,
+                None => db.create_token(role, options)?,
+            })
         }
         Action::List(format) => list(db, *format, out),
         Action::Revoke { token } => {
@@ -58,15 +65,17 @@ fn list(db: &Database, format: FormatArg, out: &mut Output) -> Result<()> {
             json!({
                 "id": it.id,
                 "role": it.role,
+                "branch": it.branch,
                 "note": it.note,
                 "created_at": it.created_at.to_string(),
                 "expires_at": it.expires_at.map(|time| time.to_string()),
             })
         }));
     }
-    let row = |TokenInfo { id, role, note, created_at, expires_at, .. }| {
+    let row = |TokenInfo { id, role, note, created_at, expires_at, branch, .. }| {
         let (created, expires) = (units::from_now(created_at), expires_at.map(units::from_now));
-        [Some(id), Some(role), Some(created), expires, note].map(Cell::optional)
+        [Some(id), Some(role), branch, Some(created), expires, note].map(Cell::optional)
     };
-    Table::listing(["id", "role", "created", "expires", "note"], tokens.map(row)).print(out)
+    Table::listing(["id", "role", "branch", "created", "expires", "note"], tokens.map(row))
+        .print(out)
 }

@@ -10,7 +10,7 @@ pub mod units;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Stdout, Write};
 
-use anabranch::{Error, Result, Rows};
+use anabranch::{Error, Result, Rows, Value};
 pub use table::{Cell, Table};
 
 use crate::args::FormatArg;
@@ -58,6 +58,17 @@ impl Output {
             }
             written => written.map_err(|error| Error::io("cannot write the output", &error)),
         }
+    }
+
+    /// Prints rows of a system table. The `nested` columns hold JSON.
+    pub fn listing(&mut self, mut rows: Rows, format: FormatArg, nested: &[&str]) -> Result<()> {
+        if format.json {
+            return self.json_rows(&rows, nested);
+        }
+        let shown = |value| if value == Value::Null { "".into() } else { value };
+        let cells = rows.rows.iter().map(|row| row.iter().cloned().map(shown).collect()).collect();
+        rows.rows = cells;
+        Table::of_query(rows).print(self)
     }
 
     /// Prints the result of a statement.

@@ -17,9 +17,9 @@ fn init_can_run_twice_and_leaves_one_file() {
 #[test]
 fn gc_removes_what_has_left_the_history_window() {
     let sandbox = Sandbox::with_table();
-    assert!(sandbox.run("retention db").succeeds().stdout.ends_with("\n7d\n"));
-    assert!(sandbox.run("retention db --history 1.5h").succeeds().stdout.ends_with("\n90m\n"));
-    assert_eq!(sandbox.json("retention db"), json!({"history_seconds": 5400.0}));
+    assert!(sandbox.run("retention db").succeeds().stdout.contains("\n7d       forever"));
+    assert!(sandbox.run("retention db --history 1.5h").succeeds().stdout.contains("\n90m "));
+    assert_eq!(sandbox.json("retention db")["history_seconds"], json!(5400.0));
 
     let old = sandbox.json("log db")[0]["id"].as_str().unwrap().to_owned();
     sandbox.sql("update t set n = 2");

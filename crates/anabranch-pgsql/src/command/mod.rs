@@ -4,6 +4,8 @@
 mod copy;
 mod set;
 
+use anabranch::dialect::is_administration;
+
 use self::set::{modes, set, setting, value};
 use crate::lexer::{Kind, Reader, Syntax};
 use crate::{Copy, Error, Result};
@@ -63,6 +65,8 @@ pub(crate) enum Command {
     },
     /// Its columns are not known yet.
     Copy(Copy, CopySubject),
+    /// `GRANT` and the like, which the engine reads itself. With its tag.
+    Administer(String, String),
     /// A change of the schema, or a `TRUNCATE`. It is translated once it has the lock.
     Define(String),
 }
@@ -90,7 +94,6 @@ const UNSUPPORTED: &[&str] = &[
     "comment",
     "do",
     "execute",
-    "grant",
     "import",
     "listen",
     "load",
@@ -100,7 +103,6 @@ const UNSUPPORTED: &[&str] = &[
     "reassign",
     "refresh",
     "reindex",
-    "revoke",
     "security",
 ];
 
@@ -112,6 +114,10 @@ impl Command {
             return Ok(None);
         }
         let (verb, words) = (word.to_ascii_lowercase(), &mut Reader::new(sql, Syntax::Postgres));
+        if is_administration(sql) {
+            let noun = if matches!(&*verb, "create" | "drop") { " ROLE" } else { "" };
+            return Ok(Some(Self::Administer(verb.to_ascii_uppercase() + noun, sql.to_owned())));
+        }
         let unexpected = words.unexpected();
         if !words.eat(&verb) {
             return Err(unexpected);

@@ -74,6 +74,10 @@ impl Session {
             Command::Tidy { tag, analyzes, tables } => {
                 self.tidy(*analyzes, tables).map(|()| *tag)?
             }
+            Command::Administer(tag, sql) => {
+                self.require_no_transaction(tag)?;
+                self.connection.execute(sql, ()).map(|_| tag.as_str())?
+            }
             Command::Define(sql) => return self.define(sql),
             Command::Copy(..) | Command::Declare { .. } => {
                 unreachable!("they have their own actions")

@@ -140,6 +140,7 @@ impl Session {
         if self.connection.in_transaction() {
             self.connection.rollback();
         }
+        self.connection.forget_reads();
         if std::mem::take(&mut self.schemas.has_uncommitted) {
             self.schemas.forget();
         }

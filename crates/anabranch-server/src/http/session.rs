@@ -26,7 +26,8 @@ pub(super) fn accept<B>(peer: &Peer, request: &Request<B>) -> Option<(Database, 
     {
         return None;
     }
-    let db = peer.server.db.log_in(bearer_token(headers)?).ok()?;
+    let db = peer.server.log_in(bearer_token(headers)?).ok()?;
+    peer.note_login(&db);
     let response = Response::builder()
         .status(StatusCode::SWITCHING_PROTOCOLS)
         .header(CONNECTION, "upgrade")

@@ -1,5 +1,6 @@
 //! From the first byte to an open session.
 
+use anabranch::{Database, ErrorKind};
 use anabranch_pgsql::Session;
 use bytes::BytesMut;
 use pgwire::messages::response::{GssEncResponse, SslResponse};
@@ -13,6 +14,9 @@ use super::{Failure, Result, cancel, scram};
 use crate::peer::Phase;
 
 pub(super) const BEFORE_LOGIN: Limit = Limit(10_000, "the limit before a Postgres login");
+const ACCESS_TOKEN: Limit = Limit(64 << 10, "the limit on an access token");
+/// The user whose password is an issuer's token. `oidc.ROLE` chooses among its roles.
+const OIDC_USER: &str = "oidc";
 const CANCEL_REQUEST: i32 = 80_877_102;
 /// The names of the protocol's own options, none of which we have.
 const OPTION_PREFIX: &str = "_pq_.";
@@ -37,10 +41,37 @@ pub(super) fn log_in(channel: &mut Channel) -> Result<Session> {
         let names = options.into_iter().map(|(name, _)| name).collect();
         channel.send(NegotiateProtocolVersion::new(Startup::PROTOCOL_VERSION_3_0, names));
     }
-    let db = scram::authenticate(channel, &role)?;
+    let db = match role.strip_prefix(OIDC_USER).filter(|it| it.is_empty() || it.starts_with('.')) {
+        Some(rest) => log_in_by_issuer(channel, rest.strip_prefix('.'))?,
+        None => scram::authenticate(channel, &role)?,
+    };
+    peer.note_login(&db);
     channel.send(Authentication::Ok);
     channel.enter(Phase::Working)?;
     Ok(Session::open(db, &database, &parameters)?)
+}
+
+/// The server has no hash of such a token to check a proof against, so it is sent as it is.
+fn log_in_by_issuer(channel: &mut Channel, role: Option<&str>) -> Result<Database> {
+    let peer = channel.peer.clone();
+    let no_issuer = || Failure::fatal("28000", "this server has no --oidc-issuer");
+    let issuer = peer.server.issuer.as_ref().ok_or_else(no_issuer)?;
+    channel.send(Authentication::CleartextPassword);
+    let frame = channel.receive_within(ACCESS_TOKEN)?;
+    let token = frame.body.strip_suffix(b"\0").and_then(|it| str::from_utf8(it).ok());
+    let token = match frame.tag {
+        b'X' => return Err(Failure::Closed),
+        tag => token
+            .filter(|_| tag == b'p')
+            .ok_or_else(|| Failure::malformed("expected a password"))?,
+    };
+    issuer.log_in(&peer.server.db, token, role).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => {
+            peer.note_refused_login();
+            Failure::fatal("28P01", error.message())
+        }
+        _ => Failure::fatal("57P03", error.message()),
+    })
 }
 
 /// Answers each request for encryption once. A request to cancel ends the connection.

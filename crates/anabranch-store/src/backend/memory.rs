@@ -92,6 +92,10 @@ impl Backend for MemoryBackend {
         Ok(())
     }
 
+    fn scrub(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn verify(&self) -> Result<()> {
         Ok(())
     }

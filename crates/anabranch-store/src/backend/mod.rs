@@ -118,6 +118,10 @@ pub trait Backend: Send + Sync {
     /// Gives the space of dropped objects back. `thorough` may hold up writers for a moment.
     fn reclaim(&self, thorough: bool) -> Result<()>;
 
+    /// Leaves no byte of a dropped object or a replaced record in the storage. It may hold up
+    /// writers for as long as that takes.
+    fn scrub(&self) -> Result<()>;
+
     /// Checks the back end's own structure.
     fn verify(&self) -> Result<()>;
 

@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::lease::{Announcement, Answer, COLLECTOR_RECORD, LAST_ANSWER, LEASE_PREFIX, Phase};
 use super::mark::Marker;
+use crate::audit::LOG_RECORD;
 use crate::backend::{Lock, ObjectId};
-use crate::history::{REF_PREFIX, Ref, records};
-use crate::{Error, Result, Store, Timestamp, VersionId, interrupt};
+use crate::history::{REF_PREFIX, REPLACEMENTS_RECORD, Ref, records, tracked};
+use crate::{
+    Error, ErrorKind, Event, Result, SYSTEM_ACTOR, Store, Timestamp, VersionId, interrupt,
+};
 
 const ANSWER_POLL: Duration = Duration::from_millis(5);
 /// Marking is redone when a process dies during it, taking its recorded holds along.
@@ -41,10 +44,39 @@ impl Store {
 
     /// The caller holds the collector's lock.
     pub(super) fn run_collection(&self, thorough: bool) -> Result<Collection> {
+        let bytes_before = self.backend().stored_bytes()?;
+        // It goes on if these fail, since it may free the very room that was lacking.
+        let expired = self.steward.get().map_or(Ok(()), |steward| steward.expire());
+        let prepared = expired.and(self.remove_expired_forks()).and(self.seal_audit());
+        let collection = self.sweep(thorough)?;
+        prepared.map(|()| Collection { bytes_before, ..collection })
+    }
+
+    fn remove_expired_forks(&self) -> Result<()> {
+        for (name, found) in tracked::list::<Ref>(self.backend(), REF_PREFIX)? {
+            let has_expired =
+                |it: &Ref| matches!(it, Ref::Branch(it) if it.has_expired(self.now()));
+            if !has_expired(&found) {
+                continue;
+            }
+            let mut pending =
+                self.pending(Event::new(SYSTEM_ACTOR, "expire").on(&name), Vec::new());
+            pending.is_relaxed = true;
+            let gone = || Error::not_found("another branch has taken the name");
+            let remove =
+                |found: Option<Ref>| found.filter(has_expired).map(|_| None).ok_or_else(gone);
+            match self.swap_ref(&name, pending, remove) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The caller holds the collector's lock.
+    pub(super) fn sweep(&self, thorough: bool) -> Result<Collection> {
         let backend = self.backend();
         let bytes_before = backend.stored_bytes()?;
-        // It goes on if this fails, since it may free the very room that was lacking.
-        let expired = self.before_collection.get().map_or(Ok(()), |expire| expire());
         let swept = self.find_garbage().and_then(|garbage| {
             let (versions, rest): (Vec<_>, Vec<_>) =
                 garbage.iter().partition(|id| VersionId::of_object(**id).is_some());
@@ -65,7 +97,7 @@ impl Store {
             (state.last_finished, state.bytes_after_last) = (self.now(), bytes_kept);
             Ok(())
         })?;
-        expired.map(|()| Collection { objects_removed, bytes_before, bytes_after })
+        Ok(Collection { objects_removed, bytes_before, bytes_after })
     }
 
     fn find_garbage(&self) -> Result<Vec<ObjectId>> {
@@ -84,25 +116,25 @@ impl Store {
         Err(Error::busy("processes kept dying during the collection; nothing was removed, retry"))
     }
 
+    /// Whether another process, or another handle in this one, may have the database open.
+    pub fn has_company(&self) -> Result<bool> {
+        Ok(self.backend().list_records(LEASE_PREFIX)?.len() > 1)
+    }
+
     /// The start of the history window.
     pub(super) fn horizon(&self) -> Result<Timestamp> {
         Ok(self.now().minus(self.history_window()?))
     }
 
-    fn mark_records(&self, marker: &mut Marker<'_>) -> Result<()> {
-        let (now, mut live) = (self.now(), Vec::new());
-        for (name, found) in records::list::<Ref>(self.backend(), REF_PREFIX)? {
-            let expired = matches!(&found, Ref::Branch(branch) if branch.has_expired(now));
-            let record = [REF_PREFIX, &name].concat();
-            if !(expired && records::replace(self.backend(), &record, Some(&found), None)?) {
-                found.roots().into_iter().try_for_each(|root| marker.mark(root))?;
-                live.push(found);
-            }
+    pub(super) fn mark_records(&self, marker: &mut Marker<'_>) -> Result<()> {
+        let mut all = tracked::list_all(self.backend())?;
+        for name in [LOG_RECORD, REPLACEMENTS_RECORD] {
+            all.extend(self.backend().read_record(name)?.map(|bytes| (name.to_owned(), bytes)));
         }
-        marker.mark_merge_bases(&live)
+        marker.mark_records(&all)
     }
 
-    fn announce(&self, phase: Phase) -> Result<u64> {
+    pub(super) fn announce(&self, phase: Phase) -> Result<u64> {
         let round = records::modify(
             self.backend(),
             COLLECTOR_RECORD,
@@ -118,7 +150,7 @@ impl Store {
     }
 
     /// Announces `phase` and marks every answer. False if some process never gave one.
-    fn mark_holds(&self, marker: &mut Marker<'_>, phase: Phase) -> Result<bool> {
+    pub(super) fn mark_holds(&self, marker: &mut Marker<'_>, phase: Phase) -> Result<bool> {
         let backend = self.backend();
         let round = self.announce(phase)?;
         let started = Instant::now();

@@ -1,14 +1,15 @@
 //! A process's side of collection: its holds, and the lease through which it reports them.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::mark::Root;
 use crate::backend::{Backend, Lock};
-use crate::history::{VersionId, records};
+use crate::history::{Objects, VersionId, records};
 use crate::process::Process;
 use crate::{Error, ErrorKind, Result, Timestamp, Unpoisoned, random_u64};
 
@@ -32,6 +33,8 @@ pub(super) enum Phase {
     Record,
     /// With the versions that are about to be dropped, in ascending order.
     Seal(Vec<VersionId>),
+    /// No process may publish; see `purge`.
+    Pause,
 }
 
 /// A lease record: one process's latest answer.
@@ -45,8 +48,9 @@ pub(super) struct Answer {
 pub(super) const LAST_ANSWER: u64 = u64::MAX;
 
 pub(crate) struct Lease {
-    backend: Arc<dyn Backend>,
-    holds: Arc<Mutex<Holds>>,
+    objects: Arc<Objects>,
+    holds: Arc<Shared>,
+    is_paused: AtomicBool,
     /// Locked across I/O, so that answers are written in order. `None` once closed.
     membership: Mutex<Option<Membership>>,
 }
@@ -56,6 +60,19 @@ struct Membership {
     answer: Answer,
     /// Tells the collector that this process is alive, and so worth waiting for.
     _alive: Lock,
+}
+
+#[derive(Default)]
+struct Shared {
+    holds: Mutex<Holds>,
+    /// Holds with a lower number are from an earlier lease.
+    first_current: AtomicU64,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Holds> {
+        self.holds.lock().unpoisoned()
+    }
 }
 
 #[derive(Default)]
@@ -74,7 +91,7 @@ struct Holds {
 pub(crate) struct Hold(Arc<Held>);
 
 struct Held {
-    holds: Arc<Mutex<Holds>>,
+    holds: Arc<Shared>,
     number: u64,
     /// The number of the hold that `lease_record` was current for.
     since: u64,
@@ -83,8 +100,17 @@ struct Held {
 }
 
 impl Hold {
-    pub fn oldest_lease(holds: &[Self]) -> Option<Arc<str>> {
-        holds.iter().min_by_key(|hold| hold.0.since).map(|hold| hold.0.lease_record.clone())
+    pub fn oldest(holds: &[Self]) -> Option<&Self> {
+        holds.iter().min_by_key(|hold| hold.0.since)
+    }
+
+    pub fn lease(&self) -> Arc<str> {
+        self.0.lease_record.clone()
+    }
+
+    /// Whether the process has taken another lease since.
+    pub fn is_outdated(&self) -> bool {
+        self.0.since < self.0.holds.first_current.load(Ordering::SeqCst)
     }
 
     /// An object that is missing under a revoked lease was collected, which is not damage.
@@ -96,29 +122,37 @@ impl Hold {
 
 pub(crate) fn lease_lost() -> Error {
     Error::stale(
-        "this process was unresponsive for so long that its snapshot may have been collected; \
-         nothing was changed, start again",
+        "this snapshot has ended, since an erasure has run or this process was unresponsive for too \
+         long; nothing was changed, start again",
     )
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
         if self.process.is_current() {
-            self.holds.lock().unpoisoned().current.remove(&self.number);
+            self.holds.lock().current.remove(&self.number);
         }
     }
 }
 
 impl Lease {
-    pub fn join(backend: Arc<dyn Backend>) -> Result<Self> {
-        let lease = Self { backend, holds: Arc::default(), membership: Mutex::default() };
-        let membership = lease.enrol()?;
-        *lease.membership.lock().unpoisoned() = Some(membership);
+    pub fn join(objects: Arc<Objects>) -> Result<Self> {
+        let (holds, is_paused, membership) = Default::default();
+        let lease = Self { objects, holds, is_paused, membership };
+        *lease.membership.lock().unpoisoned() = Some(lease.enrol(None)?);
         Ok(lease)
     }
 
+    fn backend(&self) -> &dyn Backend {
+        &*self.objects.backend
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused.load(Ordering::SeqCst)
+    }
+
     pub fn hold(&self, roots: Vec<Root>) -> Hold {
-        self.register(&mut self.holds.lock().unpoisoned(), roots)
+        self.register(&mut self.holds.lock(), roots)
     }
 
     /// A hold on something made from what `origin` holds, and so only as good as its lease.
@@ -130,7 +164,7 @@ impl Lease {
     }
 
     pub fn hold_unless_doomed(&self, version: VersionId, roots: Vec<Root>) -> Option<Hold> {
-        let mut holds = self.holds.lock().unpoisoned();
+        let mut holds = self.holds.lock();
         holds.doomed.binary_search(&version).is_err().then(|| self.register(&mut holds, roots))
     }
 
@@ -140,10 +174,10 @@ impl Lease {
         &self,
         read: impl Fn() -> Result<(T, Vec<Root>)>,
     ) -> Result<(T, Hold)> {
-        let mut epoch = self.holds.lock().unpoisoned().epoch;
+        let mut epoch = self.holds.lock().epoch;
         loop {
             let (value, roots) = read()?;
-            let mut holds = self.holds.lock().unpoisoned();
+            let mut holds = self.holds.lock();
             if holds.epoch == epoch {
                 return Ok((value, self.register(&mut holds, roots)));
             }
@@ -168,35 +202,51 @@ impl Lease {
         }))
     }
 
-    /// Answers the collector if it has asked, and takes a new lease if this one was revoked.
+    /// Answers the collector if it has asked. It takes a new lease if this one was revoked, and at
+    /// each end of a pause.
     pub fn renew(&self) -> Result<()> {
         let mut membership = self.membership.lock().unpoisoned();
         let Some(member) = membership.as_mut() else { return Ok(()) };
-        if self.backend.read_record(&member.record)?.is_none() || !self.answer(member)? {
-            *member = self.enrol()?;
+        let asked = announcement(self.backend())?;
+        let is_paused = asked.phase == Phase::Pause;
+        // A new round of a pause is another pause, whose start this process may have missed.
+        if is_paused != self.is_paused()
+            || (is_paused && asked.round != member.answer.round)
+            || self.backend().read_record(&member.record)?.is_none()
+            || !self.answer(member, asked)?
+        {
+            *member = self.enrol(Some(member))?;
         }
         Ok(())
     }
 
-    fn enrol(&self) -> Result<Membership> {
-        let record: Arc<str> = format!("{LEASE_PREFIX}{:016x}", random_u64()).into();
+    fn enrol(&self, old: Option<&Membership>) -> Result<Membership> {
+        let (backend, name) = (self.backend(), format!("{LEASE_PREFIX}{:016x}", random_u64()));
         let refused = || Error::busy("could not take a lease on the database; retry");
-        let alive = self.backend.lock(&record, Duration::ZERO)?.ok_or_else(refused)?;
-        let mut member = Membership { record, answer: Answer::default(), _alive: alive };
-        if !records::replace(&*self.backend, &member.record, None, Some(&member.answer))?
-            || !self.answer(&mut member)?
-        {
+        let alive = backend.lock(&name, Duration::ZERO)?.ok_or_else(refused)?;
+        let mut member =
+            Membership { record: name.into(), answer: Answer::default(), _alive: alive };
+        if !records::replace(backend, &member.record, None, Some(&member.answer))? {
             return Err(refused());
         }
-        let mut holds = self.holds.lock().unpoisoned();
+        // From here on, nothing that was begun under the old lease can be published.
+        old.map(|old| records::replace(backend, &old.record, Some(&old.answer), None))
+            .transpose()?;
+        let asked = announcement(backend)?;
+        let is_paused = asked.phase == Phase::Pause;
+        self.is_paused.fetch_or(is_paused, Ordering::SeqCst);
+        self.objects.read_replacements()?;
+        let mut holds = self.holds.lock();
         (holds.record, holds.epoch) = (member.record.clone(), holds.epoch + 1);
-        Ok(member)
+        self.holds.first_current.store(holds.next_number, Ordering::SeqCst);
+        drop(holds);
+        self.is_paused.store(is_paused, Ordering::SeqCst);
+        if self.answer(&mut member, asked)? { Ok(member) } else { Err(refused()) }
     }
 
     /// False if the lease has been revoked.
-    fn answer(&self, member: &mut Membership) -> Result<bool> {
-        let Announcement { round, phase, .. } = announcement(&*self.backend)?;
-        let mut holds = self.holds.lock().unpoisoned();
+    fn answer(&self, member: &mut Membership, asked: Announcement) -> Result<bool> {
+        let (Announcement { round, phase, .. }, mut holds) = (asked, self.holds.lock());
         if phase == Phase::Idle {
             (holds.recorded, holds.doomed) = (None, Vec::new());
             return Ok(true);
@@ -204,7 +254,13 @@ impl Lease {
         if member.answer.round == round {
             return Ok(true);
         }
-        let mut roots: HashSet<Root> = holds.current.values().flatten().copied().collect();
+        let (mut roots, first) =
+            (HashSet::<Root>::new(), self.holds.first_current.load(Ordering::SeqCst));
+        for (number, held) in &holds.current {
+            // What was written under an earlier lease will never be published.
+            roots
+                .extend(held.iter().filter(|it| *number >= first || !matches!(it, Root::Batch(_))));
+        }
         if let Phase::Seal(doomed) = phase {
             roots.extend(holds.recorded.iter().flatten());
             holds.doomed = doomed;
@@ -215,7 +271,7 @@ impl Lease {
         drop(holds);
         let answer = Answer { round, roots: roots.into_iter().collect() };
         let kept =
-            records::replace(&*self.backend, &member.record, Some(&member.answer), Some(&answer))?;
+            records::replace(self.backend(), &member.record, Some(&member.answer), Some(&answer))?;
         member.answer = answer;
         Ok(kept)
     }
@@ -223,10 +279,10 @@ impl Lease {
     pub fn close(&self) -> Result<()> {
         let Some(member) = self.membership.lock().unpoisoned().take() else { return Ok(()) };
         // A collector that has been answered once is counting on a second answer.
-        let recorded = self.holds.lock().unpoisoned().recorded.take();
+        let recorded = self.holds.lock().recorded.take();
         let last =
             recorded.map(|roots| Answer { round: LAST_ANSWER, roots: roots.into_iter().collect() });
-        records::replace(&*self.backend, &member.record, Some(&member.answer), last.as_ref())
+        records::replace(self.backend(), &member.record, Some(&member.answer), last.as_ref())
             .map(drop)
     }
 }

@@ -57,14 +57,22 @@ impl Maintenance {
 /// Errors have nobody to go to here. Lasting ones also fail `gc`, `check` and ordinary writes.
 fn run(store: &WeakStore, stopping: &AtomicBool) {
     let mut next_check = Instant::now() + IDLE_CHECK;
-    let mut paused_until = Instant::now();
+    let started = Instant::now();
+    let (mut paused_until, mut next_chores) = (started, started);
     loop {
         thread::park_timeout(TICK);
         let Some(store) = store.upgrade().filter(|_| !stopping.load(Ordering::Relaxed)) else {
             return;
         };
         let _ = store.lease.renew();
+        let _ = store.flush_journal();
         let now = Instant::now();
+        if now >= next_chores && store.options.automatic_collection {
+            let _ = store.steward.get().map(|steward| steward.resume());
+            // Not at the first tick, which a command that only reads may just live to see.
+            let _ = (next_chores > started).then(|| store.seal_audit());
+            next_chores = Instant::now() + IDLE_CHECK;
+        }
         if now >= paused_until
             && (store.maintenance.wrote.swap(false, Ordering::Relaxed) || now >= next_check)
         {
@@ -121,6 +129,8 @@ impl Store {
 
     pub(crate) fn finish_maintenance(&self) {
         self.maintenance.stop();
+        // Nobody is left to tell, and a full disk must not fail the close.
+        let _ = self.flush_journal();
         if self.maintenance.wrote.swap(false, Ordering::Relaxed) {
             let started = Instant::now();
             let _ = interrupt::scope(

@@ -4,9 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::audit::{LOG_RECORD, Log};
 use crate::backend::ObjectId;
-use crate::history::{Entry, Objects, Ref, Reset, Tree};
-use crate::{BranchRecord, CommitId, Result, Timestamp, VersionId, interrupt};
+use crate::history::tracked::{Tracked, is_tracked};
+use crate::history::{
+    Entry, Objects, REF_PREFIX, REPLACEMENTS_RECORD, Ref, Replacements, Reset, Tree, records,
+};
+use crate::{BranchRecord, Commit, CommitId, Result, Timestamp, VersionId, interrupt};
 
 /// Every branch is compared with this many of the oldest that have no parent, `main` among them.
 const MAX_TRUNKS: usize = 2;
@@ -21,6 +25,10 @@ pub(crate) enum Root {
     History { head: CommitId, last_reset: Option<ObjectId> },
     /// Objects that a writer has not published yet.
     Batch(u64),
+    /// A fork's note of a branch that it descends from, and the notes of that one's ancestors.
+    Ancestor(ObjectId),
+    /// A tree and its values, which refer to nothing.
+    Index(Tree),
 }
 
 pub(super) struct Marker<'a> {
@@ -32,12 +40,18 @@ pub(super) struct Marker<'a> {
     batches: HashSet<u64>,
     /// Commits from which the history window has been walked.
     walked: HashSet<CommitId>,
+    /// Each version as it was named, and what that stands for.
+    versions: HashMap<VersionId, VersionId>,
 }
 
 impl<'a> Marker<'a> {
     pub fn new(objects: &'a Objects, horizon: Timestamp) -> Self {
-        let (marked, batches, walked) = Default::default();
-        Self { objects, horizon, marked, batches, walked }
+        let (marked, batches, walked, versions) = Default::default();
+        Self { objects, horizon, marked, batches, walked, versions }
+    }
+
+    pub fn versions(&self) -> &HashMap<VersionId, VersionId> {
+        &self.versions
     }
 
     pub fn keeps(&self, id: ObjectId) -> bool {
@@ -50,14 +64,50 @@ impl<'a> Marker<'a> {
         ids
     }
 
-    /// Marks what a record names. Anything missing is damage.
-    pub fn mark(&mut self, root: Root) -> Result<()> {
+    /// Marks what these records keep. Anything missing is damage.
+    pub fn mark_records(&mut self, all: &[(String, Vec<u8>)]) -> Result<()> {
+        let mut refs = Vec::new();
+        for (name, bytes) in all {
+            if name == LOG_RECORD {
+                self.mark(Root::Index(records::from_bytes::<Log>(name, bytes)?.segments))?;
+            } else if name == REPLACEMENTS_RECORD {
+                // A successor lives only for as long as something names what it replaced.
+                self.new_values(records::from_bytes::<Replacements>(name, bytes)?.tree)?;
+            } else if is_tracked(name) {
+                let record = Tracked::parse(name, bytes)?;
+                let trail = record.trail()?.map(|trail| trail.objects(self.objects)).transpose()?;
+                self.marked.extend(trail.into_iter().flatten());
+                let Some(label) = name.strip_prefix(REF_PREFIX) else { continue };
+                let Some(found) = record.value::<Ref>()? else { continue };
+                let marked = found.roots().into_iter().try_for_each(|root| self.mark(root));
+                marked.map_err(|error| error.context(format_args!("in {label:?}")))?;
+                refs.push(found);
+            }
+        }
+        self.mark_merge_bases(&refs)
+    }
+
+    fn mark(&mut self, root: Root) -> Result<()> {
         match root {
             Root::Commit(id) => self.commit(id.object()),
             Root::Version(id) => self.version(id),
             Root::History { head, last_reset } => self.history(head, last_reset),
             Root::Batch(number) => {
                 self.batches.insert(number);
+                Ok(())
+            }
+            Root::Ancestor(id) => {
+                let mut next = Some(id);
+                while let Some(id) = next
+                    && self.enter(id)?
+                {
+                    next = self.objects.ancestor(id)?.parent;
+                }
+                Ok(())
+            }
+            Root::Index(tree) => {
+                let values = self.new_values(tree)?;
+                self.marked.extend(values.iter().map(|entry| entry.object));
                 Ok(())
             }
         }
@@ -67,24 +117,26 @@ impl<'a> Marker<'a> {
     pub fn mark_held(&mut self, root: Root) -> Result<()> {
         let present = match root {
             Root::Commit(id) => self.has_data(id)?,
-            Root::Version(id) => self.exists(id.object())?,
+            Root::Version(id) => self.has_version(id)?,
             Root::History { head, last_reset } => {
                 self.has_data(head)? && last_reset.map_or(Ok(true), |id| self.exists(id))?
             }
             Root::Batch(_) => true,
+            Root::Ancestor(id) => self.exists(id)?,
+            Root::Index(tree) => tree.root.map_or(Ok(false), |id| self.exists(id))?,
         };
         if present { self.mark(root) } else { Ok(()) }
     }
 
     /// Keeps what each branch needs to merge with its parent, or with a branch that has none.
-    pub fn mark_merge_bases(&mut self, refs: &[Ref]) -> Result<()> {
+    fn mark_merge_bases(&mut self, refs: &[Ref]) -> Result<()> {
         let branches = refs
             .iter()
             .filter_map(|found| if let Ref::Branch(branch) = found { Some(branch) } else { None });
         let heads: HashMap<u64, CommitId> =
             branches.clone().map(|branch| (branch.id, branch.head)).collect();
         let parent_of =
-            |branch: &BranchRecord| heads.get(&branch.fork.as_ref()?.parent_id).copied();
+            |branch: &BranchRecord| heads.get(&branch.fork.as_ref()?.parent.id).copied();
         let mut trunks: Vec<_> =
             branches.clone().filter(|branch| parent_of(branch).is_none()).collect();
         trunks.sort_by_key(|branch| branch.created_at);
@@ -117,7 +169,11 @@ impl<'a> Marker<'a> {
 
     fn has_data(&self, commit: CommitId) -> Result<bool> {
         let header = commit.object();
-        Ok(self.exists(header)? && self.exists(self.objects.commit_at(header)?.version.object())?)
+        Ok(self.exists(header)? && self.has_version(self.objects.commit_at(header)?.version)?)
+    }
+
+    fn has_version(&self, named: VersionId) -> Result<bool> {
+        self.exists(self.objects.current(named)?.object())
     }
 
     fn exists(&self, id: ObjectId) -> Result<bool> {
@@ -143,14 +199,15 @@ impl<'a> Marker<'a> {
         while let Some(header) = pending.pop() {
             if self.enter(header)? {
                 let commit = self.objects.commit_at(header)?;
-                let partial = commit.partial.iter().map(|merge| &merge.commit);
-                pending.extend(commit.parents.iter().chain(partial).map(|id| id.object()));
+                pending.extend(commit.sources().map(CommitId::object));
             }
         }
         Ok(())
     }
 
-    fn version(&mut self, id: VersionId) -> Result<()> {
+    fn version(&mut self, named: VersionId) -> Result<()> {
+        let id = self.objects.current(named)?;
+        self.versions.insert(named, id);
         if !self.enter(id.object())? {
             return Ok(());
         }
@@ -195,10 +252,27 @@ impl<'a> Marker<'a> {
         while let Some(id) = next.filter(|id| self.walked.insert(*id)) {
             let commit = self.objects.commit_at(id.object())?;
             // The window may have been shorter, or the line unreachable, at an earlier collection.
-            if self.exists(commit.version.object())? {
+            if self.has_version(commit.version)? {
                 self.version(commit.version)?;
             }
             next = commit.parents.first().copied().filter(|_| commit.time > self.horizon);
+            next.map(|first| self.merged_by(&commit, first)).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the data of the commits that a merge took in, which tells who wrote each row.
+    fn merged_by(&mut self, merge: &Commit, first_parent: CommitId) -> Result<()> {
+        let mut pending: Vec<_> = merge.sources().skip(1).collect();
+        let mut seen = HashSet::new();
+        while let Some(id) = pending.pop() {
+            if seen.insert(id) && self.objects.oldest_missing(&[id], &[first_parent])?.is_some() {
+                let commit = self.objects.commit_at(id.object())?;
+                self.has_version(commit.version)?
+                    .then(|| self.version(commit.version))
+                    .transpose()?;
+                pending.extend(commit.sources());
+            }
         }
         Ok(())
     }

@@ -18,6 +18,7 @@ mod collect;
 mod lease;
 mod maintenance;
 mod mark;
+mod purge;
 mod verify;
 
 pub use collect::Collection;

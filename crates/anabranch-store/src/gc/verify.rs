@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::lease::{COLLECTOR_RECORD, LEASE_PREFIX};
 use super::mark::Marker;
 use crate::backend::{Backend, Object, ObjectId, Outcome, Swap, Write};
-use crate::history::{Objects, REF_PREFIX, Ref, records};
+use crate::history::{Objects, records};
 use crate::{Error, ErrorKind, Result, Store, interrupt};
 
 const COPY_BYTES_PER_WRITE: usize = 4 << 20;
@@ -38,6 +38,7 @@ impl Store {
     /// Writers go on meanwhile.
     pub fn copy_to(&self, target: &dyn Backend) -> Result<()> {
         let _no_collection = self.stop_collection()?;
+        self.flush_journal()?;
         let (records, live) = self.live()?;
         let (mut objects, mut bytes) = (Vec::new(), 0);
         for batch in live.chunk_by(|a, b| a.batch() == b.batch()) {
@@ -75,19 +76,10 @@ impl Store {
         all.retain(|(name, _)| !name.starts_with(LEASE_PREFIX) && name != COLLECTOR_RECORD);
         // A cache of its own, because the shared one would hide damage.
         let objects = Objects::new(self.objects.backend.clone(), SCAN_CACHE_BYTES);
+        objects.read_replacements()?;
         let mut marker = Marker::new(&objects, self.horizon()?);
-        let mut refs = Vec::new();
-        for (name, bytes) in &all {
-            records::payload(name, bytes)?;
-            if let Some(label) = name.strip_prefix(REF_PREFIX) {
-                for root in refs.push_mut(records::from_bytes::<Ref>(name, bytes)?).roots() {
-                    marker
-                        .mark(root)
-                        .map_err(|error| error.context(format_args!("in {label:?}")))?;
-                }
-            }
-        }
-        marker.mark_merge_bases(&refs)?;
+        all.iter().try_for_each(|(name, bytes)| records::payload(name, bytes).map(drop))?;
+        marker.mark_records(&all)?;
         Ok((all, marker.into_sorted()))
     }
 }

@@ -41,11 +41,12 @@ impl BatchNumbers {
 }
 
 /// New objects, safe from collection for as long as this lives.
-pub(super) struct Batch {
+pub(crate) struct Batch {
     store: Store,
     number: Option<u64>,
     next_slot: u16,
     objects: Vec<Object>,
+    /// Those from before the last [`Self::end`] included.
     bytes: usize,
     holds: Vec<Hold>,
 }
@@ -99,6 +100,12 @@ impl Batch {
     pub fn flush(&mut self) -> Result<()> {
         let write = Write { objects: self.take(), ..Write::default() };
         self.store.backend().write(write).map(drop)
+    }
+
+    /// Goes on under a new number, for another version.
+    pub fn end(&mut self) -> Result<()> {
+        (self.number, self.next_slot) = (None, FIRST_FREE_SLOT);
+        if self.bytes >= FULL_BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Ends the batch and gives its objects to the caller to store.

@@ -6,10 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::commit::{Commit, CommitId};
+use super::forking::Ancestor;
+use super::names;
 use super::objects::{Cacheable, Objects};
 use super::point::Snapshot;
+use super::tracked::{self, Pending};
 use super::volume::{Version, VersionId, Volume};
-use super::{names, records};
 use crate::backend::{Lock, ObjectId};
 use crate::gc::{Hold, Root};
 use crate::{Error, ErrorKind, Result, Store, Timestamp, decode};
@@ -28,6 +30,8 @@ pub struct BranchRecord {
     pub id: u64,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
+    /// The role that forked it, unless that was an admin.
+    pub owner: Option<String>,
     pub head: CommitId,
     pub(crate) agent: VersionId,
     pub(crate) fork: Option<ForkPoint>,
@@ -37,8 +41,7 @@ pub struct BranchRecord {
 /// Where a branch left its parent. Both volumes are kept as they were then.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ForkPoint {
-    pub parent: String,
-    pub parent_id: u64,
+    pub parent: Ancestor,
     pub commit: CommitId,
     pub agent: VersionId,
 }
@@ -71,6 +74,16 @@ impl BranchRecord {
 }
 
 impl Ref {
+    /// With the versions that have replaced those that it names.
+    fn current(mut self, objects: &Objects) -> Result<Self> {
+        if let Self::Branch(branch) = &mut self {
+            for agent in branch.fork.iter_mut().map(|it| &mut it.agent).chain([&mut branch.agent]) {
+                *agent = objects.current(*agent)?;
+            }
+        }
+        Ok(self)
+    }
+
     pub fn roots(&self) -> Vec<Root> {
         let branch = match self {
             Self::Tag(commit) => return vec![Root::Commit(*commit)],
@@ -79,6 +92,7 @@ impl Ref {
         let mut roots = vec![Root::Commit(branch.head), Root::Version(branch.agent)];
         if let Some(fork) = &branch.fork {
             roots.extend([Root::Commit(fork.commit), Root::Version(fork.agent)]);
+            roots.extend(fork.parent.parent.map(Root::Ancestor));
         }
         roots.push(Root::History { head: branch.head, last_reset: branch.last_reset });
         roots
@@ -121,16 +135,16 @@ impl BranchView {
     pub fn has_only_the_threads_of(&self, other: &Self) -> bool {
         let fork = self.record.fork.as_ref();
         fork.is_some_and(|fork| {
-            (fork.parent_id, fork.agent) == (other.record.id, self.record.agent)
+            (fork.parent.id, fork.agent) == (other.record.id, self.record.agent)
         })
     }
 
     /// The branch that this one was forked from, if it still exists.
     pub fn parent(&self) -> Result<Option<Self>> {
         let Some(fork) = &self.record.fork else { return Ok(None) };
-        match self.store.branch(&fork.parent) {
+        match self.store.branch(&fork.parent.name) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => Ok(Some(found?).filter(|parent| parent.record.id == fork.parent_id)),
+            found => Ok(Some(found?).filter(|parent| parent.record.id == fork.parent.id)),
         }
     }
 
@@ -139,7 +153,7 @@ impl BranchView {
         let objects = &self.store.objects;
         let (main, agent) = match &self.record.fork {
             Some(fork) => (
-                objects.version(self.store.commit(fork.commit)?.version)?,
+                objects.version(objects.current(self.store.commit(fork.commit)?.version)?)?,
                 objects.version(fork.agent)?,
             ),
             None => (Version::default(), Version::default()),
@@ -157,6 +171,18 @@ impl BranchView {
         })
     }
 
+    pub(super) fn same_branch(&self, found: Option<Ref>) -> Result<BranchRecord> {
+        let record = self.store.live_branch(&self.name, found)?;
+        if record.id == self.record.id { Ok(record) } else { Err(self.moved()) }
+    }
+
+    pub(super) fn moved(&self) -> Error {
+        Error::stale(format!(
+            "branch {:?} moved during the write; nothing was changed, retry",
+            self.name
+        ))
+    }
+
     /// The commit that was this branch's head at `time`, or before the fork, its parent's.
     pub(super) fn commit_at(&self, time: Timestamp) -> Result<Option<Arc<Commit>>> {
         let mut head = self.record.head;
@@ -171,14 +197,27 @@ impl BranchView {
     }
 }
 
-pub(super) fn record_name(name: &str) -> String {
+fn record_name(name: &str) -> String {
     [REF_PREFIX, name].concat()
 }
 
 impl Store {
     pub(super) fn read_ref(&self, name: &str) -> Result<Option<Ref>> {
         names::check_length(name)?;
-        records::read(self.backend(), &record_name(name))
+        let found: Option<Ref> = tracked::read(self.backend(), &record_name(name))?;
+        found.map(|found| found.current(&self.objects)).transpose()
+    }
+
+    pub(crate) fn swap_ref(
+        &self,
+        name: &str,
+        pending: Pending,
+        change: impl Fn(Option<Ref>) -> Result<Option<Ref>>,
+    ) -> Result<()> {
+        names::check_length(name)?;
+        self.swap_tracked(&record_name(name), pending, |found: Option<Ref>| {
+            change(found.map(|found| found.current(&self.objects)).transpose()?)
+        })
     }
 
     pub(super) fn hold_ref(&self, name: &str) -> Result<(Option<Ref>, Hold)> {
@@ -225,12 +264,14 @@ impl Store {
     pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {
         let tag =
             |(name, found)| if let Ref::Tag(commit) = found { Some((name, commit)) } else { None };
-        Ok(records::list(self.backend(), REF_PREFIX)?.into_iter().filter_map(tag).collect())
+        Ok(tracked::list(self.backend(), REF_PREFIX)?.into_iter().filter_map(tag).collect())
     }
 
     fn hold_refs(&self) -> Result<(Vec<(String, Ref)>, Hold)> {
         self.lease.hold_what_is_read(|| {
-            let refs = records::list::<Ref>(self.backend(), REF_PREFIX)?;
+            let current = |(name, found): (_, Ref)| Ok((name, found.current(&self.objects)?));
+            let refs = tracked::list(self.backend(), REF_PREFIX)?.into_iter().map(current);
+            let refs = refs.collect::<Result<Vec<_>>>()?;
             let roots = refs.iter().flat_map(|(_, found)| found.roots()).collect();
             Ok((refs, roots))
         })

@@ -14,6 +14,8 @@ use crate::backend::ObjectId;
 use crate::{Error, Result, Store, Timestamp, decode, encode, random_u64};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
+/// Roughly what a name takes in memory.
+const NAME_BYTES: usize = 40;
 
 /// The number of the batch that holds the header, under 24 random bits. Those make an id from
 /// another database, or a mistyped one, fail instead of naming some other commit.
@@ -68,6 +70,10 @@ pub struct CommitInfo {
     pub actor: String,
     pub message: Option<String>,
     pub origin: Origin,
+    /// The tables that its transaction read, each with the columns.
+    pub reads: Vec<(String, Vec<String>)>,
+    /// Those that it wrote to.
+    pub writes: Vec<String>,
 }
 
 impl CommitInfo {
@@ -115,12 +121,26 @@ pub struct Commit {
     pub(super) oldest_in_jump: Timestamp,
 }
 
+impl Commit {
+    /// Its parents, and then the commits that it has merged in part.
+    pub fn sources(&self) -> impl Iterator<Item = CommitId> {
+        self.parents.iter().copied().chain(self.partial.iter().map(|merge| merge.commit))
+    }
+}
+
 impl Cacheable for Commit {
     fn heap_bytes(&self) -> usize {
         let Origin { thread, checkpoint, node } = &self.info.origin;
         let optional = [&self.info.message, thread, checkpoint, node].into_iter().flatten();
         optional.chain([&self.branch, &self.info.actor]).map(String::len).sum::<usize>()
             + size_of_val(&self.parents[..])
+            + NAME_BYTES * self.info.writes.len()
+            + self
+                .info
+                .reads
+                .iter()
+                .map(|(_, columns)| NAME_BYTES * (2 + columns.len()))
+                .sum::<usize>()
     }
 }
 

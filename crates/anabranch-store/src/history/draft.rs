@@ -1,14 +1,15 @@
 //! The next version of a volume, while it is being written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use super::batch::{Batch, VERSION_SLOT};
 use super::commit::CommitId;
 use super::page::{self, PAGE_SIZE, Page};
+use super::tracked::Pending;
 use super::tree::Entry;
 use super::volume::{Version, VersionId, Volume};
-use crate::gc::Root;
+use crate::gc::{Root, lease_lost};
 use crate::{Error, Result, encode};
 
 /// Private changes on top of a [`Volume`]. Dropping it undoes them.
@@ -37,6 +38,14 @@ pub(super) struct Staged {
     pub id: VersionId,
     pub base: Volume,
     pub batch: Batch,
+}
+
+impl Staged {
+    pub fn join(self, pending: &mut Pending) -> VersionId {
+        pending.batches.push(self.batch);
+        pending.holds.push(self.base.hold);
+        self.id
+    }
 }
 
 impl Draft {
@@ -121,9 +130,23 @@ impl Draft {
         self.batch.keep(volume.hold);
     }
 
+    pub(super) fn changed_pages(&self) -> Result<BTreeSet<u32>> {
+        let (written, cut) = (self.dirty.keys(), self.base_pages_kept..self.base.page_count());
+        let all = written.chain(self.spilled.keys()).copied().chain(cut).collect();
+        self.failure.clone().map_or(Ok(all), Err)
+    }
+
+    pub(super) fn pin_changes(&self) -> Vec<(u64, Option<Entry>)> {
+        self.pins.iter().map(|(key, entry)| (*key, *entry)).collect()
+    }
+
     /// Stores the half of the dirty pages that was written longest ago. The rest, such as the
     /// upper pages of an index, is likely to be written again.
     fn spill(&mut self) -> Result<()> {
+        // It can never be committed, and its pages may hold what has been erased since.
+        if self.base.hold.is_outdated() {
+            return Err(lease_lost());
+        }
         let mut ages: Vec<u64> = self.dirty.values().map(|(_, written)| *written).collect();
         let (_, &mut median, _) = ages.select_nth_unstable(self.dirty.len() / 2);
         let old: Vec<_> = self.dirty.extract_if(.., |_, (_, written)| *written <= median).collect();
@@ -151,15 +174,18 @@ impl Draft {
     pub fn save(self) -> Result<Volume> {
         let base = self.base.clone();
         let Some(mut staged) = self.finish()? else { return Ok(base) };
+        base.store.require_current(&base.hold)?;
         staged.batch.flush()?;
         base.store.note_write();
         let hold = base.store.lease.hold_derived(&base.hold, vec![Root::Version(staged.id)]);
+        // Still current with the hold in place, so an erasure will see the new version.
+        base.store.require_current(&hold)?;
         Volume::load(&base.store, staged.id, &hold)
     }
 
     /// `None` if the result is the same as the base.
     pub(super) fn finish(mut self) -> Result<Option<Staged>> {
-        if let Some(failure) = self.failure {
+        if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
         let store = self.base.store.clone();
@@ -171,8 +197,8 @@ impl Draft {
         for index in self.base_pages_kept..self.base.page_count() {
             self.spilled.entry(index).or_insert(None);
         }
+        let pins = self.pin_changes();
         let pages: Vec<_> = self.spilled.into_iter().map(|(i, entry)| (i.into(), entry)).collect();
-        let pins: Vec<_> = self.pins.into_iter().collect();
         let (old, mut batch) = (self.base.version, self.batch);
         let explain = |error| self.base.explain(error);
         let version = Version {

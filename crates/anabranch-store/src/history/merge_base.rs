@@ -102,7 +102,7 @@ impl Objects {
     }
 
     /// A time before which `target` lacks no commit of `source`. `None` if it lacks none at all.
-    pub(super) fn oldest_missing(
+    pub(crate) fn oldest_missing(
         &self,
         source: &[CommitId],
         target: &[CommitId],
@@ -170,7 +170,9 @@ mod tests {
         let start = branch(0).main().unwrap();
         for id in 1..BRANCHES as u64 {
             let name = Some(&*format!("b{id}"));
-            branch(0).fork(NewBranch { name, id, start: &start, ttl: None, agent: None }).unwrap();
+            branch(0)
+                .fork(NewBranch { name, id, start: &start, ttl: None, agent: None }, "", None)
+                .unwrap();
         }
         let mut commits = vec![(start.commit.id, [(); 3].map(|()| [start.commit.id].into()))];
         let (mut current, merge_one_in, switch_one_in) = (0, rng.u8(2..20), rng.u8(1..30));
@@ -194,6 +196,7 @@ mod tests {
             };
             update.commit_volume(&start.volume, whole, partial, info()).unwrap();
             let id = update.head();
+            update.record(crate::Event::default());
             update.publish().unwrap();
             let ancestors = [0, 1, 2].map(|of| {
                 let merged = if scope == 0 || scope == of { &merged[..] } else { &[] };

@@ -7,6 +7,7 @@ use std::sync::{Arc, RwLock};
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 
+use super::replacements::KnownReplacements;
 use crate::backend::{Backend, Object, ObjectId};
 use crate::encoding::unseal;
 use crate::{Error, Result, Unpoisoned};
@@ -49,6 +50,7 @@ pub(crate) struct Objects {
     cache: Cache<ObjectId, Cached, ByBytes>,
     /// By batch, those that the back end may not have yet.
     previews: RwLock<HashMap<u64, Vec<Object>>>,
+    pub(super) replacements: KnownReplacements,
 }
 
 impl Objects {
@@ -61,7 +63,7 @@ impl Objects {
             .build()
             .expect("both capacities are set");
         let cache = Cache::with_options(options, ByBytes, Default::default(), Default::default());
-        Self { backend, cache, previews: RwLock::default() }
+        Self { backend, cache, previews: RwLock::default(), replacements: Default::default() }
     }
 
     pub fn load<T: Cacheable>(
@@ -81,9 +83,14 @@ impl Objects {
         if let Some(value) = self.cache.get(&id).and_then(|cached| cached.value.downcast().ok()) {
             return Ok(value);
         }
-        let value = decode(verified(id, &self.read_sealed(id)?)?)?;
+        let value = self.read_once(id, decode)?;
         self.remember(id, value.clone());
         Ok(value)
+    }
+
+    /// For an object that is not worth a place in the cache.
+    pub fn read_once<T>(&self, id: ObjectId, decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        decode(verified(id, &self.read_sealed(id)?)?)
     }
 
     pub fn remember<T: Cacheable>(&self, id: ObjectId, value: Arc<T>) {

@@ -11,6 +11,7 @@ use super::batch::Batch;
 use super::delta;
 use super::objects::{Cacheable, Objects};
 use super::tree::Entry;
+use crate::backend::ObjectId;
 use crate::{Error, Result};
 
 pub const PAGE_SIZE: usize = 4096;
@@ -125,21 +126,30 @@ pub(super) fn store(
     if *page == ZEROS {
         return Ok(None);
     }
-    let mut delta = None;
+    let mut base = None;
     if let Some(previous) = previous {
-        let mut image = load(objects, previous)?;
+        let image = load(objects, previous)?;
         if *image == *page {
             return Ok(Some(previous));
         }
-        if let Some(base) = previous.base {
-            image = load(objects, Entry::whole(base))?;
-        }
-        delta = encode_delta(&image, page).zip(previous.base.or(Some(previous.object)));
+        base = Some(match previous.base {
+            Some(id) => (id, load(objects, Entry::whole(id))?),
+            None => (previous.object, image),
+        });
     }
-    let whole = || (block::compress(&*folded(page)), None);
-    let (bytes, base) = delta.map_or_else(whole, |(bytes, base)| (bytes, Some(base)));
+    store_against(batch, page, base).map(Some)
+}
+
+/// Adds `page` to the batch, as a delta against the whole image `base` if that pays.
+pub(super) fn store_against(
+    batch: &mut Batch,
+    page: &Page,
+    base: Option<(ObjectId, Arc<Page>)>,
+) -> Result<Entry> {
+    let delta = base.and_then(|(id, image)| Some((encode_delta(&image, page)?, Some(id))));
+    let (bytes, base) = delta.unwrap_or_else(|| (block::compress(&*folded(page)), None));
     let size = bytes.len();
-    Ok(Some(Entry::new(batch.add(bytes)?, base, size)))
+    Ok(Entry::new(batch.add(bytes)?, base, size))
 }
 
 #[cfg(test)]

@@ -63,8 +63,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn is_from(&self, store: &Store) -> bool {
-        std::ptr::eq::<crate::store::Shared>(&*self.volume.store, &**store)
+    /// As `store` has it now: it may have been inherited through `fork()`, or outlived an erasure.
+    pub fn refreshed(&self, store: &Store) -> Result<Self> {
+        if !std::ptr::eq::<crate::store::Shared>(&*self.volume.store, &**store) {
+            return store.snapshot(self.commit.id);
+        }
+        let volume = self.volume.refreshed_with(Some(Root::Commit(self.commit.id)))?;
+        Ok(Self { commit: self.commit.clone(), volume })
     }
 
     pub(super) fn load(store: &Store, commit: CommitId, hold: &Hold) -> Result<Self> {
@@ -108,13 +113,9 @@ impl Store {
     pub fn snapshot(&self, id: CommitId) -> Result<Snapshot> {
         let unknown = || Error::not_found(format!("there is no commit {id}"));
         let commit = self.find_commit(id)?.ok_or_else(unknown)?;
-        // Held first, so that a version that is still there afterwards will stay.
-        let hold = self.lease.hold_unless_doomed(commit.version, vec![Root::Commit(id)]);
-        match hold {
-            Some(hold) if self.objects.exists(commit.version.object())? => {
-                Snapshot::load(self, id, &hold)
-            }
-            _ => Err(Error::not_found(format!(
+        match self.hold_if_stored(commit.version, vec![Root::Commit(id)])? {
+            Some(hold) => Snapshot::load(self, id, &hold),
+            None => Err(Error::not_found(format!(
                 "the data of commit {id} has expired: it left the history window, or its branch \
                  was discarded. A tag keeps a commit for good"
             ))),

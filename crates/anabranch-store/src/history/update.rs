@@ -1,34 +1,17 @@
 //! Changing branches. Every change is one write: its new objects, and one swap of one record.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::batch::Batch;
-use super::branch::{BranchRecord, BranchView, ForkPoint, Ref, Reset, record_name};
+use super::branch::{BranchRecord, BranchView, Ref, Reset};
 use super::commit::{CommitId, CommitInfo, Lineage, PartialMerge};
-use super::draft::{Draft, Staged};
-use super::names;
+use super::draft::Draft;
 use super::point::Snapshot;
-use super::records::{self, MAX_SWAP_ATTEMPTS};
+use super::tracked::Pending;
 use super::volume::{VersionId, Volume};
-use crate::backend::{Object, Outcome, Write};
-use crate::gc::{Hold, Root, lease_lost};
-use crate::{Durability, Error, ErrorKind, Result, Store, encode, random_u64};
-
-/// New objects on their way to the back end, and the holds on what they refer to.
-#[derive(Default)]
-struct Pending {
-    batches: Vec<Batch>,
-    holds: Vec<Hold>,
-}
-
-impl Pending {
-    fn add(&mut self, staged: Staged) -> VersionId {
-        self.batches.push(staged.batch);
-        self.holds.push(staged.base.hold);
-        staged.id
-    }
-}
+use crate::backend::Object;
+use crate::gc::Root;
+use crate::{Error, Event, Result, Store, encode};
 
 /// A move of one or both heads of a branch, which takes effect at once or not at all.
 pub struct Update {
@@ -41,7 +24,7 @@ pub struct Update {
 
 impl Update {
     pub fn new(branch: &BranchView) -> Self {
-        let pending = Pending { batches: Vec::new(), holds: vec![branch.hold.clone()] };
+        let pending = Pending { holds: vec![branch.hold.clone()], ..Pending::default() };
         Self { branch: branch.clone(), head: None, agent: None, pending }
     }
 
@@ -50,18 +33,27 @@ impl Update {
         self.head.map_or(self.branch.record.head, |(_, new)| new)
     }
 
+    /// Adds an audit event, after the commit that it is about. An update needs at least one.
+    pub fn record(&mut self, event: Event) {
+        let (time, commit) = (self.branch.store.now(), self.head.map(|(_, new)| new));
+        self.pending.events.push(Event { time, commit, ..event.on(&self.branch.name) });
+    }
+
     /// Commits a draft of the branch's main volume. A draft that changes nothing makes no commit.
     pub fn commit(&mut self, draft: Draft, info: CommitInfo) -> Result<()> {
         let Some(mut staged) = draft.finish()? else { return Ok(()) };
         let BranchView { store, name, record, .. } = &self.branch;
         let explain = |error| staged.base.explain(error);
         let parent = store.commit(record.head).map_err(explain)?;
-        assert_eq!(staged.base.id, Some(parent.version), "the draft is of another commit");
+        if staged.base.id != Some(store.objects.current(parent.version).map_err(explain)?) {
+            store.require_current(&staged.base.hold)?;
+            panic!("the draft is of another commit");
+        }
         let lineage = Lineage { parents: vec![parent.id], partial: Vec::new() };
         let commit = store.add_commit(&mut staged.batch, lineage, staged.id, name, info);
         let commit = commit.map_err(explain)?;
         self.head = Some((parent.id, commit.id));
-        self.pending.add(staged);
+        staged.join(&mut self.pending);
         Ok(())
     }
 
@@ -95,7 +87,7 @@ impl Update {
     pub fn set_agent(&mut self, draft: Draft) -> Result<()> {
         let Some(staged) = draft.finish()? else { return Ok(()) };
         self.agent = staged.base.id.map(|old| (old, staged.id));
-        self.pending.add(staged);
+        staged.join(&mut self.pending);
         Ok(())
     }
 
@@ -106,7 +98,7 @@ impl Update {
     }
 
     pub(super) fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.pending.batches.iter().flat_map(Batch::objects)
+        self.pending.objects()
     }
 
     /// Both commits as one update, if `next` was built on this one.
@@ -116,6 +108,7 @@ impl Update {
         self.head = Some((old, new));
         self.pending.batches.extend(next.pending.batches);
         self.pending.holds.extend(next.pending.holds);
+        self.pending.events.extend(next.pending.events);
         Ok(self)
     }
 
@@ -123,14 +116,12 @@ impl Update {
     pub fn publish(self) -> Result<()> {
         let is_history = self.agent.is_none() && self.branch.record.expires_at.is_none();
         let history_bytes = self.objects().filter(|_| is_history).map(|it| it.bytes.len()).sum();
-        let Self { branch, head, agent, pending } = self;
-        if head.is_none() && agent.is_none() {
+        if self.head.is_none() && self.agent.is_none() {
             return Ok(());
         }
-        let name = &branch.name;
-        let mut seen = branch.record.clone();
-        seen.agent = agent.map_or(seen.agent, |(old, _)| old);
-        branch.store.swap_ref(name, Some(Ref::Branch(seen)), pending, |found| {
+        self.require_room()?;
+        let Self { branch, head, agent, pending } = self;
+        branch.store.swap_ref(&branch.name, pending, |found| {
             let mut record = branch.same_branch(found)?;
             if head.is_some_and(|(old, _)| old != record.head)
                 || agent.is_some_and(|(old, _)| old != record.agent)
@@ -144,62 +135,41 @@ impl Update {
         branch.store.note_history(history_bytes);
         Ok(())
     }
-}
 
-pub struct NewBranch<'a> {
-    /// Default: a new one that starts with `fork-`.
-    pub name: Option<&'a str>,
-    /// Random. The caller picks it, to sign its changes to the agent volume.
-    pub id: u64,
-    pub start: &'a Snapshot,
-    pub ttl: Option<Duration>,
-    /// Changes to the parent's agent volume that the branch starts with.
-    pub agent: Option<Draft>,
+    /// A fork may not grow beyond what its owner's quota leaves for it.
+    fn require_room(&self) -> Result<()> {
+        let BranchView { store, name, record, .. } = &self.branch;
+        let Some((owner, steward)) = record.owner.as_ref().zip(store.steward.get()) else {
+            return Ok(());
+        };
+        let Some(room) = steward.room_for(&self.branch)? else { return Ok(()) };
+        let mut after = self.branch.clone();
+        after.record.head = self.head();
+        after.record.agent = self.agent.map_or(record.agent, |(_, new)| new);
+        let previewed = store.objects.preview(self.objects());
+        let bytes = after.own_bytes();
+        store.objects.end_preview(&previewed);
+        let bytes = bytes?;
+        if bytes <= room || bytes <= self.branch.own_bytes()? {
+            return Ok(());
+        }
+        for event in &self.pending.events {
+            store.record(Event {
+                time: Default::default(),
+                commit: None,
+                ..event.clone().refused()
+            });
+        }
+        Err(Error::limit(format!(
+            "fork {name:?} would take {bytes} bytes, and the quota of role {owner:?} leaves {room} \
+             for it; discard a fork, or have the quota raised"
+        )))
+    }
 }
 
 impl BranchView {
-    fn same_branch(&self, found: Option<Ref>) -> Result<BranchRecord> {
-        let record = self.store.live_branch(&self.name, found)?;
-        if record.id == self.record.id { Ok(record) } else { Err(self.moved()) }
-    }
-
-    fn moved(&self) -> Error {
-        Error::stale(format!(
-            "branch {:?} moved during the write; nothing was changed, retry",
-            self.name
-        ))
-    }
-
-    /// Returns the new branch's name.
-    pub fn fork(&self, new: NewBranch<'_>) -> Result<String> {
-        if new.ttl == Some(Duration::ZERO) {
-            return Err(Error::invalid("a fork's ttl must be longer than zero"));
-        }
-        let name = new.name.map_or_else(|| format!("fork-{:012x}", new.id >> 16), str::to_owned);
-        let now = self.store.now();
-        let holds = vec![self.hold.clone(), new.start.volume.hold.clone()];
-        let mut pending = Pending { batches: Vec::new(), holds };
-        let staged = new.agent.map(Draft::finish).transpose()?.flatten();
-        let fork = ForkPoint {
-            parent: self.name.clone(),
-            parent_id: self.record.id,
-            commit: new.start.commit.id,
-            agent: self.record.agent,
-        };
-        let record = BranchRecord {
-            id: new.id,
-            created_at: now,
-            expires_at: new.ttl.map(|ttl| now.plus(ttl)),
-            head: fork.commit,
-            agent: staged.map_or(fork.agent, |staged| pending.add(staged)),
-            fork: Some(fork),
-            last_reset: None,
-        };
-        self.store.create_ref(&name, &Ref::Branch(record), pending).map(|()| name)
-    }
-
     /// Moves the main head to `target`. The caller holds that head's lock.
-    pub fn reset(&self, target: &Snapshot) -> Result<()> {
+    pub fn reset(&self, target: &Snapshot, actor: &str) -> Result<()> {
         let BranchRecord { head: old_head, last_reset: previous, .. } = self.record;
         if target.commit.id == old_head {
             return Ok(());
@@ -211,8 +181,9 @@ impl BranchView {
         let mut batch = Batch::new(&self.store);
         let reset = batch.add(encode(&Reset { time, old_head, previous }))?;
         let holds = vec![self.hold.clone(), target.volume.hold.clone()];
-        let seen = Some(Ref::Branch(self.record.clone()));
-        self.store.swap_ref(&self.name, seen, Pending { batches: vec![batch], holds }, |found| {
+        let event = Event::new(actor, "reset").on(&self.name);
+        let pending = self.store.pending(Event { commit: Some(target.commit.id), ..event }, holds);
+        self.store.swap_ref(&self.name, Pending { batches: vec![batch], ..pending }, |found| {
             let record = self.same_branch(found)?;
             if (record.head, record.last_reset) != (old_head, previous) {
                 return Err(self.moved());
@@ -224,31 +195,6 @@ impl BranchView {
 }
 
 impl Store {
-    /// Creates a branch with no parent from drafts of the empty volume.
-    pub(crate) fn create_root(
-        &self,
-        name: &str,
-        main: Draft,
-        agent: Draft,
-        info: CommitInfo,
-    ) -> Result<()> {
-        let finish =
-            |draft: Draft| draft.finish().map(|s| s.expect("a first version is always new"));
-        let (mut main, mut pending) = (finish(main)?, Pending::default());
-        let commit = self.add_commit(&mut main.batch, Lineage::default(), main.id, name, info)?;
-        pending.add(main);
-        let record = BranchRecord {
-            id: random_u64(),
-            created_at: commit.time,
-            expires_at: None,
-            head: commit.id,
-            agent: pending.add(finish(agent)?),
-            fork: None,
-            last_reset: None,
-        };
-        self.create_ref(name, &Ref::Branch(record), pending)
-    }
-
     /// Stores a commit that no branch names, with an empty branch name. It lasts as long as the
     /// result is held, unless something pins it, and is durable once any later commit is.
     /// The caller holds `parents`.
@@ -263,74 +209,7 @@ impl Store {
         let commit = commit.map_err(|error| volume.explain(error))?;
         batch.flush()?;
         let hold = self.lease.hold_derived(&volume.hold, vec![Root::Commit(commit.id)]);
+        self.require_current(&hold)?;
         Ok(Snapshot { commit, volume: Volume { hold, ..volume.clone() } })
-    }
-
-    pub fn discard(&self, name: &str) -> Result<()> {
-        self.note_lost_history();
-        self.swap_ref(name, self.read_ref(name)?, Pending::default(), |found| {
-            self.live_branch(name, found).map(|_| None)
-        })
-    }
-
-    pub fn tag(&self, name: &str, snapshot: &Snapshot) -> Result<()> {
-        let pending = Pending { batches: Vec::new(), holds: vec![snapshot.volume.hold.clone()] };
-        self.create_ref(name, &Ref::Tag(snapshot.commit.id), pending)
-    }
-
-    pub fn delete_tag(&self, name: &str) -> Result<()> {
-        self.swap_ref(name, self.read_ref(name)?, Pending::default(), |found| match found {
-            Some(Ref::Tag(_)) => Ok(None),
-            _ => Err(Error::not_found(format!("there is no tag {name:?}"))),
-        })
-    }
-
-    fn create_ref(&self, name: &str, new: &Ref, pending: Pending) -> Result<()> {
-        names::validate(name)?;
-        self.swap_ref(name, None, pending, |found| {
-            let taken_by = match found {
-                Some(Ref::Branch(record)) if !record.has_expired(self.now()) => "branch",
-                Some(Ref::Tag(_)) => "tag",
-                _ => return Ok(Some(new.clone())),
-            };
-            Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("a {taken_by} named {name:?} already exists"),
-            ))
-        })
-    }
-
-    /// Swaps in what `change` makes of the record, starting from a guess at its value.
-    fn swap_ref(
-        &self,
-        name: &str,
-        mut found: Option<Ref>,
-        mut pending: Pending,
-        change: impl Fn(Option<Ref>) -> Result<Option<Ref>>,
-    ) -> Result<()> {
-        let record = record_name(name);
-        // If any hold is from a revoked lease, the oldest is.
-        let fence: Option<Arc<str>> = Hold::oldest_lease(&pending.holds);
-        for _ in 0..MAX_SWAP_ATTEMPTS {
-            let new = change(found.clone())?;
-            let outcome = self.backend().write(Write {
-                objects: pending.batches.iter_mut().flat_map(Batch::take).collect(),
-                swap: Some(records::swap(&record, found.as_ref(), new.as_ref())),
-                fence: fence.clone(),
-                durable: self.options.durability == Durability::Full,
-            })?;
-            match outcome {
-                Outcome::Done => {
-                    self.note_write();
-                    return Ok(());
-                }
-                Outcome::Lost => found = self.read_ref(name)?,
-                Outcome::Fenced => {
-                    self.lease.renew()?;
-                    return Err(lease_lost());
-                }
-            }
-        }
-        Err(records::contended(name))
     }
 }

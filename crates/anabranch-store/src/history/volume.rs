@@ -9,7 +9,7 @@ use super::objects::{Cacheable, Objects};
 use super::page::{self, PAGE_SIZE, ZEROS};
 use super::tree::{Entry, Tree};
 use crate::backend::ObjectId;
-use crate::gc::Hold;
+use crate::gc::{Hold, Root, lease_lost};
 use crate::{Error, Result, Store, decode};
 
 /// Names one state of a volume: equal ids mean equal contents.
@@ -49,6 +49,16 @@ impl Objects {
     }
 }
 
+impl Store {
+    /// Held first, so that a version that is still there afterwards will stay.
+    pub(super) fn hold_if_stored(&self, id: VersionId, roots: Vec<Root>) -> Result<Option<Hold>> {
+        let hold = self.lease.hold_unless_doomed(self.objects.current(id)?, roots);
+        let is_stored =
+            hold.is_some() && self.objects.exists(self.objects.current(id)?.object())?;
+        Ok(hold.filter(|_| is_stored))
+    }
+}
+
 /// An immutable array of pages, safe from collection for as long as this lives.
 #[derive(Clone)]
 pub struct Volume {
@@ -61,9 +71,21 @@ pub struct Volume {
 
 impl Volume {
     pub(super) fn load(store: &Store, id: VersionId, hold: &Hold) -> Result<Self> {
-        let version =
-            store.objects.version(id).map_err(|error| hold.explain(store.backend(), error))?;
+        let explain = |error| hold.explain(store.backend(), error);
+        let id = store.objects.current(id).map_err(explain)?;
+        let version = store.objects.version(id).map_err(explain)?;
         Ok(Self { store: store.clone(), id: Some(id), version, hold: hold.clone() })
+    }
+
+    /// Itself or, if an erasure has run since it was loaded, what has taken its place.
+    pub fn refreshed(&self) -> Result<Self> {
+        self.refreshed_with(None)
+    }
+
+    pub(super) fn refreshed_with(&self, also: Option<Root>) -> Result<Self> {
+        let Some(id) = self.id.filter(|_| self.hold.is_outdated()) else { return Ok(self.clone()) };
+        let roots = also.into_iter().chain([Root::Version(id)]).collect();
+        Self::load(&self.store, id, &self.store.hold_if_stored(id, roots)?.ok_or_else(lease_lost)?)
     }
 
     pub(crate) fn empty(store: &Store) -> Self {

@@ -67,6 +67,29 @@ impl Tables<'_> {
         self.find_thread(thread)?.map_or(Ok(false), |thread| self.is_pinned_by(thread, commit))
     }
 
+    pub fn threads_naming(&self, commit: CommitId) -> Result<Vec<String>> {
+        let select =
+            "SELECT name FROM threads WHERE id IN (SELECT thread FROM pins WHERE data_commit = ?1
+                      UNION SELECT thread FROM checkpoints WHERE data_commit = ?1)";
+        self.rows(select, [commit.bits() as i64], |row| Ok(row.get(0)?))
+    }
+
+    /// Whether going on from its newest checkpoints may take the commit.
+    pub fn stands_on(&self, name: &str, commit: CommitId) -> Result<bool> {
+        let Some(thread) = self.find_thread(name)? else { return Ok(false) };
+        let select = "WITH newest AS (SELECT ns, max(id) AS id FROM checkpoints WHERE thread = ?1 GROUP BY ns)
+            SELECT 1 FROM newest JOIN checkpoints USING (ns, id) WHERE thread = ?1 AND (instr(data_ref, ?2) OR data_commit = ?3)
+            UNION ALL SELECT 1 FROM newest n JOIN writes w ON w.thread = ?1 AND w.ns = n.ns AND w.checkpoint >= n.id
+            WHERE instr(data_ref, ?2)";
+        let mut is_named =
+            self.exists(select, (thread, commit.to_string(), commit.bits() as i64))?;
+        self.each_publication(thread, |newest| {
+            is_named |= newest.commit == commit;
+            Ok(false)
+        })?;
+        Ok(is_named)
+    }
+
     fn is_pinned_by(&self, thread: ThreadId, commit: CommitId) -> Result<bool> {
         let select = "SELECT 1 FROM pins WHERE thread = ? AND data_commit = ?";
         self.exists(select, (thread, commit.bits() as i64))

@@ -61,6 +61,13 @@ fn collect(value: &Json, found: &mut impl FnMut(Message)) {
     }
 }
 
+/// Those of one state.
+pub fn messages_in(state: &Json) -> Vec<Message> {
+    let mut messages = Vec::new();
+    collect(state, &mut |message| messages.push(message));
+    messages
+}
+
 impl Tables<'_> {
     /// Each distinct message once, in order of appearance. An edited one shows its newest form.
     pub fn messages(&self, thread: &str) -> Result<Vec<Message>> {

@@ -21,6 +21,13 @@ use crate::{Error, Result};
 const INLINE_BYTES: usize = 48;
 const MAX_MAP_DEPTH: usize = 16;
 
+/// Messages are looked for among a thread's rows, so even the shortest gets one.
+fn inline_limit(part: &Part) -> usize {
+    let has = |key: &[u8]| part.bytes().windows(key.len()).any(|it| it == key);
+    let is_inlined = part.bytes().len() <= INLINE_BYTES && !has(b"content") && !has(b"tool_calls");
+    if is_inlined { INLINE_BYTES } else { 0 }
+}
+
 type Number = u32;
 
 /// A [`Stored`] as it stands in a checkpoint's or a write's row.
@@ -102,7 +109,7 @@ impl Tables<'_> {
         }
         let nested = |value| self.store_nested(thread, value, depth + 1);
         Ok(match value {
-            Stored::Part(part) => self.store_part(thread, part, INLINE_BYTES)?,
+            Stored::Part(part) => self.store_part(thread, part, inline_limit(part))?,
             Stored::List(parts) => Ref::List(self.store_items(thread, &split::grouped(parts))?),
             Stored::Map(entries) => {
                 let entries = entries.iter().map(|(key, value)| Ok((key.clone(), nested(value)?)));

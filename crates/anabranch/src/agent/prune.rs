@@ -1,6 +1,6 @@
 //! Deleting threads and checkpoints. What stays keeps its state, and the rest frees its room.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anabranch_store::encode;
 
@@ -20,6 +20,24 @@ impl Tables<'_> {
         self.stamp(thread)?;
         let mark = "UPDATE threads SET deleted_at = ?1, refused_until = ?1 WHERE id = ?2";
         self.execute(mark, (self.now.micros(), thread)).map(drop)
+    }
+
+    /// Leaves its stamp as it is: every version loses the thread, so no merge has news of that.
+    /// False if there was nothing of it.
+    pub fn erase_thread(&self, name: &str) -> Result<bool> {
+        let Some(thread) = self.find_thread(name)? else { return Ok(false) };
+        let changes_before = self.db.total_changes();
+        self.clear_thread(thread)?;
+        let was_there = self.db.total_changes() > changes_before;
+        let mark = "UPDATE threads SET deleted_at = ?1, refused_until = ?1 WHERE id = ?2 AND ?3";
+        self.execute(mark, (self.now.micros(), thread, was_there)).map(|_| was_there)
+    }
+
+    pub fn threads_of_runs(&self, runs: &[String]) -> Result<BTreeSet<String>> {
+        let select =
+            "SELECT name FROM threads WHERE id IN (SELECT thread FROM checkpoints WHERE run = ?)";
+        let each = runs.iter().map(|run| self.rows(select, [run], |row| Ok(row.get(0)?)));
+        Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     pub(super) fn clear_thread(&self, thread: ThreadId) -> Result<()> {

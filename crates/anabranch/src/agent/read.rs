@@ -253,6 +253,30 @@ impl Tables<'_> {
         self.rows(&select, (only, time.micros()), |row| Ok(row.get(0)?))
     }
 
+    /// The threads that can resume, of those with a checkpoint after `time`.
+    pub fn unfinished_since(&self, time: Option<Timestamp>) -> Result<Vec<ThreadSummary>> {
+        let select = "SELECT name FROM threads t WHERE EXISTS
+                      (SELECT 1 FROM checkpoints WHERE thread = t.id AND (?1 IS NULL OR time >= ?1))";
+        let names: Vec<String> =
+            self.rows(select, [time.map(Timestamp::micros)], |row| Ok(row.get(0)?))?;
+        let mut all = names.iter().map(|name| self.summary(name)).collect::<Result<Vec<_>>>()?;
+        all.retain(|summary| summary.status != "done");
+        Ok(all)
+    }
+
+    /// Of a checkpoint or an item.
+    pub fn last_write(&self) -> Result<Timestamp> {
+        let select = "SELECT max(ifnull((SELECT max(time) FROM checkpoints), 0), ifnull((SELECT max(updated_at) FROM items), 0))";
+        Ok(Timestamp::from_micros(self.db.query_row(select, [], |row| row.get(0))?))
+    }
+
+    /// Whether the checkpoint exists, and a later one does too.
+    pub fn is_superseded(&self, key: &CheckpointKey) -> Result<bool> {
+        let select = "SELECT 1 FROM checkpoints c WHERE (thread, ns, id) = (?, ?, ?) AND EXISTS
+                      (SELECT 1 FROM checkpoints WHERE thread = c.thread AND ns = c.ns AND id > c.id)";
+        self.exists(select, (self.find_thread(&key.thread)?, &key.namespace, &key.id))
+    }
+
     pub fn has_child(&self, key: &CheckpointKey) -> Result<bool> {
         let select =
             "SELECT 1 FROM checkpoints WHERE thread = ?1 AND ns = ?2 AND id > ?3 AND parent = ?3";

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use anabranch_store::{CommitId, Snapshot, Store, Timestamp};
+use anabranch_store::{CommitId, Event, Snapshot, Store, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::parts::PartCache;
@@ -78,6 +78,7 @@ pub(crate) struct Tables<'a> {
     pub(super) pins_touched: RefCell<Vec<CommitId>>,
     /// Keeps newly pinned commits until the pins are stored.
     pub(super) held: RefCell<Vec<Snapshot>>,
+    pub(super) events: RefCell<Vec<Event>>,
 }
 
 pub(crate) fn validate_thread_name(name: &str) -> Result<()> {
@@ -94,6 +95,11 @@ pub(super) fn commit_from_column(bits: Option<i64>) -> Option<CommitId> {
 }
 
 impl Tables<'_> {
+    /// Adds an audit event to those of a queued write.
+    pub fn record(&self, event: Event) {
+        self.events.borrow_mut().push(event);
+    }
+
     pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
         Ok(self.db.prepare_cached(sql)?.execute(params)?)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anabranch_store::group::{Group, Quorum};
 use anabranch_store::{
-    BranchView, CommitId, Draft, Head, HeadLock, Store, Unpoisoned, Update, Volume,
+    BranchView, CommitId, Draft, Event, Head, HeadLock, Store, Unpoisoned, Update, Volume,
 };
 
 use quick_cache::sync::Cache;
@@ -34,6 +34,7 @@ type Work = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
 struct Request {
     /// The hash of the thread that it saves, if it is a step of a run.
     run: Option<u64>,
+    events: Vec<Event>,
     work: Work,
 }
 
@@ -172,6 +173,7 @@ impl Agents {
             writer: writer.id,
             pins_touched: Default::default(),
             held: Default::default(),
+            events: Default::default(),
         };
         let result = match usage {
             Usage::Lookup => work(&tables, &inner),
@@ -194,9 +196,10 @@ impl Agents {
     pub fn write<T: Send + 'static>(
         &self,
         branch: &str,
+        events: Vec<Event>,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.write_for(None, branch, work)
+        self.write_for(None, branch, events, work)
     }
 
     /// [`Self::write`], for a step of a run on `thread`.
@@ -204,11 +207,13 @@ impl Agents {
         &self,
         thread: Option<&str>,
         branch: &str,
+        events: Vec<Event>,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let queue = self.queues.lock().unpoisoned().entry(branch.to_owned()).or_default().clone();
         let run = thread.map(|thread| xxh3_64(thread.as_bytes()));
-        let request = Request { run, work: Box::new(move |tables| Ok(Box::new(work(tables)?))) };
+        let request =
+            Request { run, events, work: Box::new(move |tables| Ok(Box::new(work(tables)?))) };
         let count = run.and_then(|_| self.crowds.get(branch)).unwrap_or(0);
         let reply = queue.submit_with(
             request,
@@ -242,14 +247,23 @@ impl Agents {
     fn serve(&self, branch: &str, requests: &[Request]) -> Result<Vec<Result<Reply>>> {
         let _lock = self.lock(branch)?;
         let view = self.store.branch(branch)?;
+        let mut events = Vec::new();
         let (replies, draft) =
             self.edit_with(view.agent()?, Writer::of(&view), |tables, inner| {
+                let mut run = |request: &Request| {
+                    let changes_before = inner.total_changes();
+                    let (reply, recorded) = ((request.work)(tables), tables.events.take());
+                    if reply.is_ok() && inner.total_changes() > changes_before {
+                        events.extend(request.events.iter().cloned().chain(recorded));
+                    }
+                    reply
+                };
                 if let [only] = requests {
-                    return Ok(vec![Ok((only.work)(tables)?)]);
+                    return Ok(vec![Ok(run(only)?)]);
                 }
                 let isolated = |request: &Request| {
                     inner.run("SAVEPOINT request")?;
-                    let reply = (request.work)(tables);
+                    let reply = run(request);
                     match &reply {
                         // SQLite has rolled everything back, so the failure is everyone's.
                         Err(error) if inner.is_autocommit() => return Err(error.clone()),
@@ -262,7 +276,9 @@ impl Agents {
                 requests.iter().map(isolated).collect()
             })?;
         let mut update = Update::new(&view);
-        draft.map(|draft| update.set_agent(draft)).transpose()?;
+        // Without an event, all that was written has been rolled back.
+        draft.filter(|_| !events.is_empty()).map(|draft| update.set_agent(draft)).transpose()?;
+        events.into_iter().for_each(|event| update.record(event));
         update.publish()?;
         Ok(replies)
     }

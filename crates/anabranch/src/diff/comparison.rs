@@ -1,4 +1,4 @@
-//! Two versions side by side, and the [`Diff`] on top of them.
+//! Two versions side by side.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -6,14 +6,12 @@ use std::sync::Arc;
 use anabranch_store::Volume;
 
 use super::candidates::Candidates;
-use super::change::{Change, Op, TableCounts};
 use super::pages::{self, Roots, TreePages};
 use super::pairing::{TablePair, pair_tables};
 use super::reading::{Readers, Reading};
 use super::rows::{RowChange, RowCursor};
-use super::schema::{Content, Schema, Storage, Table};
-use super::schema_changes::SchemaChange;
-use crate::{Error, Result, quote_identifier};
+use super::schema::{Content, Storage, Table};
+use crate::{Result, quote_identifier};
 
 pub(crate) struct Comparison {
     /// The older and the newer.
@@ -128,144 +126,5 @@ impl Comparison {
     pub fn rows(&self, pair: usize) -> Result<impl Iterator<Item = Result<RowChange>>> {
         let mut cursor = self.may_differ(pair).then(|| self.cursor(pair)).transpose()?;
         Ok(std::iter::from_fn(move || cursor.as_mut()?.next(self).transpose()))
-    }
-
-    fn counts(&self, pairs: impl Iterator<Item = usize>) -> Result<Vec<TableCounts>> {
-        let mut all = Vec::<TableCounts>::new();
-        for pair in pairs.filter(|&pair| self.may_differ(pair)) {
-            let table = &self.pairs[pair].table().name;
-            let mut counts = None;
-            for change in self.rows(pair)? {
-                let RowChange { before, after } = change?;
-                // A table that was replaced by another of its name has one entry for both.
-                let index = *counts.get_or_insert_with(|| {
-                    all.iter().position(|known| known.table == *table).unwrap_or_else(|| {
-                        all.push(TableCounts { table: table.clone(), ..TableCounts::default() });
-                        all.len() - 1
-                    })
-                });
-                match Op::of(before, after) {
-                    Op::Insert => all[index].inserted += 1,
-                    Op::Update => all[index].updated += 1,
-                    Op::Delete => all[index].deleted += 1,
-                }
-            }
-        }
-        Ok(all)
-    }
-}
-
-/// The difference between two points, which it keeps from collection. Nothing is read until asked for.
-#[derive(Clone)]
-pub struct Diff {
-    readers: Arc<Readers>,
-    from: Volume,
-    to: Volume,
-    tables: Option<Vec<String>>,
-}
-
-impl Diff {
-    pub(crate) fn new(readers: &Arc<Readers>, from: Volume, to: Volume) -> Self {
-        Self { readers: readers.clone(), from, to, tables: None }
-    }
-
-    /// The part of it that concerns these tables.
-    pub fn only(self, tables: Vec<String>) -> Result<Self> {
-        let schema = |volume| Ok::<_, Error>(self.readers.open(volume)?.schema.clone());
-        require_tables(&tables, &[schema(&self.from)?, schema(&self.to)?])?;
-        Ok(Self { tables: Some(tables), ..self })
-    }
-
-    pub(super) fn includes(&self, name: &str) -> bool {
-        self.tables
-            .as_ref()
-            .is_none_or(|tables| tables.iter().any(|table| table.eq_ignore_ascii_case(name)))
-    }
-
-    /// With the pairs that are asked for, in order of name, a dropped table before its namesake.
-    pub(super) fn compare(&self) -> Result<(Comparison, Vec<usize>)> {
-        let comparison = Comparison::new(&self.readers, &self.from, &self.to)?;
-        let pairs = &comparison.pairs;
-        let wanted = |pair: &TablePair| {
-            pair.from.iter().chain(&pair.to).any(|table| self.includes(&table.name))
-        };
-        let mut chosen: Vec<_> = (0..pairs.len()).filter(|&pair| wanted(&pairs[pair])).collect();
-        chosen.sort_by_key(|&pair| (&pairs[pair].table().name, pairs[pair].to.is_some()));
-        Ok((comparison, chosen))
-    }
-
-    pub fn schema(&self) -> Result<Vec<SchemaChange>> {
-        let (comparison, pairs) = self.compare()?;
-        self.schema_changes(&comparison, &pairs)
-    }
-
-    /// The counts of each table that has changed rows.
-    pub fn counts(&self) -> Result<Vec<TableCounts>> {
-        let (comparison, pairs) = self.compare()?;
-        comparison.counts(pairs.into_iter())
-    }
-
-    /// The changed rows, table by table, in bounded memory.
-    pub fn rows(&self) -> Result<Changes> {
-        let (comparison, mut pairs) = self.compare()?;
-        pairs.retain(|&pair| comparison.may_differ(pair));
-        pairs.reverse();
-        Ok(Changes { comparison, pairs, cursor: None })
-    }
-}
-
-pub(crate) fn require_tables(names: &[String], schemas: &[Arc<Schema>]) -> Result<()> {
-    let is_known = |name: &String| {
-        let is_view = |schema: &Schema| {
-            schema.objects.iter().any(|object| object.table.eq_ignore_ascii_case(name))
-        };
-        schemas.iter().any(|schema| schema.table(name).is_some() || is_view(schema))
-    };
-    names
-        .iter()
-        .find(|name| !is_known(name))
-        .map_or(Ok(()), |name| Err(Error::not_found(format!("there is no table {name:?}"))))
-}
-
-pub struct Changes {
-    comparison: Comparison,
-    /// The current one last.
-    pairs: Vec<usize>,
-    cursor: Option<RowCursor>,
-}
-
-impl Changes {
-    fn advance(&mut self) -> Result<Option<Change>> {
-        while let Some(&index) = self.pairs.last() {
-            let cursor = match &mut self.cursor {
-                Some(cursor) => cursor,
-                none => none.insert(self.comparison.cursor(index)?),
-            };
-            let Some(RowChange { before, after }) = cursor.next(&self.comparison)? else {
-                (_, self.cursor) = (self.pairs.pop(), None);
-                continue;
-            };
-            let pair = &self.comparison.pairs[index];
-            let (before, after) = (pair.from.as_ref().zip(before), pair.to.as_ref().zip(after));
-            return Ok(Some(Change {
-                table: pair.table().name.clone(),
-                op: Op::of(before.as_ref(), after.as_ref()),
-                key: after
-                    .as_ref()
-                    .or(before.as_ref())
-                    .and_then(|(table, record)| table.key_row(&record.values)),
-                before: before.map(|(table, record)| table.row(record.values)),
-                after: after.map(|(table, record)| table.row(record.values)),
-            }));
-        }
-        Ok(None)
-    }
-}
-
-impl Iterator for Changes {
-    type Item = Result<Change>;
-
-    fn next(&mut self) -> Option<Result<Change>> {
-        self.advance().inspect_err(|_| self.pairs.clear()).transpose()
     }
 }

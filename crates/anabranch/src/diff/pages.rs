@@ -40,6 +40,11 @@ impl TreePages {
     }
 }
 
+/// Pages count from 1 here.
+pub(crate) fn is_pointer_map(page: u32) -> bool {
+    page >= 2 && map_page_of(page) == page
+}
+
 fn map_page_of(page: u32) -> u32 {
     let map = (page - 2) / MAP_STRIDE * MAP_STRIDE + 2;
     map + u32::from(map == LOCK_PAGE)

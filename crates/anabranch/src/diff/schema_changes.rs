@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::comparison::{Comparison, Diff};
+use super::comparison::Comparison;
 use super::definition::same;
+use super::difference::Diff;
 use super::pairing::TablePair;
 use super::renaming::{self, Names};
 use super::schema::{Object, Schema, Table};

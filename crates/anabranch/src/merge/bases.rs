@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Result};
 const MAX_DEPTH: usize = 100;
 
 impl Merger {
-    pub(super) fn base_volume(&self, base: &MergeBase) -> Result<Volume> {
+    pub fn base_volume(&self, base: &MergeBase) -> Result<Volume> {
         self.base_at_depth(base, 0)
     }
 
@@ -95,7 +95,8 @@ impl Merger {
         match judge.open.first() {
             None => Ok(merged),
             Some(conflict) => Err(Error::invalid(format!(
-                "the branches have several merge bases, which do not merge with each other: {conflict}"
+                "the branches have several merge bases, which do not merge with each other: {}",
+                if self.caller.is_admin()? { conflict.to_string() } else { conflict.table.clone() }
             ))),
         }
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::options::OnConflict;
 use crate::diff::bag::{Digest, digest};
+use crate::rights::{Object, Privilege, Rights};
 use crate::{Error, ErrorKind, Result, Row, Value};
 
 const CONFLICTS_IN_MESSAGE: usize = 5;
@@ -211,6 +212,8 @@ pub(super) enum Policy<'a> {
 pub(super) struct Judge<'a> {
     pub policy: Policy<'a>,
     fork: &'a str,
+    /// Of whoever is shown the conflicts.
+    pub viewer: Option<&'a Rights>,
     pub open: Vec<Conflict>,
     pub settled: Vec<Conflict>,
     /// Whether the result hides some of what the source did, as where both sides agreed or a rule
@@ -227,6 +230,7 @@ impl<'a> Judge<'a> {
         Self {
             policy,
             fork,
+            viewer: None,
             open: Vec::new(),
             settled: Vec::new(),
             hides_changes: false,
@@ -235,13 +239,20 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Also says whether some of it is hidden.
+    fn shown(&self, conflict: Conflict) -> (Conflict, bool) {
+        let mut conflict = Conflict { fork: self.fork.to_owned(), ..conflict };
+        let is_partial = self.viewer.is_some_and(|rights| conflict.hide_from(rights));
+        (conflict, is_partial)
+    }
+
     pub fn stop(&mut self, conflict: Conflict) {
-        self.open.push(Conflict { fork: self.fork.to_owned(), ..conflict });
+        self.open.push(self.shown(conflict).0);
     }
 
     /// An undecided conflict leaves the target as it is, so that the others can be found too.
     pub fn decide(&mut self, conflict: Conflict) -> Result<Resolution> {
-        let conflict = Conflict { fork: self.fork.to_owned(), ..conflict };
+        let (conflict, is_partial) = self.shown(conflict);
         self.hides_changes = true;
         let resolution = match self.policy {
             Policy::User(OnConflict::Fail) | Policy::Impartial => Resolution::Fail,
@@ -250,6 +261,12 @@ impl<'a> Judge<'a> {
             Policy::User(OnConflict::With(resolve)) => resolve(&conflict)?,
             Policy::Base => Resolution::With(conflict.base.clone()),
         };
+        // It would lack the hidden columns.
+        if let (Resolution::With(Side::Row(_)), true, Some(rights)) =
+            (&resolution, is_partial, self.viewer)
+        {
+            rights.require(Privilege::Read, Object::table(&conflict.table))?;
+        }
         let fits = match (&resolution, conflict.kind) {
             (Resolution::With(side), ConflictKind::Cell | ConflictKind::Insert) => {
                 !matches!(side, Side::Row(_))

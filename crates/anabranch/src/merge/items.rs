@@ -1,7 +1,9 @@
 //! Merging store items. Each is taken whole from one side.
 
 use super::conflict::{Conflict, ConflictKind, Judge, Resolution};
+use super::permission::Transfer;
 use crate::agent::{Item, Tables, json};
+use crate::rights::{Object, STORE};
 use crate::{Result, Row, Value};
 
 const HINT: &str = "Both sides changed the item, whose base is not kept; choose one with on_conflict, or leave threads and items out with agent=False.";
@@ -18,8 +20,12 @@ pub(super) fn merge_items(
     source: &Tables<'_>,
     target: &Tables<'_>,
     judge: &mut Judge<'_>,
+    transfer: Option<Transfer<'_>>,
 ) -> Result<()> {
     for (key, changed_here_too) in target.item_news_from(source)? {
+        transfer
+            .map(|it| it.require(Object::namespace(&key.namespace), Object::table(STORE)))
+            .transpose()?;
         let sides =
             if changed_here_too { [source.item(&key)?, target.item(&key)?] } else { [None, None] };
         let [ours, theirs] = sides.each_ref().map(|side| side.as_ref().map(|item| &item.value));

@@ -8,18 +8,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::{
-    BranchView, CommitId, CommitInfo, Head, MergeBase, PartialMerge, Snapshot, Store, Update,
-    Volume,
+    BranchView, CommitId, CommitInfo, Event, Head, MergeBase, PartialMerge, Snapshot, Store,
+    Update, Volume,
 };
 
 use super::conflict::{Judge, Policy, stopped_by};
 use super::options::{MergeOptions, MergeResult, Skipped};
+use super::permission::Transfer;
 use super::publish::Publishing;
 use super::three_way::three_way;
 use crate::agent::{Agents, Published, Tables, Writer};
 use crate::diff::reading::Readers;
 use crate::diff::{Diff, require_tables};
-use crate::{Error, ErrorKind, Point, Result};
+use crate::rights::{Caller, Ground, Object, Privilege, Rights};
+use crate::{Error, ErrorKind, Result};
 
 const ATTEMPTS_WITHOUT_LOCK: usize = 3;
 /// Checkpoints wait for a merge only after they have made it start again under the first lock too.
@@ -29,18 +31,20 @@ const MAX_ATTEMPTS: usize = 10;
 /// Reads the merged data before it is committed, and stops the merge by failing.
 pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
 
+/// The layers up to this one, working for one caller.
 #[derive(Clone)]
 pub(crate) struct Merger {
     pub store: Store,
     pub readers: Arc<Readers>,
     pub agents: Arc<Agents>,
     pub lock_timeout: Duration,
+    pub caller: Caller,
 }
 
 pub(super) enum Source {
     Branch(BranchView),
-    /// A commit, and its first parent.
-    Revert(Snapshot, Snapshot),
+    /// A commit's first parent, the commit, and whose rights apply to that parent.
+    Revert(Snapshot, Snapshot, Ground),
     Publication(Box<Publishing>),
 }
 
@@ -67,6 +71,13 @@ struct Merged {
 }
 
 impl Merger {
+    /// A branch on which the caller has some right.
+    pub fn open(&self, name: &str) -> Result<(BranchView, Rights)> {
+        let view = self.store.branch(name)?;
+        let rights = self.caller.on(&view)?;
+        Ok((view, rights))
+    }
+
     pub fn merge(
         &self,
         target: &str,
@@ -101,6 +112,7 @@ impl Merger {
         &self,
         target: &str,
         commit: Snapshot,
+        ground: Ground,
         options: &MergeOptions,
         check: Option<Check<'_>>,
         mut info: CommitInfo,
@@ -116,27 +128,9 @@ impl Merger {
             .parents
             .first()
             .ok_or_else(|| Error::invalid("the first commit cannot be reverted"))?;
-        let source = Source::Revert(self.store.snapshot(*parent)?, commit);
+        let source = Source::Revert(self.store.snapshot(*parent)?, commit, ground);
         info.message.get_or_insert_with(|| format!("revert {id}"));
         Job { merger: self, sources: vec![source], options }.run(target, check, &info)
-    }
-
-    /// From `against`, or else from the merge base with the branch's parent.
-    pub fn diff(&self, branch: &BranchView, against: Option<&Point>) -> Result<Diff> {
-        let from = match (against, branch.parent()?, branch.record.fork_commit()) {
-            (Some(point), ..) => branch.resolve(point)?.volume,
-            (None, Some(parent), _) => self.base_volume(
-                &self.store.merge_base(&[branch.record.head], &[parent.record.head])?,
-            )?,
-            (None, None, Some(start)) => self.store.snapshot(start)?.volume,
-            (None, None, None) => {
-                return Err(Error::invalid(format!(
-                    "branch {:?} is no fork; name a point to compare it with",
-                    branch.name
-                )));
-            }
-        };
-        Ok(Diff::new(&self.readers, from, branch.main()?.volume))
     }
 
     /// Where a branch is merged if nothing else is said.
@@ -159,21 +153,29 @@ impl Job<'_> {
         info: &CommitInfo,
     ) -> Result<MergeResult> {
         info.validate()?;
-        let Merger { store, readers, agents, lock_timeout } = self.merger;
+        let Merger { store, readers, agents, lock_timeout, caller } = self.merger;
+        let is_revert = matches!(self.sources[..], [Source::Revert(..)]);
         let lock = || store.lock_head(name, Head::Main, *lock_timeout);
         let mut previous = None;
         for attempt in 0..MAX_ATTEMPTS {
             let held = (attempt >= ATTEMPTS_WITHOUT_LOCK).then(lock).transpose()?;
             let agent_held =
                 (attempt >= ATTEMPTS_WITHOUT_AGENT_LOCK).then(|| agents.lock(name)).transpose()?;
-            let target = store.branch(name)?;
+            let (target, rights) = self.merger.open(name)?;
+            match is_revert {
+                true => rights
+                    .require_open_to_writes(name)
+                    .and_then(|()| rights.require(Privilege::Write, Object::Anything))?,
+                false => rights.require(Privilege::Merge, Object::Anything)?,
+            }
             let caught_up = previous
                 .take()
                 .map(|merged| self.catch_up(merged, target.clone()))
                 .transpose()?
                 .flatten();
-            let mut merged = caught_up.map_or_else(|| self.work_out(target), Ok)?;
+            let mut merged = caught_up.map_or_else(|| self.work_out(target, &rights), Ok)?;
             let before = merged.target.main()?;
+            self.merger.require_changes(&rights, [&before.volume, &merged.main], !is_revert)?;
             if let Some(check) = check.filter(|_| merged.result.conflicts.is_empty()) {
                 check(Snapshot { commit: before.commit.clone(), volume: merged.main.clone() })?;
             }
@@ -197,7 +199,7 @@ impl Job<'_> {
                 continue;
             }
             let Some(caught_up) = self.catch_up(merged, now)? else { continue };
-            let head = self.publish(&caught_up, info)?;
+            let head = self.publish(&caught_up, info, caller.event(self.action()))?;
             // Or reverting the result would undo somebody else's commit.
             let commit = Some(head).filter(|head| *head != caught_up.target.record.head);
             return Ok(MergeResult { commit, ..caught_up.result });
@@ -207,7 +209,17 @@ impl Job<'_> {
         )))
     }
 
-    fn publish(&self, merged: &Merged, info: &CommitInfo) -> Result<CommitId> {
+    fn action(&self) -> &'static str {
+        match self.sources.first() {
+            Some(Source::Revert(..)) => "revert",
+            Some(Source::Publication(_)) => "publish",
+            _ => "merge",
+        }
+    }
+
+    fn publish(&self, merged: &Merged, info: &CommitInfo, event: Event) -> Result<CommitId> {
+        let writes: Vec<_> = merged.result.counts.iter().map(|it| it.table.clone()).collect();
+        let (tables, info) = (writes.join(", "), CommitInfo { writes, ..info.clone() });
         let mut update = Update::new(&merged.target);
         let whole =
             merged.heads.iter().map(|(head, _)| *head).filter(|_| self.options.tables.is_none());
@@ -216,7 +228,7 @@ impl Job<'_> {
             || !partial.is_empty()
             || merged.main.id() != merged.target.main()?.volume.id()
         {
-            update.commit_volume(&merged.main, &whole, partial, info.clone())?;
+            update.commit_volume(&merged.main, &whole, partial, info)?;
         }
         update.set_agent_volume(&merged.agent);
         let head = update.head();
@@ -228,6 +240,19 @@ impl Job<'_> {
                 record,
             )?;
             draft.map(|draft| update.set_agent(draft)).transpose()?;
+        }
+        let is_taken = |name: &String| merged.result.skipped.iter().all(|it| it.fork != *name);
+        for source in &self.sources {
+            update.record(match source {
+                Source::Branch(view) if is_taken(&view.name) => event
+                    .clone()
+                    .about(format!("{}: {tables}", view.name).trim_end_matches([':', ' '])),
+                Source::Publication(it) if is_taken(&it.offer.thread) => {
+                    event.clone().about(&tables).in_thread(Some(&it.offer.thread))
+                }
+                Source::Revert(..) => event.clone().about(&tables),
+                _ => continue,
+            });
         }
         update.publish().map(|()| head)
     }
@@ -260,7 +285,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn work_out(&self, target: BranchView) -> Result<Merged> {
+    fn work_out(&self, target: BranchView, rights: &Rights) -> Result<Merged> {
         let (main, agent) = (target.main()?.volume, target.agent()?);
         if let Some(tables) = &self.options.tables {
             self.require(tables, &main)?;
@@ -278,12 +303,13 @@ impl Job<'_> {
         for source in &self.sources {
             let name = match source {
                 Source::Branch(view) => view.name.clone(),
-                Source::Revert(_, commit) => format!("before {}", commit.commit.id),
+                Source::Revert(_, commit, _) => format!("before {}", commit.commit.id),
                 Source::Publication(publishing) => publishing.offer.thread.clone(),
             };
             let mut judge = Judge::new(Policy::User(&self.options.on_conflict), &name);
+            judge.viewer = Some(rights);
             let skips = self.options.skip_failures;
-            let error = match self.take_in(source, &mut merged, &mut judge) {
+            let error = match self.take_in(source, rights, &mut merged, &mut judge) {
                 Ok(()) if skips && !judge.open.is_empty() => stopped_by(judge.open),
                 Ok(()) => {
                     let is_clean = judge.open.is_empty();
@@ -324,7 +350,7 @@ impl Job<'_> {
         for source in &self.sources {
             let snapshot = match source {
                 Source::Branch(view) => &view.main()?,
-                Source::Revert(parent, _) => parent,
+                Source::Revert(parent, ..) => parent,
                 Source::Publication(publishing) => &publishing.offer.head,
             };
             schemas.push(readers.open(&snapshot.volume)?.schema.clone());
@@ -334,13 +360,26 @@ impl Job<'_> {
 
     /// A source with conflicts goes in too, unless it is skipped, so that the conflicts of later
     /// sources with its other changes are reported.
-    fn take_in(&self, source: &Source, merged: &mut Merged, judge: &mut Judge<'_>) -> Result<()> {
+    fn take_in(
+        &self,
+        source: &Source,
+        rights: &Rights,
+        merged: &mut Merged,
+        judge: &mut Judge<'_>,
+    ) -> Result<()> {
+        let caller = &self.merger.caller;
+        let (data, on_source) = match source {
+            Source::Branch(view) => (&view.main()?, caller.on(view)?),
+            Source::Revert(parent, _, ground) => (parent, caller.on_ground(ground)?),
+            Source::Publication(it) => (&it.offer.head, caller.on_ground(&it.offer.ground)?),
+        };
+        self.merger.require_nothing_revealed((&on_source, &data.volume), (rights, &merged.main))?;
         let (readers, only) = (&self.merger.readers, self.options.tables.as_deref());
         let (target_head, mut published) = (merged.target.record.head, None);
         let (mut main, mut agent, mut head) =
             (merged.main.clone(), (merged.agent.clone(), 0), None);
         match source {
-            Source::Revert(parent, commit) => {
+            Source::Revert(parent, commit, _) => {
                 main = three_way(readers, [&commit.volume, &parent.volume, &main], only, judge)?
             }
             Source::Publication(publishing) => {
@@ -354,12 +393,19 @@ impl Job<'_> {
                     (head.is_some() || !undo.is_empty()).then(|| (offer.thread.clone(), base));
             }
             Source::Branch(view) => {
-                head = self.take_commit(&view.main()?, None, merged, &mut main, judge)?;
+                head = self.take_commit(data, None, merged, &mut main, judge)?;
                 let own_agent = view.agent()?;
                 let has_nothing_new =
                     own_agent.id() == agent.0.id() || view.has_only_the_threads_of(&merged.target);
                 if self.options.agent.unwrap_or(only.is_none()) && !has_nothing_new {
-                    agent = self.merger.merge_threads(&own_agent, &agent.0, target_head, judge)?;
+                    let transfer = Some(Transfer { source: &on_source, target: rights });
+                    agent = self.merger.merge_threads(
+                        &own_agent,
+                        &agent.0,
+                        target_head,
+                        judge,
+                        transfer,
+                    )?;
                 }
             }
         }
@@ -445,7 +491,7 @@ impl Job<'_> {
         } else if new_agent.id() != old_agent.id() {
             merged.agent = self
                 .merger
-                .merge_threads(&new_agent, &merged.agent, now.record.head, &mut judge)?
+                .merge_threads(&new_agent, &merged.agent, now.record.head, &mut judge, None)?
                 .0;
         }
         Ok(judge.open.is_empty().then_some(Merged { target: now, ..merged }))

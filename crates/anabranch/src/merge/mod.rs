@@ -18,6 +18,7 @@ mod job;
 mod json;
 mod keyless;
 mod options;
+mod permission;
 mod plan;
 mod publish;
 mod references;

@@ -10,7 +10,7 @@ use super::job::{Check, Job, Merger, Source};
 use super::options::{MergeOptions, MergeResult, OnConflict, Skipped};
 use super::three_way::three_way;
 use crate::agent::{Outline, PublishCall, Published};
-use crate::diff::Diff;
+use crate::rights::{Ground, Object, Privilege, Rights};
 use crate::{Error, ErrorKind, Result};
 
 /// Other publications of the thread hold the lock while their checks run.
@@ -19,6 +19,7 @@ const THREAD_WAIT: Duration = Duration::from_secs(120);
 pub(crate) struct Offer {
     pub thread: String,
     pub head: Snapshot,
+    pub ground: Ground,
     pub call: Option<PublishCall>,
     /// Whether the call's step has been completed before, so that this is no recovery from a crash.
     pub is_replay: bool,
@@ -68,6 +69,7 @@ impl Merger {
         heads: &[Snapshot],
         on_conflict: &OnConflict,
         info: CommitInfo,
+        viewer: &Rights,
     ) -> Result<Snapshot> {
         let ids = self.newest_of(&heads.iter().map(|head| head.commit.id).collect::<Vec<_>>())?;
         let mut heads = ids.iter().filter_map(|id| heads.iter().find(|head| head.commit.id == *id));
@@ -78,6 +80,7 @@ impl Merger {
                 self.base_volume(&self.store.merge_base(&[source.commit.id], &ids[..taken])?)?;
             let name = source.commit.info.origin.node.as_deref().unwrap_or("the thread");
             let mut judge = Judge::new(Policy::User(on_conflict), name);
+            judge.viewer = Some(viewer);
             volume = three_way(&self.readers, [&base, &source.volume, &volume], None, &mut judge)?;
             conflicts.append(&mut judge.open);
         }
@@ -86,12 +89,6 @@ impl Merger {
             1 => Ok(first.clone()),
             _ => self.store.commit_unnamed(ids, &volume, info),
         }
-    }
-
-    /// What `head` has that the branch lacks.
-    pub fn unpublished(&self, branch: &BranchView, head: &Snapshot) -> Result<Diff> {
-        let base = self.store.merge_base(&[head.commit.id], &[branch.record.head])?;
-        Ok(Diff::new(&self.readers, self.base_volume(&base)?, head.volume.clone()))
     }
 
     /// Merges the offers as one commit, in one swap with a record for each thread.
@@ -103,6 +100,11 @@ impl Merger {
         check: Option<Check<'_>>,
         mut info: CommitInfo,
     ) -> Result<MergeResult> {
+        let (_, rights) = self.open(target)?;
+        rights.require(Privilege::Merge, Object::Anything)?;
+        offers
+            .iter()
+            .try_for_each(|it| rights.require(Privilege::Write, Object::thread(&it.thread)))?;
         let mut threads = HashSet::new();
         if let Some(twice) = offers.iter().find(|offer| !threads.insert(offer.thread.clone())) {
             return Err(Error::invalid(format!(

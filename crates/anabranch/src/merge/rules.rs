@@ -4,6 +4,7 @@ use anabranch_store::{CommitInfo, Draft, Head, Update};
 
 use super::job::Merger;
 use crate::diff::schema::Affinity;
+use crate::rights::{Object, Privilege};
 use crate::{Error, MergeRule, Result};
 
 impl Merger {
@@ -15,6 +16,9 @@ impl Merger {
         rule: Option<MergeRule>,
         info: CommitInfo,
     ) -> Result<()> {
+        let (_, rights) = self.open(branch)?;
+        rights.require(Privilege::Schema, Object::table(table))?;
+        rights.require_open_to_writes(branch)?;
         let _lock = self.store.lock_head(branch, Head::Main, self.lock_timeout)?;
         let view = self.store.branch(branch)?;
         let volume = view.main()?.volume;
@@ -50,6 +54,7 @@ impl Merger {
         let (mut draft, mut update) = (Draft::new(volume), Update::new(&view));
         draft.set_schema_notes(catalog.to_notes());
         update.commit(draft, info)?;
+        update.record(self.caller.event("write").about(table));
         update.publish()
     }
 }

@@ -5,7 +5,9 @@ use anabranch_store::{CommitId, Volume, random_u64};
 use super::conflict::{Conflict, ConflictKind, Judge, Resolution};
 use super::items::merge_items;
 use super::job::Merger;
+use super::permission::Transfer;
 use crate::agent::{Tables, Writer};
+use crate::rights::{CHECKPOINTS, Object};
 use crate::{Result, Row, Value};
 
 const TABLE: &str = "agent.threads";
@@ -32,6 +34,7 @@ impl Merger {
         target: &Volume,
         head: CommitId,
         judge: &mut Judge<'_>,
+        transfer: Option<Transfer<'_>>,
     ) -> Result<(Volume, u64)> {
         // A decision is a change that neither branch has seen, so it is signed by a new writer.
         let writer = Writer { id: random_u64(), data_head: head };
@@ -39,6 +42,7 @@ impl Merger {
             self.agents.edit(target.clone(), writer, |target| {
                 let mut taken = 0;
                 for (thread, changed_here_too) in target.news_from(source)? {
+                    transfer.map(|it| it.require(Object::thread(&thread), Object::table(CHECKPOINTS))).transpose()?;
                     let sides = changed_here_too.then(|| Ok::<_, crate::Error>([describe(source, &thread)?, describe(target, &thread)?]));
                     let resolution = match sides.transpose()? {
                         None | Some([None, None]) => Resolution::Source,
@@ -56,7 +60,7 @@ impl Merger {
                         target.sign(&thread)?;
                     }
                 }
-                merge_items(source, target, judge)?;
+                merge_items(source, target, judge, transfer)?;
                 target.learn_from(source).map(|()| taken)
             })
         })?;

@@ -15,6 +15,8 @@ use super::remote::calls::{self, Place, RemoteSnapshot};
 use super::remote::forward;
 use super::statements::Statements;
 use super::thread::Thread;
+use crate::branching::Grounded;
+use crate::rights::{Ground, Object, Privilege, Rights};
 use crate::sql::{Mode, Target};
 use crate::{Commit, CommitId, ImportedTable, Params, Point, Result, Rows, Timestamp};
 
@@ -81,18 +83,30 @@ impl Branch {
         self.db.engine()?.store.branch(&self.name)
     }
 
+    /// Fails if the caller has no right at all on it.
+    pub(super) fn open(&self) -> Result<(BranchView, Rights)> {
+        let engine = self.db.engine()?;
+        let view = engine.store.branch(&self.name)?;
+        let rights = self.db.caller_in(&engine).on(&view)?;
+        Ok((view, rights))
+    }
+
+    pub(super) fn rights(&self) -> Result<Rights> {
+        self.db.caller()?.on_named(&self.name)
+    }
+
     pub(super) fn target(&self) -> Target {
-        Target { branch: self.name.clone(), past: None, line: None }
+        Target { branch: self.name.clone(), past: None, line: None, ground: Ground::default() }
     }
 
     pub fn info(&self) -> Result<BranchInfo> {
         forward!(self.db, calls::Info { branch: self.named() });
-        BranchInfo::of(&self.view()?)
+        BranchInfo::of(&self.open()?.0)
     }
 
     pub fn head(&self) -> Result<CommitId> {
         forward!(self.db, calls::Head { branch: self.named() });
-        Ok(self.view()?.record.head)
+        Ok(self.open()?.0.record.head)
     }
 
     pub(super) fn statements(&self) -> Statements {
@@ -103,8 +117,8 @@ impl Branch {
         Statements { db: self.db.clone(), target }
     }
 
-    pub(super) fn snapshot_of(&self, past: anabranch_store::Snapshot) -> Snapshot {
-        Snapshot { branch: self.clone(), past: Here(past) }
+    pub(super) fn snapshot_of(&self, data: Grounded) -> Snapshot {
+        Snapshot { branch: self.clone(), past: Here(data) }
     }
 
     /// Runs one statement. If it writes, it is a commit.
@@ -134,7 +148,7 @@ impl Branch {
     /// A connection that keeps its settings and temporary tables, and obeys `BEGIN` and `COMMIT`.
     pub fn connect(&self) -> Result<Connection> {
         if !self.is_on_a_server() {
-            self.view()?;
+            self.open()?;
         }
         self.statements().connect()
     }
@@ -160,8 +174,10 @@ impl Branch {
     /// The head and its ancestors, newest first.
     pub fn log(&self, limit: Option<usize>) -> Result<Vec<Arc<Commit>>> {
         forward!(self.db, calls::Log { branch: self.named(), limit });
-        let view = self.view()?;
-        self.db.engine()?.store.line(view.record.head).take(limit.unwrap_or(usize::MAX)).collect()
+        let (view, rights) = self.open()?;
+        rights.require(Privilege::Read, Object::Anything)?;
+        let line = self.db.engine()?.store.line(view.record.head).take(limit.unwrap_or(usize::MAX));
+        line.map(|commit| Ok(rights.shown(commit?))).collect()
     }
 
     /// The data at a point. A time refers to this branch.
@@ -174,15 +190,15 @@ impl Branch {
                 point,
             });
         }
-        Ok(self.snapshot_of(self.view()?.resolve(&point)?))
+        Ok(self.snapshot_of(self.db.merger()?.resolve(&self.view()?, &point)?))
     }
 
     /// Names the head, or `at`, and keeps its data until the tag is deleted.
     pub fn tag(&self, name: &str, at: Option<Point>) -> Result<CommitId> {
         forward!(self.db, calls::Tag { branch: self.named(), name: name.into(), at });
-        let view = self.view()?;
+        let (caller, view) = (self.db.require_admin("tag")?, self.view()?);
         let snapshot = at.map_or_else(|| view.main(), |point| view.resolve(&point))?;
-        self.db.engine()?.store.tag(name, &snapshot)?;
+        self.db.engine()?.store.tag(name, &snapshot, caller.actor())?;
         Ok(snapshot.commit.id)
     }
 
@@ -190,11 +206,15 @@ impl Branch {
     /// Checkpoints stay as they are.
     pub fn reset(&self, point: impl Into<Point>) -> Result<CommitId> {
         forward!(self.db, calls::Reset { branch: self.named(), point: point.into() });
-        let _lock =
-            self.db.engine()?.store.lock_head(&self.name, Head::Main, self.db.options().timeout)?;
+        let (merger, (_, rights)) = (self.db.merger()?, self.open()?);
+        rights.require(Privilege::Write, Object::Everything)?;
+        rights.require(Privilege::Schema, Object::Everything)?;
+        rights.require_unprotected(&self.name, "reset")?;
+        let _lock = merger.store.lock_head(&self.name, Head::Main, merger.lock_timeout)?;
         let view = self.view()?;
-        let target = view.resolve(&point.into())?;
-        view.reset(&target)?;
+        let (target, ground) = merger.resolve(&view, &point.into())?;
+        merger.admit(&view, &rights, (&target, &ground))?;
+        view.reset(&target, merger.caller.actor())?;
         Ok(target.commit.id)
     }
 
@@ -206,26 +226,30 @@ impl Branch {
         forward!(self.db, calls::Fork { branch: self.named(), options }, |name| Self::new(
             &self.db, &name
         ));
-        self.fork_view(&self.view()?, options, random_u64(), None)
+        let (merger, view) = (self.db.merger()?, self.view()?);
+        let start = options
+            .at
+            .as_ref()
+            .map_or_else(|| merger.present(&view), |point| merger.resolve(&view, point))?;
+        self.fork_view(&view, start, options, random_u64(), None)
     }
 
     pub(super) fn fork_view(
         &self,
         view: &BranchView,
-        options: ForkOptions,
+        (start, ground): Grounded,
+        ForkOptions { name, ttl, .. }: ForkOptions,
         id: u64,
         agent: Option<Draft>,
     ) -> Result<Self> {
-        let ForkOptions { name, at, ttl } = options;
-        let start = at.map_or_else(|| view.main(), |point| view.resolve(&point))?;
-        let name = view.fork(NewBranch { name: name.as_deref(), id, start: &start, ttl, agent })?;
-        Ok(Self::new(&self.db, &name))
+        let new = NewBranch { name: name.as_deref(), id, start: &start, ttl, agent };
+        Ok(Self::new(&self.db, &self.db.merger()?.fork(view, new, &ground)?))
     }
 
     /// Deletes the branch. Its forks keep everything.
     pub fn discard(&self) -> Result<()> {
         forward!(self.db, calls::Discard { branch: self.named() });
-        self.db.engine()?.store.discard(&self.name)
+        self.db.merger()?.discard(&self.name)
     }
 
     /// A thread of checkpoints, for an agent without a framework.
@@ -242,26 +266,29 @@ impl Branch {
 #[derive(Clone)]
 pub struct Snapshot {
     pub(super) branch: Branch,
-    pub(super) past: Located<anabranch_store::Snapshot, RemoteSnapshot>,
+    pub(super) past: Located<Grounded, RemoteSnapshot>,
 }
 
 impl Snapshot {
     pub fn commit(&self) -> &Arc<Commit> {
         match &self.past {
-            Here(past) => &past.commit,
+            Here((past, _)) => &past.commit,
             There(past) => &past.commit,
         }
     }
 
-    /// Its data as this process's engine holds it, should it have been inherited through `fork()`.
-    pub(super) fn current(&self) -> Result<anabranch_store::Snapshot> {
-        let (store, past) = (&self.branch.db.engine()?.store, self.past.here()?);
-        if past.is_from(store) { Ok(past.clone()) } else { store.snapshot(past.commit.id) }
+    pub(super) fn current(&self) -> Result<Grounded> {
+        let (past, ground) = self.past.here()?;
+        Ok((past.refreshed(&self.branch.db.engine()?.store)?, ground.clone()))
     }
 
     pub(super) fn statements(&self) -> Statements {
         let target = match &self.past {
-            Here(past) => Here(Target { past: Some(past.clone()), ..self.branch.target() }),
+            Here((past, ground)) => Here(Target {
+                past: Some(past.clone()),
+                ground: ground.clone(),
+                ..self.branch.target()
+            }),
             There(past) => There(Place::Snapshot(past.name.clone())),
         };
         Statements { db: self.branch.db.clone(), target }

@@ -1,24 +1,21 @@
 //! A branch's checkpoints, as the adapter of an agent framework needs them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::BranchView;
+use anabranch_store::Event;
 use anabranch_store::backend::Lock;
-use serde::{Deserialize, Serialize};
 
 use super::branch::Branch;
 use super::database::Database;
-use super::expiry::erase_effects;
-use super::remote::Located::{self, Here, There};
+use super::reader::{Reader, permit_past};
+use super::remote::Located::{Here, There};
 use super::remote::calls::{self, ReaderName};
 use super::remote::forward;
-use crate::agent::data_ref::{foreign, is_foreign};
 use crate::agent::{
-    ChannelHistory, Checkpoint, CheckpointKey, DataRef, FailedAttempt, NewCheckpoint, Part, Query,
-    Tables, TaskWrite, Transcript,
+    Checkpoint, CheckpointKey, DataRef, FailedAttempt, NewCheckpoint, Tables, TaskWrite,
 };
-use crate::{CommitId, Error, Result};
+use crate::rights::{CHECKPOINTS, Object, Privilege, Rights};
+use crate::{Error, ErrorKind, Result};
 
 /// Each write returns once it is durable. Writes that arrive together share one commit.
 #[derive(Clone)]
@@ -32,20 +29,75 @@ pub struct ThreadLock {
     _db: Database,
 }
 
+fn permit_deletion(rights: &Rights, branch: &str, thread: &str) -> Result<Event> {
+    rights.require(Privilege::Write, Object::thread(thread))?;
+    let event = rights.caller.event("delete").on(branch).about(CHECKPOINTS).in_thread(Some(thread));
+    rights.require_no_hold(rights.policy.hold_on_thread(thread), || event.clone()).map(|()| event)
+}
+
+/// A new checkpoint takes values over from its parent, so an old parent is time travel.
+fn permit_parent(rights: &Rights, tables: &Tables<'_>, new: &NewCheckpoint) -> Result<()> {
+    let Some(parent) = new.parent.clone().filter(|_| !rights.is_full()) else { return Ok(()) };
+    match tables.outline(&new.key)?.is_some_and(|stored| stored.parent == new.parent) {
+        true => Ok(()),
+        false => permit_past(rights, tables, &CheckpointKey { id: parent, ..new.key.clone() }),
+    }
+}
+
 impl Checkpoints {
     pub(super) fn write<T: Send + 'static>(
         &self,
+        events: Vec<Event>,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.branch.db.engine()?.agents.write(self.branch.name(), work)
+        self.branch.db.engine()?.agents.write(self.branch.name(), events, work)
     }
 
     fn write_step<T: Send + 'static>(
         &self,
         thread: &str,
+        event: Event,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.branch.db.engine()?.agents.write_for(Some(thread), self.branch.name(), work)
+        self.branch.db.engine()?.agents.write_for(
+            Some(thread),
+            self.branch.name(),
+            vec![event],
+            work,
+        )
+    }
+
+    /// Gives the event of a write to the thread.
+    pub(super) fn permit(&self, thread: &str, table: &str) -> Result<(Rights, Event)> {
+        let rights = self.branch.rights()?;
+        rights.require(Privilege::Write, Object::thread(thread))?;
+        let event = rights.caller.event("write").about(table).in_thread(Some(thread));
+        Ok((rights, event))
+    }
+
+    fn permit_deletions(&self, threads: &[String]) -> Result<Vec<Event>> {
+        let rights = self.branch.rights()?;
+        threads.iter().map(|thread| permit_deletion(&rights, self.branch.name(), thread)).collect()
+    }
+
+    /// Naming a commit in a checkpoint must not be a way to read it.
+    fn permit_data<'a>(
+        &self,
+        rights: &Rights,
+        refs: impl Iterator<Item = &'a Option<DataRef>>,
+    ) -> Result<()> {
+        for data in refs.flatten().filter(|_| !rights.is_full()) {
+            for head in data.heads.iter().filter(|head| !rights.caller.has_worked_on(**head)) {
+                match self.branch.data_for_work(*head, &[]) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    Ok(_) if !rights.caller.has_worked_on(*head) => {
+                        rights.require(Privilege::TimeTravel, Object::Everything)?
+                    }
+                    found => _ = found?,
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Fails as `NotFound` if it comes from a run whose thread has since been deleted, and as
@@ -59,7 +111,11 @@ impl Checkpoints {
                 checkpoint
             }
         );
-        self.write_step(&checkpoint.key.thread.clone(), move |tables| tables.put(&checkpoint))?
+        let (rights, event) = self.permit(&checkpoint.key.thread, CHECKPOINTS)?;
+        self.permit_data(&rights, [&checkpoint.data].into_iter())?;
+        self.write_step(&checkpoint.key.thread.clone(), event, move |tables| {
+            permit_parent(&rights, tables, &checkpoint).and_then(|()| tables.put(&checkpoint))
+        })?
     }
 
     pub fn put_writes(&self, key: CheckpointKey, writes: Vec<TaskWrite>) -> Result<()> {
@@ -72,7 +128,9 @@ impl Checkpoints {
                 writes
             }
         );
-        self.write_step(&key.thread.clone(), move |tables| tables.put_writes(&key, &writes))
+        let (rights, event) = self.permit(&key.thread, "agent.writes")?;
+        self.permit_data(&rights, writes.iter().map(|write| &write.data))?;
+        self.write_step(&key.thread.clone(), event, move |tables| tables.put_writes(&key, &writes))
     }
 
     /// Adds checkpoints from elsewhere in one commit, and says how many were not here yet.
@@ -81,43 +139,72 @@ impl Checkpoints {
             self.branch.db,
             calls::ImportCheckpoints { branch: self.branch.named(), checkpoints }
         );
-        self.write(move |tables| {
-            checkpoints
-                .iter()
-                .map(|(new, writes)| tables.import(new, writes).map(usize::from))
-                .sum()
+        let (rights, mut events) = (self.branch.rights()?, Vec::new());
+        for (new, writes) in &checkpoints {
+            let (_, event) = self.permit(&new.key.thread, CHECKPOINTS)?;
+            self.permit_data(&rights, writes.iter().map(|write| &write.data).chain([&new.data]))?;
+            events.extend((!events.contains(&event)).then_some(event));
+        }
+        self.write(events, move |tables| {
+            let import = |(new, writes): &(NewCheckpoint, Vec<TaskWrite>)| {
+                permit_parent(&rights, tables, new)?;
+                tables.import(new, writes).map(usize::from)
+            };
+            checkpoints.iter().map(import).sum()
         })
     }
 
     pub fn delete_threads(&self, threads: Vec<String>) -> Result<()> {
         forward!(self.branch.db, calls::DeleteThreads { branch: self.branch.named(), threads });
         let doomed = threads.clone();
-        self.write(move |tables| {
+        self.write(self.permit_deletions(&threads)?, move |tables| {
             doomed.iter().try_for_each(|thread| tables.delete_thread(thread))
         })?;
-        erase_effects(&self.branch.db.engine()?.agents, &threads)
+        self.branch.db.engine()?.merger.delete_effects_of(&threads)
     }
 
     pub fn add_attempt(&self, attempt: FailedAttempt) -> Result<()> {
         forward!(self.branch.db, calls::AddAttempt { branch: self.branch.named(), attempt });
-        self.write(move |tables| tables.add_attempt(&attempt))
+        let (_, event) = self.permit(&attempt.checkpoint.thread, "agent.attempts")?;
+        self.write(vec![event], move |tables| tables.add_attempt(&attempt))
     }
 
     /// Deletes all but the newest checkpoint of each namespace, whose state stays whole.
     pub fn keep_latest(&self, threads: Vec<String>) -> Result<()> {
         forward!(self.branch.db, calls::KeepLatest { branch: self.branch.named(), threads });
-        self.write(move |tables| threads.iter().try_for_each(|thread| tables.keep_latest(thread)))
+        self.write(self.permit_deletions(&threads)?, move |tables| {
+            threads.iter().try_for_each(|thread| tables.keep_latest(thread))
+        })
     }
 
     /// Deletes the checkpoints of these runs. The state of every other checkpoint stays whole.
     pub fn delete_runs(&self, runs: Vec<String>) -> Result<()> {
         forward!(self.branch.db, calls::DeleteRuns { branch: self.branch.named(), runs });
-        self.write(move |tables| tables.delete_runs(&runs))
+        let (rights, branch) = (self.branch.rights()?, self.branch.named());
+        rights.require(Privilege::Write, Object::part_of(CHECKPOINTS))?;
+        self.write(Vec::new(), move |tables| {
+            for thread in tables.threads_of_runs(&runs)? {
+                // Its name is shown only to who may write it.
+                let is_own = rights.allows(Privilege::Write, Object::thread(&thread));
+                (!is_own)
+                    .then(|| rights.require(Privilege::Write, Object::table(CHECKPOINTS)))
+                    .transpose()?;
+                // An older checkpoint may become the newest.
+                rights.require(Privilege::TimeTravel, Object::thread(&thread))?;
+                tables.record(permit_deletion(&rights, &branch, &thread)?);
+            }
+            tables.delete_runs(&runs)
+        })
     }
 
     pub fn copy_thread(&self, source: String, target: String) -> Result<()> {
         forward!(self.branch.db, calls::CopyThread { branch: self.branch.named(), source, target });
-        self.write(move |tables| tables.copy_thread(&source, &target))
+        let (rights, event) = self.permit(&target, CHECKPOINTS)?;
+        rights.read(self.branch.name(), Object::thread(&source))?;
+        if rights.allows(Privilege::TimeTravel, Object::thread(&target)) {
+            rights.require(Privilege::TimeTravel, Object::thread(&source))?;
+        }
+        self.write(vec![event], move |tables| tables.copy_thread(&source, &target))
     }
 
     /// Keeps other holders of this lock, in any process, off the thread.
@@ -134,6 +221,7 @@ impl Checkpoints {
             client.note_thread_lock(branch, thread, &lock);
             return Ok(ThreadLock { _lock: Box::new(lock), _db: self.branch.db.clone() });
         }
+        self.permit(thread, CHECKPOINTS)?;
         let (db, branch) = (&self.branch.db, self.branch.view()?.record.id);
         let lock = db.engine()?.store.lock(&format!("thread/{branch:x}/{thread}"), wait)?;
         let busy = || {
@@ -162,147 +250,19 @@ impl Checkpoints {
         id: Option<String>,
     ) -> Result<Option<Checkpoint>> {
         forward!(self.branch.db, calls::Get { branch: self.branch.named(), thread, namespace, id });
-        self.reader()?.read(|tables| {
+        self.reader()?.read_thread(&thread.clone(), |tables, rights| {
             let key = match id {
                 Some(id) => Some(CheckpointKey { thread, namespace, id }),
                 None => tables.latest(&thread, &namespace)?,
             };
-            key.map_or(Ok(None), |key| tables.checkpoint(&key))
+            key.map_or(Ok(None), |key| {
+                permit_past(rights, tables, &key).and_then(|()| tables.checkpoint(&key))
+            })
         })
     }
 
     /// The lock on the thread that a client holds, so that the server can tell if it was lost.
     fn held_lock(&self, key: &CheckpointKey) -> Option<u64> {
         self.branch.db.client()?.thread_lock(self.branch.name(), &key.thread)
-    }
-}
-
-/// How far a thread had come at a checkpoint.
-#[derive(Serialize, Deserialize)]
-pub struct Progress {
-    pub has_next: bool,
-    /// Whether its step has been completed since.
-    pub has_child: bool,
-    pub data: Option<DataRef>,
-}
-
-/// The checkpoints as they were when it was made or, on a server, first used.
-pub struct Reader {
-    pub(super) db: Database,
-    view: Located<BranchView, ReaderName>,
-}
-
-impl Reader {
-    pub(super) fn read<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T>) -> Result<T> {
-        self.db.engine()?.agents.read(self.view()?, work)
-    }
-
-    pub(super) fn view(&self) -> Result<&BranchView> {
-        self.view.here()
-    }
-
-    pub(super) fn name(&self) -> Result<ReaderName> {
-        self.view.there().cloned()
-    }
-
-    /// Newest first.
-    pub fn keys(&self, query: &Query) -> Result<Vec<CheckpointKey>> {
-        forward!(self.db, calls::Keys { reader: self.name()?, query: query.clone() });
-        self.read(|tables| tables.keys(query))
-    }
-
-    pub fn latest(&self, thread: &str, namespace: &str) -> Result<Option<CheckpointKey>> {
-        forward!(
-            self.db,
-            calls::Latest {
-                reader: self.name()?,
-                thread: thread.into(),
-                namespace: namespace.into()
-            }
-        );
-        self.read(|tables| tables.latest(thread, namespace))
-    }
-
-    pub fn get(&self, key: &CheckpointKey) -> Result<Option<Checkpoint>> {
-        forward!(self.db, calls::ReadCheckpoint { reader: self.name()?, key: key.clone() });
-        self.read(|tables| tables.checkpoint(key))
-    }
-
-    pub fn progress(&self, key: &CheckpointKey) -> Result<Option<Progress>> {
-        forward!(self.db, calls::ReadProgress { reader: self.name()?, key: key.clone() });
-        self.read(|tables| {
-            let Some(outline) = tables.outline(key)? else { return Ok(None) };
-            Ok(Some(Progress {
-                has_next: outline.has_next,
-                has_child: tables.has_child(key)?,
-                data: outline.data,
-            }))
-        })
-    }
-
-    /// Fails if the commit is the unpublished work of another thread, and was not copied with it.
-    pub fn require_own(&self, thread: &str, commit: CommitId) -> Result<()> {
-        forward!(
-            self.db,
-            calls::RequireOwn { reader: self.name()?, thread: thread.into(), commit }
-        );
-        let store = &self.db.engine()?.store;
-        match store.find_commit(commit)?.filter(|found| is_foreign(found, thread)) {
-            Some(found)
-                if !self.read(|tables| tables.has_pinned(thread, commit))?
-                    && !store.is_in_history(commit, &[self.view()?.record.head])? =>
-            {
-                Err(foreign(&found, thread))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub fn metadata(&self, key: &CheckpointKey) -> Result<Option<Arc<Part>>> {
-        forward!(self.db, calls::Metadata { reader: self.name()?, key: key.clone() });
-        self.read(|tables| tables.metadata(key))
-    }
-
-    /// The id of the newest checkpoint that is `key` or descends from it.
-    pub fn tip(&self, key: &CheckpointKey) -> Result<Option<String>> {
-        forward!(self.db, calls::Tip { reader: self.name()?, key: key.clone() });
-        self.read(|tables| tables.tip(key))
-    }
-
-    /// For each channel, what rebuilds its value at `key`.
-    pub fn channel_histories(
-        &self,
-        key: &CheckpointKey,
-        channels: &[String],
-    ) -> Result<Vec<ChannelHistory>> {
-        forward!(
-            self.db,
-            calls::ChannelHistories {
-                reader: self.name()?,
-                key: key.clone(),
-                channels: channels.into()
-            }
-        );
-        self.read(|tables| tables.channel_histories(key, channels))
-    }
-
-    pub fn transcript(
-        &self,
-        thread: &str,
-        namespace: &str,
-        id: &str,
-        head: i64,
-    ) -> Result<Transcript> {
-        forward!(
-            self.db,
-            calls::ReadTranscript {
-                reader: self.name()?,
-                thread: thread.into(),
-                namespace: namespace.into(),
-                id: id.into(),
-                head
-            }
-        );
-        self.read(|tables| tables.transcript(thread, namespace, id, head))
     }
 }

@@ -19,11 +19,15 @@ impl Database {
     ) -> Result<Session> {
         let (engine, info) = (self.engine()?, self.commit_info(message));
         info.validate()?;
-        if let Some(past) = target.past.as_mut().filter(|past| !past.is_from(&engine.store)) {
-            // It was inherited through `fork()`.
-            *past = engine.store.snapshot(past.commit.id)?;
-        }
-        Ok(Session::new(engine.sql.clone(), target, mode, info, self.options().timeout))
+        target.past = target.past.map(|past| past.refreshed(&engine.store)).transpose()?;
+        Ok(Session::new(
+            engine.sql.clone(),
+            target,
+            self.caller_in(&engine),
+            mode,
+            info,
+            self.options().timeout,
+        ))
     }
 }
 

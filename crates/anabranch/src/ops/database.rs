@@ -10,11 +10,12 @@ use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
 
 use super::branch::{Branch, BranchInfo};
 use super::engine::{Engine, MAIN, Slot};
-use super::expiry::THREAD_RETENTION;
 use super::login::Login;
 use super::options::Options;
 use super::remote::Located::{self, Here, There};
 use super::remote::{Client, Clients, Dial, calls, forward, misplaced};
+use crate::merge::Merger;
+use crate::rights::{Caller, Identity};
 use crate::{Collection, CommitId, CommitInfo, Error, ErrorKind, Result, TokenInfo, Verification};
 
 /// Cheap to clone, and safe to share between threads and across `fork()`.
@@ -25,8 +26,9 @@ pub struct Database(Arc<Handle>);
 struct Handle {
     storage: Located<Arc<Slot>, Arc<Clients>>,
     options: Options,
+    identity: Arc<Identity>,
     /// `None` for whoever has opened the storage itself.
-    login: Option<Login>,
+    login: Option<Arc<Login>>,
 }
 
 impl Database {
@@ -51,7 +53,7 @@ impl Database {
                     "SQLite's file: URIs are not supported; give a plain path",
                 ));
             }
-            _ => Arc::new(FileBackend::open(path, options.create)?),
+            _ => Arc::new(FileBackend::open(path, options.create && options.role.is_none())?),
         };
         Self::on_backend(backend, options)
     }
@@ -59,14 +61,30 @@ impl Database {
     #[doc(hidden)]
     pub fn on_backend(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
         let storage = Here(Arc::new(Slot::open(backend, &options)?));
-        Ok(Self(Arc::new(Handle { storage, options, login: None })))
+        let db = Self::new(storage, options);
+        db.options()
+            .role
+            .as_ref()
+            .map(|role| db.caller()?.guard.policy()?.role(role).map(drop))
+            .transpose()?;
+        Ok(db)
+    }
+
+    fn new(storage: Located<Arc<Slot>, Arc<Clients>>, options: Options) -> Self {
+        let (role, actor) = (options.role.clone(), &options.actor);
+        let actor = role
+            .as_ref()
+            .filter(|role| *role != actor)
+            .map_or_else(|| actor.clone(), |role| format!("{role}:{actor}"));
+        let identity = Arc::new(Identity { actor, role, fork: None });
+        Self(Arc::new(Handle { storage, options, identity, login: None }))
     }
 
     /// Of the options, only `timeout` and `cache_bytes` are a client's to choose.
     #[doc(hidden)]
     pub fn on_server(dial: Dial, actor: Option<String>, options: Options) -> Result<Self> {
         let storage = There(Arc::new(Clients::connect(dial, actor, &options)?));
-        Ok(Self(Arc::new(Handle { storage, options, login: None })))
+        Ok(Self::new(storage, options))
     }
 
     pub(super) fn client(&self) -> Option<&Arc<Client>> {
@@ -80,21 +98,42 @@ impl Database {
         self.client().ok_or_else(misplaced)
     }
 
-    fn with(&self, options: Options, token: Option<TokenInfo>) -> Self {
-        let (storage, login) = (self.0.storage.clone(), token.map(Login::new));
-        Self(Arc::new(Handle { storage, options, login }))
+    pub(super) fn with(
+        &self,
+        options: Options,
+        identity: Identity,
+        login: Option<Arc<Login>>,
+    ) -> Self {
+        let (storage, identity) = (self.0.storage.clone(), Arc::new(identity));
+        Self(Arc::new(Handle { storage, options, identity, login }))
     }
 
     /// The client's name for itself follows its role, which it cannot choose.
     pub(super) fn for_client(&self, name: Option<String>, timeout: Duration) -> Self {
-        let role = &self.options().actor;
-        let actor = name.map_or_else(|| role.clone(), |name| format!("{role}:{name}"));
-        self.with(Options { actor, timeout, ..self.options().clone() }, self.token().cloned())
+        let Identity { actor, role, fork } = &*self.0.identity;
+        let actor = name.map_or_else(|| actor.clone(), |name| format!("{actor}:{name}"));
+        let identity = Identity { actor, role: role.clone(), fork: *fork };
+        self.with(Options { timeout, ..self.options().clone() }, identity, self.0.login.clone())
     }
 
-    pub(super) fn logged_in(&self, token: TokenInfo) -> Self {
-        let options = Options { actor: token.role.clone(), ..self.options().clone() };
-        self.with(options, Some(token))
+    pub(super) fn caller_in(&self, engine: &Engine) -> Caller {
+        Caller { guard: engine.merger.caller.guard.clone(), identity: self.0.identity.clone() }
+    }
+
+    pub(super) fn caller(&self) -> Result<Caller> {
+        Ok(self.caller_in(&*self.engine()?))
+    }
+
+    pub(super) fn require_admin(&self, action: &str) -> Result<Caller> {
+        let caller = self.caller()?;
+        caller.require_admin(caller.event(action)).map(|_| caller)
+    }
+
+    /// With this handle's rights and patience.
+    pub(super) fn merger(&self) -> Result<Merger> {
+        let engine = self.engine()?;
+        let (caller, lock_timeout) = (self.caller_in(&engine), self.options().timeout);
+        Ok(Merger { caller, lock_timeout, ..Merger::clone(&engine.merger) })
     }
 
     /// The token by which this handle was obtained.
@@ -122,7 +161,7 @@ impl Database {
     }
 
     pub(super) fn commit_info(&self, message: Option<&str>) -> CommitInfo {
-        let (actor, message) = (self.options().actor.clone(), message.map(str::to_owned));
+        let (actor, message) = (self.0.identity.actor.clone(), message.map(str::to_owned));
         CommitInfo { actor, message, ..CommitInfo::default() }
     }
 
@@ -145,49 +184,30 @@ impl Database {
     /// Every branch, in order of name.
     pub fn branches(&self) -> Result<Vec<BranchInfo>> {
         forward!(self, calls::Branches {});
-        self.engine()?.store.branches()?.iter().map(BranchInfo::of).collect()
+        self.caller()?
+            .visible(self.engine()?.store.branches()?)?
+            .iter()
+            .map(BranchInfo::of)
+            .collect()
     }
 
     /// Every tag with its commit, in order of name.
     pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {
         forward!(self, calls::Tags {});
-        self.engine()?.store.tags()
+        self.merger()?.tags()
     }
 
     pub fn delete_tag(&self, name: &str) -> Result<()> {
         forward!(self, calls::DeleteTag { name: name.into() });
-        self.engine()?.store.delete_tag(name)
-    }
-
-    /// How far back every branch can be read and forked.
-    pub fn history_retention(&self) -> Result<Duration> {
-        forward!(self, calls::HistoryRetention {});
-        self.engine()?.store.history_window()
-    }
-
-    /// Stored in the database, for every process. Takes effect at the next collection.
-    pub fn set_history_retention(&self, window: Duration) -> Result<()> {
-        forward!(self, calls::SetHistoryRetention { window });
-        self.engine()?.store.set_history_window(window)
-    }
-
-    /// Makes collection delete the threads that have had no checkpoint for this long, on every
-    /// branch without a parent. `None`, the default, keeps them.
-    pub fn set_thread_retention(&self, window: Option<Duration>) -> Result<()> {
-        forward!(self, calls::SetThreadRetention { window });
-        let store = &self.engine()?.store;
-        while !store.swap_note(
-            THREAD_RETENTION,
-            store.note(THREAD_RETENTION)?.as_ref(),
-            window.as_ref(),
-            true,
-        )? {}
-        Ok(())
+        self.engine()?.store.delete_tag(name, self.require_admin("untag")?.actor())
     }
 
     /// Removes what nothing refers to any more, and gives the space back. This also runs by itself.
+    /// It first finishes any erasure that was cut short, and applies retention.
     pub fn gc(&self) -> Result<Collection> {
         forward!(self, calls::Collect {});
+        self.require_admin("gc")?;
+        self.engine()?.merger.resume_erasures(Duration::MAX)?;
         self.engine()?.store.collect()
     }
 
@@ -195,6 +215,7 @@ impl Database {
     /// Fails as `Corrupt` at the first damage.
     pub fn check(&self) -> Result<Verification> {
         forward!(self, calls::Verify {});
+        self.require_admin("check")?;
         let engine = self.engine()?;
         let verified = engine.store.verify()?;
         let mut checked = HashSet::new();
@@ -217,6 +238,15 @@ impl Database {
     /// Copies the database, with its branches and history, to a new file while writers go on.
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
+        self.back_up(
+            path,
+            &std::path::absolute(path).unwrap_or_else(|_| path.into()).display().to_string(),
+        )
+    }
+
+    /// `place` is where the audit trail says that the copy is.
+    pub(super) fn back_up(&self, path: &Path, place: &str) -> Result<()> {
+        let caller = self.client().is_none().then(|| self.require_admin("backup")).transpose()?;
         let failed =
             |error| Error::io(format_args!("cannot write a backup to {}", path.display()), &error);
         if path.symlink_metadata().is_ok() {
@@ -232,12 +262,13 @@ impl Database {
             .tempdir_in(folder)
             .map_err(failed)?;
         let partial = scratch.path().join("partial");
-        if let Some(client) = self.client() {
-            calls::download_backup(client, &partial)?;
-        } else {
-            let target = FileBackend::open(&partial, true)?;
-            self.engine()?.store.copy_to(&target)?;
+        if let Some(caller) = caller {
+            let (target, store) = (FileBackend::open(&partial, true)?, &caller.guard.store);
+            store.record_now(caller.event("backup").about(place))?;
+            store.copy_to(&target)?;
             target.finish()?;
+        } else {
+            calls::download_backup(self.remote()?, &partial, place)?;
         }
         tempfile::TempPath::try_from_path(partial)
             .map_err(failed)?

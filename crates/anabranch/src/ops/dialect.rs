@@ -52,6 +52,13 @@ impl Connection {
         self.session()?.external_columns(table)
     }
 
+    /// The dialect's transaction has ended, which may have read before SQLite's began.
+    pub fn forget_reads(&mut self) {
+        if let Ok(session) = self.session() {
+            session.footprints.clear();
+        }
+    }
+
     /// Takes the write lock for the open transaction, which has read or written.
     pub fn lock(&mut self) -> Result<()> {
         self.session()?.take_lock().map(drop)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::interrupt;
+use anabranch_store::{Event, interrupt};
 use serde_json::Value as Json;
 
 use super::database::Database;
@@ -11,6 +11,7 @@ use super::remote::Located::{self, Here, There};
 use super::remote::{Handle, calls, forward};
 use crate::agent::{Part, json};
 use crate::effects::{self, Effects, OnceOptions};
+use crate::rights::{Columns, EFFECTS, Object, Privilege, Within};
 use crate::{ErrorKind, Result};
 
 pub enum Claim {
@@ -42,8 +43,36 @@ impl Effect {
 }
 
 impl Database {
-    fn effects(&self) -> Result<Effects> {
-        Ok(Effects(self.engine()?.store.clone()))
+    /// The caller must be able to read and write the key's record, as it is and as `thread` would make it.
+    fn effects(&self, key: &str, thread: Option<Option<&str>>) -> Result<(Effects, Event)> {
+        let caller = self.caller()?;
+        let (effects, rights) = (Effects(caller.guard.store.clone()), caller.on_database()?);
+        let event = caller.event("effect").in_thread(thread.flatten());
+        if rights.is_full() {
+            return Ok((effects, event));
+        }
+        key.starts_with(effects::REPLY_PREFIX)
+            .then(|| caller.require_admin(event.clone()))
+            .transpose()?;
+        let require = |within| {
+            let object = Object::Table(EFFECTS, Columns::Every, within);
+            rights
+                .require(Privilege::Write, object)
+                .and_then(|()| rights.require(Privilege::Read, object))
+        };
+        require(thread.map_or(Within::AnyRows, |it| it.map_or(Within::AllRows, Within::Thread)))?;
+        let found = effects.find(key)?;
+        if let Some(record) = &found {
+            let may = |privilege, id| {
+                rights.allows(privilege, Object::Table(EFFECTS, Columns::Every, Within::Thread(id)))
+            };
+            let is_own = record
+                .thread
+                .as_deref()
+                .is_some_and(|id| may(Privilege::Read, id) && may(Privilege::Write, id));
+            (!is_own).then(|| require(Within::AllRows)).transpose()?;
+        }
+        Ok((effects, event))
     }
 
     /// Calls `act` with `key` once, in whichever process comes first, and gives every caller its result.
@@ -86,9 +115,15 @@ impl Database {
             let ours = || Claim::Ours(Effect(There((self.clone(), handle, key))));
             return Ok(client.call(call)?.map_or_else(ours, Claim::Done));
         }
-        Ok(match self.effects()?.claim(key, options, wait)? {
-            effects::Claim::Done(result) => Claim::Done(result),
-            effects::Claim::Ours(effect) => Claim::Ours(Effect(Here(Box::new(effect)))),
+        let permitted = || self.effects(key, Some(options.thread.as_deref()));
+        let (effects, event) = permitted()?;
+        Ok(match effects.claim(key, options, wait)? {
+            // The record may have been made while this call waited.
+            effects::Claim::Done(result) => permitted().map(|_| Claim::Done(result))?,
+            effects::Claim::Ours(effect) => {
+                (!key.starts_with(effects::REPLY_PREFIX)).then(|| effects.0.record(event));
+                Claim::Ours(Effect(Here(Box::new(effect))))
+            }
         })
     }
 
@@ -100,12 +135,14 @@ impl Database {
     #[doc(hidden)]
     pub fn resolve_stored(&self, key: &str, result: &Arc<Part>) -> Result<()> {
         forward!(self, calls::ResolveEffect { key: key.into(), result: result.clone() });
-        self.effects()?.resolve(key, result)
+        let (effects, event) = self.effects(key, None)?;
+        effects.resolve(key, result).map(|()| effects.0.record(event.about("resolve")))
     }
 
     /// Frees a key, so that its effect can happen again. False if it had no record.
     pub fn forget(&self, key: &str) -> Result<bool> {
         forward!(self, calls::ForgetEffect { key: key.into() });
-        self.effects()?.forget(key)
+        let (effects, event) = self.effects(key, None)?;
+        effects.forget(key).inspect(|_| effects.0.record(event.about("forget")))
     }
 }

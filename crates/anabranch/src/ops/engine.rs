@@ -6,10 +6,11 @@ use anabranch_store::backend::Backend;
 use anabranch_store::process::Process;
 use anabranch_store::{CommitInfo, Seed, Store, Unpoisoned};
 
-use super::expiry::expire;
 use super::options::Options;
+use super::steward::Background;
 use crate::agent::{self, Agents};
 use crate::merge::Merger;
+use crate::rights::{Caller, Guard};
 use crate::sql::SqlEngine;
 use crate::sql::inner::new_image;
 use crate::views::Views;
@@ -21,6 +22,7 @@ pub(super) struct Engine {
     pub store: Store,
     pub sql: Arc<SqlEngine>,
     pub agents: Arc<Agents>,
+    /// Works for the database itself.
     pub merger: Arc<Merger>,
 }
 
@@ -32,17 +34,15 @@ impl Engine {
             Ok(Seed { branch: MAIN, main: new_image("")?, agent: new_image(agent::SCHEMA)?, info })
         })?;
         let agents = Arc::new(Agents::new(store.clone(), options.value_cache_bytes()));
-        let weak = Arc::downgrade(&agents);
-        store.before_each_collection(move || {
-            weak.upgrade().map_or(Ok(()), |agents| expire(&agents))
-        });
         let (readers, lock_timeout) = (Arc::default(), options.timeout);
         let merger = Arc::new(Merger {
             store: store.clone(),
             readers,
             agents: agents.clone(),
             lock_timeout,
+            caller: Caller::system(&Arc::new(Guard::new(store.clone())?)),
         });
+        store.set_steward(Background(Arc::downgrade(&merger)));
         let views = Views(merger.clone());
         let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views)));
         Ok(Self { store, sql, agents, merger })

@@ -1,32 +1,33 @@
 //! Tokens, and the handles that a server gives to those who show one.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use anabranch_store::Store;
+use anabranch_store::{Event, Store, Timestamp, Unpoisoned};
 
+use super::branch::Branch;
 use super::database::Database;
 use super::remote::{calls, forward};
-use crate::tokens::Tokens;
+use crate::rights::{Identity, TRUSTED_FOR};
+use crate::tokens::{self, Tokens};
 use crate::{Result, TokenInfo, TokenOptions};
-
-/// How long a handle may go on after its token has ended.
-const RECHECK_MICROS: u64 = 100_000;
 
 pub(super) struct Login {
     pub token: TokenInfo,
-    checked_at_micros: AtomicI64,
+    /// `None` if another issuer vouches for it, so that only its expiry ends it.
+    checked_at: Option<Mutex<Instant>>,
 }
 
 impl Login {
-    pub fn new(token: TokenInfo) -> Self {
-        Self { token, checked_at_micros: AtomicI64::new(0) }
-    }
-
     pub fn require_live(&self, store: &Store) -> Result<()> {
-        let now = store.now().micros();
-        if now.abs_diff(self.checked_at_micros.load(Ordering::Relaxed)) > RECHECK_MICROS {
+        if self.token.expires_at.is_some_and(|time| time <= store.now()) {
+            return Err(tokens::refused());
+        }
+        let Some(checked_at) = &self.checked_at else { return Ok(()) };
+        let now = Instant::now();
+        if now.duration_since(*checked_at.lock().unpoisoned()) >= TRUSTED_FOR {
             Tokens(store.clone()).require_live(&self.token.id)?;
-            self.checked_at_micros.store(now, Ordering::Relaxed);
+            *checked_at.lock().unpoisoned() = now;
         }
         Ok(())
     }
@@ -40,25 +41,63 @@ impl Database {
     /// Makes a token for the server. Only its hashes are stored, so it cannot be shown again.
     pub fn create_token(&self, role: &str, options: TokenOptions) -> Result<String> {
         forward!(self, calls::CreateToken { role: role.into(), options });
-        self.token_records()?.create(role, options)
+        let caller = self.require_admin("token")?;
+        self.token_records()?.create(&caller, role, options, None)
     }
 
     /// The tokens that still work, oldest first.
     pub fn tokens(&self) -> Result<Vec<TokenInfo>> {
         forward!(self, calls::ListTokens {});
+        self.require_admin("token")?;
         self.token_records()?.list()
     }
 
     /// Takes the token or its id. Open connections lose it too.
     pub fn revoke_token(&self, token: &str) -> Result<TokenInfo> {
         forward!(self, calls::RevokeToken { token: token.into() });
-        self.token_records()?.revoke(token)
+        let revoked = self.token_records()?.revoke(&self.require_admin("token")?, token)?;
+        std::thread::sleep(TRUSTED_FOR);
+        Ok(revoked)
+    }
+
+    /// `checked_at` is from before the token was read.
+    fn logged_in(&self, token: TokenInfo, actor: String, checked_at: Option<Instant>) -> Self {
+        // Its holder is not the admin who made it.
+        let actor =
+            if token.branch_id.is_some() { format!("{actor}:token-{}", token.id) } else { actor };
+        let identity = Identity { actor, role: Some(token.role.clone()), fork: token.branch_id };
+        let login = Login { token, checked_at: checked_at.map(Mutex::new) };
+        self.with(self.options().clone(), identity, Some(Arc::new(login)))
     }
 
     /// A handle that acts as the token's role, for as long as the token works.
     #[doc(hidden)]
     pub fn log_in(&self, token: &str) -> Result<Self> {
-        Ok(self.logged_in(self.token_records()?.verify(token)?))
+        let (now, token) = (Instant::now(), self.token_records()?.verify(token)?);
+        Ok(self.logged_in(token.clone(), token.role, Some(now)))
+    }
+
+    /// For a subject whom the server has identified by itself. `None` if there is no such role.
+    #[doc(hidden)]
+    pub fn log_in_as(&self, role: &str, subject: &str, until: Timestamp) -> Result<Option<Self>> {
+        let guard = self.require_admin("login")?.guard;
+        if until <= guard.store.now() {
+            return Err(tokens::refused());
+        }
+        let token = TokenInfo {
+            id: format!("oidc:{role}:{subject}"),
+            role: role.to_owned(),
+            note: None,
+            created_at: guard.store.now(),
+            expires_at: Some(until),
+            branch: None,
+            branch_id: None,
+        };
+        Ok(guard
+            .policy()?
+            .role(role)
+            .ok()
+            .map(|_| self.logged_in(token, format!("{role}:{subject}"), None)))
     }
 
     /// The salt and the number of iterations of SCRAM-SHA-256.
@@ -75,7 +114,43 @@ impl Database {
         auth_message: &[u8],
         proof: &[u8],
     ) -> Result<(Self, [u8; 32])> {
+        let now = Instant::now();
         let (token, signature) = self.token_records()?.verify_scram(role, auth_message, proof)?;
-        Ok((self.logged_in(token), signature))
+        Ok((self.logged_in(token, role.to_owned(), Some(now)), signature))
+    }
+
+    /// Records a login of this handle or, if it has no token, a refused one. Nothing that the client
+    /// claimed is kept then, since that may be a mistyped secret.
+    #[doc(hidden)]
+    pub fn record_login(&self, from: &str) {
+        let Ok(caller) = self.caller() else { return };
+        caller.guard.store.record(match self.token() {
+            Some(token) => caller.event("login").about(format!("token {} {from}", token.id)),
+            None => Event::new("", "login").about(from).refused(),
+        });
+    }
+}
+
+impl Branch {
+    /// Makes a token that opens this branch alone, with the caller's rights there but without
+    /// `fork`, `merge` and `time_travel`. It ends with the branch, and no later than the caller's own.
+    pub fn create_token(&self, mut options: TokenOptions) -> Result<String> {
+        forward!(self.db, calls::CreateForkToken { branch: self.named(), options });
+        let ((view, rights), store) = (self.open()?, &self.db.engine()?.store);
+        let caller =
+            if rights.is_owner() { rights.caller } else { self.db.require_admin("token")? };
+        if let Some(end) = self.db.token().and_then(|token| token.expires_at) {
+            let left =
+                std::time::Duration::from_micros(end.micros().abs_diff(store.now().micros()));
+            options.ttl = Some(options.ttl.map_or(left, |ttl| ttl.min(left)));
+        }
+        let admin = rights
+            .policy
+            .roles
+            .iter()
+            .find(|(_, role)| role.is_admin())
+            .map(|(name, _)| name.as_str());
+        let role = caller.role().or(admin).expect("the last admin cannot be removed");
+        Tokens(store.clone()).create(&caller, role, options, Some(&view))
     }
 }

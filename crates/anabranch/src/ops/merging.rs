@@ -38,7 +38,7 @@ impl Branch {
                 against,
             });
         }
-        self.db.engine()?.merger.diff(&self.view()?, against.as_ref()).map(Diff::local)
+        self.db.merger()?.diff(&self.view()?, against.as_ref()).map(Diff::local)
     }
 
     /// The branch that it was forked from.
@@ -46,7 +46,7 @@ impl Branch {
         forward!(self.db, calls::Parent { branch: self.named() }, |name| Self::new(
             &self.db, &name
         ));
-        Ok(Self::new(&self.db, &self.db.engine()?.merger.parent_of(&self.view()?)?))
+        Ok(Self::new(&self.db, &self.db.engine()?.merger.parent_of(&self.open()?.0)?))
     }
 
     /// Merges this branch into its parent. It stays, and can be changed and merged again.
@@ -96,17 +96,13 @@ impl Branch {
                 request,
             });
         }
-        let commit = self.view()?.resolve(&commit.into())?;
+        let (merger, view) = (self.db.merger()?, self.view()?);
+        let (commit, _) = merger.resolve(&view, &commit.into())?;
+        let undone =
+            commit.commit.parents.first().map(|parent| merger.resolve(&view, &(*parent).into()));
+        let ground = undone.transpose()?.map(|(_, ground)| ground).unwrap_or_default();
         self.with_merger(options, check, |merger, check, info| {
-            merger.revert(self.name(), commit, options, check, info)
-        })
-    }
-
-    /// With this handle's patience.
-    fn merger(&self) -> Result<Merger> {
-        Ok(Merger {
-            lock_timeout: self.db.options().timeout,
-            ..Merger::clone(&self.db.engine()?.merger)
+            merger.revert(self.name(), commit, ground, options, check, info)
         })
     }
 
@@ -116,9 +112,13 @@ impl Branch {
         check: Option<MergeCheck<'_>>,
         run: impl FnOnce(&Merger, Option<Check<'_>>, CommitInfo) -> Result<MergeResult>,
     ) -> Result<MergeResult> {
-        let check = check.map(|check| move |past| check(&self.snapshot_of(past)));
+        let merger = self.db.merger()?;
+        let checked = |check: MergeCheck<'_>, past| {
+            check(&self.snapshot_of((past, merger.caller.ground(&self.view()?, false))))
+        };
+        let check = check.map(|check| move |past| checked(check, past));
         let check = check.as_ref().map(|check| check as Check<'_>);
-        run(&self.merger()?, check, self.db.commit_info(options.message.as_deref()))
+        run(&merger, check, self.db.commit_info(options.message.as_deref()))
     }
 
     /// Sets what merges do with a cell of this column that both sides have changed.
@@ -136,7 +136,7 @@ impl Branch {
         let info = self
             .db
             .commit_info(Some(&format!("set the merge rule of {table}.{column} to {shown}")));
-        self.merger()?.set_rule(self.name(), table, column, rule, info)
+        self.db.merger()?.set_rule(self.name(), table, column, rule, info)
     }
 
     /// The fork of an attempt, for a front end that merges and discards it itself.
@@ -162,6 +162,7 @@ impl Branch {
                 request,
             });
         }
+        fork.open()?;
         let lock = self.db.engine()?.store.lock_head(fork.name(), Head::Main, Duration::ZERO);
         let _lock = lock.map_err(|error| match error.kind() {
             ErrorKind::Busy => Error::invalid(
@@ -201,8 +202,8 @@ impl Snapshot {
                 against,
             });
         }
-        let from = self.branch.view()?.resolve(&against.into())?;
-        let (readers, to) = (&self.branch.db.engine()?.merger.readers, self.past.here()?);
-        Ok(Diff::local(crate::diff::Diff::new(readers, from.volume, to.volume.clone())))
+        let merger = self.branch.db.merger()?;
+        let from = merger.resolve(&self.branch.view()?, &against.into())?;
+        Ok(Diff::local(merger.compare(self.branch.name(), from, self.current()?)))
     }
 }

@@ -20,6 +20,8 @@ pub struct Options {
     pub timeout: Duration,
     /// Recorded in each commit. Default: the name of the operating system's user.
     pub actor: String,
+    /// Confines the handle to this role's rights. Default: none, which is the storage's admin.
+    pub role: Option<String>,
     /// Whether this process collects garbage in the background. Default: yes.
     pub automatic_gc: bool,
     /// How long a collection waits for a process that is alive but stopped. Default: 30 seconds.
@@ -38,6 +40,7 @@ impl Default for Options {
             actor: std::env::var("USER")
                 .or_else(|_| std::env::var("LOGNAME"))
                 .unwrap_or_else(|_| "local".into()),
+            role: None,
             automatic_gc: store.automatic_collection,
             lease_timeout: store.lease_timeout,
             clock: store.clock,

@@ -10,6 +10,7 @@ use super::remote::Located::{self, Here, There};
 use super::remote::calls::{self, Place};
 use super::remote::{Handle, forward};
 use super::statements::Statements;
+use crate::rights::{Ground, Privilege};
 use crate::sql::{Access, Confinement, Line, Target};
 use crate::{CommitInfo, Origin, Params, Result, Rows};
 
@@ -24,6 +25,7 @@ struct State {
     /// The last commit, which the line has moved on from if it has been written since.
     head: Mutex<anabranch_store::Snapshot>,
     info: CommitInfo,
+    ground: Ground,
 }
 
 /// A state of a [`PrivateFork`] to go back to.
@@ -36,11 +38,11 @@ impl Branch {
             client.call(calls::OpenFork { fork: fork.clone(), branch, start, origin })?;
             return Ok(PrivateFork { branch: self.clone(), state: There(fork) });
         }
-        let head = start.past.here()?.clone();
+        let (head, ground) = self.admit(&start, &origin, Privilege::Write)?;
         let (line, info) = (Line::new(head.volume.clone()), self.step_info(origin, None));
         Ok(PrivateFork {
             branch: self.clone(),
-            state: Here(State { line, head: Mutex::new(head), info }),
+            state: Here(State { line, head: Mutex::new(head), info, ground }),
         })
     }
 }
@@ -56,7 +58,11 @@ impl PrivateFork {
 
     pub(super) fn statements(&self) -> Statements {
         let target = match &self.state {
-            Here(state) => Here(Target { line: Some(state.line.clone()), ..self.branch.target() }),
+            Here(state) => Here(Target {
+                line: Some(state.line.clone()),
+                ground: state.ground.clone(),
+                ..self.branch.target()
+            }),
             There(fork) => There(Place::PrivateFork(fork.clone())),
         };
         Statements { db: self.branch.db.clone(), target }
@@ -103,10 +109,8 @@ impl PrivateFork {
         match &self.state {
             Here(state) => {
                 let commit = state.head.lock().unpoisoned().commit.clone();
-                Ok(self.branch.snapshot_of(anabranch_store::Snapshot {
-                    commit,
-                    volume: state.line.volume()?,
-                }))
+                let data = anabranch_store::Snapshot { commit, volume: state.line.volume()? };
+                Ok(self.branch.snapshot_of((data, state.ground.clone())))
             }
             There(fork) => self.branch.open_snapshot(false, |snapshot| calls::SnapshotFork {
                 snapshot,
@@ -139,7 +143,8 @@ impl PrivateFork {
     /// Goes on from another commit, and drops what has not been committed.
     pub fn move_to(&self, head: Snapshot) -> Result<()> {
         forward!(self.branch.db, calls::MoveFork { fork: self.handle()?, head: head.name()? });
-        let head = head.past.here()?;
+        let (head, _) =
+            self.branch.admit(&head, &self.state.here()?.info.origin, Privilege::Write)?;
         self.roll_back(&Savepoint(Here((head.clone(), head.volume.clone()))))
     }
 
@@ -151,7 +156,7 @@ impl PrivateFork {
 
     /// Makes one commit of the changes so far, if there are any, and returns the head.
     pub fn commit(&self) -> Result<Snapshot> {
-        let State { line, head, info } = match &self.state {
+        let State { line, head, info, ground } = match &self.state {
             Here(state) => state,
             There(fork) => {
                 return self.branch.open_snapshot(true, |snapshot| calls::CommitFork {
@@ -161,11 +166,12 @@ impl PrivateFork {
             }
         };
         let (volume, mut head) = (line.volume()?, head.lock().unpoisoned());
-        if volume.id() != head.volume.id() {
-            let store = &self.branch.db.engine()?.store;
-            *head = store.commit_unnamed(vec![head.commit.id], &volume, info.clone())?;
+        if volume.id() != head.volume.refreshed()?.id() {
+            let (caller, info) = (self.branch.db.caller()?, line.take_footprint().added_to(info));
+            *head = caller.guard.store.commit_unnamed(vec![head.commit.id], &volume, info)?;
+            caller.note_work_on(head.commit.id);
         }
-        Ok(self.branch.snapshot_of(head.clone()))
+        Ok(self.branch.snapshot_of((head.clone(), ground.clone())))
     }
 
     /// After this its SQL fails, so that nothing is written where nobody will look.

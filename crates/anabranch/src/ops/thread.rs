@@ -8,12 +8,14 @@ use serde_json::Value as Json;
 
 use super::branch::{Branch, ForkOptions};
 use super::connection::Transaction;
+use super::reader::permit_past;
 use super::remote::calls::{self, ThreadName};
 use super::remote::forward;
 use crate::agent::{
     Channel, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Stored, Tables, Writer, json,
     new_checkpoint_id, validate_thread_name,
 };
+use crate::rights::{CHECKPOINTS, Rights};
 use crate::{CommitId, Error, Params, Point, Result, Rows, Timestamp};
 
 pub type State = serde_json::Map<String, Json>;
@@ -104,7 +106,12 @@ impl Thread {
     }
 
     /// The newest checkpoint, or the one with id `at`.
-    fn find(&self, tables: &Tables<'_>, at: Option<&str>) -> Result<Option<Checkpoint>> {
+    fn find(
+        &self,
+        tables: &Tables<'_>,
+        rights: &Rights,
+        at: Option<&str>,
+    ) -> Result<Option<Checkpoint>> {
         let Some(id) = at else {
             return Ok(tables
                 .latest(&self.id, "")?
@@ -113,6 +120,7 @@ impl Thread {
                 .flatten());
         };
         let unknown = || Error::not_found(format!("thread {:?} has no checkpoint {id:?}", self.id));
+        permit_past(rights, tables, &root_key(&self.id, id))?;
         tables.checkpoint(&root_key(&self.id, id))?.ok_or_else(unknown).map(Some)
     }
 
@@ -129,8 +137,9 @@ impl Thread {
             return Ok(found);
         }
         let reader = self.branch.checkpoints().reader()?;
-        let (newest, found) =
-            reader.read(|tables| Ok((tables.latest(&self.id, "")?, self.find(tables, at)?)))?;
+        let (newest, found) = reader.read_thread(&self.id, |tables, rights| {
+            Ok((tables.latest(&self.id, "")?, self.find(tables, rights, at)?))
+        })?;
         self.move_to(newest.map(|key| key.id), found.as_ref().map(|found| found.key.id.clone()));
         Ok(found)
     }
@@ -145,9 +154,15 @@ impl Thread {
         let (thread, position) = (self.id.clone(), self.position());
         let id = match self.branch.db.client() {
             Some(client) => client.call(calls::SaveThread { thread: self.name(), state })?,
-            None => self.branch.checkpoints().write(move |tables| {
-                append(tables, &thread, position.as_ref(), None, &state, tables.data_head)
-            })?,
+            None => {
+                let (checkpoints, (_, event)) = (
+                    self.branch.checkpoints(),
+                    self.branch.checkpoints().permit(&thread, CHECKPOINTS)?,
+                );
+                checkpoints.write(vec![event], move |tables| {
+                    append(tables, &thread, position.as_ref(), None, &state, tables.data_head)
+                })?
+            }
         };
         self.move_to(Some(id.clone()), Some(id.clone()));
         Ok(id)
@@ -166,10 +181,15 @@ impl Thread {
             let transaction = Transaction::begun_remotely(&self.branch.db, step);
             return Ok(Step { thread: self.clone(), transaction, next: None, start });
         }
+        self.branch.checkpoints().permit(&self.id, CHECKPOINTS)?;
         let mut transaction = self.branch.transaction(message)?;
         let rewound = self.position().filter(|at| at.loaded != at.newest);
         let at = rewound.as_ref().and_then(|position| position.loaded.as_deref());
-        let start = self.branch.checkpoints().reader()?.read(|tables| self.find(tables, at))?;
+        let start = self
+            .branch
+            .checkpoints()
+            .reader()?
+            .read_thread(&self.id, |tables, rights| self.find(tables, rights, at))?;
         let loaded = start.as_ref().map(|start| start.key.id.clone());
         let newest = rewound.map_or_else(|| loaded.clone(), |position| position.newest);
         let id = new_checkpoint_id(self.branch.db.engine()?.store.now(), newest.as_deref());
@@ -192,12 +212,10 @@ impl Thread {
             limit,
             ..Query::default()
         };
-        self.branch.checkpoints().reader()?.read(|tables| {
-            tables
-                .keys(&query)?
-                .iter()
-                .filter_map(|key| tables.checkpoint(key).transpose())
-                .collect()
+        let reader = self.branch.checkpoints().reader()?;
+        let keys = reader.keys(&query)?;
+        reader.read(|tables| {
+            keys.iter().filter_map(|key| tables.checkpoint(key).transpose()).collect()
         })
     }
 
@@ -214,11 +232,12 @@ impl Thread {
             let name = client.call(calls::ForkThread { thread: self.name(), name, at, ttl })?;
             return Self::new(&Branch::new(&self.branch.db, &name), &self.id);
         }
-        let view = self.branch.view()?;
+        let (merger, (view, rights)) = (self.branch.db.merger()?, self.branch.open()?);
+        rights.read(&view.name, crate::rights::Object::thread(&self.id))?;
         let writer = Writer { id: random_u64(), data_head: view.record.head };
         let (point, draft) =
             self.branch.db.engine()?.agents.edit(view.agent()?, writer, |tables| {
-                let Some(start) = at.map(|at| self.find(tables, Some(at))).transpose()?.flatten()
+                let Some(start) = at.map(|at| self.find(tables, &rights, Some(at))).transpose()?.flatten()
                 else {
                     return Ok(None);
                 };
@@ -233,8 +252,12 @@ impl Thread {
                 // A framework's checkpoint may name no commit, and may be older than the database.
                 Ok(Some(commit.map_or(Point::Time(start.time), Point::Commit)))
             })?;
-        let options = ForkOptions { name: name.map(str::to_owned), at: point, ttl };
-        Self::new(&self.branch.fork_view(&view, options, writer.id, draft)?, &self.id)
+        let start = point.map_or_else(
+            || merger.present(&view),
+            |point| merger.resolve_for_work(&view, &point, &[]),
+        )?;
+        let options = ForkOptions { name: name.map(str::to_owned), at: None, ttl };
+        Self::new(&self.branch.fork_view(&view, start, options, writer.id, draft)?, &self.id)
     }
 }
 
@@ -329,7 +352,10 @@ impl Step {
             thread.move_to(Some(id.clone()), Some(id.clone()));
             return Ok(id);
         };
-        let engine = thread.branch.db.engine()?;
+        let (engine, (_, event)) = (
+            thread.branch.db.engine()?,
+            thread.branch.checkpoints().permit(&thread.id, CHECKPOINTS)?,
+        );
         transaction.0.session()?.commit_with(|mut update: Update| {
             let _lock = engine.agents.lock(thread.branch.name())?;
             let view = thread.branch.view()?;
@@ -337,6 +363,7 @@ impl Step {
                 append(tables, &thread.id, Some(&position), Some(&id), &state, update.head())
             })?;
             draft.map(|draft| update.set_agent(draft)).transpose()?;
+            update.record(event);
             update.publish()
         })?;
         thread.move_to(Some(id.clone()), Some(id.clone()));

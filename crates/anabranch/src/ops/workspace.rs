@@ -11,8 +11,10 @@ use super::branch::{Branch, Snapshot};
 use super::merging::MergeCheck;
 use super::remote::{calls, forward};
 use crate::agent::PublishCall;
+use crate::branching::Grounded;
 use crate::merge::Offer;
-use crate::{CommitId, CommitInfo, Diff, MergeOptions, MergeResult, Origin, Result};
+use crate::rights::{Object, Privilege};
+use crate::{CommitId, CommitInfo, Diff, MergeOptions, MergeResult, Origin, Point, Result};
 
 #[derive(Serialize, Deserialize)]
 pub struct Publication<Data = Snapshot> {
@@ -41,6 +43,43 @@ impl Branch {
         CommitInfo { origin, ..self.db.commit_info(message) }
     }
 
+    /// [`Self::at`] for a thread's own data, which is not the past to it. `savers` are the other
+    /// branches that the thread may be on.
+    #[doc(hidden)]
+    pub fn data_for_work(&self, point: impl Into<Point>, savers: &[String]) -> Result<Snapshot> {
+        let point = point.into();
+        if self.is_on_a_server() {
+            let (branch, savers) = (self.named(), savers.to_vec());
+            return self.open_snapshot(true, |snapshot| calls::DataForWork {
+                snapshot,
+                branch,
+                point,
+                savers,
+            });
+        }
+        Ok(self.snapshot_of(self.db.merger()?.resolve_for_work(&self.view()?, &point, savers)?))
+    }
+
+    /// Brings data under this branch's rights, for a thread on which the caller needs `privilege`.
+    pub(super) fn admit(
+        &self,
+        data: &Snapshot,
+        origin: &Origin,
+        privilege: Privilege,
+    ) -> Result<Grounded> {
+        let ((data, ground), merger) = (data.current()?, self.db.merger()?);
+        if merger.caller.role().is_none() {
+            return Ok((data, ground));
+        }
+        let (view, rights) = self.open()?;
+        origin
+            .thread
+            .iter()
+            .try_for_each(|thread| rights.require(privilege, Object::thread(thread)))?;
+        merger.admit(&view, &rights, (&data, &ground))?;
+        Ok((data, merger.caller.ground(&view, false)))
+    }
+
     /// Merges each of `heads` into those before it, as a commit that no branch names.
     pub fn join(
         &self,
@@ -61,15 +100,19 @@ impl Branch {
             })?;
             return Ok(self.remote_snapshot(handle, commit, true));
         }
-        let heads = heads.iter().map(Snapshot::current).collect::<Result<Vec<_>>>()?;
-        let info = self.step_info(origin, options.message.as_deref());
-        let past = self.db.engine()?.merger.join(&heads, &options.on_conflict, info)?;
-        Ok(self.snapshot_of(past))
+        let admitted = heads.iter().map(|head| self.admit(head, &origin, Privilege::Read));
+        let (heads, mut grounds): (Vec<_>, Vec<_>) = admitted.collect::<Result<_>>()?;
+        let (merger, info) =
+            (self.db.merger()?, self.step_info(origin, options.message.as_deref()));
+        let past = merger.join(&heads, &options.on_conflict, info, &self.rights()?)?;
+        merger.caller.note_work_on(past.commit.id);
+        Ok(self.snapshot_of((past, grounds.swap_remove(0))))
     }
 
     /// Whether each of `commits` is `head`, or else the branch's head, or an ancestor of it.
     pub fn descends(&self, head: Option<CommitId>, commits: &[CommitId]) -> Result<bool> {
         forward!(self.db, calls::Descends { branch: self.named(), head, commits: commits.into() });
+        self.rights()?;
         self.db.engine()?.store.holds_all(head.map_or_else(|| self.head(), Ok)?, commits)
     }
 
@@ -89,6 +132,7 @@ impl Branch {
                 others: others.into()
             }
         );
+        self.rights()?;
         let store = &self.db.engine()?.store;
         let (mut ahead, mut seen) = (vec![head], HashSet::new());
         while let Some(id) = ahead.pop() {
@@ -117,7 +161,7 @@ impl Branch {
                 data,
             });
         }
-        self.db.engine()?.merger.unpublished(&self.view()?, &data.current()?).map(Diff::local)
+        self.db.merger()?.unpublished(&self.open()?.0, data.current()?).map(Diff::local)
     }
 
     /// Merges threads' data into this branch as one commit.
@@ -139,11 +183,20 @@ impl Branch {
             });
         }
         let offer = |Publication { thread, data, call, is_replay, replace }: Publication| {
-            Ok(Offer { thread, head: data.current()?, call, is_replay, replace })
+            let (head, ground) = data.current()?;
+            Ok(Offer { thread, head, ground, call, is_replay, replace })
         };
         let offers = publications.into_iter().map(offer).collect::<Result<_>>()?;
         self.with_merger(options, check, |merger, check, info| {
-            merger.publish(self.name(), offers, options, check, CommitInfo { origin, ..info })
+            let result = merger.publish(
+                self.name(),
+                offers,
+                options,
+                check,
+                CommitInfo { origin, ..info },
+            )?;
+            result.commit.into_iter().for_each(|commit| merger.caller.note_work_on(commit));
+            Ok(result)
         })
     }
 }

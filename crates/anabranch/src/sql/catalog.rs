@@ -5,6 +5,7 @@
 //! - The id counter that each table draws from. It is named after the table, so that branches
 //!   which each create the same table share one; only the exceptions are stored.
 //! - The merge rules.
+//! - The tables that a role has made in a fork of its own.
 
 use std::collections::BTreeMap;
 
@@ -27,6 +28,8 @@ pub(crate) struct Catalog {
     counters: BTreeMap<String, Counter>,
     /// Oldest first.
     dropped: Vec<(String, Counter)>,
+    /// By table, the id of that fork.
+    makers: BTreeMap<String, u64>,
 }
 
 /// A table name, and how many tables of that name were dropped before.
@@ -88,6 +91,22 @@ impl Catalog {
     pub fn column_id(&self, table: &str, column: &str) -> u64 {
         let known = self.identities.get(table).and_then(|identity| identity.columns.get(column));
         known.copied().unwrap_or_else(|| original_column_id(self.table_id(table), column))
+    }
+
+    pub fn maker(&self, table: &str) -> Option<u64> {
+        self.makers.get(table).copied()
+    }
+
+    pub(super) fn set_maker(&mut self, table: &str, fork: Option<u64>) {
+        match fork {
+            Some(fork) => self.makers.insert(table.to_owned(), fork),
+            None => self.makers.remove(table),
+        };
+    }
+
+    /// Whether a table had this name before, so that taking it is a step of a rebuild.
+    pub(super) fn has_had(&self, table: &str) -> bool {
+        self.counters.contains_key(table) || self.dropped.iter().any(|(name, _)| name == table)
     }
 
     pub fn rule(&self, table: &str, column: &str) -> Option<MergeRule> {
@@ -173,6 +192,7 @@ impl Catalog {
 
     pub fn note_dropped(&mut self, table: &str) {
         self.identities.remove(table);
+        self.makers.remove(table);
         self.dropped.push((table.to_owned(), self.counter(table)));
         self.dropped.drain(..self.dropped.len().saturating_sub(MAX_DROPPED));
         self.counters.remove(table);

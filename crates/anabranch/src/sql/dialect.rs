@@ -55,8 +55,8 @@ impl Session {
 
     /// Those of a table such as `agent.threads`, with their types.
     pub fn external_columns(&self, name: &str) -> Result<&'static [(&'static str, &'static str)]> {
-        let table =
-            self.engine.tables.table(name, &|| self.engine.store.branch(&self.target.branch));
+        let branch = || self.engine.store.branch(&self.target.branch);
+        let table = self.engine.tables.table(name, &self.caller, &branch);
         Ok(table?.map_or(&[], |table| table.columns()))
     }
 

@@ -111,6 +111,10 @@ impl ExternalTable for Table {
         ]
     }
 
+    fn key_columns(&self) -> usize {
+        1
+    }
+
     fn scan(&self, given: &[Value]) -> Result<Scan> {
         Ok(Box::new(self.0(given)?.zip(1i64..).map(|(pair, number)| {
             let [a, b] = pair?;

@@ -25,6 +25,7 @@ use super::Value;
 use super::inner::Inner;
 use super::lexer::tokens;
 use super::vfs::SharedPager;
+use crate::rights::Caller;
 use crate::{Error, ErrorKind, Result};
 
 /// One row, which computes a column only when the query reads it.
@@ -35,11 +36,14 @@ pub(crate) type Scan = Box<dyn Iterator<Item = Result<Cells>>>;
 pub(crate) type ExternalFunction = Box<dyn Fn(&[Value]) -> Result<Value> + Send>;
 
 pub(crate) trait ExternalTable: Send + Sync {
-    /// Names and SQL types. The first column is text. Those of the type `HIDDEN` are arguments.
+    /// Names and SQL types. Those of the type `HIDDEN` are arguments.
     fn columns(&self) -> &'static [(&'static str, &'static str)];
 
-    /// `given` are the arguments or, in a table that takes none, perhaps a value that the first
-    /// column must equal. Rows with the same first column come together.
+    /// How many of the leading columns a scan can be narrowed by.
+    fn key_columns(&self) -> usize;
+
+    /// `given` are the arguments or, in a table that takes none, perhaps values that its key columns
+    /// must equal. Rows with the same key come together.
     fn scan(&self, given: &[Value]) -> Result<Scan>;
 }
 
@@ -48,6 +52,7 @@ pub(crate) trait TableSource: Send + Sync {
     fn table(
         &self,
         name: &str,
+        caller: &Caller,
         branch: &dyn Fn() -> Result<BranchView>,
     ) -> Result<Option<Arc<dyn ExternalTable>>>;
 
@@ -55,6 +60,7 @@ pub(crate) trait TableSource: Send + Sync {
     fn function(
         &self,
         name: &str,
+        caller: &Caller,
         branch: &dyn Fn() -> Result<BranchView>,
         info: &CommitInfo,
     ) -> Result<Option<ExternalFunction>>;
@@ -163,7 +169,8 @@ unsafe impl VTab for Table {
         };
         let columns = self.loan.table.columns();
         let first_argument = columns.iter().position(|(_, kind)| *kind == "HIDDEN");
-        let wanted = first_argument.map_or(0..1, |first| first..columns.len());
+        let wanted =
+            first_argument.map_or(0..self.loan.table.key_columns(), |first| first..columns.len());
         let is_unusable = |constraint: IndexConstraint<'_>| {
             wanted.contains(&(constraint.column() as usize)) && !constraint.is_usable()
         };
@@ -234,7 +241,9 @@ unsafe impl VTabCursor for Cursor<'_> {
 
 impl Cursor<'_> {
     fn key(&self) -> Result<Option<String>> {
-        let key = self.row.as_ref().map(|row| row(self.loan.table.columns()[0].0)).transpose()?;
-        Ok(if let Some(Value::Text(key)) = key { Some(key) } else { None })
+        let Some(row) = &self.row else { return Ok(None) };
+        let columns = &self.loan.table.columns()[..self.loan.table.key_columns()];
+        let cells = columns.iter().map(|(name, _)| row(name).map(|value| value.to_string()));
+        cells.collect::<Result<_>>().map(Some)
     }
 }

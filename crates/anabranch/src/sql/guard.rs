@@ -43,8 +43,80 @@ const STATELESS_PRAGMAS: &[&str] = &[
     "wal_checkpoint",
 ];
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Act {
+    Read,
+    Insert,
+    Update,
+    Delete,
+    /// A table or a view.
+    Create,
+    CreateVirtual,
+    Alter,
+    AddTrigger,
+    /// Any other change of its schema.
+    Define,
+}
+
+/// One thing that a statement does to a table. The names are in lower case.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Use {
+    pub act: Act,
+    pub table: String,
+    /// Empty if it is about no column in particular.
+    pub column: String,
+    pub is_temporary: bool,
+    /// Whether a trigger, a view or a common table expression does it.
+    pub is_nested: bool,
+}
+
+impl Use {
+    pub fn read(table: &str, column: &str) -> Self {
+        let (table, column) = (table.to_owned(), column.to_owned());
+        Self { act: Act::Read, table, column, is_temporary: false, is_nested: true }
+    }
+
+    fn of(context: &AuthContext<'_>) -> Option<Self> {
+        use AuthAction as Action;
+        let mut schema = context.database_name;
+        let (act, table, column) = match context.action {
+            Action::Read { table_name, column_name } => (Act::Read, table_name, column_name),
+            Action::Update { table_name, column_name } => (Act::Update, table_name, column_name),
+            Action::Insert { table_name } => (Act::Insert, table_name, ""),
+            Action::Delete { table_name } => (Act::Delete, table_name, ""),
+            Action::CreateTable { table_name }
+            | Action::CreateTempTable { table_name }
+            | Action::CreateView { view_name: table_name } => (Act::Create, table_name, ""),
+            Action::CreateVtable { table_name, .. } => (Act::CreateVirtual, table_name, ""),
+            Action::AlterTable { database_name, table_name } => {
+                schema = Some(database_name);
+                (Act::Alter, table_name, "")
+            }
+            Action::CreateTrigger { table_name, .. } => (Act::AddTrigger, table_name, ""),
+            Action::CreateIndex { table_name, .. }
+            | Action::DropIndex { table_name, .. }
+            | Action::DropTable { table_name }
+            | Action::DropTrigger { table_name, .. }
+            | Action::DropView { view_name: table_name }
+            | Action::DropVtable { table_name, .. }
+            | Action::Analyze { table_name } => (Act::Define, table_name, ""),
+            _ => return None,
+        };
+        Some(Self {
+            act,
+            table: table.to_ascii_lowercase(),
+            column: column.to_ascii_lowercase(),
+            is_temporary: schema.is_some_and(|name| name.eq_ignore_ascii_case("temp")),
+            is_nested: context.accessor.is_some(),
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Observed {
+    /// Whether the caller's statement is being compiled, as opposed to one of a virtual table.
+    pub is_compiling: bool,
+    pub uses: Vec<Use>,
     pub anything: bool,
     pub refusal: Option<String>,
     /// Tables of the branch that gain rows.
@@ -71,6 +143,8 @@ impl Observed {
 
     pub fn authorize(&mut self, context: AuthContext<'_>) -> Authorization {
         self.anything = true;
+        let new = self.is_compiling.then(|| Use::of(&context)).flatten();
+        self.uses.extend(new.filter(|new| !self.uses.contains(new)));
         let verdict = self.judge(context);
         self.personalised |= self.personalises;
         match verdict {

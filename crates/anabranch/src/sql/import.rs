@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ids::IdTable;
 use super::{Session, quote_identifier};
+use crate::rights::{Object, Privilege};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +83,9 @@ fn unreadable(error: rusqlite::Error) -> Error {
 
 impl Session {
     pub fn import_sqlite(&mut self, path: &Path) -> Result<Vec<ImportedTable>> {
+        let rights = self.rights()?;
+        rights.require_granted(Privilege::Schema, Object::Everything)?;
+        rights.require_granted(Privilege::Write, Object::Everything)?;
         let (source, entries) = open_source(path)?;
         self.with_own_connection(|target| {
             // Rows arrive in no particular order, and search indexes are copied as they are.

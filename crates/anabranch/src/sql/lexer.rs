@@ -56,6 +56,41 @@ pub(crate) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> + Clone {
     })
 }
 
+/// A token that owns its text. A name with doubled quotes in it is one word.
+#[derive(Clone, Debug)]
+pub(crate) struct Word {
+    /// In lower case, and without quotes.
+    pub name: String,
+    /// As it was between its quotes, if it had any.
+    pub quoted: Option<String>,
+}
+
+impl Word {
+    pub fn is(&self, keyword: &str) -> bool {
+        self.quoted.is_none() && self.name == keyword
+    }
+}
+
+pub(crate) fn words(sql: &str) -> Vec<Word> {
+    let (mut words, mut rest) = (Vec::new(), tokens(sql).peekable());
+    while let Some(first) = rest.next() {
+        let quote = &first.text[..first.text.floor_char_boundary(1)];
+        let mut end = first.end();
+        let quoted = ["'", "\"", "`", "["].contains(&quote).then(|| {
+            let goes_on = |it: &Token<'_>, end| it.start == end && it.text.starts_with(quote);
+            while let Some(next) = rest.next_if(|it| quote != "[" && goes_on(it, end)) {
+                end = next.end();
+            }
+            let (inner, closing) =
+                (&sql[first.start + 1..end], if quote == "[" { "]" } else { quote });
+            inner.strip_suffix(closing).unwrap_or(inner).replace(&closing.repeat(2), closing)
+        });
+        let name = quoted.as_deref().unwrap_or(first.text).to_ascii_lowercase();
+        words.push(Word { name, quoted });
+    }
+    words
+}
+
 /// Each statement's offset and text, and whether a semicolon ended it.
 pub(super) fn split(sql: &str) -> impl Iterator<Item = (usize, &str, bool)> {
     let mut tokens = tokens(sql);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anabranch_store::{Unpoisoned, Volume};
 
+use super::footprint::{Footprint, Footprints};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Line {
@@ -17,6 +18,7 @@ struct State {
     /// `None` once closed.
     volume: Option<Volume>,
     has_writer: bool,
+    footprints: Footprints,
 }
 
 /// The turn to write a line.
@@ -30,12 +32,28 @@ fn closed() -> Error {
 
 impl Line {
     pub fn new(volume: Volume) -> Arc<Self> {
-        let state = Mutex::new(State { volume: Some(volume), has_writer: false });
+        let state = Mutex::new(State {
+            volume: Some(volume),
+            has_writer: false,
+            footprints: Footprints::default(),
+        });
         Arc::new(Self { state, freed: Condvar::new() })
     }
 
     pub fn volume(&self) -> Result<Volume> {
-        self.state.lock().unpoisoned().volume.clone().ok_or_else(closed)
+        let mut state = self.state.lock().unpoisoned();
+        let volume = state.volume.as_mut().ok_or_else(closed)?;
+        *volume = volume.refreshed()?;
+        Ok(volume.clone())
+    }
+
+    pub(super) fn note(&self, footprint: &Arc<Footprint>) {
+        self.state.lock().unpoisoned().footprints.add(footprint);
+    }
+
+    /// What its statements have touched since the last call.
+    pub fn take_footprint(&self) -> Footprint {
+        self.state.lock().unpoisoned().footprints.take()
     }
 
     pub fn set_volume(&self, volume: Volume) -> Result<()> {

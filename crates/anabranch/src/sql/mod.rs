@@ -4,6 +4,7 @@
 //! A [`Session`] decides which: it follows a branch, takes its write lock, and turns each
 //! transaction that SQLite commits into a commit of the branch.
 
+mod administration;
 mod autoincrement;
 pub(crate) mod catalog;
 mod confinement;
@@ -11,14 +12,18 @@ mod dialect;
 mod engine;
 mod extension;
 mod external;
+mod footprint;
 mod guard;
 mod ids;
 mod import;
 pub(crate) mod inner;
+mod joins;
 mod ledger;
 pub(crate) mod lexer;
 mod line;
 mod math;
+mod needs;
+mod permission;
 mod plan;
 mod pool;
 mod rule;
@@ -29,6 +34,7 @@ mod value;
 pub(crate) mod vectors;
 mod vfs;
 
+pub use administration::is_administration;
 pub use confinement::{Access, Confinement};
 pub use dialect::{SchemaChanged, SchemaId};
 pub(crate) use engine::SqlEngine;

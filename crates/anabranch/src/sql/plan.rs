@@ -4,15 +4,19 @@ use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use anabranch_store::{Unpoisoned, Volume};
 
 use super::external::{self, ExternalFunction, ExternalTable};
-use super::guard::Observed;
+use super::footprint::Footprint;
+use super::guard::{Observed, Use};
 use super::ids::IdTable;
 use super::inner::{CACHED_STATEMENTS, Inner};
+use super::joins::joined_columns;
 use super::lexer::{pragma, split, tokens};
+use super::needs::Definitions;
 use super::{Confinement, Params, RowSink, Rows, Value, autoincrement};
 use crate::{Error, ErrorKind, Result};
 
@@ -77,7 +81,11 @@ impl Verb {
 }
 
 pub(super) struct Plan {
-    sql: String,
+    pub sql: String,
+    pub uses: Vec<Use>,
+    pub footprint: Arc<Footprint>,
+    /// The fingerprint of the rights that were last found to be enough.
+    pub permitted_to: AtomicU64,
     pub verb: Verb,
     pub writes: bool,
     /// Writes to the branch, as opposed to temporary tables only.
@@ -107,7 +115,9 @@ pub(super) struct UserConnection {
     inner: Inner,
     observed: Arc<Mutex<Observed>>,
     plans: HashMap<String, Arc<Plan>>,
-    lent: Vec<CString>,
+    definitions: Option<Arc<Definitions>>,
+    /// Each with its full name.
+    lent: Vec<(CString, String)>,
     lent_functions: Vec<CString>,
     /// Of the statement that is about to run.
     pub confinement: Option<Confinement>,
@@ -129,6 +139,7 @@ impl UserConnection {
             inner,
             observed,
             plans: HashMap::new(),
+            definitions: None,
             lent: Vec::new(),
             lent_functions: Vec::new(),
             confinement: None,
@@ -145,16 +156,42 @@ impl UserConnection {
     }
 
     pub fn point_at(&mut self, volume: Volume) -> Result<()> {
-        self.inner
-            .point_at(volume)
-            .inspect_err(|_| self.plans.clear())?
-            .then(|| self.plans.clear());
-        Ok(())
+        let has_new_schema = self.inner.point_at(volume);
+        if !matches!(has_new_schema, Ok(false)) {
+            self.forget_plans();
+        }
+        has_new_schema.map(drop)
     }
 
     /// For when the schema or a setting has changed under them.
     pub fn forget_plans(&mut self) {
         self.plans.clear();
+        self.definitions = None;
+    }
+
+    pub fn definitions(&mut self) -> Result<Arc<Definitions>> {
+        let known = self.definitions.take();
+        let definitions = known.map_or_else(|| Definitions::read(self).map(Arc::new), Ok);
+        Ok(self.definitions.insert(definitions.map_err(|error| self.explain(error))?).clone())
+    }
+
+    pub fn lent_names(&self) -> Vec<&str> {
+        self.lent.iter().filter_map(|(name, _)| name.to_str().ok()).collect()
+    }
+
+    /// Compiles `sql` only to see what it touches.
+    pub fn uses_of(&self, sql: &str) -> Result<Vec<Use>> {
+        Ok(self.observe(|| self.prepare(sql))?.1.uses)
+    }
+
+    fn observe<T>(&self, prepare: impl FnOnce() -> rusqlite::Result<T>) -> Result<(T, Observed)> {
+        let mut notes = self.observed.lock().unpoisoned();
+        notes.take();
+        notes.is_compiling = true;
+        drop(notes);
+        let prepared = prepare().map_err(|error| self.explain(error.into()));
+        let observed = self.observed.lock().unpoisoned().take();
+        Ok((prepared?, observed))
     }
 
     /// Call [`Self::finish_statement`] afterwards, whatever the outcome.
@@ -210,7 +247,7 @@ impl UserConnection {
                 error.message().strip_prefix("no such table: ").map(str::to_ascii_lowercase);
             let Some((qualified, name)) = missing.as_deref().and_then(|qualified| {
                 let name = CString::new(qualified.rsplit('.').next()?).ok()?;
-                (!self.lent.contains(&name)).then_some((qualified, name))
+                self.lent.iter().all(|it| it.0 != name).then_some((qualified, name))
             }) else {
                 return Err(error);
             };
@@ -219,7 +256,7 @@ impl UserConnection {
                 self.require_own_tables(sql, find)?;
             }
             external::lend(&self.inner, &name, table)?;
-            self.lent.push(name);
+            self.lent.push((name, qualified.to_owned()));
         }
     }
 
@@ -236,11 +273,7 @@ impl UserConnection {
     }
 
     fn compile(&self, sql: &str, verb: Verb) -> Result<Plan> {
-        let observe = || {
-            self.observed.lock().unpoisoned().take();
-            let statement = self.prepare_cached(sql).map_err(|error| self.explain(error.into()))?;
-            Ok::<_, Error>((statement, self.observed.lock().unpoisoned().take()))
-        };
+        let observe = || self.observe(|| self.prepare_cached(sql));
         let (mut statement, mut observed) = observe()?;
         if !observed.anything {
             // It came from the cache, unseen by the authorizer.
@@ -282,6 +315,9 @@ impl UserConnection {
             && sql.len() <= MAX_CACHED_SQL_BYTES;
         Ok(Plan {
             sql: sql.to_owned(),
+            footprint: Arc::new(self.footprint(sql, &observed.uses)?),
+            uses: observed.uses,
+            permitted_to: AtomicU64::new(0),
             verb,
             writes,
             writes_branch,
@@ -296,6 +332,19 @@ impl UserConnection {
             id_tables,
             reusable,
         })
+    }
+
+    fn footprint(&self, sql: &str, uses: &[Use]) -> Result<Footprint> {
+        let joined = joined_columns(self, &[sql])?;
+        let mut footprint = match joined.is_empty() {
+            true => Footprint::of(uses),
+            false => Footprint::of(&[uses, &joined].concat()),
+        };
+        for (name, (_, qualified)) in self.lent_names().into_iter().zip(&self.lent) {
+            let columns = footprint.reads.remove(name).unwrap_or_default();
+            footprint.reads.insert(qualified.clone(), columns);
+        }
+        Ok(footprint)
     }
 
     /// Runs the statement once for each set of parameters, and gathers the results.
@@ -353,7 +402,7 @@ impl UserConnection {
                 // This fails only while a statement is running, and none is.
                 let _ = self.inner.remove_function(name.as_c_str(), -1);
             }
-            self.lent.drain(..).for_each(|name| external::take_back(&self.inner, &name));
+            self.lent.drain(..).for_each(|(name, _)| external::take_back(&self.inner, &name));
         }
     }
 

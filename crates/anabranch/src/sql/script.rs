@@ -4,7 +4,7 @@ use anabranch_store::interrupt;
 
 use super::lexer::{pragma, split, tokens};
 use super::plan::Verb;
-use super::{Mode, Params, Rows, Session};
+use super::{Mode, Params, Rows, Session, is_administration};
 use crate::{Error, ErrorKind, Result};
 
 /// Rows are taken this many at a time, since a run may have to be repeated.
@@ -90,8 +90,8 @@ impl Session {
             let verb = Verb::of(sql);
             let sets_keys = pragma(sql).is_some_and(|(name, sets)| sets && name == "foreign_keys");
             let functions = ["anabranch_fork", "anabranch_merge", "anabranch_discard"];
-            let calls_out =
-                verb == Verb::Other && tokens(sql).any(|token| token.is_any(&functions));
+            let calls_out = is_administration(sql)
+                || (verb == Verb::Other && tokens(sql).any(|token| token.is_any(&functions)));
             let mut run = || {
                 interrupt::check()?;
                 if ours && (verb == Verb::Begin || sets_keys || calls_out) {

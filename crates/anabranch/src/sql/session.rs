@@ -15,11 +15,17 @@ use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 
 use super::dialect::is_rebuilding;
+use super::footprint::Footprints;
 use super::ids::set_last_rowid;
 use super::ledger::Ledger;
+use super::permission::permit_pragma;
 use super::plan::{Plan, UserConnection, Verb};
 use super::statement::Statement;
-use super::{Confinement, Extension, Line, Params, RowSink, Rows, SchemaId, SqlEngine, Value};
+use super::{
+    Confinement, Extension, Line, Params, RowSink, Rows, SchemaId, SqlEngine, Value,
+    is_administration,
+};
+use crate::rights::{Caller, Ground, Object, Privilege, Rights};
 use crate::{Error, ErrorKind, Result};
 
 const BEGIN_WRITING: &str = "BEGIN IMMEDIATE";
@@ -31,6 +37,8 @@ pub(crate) struct Target {
     pub past: Option<Snapshot>,
     /// If set, this is read and written instead.
     pub line: Option<Arc<Line>>,
+    /// Whose rights apply to either of those.
+    pub ground: Ground,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +58,9 @@ pub(crate) enum Mode {
 pub(crate) struct Session {
     pub(super) engine: Arc<SqlEngine>,
     pub(super) target: Target,
+    pub(super) caller: Caller,
+    /// Of the statements that the next commit will stand for.
+    pub footprints: Footprints,
     pub mode: Mode,
     /// Recorded with each commit.
     pub info: CommitInfo,
@@ -66,7 +77,7 @@ pub(crate) struct Session {
 /// The transaction in progress.
 pub(super) struct Open {
     /// `None` when reading the past, and on a line.
-    view: Option<BranchView>,
+    pub view: Option<BranchView>,
     pub volume: Volume,
     lock: Option<WriteLock>,
 }
@@ -80,6 +91,7 @@ impl Session {
     pub fn new(
         engine: Arc<SqlEngine>,
         target: Target,
+        caller: Caller,
         mode: Mode,
         info: CommitInfo,
         lock_timeout: Duration,
@@ -88,6 +100,8 @@ impl Session {
         Self {
             engine,
             target,
+            caller,
+            footprints: Footprints::default(),
             mode,
             info,
             confinement: None,
@@ -126,6 +140,9 @@ impl Session {
     ) -> Result<Rows> {
         if self.mode == Mode::Managed && !self.in_transaction() {
             return Err(rolled_back());
+        }
+        if is_administration(sql) {
+            return self.administer(sql);
         }
         let (alone, last_rowid) = (!self.in_transaction(), self.last_rowid);
         let has_sent = Cell::new(false);
@@ -170,6 +187,7 @@ impl Session {
 
     fn commit_by(&mut self, publish: impl FnOnce(Turn, Update) -> Result<()>) -> Result<()> {
         let Some(connection) = self.connection.as_ref().filter(|_| self.in_transaction()) else {
+            self.footprints.clear();
             return if self.mode == Mode::Managed { Err(rolled_back()) } else { Ok(()) };
         };
         match connection.run("COMMIT").map_err(|error| connection.explain(error)) {
@@ -189,6 +207,7 @@ impl Session {
         }
         // With nothing committed there is nothing to publish, and so nothing to fail.
         let _ = interrupt::shielded(|| self.finish(|_, _| Ok(())));
+        self.footprints.clear();
     }
 
     pub fn create_function(
@@ -229,7 +248,7 @@ impl Session {
         runs: &[Params],
         sink: Option<&mut RowSink<'_>>,
     ) -> Result<Rows> {
-        let result = self.plan(sql).and_then(|plan| self.run(&plan, runs, sink));
+        let result = self.plan(sql).and_then(|(plan, rights)| self.run(&plan, &rights, runs, sink));
         let Some(connection) = &mut self.connection else { return result };
         let result = result.map_err(|error| connection.explain(error));
         connection.finish_statement();
@@ -248,7 +267,7 @@ impl Session {
     }
 
     /// Compiles `sql` against the snapshot that it will run on, with the lock if it needs that.
-    fn plan(&mut self, sql: &str) -> Result<Arc<Plan>> {
+    fn plan(&mut self, sql: &str) -> Result<(Arc<Plan>, Rights)> {
         let mut guessed = false;
         if !self.has_snapshot() {
             // Compiling may itself fix the snapshot, so a likely writer gets the lock first.
@@ -256,23 +275,27 @@ impl Session {
             self.open = None;
             guessed = self.target.past.is_none()
                 && (sql == BEGIN_WRITING
-                    || matches!(Verb::of(sql), Verb::Insert | Verb::Modify | Verb::Define));
+                    || matches!(Verb::of(sql), Verb::Insert | Verb::Modify | Verb::Define))
+                && self.may_lock()?;
             let lock = guessed.then(|| self.lock()).transpose()?;
             self.start(lock)?;
         }
         let plan = self.compile(sql);
-        if guessed && !plan.as_ref().is_ok_and(|plan| plan.writes_branch) {
+        if guessed && !plan.as_ref().is_ok_and(|it| it.0.writes_branch) {
             let (connection, open) = self.parts();
             (connection.pager().writable, open.lock) = (false, None);
         }
         let plan = plan?;
-        if plan.writes_branch && self.take_lock()? { self.compile(sql) } else { Ok(plan) }
+        if plan.0.writes_branch && self.take_lock()? { self.compile(sql) } else { Ok(plan) }
     }
 
     /// True if the transaction has moved to the head, which it can do until it has read.
     pub fn take_lock(&mut self) -> Result<bool> {
         if self.open.as_ref().is_some_and(|open| open.lock.is_some()) {
             return Ok(false);
+        }
+        if self.target.past.is_none() && !self.may_lock()? {
+            self.rights()?.require(Privilege::Write, Object::Anything)?;
         }
         let lock = self.lock()?;
         if !self.has_snapshot() {
@@ -294,10 +317,24 @@ impl Session {
         Ok(false)
     }
 
-    fn compile(&mut self, sql: &str) -> Result<Arc<Plan>> {
+    fn compile(&mut self, sql: &str) -> Result<(Arc<Plan>, Rights)> {
         self.require_expected_schema()?;
-        let Self { engine, target, info, connection: Some(connection), open: Some(open), .. } =
-            self
+        let rights = self.rights()?;
+        permit_pragma(sql, &rights)?;
+        let plan = self.compile_for_mode(sql)?;
+        self.permit(&plan, &rights).map(|()| (plan, rights))
+    }
+
+    fn compile_for_mode(&mut self, sql: &str) -> Result<Arc<Plan>> {
+        let Self {
+            engine,
+            target,
+            caller,
+            info,
+            connection: Some(connection),
+            open: Some(open),
+            ..
+        } = self
         else {
             unreachable!("a transaction has been started");
         };
@@ -305,10 +342,10 @@ impl Session {
         connection.confinement = self.confinement;
         let table = |name: &str| match self.confinement {
             Some(_) => Ok(None),
-            None => engine.tables.table(name, &branch),
+            None => engine.tables.table(name, caller, &branch),
         };
-        let plan =
-            connection.plan(sql, &table, &|name| engine.tables.function(name, &branch, info))?;
+        let plan = connection
+            .plan(sql, &table, &|name| engine.tables.function(name, caller, &branch, info))?;
         let is_ignored = |on| {
             !connection.is_autocommit()
                 && connection
@@ -365,7 +402,7 @@ impl Session {
 
     pub(super) fn head(&self, lock: Option<&WriteLock>) -> Result<(Option<BranchView>, Volume)> {
         Ok(match (&self.target.past, &self.target.line) {
-            (Some(past), _) => (None, past.volume.clone()),
+            (Some(past), _) => (None, past.volume.refreshed()?),
             (None, Some(line)) => (None, line.volume()?),
             (None, None) => {
                 let view = match lock {
@@ -407,9 +444,11 @@ impl Session {
     fn run(
         &mut self,
         plan: &Plan,
+        rights: &Rights,
         runs: &[Params],
         sink: Option<&mut RowSink<'_>>,
     ) -> Result<Rows> {
+        self.note_footprint(plan, rights);
         let begins = plan.begins
             && !self.in_transaction()
             && match self.mode {
@@ -427,7 +466,7 @@ impl Session {
         let result = if sink.is_some() && plan.verb == Verb::Other && !plan.writes {
             connection.run_plan_into(plan, runs, sink)
         } else {
-            Statement { plan, runs, connection, volume, spare_ids, ledger }.run()
+            Statement { plan, runs, connection, volume, spare_ids, ledger, rights }.run()
         };
         if result.is_err()
             || matches!(plan.verb, Verb::Define | Verb::Pragma | Verb::RollbackTo | Verb::End)
@@ -457,6 +496,7 @@ impl Session {
             ledger.roll_back(&self.engine.spare_ids);
         }
         let Some(Open { view, volume, lock: Some(lock) }) = open else { return Ok(()) };
+        let footprint = self.footprints.take();
         if let Some(draft) = draft.as_mut().filter(|_| schema_changed) {
             draft.set_schema_notes(ledger.catalog(&volume)?.to_notes());
         }
@@ -467,7 +507,12 @@ impl Session {
             }
             WriteLock::Branch(turn) => {
                 let mut update = Update::new(&view.expect("a branch is read through a view"));
-                draft.map(|draft| update.commit(draft, self.info.clone())).transpose()?;
+                let (info, head) = (footprint.added_to(&self.info), update.head());
+                let event = self.caller.event("write").about(info.writes.join(", "));
+                draft.map(|draft| update.commit(draft, info)).transpose()?;
+                if update.head() != head {
+                    update.record(event.in_thread(self.info.origin.thread.as_deref()));
+                }
                 // The next writer wants the pages that this connection has cached.
                 if self.extension.is_some() || matches!(self.mode, Mode::Single | Mode::Managed) {
                     self.rest();

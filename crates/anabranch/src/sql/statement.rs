@@ -5,10 +5,13 @@ use std::sync::Arc;
 use anabranch_store::{Volume, interrupt};
 
 use super::catalog::{column_names, table_names};
+use super::dialect::is_rebuilding;
 use super::ids::{Draw, SpareIds, set_last_rowid};
 use super::ledger::Ledger;
+use super::lexer::{Word, words};
 use super::plan::{Plan, UserConnection, Verb};
 use super::{Params, Rows};
+use crate::rights::{Object, Rights};
 use crate::{Error, ErrorKind, Result};
 
 /// A rerun has a block reserved for it, so only a statement that grows each time needs several.
@@ -21,6 +24,7 @@ pub(super) struct Statement<'a> {
     pub volume: &'a Volume,
     pub spare_ids: &'a SpareIds,
     pub ledger: &'a mut Ledger,
+    pub rights: &'a Rights,
 }
 
 /// What becomes of a statement's writes. `OR FAIL` keeps them with an error.
@@ -57,6 +61,9 @@ impl<'a> Statement<'a> {
         let (connection, altered) = (self.connection, self.plan.altered.as_deref());
         let columns = || altered.map(|table| column_names(connection, table)).transpose();
         let columns_before = columns()?;
+        if let Some((table, columns)) = altered.zip(columns_before.as_ref()) {
+            self.refuse_revealing_rename(table, columns)?;
+        }
         let rows = self.execute()?;
         let (after, columns_after) =
             interrupt::shielded(|| Ok::<_, Error>((table_names(connection)?, columns()?)))?;
@@ -67,7 +74,38 @@ impl<'a> Statement<'a> {
             }
             _ => catalog.follow(&before, &after),
         }
+        for table in after.keys().filter(|name| !before.contains_key(*name)) {
+            catalog.set_maker(table, self.rights.own_fork());
+        }
         Ok(rows)
+    }
+
+    /// Grants go by name, so a new name could open a table or a column to a role.
+    fn refuse_revealing_rename(&mut self, table: &str, columns: &[String]) -> Result<()> {
+        let (all, rights) = (words(&self.plan.sql), self.rights);
+        let catalog = self.ledger.catalog(self.volume)?;
+        let gains = |old, new| rights.policy.who_gains(old, new);
+        let is_column = |it: &Word| columns.contains(&it.name);
+        let role = match &all[..] {
+            _ if is_rebuilding(self.connection) => None,
+            [.., rename, to, new] if rename.is("rename") && to.is("to") => {
+                let of = |name, column| Object::column(name, column);
+                let mut each = columns.iter().filter(|_| !catalog.has_had(&new.name));
+                each.find_map(|column| gains(of(table, column), of(&new.name, column)))
+            }
+            [.., old, to, new] if to.is("to") && is_column(old) => {
+                gains(Object::column(table, &old.name), Object::column(table, &new.name))
+            }
+            _ => None,
+        };
+        let Some(role) = role.filter(|_| !rights.is_own_table(catalog.maker(table))) else {
+            return Ok(());
+        };
+        let message = format!(
+            "under its new name, role {role:?} could read what it cannot read now; grant it that \
+             first, or revoke its right on the new name"
+        );
+        Err(rights.caller.refuse(rights.caller.event("schema").about(table), message))
     }
 
     /// Uses a savepoint where we may have to undo what SQLite has finished: ids can turn out to

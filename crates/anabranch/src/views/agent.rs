@@ -1,11 +1,14 @@
 //! `agent.*`. Each table goes thread by thread, and decodes a value only for a column in use.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 
 use serde_json::Value as Json;
 
 use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
+use crate::agent::messages::messages_in;
 use crate::agent::{CheckpointKey, Query, Stored, Tables, ThreadSummary, json};
+use crate::rights::{Object, Privilege, Within};
 use crate::sql::{Cells, Scan};
 use crate::{Result, Value};
 
@@ -70,16 +73,37 @@ impl Source {
 
     fn by_thread(
         &self,
+        columns: Columns,
         key: Option<&str>,
         rows: fn(&Self, String) -> Result<Vec<Cells>>,
     ) -> Result<Scan> {
-        Ok(self.by_group(self.read(|tables| tables.thread_names(key))?, rows))
+        let mut threads = self.read(|tables| tables.thread_names(key))?;
+        threads.retain(|id| {
+            let part = Object::Table(self.name, crate::rights::Columns::Any, Within::Thread(id));
+            self.rights.allows(Privilege::Read, part)
+        });
+        Ok(self.by_group(threads, move |source, thread: String| {
+            let all = rows(source, thread.clone())?.into_iter();
+            Ok(all
+                .filter_map(|row| source.guarded(Within::Thread(&thread), columns, row))
+                .collect())
+        }))
+    }
+
+    /// Oldest first. Without `time_travel`, only the newest of each namespace.
+    fn keys(&self, tables: &Tables<'_>, thread: String) -> Result<Vec<CheckpointKey>> {
+        let sees_all = self.rights.allows(Privilege::TimeTravel, Object::thread(&thread));
+        let mut keys = tables.keys(&Query { thread: Some(thread), ..Query::default() })?;
+        let mut namespaces = HashSet::new();
+        keys.retain(|key| sees_all || namespaces.insert(key.namespace.clone()));
+        keys.reverse();
+        Ok(keys)
     }
 
     pub(super) fn by_group<T: 'static>(
         &self,
         groups: Vec<T>,
-        rows: fn(&Self, T) -> Result<Vec<Cells>>,
+        rows: impl Fn(&Self, T) -> Result<Vec<Cells>> + 'static,
     ) -> Scan {
         let source = self.clone();
         Box::new(groups.into_iter().flat_map(move |group| match rows(&source, group) {
@@ -90,27 +114,19 @@ impl Source {
 
     /// Whether this branch and the one that the thread publishes to both lack some of its data.
     fn is_unpublished(&self, summary: &ThreadSummary) -> Result<bool> {
-        let own = summary.branch.as_ref().and_then(|name| self.store.branch(name).ok());
+        let own = summary.branch.as_ref().and_then(|name| self.merger.store.branch(name).ok());
         let branches: Vec<_> =
             own.iter().chain([&*self.branch]).map(|view| view.record.head).collect();
         for head in &summary.heads {
             // An imported thread may name the commits of another database.
-            if self.store.find_commit(*head)?.is_none()
-                || !self.store.is_in_history(*head, &branches)?
+            if self.merger.store.find_commit(*head)?.is_none()
+                || !self.merger.store.is_in_history(*head, &branches)?
             {
                 return Ok(true);
             }
         }
         Ok(false)
     }
-}
-
-/// Oldest first.
-fn keys(
-    tables: &Tables<'_>,
-    thread: String,
-) -> Result<impl Iterator<Item = CheckpointKey> + use<>> {
-    Ok(tables.keys(&Query { thread: Some(thread), ..Query::default() })?.into_iter().rev())
 }
 
 fn key_cell(key: &CheckpointKey, column: &str) -> Result<Value> {
@@ -123,7 +139,7 @@ fn key_cell(key: &CheckpointKey, column: &str) -> Result<Value> {
 }
 
 pub(super) fn threads(source: &Source, given: &[Value]) -> Result<Scan> {
-    source.by_thread(narrowing_key(given), |source, thread| {
+    source.by_thread(THREADS, narrowing_key(given), |source, thread| {
         let (source, summary) = (source.clone(), OnceCell::new());
         Ok(vec![cells(move |column| {
             if column == "thread_id" {
@@ -155,10 +171,10 @@ pub(super) fn threads(source: &Source, given: &[Value]) -> Result<Scan> {
 }
 
 pub(super) fn checkpoints(source: &Source, given: &[Value]) -> Result<Scan> {
-    source.by_thread(narrowing_key(given), |source, thread| {
+    source.by_thread(CHECKPOINTS, narrowing_key(given), |source, thread| {
         source.read(|tables| {
             let mut rows = Vec::new();
-            for key in keys(tables, thread)? {
+            for key in source.keys(tables, thread)? {
                 let (Some(outline), source) = (tables.outline(&key)?, source.clone()) else {
                     continue;
                 };
@@ -201,8 +217,15 @@ fn state(tables: &Tables<'_>, key: &CheckpointKey) -> Result<Json> {
 }
 
 pub(super) fn messages(source: &Source, given: &[Value]) -> Result<Scan> {
-    source.by_thread(narrowing_key(given), |source, thread| {
-        let messages = source.read(|tables| tables.messages(&thread))?;
+    source.by_thread(MESSAGES, narrowing_key(given), |source, thread| {
+        let messages = source.read(|tables| {
+            if source.rights.allows(Privilege::TimeTravel, Object::thread(&thread)) {
+                return tables.messages(&thread);
+            }
+            let newest = source.keys(tables, thread.clone())?.into_iter();
+            let own = newest.filter(|key| key.namespace.is_empty()).map(|key| state(tables, &key));
+            Ok(own.collect::<Result<Vec<_>>>()?.iter().flat_map(messages_in).collect())
+        })?;
         let rows = messages.into_iter().zip(1i64..).map(|(message, position)| {
             let thread = thread.clone();
             cells(move |column| {
@@ -223,7 +246,7 @@ pub(super) fn messages(source: &Source, given: &[Value]) -> Result<Scan> {
 }
 
 pub(super) fn attempts(source: &Source, given: &[Value]) -> Result<Scan> {
-    source.by_thread(narrowing_key(given), |source, thread| {
+    source.by_thread(ATTEMPTS, narrowing_key(given), |source, thread| {
         let rows =
             source.read(|tables| tables.attempts(&thread))?.into_iter().map(|(attempt, time)| {
                 cells(move |column| {
@@ -242,10 +265,10 @@ pub(super) fn attempts(source: &Source, given: &[Value]) -> Result<Scan> {
 }
 
 pub(super) fn writes(source: &Source, given: &[Value]) -> Result<Scan> {
-    source.by_thread(narrowing_key(given), |source, thread| {
+    source.by_thread(WRITES, narrowing_key(given), |source, thread| {
         source.read(|tables| {
             let mut rows = Vec::new();
-            for key in keys(tables, thread)? {
+            for key in source.keys(tables, thread)? {
                 rows.extend(tables.writes(&key)?.into_iter().map(|write| {
                     let key = key.clone();
                     cells(move |column| {

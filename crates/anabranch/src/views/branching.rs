@@ -3,7 +3,6 @@
 use anabranch_store::{NewBranch, random_u64};
 
 use super::{Columns, Source, cells, text, unknown_column};
-use crate::diff::Diff;
 use crate::sql::Scan;
 use crate::{
     Change, CommitInfo, Error, ErrorKind, MergeOptions, Point, Result, Row, SchemaChange, Value,
@@ -48,10 +47,12 @@ pub(super) fn diff(source: &Source, values: &[Value]) -> Result<Scan> {
     let diff = match arguments(USAGE, values)? {
         [from, Some(to)] => {
             let [from, to] = [required(USAGE, from)?, to]
-                .map(|point| source.branch.resolve(&point.as_str().into()));
-            Diff::new(&merger.readers, from?.volume, to?.volume)
+                .map(|point| merger.resolve(&source.branch, &point.as_str().into()));
+            merger.compare(&source.branch.name, from?, to?)
         }
-        [branch, None] => merger.diff(&source.store.branch(&required(USAGE, branch)?)?, None)?,
+        [branch, None] => {
+            merger.diff(&source.merger.store.branch(&required(USAGE, branch)?)?, None)?
+        }
     };
     let schema =
         diff.schema()?.into_iter().map(|SchemaChange { op, kind, table, name, before, after }| {
@@ -82,7 +83,11 @@ pub(super) fn diff(source: &Source, values: &[Value]) -> Result<Scan> {
 pub(super) fn rules(source: &Source, _: &[Value]) -> Result<Scan> {
     let (schema, mut rows) =
         (source.merger.readers.open(&source.branch.main()?.volume)?.schema.clone(), Vec::new());
-    for table in &schema.tables {
+    for table in schema
+        .tables
+        .iter()
+        .filter(|it| it.names.iter().any(|name| schema.is_readable(&source.rights, it, name)))
+    {
         for (column, rule) in
             table.columns.iter().filter_map(|column| Some((column.name.clone(), column.rule?)))
         {
@@ -103,18 +108,20 @@ pub(super) fn fork(source: &Source, values: &[Value], _: &CommitInfo) -> Result<
     let [name, point, ttl] = arguments("anabranch_fork([name [, point [, ttl]]])", values)?;
     let point = point.as_deref().map(Point::from);
     let named = match &point {
-        Some(Point::Name(name)) => match source.store.branch(name) {
+        Some(Point::Name(name)) => match source.merger.store.branch(name) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             found => Some(found?),
         },
         _ => None,
     };
-    let parent = named.map_or_else(|| source.store.branch(&source.branch.name), Ok)?;
-    let start = point.map_or_else(|| parent.main(), |point| parent.resolve(&point))?;
+    let parent = named.map_or_else(|| source.merger.store.branch(&source.branch.name), Ok)?;
+    let merger = &source.merger;
+    let (start, ground) =
+        point.map_or_else(|| merger.present(&parent), |point| merger.resolve(&parent, &point))?;
     let ttl = ttl.as_deref().map(parse_duration).transpose()?;
     let new =
         NewBranch { name: name.as_deref(), id: random_u64(), start: &start, ttl, agent: None };
-    parent.fork(new).map(Value::Text)
+    merger.fork(&parent, new, &ground).map(Value::Text)
 }
 
 /// Returns the merge's commit, or NULL if it needed none.
@@ -122,7 +129,7 @@ pub(super) fn merge(source: &Source, values: &[Value], info: &CommitInfo) -> Res
     const USAGE: &str = "anabranch_merge(branch [, into [, on_conflict]])";
     let [name, into, policy] = arguments(USAGE, values)?;
     let name = required(USAGE, name)?;
-    let into = into.map_or_else(|| source.merger.parent_of(&source.store.branch(&name)?), Ok)?;
+    let into = into.map_or_else(|| source.merger.parent_of(&source.merger.open(&name)?.0), Ok)?;
     let options = MergeOptions {
         on_conflict: policy.as_deref().unwrap_or("fail").parse()?,
         ..MergeOptions::default()
@@ -135,5 +142,5 @@ pub(super) fn discard(source: &Source, values: &[Value], _: &CommitInfo) -> Resu
     const USAGE: &str = "anabranch_discard(branch)";
     let [name] = arguments(USAGE, values)?;
     let name = required(USAGE, name)?;
-    source.store.discard(&name).map(|()| name.into())
+    source.merger.discard(&name).map(|()| name.into())
 }

@@ -3,19 +3,25 @@
 
 mod agent;
 mod branching;
+mod governance;
 mod memory;
 mod system;
 
 use std::sync::Arc;
 
-use anabranch_store::{BranchView, Store, Timestamp};
+use anabranch_store::{BranchView, Timestamp};
 
 use crate::merge::Merger;
+use crate::rights::{
+    self, AUDIT, Caller, EFFECTS, Object, Privilege, Rights, STORE, THREAD_TABLES, Within,
+};
 use crate::sql::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
 use crate::{CommitInfo, Error, ErrorKind, Result, Value};
 
 type Columns = &'static [(&'static str, &'static str)];
 type ScanFn = fn(&Source, &[Value]) -> Result<Scan>;
+
+const LINEAGE: &str = "system.lineage";
 
 const TABLES: &[(&str, Columns, ScanFn)] = &[
     ("agent.threads", agent::THREADS, agent::threads),
@@ -23,12 +29,17 @@ const TABLES: &[(&str, Columns, ScanFn)] = &[
     ("agent.messages", agent::MESSAGES, agent::messages),
     ("agent.writes", agent::WRITES, agent::writes),
     ("agent.attempts", agent::ATTEMPTS, agent::attempts),
-    ("agent.store", memory::STORE, memory::store),
-    ("system.effects", memory::EFFECTS, memory::effects),
+    (STORE, memory::STORE, memory::store),
+    (EFFECTS, memory::EFFECTS, memory::effects),
     ("system.branches", system::BRANCHES, system::branches),
     ("system.commits", system::COMMITS, system::commits),
     ("system.tags", system::TAGS, system::tags),
     ("system.merge_rules", branching::RULES, branching::rules),
+    (AUDIT, governance::AUDIT, governance::audit),
+    (LINEAGE, governance::LINEAGE, governance::lineage),
+    ("system.roles", governance::ROLES, governance::roles),
+    ("system.grants", governance::GRANTS, governance::grants),
+    ("system.holds", governance::HOLDS, governance::holds),
     ("anabranch_diff", branching::DIFF, branching::diff),
 ];
 
@@ -45,14 +56,45 @@ pub(crate) struct Views(pub Arc<Merger>);
 /// What a table or a function works on, for one statement.
 #[derive(Clone)]
 struct Source {
-    store: Store,
+    /// The table's or the function's.
+    name: &'static str,
     merger: Arc<Merger>,
     branch: Arc<BranchView>,
+    rights: Rights,
 }
 
 impl Views {
-    fn source(&self, branch: BranchView) -> Source {
-        Source { store: self.0.store.clone(), merger: self.0.clone(), branch: Arc::new(branch) }
+    fn source(&self, name: &'static str, caller: &Caller, branch: BranchView) -> Result<Source> {
+        let rights = if name == EFFECTS { caller.on_database()? } else { caller.on(&branch)? };
+        let merger = Arc::new(Merger { caller: caller.clone(), ..Merger::clone(&self.0) });
+        Ok(Source { name, merger, branch: Arc::new(branch), rights })
+    }
+}
+
+impl Source {
+    /// The other tables need none: they show only what concerns things that the caller may read.
+    fn needs_grant(&self) -> bool {
+        !self.rights.is_full()
+            && (THREAD_TABLES.contains(&self.name) || [STORE, AUDIT].contains(&self.name))
+    }
+
+    /// A row's own columns can differ with its thread or namespace.
+    fn guarded(&self, within: Within<'_>, columns: Columns, row: Cells) -> Option<Cells> {
+        if !self.needs_grant() {
+            return Some(row);
+        }
+        let (name, rights) = (self.name, self.rights.clone());
+        let may_read = |column| rights.allows(Privilege::Read, Object::Table(name, column, within));
+        let shown: Vec<_> =
+            columns.iter().map(|it| it.0).filter(|it| may_read(rights::Columns::One(it))).collect();
+        shown.contains(&columns[0].0).then(|| {
+            cells(move |column| {
+                (!shown.contains(&column))
+                    .then(|| rights.require(Privilege::Read, Object::column(name, column)))
+                    .transpose()?;
+                row(column)
+            })
+        })
     }
 }
 
@@ -61,6 +103,10 @@ struct View(Source, Columns, ScanFn);
 impl ExternalTable for View {
     fn columns(&self) -> Columns {
         self.1
+    }
+
+    fn key_columns(&self) -> usize {
+        if self.0.name == LINEAGE { 2 } else { 1 }
     }
 
     fn scan(&self, given: &[Value]) -> Result<Scan> {
@@ -72,9 +118,10 @@ impl TableSource for Views {
     fn table(
         &self,
         name: &str,
+        caller: &Caller,
         branch: &dyn Fn() -> Result<BranchView>,
     ) -> Result<Option<Arc<dyn ExternalTable>>> {
-        let Some(&(_, columns, scan)) = TABLES.iter().find(|table| table.0 == name) else {
+        let Some(&(name, columns, scan)) = TABLES.iter().find(|table| table.0 == name) else {
             if !name.starts_with("agent.") && !name.starts_with("system.") {
                 return Ok(None);
             }
@@ -84,19 +131,27 @@ impl TableSource for Views {
                 format!("no such table: {name}; there are {}", known.join(", ")),
             ));
         };
-        Ok(Some(Arc::new(View(self.source(branch()?), columns, scan))))
+        let source = self.source(name, caller, branch()?)?;
+        if source.needs_grant() {
+            let key = Object::Table(name, rights::Columns::One(columns[0].0), Within::AnyRows);
+            source
+                .rights
+                .require(Privilege::Read, if name == AUDIT { Object::table(name) } else { key })?;
+        }
+        Ok(Some(Arc::new(View(source, columns, scan))))
     }
 
     fn function(
         &self,
         name: &str,
+        caller: &Caller,
         branch: &dyn Fn() -> Result<BranchView>,
         info: &CommitInfo,
     ) -> Result<Option<ExternalFunction>> {
-        let Some(&(_, call)) = FUNCTIONS.iter().find(|function| function.0 == name) else {
+        let Some(&(name, call)) = FUNCTIONS.iter().find(|function| function.0 == name) else {
             return Ok(None);
         };
-        let (source, info) = (self.source(branch()?), info.clone());
+        let (source, info) = (self.source(name, caller, branch()?)?, info.clone());
         Ok(Some(Box::new(move |values| call(&source, values, &info))))
     }
 }

@@ -7,8 +7,9 @@ use anabranch_store::{Commit, CommitId, Store};
 use serde_json::Value as Json;
 
 use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
+use crate::rights::Rights;
 use crate::sql::{Cells, Scan};
-use crate::{ErrorKind, Result, Value};
+use crate::{ErrorKind, Protection, Result, Value};
 
 pub(super) const BRANCHES: Columns = &[
     ("name", "TEXT"),
@@ -17,6 +18,8 @@ pub(super) const BRANCHES: Columns = &[
     ("created_at", "TEXT"),
     ("expires_at", "TEXT"),
     ("own_bytes", "INTEGER"),
+    ("owner", "TEXT"),
+    ("protection", "TEXT"),
 ];
 
 pub(super) const TAGS: Columns = &[("name", "TEXT"), ("commit_id", "TEXT")];
@@ -31,10 +34,12 @@ pub(super) const COMMITS: Columns = &[
     ("thread_id", "TEXT"),
     ("checkpoint_id", "TEXT"),
     ("node", "TEXT"),
+    ("reads", "TEXT"),
+    ("writes", "TEXT"),
 ];
 
 pub(super) fn branches(source: &Source, given: &[Value]) -> Result<Scan> {
-    let store = source.store.clone();
+    let (store, caller) = (&source.merger.store, &source.merger.caller);
     let views = match narrowing_key(given).map(|name| store.branch(name)) {
         None => store.branches()?,
         Some(Err(error))
@@ -44,7 +49,12 @@ pub(super) fn branches(source: &Source, given: &[Value]) -> Result<Scan> {
         }
         Some(view) => vec![view?],
     };
-    Ok(Box::new(views.into_iter().map(|view| {
+    let policy = source.rights.policy.clone();
+    Ok(Box::new(caller.visible(views)?.into_iter().map(move |view| {
+        let protection = policy.protections.get(&view.name).map(|it| match it {
+            Protection::Kept => "protected",
+            Protection::MergesOnly => "merges only",
+        });
         Ok(cells(move |column| {
             Ok(match column {
                 "name" => text(&view.name),
@@ -53,6 +63,8 @@ pub(super) fn branches(source: &Source, given: &[Value]) -> Result<Scan> {
                 "created_at" => view.record.created_at.into(),
                 "expires_at" => view.record.expires_at.into(),
                 "own_bytes" => (view.own_bytes()? as i64).into(),
+                "owner" => view.record.owner.clone().into(),
+                "protection" => protection.into(),
                 other => return Err(unknown_column(other)),
             })
         }))
@@ -60,28 +72,30 @@ pub(super) fn branches(source: &Source, given: &[Value]) -> Result<Scan> {
 }
 
 pub(super) fn tags(source: &Source, _: &[Value]) -> Result<Scan> {
-    Ok(Box::new(source.store.tags()?.into_iter().map(|(name, commit)| {
+    Ok(Box::new(source.merger.tags()?.into_iter().map(|(name, commit)| {
         Ok(cells(move |column| Ok(if column == "name" { text(&name) } else { text(commit) })))
     })))
 }
 
 /// Every commit that a branch or a tag leads to, or that a reset left behind, newest first.
 pub(super) fn commits(source: &Source, given: &[Value]) -> Result<Scan> {
-    let store = source.store.clone();
-    if let Some(id) = narrowing_key(given) {
+    let (store, rights) = (source.merger.store.clone(), source.rights.clone());
+    if let Some(id) = narrowing_key(given).filter(|_| rights.is_full()) {
         let found = id.parse().ok().map(|id| store.find_commit(id)).transpose()?.flatten();
-        return Ok(Box::new(found.into_iter().map(|commit| Ok(commit_cells(commit)))));
+        return Ok(Box::new(
+            found.into_iter().map(move |commit| Ok(commit_cells(&rights, commit))),
+        ));
     }
-    let branches = store.branches()?;
+    let branches = source.merger.caller.readable_branches()?;
     let mut walk = Walk { store, queue: BinaryHeap::new(), seen: HashSet::new() };
     for branch in &branches {
         walk.push(branch.record.head)?;
         branch.earlier_heads().try_for_each(|earlier| walk.push(earlier?.1))?;
     }
-    source.store.tags()?.into_iter().try_for_each(|(_, commit)| walk.push(commit))?;
+    source.merger.tags()?.into_iter().try_for_each(|(_, commit)| walk.push(commit))?;
     Ok(Box::new(std::iter::from_fn(move || {
         let _held = &branches;
-        walk.pop().map(|commit| commit.map(commit_cells)).transpose()
+        walk.pop().map(|commit| commit.map(|it| commit_cells(&rights, it))).transpose()
     })))
 }
 
@@ -109,19 +123,25 @@ impl Walk {
     }
 }
 
-fn commit_cells(commit: Arc<Commit>) -> Cells {
-    cells(move |column| {
-        Ok(match column {
-            "id" => text(commit.id),
-            "parents" => text(commit.parents.iter().map(CommitId::to_string).collect::<Json>()),
-            "time" => commit.time.into(),
-            "branch" => text(&commit.branch),
-            "actor" => text(&commit.info.actor),
-            "message" => commit.info.message.clone().into(),
-            "thread_id" => commit.info.origin.thread.clone().into(),
-            "checkpoint_id" => commit.info.origin.checkpoint.clone().into(),
-            "node" => commit.info.origin.node.clone().into(),
-            other => return Err(unknown_column(other)),
-        })
+fn commit_cells(rights: &Rights, commit: Arc<Commit>) -> Cells {
+    let commit = rights.shown(commit);
+    cells(move |column| commit_cell(&commit, column))
+}
+
+pub(super) fn commit_cell(commit: &Commit, column: &str) -> Result<Value> {
+    let info = &commit.info;
+    Ok(match column {
+        "id" => text(commit.id),
+        "parents" => text(commit.parents.iter().map(CommitId::to_string).collect::<Json>()),
+        "time" => commit.time.into(),
+        "branch" => text(&commit.branch),
+        "actor" => text(&info.actor),
+        "message" => info.message.clone().into(),
+        "thread_id" => info.origin.thread.clone().into(),
+        "checkpoint_id" => info.origin.checkpoint.clone().into(),
+        "node" => info.origin.node.clone().into(),
+        "reads" => text(info.reads.iter().cloned().collect::<Json>()),
+        "writes" => text(Json::from(&info.writes[..])),
+        other => return Err(unknown_column(other)),
     })
 }

@@ -25,7 +25,7 @@ fn counter(db: &Database) -> Branch {
 
 fn without_history() -> (Branch, impl Fn()) {
     let (db, clock) = with_clock();
-    db.set_history_retention(Duration::ZERO).unwrap();
+    keep_history(&db, Duration::ZERO).unwrap();
     (counter(&db), move || {
         clock.advance(DAY);
         db.gc().unwrap();

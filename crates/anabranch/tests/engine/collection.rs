@@ -14,7 +14,7 @@ const SUMMARY: &str = "select count(*), max(hex(substr(v, 1, 8))) from t";
 const REWRITE: &str = "update t set v = randomblob(1000)";
 
 fn without_history(db: Database) -> Database {
-    db.set_history_retention(Duration::ZERO).unwrap();
+    keep_history(&db, Duration::ZERO).unwrap();
     db
 }
 
@@ -64,7 +64,7 @@ fn history_is_kept_for_seven_days() {
         "expired",
     );
     assert_eq!(main.log(None).unwrap().len(), 11);
-    db.set_history_retention(365 * DAY).unwrap();
+    keep_history(&db, 365 * DAY).unwrap();
     db.gc().unwrap();
     db.check().unwrap();
 }

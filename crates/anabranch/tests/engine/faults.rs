@@ -37,14 +37,14 @@ const STEPS: &[fn(&Database) -> Result<()>] = &[
     |db| db.branch("fork")?.thread("t1")?.save(&state(2), &State::new()).map(drop),
     |db| db.branch("fork")?.execute("alter table t add column w default 'added'", ()).map(drop),
     |db| db.main().reset("v1").map(drop),
-    |db| db.set_history_retention(Duration::ZERO),
+    |db| keep_history(db, Duration::ZERO),
     |db| db.branch("fork")?.discard(),
     |db| db.gc().map(drop),
 ];
 
 /// Everything but the generated ids, which may skip after a fault.
 fn contents(db: &Database) -> Result<Vec<String>> {
-    let mut found = vec![format!("{} {:?}", db.tags()?.len(), db.history_retention()?)];
+    let mut found = vec![format!("{} {:?}", db.tags()?.len(), db.retention()?.history)];
     for info in db.branches()? {
         let branch = db.branch(&info.name)?;
         found.push(format!("{} {}", info.name, branch.log(None)?.len()));

@@ -111,7 +111,7 @@ fn after_a_crash_and_a_collection_every_branch_and_checkpoint_opens() {
     }
 
     let db = crashed.open();
-    db.set_history_retention(std::time::Duration::ZERO).unwrap();
+    keep_history(&db, std::time::Duration::ZERO).unwrap();
     let collection = db.gc().unwrap();
     assert!(
         collection.bytes_before > 1_000_000 && collection.bytes_after < 200_000,

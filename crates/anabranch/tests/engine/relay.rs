@@ -15,7 +15,7 @@ const ADD: &str = "update t set n = n + 1 returning n";
 fn counter(clock: &Arc<TestClock>) -> (Arc<Probe>, Database) {
     let probe = Probe::on(&storage());
     let db = probe.open(|options| (options.clock, options.cache_bytes) = (clock.clone(), 0));
-    db.set_history_retention(Duration::ZERO).unwrap();
+    keep_history(&db, Duration::ZERO).unwrap();
     db.main().execute_script("create table t (n unique); insert into t values (0)").unwrap();
     (probe, db)
 }
@@ -110,7 +110,7 @@ fn writers_merges_and_collections_on_one_file_lose_nothing() {
     let handles =
         [(); 2].map(|()| file.open_with(|options| options.cache_bytes = TINY_CACHE_BYTES));
     let main = handles[0].main();
-    handles[0].set_history_retention(Duration::ZERO).unwrap();
+    keep_history(&handles[0], Duration::ZERO).unwrap();
     main.execute_script("create table t (n); insert into t values (0); create table log (n)")
         .unwrap();
     thread::scope(|scope| {

@@ -186,7 +186,8 @@ impl Probe {
 
 impl Backend for Probe {
     fn write(&self, write: Write) -> Result<Outcome> {
-        if write.swap.is_some() && !write.objects.is_empty() {
+        let is_of_branch = write.swap.as_ref().is_some_and(|swap| swap.name.starts_with("ref/"));
+        if is_of_branch && !write.objects.is_empty() {
             self.commits.fetch_add(1, SeqCst);
             eventually(|| !self.stall_commits.load(SeqCst));
         }
@@ -232,6 +233,10 @@ impl Backend for Probe {
 
     fn reclaim(&self, thorough: bool) -> Result<()> {
         self.call(|| self.inner.reclaim(thorough))
+    }
+
+    fn scrub(&self) -> Result<()> {
+        self.call(|| self.inner.scrub())
     }
 
     fn verify(&self) -> Result<()> {
@@ -339,4 +344,10 @@ pub fn fill_up_to_the_lock_page(branch: &Branch) {
         let bytes = (LOCK_PAGE - 15 - page_count(branch)).min(4000) * 4000;
         branch.sql(&format!("insert into ballast values (zeroblob({bytes}))"));
     }
+}
+
+pub fn keep_history(db: &Database, window: Duration) -> Result<()> {
+    let mut change = anabranch::Retention::default();
+    change.history = Some(window);
+    db.set_retention(change)
 }

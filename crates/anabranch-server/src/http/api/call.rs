@@ -32,7 +32,7 @@ impl Call {
     /// [`Self::read`], but at most once for each idempotency key.
     pub fn write<T: Serialize>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Reply {
         match &self.key {
-            Some(key) => self.limited(|| key.once(&self.db, work)),
+            Some(key) => self.limited(|| key.once(&self.peer.server.db, &self.db, work)),
             None => self.read(work),
         }
     }

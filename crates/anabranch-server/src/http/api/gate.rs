@@ -100,9 +100,11 @@ fn log_in(peer: &Peer, headers: &HeaderMap) -> Result<Database, Failure> {
     let Some(token) = bearer_token(headers) else {
         return Err(refuse("send a token in the header `Authorization: Bearer TOKEN`"));
     };
-    peer.server.db.log_in(token).map_err(|error| match error.kind() {
-        ErrorKind::PermissionDenied => refuse(error.message()),
-        _ => error.into(),
+    peer.server.log_in(token).inspect(|db| peer.note_login(db)).map_err(|error| {
+        match error.kind() {
+            ErrorKind::PermissionDenied => refuse(error.message()),
+            _ => error.into(),
+        }
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch::{Database, Error, ErrorKind, OnceOptions, Result};
+use anabranch::{Database, Error, ErrorKind, OnceOptions, REPLY_PREFIX, Result};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
@@ -47,15 +47,20 @@ impl Key {
         Ok(Some(Self { name: name.ok_or_else(wrong)?.to_owned(), request }))
     }
 
+    /// The record is kept through `own`, since the client may have no right on effects.
     pub fn once<T: Serialize>(
         &self,
+        own: &Database,
         db: &Database,
         work: impl FnOnce(&Database) -> Result<T>,
     ) -> Reply {
-        let role = db.token().map_or("", |token| &token.role);
+        // Only those who have the same rights share their keys.
+        let client = db.token().map_or("", |it| {
+            if it.id.contains(':') || it.branch.is_some() { &it.id } else { &it.role }
+        });
         let options = OnceOptions { ttl: Some(KEPT_FOR), ..OnceOptions::default() };
         let (mut first, mut passing) = (None, None);
-        let recorded = db.once(&format!("http/{role}/{}", self.name), &options, |_| {
+        let recorded = own.once(&format!("{REPLY_PREFIX}{client}/{}", self.name), &options, |_| {
             let (status, body) = match work(db) {
                 Ok(value) => (StatusCode::OK, to_text(&value)),
                 Err(error) => match error.kind() {
@@ -90,6 +95,10 @@ impl Key {
     }
 
     fn replay(&self, record: serde_json::Value) -> Reply {
+        if record.is_null() {
+            let message = "this request was answered, and an erasure has since removed the answer";
+            return Err(Failure::new(Kind::NotFound, message).with_status(StatusCode::GONE));
+        }
         let record = serde_json::from_value::<Record>(record).ok();
         let Some(Record { status, body, .. }) = record.filter(|it| it.request == self.request)
         else {

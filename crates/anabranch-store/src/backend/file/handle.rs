@@ -234,13 +234,15 @@ impl Outer {
         }
     }
 
-    /// Moves the log into the file, which is when a file that has shrunk is cut.
-    pub fn checkpoint(&self, empty_the_log: bool) -> Result<()> {
+    /// Moves the log into the file, which is when a file that has shrunk is cut. False if a reader
+    /// was in the way.
+    pub fn checkpoint(&self, empty_the_log: bool) -> Result<bool> {
         self.busy_timeout(CHECKPOINT_WAIT)?;
         let mode = if empty_the_log { "TRUNCATE" } else { "PASSIVE" };
-        let result = self.pragma(None, "wal_checkpoint", mode, |_| Ok(()));
+        let checkpoint = format!("PRAGMA wal_checkpoint({mode})");
+        let is_blocked = self.query_row(&checkpoint, [], |row| row.get::<_, bool>(0));
         self.busy_timeout(BUSY_WAIT)?;
-        Ok(result?)
+        Ok(!is_blocked?)
     }
 }
 

@@ -10,7 +10,7 @@ mod recent;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use format::{APPLICATION_ID, FORMAT_VERSION};
 use handle::Outer;
@@ -21,6 +21,7 @@ use crate::{Error, Result, interrupt};
 
 /// Only a stopped process holds the write lock for anywhere near this long.
 const WRITER_WAIT: Duration = Duration::from_secs(120);
+const READER_WAIT: Duration = Duration::from_secs(10);
 /// Housekeeping goes in steps of this size, so that commits get a turn in between.
 const OBJECTS_PER_DROP: usize = 1024;
 const PAGES_PER_RECLAIM: u64 = 512;
@@ -41,7 +42,7 @@ impl FileBackend {
 
     /// Closes a file that nobody else has open, and makes sure that it is whole without its log.
     pub fn finish(self) -> Result<()> {
-        self.exclusively(true, |outer| outer.checkpoint(true))
+        self.exclusively(true, |outer| outer.checkpoint(true)).map(drop)
     }
 
     /// Writers queue here rather than in SQLite, whose busy handler is slow and unfair.
@@ -172,7 +173,23 @@ impl Backend for FileBackend {
                 })?;
             }
         }
-        self.exclusively(false, |outer| outer.checkpoint(thorough))
+        self.exclusively(false, |outer| outer.checkpoint(thorough)).map(drop)
+    }
+
+    /// Freed pages, the gaps inside pages and the log may all hold old bytes, so all are rewritten.
+    fn scrub(&self) -> Result<()> {
+        self.exclusively(true, |outer| Ok(outer.execute_batch("VACUUM")?))?;
+        let started = Instant::now();
+        while !self.exclusively(true, |outer| outer.checkpoint(true))? {
+            interrupt::check()?;
+            if started.elapsed() > READER_WAIT {
+                let path = self.file.path.display();
+                return Err(Error::busy(format!(
+                    "another program keeps reading the log of {path}"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn verify(&self) -> Result<()> {

@@ -29,6 +29,9 @@ const COLUMNS: &str = "key, kind, value, created_at, updated_at, ttl, expires_at
 /// Takes the time as `?1`.
 const IS_LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
 
+/// Says which namespaces count.
+pub(crate) type NamespaceFilter<'a> = &'a dyn Fn(&[String]) -> bool;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ItemKey {
     pub namespace: Vec<String>,
@@ -156,15 +159,36 @@ impl Tables<'_> {
         self.execute(update, (self.now.micros(), self.find_item(key)?)).map(drop)
     }
 
-    pub fn has_expired_items(&self) -> Result<bool> {
-        self.exists("SELECT 1 FROM items WHERE expires_at <= ?", [self.now.micros()])
+    /// Those whose lifetime is over, or that were last updated before `time`.
+    pub fn expired_items(
+        &self,
+        time: Option<Timestamp>,
+        may_go: NamespaceFilter<'_>,
+    ) -> Result<Vec<i64>> {
+        let too_old = if time.is_some() { "OR updated_at < ?2" } else { "AND ?2 IS NULL" };
+        let select = format!(
+            "SELECT i.id, path FROM items i CROSS JOIN namespaces n ON n.id = i.id >> 32 WHERE expires_at <= ?1 {too_old}"
+        );
+        let found: Vec<(i64, Vec<u8>)> =
+            self.rows(&select, (self.now.micros(), time.map(Timestamp::micros)), |row| {
+                Ok(row.try_into()?)
+            })?;
+        Ok(found
+            .into_iter()
+            .filter(|(_, path)| may_go(&namespaces::segments(path)))
+            .map(|it| it.0)
+            .collect())
     }
 
-    pub fn delete_expired_items(&self) -> Result<usize> {
-        let ids =
-            self.rows("SELECT id FROM items WHERE expires_at <= ?", [self.now.micros()], |row| {
-                Ok(row.get(0)?)
-            })?;
+    pub fn delete_items(&self, ids: &[i64]) -> Result<usize> {
         ids.iter().try_for_each(|id| self.delete_item(*id)).map(|()| ids.len())
+    }
+
+    /// Unstamped, as [`Self::erase_thread`] is. False if there was nothing under it.
+    pub fn erase_namespace(&self, prefix: &[String]) -> Result<bool> {
+        let select = "SELECT i.id FROM namespaces n CROSS JOIN items i
+                      ON i.id BETWEEN n.id << 32 AND (n.id << 32) + 0xffffffff WHERE path >= ? AND path < ?";
+        let ids = self.rows(select, namespaces::range(prefix), |row| Ok(row.get(0)?))?;
+        ids.iter().try_for_each(|id| self.remove_item(*id)).map(|()| !ids.is_empty())
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::IS_LIVE;
+use super::{IS_LIVE, NamespaceFilter};
 use crate::agent::tables::Tables;
 use crate::{Error, Result};
 
@@ -98,7 +98,11 @@ impl Tables<'_> {
         Ok(())
     }
 
-    pub fn namespaces(&self, query: &NamespaceQuery) -> Result<Vec<Vec<String>>> {
+    pub fn namespaces(
+        &self,
+        query: &NamespaceQuery,
+        is_shown: NamespaceFilter<'_>,
+    ) -> Result<Vec<Vec<String>>> {
         let literal =
             query.prefixes.first().and_then(|prefix| prefix.split(|segment| segment == "*").next());
         let [first, beyond] = range(literal.unwrap_or_default());
@@ -111,7 +115,7 @@ impl Tables<'_> {
             && let Some(row) = rows.next()?
         {
             let mut namespace = segments(&row.get::<_, Vec<u8>>(0)?);
-            if query.matches(&namespace) {
+            if query.matches(&namespace) && is_shown(&namespace) {
                 namespace.truncate(query.max_depth.unwrap_or(usize::MAX));
                 found.extend((found.last() != Some(&namespace)).then_some(namespace));
             }

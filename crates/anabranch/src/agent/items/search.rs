@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
 use super::namespaces::{range, segments};
-use super::{COLUMNS, IS_LIVE, Item, vector_bytes};
+use super::{COLUMNS, IS_LIVE, Item, NamespaceFilter, vector_bytes};
 use crate::agent::json;
 use crate::agent::stored::Part;
 use crate::agent::tables::Tables;
@@ -55,7 +55,7 @@ impl Page<'_> {
 
 impl Tables<'_> {
     /// Without a vector, namespaces come in the order of their creation, and so do their items.
-    pub fn search(&self, search: &Search) -> Result<Vec<Item>> {
+    pub fn search(&self, search: &Search, is_shown: NamespaceFilter<'_>) -> Result<Vec<Item>> {
         let filter = search
             .filter
             .as_ref()
@@ -67,6 +67,7 @@ impl Tables<'_> {
         let last = if search.without_children { &first } else { &beyond };
         let mut namespaces: Vec<(i64, Vec<u8>)> =
             self.rows(select, [&first, last], |row| Ok(row.try_into()?))?;
+        namespaces.retain(|(_, path)| is_shown(&segments(path)));
         namespaces.sort_unstable();
 
         let scores = search

@@ -8,7 +8,8 @@ mod trades;
 
 use serde::{Deserialize, Serialize};
 
-use super::comparison::{Comparison, Diff};
+use super::comparison::Comparison;
+use super::difference::Diff;
 use super::schema_changes::{SchemaChange, SchemaOp};
 use crate::{Error, Result};
 
@@ -37,7 +38,7 @@ impl Diff {
         dialect: Dialect,
         mut write: impl FnMut(&str) -> Result<()>,
     ) -> Result<()> {
-        let (comparison, pairs) = self.compare()?;
+        let (comparison, pairs) = self.compare_whole()?;
         let mut changes = self.schema_changes(&comparison, &pairs)?;
         changes.retain(|change| change.kind != "rule");
         let is_refused = |change: &&SchemaChange| {

@@ -18,15 +18,13 @@ calls! { it:
     Branches {} -> Vec<BranchInfo>, REPEATABLE, it.db.branches();
     Tags {} -> Vec<(String, CommitId)>, REPEATABLE, it.db.tags();
     DeleteTag { name: String } -> (), ONCE, it.db.delete_tag(&name);
-    HistoryRetention {} -> Duration, REPEATABLE, it.db.history_retention();
-    SetHistoryRetention { window: Duration } -> (), REPEATABLE, it.db.set_history_retention(window);
-    SetThreadRetention { window: Option<Duration> } -> (), REPEATABLE,
-        it.db.set_thread_retention(window);
     Collect {} -> Collection, REPEATABLE.untimed(), it.db.gc();
     Verify {} -> Verification, REPEATABLE.untimed(), it.db.check();
 
     CreateToken { role: String, options: TokenOptions } -> String, ONCE,
         it.db.create_token(&role, options);
+    CreateForkToken { branch: String, options: TokenOptions } -> String, ONCE,
+        it.branch(&branch).create_token(options);
     ListTokens {} -> Vec<TokenInfo>, REPEATABLE, it.db.tokens();
     RevokeToken { token: String } -> TokenInfo, ONCE, it.db.revoke_token(&token);
 

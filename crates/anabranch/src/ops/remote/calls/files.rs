@@ -31,10 +31,11 @@ fn next_piece(file: &File) -> Result<ByteBuf> {
 }
 
 calls! { it:
-    Backup {} -> (), ONCE.untimed(), {
+    /// `place` is only for the audit trail.
+    Backup { place: String } -> (), ONCE.untimed(), {
         let folder = TempDir::new().map_err(failed)?;
         let path = folder.path().join("backup");
-        it.db.backup(&path)?;
+        it.db.back_up(&path, &format!("a client's {place}"))?;
         let file = File::open(path).map_err(failed)?;
         while let Some(piece) = Some(next_piece(&file)?).filter(|piece| !piece.is_empty()) {
             ask::<()>(Question::TakeBytes(piece))?;
@@ -52,10 +53,14 @@ calls! { it:
     };
 }
 
-pub(in crate::ops) fn download_backup(client: &Arc<Client>, path: &Path) -> Result<()> {
+pub(in crate::ops) fn download_backup(
+    client: &Arc<Client>,
+    path: &Path,
+    place: &str,
+) -> Result<()> {
     let unwritable = |error| Error::io("cannot write the backup", &error);
     let mut file = File::create(path).map_err(unwritable)?;
-    client.converse(Backup {}, &mut |question| match question {
+    client.converse(Backup { place: place.to_owned() }, &mut |question| match question {
         Question::TakeBytes(piece) => {
             file.write_all(&piece).map(|()| Vec::new()).map_err(unwritable)
         }

@@ -66,7 +66,7 @@ impl Snapshot {
 impl Visit<'_> {
     pub(super) fn snapshot(&self, name: &SnapshotName) -> Result<Snapshot> {
         match (self.held.get(name.handle.id), name.commit) {
-            (Err(_), Some(commit)) => self.branch(&name.branch).at(commit),
+            (Err(_), Some(commit)) => self.branch(&name.branch).data_for_work(commit, &[]),
             (found, _) => found,
         }
     }
@@ -84,6 +84,8 @@ calls! { it:
         it.branch(&branch).log(limit);
     At { snapshot: Handle, branch: String, point: Point } -> Arc<Commit>, REPEATABLE,
         it.hold_snapshot(&snapshot, it.branch(&branch).at(point)?);
+    DataForWork { snapshot: Handle, branch: String, point: Point, savers: Vec<String> } -> Arc<Commit>,
+        REPEATABLE, it.hold_snapshot(&snapshot, it.branch(&branch).data_for_work(point, &savers)?);
     Tag { branch: String, name: String, at: Option<Point> } -> CommitId, ONCE,
         it.branch(&branch).tag(&name, at);
     Reset { branch: String, point: Point } -> CommitId, ONCE, it.branch(&branch).reset(point);

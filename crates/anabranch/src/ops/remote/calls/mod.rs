@@ -4,6 +4,7 @@
 mod agent;
 mod database;
 mod files;
+mod governance;
 mod history;
 mod merging;
 mod sql;
@@ -12,6 +13,7 @@ mod workspace;
 pub(in crate::ops) use agent::*;
 pub(in crate::ops) use database::*;
 pub(in crate::ops) use files::{download_backup, upload_sqlite};
+pub(in crate::ops) use governance::*;
 pub(in crate::ops) use history::*;
 pub(in crate::ops) use merging::*;
 use serde::Serialize;
@@ -93,6 +95,7 @@ pub(super) fn decode(name: &str, body: &[u8]) -> Result<(Rule, Job)> {
         workspace::find,
         merging::find,
         database::find,
+        governance::find,
         files::find,
     ];
     let unknown = || Error::invalid(format!("this server has no call {name:.40?}; upgrade it"));

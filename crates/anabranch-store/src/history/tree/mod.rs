@@ -1,8 +1,11 @@
 //! A persistent radix tree from number to object. An update copies only the paths that it
 //! changes, so versions share everything else, and a read costs the same in any of them.
 
+mod mapping;
+
 use std::sync::Arc;
 
+pub(crate) use mapping::Mapping;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
@@ -99,9 +102,9 @@ impl Node {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Tree {
-    root: Option<ObjectId>,
+    pub root: Option<ObjectId>,
     /// The root's level. The entries of a node at level 0 are the values.
     level: u8,
 }
@@ -130,19 +133,24 @@ impl Tree {
     }
 
     /// A tree with `changes`, which ascend by key. It is this very tree if they change nothing.
-    pub(super) fn update(
+    pub fn update(
         self,
         objects: &Objects,
         batch: &mut Batch,
         changes: &[(u64, Option<Entry>)],
     ) -> Result<Self> {
+        let (grown, changes) = self.grown_for(changes);
+        Ok(Self { root: self.rewrite(grown.level, objects, batch, changes)?, ..grown })
+    }
+
+    /// The tree at a level that has room for `changes`, and those of them that then matter.
+    fn grown_for(self, changes: &[(u64, Option<Entry>)]) -> (Self, &[(u64, Option<Entry>)]) {
         let highest = changes.iter().rfind(|(_, entry)| entry.is_some()).map_or(0, |(key, _)| *key);
         let mut grown = self;
         while !grown.covers(highest) {
             grown.level += 1;
         }
-        let covered = changes.partition_point(|(key, _)| grown.covers(*key));
-        Ok(Self { root: self.rewrite(grown.level, objects, batch, &changes[..covered])?, ..grown })
+        (grown, &changes[..changes.partition_point(|(key, _)| grown.covers(*key))])
     }
 
     /// The root at `level` after `changes`. It never reads a node of `batch`, which is not stored yet.

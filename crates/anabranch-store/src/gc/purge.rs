@@ -1,0 +1,124 @@
+//! Replacing every live version by a clean one, and then removing the old bytes.
+//!
+//! Most of the cleaning is done beside writers. For the last few versions they pause: each process
+//! takes a new lease, which fences the writes that it had begun, and publishes nothing until it has
+//! read the replacements and taken another.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use super::lease::{Hold, Phase, announcement, lease_lost};
+use super::mark::Marker;
+use crate::history::{Cleaner, Cleaning, Entry, REPLACEMENTS_RECORD, Replacements, Tree, records};
+use crate::{Error, Result, Store, VersionId, interrupt};
+
+const PASSES_BESIDE_WRITERS: usize = 4;
+/// Once a pass finds no more than this, the next is short enough for writers to wait for.
+const FEW_VERSIONS: usize = 200;
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+const PAUSE_POLL: Duration = Duration::from_millis(5);
+
+struct Purge<'a> {
+    store: &'a Store,
+    marker: Marker<'a>,
+    cleaning: Cleaning<'a>,
+    successors: HashMap<VersionId, VersionId>,
+}
+
+impl Purge<'_> {
+    /// Says how many versions were new.
+    fn catch_up(&mut self) -> Result<usize> {
+        self.store.mark_records(&mut self.marker)?;
+        let mut new: Vec<_> = self.marker.versions().values().copied().collect();
+        new.retain(|id| !self.successors.contains_key(id));
+        new.sort_unstable();
+        new.dedup();
+        for &id in &new {
+            interrupt::check()?;
+            self.successors.insert(id, self.cleaning.clean(id)?);
+        }
+        Ok(new.len())
+    }
+
+    fn finish_while_paused(&mut self) -> Result<()> {
+        let store = self.store;
+        store.mark_holds(&mut self.marker, Phase::Pause)?;
+        self.catch_up()?;
+        // An open volume goes by the id that it was loaded under, so both ids lead on.
+        let mut table = BTreeMap::new();
+        for (named, current) in self.marker.versions() {
+            let successor = self.successors[current];
+            let replaced = [named, current].into_iter().filter(|id| **id != successor);
+            table.extend(replaced.map(|id| (id.0, Some(Entry::whole(successor.object())))));
+        }
+        let (batch, changes) = (&mut self.cleaning.batch, Vec::from_iter(table));
+        let tree = Tree::default().update(&store.objects, batch, &changes)?;
+        let new = Replacements { tree, highest: changes.last().map_or(0, |last| last.0) };
+        let old: Option<Replacements> = records::read(store.backend(), REPLACEMENTS_RECORD)?;
+        let swap = records::swap(REPLACEMENTS_RECORD, old.as_ref(), Some(&new));
+        if !store.swap_durably(swap, batch, &store.lease.hold(Vec::new()))? {
+            return Err(records::contended(REPLACEMENTS_RECORD));
+        }
+        // Or a fork from a commit that nothing keeps would bring its data back.
+        let clean: HashSet<_> = self.successors.values().collect();
+        let mut others = store.backend().list_objects()?;
+        others.retain(|id| VersionId::of_object(*id).is_some_and(|id| !clean.contains(&id)));
+        store.backend().drop_objects(&others)
+    }
+}
+
+impl Store {
+    /// When it returns, no version that can be read has what `cleaner` removes.
+    pub fn clean_versions(&self, cleaner: &mut dyn Cleaner) -> Result<()> {
+        let _collector = self.stop_collection()?;
+        // An earlier attempt may have left its pause, and its replacements.
+        self.announce(Phase::Idle)?;
+        let mut purge = Purge {
+            store: self,
+            marker: Marker::new(&self.objects, self.horizon()?),
+            cleaning: Cleaning::new(self, cleaner),
+            successors: HashMap::new(),
+        };
+        for _ in 0..PASSES_BESIDE_WRITERS {
+            if purge.catch_up()? <= FEW_VERSIONS {
+                break;
+            }
+        }
+        let finished = purge.finish_while_paused();
+        finished.and(interrupt::shielded(|| self.announce(Phase::Idle)).map(drop))
+    }
+
+    /// When it returns, the storage holds no byte of what nothing refers to.
+    pub fn remove_remains(&self) -> Result<()> {
+        let _collector = self.stop_collection()?;
+        self.sweep(false)?;
+        self.backend().scrub()
+    }
+
+    /// Fails if what `hold` holds may have been replaced or collected.
+    pub(crate) fn require_current(&self, hold: &Hold) -> Result<()> {
+        self.wait_out_pause()?;
+        if hold.is_outdated() { Err(lease_lost()) } else { Ok(()) }
+    }
+
+    pub(crate) fn wait_out_pause(&self) -> Result<()> {
+        let mut started = None;
+        while self.lease.is_paused() {
+            if started.get_or_insert_with(Instant::now).elapsed() > LONGEST_PAUSE {
+                return Err(Error::busy(
+                    "an erasure is holding up writes; nothing was changed, retry",
+                ));
+            }
+            // With the lock free, the process that asked for the pause has died.
+            if let Some(_collector) = self.try_stop_collection(Duration::ZERO)?
+                && announcement(self.backend())?.phase == Phase::Pause
+            {
+                self.announce(Phase::Idle)?;
+            }
+            interrupt::check()?;
+            std::thread::sleep(PAUSE_POLL);
+            self.lease.renew()?;
+        }
+        Ok(())
+    }
+}

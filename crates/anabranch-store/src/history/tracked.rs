@@ -1,0 +1,184 @@
+//! Records that carry the audit events of their own changes. One that has lost its value stays
+//! until those are sealed.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::batch::Batch;
+use super::branch::REF_PREFIX;
+use super::records::{self, MAX_SWAP_ATTEMPTS};
+use crate::audit::{Event, Trail};
+use crate::backend::{Backend, Object, Outcome, Swap, Write};
+use crate::gc::{Hold, lease_lost};
+use crate::{Durability, Result, Store, decode, encode};
+
+pub(crate) const JOURNAL_PREFIX: &str = "journal/";
+const KEPT_PREFIX: &str = "kept/";
+const PREFIXES: [&str; 3] = [JOURNAL_PREFIX, KEPT_PREFIX, REF_PREFIX];
+
+/// A record's two halves, still encoded. An empty one is absent.
+#[derive(Default)]
+pub(crate) struct Tracked<'a> {
+    trail: &'a [u8],
+    value: &'a [u8],
+}
+
+fn half<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
+    (!bytes.is_empty()).then(|| decode(bytes)).transpose()
+}
+
+impl<'a> Tracked<'a> {
+    pub fn parse(name: &str, bytes: &'a [u8]) -> Result<Self> {
+        let (trail, value) = decode(records::payload(name, bytes)?)?;
+        Ok(Self { trail, value })
+    }
+
+    fn parse_if_any(name: &str, bytes: Option<&'a [u8]>) -> Result<Self> {
+        bytes.map_or_else(|| Ok(Self::default()), |bytes| Self::parse(name, bytes))
+    }
+
+    pub fn trail(&self) -> Result<Option<Trail>> {
+        half(self.trail)
+    }
+
+    pub fn value<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        half(self.value)
+    }
+}
+
+fn to_bytes(name: &str, trail: Option<&Trail>, value: &[u8]) -> Option<Vec<u8>> {
+    let trail = trail.map(encode).unwrap_or_default();
+    (!trail.is_empty() || !value.is_empty()).then(|| records::to_bytes(name, &(trail, value)))
+}
+
+pub(crate) fn is_tracked(name: &str) -> bool {
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+pub(crate) fn list_all(backend: &dyn Backend) -> Result<Vec<(String, Vec<u8>)>> {
+    let lists = PREFIXES.iter().map(|prefix| backend.list_records(prefix));
+    Ok(lists.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+pub(crate) fn read<T: DeserializeOwned>(backend: &dyn Backend, name: &str) -> Result<Option<T>> {
+    Tracked::parse_if_any(name, backend.read_record(name)?.as_deref())?.value()
+}
+
+/// Those that have a value, each with the rest of its name.
+pub(crate) fn list<T: DeserializeOwned>(
+    backend: &dyn Backend,
+    prefix: &str,
+) -> Result<Vec<(String, T)>> {
+    let mut found = Vec::new();
+    for (name, bytes) in backend.list_records(prefix)? {
+        let value = Tracked::parse(&name, &bytes)?.value()?;
+        found.extend(value.map(|value| (name[prefix.len()..].to_owned(), value)));
+    }
+    Ok(found)
+}
+
+pub(crate) fn change_trail(
+    backend: &dyn Backend,
+    name: &str,
+    change: impl Fn(Trail) -> Option<Trail>,
+) -> Result<()> {
+    for _ in 0..MAX_SWAP_ATTEMPTS {
+        let expected = backend.read_record(name)?;
+        let old = Tracked::parse_if_any(name, expected.as_deref())?;
+        let new = to_bytes(name, old.trail()?.and_then(&change).as_ref(), old.value);
+        let swap = Some(Swap { name: name.to_owned(), expected, new });
+        if backend.write(Write { swap, ..Write::default() })? == Outcome::Done {
+            return Ok(());
+        }
+    }
+    Err(records::contended(name))
+}
+
+/// What goes with a swap: new objects, the holds on what they refer to, and its events.
+#[derive(Default)]
+pub(crate) struct Pending {
+    pub batches: Vec<Batch>,
+    pub holds: Vec<Hold>,
+    pub events: Vec<Event>,
+    /// Whether it needs no sync, whatever the database's setting.
+    pub is_relaxed: bool,
+}
+
+impl Pending {
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.batches.iter().flat_map(Batch::objects)
+    }
+}
+
+impl Store {
+    pub(crate) fn pending(&self, event: Event, holds: Vec<Hold>) -> Pending {
+        Pending { holds, events: vec![Event { time: self.now(), ..event }], ..Pending::default() }
+    }
+
+    /// Swaps in what `change` makes of the record's value.
+    pub(crate) fn swap_tracked<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        mut pending: Pending,
+        change: impl Fn(Option<T>) -> Result<Option<T>>,
+    ) -> Result<()> {
+        assert!(!pending.events.is_empty(), "every change has an audit event");
+        // If any hold is from a revoked lease, the oldest is.
+        let oldest = Hold::oldest(&pending.holds).cloned();
+        oldest.as_ref().map(|hold| self.require_current(hold)).transpose()?;
+        if pending.batches.is_empty() {
+            pending.batches.push(Batch::new(self));
+        }
+        for _ in 0..MAX_SWAP_ATTEMPTS {
+            let expected = self.backend().read_record(name)?;
+            let old = Tracked::parse_if_any(name, expected.as_deref())?;
+            let value = change(old.value()?)?.as_ref().map(encode).unwrap_or_default();
+            let mut trail = old.trail()?.unwrap_or_else(Trail::start);
+            trail.append(&pending.events, &mut pending.batches[0])?;
+            let new = to_bytes(name, Some(&trail), &value);
+            let outcome = self.backend().write(Write {
+                objects: pending.batches.iter_mut().flat_map(Batch::take).collect(),
+                swap: Some(Swap { name: name.to_owned(), expected, new }),
+                fence: oldest.as_ref().map(Hold::lease),
+                durable: !pending.is_relaxed && self.options.durability == Durability::Full,
+            })?;
+            if self.is_done(outcome)? {
+                return Ok(());
+            }
+        }
+        Err(records::contended(name))
+    }
+
+    /// For a record without a trail. False if the swap was lost.
+    pub(crate) fn swap_durably(&self, swap: Swap, batch: &mut Batch, hold: &Hold) -> Result<bool> {
+        let (objects, swap, fence) = (batch.take(), Some(swap), Some(hold.lease()));
+        self.is_done(self.backend().write(Write { objects, swap, fence, durable: true })?)
+    }
+
+    fn is_done(&self, outcome: Outcome) -> Result<bool> {
+        if outcome == Outcome::Fenced {
+            self.lease.renew()?;
+            self.wait_out_pause()?;
+            return Err(lease_lost());
+        }
+        self.note_write();
+        Ok(outcome == Outcome::Done)
+    }
+
+    /// A database-wide record of the layers above, whose changes are audited.
+    pub fn kept<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        read(self.backend(), &[KEPT_PREFIX, name].concat())
+    }
+
+    /// `change` may run more than once.
+    pub fn change_kept<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        events: Vec<Event>,
+        change: impl Fn(Option<T>) -> Result<Option<T>>,
+    ) -> Result<()> {
+        let events = events.into_iter().map(|event| Event { time: self.now(), ..event }).collect();
+        let pending = Pending { events, ..Pending::default() };
+        self.swap_tracked(&[KEPT_PREFIX, name].concat(), pending, change)
+    }
+}

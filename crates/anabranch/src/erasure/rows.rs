@@ -1,0 +1,325 @@
+//! Deleting a row from one version, with the rows that depend on it and its words in search indexes.
+//!
+//! Triggers stay off, since one may copy the row elsewhere, except those that only keep virtual
+//! tables in step.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use anabranch_store::{Draft, Store, Volume};
+use rusqlite::params_from_iter;
+use serde::{Deserialize, Serialize};
+
+use crate::diff::reading::{Readers, Reading};
+use crate::diff::schema::{Content, Object, Reference, Schema, Table, all};
+use crate::sql::lexer::{tokens, words};
+use crate::{Error, ErrorKind, Result, Row, Value, quote_identifier as quote};
+
+/// Tables and columns are known by their ids too, so that versions from before a rename are found.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct RowSubject {
+    table: String,
+    table_ids: BTreeSet<u64>,
+    key: Vec<(String, u64, Value)>,
+    cascade: bool,
+}
+
+/// Its connections are its own, because they get temporary triggers.
+#[derive(Default)]
+pub(super) struct RowEraser {
+    readers: Arc<Readers>,
+    /// What it could not reach.
+    pub notes: BTreeSet<String>,
+    /// The tables with rows that were left without their parent.
+    orphaned: BTreeSet<String>,
+}
+
+impl RowSubject {
+    /// Fails if erasing it would break a foreign key on a branch.
+    pub fn find(store: &Store, table: String, key: Row, cascade: bool) -> Result<Self> {
+        let (mut eraser, branches) = (RowEraser::default(), store.branches()?);
+        let mut found = Vec::new();
+        for is_past in [false, true] {
+            let mut seen = HashSet::new();
+            for branch in &branches {
+                for commit in
+                    store.line(branch.record.head).take(if is_past { usize::MAX } else { 1 })
+                {
+                    let volume = match store.snapshot(commit?.id) {
+                        Err(error) if error.kind() == ErrorKind::NotFound => break,
+                        snapshot => snapshot?.volume,
+                    };
+                    if seen.insert(volume.schema_id()) {
+                        found.extend(eraser.readers.open(&volume)?.schema.table(&table).cloned());
+                    }
+                }
+            }
+            if !found.is_empty() {
+                break;
+            }
+        }
+        let first = found
+            .first()
+            .ok_or_else(|| Error::not_found(format!("there is no table {table:?}")))?;
+        (!first.key.is_empty()).then(|| first.key_values(&key)).transpose()?;
+        if key.values.is_empty() || key.values.contains(&Value::Null) {
+            return Err(Error::invalid("a key to erase has at least one column, and no null"));
+        }
+        let part = |(name, value): (&str, &Value)| {
+            let unknown = || Error::not_found(format!("table {table:?} has no column {name:?}"));
+            Ok((
+                name.to_owned(),
+                first.columns[first.column(name).ok_or_else(unknown)?].id,
+                value.clone(),
+            ))
+        };
+        let (key, table_ids) =
+            (key.iter().map(part).collect::<Result<_>>()?, found.iter().map(|it| it.id).collect());
+        let subject = Self { table, table_ids, key, cascade };
+        let mut tried = HashSet::new();
+        for branch in branches.iter().filter(|branch| tried.insert(branch.record.head)) {
+            eraser.delete_rows(&subject, &eraser.readers.open_writable(&branch.main()?.volume)?)?;
+            if let Some(child) = eraser.orphaned.first() {
+                return Err(Error::new(
+                    ErrorKind::Constraint,
+                    format!(
+                        "rows of table {child:?} refer to it in branch {:?}; erase them first, or with it by cascade",
+                        branch.name
+                    ),
+                ));
+            }
+        }
+        Ok(subject)
+    }
+
+    fn is(&self, table: &Table) -> bool {
+        self.table_ids.contains(&table.id) || table.name.eq_ignore_ascii_case(&self.table)
+    }
+}
+
+fn all_equal<'a>(columns: impl Iterator<Item = &'a String>) -> String {
+    columns.map(|name| format!("{} = ?", quote(name))).collect::<Vec<_>>().join(" AND ")
+}
+
+/// The tables that a trigger writes.
+fn written_by(trigger: &Object) -> Vec<String> {
+    let all = words(&trigger.sql);
+    let body = &all[all.iter().position(|word| word.is("begin")).map_or(0, |at| at + 1)..];
+    let target = |statement: &[crate::sql::lexer::Word]| {
+        let verbs = [
+            "insert", "replace", "update", "delete", "or", "abort", "fail", "ignore", "rollback",
+            "into", "from",
+        ];
+        let count =
+            statement.iter().take_while(|word| verbs.iter().any(|verb| word.is(verb))).count();
+        statement.get(count).filter(|word| !word.is("end")).map(|word| word.name.clone())
+    };
+    body.split(|word| word.is(";")).filter_map(target).collect()
+}
+
+impl RowEraser {
+    /// Also says whether the row was there.
+    pub fn erase(&mut self, subject: &RowSubject, volume: &Volume) -> Result<(bool, Draft)> {
+        let work = self.readers.open_writable(volume)?;
+        let schema = work.schema.clone();
+        let affected = affected_tables(&schema, subject);
+        let is_virtual =
+            |name: &String| schema.table(name).is_some_and(|it| it.content().is_some());
+        let on_affected = |it: &&Object| {
+            it.kind == "trigger"
+                && affected.iter().any(|table| table.eq_ignore_ascii_case(&it.table))
+        };
+        let triggers: Vec<_> =
+            schema.objects.iter().filter(on_affected).map(|it| (it, written_by(it))).collect();
+        let (syncing, others): (Vec<_>, Vec<_>) =
+            triggers.iter().partition(|it| it.1.iter().all(is_virtual));
+        let fed = |triggers: &[&(&Object, Vec<String>)]| -> Vec<String> {
+            triggers.iter().flat_map(|it| it.1.clone()).collect()
+        };
+        for table in fed(&others).iter().filter(|name| schema.table(name).is_some()) {
+            let is_rebuilt = matches!(
+                schema.table(table).and_then(|it| it.content()),
+                Some(Content::External(_))
+            );
+            self.notes.extend(
+                (!is_rebuilt).then(|| format!("what triggers have copied to table {table}")),
+            );
+        }
+        let mut run = || {
+            // One for an index with external content could fail on a row that it never indexed.
+            let is_needed = |name: &String| {
+                !matches!(
+                    schema.table(name).and_then(|it| it.content()),
+                    Some(Content::External(_))
+                )
+            };
+            let needed: Vec<_> =
+                syncing.iter().filter(|it| it.1.iter().any(is_needed)).map(|it| it.0).collect();
+            for trigger in &needed {
+                let start = tokens(&trigger.sql).nth(1).map_or(0, |word| word.start);
+                work.execute_batch(&format!("CREATE TEMP {}", &trigger.sql[start..]))?;
+            }
+            let was_there = self.delete_rows(subject, &work)?;
+            for trigger in &needed {
+                work.execute_batch(&format!("DROP TRIGGER temp.{}", quote(&trigger.name)))?;
+            }
+            self.purge_indexes(&work, &affected, &fed(&syncing))?;
+            Ok(was_there)
+        };
+        let was_there = run().map_err(|error| work.explain(error))?;
+        let orphans = self
+            .orphaned
+            .iter()
+            .map(|it| format!("the row's key, in past rows of table {it} that referred to it"));
+        self.notes.extend(orphans);
+        Ok((was_there, work.commit(None)?))
+    }
+
+    fn delete_rows(&mut self, subject: &RowSubject, work: &Reading) -> Result<bool> {
+        let mut pending = Vec::new();
+        for table in work.schema.tables.iter().filter(|table| subject.is(table)) {
+            let name_here = |(name, id, _): &(String, u64, Value)| {
+                let at = table
+                    .columns
+                    .iter()
+                    .position(|it| it.id == *id)
+                    .or_else(|| table.column(name))?;
+                Some(&table.names[at])
+            };
+            match subject.key.iter().map(name_here).collect::<Option<Vec<_>>>() {
+                Some(names) => {
+                    let values: Vec<_> = subject.key.iter().map(|it| it.2.clone()).collect();
+                    let cell =
+                        |name| names.iter().position(|it| *it == name).map(|at| values[at].clone());
+                    // Rows may still refer to its key where the row itself is gone.
+                    let known = table.names.iter().map(|name| cell(name).into()).collect();
+                    pending.push((table, all_equal(names.into_iter()), values, Some(known)));
+                }
+                None => {
+                    _ = self.notes.insert(format!(
+                        "versions of table {} that lack the key's columns",
+                        table.name
+                    ))
+                }
+            }
+        }
+        let mut was_there = false;
+        while let Some((table, condition, values, known)) = pending.pop() {
+            let mut rows: Vec<Vec<Value>> = Vec::new();
+            work.scan(&table.select(&condition), &values, |record| {
+                rows.push(record.values);
+                Ok(true)
+            })?;
+            was_there |= !rows.is_empty();
+            rows.extend(known.filter(|_| rows.is_empty()));
+            if rows.is_empty() {
+                continue;
+            }
+            work.execute(
+                &format!("DELETE FROM main.{} WHERE {condition}", quote(&table.name)),
+                params_from_iter(&values),
+            )?;
+            for child in &work.schema.tables {
+                let actions: Vec<(i64, String)> = all(
+                    work,
+                    "SELECT DISTINCT id, on_delete FROM pragma_foreign_key_list(?, 'main') ORDER BY id",
+                    [&child.name],
+                )?;
+                let references = child
+                    .references
+                    .iter()
+                    .zip(actions)
+                    .filter(|it| it.0.parent.eq_ignore_ascii_case(&table.name));
+                for (reference, (_, action)) in references {
+                    let names = || reference.columns.iter().map(|at| &child.names[*at]);
+                    let (name, condition) = (quote(&child.name), all_equal(names()));
+                    for values in rows.iter().filter_map(|row| referred_to(table, reference, row)) {
+                        if subject.cascade || action == "CASCADE" {
+                            pending.push((child, condition.clone(), values, None));
+                            continue;
+                        }
+                        if action == "SET NULL" {
+                            let nulls: Vec<_> =
+                                names().map(|it| format!("{} = NULL", quote(it))).collect();
+                            work.execute(
+                                &format!(
+                                    "UPDATE OR IGNORE main.{name} SET {} WHERE {condition}",
+                                    nulls.join(", ")
+                                ),
+                                params_from_iter(&values),
+                            )?;
+                        }
+                        self.orphaned.extend(
+                            work.first(&child.select(&condition), &values)?
+                                .map(|_| child.name.clone()),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(was_there)
+    }
+
+    /// A search index keeps the words of deleted rows, and the planner's statistics keep sample
+    /// rows. So this is done even in a version that no longer has the row.
+    fn purge_indexes(&mut self, work: &Reading, affected: &[String], fed: &[String]) -> Result<()> {
+        let is_affected =
+            |name: &str| affected.iter().chain(fed).any(|it| it.eq_ignore_ascii_case(name));
+        for table in
+            work.schema.tables.iter().filter(|it| it.options.starts_with("fts") && it.has_shadows())
+        {
+            let is_view = |name: &str| {
+                !affected.is_empty()
+                    && work.schema.table(name).is_none()
+                    && work.schema.objects.iter().any(|it| it.name.eq_ignore_ascii_case(name))
+            };
+            let command = match table.content() {
+                Some(Content::External(source)) if is_affected(source) || is_view(source) => {
+                    "rebuild"
+                }
+                Some(Content::Mirrored(_)) if is_affected(&table.name) => "rebuild",
+                Some(Content::Unreadable) if !affected.is_empty() => {
+                    self.notes.insert(format!(
+                        "words in the search index {}, which has no content to be rebuilt from",
+                        table.name
+                    ));
+                    "optimize"
+                }
+                _ => continue,
+            };
+            work.execute(
+                &format!("INSERT INTO main.{0} ({0}) VALUES (?)", quote(&table.name)),
+                [command],
+            )?;
+        }
+        if work.schema.bookkeeping.iter().any(|name| name == "sqlite_stat4") {
+            let mut delete =
+                work.prepare_cached("DELETE FROM main.sqlite_stat4 WHERE tbl = ? COLLATE NOCASE")?;
+            affected.iter().try_for_each(|table| delete.execute([table]).map(drop))?;
+        }
+        Ok(())
+    }
+}
+
+/// The subject's table, and those that refer to it, however indirectly.
+fn affected_tables(schema: &Schema, subject: &RowSubject) -> Vec<String> {
+    let mut names: Vec<_> =
+        schema.tables.iter().filter(|it| subject.is(it)).map(|it| it.name.clone()).collect();
+    let mut next = 0;
+    while let Some(parent) = names.get(next).cloned() {
+        for child in &schema.tables {
+            let refers = child.references.iter().any(|it| it.parent.eq_ignore_ascii_case(&parent));
+            names.extend((refers && !names.contains(&child.name)).then(|| child.name.clone()));
+        }
+        next += 1;
+    }
+    names
+}
+
+fn referred_to(parent: &Table, reference: &Reference, row: &[Value]) -> Option<Vec<Value>> {
+    let values = match &reference.parent_columns[..] {
+        [] => parent.key_of(row),
+        names => names.iter().map(|name| Some(row[parent.column(name)?].clone())).collect(),
+    };
+    values.filter(|values| values.len() == reference.columns.len())
+}

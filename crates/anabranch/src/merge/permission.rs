@@ -1,0 +1,164 @@
+//! What a merge needs of its caller, and what it shows that caller.
+//!
+//! A merge moves data to where other rights apply. So whatever the caller could read afterwards,
+//! it must be able to read in the source already.
+
+use anabranch_store::Volume;
+
+use super::conflict::{Conflict, ConflictKind, Side};
+use super::job::Merger;
+use crate::diff::schema::Content;
+use crate::diff::{Comparison, Diff};
+use crate::rights::{Object, Privilege, Rights};
+use crate::{Result, Row, SchemaOp, Value};
+
+const HIDDEN: &str =
+    "The role may not read all of this, so values are left out; an admin sees them.";
+
+/// The rights on both ends of a merge of threads and items.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer<'a> {
+    pub source: &'a Rights,
+    pub target: &'a Rights,
+}
+
+impl Transfer<'_> {
+    /// `all` is asked for in its place if even the name of `one` is hidden.
+    pub fn require(self, one: Object<'_>, all: Object<'_>) -> Result<()> {
+        if !self.source.allows(Privilege::Read, one) {
+            return self.source.require(Privilege::Read, all);
+        }
+        self.target.require(Privilege::Merge, one)?;
+        self.target.require(Privilege::Write, one)
+    }
+}
+
+impl Merger {
+    /// For data that goes from under `source` to under `target`, whose own data is `present`.
+    pub fn require_nothing_revealed(
+        &self,
+        (source, data): (&Rights, &Volume),
+        (target, present): (&Rights, &Volume),
+    ) -> Result<()> {
+        if source.is_full() || source.fingerprint() == target.fingerprint() {
+            return Ok(());
+        }
+        let (theirs, ours) =
+            (self.readers.open(data)?.schema.clone(), self.readers.open(present)?.schema.clone());
+        for table in theirs.tables.iter().filter(|table| !theirs.is_own(source, table)) {
+            for column in table.names.iter() {
+                if theirs.is_readable(target, table, column) || ours.is_own(target, table) {
+                    source.require(Privilege::Read, table.object(column))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The caller must have been able to make each of the changes on the target itself.
+    pub(super) fn require_changes(
+        &self,
+        rights: &Rights,
+        [before, after]: [&Volume; 2],
+        is_merge: bool,
+    ) -> Result<()> {
+        if rights.is_full() || rights.is_owner() {
+            return Ok(());
+        }
+        let require = |privilege, table: &str, object: Object<'_>| {
+            is_merge
+                .then(|| rights.require(Privilege::Merge, Object::part_of(table)))
+                .transpose()?;
+            rights.require(privilege, object)
+        };
+        let comparison = Comparison::new(&self.readers, before, after)?;
+        for (index, pair) in
+            comparison.pairs.iter().enumerate().filter(|it| comparison.may_differ(it.0))
+        {
+            let table = pair.table();
+            let is_opaque =
+                matches!(table.content(), Some(Content::External(_) | Content::Unreadable));
+            let whole = || require(Privilege::Write, &table.name, Object::table(&table.name));
+            if is_opaque {
+                whole()?;
+                continue;
+            }
+            let may_write_all = rights.allows(Privilege::Write, Object::table(&table.name));
+            for change in comparison.rows(index)?.take(if may_write_all { 1 } else { usize::MAX }) {
+                let change = change?;
+                let Some((old, new)) = change.before.zip(change.after) else {
+                    whole()?;
+                    continue;
+                };
+                for column in pair.stored_columns() {
+                    if !pair.old_value(&old.values, column).is_same(&new.values[column]) {
+                        require(
+                            Privilege::Write,
+                            &table.name,
+                            Object::column(&table.name, &table.names[column]),
+                        )?;
+                    }
+                }
+            }
+        }
+        for change in Diff::new(&self.readers, before.clone(), after.clone()).schema()? {
+            require(Privilege::Schema, &change.table, Object::table(&change.table))?;
+            match (change.op, change.kind.as_str(), &change.before) {
+                (SchemaOp::Rename, "table", Some(old)) => {
+                    rights.require(Privilege::Schema, Object::table(old))?
+                }
+                // It will run with the rights of whoever fires it.
+                (SchemaOp::Create | SchemaOp::Alter, "trigger", _) => {
+                    rights.require(Privilege::Read, Object::Everything)?;
+                    rights.require(Privilege::Write, Object::Everything)?
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Conflict {
+    /// Leaves out what the role may not read, and says whether there was any.
+    pub(super) fn hide_from(&mut self, rights: &Rights) -> bool {
+        let text = |name| match self.key.as_ref().and_then(|key| key.get(name)) {
+            Some(Value::Text(text)) => text.clone(),
+            _ => String::new(),
+        };
+        let (thread, path) =
+            (text("thread_id"), serde_json::from_str::<Vec<_>>(&text("namespace")));
+        let (table, path) = (self.table.clone(), path.unwrap_or_default());
+        let whole = match self.kind {
+            ConflictKind::Schema => return false,
+            ConflictKind::Thread => Object::thread(&thread),
+            ConflictKind::Item => Object::namespace(&path),
+            _ => Object::table(&table),
+        };
+        if rights.allows(Privilege::Read, whole) {
+            return false;
+        }
+        let is_shown =
+            |column: &str| rights.allows(Privilege::Read, Object::column(&table, column));
+        let narrow = |row: &Row| -> Row {
+            row.iter()
+                .filter(|it| is_shown(it.0))
+                .map(|(name, value)| (name.to_owned(), value.clone()))
+                .collect()
+        };
+        for side in [&mut self.base, &mut self.source, &mut self.target] {
+            match side {
+                Side::Row(row) => *row = narrow(row),
+                Side::Value(_) if !self.column.as_deref().is_some_and(is_shown) => {
+                    *side = Side::Absent
+                }
+                _ => {}
+            }
+        }
+        for key in [&mut self.key, &mut self.other] {
+            key.take_if(|key| !key.columns.iter().all(|name| is_shown(name)));
+        }
+        (self.hint, self.rows) = (HIDDEN.to_owned(), Default::default());
+        true
+    }
+}

@@ -1,0 +1,225 @@
+//! Deleting what has been kept for long enough. It runs before each collection.
+//!
+//! Threads and items are deleted only on branches without a parent. A merge would take a fork's
+//! deletions to a parent that has kept them alive.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anabranch_store::{BranchView, Timestamp, interrupt};
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::agent::{NamespaceQuery, Tables};
+use crate::effects::Effects;
+use crate::merge::Merger;
+use crate::rights::{CHECKPOINTS, Policy, Retention, STORE};
+use crate::tokens::Tokens;
+
+/// Checkpoints get a turn between commits of this many.
+const THREADS_PER_COMMIT: usize = 256;
+
+/// What retention deletes, or would.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RetentionReport {
+    /// The branches can no longer be read as they were before this.
+    pub history_before: Option<Timestamp>,
+    /// Each with its branch.
+    pub threads: Vec<(String, String)>,
+    pub items: u64,
+    pub forks: Vec<String>,
+    pub audit_entries: u64,
+    /// What is old enough and stays, each with the reason.
+    pub kept: Vec<(String, String)>,
+}
+
+/// Under a hold on the whole database, history stays as it is.
+pub(crate) fn history_window(policy: &Policy, settings: Retention) -> Duration {
+    settings.history.filter(|_| policy.hold_on_all().is_none()).unwrap_or(Retention::FOREVER)
+}
+
+/// Why an idle thread stays.
+fn reason_to_keep(tables: &Tables<'_>, policy: &Policy, thread: &str) -> Result<Option<String>> {
+    if let Some(hold) = policy.hold_on_thread(thread) {
+        return Ok(Some(format!("hold {hold}")));
+    }
+    let status = tables.summary(thread)?.status;
+    Ok((status != "done").then(|| format!("it is {status}, and can resume")))
+}
+
+struct Pass<'a> {
+    merger: &'a Merger,
+    dry_run: bool,
+    report: RetentionReport,
+}
+
+impl Merger {
+    /// The name of a hold on something that may be nowhere but in this branch.
+    pub fn hold_on_branch<'a>(
+        &self,
+        policy: &'a Policy,
+        view: &BranchView,
+    ) -> Result<Option<&'a str>> {
+        if policy.holds.is_empty() {
+            return Ok(None);
+        }
+        if let Some(parent) = view.parent()?.filter(|it| view.has_only_the_threads_of(it)) {
+            let is_merged = self.store.is_in_history(view.record.head, &[parent.record.head])?;
+            return Ok(policy.hold_on_all().filter(|_| !is_merged));
+        }
+        self.agents.read(view, |tables| {
+            let all = NamespaceQuery { limit: usize::MAX, ..NamespaceQuery::default() };
+            let (threads, paths) =
+                (tables.thread_names(None)?, tables.namespaces(&all, &|_| true)?);
+            Ok((policy.hold_on_all())
+                .or_else(|| threads.iter().find_map(|id| policy.hold_on_thread(id)))
+                .or_else(|| paths.iter().find_map(|path| policy.hold_on_items_in(path))))
+        })
+    }
+
+    /// An effect stays for as long as any branch has its thread, which could otherwise repeat it.
+    pub fn delete_effects_of(&self, threads: &[String]) -> Result<()> {
+        for thread in threads {
+            Effects(self.store.clone()).erase_thread(thread, || {
+                for branch in self.store.branches()? {
+                    if !self
+                        .agents
+                        .read(&branch, |tables| tables.thread_names(Some(thread)))?
+                        .is_empty()
+                    {
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn apply_retention(&self, settings: Retention, dry_run: bool) -> Result<RetentionReport> {
+        let (store, policy) = (&self.store, self.caller.guard.policy()?);
+        let before = |window: Option<Duration>| window.map(|window| store.now().minus(window));
+        let history =
+            Some(history_window(&policy, settings)).filter(|it| *it != Retention::FOREVER);
+        let report = RetentionReport { history_before: before(history), ..Default::default() };
+        let (mut pass, branches) = (Pass { merger: self, dry_run, report }, store.branches()?);
+        for branch in &branches {
+            if branch.parent()?.is_none() {
+                pass.items(branch, before(settings.items))?;
+                before(settings.threads).map(|time| pass.threads(branch, time)).transpose()?;
+            }
+        }
+        before(settings.forks).map(|time| pass.forks(&branches, time)).transpose()?;
+        if let Some(time) = before(settings.audit).filter(|_| policy.hold_on_all().is_none()) {
+            pass.report.audit_entries = store.expire_audit(time, dry_run)?;
+        }
+        if !dry_run {
+            Tokens(store.clone()).remove_expired()?;
+            Effects(store.clone()).remove_expired()?;
+        }
+        Ok(pass.report)
+    }
+}
+
+impl Pass<'_> {
+    /// Those whose own lifetime is over go too.
+    fn items(&mut self, branch: &BranchView, updated_before: Option<Timestamp>) -> Result<()> {
+        let (Merger { agents, caller, .. }, guard) =
+            (self.merger, self.merger.caller.guard.clone());
+        let due = move |tables: &Tables<'_>| {
+            let policy = guard.policy()?;
+            tables.expired_items(updated_before, &|path| policy.hold_on_items_in(path).is_none())
+        };
+        let count = agents.read(branch, &due)?.len();
+        self.report.items += count as u64;
+        if count > 0 && !self.dry_run {
+            let events = vec![caller.event("expire").about(STORE)];
+            agents.write(&branch.name, events, move |tables| tables.delete_items(&due(tables)?))?;
+        }
+        Ok(())
+    }
+
+    fn threads(&mut self, branch: &BranchView, idle_since: Timestamp) -> Result<()> {
+        let (Merger { agents, caller, .. }, mut due) = (self.merger, Vec::new());
+        let policy = caller.guard.policy()?;
+        agents.read(branch, |tables| {
+            for thread in tables.idle_threads(None, idle_since)? {
+                match reason_to_keep(tables, &policy, &thread)? {
+                    Some(reason) => self.report.kept.push((format!("thread {thread}"), reason)),
+                    None => due.push(thread),
+                }
+            }
+            Ok(())
+        })?;
+        self.report.threads.extend(due.iter().map(|thread| (branch.name.clone(), thread.clone())));
+        for threads in due.chunks(THREADS_PER_COMMIT).filter(|_| !self.dry_run) {
+            interrupt::check()?;
+            let (candidates, caller) = (threads.to_vec(), caller.clone());
+            agents.write(&branch.name, Vec::new(), move |tables| {
+                for thread in &candidates {
+                    // It may have been resumed or put on hold since.
+                    if !tables.idle_threads(Some(thread), idle_since)?.is_empty()
+                        && reason_to_keep(tables, &*caller.guard.policy()?, thread)?.is_none()
+                    {
+                        tables.delete_thread(thread)?;
+                        tables.record(
+                            caller.event("expire").about(CHECKPOINTS).in_thread(Some(thread)),
+                        );
+                    }
+                }
+                Ok(())
+            })?;
+            self.merger.delete_effects_of(threads)?;
+        }
+        Ok(())
+    }
+
+    fn forks(&mut self, branches: &[BranchView], idle_since: Timestamp) -> Result<()> {
+        let Merger { agents, caller, store, .. } = self.merger;
+        let (mut idle, mut parents, mut in_use) = (Vec::new(), HashSet::new(), HashSet::new());
+        for branch in branches {
+            interrupt::check()?;
+            let parent = branch.parent()?;
+            parents.extend(parent.as_ref().map(|parent| parent.record.id));
+            let mut last_write =
+                branch.record.created_at.max(store.commit(branch.record.head)?.time);
+            if !parent.is_some_and(|parent| branch.has_only_the_threads_of(&parent)) {
+                let since = branch.record.fork_commit().map(|_| branch.record.created_at);
+                let (written, unfinished) = agents.read(branch, |tables| {
+                    Ok((tables.last_write()?, tables.unfinished_since(since)?))
+                })?;
+                last_write = last_write.max(written);
+                in_use.extend((!unfinished.is_empty()).then(|| branch.name.clone()));
+                in_use.extend(unfinished.into_iter().filter_map(|summary| summary.branch));
+            }
+            idle.extend(
+                (branch.record.fork_commit().is_some() && last_write < idle_since)
+                    .then_some(branch),
+            );
+        }
+        for fork in idle {
+            let policy = caller.guard.policy()?;
+            let reason = match policy.holds.keys().next() {
+                Some(hold) => format!("hold {hold}"),
+                _ if policy.protections.contains_key(&fork.name) => "it is protected".to_owned(),
+                _ if in_use.contains(&fork.name) => "a thread that can resume needs it".to_owned(),
+                _ if parents.contains(&fork.record.id) => "it has forks".to_owned(),
+                _ if fork.parent()?.is_none() => "its parent is gone".to_owned(),
+                _ => {
+                    match (!self.dry_run).then(|| fork.discard_if_unchanged(caller.event("expire")))
+                    {
+                        Some(Err(error))
+                            if error.is_stale() || error.kind() == crate::ErrorKind::NotFound => {}
+                        done => {
+                            done.transpose().map(|_| self.report.forks.push(fork.name.clone()))?
+                        }
+                    }
+                    continue;
+                }
+            };
+            self.report.kept.push((format!("fork {}", fork.name), reason));
+        }
+        Ok(())
+    }
+}

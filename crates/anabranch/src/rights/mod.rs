@@ -1,0 +1,24 @@
+//! Who may do what.
+//!
+//! One record, the [`Policy`], holds the roles with their grants, and the database's other rules.
+//! A [`Caller`] is whoever an operation runs for, and [`Rights`] are a caller's on one branch. Every
+//! layer above asks those before it reads or writes, and a refusal goes into the audit trail.
+
+mod caller;
+mod change;
+mod grant;
+mod guard;
+mod object;
+mod policy;
+mod scope;
+
+pub(crate) use caller::{Caller, Ground, Identity};
+pub(crate) use change::PolicyChange;
+pub use grant::{Grant, Privilege};
+pub(crate) use guard::{Guard, TRUSTED_FOR};
+pub(crate) use object::{
+    AUDIT, CHECKPOINTS, Columns, EFFECTS, Object, STORE, THREAD_TABLES, Within,
+};
+pub use policy::{LegalHold, Protection, Quota, Retention};
+pub(crate) use policy::{Policy, Role};
+pub(crate) use scope::Rights;
