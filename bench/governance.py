@@ -22,12 +22,10 @@ SETUPS = ("admin", "a role", "a role, reads audited")
 
 
 def open_as(setup: str, path: str) -> anabranch.Database:
-    db = anabranch.open(path)
-    db.main.execute("create table loans (id integer primary key, amount, ssn)")
-    db.main.executemany("insert into loans values (?, ?, ?)", [(n, n, str(n)) for n in range(ROWS)])
-    if setup == "admin":
-        return db
-    with db:
+    with anabranch.open(path) as db:
+        db.main.execute("create table loans (id integer primary key, amount, ssn)")
+        rows = [(n, n, str(n)) for n in range(ROWS)]
+        db.main.executemany("insert into loans values (?, ?, ?)", rows)
         db.create_role("agent")
         for n in range(OTHER_GRANTS):
             db.grant("agent", "read", table=f"other_{n}")
@@ -35,7 +33,7 @@ def open_as(setup: str, path: str) -> anabranch.Database:
         db.grant("agent", "read", threads="loan-*")
         db.grant("agent", "write", threads="loan-*")
         db.audit_reads("audited" in setup)
-    return anabranch.open(path, role="agent")
+    return anabranch.open(path, role=None if setup == "admin" else "agent")
 
 
 def calls_on(db: anabranch.Database) -> dict[str, tuple[int, Callable[[int], object]]]:

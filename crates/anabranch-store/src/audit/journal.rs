@@ -10,6 +10,7 @@ use crate::{Result, Store, Timestamp, Unpoisoned, random_u64};
 
 /// With this many waiting, whoever adds one stores them.
 const MAX_WAITING: usize = 1024;
+const MAX_COMPARED: usize = 8;
 
 pub(crate) struct Journal {
     record: String,
@@ -36,6 +37,13 @@ impl Store {
             // They stay, for the next attempt.
             let _ = self.flush_journal();
         }
+    }
+
+    /// Counts a waiting event once more, which is cheaper than making it again. False if it finds none.
+    pub fn repeat(&self, is_it: impl Fn(&Event) -> bool) -> bool {
+        let mut waiting = self.journal.waiting.lock().unpoisoned();
+        let found = waiting.iter_mut().take(MAX_COMPARED).find(|(event, _)| is_it(event));
+        found.map(|(_, (.., repeats))| *repeats += 1).is_some()
     }
 
     /// For a change that cannot carry its event. Call it first: the event is then durable whenever

@@ -272,9 +272,8 @@ impl Tables<'_> {
 
     /// Whether the checkpoint exists, and a later one does too.
     pub fn is_superseded(&self, key: &CheckpointKey) -> Result<bool> {
-        let select = "SELECT 1 FROM checkpoints c WHERE (thread, ns, id) = (?, ?, ?) AND EXISTS
-                      (SELECT 1 FROM checkpoints WHERE thread = c.thread AND ns = c.ns AND id > c.id)";
-        self.exists(select, (self.find_thread(&key.thread)?, &key.namespace, &key.id))
+        let latest = self.latest(&key.thread, &key.namespace)?;
+        Ok(latest.is_some_and(|latest| latest.id > key.id) && self.outline(key)?.is_some())
     }
 
     pub fn has_child(&self, key: &CheckpointKey) -> Result<bool> {

@@ -38,9 +38,12 @@ fn permit_deletion(rights: &Rights, branch: &str, thread: &str) -> Result<Event>
 /// A new checkpoint takes values over from its parent, so an old parent is time travel.
 fn permit_parent(rights: &Rights, tables: &Tables<'_>, new: &NewCheckpoint) -> Result<()> {
     let Some(parent) = new.parent.clone().filter(|_| !rights.is_full()) else { return Ok(()) };
-    match tables.outline(&new.key)?.is_some_and(|stored| stored.parent == new.parent) {
-        true => Ok(()),
-        false => permit_past(rights, tables, &CheckpointKey { id: parent, ..new.key.clone() }),
+    let parent = CheckpointKey { id: parent, ..new.key.clone() };
+    let is_repeat =
+        || Ok::<_, Error>(tables.outline(&new.key)?.is_some_and(|it| it.parent == new.parent));
+    match tables.is_superseded(&parent)? && !is_repeat()? {
+        true => permit_past(rights, tables, &parent),
+        false => Ok(()),
     }
 }
 

@@ -214,7 +214,12 @@ impl Rights {
     }
 
     pub fn note_read(&self, branch: &str, table: &str, thread: Option<&str>) {
-        if self.policy.audits_reads_of(table) {
+        let is_it = |it: &Event| {
+            (it.object.as_deref(), it.branch.as_deref(), it.thread.as_deref())
+                == (Some(table), Some(branch), thread)
+                && (&*it.action, &*it.actor, &it.outcome) == ("read", self.caller.actor(), &None)
+        };
+        if self.policy.audits_reads_of(table) && !self.caller.guard.store.repeat(is_it) {
             let event = self.caller.event("read").on(branch).about(table).in_thread(thread);
             self.caller.guard.store.record(event);
         }

@@ -30,6 +30,8 @@ impl Inner {
         let shared_pager = SharedPager::default();
         let inner = Self { db: vfs::connect(&shared_pager)?, shared_pager };
         inner.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+        // Otherwise a partial index on a table makes SQLite compile its queries again for each value.
+        inner.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         inner.pager().point_at(volume);
         vectors::register(&inner)?;
         inner.execute_batch(SETTINGS).map_err(|error| inner.explain(error.into()))?;
