@@ -4,27 +4,34 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop
+RUST_TESTS := cargo test --locked --workspace --exclude anabranch-py
 
-.PHONY: demo test lint bench format wheel develop develop-debug postgres node rust-linters clean
+.PHONY: demo test lint bench format wheel develop develop-debug postgres node s3 rust-linters clean
 
-# Without the server, which would more than double the time of the build.
+# Without the server and Delta Lake, which would make the build several times as long.
 demo: $(VENV)/demo.installed
 	$(DEVELOP) --release --no-default-features
 	@$(BIN)/python examples/mortgage/demo.py demo-output
 
-test: lint postgres node
-	cargo test --locked --workspace --exclude anabranch-py
-	$(BIN)/pytest
+# Clippy runs as the compiler of our own crates. `cargo clippy` would go through every dependency a
+# second time.
+test lint: export RUSTC_WORKSPACE_WRAPPER := clippy-driver
+test lint: export CLIPPY_ARGS := -Dwarnings
 
-lint: develop-debug $(VENV)/test.installed rust-linters
+test: lint postgres node s3
+	$(RUST_TESTS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+lint: rust-linters develop-debug $(VENV)/test.installed
 	cargo fmt --all --check
-	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(RUST_TESTS) --no-run
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml anabranch._native
 
 bench: develop $(VENV)/bench.installed postgres
+	$(BIN)/python -m support.postgres install-sqlite
 	$(BIN)/python -m bench $(ARGS)
 
 format: $(VENV)/test.installed rust-linters
@@ -45,6 +52,9 @@ develop-debug: $(VENV)/demo.installed
 
 postgres: $(BIN)/python
 	$(BIN)/python -m support.postgres install
+
+s3: $(BIN)/python
+	$(BIN)/python -m support.s3 install
 
 # The Node client for the server's tests, which say so if it is missing.
 node: $(BIN)/python

@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import agents, chat, fork, governance, idle, merge, pgbench, store, workspace
+from . import agents, chat, fork, governance, idle, lake, merge, pgbench, store, workspace
 
 BENCHMARKS = {
     "chat": chat.run,
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "workspace": workspace.run,
     "store": store.run,
     "governance": governance.run,
+    "lake": lake.run,
     "pgbench": pgbench.run,
     "agents": agents.run,
     "idle": idle.run,

@@ -93,5 +93,8 @@ if __name__ == "__main__":
             install()
         case ["install-node"]:
             install_node_client()
+        case ["install-sqlite"]:
+            if not shutil.which("sqlite3"):
+                _install_packages("sqlite3")
         case _:
-            sys.exit("usage: python -m support.postgres install | install-node")
+            sys.exit("usage: python -m support.postgres install | install-node | install-sqlite")

@@ -21,11 +21,14 @@ from ._errors import (
     UnknownOutcome,
     WorkspaceError,
 )
+from ._feed import FeedEntry
+from ._files import ImportReport
 from ._governance import AuditReport, ErasureReport, RetentionReport
 from ._history import Blame, Commit
 from ._merge import Conflict, MergeResult
 from ._native import VERSION as __version__
 from ._sql import Result, Transaction
+from ._sync import SyncReport, UnityCatalog
 from ._thread import Checkpoint, Step, Thread
 
 __all__ = [
@@ -47,8 +50,10 @@ __all__ = [
     "Diff",
     "ErasureReport",
     "Error",
+    "FeedEntry",
     "FormatError",
     "GcReport",
+    "ImportReport",
     "InvalidInput",
     "LimitExceeded",
     "MergeConflict",
@@ -62,9 +67,11 @@ __all__ = [
     "SqlError",
     "Step",
     "StorageError",
+    "SyncReport",
     "Thread",
     "TokenInfo",
     "Transaction",
+    "UnityCatalog",
     "UnknownOutcome",
     "WorkspaceError",
     "__version__",

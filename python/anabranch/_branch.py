@@ -12,9 +12,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 from . import _native as core
 from ._diff import Diff, table_names
 from ._errors import InvalidInput, NotFound, PermissionDenied
+from ._feed import FeedEntry, entries
+from ._files import FileOptions, Format, ImportReport, Progress, names, run_export, run_import
 from ._history import Blame, Commit, checked_limit
 from ._merge import MergeOptions, MergeResult, MergeRule, request
 from ._sql import SqlRunner, Transaction, in_thread
+from ._sync import SyncOptions, SyncReport, define
 from ._thread import Thread, thread_name
 from ._time import Duration, from_micros, to_micros, to_seconds
 from .dbapi import Connection
@@ -61,6 +64,22 @@ class Snapshot(SqlRunner):
     def diff(self, against: Point, *, tables: Iterable[str] | None = None) -> Diff:
         """What has changed from `against` to this snapshot."""
         return Diff(self._native.diff(_point(against), table_names(tables)))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        table: str | None = None,
+        *,
+        query: str | None = None,
+        format: Format | None = None,
+        raw: bool = False,
+    ) -> int | None:
+        """Write a table or a query to a new file, and return the number of rows.
+
+        A SQLite file takes every table. In CSV, text that a spreadsheet would run or convert gets
+        an apostrophe in front, unless `raw`.
+        """
+        return run_export(self._native, path, (table, query, format), raw)
 
     def __repr__(self) -> str:
         return f"<anabranch.Snapshot {self.commit.id}>"
@@ -116,6 +135,91 @@ class Branch(SqlRunner):
     def import_sqlite(self, path: str | os.PathLike[str]) -> dict[str, int]:
         """Copy in everything from a SQLite file, in one commit. Returns the rows of each table."""
         return dict(self._native.import_sqlite(path))
+
+    def import_file(
+        self,
+        path: str | os.PathLike[str],
+        table: str | None = None,
+        *,
+        progress: Progress | None = None,
+        **options: Unpack[FileOptions],
+    ) -> ImportReport:
+        """Make a table of a CSV, TSV, JSON Lines or Parquet file, or add to one, in one commit.
+
+        The options are `format`, `key`, `types`, `encoding`, `delimiter`, `decimal`, `header` and
+        `raw`. `progress` is called with how much is done, and of how much.
+        """
+        return run_import(self._native, path, names(table), options, progress)
+
+    def import_postgres(
+        self, url: str, tables: Iterable[str] | None = None, *, progress: Progress | None = None
+    ) -> ImportReport:
+        """Copy tables from one snapshot of a live database, with keys, indexes and constraints."""
+        if not url.startswith(("postgres://", "postgresql://")):
+            raise InvalidInput("give a URL that starts with postgresql://")
+        return run_import(self._native, url, names(tables), {}, progress)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        table: str | None = None,
+        *,
+        query: str | None = None,
+        format: Format | None = None,
+        raw: bool = False,
+    ) -> int | None:
+        """`Snapshot.export` of the head."""
+        return self.at(self.name).export(path, table, query=query, format=format, raw=raw)
+
+    def changes(
+        self,
+        since: Point | None = None,
+        *,
+        cursor: str | None = None,
+        tables: Iterable[str] | None = None,
+        follow: bool = False,
+    ) -> Iterator[FeedEntry]:
+        """The changes after `since`, in the order of their commits. With `follow` it waits on.
+
+        A `cursor` remembers the last commit that the loop has gone past, and keeps what comes after
+        it from collection. `tables` are names or patterns, such as `"agent.*"`.
+        """
+        point = None if since is None else _point(since)
+        return entries(core.Feed(self._native, point, cursor, table_names(tables)), follow)
+
+    def drop_cursor(self, name: str) -> None:
+        """Forget a cursor of the change feed, and let go of the history that it keeps."""
+        core.Feed.drop_cursor(self._native, name)
+
+    def sync_to_delta(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        tables: Iterable[str] | None = None,
+        **options: Unpack[SyncOptions],
+    ) -> SyncReport:
+        """Keep a mirror and a history of each table in a folder or under an `s3://` URL.
+
+        This stores a job, or changes the one for that place, and runs it once. The options are
+        `name`, `mode`, `every`, `catalog`, `rebuild`, and `follow`, with which it never returns.
+        """
+        what = (os.fspath(location), None, table_names(tables))
+        return define(self._db._native, self._native, what, options)
+
+    def sync_from_delta(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        table: str,
+        key: str | Iterable[str],
+        **options: Unpack[SyncOptions],
+    ) -> SyncReport:
+        """Keep a table equal to a Delta table. It is read-only here, and writable in forks.
+
+        The job and its options are as for `sync_to_delta`.
+        """
+        what = (os.fspath(location), table, names(key))
+        return define(self._db._native, self._native, what, options)
 
     def log(self, limit: int | None = None) -> list[Commit]:
         """The head and its ancestors, newest first."""

@@ -14,6 +14,7 @@ from ._effects import Once
 from ._errors import InvalidInput
 from ._governance import Governed
 from ._plain import PLAIN
+from ._sync import SyncReport
 from ._time import Duration, from_micros, to_seconds
 from .dbapi import Connection
 
@@ -147,6 +148,18 @@ class Database(Governed):
 
     def _is_same_as(self, other: "Database") -> bool:
         return self is other or (self._place is not None and self._place == other._place)
+
+    def sync(self, name: str | None = None, *, rebuild: bool = False) -> list[SyncReport]:
+        """Run a stored sync job once, or else each of them. `system.syncs` lists them."""
+        if rebuild and name is None:
+            raise InvalidInput("name the job to rebuild")
+        jobs = _native.Syncs(self._native)
+        names = jobs.names() if name is None else [name]
+        return [SyncReport(*jobs.run(it, rebuild)) for it in names]
+
+    def drop_sync(self, name: str) -> None:
+        """Forget a job. What it has written stays, and a table that it filled becomes writable."""
+        _native.Syncs(self._native).remove(name)
 
     def gc(self) -> GcReport:
         """Remove what nothing refers to, and give the space back. This also runs by itself."""

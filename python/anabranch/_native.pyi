@@ -29,6 +29,7 @@ __all__ = [
     "Database",
     "Diff",
     "Effect",
+    "Feed",
     "Governance",
     "Items",
     "PrivateFork",
@@ -36,11 +37,15 @@ __all__ = [
     "Savepoint",
     "Snapshot",
     "Stored",
+    "Syncs",
     "Thread",
     "ThreadLock",
     "Transaction",
     "Workspace",
+    "arrow_stream",
+    "export",
     "format_ref",
+    "import_from",
     "is_url",
     "pack",
     "parse_duration",
@@ -63,6 +68,46 @@ def parse_ref(text: str) -> tuple[list[str], str, bool, bool] | None: ...
 def format_ref(parts: tuple[list[str], str, bool, bool]) -> str: ...
 def pack(value: object) -> bytes: ...
 def unpack(bytes: bytes) -> Any: ...
+def import_from(
+    branch: Branch,
+    source: str | os.PathLike[str],
+    target: tuple[list[str], str | None, list[str], dict[str, str]],
+    dialect: tuple[str | None, str | None, str | None, int | None, bool],
+    progress: Callable[[int, int], object] | None,
+) -> tuple[list[tuple[str, int]], list[str]]: ...
+def export(
+    snapshot: Snapshot,
+    path: str | os.PathLike[str],
+    what: tuple[str | None, str | None, str | None],
+    raw: bool,
+) -> int | None: ...
+def arrow_stream(names: list[str], rows: Sequence[Sequence[Any]]) -> bytes: ...
+
+@final
+class Feed:
+    def __new__(
+        cls, branch: Branch, since: str | int | None, cursor: str | None, tables: list[str] | None
+    ) -> Self: ...
+    def fetch(self, wait: bool) -> list[tuple[str, int, Any, Any]]: ...
+    def acknowledge(self, count: int) -> None: ...
+    @staticmethod
+    def drop_cursor(branch: Branch, name: str) -> None: ...
+
+@final
+class Syncs:
+    def __new__(cls, db: Database) -> Self: ...
+    @staticmethod
+    def define(
+        branch: Branch,
+        what: tuple[str, str | None, list[str] | None],
+        schedule: tuple[str | None, str, float | None],
+        catalog: tuple[str, str | None, dict[str, str]] | None,
+        rebuild: bool,
+    ) -> tuple[str, str, int]: ...
+    def names(self) -> list[str]: ...
+    def run(self, name: str, rebuild: bool) -> tuple[str, str, int]: ...
+    def follow(self, name: str) -> None: ...
+    def remove(self, name: str) -> None: ...
 
 @final
 class Cancellation:

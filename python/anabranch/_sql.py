@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from . import _files
 from . import _native as core
 from ._parameters import Parameters
 
@@ -34,6 +35,14 @@ class Result:
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return iter(self.rows)
+
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table`. Each column has the narrowest type that holds all of its values."""
+        return _files.to_arrow(self.columns, self.rows)
+
+    def to_pandas(self) -> Any:
+        """A `pandas.DataFrame`, in which no integer is rounded."""
+        return _files.to_pandas(self.columns, self.rows)
 
 
 class SqlRunner:

@@ -62,6 +62,41 @@ RULES = [
     Rule(
         "write schema", "branch.import_sqlite(sqlite_file)", "import -b {branch.name} {sqlite_file}"
     ),
+    # Data in and out
+    Rule("write schema", "branch.import_file(csv_file)", "import -b {branch.name} {csv_file}"),
+    Rule("write schema", "branch.import_postgres(postgres_url, ['copied'])"),
+    Rule(
+        "read",
+        "branch.export(folder / f'{new}.csv', 't')",
+        "export -b {branch.name} {folder}/{new}.csv --table t",
+    ),
+    Rule("read", "branch.export(folder / f'{new}.sqlite')"),
+    Rule("read time_travel", "branch.at(old).export(folder / f'{new}.parquet', 't')"),
+    Rule(
+        "read time_travel",
+        "[*branch.changes(old, cursor=new)]",
+        "changes -b {branch.name} --since {old}",
+        ("changes", {"since": "{old}"}),
+    ),
+    Rule(
+        "admin",
+        "branch.drop_cursor(cursor)",
+        "changes -b {branch.name} --cursor {cursor} --drop",
+        ("drop_cursor", {"name": "{cursor}"}),
+    ),
+    Rule("any", sql="select * from system.cursors"),
+    Rule("admin", sql="select * from system.syncs"),
+    Rule(
+        "admin",
+        "db.drop_sync(branch.sync_to_delta(folder / new, tables=['t']).name)",
+        "sync --list",
+    ),
+    Rule(
+        "admin",
+        "branch.sync_from_delta(delta_table, table='pulled', key='id', name=new, every='1h')",
+    ),
+    Rule("admin", "db.sync(job)", "sync {job}"),
+    Rule("admin", "db.drop_sync(job)", "sync {job} --drop"),
     # History
     Rule("", "db.branches()", "branches", ("list_branches",)),
     Rule("", "db.tags()", "tag", ("list_tags",)),

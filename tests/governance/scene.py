@@ -37,8 +37,8 @@ def prepare(main):
 
 
 class Scene:
-    def __init__(self, admin, db, folder):
-        self.admin, self.db, self.folder = admin, db, folder
+    def __init__(self, admin, db, folder, postgres_url):
+        self.admin, self.db, self.folder, self.postgres_url = admin, db, folder, postgres_url
         self.new, self._base = f"new{next(_numbers)}", admin.main.fork()
         self.old = self._base.head
         self._base.execute("update t set n = 1")
@@ -106,6 +106,27 @@ class Scene:
         with closing(sqlite3.connect(path := self.folder / f"{self.new}.sqlite")) as file:
             file.execute("create table imported (id)")
         return path
+
+    @cached_property
+    def csv_file(self):
+        (path := self.folder / f"{self.new}.csv").write_text("id,name\n1,Ann\n")
+        return path
+
+    @cached_property
+    def cursor(self):
+        self._base.changes(cursor=self.new)
+        return self.new
+
+    @cached_property
+    def delta_table(self):
+        if not (lake := self.folder / "lake").exists():
+            self.admin.drop_sync(self._base.sync_to_delta(lake, tables=["t"]).name)
+        return lake / "t"
+
+    @cached_property
+    def job(self):
+        options = {"table": "pulled", "key": "id", "name": self.new, "mode": "snapshot"}
+        return self._base.sync_from_delta(self.delta_table, **options).name
 
     @cached_property
     def snapshot(self):

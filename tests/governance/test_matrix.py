@@ -45,7 +45,8 @@ CLASSES = {
 class FrontEnds:
     """Each method runs a spelling as a role, and says whether it was allowed."""
 
-    def __init__(self, server, stack):
+    def __init__(self, server, stack, postgres_url):
+        self.postgres_url = postgres_url
         self.server, self.client = server, stack.enter_context(api(server))
         self.admin = stack.enter_context(anabranch.open(server.path, durability="relaxed"))
         prepare(self.admin.main)
@@ -67,7 +68,7 @@ class FrontEnds:
         }
 
     def scene(self, db=None):
-        return Scene(self.admin, db or self.admin, self.server.path.parent)
+        return Scene(self.admin, db or self.admin, self.server.path.parent, self.postgres_url)
 
     def _python(self, db, expression, sql):
         scene = self.scene(db)
@@ -129,9 +130,11 @@ class FrontEnds:
 
 
 @pytest.fixture
-def front_ends(path):
+def front_ends(path, empty_postgres_url):
+    with psycopg.connect(empty_postgres_url) as source:
+        source.execute("create table copied as select 1 as id")
     with Server(path) as server, ExitStack() as stack:
-        yield FrontEnds(server, stack)
+        yield FrontEnds(server, stack, empty_postgres_url)
     assert "panicked" not in server.log()
 
 

@@ -108,6 +108,12 @@ pub fn key_cell(text: &str) -> Result<(String, Value)> {
     Ok((column.to_owned(), number.map_or_else(|| value.into(), Value::Integer)))
 }
 
+/// Reads `NAME=VALUE`.
+pub fn pair(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.rsplit_once('=').ok_or_else(|| Error::invalid("it lacks its ="))?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
 /// A query of `system.*`, which is the same on any branch.
 pub fn system_table(db: &Database, sql: &str, params: impl Into<Params>) -> Result<Rows> {
     let branch = match db.branches()?.as_slice() {

@@ -5,6 +5,8 @@
 mod args;
 mod commands;
 mod ffi;
+#[cfg(feature = "lake")]
+mod importing;
 mod merging;
 mod output;
 mod script;
@@ -39,6 +41,8 @@ struct Cli {
 ///
 /// When it returns, the output is flushed and SIGINT has its earlier handler again.
 pub fn run(args: Vec<OsString>) -> u8 {
+    #[cfg(feature = "lake")]
+    anabranch_lake::install();
     let mut out = Output::new();
     let result = match Cli::try_parse_from(args) {
         Ok(cli) => {

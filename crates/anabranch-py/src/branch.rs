@@ -15,7 +15,7 @@ use crate::workspace::{PyLimits, confinement};
 
 /// A point as text, or a time in microseconds.
 #[derive(FromPyObject)]
-enum PyPoint {
+pub enum PyPoint {
     Text(String),
     Time(i64),
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use anabranch::{Changes, Dialect, Error, Row, TableCounts};
+use anabranch::{Change, Changes, Dialect, Error, Row, SchemaChange, TableCounts};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
@@ -11,17 +11,31 @@ const CHANGES_PER_FETCH: usize = 256;
 
 type Text = Option<String>;
 /// Op, kind, table, name, before and after.
-type PySchemaChange = (&'static str, String, String, String, Text, Text);
+pub type PySchemaChange = (&'static str, String, String, String, Text, Text);
 type PyRow<'py> = Option<Bound<'py, PyDict>>;
 /// Table, op, key, before and after.
-type PyChange<'py> = (String, &'static str, PyRow<'py>, PyRow<'py>, PyRow<'py>);
+pub type PyChange<'py> = (String, &'static str, PyRow<'py>, PyRow<'py>, PyRow<'py>);
 pub type PyCounts = Vec<(String, u64, u64, u64)>;
 
 /// Turns rows into dicts. Those with the same columns as the last share its keys.
 #[derive(Default)]
-struct Dicts<'py>(Arc<[String]>, Vec<Bound<'py, PyString>>);
+pub struct Dicts<'py>(Arc<[String]>, Vec<Bound<'py, PyString>>);
 
 impl<'py> Dicts<'py> {
+    pub fn change(
+        [keys, rows]: &mut [Self; 2],
+        py: Python<'py>,
+        it: Change,
+    ) -> PyResult<PyChange<'py>> {
+        Ok((
+            it.table,
+            it.op.as_str(),
+            keys.of(py, it.key)?,
+            rows.of(py, it.before)?,
+            rows.of(py, it.after)?,
+        ))
+    }
+
     fn of(&mut self, py: Python<'py>, row: Option<Row>) -> PyResult<PyRow<'py>> {
         let Some(Row { columns, values }) = row else { return Ok(None) };
         if self.0 != columns {
@@ -38,6 +52,10 @@ impl<'py> Dicts<'py> {
 
 pub fn row(py: Python<'_>, row: Option<Row>) -> PyResult<PyRow<'_>> {
     Dicts::default().of(py, row)
+}
+
+pub fn schema_change(it: SchemaChange) -> PySchemaChange {
+    (it.op.as_str(), it.kind, it.table, it.name, it.before, it.after)
 }
 
 pub fn counts(counts: Vec<TableCounts>) -> PyCounts {
@@ -59,10 +77,7 @@ impl Diff {
 #[pymethods]
 impl Diff {
     fn schema(&self, py: Python<'_>) -> PyResult<Vec<PySchemaChange>> {
-        let changes = call(py, || self.0.schema())?.into_iter();
-        Ok(changes
-            .map(|it| (it.op.as_str(), it.kind, it.table, it.name, it.before, it.after))
-            .collect())
+        Ok(call(py, || self.0.schema())?.into_iter().map(schema_change).collect())
     }
 
     fn counts(&self, py: Python<'_>) -> PyResult<PyCounts> {
@@ -103,16 +118,7 @@ impl ChangeStream {
     fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Vec<PyChange<'py>>> {
         let changes: Vec<_> =
             self.0.with(py, |changes| changes.take(CHANGES_PER_FETCH).collect())?;
-        let (mut keys, mut rows) = (Dicts::default(), Dicts::default());
-        let convert = |it: anabranch::Change| {
-            Ok((
-                it.table,
-                it.op.as_str(),
-                keys.of(py, it.key)?,
-                rows.of(py, it.before)?,
-                rows.of(py, it.after)?,
-            ))
-        };
-        changes.into_iter().map(convert).collect()
+        let mut dicts = Default::default();
+        changes.into_iter().map(|it| Dicts::change(&mut dicts, py, it)).collect()
     }
 }

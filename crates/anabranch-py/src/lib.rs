@@ -9,6 +9,9 @@ mod connection;
 mod database;
 mod diff;
 mod effects;
+mod feed;
+#[cfg(feature = "lake")]
+mod files;
 mod governance;
 mod items;
 mod merge;
@@ -42,6 +45,11 @@ mod _native {
     #[pymodule_export]
     use crate::effects::Effect;
     #[pymodule_export]
+    use crate::feed::{Feed, Syncs};
+    #[cfg(feature = "lake")]
+    #[pymodule_export]
+    use crate::files::{arrow_stream, export, import_from};
+    #[pymodule_export]
     use crate::governance::Governance;
     #[pymodule_export]
     use crate::items::Items;
@@ -52,6 +60,13 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[cfg(feature = "lake")]
+    #[pymodule_init]
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        anabranch_lake::install();
+        Ok(())
+    }
 
     #[pyfunction]
     fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {

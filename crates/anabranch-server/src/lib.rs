@@ -5,6 +5,7 @@
 
 mod config;
 mod http;
+mod jobs;
 mod listeners;
 mod metrics;
 mod oidc;

@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use crate::jobs::Jobs;
 use crate::listeners::{self, Listener, Protocol};
 use crate::metrics::Metrics;
 use crate::oidc::Issuer;
@@ -125,9 +126,10 @@ impl Server {
         self.listeners.iter().find(|it| it.protocol == protocol).map(|it| it.address)
     }
 
-    /// Serves until `should_stop` or the idle exit, lets running work end, and closes the database.
+    /// Serves and runs the sync jobs until `should_stop` or the idle exit,
+    /// lets running work end, and closes the database.
     pub fn run(self, should_stop: impl Fn() -> bool) -> Result<()> {
-        let mut last_check = Instant::now();
+        let (mut last_check, mut jobs) = (Instant::now(), Jobs::default());
         let reason = loop {
             self.accept_for_a_tick();
             if should_stop() {
@@ -136,7 +138,9 @@ impl Server {
             if last_check.elapsed() >= TICK {
                 last_check = Instant::now();
                 let idle_for = supervise(&self.shared, None).elapsed();
-                if self.idle_exit.is_some_and(|limit| idle_for >= limit) {
+                jobs.adjust(&self.shared.db);
+                if self.idle_exit.is_some_and(|limit| idle_for >= limit) && !jobs.follow_a_source()
+                {
                     break "idle";
                 }
             }
@@ -148,6 +152,7 @@ impl Server {
             supervise(&shared, Some(started.elapsed()));
             std::thread::sleep(TICK / 10);
         }
+        jobs.finish(|| started.elapsed() > shared.limits.drain_timeout && should_stop());
         shared.db.close().inspect(|()| tracing::info!("stopped"))
     }
 

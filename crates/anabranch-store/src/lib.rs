@@ -23,9 +23,9 @@ pub use encoding::{decode, encode, random_u64};
 pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
-    Ancestor, BranchRecord, BranchView, Cleaner, Commit, CommitId, CommitInfo, Draft,
+    Ancestor, BranchRecord, BranchView, Cleaner, Commit, CommitId, CommitInfo, Cursor, Draft,
     FutureVersion, Head, HeadLock, MAX_NAME_BYTES, MergeBase, NewBranch, Origin, PAGE_SIZE,
-    PartialMerge, Point, Snapshot, Turn, Update, VersionId, Volume,
+    PartialMerge, Point, Position, Snapshot, Turn, Update, VersionId, Volume,
 };
 pub use ranges::RangeSet;
 pub use store::{Durability, Seed, Steward, Store, StoreOptions};

@@ -18,8 +18,8 @@
 //! # }
 //! ```
 //!
-//! From the top, the layers are `ops` (this API), `views`, `erasure`, `retention`, `lineage` and
-//! `branching`, `merge`, `diff`, `effects` and `agent` (checkpoints), `sql`, `tokens` and `rights`.
+//! From the top, the layers are `ops` (this API), `erasure`, `sync`, `feed`, `views`, `retention`,
+//! `lineage` and `branching`, `merge`, `diff`, `effects` and `agent` (checkpoints), `sql`, `tokens` and `rights`.
 //! History and storage are in `anabranch-store`.
 
 mod agent;
@@ -27,12 +27,14 @@ mod branching;
 mod diff;
 mod effects;
 mod erasure;
+mod feed;
 mod lineage;
 mod merge;
 mod ops;
 mod retention;
 mod rights;
 mod sql;
+mod sync;
 mod tokens;
 mod views;
 
@@ -43,17 +45,22 @@ pub use anabranch_store::{
 pub use diff::{Change, Dialect, Op, Row, SchemaChange, SchemaOp, TableCounts};
 pub use effects::OnceOptions;
 pub use erasure::{Erasure, ErasureReport};
+pub use feed::{FeedEntry, FeedItem, FeedOptions};
 pub use lineage::Blame;
 pub use merge::{
     Conflict, ConflictFile, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution,
     Resolver, Side, Skipped, conflicts_of,
 };
 pub use ops::{
-    Branch, BranchInfo, Changes, Connection, Database, Diff, ForkOptions, MergeCheck, Options,
-    Snapshot, State, Step, Thread, ThreadCheckpoint, Transaction, parse_duration,
+    Branch, BranchInfo, Changes, Connection, Database, Diff, Feed, ForkOptions, MergeCheck,
+    Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint, Transaction,
+    parse_duration,
 };
 pub use retention::RetentionReport;
-pub use rights::{Grant, LegalHold, Privilege, Protection, Quota, Retention};
+pub use rights::{
+    Direction, Grant, LegalHold, Privilege, Protection, Quota, Retention, SyncJob, SyncMode,
+    UnityCatalog,
+};
 pub use sql::{
     ImportedTable, MergeRule, Params, RowSink, Rows, Value, is_complete, quote_identifier,
     statements,
@@ -95,6 +102,14 @@ pub use {
     effects::REPLY_PREFIX,
     ops::{Claim, Effect},
 };
+
+/// For the crate that moves data in and out.
+#[doc(hidden)]
+pub mod lake {
+    pub use crate::feed::{ColumnShape, TableShape};
+    pub use crate::ops::write_new;
+    pub use crate::sync::{Connector, Erasing, Link, Round, Run, Worker, install};
+}
 
 /// The operations over a network, for the crates that supply the transport.
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anabranch::{Database, Durability, Error, ErrorKind, ImportedTable, Options, Result};
+use anabranch::{Branch, Database, Durability, Error, ErrorKind, Options, Result};
 use serde_json::json;
 
 use crate::args::{BranchArg, DatabaseArg, FormatArg, close_after};
@@ -12,16 +12,34 @@ use crate::output::{Cell, Output, Table, note, units};
 pub struct Args {
     #[command(flatten)]
     database: DatabaseArg,
-    /// The SQLite file, which is only read
-    file: PathBuf,
+    /// A file or a postgresql:// URL, which is only read
+    source: PathBuf,
     #[command(flatten)]
     branch: BranchArg,
     #[command(flatten)]
     format: FormatArg,
+    #[cfg(feature = "lake")]
+    #[command(flatten)]
+    options: crate::importing::SourceArgs,
+}
+
+/// Each with its number of rows.
+type Tables = Vec<(String, u64)>;
+
+impl Args {
+    #[cfg(feature = "lake")]
+    fn import(&self, branch: &Branch) -> Result<Tables> {
+        self.options.import(branch, &self.source)
+    }
+
+    #[cfg(not(feature = "lake"))]
+    fn import(&self, branch: &Branch) -> Result<Tables> {
+        Ok(branch.import_sqlite(&self.source)?.into_iter().map(|it| (it.name, it.rows)).collect())
+    }
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result<()> {
-    let import = |db: &Database| args.branch.of(db)?.import_sqlite(&args.file);
+    let import = |db: &Database| args.import(&args.branch.of(db)?);
     let tables = match args.database.existing() {
         Ok(db) => close_after(db, import)?,
         Err(error) if !args.branch.is_main() => return Err(error),
@@ -32,12 +50,13 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
         Err(_) => args.database.open_or_create(import)?,
     };
     if args.format.json {
-        return out.json_array(tables.iter().map(|t| json!({"table": t.name, "rows": t.rows})));
+        return out
+            .json_array(tables.iter().map(|(name, rows)| json!({"table": name, "rows": rows})));
     }
-    let row = |table: &ImportedTable| [Cell::text(&table.name), Cell::number(table.rows)];
+    let row = |(name, rows): &(String, u64)| [Cell::text(name), Cell::number(rows)];
     Table::listing(["table", "rows"], tables.iter().map(row)).print(out)?;
     out.flush()?;
-    let rows = units::count(tables.iter().map(|table| table.rows).sum(), "row");
+    let rows = units::count(tables.iter().map(|table| table.1).sum(), "row");
     note(format_args!("Imported {rows} in {}", units::count(tables.len() as u64, "table")));
     Ok(())
 }
@@ -46,8 +65,8 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
 /// instead could take along what another process wrote to it meanwhile.
 fn import_into_new(
     database: &DatabaseArg,
-    import: impl Fn(&Database) -> Result<Vec<ImportedTable>>,
-) -> Result<Vec<ImportedTable>> {
+    import: impl Fn(&Database) -> Result<Tables>,
+) -> Result<Tables> {
     let path = &database.path;
     let folder = path.parent().unwrap_or(Path::new(""));
     let scratch = tempfile::Builder::new()

@@ -4,10 +4,13 @@ mod audit;
 mod backup;
 mod blame;
 pub mod branches;
+mod changes;
 mod check;
 mod diff;
 mod discard;
 mod erase;
+#[cfg(feature = "lake")]
+mod export;
 mod fork;
 mod gc;
 mod grant;
@@ -27,6 +30,7 @@ mod rule;
 #[cfg(feature = "server")]
 mod serve;
 mod sql;
+mod sync;
 mod tag;
 mod threads;
 mod token;
@@ -41,8 +45,15 @@ pub enum Command {
     Init(init::Args),
     /// Run SQL: an argument, a script on standard input, or a shell
     Sql(sql::Args),
-    /// Copy a SQLite file into a branch
+    /// Copy a CSV, TSV, JSON Lines, Parquet or SQLite file, or PostgreSQL's tables, into a branch
     Import(import::Args),
+    /// Write a table, a query or a whole branch to a file
+    #[cfg(feature = "lake")]
+    Export(export::Args),
+    /// Show a branch's changed rows, commit by commit
+    Changes(changes::Args),
+    /// Define or run the jobs that sync with Delta Lake
+    Sync(Box<sync::Args>),
     /// Make a new branch
     Fork(fork::Args),
     /// Show the branches as a tree
@@ -106,6 +117,10 @@ impl Command {
             Self::Init(args) => init::run(args),
             Self::Sql(args) => sql::run(args, out),
             Self::Import(args) => import::run(args, out),
+            #[cfg(feature = "lake")]
+            Self::Export(args) => export::run(args),
+            Self::Changes(args) => changes::run(args, out),
+            Self::Sync(args) => sync::run(args, out),
             Self::Fork(args) => fork::run(args, out),
             Self::Branches(args) => branches::run(args, out),
             Self::Log(args) => log::run(args, out),

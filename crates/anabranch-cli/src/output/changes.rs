@@ -1,6 +1,9 @@
 //! Diffs, for people and as JSON.
 
-use anabranch::{Change, Diff, Result, Row, SchemaChange, SchemaOp, TableCounts, Value, interrupt};
+use anabranch::{
+    Change, Diff, FeedEntry, FeedItem, Result, Row, SchemaChange, SchemaOp, TableCounts, Value,
+    interrupt,
+};
 use serde_json::{Value as Json, json};
 
 use super::color::{Painter, Style};
@@ -30,6 +33,52 @@ pub fn print(diff: &Diff, painter: Painter, out: &mut Output) -> Result<()> {
     Ok(())
 }
 
+/// Prints entries of the change feed as a diff, under a line for each commit.
+pub struct FeedPrinter {
+    painter: Painter,
+    /// Of the commit that is being printed.
+    schema: Option<Vec<SchemaChange>>,
+    table: Option<String>,
+}
+
+impl FeedPrinter {
+    pub fn new(painter: Painter) -> Self {
+        Self { painter, schema: None, table: None }
+    }
+
+    pub fn print(&mut self, entry: &FeedEntry, out: &mut Output) -> Result<()> {
+        let painter = self.painter;
+        if self.schema.is_none() {
+            out.line(
+                painter.paint(
+                    Style::Heading,
+                    format_args!("commit {} at {}", entry.commit, entry.time),
+                ),
+            )?;
+        }
+        let schema = self.schema.get_or_insert_default();
+        match &entry.item {
+            FeedItem::Schema(change) => {
+                print_schema_changes(std::slice::from_ref(change), painter, out)?;
+                schema.push(change.clone());
+            }
+            FeedItem::Row(change) => {
+                if self.table.replace(change.table.clone()).as_ref() != Some(&change.table) {
+                    out.line(
+                        painter.paint(Style::Heading, format_args!("table {}", change.table)),
+                    )?;
+                }
+                print_row(change, schema, painter, out)?;
+            }
+        }
+        if entry.is_last {
+            *self = Self::new(painter);
+            out.line("")?;
+        }
+        Ok(())
+    }
+}
+
 pub fn print_stat(diff: &Diff, painter: Painter, out: &mut Output) -> Result<()> {
     let (schema, counts) = (diff.schema()?, diff.counts()?);
     print_schema(&schema, painter, out)?;
@@ -57,6 +106,10 @@ fn print_schema(schema: &[SchemaChange], painter: Painter, out: &mut Output) -> 
     if !schema.is_empty() {
         out.line(painter.paint(Style::Heading, "schema"))?;
     }
+    print_schema_changes(schema, painter, out)
+}
+
+fn print_schema_changes(schema: &[SchemaChange], painter: Painter, out: &mut Output) -> Result<()> {
     for SchemaChange { op, kind, table, name, before, after, .. } in schema {
         let (style, sign) = match op {
             SchemaOp::Create => (Style::Added, '+'),

@@ -123,14 +123,15 @@ impl LogEdit {
         Ok(())
     }
 
-    /// Removes the leading events from before `time`, and says how many those are.
+    /// Removes the leading events from before `time` that no cursor has yet to read, and says how
+    /// many those are.
     fn remove_before(&mut self, time: Timestamp) -> Result<u64> {
-        let before = self.log.start.count;
+        let (before, read) = (self.log.start.count, self.store.audit_read_by_all()?);
         while self.log.first_segment < self.log.next_segment {
             let number = self.log.first_segment;
             let Segment { events, end } = self.store.checked_segment(&self.log, number)?;
-            let (old, kept) =
-                events.split_at(events.iter().take_while(|it| it.time < time).count());
+            let numbered = events.iter().zip(self.log.start.count + 1..=read);
+            let (old, kept) = events.split_at(numbered.take_while(|it| it.0.time < time).count());
             self.log.start = old.iter().fold(self.log.start, Link::after);
             if !kept.is_empty() {
                 (!old.is_empty()).then(|| self.put(number, kept, end)).transpose()?;
@@ -198,8 +199,30 @@ impl Store {
     /// where the chain is broken.
     pub fn audit_entries(&self) -> Result<impl Iterator<Item = Result<AuditEntry>> + use<>> {
         self.seal_audit()?;
+        self.audit_entries_after(0)
+    }
+
+    /// Seals what has happened so far, and gives the number of the last entry.
+    pub fn audit_length(&self) -> Result<u64> {
+        self.seal_audit()?;
+        Ok(self.hold_log()?.0.unwrap_or_default().head.count)
+    }
+
+    /// The sealed entries with a higher number.
+    pub fn audit_entries_after(
+        &self,
+        seen: u64,
+    ) -> Result<impl Iterator<Item = Result<AuditEntry>> + use<>> {
         let ((log, hold), store) = (self.hold_log()?, self.clone());
-        let mut rest = Some(log.unwrap_or_default());
+        let mut log = log.unwrap_or_default();
+        for number in (log.first_segment..log.next_segment).rev().filter(|_| seen > 0) {
+            let end = self.segment(&log, number)?.end;
+            if end.count <= seen {
+                (log.first_segment, log.start) = (number + 1, end);
+                break;
+            }
+        }
+        let mut rest = Some(log);
         let next_segment = move || {
             let (mut log, _held) = (rest.take()?, &hold);
             if log.first_segment == log.next_segment {
@@ -220,7 +243,10 @@ impl Store {
             rest = Some(Log { first_segment: log.first_segment + 1, ..log });
             Some(entries)
         };
-        Ok(std::iter::from_fn(next_segment).flatten())
+        let is_new = move |entry: &Result<AuditEntry>| {
+            entry.as_ref().map_or(true, |it| it.anchor.number() > seen)
+        };
+        Ok(std::iter::from_fn(next_segment).flatten().filter(is_new))
     }
 
     /// Follows the whole chain, and gives the number of its entries and the anchor of the last.

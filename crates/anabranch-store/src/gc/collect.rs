@@ -8,7 +8,7 @@ use super::lease::{Announcement, Answer, COLLECTOR_RECORD, LAST_ANSWER, LEASE_PR
 use super::mark::Marker;
 use crate::audit::LOG_RECORD;
 use crate::backend::{Lock, ObjectId};
-use crate::history::{REF_PREFIX, REPLACEMENTS_RECORD, Ref, records, tracked};
+use crate::history::{CURSOR_PREFIX, REF_PREFIX, REPLACEMENTS_RECORD, Ref, records, tracked};
 use crate::{
     Error, ErrorKind, Event, Result, SYSTEM_ACTOR, Store, Timestamp, VersionId, interrupt,
 };
@@ -48,6 +48,7 @@ impl Store {
         // It goes on if these fail, since it may free the very room that was lacking.
         let expired = self.steward.get().map_or(Ok(()), |steward| steward.expire());
         let prepared = expired.and(self.remove_expired_forks()).and(self.seal_audit());
+        let prepared = prepared.and(self.remove_stray_cursors());
         let collection = self.sweep(thorough)?;
         prepared.map(|()| Collection { bytes_before, ..collection })
     }
@@ -127,7 +128,9 @@ impl Store {
     }
 
     pub(super) fn mark_records(&self, marker: &mut Marker<'_>) -> Result<()> {
-        let mut all = tracked::list_all(self.backend())?;
+        // Cursors first: one that moves on meanwhile then still lies behind its branch's head.
+        let mut all = self.backend().list_records(CURSOR_PREFIX)?;
+        all.extend(tracked::list_all(self.backend())?);
         for name in [LOG_RECORD, REPLACEMENTS_RECORD] {
             all.extend(self.backend().read_record(name)?.map(|bytes| (name.to_owned(), bytes)));
         }

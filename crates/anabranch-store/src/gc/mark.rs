@@ -1,6 +1,8 @@
 //! Finding every object that a set of roots keeps alive.
 
 use std::collections::{HashMap, HashSet};
+use std::mem::{replace, take};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +10,8 @@ use crate::audit::{LOG_RECORD, Log};
 use crate::backend::ObjectId;
 use crate::history::tracked::{Tracked, is_tracked};
 use crate::history::{
-    Entry, Objects, REF_PREFIX, REPLACEMENTS_RECORD, Ref, Replacements, Reset, Tree, records,
+    CURSOR_PREFIX, Cursor, Entry, Objects, REF_PREFIX, REPLACEMENTS_RECORD, Ref, Replacements,
+    Reset, Tree, records,
 };
 use crate::{BranchRecord, Commit, CommitId, Result, Timestamp, VersionId, interrupt};
 
@@ -66,13 +69,15 @@ impl<'a> Marker<'a> {
 
     /// Marks what these records keep. Anything missing is damage.
     pub fn mark_records(&mut self, all: &[(String, Vec<u8>)]) -> Result<()> {
-        let mut refs = Vec::new();
+        let (mut refs, mut cursors) = (Vec::new(), Vec::new());
         for (name, bytes) in all {
             if name == LOG_RECORD {
                 self.mark(Root::Index(records::from_bytes::<Log>(name, bytes)?.segments))?;
             } else if name == REPLACEMENTS_RECORD {
                 // A successor lives only for as long as something names what it replaced.
                 self.new_values(records::from_bytes::<Replacements>(name, bytes)?.tree)?;
+            } else if name.starts_with(CURSOR_PREFIX) {
+                cursors.push(records::from_bytes::<Cursor>(name, bytes)?);
             } else if is_tracked(name) {
                 let record = Tracked::parse(name, bytes)?;
                 let trail = record.trail()?.map(|trail| trail.objects(self.objects)).transpose()?;
@@ -84,7 +89,33 @@ impl<'a> Marker<'a> {
                 refs.push(found);
             }
         }
+        for found in &refs {
+            let Ref::Branch(branch) = found else { continue };
+            cursors
+                .iter()
+                .filter(|it| it.is_on(branch))
+                .try_for_each(|it| self.cursor(it, branch))?;
+        }
         self.mark_merge_bases(&refs)
+    }
+
+    /// A cursor gives its branch a history window of its own.
+    fn cursor(&mut self, cursor: &Cursor, branch: &BranchRecord) -> Result<()> {
+        cursor.roots().try_for_each(|root| self.mark(root))?;
+        let horizon = cursor.horizon(self.objects)?.minus(Duration::from_micros(1));
+        if horizon >= self.horizon {
+            return Ok(());
+        }
+        let usual = (replace(&mut self.horizon, horizon), take(&mut self.walked));
+        let (mut head, mut last_reset) = (Some(branch.head), branch.last_reset);
+        while let Some(end) = head {
+            self.window(end)?;
+            let reset = last_reset.map(|id| self.objects.reset(id)).transpose()?;
+            last_reset = reset.and_then(|it| it.previous);
+            head = reset.filter(|it| it.time > horizon).map(|it| it.old_head);
+        }
+        (self.horizon, self.walked) = usual;
+        Ok(())
     }
 
     fn mark(&mut self, root: Root) -> Result<()> {

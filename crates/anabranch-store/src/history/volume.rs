@@ -63,7 +63,7 @@ impl Store {
 #[derive(Clone)]
 pub struct Volume {
     pub(super) store: Store,
-    /// `None` for the empty volume that a new database starts from.
+    /// `None` for the empty volume.
     pub(super) id: Option<VersionId>,
     pub(super) version: Version,
     pub(super) hold: Hold,
@@ -88,7 +88,8 @@ impl Volume {
         Self::load(&self.store, id, &self.store.hold_if_stored(id, roots)?.ok_or_else(lease_lost)?)
     }
 
-    pub(crate) fn empty(store: &Store) -> Self {
+    /// It has no pages, and so no tables.
+    pub fn empty(store: &Store) -> Self {
         let hold = store.lease.hold(Vec::new());
         Self { store: store.clone(), id: None, version: Version::default(), hold }
     }

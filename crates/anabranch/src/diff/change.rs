@@ -80,6 +80,14 @@ pub struct Change {
     pub after: Option<Row>,
 }
 
+impl Change {
+    /// Roughly what it takes in memory.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> usize {
+        self.before.iter().chain(&self.after).flat_map(|row| &row.values).map(Value::bytes).sum()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TableCounts {

@@ -3,6 +3,7 @@
 //! An erasure is noted before it starts and struck off only at its end, so one that is cut short is
 //! done again. The note loses its subject before the storage is scrubbed, as that may be a name.
 
+mod lakes;
 mod pages;
 mod rows;
 
@@ -166,6 +167,7 @@ impl Merger {
             if let Subject::Thread(id) = subject {
                 effects.erase_thread(id, || Ok(true))?;
             }
+            eraser.rows.notes.extend(self.erase_in_lakes(subject)?);
             report = ErasureReport {
                 versions: eraser.versions,
                 unreached: self.unreached(subject, eraser.rows.notes)?,
@@ -183,9 +185,13 @@ impl Merger {
         // A broken chain must not stop an erasure.
         for entry in self.store.audit_entries()?.map_while(Result::ok) {
             let Event { action, object, outcome, time, .. } = entry.event;
-            if action == "backup" && outcome.is_none() {
-                places
-                    .push(format!("the backup to {}, made at {time}", object.unwrap_or_default()));
+            let object = object.unwrap_or_default();
+            match (action.as_str(), outcome) {
+                ("backup", None) => places.push(format!("the backup to {object}, made at {time}")),
+                ("unsync", None) if object.split(' ').nth(1) == Some("to") => {
+                    places.push(format!("any tables of the sync job {object}, dropped at {time}"))
+                }
+                _ => {}
             }
         }
         let effects = Effects(self.store.clone()).all()?;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::diff::reading::{Readers, Reading};
 use crate::diff::schema::{Content, Object, Reference, Schema, Table, all};
 use crate::sql::lexer::{tokens, words};
+use crate::sync::{Erasing, Link};
 use crate::{Error, ErrorKind, Result, Row, Value, quote_identifier as quote};
 
 /// Tables and columns are known by their ids too, so that versions from before a rename are found.
@@ -92,9 +93,63 @@ impl RowSubject {
         Ok(subject)
     }
 
+    pub fn is_in(&self, table: &str) -> bool {
+        self.table.eq_ignore_ascii_case(table)
+    }
+
+    /// For copies of the tables that `present` has now.
+    pub fn erasing(&self, present: Option<&Reading>) -> Result<Erasing> {
+        let tables = || present.iter().flat_map(|it| &it.schema.tables);
+        let own = tables().find(|table| self.is(table));
+        let name_here = |name: &String, id| {
+            let mut columns = own.iter().flat_map(|table| &table.columns);
+            columns.find(|it| it.id == id).map_or(name, |it| &it.name).clone()
+        };
+        let mut links = Vec::new();
+        for (child, db) in tables().zip(present.into_iter().cycle()) {
+            for (reference, action) in with_actions(db, child)? {
+                let (sets_null, goes) = (action == "SET NULL", self.cascade || action == "CASCADE");
+                let Some(parent) = db.schema.table(&reference.parent) else { continue };
+                let names = |table: &Table, columns: &[usize]| -> Vec<String> {
+                    columns.iter().map(|at| table.names[*at].clone()).collect()
+                };
+                let key: Vec<_> = parent.key.iter().map(|part| part.0).collect();
+                links.extend((goes || sets_null).then(|| Link {
+                    parent: parent.name.clone(),
+                    parent_columns: match &reference.parent_columns[..] {
+                        [] => names(parent, &key),
+                        named => named.to_vec(),
+                    },
+                    child: child.name.clone(),
+                    columns: names(child, &reference.columns),
+                    sets_null: !goes,
+                }));
+            }
+        }
+        Ok(Erasing::Row {
+            table: own.map_or(&self.table, |it| &it.name).clone(),
+            table_ids: self.table_ids.clone(),
+            key: self.key.iter().map(|it| (name_here(&it.0, it.1), it.2.clone())).collect(),
+            ignores_case: own
+                .is_some_and(|it| it.key.iter().any(|it| it.1.eq_ignore_ascii_case("nocase"))),
+            links,
+        })
+    }
+
     fn is(&self, table: &Table) -> bool {
         self.table_ids.contains(&table.id) || table.name.eq_ignore_ascii_case(&self.table)
     }
+}
+
+/// A table's foreign keys, each with what a delete does along it.
+fn with_actions<'a>(
+    db: &Reading,
+    table: &'a Table,
+) -> Result<impl Iterator<Item = (&'a Reference, String)> + use<'a>> {
+    let select =
+        "SELECT DISTINCT id, on_delete FROM pragma_foreign_key_list(?, 'main') ORDER BY id";
+    let actions: Vec<(i64, String)> = all(db, select, [&table.name])?;
+    Ok(table.references.iter().zip(actions.into_iter().map(|it| it.1)))
 }
 
 fn all_equal<'a>(columns: impl Iterator<Item = &'a String>) -> String {
@@ -220,17 +275,9 @@ impl RowEraser {
                 params_from_iter(&values),
             )?;
             for child in &work.schema.tables {
-                let actions: Vec<(i64, String)> = all(
-                    work,
-                    "SELECT DISTINCT id, on_delete FROM pragma_foreign_key_list(?, 'main') ORDER BY id",
-                    [&child.name],
-                )?;
-                let references = child
-                    .references
-                    .iter()
-                    .zip(actions)
+                let references = with_actions(work, child)?
                     .filter(|it| it.0.parent.eq_ignore_ascii_case(&table.name));
-                for (reference, (_, action)) in references {
+                for (reference, action) in references {
                     let names = || reference.columns.iter().map(|at| &child.names[*at]);
                     let (name, condition) = (quote(&child.name), all_equal(names()));
                     for values in rows.iter().filter_map(|row| referred_to(table, reference, row)) {

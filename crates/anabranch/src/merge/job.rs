@@ -176,6 +176,11 @@ impl Job<'_> {
             let mut merged = caught_up.map_or_else(|| self.work_out(target, &rights), Ok)?;
             let before = merged.target.main()?;
             self.merger.require_changes(&rights, [&before.volume, &merged.main], !is_revert)?;
+            self.merger.require_synced_tables_kept(
+                &rights,
+                name,
+                [&before.volume, &merged.main],
+            )?;
             if let Some(check) = check.filter(|_| merged.result.conflicts.is_empty()) {
                 check(Snapshot { commit: before.commit.clone(), volume: merged.main.clone() })?;
             }

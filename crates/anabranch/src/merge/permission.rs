@@ -10,7 +10,7 @@ use super::job::Merger;
 use crate::diff::schema::Content;
 use crate::diff::{Comparison, Diff};
 use crate::rights::{Object, Privilege, Rights};
-use crate::{Result, Row, SchemaOp, Value};
+use crate::{ErrorKind, Result, Row, SchemaOp, Value};
 
 const HIDDEN: &str =
     "The role may not read all of this, so values are left out; an admin sees them.";
@@ -50,6 +50,28 @@ impl Merger {
                 if theirs.is_readable(target, table, column) || ours.is_own(target, table) {
                     source.require(Privilege::Read, table.object(column))?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn require_synced_tables_kept(
+        &self,
+        rights: &Rights,
+        branch: &str,
+        [before, after]: [&Volume; 2],
+    ) -> Result<()> {
+        let jobs = rights.policy.syncs.values().filter(|job| job.branch == branch);
+        for table in jobs.filter_map(|job| job.table()) {
+            let diff = Diff::new(&self.readers, before.clone(), after.clone());
+            let diff = match diff.only(vec![table.to_owned()]) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                diff => diff?,
+            };
+            if diff.schema()?.iter().any(|change| change.kind != "index")
+                || diff.rows()?.next().transpose()?.is_some()
+            {
+                rights.require_unsynced(branch, table)?;
             }
         }
         Ok(())

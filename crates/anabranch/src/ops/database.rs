@@ -1,7 +1,6 @@
 //! An open database.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +9,14 @@ use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
 
 use super::branch::{Branch, BranchInfo};
 use super::engine::{Engine, MAIN, Slot};
+use super::files::write_new;
 use super::login::Login;
 use super::options::Options;
 use super::remote::Located::{self, Here, There};
 use super::remote::{Client, Clients, Dial, calls, forward, misplaced};
 use crate::merge::Merger;
 use crate::rights::{Caller, Identity};
-use crate::{Collection, CommitId, CommitInfo, Error, ErrorKind, Result, TokenInfo, Verification};
+use crate::{Collection, CommitId, CommitInfo, Error, Result, TokenInfo, Verification};
 
 /// Cheap to clone, and safe to share between threads and across `fork()`.
 /// It closes when the last handle that came from it is dropped.
@@ -76,7 +76,7 @@ impl Database {
             .as_ref()
             .filter(|role| *role != actor)
             .map_or_else(|| actor.clone(), |role| format!("{role}:{actor}"));
-        let identity = Arc::new(Identity { actor, role, fork: None });
+        let identity = Arc::new(Identity { actor, role, fork: None, sync: None });
         Self(Arc::new(Handle { storage, options, identity, login: None }))
     }
 
@@ -110,9 +110,9 @@ impl Database {
 
     /// The client's name for itself follows its role, which it cannot choose.
     pub(super) fn for_client(&self, name: Option<String>, timeout: Duration) -> Self {
-        let Identity { actor, role, fork } = &*self.0.identity;
+        let Identity { actor, role, fork, .. } = &*self.0.identity;
         let actor = name.map_or_else(|| actor.clone(), |name| format!("{actor}:{name}"));
-        let identity = Identity { actor, role: role.clone(), fork: *fork };
+        let identity = Identity { actor, role: role.clone(), fork: *fork, sync: None };
         self.with(Options { timeout, ..self.options().clone() }, identity, self.0.login.clone())
     }
 
@@ -247,34 +247,15 @@ impl Database {
     /// `place` is where the audit trail says that the copy is.
     pub(super) fn back_up(&self, path: &Path, place: &str) -> Result<()> {
         let caller = self.client().is_none().then(|| self.require_admin("backup")).transpose()?;
-        let failed =
-            |error| Error::io(format_args!("cannot write a backup to {}", path.display()), &error);
-        if path.symlink_metadata().is_ok() {
-            let message =
-                format!("{} already exists; a backup never overwrites a file", path.display());
-            return Err(Error::new(ErrorKind::AlreadyExists, message));
-        }
-        // Built under another name, so that the file either is a whole backup or is not there.
-        let folder =
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-        let scratch = tempfile::Builder::new()
-            .prefix(".anabranch-backup")
-            .tempdir_in(folder)
-            .map_err(failed)?;
-        let partial = scratch.path().join("partial");
-        if let Some(caller) = caller {
-            let (target, store) = (FileBackend::open(&partial, true)?, &caller.guard.store);
+        write_new(path, "a backup", |partial| {
+            let Some(caller) = caller else {
+                return calls::download_backup(self.remote()?, partial, place);
+            };
+            let (target, store) = (FileBackend::open(partial, true)?, &caller.guard.store);
             store.record_now(caller.event("backup").about(place))?;
             store.copy_to(&target)?;
-            target.finish()?;
-        } else {
-            calls::download_backup(self.remote()?, &partial, place)?;
-        }
-        tempfile::TempPath::try_from_path(partial)
-            .map_err(failed)?
-            .persist_noclobber(path)
-            .map_err(|error| failed(error.error))?;
-        File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)
+            target.finish()
+        })
     }
 
     /// Closes it for every handle. Commits are stored whether or not this is ever called.

@@ -65,7 +65,8 @@ impl Database {
         // Its holder is not the admin who made it.
         let actor =
             if token.branch_id.is_some() { format!("{actor}:token-{}", token.id) } else { actor };
-        let identity = Identity { actor, role: Some(token.role.clone()), fork: token.branch_id };
+        let identity =
+            Identity { actor, role: Some(token.role.clone()), fork: token.branch_id, sync: None };
         let login = Login { token, checked_at: checked_at.map(Mutex::new) };
         self.with(self.options().clone(), identity, Some(Arc::new(login)))
     }

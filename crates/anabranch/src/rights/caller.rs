@@ -22,6 +22,8 @@ pub(crate) struct Identity {
     pub role: Option<String>,
     /// The id of the only branch that its token opens.
     pub fork: Option<u64>,
+    /// The sync job that it is.
+    pub sync: Option<String>,
 }
 
 #[derive(Clone)]
@@ -38,7 +40,8 @@ pub(crate) struct Ground(Option<(BranchView, bool)>);
 impl Caller {
     /// The database itself.
     pub fn system(guard: &Arc<Guard>) -> Self {
-        let identity = Identity { actor: SYSTEM_ACTOR.to_owned(), role: None, fork: None };
+        let identity =
+            Identity { actor: SYSTEM_ACTOR.to_owned(), role: None, fork: None, sync: None };
         Self { guard: guard.clone(), identity: Arc::new(identity) }
     }
 

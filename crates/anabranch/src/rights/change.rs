@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grant::Grant;
 use super::policy::{LegalHold, Policy, Protection, Quota, Retention, Role, no_role};
+use super::sync_job::SyncJob;
 use crate::{Error, ErrorKind, Result};
 
 const MAX_NAME_BYTES: usize = 63;
@@ -22,6 +23,9 @@ pub(crate) enum PolicyChange {
     Hold(String, LegalHold),
     Release(String),
     AuditReads(Vec<String>),
+    Sync(Box<SyncJob>),
+    /// What the job did, and its name.
+    Unsync(String, String),
 }
 
 fn validate_name(kind: &str, name: &str) -> Result<()> {
@@ -75,6 +79,8 @@ impl PolicyChange {
             Self::Hold(name, _) => ("hold", name.clone()),
             Self::Release(name) => ("release", name.clone()),
             Self::AuditReads(tables) => ("audit", format!("reads of [{}]", tables.join(", "))),
+            Self::Sync(job) => ("sync", job.describe()),
+            Self::Unsync(what, _) => ("unsync", what.clone()),
         }
     }
 
@@ -121,12 +127,33 @@ impl PolicyChange {
             Self::AuditReads(tables) => {
                 policy.audited_reads = tables.iter().map(|it| it.to_ascii_lowercase()).collect()
             }
+            Self::Sync(job) => define_sync(policy, *job)?,
+            Self::Unsync(_, name) => _ = policy.syncs.remove(&name),
         }
         if policy.roles.values().any(Role::is_admin) {
             return Ok(());
         }
         Err(Error::invalid("the last admin cannot be removed; grant admin to another role first"))
     }
+}
+
+fn define_sync(policy: &mut Policy, job: SyncJob) -> Result<()> {
+    validate_name("sync job", &job.name)?;
+    let clashes = |other: &&SyncJob| {
+        (other.name == job.name || other.has_target_of(&job))
+            && (other.id, &other.name, &other.branch) != (job.id, &job.name, &job.branch)
+    };
+    if let Some(other) = policy.syncs.values().find(clashes) {
+        let message = format!(
+            "there is already the sync job {}, on branch {:?}; drop it, or choose another name \
+             and another target",
+            other.describe(),
+            other.branch
+        );
+        return Err(Error::new(ErrorKind::AlreadyExists, message));
+    }
+    policy.syncs.insert(job.name.clone(), job);
+    Ok(())
 }
 
 /// It never succeeds while the role keeps some of what was to go.

@@ -84,7 +84,7 @@ pub(super) fn matches(pattern: &str, text: &str) -> bool {
 }
 
 /// `pattern` is in lower case. Ours are matched only on purpose: `a*` is not about `agent.threads`.
-pub(super) fn matches_table(pattern: Option<&str>, table: &str) -> bool {
+pub(crate) fn matches_table(pattern: Option<&str>, table: &str) -> bool {
     let is_ours = |name: &str| name.starts_with("agent.") || name.starts_with("system.");
     match pattern {
         None => table != AUDIT,

@@ -11,9 +11,11 @@ mod guard;
 mod object;
 mod policy;
 mod scope;
+mod sync_job;
 
 pub(crate) use caller::{Caller, Ground, Identity};
 pub(crate) use change::PolicyChange;
+pub(crate) use grant::matches_table;
 pub use grant::{Grant, Privilege};
 pub(crate) use guard::{Guard, TRUSTED_FOR};
 pub(crate) use object::{
@@ -22,3 +24,4 @@ pub(crate) use object::{
 pub use policy::{LegalHold, Protection, Quota, Retention};
 pub(crate) use policy::{Policy, Role};
 pub(crate) use scope::Rights;
+pub use sync_job::{Direction, SyncJob, SyncMode, UnityCatalog};

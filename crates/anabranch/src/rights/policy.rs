@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grant::{Grant, Privilege, matches, matches_table};
 use super::object::Object;
+use super::sync_job::SyncJob;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub(crate) struct Policy {
     pub holds: BTreeMap<String, LegalHold>,
     /// Patterns of the tables whose reads are audited.
     pub audited_reads: Vec<String>,
+    /// By name.
+    pub syncs: BTreeMap<String, SyncJob>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +82,7 @@ impl Default for Policy {
             retention: Retention { history, ..Retention::default() },
             holds: BTreeMap::new(),
             audited_reads: Vec::new(),
+            syncs: BTreeMap::new(),
         }
     }
 }

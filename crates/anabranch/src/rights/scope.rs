@@ -264,6 +264,24 @@ impl Rights {
         Err(self.caller.refuse(self.caller.event("write").on(branch), message))
     }
 
+    /// For a change of a table, which a sync job may keep for itself.
+    pub fn require_unsynced(&self, branch: &str, table: &str) -> Result<()> {
+        let mut jobs = self.policy.syncs.values();
+        let Some(job) = jobs.find(|job| {
+            job.branch == branch
+                && job.table().is_some_and(|it| it.eq_ignore_ascii_case(table))
+                && self.caller.identity.sync.as_ref() != Some(&job.name)
+        }) else {
+            return Ok(());
+        };
+        let message = format!(
+            "table {table:?} is read-only in branch {branch:?}, since sync job {:?} fills it; \
+             write to it in a fork, or drop the job",
+            job.name
+        );
+        Err(self.caller.refuse(self.caller.event("write").on(branch).about(table), message))
+    }
+
     /// Without what it tells of the threads, tables and columns that the role may not read.
     pub fn shown(&self, commit: Arc<Commit>) -> Arc<Commit> {
         if self.is_full() {

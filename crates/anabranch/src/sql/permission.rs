@@ -81,7 +81,14 @@ impl Session {
             return Ok(());
         }
         if plan.writes_branch && plan.verb != Verb::Begin && self.target.line.is_none() {
-            rights.require_open_to_writes(&self.target.branch)?;
+            // A job is the only writer of its table, so that takes no review.
+            if self.caller.identity.sync.is_none() {
+                rights.require_open_to_writes(&self.target.branch)?;
+            }
+            if !rights.policy.syncs.is_empty() && !plan.only_indexes() {
+                let mut tables = plan.footprint.writes.iter();
+                tables.try_for_each(|table| rights.require_unsynced(&self.target.branch, table))?;
+            }
         }
         if rights.is_full() || plan.permitted_to.load(Ordering::Relaxed) == rights.fingerprint() {
             return Ok(());
@@ -97,6 +104,13 @@ impl Session {
         permitted.map_err(|error| connection.explain(error))?;
         plan.permitted_to.store(rights.fingerprint(), Ordering::Relaxed);
         Ok(())
+    }
+}
+
+impl Plan {
+    fn only_indexes(&self) -> bool {
+        let mut words = super::lexer::tokens(&self.sql);
+        self.verb == Verb::Define && words.nth(1).is_some_and(|word| word.is("index"))
     }
 }
 

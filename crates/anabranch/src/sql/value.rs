@@ -49,6 +49,17 @@ impl Value {
         })
     }
 
+    /// Roughly what it takes in memory.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Text(text) => text.len(),
+                Self::Blob(blob) => blob.len(),
+                _ => 0,
+            }
+    }
+
     pub(crate) fn as_sqlite(&self) -> ValueRef<'_> {
         match self {
             Self::Null => ValueRef::Null,

@@ -10,7 +10,7 @@ use super::system::commit_cell;
 use super::{Columns, Source, cells, text, unknown_column};
 use crate::lineage::Blame;
 use crate::rights::{Object, Privilege};
-use crate::sql::Scan;
+use crate::sql::{Cells, Scan};
 use crate::{Result, Row, Value};
 
 pub(super) const AUDIT: Columns = &[
@@ -83,25 +83,26 @@ pub(super) fn audit(source: &Source, _: &[Value]) -> Result<Scan> {
     let shown = entries.filter(move |entry| {
         entry.as_ref().map_or(true, |it| rights.may_audit(it.event.branch.as_deref()))
     });
-    Ok(Box::new(shown.map(|entry| {
-        let AuditEntry { anchor, event } = entry?;
-        Ok(cells(move |column| {
-            Ok(match column {
-                "seq" => number(anchor.number()),
-                "time" => event.time.into(),
-                "actor" => text(&event.actor),
-                "action" => text(&event.action),
-                "branch" => event.branch.clone().into(),
-                "object" => event.object.clone().into(),
-                "outcome" => text(event.outcome.as_deref().unwrap_or("ok")),
-                "thread_id" => event.thread.clone().into(),
-                "commit_id" => event.commit.map(text).into(),
-                "count" => number(u64::from(event.repeats) + 1),
-                "anchor" => text(anchor),
-                other => return Err(unknown_column(other)),
-            })
-        }))
-    })))
+    Ok(Box::new(shown.map(|entry| entry.map(audit_cells))))
+}
+
+pub(crate) fn audit_cells(AuditEntry { anchor, event }: AuditEntry) -> Cells {
+    cells(move |column| {
+        Ok(match column {
+            "seq" => number(anchor.number()),
+            "time" => event.time.into(),
+            "actor" => text(&event.actor),
+            "action" => text(&event.action),
+            "branch" => event.branch.clone().into(),
+            "object" => event.object.clone().into(),
+            "outcome" => text(event.outcome.as_deref().unwrap_or("ok")),
+            "thread_id" => event.thread.clone().into(),
+            "commit_id" => event.commit.map(text).into(),
+            "count" => number(u64::from(event.repeats) + 1),
+            "anchor" => text(anchor),
+            other => return Err(unknown_column(other)),
+        })
+    })
 }
 
 /// A row is followed only when a column beyond its key is read.

@@ -3,10 +3,10 @@
 use serde_json::Value as Json;
 
 use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
-use crate::agent::{NamespaceQuery, Search, json};
+use crate::agent::{Item, NamespaceQuery, Search, json};
 use crate::effects::Effects;
 use crate::rights::Within;
-use crate::sql::Scan;
+use crate::sql::{Cells, Scan};
 use crate::{Result, Value};
 
 pub(super) const STORE: Columns = &[
@@ -44,21 +44,23 @@ pub(super) fn store(source: &Source, given: &[Value]) -> Result<Scan> {
             ..Search::default()
         };
         let rows =
-            source.read(|tables| tables.search(&search, &|_| true))?.into_iter().map(|item| {
-                cells(move |column| {
-                    Ok(match column {
-                        "namespace" => text(Json::from(&item.key.namespace[..])),
-                        "key" => text(&item.key.key),
-                        "value" => text(json::from_part(&item.value)),
-                        "created_at" => item.created_at.into(),
-                        "updated_at" => item.updated_at.into(),
-                        "expires_at" => item.expires_at.into(),
-                        other => return Err(unknown_column(other)),
-                    })
-                })
-            });
+            source.read(|tables| tables.search(&search, &|_| true))?.into_iter().map(item_cells);
         Ok(rows.filter_map(|row| source.guarded(Within::Namespace(&prefix), STORE, row)).collect())
     }))
+}
+
+pub(crate) fn item_cells(item: Item) -> Cells {
+    cells(move |column| {
+        Ok(match column {
+            "namespace" => text(Json::from(&item.key.namespace[..])),
+            "key" => text(&item.key.key),
+            "value" => text(json::from_part(&item.value)),
+            "created_at" => item.created_at.into(),
+            "updated_at" => item.updated_at.into(),
+            "expires_at" => item.expires_at.into(),
+            other => return Err(unknown_column(other)),
+        })
+    })
 }
 
 pub(super) fn effects(source: &Source, given: &[Value]) -> Result<Scan> {

@@ -5,12 +5,15 @@ mod agent;
 mod branching;
 mod governance;
 mod memory;
+mod moving;
 mod system;
 
 use std::sync::Arc;
 
 use anabranch_store::{BranchView, Timestamp};
 
+pub(crate) use self::governance::audit_cells;
+pub(crate) use self::memory::item_cells;
 use crate::merge::Merger;
 use crate::rights::{
     self, AUDIT, Caller, EFFECTS, Object, Privilege, Rights, STORE, THREAD_TABLES, Within,
@@ -40,6 +43,8 @@ const TABLES: &[(&str, Columns, ScanFn)] = &[
     ("system.roles", governance::ROLES, governance::roles),
     ("system.grants", governance::GRANTS, governance::grants),
     ("system.holds", governance::HOLDS, governance::holds),
+    ("system.cursors", moving::CURSORS, moving::cursors),
+    ("system.syncs", moving::SYNCS, moving::syncs),
     ("anabranch_diff", branching::DIFF, branching::diff),
 ];
 
@@ -154,6 +159,21 @@ impl TableSource for Views {
         let (source, info) = (self.source(name, caller, branch()?)?, info.clone());
         Ok(Some(Box::new(move |values| call(&source, values, &info))))
     }
+}
+
+pub(crate) fn columns_of(table: &str) -> Columns {
+    TABLES.iter().find(|it| it.0 == table).map_or(&[], |it| it.1)
+}
+
+/// One thread's rows in one of the agent's tables, as the merger's caller would see them.
+pub(crate) fn rows_of_thread(
+    merger: &Arc<Merger>,
+    branch: &BranchView,
+    table: &str,
+    thread: &str,
+) -> Result<Scan> {
+    let &(name, _, scan) = TABLES.iter().find(|it| it.0 == table).expect("it is one of ours");
+    scan(&Views(merger.clone()).source(name, &merger.caller, branch.clone())?, &[text(thread)])
 }
 
 /// A number may equal many texts ("17", "17.0"), so it narrows nothing.

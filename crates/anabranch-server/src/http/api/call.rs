@@ -42,7 +42,7 @@ impl Call {
         self.peer.server.limits.max_message_bytes
     }
 
-    fn limited(&self, work: impl FnOnce() -> Reply) -> Reply {
+    pub fn limited(&self, work: impl FnOnce() -> Reply) -> Reply {
         match self.peer.run(self.peer.server.limits.statement_timeout, work) {
             (Err(Failure { kind: Kind::Interrupted, .. }), Some(stopped)) => {
                 let is_ours = stopped == Stopped::Shutdown;

@@ -18,6 +18,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::body::{Frame, SizeHint};
 
 use super::call::Call;
+use super::changes::EVENT_STREAM;
 use super::failure::{Failure, Kind};
 use super::idempotency::Key;
 use super::status::{Document, HEALTH};
@@ -60,8 +61,11 @@ pub(super) async fn pass(
         400.. => tracing::info!(method, route, status, kind, micros, "request failed"),
         _ => tracing::debug!(method, route, status, micros, "request"),
     }
+    if response.headers().get(CONTENT_TYPE).is_some_and(|it| it == EVENT_STREAM) {
+        return response;
+    }
     let (head, body) = response.into_parts();
-    let rest = to_bytes(body, usize::MAX).await.expect("every response is in memory");
+    let rest = to_bytes(body, usize::MAX).await.expect("every other response is in memory");
     Response::from_parts(head, Body::new(Paced { peer, rest }))
 }
 

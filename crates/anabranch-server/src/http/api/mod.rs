@@ -5,6 +5,7 @@
 
 mod branches;
 mod call;
+mod changes;
 mod diff;
 mod failure;
 mod gate;
@@ -29,6 +30,7 @@ pub(super) fn router() -> Router {
         sql::routes,
         branches::routes,
         history::routes,
+        changes::routes,
         diff::routes,
         merge::routes,
         threads::routes,

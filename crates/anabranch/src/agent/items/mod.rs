@@ -101,13 +101,32 @@ impl Tables<'_> {
     }
 
     pub fn item(&self, key: &ItemKey) -> Result<Option<Item>> {
+        self.item_live_at(key, self.now.micros())
+    }
+
+    /// Even if it has expired, until it is swept.
+    pub fn stored_item(&self, key: &ItemKey) -> Result<Option<Item>> {
+        self.item_live_at(key, i64::MIN)
+    }
+
+    /// That of the stored item with this id, or else those of all.
+    pub fn item_keys(&self, id: Option<i64>) -> Result<Vec<ItemKey>> {
+        let select = "SELECT path, key FROM items i CROSS JOIN namespaces n ON n.id = i.id >> 32
+                      WHERE i.id BETWEEN ? AND ?";
+        self.rows(select, (id.unwrap_or(0), id.unwrap_or(i64::MAX)), |row| {
+            let namespace = namespaces::segments(&row.get::<_, Vec<u8>>(0)?);
+            Ok(ItemKey { namespace, key: row.get(1)? })
+        })
+    }
+
+    fn item_live_at(&self, key: &ItemKey, micros: i64) -> Result<Option<Item>> {
         static SELECT: LazyLock<String> = LazyLock::new(|| {
             format!(
                 "SELECT {COLUMNS} FROM items WHERE id >> 32 = (SELECT +id FROM namespaces WHERE path = ?2)
                  AND key = ?3 AND {IS_LIVE}"
             )
         });
-        let params = (self.now.micros(), namespaces::path(&key.namespace), &key.key);
+        let params = (micros, namespaces::path(&key.namespace), &key.key);
         self.row(&SELECT, params, |row| self.read_item(key.namespace.clone(), row))
     }
 

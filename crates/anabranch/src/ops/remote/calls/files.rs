@@ -10,7 +10,7 @@ use anabranch_store::encode;
 use serde_bytes::ByteBuf;
 use tempfile::TempDir;
 
-use super::{ONCE, calls};
+use super::{Call, ONCE, SnapshotName, calls};
 use crate::ops::remote::Client;
 use crate::ops::remote::frames::{Question, unexpected};
 use crate::ops::remote::guest::ask;
@@ -30,18 +30,23 @@ fn next_piece(file: &File) -> Result<ByteBuf> {
     Ok(piece.into())
 }
 
+fn send_file(write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let folder = TempDir::new().map_err(failed)?;
+    let path = folder.path().join("file");
+    write(&path)?;
+    let file = File::open(path).map_err(failed)?;
+    while let Some(piece) = Some(next_piece(&file)?).filter(|piece| !piece.is_empty()) {
+        ask::<()>(Question::TakeBytes(piece))?;
+    }
+    Ok(())
+}
+
 calls! { it:
     /// `place` is only for the audit trail.
-    Backup { place: String } -> (), ONCE.untimed(), {
-        let folder = TempDir::new().map_err(failed)?;
-        let path = folder.path().join("backup");
-        it.db.back_up(&path, &format!("a client's {place}"))?;
-        let file = File::open(path).map_err(failed)?;
-        while let Some(piece) = Some(next_piece(&file)?).filter(|piece| !piece.is_empty()) {
-            ask::<()>(Question::TakeBytes(piece))?;
-        }
-        Ok(())
-    };
+    Backup { place: String } -> (), ONCE.untimed(),
+        send_file(|path| it.db.back_up(path, &format!("a client's {place}")));
+    ExportSqlite { snapshot: SnapshotName } -> (), ONCE.local().untimed(),
+        send_file(|path| it.snapshot(&snapshot)?.copy_pages(path));
     ImportSqlite { branch: String, message: String } -> Vec<ImportedTable>, ONCE.untimed(), {
         let folder = TempDir::new().map_err(failed)?;
         let path = folder.path().join("source");
@@ -58,15 +63,26 @@ pub(in crate::ops) fn download_backup(
     path: &Path,
     place: &str,
 ) -> Result<()> {
-    let unwritable = |error| Error::io("cannot write the backup", &error);
+    download(client, Backup { place: place.to_owned() }, path)
+}
+
+pub(in crate::ops) fn download_sqlite(
+    client: &Arc<Client>,
+    snapshot: &SnapshotName,
+    path: &Path,
+) -> Result<()> {
+    download(client, ExportSqlite { snapshot: snapshot.clone() }, path)
+}
+
+fn download(client: &Arc<Client>, call: impl Call<Reply = ()>, path: &Path) -> Result<()> {
+    let unwritable = |error| Error::io("cannot write the file", &error);
     let mut file = File::create(path).map_err(unwritable)?;
-    client.converse(Backup { place: place.to_owned() }, &mut |question| match question {
+    client.converse(call, &mut |question| match question {
         Question::TakeBytes(piece) => {
             file.write_all(&piece).map(|()| Vec::new()).map_err(unwritable)
         }
         _ => Err(unexpected()),
-    })?;
-    file.sync_all().map_err(unwritable)
+    })
 }
 
 pub(in crate::ops) fn upload_sqlite(

@@ -7,15 +7,17 @@ mod files;
 mod governance;
 mod history;
 mod merging;
+mod moving;
 mod sql;
 mod workspace;
 
 pub(in crate::ops) use agent::*;
 pub(in crate::ops) use database::*;
-pub(in crate::ops) use files::{download_backup, upload_sqlite};
+pub(in crate::ops) use files::{download_backup, download_sqlite, upload_sqlite};
 pub(in crate::ops) use governance::*;
 pub(in crate::ops) use history::*;
 pub(in crate::ops) use merging::*;
+pub(in crate::ops) use moving::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(in crate::ops) use sql::*;
@@ -97,6 +99,7 @@ pub(super) fn decode(name: &str, body: &[u8]) -> Result<(Rule, Job)> {
         database::find,
         governance::find,
         files::find,
+        moving::find,
     ];
     let unknown = || Error::invalid(format!("this server has no call {name:.40?}; upgrade it"));
     groups.iter().find_map(|group| group(name)).ok_or_else(unknown)?(body)

@@ -93,12 +93,7 @@ fn leaves_settings(script: &str) -> bool {
 }
 
 fn bytes_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> usize {
-    let size = |value: &Value| match value {
-        Value::Text(text) => text.len(),
-        Value::Blob(blob) => blob.len(),
-        _ => 0,
-    };
-    values.into_iter().map(|value| size_of::<Value>() + size(value)).sum()
+    values.into_iter().map(Value::bytes).sum()
 }
 
 fn next_batch(rows: &mut dyn Iterator<Item = Result<Params>>) -> Result<Batch> {

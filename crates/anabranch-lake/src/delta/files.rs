@@ -1,0 +1,99 @@
+//! The Parquet files of a table that we write.
+
+use anabranch::{Result, interrupt};
+use delta_kernel::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
+use delta_kernel::arrow::compute::{cast, concat_batches, max, max_string, min, min_string};
+use delta_kernel::arrow::datatypes::{DataType, Float64Type, Int64Type, SchemaRef};
+use delta_kernel::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use delta_kernel::parquet::arrow::{ArrowWriter, ProjectionMask};
+use serde_json::{Value as Json, json};
+use uuid::Uuid;
+
+use super::storage::{Folder, unusable};
+use crate::columns::parquet_settings;
+
+/// An update rewrites a whole file, so they are kept far smaller than is usual in a lake.
+pub(super) const ROWS_PER_FILE: usize = 100_000;
+pub(super) const BYTES_PER_FILE: usize = 32 << 20;
+const LONGEST_BOUND: usize = 128;
+
+#[derive(Clone, Debug)]
+pub(super) struct DataFile {
+    pub path: String,
+    pub size: u64,
+    /// As in the log. Null if it has none.
+    pub stats: Json,
+}
+
+fn bounds(array: &ArrayRef) -> Option<[Json; 2]> {
+    match array.data_type() {
+        DataType::Int64 => {
+            let numbers = array.as_primitive::<Int64Type>();
+            Some([min(numbers)?, max(numbers)?].map(Json::from))
+        }
+        DataType::Float64 => {
+            let numbers = array.as_primitive::<Float64Type>();
+            Some([min(numbers)?, max(numbers)?])
+                .filter(|all| all.iter().all(|it| it.is_finite()))
+                .map(|all| all.map(Json::from))
+        }
+        DataType::Utf8 => {
+            let ends =
+                [min_string(array.as_string::<i32>())?, max_string(array.as_string::<i32>())?];
+            ends.iter().all(|it| it.len() <= LONGEST_BOUND).then(|| ends.map(Json::from))
+        }
+        _ => None,
+    }
+}
+
+impl DataFile {
+    pub fn write(folder: &Folder, batch: &RecordBatch) -> Result<Self> {
+        interrupt::check()?;
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(parquet_settings()))
+            .map_err(unusable)?;
+        writer.write(batch).map_err(unusable)?;
+        let bytes = writer.into_inner().map_err(unusable)?;
+        let mut stats = json!({"numRecords": batch.num_rows(), "minValues": {}, "maxValues": {}, "nullCount": {}});
+        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            stats["nullCount"][field.name()] = array.null_count().into();
+            if let Some([least, most]) = bounds(array) {
+                (stats["minValues"][field.name()], stats["maxValues"][field.name()]) =
+                    (least, most);
+            }
+        }
+        let file = Self {
+            path: format!("part-{}.snappy.parquet", Uuid::new_v4()),
+            size: bytes.len() as u64,
+            stats,
+        };
+        folder.create(&file.path, bytes).map(|()| file)
+    }
+
+    pub fn rows(&self) -> Option<u64> {
+        self.stats["numRecords"].as_u64()
+    }
+
+    /// The columns of `schema`, by name. One that the file is too old to have is null.
+    pub fn read(&self, folder: &Folder, schema: &SchemaRef) -> Result<RecordBatch> {
+        interrupt::check()?;
+        let opened =
+            ParquetRecordBatchReaderBuilder::try_new(folder.read(&self.path)?).map_err(unusable)?;
+        let rows = opened.metadata().file_metadata().num_rows() as usize;
+        let wanted =
+            schema.fields().iter().filter_map(|it| opened.schema().index_of(it.name()).ok());
+        let mask = ProjectionMask::roots(opened.parquet_schema(), wanted);
+        let batches =
+            opened.with_projection(mask).with_batch_size(rows.max(1)).build().map_err(unusable)?;
+        let stored = delta_kernel::arrow::array::RecordBatchReader::schema(&batches);
+        let stored =
+            concat_batches(&stored, &batches.collect::<Result<Vec<_>, _>>().map_err(unusable)?)
+                .map_err(unusable)?;
+        let columns =
+            schema.fields().iter().map(|field| match stored.column_by_name(field.name()) {
+                Some(column) => cast(column, field.data_type()),
+                None => Ok(new_null_array(field.data_type(), rows)),
+            });
+        RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>().map_err(unusable)?)
+            .map_err(unusable)
+    }
+}

@@ -1,0 +1,208 @@
+//! A folder on a disk or in S3, through blocking calls.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch::{Error, ErrorKind, Result};
+use bytes::Bytes;
+use delta_kernel::object_store::aws::AmazonS3Builder;
+use delta_kernel::object_store::local::LocalFileSystem;
+use delta_kernel::object_store::path::Path;
+use delta_kernel::object_store::{
+    self, DynObjectStore, ListResult, ObjectStoreExt, PutMode, RetryConfig,
+};
+use delta_kernel::{Engine, KernelError};
+use delta_kernel_default_engine::DefaultEngineBuilder;
+use delta_kernel_default_engine::executor::TaskExecutor;
+use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+use url::Url;
+
+const FILES_READ_AHEAD: NonZero<usize> = NonZero::new(4).unwrap();
+const ROWS_PER_BATCH: NonZero<usize> = NonZero::new(8192).unwrap();
+const RETRIES: usize = 4;
+
+pub(super) struct Credentials {
+    pub key_id: String,
+    pub secret: String,
+    pub token: Option<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Folder {
+    /// It ends with a slash.
+    pub url: Url,
+    store: Arc<DynObjectStore>,
+    executor: Arc<TokioMultiThreadExecutor>,
+    pub engine: Arc<dyn Engine>,
+}
+
+pub(super) fn unusable(error: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Format, error.to_string())
+}
+
+fn store_failed(error: object_store::Error) -> Error {
+    use object_store::Error::{AlreadyExists, NotFound, PermissionDenied, Unauthenticated};
+    let kind = match error {
+        NotFound { .. } => ErrorKind::NotFound,
+        AlreadyExists { .. } => ErrorKind::AlreadyExists,
+        PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
+        _ => ErrorKind::Storage,
+    };
+    Error::new(kind, error.to_string())
+}
+
+/// Without the backtrace, which is no part of a message.
+pub(super) fn bare(error: KernelError) -> KernelError {
+    if let KernelError::Backtraced { source, .. } = error { bare(*source) } else { error }
+}
+
+pub(super) fn kernel_failed(error: KernelError) -> Error {
+    match bare(error) {
+        KernelError::ObjectStore(error) => store_failed(error),
+        KernelError::Unsupported(what) => {
+            unusable(format_args!("the Delta table has a feature that cannot be read: {what}"))
+        }
+        error @ KernelError::FileNotFound(_) => Error::not_found(error.to_string()),
+        error => unusable(error),
+    }
+}
+
+fn url_of(location: &str) -> Result<Url> {
+    let wrong = || {
+        Error::invalid("a Delta table is at a path, or at an s3:// URL with no password or query")
+    };
+    let mut url = match location.contains("://") || location.starts_with("file:/") {
+        true => Url::parse(location).map_err(|_| wrong())?,
+        false => {
+            let path = std::path::absolute(location)
+                .map_err(|error| Error::io(format_args!("{location:?}"), &error))?;
+            // Parsing it again resolves any `..`.
+            Url::from_directory_path(path)
+                .ok()
+                .and_then(|it| it.as_str().parse().ok())
+                .ok_or_else(wrong)?
+        }
+    };
+    let is_plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
+    if !is_plain || !["file", "s3", "s3a"].contains(&url.scheme()) {
+        return Err(wrong());
+    }
+    url.path_segments_mut().map_err(|()| wrong())?.pop_if_empty().push("");
+    Ok(url)
+}
+
+fn shown(url: &Url) -> String {
+    let path = url.to_file_path().ok().filter(|_| url.scheme() == "file");
+    path.map_or_else(|| url.to_string(), |path| path.display().to_string())
+        .trim_end_matches('/')
+        .to_owned()
+}
+
+pub(super) fn absolute(location: &str) -> Result<String> {
+    url_of(location).map(|url| shown(&url))
+}
+
+impl std::fmt::Display for Folder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&shown(&self.url))
+    }
+}
+
+impl Folder {
+    /// S3 is set up by the usual `AWS_*` variables.
+    pub fn open(location: &str, credentials: Option<Credentials>) -> Result<Self> {
+        let url = url_of(location)?;
+        let store: Arc<DynObjectStore> = if url.scheme() == "file" {
+            Arc::new(LocalFileSystem::new().with_fsync(true))
+        } else {
+            let retry = RetryConfig {
+                max_retries: RETRIES,
+                retry_timeout: Duration::from_secs(60),
+                ..RetryConfig::default()
+            };
+            let mut s3 = AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(retry);
+            if let Some(Credentials { key_id, secret, token }) = credentials {
+                s3 = s3.with_access_key_id(key_id).with_secret_access_key(secret);
+                s3 = token.into_iter().fold(s3, AmazonS3Builder::with_token);
+            }
+            Arc::new(s3.build().map_err(store_failed)?)
+        };
+        let executor = Arc::new(
+            TokioMultiThreadExecutor::new_owned_runtime(Some(2), None).map_err(kernel_failed)?,
+        );
+        let engine = DefaultEngineBuilder::new(store.clone()).with_task_executor(executor.clone());
+        let engine = Arc::new(
+            engine.with_buffer_size(FILES_READ_AHEAD).with_batch_size(ROWS_PER_BATCH).build(),
+        );
+        Ok(Self { url, store, executor, engine })
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        let mut url = self.url.clone();
+        url.path_segments_mut().expect("it has a path").pop_if_empty().extend([name, ""]);
+        Self { url, ..self.clone() }
+    }
+
+    /// `name` is relative, and escaped as in a URL.
+    fn call<T: Send + 'static, F: Future<Output = object_store::Result<T>> + Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce(Arc<DynObjectStore>, Path) -> F,
+    ) -> Result<T> {
+        let url =
+            self.url.join(name).ok().filter(|url| url.as_str().starts_with(self.url.as_str()));
+        let url =
+            url.ok_or_else(|| unusable(format_args!("the file {name:?} is outside {self}")))?;
+        let path = Path::from_url_path(url.path()).map_err(unusable)?;
+        self.executor.block_on(work(self.store.clone(), path)).map_err(store_failed)
+    }
+
+    pub fn read(&self, name: &str) -> Result<Bytes> {
+        self.call(name, |store, path| async move { store.get(&path).await?.bytes().await })
+    }
+
+    pub fn has(&self, name: &str) -> Result<bool> {
+        match self.call(name, |store, path| async move { store.head(&path).await }) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            found => found.map(|_| true),
+        }
+    }
+
+    /// Durable when it returns. It fails as `AlreadyExists` rather than overwrite.
+    pub fn create(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let put = |store: Arc<DynObjectStore>, path| async move {
+            store.put_opts(&path, bytes.into(), PutMode::Create.into()).await
+        };
+        self.call(name, put).map(drop)
+    }
+
+    pub fn delete(&self, name: &str) -> Result<()> {
+        match self.call(name, |store, path| async move { store.delete(&path).await }) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            deleted => deleted,
+        }
+    }
+
+    /// What is directly in it.
+    pub fn list(&self) -> Result<ListResult> {
+        self.call("", |store, path| async move { store.list_with_delimiter(Some(&path)).await })
+    }
+
+    /// A write to a disk that is cut short leaves a file `name#1`, which no listing shows.
+    pub fn delete_unfinished(&self) -> Result<()> {
+        let Some(path) =
+            self.url.to_file_path().ok().filter(|it| self.url.scheme() == "file" && it.exists())
+        else {
+            return Ok(());
+        };
+        let delete = || {
+            std::fs::read_dir(&path)?.try_for_each(|entry| {
+                let entry = entry?;
+                let is_unfinished = entry.file_name().to_string_lossy().contains('#');
+                if is_unfinished { std::fs::remove_file(entry.path()) } else { Ok(()) }
+            })
+        };
+        delete().map_err(|error| Error::io(path.display(), &error))
+    }
+}

@@ -1,0 +1,227 @@
+//! What a column's cells are, judged from all of them, and their values.
+
+use anabranch::{Result, Value};
+
+use super::records::{at_line, is_blank};
+use crate::columns::{Affinity, Kind, unhex};
+use crate::excerpt;
+use crate::numbers::{Number, as_written, exact_float};
+use crate::spreadsheet::unmarked;
+
+const MARKS: [char; 2] = ['.', ','];
+/// In a column of numbers, these mean that there is none.
+const MISSING: [&str; 8] = ["NULL", "NA", "N/A", "#N/A", "NaN", "None", "\\N", "-"];
+
+/// A line, and a cell on it.
+type Witness = Option<(u64, String)>;
+
+fn note(witness: &mut Witness, line: u64, cell: &str) {
+    witness.get_or_insert_with(|| (line, excerpt(cell)));
+}
+
+fn is_missing(cell: &str) -> bool {
+    MISSING.iter().any(|marker| marker.eq_ignore_ascii_case(cell))
+}
+
+fn plain_integer(cell: &str) -> Option<i64> {
+    match cell.as_bytes() {
+        [b'0'] | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] => cell.parse().ok(),
+        _ => None,
+    }
+}
+
+/// The column as numbers with one decimal mark.
+#[derive(Clone, Default)]
+struct Attempt {
+    failure: Witness,
+    has_fraction: bool,
+    /// A number that only this mark explains.
+    proof: Witness,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Profile {
+    attempts: [Attempt; 2],
+    /// A number that the two marks read differently, such as 1.234.
+    doubt: Witness,
+    beyond_floats: Witness,
+    missing: Witness,
+    has_numbers: bool,
+    pub is_used: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reading {
+    Text,
+    /// With its decimal mark, and whether each is made a float.
+    Number(char, bool),
+    Flag,
+    /// It is kept as text, and must start with its year.
+    Time,
+    Blob,
+}
+
+/// What is known of the file as a whole.
+pub(super) struct Habits {
+    pub delimiter: u8,
+    pub given_mark: Option<char>,
+    /// For each mark, whether some column certainly has it.
+    pub proven: [bool; 2],
+}
+
+impl Profile {
+    pub fn add(&mut self, cell: &str, line: u64) {
+        if self.attempts.iter().all(|it| it.failure.is_some()) || is_blank(cell) {
+            return;
+        }
+        let cell = cell.trim();
+        self.is_used = true;
+        if let Some(number) = plain_integer(cell) {
+            self.has_numbers = true;
+            return self.add_integer(number, line, cell);
+        }
+        if is_missing(cell) {
+            return note(&mut self.missing, line, cell);
+        }
+        let numbers = MARKS.map(|mark| as_written(cell, mark));
+        let is_amount =
+            |mark| as_written(cell.trim_matches(|c| "$€£¥% ".contains(c)), mark).is_some();
+        self.has_numbers = self.has_numbers || MARKS.into_iter().any(is_amount);
+        for (at, number) in numbers.into_iter().enumerate() {
+            let attempt = &mut self.attempts[at];
+            match number {
+                None | Some(Number::Inexact) => note(&mut attempt.failure, line, cell),
+                Some(Number::Integer(number)) => self.add_integer(number, line, cell),
+                Some(Number::Real(_)) => {
+                    attempt.has_fraction = true;
+                    if numbers[1 - at].is_none() {
+                        note(&mut attempt.proof, line, cell);
+                    }
+                }
+            }
+        }
+        if matches!(numbers, [Some(one), Some(other)] if one != other) {
+            note(&mut self.doubt, line, cell);
+        }
+    }
+
+    fn add_integer(&mut self, number: i64, line: u64, cell: &str) {
+        if exact_float(number).is_none() {
+            note(&mut self.beyond_floats, line, cell);
+        }
+    }
+
+    /// Whether it is all numbers so far, and the cell a word.
+    pub fn is_broken_by(&self, cell: &str) -> bool {
+        let is_numeric = self.has_numbers && self.attempts.iter().any(|it| it.failure.is_none());
+        is_numeric && !is_blank(cell) && !is_missing(cell.trim())
+    }
+
+    pub fn proves(&self, mark: usize) -> bool {
+        self.attempts[mark].failure.is_none() && self.attempts[mark].proof.is_some()
+    }
+
+    fn mark(&self, name: &str, habits: &Habits) -> Result<usize> {
+        let ask = |witness: &Witness| {
+            let (line, cell) = witness.clone().unwrap_or_default();
+            Err(at_line(
+                line,
+                format_args!(
+                    "{cell} in column {name:?} can be read in more than one way; give the decimal mark, or the type text"
+                ),
+            ))
+        };
+        let fits = self.attempts.each_ref().map(|it| it.failure.is_none());
+        let is_pointed = self.doubt.as_ref().is_some_and(|it| it.1.contains('.'));
+        match (habits.given_mark, fits, habits.proven) {
+            (Some(mark), ..) => Ok(usize::from(mark == ',')),
+            // Between commas, "1,2" is as likely a list.
+            (_, [false, true], _) if habits.delimiter == b',' && self.proves(1) => {
+                ask(&self.attempts[1].proof)
+            }
+            // Without a decimal comma anywhere, 192.168.100.200 is no number.
+            (_, [false, true], [_, is_proven]) => {
+                Ok(usize::from(is_proven && habits.delimiter != b','))
+            }
+            _ if fits != [true, true] || self.doubt.is_none() => Ok(0),
+            (.., [true, false]) => Ok(0),
+            (.., [false, true]) if habits.delimiter != b',' => Ok(1),
+            (.., [_, has_commas])
+                if is_pointed
+                    && (habits.delimiter == b',' || (habits.delimiter != b';' && !has_commas)) =>
+            {
+                Ok(0)
+            }
+            _ => ask(&self.doubt),
+        }
+    }
+
+    /// How it is read, and the type that it gets unless `declared` gives it one.
+    pub fn decide(
+        &self,
+        name: &str,
+        declared: Option<&str>,
+        habits: &Habits,
+        notes: &mut Vec<String>,
+    ) -> Result<(Reading, &'static str)> {
+        let affinity = declared.map_or(Affinity::None, Affinity::of);
+        let must_be_number = match declared.map_or(Kind::Unset, Kind::of_declared) {
+            Kind::Bool => return Ok((Reading::Flag, "")),
+            Kind::Date | Kind::Timestamp { .. } => return Ok((Reading::Time, "")),
+            Kind::Binary => return Ok((Reading::Blob, "")),
+            _ if affinity == Affinity::Text => return Ok((Reading::Text, "")),
+            Kind::Text => return Ok((Reading::Text, "")),
+            Kind::Unset => matches!(declared, Some("NUMERIC" | "DECIMAL")),
+            _ => true,
+        };
+        let mark = self.mark(name, habits)?;
+        let Attempt { failure, has_fraction, .. } = &self.attempts[mark];
+        let obstacle = failure.as_ref().or(self.beyond_floats.as_ref().filter(|_| *has_fraction));
+        if !must_be_number && (obstacle.is_some() || !self.has_numbers) {
+            let is_code = |cell: &str| cell.starts_with("\"0") || cell.starts_with("\"'");
+            if let Some((line, cell)) = obstacle.filter(|it| self.has_numbers && !is_code(&it.1)) {
+                notes.push(format!("column {name:?} is kept as text, for {cell} on line {line}"));
+            }
+            return Ok((Reading::Text, "TEXT"));
+        }
+        if let Some((line, cell)) = &self.missing {
+            notes.push(format!(
+                "in column {name:?}, {cell} on line {line} and its like are read as NULL"
+            ));
+        }
+        let reading = Reading::Number(MARKS[mark], *has_fraction && !must_be_number);
+        Ok((reading, if *has_fraction { "REAL" } else { "INTEGER" }))
+    }
+}
+
+impl Reading {
+    /// It fails with what the cell should have been.
+    pub fn value(self, cell: &str, is_raw: bool) -> Result<Value, &'static str> {
+        let bare = cell.trim();
+        match self {
+            _ if cell.is_empty() => Ok(Value::Null),
+            Self::Text if is_raw => Ok(cell.into()),
+            Self::Text => Ok(unmarked(cell).unwrap_or(cell).into()),
+            Self::Number(_, false) if let Some(number) = plain_integer(bare) => Ok(number.into()),
+            Self::Number(mark, as_float) if let Some(number) = as_written(bare, mark) => {
+                match number {
+                    Number::Integer(whole) if as_float => Ok((whole as f64).into()),
+                    _ => number
+                        .value()
+                        .ok_or("a number of at most 15 digits; a text column would keep it"),
+                }
+            }
+            Self::Blob => Ok(unhex(bare).unwrap_or_else(|| cell.into())),
+            _ if is_blank(bare) || is_missing(bare) => Ok(Value::Null),
+            Self::Number(..) => Err("a plain number; a text column would keep it"),
+            Self::Flag => match bare.to_ascii_lowercase().as_str() {
+                "1" | "t" | "true" | "y" | "yes" => Ok(true.into()),
+                "0" | "f" | "false" | "n" | "no" => Ok(false.into()),
+                _ => Err("true or false"),
+            },
+            Self::Time => Some(Value::from(bare))
+                .filter(|time| Kind::Timestamp { is_zoned: false }.takes(time))
+                .ok_or("a date such as 2026-03-31; day and month are never guessed"),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The change feed: what happened on a branch, in order.
+//!
+//! Nothing is logged for it. A branch's life is a line of [`Position`]s, and the entries of a
+//! *step* from one to the next are their diff. The agent's tables and the audit trail have no
+//! commits, so their news since the reader last looked is one more step at the end.
+
+mod agent;
+mod reader;
+mod selection;
+
+use std::sync::Arc;
+
+use anabranch_store::{BranchView, Position, Snapshot, Volume};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+pub(crate) use self::reader::{FeedReader, SYNC_CURSOR_PREFIX, drop_cursor};
+pub(crate) use self::selection::Selection;
+pub use self::selection::{ColumnShape, TableShape};
+use crate::diff::reading::Readers;
+use crate::merge::Merger;
+use crate::rights::{Object, Privilege};
+use crate::{Change, CommitId, Point, Result, Row, SchemaChange, Timestamp};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FeedOptions {
+    /// Where the feed, or a new cursor, starts. Default: with the rows of the oldest commit that is
+    /// still kept, as inserts.
+    pub since: Option<Point>,
+    /// Remembers the place under this name, and keeps what has not been read from collection.
+    pub cursor: Option<String>,
+    /// Names or patterns. Default: all but `agent.*` and `system.audit`.
+    pub tables: Option<Vec<String>>,
+    /// The last commit that has reached a reader whose cursor may have moved beyond it.
+    #[doc(hidden)]
+    pub resume_after: Option<CommitId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FeedItem {
+    Row(Change),
+    Schema(SchemaChange),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FeedEntry {
+    /// For the agent's tables and the audit trail, the branch's head when the change was found.
+    pub commit: CommitId,
+    pub time: Timestamp,
+    pub item: FeedItem,
+    /// Whether it is the last of its commit.
+    pub is_last: bool,
+}
+
+impl FeedEntry {
+    pub fn to_json(&self) -> Json {
+        let (commit, time) = (self.commit.to_string(), self.time.to_string());
+        match &self.item {
+            FeedItem::Row(Change { table, op, key, before, after }) => {
+                let [key, before, after] =
+                    [key, before, after].map(|row| row.as_ref().map(Row::to_json));
+                json!({"commit": commit, "time": time, "table": table, "op": op.as_str(),
+                    "key": key, "before": before, "after": after})
+            }
+            FeedItem::Schema(SchemaChange { op, kind, table, name, before, after }) => {
+                json!({"commit": commit, "time": time, "table": table, "op": "schema", "schema":
+                    {"op": op.as_str(), "kind": kind, "name": name, "before": before, "after": after}})
+            }
+        }
+    }
+}
+
+type Items = Box<dyn Iterator<Item = Result<FeedItem>> + Send>;
+pub(crate) type Entries = Box<dyn Iterator<Item = Result<FeedEntry>> + Send>;
+
+/// Some tables of one branch, under a caller's rights.
+#[derive(Clone)]
+pub(crate) struct Watch {
+    pub merger: Arc<Merger>,
+    pub view: BranchView,
+    pub selection: Selection,
+    /// The agent's volumes have no schema ids, so they cannot share connections with users' tables.
+    agent_readers: Arc<Readers>,
+}
+
+impl Watch {
+    pub fn new(merger: Merger, view: BranchView, selection: Selection) -> Result<Self> {
+        let (merger, agent_readers) = (Arc::new(merger), Arc::default());
+        let watch = Self { merger, view, selection, agent_readers };
+        watch.require_rights().map(|()| watch)
+    }
+
+    fn require_rights(&self) -> Result<()> {
+        let rights = self.merger.caller.on(&self.view)?;
+        rights.require(Privilege::Read, Object::Anything)?;
+        rights.require(Privilege::TimeTravel, Object::Anything)
+    }
+
+    pub fn narrowed(&self, selection: Selection) -> Self {
+        Self { selection, ..self.clone() }
+    }
+
+    /// Where the branch is now. What is not followed stays as in `last`.
+    pub fn present(&self, last: Option<&Position>) -> Result<Position> {
+        let mut now = self.view.position();
+        if !self.selection.has_agent_tables() {
+            now.agent = last.and_then(|last| last.agent);
+        }
+        now.audit = match self.selection.has_audit() {
+            true => Some(self.merger.store.audit_length()?),
+            false => last.and_then(|last| last.audit),
+        };
+        Ok(now)
+    }
+
+    /// Those from `start` up to the present, each one step after the other.
+    pub fn positions_after(&self, start: &Position) -> Result<Vec<Position>> {
+        let (mut positions, now) = (self.view.positions_after(start)?, self.present(Some(start))?);
+        positions.extend((*positions.last().unwrap_or(start) != now).then_some(now));
+        Ok(positions)
+    }
+
+    /// Without `from`, everything at `to` is new.
+    pub fn step(&self, from: Option<&Position>, to: &Position) -> Result<Entries> {
+        let is_commit = from.is_none_or(|from| from.commit != to.commit);
+        let mut parts: Vec<Items> = Vec::new();
+        if is_commit {
+            parts.push(self.data_items(from, to)?);
+        }
+        if to.agent != from.and_then(|from| from.agent) && self.selection.has_agent_tables() {
+            parts.push(self.agent_items(from.filter(|from| from.agent.is_some()), to)?);
+        }
+        let seen = from.and_then(|from| from.audit).unwrap_or(0);
+        if let Some(last) = to.audit.filter(|last| *last > seen && self.selection.has_audit()) {
+            parts.push(self.audit_items(seen, last)?);
+        }
+        let time = if is_commit { self.view.time_at(to)? } else { self.merger.store.now() };
+        let (commit, mut items) = (to.commit, parts.into_iter().flatten().peekable());
+        Ok(Box::new(std::iter::from_fn(move || {
+            let (item, is_last) = (items.next()?, items.peek().is_none());
+            Some(item.map(|item| FeedEntry { commit, time, item, is_last }))
+        })))
+    }
+
+    fn data_items(&self, from: Option<&Position>, to: &Position) -> Result<Items> {
+        let Merger { store, caller, .. } = &*self.merger;
+        let newer = store.snapshot(to.commit)?;
+        let older = match from {
+            Some(from) => store.snapshot(from.commit)?,
+            None => Snapshot { volume: Volume::empty(store), ..newer.clone() },
+        };
+        let ground = caller.ground(&self.view, true);
+        let names = self.selection.names_in(self, &ground, [&older.volume, &newer.volume])?;
+        if names.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let diff = self.merger.compare(&self.view.name, (older, ground.clone()), (newer, ground));
+        let diff = names.into_iter().try_fold(diff, |diff, names| diff.only(names))?;
+        let schema = diff.schema()?.into_iter().map(|change| Ok(FeedItem::Schema(change)));
+        Ok(Box::new(schema.chain(diff.rows()?.map(|change| change.map(FeedItem::Row)))))
+    }
+}

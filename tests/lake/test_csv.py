@@ -1,0 +1,248 @@
+import csv
+import os
+import pty
+import random
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+import anabranch
+from support.server import command, run
+
+from .reading import SEEDS
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+RUSSIAN = "Привет как дела у вашей семьи сегодня"  # noqa: RUF001
+CLEAN = """id,name,zip,amount,account,day
+1,Zoë Müller,01234,1234.5,12345678901234567890,03/04/2026
+2,"Lee, Ann",99501,-0.25,7,12/11/2026
+3,José,,10,,
+"""
+ROWS = [
+    (1, "Zoë Müller", "01234", 1234.5, "12345678901234567890", "03/04/2026"),
+    (2, "Lee, Ann", "99501", -0.25, "7", "12/11/2026"),
+    (3, "José", None, 10.0, None, None),
+]
+EUROPEAN = """id;name;zip;amount;account;day
+1;Zoë Müller;01234;1.234,50;12345678901234567890;03/04/2026
+2;Lee, Ann;99501;-0,25;7;12/11/2026
+3;José;;10;;
+"""
+HEADER, *LINES = CLEAN.splitlines(keepends=True)
+SAVED = {
+    "clean": CLEAN.encode(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16-be without a mark": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "no last line end": CLEAN.strip().encode(),
+    "semicolons": EUROPEAN.encode(),
+    "excel in germany": f"sep=;\n{EUROPEAN}".replace("\n", "\r\n").encode("cp1252"),
+    "tabs": EUROPEAN.replace(";", "\t").encode("utf-16"),
+    "title": f"Leads, by region\nExported today\n\n{CLEAN}".encode(),
+    "padded title": f"Leads,,,,,\n,,,,,\n{CLEAN}".encode(),
+    "empty rows": "".join(["\n", HEADER, "\n", *(f"{it},,,,,\n \n" for it in LINES)]).encode(),
+    "repeated header": "".join([HEADER, LINES[0], HEADER, *LINES[1:]]).encode(),
+    "trailing delimiters": CLEAN.replace("\n", ",\n").encode(),
+    "spaces after semicolons": EUROPEAN.replace(";", "; ").encode(),
+    "thousands": CLEAN.replace("1234.5", '"1,234.50"').encode(),
+    "marked as text": CLEAN.replace("01234,", '"=""01234""",').encode(),
+}
+
+
+@pytest.fixture
+def load(local, tmp_path):
+    def load(content, table="t", **options):
+        file = tmp_path / "file.csv"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        load.report = local.main.import_file(file, table, **options)
+        return local.main.execute(f"select * from {table}").rows
+
+    return load
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_table(local, load, form):
+    assert repr(load(SAVED[form])) == repr(ROWS)
+    assert local.main.execute("select * from t").columns == HEADER.strip().split(",")
+    assert len(local.main.log()) == 2
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["007", "12"], ["007", "12"]),
+        (["+4930123456", "5"], ["+4930123456", "5"]),
+        (["9007199254740993", "1"], [9007199254740993, 1]),
+        (["9007199254740993", "1.5"], ["9007199254740993", "1.5"]),
+        (["0.1234567890123456789", "2"], ["0.1234567890123456789", "2"]),
+        (["0.30000000000000004", "1e-05"], [0.30000000000000004, 1e-05]),
+        (["12E3", "4"], ["12E3", "4"]),
+        (["1.234", "2"], [1.234, 2.0]),
+        (["192.168.100.200", "1"], ["192.168.100.200", "1"]),
+        (["1", "N/A"], [1, None]),
+        (["US", "NA"], ["US", "NA"]),
+        (["$5", "6"], ["$5", "6"]),
+        ([" 5 ", "1e999"], [" 5 ", "1e999"]),
+    ],
+)
+def test_a_cell_becomes_a_number_only_if_nothing_is_lost(load, cells, values):
+    rows = load("name,value\n" + "".join(f"x,{cell}\n" for cell in cells))
+    assert repr([row[1] for row in rows]) == repr(values)
+
+
+def test_the_last_row_counts_towards_a_column_s_type(load):
+    with pytest.warns(UserWarning, match='"n" is kept as text, for "4 or 5" on line 50002'):
+        rows = load("n,m\n" + "1,1\n" * 50_000 + "4 or 5,0.5\n")
+    assert (rows[0], rows[-1]) == (("1", 1.0), ("4 or 5", 0.5))
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "rows"),
+    [
+        ("a;b\nx;1.234\n", 'line 2: "1.234" in column "b"', {"decimal": ","}, [("x", 1234)]),
+        ('a,b\nx,"1,234"\n', "line 2: .*decimal mark", {"decimal": "."}, [("x", 1234)]),
+        ('a,b\nx,"1,2"\n', "line 2: .*more than one way", {"types": {"b": "text"}}, [("x", "1,2")]),
+        ("a;b,c\nx;y,z\n", "line 1: .*give the delimiter", {"delimiter": ";"}, [("x", "y,z")]),
+        (
+            "7,Ann\n8,Bo\n",
+            'line 1: "7" is more like a value',
+            {"header": 0},
+            [(7, "Ann"), (8, "Bo")],
+        ),
+        ("Who,Sums\nname,net\nx,1\n", "line 2: .*second header", {"header": 2}, [("x", 1)]),
+        ("a,b\nx,1\nTotal,1\n", "line 3: .*a sum", {"header": 1}, [("x", 1), ("Total", 1)]),
+        ("n\nLee, Ann\nLi, Bo\n", "line 2", {"delimiter": "|"}, [("Lee, Ann",), ("Li, Bo",)]),
+        (
+            f"a,b\n{RUSSIAN},1\n".encode("cp1251"),
+            "line 2 is not UTF-8, and may be windows-1251",
+            {"encoding": "windows-1251"},
+            [(RUSSIAN, 1)],
+        ),
+    ],
+)
+def test_what_is_ambiguous_is_asked(load, content, message, options, rows):
+    with pytest.raises(anabranch.Error, match=message):
+        load(content)
+    assert load(content, **options) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b,A\nx,y,z\n", 'line 1: columns 1 and 3 are both named "A"'),
+        (
+            'a,b\r\n"x\r\ny",1\r\n\r\nz,2,3\r\n',
+            "line 5: the table has 2 columns, and this line has 3",
+        ),
+        ("a,b\nx,1\nexported today\n", "line 3: the table has 2 columns, and this line has 1"),
+        ('a,b\nx,1\ny,"open\nz,3\n', "line 3: a quote is opened and never closed"),
+        ("a,b\né,è\n".encode() + b"\xe9,1\n", "line 3 is not UTF-8, unlike the rest"),
+        (b"PK\x03\x04....", "a workbook"),
+        ("", "no header"),
+    ],
+)
+def test_what_is_broken_is_named_and_changes_nothing(local, load, content, message):
+    head = local.main.head
+    with pytest.raises(anabranch.Error, match=message):
+        load(content)
+    assert local.main.head == head
+
+
+def test_rows_are_added_to_a_table_by_its_own_types(local, load):
+    local.main.execute("create table t (id integer primary key, code text, day date, ok boolean)")
+    assert load("OK,code,day\nyes,12,2026-03-04\n") == [(1, "12", "2026-03-04", 1)]
+    head, many = local.main.head, "".join(f"{n},x\n" for n in range(2, 40_000))
+    for content, message in [
+        ("code,day\nx,03/04/2026\n", "line 2: .*day and month are never guessed"),
+        ("id,code\n007,x\n", 'line 2: "007" in column "id" is not a plain number'),
+        (f"id,code\n{many}39990,twin\n", "line 40000: UNIQUE constraint failed: t.id"),
+        ("id,other\n5,x\n", 'no column "other"'),
+    ]:
+        with pytest.raises(anabranch.Error, match=message):
+            load(content)
+    assert local.main.head == head
+
+
+def test_a_key_is_neither_null_nor_doubled(load):
+    with pytest.raises(anabranch.ConstraintError, match='column "id" is null'):
+        load("id,a\n1,x\n,y\n", key="id")
+    with pytest.raises(anabranch.ConstraintError, match="line 4, id = 1: UNIQUE"):
+        load("id,a\n1,x\n2,y\n1,z\n", key="id")
+
+
+def test_names_stay_text(local, load):
+    load('"x""); drop table t; --",select\na,b\n')
+    assert local.main.execute("select * from t").columns == ['x"); drop table t; --', "select"]
+    with pytest.raises(anabranch.InvalidInput, match="is not a type"):
+        load("a,b\nx,y\n", "u", types={"a": "text); drop table t; --"})
+
+
+def test_an_import_can_be_watched_and_stopped(local, load):
+    seen, content = [], "a,b\n" + "x,1\n" * 100_000
+    load(content, progress=lambda *both: seen.append(both))
+    assert len(seen) > 3
+    assert seen == sorted(seen)
+    assert seen[-1] == (len(content), len(content))
+    head = local.main.head
+    with pytest.raises(ZeroDivisionError):
+        load(content, progress=lambda done, total: 1 / (done < total))
+    assert local.main.head == head
+
+
+def test_the_command_draws_a_bar_only_on_a_terminal(tmp_path):
+    (file := tmp_path / "leads.csv").write_text("a,b\n" + "x,1\n" * 100_000)
+    line = [*command(), "import", tmp_path / "new.db", file]
+    assert "%" not in subprocess.run(line, check=True, capture_output=True, text=True).stderr
+    ours, theirs = pty.openpty()
+    shown = b""
+    with subprocess.Popen(line, stdout=theirs, stderr=theirs, env={**os.environ, "TERM": "xterm"}):
+        os.close(theirs)
+        with suppress(OSError):
+            while piece := os.read(ours, 4096):
+                shown += piece
+    os.close(ours)
+    assert b"%, " in shown
+    assert "200000" in run("sql", tmp_path / "new.db", "select count(*) from leads")
+
+
+def test_exported_text_stays_text_in_a_spreadsheet(main, tmp_path):
+    risky = ["=1+1", "+1", "-x", "@SUM(A1)", "\t=1", " =1", "007", "1e5", "1-2", "TRUE", "'=1"]
+    safe = ["plain", "2026-03-04", "it's", "a;=1"]
+    main.execute('create table t ("=head" text, n)')
+    main.executemany("insert into t values (?, -5)", [(it,) for it in risky + safe])
+
+    def cells(name, **options):
+        assert main.export(tmp_path / name, "t", **options) == len(risky + safe)
+        with (tmp_path / name).open(newline="") as file:
+            return [*csv.reader(file)]
+
+    marked = [[f"'{it}", "-5"] for it in risky] + [[it, "-5"] for it in safe]
+    assert cells("a.csv") == [["'=head", "n"], *marked]
+    assert cells("b.csv", raw=True) == [["=head", "n"], *([it, "-5"] for it in risky + safe)]
+    assert '"a;=1"' in (tmp_path / "a.csv").read_text()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl", "parquet"])
+def test_an_export_comes_back_as_it_was(main, tmp_path, ending, seed):
+    pick = random.Random(seed)
+    pieces = [*"\"',;\t\n\r =-0é😀x", "007", "1.5", "NULL"]
+    rows = [
+        (
+            pick.randrange(-(2**63), 2**63),
+            "".join(pick.choices(pieces, k=pick.randint(1, 4))),
+            pick.choice([None, pick.random() * 10 ** pick.randint(-9, 20)]),
+            pick.choice([None, pick.randbytes(3)]),
+        )
+        for _ in range(300)
+    ]
+    main.execute("create table t (n integer, s text, x real, b blob)")
+    main.executemany("insert into t values (?, ?, ?, ?)", rows)
+    main.export(file := tmp_path / f"t.{ending}", "t")
+    main.import_file(file, "back", types={"b": "blob"})
+    assert main.execute("select * from back").rows == rows
