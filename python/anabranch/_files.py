@@ -53,14 +53,24 @@ def run_import(
     _require_lake()
     if unknown := options.keys() - FileOptions.__optional_keys__:
         raise TypeError(f"{min(unknown)!r} is not an option of an import")
-    get = options.get
-    for mark in (get("delimiter"), get("decimal")):
+    for mark in (options.get("delimiter"), options.get("decimal")):
         if mark is not None and len(mark) != 1:
             raise InvalidInput(f"a delimiter or a decimal mark is one character, not {mark!r}")
-    if (header := get("header")) is not None and header < 0:
+    if (header := options.get("header")) is not None and header < 0:
         raise InvalidInput("header is the number of a line, or 0 if there is none")
-    target = (tables, get("format"), names(get("key")), dict(get("types") or {}))
-    dialect = (get("encoding"), get("delimiter"), get("decimal"), header, bool(get("raw")))
+    target = (
+        tables,
+        options.get("format"),
+        names(options.get("key")),
+        dict(options.get("types") or {}),
+    )
+    dialect = (
+        options.get("encoding"),
+        options.get("delimiter"),
+        options.get("decimal"),
+        header,
+        bool(options.get("raw")),
+    )
     counts, notes = _native.import_from(branch, source, target, dialect, progress)
     for note in notes:
         warnings.warn(note, stacklevel=3)

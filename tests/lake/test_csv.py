@@ -95,6 +95,26 @@ def test_a_cell_becomes_a_number_only_if_nothing_is_lost(load, cells, values):
     assert repr([row[1] for row in rows]) == repr(values)
 
 
+def test_quotes_are_never_dropped(load):
+    with pytest.raises(anabranch.Error, match="line 3: a quoted cell goes on"):
+        load('a,b\n"x ""y""",1\n"x \\"y\\" z",2\n')
+    with pytest.warns(UserWarning, match="quotes are read as text"):
+        assert load('a\tb\n"Hi" he said\t"x"\n') == [('"Hi" he said', '"x"')]
+    with pytest.warns(UserWarning, match="line 2 makes one cell of several lines"):
+        load('a\tb\n"open\t1\nmid\t2\n5"\t3\n')
+
+
+def test_addresses_stay_text_among_decimal_commas(load):
+    assert load("v;n\n192.168.100.200;1,5\n") == [("192.168.100.200", 1.5)]
+
+
+def test_an_empty_id_is_not_made_up(local, load):
+    local.main.execute("create table t (id integer primary key, n)")
+    with pytest.raises(anabranch.ConstraintError, match=r'line 2: .*"id" is null'):
+        load("id,n\n,a\n5,b\n")
+    assert load("n\na\n") == [(1, "a")]
+
+
 def test_the_last_row_counts_towards_a_column_s_type(load):
     with pytest.warns(UserWarning, match='"n" is kept as text, for "4 or 5" on line 50002'):
         rows = load("n,m\n" + "1,1\n" * 50_000 + "4 or 5,0.5\n")
@@ -115,6 +135,15 @@ def test_the_last_row_counts_towards_a_column_s_type(load):
             [(7, "Ann"), (8, "Bo")],
         ),
         ("Who,Sums\nname,net\nx,1\n", "line 2: .*second header", {"header": 2}, [("x", 1)]),
+        (
+            "People, May\n\nname,city\nx,y\n",
+            "line 1: .*title .* line 3",
+            {"header": 3},
+            [("x", "y")],
+        ),
+        ("Report\n\nemail\nx\n", "line 1: .*title .* line 3", {"header": 3}, [("x",)]),
+        ("Of:,Ann\nIn:,EUR\n\na,b\nx,y\n", "line 1: .*line 4", {"header": 4}, [("x", "y")]),
+        ("price\n1,50\n2,75\n", "line 2: .*decimal comma", {"delimiter": ";"}, [(1.5,), (2.75,)]),
         ("a,b\nx,1\nTotal,1\n", "line 3: .*a sum", {"header": 1}, [("x", 1), ("Total", 1)]),
         ("n\nLee, Ann\nLi, Bo\n", "line 2", {"delimiter": "|"}, [("Lee, Ann",), ("Li, Bo",)]),
         (
@@ -160,7 +189,7 @@ def test_rows_are_added_to_a_table_by_its_own_types(local, load):
     for content, message in [
         ("code,day\nx,03/04/2026\n", "line 2: .*day and month are never guessed"),
         ("id,code\n007,x\n", 'line 2: "007" in column "id" is not a plain number'),
-        (f"id,code\n{many}39990,twin\n", "line 40000: UNIQUE constraint failed: t.id"),
+        (f"id,code\n{many}39990,twin\n", "line 40000, id = 39990: UNIQUE constraint failed: t.id"),
         ("id,other\n5,x\n", 'no column "other"'),
     ]:
         with pytest.raises(anabranch.Error, match=message):

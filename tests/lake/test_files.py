@@ -134,3 +134,12 @@ def test_a_result_becomes_arrow_and_pandas_with_no_id_rounded(local):
     assert (int(frame.iloc[0, 0]), frame.iloc[0, 2], [*frame.columns]) == (big, big, result.columns)
     empty = local.main.execute("select 1 as a, 2 as a where 0")
     assert empty.to_arrow().column_names == [*empty.to_pandas().columns] == ["a", "a"]
+
+
+def test_nested_floats_and_text_like_dates_survive(local, tmp_path):
+    rows = pa.table({"floats": [[1.0, None, float("nan"), -float("inf")]], "gene": ["SEPT2"]})
+    pq.write_table(rows, tmp_path / "t.parquet")
+    local.main.import_file(tmp_path / "t.parquet")
+    assert local.main.execute("select floats from t").rows == [('[1.0,null,"NaN","-Infinity"]',)]
+    local.main.export(tmp_path / "t.csv", query="select gene, 'Mayor 2' as b, '#N/A' as c from t")
+    assert (tmp_path / "t.csv").read_text().splitlines()[1] == "'SEPT2,Mayor 2,'#N/A"

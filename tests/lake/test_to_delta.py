@@ -27,11 +27,12 @@ def files(place):
 def test_a_mirror_and_a_history_follow_each_commit(main, lake):
     main.executescript(f"{LEADS}; insert into leads values (1, 'Ann', 5), (2, 'Bo', 3)")
     commits = [main.head]
-    assert main.sync_to_delta(lake) == anabranch.SyncReport("lake", main.head, 2)
+    assert main.sync_to_delta(lake).name == "lake"
     for sql in ["update leads set score = 9 where id = 1", "delete from leads where id = 2"]:
         main.execute(sql)
         commits.append(main.head)
-    assert main.sync_to_delta(lake).rows == 2
+    # A server runs a new job by itself too, and may have taken some of them.
+    assert main.sync_to_delta(lake).position == main.head
     assert delta_rows(lake / "leads") == [(1, "Ann", 9)]
     assert history(lake / "leads") == [
         ("insert", commits[0], 1, "Ann", 5),
@@ -281,7 +282,7 @@ def test_what_the_job_has_not_written_is_never_overwritten(local, lake, tmp_path
         copy.main.execute("update leads set score = 1")
         copy.sync()
     main.execute("update leads set score = 2")
-    with pytest.raises(anabranch.AlreadyExists, match="another copy of the database"):
+    with pytest.raises(anabranch.AlreadyExists, match="copy of the database"):
         local.sync()
     shutil.rmtree(lake)
     local.sync()
@@ -349,6 +350,75 @@ def test_an_erasure_that_cannot_reach_the_lake_is_not_finished(local, lake):
     obstacle.rmdir()
     local.gc()
     assert "marker" not in all_bytes(lake)
+
+
+FAMILY = """
+    create table p (id integer primary key);
+    create table c (id integer primary key, p references p on delete cascade);
+    create table g (id integer primary key, c references c on delete cascade, note);
+    insert into p values (1), (2);
+    insert into c values (1, 1), (2, 2);
+    insert into g values (1, 1, 'SECRET'), (2, 2, 'kept');
+"""
+
+
+@pytest.mark.parametrize(
+    ("tables", "change"),
+    [(["g"], "select 1"), (None, "alter table g rename to h"), (None, "drop table g")],
+)
+def test_a_cascade_reaches_tables_whose_parents_or_names_are_gone(local, lake, tables, change):
+    local.main.executescript(FAMILY)
+    local.main.sync_to_delta(lake, tables=tables)
+    local.main.execute(change)
+    local.sync()
+    local.erase(table="p", key={"id": 1})
+    assert "SECRET" not in all_bytes(lake)
+    assert set(delta_rows(lake / "g_history", ["note"])) == {("kept",)}
+
+
+def test_erasure_leaves_the_rest_of_a_history_whole(local, lake):
+    local.main.executescript(FAMILY)
+    local.main.sync_to_delta(lake, tables=["p", "c"])
+    local.main.execute("update c set p = 2")
+    local.sync()
+    local.main.execute("alter table p rename id to pid")
+    local.erase(table="p", key={"pid": 1})
+    assert delta_rows(lake / "p_history", ["id"]) == [(2,)]
+    assert sorted(delta_rows(lake / "c_history", ["_op", "id"])) == [("insert", 1), ("insert", 2)]
+
+
+def test_an_erasure_waits_for_a_lake_that_is_away(local, lake, tmp_path):
+    local.main.executescript(FAMILY)
+    local.main.sync_to_delta(lake, tables=["g"])
+    lake.rename(tmp_path / "away")
+    with pytest.raises(anabranch.NotFound, match="not finished"):
+        local.erase(table="p", key={"id": 1})
+    (tmp_path / "away").rename(lake)
+    local.gc()
+    assert "SECRET" not in all_bytes(lake)
+
+
+@pytest.mark.parametrize("edit", [lambda it: it.restore(0), lambda it: it.delete("id = 2")])
+def test_a_mirror_that_another_program_has_changed_stops_the_job(local, lake, edit):
+    local.main.executescript(FAMILY)
+    local.main.sync_to_delta(lake, tables=["g"])
+    local.main.execute("delete from g where id = 1")
+    local.sync()
+    edit(DeltaTable(lake / "g"))
+    with pytest.raises(anabranch.AlreadyExists, match="not as this job left it"):
+        local.sync()
+    local.sync("lake", rebuild=True)
+    local.sync()
+    assert_synced(local.main, lake, "g")
+
+
+def test_a_history_that_starts_over_still_adds_up(local, lake):
+    local.main.executescript(FAMILY)
+    assert local.main.sync_to_delta(lake) == anabranch.SyncReport("lake", local.main.head, 6)
+    local.main.sync_to_delta(lake, tables=["p"])
+    local.main.execute("delete from g where id = 1")
+    local.main.sync_to_delta(lake)
+    assert_synced(local.main, lake, "g")
 
 
 def test_the_server_runs_the_stored_jobs(path, lake, tmp_path):

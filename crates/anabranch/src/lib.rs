@@ -108,7 +108,7 @@ pub use {
 pub mod lake {
     pub use crate::feed::{ColumnShape, TableShape};
     pub use crate::ops::write_new;
-    pub use crate::sync::{Connector, Erasing, Link, Round, Run, Worker, install};
+    pub use crate::sync::{Connector, ErasedRow, Erasing, Link, Round, Run, Worker, install};
 }
 
 /// The operations over a network, for the crates that supply the transport.

@@ -4,13 +4,15 @@
 use std::sync::Arc;
 
 use anabranch::{Error, ErrorKind, Result, Value};
-use delta_kernel::arrow::array::{Array, ArrayRef, AsArray};
+use delta_kernel::arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use delta_kernel::arrow::compute::{CastOptions, cast_with_options};
 use delta_kernel::arrow::datatypes::{
-    DataType, Date32Type, Field, Float64Type, Int64Type, TimeUnit,
+    DataType, Date32Type, Field, FieldRef, Float64Type, Int64Type, TimeUnit,
 };
 use delta_kernel::arrow::error::ArrowError;
-use delta_kernel::arrow::json::writer::{EncoderOptions, make_encoder};
+use delta_kernel::arrow::json::writer::{
+    Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder,
+};
 use jiff::SignedDuration;
 use jiff::civil::Date;
 use jiff::tz::Offset;
@@ -168,10 +170,46 @@ fn time_text(count: i64, unit: TimeUnit, is_zoned: bool) -> Option<String> {
     (date.year() > 0).then(|| format!("{date} {time:.digits$}{zone}"))
 }
 
+/// Arrow would write null for NaN and the infinities.
+#[derive(Debug)]
+struct WholeFloats;
+
+struct Floats(Float64Array);
+
+impl EncoderFactory for WholeFloats {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        if !array.data_type().is_floating() {
+            return Ok(None);
+        }
+        let floats = cast_with_options(array, &DataType::Float64, &CastOptions::default())?;
+        let floats = floats.as_primitive::<Float64Type>().clone();
+        let is_needed = floats.iter().flatten().any(|it| !it.is_finite());
+        Ok(is_needed
+            .then(|| NullableEncoder::new(Box::new(Floats(floats)), array.nulls().cloned())))
+    }
+}
+
+impl Encoder for Floats {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        let text = match self.0.value(row) {
+            finite if finite.is_finite() => format!("{finite:?}"),
+            other => format!("\"{other}\"").replace("inf", "Infinity"),
+        };
+        out.extend(text.bytes());
+    }
+}
+
 fn json_texts(array: &ArrayRef) -> Result<Vec<Value>> {
     let array = cast(array, with_text_keys(array.data_type()))?;
     let field = Arc::new(Field::new("", array.data_type().clone(), true));
-    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let options = EncoderOptions::default()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(WholeFloats));
     let mut encoder = make_encoder(&field, &array, &options).map_err(unreadable)?;
     let mut text = |row| {
         let mut json = Vec::new();

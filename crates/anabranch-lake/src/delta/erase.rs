@@ -1,12 +1,14 @@
 //! Removing rows from a job's mirrors and histories, and from all their old versions.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
-use anabranch::lake::{Erasing, Link};
-use anabranch::{Result, SyncJob, Value};
-use delta_kernel::arrow::array::{BooleanArray, RecordBatch};
+use anabranch::lake::{ErasedRow, Erasing, Link};
+use anabranch::{Error, Result, SyncJob, Value};
+use delta_kernel::arrow::array::{AsArray, BooleanArray, RecordBatch, StringArray};
 use delta_kernel::arrow::compute::{filter_record_batch, not, nullif};
 
+use super::fields::Field;
 use super::sink::{JOB, SOURCE, SOURCE_ID};
 use super::storage::{Folder, unusable};
 use super::table::{Table, snapshot_of};
@@ -77,6 +79,40 @@ fn is_history(table: &Table) -> bool {
     table.fields.first().is_some_and(|it| it.name == "_op")
 }
 
+/// As the field has it.
+fn stored(field: &Field, value: &Value) -> Result<Option<String>> {
+    let array = build(field.kind, std::slice::from_ref(value)).ok();
+    Ok(comparable(array.map(|it| values_of(&it)).transpose()?.as_ref().map_or(value, |it| &it[0])))
+}
+
+fn field_named<'a>(table: &'a Table, name: &str) -> Option<&'a Field> {
+    table.fields.iter().find(|it| it.name.eq_ignore_ascii_case(name))
+}
+
+/// For the rows that the erasure has followed foreign keys to in the database.
+fn followed_rules(tables: &[Table], row: &ErasedRow) -> Result<Vec<Rule>> {
+    let mut rules = Vec::new();
+    for (link, keys) in &row.reach {
+        for (at, table) in tables.iter().enumerate().filter(|it| is_copy_of(it.1, &link.child)) {
+            let fields = || link.columns.iter().filter_map(|name| field_named(table, name));
+            let key = |values: &Vec<Value>| {
+                fields()
+                    .zip(values)
+                    .filter_map(|(field, it)| stored(field, it).transpose())
+                    .collect()
+            };
+            let test = Test::AnyOf(keys.iter().map(key).collect::<Result<_>>()?);
+            rules.push(Rule {
+                table: at,
+                columns: link.columns.clone(),
+                test,
+                sets_null: link.sets_null,
+            });
+        }
+    }
+    Ok(rules)
+}
+
 fn first_rule(
     at: usize,
     table: &Table,
@@ -96,27 +132,24 @@ fn first_rule(
         Erasing::Namespace(path) if is_copy_of(table, "agent.store") => {
             rule(&["namespace".into()], Test::Under(path.clone()))
         }
-        Erasing::Row { table: name, table_ids, key, ignores_case, .. }
+        Erasing::Row(ErasedRow { table: name, table_ids, key, ignores_case, .. })
             if is_copy_of(table, name) || id.is_some_and(|id| table_ids.contains(&id)) =>
         {
-            let mut wanted = Key::new();
-            for (column, value) in key.iter() {
-                let Some(field) =
-                    table.fields.iter().find(|it| it.name.eq_ignore_ascii_case(column))
-                else {
+            let (mut columns, mut wanted) = (Vec::new(), Key::new());
+            for (column, id, value) in key {
+                let by_id =
+                    table.fields.iter().find(|it| it.source.as_ref().is_some_and(|it| it.0 == *id));
+                let Some(field) = by_id.or_else(|| field_named(table, column)) else {
                     unreached
                         .push(format!("{}, which lacks the key's column {column}", table.folder));
                     return Ok(None);
                 };
-                let stored = build(field.kind, std::slice::from_ref(value))
-                    .ok()
-                    .map(|it| values_of(&it))
-                    .transpose()?;
-                wanted.extend(comparable(stored.as_ref().map_or(value, |it| &it[0])));
+                columns.push(field.name.clone());
+                wanted.extend(stored(field, value)?);
             }
             let lower = wanted.iter().map(|it| it.to_ascii_lowercase()).collect();
             rule(
-                &key.columns,
+                &columns,
                 if *ignores_case { Test::AnyCase(lower) } else { Test::AnyOf([wanted].into()) },
             )
         }
@@ -126,7 +159,7 @@ fn first_rule(
 
 /// Adds the rules for the rows that refer to those that go. Mirrors lead to mirrors, and histories to
 /// histories.
-fn spread(tables: &[Table], rules: &mut Vec<Rule>, links: &[Link]) -> Result<()> {
+fn spread(tables: &[Table], rules: &mut Vec<Rule>, links: &BTreeSet<Link>) -> Result<()> {
     let (mut next, mut seen) = (0, HashSet::new());
     while let Some(rule) = rules.get(next) {
         let (parent, mut more) = (&tables[rule.table], Vec::new());
@@ -161,6 +194,19 @@ fn spread(tables: &[Table], rules: &mut Vec<Rule>, links: &[Link]) -> Result<()>
     Ok(())
 }
 
+/// An update that loses one of its images becomes an insert or a delete, as it does in the database.
+fn unpaired(history: &RecordBatch, hits: &BooleanArray) -> Result<RecordBatch> {
+    let is_hit = |row: usize| row < hits.len() && hits.value(row);
+    let ops = history.column(0).as_string::<i32>().iter().enumerate().map(|(row, op)| match op {
+        Some("update_preimage") if is_hit(row + 1) => Some("delete"),
+        Some("update_postimage") if is_hit(row.wrapping_sub(1)) => Some("insert"),
+        other => other,
+    });
+    let mut columns = history.columns().to_vec();
+    columns[0] = Arc::new(ops.collect::<StringArray>());
+    RecordBatch::try_new(history.schema(), columns).map_err(unusable)
+}
+
 fn apply(table: &mut Table, rule: &Rule) -> Result<()> {
     for file in (0..table.files.len()).rev() {
         let batch = table.read(file)?;
@@ -180,6 +226,7 @@ fn apply(table: &mut Table, rule: &Rule) -> Result<()> {
                     .collect::<Result<_, _>>()
                     .and_then(|columns| RecordBatch::try_new(batch.schema(), columns))
             } else {
+                let batch = if is_history(table) { unpaired(&batch, &hits)? } else { batch };
                 not(&hits).and_then(|kept| filter_record_batch(&batch, &kept))
             };
         table.replace(file, &cleaned.map_err(unusable)?)?;
@@ -187,7 +234,8 @@ fn apply(table: &mut Table, rule: &Rule) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn erase(job: &SyncJob, erasing: &Erasing) -> Result<Vec<String>> {
+/// `written` are the folders that the job has made.
+pub(super) fn erase(job: &SyncJob, written: &[String], erasing: &Erasing) -> Result<Vec<String>> {
     let (root, id) = (Folder::open(&job.location, None)?, format!("{:016x}", job.id));
     let (mut tables, mut unreached) = (Vec::new(), Vec::new());
     for child in root.list()?.common_prefixes {
@@ -210,11 +258,36 @@ pub(super) fn erase(job: &SyncJob, erasing: &Erasing) -> Result<Vec<String>> {
             other => _ = other?,
         }
     }
+    if tables.is_empty() && !written.is_empty() {
+        return Err(Error::not_found(format!(
+            "the tables of sync job {:?} are not there; bring them back or, if they are gone for good, run or drop the job",
+            job.name
+        )));
+    }
+    let is_found = |folder: &Folder| tables.iter().any(|it| it.folder.url == folder.url);
+    let missing = written.iter().map(|name| root.child(name)).filter(|it| !is_found(it));
+    unreached.extend(missing.map(|it| {
+        format!("{it}, which the job wrote, and which has been moved, deleted or taken over")
+    }));
     let rules =
         tables.iter().enumerate().map(|(at, table)| first_rule(at, table, erasing, &mut unreached));
     let mut rules: Vec<_> = rules.filter_map(Result::transpose).collect::<Result<_>>()?;
     let mut affected: HashSet<_> = rules.iter().map(|it| it.table).collect();
-    if let Erasing::Row { links, .. } = erasing {
+    if let Erasing::Row(row @ ErasedRow { links, known_tables, .. }) = erasing {
+        let is_forgotten = |source: &str| {
+            !source.contains('.') && !known_tables.contains(&source.to_ascii_lowercase())
+        };
+        let forgotten = tables
+            .iter()
+            .filter(|it| is_history(it) && it.property(SOURCE).is_some_and(is_forgotten));
+        unreached.extend(forgotten.map(|it| {
+            format!(
+                "rows that referred to it in {}, whose table and foreign keys are gone",
+                it.folder
+            )
+        }));
+        rules.extend(followed_rules(&tables, row)?);
+        affected.extend(rules.iter().map(|it| it.table));
         spread(&tables, &mut rules, links)?;
         // An attempt that was cut short may have cleaned a child, and not yet its old versions.
         let is_child = |at: &usize| links.iter().any(|link| is_copy_of(&tables[*at], &link.child));

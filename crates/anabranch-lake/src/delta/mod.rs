@@ -56,7 +56,7 @@ impl Connector for Delta {
         })
     }
 
-    fn erase(&self, job: &SyncJob, erasing: &Erasing) -> Result<Vec<String>> {
-        erase::erase(job, erasing)
+    fn erase(&self, job: &SyncJob, note: &[u8], erasing: &Erasing) -> Result<Vec<String>> {
+        erase::erase(job, &outbound::written_folders(note)?, erasing)
     }
 }

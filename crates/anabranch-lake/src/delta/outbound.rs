@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use anabranch::lake::{Round, Run, TableShape, Worker};
 use anabranch::{Error, ErrorKind, FeedEntry, FeedItem, Result, SyncJob};
+use delta_kernel::arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use super::files::{BYTES_PER_FILE, ROWS_PER_FILE};
+use super::files::{BYTES_PER_FILE, DataFile, ROWS_PER_FILE};
 use super::sink::Sink;
 use super::storage::Folder;
 use super::unity::Registrar;
@@ -25,6 +26,21 @@ struct Progress {
     rounds: u64,
     /// By the name of the mirror's folder.
     tables: BTreeMap<String, Synced>,
+}
+
+impl Progress {
+    fn of(note: &[u8]) -> Result<Self> {
+        if note.is_empty() {
+            Ok(Self::default())
+        } else {
+            postcard::from_bytes(note).map_err(Error::corrupt)
+        }
+    }
+}
+
+pub(super) fn written_folders(note: &[u8]) -> Result<Vec<String>> {
+    let folders = Progress::of(note)?.tables.into_keys();
+    Ok(folders.flat_map(|it| [format!("{it}_history"), it]).collect())
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -55,6 +71,8 @@ struct Task {
     takes_all_rows: [bool; 2],
     is_done: [bool; 2],
     exists: bool,
+    /// The mirror as it was, if the history starts over. Those rows are deleted there first.
+    outdated: Option<(Vec<DataFile>, SchemaRef)>,
 }
 
 /// `agent.threads` becomes `agent_threads`, and no name leaves the lake's folder.
@@ -154,6 +172,9 @@ impl Outbound {
         }
         let (is_done, mut takes_all_rows) =
             (sinks.each_ref().map(|it| it.mark == Some(mark)), [false; 2]);
+        let restarts = !has_past && !is_done[HISTORY] && !sinks[HISTORY].table.files.is_empty();
+        let outdated =
+            restarts.then(|| (sinks[MIRROR].table.files.clone(), sinks[MIRROR].table.schema()));
         for (at, sink) in sinks.iter_mut().enumerate().filter(|it| !is_done[it.0]) {
             takes_all_rows[at] = placed(sink, |sink| {
                 let is_there = sink.table.version.is_some();
@@ -163,7 +184,7 @@ impl Outbound {
                 {
                     return Err(Error::new(
                         ErrorKind::AlreadyExists,
-                        "it is not as this job left it: another job or another copy of the database has \
+                        "it is not as this job left it: another program, job or copy of the database has \
                          written it, or one of the two was restored; sync with rebuild to take it over",
                     ));
                 }
@@ -185,14 +206,12 @@ impl Outbound {
             takes_all_rows,
             is_done,
             exists,
+            outdated,
         })
     }
 
     fn take(&mut self, round: Round, run: &mut dyn Run) -> Result<()> {
-        let mut progress: Progress = match round.note() {
-            [] => Progress::default(),
-            note => postcard::from_bytes(note).map_err(Error::corrupt)?,
-        };
+        let mut progress = Progress::of(round.note())?;
         progress.rounds += 1;
         let mark = (progress.rounds << FINGERPRINT_BITS
             | round.fingerprint() >> (64 - FINGERPRINT_BITS)) as i64;
@@ -229,6 +248,13 @@ impl Outbound {
             rows += pour(&mut tasks, round.entries(&changing), |it| it.takes_changes)?;
         }
         for task in tasks.iter_mut().filter(|it| it.takes_all_rows.contains(&true)) {
+            if let Some((files, schema)) = task.outdated.take() {
+                let [mirror, history] = &mut task.sinks;
+                for file in files {
+                    let batch = file.read(&mirror.table.folder, &schema)?;
+                    placed(history, |it| it.add_deletes(&batch, round.commit(), round.time()?))?;
+                }
+            }
             let entries = round.rows_of(&task.table)?;
             rows += pour(std::slice::from_mut(task), entries, |it| it.takes_all_rows)?;
         }

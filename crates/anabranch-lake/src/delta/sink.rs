@@ -20,6 +20,7 @@ use crate::excerpt;
 pub(super) const JOB: &str = "anabranch.job";
 pub(super) const SOURCE: &str = "anabranch.table";
 pub(super) const SOURCE_ID: &str = "anabranch.tableId";
+const TAKEN_OVER: &str = "anabranch.takenOverAt";
 
 struct Image {
     op: &'static str,
@@ -73,6 +74,13 @@ impl Sink {
             ));
         }
         table.metadata["configuration"][JOB] = format!("{job:016x}").into();
+        let is_edited = table.has_foreign_changes()?;
+        let mark = mark.filter(|_| !is_edited);
+        if is_edited {
+            // So that a rebuild commits, even if it has no row to write.
+            table.metadata["configuration"][TAKEN_OVER] =
+                table.version.map(|it| it.to_string()).into();
+        }
         let (source, key, earlier_names, images, columns, layouts) = Default::default();
         let seq = seq.unwrap_or(0);
         Ok(Self {
@@ -207,22 +215,49 @@ impl Sink {
             (Some(_), Some(_)) => ["update_preimage", "update_postimage"],
             _ => ["delete", "insert"],
         };
-        self.columns.resize_with(self.table.fields.len(), Vec::new);
         for (side, (row, op)) in [change.before, change.after].into_iter().zip(ops).enumerate() {
-            let Some(Row { columns: names, values }) = row else { continue };
-            if !Arc::ptr_eq(&self.layouts[side].0, &names) {
-                let places = names
-                    .iter()
-                    .map(|name| self.field_of(name, side == 0))
-                    .collect::<Result<_>>()?;
-                self.layouts[side] = (names, places);
-            }
-            for (value, field) in values.into_iter().zip(&self.layouts[side].1) {
-                self.columns[*field].resize(self.images.len(), Value::Null);
-                self.columns[*field].push(value);
-            }
-            self.images.push(Image { op, commit, time });
+            row.map(|row| self.push_image(side, row, Image { op, commit, time })).transpose()?;
         }
+        Ok(())
+    }
+
+    pub fn add_deletes(
+        &mut self,
+        rows: &RecordBatch,
+        commit: CommitId,
+        time: Timestamp,
+    ) -> Result<()> {
+        let names: Arc<[_]> =
+            rows.schema_ref().fields().iter().map(|it| it.name().clone()).collect();
+        let columns = rows.columns().iter().map(|it| Ok(values_of(it)?.into_iter()));
+        let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        for _ in 0..rows.num_rows() {
+            let row = Row {
+                columns: names.clone(),
+                values: columns.iter_mut().flat_map(Iterator::next).collect(),
+            };
+            self.push_image(0, row, Image { op: "delete", commit, time })?;
+        }
+        self.flush()
+    }
+
+    fn push_image(
+        &mut self,
+        side: usize,
+        Row { columns: names, values }: Row,
+        image: Image,
+    ) -> Result<()> {
+        self.columns.resize_with(self.table.fields.len(), Vec::new);
+        if !Arc::ptr_eq(&self.layouts[side].0, &names) {
+            let places =
+                names.iter().map(|name| self.field_of(name, side == 0)).collect::<Result<_>>()?;
+            self.layouts[side] = (names, places);
+        }
+        for (value, field) in values.into_iter().zip(&self.layouts[side].1) {
+            self.columns[*field].resize(self.images.len(), Value::Null);
+            self.columns[*field].push(value);
+        }
+        self.images.push(image);
         Ok(())
     }
 

@@ -100,6 +100,30 @@ impl Table {
         Ok(Self { folder, version, metadata, fields, files, committed, staged: HashSet::new() })
     }
 
+    /// Whether another program has added or removed rows since our last commit.
+    pub fn has_foreign_changes(&self) -> Result<bool> {
+        for name in self.version.into_iter().flat_map(|last| (0..=last).rev()).map(commit_name) {
+            if !self.folder.has(&name)? {
+                break;
+            }
+            for action in
+                serde_json::Deserializer::from_slice(&self.folder.read(&name)?).into_iter()
+            {
+                let action: Json = action.map_err(unusable)?;
+                if action["commitInfo"]["engineInfo"]
+                    .as_str()
+                    .is_some_and(|it| it.starts_with("anabranch/"))
+                {
+                    return Ok(false);
+                }
+                if ["add", "remove"].iter().any(|it| action[it]["dataChange"] == true) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     pub fn property(&self, name: &str) -> Option<&str> {
         self.metadata["configuration"][name].as_str()
     }

@@ -14,6 +14,7 @@ use std::path::Path;
 use anabranch::{Branch, Connection, Error, ErrorKind, Result, quote_identifier};
 
 pub use self::postgres::is_postgres_url;
+use crate::columns::plain;
 use crate::format::{Format, unknown};
 use crate::loading::{Column, Hopper, Load, columns_of, create_table, find_key, quoted_list};
 
@@ -196,7 +197,13 @@ impl Target<'_> {
         for column in &mut columns {
             column.declared = self.declared(&column.name).unwrap_or(column.declared.clone());
         }
-        let (table, key) = (quote_identifier(&self.table), find_key(&columns, &self.options.key)?);
+        let (table, mut key) =
+            (quote_identifier(&self.table), find_key(&columns, &self.options.key)?);
+        let own_key =
+            "SELECT name FROM pragma_table_info(?, 'main') WHERE pk AND type LIKE 'integer'";
+        for name in self.connection.execute(own_key, [self.table.as_str()])?.rows.iter().flatten() {
+            key.extend(columns.iter().position(|it| it.name.eq_ignore_ascii_case(&plain(name))));
+        }
         let has_rules = !self.existing.is_empty() || !key.is_empty();
         let load = Load { table: &table, columns: &columns, key: &key, unit, has_rules };
         let Self { connection, progress, existing, options, .. } = self;

@@ -19,6 +19,7 @@ use crate::agent::Writer;
 use crate::effects::Effects;
 use crate::merge::Merger;
 use crate::rights::{CHECKPOINTS, STORE};
+use crate::sync::Followed;
 use crate::{CommitId, Error, Result, Row};
 
 const RECORD: &str = "erasures";
@@ -61,6 +62,8 @@ struct Job {
     event: Event,
     /// `None` once no version has it.
     subject: Option<Subject>,
+    /// For the sync jobs' tables. It is found first, since the versions cannot tell it afterwards.
+    reach: Vec<Followed>,
 }
 
 struct Eraser<'a> {
@@ -119,7 +122,14 @@ impl Merger {
             }
         };
         let _erasing = self.lock_erasures(Duration::MAX)?;
-        let job = Job { id: random_u64(), event, subject: Some(subject) };
+        let mut reach = match &subject {
+            Subject::Row(row) if !policy.syncs.is_empty() => row.reach(&self.store)?,
+            _ => Vec::new(),
+        };
+        let earlier =
+            self.erasure_jobs()?.into_iter().filter(|it| it.subject.as_ref() == Some(&subject));
+        reach.extend(earlier.flat_map(|it| it.reach));
+        let job = Job { id: random_u64(), event, subject: Some(subject), reach };
         self.note_job(&job, Some("started"))?;
         let unfinished =
             |error: Error| error.context("the erasure is not finished, and will be resumed");
@@ -167,7 +177,10 @@ impl Merger {
             if let Subject::Thread(id) = subject {
                 effects.erase_thread(id, || Ok(true))?;
             }
-            eraser.rows.notes.extend(self.erase_in_lakes(subject)?);
+            eraser
+                .rows
+                .notes
+                .extend(self.erase_in_lakes(subject, &std::mem::take(&mut job.reach))?);
             report = ErasureReport {
                 versions: eraser.versions,
                 unreached: self.unreached(subject, eraser.rows.notes)?,

@@ -3,7 +3,7 @@
 //! Triggers stay off, since one may copy the row elsewhere, except those that only keep virtual
 //! tables in step.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use anabranch_store::{Draft, Store, Volume};
@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::diff::reading::{Readers, Reading};
 use crate::diff::schema::{Content, Object, Reference, Schema, Table, all};
 use crate::sql::lexer::{tokens, words};
-use crate::sync::{Erasing, Link};
-use crate::{Error, ErrorKind, Result, Row, Value, quote_identifier as quote};
+use crate::sync::{ErasedRow, Erasing, Followed, Link};
+use crate::{CommitId, Error, ErrorKind, Result, Row, Value, quote_identifier as quote};
 
 /// Tables and columns are known by their ids too, so that versions from before a rename are found.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,19 @@ pub(super) struct RowEraser {
     pub notes: BTreeSet<String>,
     /// The tables with rows that were left without their parent.
     orphaned: BTreeSet<String>,
+    followed: Option<BTreeMap<Link, Vec<Vec<Value>>>>,
+}
+
+/// The newest version with each schema in the history window, from `head` back.
+pub(super) fn schemas_of(store: &Store, head: CommitId) -> Result<Vec<Volume>> {
+    let (mut volumes, mut seen) = (Vec::new(), HashSet::new());
+    for commit in store.line(head) {
+        match store.snapshot(commit?.id).map(|it| it.volume) {
+            Err(error) if error.kind() == ErrorKind::NotFound => break,
+            volume => volumes.extend(Some(volume?).filter(|it| seen.insert(it.schema_id()))),
+        }
+    }
+    Ok(volumes)
 }
 
 impl RowSubject {
@@ -43,13 +56,11 @@ impl RowSubject {
         for is_past in [false, true] {
             let mut seen = HashSet::new();
             for branch in &branches {
-                for commit in
-                    store.line(branch.record.head).take(if is_past { usize::MAX } else { 1 })
-                {
-                    let volume = match store.snapshot(commit?.id) {
-                        Err(error) if error.kind() == ErrorKind::NotFound => break,
-                        snapshot => snapshot?.volume,
-                    };
+                let volumes = match is_past {
+                    true => schemas_of(store, branch.record.head)?,
+                    false => vec![branch.main()?.volume],
+                };
+                for volume in volumes {
                     if seen.insert(volume.schema_id()) {
                         found.extend(eraser.readers.open(&volume)?.schema.table(&table).cloned());
                     }
@@ -97,42 +108,62 @@ impl RowSubject {
         self.table.eq_ignore_ascii_case(table)
     }
 
-    /// For copies of the tables that `present` has now.
-    pub fn erasing(&self, present: Option<&Reading>) -> Result<Erasing> {
-        let tables = || present.iter().flat_map(|it| &it.schema.tables);
-        let own = tables().find(|table| self.is(table));
-        let name_here = |name: &String, id| {
-            let mut columns = own.iter().flat_map(|table| &table.columns);
-            columns.find(|it| it.id == id).map_or(name, |it| &it.name).clone()
-        };
-        let mut links = Vec::new();
-        for (child, db) in tables().zip(present.into_iter().cycle()) {
-            for (reference, action) in with_actions(db, child)? {
-                let (sets_null, goes) = (action == "SET NULL", self.cascade || action == "CASCADE");
-                let Some(parent) = db.schema.table(&reference.parent) else { continue };
-                let names = |table: &Table, columns: &[usize]| -> Vec<String> {
-                    columns.iter().map(|at| table.names[*at].clone()).collect()
-                };
-                let key: Vec<_> = parent.key.iter().map(|part| part.0).collect();
-                links.extend((goes || sets_null).then(|| Link {
-                    parent: parent.name.clone(),
-                    parent_columns: match &reference.parent_columns[..] {
-                        [] => names(parent, &key),
-                        named => named.to_vec(),
-                    },
-                    child: child.name.clone(),
-                    columns: names(child, &reference.columns),
-                    sets_null: !goes,
-                }));
+    /// Where it leads on each branch, and under each earlier schema.
+    pub fn reach(&self, store: &Store) -> Result<Vec<Followed>> {
+        let (mut eraser, mut seen) = (RowEraser::default(), HashSet::new());
+        eraser.followed = Some(BTreeMap::new());
+        for branch in store.branches()? {
+            for volume in schemas_of(store, branch.record.head)? {
+                if seen.insert(volume.id()) {
+                    eraser.delete_rows(self, &eraser.readers.open_writable(&volume)?)?;
+                }
             }
         }
-        Ok(Erasing::Row {
+        Ok(eraser.followed.into_iter().flatten().collect())
+    }
+
+    /// For copies of the tables that `schemas` have had, the newest first.
+    pub fn erasing(&self, schemas: &[Reading], reach: &[Followed]) -> Result<Erasing> {
+        let tables =
+            || schemas.iter().flat_map(|db| db.schema.tables.iter().map(move |it| (db, it)));
+        let own = tables().map(|it| it.1).find(|table| self.is(table));
+        let mut links = BTreeSet::new();
+        for (db, child) in tables() {
+            for (reference, action) in with_actions(db, child)? {
+                let parent = db.schema.table(&reference.parent);
+                links.extend(parent.and_then(|it| self.link(it, child, reference, &action)));
+            }
+        }
+        Ok(Erasing::Row(ErasedRow {
             table: own.map_or(&self.table, |it| &it.name).clone(),
             table_ids: self.table_ids.clone(),
-            key: self.key.iter().map(|it| (name_here(&it.0, it.1), it.2.clone())).collect(),
+            key: self.key.clone(),
             ignores_case: own
                 .is_some_and(|it| it.key.iter().any(|it| it.1.eq_ignore_ascii_case("nocase"))),
             links,
+            known_tables: tables().map(|it| it.1.name.to_ascii_lowercase()).collect(),
+            reach: reach.to_vec(),
+        }))
+    }
+
+    /// `None` if the child's rows stay as they are.
+    fn link(
+        &self,
+        parent: &Table,
+        child: &Table,
+        reference: &Reference,
+        action: &str,
+    ) -> Option<Link> {
+        let goes = self.cascade || action == "CASCADE";
+        (goes || action == "SET NULL").then(|| Link {
+            parent: parent.name.clone(),
+            parent_columns: match &reference.parent_columns[..] {
+                [] => parent.key.iter().map(|part| parent.names[part.0].clone()).collect(),
+                named => named.to_vec(),
+            },
+            child: child.name.clone(),
+            columns: reference.columns.iter().map(|at| child.names[*at].clone()).collect(),
+            sets_null: !goes,
         })
     }
 
@@ -281,6 +312,11 @@ impl RowEraser {
                     let names = || reference.columns.iter().map(|at| &child.names[*at]);
                     let (name, condition) = (quote(&child.name), all_equal(names()));
                     for values in rows.iter().filter_map(|row| referred_to(table, reference, row)) {
+                        if let Some(followed) = &mut self.followed
+                            && let Some(link) = subject.link(table, child, reference, &action)
+                        {
+                            followed.entry(link).or_default().push(values.clone());
+                        }
                         if subject.cascade || action == "CASCADE" {
                             pending.push((child, condition.clone(), values, None));
                             continue;

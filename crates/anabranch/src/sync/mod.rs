@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use anabranch_store::Store;
 use anabranch_store::backend::Lock;
+use serde::{Deserialize, Serialize};
 
 pub use self::round::Round;
 pub(crate) use self::round::{cursor_name, next_round};
 pub(crate) use self::status::Status;
-use crate::{Error, Result, Row, SyncJob};
+use crate::{Error, Result, SyncJob, Value};
 
 static CONNECTOR: OnceLock<&'static dyn Connector> = OnceLock::new();
 
@@ -26,7 +27,8 @@ pub trait Connector: Send + Sync {
     fn open(&self, job: &SyncJob) -> Result<Box<dyn Worker>>;
 
     /// Removes the rows from every version of the job's tables, and says what it could not reach.
-    fn erase(&self, job: &SyncJob, erasing: &Erasing) -> Result<Vec<String>>;
+    /// `note` is what the job's last round was finished with.
+    fn erase(&self, job: &SyncJob, note: &[u8], erasing: &Erasing) -> Result<Vec<String>>;
 }
 
 /// It may be kept between runs, and is dropped after an error.
@@ -58,10 +60,27 @@ pub trait Run {
 pub enum Erasing {
     Thread(String),
     Namespace(Vec<String>),
-    Row { table: String, table_ids: BTreeSet<u64>, key: Row, ignores_case: bool, links: Vec<Link> },
+    Row(ErasedRow),
 }
 
+pub struct ErasedRow {
+    pub table: String,
+    pub table_ids: BTreeSet<u64>,
+    /// Each part with its column's name and id.
+    pub key: Vec<(String, u64, Value)>,
+    pub ignores_case: bool,
+    /// Those of every schema that the job's branch has had, and the names of their tables.
+    pub links: BTreeSet<Link>,
+    pub known_tables: BTreeSet<String>,
+    pub reach: Vec<Followed>,
+}
+
+/// A foreign key that an erasure has followed in the database, with the values that it looked for.
+/// The copies cannot tell those, unless they have every table on the way.
+pub type Followed = (Link, Vec<Vec<Value>>);
+
 /// A foreign key along which an erasure spreads.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Link {
     pub parent: String,
     pub parent_columns: Vec<String>,

@@ -5,7 +5,7 @@ use anabranch_store::{Cursor, Position, encode};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::feed::{SYNC_CURSOR_PREFIX, Selection, TableShape, Watch};
-use crate::{CommitId, FeedEntry, Result, SyncJob};
+use crate::{CommitId, FeedEntry, Result, SyncJob, Timestamp};
 
 const MAX_COMMITS: usize = 20_000;
 
@@ -69,6 +69,10 @@ impl Round {
 
     pub fn commit(&self) -> CommitId {
         self.end().commit
+    }
+
+    pub fn time(&self) -> Result<Timestamp> {
+        Ok(self.watch.merger.store.commit(self.commit())?.time)
     }
 
     /// The same when the round is given again, and otherwise not, in a copy of the database either.

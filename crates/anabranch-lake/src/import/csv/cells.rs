@@ -1,5 +1,7 @@
 //! What a column's cells are, judged from all of them, and their values.
 
+use std::net::Ipv4Addr;
+
 use anabranch::{Result, Value};
 
 use super::records::{at_line, is_blank};
@@ -47,6 +49,8 @@ pub(super) struct Profile {
     beyond_floats: Witness,
     missing: Witness,
     has_numbers: bool,
+    /// Whether a cell is anything else than an IP address, which looks like thousands.
+    has_plain_numbers: bool,
     pub is_used: bool,
 }
 
@@ -77,12 +81,13 @@ impl Profile {
         let cell = cell.trim();
         self.is_used = true;
         if let Some(number) = plain_integer(cell) {
-            self.has_numbers = true;
+            (self.has_numbers, self.has_plain_numbers) = (true, true);
             return self.add_integer(number, line, cell);
         }
         if is_missing(cell) {
             return note(&mut self.missing, line, cell);
         }
+        self.has_plain_numbers = self.has_plain_numbers || cell.parse::<Ipv4Addr>().is_err();
         let numbers = MARKS.map(|mark| as_written(cell, mark));
         let is_amount =
             |mark| as_written(cell.trim_matches(|c| "$€£¥% ".contains(c)), mark).is_some();
@@ -177,9 +182,10 @@ impl Profile {
         let mark = self.mark(name, habits)?;
         let Attempt { failure, has_fraction, .. } = &self.attempts[mark];
         let obstacle = failure.as_ref().or(self.beyond_floats.as_ref().filter(|_| *has_fraction));
-        if !must_be_number && (obstacle.is_some() || !self.has_numbers) {
+        if !must_be_number && (obstacle.is_some() || !self.has_numbers || !self.has_plain_numbers) {
             let is_code = |cell: &str| cell.starts_with("\"0") || cell.starts_with("\"'");
-            if let Some((line, cell)) = obstacle.filter(|it| self.has_numbers && !is_code(&it.1)) {
+            let is_notable = self.has_numbers && self.has_plain_numbers;
+            if let Some((line, cell)) = obstacle.filter(|it| is_notable && !is_code(&it.1)) {
                 notes.push(format!("column {name:?} is kept as text, for {cell} on line {line}"));
             }
             return Ok((Reading::Text, "TEXT"));

@@ -24,6 +24,7 @@ pub(super) struct Layout {
     pub header_line: u64,
     /// Whether a space follows each delimiter.
     pub is_spaced: bool,
+    pub has_quoting: bool,
 }
 
 /// The parser takes a quote after a space for text.
@@ -94,6 +95,15 @@ fn titles(samples: &[Sample]) -> usize {
     // A title of two cells fits a padded sheet as well as its header does.
     let has_more_names = |at: &usize| samples[*at].follows_blank && samples[*at].datum().is_none();
     candidates.find(has_more_names).unwrap_or(first)
+}
+
+/// A later record that may be the header instead of the first, which would then be a title. Where
+/// all cells are text, only the blank line above it shows that.
+fn rival_header(samples: &[Sample]) -> Option<&Sample> {
+    let at = (1..samples.len().min(MAX_TITLES)).find(|at| samples[*at].follows_blank)?;
+    let are_labels = samples[..at].iter().all(|it| it.cells[0].trim_end().ends_with(':'));
+    let has_rows = samples.get(at + 1).is_some_and(|next| !next.follows_blank);
+    Some(&samples[at]).filter(|it| (at == 1 || are_labels) && has_rows && it.datum().is_none())
 }
 
 fn find_delimiter(text: &Text<'_>, format: Format, from_line: u64) -> Result<u8> {
@@ -171,6 +181,7 @@ impl Layout {
                 header: None,
                 header_line: from_line - 1,
                 is_spaced: false,
+                has_quoting: true,
             });
         }
         let doubt = |why: String| {
@@ -179,7 +190,24 @@ impl Layout {
                 format_args!("{why}; give the header's line, or 0 if there is none"),
             )
         };
+        if let Some(rival) = rival_header(rest).filter(|_| options.header.is_none()) {
+            return Err(doubt(format!(
+                "this may be the header, or a title above that on line {}",
+                rival.line
+            )));
+        }
         match (first.datum().filter(|_| options.header.is_none()), above.last()) {
+            (Some(_), Some(title))
+                if delimiter == b',' && first.cells.len() == 2 && title.cells.len() == 1 =>
+            {
+                return Err(at_line(
+                    first.line,
+                    format_args!(
+                        "this is no header. If it is a number with a decimal comma under {}, give another delimiter, such as a semicolon; otherwise give the header's line",
+                        excerpt(&title.cells[0])
+                    ),
+                ));
+            }
             (Some(datum), _) => {
                 return Err(doubt(format!(
                     "{} is more like a value than a column's name",
@@ -228,6 +256,7 @@ impl Layout {
             header: Some(first.cells.clone()),
             header_line: first.line,
             is_spaced,
+            has_quoting: true,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod cells;
 mod layout;
+mod quotes;
 mod records;
 
 use std::fs::File;
@@ -31,7 +32,11 @@ struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     fn new(text: &Text<'a>, layout: &'a Layout) -> Result<Self> {
-        Ok(Self { records: Records::new(text.read()?, layout.delimiter), layout, repeat: None })
+        Ok(Self {
+            records: Records::with_quoting(text.read()?, layout.delimiter, layout.has_quoting),
+            layout,
+            repeat: None,
+        })
     }
 
     fn advance(&mut self) -> Result<bool> {
@@ -67,6 +72,27 @@ impl<'a> Rows<'a> {
         }
         Ok(false)
     }
+}
+
+/// Whether quotes enclose cells. Many programs write TSV in which they are plain text.
+fn has_quoting(text: &Text<'_>, layout: &Layout, notes: &mut Vec<String>) -> Result<bool> {
+    let found = quotes::scan(text.read()?, layout.delimiter, layout.header_line)?;
+    match (layout.delimiter, found.text_after_quote, found.rows_in_quotes) {
+        (b'\t', Some(line), _) => {
+            notes.push(format!("quotes are read as text, as they must be on line {line}"))
+        }
+        (_, Some(line), _) => {
+            return Err(at_line(
+                line,
+                "a quoted cell goes on after its closing quote; a quote inside one is written twice, as in \"5\"\" disk\"",
+            ));
+        }
+        (b'\t', _, Some(line)) => notes.push(format!(
+            "the quote on line {line} makes one cell of several lines with tabs in them"
+        )),
+        _ => {}
+    }
+    Ok(found.text_after_quote.is_none())
 }
 
 /// Its columns' profiles.
@@ -129,6 +155,7 @@ pub(super) fn import(file: &File, format: Format, target: &mut Target<'_>) -> Re
     if layout.header.is_none() && target.existing.len() == layout.names.len() {
         layout.names = target.existing.iter().map(|it| it.name.clone()).collect();
     }
+    layout.has_quoting = has_quoting(&text, &layout, &mut target.notes)?;
     let profiles = first_pass(&text, &layout, target)?;
     let proven = [0, 1].map(|mark| profiles.iter().any(|it| it.proves(mark)));
     let habits = Habits { delimiter: layout.delimiter, given_mark: options.decimal, proven };

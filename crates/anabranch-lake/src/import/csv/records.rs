@@ -27,10 +27,14 @@ pub(super) fn at_line(line: u64, message: impl std::fmt::Display) -> Error {
 
 impl<'a> Records<'a> {
     pub fn new(text: impl Read + Send + 'a, delimiter: u8) -> Self {
+        Self::with_quoting(text, delimiter, true)
+    }
+
+    pub fn with_quoting(text: impl Read + Send + 'a, delimiter: u8, has_quoting: bool) -> Self {
         let text = text.chain("\n".as_bytes()).chain(END.as_bytes()).chain("\n".as_bytes());
         let mut builder = ReaderBuilder::new();
         builder.delimiter(delimiter).has_headers(false).flexible(true).buffer_capacity(128 << 10);
-        let reader = builder.from_reader(Box::new(text) as _);
+        let reader = builder.quoting(has_quoting).from_reader(Box::new(text) as _);
         Self { reader, record: StringRecord::new(), line: 0, follows_blank: false }
     }
 
