@@ -4,9 +4,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop
+CONSOLE := crates/anabranch-console/web
 RUST_TESTS := cargo test --locked --workspace --exclude anabranch-py
 
-.PHONY: demo test lint bench format wheel develop develop-debug postgres node s3 rust-linters clean
+.PHONY: demo test lint bench format wheel develop develop-debug postgres node s3 browser rust-linters clean
 
 # Without the server and Delta Lake, which would make the build several times as long.
 demo: $(VENV)/demo.installed
@@ -18,11 +19,12 @@ demo: $(VENV)/demo.installed
 test lint: export RUSTC_WORKSPACE_WRAPPER := clippy-driver
 test lint: export CLIPPY_ARGS := -Dwarnings
 
-test: lint postgres node s3
+test: lint postgres s3 browser
 	$(RUST_TESTS)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-lint: rust-linters develop-debug $(VENV)/test.installed
+lint: rust-linters node develop-debug $(VENV)/test.installed $(CONSOLE)/node_modules
+	cd $(CONSOLE) && npm run --silent lint
 	cargo fmt --all --check
 	$(RUST_TESTS) --no-run
 	$(BIN)/ruff format --check
@@ -30,11 +32,12 @@ lint: rust-linters develop-debug $(VENV)/test.installed
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml anabranch._native
 
-bench: develop $(VENV)/bench.installed postgres
+bench: node develop $(VENV)/bench.installed postgres s3 browser
 	$(BIN)/python -m support.postgres install-sqlite
 	$(BIN)/python -m bench $(ARGS)
 
-format: $(VENV)/test.installed rust-linters
+format: $(VENV)/test.installed rust-linters $(CONSOLE)/node_modules
+	cd $(CONSOLE) && npm run --silent format
 	cargo fmt --all
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
@@ -56,7 +59,15 @@ postgres: $(BIN)/python
 s3: $(BIN)/python
 	$(BIN)/python -m support.s3 install
 
-# The Node client for the server's tests, which say so if it is missing.
+browser: $(BIN)/python
+	$(BIN)/python -m support.browser install
+
+# The console's linters. Its build installs what it needs by itself.
+$(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json | node
+	cd $(CONSOLE) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
+
+# Node.js, which bundles the console, and its Postgres client for the server's tests.
 node: $(BIN)/python
 	$(BIN)/python -m support.postgres install-node
 
@@ -72,4 +83,4 @@ $(VENV)/%.installed: requirements/%.txt $(wildcard requirements/*.txt) | $(BIN)/
 	@touch $@
 
 clean:
-	rm -rf target $(VENV) dist demo-output python/anabranch/*.so
+	rm -rf target $(VENV) dist demo-output python/anabranch/*.so $(CONSOLE)/node_modules

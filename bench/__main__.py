@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import agents, chat, fork, governance, idle, lake, merge, pgbench, store, workspace
+from . import agents, chat, console, fork, governance, idle, lake, merge, pgbench, store, workspace
 
 BENCHMARKS = {
     "chat": chat.run,
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "pgbench": pgbench.run,
     "agents": agents.run,
     "idle": idle.run,
+    "console": console.run,
 }
 
 

@@ -21,7 +21,7 @@ def find_programs() -> Path | None:
     return None if initdb is None else Path(initdb).resolve().parent
 
 
-def _install_packages(*packages: str) -> None:
+def install_packages(*packages: str) -> None:
     """Install from Debian where that needs no password. Tests say what is still missing."""
     if not shutil.which("apt-get"):
         return
@@ -36,7 +36,7 @@ def _install_packages(*packages: str) -> None:
 
 def install() -> None:
     if not find_programs():
-        _install_packages("postgresql")
+        install_packages("postgresql")
 
 
 def install_node_client() -> None:
@@ -47,7 +47,7 @@ def install_node_client() -> None:
     ):
         return
     if not shutil.which("npm"):
-        _install_packages("nodejs", "npm")
+        install_packages("nodejs", "npm")
     try:
         command = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
         subprocess.run(command, check=True, cwd=NODE_CLIENT)
@@ -95,6 +95,6 @@ if __name__ == "__main__":
             install_node_client()
         case ["install-sqlite"]:
             if not shutil.which("sqlite3"):
-                _install_packages("sqlite3")
+                install_packages("sqlite3")
         case _:
             sys.exit("usage: python -m support.postgres install | install-node | install-sqlite")

@@ -154,6 +154,8 @@ RULES = [
     Rule("read time_travel", "thread.history()", http=("history",)),
     Rule("read", "saver.get_tuple(config)", "threads -b {branch.name}", ("list_threads",)),
     Rule("read time_travel", "thread.load(at=first)", http=("load", {"at": "{first}"})),
+    Rule("read", http=("inspect",)),
+    Rule("read time_travel", http=("inspect", {"at": "{first}"})),
     Rule("write", "branch.thread(new).save({})", http=("save", {"state": {}})),
     Rule("read write", f"within(thread.step(), {WRITE!r})"),
     Rule("read fork", "thread.fork()", http=("fork_thread", {})),
@@ -207,16 +209,17 @@ RULES = [
     Rule("admin", "db.hold(new, threads=new)", "hold {new} --threads {new}"),
     Rule("admin", "db.release_hold(hold)", "hold {hold} --release"),
     Rule("admin", "db.audit_reads(False)", "audit reads --off"),
-    Rule("admin", "db.verify_audit()", "audit verify"),
+    Rule("admin", "db.verify_audit()", "audit verify", ("verify_audit",)),
     Rule("admin", "db.erase(thread=new)", "erase --thread {new}"),
     Rule("admin", "db.create_token('admin')", "token create"),
     Rule("admin", "branch.create_token()", "token create -b {branch.name}"),
     Rule("admin", "db.tokens()", "token list"),
     Rule("admin", "db.revoke_token(token)", "token revoke {token}"),
-    Rule("admin", "db.gc()", "gc"),
+    Rule("admin", "db.gc()", "gc", ("collect",)),
+    Rule("admin", http=("storage",)),
     Rule("admin", "db.check()", "check"),
     Rule("admin", "db.backup(folder / new)", "backup {folder}/{new}"),
-    Rule("", http=("metrics",)),
+    *(Rule("", http=(name,)) for name in ("metrics", "get_session", "end_session")),
 ]
 
 WITHOUT_A_RULE = {
@@ -229,6 +232,7 @@ WITHOUT_A_RULE = {
         http.health http.openapi cli.help
     """,
     "opens the storage itself": "cli.init cli.serve",
+    "starts a front end whose own tests try it with a role": "cli.mcp cli.ui",
     "can only fail, on what cannot be written": "Snapshot.executemany Snapshot.executescript",
     "is a part of a graph's run, or of a call that has a rule": """
         Workspace.execute Workspace.executemany Workspace.executescript Workspace.connect

@@ -24,9 +24,18 @@ impl DatabaseArg {
         close_after(self.on_server().unwrap_or_else(|| self.open_file(Options::default()))?, work)
     }
 
+    pub fn server_url(&self) -> Option<&str> {
+        self.path.to_str().filter(|place| anabranch_client::is_url(place))
+    }
+
     fn on_server(&self) -> Option<Result<Database>> {
-        let url = self.path.to_str().filter(|place| anabranch_client::is_url(place))?;
-        Some(anabranch_client::open(url, ClientOptions::default()))
+        Some(anabranch_client::open(self.server_url()?, ClientOptions::default()))
+    }
+
+    /// What the console calls it.
+    #[cfg(feature = "server")]
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     pub fn open_file(&self, options: Options) -> Result<Database> {
@@ -39,9 +48,22 @@ impl DatabaseArg {
     }
 
     pub fn existing(&self) -> Result<Database> {
-        let mut options = Options::default();
-        options.create = false;
-        self.on_server().unwrap_or_else(|| Database::open_with(&self.path, options))
+        self.existing_as(None, None)
+    }
+
+    pub fn existing_as(&self, role: Option<&str>, actor: Option<&str>) -> Result<Database> {
+        let Some(url) = self.server_url() else {
+            let mut options = Options::default();
+            (options.create, options.role) = (false, role.map(str::to_owned));
+            options.actor = actor.map_or(options.actor, str::to_owned);
+            return Database::open_with(&self.path, options);
+        };
+        if role.is_some() {
+            return Err(Error::invalid("on a server the token gives the role; leave out --role"));
+        }
+        let mut options = ClientOptions::default();
+        options.actor = actor.map(str::to_owned);
+        anabranch_client::open(url, options)
     }
 
     pub fn note_creation(&self) {

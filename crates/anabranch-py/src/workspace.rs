@@ -206,5 +206,12 @@ pub fn confinement(py: Python<'_>, limits: PyLimits) -> PyResult<Confinement> {
         "schema" => Access::Schema,
         other => return Err(raise(py, &Error::invalid(format!("{other:?} is no kind of access")))),
     };
-    Ok(Confinement { access, max_rows, max_bytes, max_changes, timeout: seconds(py, timeout)? })
+    Ok(Confinement {
+        access,
+        reads_built_in: false,
+        max_rows,
+        max_bytes,
+        max_changes,
+        timeout: seconds(py, timeout)?,
+    })
 }

@@ -9,6 +9,8 @@ use crate::Oidc;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
+    /// What the console calls the database.
+    pub name: String,
     /// Sockets that systemd passes in take the place of both addresses.
     pub postgres: Option<SocketAddr>,
     pub http: Option<SocketAddr>,
@@ -20,6 +22,11 @@ pub struct Config {
     pub idle_exit: Option<Duration>,
     /// With it, that issuer's access tokens work beside our own.
     pub oidc: Option<Oidc>,
+    /// The names that HTTP requests may use, beside addresses, `localhost` and the certificate's.
+    pub allowed_hosts: Vec<String>,
+    pub mcp: anabranch_mcp::Options,
+    /// Whether it runs the database's sync jobs.
+    pub runs_jobs: bool,
     pub limits: Limits,
 }
 
@@ -27,12 +34,16 @@ impl Default for Config {
     fn default() -> Self {
         let loopback = |port| Some(SocketAddr::from(([127, 0, 0, 1], port)));
         Self {
+            name: "Anabranch".to_owned(),
             postgres: loopback(5433),
             http: loopback(8433),
             tls: None,
             allow_plaintext: false,
             idle_exit: None,
             oidc: None,
+            allowed_hosts: Vec::new(),
+            mcp: anabranch_mcp::Options::default(),
+            runs_jobs: true,
             limits: Limits::default(),
         }
     }

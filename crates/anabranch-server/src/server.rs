@@ -27,13 +27,16 @@ const SPARE_CONNECTIONS: usize = 64;
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
 /// SQLite and the translator recurse. Only the part that is used takes memory.
-const STACK_BYTES: usize = 16 << 20;
+pub(crate) const STACK_BYTES: usize = 16 << 20;
 
 /// What all connections share.
 pub(crate) struct Shared {
     /// With every right. A client's requests use the handle that its login gives.
     pub db: Database,
+    pub name: String,
     pub limits: Limits,
+    pub hosts: http::Hosts,
+    pub mcp: anabranch_mcp::Options,
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub issuer: Option<Issuer>,
     pub metrics: Metrics,
@@ -78,12 +81,13 @@ pub struct Server {
     shared: Arc<Shared>,
     listeners: Vec<Listener>,
     idle_exit: Option<Duration>,
+    runs_jobs: bool,
 }
 
 impl Server {
     /// Listens, and calls `open` only if that has worked. Clients wait until [`Self::run`].
     pub fn bind(config: &Config, open: impl FnOnce() -> Result<Database>) -> Result<Self> {
-        let tls = config.tls.as_ref().map(stream::load_tls).transpose()?;
+        let (tls, certificate) = config.tls.as_ref().map(stream::load_tls).transpose()?.unzip();
         let issuer = config.oidc.as_ref().map(Issuer::new).transpose()?;
         let listeners = listeners::open(config)?;
         let mut files = getrlimit(Resource::Nofile);
@@ -101,13 +105,16 @@ impl Server {
         let shared = Arc::new(Shared {
             sessions: Sessions::new(&db, limits),
             db,
+            name: config.name.clone(),
             limits: config.limits,
+            hosts: http::Hosts { allowed: config.allowed_hosts.clone(), certificate },
+            mcp: config.mcp,
             tls,
             issuer,
             metrics: Metrics::default(),
             connections: Mutex::new(connections),
         });
-        Ok(Self { shared, listeners, idle_exit: config.idle_exit })
+        Ok(Self { shared, listeners, idle_exit: config.idle_exit, runs_jobs: config.runs_jobs })
     }
 
     pub fn database(&self) -> &Database {
@@ -138,7 +145,9 @@ impl Server {
             if last_check.elapsed() >= TICK {
                 last_check = Instant::now();
                 let idle_for = supervise(&self.shared, None).elapsed();
-                jobs.adjust(&self.shared.db);
+                if self.runs_jobs {
+                    jobs.adjust(&self.shared.db);
+                }
                 if self.idle_exit.is_some_and(|limit| idle_for >= limit) && !jobs.follow_a_source()
                 {
                     break "idle";

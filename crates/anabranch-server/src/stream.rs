@@ -68,7 +68,10 @@ impl Write for Stream {
     }
 }
 
-pub(crate) fn load_tls(Tls { certificate, key }: &Tls) -> Result<Arc<ServerConfig>> {
+/// With the server's own certificate.
+pub(crate) fn load_tls(
+    Tls { certificate, key }: &Tls,
+) -> Result<(Arc<ServerConfig>, CertificateDer<'static>)> {
     let unreadable = |path: &std::path::Path, what: &str, error| {
         Error::invalid(format!("cannot read a PEM {what} from {}: {error}", path.display()))
     };
@@ -81,7 +84,7 @@ pub(crate) fn load_tls(Tls { certificate, key }: &Tls) -> Result<Arc<ServerConfi
         .with_safe_default_protocol_versions()
         .expect("ring supports TLS 1.2 and 1.3")
         .with_no_client_auth()
-        .with_single_cert(chain, secret)
+        .with_single_cert(chain.clone(), secret)
         .map_err(|error| {
             let (certificate, key) = (certificate.display(), key.display());
             Error::invalid(format!(
@@ -89,5 +92,5 @@ pub(crate) fn load_tls(Tls { certificate, key }: &Tls) -> Result<Arc<ServerConfi
             ))
         })?;
     config.alpn_protocols = vec![b"http/1.1".to_vec(), b"postgresql".to_vec()];
-    Ok(Arc::new(config))
+    Ok((Arc::new(config), chain[0].clone()))
 }

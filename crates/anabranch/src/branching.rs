@@ -7,6 +7,7 @@ use anabranch_store::{BranchView, Commit, CommitId, NewBranch, Snapshot};
 
 use crate::diff::{Diff, Viewer};
 use crate::merge::Merger;
+use crate::merge::revision::revision;
 use crate::rights::{Ground, Object, Privilege, Rights};
 use crate::{Error, ErrorKind, Point, Result};
 
@@ -231,6 +232,7 @@ impl Merger {
     pub fn diff(&self, branch: &BranchView, against: Option<&Point>) -> Result<Diff> {
         self.caller.on(branch)?.require(Privilege::Read, Object::Anything)?;
         let (head, ground) = self.present(branch)?;
+        let mut named = None;
         let volume = match (against, branch.parent()?, branch.record.fork_commit()) {
             (Some(point), ..) => {
                 return Ok(self.compare(
@@ -239,9 +241,11 @@ impl Merger {
                     (head, ground),
                 ));
             }
-            (None, Some(parent), _) => self.base_volume(
-                &self.store.merge_base(&[branch.record.head], &[parent.record.head])?,
-            )?,
+            (None, Some(parent), _) => {
+                let base = self.store.merge_base(&[branch.record.head], &[parent.record.head])?;
+                named = Some(revision(branch, &base));
+                self.base_volume(&base)?
+            }
             (None, None, Some(start)) => self.store.snapshot(start)?.volume,
             (None, None, None) => {
                 return Err(Error::invalid(format!(
@@ -250,11 +254,10 @@ impl Merger {
                 )));
             }
         };
-        Ok(self.compare(
-            &branch.name,
-            (Snapshot { volume, ..head.clone() }, ground.clone()),
-            (head, ground),
-        ))
+        let base = (Snapshot { volume, ..head.clone() }, ground.clone());
+        let mut diff = self.compare(&branch.name, base, (head, ground));
+        diff.revision = named;
+        Ok(diff)
     }
 
     /// What `data` has that the branch lacks.

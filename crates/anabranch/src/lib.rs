@@ -38,6 +38,7 @@ mod sync;
 mod tokens;
 mod views;
 
+pub use agent::messages::Message;
 pub use anabranch_store::{
     Anchor, Clock, Collection, Commit, CommitId, CommitInfo, Durability, Error, ErrorKind, Origin,
     Point, Result, Timestamp, Verification, interrupt,
@@ -52,9 +53,9 @@ pub use merge::{
     Resolver, Side, Skipped, conflicts_of,
 };
 pub use ops::{
-    Branch, BranchInfo, Changes, Connection, Database, Diff, Feed, ForkOptions, MergeCheck,
-    Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint, Transaction,
-    parse_duration,
+    Branch, BranchInfo, Changes, Connection, Database, Diff, Feed, ForkOptions, Inspection,
+    MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint,
+    Transaction, parse_duration,
 };
 pub use retention::RetentionReport;
 pub use rights::{

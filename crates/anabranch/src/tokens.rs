@@ -18,6 +18,8 @@ const TOKENS: &str = "token/";
 const SALT: &str = "token-salt";
 const PREFIX: &str = "anb_";
 const MAX_NOTE_BYTES: usize = 256;
+const LOGIN_CODE_TTL: Duration = Duration::from_secs(600);
+const SESSION_TTL: Duration = Duration::from_secs(12 * 3600);
 /// The least that SCRAM clients accept.
 const SCRAM_ITERATIONS: u32 = 4096;
 
@@ -45,9 +47,20 @@ pub struct TokenOptions {
     pub note: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Purpose {
+    Any,
+    /// It opens nothing, and is exchanged once for a session.
+    LoginCode,
+    Session,
+}
+
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Record {
     info: TokenInfo,
+    purpose: Purpose,
+    /// The id of the token that it was derived from, and ends with.
+    origin: Option<String>,
     digest: Hash,
     stored_key: Hash,
     server_key: Hash,
@@ -85,7 +98,7 @@ pub(crate) fn change_policy(caller: &Caller, changes: &[PolicyChange]) -> Result
         tokens
             .live()?
             .filter(|it| is_dropped(&it.info.role))
-            .try_for_each(|it| tokens.remove(&it))?;
+            .try_for_each(|it| tokens.remove(&it).map(drop))?;
     }
     Ok(())
 }
@@ -106,29 +119,91 @@ impl Tokens {
         if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
             return Err(Error::limit(format!("a token's note can hold {MAX_NOTE_BYTES} bytes")));
         }
+        let now = self.0.now();
+        let info = TokenInfo {
+            id: String::new(),
+            role: role.to_owned(),
+            note,
+            created_at: now,
+            expires_at: ttl.map(|ttl| now.plus(ttl)),
+            branch: fork.map(|fork| fork.name.clone()),
+            branch_id: fork.map(|fork| fork.record.id),
+        };
+        self.mint(caller, &info, Purpose::Any, None)
+    }
+
+    /// With the rights of the caller's own `token`, or else of `role`.
+    pub fn create_login_code(
+        &self,
+        caller: &Caller,
+        role: &str,
+        token: Option<&TokenInfo>,
+    ) -> Result<String> {
+        let foreign =
+            || Error::invalid("an OIDC token makes no login link; paste it into the console");
+        let origin = token.map(|it| self.find(&it.id)?.ok_or_else(foreign)).transpose()?;
+        if origin.as_ref().is_some_and(|it| it.purpose == Purpose::Session) {
+            return Err(Error::invalid("a session of the console cannot start another"));
+        }
+        let now = self.0.now();
+        let info = TokenInfo {
+            id: String::new(),
+            role: role.to_owned(),
+            note: Some("console".to_owned()),
+            created_at: now,
+            expires_at: Some(now.plus(LOGIN_CODE_TTL)),
+            branch: token.and_then(|it| it.branch.clone()),
+            branch_id: token.and_then(|it| it.branch_id),
+        };
+        self.mint(caller, &info, Purpose::LoginCode, origin.map(|it| it.info.id))
+    }
+
+    pub fn start_session(&self, caller: &Caller, code: &str) -> Result<String> {
+        let code = self.find_by_secret(code)?.filter(|it| it.purpose == Purpose::LoginCode);
+        let Some(code) =
+            code.map(|it| self.remove(&it).map(|won| won.then_some(it))).transpose()?.flatten()
+        else {
+            return Err(Error::new(
+                ErrorKind::PermissionDenied,
+                "this login link has been used, or has expired; `anabranch ui DATABASE` makes a new one",
+            ));
+        };
+        let info = TokenInfo { expires_at: Some(self.0.now().plus(SESSION_TTL)), ..code.info };
+        self.mint(caller, &info, Purpose::Session, code.origin)
+    }
+
+    /// Any other kind of token stays.
+    pub fn end_session(&self, caller: &Caller, id: &str) -> Result<()> {
+        match self.find(id)?.filter(|it| it.purpose == Purpose::Session) {
+            Some(_) => self.revoke(caller, id).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    fn mint(
+        &self,
+        caller: &Caller,
+        info: &TokenInfo,
+        purpose: Purpose,
+        origin: Option<String>,
+    ) -> Result<String> {
         let (salt, iterations) = self.scram_salt()?;
         loop {
             let words = [(); 4].map(|()| format!("{:016x}", random_u64()));
             let token = PREFIX.to_owned() + &words.concat();
             let salted =
                 pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(token.as_bytes(), &salt, iterations);
-            let (digest, now) = (sha256(token.as_bytes()), self.0.now());
+            let digest = sha256(token.as_bytes());
             let record = Record {
-                info: TokenInfo {
-                    id: id_of(&digest),
-                    role: role.to_owned(),
-                    note: note.clone(),
-                    created_at: now,
-                    expires_at: ttl.map(|ttl| now.plus(ttl)),
-                    branch: fork.map(|fork| fork.name.clone()),
-                    branch_id: fork.map(|fork| fork.record.id),
-                },
+                info: TokenInfo { id: id_of(&digest), ..info.clone() },
+                purpose,
+                origin: origin.clone(),
                 digest,
                 stored_key: sha256(&hmac(&salted, b"Client Key")),
                 server_key: hmac(&salted, b"Server Key"),
             };
             let mut event =
-                caller.event("token").about(format!("create {} for {role}", record.info.id));
+                caller.event("token").about(format!("create {} for {}", record.info.id, info.role));
             event.branch.clone_from(&record.info.branch);
             self.0.record_now(event)?;
             if self.0.swap_note(&[TOKENS, &record.info.id].concat(), None, Some(&record), true)? {
@@ -154,7 +229,10 @@ impl Tokens {
             Ok(view) => Some(view.record.id) == *branch_id,
             Err(error) => error.kind() != ErrorKind::NotFound,
         };
-        expires_at.is_none_or(|time| time > self.0.now()) && branch.as_ref().is_none_or(has_branch)
+        let has_origin = |id: &String| !matches!(self.find(id), Ok(None));
+        expires_at.is_none_or(|time| time > self.0.now())
+            && branch.as_ref().is_none_or(has_branch)
+            && record.origin.as_ref().is_none_or(has_origin)
     }
 
     fn live(&self) -> Result<impl Iterator<Item = Record>> {
@@ -182,21 +260,29 @@ impl Tokens {
         let unknown = || Error::not_found("there is no such token; give a token or its id");
         let record = self.find(&id)?.ok_or_else(unknown)?;
         self.0.record_now(caller.event("token").about(format!("revoke {id}")))?;
-        self.remove(&record).map(|()| record.info)
+        self.remove(&record).map(|_| record.info)
     }
 
-    fn remove(&self, record: &Record) -> Result<()> {
-        self.0.swap_note(&[TOKENS, &record.info.id].concat(), Some(record), None, true).map(drop)
+    /// False if someone else has removed it first.
+    fn remove(&self, record: &Record) -> Result<bool> {
+        self.0.swap_note(&[TOKENS, &record.info.id].concat(), Some(record), None, true)
     }
 
     pub fn remove_expired(&self) -> Result<()> {
         let records = self.0.notes::<Record>(TOKENS)?;
-        records.iter().filter(|it| !self.is_live(&it.1)).try_for_each(|it| self.remove(&it.1))
+        records
+            .iter()
+            .filter(|it| !self.is_live(&it.1))
+            .try_for_each(|it| self.remove(&it.1).map(drop))
+    }
+
+    fn find_by_secret(&self, token: &str) -> Result<Option<Record>> {
+        let digest = sha256(token.as_bytes());
+        Ok(self.find(&id_of(&digest))?.filter(|it| it.digest.ct_eq(&digest).into()))
     }
 
     pub fn verify(&self, token: &str) -> Result<TokenInfo> {
-        let digest = sha256(token.as_bytes());
-        let record = self.find(&id_of(&digest))?.filter(|it| it.digest.ct_eq(&digest).into());
+        let record = self.find_by_secret(token)?.filter(|it| it.purpose != Purpose::LoginCode);
         Ok(record.ok_or_else(refused)?.info)
     }
 
@@ -215,7 +301,7 @@ impl Tokens {
         let all = self.0.notes::<Record>(TOKENS)?.into_iter().map(|(_, record)| record);
         let record =
             all.filter(|it| it.info.role == role && is_proven(it)).find(|it| self.is_live(it));
-        let record = record.ok_or_else(refused)?;
+        let record = record.filter(|it| it.purpose != Purpose::LoginCode).ok_or_else(refused)?;
         Ok((record.info, hmac(&record.server_key, auth_message)))
     }
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anabranch::{
-    Branch, Conflict, ConflictFile, Database, Error, ErrorKind, MergeCheck, Result, Snapshot,
+    Branch, Conflict, ConflictFile, Database, Error, ErrorKind, MergeCheck, Resolution, Result,
+    Snapshot,
 };
 
 use crate::args::DatabaseArg;
@@ -83,7 +84,7 @@ fn merge(db: &Database, args: &Args, decisions: Option<&Arc<ConflictFile>>) -> R
     options.agent = args.no_agent.then_some(false);
     options.skip_failures = args.skip_failures;
     if let Some(file) = decisions {
-        options.on_conflict = file.policy();
+        options.on_conflict = file.policy(Resolution::Fail);
     }
     // A file with decisions resolves conflicts, so each run of the check follows a fresh merge.
     let check = decisions.map(|file| |_: &Snapshot| file.require_current());

@@ -20,6 +20,8 @@ mod import;
 mod init;
 mod lineage;
 mod log;
+#[cfg(feature = "server")]
+mod mcp;
 mod merge;
 mod protect;
 mod reset;
@@ -34,6 +36,8 @@ mod sync;
 mod tag;
 mod threads;
 mod token;
+#[cfg(feature = "server")]
+mod ui;
 
 use anabranch::{Database, Result};
 
@@ -107,6 +111,12 @@ pub enum Command {
     /// Serve the database over the Postgres protocol and HTTP
     #[cfg(feature = "server")]
     Serve(Box<serve::Args>),
+    /// Open the console in a browser
+    #[cfg(feature = "server")]
+    Ui(ui::Args),
+    /// Speak MCP on standard input and output, for a coding agent
+    #[cfg(feature = "server")]
+    Mcp(mcp::Args),
     /// Make, list or revoke the tokens of the server
     Token(token::Args),
 }
@@ -148,6 +158,10 @@ impl Command {
             Self::Backup(args) => backup::run(args),
             #[cfg(feature = "server")]
             Self::Serve(args) => serve::run(args),
+            #[cfg(feature = "server")]
+            Self::Ui(args) => ui::run(args, out),
+            #[cfg(feature = "server")]
+            Self::Mcp(args) => mcp::run(args),
             Self::Token(args) => token::run(args, out),
         }
     }

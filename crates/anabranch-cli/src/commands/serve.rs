@@ -41,6 +41,15 @@ pub struct Args {
     /// Give a role to the tokens with a claim, such as groups=underwriters:reviewer. The first match counts
     #[arg(long, value_name = "CLAIM=VALUE:ROLE", requires = "oidc_issuer")]
     oidc_role: Vec<RoleRule>,
+    /// A host name that HTTP requests may use, such as that of a proxy; can be repeated
+    #[arg(long, value_name = "NAME", value_parser = host_name)]
+    allowed_host: Vec<String>,
+    /// Let an admin's MCP client merge into any branch, main too
+    #[arg(long)]
+    mcp_allow_merge: bool,
+    /// Let MCP clients write to any branch that their role may write, main too
+    #[arg(long)]
+    mcp_allow_write: bool,
     /// Exit after this long without work, such as 5m
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     idle_exit: Option<Duration>,
@@ -123,6 +132,12 @@ fn address(text: &str) -> Result<Address> {
     found.map(|address| Address(Some(address))).ok_or_else(wrong)
 }
 
+fn host_name(text: &str) -> Result<String> {
+    let is_plain = text.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it));
+    let wrong = || Error::invalid("give a name alone, such as db.example.com");
+    is_plain.then(|| text.to_owned()).ok_or_else(wrong)
+}
+
 fn limit(text: &str) -> Result<Duration> {
     let zero = || Error::invalid("a limit must be longer than zero");
     Some(parse_duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(zero)
@@ -137,6 +152,8 @@ pub fn run(args: &Args) -> Result<()> {
     let names = args.oidc_issuer.clone().zip(args.oidc_audience.clone());
     config.oidc =
         names.map(|(issuer, audience)| Oidc { issuer, audience, roles: args.oidc_role.clone() });
+    (config.name, config.allowed_hosts) = (args.database.name(), args.allowed_host.clone());
+    (config.mcp.allow_merge, config.mcp.allow_write) = (args.mcp_allow_merge, args.mcp_allow_write);
     args.limits.apply(&mut config.limits);
 
     let mut options = Options::default();
@@ -178,7 +195,8 @@ fn announce(args: &Args, server: &Server) -> Result<()> {
     lines.extend(http.map(|url| {
         format!(
             "  curl -H \"Authorization: Bearer $ANABRANCH_TOKEN\" {url}/v1/branches\n  \
-             python -c 'import anabranch; print(anabranch.open(\"{url}\").branches())'\n"
+             python -c 'import anabranch; print(anabranch.open(\"{url}\").branches())'\n  \
+             anabranch ui {url}\n"
         )
     }));
     lines.join("\n").split('\n').for_each(note);

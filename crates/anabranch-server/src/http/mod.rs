@@ -22,7 +22,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
+pub(crate) use self::api::Hosts;
 use crate::peer::Peer;
+use crate::server::STACK_BYTES;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
@@ -31,8 +33,11 @@ static ROUTER: LazyLock<Router> = LazyLock::new(api::router);
 pub(crate) fn serve(peer: &Arc<Peer>) -> io::Result<()> {
     let socket = peer.socket().0.try_clone()?;
     socket.set_nonblocking(true)?;
-    let upgraded =
-        tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+    let upgraded = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()?
+        .block_on(async {
             let socket = TcpStream::from_std(socket)?;
             Ok::<_, io::Error>(match &peer.server.tls {
                 Some(tls) => {

@@ -10,6 +10,7 @@ use rmpv::Value as Pack;
 use serde_json::{Value as Json, json};
 
 use super::stored::{Part, Stored};
+use super::transcript::Transcript;
 use crate::{Error, MAX_NESTING, Result};
 
 /// Marks a value that comes with a table of stand-ins for what its serializer cannot hold.
@@ -27,6 +28,22 @@ pub(crate) fn from_stored(value: &Stored) -> Json {
         Stored::Snapshot(value) => from_stored(value),
         Stored::Transcript { id, head } => json!({"transcript_id": id, "head": head}),
     }
+}
+
+/// A checkpoint's channels. `transcript` reads one by its id and head.
+pub(crate) fn state(
+    channels: Vec<(String, Stored)>,
+    transcript: impl Fn(&str, i64) -> Result<Transcript>,
+) -> Result<serde_json::Map<String, Json>> {
+    let show = |(name, value): (String, Stored)| match &value {
+        Stored::Transcript { id, head } => {
+            let entries = transcript(id, *head)?.entries;
+            Ok((name, entries.iter().map(|entry| from_stored(&entry.value)).collect()))
+        }
+        other => Ok((name, from_stored(other))),
+    };
+    // LangGraph's edges are channels too, but they are no part of anyone's state.
+    channels.into_iter().filter(|(name, _)| !name.starts_with("branch:to:")).map(show).collect()
 }
 
 pub(crate) fn from_part(part: &Part) -> Json {

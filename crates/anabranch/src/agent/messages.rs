@@ -2,14 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::json;
 use super::tables::Tables;
 use crate::Result;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Message {
+/// A chat message, as in `agent.messages`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
+pub struct Message {
     pub id: Option<String>,
     /// `user`, `assistant`, `system` or `tool`, however the message spells it.
     pub role: String,

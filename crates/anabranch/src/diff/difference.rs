@@ -23,11 +23,12 @@ pub struct Diff {
     to: Volume,
     tables: Option<Vec<String>>,
     viewer: Option<Viewer>,
+    pub(crate) revision: Option<String>,
 }
 
 impl Diff {
     pub(crate) fn new(readers: &Arc<Readers>, from: Volume, to: Volume) -> Self {
-        Self { readers: readers.clone(), from, to, tables: None, viewer: None }
+        Self { readers: readers.clone(), from, to, tables: None, viewer: None, revision: None }
     }
 
     pub(crate) fn seen_by(self, viewer: Viewer) -> Self {

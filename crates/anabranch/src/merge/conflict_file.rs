@@ -28,6 +28,11 @@ impl Conflict {
         hasher.finalize().to_hex()[..32].to_owned()
     }
 
+    /// By which a decision names it. `None` if no decision can settle it.
+    pub fn id(&self) -> Option<String> {
+        self.kind.is_a_choice().then(|| self.fingerprint())
+    }
+
     pub fn to_json(&self) -> Json {
         json!({
             "fork": self.fork,
@@ -66,8 +71,8 @@ impl ConflictFile {
     pub fn write(conflicts: &[Conflict]) -> String {
         let entry = |conflict: &Conflict| {
             let mut entry = conflict.to_json();
-            if conflict.kind.is_a_choice() {
-                entry["fingerprint"] = conflict.fingerprint().into();
+            if let Some(id) = conflict.id() {
+                entry["fingerprint"] = id.into();
                 entry["resolution"] = Json::Null;
             }
             entry
@@ -120,15 +125,27 @@ impl ConflictFile {
         Ok(Arc::new(Self { decisions, used: Mutex::default() }))
     }
 
-    /// The policy that applies the decisions.
-    pub fn policy(self: &Arc<Self>) -> OnConflict {
+    /// From decisions by [`Conflict::id`], each written as in the file.
+    pub fn of(given: &serde_json::Map<String, Json>) -> Result<Arc<Self>> {
+        let read = |(id, json): (&String, _)| {
+            let place = format!("conflict {id:.32}");
+            let decision = resolution(json).map_err(|error| error.context(&place))?;
+            Ok((id.clone(), (place, decision)))
+        };
+        let decisions = given.iter().map(read).collect::<Result<_>>()?;
+        Ok(Arc::new(Self { decisions, used: Mutex::default() }))
+    }
+
+    /// The policy that applies the decisions, and `otherwise` to any other conflict.
+    pub fn policy(self: &Arc<Self>, otherwise: Resolution) -> OnConflict {
         let file = self.clone();
         OnConflict::With(Arc::new(move |conflict| {
             let fingerprint = conflict.fingerprint();
             let decision = file
                 .decisions
                 .get(&fingerprint)
-                .map_or(Resolution::Fail, |(_, decision)| decision.clone());
+                .map_or(&otherwise, |(_, decision)| decision)
+                .clone();
             file.used.lock().unpoisoned().insert(fingerprint);
             Ok(decision)
         }))
@@ -146,7 +163,7 @@ impl ConflictFile {
         {
             None => Ok(()),
             Some(place) => Err(Error::invalid(format!(
-                "the conflict file is out of date: a side has changed the row of {place}. Nothing was merged; write the conflicts again"
+                "the resolutions are out of date: a side has changed the row of {place}. Nothing was merged; get the conflicts again"
             ))),
         }
     }

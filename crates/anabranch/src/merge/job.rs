@@ -16,6 +16,7 @@ use super::conflict::{Judge, Policy, stopped_by};
 use super::options::{MergeOptions, MergeResult, Skipped};
 use super::permission::Transfer;
 use super::publish::Publishing;
+use super::revision::{moved, revision};
 use super::three_way::three_way;
 use crate::agent::{Agents, Published, Tables, Writer};
 use crate::diff::reading::Readers;
@@ -398,6 +399,12 @@ impl Job<'_> {
                     (head.is_some() || !undo.is_empty()).then(|| (offer.thread.clone(), base));
             }
             Source::Branch(view) => {
+                if let Some(reviewed) = &self.options.revision {
+                    let base = self.merger.store.merge_base(&[data.commit.id], &[target_head])?;
+                    if *reviewed != revision(view, &base) {
+                        return Err(moved(&view.name).context("nothing was merged"));
+                    }
+                }
                 head = self.take_commit(data, None, merged, &mut main, judge)?;
                 let own_agent = view.agent()?;
                 let has_nothing_new =

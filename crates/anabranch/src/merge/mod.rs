@@ -22,6 +22,7 @@ mod permission;
 mod plan;
 mod publish;
 mod references;
+pub(crate) mod revision;
 mod rows;
 mod rules;
 mod threads;

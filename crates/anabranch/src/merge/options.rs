@@ -50,6 +50,8 @@ pub struct MergeOptions {
     pub on_conflict: OnConflict,
     /// Leaves out the sources that cannot be merged, instead of failing.
     pub skip_failures: bool,
+    /// That of the source's [`Diff`](crate::Diff). The merge fails unless it brings just that diff.
+    pub revision: Option<String>,
 }
 
 #[derive(Clone, Debug)]

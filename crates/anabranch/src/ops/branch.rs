@@ -17,7 +17,7 @@ use super::statements::Statements;
 use super::thread::Thread;
 use crate::branching::Grounded;
 use crate::rights::{Ground, Object, Privilege, Rights};
-use crate::sql::{Mode, Target};
+use crate::sql::{Confinement, Mode, Target};
 use crate::{Commit, CommitId, ImportedTable, Params, Point, Result, Rows, Timestamp};
 
 /// A handle on whichever branch has this name.
@@ -124,6 +124,18 @@ impl Branch {
     /// Runs one statement. If it writes, it is a commit.
     pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
         self.statements().execute(sql, params.into())
+    }
+
+    /// [`Self::execute`] for SQL that a model wrote. It commits at once, so `max_changes` is unused.
+    #[doc(hidden)]
+    pub fn execute_confined(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+        limits: Confinement,
+    ) -> Result<Rows> {
+        let limits = Confinement { max_changes: u64::MAX, ..limits };
+        self.statements().execute_confined(sql, params.into(), limits)
     }
 
     /// Runs one statement for each row, in one commit.

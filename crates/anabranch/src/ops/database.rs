@@ -202,6 +202,12 @@ impl Database {
         self.engine()?.store.delete_tag(name, self.require_admin("untag")?.actor())
     }
 
+    /// The space that it takes, with every branch and its history.
+    pub fn stored_bytes(&self) -> Result<u64> {
+        forward!(self, calls::StoredBytes {});
+        self.require_admin("read")?.guard.store.backend().stored_bytes()
+    }
+
     /// Removes what nothing refers to any more, and gives the space back. This also runs by itself.
     /// It first finishes any erasure that was cut short, and applies retention.
     pub fn gc(&self) -> Result<Collection> {

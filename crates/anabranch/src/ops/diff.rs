@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::database::Database;
 use super::remote::Located::{self, Here, There};
 use super::remote::calls::{
-    Call, DiffCounts, DiffRows, DiffSchema, NarrowDiff, NextChanges, Patch,
+    Call, DiffCounts, DiffRevision, DiffRows, DiffSchema, NarrowDiff, NextChanges, Patch,
 };
 use super::remote::{Client, Handle};
 use crate::{Change, Dialect, Result, SchemaChange, TableCounts, diff};
@@ -30,6 +30,14 @@ impl Diff {
         match self.0 {
             Here(diff) => diff.only(tables).map(Self::local),
             There((db, whole)) => Self::remote(&db, |diff| NarrowDiff { diff, whole, tables }),
+        }
+    }
+
+    /// Of a fork's diff with its parent, for [`MergeOptions::revision`](crate::MergeOptions).
+    pub fn revision(&self) -> Result<Option<String>> {
+        match &self.0 {
+            Here(diff) => Ok(diff.revision.clone()),
+            There((db, diff)) => db.remote()?.call(DiffRevision { diff: diff.clone() }),
         }
     }
 

@@ -8,7 +8,7 @@ use anabranch_store::{Event, Store, Timestamp, Unpoisoned};
 use super::branch::Branch;
 use super::database::Database;
 use super::remote::{calls, forward};
-use crate::rights::{Identity, TRUSTED_FOR};
+use crate::rights::{Identity, Policy, TRUSTED_FOR};
 use crate::tokens::{self, Tokens};
 use crate::{Result, TokenInfo, TokenOptions};
 
@@ -31,6 +31,11 @@ impl Login {
         }
         Ok(())
     }
+}
+
+fn an_admin(policy: &Policy) -> &str {
+    let found = policy.roles.iter().filter(|(_, role)| role.is_admin());
+    found.min_by_key(|(name, _)| *name != "admin").expect("the last admin cannot be removed").0
 }
 
 impl Database {
@@ -58,6 +63,35 @@ impl Database {
         let revoked = self.token_records()?.revoke(&self.require_admin("token")?, token)?;
         std::thread::sleep(TRUSTED_FOR);
         Ok(revoked)
+    }
+
+    /// The secret of a one-time login link, for a session with this handle's rights.
+    #[doc(hidden)]
+    pub fn create_login_code(&self) -> Result<String> {
+        forward!(self, calls::CreateLoginCode {});
+        let caller = self.caller()?;
+        let policy = caller.guard.policy()?;
+        let role = caller.role().unwrap_or_else(|| an_admin(&policy));
+        self.token_records()?.create_login_code(&caller, role, self.token())
+    }
+
+    /// Exchanges a login code for a token.
+    #[doc(hidden)]
+    pub fn start_session(&self, code: &str) -> Result<String> {
+        self.token_records()?.start_session(&self.require_admin("token")?, code)
+    }
+
+    /// Revokes this handle's token, if [`Self::start_session`] made it.
+    #[doc(hidden)]
+    pub fn end_session(&self) -> Result<()> {
+        let Some(token) = self.token() else { return Ok(()) };
+        self.token_records()?.end_session(&self.caller()?, &token.id)
+    }
+
+    /// Whether this handle has every right.
+    pub fn is_admin(&self) -> Result<bool> {
+        forward!(self, calls::IsAdmin {});
+        self.caller()?.is_admin()
     }
 
     /// `checked_at` is from before the token was read.
@@ -145,13 +179,7 @@ impl Branch {
                 std::time::Duration::from_micros(end.micros().abs_diff(store.now().micros()));
             options.ttl = Some(options.ttl.map_or(left, |ttl| ttl.min(left)));
         }
-        let admin = rights
-            .policy
-            .roles
-            .iter()
-            .find(|(_, role)| role.is_admin())
-            .map(|(name, _)| name.as_str());
-        let role = caller.role().or(admin).expect("the last admin cannot be removed");
+        let role = caller.role().unwrap_or_else(|| an_admin(&rights.policy));
         Tokens(store.clone()).create(&caller, role, options, Some(&view))
     }
 }

@@ -151,7 +151,10 @@ impl<'a> Parser<'a> {
 
 impl Session {
     pub(super) fn administer(&mut self, sql: &str) -> Result<Rows> {
-        if self.in_transaction() || self.target.line.is_some() || self.confinement.is_some() {
+        if self.confinement.is_some() {
+            return Err(wrong("this statement cannot change roles or grants"));
+        }
+        if self.in_transaction() || self.target.line.is_some() {
             return Err(wrong(
                 "a change of roles or grants commits by itself, so it cannot run in a transaction or a workspace",
             ));

@@ -16,10 +16,12 @@ pub enum Access {
     Schema,
 }
 
-/// A confined statement reaches the user's tables only, and none of `agent.*` or `system.*`.
+/// A confined statement cannot fork, merge, discard or grant.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Confinement {
     pub access: Access,
+    /// Whether it may read `agent.*` and `system.*` beside the user's tables.
+    pub reads_built_in: bool,
     /// Reading stops at the first row that goes beyond this or `max_bytes`, and includes it.
     pub max_rows: usize,
     pub max_bytes: usize,

@@ -341,8 +341,8 @@ impl Session {
         let branch = || open.view.clone().map_or_else(|| engine.store.branch(&target.branch), Ok);
         connection.confinement = self.confinement;
         let table = |name: &str| match self.confinement {
-            Some(_) => Ok(None),
-            None => engine.tables.table(name, caller, &branch),
+            Some(limits) if !limits.reads_built_in => Ok(None),
+            _ => engine.tables.table(name, caller, &branch),
         };
         let plan = connection
             .plan(sql, &table, &|name| engine.tables.function(name, caller, &branch, info))?;
@@ -356,7 +356,10 @@ impl Session {
             _ if let Some(refusal) = self.confinement.and_then(|limits| limits.refusal(&plan)) => {
                 refusal
             }
-            _ if plan.calls_out && (target.line.is_some() || self.confinement.is_some()) => {
+            _ if plan.calls_out && target.line.is_none() && self.confinement.is_some() => {
+                "this statement cannot fork, merge or discard a branch"
+            }
+            _ if plan.calls_out && target.line.is_some() => {
                 "a workspace cannot fork, merge or discard a branch, since that could not be undone with its node"
             }
             // SQLite would ignore it, and the DROP TABLE that follows would cascade.

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
 use crate::agent::messages::messages_in;
-use crate::agent::{CheckpointKey, Query, Stored, Tables, ThreadSummary, json};
+use crate::agent::{CheckpointKey, Query, Tables, ThreadSummary, json};
 use crate::rights::{Object, Privilege, Within};
 use crate::sql::{Cells, Scan};
 use crate::{Result, Value};
@@ -201,19 +201,8 @@ pub(super) fn checkpoints(source: &Source, given: &[Value]) -> Result<Scan> {
 fn state(tables: &Tables<'_>, key: &CheckpointKey) -> Result<Json> {
     let channels =
         tables.checkpoint(key)?.map(|checkpoint| checkpoint.channels).unwrap_or_default();
-    let mut state = serde_json::Map::new();
-    // LangGraph's edges are channels too, but they are no part of anyone's state.
-    for (name, value) in channels.into_iter().filter(|(name, _)| !name.starts_with("branch:to:")) {
-        let shown = match &value {
-            Stored::Transcript { id, head } => {
-                let entries = tables.transcript(&key.thread, &key.namespace, id, *head)?.entries;
-                entries.iter().map(|entry| json::from_stored(&entry.value)).collect()
-            }
-            other => json::from_stored(other),
-        };
-        state.insert(name, shown);
-    }
-    Ok(state.into())
+    json::state(channels, |id, head| tables.transcript(&key.thread, &key.namespace, id, head))
+        .map(Json::from)
 }
 
 pub(super) fn messages(source: &Source, given: &[Value]) -> Result<Scan> {

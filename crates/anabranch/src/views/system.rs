@@ -7,9 +7,9 @@ use anabranch_store::{Commit, CommitId, Store};
 use serde_json::Value as Json;
 
 use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
-use crate::rights::Rights;
+use crate::rights::{Object, Privilege, Rights};
 use crate::sql::{Cells, Scan};
-use crate::{ErrorKind, Protection, Result, Value};
+use crate::{Error, ErrorKind, Protection, Result, Value};
 
 pub(super) const BRANCHES: Columns = &[
     ("name", "TEXT"),
@@ -80,11 +80,16 @@ pub(super) fn tags(source: &Source, _: &[Value]) -> Result<Scan> {
 /// Every commit that a branch or a tag leads to, or that a reset left behind, newest first.
 pub(super) fn commits(source: &Source, given: &[Value]) -> Result<Scan> {
     let (store, rights) = (source.merger.store.clone(), source.rights.clone());
-    if let Some(id) = narrowing_key(given).filter(|_| rights.is_full()) {
+    if let Some(id) = narrowing_key(given) {
         let found = id.parse().ok().map(|id| store.find_commit(id)).transpose()?.flatten();
-        return Ok(Box::new(
-            found.into_iter().map(move |commit| Ok(commit_cells(&rights, commit))),
-        ));
+        let is_at_hand = |commit: &Arc<Commit>| {
+            Ok(rights.is_full()
+                || (rights.allows(Privilege::Read, Object::Anything)
+                    && store.is_in_history(commit.id, &[source.branch.record.head])?))
+        };
+        if found.as_ref().map_or(Ok::<_, Error>(true), is_at_hand)? {
+            return Ok(Box::new(found.into_iter().map(move |it| Ok(commit_cells(&rights, it)))));
+        }
     }
     let branches = source.merger.caller.readable_branches()?;
     let mut walk = Walk { store, queue: BinaryHeap::new(), seen: HashSet::new() };

@@ -25,6 +25,15 @@ struct Choice {
     at: Option<String>,
     /// Only this table.
     table: Option<String>,
+    /// That of an earlier answer. If the branch's diff has changed since, the request gives 409.
+    revision: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Counting {
+    /// `false` leaves `counts` empty, and so reads no row.
+    counts: Option<bool>,
 }
 
 /// The commits that are compared. A merge base may be made of several, and so has no id.
@@ -46,9 +55,11 @@ impl Choice {
                 to: at.as_ref().map_or_else(|| branch.head(), resolve)?,
             },
         };
-        let diff = match ends.from {
-            Some(from) => branch.at(ends.to)?.diff(from)?,
-            None => branch.diff(None)?,
+        let diff = match (ends.from, &self.revision) {
+            (Some(_), Some(_)) => return Err(Error::invalid("`revision` excludes `against`")),
+            (Some(from), None) => branch.at(ends.to)?.diff(from)?,
+            (None, Some(revision)) => branch.diff_at_revision(revision)?,
+            (None, None) => branch.diff(None)?,
         };
         Ok((self.table.iter().try_fold(diff, |diff, it| diff.only(vec![it.clone()]))?, ends))
     }
@@ -90,22 +101,31 @@ struct SchemaChange {
 
 #[derive(Serialize, ToSchema)]
 struct DiffSummary {
+    /// Of a diff with the parent. A merge that is given it brings this diff or fails.
+    revision: Option<String>,
     schema: Vec<SchemaChange>,
     counts: Vec<Counts>,
 }
 
 /// Show the changes of the schema, and count the changed rows
-#[utoipa::path(get, path = "/v1/branches/{branch}/diff", tag = "merging", params(OnBranch, Choice),
+#[utoipa::path(get, path = "/v1/branches/{branch}/diff", tag = "merging", params(OnBranch, Choice, Counting),
     responses((status = OK, body = DiffSummary)))]
-async fn diff(call: Call, Path(branch): Path<OnBranch>, Query(choice): Query<Choice>) -> Reply {
+async fn diff(
+    call: Call,
+    Path(branch): Path<OnBranch>,
+    Query(choice): Query<Choice>,
+    Query(counting): Query<Counting>,
+) -> Reply {
     call.read(|db| {
         let (diff, _) = choice.open(db, &branch, None)?;
         let show = |anabranch::SchemaChange { op, kind, table, name, before, after, .. }| {
             SchemaChange { op: op.as_str(), kind, table, name, before, after }
         };
+        let counts = if counting.counts == Some(false) { Vec::new() } else { diff.counts()? };
         Ok(DiffSummary {
+            revision: diff.revision()?,
             schema: diff.schema()?.into_iter().map(show).collect(),
-            counts: diff.counts()?.into_iter().map(Counts::from).collect(),
+            counts: counts.into_iter().map(Counts::from).collect(),
         })
     })
 }

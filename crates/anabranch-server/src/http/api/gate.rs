@@ -12,7 +12,7 @@ use axum::Extension;
 use axum::body::{Body, Bytes, HttpBody, to_bytes};
 use axum::extract::{MatchedPath, Request};
 use axum::http::header::{ALLOW, AUTHORIZATION, CONNECTION, CONTENT_TYPE};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use hyper::body::{Frame, SizeHint};
@@ -22,10 +22,12 @@ use super::changes::EVENT_STREAM;
 use super::failure::{Failure, Kind};
 use super::idempotency::Key;
 use super::status::{Document, HEALTH};
+use super::{browsers, console, mcp};
 use crate::peer::{Ending, Peer, Phase};
 
 /// A body has the login timeout for each of these, so that it can be large but cannot trickle.
 const BODY_STEP_BYTES: usize = 1 << 20;
+const PUBLIC_BODY_BYTES: usize = 1 << 10;
 /// A response has the write timeout for each of these.
 const RESPONSE_STEP_BYTES: usize = 64 << 10;
 
@@ -39,20 +41,23 @@ pub(super) async fn pass(
     // The path itself holds names that users chose.
     let route = request.extensions().get::<MatchedPath>().cloned();
     let (method, route) = (request.method().clone(), route.as_ref().map(MatchedPath::as_str));
-    let mut response = match admit(&peer, request, route == Some(HEALTH)).await {
+    let is_public = route.is_some_and(|route| route == HEALTH || console::has_route(route));
+    let mut response = match admit(&peer, request, route, is_public).await {
         Ok(request) => {
             let query = request.uri().query().zip(route.filter(|route| *route != HEALTH));
             match query.map(|(query, route)| document.require_known(route, method.as_str(), query))
             {
                 Some(Err(failure)) => failure.into_response(),
+                _ if route == Some(mcp::PATH) => next.run(request).await,
                 _ => in_our_shape(next.run(request).await).await,
             }
         }
         Err(failure) => closing(failure.into_response()),
     };
-    if route == Some(HEALTH) {
+    if is_public {
         response = closing(response);
     }
+    browsers::protect(response.headers_mut());
     let (status, micros) = (response.status().as_u16(), started.elapsed().as_micros() as u64);
     let (method, kind) = (route.and(Some(method.as_str())), response.extensions().get::<Kind>());
     let kind = kind.map(tracing::field::debug);
@@ -75,16 +80,25 @@ fn closing(mut response: Response) -> Response {
     response
 }
 
-async fn admit(peer: &Arc<Peer>, request: Request, is_public: bool) -> Result<Request, Failure> {
+async fn admit(
+    peer: &Arc<Peer>,
+    request: Request,
+    route: Option<&str>,
+    is_public: bool,
+) -> Result<Request, Failure> {
     if peer.is_over_limit {
         return Err(Failure::new(Kind::Unavailable, peer.too_many_connections()));
     }
-    if is_public {
+    if route == Some(HEALTH) {
         return Ok(request);
     }
     let (mut head, body) = request.into_parts();
+    peer.server.hosts.admit(&head.headers, is_public && head.method == Method::GET)?;
+    if is_public {
+        return Ok(Request::from_parts(head, read(peer, body, PUBLIC_BODY_BYTES).await?.into()));
+    }
     let db = log_in(peer, &head.headers)?;
-    let body = read(peer, body).await?;
+    let body = read(peer, body, peer.server.limits.max_message_bytes).await?;
     peer.enter(Phase::Working).map_err(|ending| ended(peer, ending))?;
     let call = Call { peer: peer.clone(), db, key: Key::of(&head, &body)? };
     head.extensions.insert(call);
@@ -112,12 +126,14 @@ fn log_in(peer: &Peer, headers: &HeaderMap) -> Result<Database, Failure> {
     })
 }
 
-async fn read(peer: &Peer, mut body: Body) -> Result<Bytes, Failure> {
-    let limit = peer.server.limits.max_message_bytes;
+async fn read(peer: &Peer, mut body: Body, limit: usize) -> Result<Bytes, Failure> {
     let (mut bytes, mut next_step) = (Vec::new(), 0);
     loop {
         if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
-            let message = format!("the body is over the server's --max-message of {limit} bytes");
+            let message = match limit {
+                PUBLIC_BODY_BYTES => "the body is too long for a login".to_owned(),
+                _ => format!("the body is over the server's --max-message of {limit} bytes"),
+            };
             let failure = Failure::new(Kind::LimitExceeded, message);
             return Err(failure.with_status(StatusCode::PAYLOAD_TOO_LARGE));
         }
@@ -153,7 +169,7 @@ fn ended(peer: &Peer, ending: Ending) -> Failure {
 /// Axum answers in plain text, or not at all, where it finds no route or cannot read a parameter.
 async fn in_our_shape(response: Response) -> Response {
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
-    if response.status().is_success() || is_json {
+    if response.status().as_u16() < 400 || is_json {
         return response;
     }
     let (mut head, body) = response.into_parts();

@@ -1,6 +1,6 @@
 //! Merges and reverts.
 
-use anabranch::{MergeOptions, OnConflict, Result, Row};
+use anabranch::{ConflictFile, MergeOptions, OnConflict, Resolution, Result, Row, Snapshot};
 use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -73,6 +73,14 @@ macro_rules! with_options {
 with_options!(Merge {
     /// Default: the branch's parent.
     into: Option<String>,
+    /// That of the diff that was reviewed. If the fork has moved since, the merge gives 409.
+    revision: Option<String>,
+    /// By a conflict's `id`: `"source"`, `"target"`, `{"value": ...}` for a cell, or `{"row": {...}}`
+    /// or `"delete"` for a row. `on_conflict` decides the others.
+    #[schema(value_type = Option<Object>)]
+    resolutions: Option<serde_json::Map<String, Json>>,
+    /// The most that the result lists in `conflicts`, and in `resolved`.
+    max_conflicts: Option<u32>,
 });
 
 with_options!(MergeAll {
@@ -89,6 +97,8 @@ with_options!(Revert {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub(super) struct Conflict {
+    /// For `resolutions`. It changes with the rows, and is null if only an edit can settle it.
+    id: Option<String>,
     fork: String,
     kind: &'static str,
     table: String,
@@ -109,6 +119,7 @@ pub(super) struct Conflict {
 impl From<&anabranch::Conflict> for Conflict {
     fn from(conflict: &anabranch::Conflict) -> Self {
         Self {
+            id: conflict.id(),
             fork: conflict.fork.clone(),
             kind: conflict.kind.as_str(),
             table: conflict.table.clone(),
@@ -138,6 +149,8 @@ struct MergeResult {
     threads: u64,
     /// Those that would stop the merge. Only a dry run has any.
     conflicts: Vec<Conflict>,
+    /// How many of those there are, listed or not.
+    conflict_count: usize,
     /// Those that `on_conflict` decided.
     resolved: Vec<Conflict>,
     skipped: Vec<Skipped>,
@@ -150,6 +163,7 @@ impl From<anabranch::MergeResult> for MergeResult {
             commit: result.commit.map(|commit| commit.to_string()),
             counts: result.counts.into_iter().map(Counts::from).collect(),
             threads: result.threads,
+            conflict_count: result.conflicts.len(),
             conflicts: result.conflicts.iter().map(Conflict::from).collect(),
             resolved: result.resolved.iter().map(Conflict::from).collect(),
             skipped: skipped.map(|it| Skipped { fork: it.fork, error: it.error.into() }).collect(),
@@ -164,7 +178,25 @@ async fn merge(call: Call, Path(branch): Path<OnBranch>, Input(merge): Input<Mer
     call.write(|db| {
         let source = branch.of(db)?;
         let target = merge.into.as_ref().map_or_else(|| source.parent(), |name| db.branch(name))?;
-        target.merge_all(&[source], &merge.options(), None).map(MergeResult::from)
+        let mut options = merge.options();
+        options.revision.clone_from(&merge.revision);
+        let given = merge.resolutions.as_ref().filter(|it| !it.is_empty());
+        let decisions = given.map(ConflictFile::of).transpose()?;
+        if let Some(decisions) = &decisions {
+            options.on_conflict = decisions.policy(match merge.on_conflict {
+                ConflictPolicy::Fail => Resolution::Fail,
+                ConflictPolicy::Source => Resolution::Source,
+                ConflictPolicy::Target => Resolution::Target,
+            });
+        }
+        let check = decisions.map(|decisions| move |_: &Snapshot| decisions.require_current());
+        let mut result = target.merge_all(&[source], &options, check.as_ref().map(|it| it as _))?;
+        let (conflict_count, most) =
+            (result.conflicts.len(), merge.max_conflicts.unwrap_or(u32::MAX));
+        for list in [&mut result.conflicts, &mut result.resolved] {
+            list.truncate(most as usize);
+        }
+        Ok(MergeResult { conflict_count, ..result.into() })
     })
 }
 

@@ -68,12 +68,16 @@ struct Outcome {
     lastrowid: Option<i64>,
     /// The cursor of the next page, or null on the last.
     next: Option<String>,
+    /// Whether a batch's `limit` has left rows out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    cut: bool,
 }
 
 impl Outcome {
     fn new(result: Rows, rows: Vec<Vec<Json>>) -> Self {
         let Rows { columns, changed, last_rowid, .. } = result;
-        Self { columns, rows, rowcount: changed, lastrowid: last_rowid, next: None }
+        Self { columns, rows, rowcount: changed, lastrowid: last_rowid, next: None, cut: false }
     }
 }
 
@@ -97,10 +101,18 @@ impl Room {
         (self.used <= limit).then_some(row).ok_or_else(full)
     }
 
-    fn gather(&mut self, run: impl FnOnce(&mut RowSink<'_>) -> Result<Rows>) -> Result<Outcome> {
-        let mut rows = Vec::new();
-        let result = run(&mut |row| self.take(&row).map(|row| rows.push(row)).map(|()| true))?;
-        Ok(Outcome::new(result, rows))
+    fn gather(
+        &mut self,
+        limit: Option<u32>,
+        run: impl FnOnce(&mut RowSink<'_>) -> Result<Rows>,
+    ) -> Result<Outcome> {
+        let (mut rows, mut cut) = (Vec::new(), false);
+        let result = run(&mut |row| {
+            cut = limit.is_some_and(|limit| rows.len() == limit as usize);
+            rows.extend((!cut).then(|| self.take(&row)).transpose()?);
+            Ok(!cut)
+        })?;
+        Ok(Outcome { cut, ..Outcome::new(result, rows) })
     }
 }
 
@@ -167,7 +179,11 @@ struct Statement {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Batch {
-    statements: Vec<Statement>,
+    statements: Option<Vec<Statement>>,
+    /// Instead of `statements`, one text in which semicolons end them.
+    script: Option<String>,
+    /// The most rows of each result. Default: all.
+    limit: Option<u32>,
     /// The commit's message.
     message: Option<String>,
     /// A point to read instead. The batch then cannot write, and waits for no writer.
@@ -176,7 +192,7 @@ struct Batch {
 
 #[derive(Serialize, ToSchema)]
 struct BatchResults {
-    /// One for each statement, with all its rows.
+    /// One for each statement.
     results: Vec<Outcome>,
 }
 
@@ -186,11 +202,16 @@ impl Batch {
         mut room: Room,
         mut stream: impl FnMut(&str, Params, &mut RowSink<'_>) -> Result<Rows>,
     ) -> Result<BatchResults> {
-        let run = |(index, Statement { sql, params }): (usize, &Statement)| {
-            room.gather(|sink| stream(sql, to_params(params)?, sink))
+        let statements: Vec<_> = match (&self.statements, &self.script) {
+            (Some(all), None) => all.iter().map(|it| (it.sql.as_str(), &it.params)).collect(),
+            (None, Some(script)) => anabranch::statements(script).map(|sql| (sql, &None)).collect(),
+            _ => return Err(Error::invalid("give either `statements` or `script`")),
+        };
+        let run = |(index, (sql, params))| {
+            room.gather(self.limit, |sink| stream(sql, to_params(params)?, sink))
                 .map_err(|error| error.context(format_args!("statements[{index}]")))
         };
-        let results = self.statements.iter().enumerate().map(run).collect::<Result<_>>()?;
+        let results = statements.into_iter().enumerate().map(run).collect::<Result<_>>()?;
         Ok(BatchResults { results })
     }
 }

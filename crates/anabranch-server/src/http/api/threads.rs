@@ -1,6 +1,6 @@
 //! Threads and their checkpoints, whether a framework or a plain `Thread` wrote them.
 
-use anabranch::checkpoints::{self, Query as KeyQuery};
+use anabranch::checkpoints::Query as KeyQuery;
 use anabranch::{Database, Error, Result, State, ThreadCheckpoint, Value};
 use axum::extract::{Path, Query};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -29,6 +29,7 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(list_threads))
         .routes(routes!(load, delete_thread))
         .routes(routes!(history, save))
+        .routes(routes!(inspect))
         .routes(routes!(fork_thread))
 }
 
@@ -122,8 +123,8 @@ struct Checkpoint {
     data_commit: Option<String>,
 }
 
-impl From<checkpoints::Checkpoint> for Checkpoint {
-    fn from(stored: checkpoints::Checkpoint) -> Self {
+impl<C: Into<ThreadCheckpoint>> From<C> for Checkpoint {
+    fn from(stored: C) -> Self {
         let ThreadCheckpoint { id, parent, time, state, metadata, data_commit, .. } = stored.into();
         let data_commit = data_commit.map(|commit| commit.to_string());
         Self { id, parent, time: time.to_string(), state, metadata, data_commit }
@@ -144,6 +145,38 @@ async fn load(call: Call, Path(path): Path<OnThread>, Query(query): Query<AtChec
     call.read(|db| {
         let found = path.of(db)?.load_stored(query.at.as_deref())?;
         found.map(Checkpoint::from).ok_or_else(|| path.missing())
+    })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct InNamespace {
+    /// That of a subgraph, as `agent.checkpoints` has it.
+    namespace: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Inspection {
+    #[serde(flatten)]
+    checkpoint: Checkpoint,
+    /// The conversation up to it, each as a row of `agent.messages`.
+    #[schema(value_type = Vec<Object>)]
+    messages: Vec<anabranch::Message>,
+}
+
+/// Show a checkpoint as `agent.checkpoints` does, with its conversation
+#[utoipa::path(get, path = "/v1/branches/{branch}/threads/{thread}/inspect", tag = "threads",
+    params(OnThread, AtCheckpoint, InNamespace), responses((status = OK, body = Inspection)))]
+async fn inspect(
+    call: Call,
+    Path(path): Path<OnThread>,
+    Query(query): Query<AtCheckpoint>,
+    Query(place): Query<InNamespace>,
+) -> Reply {
+    call.read(|db| {
+        let namespace = place.namespace.unwrap_or_default();
+        let found = path.of(db)?.inspect(&namespace, query.at.as_deref())?;
+        Ok(Inspection { checkpoint: found.checkpoint.into(), messages: found.messages })
     })
 }
 

@@ -19,12 +19,15 @@ calls! { it:
     Tags {} -> Vec<(String, CommitId)>, REPEATABLE, it.db.tags();
     DeleteTag { name: String } -> (), ONCE, it.db.delete_tag(&name);
     Collect {} -> Collection, REPEATABLE.untimed(), it.db.gc();
+    StoredBytes {} -> u64, REPEATABLE, it.db.stored_bytes();
     Verify {} -> Verification, REPEATABLE.untimed(), it.db.check();
 
     CreateToken { role: String, options: TokenOptions } -> String, ONCE,
         it.db.create_token(&role, options);
     CreateForkToken { branch: String, options: TokenOptions } -> String, ONCE,
         it.branch(&branch).create_token(options);
+    CreateLoginCode {} -> String, ONCE, it.db.create_login_code();
+    IsAdmin {} -> bool, REPEATABLE, it.db.is_admin();
     ListTokens {} -> Vec<TokenInfo>, REPEATABLE, it.db.tokens();
     RevokeToken { token: String } -> TokenInfo, ONCE, it.db.revoke_token(&token);
 

@@ -35,6 +35,7 @@ pub(in crate::ops) struct MergeRequest {
     agent: Option<bool>,
     policy: Policy,
     skip_failures: bool,
+    revision: Option<String>,
     has_check: bool,
 }
 
@@ -46,7 +47,7 @@ impl Branch {
         check: Option<MergeCheck<'_>>,
         call: impl FnOnce(MergeRequest) -> C,
     ) -> Result<C::Reply> {
-        let MergeOptions { message, dry_run, tables, agent, on_conflict, skip_failures } =
+        let MergeOptions { message, dry_run, tables, agent, on_conflict, skip_failures, revision } =
             options.clone();
         let policy = match on_conflict {
             OnConflict::Fail => Policy::Fail,
@@ -61,6 +62,7 @@ impl Branch {
             agent,
             policy,
             skip_failures,
+            revision,
             has_check: check.is_some(),
         };
         let client = self.db.remote()?;
@@ -83,8 +85,16 @@ impl Visit<'_> {
         request: MergeRequest,
         merge: impl FnOnce(&MergeOptions, Option<MergeCheck<'_>>) -> Result<T>,
     ) -> Result<T> {
-        let MergeRequest { message, dry_run, tables, agent, policy, skip_failures, has_check } =
-            request;
+        let MergeRequest {
+            message,
+            dry_run,
+            tables,
+            agent,
+            policy,
+            skip_failures,
+            revision,
+            has_check,
+        } = request;
         let on_conflict = match policy {
             Policy::Fail => OnConflict::Fail,
             Policy::Source => OnConflict::Source,
@@ -100,7 +110,8 @@ impl Visit<'_> {
                 Question::Check(id, Box::new(Arc::unwrap_or_clone(merged.commit().clone())));
             ask(question).inspect_err(|_| self.held.release(&[id]))
         };
-        let options = MergeOptions { message, dry_run, tables, agent, on_conflict, skip_failures };
+        let options =
+            MergeOptions { message, dry_run, tables, agent, on_conflict, skip_failures, revision };
         merge(&options, has_check.then_some(&check))
     }
 
@@ -134,6 +145,7 @@ calls! { it:
     NarrowDiff { diff: Handle, whole: Handle, tables: Vec<String> } -> (), REPEATABLE,
         it.hold_diff(&diff, it.diff(&whole)?.only(tables)?);
     DiffSchema { diff: Handle } -> Vec<SchemaChange>, REPEATABLE, it.diff(&diff)?.schema();
+    DiffRevision { diff: Handle } -> Option<String>, REPEATABLE, it.diff(&diff)?.revision();
     DiffCounts { diff: Handle } -> Vec<TableCounts>, REPEATABLE, it.diff(&diff)?.counts();
     DiffRows { changes: Handle, diff: Handle } -> (), REPEATABLE,
         it.held.insert(changes.id, Grip::Loose, it.diff(&diff)?.rows()?);

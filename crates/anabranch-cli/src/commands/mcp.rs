@@ -1,0 +1,31 @@
+//! `anabranch mcp`
+
+use anabranch::Result;
+use anabranch_mcp::Options;
+
+use crate::args::{DatabaseArg, close_after};
+use crate::ffi::CtrlC;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    database: DatabaseArg,
+    /// Confine the agent to this role's rights
+    #[arg(long)]
+    role: Option<String>,
+    /// Let it merge into any branch, main too. A role needs the right to merge instead
+    #[arg(long)]
+    allow_merge: bool,
+    /// Let it write to any branch, main too, and not only to forks
+    #[arg(long)]
+    allow_write: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut options = Options::default();
+    (options.allow_merge, options.allow_write) = (args.allow_merge, args.allow_write);
+    let _sigterm = CtrlC::also_on_sigterm();
+    close_after(args.database.existing_as(args.role.as_deref(), Some("mcp"))?, |db| {
+        anabranch_mcp::serve_stdio(db.clone(), options, CtrlC::was_pressed)
+    })
+}

@@ -1,0 +1,136 @@
+import type { JSX } from "preact";
+import { useState } from "preact/hooks";
+import { type Branch, type MergeResult, onBranch, post } from "../../api";
+import { count, grouped } from "../../format";
+import { useAction, useLoad } from "../../hooks";
+import { Icon } from "../../parts/Icon";
+import { Failure, Spinner } from "../../parts/states";
+import { ConflictCard, type Resolution } from "./ConflictCard";
+
+const CONFLICTS_SHOWN = 100;
+
+export interface Reviewed extends Branch {
+  parent: string;
+  revision: string;
+  altersSchema: boolean;
+}
+
+interface Props {
+  fork: Reviewed;
+  reload: () => void;
+  onMerged: (result: MergeResult) => void;
+}
+
+function Verdict(props: { fork: Reviewed; trial: MergeResult; open: number }): JSX.Element {
+  const { fork, trial, open } = props;
+  const total = trial.conflict_count;
+  const [title, detail] =
+    total === 0
+      ? [`No conflicts with ${fork.parent}`, "The merge applies exactly the changes below."]
+      : open === 0
+        ? [
+            `${count(total, "conflict")} resolved`,
+            "The merge applies your choices, and the other changes below.",
+          ]
+        : [
+            `${count(total, "conflict")} with ${fork.parent}`,
+            `Both sides have changed the same thing. ${grouped(open)} left to resolve.`,
+          ];
+  return (
+    <div class={`verdict ${open === 0 ? "clean" : "blocked"}`} role="status">
+      <Icon name={open === 0 ? "check" : "alert"} />
+      <div>
+        <h2>{title}</h2>
+        <p class="muted">{detail}</p>
+      </div>
+    </div>
+  );
+}
+
+export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
+  const path = `${onBranch(fork.name)}/merge`;
+  const [agent, setAgent] = useState(false);
+  const [choices, setChoices] = useState(new Map<string, Resolution | undefined>());
+  const [others, setOthers] = useState("fail");
+  const [message, setMessage] = useState("");
+  const common = {
+    revision: fork.revision,
+    into: fork.parent,
+    agent,
+    max_conflicts: CONFLICTS_SHOWN,
+  };
+  const trial = useLoad(
+    (signal) => post<MergeResult>(path, { ...common, dry_run: true }, signal),
+    [common],
+  );
+  const merging = useAction();
+
+  const error = trial.error ?? merging.error;
+  const failure = error && (
+    <div class="stack padded">
+      <Failure error={error} />
+      <p>
+        <button onClick={reload}>Reload the review</button>
+      </p>
+    </div>
+  );
+  if (!trial.latest)
+    return <div class="box">{failure ?? <Spinner>Checking for conflicts…</Spinner>}</div>;
+
+  const { conflicts, conflict_count: total, counts } = trial.latest;
+  const decided = conflicts.flatMap(({ id }) =>
+    id && choices.get(id) ? [[id, choices.get(id)] as const] : [],
+  );
+  const stuck = conflicts.filter((it) => it.id === null).length;
+  const open = others === "fail" ? total - decided.length : stuck;
+  const isEmpty = total === 0 && counts.length === 0 && !fork.altersSchema && !agent;
+  const isReady = open === 0 && !isEmpty && trial.value !== undefined && !merging.isBusy;
+  const merge = (event: Event): void => {
+    event.preventDefault();
+    const resolutions = Object.fromEntries(decided);
+    const body = { ...common, resolutions, on_conflict: others, message: message || undefined };
+    if (isReady) merging.run(() => post<MergeResult>(path, body).then(onMerged));
+  };
+  return (
+    <section class="box merge" aria-label="Merge">
+      {!error && <Verdict fork={fork} trial={trial.latest} open={open} />}
+      {conflicts.map((conflict, at) => (
+        <ConflictCard
+          key={`${conflict.id} ${at}`}
+          {...{ conflict, fork }}
+          choice={choices.get(conflict.id ?? "")}
+          choose={(choice) => setChoices(new Map(choices).set(conflict.id!, choice))}
+        />
+      ))}
+      {total - stuck > 1 && (
+        <label class="choice padded">
+          {total > conflicts.length && `The first ${conflicts.length} are shown. `}
+          For every conflict without a choice:
+          <select value={others} onChange={(event) => setOthers(event.currentTarget.value)}>
+            <option value="fail">do not merge</option>
+            <option value="source">take {fork.name}</option>
+            <option value="target">keep {fork.parent}</option>
+          </select>
+        </label>
+      )}
+      {failure}
+      <form class="toolbar" onSubmit={merge}>
+        <input
+          class="grow"
+          aria-label="Commit message"
+          placeholder={`merge ${fork.name}`}
+          value={message}
+          onInput={(event) => setMessage(event.currentTarget.value)}
+        />
+        <label class="choice" title="The diff does not show them">
+          <input type="checkbox" checked={agent} onChange={() => setAgent(!agent)} />
+          Also its threads and memory
+          {agent && trial.value && ` (${count(trial.value.threads, "thread")})`}
+        </label>
+        <button class="primary" aria-disabled={!isReady}>
+          <Icon name="merge" /> {merging.isBusy ? "Merging…" : `Merge into ${fork.parent}`}
+        </button>
+      </form>
+    </section>
+  );
+}

@@ -1,0 +1,102 @@
+// The buttons that change branches, each with its dialog.
+
+import type { ComponentChildren, JSX } from "preact";
+import { useState } from "preact/hooks";
+import { type Branch, onBranch, post, request } from "../api";
+import { go } from "../route";
+import { Dialog, field } from "./Dialog";
+import { Icon, type IconName } from "./Icon";
+
+function Opener(props: {
+  icon: IconName;
+  label: string;
+  class?: string;
+  children: (close: () => void) => ComponentChildren;
+}): JSX.Element {
+  const [isOpen, setOpen] = useState(false);
+  return (
+    <>
+      <button type="button" class={props.class} onClick={() => setOpen(true)}>
+        <Icon name={props.icon} /> {props.label}
+      </button>
+      {isOpen && props.children(() => setOpen(false))}
+    </>
+  );
+}
+
+export function ForkButton(props: {
+  label: string;
+  /** The API's path of the branch or the thread. */
+  of: string;
+  at?: string;
+  children: ComponentChildren;
+}): JSX.Element {
+  const run = async (form: FormData): Promise<void> => {
+    const body = { name: field(form, "name"), ttl: field(form, "ttl"), at: props.at };
+    go("branches", { branch: (await post<Branch>(`${props.of}/fork`, body)).name });
+  };
+  return (
+    <Opener icon="branch" label={props.label}>
+      {(close) => (
+        <Dialog title="New fork" close={close} action={{ label: "Create fork", run }}>
+          <p class="muted">{props.children}</p>
+          <label>
+            Name <input name="name" placeholder="Made up if empty" autoComplete="off" />
+          </label>
+          <label>
+            Discard it after
+            <select name="ttl">
+              <option value="">Never</option>
+              <option value="1h">1 hour</option>
+              <option value="1d">1 day</option>
+              <option value="7d">7 days</option>
+            </select>
+          </label>
+        </Dialog>
+      )}
+    </Opener>
+  );
+}
+
+export function ResetButton({ branch, point }: { branch: string; point: string }): JSX.Element {
+  const run = (): Promise<void> =>
+    post(`${onBranch(branch)}/reset`, { point }).then(() => go("branches", { branch }));
+  return (
+    <Opener icon="reset" label="Reset to here" class="danger">
+      {(close) => (
+        <Dialog
+          title={`Reset ${branch}?`}
+          close={close}
+          action={{ label: "Reset", isDangerous: true, run }}
+        >
+          <p>
+            The tables of <b>{branch}</b> go back to commit <code>{point}</code>. Its threads stay
+            as they are. The present head can be read, and reset to, inside the history window.
+          </p>
+        </Dialog>
+      )}
+    </Opener>
+  );
+}
+
+export function DiscardButton(props: { branch: string; parent: string | null }): JSX.Element {
+  const { branch, parent } = props;
+  const run = (): Promise<void> =>
+    request("DELETE", onBranch(branch)).then(() => go("branches", { branch: parent }));
+  return (
+    <Opener icon="trash" label="Discard" class="danger">
+      {(close) => (
+        <Dialog
+          title={`Discard ${branch}?`}
+          close={close}
+          action={{ label: "Discard branch", isDangerous: true, run }}
+        >
+          <p>
+            Whatever <b>{branch}</b> has not merged is lost, its threads too. Its own forks keep
+            everything. This cannot be undone.
+          </p>
+        </Dialog>
+      )}
+    </Opener>
+  );
+}

@@ -1,0 +1,121 @@
+//! Listing, forking and discarding branches, and their logs.
+
+use std::cmp::Reverse;
+
+use anabranch::{BranchInfo, ForkOptions, Point, Result, interrupt, parse_duration};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::{Effect, Tool};
+use crate::bounds::{self, Cuts};
+use crate::safety::{Agent, fork_name};
+
+fn shown(BranchInfo { name, parent, head, created_at, expires_at, .. }: BranchInfo) -> Json {
+    json!({
+        "branch": name,
+        "parent": parent,
+        "head": head.to_string(),
+        "created_at": created_at.to_string(),
+        "expires_at": expires_at.map(|time| time.to_string()),
+    })
+}
+
+/// List the branches: main, and then the newest first.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListBranches {
+    /// Up to 1000. Default: 100.
+    limit: Option<u32>,
+}
+
+impl Tool for ListBranches {
+    const NAME: &str = "list_branches";
+    const EFFECT: Effect = Effect::Reads;
+
+    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+        let mut all = agent.db.branches()?;
+        all.sort_by_key(|it| (it.name != "main", Reverse(it.created_at)));
+        let advice = ("branches", "Query system.branches for the others.");
+        let branches = all.into_iter().map(shown).map(Ok);
+        Ok(json!({"branches": cuts.list(branches, bounds::limit(self.limit)?, advice)?}))
+    }
+}
+
+/// Make a private copy of a branch, at once and at no cost. A fork can be forked too.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Fork {
+    /// It gets mcp/ in front. Default: a random one.
+    name: Option<String>,
+    /// The branch to fork. Default: main.
+    branch: Option<String>,
+    /// Starts from the past: a commit id, a tag, or a time such as 2026-03-01T09:30:00Z.
+    at: Option<String>,
+    /// It is discarded after this long, such as 12h or 7d. Default: never.
+    ttl: Option<String>,
+}
+
+impl Tool for Fork {
+    const NAME: &str = "fork";
+    const EFFECT: Effect = Effect::Adds;
+
+    fn run(self, agent: &Agent, _: &mut Cuts) -> Result<Json> {
+        let fork = agent.branch(self.branch.as_deref())?.fork_with(ForkOptions {
+            name: Some(fork_name(self.name.as_deref())),
+            at: self.at.as_deref().map(Point::from),
+            ttl: self.ttl.as_deref().map(parse_duration).transpose()?,
+        })?;
+        interrupt::shielded(|| fork.info()).map(shown)
+    }
+}
+
+/// Delete a fork, with whatever it has not merged. This cannot be undone.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Discard {
+    branch: String,
+}
+
+impl Tool for Discard {
+    const NAME: &str = "discard";
+    const EFFECT: Effect = Effect::Destroys;
+
+    fn run(self, agent: &Agent, _: &mut Cuts) -> Result<Json> {
+        let branch = agent.branch(Some(&self.branch))?;
+        agent.permit_discard(&branch)?;
+        branch.discard().map(|()| json!({"discarded": branch.name()}))
+    }
+}
+
+/// List a branch's commits, newest first. Every write is one.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Log {
+    /// Default: main.
+    branch: Option<String>,
+    /// Up to 1000. Default: 100.
+    limit: Option<u32>,
+}
+
+impl Tool for Log {
+    const NAME: &str = "log";
+    const EFFECT: Effect = Effect::Reads;
+
+    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+        let limit = bounds::limit(self.limit)?;
+        let commits = agent.branch(self.branch.as_deref())?.log(Some(limit + 1))?;
+        let commits = commits.iter().map(|it| {
+            Ok(json!({
+                "id": it.id.to_string(),
+                "time": it.time.to_string(),
+                "actor": it.info.actor,
+                "message": it.info.message,
+                "tables": it.info.writes,
+                "thread": it.info.origin.thread,
+            }))
+        });
+        let advice = ("commits", "Query system.commits for older ones.");
+        Ok(json!({"commits": cuts.list(commits, limit, advice)?}))
+    }
+}

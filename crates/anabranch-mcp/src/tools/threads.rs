@@ -1,0 +1,93 @@
+//! Agents' threads and their checkpoints.
+
+use anabranch::{Inspection, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::sql::objects;
+use super::{Effect, Tool};
+use crate::bounds::{self, Cuts};
+use crate::safety::Agent;
+
+const THREADS: &str = "SELECT * FROM agent.threads WHERE ?1 IS NULL OR status = ?1
+    ORDER BY updated_at DESC LIMIT ?2";
+const LAST_MESSAGES: usize = 50;
+
+/// List the agent threads of a branch, the most recently active first.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListThreads {
+    /// Default: main.
+    branch: Option<String>,
+    status: Option<Status>,
+    /// Up to 1000. Default: 100.
+    limit: Option<u32>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+enum Status {
+    Running,
+    Interrupted,
+    Failed,
+    Done,
+}
+
+impl Tool for ListThreads {
+    const NAME: &str = "list_threads";
+    const EFFECT: Effect = Effect::Reads;
+
+    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+        let limit = bounds::limit(self.limit)?;
+        let status = self.status.map(|it| format!("{it:?}").to_lowercase());
+        let params = vec![status.into(), (limit as i64 + 1).into()];
+        let found = agent.branch(self.branch.as_deref())?.execute(THREADS, params)?;
+        let advice = ("threads", "Query agent.threads for the others.");
+        Ok(json!({"threads": cuts.list(objects(&found), limit, advice)?}))
+    }
+}
+
+/// Read one checkpoint of a thread: its state and its conversation. Follow `parent` to go back.
+/// To see the tables as they were then, `query` with `at` set to its `data_commit`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ReadCheckpoint {
+    thread: String,
+    /// Its id. Default: the newest.
+    checkpoint: Option<String>,
+    /// That of a subgraph, as agent.checkpoints has it.
+    namespace: Option<String>,
+    /// Default: main.
+    branch: Option<String>,
+}
+
+impl Tool for ReadCheckpoint {
+    const NAME: &str = "read_checkpoint";
+    const EFFECT: Effect = Effect::Reads;
+
+    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+        let thread = agent.branch(self.branch.as_deref())?.thread(&self.thread)?;
+        let Inspection { mut checkpoint, messages, .. } =
+            thread.inspect(&self.namespace.unwrap_or_default(), self.checkpoint.as_deref())?;
+        // They would be there twice.
+        let listed = checkpoint.state.get("messages").and_then(Json::as_array).map(Vec::len);
+        if listed == Some(messages.len()) {
+            checkpoint.state.shift_remove("messages");
+        }
+        let advice = ("messages, the last,", "Query agent.messages for the others.");
+        let mut last =
+            cuts.list(messages.iter().rev().map(|it| Ok(json!(it))), LAST_MESSAGES, advice)?;
+        last.reverse();
+        Ok(json!({
+            "id": checkpoint.id,
+            "parent": checkpoint.parent,
+            "time": checkpoint.time.to_string(),
+            "data_commit": checkpoint.data_commit.map(|commit| commit.to_string()),
+            "metadata": cuts.value(checkpoint.metadata),
+            "state": cuts.value(checkpoint.state.into()),
+            "messages": last,
+        }))
+    }
+}

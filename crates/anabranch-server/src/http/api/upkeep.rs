@@ -1,0 +1,102 @@
+//! The database as a whole: who is asking, its size, collection, and its audit trail.
+
+use std::time::Duration;
+
+use anabranch::{Collection, Retention};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::call::{Call, Done, Reply};
+
+pub(super) fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(get_session, end_session))
+        .routes(routes!(storage))
+        .routes(routes!(collect))
+        .routes(routes!(verify_audit))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Session {
+    database: String,
+    role: String,
+    /// Whether the token has every right.
+    admin: bool,
+}
+
+/// Describe the caller
+#[utoipa::path(get, path = "/v1/me", tag = "server", responses((status = OK, body = Session)))]
+async fn get_session(call: Call) -> Reply {
+    call.read(|db| {
+        let role = db.token().map(|token| token.role.clone()).unwrap_or_default();
+        Ok(Session { database: call.peer.server.name.clone(), role, admin: db.is_admin()? })
+    })
+}
+
+/// Revoke the caller's token, if a login link made it
+#[utoipa::path(delete, path = "/v1/me", tag = "server", responses((status = OK, body = Done)))]
+async fn end_session(call: Call) -> Reply {
+    call.read(|db| db.end_session().map(|()| Done {}))
+}
+
+/// In seconds. Null is for ever.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Retention)]
+struct Kept {
+    history: Option<u64>,
+    threads: Option<u64>,
+    items: Option<u64>,
+    forks: Option<u64>,
+    audit: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Storage {
+    bytes: u64,
+    retention: Kept,
+}
+
+/// Show the database's size, and how long things are kept
+#[utoipa::path(get, path = "/v1/storage", tag = "server", responses((status = OK, body = Storage)))]
+async fn storage(call: Call) -> Reply {
+    call.read(|db| {
+        let Retention { history, threads, items, forks, audit, .. } = db.retention()?;
+        let [history, threads, items, forks, audit] =
+            [history, threads, items, forks, audit].map(|it| it.as_ref().map(Duration::as_secs));
+        let retention = Kept { history, threads, items, forks, audit };
+        Ok(Storage { bytes: db.stored_bytes()?, retention })
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+struct Collected {
+    bytes_before: u64,
+    bytes_after: u64,
+}
+
+/// Collect garbage now
+#[utoipa::path(post, path = "/v1/gc", tag = "server", responses((status = OK, body = Collected)))]
+async fn collect(call: Call) -> Reply {
+    call.write(|db| {
+        let Collection { bytes_before, bytes_after, .. } = db.gc()?;
+        Ok(Collected { bytes_before, bytes_after })
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+struct Verified {
+    entries: u64,
+    anchor: String,
+}
+
+/// Follow the audit trail's hash chain
+#[utoipa::path(get, path = "/v1/audit/verify", tag = "server",
+    responses((status = OK, body = Verified)))]
+async fn verify_audit(call: Call) -> Reply {
+    call.read(|db| {
+        let (entries, anchor) = db.verify_audit(None)?;
+        Ok(Verified { entries, anchor: anchor.to_string() })
+    })
+}

@@ -1,0 +1,53 @@
+"""Debian's Chromium under Playwright, and the console's login in it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .postgres import install_packages
+
+_WITHOUT_NETWORK = ["background-networking", "component-update", "sync", "quic", "gpu"]
+
+
+def find() -> str | None:
+    return shutil.which("chromium")
+
+
+@contextmanager
+def chromium() -> Iterator[Any]:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=find(),
+            args=[f"--disable-{it}" for it in _WITHOUT_NETWORK],
+            # It cannot start with its sandbox as root.
+            chromium_sandbox=os.geteuid() != 0,
+        )
+
+
+@contextmanager
+def console(path: Path, *flags: str) -> Iterator[str]:
+    """Run `anabranch ui`, and give its login link."""
+    from .server import command
+
+    line = [*command(), "ui", path, "--port", "0", "--no-open", *flags]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] != ["install"]:
+        sys.exit("usage: python -m support.browser install")
+    if not find():
+        install_packages("chromium", "fonts-liberation")
