@@ -129,6 +129,12 @@ def theirs_from_delta(folder: Path, source: Path) -> float:
             rows = table.to_pyarrow_dataset().to_table()
         else:
             rows = pa.table(table.load_cdf(starting_version=1).read_all())
+            # pyarrow cannot filter string views.
+            plain = [
+                it.with_type(pa.string()) if it.type == pa.string_view() else it
+                for it in rows.schema
+            ]
+            rows = rows.cast(pa.schema(plain))
             kinds = rows["_change_type"].to_pylist()
             rows = rows.filter([it != "update_preimage" for it in kinds]).select(COLUMNS)
         with db:

@@ -8,6 +8,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 import anabranch
+from support import lending
 from support.server import Server, command
 
 ENDLESS = "with recursive n(i) as (select 1 union all select i + 1 from n) "
@@ -201,3 +202,17 @@ def test_http_takes_a_token_and_stdio_ends_with_its_input(db, path):
         [*command(), "mcp", path.with_name("typo.db")], input=b"", capture_output=True
     )
     assert (missing.returncode, path.with_name("typo.db").exists()) == (1, False)
+
+
+async def test_a_workspaces_checkpoint_names_its_data_and_a_fork_takes_no_ones_name(tmp_path):
+    lending.create(path := tmp_path / "loans.db")
+    with anabranch.open(path) as db:
+        db.main.fork("human")
+    program, *start = command()
+    server = StdioServerParameters(command=program, args=[*start, "mcp", str(path)])
+    async with Client(server) as client:
+        call = Tools(client)
+        commit = (await call("read_checkpoint", thread="loan-17"))["data_commit"]
+        assert commit is not None
+        assert (await call("query", sql="select * from findings", at=commit))["rows"]
+        assert "choose another name" in await call.refused("fork", name="human")

@@ -5,7 +5,8 @@ from langgraph.channels import DeltaChannel
 from langgraph.graph import START, StateGraph, add_messages
 from playwright.sync_api import expect
 
-from anabranch.langgraph import AnabranchSaver
+from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
+from support import browser as browsers
 
 
 def region(page, name):
@@ -84,6 +85,73 @@ def test_a_merge_brings_only_the_diff_that_was_shown(tab, db):
     tab.sees("2 rows changed")
     assert db.main.execute("select rate from loans where id in (14, 15)").rows == [(7,)]
     assert db.main.thread("unreviewed").load() is None
+
+
+def test_a_merge_decides_no_conflict_and_brings_no_thread_that_came_later(tab, db):
+    fork = db.main.fork("rates")
+    fork.execute("update loans set rate = 7 where id in (14, 15, 16)")
+    db.main.execute("update loans set rate = 8 where id in (14, 15)")
+    page = tab.visit("review", branch="rates")
+    page.get_by_label("For every conflict without a choice").select_option("source")
+    tab.sees("2 conflicts resolved")
+    db.main.execute("update loans set rate = 9 where id = 16")
+    head = db.main.head
+    tab.click("button", "Merge into main")
+    tab.click("button", "Reload the review")
+    tab.sees("3 conflicts with main")
+
+    fork.thread("unreviewed").save({})
+    page.get_by_label("Also its threads and memory").check()
+    tab.sees("has moved since its diff was read")
+    assert db.main.head == head
+
+
+def test_a_role_is_told_what_it_cannot_see(path, db, open_tab):
+    db.create_role("clerk")
+    db.grant("clerk", "read", table="loans", columns=["id", "status"])
+    db.create_role("reader")
+    db.grant("reader", "read")
+    db.main.fork("hidden").execute("update loans set amount = 1, status = 'closed' where id = 14")
+    with browsers.console(path, "--role", "clerk") as link:
+        tab = open_tab(link)
+        tab.sees("All branches")
+        page = tab.visit("review", branch="hidden")
+        tab.sees("cannot merge it here")
+        tab.sees("closed")
+        expect(page.get_by_role("button", name="Merge into main")).to_have_count(0)
+    with browsers.console(path, "--role", "reader") as link:
+        tab = open_tab(link)
+        tab.sees("All branches")
+        page = tab.visit("thread", id="loan-17")
+        tab.sees("your role cannot read the past")
+        expect(region(page, "Data")).not_to_contain_text("No data changed")
+
+
+def test_parallel_and_publishing_steps_show_the_threads_own_rows(tab, db):
+    class State(TypedDict):
+        db: WorkspaceRef
+
+    db.main.execute("create table notes (id integer primary key, what text)")
+    ws = Workspace(db.main)
+
+    def note(sql, what):
+        return lambda _: sql.execute("insert into notes (what) values (?)", [what]) and None
+
+    parallel = StateGraph(State)
+    for name in ["left", "right"]:
+        parallel.add_node(name, note(ws, f"{name} note")).add_edge(START, name)
+    nodes = [("own", note(ws, "own note")), ("other", note(db.main, "other note"))]
+    publishing = StateGraph(State).add_sequence([*nodes, ("end", lambda _: ws.publish() and None)])
+    for thread, graph in {"two": parallel, "one": publishing.add_edge(START, "own")}.items():
+        graph = ws.compile(graph, AnabranchSaver(db.main))
+        graph.invoke({}, {"configurable": {"thread_id": thread}})
+
+    page = tab.visit("thread", id="two")
+    tab.sees("left note")
+    tab.sees("right note")
+    tab.visit("thread", id="one")
+    tab.sees("own note")
+    expect(region(page, "Data")).not_to_contain_text("other note")
 
 
 def test_branches_fork_from_any_commit_and_reset(tab, db):

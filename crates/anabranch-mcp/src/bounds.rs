@@ -46,7 +46,7 @@ fn shorten(value: &mut Json, bytes: usize) -> bool {
 pub(crate) struct Cuts(Vec<String>);
 
 impl Cuts {
-    fn note(&mut self, text: String) {
+    pub fn note(&mut self, text: String) {
         if !self.0.contains(&text) {
             self.0.push(text);
         }

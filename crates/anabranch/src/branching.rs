@@ -243,7 +243,7 @@ impl Merger {
             }
             (None, Some(parent), _) => {
                 let base = self.store.merge_base(&[branch.record.head], &[parent.record.head])?;
-                named = Some(revision(branch, &base));
+                named = Some(revision(branch, &base)?);
                 self.base_volume(&base)?
             }
             (None, None, Some(start)) => self.store.snapshot(start)?.volume,

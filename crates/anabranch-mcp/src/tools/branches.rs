@@ -61,6 +61,11 @@ impl Tool for Fork {
     const EFFECT: Effect = Effect::Adds;
 
     fn run(self, agent: &Agent, _: &mut Cuts) -> Result<Json> {
+        // The other tools would take the short name for that branch.
+        if let Some(name) = self.name.as_deref().filter(|it| agent.db.branch(it).is_ok()) {
+            let message = format!("there is a branch {name:?} already; choose another name");
+            return Err(anabranch::Error::new(anabranch::ErrorKind::AlreadyExists, message));
+        }
         let fork = agent.branch(self.branch.as_deref())?.fork_with(ForkOptions {
             name: Some(fork_name(self.name.as_deref())),
             at: self.at.as_deref().map(Point::from),

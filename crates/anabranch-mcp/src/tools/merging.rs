@@ -35,9 +35,13 @@ impl Tool for Diff {
     const EFFECT: Effect = Effect::Reads;
 
     fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
-        let diff =
-            agent.branch(Some(&self.branch))?.diff(self.against.as_deref().map(Point::from))?;
-        let revision = diff.revision()?.filter(|_| self.table.is_none());
+        let branch = agent.branch(Some(&self.branch))?;
+        let diff = branch.diff(self.against.as_deref().map(Point::from))?;
+        let revision = diff.revision()?;
+        if revision.is_none() && self.against.is_none() && branch.info()?.parent.is_some() {
+            cuts.note("Changes that your role cannot read are left out.".to_owned());
+        }
+        let revision = revision.filter(|_| self.table.is_none());
         let diff = self.table.into_iter().try_fold(diff, |diff, table| diff.only(vec![table]))?;
         let schema = diff.schema()?.into_iter().map(|change| {
             let SchemaChange { op, kind, table, name, before, after, .. } = change;

@@ -51,13 +51,18 @@ impl Diff {
         Ok(())
     }
 
+    pub(crate) fn revision(&self) -> Result<Option<String>> {
+        let Some(rights) = self.limits()? else { return Ok(self.revision.clone()) };
+        let (comparison, pairs) = Self { viewer: None, ..self.clone() }.compare()?;
+        let is_whole = !pairs.iter().any(|pair| hides_changes(&comparison, *pair, &rights));
+        Ok(self.revision.clone().filter(|_| is_whole))
+    }
+
     /// For a patch, which cannot be made of a part of the changes.
     pub(super) fn compare_whole(&self) -> Result<(Comparison, Vec<usize>)> {
         let (comparison, pairs) = Self { viewer: None, ..self.clone() }.compare()?;
         if let Some(rights) = self.limits()? {
-            let is_hidden = |pair: &&usize| {
-                comparison.may_differ(**pair) && !Shown::of(&comparison, **pair, &rights).is_all()
-            };
+            let is_hidden = |pair: &&usize| hides_changes(&comparison, **pair, &rights);
             for pair in pairs.iter().filter(is_hidden).map(|pair| &comparison.pairs[*pair]) {
                 for (table, rights) in [&pair.from, &pair.to].into_iter().zip(&rights) {
                     table.iter().try_for_each(|it| {
@@ -141,6 +146,10 @@ impl Diff {
         pairs.reverse();
         Ok(Changes { comparison, pairs, cursor: None, limits: self.limits()? })
     }
+}
+
+fn hides_changes(comparison: &Comparison, pair: usize, rights: &[Rights; 2]) -> bool {
+    comparison.may_differ(pair) && !Shown::of(comparison, pair, rights).is_all()
 }
 
 pub(crate) fn require_tables(names: &[String], schemas: &[Arc<Schema>]) -> Result<()> {

@@ -16,7 +16,7 @@ use super::conflict::{Judge, Policy, stopped_by};
 use super::options::{MergeOptions, MergeResult, Skipped};
 use super::permission::Transfer;
 use super::publish::Publishing;
-use super::revision::{moved, revision};
+use super::revision::{has_same_data, moved, revision};
 use super::three_way::three_way;
 use crate::agent::{Agents, Published, Tables, Writer};
 use crate::diff::reading::Readers;
@@ -399,9 +399,11 @@ impl Job<'_> {
                     (head.is_some() || !undo.is_empty()).then(|| (offer.thread.clone(), base));
             }
             Source::Branch(view) => {
+                let takes_threads = self.options.agent.unwrap_or(only.is_none());
                 if let Some(reviewed) = &self.options.revision {
                     let base = self.merger.store.merge_base(&[data.commit.id], &[target_head])?;
-                    if *reviewed != revision(view, &base) {
+                    let now = revision(view, &base)?;
+                    if !has_same_data(reviewed, &now) || (takes_threads && *reviewed != now) {
                         return Err(moved(&view.name).context("nothing was merged"));
                     }
                 }
@@ -409,7 +411,7 @@ impl Job<'_> {
                 let own_agent = view.agent()?;
                 let has_nothing_new =
                     own_agent.id() == agent.0.id() || view.has_only_the_threads_of(&merged.target);
-                if self.options.agent.unwrap_or(only.is_none()) && !has_nothing_new {
+                if takes_threads && !has_nothing_new {
                     let transfer = Some(Transfer { source: &on_source, target: rights });
                     agent = self.merger.merge_threads(
                         &own_agent,

@@ -2,12 +2,20 @@
 
 use anabranch_store::{BranchView, MergeBase, encode};
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
-/// Names both ends of a fork's diff. The base moves too, when the fork is merged or its parent reset.
-pub(crate) fn revision(fork: &BranchView, base: &MergeBase) -> String {
+const DATA_DIGITS: usize = 16;
+
+/// Names both ends of a fork's diff, and then its threads. The base moves too, when the fork is
+/// merged or its parent reset.
+pub(crate) fn revision(fork: &BranchView, base: &MergeBase) -> Result<String> {
     let ends = encode(&(fork.record.id, fork.record.head, &base.commits, &base.partial));
-    blake3::hash(&ends).to_hex()[..16].to_owned()
+    let [data, threads] = [ends, encode(&fork.agent()?.id())].map(|it| blake3::hash(&it).to_hex());
+    Ok(format!("{data:.DATA_DIGITS$}{threads:.8}"))
+}
+
+pub(crate) fn has_same_data(one: &str, other: &str) -> bool {
+    one.get(..DATA_DIGITS) == other.get(..DATA_DIGITS)
 }
 
 pub(crate) fn moved(fork: &str) -> Error {

@@ -34,9 +34,10 @@ impl Diff {
     }
 
     /// Of a fork's diff with its parent, for [`MergeOptions::revision`](crate::MergeOptions).
+    /// A caller who cannot read all of each changed table gets none.
     pub fn revision(&self) -> Result<Option<String>> {
         match &self.0 {
-            Here(diff) => Ok(diff.revision.clone()),
+            Here(diff) => diff.revision(),
             There((db, diff)) => db.remote()?.call(DiffRevision { diff: diff.clone() }),
         }
     }

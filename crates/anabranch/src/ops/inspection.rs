@@ -44,7 +44,10 @@ impl Thread {
         let (key, channels) = (found.key.clone(), std::mem::take(&mut found.channels));
         let state =
             json::state(channels, |id, head| reader.transcript(thread, namespace, id, head))?;
-        let checkpoint = ThreadCheckpoint { state, ..found.into() };
+        let outline = reader.read_thread(thread, |tables, _| tables.outline(&key))?;
+        let merger = self.branch().db.merger()?;
+        let data_commit = outline.map(|it| merger.data_commit(&it)).transpose()?.flatten();
+        let checkpoint = ThreadCheckpoint { state, data_commit, ..found.into() };
         let mut messages: Vec<_> = checkpoint.state.values().flat_map(messages_in).collect();
         let names = checkpoint.metadata[DELTA_CHANNELS].as_object().into_iter().flatten();
         let unstored: Vec<_> =

@@ -6,7 +6,7 @@ use anabranch_store::{Head, random_u64};
 
 use super::branch::{Branch, ForkOptions, Snapshot};
 use super::remote::{calls, forward};
-use crate::merge::revision::moved;
+use crate::merge::revision::{has_same_data, moved};
 use crate::merge::{Check, Merger};
 use crate::{
     CommitInfo, Diff, Error, ErrorKind, MergeOptions, MergeResult, MergeRule, Point, Result,
@@ -45,7 +45,7 @@ impl Branch {
     /// [`Self::diff`] with its parent, which fails unless it still has this revision.
     pub fn diff_at_revision(&self, revision: &str) -> Result<Diff> {
         let diff = self.diff(None)?;
-        let is_current = diff.revision()?.as_deref() == Some(revision);
+        let is_current = diff.revision()?.is_some_and(|now| has_same_data(&now, revision));
         is_current.then_some(diff).ok_or_else(|| moved(self.name()))
     }
 

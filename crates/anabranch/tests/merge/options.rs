@@ -166,8 +166,11 @@ fn a_conflict_file_settles_a_merge_unless_a_row_has_moved() {
         let file = ConflictFile::read(&file.to_string()).unwrap();
         run(&main, &format!("insert into t values (5, 5, 5); {moved}"));
         let head = main.head().unwrap();
-        let result =
-            main.merge_all(&[fork], &policy(file.policy()), Some(&|_| file.require_current()));
+        let result = main.merge_all(
+            &[fork],
+            &policy(file.policy(Resolution::Fail)),
+            Some(&|_| file.require_current()),
+        );
         assert_eq!(
             (result.is_ok(), main.head().unwrap() != head),
             (moved.is_empty(), moved.is_empty())

@@ -101,7 +101,8 @@ struct SchemaChange {
 
 #[derive(Serialize, ToSchema)]
 struct DiffSummary {
-    /// Of a diff with the parent. A merge that is given it brings this diff or fails.
+    /// Of a diff with the parent. A merge that is given it brings this diff or fails. It is null
+    /// if the caller cannot read all of each changed table.
     revision: Option<String>,
     schema: Vec<SchemaChange>,
     counts: Vec<Counts>,

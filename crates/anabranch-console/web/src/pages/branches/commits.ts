@@ -60,6 +60,6 @@ export async function findCommit(
 
 export function describe({ message, node, writes }: Commit): string {
   if (message) return message;
-  const what = writes.length > 0 ? `wrote ${writes.join(", ")}` : "changed the schema";
+  const what = writes.length > 0 ? `wrote ${writes.join(", ")}` : "made changes";
   return node ? `${node} ${what}` : what.charAt(0).toUpperCase() + what.slice(1);
 }

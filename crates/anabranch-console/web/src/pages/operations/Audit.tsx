@@ -16,7 +16,8 @@ const PER_PAGE = 50;
 const ENTRIES = `select * from system.audit
   where (?1 is null or seq < ?1) and (not ?2 or outcome = 'refused')
     and instr(lower(concat_ws(' ', actor, action, branch, object, thread_id, commit_id)), lower(?3))
-  order by seq desc limit ?4`;
+    and (?4 or action != 'login' or outcome != 'ok')
+  order by seq desc limit ?5`;
 
 interface Entry {
   seq: number;
@@ -33,8 +34,8 @@ interface Entry {
 
 export function Audit(): JSX.Element {
   const { home, admin, params } = useConsole();
-  const { q = "", refused } = params;
-  const filters = [refused !== undefined, q];
+  const { q = "", refused, logins } = params;
+  const filters = [refused !== undefined, q, logins !== undefined];
   const paging = usePaging<number>(filters);
   const values = [paging.cursor ?? null, ...filters, PER_PAGE + 1];
   const loaded = useLoad((signal) => select<Entry>(home, ENTRIES, values, signal), values);
@@ -78,6 +79,14 @@ export function Audit(): JSX.Element {
           />
           Only refusals
         </label>
+        <label class="choice">
+          <input
+            type="checkbox"
+            checked={logins !== undefined}
+            onChange={() => amend({ logins: logins ? null : true })}
+          />
+          With logins
+        </label>
         {admin && (
           <button aria-disabled={check.isBusy} onClick={() => check.run(verify)}>
             <Icon name="check" /> Verify the chain
@@ -104,7 +113,7 @@ export function Audit(): JSX.Element {
                 <Grid label="Audit entries" {...{ columns, rows }} />
               ) : (
                 <Empty icon="search" title="No entry matches">
-                  <a href={href("audit")}>Clear the filters</a> to see every write, merge and login.
+                  <a href={href("audit")}>Clear the filters</a> to see every write and merge.
                 </Empty>
               )}
               <Pager paging={paging} shown={rows.length} next={loaded.value && next} />

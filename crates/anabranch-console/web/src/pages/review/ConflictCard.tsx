@@ -16,6 +16,8 @@ interface Props {
   choose: (choice?: Resolution) => void;
 }
 
+const isJsonObject = (value: Json): boolean => typeof value === "string" && value.startsWith("{");
+
 type Kind = "text" | "number" | "NULL";
 
 function OwnValue({ conflict, choice, choose, group }: Props & { group: string }): JSX.Element {
@@ -64,7 +66,11 @@ export function ConflictCard(props: Props): JSX.Element {
   const { id, kind, table, key, column } = conflict;
   const [group, isCell] = [useId(), kind === "cell" || kind === "insert"];
   const shown = (value: Json): JSX.Element =>
-    value === null && !isCell ? <span class="value absent">none</span> : <Value value={value} />;
+    value === null && !isCell ? (
+      <span class="value absent">{kind === "unique" ? "no row with this key" : "none"}</span>
+    ) : (
+      <Value value={value} />
+    );
   const side = (which: "source" | "target", verb: string, name: string): JSX.Element => (
     <label class="side">
       <span class="choice">
@@ -97,6 +103,11 @@ export function ConflictCard(props: Props): JSX.Element {
         {side("source", "Take", fork.name)}
         {isCell && id !== null && <OwnValue {...props} group={group} />}
       </div>
+      {isCell && [conflict.source, conflict.target].every(isJsonObject) && (
+        <p class="muted">
+          JSON is merged key by key. Choosing a side decides only the keys that both have changed.
+        </p>
+      )}
       {id === null && (
         <p class="muted">
           {sentence(conflict.hint)} No choice settles this: edit one of the branches with SQL.

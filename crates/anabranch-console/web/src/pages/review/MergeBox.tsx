@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { type Branch, type MergeResult, onBranch, post } from "../../api";
+import { type Branch, type MergeResult, onBranch, post, select } from "../../api";
 import { count, grouped } from "../../format";
 import { useAction, useLoad } from "../../hooks";
 import { Icon } from "../../parts/Icon";
@@ -11,7 +11,8 @@ const CONFLICTS_SHOWN = 100;
 
 export interface Reviewed extends Branch {
   parent: string;
-  revision: string;
+  /** Null if some of its changes are hidden from this role. */
+  revision: string | null;
   altersSchema: boolean;
 }
 
@@ -26,7 +27,7 @@ function Verdict(props: { fork: Reviewed; trial: MergeResult; open: number }): J
   const total = trial.conflict_count;
   const [title, detail] =
     total === 0
-      ? [`No conflicts with ${fork.parent}`, "The merge applies exactly the changes below."]
+      ? [`No conflicts with ${fork.parent}`, "The merge applies the changes below, and no others."]
       : open === 0
         ? [
             `${count(total, "conflict")} resolved`,
@@ -44,6 +45,28 @@ function Verdict(props: { fork: Reviewed; trial: MergeResult; open: number }): J
         <p class="muted">{detail}</p>
       </div>
     </div>
+  );
+}
+
+/** A cell that both sides have changed may end up with neither's value. */
+function Rules({ fork, tables }: { fork: Reviewed; tables: string[] }): JSX.Element | null {
+  const sql = "select distinct table_name, column_name, rule from system.merge_rules";
+  const loaded = useLoad(
+    (signal) =>
+      Promise.all(
+        [fork.name, fork.parent].map((on) =>
+          select<{ table_name: string; column_name: string; rule: string }>(on, sql, [], signal),
+        ),
+      ),
+    [fork.name],
+  );
+  const rules = (loaded.value ?? []).flat().filter((it) => tables.includes(it.table_name));
+  const named = new Set(rules.map((it) => `${it.table_name}.${it.column_name} by ${it.rule}`));
+  return named.size === 0 ? null : (
+    <p class="muted padded">
+      Where {fork.parent} has changed the same cell, a merge rule combines the two values:{" "}
+      <code>{[...named].join(", ")}</code>
+    </p>
   );
 }
 
@@ -87,13 +110,17 @@ export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
   const isReady = open === 0 && !isEmpty && trial.value !== undefined && !merging.isBusy;
   const merge = (event: Event): void => {
     event.preventDefault();
-    const resolutions = Object.fromEntries(decided);
-    const body = { ...common, resolutions, on_conflict: others, message: message || undefined };
+    // By id where that can be, so that a conflict which has arisen since is not decided unseen.
+    const rest = others === "fail" ? [] : conflicts.map(({ id }) => [id, others]);
+    const resolutions = Object.fromEntries([...rest, ...decided]) as Record<string, Resolution>;
+    const policy = total > conflicts.length ? others : "fail";
+    const body = { ...common, resolutions, on_conflict: policy, message: message || undefined };
     if (isReady) merging.run(() => post<MergeResult>(path, body).then(onMerged));
   };
   return (
     <section class="box merge" aria-label="Merge">
       {!error && <Verdict fork={fork} trial={trial.latest} open={open} />}
+      <Rules fork={fork} tables={counts.map((it) => it.table)} />
       {conflicts.map((conflict, at) => (
         <ConflictCard
           key={`${conflict.id} ${at}`}

@@ -55,11 +55,25 @@ function Fork({ fork, reload }: { fork: Reviewed; reload: () => void }): JSX.Ele
         <Merged fork={fork} result={result} />
       ) : (
         <>
-          <MergeBox fork={fork} reload={reload} onMerged={setResult} />
+          {revision === null ? (
+            <div class="notice warning" role="status">
+              <Icon name="alert" />
+              <p>
+                Your role cannot read all that this fork has changed, so you see a part of it, and
+                cannot merge it here. Ask someone who can read all of it.
+              </p>
+            </div>
+          ) : (
+            <MergeBox fork={fork} reload={reload} onMerged={setResult} />
+          )}
           <DataDiff branch={name} ends={{ revision }}>
-            <Empty icon="review" title="No table differs">
-              This fork has no changes that {parent} lacks. Edit it with SQL, or discard it.
-            </Empty>
+            {revision === null ? (
+              <></>
+            ) : (
+              <Empty icon="review" title="No table differs">
+                This fork has no changes that {parent} lacks. Edit it with SQL, or discard it.
+              </Empty>
+            )}
           </DataDiff>
         </>
       )}
@@ -76,7 +90,7 @@ export function Review(): JSX.Element {
       if (parent === null) return null;
       // All that is shown, and the merge, are tied to this revision.
       const diff = await get<DiffSummary>(`${onBranch(branch)}/diff`, { counts: false }, signal);
-      return { ...rest, parent, revision: diff.revision!, altersSchema: diff.schema.length > 0 };
+      return { ...rest, parent, revision: diff.revision, altersSchema: diff.schema.length > 0 };
     },
     [branch],
   );

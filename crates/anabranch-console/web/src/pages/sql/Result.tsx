@@ -81,7 +81,8 @@ export function Result({ outcome }: { outcome: Outcome }): JSX.Element {
         <div class="notice success" role="status">
           <Icon name="check" />
           <p>
-            Done on <b>{branch}</b>: {count(changed, "row")} changed.
+            Done on <b>{branch}</b>
+            {writes.some((it) => it.rowcount !== null) && `: ${count(changed, "row")} changed`}.
           </p>
           <a href={href(branch === "main" ? "branches" : "review", { branch })}>See the changes</a>
         </div>

@@ -55,12 +55,16 @@ export function Sql(): JSX.Element {
       if (done.results.some((it) => it.columns.length === 0)) tables.reload();
     });
   };
+  const keepDraft = (): void => {
+    const draft = view.current?.state.doc.toString() ?? q;
+    if (draft !== q && location.hash.startsWith("#/sql")) amend({ q: draft });
+  };
   const runEditor = (): void => run(textToRun(view.current!), view.current!.state.doc.toString());
   return (
     <div class="split narrow">
       <SchemaBrowser tables={tables} show={(sql) => run(sql, sql)} />
       <div class="column">
-        <div class="box">
+        <div class="box" onFocusOut={keepDraft}>
           <header class="toolbar">
             <BranchPicker />
             <TimePicker />

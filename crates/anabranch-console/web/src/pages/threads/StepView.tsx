@@ -11,7 +11,7 @@ import { amend, href } from "../../route";
 import { Conversation } from "./Conversation";
 import { StateDiff } from "./StateDiff";
 import { StepData } from "./StepData";
-import { nameOf, type Step } from "./steps";
+import { isUnmerged, nameOf, type Step } from "./steps";
 
 const NOTHING: Inspection = { state: {}, messages: [] };
 
@@ -24,7 +24,7 @@ export interface StepProps {
 
 function Panes(props: StepProps): JSX.Element {
   const { branch, thread, step } = props;
-  const before = props.base ?? step.parent;
+  const before = props.base ?? (step.isOrphan ? step : step.parent);
   const loaded = useLoad(
     (signal) => {
       const inspect = async (it?: Step): Promise<Inspection> =>
@@ -92,15 +92,26 @@ export function StepView(props: StepProps): JSX.Element {
         >
           <Icon name="compare" /> {base ? "Stop comparing" : "Compare"}
         </button>
-        <a class="button" href={href("sql", { branch, at: step.commit ?? step.time })}>
-          <Icon name="sql" /> Query here
-        </a>
-        {!step.namespace && (
+        {!isUnmerged(step) && (
+          <a class="button" href={href("sql", { branch, at: step.commit ?? step.time })}>
+            <Icon name="sql" /> Query here
+          </a>
+        )}
+        {!step.namespace && !isUnmerged(step) && (
           <ForkButton label="Fork from here" of={onThread(branch, thread)} at={step.id}>
             The new branch has this thread, and the tables, as they were at this checkpoint.
           </ForkButton>
         )}
       </header>
+      {step.isOrphan && !base && (
+        <div class="notice warning">
+          <Icon name="alert" />
+          <p>
+            The checkpoint before this one was pruned, or your role cannot read the past, so what
+            this step changed is not shown.
+          </p>
+        </div>
+      )}
       {step.troubles.slice(0, 3).map(({ status, detail }) => (
         <div class={`notice ${status === "failed" ? "danger" : "warning"}`}>
           <Icon name="alert" />

@@ -3,8 +3,9 @@
 import { select } from "../../api";
 
 const OUTLINES = `select checkpoint_id, checkpoint_ns, parent_id, step, created_at, data_commit,
-    metadata ->> 'source' as source
-  from agent.checkpoints where thread_id = ? order by checkpoint_id desc`;
+    metadata ->> 'source' as source,
+    (select thread_id from system.commits where id = it.data_commit) as author
+  from agent.checkpoints it where thread_id = ? order by checkpoint_id desc`;
 const TASKS = `select distinct checkpoint_id, task_path,
     iif(channel in ('__error__', '__interrupt__'), channel, null) as trouble,
     iif(channel in ('__error__', '__interrupt__'), value, null) as detail
@@ -23,6 +24,7 @@ interface Outline {
   created_at: string;
   data_commit: string | null;
   source: string | null;
+  author: string | null;
 }
 
 interface Task {
@@ -38,10 +40,14 @@ export interface Step {
   /** The subgraph that it is in, or empty. */
   subgraph: string;
   parent?: Step;
+  /** It has a parent that was pruned, or that this role cannot read. */
+  isOrphan: boolean;
   number: number | null;
   time: string;
   title: string;
   commit: string | null;
+  /** Whether this thread made that commit. */
+  isOwnCommit: boolean;
   /** The commit of its nearest ancestor that names one. */
   earlierCommit: string | null;
   /** How the tasks that started from it have ended, if not well. */
@@ -82,10 +88,12 @@ export async function loadSteps(
       namespace,
       subgraph: namespace.replace(/:[^|]*/g, "").replaceAll("|", " › "),
       parent,
+      isOrphan: !parent && outline.parent_id !== null,
       number: outline.step,
       time: outline.created_at,
       title: titleOf(outline, tasksFrom.get(outline.parent_id) ?? []),
       commit: outline.data_commit,
+      isOwnCommit: outline.author === thread,
       earlierCommit: parent?.commit ?? parent?.earlierCommit ?? null,
       troubles: troubled.map((it) => ({
         status: it.trouble === "__error__" ? "failed" : "interrupted",
@@ -96,8 +104,12 @@ export async function loadSteps(
   return [...steps.values()].reverse();
 }
 
-export const movesData = ({ commit, earlierCommit }: Step): boolean =>
-  commit !== null && earlierCommit !== null && commit !== earlierCommit;
+/** Parallel tasks have each left a commit, which the next node merges. */
+export const isUnmerged = (step: Step): boolean =>
+  step.commit === null && step.earlierCommit !== null;
+
+export const movesData = (step: Step): boolean =>
+  isUnmerged(step) || (step.isOwnCommit && !step.isOrphan && step.commit !== step.earlierCommit);
 
 export const nameOf = ({ title, number }: Step): string =>
   number === null || title === `Step ${number}` ? title : `${title} (step ${number})`;
