@@ -20,7 +20,7 @@ test lint: export RUSTC_WORKSPACE_WRAPPER := clippy-driver
 test lint: export CLIPPY_ARGS := -Dwarnings
 
 test: lint postgres s3 browser
-	$(RUST_TESTS)
+	$(BIN)/python -m support.storage $(RUST_TESTS)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: rust-linters node develop-debug $(VENV)/test.installed $(CONSOLE)/node_modules

@@ -70,10 +70,10 @@ def run(quick: bool) -> None:
         return
 
     def with_postgres() -> float:
-        with postgres.server(programs) as url:
-            with PostgresSaver.from_conn_string(url) as saver:
+        with postgres.Postgres(programs) as server:
+            with PostgresSaver.from_conn_string(server.url) as saver:
                 saver.setup()
-            return steps_per_second(url, None, turns)
+            return steps_per_second(server.url, None, turns)
 
     runs = [(with_anabranch(turns), with_postgres()) for _ in range(repeats)]
     ours, theirs = map(median, zip(*runs, strict=True))

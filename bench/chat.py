@@ -107,7 +107,7 @@ def run(quick: bool) -> None:
     with ExitStack() as stack:
         url = None
         if programs := postgres.find_programs():
-            url = stack.enter_context(postgres.server(programs))
+            url = stack.enter_context(postgres.Postgres(programs)).url
             contenders["PostgresSaver"] = with_postgres
         else:
             print("PostgreSQL is not installed, so PostgresSaver is skipped")

@@ -35,9 +35,9 @@ def run(quick: bool) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(f"{folder}/pgbench.db") as server,
-        postgres.server(programs) as peer,
+        postgres.Postgres(programs) as peer,
     ):
-        urls = server.postgres_url(), peer
+        urls = server.postgres_url(), peer.url
         for url in urls:
             pgbench(url, "--initialize", "--scale", SCALE)
         scripts, modes = ["select-only", "simple-update"], ["simple", "prepared"]

@@ -6,12 +6,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 NODE_CLIENT = Path(__file__).parent.parent / "tests/server/node"
 _IS_ROOT = os.geteuid() == 0
+#: PostgreSQL and PgBouncer refuse to run as root.
+USER = "nobody" if _IS_ROOT else None
 
 
 def find_programs() -> Path | None:
@@ -34,9 +35,14 @@ def install_packages(*packages: str) -> None:
         print(f"could not install {' and '.join(packages)}: {error}", file=sys.stderr)
 
 
+def find_pooler() -> str | None:
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
 def install() -> None:
-    if not find_programs():
-        install_packages("postgresql")
+    found = {"postgresql": find_programs(), "pgbouncer": find_pooler()}
+    if missing := [package for package, program in found.items() if not program]:
+        install_packages(*missing)
 
 
 def install_node_client() -> None:
@@ -55,36 +61,45 @@ def install_node_client() -> None:
         print(f"could not install node-postgres: {error}", file=sys.stderr)
 
 
-@contextmanager
-def server(programs: Path) -> Iterator[str]:
-    """Run a server with its default durability, and give its URL."""
-    with tempfile.TemporaryDirectory(prefix="anabranch-postgres-") as folder:
-        # PostgreSQL refuses to run as root.
-        user = "nobody" if _IS_ROOT else None
-        if user:
-            shutil.chown(folder, user)
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+        return port
 
-        def run(program: str, *arguments: str) -> None:
-            command = [programs / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, cwd=folder, user=user, stdout=subprocess.DEVNULL)
 
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        run(
-            "initdb",
-            "--username=postgres",
-            "--auth=trust",
-            "--no-sync",
-            "-E",
-            "UTF8",
-            "--no-locale",
-        )
-        settings = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
-        run("pg_ctl", "--wait", "--log", f"{folder}/log", "-o", settings, "start")
+class Postgres:
+    """A server with its default durability. It runs until the end of a `with` block."""
+
+    def __init__(self, programs: Path) -> None:
+        self._programs = programs
+        self.folder = Path(tempfile.mkdtemp(prefix="anabranch-postgres-"))
+        if USER:
+            shutil.chown(self.folder, USER)
+        self.port = free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        options = ["--username=postgres", "--auth=trust", "--no-sync", "-E", "UTF8", "--no-locale"]
+        self._run("initdb", *options)
+        self.start()
+
+    def _run(self, program: str, *arguments: str) -> None:
+        command = [self._programs / program, "-D", self.folder / "data", *arguments]
+        subprocess.run(command, check=True, cwd=self.folder, user=USER, stdout=subprocess.DEVNULL)
+
+    def start(self) -> None:
+        settings = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        self._run("pg_ctl", "--wait", "--log", f"{self.folder}/log", "-o", settings, "start")
+
+    def crash(self) -> None:
+        self._run("pg_ctl", "--wait", "--mode=immediate", "stop")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         try:
-            yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
+            self.crash()
         finally:
-            run("pg_ctl", "--wait", "--mode=immediate", "stop")
+            shutil.rmtree(self.folder)
 
 
 if __name__ == "__main__":

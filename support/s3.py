@@ -2,18 +2,20 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
+
+from .postgres import free_port
 
 PREFIX = Path(__file__).parent.parent / ".venv/minio"
 BUCKET = "lake"
+_USER, _PASSWORD = "tester", "tester-password"
 _START_SECONDS = 60
 
 
@@ -29,30 +31,48 @@ def install() -> None:
         subprocess.run([tool, "create", "--yes", "--quiet", "-p", PREFIX, *channel, "minio-server"])
 
 
-@contextmanager
-def server(program: str) -> Iterator[dict[str, str]]:
-    """Give the environment with which a client reaches its one bucket."""
-    with tempfile.TemporaryDirectory(prefix="anabranch-s3-") as folder:
-        (Path(folder) / "data" / BUCKET).mkdir(parents=True)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        user, password = "tester", "tester-password"
-        settings = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password}
-        settings |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": folder}
-        command = [program, "server", "--quiet", "--address", address, f"{folder}/data"]
-        with subprocess.Popen(command, env={**os.environ, **settings}) as process:
-            try:
-                _wait_for(f"http://{address}/minio/health/cluster")
-                yield {
-                    "AWS_ENDPOINT_URL": f"http://{address}",
-                    "AWS_ALLOW_HTTP": "true",
-                    "AWS_REGION": "us-east-1",
-                    "AWS_ACCESS_KEY_ID": user,
-                    "AWS_SECRET_ACCESS_KEY": password,
-                    "AWS_EC2_METADATA_DISABLED": "true",
-                }
-            finally:
-                process.kill()
+class Minio:
+    """It has one bucket, and runs until the end of a `with` block."""
+
+    def __init__(self, program: str) -> None:
+        self._program, self.port = program, free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="anabranch-s3-"))
+        (self.folder / "data" / BUCKET).mkdir(parents=True)
+        self.start()
+
+    def environment(self, port: int | None = None) -> dict[str, str]:
+        """What a client needs to reach it, directly or through a proxy on `port`."""
+        return {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port or self.port}",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": _USER,
+            "AWS_SECRET_ACCESS_KEY": _PASSWORD,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def start(self) -> None:
+        settings = {"MINIO_ROOT_USER": _USER, "MINIO_ROOT_PASSWORD": _PASSWORD}
+        settings |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": str(self.folder)}
+        address = f"127.0.0.1:{self.port}"
+        command = [self._program, "server", "--quiet", "--address", address, f"{self.folder}/data"]
+        self._process = subprocess.Popen(command, env={**os.environ, **settings})
+        try:
+            _wait_for(f"http://{address}/minio/health/cluster")
+        except BaseException:
+            self.crash()
+            raise
+
+    def crash(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.crash()
+        shutil.rmtree(self.folder)
 
 
 def _wait_for(url: str) -> None:

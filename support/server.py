@@ -30,7 +30,7 @@ class Server:
     """It runs from its creation until `stop`, or the end of a `with` block."""
 
     def __init__(self, path: Path | str, *flags: object) -> None:
-        self.path, self._flags = Path(path), [*map(str, flags)]
+        self.path, self._flags = path if "://" in str(path) else Path(path), [*map(str, flags)]
         with anabranch.open(path) as db:
             self.token = db.create_token("admin")
         self.postgres_port = self.http_port = 0

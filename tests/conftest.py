@@ -2,11 +2,17 @@ import os
 import subprocess
 import sys
 import textwrap
+import uuid
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import anabranch
-from support import postgres
+from support import postgres, s3
 from support.server import Server
 
 from .server.twins import empty_database
@@ -21,14 +27,34 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_addoption(parser):
+    parser.addoption("--everywhere", action="store_true", help="run each test on PostgreSQL and S3")
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "place" not in metafunc.fixturenames or any(mark.args[0] == "place" for mark in marks):
+        return
+    has_mark = metafunc.definition.get_closest_marker
+    is_shared = has_mark("everywhere") or metafunc.config.getoption("everywhere")
+    shared = ["postgres", "s3"] if is_shared and not has_mark("needs_a_file") else []
+    metafunc.parametrize("place", ["file", "server", *shared], indirect=True)
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "test.db"
 
 
-@pytest.fixture(params=["file", "server"])
+@pytest.fixture
 def place(request, path, monkeypatch):
-    """What to open: the file at `path`, or a server on it."""
+    """What to open: the file at `path`, a server on it, or shared storage."""
+    if request.param in ("postgres", "s3"):
+        url = request.getfixturevalue("s3_url" if request.param == "s3" else "schema_url")
+        url += ("?" if request.param == "s3" else "&") + "lease=3s"
+        anabranch.open(url, create=True).close()
+        yield url
+        return
     if request.param == "file":
         yield path
         return
@@ -86,15 +112,55 @@ def spawn(request, path):
 
 
 @pytest.fixture(scope="session")
-def postgres_url():
-    programs = postgres.find_programs()
-    if programs is None:
-        pytest.skip("PostgreSQL is not installed")
-    with postgres.server(programs) as url:
-        yield url
+def postgres_programs():
+    return postgres.find_programs() or pytest.skip("PostgreSQL is not installed")
+
+
+@pytest.fixture(scope="session")
+def postgres_url(postgres_programs):
+    with postgres.Postgres(postgres_programs) as server:
+        yield server.url
+
+
+@pytest.fixture
+def schema_url(postgres_url):
+    return f"{postgres_url}?schema=t{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def minio_program():
+    return s3.find_program() or pytest.skip("MinIO is not installed")
+
+
+@pytest.fixture(scope="session")
+def s3_server(minio_program):
+    with s3.Minio(minio_program) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_url(s3_server, monkeypatch):
+    for name, value in s3_server.environment().items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{s3.BUCKET}/{uuid.uuid4().hex}"
 
 
 @pytest.fixture
 def empty_postgres_url(postgres_url):
     with empty_database(postgres_url, "empty") as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=test"), timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    hosts = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    signed = builder.add_extension(hosts, critical=False).sign(key, hashes.SHA256())
+    path, pem = tmp_path_factory.mktemp("tls") / "server.crt", serialization.Encoding.PEM
+    path.write_bytes(signed.public_bytes(pem))
+    path.with_suffix(".key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return path

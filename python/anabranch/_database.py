@@ -48,7 +48,7 @@ class TokenInfo:
 
 
 def _canonical(path: str) -> str | None:
-    if _native.is_url(path):
+    if "://" in path:
         return path.rstrip("/")
     return None if path == ":memory:" else os.path.realpath(path)
 
@@ -170,7 +170,7 @@ class Database(Governed):
         return CheckReport(*self._native.check())
 
     def backup(self, path: str | os.PathLike[str]) -> None:
-        """Copy the database, with its branches and history, to a new file while writers go on."""
+        """Copy the database, with its branches and history, to a new file or storage URL."""
         self._native.backup(path)
 
     def close(self) -> None:
@@ -192,7 +192,7 @@ class Database(Governed):
 def open(
     path: str | os.PathLike[str],
     *,
-    create: bool = True,
+    create: bool | None = None,
     durability: Literal["full", "relaxed"] = "full",
     timeout: Duration = 10.0,
     cache_bytes: int = 128 << 20,
@@ -200,12 +200,14 @@ def open(
     role: str | None = None,
     token: str | None = None,
     ca_file: str | os.PathLike[str] | None = None,
+    password: Callable[[], str] | None = None,
 ) -> Database:
-    """Open a database file, `":memory:"`, or a server's `http://` or `https://` URL.
+    """Open a file, `":memory:"`, `postgres://` or `s3://` storage, or a server's `http(s)://`.
 
     Args:
         path: The file or the URL.
-        create: Whether to create the database if it is not there.
+        create: Whether to create the database if it is not there. By default a file is created,
+            and a database at a URL is not.
         durability: Under `"full"` a write returns once it is on the disk. Under `"relaxed"` it
             survives a crash of the process, but a power cut may undo the last few.
         timeout: How long a write waits for another transaction on its branch before `Busy`,
@@ -217,12 +219,15 @@ def open(
         token: For a server. By default, the environment's `ANABRANCH_TOKEN`.
         ca_file: PEM certificates to trust for `https://`. By default, the file that
             `ANABRANCH_CA_FILE` names, or else the system's.
+        password: For `postgres://`. It is called for each new connection, on another thread.
     """
     if durability not in ("full", "relaxed"):
         raise InvalidInput(f"durability is 'full' or 'relaxed', not {durability!r}")
     if cache_bytes < _MIN_CACHE_BYTES:
         raise InvalidInput(f"cache_bytes must be at least {_MIN_CACHE_BYTES}, not {cache_bytes}")
     place, relaxed, seconds = os.fspath(path), durability == "relaxed", to_seconds(timeout)
+    if password is not None and not (callable(password) and place.startswith("postgres")):
+        raise InvalidInput("password is a function, and is for postgres:// storage")
     if _native.is_url(place):
         if relaxed:
             raise InvalidInput("durability is the server's to choose; see `anabranch serve --help`")
@@ -232,8 +237,9 @@ def open(
     elif token is not None or ca_file is not None:
         raise InvalidInput("token and ca_file are for a server's URL, which starts with http")
     else:
-        native = _native.Database(path, create, relaxed, cache_bytes, seconds, (actor, role))
-    return Database(native, place, cache_bytes)
+        access = (create, password)
+        native = _native.Database(path, access, relaxed, cache_bytes, seconds, (actor, role))
+    return Database(native, _native.Database.shown(place) if "://" in place else place, cache_bytes)
 
 
 _OPEN: WeakSet[Database] = WeakSet()

@@ -120,12 +120,14 @@ class Database:
     def __new__(
         cls,
         path: str | os.PathLike[str],
-        create: bool,
+        access: tuple[bool | None, Callable[[], str] | None],
         relaxed: bool,
         cache_bytes: int,
         timeout: float,
         who: tuple[str | None, str | None],
     ) -> Self: ...
+    @staticmethod
+    def shown(place: str) -> str: ...
     @staticmethod
     def on_server(
         url: str,

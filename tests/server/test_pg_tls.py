@@ -1,33 +1,13 @@
 """TLS, on both protocols."""
 
 import ssl
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 
 import asyncpg
 import httpx
 import psycopg
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from .clients import RUNAWAY, Wire, api, message, ok, psql, shared_server
-
-
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=test"), timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    hosts = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
-    signed = builder.add_extension(hosts, critical=False).sign(key, hashes.SHA256())
-    path, pem = tmp_path_factory.mktemp("tls") / "server.crt", serialization.Encoding.PEM
-    path.write_bytes(signed.public_bytes(pem))
-    path.with_suffix(".key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    return path
 
 
 @pytest.fixture(scope="module")

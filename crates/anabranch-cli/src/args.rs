@@ -9,7 +9,7 @@ use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct DatabaseArg {
-    /// The database file, or a server's URL with its token in ANABRANCH_TOKEN
+    /// A file, postgres:// or s3:// storage, or a server's URL with its token in ANABRANCH_TOKEN
     #[arg(value_name = "DATABASE")]
     pub path: PathBuf,
 }
@@ -35,12 +35,34 @@ impl DatabaseArg {
     /// What the console calls it.
     #[cfg(feature = "server")]
     pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.shown()
+            .split('?')
+            .next()
+            .and_then(|it| it.rsplit('/').next())
+            .unwrap_or_default()
+            .to_owned()
     }
 
+    pub fn storage_url(&self) -> Option<&str> {
+        self.path.to_str().filter(|place| anabranch_shared::is_url(place))
+    }
+
+    /// Without any password.
+    pub fn shown(&self) -> String {
+        anabranch_shared::shown(&self.path.to_string_lossy())
+    }
+
+    fn open_storage(&self, options: Options) -> Result<Database> {
+        match self.storage_url() {
+            Some(url) => anabranch_shared::open(url, options, None),
+            None => Database::open_with(&self.path, options),
+        }
+    }
+
+    /// It creates a file that is missing, but never a database at a URL.
     pub fn open_file(&self, options: Options) -> Result<Database> {
         let was_missing = !self.path.exists();
-        let db = Database::open_with(&self.path, options)?;
+        let db = self.open_storage(options)?;
         if was_missing && self.path.exists() {
             self.note_creation();
         }
@@ -56,7 +78,7 @@ impl DatabaseArg {
             let mut options = Options::default();
             (options.create, options.role) = (false, role.map(str::to_owned));
             options.actor = actor.map_or(options.actor, str::to_owned);
-            return Database::open_with(&self.path, options);
+            return self.open_storage(options);
         };
         if role.is_some() {
             return Err(Error::invalid("on a server the token gives the role; leave out --role"));
@@ -67,7 +89,7 @@ impl DatabaseArg {
     }
 
     pub fn note_creation(&self) {
-        note(format_args!("Created {}", self.path.display()));
+        note(format_args!("Created {}", self.shown()));
     }
 }
 
@@ -104,22 +126,9 @@ pub struct FormatArg {
 
 /// Reads a size such as `64kB`, `512MiB` or `2GB`.
 pub fn size(text: &str) -> Result<usize> {
-    const UNITS: [(&str, usize); 7] = [
-        ("kib", 1 << 10),
-        ("mib", 1 << 20),
-        ("gib", 1 << 30),
-        ("kb", 1_000),
-        ("mb", 1_000_000),
-        ("gb", 1_000_000_000),
-        ("", 1),
-    ];
     const MIN_BYTES: usize = 64_000;
-    let lower = text.to_ascii_lowercase();
-    let read = |(unit, scale): (&str, usize)| {
-        lower.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(scale)
-    };
     let wrong = || Error::invalid("give a size of at least 64kB, such as 512MiB or 2GB");
-    UNITS.into_iter().find_map(read).filter(|bytes| *bytes >= MIN_BYTES).ok_or_else(wrong)
+    anabranch::parse_size(text).ok().filter(|bytes| *bytes >= MIN_BYTES).ok_or_else(wrong)
 }
 
 /// Reads `COLUMN=VALUE`. The value is text, unless it is a whole number as that would be printed.

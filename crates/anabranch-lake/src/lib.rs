@@ -21,7 +21,6 @@ mod import;
 mod loading;
 mod numbers;
 mod spreadsheet;
-mod tls;
 
 pub use export::{ExportOptions, export, export_to, to_arrow_stream};
 pub use format::Format;

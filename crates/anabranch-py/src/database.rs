@@ -1,9 +1,12 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anabranch::{
-    BranchInfo, Claim, Durability, OnceOptions, Options, Timestamp, TokenInfo, TokenOptions,
+    BranchInfo, Claim, Durability, Error, ErrorKind, OnceOptions, Options, Timestamp, TokenInfo,
+    TokenOptions,
 };
 use anabranch_client::ClientOptions;
+use anabranch_shared::Password;
 use pyo3::prelude::*;
 
 use crate::branch::Branch;
@@ -20,6 +23,18 @@ enum PyClaim {
     Ours(Effect),
 }
 
+fn password_from(function: Py<PyAny>) -> Password {
+    Arc::new(move || {
+        let ask = |py: Python<'_>| {
+            function.call0(py).and_then(|it| it.extract(py)).map_err(|it| it.to_string())
+        };
+        let answer = Python::try_attach(ask).unwrap_or_else(|| Err("Python is ending".to_owned()));
+        answer.map_err(|why| {
+            Error::new(ErrorKind::PermissionDenied, format!("the password function failed: {why}"))
+        })
+    })
+}
+
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct Database(pub anabranch::Database);
 
@@ -29,20 +44,37 @@ impl Database {
     fn open(
         py: Python<'_>,
         path: PathBuf,
-        create: bool,
+        access: (Option<bool>, Option<Py<PyAny>>),
         relaxed: bool,
         cache_bytes: usize,
         timeout: f64,
         who: (Option<String>, Option<String>),
     ) -> PyResult<Self> {
         let mut options = Options::default();
-        options.create = create;
+        let (create, password) = access;
+        options.create = create.unwrap_or(true);
         options.durability = if relaxed { Durability::Relaxed } else { Durability::Full };
         options.cache_bytes = cache_bytes;
         options.timeout = seconds(py, timeout)?;
         let (actor, role) = who;
         (options.actor, options.role) = (actor.or(role.clone()).unwrap_or(options.actor), role);
-        call(py, || anabranch::Database::open_with(path, options)).map(Self)
+        let Some(url) = path.to_str().filter(|it| anabranch_shared::is_url(it)) else {
+            return call(py, || anabranch::Database::open_with(path, options)).map(Self);
+        };
+        let password = password.map(password_from);
+        let open = || {
+            if create == Some(true) && options.role.is_none() {
+                anabranch_shared::create(url, password.clone())?;
+            }
+            anabranch_shared::open(url, options, password)
+        };
+        call(py, open).map(Self)
+    }
+
+    /// A URL without its password.
+    #[staticmethod]
+    fn shown(place: &str) -> String {
+        anabranch_shared::shown(place)
     }
 
     #[staticmethod]
@@ -149,7 +181,7 @@ impl Database {
     }
 
     fn backup(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        call(py, || self.0.backup(path))
+        call(py, || anabranch_shared::backup(&self.0, &path))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {

@@ -189,13 +189,17 @@ impl PrivateFork {
     }
 }
 
-/// For a call that is too short to be worth giving up the GIL, unless it goes to a server.
+/// For a call that is too short to be worth giving up the GIL, unless it crosses a network.
 fn quickly<T: Send>(
     py: Python<'_>,
     branch: &anabranch::Branch,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
-    if branch.is_on_a_server() { call(py, work) } else { work().map_err(|error| raise(py, &error)) }
+    if branch.waits_for_a_network() {
+        call(py, work)
+    } else {
+        work().map_err(|error| raise(py, &error))
+    }
 }
 
 pub fn confinement(py: Python<'_>, limits: PyLimits) -> PyResult<Confinement> {

@@ -143,7 +143,9 @@ impl Store {
         if store.settings()?.is_none() {
             store.create(seed()?)?;
         }
-        store.maintenance.start(WeakStore(Arc::downgrade(&store.0)))?;
+        store
+            .maintenance
+            .start(WeakStore(Arc::downgrade(&store.0)), store.backend().pace().tick)?;
         Ok(store)
     }
 

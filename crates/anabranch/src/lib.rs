@@ -55,7 +55,7 @@ pub use merge::{
 pub use ops::{
     Branch, BranchInfo, Changes, Connection, Database, Diff, Feed, ForkOptions, Inspection,
     MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint,
-    Transaction, parse_duration,
+    Transaction, parse_duration, parse_size,
 };
 pub use retention::RetentionReport;
 pub use rights::{

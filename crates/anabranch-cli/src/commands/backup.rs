@@ -11,12 +11,12 @@ use crate::output::note;
 pub struct Args {
     #[command(flatten)]
     database: DatabaseArg,
-    /// The copy, which must not exist yet
+    /// The copy, which must not exist yet: a file, or postgres:// or s3:// storage
     target: PathBuf,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    args.database.open(|db| db.backup(&args.target))?;
-    note(format_args!("Backed up to {}", args.target.display()));
+    args.database.open(|db| anabranch_shared::backup(db, &args.target))?;
+    note(format_args!("Backed up to {}", anabranch_shared::shown(&args.target.to_string_lossy())));
     Ok(())
 }

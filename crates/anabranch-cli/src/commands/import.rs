@@ -42,7 +42,9 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     let import = |db: &Database| args.import(&args.branch.of(db)?);
     let tables = match args.database.existing() {
         Ok(db) => close_after(db, import)?,
-        Err(error) if !args.branch.is_main() => return Err(error),
+        Err(error) if !args.branch.is_main() || args.database.storage_url().is_some() => {
+            return Err(error);
+        }
         Err(error) if error.kind() == ErrorKind::NotFound => {
             import_into_new(&args.database, import)?
         }

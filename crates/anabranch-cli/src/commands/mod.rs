@@ -106,7 +106,7 @@ pub enum Command {
     Gc(gc::Args),
     /// Look for damage
     Check(check::Args),
-    /// Copy the database to a new file while it is in use
+    /// Copy the database, with its history, while it is in use
     Backup(backup::Args),
     /// Serve the database over the Postgres protocol and HTTP
     #[cfg(feature = "server")]

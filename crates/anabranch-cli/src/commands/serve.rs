@@ -177,7 +177,7 @@ fn announce(args: &Args, server: &Server) -> Result<()> {
     let postgres =
         server.postgres_address().map(|at| format!("postgresql://admin@{at}/main{mode}"));
     let http = server.http_address().map(|at| format!("{scheme}://{at}"));
-    let (db, path) = (server.database(), args.database.path.display());
+    let (db, path) = (server.database(), args.database.shown());
     tracing::info!(database = %path, postgres, http, "listening");
     if args.oidc_issuer.is_some() || !db.tokens()?.is_empty() {
         return Ok(());
@@ -188,7 +188,7 @@ fn announce(args: &Args, server: &Server) -> Result<()> {
         let token = db.create_token("admin", options)?;
         format!("Here is one, which will not be shown again:\n\n  export ANABRANCH_TOKEN={token}")
     } else {
-        let quoted = path.to_string().replace('\'', r"'\''");
+        let quoted = path.replace('\'', r"'\''");
         format!("Make one, and connect:\n\n  export ANABRANCH_TOKEN=$(anabranch token '{quoted}' create)")
     });
     lines.extend(postgres.map(|url| format!("  PGPASSWORD=$ANABRANCH_TOKEN psql '{url}'")));

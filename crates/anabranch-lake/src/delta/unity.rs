@@ -48,7 +48,8 @@ impl Unity {
             .expect("it is http")
             .pop_if_empty()
             .extend(API.iter().filter(|_| !has_api));
-        let roots = if base.scheme() == "https" { crate::tls::roots(None)? } else { Vec::new() };
+        let roots = (base.scheme() == "https").then(rustls_native_certs::load_native_certs);
+        let roots = roots.map(|it| it.certs).unwrap_or_default();
         let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(anabranch_client::cryptography())

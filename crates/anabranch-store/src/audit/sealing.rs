@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result, Store, interrupt};
 const SEALING_WAIT: Duration = Duration::from_secs(120);
 
 impl Store {
-    pub(super) fn lock_sealing(&self) -> Result<Lock> {
+    pub(crate) fn lock_sealing(&self) -> Result<Lock> {
         let lock = self.backend().lock(LOG_RECORD, SEALING_WAIT)?;
         lock.ok_or_else(|| Error::busy("another process is sealing the audit trail; retry"))
     }
@@ -36,10 +36,14 @@ impl Store {
         }
         events.sort_by_key(|event| event.time);
         edit.append(events)?;
+        let ours = edit.log.taken.clone();
         edit.publish()?;
         sealed.iter().try_for_each(|(name, id, end)| self.trim(name, *id, *end))?;
         let mut edit = LogEdit::start(self)?;
-        edit.log.taken.clear();
+        // If this process has lost its lock meanwhile, they may be another's.
+        if edit.log.taken == ours {
+            edit.log.taken.clear();
+        }
         edit.publish()
     }
 

@@ -57,6 +57,7 @@ fn objects_come_back_until_dropped(backend: &dyn Backend) -> Result<()> {
     let reopened = backend.reopen()?;
     for object in all {
         let expected = live.contains(&object.id).then_some(object.bytes);
+        assert_eq!(backend.has_object(object.id)?, expected.is_some());
         assert_eq!(reopened.read_object(object.id)?, expected);
     }
     backend.verify()
@@ -75,6 +76,11 @@ fn records_swap_only_from_the_expected_value(backend: &dyn Backend) -> Result<()
     let names: Vec<_> = backend.list_records("a/")?.into_iter().map(|(name, _)| name).collect();
     assert_eq!(names, ["a/1", "a/\u{10ffff}é"]);
     assert_eq!(backend.list_records("")?.len(), 6);
+    let odd = ["b/", "b/..", "b//=41", &format!("b/{}", "é".repeat(127))];
+    for name in odd {
+        assert_eq!(backend.write(swap(name, None, Some(b"")))?, Outcome::Done);
+    }
+    assert!(backend.list_records("b")?.iter().map(|it| &it.0).eq(odd));
 
     assert_eq!(backend.write(swap("a/1", Some(b"x"), None))?, Outcome::Done);
     assert_eq!(backend.read_record("a/1")?, None);
@@ -92,6 +98,8 @@ fn a_fence_stops_a_swap(backend: &dyn Backend) -> Result<()> {
     assert_eq!(backend.read_record("a")?, None);
     assert_eq!(backend.write(swap("lease", None, Some(b"")))?, Outcome::Done);
     assert_eq!(backend.write(fenced)?, Outcome::Done);
+    backend.enforce_fences(&["a"])?;
+    assert_eq!(backend.write(swap("a", Some(b"x"), Some(b"y")))?, Outcome::Done);
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use crate::{Result, Unpoisoned, interrupt};
 const INTERRUPT_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(crate) struct LockTable(Mutex<Queues>);
+pub struct LockTable(Mutex<Queues>);
 
 #[derive(Default)]
 struct Queues {
@@ -22,7 +22,7 @@ struct Queues {
 }
 
 /// A place in a lock's queue; the first place is the lock itself.
-pub(crate) struct Ticket {
+pub struct Ticket {
     table: Arc<LockTable>,
     pub key: u64,
     number: u64,
@@ -31,7 +31,7 @@ pub(crate) struct Ticket {
 
 /// When a wait ends.
 #[derive(Clone, Copy)]
-pub(crate) struct Deadline(Option<Instant>);
+pub struct Deadline(Option<Instant>);
 
 impl Deadline {
     pub fn after(wait: Duration) -> Self {

@@ -3,7 +3,7 @@
 
 pub mod conformance;
 pub(crate) mod file;
-pub(crate) mod locks;
+pub mod locks;
 mod memory;
 
 use std::fmt;
@@ -73,7 +73,7 @@ pub struct Write {
     /// Whole batches: a batch is never added to. They are stored even if the swap is lost.
     pub objects: Vec<Object>,
     pub swap: Option<Swap>,
-    /// A record that must exist for the swap to happen.
+    /// A record that must exist for the swap to happen; see [`Backend::enforce_fences`].
     pub fence: Option<Arc<str>>,
     /// Whether to wait for the disk. Any other write survives a power cut once a later durable
     /// one has returned.
@@ -93,6 +93,20 @@ pub enum Outcome {
 /// Held until dropped, or until its process dies.
 pub type Lock = Box<dyn Send + Sync>;
 
+/// How often it is worth asking the storage for news.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// While waiting for another process.
+    pub poll: Duration,
+    /// For what a collector asks, which waits this long for each of two answers.
+    pub tick: Duration,
+    /// For rights. Whoever changes them waits as long, so that the change holds everywhere.
+    pub trust: Duration,
+    /// Whether each call crosses a network.
+    pub is_remote: bool,
+}
+
+/// The methods that have a body are for storage that is far away.
 pub trait Backend: Send + Sync {
     fn write(&self, write: Write) -> Result<Outcome>;
 
@@ -127,6 +141,40 @@ pub trait Backend: Send + Sync {
 
     /// Lets go of idle connections and tidies up, as far as other users allow.
     fn rest(&self) {}
+
+    fn pace(&self) -> Pace {
+        let [poll, tick, trust] = [5, 100, 25].map(Duration::from_millis);
+        Pace { poll, tick, trust, is_remote: false }
+    }
+
+    /// Never answered from a cache, as [`Self::read_object`] may be.
+    fn has_object(&self, id: ObjectId) -> Result<bool> {
+        Ok(self.read_object(id)?.is_some())
+    }
+
+    /// The record as this process last saw it, which may be outdated, if that costs nothing.
+    fn recall_record(&self, _name: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// A cheap guess at [`Self::stored_bytes`], which was `after_collection` at the last one.
+    fn estimated_bytes(&self, _after_collection: u64) -> Result<u64> {
+        self.stored_bytes()
+    }
+
+    /// Afterwards no swap of a record under `prefixes` succeeds, if its fence was gone before.
+    /// Storage that checks a fence and swaps in one step has nothing to do.
+    fn enforce_fences(&self, _prefixes: &[&str]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Drops any copies of objects that it keeps in this process.
+    fn forget_objects(&self) {}
+
+    /// Where the storage may keep bytes that [`Self::scrub`] cannot reach.
+    fn remnants(&self) -> Option<&'static str> {
+        None
+    }
 
     /// A handle on the same data for the child of a `fork()`.
     fn reopen(&self) -> Result<Arc<dyn Backend>>;

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::lease::{Announcement, Answer, COLLECTOR_RECORD, LAST_ANSWER, LEASE_PREFIX, Phase};
+use super::lease::{
+    Announcement, Answer, COLLECTOR_RECORD, LAST_ANSWER, LEASE_PREFIX, Phase, announcement,
+};
 use super::mark::Marker;
 use crate::audit::LOG_RECORD;
 use crate::backend::{Lock, ObjectId};
@@ -13,7 +15,6 @@ use crate::{
     Error, ErrorKind, Event, Result, SYSTEM_ACTOR, Store, Timestamp, VersionId, interrupt,
 };
 
-const ANSWER_POLL: Duration = Duration::from_millis(5);
 /// Marking is redone when a process dies during it, taking its recorded holds along.
 const MAX_MARKINGS: usize = 20;
 
@@ -78,38 +79,49 @@ impl Store {
     pub(super) fn sweep(&self, thorough: bool) -> Result<Collection> {
         let backend = self.backend();
         let bytes_before = backend.stored_bytes()?;
-        let swept = self.find_garbage().and_then(|garbage| {
-            let (versions, rest): (Vec<_>, Vec<_>) =
-                garbage.iter().partition(|id| VersionId::of_object(**id).is_some());
+        let mut round = self.take_over()?;
+        let swept = self.find_garbage(&mut round).and_then(|garbage| {
             let bytes_marked = backend.stored_bytes()?;
-            backend.drop_objects(&versions)?;
-            backend.drop_objects(&rest)?;
+            self.drop_garbage(&garbage, &mut round)?;
             garbage.iter().for_each(|id| self.objects.forget(*id));
             Ok((garbage.len() as u64, bytes_marked.saturating_sub(backend.stored_bytes()?)))
         });
-        let idle = interrupt::shielded(|| self.announce(Phase::Idle));
+        let idle = interrupt::shielded(|| match swept {
+            Ok(_) => self.announce(Phase::Idle, &mut round),
+            Err(_) => self.end_round(round).map(drop),
+        });
         let (objects_removed, bytes_freed) = swept?;
         idle?;
         backend.reclaim(thorough)?;
         let bytes_after = backend.stored_bytes()?;
         // What was written meanwhile has not been looked at, so it counts towards the next one.
         let bytes_kept = bytes_after.min(bytes_before.saturating_sub(bytes_freed));
-        records::modify(backend, COLLECTOR_RECORD, false, |state: &mut Announcement| {
+        self.change_announcement(|state| {
             (state.last_finished, state.bytes_after_last) = (self.now(), bytes_kept);
             Ok(())
         })?;
         Ok(Collection { objects_removed, bytes_before, bytes_after })
     }
 
-    fn find_garbage(&self) -> Result<Vec<ObjectId>> {
+    /// `garbage` ascends.
+    pub(super) fn drop_garbage(&self, garbage: &[ObjectId], round: &mut u64) -> Result<()> {
+        let versions: Vec<_> = garbage.iter().filter_map(|id| VersionId::of_object(*id)).collect();
+        let objects: Vec<_> = versions.iter().map(|it| it.object()).collect();
+        self.announce(Phase::Drop(versions), round)?;
+        self.backend().drop_objects(&objects)?;
+        let rest = garbage.iter().filter(|id| VersionId::of_object(**id).is_none());
+        self.backend().drop_objects(&rest.copied().collect::<Vec<_>>())
+    }
+
+    fn find_garbage(&self, round: &mut u64) -> Result<Vec<ObjectId>> {
         let mut garbage = self.backend().list_objects()?;
-        let mut marker = Marker::new(&self.objects, self.horizon()?);
+        let mut marker = Marker::new(&self.objects, self.horizon()?).knowing(&garbage);
         for _ in 0..MAX_MARKINGS {
-            self.mark_holds(&mut marker, Phase::Record)?;
+            self.mark_holds(&mut marker, Phase::Record, round)?;
             self.mark_records(&mut marker)?;
             garbage.retain(|id| !marker.keeps(*id));
             let doomed = garbage.iter().filter_map(|id| VersionId::of_object(*id)).collect();
-            if self.mark_holds(&mut marker, Phase::Seal(doomed))? {
+            if self.mark_holds(&mut marker, Phase::Seal(doomed), round)? {
                 garbage.retain(|id| !marker.keeps(*id));
                 return Ok(garbage);
             }
@@ -137,25 +149,65 @@ impl Store {
         marker.mark_records(&all)
     }
 
-    pub(super) fn announce(&self, phase: Phase) -> Result<u64> {
-        let round = records::modify(
-            self.backend(),
-            COLLECTOR_RECORD,
-            false,
-            |state: &mut Announcement| {
-                state.round += 1;
-                state.phase = phase.clone();
-                Ok(state.round)
-            },
-        )?;
-        self.lease.renew()?;
-        Ok(round)
+    fn change_announcement(
+        &self,
+        mut change: impl FnMut(&mut Announcement) -> Result<()>,
+    ) -> Result<()> {
+        records::modify(self.backend(), COLLECTOR_RECORD, false, &mut change)
+    }
+
+    /// Ends whatever an earlier collector has left, and gives the round to go on from.
+    pub(super) fn take_over(&self) -> Result<u64> {
+        let round = announcement(self.backend())?.round;
+        self.end_round(round)
+    }
+
+    pub(super) fn end_round(&self, mut round: u64) -> Result<u64> {
+        match announcement(self.backend())?.phase {
+            Phase::Idle => return Ok(round),
+            Phase::Drop(versions) => {
+                let objects: Vec<_> = versions.into_iter().map(VersionId::object).collect();
+                self.backend().drop_objects(&objects)?;
+            }
+            _ => {}
+        }
+        self.announce(Phase::Idle, &mut round).map(|()| round)
+    }
+
+    /// Fails unless `round` is still the last, and advances it.
+    pub(super) fn announce(&self, phase: Phase, round: &mut u64) -> Result<()> {
+        self.change_announcement(|state| {
+            if state.round != *round {
+                return Err(Error::busy("another process has taken the collection over; retry"));
+            }
+            (state.round, state.phase) = (*round + 1, phase.clone());
+            Ok(())
+        })?;
+        *round += 1;
+        self.lease.renew()
+    }
+
+    fn note_revocation(&self, has_revoked: bool) -> Result<()> {
+        self.change_announcement(|state| {
+            state.has_revoked = has_revoked;
+            Ok(())
+        })
+    }
+
+    pub(super) fn enforce_fences(&self) -> Result<()> {
+        let fenced = [&tracked::PREFIXES[..], &[LOG_RECORD, REPLACEMENTS_RECORD]].concat();
+        self.backend().enforce_fences(&fenced)
     }
 
     /// Announces `phase` and marks every answer. False if some process never gave one.
-    pub(super) fn mark_holds(&self, marker: &mut Marker<'_>, phase: Phase) -> Result<bool> {
-        let backend = self.backend();
-        let round = self.announce(phase)?;
+    pub(super) fn mark_holds(
+        &self,
+        marker: &mut Marker<'_>,
+        phase: Phase,
+        round: &mut u64,
+    ) -> Result<bool> {
+        self.announce(phase, round)?;
+        let (backend, round) = (self.backend(), *round);
         let started = Instant::now();
         let mut all_answered = true;
         loop {
@@ -170,7 +222,7 @@ impl Store {
                     }
                 } else if (started.elapsed() >= self.options.lease_timeout
                     || backend.lock(&record, Duration::ZERO)?.is_some())
-                    && revoke()?
+                    && self.note_revocation(true).and_then(|()| revoke())?
                 {
                     all_answered = false;
                 } else {
@@ -178,10 +230,13 @@ impl Store {
                 }
             }
             if !waiting {
+                if announcement(backend)?.has_revoked {
+                    self.enforce_fences().and_then(|()| self.note_revocation(false))?;
+                }
                 return Ok(all_answered);
             }
             interrupt::check()?;
-            std::thread::sleep(ANSWER_POLL);
+            std::thread::sleep(backend.pace().poll);
         }
     }
 }

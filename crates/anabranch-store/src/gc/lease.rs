@@ -24,6 +24,8 @@ pub(super) struct Announcement {
     pub phase: Phase,
     pub last_finished: Timestamp,
     pub bytes_after_last: u64,
+    /// Whether a lease may have been revoked since the fences were last enforced.
+    pub has_revoked: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +37,8 @@ pub(super) enum Phase {
     Seal(Vec<VersionId>),
     /// No process may publish; see `purge`.
     Pause,
+    /// These versions are being dropped. Whoever announces anything else drops them first.
+    Drop(Vec<VersionId>),
 }
 
 /// A lease record: one process's latest answer.
@@ -235,6 +239,7 @@ impl Lease {
         let asked = announcement(backend)?;
         let is_paused = asked.phase == Phase::Pause;
         self.is_paused.fetch_or(is_paused, Ordering::SeqCst);
+        backend.forget_objects();
         self.objects.read_replacements()?;
         let mut holds = self.holds.lock();
         (holds.record, holds.epoch) = (member.record.clone(), holds.epoch + 1);
@@ -249,6 +254,10 @@ impl Lease {
         let (Announcement { round, phase, .. }, mut holds) = (asked, self.holds.lock());
         if phase == Phase::Idle {
             (holds.recorded, holds.doomed) = (None, Vec::new());
+            return Ok(true);
+        }
+        if let Phase::Drop(doomed) = phase {
+            holds.doomed = doomed;
             return Ok(true);
         }
         if member.answer.round == round {

@@ -9,8 +9,6 @@ use super::lease::{Phase, announcement};
 use crate::store::WeakStore;
 use crate::{Error, Result, Store, Unpoisoned, interrupt};
 
-/// How long a collector in another process waits for each of our two answers.
-const TICK: Duration = Duration::from_millis(100);
 /// How often a process that writes nothing looks for expired history and forks.
 const IDLE_CHECK: Duration = Duration::from_secs(60);
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(30);
@@ -32,11 +30,11 @@ pub(crate) struct Maintenance {
 }
 
 impl Maintenance {
-    pub fn start(&self, store: WeakStore) -> Result<()> {
+    pub fn start(&self, store: WeakStore, tick: Duration) -> Result<()> {
         let stopping = self.stopping.clone();
         let thread = thread::Builder::new().name("anabranch-gc".into()).spawn(move || {
             let flag = stopping.clone();
-            interrupt::scope(move || flag.load(Ordering::Relaxed), || run(&store, &stopping));
+            interrupt::scope(move || flag.load(Ordering::Relaxed), || run(&store, tick, &stopping));
         });
         let thread = thread.map_err(|error| Error::io("cannot start a thread", &error))?;
         *self.thread.lock().unpoisoned() = Some(thread);
@@ -55,12 +53,12 @@ impl Maintenance {
 }
 
 /// Errors have nobody to go to here. Lasting ones also fail `gc`, `check` and ordinary writes.
-fn run(store: &WeakStore, stopping: &AtomicBool) {
+fn run(store: &WeakStore, tick: Duration, stopping: &AtomicBool) {
     let mut next_check = Instant::now() + IDLE_CHECK;
     let started = Instant::now();
     let (mut paused_until, mut next_chores) = (started, started);
     loop {
-        thread::park_timeout(TICK);
+        thread::park_timeout(tick);
         let Some(store) = store.upgrade().filter(|_| !stopping.load(Ordering::Relaxed)) else {
             return;
         };
@@ -109,7 +107,7 @@ impl Store {
             self.note_lost_history();
         }
         let kept = last.bytes_after_last + history_bytes.load(Ordering::Relaxed);
-        let growth = self.backend().stored_bytes()?.saturating_sub(kept);
+        let growth = self.backend().estimated_bytes(last.bytes_after_last)?.saturating_sub(kept);
         // Any phase but idle, with the lock free, was left by a collector that died.
         Ok(last.phase != Phase::Idle
             || growth >= MIN_GROWTH_BYTES.max(last.bytes_after_last / 2)
@@ -131,7 +129,9 @@ impl Store {
         self.maintenance.stop();
         // Nobody is left to tell, and a full disk must not fail the close.
         let _ = self.flush_journal();
-        if self.maintenance.wrote.swap(false, Ordering::Relaxed) {
+        // Over a network, a collection would not end in time.
+        if self.maintenance.wrote.swap(false, Ordering::Relaxed) && !self.backend().pace().is_remote
+        {
             let started = Instant::now();
             let _ = interrupt::scope(
                 move || started.elapsed() > CLOSING_ALLOWANCE,

@@ -45,12 +45,20 @@ pub(super) struct Marker<'a> {
     walked: HashSet<CommitId>,
     /// Each version as it was named, and what that stands for.
     versions: HashMap<VersionId, VersionId>,
+    /// Versions that are known to be stored, in ascending order.
+    stored: Vec<ObjectId>,
 }
 
 impl<'a> Marker<'a> {
     pub fn new(objects: &'a Objects, horizon: Timestamp) -> Self {
-        let (marked, batches, walked, versions) = Default::default();
-        Self { objects, horizon, marked, batches, walked, versions }
+        let (marked, batches, walked, versions, stored) = Default::default();
+        Self { objects, horizon, marked, batches, walked, versions, stored }
+    }
+
+    /// Spares the storage a question about each commit. `stored` ascends.
+    pub fn knowing(self, stored: &[ObjectId]) -> Self {
+        let versions = stored.iter().filter(|id| VersionId::of_object(**id).is_some());
+        Self { stored: versions.copied().collect(), ..self }
     }
 
     pub fn versions(&self) -> &HashMap<VersionId, VersionId> {
@@ -208,7 +216,7 @@ impl<'a> Marker<'a> {
     }
 
     fn exists(&self, id: ObjectId) -> Result<bool> {
-        if self.marked.contains(&id) {
+        if self.marked.contains(&id) || self.stored.binary_search(&id).is_ok() {
             return Ok(true);
         }
         self.objects.exists(id)

@@ -10,9 +10,11 @@
 //! 4. **Seal.** It announces the versions that are still unmarked. Each process stops taking holds
 //!    on those, and reports all that it has held since step 2, which is marked too. Data can only
 //!    get from one record to another through a hold, so nothing that moved during step 3 is missed.
-//! 5. It drops the unmarked versions, then the other unmarked objects.
+//! 5. **Drop.** It announces the unmarked versions, and drops them, and then the other objects.
 //!
 //! A process that does not answer loses its lease, and with it the right to publish what it began.
+//! A collector may lose its lock too, if it is paused. So each of its announcements must follow its
+//! own last one, and what it has announced in step 5 stays garbage whenever it wakes.
 
 mod collect;
 mod lease;

@@ -16,13 +16,13 @@ const PASSES_BESIDE_WRITERS: usize = 4;
 /// Once a pass finds no more than this, the next is short enough for writers to wait for.
 const FEW_VERSIONS: usize = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-const PAUSE_POLL: Duration = Duration::from_millis(5);
 
 struct Purge<'a> {
     store: &'a Store,
     marker: Marker<'a>,
     cleaning: Cleaning<'a>,
     successors: HashMap<VersionId, VersionId>,
+    round: u64,
 }
 
 impl Purge<'_> {
@@ -42,7 +42,8 @@ impl Purge<'_> {
 
     fn finish_while_paused(&mut self) -> Result<()> {
         let store = self.store;
-        store.mark_holds(&mut self.marker, Phase::Pause)?;
+        store.mark_holds(&mut self.marker, Phase::Pause, &mut self.round)?;
+        store.enforce_fences()?;
         self.catch_up()?;
         // An open volume goes by the id that it was loaded under, so both ids lead on.
         let mut table = BTreeMap::new();
@@ -56,14 +57,15 @@ impl Purge<'_> {
         let new = Replacements { tree, highest: changes.last().map_or(0, |last| last.0) };
         let old: Option<Replacements> = records::read(store.backend(), REPLACEMENTS_RECORD)?;
         let swap = records::swap(REPLACEMENTS_RECORD, old.as_ref(), Some(&new));
-        if !store.swap_durably(swap, batch, &store.lease.hold(Vec::new()))? {
+        let is_paused = announcement(store.backend())?.round == self.round;
+        if !is_paused || !store.swap_durably(swap, batch, &store.lease.hold(Vec::new()))? {
             return Err(records::contended(REPLACEMENTS_RECORD));
         }
         // Or a fork from a commit that nothing keeps would bring its data back.
         let clean: HashSet<_> = self.successors.values().collect();
         let mut others = store.backend().list_objects()?;
         others.retain(|id| VersionId::of_object(*id).is_some_and(|id| !clean.contains(&id)));
-        store.backend().drop_objects(&others)
+        store.drop_garbage(&others, &mut self.round)
     }
 }
 
@@ -72,8 +74,10 @@ impl Store {
     pub fn clean_versions(&self, cleaner: &mut dyn Cleaner) -> Result<()> {
         let _collector = self.stop_collection()?;
         // An earlier attempt may have left its pause, and its replacements.
-        self.announce(Phase::Idle)?;
+        let round = self.take_over()?;
+        self.lease.renew()?;
         let mut purge = Purge {
+            round,
             store: self,
             marker: Marker::new(&self.objects, self.horizon()?),
             cleaning: Cleaning::new(self, cleaner),
@@ -85,7 +89,7 @@ impl Store {
             }
         }
         let finished = purge.finish_while_paused();
-        finished.and(interrupt::shielded(|| self.announce(Phase::Idle)).map(drop))
+        finished.and(interrupt::shielded(|| self.end_round(purge.round)).map(drop))
     }
 
     /// When it returns, the storage holds no byte of what nothing refers to.
@@ -113,10 +117,10 @@ impl Store {
             if let Some(_collector) = self.try_stop_collection(Duration::ZERO)?
                 && announcement(self.backend())?.phase == Phase::Pause
             {
-                self.announce(Phase::Idle)?;
+                self.take_over()?;
             }
             interrupt::check()?;
-            std::thread::sleep(PAUSE_POLL);
+            std::thread::sleep(self.backend().pace().poll);
             self.lease.renew()?;
         }
         Ok(())

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::lease::{COLLECTOR_RECORD, LEASE_PREFIX};
 use super::mark::Marker;
 use crate::backend::{Backend, Object, ObjectId, Outcome, Swap, Write};
-use crate::history::{Objects, records};
+use crate::history::{CURSOR_PREFIX, Objects, REF_PREFIX, records};
 use crate::{Error, ErrorKind, Result, Store, interrupt};
 
 const COPY_BYTES_PER_WRITE: usize = 4 << 20;
@@ -72,8 +72,18 @@ impl Store {
 
     /// The lasting records, and the objects that they keep alive.
     fn live(&self) -> Result<(Records, Vec<ObjectId>)> {
-        let mut all = self.backend().list_records("")?;
-        all.retain(|(name, _)| !name.starts_with(LEASE_PREFIX) && name != COLLECTOR_RECORD);
+        // A listing need not be a snapshot. So a cursor is read before its branch, and that before
+        // the counters of its ids, while no event moves from a trail to the log.
+        let sealing = self.lock_sealing()?;
+        let mut all = self.backend().list_records(CURSOR_PREFIX)?;
+        all.extend(self.backend().list_records(REF_PREFIX)?);
+        let is_left_out = |name: &str| {
+            [CURSOR_PREFIX, REF_PREFIX, LEASE_PREFIX, COLLECTOR_RECORD]
+                .iter()
+                .any(|it| name.starts_with(it))
+        };
+        all.extend(self.backend().list_records("")?.into_iter().filter(|it| !is_left_out(&it.0)));
+        drop(sealing);
         // A cache of its own, because the shared one would hide damage.
         let objects = Objects::new(self.objects.backend.clone(), SCAN_CACHE_BYTES);
         objects.read_replacements()?;

@@ -134,7 +134,7 @@ impl Objects {
 
     /// Asks the back end, since the cache may outlive a collected object.
     pub fn exists(&self, id: ObjectId) -> Result<bool> {
-        Ok(self.backend.read_object(id)?.is_some())
+        self.backend.has_object(id)
     }
 
     /// The stored bytes with their checksum, which has been verified.

@@ -14,7 +14,7 @@ use crate::{Durability, Result, Store, decode, encode};
 
 pub(crate) const JOURNAL_PREFIX: &str = "journal/";
 const KEPT_PREFIX: &str = "kept/";
-const PREFIXES: [&str; 3] = [JOURNAL_PREFIX, KEPT_PREFIX, REF_PREFIX];
+pub(crate) const PREFIXES: [&str; 3] = [JOURNAL_PREFIX, KEPT_PREFIX, REF_PREFIX];
 
 /// A record's two halves, still encoded. An empty one is absent.
 #[derive(Default)]
@@ -129,10 +129,17 @@ impl Store {
         if pending.batches.is_empty() {
             pending.batches.push(Batch::new(self));
         }
+        let mut recalled = self.backend().recall_record(name);
         for _ in 0..MAX_SWAP_ATTEMPTS {
-            let expected = self.backend().read_record(name)?;
+            let is_guess = recalled.is_some();
+            let expected = recalled
+                .take()
+                .map_or_else(|| self.backend().read_record(name), |it| Ok(Some(it)))?;
             let old = Tracked::parse_if_any(name, expected.as_deref())?;
-            let value = change(old.value()?)?.as_ref().map(encode).unwrap_or_default();
+            let value = match change(old.value()?) {
+                Err(_) if is_guess => continue,
+                value => value?.as_ref().map(encode).unwrap_or_default(),
+            };
             let mut trail = old.trail()?.unwrap_or_else(Trail::start);
             trail.append(&pending.events, &mut pending.batches[0])?;
             let new = to_bytes(name, Some(&trail), &value);

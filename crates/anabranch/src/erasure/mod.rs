@@ -216,6 +216,7 @@ impl Merger {
             Subject::Namespace(_) => "what threads and tables have copied from the items",
             Subject::Row(_) => "the row's past under another key, and what other rows, threads, store items and commit messages have copied from it",
         }.to_owned());
+        places.extend(self.store.backend().remnants().map(str::to_owned));
         places.push("copies outside the database: exports, copies of its file, the disk's free blocks, and the memory of running processes".to_owned());
         Ok(places)
     }

@@ -69,9 +69,12 @@ impl Branch {
         &self.name
     }
 
-    /// Whether its calls wait for a network.
     #[doc(hidden)]
-    pub fn is_on_a_server(&self) -> bool {
+    pub fn waits_for_a_network(&self) -> bool {
+        self.db.is_far()
+    }
+
+    pub(super) fn is_on_a_server(&self) -> bool {
         self.db.client().is_some()
     }
 

@@ -9,7 +9,6 @@ use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
 
 use super::branch::{Branch, BranchInfo};
 use super::engine::{Engine, MAIN, Slot};
-use super::files::write_new;
 use super::login::Login;
 use super::options::Options;
 use super::remote::Located::{self, Here, There};
@@ -92,6 +91,10 @@ impl Database {
             Here(_) => None,
             There(clients) => Some(clients.current()),
         }
+    }
+
+    pub(super) fn is_far(&self) -> bool {
+        self.0.storage.here().map_or(true, |slot| slot.is_remote)
     }
 
     pub(super) fn remote(&self) -> Result<&Arc<Client>> {
@@ -239,29 +242,6 @@ impl Database {
             check().map_err(|error: Error| error.context(format_args!("in {:?}", branch.name)))?;
         }
         Ok(verified)
-    }
-
-    /// Copies the database, with its branches and history, to a new file while writers go on.
-    pub fn backup(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        self.back_up(
-            path,
-            &std::path::absolute(path).unwrap_or_else(|_| path.into()).display().to_string(),
-        )
-    }
-
-    /// `place` is where the audit trail says that the copy is.
-    pub(super) fn back_up(&self, path: &Path, place: &str) -> Result<()> {
-        let caller = self.client().is_none().then(|| self.require_admin("backup")).transpose()?;
-        write_new(path, "a backup", |partial| {
-            let Some(caller) = caller else {
-                return calls::download_backup(self.remote()?, partial, place);
-            };
-            let (target, store) = (FileBackend::open(partial, true)?, &caller.guard.store);
-            store.record_now(caller.event("backup").about(place))?;
-            store.copy_to(&target)?;
-            target.finish()
-        })
     }
 
     /// Closes it for every handle. Commits are stored whether or not this is ever called.

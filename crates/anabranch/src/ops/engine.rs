@@ -68,6 +68,7 @@ pub(super) struct Slot {
     /// Kept alive by the engine, which a child never drops.
     backend: Weak<dyn Backend>,
     child: OnceLock<Box<Slot>>,
+    pub is_remote: bool,
 }
 
 pub(super) fn closed() -> Error {
@@ -78,6 +79,7 @@ impl Slot {
     pub fn open(backend: Arc<dyn Backend>, options: &Options) -> Result<Self> {
         Ok(Self {
             process: Process::current(),
+            is_remote: backend.pace().is_remote,
             backend: Arc::downgrade(&backend),
             engine: RwLock::new(Some(Arc::new(Engine::open(backend, options)?))),
             child: OnceLock::new(),
@@ -105,6 +107,7 @@ impl Slot {
         let unopened = || Self {
             process: Process::current(),
             engine: RwLock::default(),
+            is_remote: self.is_remote,
             backend,
             child: OnceLock::new(),
         };

@@ -8,7 +8,7 @@ use anabranch_store::{Event, Store, Timestamp, Unpoisoned};
 use super::branch::Branch;
 use super::database::Database;
 use super::remote::{calls, forward};
-use crate::rights::{Identity, Policy, TRUSTED_FOR};
+use crate::rights::{Identity, Policy};
 use crate::tokens::{self, Tokens};
 use crate::{Result, TokenInfo, TokenOptions};
 
@@ -25,7 +25,7 @@ impl Login {
         }
         let Some(checked_at) = &self.checked_at else { return Ok(()) };
         let now = Instant::now();
-        if now.duration_since(*checked_at.lock().unpoisoned()) >= TRUSTED_FOR {
+        if now.duration_since(*checked_at.lock().unpoisoned()) >= store.backend().pace().trust {
             Tokens(store.clone()).require_live(&self.token.id)?;
             *checked_at.lock().unpoisoned() = now;
         }
@@ -61,7 +61,7 @@ impl Database {
     pub fn revoke_token(&self, token: &str) -> Result<TokenInfo> {
         forward!(self, calls::RevokeToken { token: token.into() });
         let revoked = self.token_records()?.revoke(&self.require_admin("token")?, token)?;
-        std::thread::sleep(TRUSTED_FOR);
+        std::thread::sleep(self.caller()?.guard.trusted_for);
         Ok(revoked)
     }
 

@@ -1,5 +1,6 @@
 //! The operations layer: the one API that every front end calls.
 
+mod backup;
 mod branch;
 mod checkpoints;
 mod connection;
@@ -23,6 +24,7 @@ mod reader;
 mod records;
 mod remote;
 mod roles;
+mod size;
 mod statements;
 mod steward;
 mod syncing;
@@ -45,6 +47,7 @@ pub use options::Options;
 pub use private_fork::{PrivateFork, Savepoint};
 pub use reader::{Progress, Reader};
 pub use remote::{Dial, Guest, Host, Link, SessionLimits, Sessions};
+pub use size::parse_size;
 pub use syncing::{SyncReport, SyncRunner};
 pub use thread::{State, Step, StoredState, Thread, ThreadCheckpoint};
 pub use workspace::Publication;

@@ -12,9 +12,6 @@ use super::scope::Scope;
 use crate::Result;
 
 const RECORD: &str = "policy";
-/// How long a process goes by what it has read. Whoever changes that waits as long before
-/// returning, so the change holds everywhere by then.
-pub(crate) const TRUSTED_FOR: Duration = Duration::from_millis(25);
 /// How long another process's new forks may be missed in the sum of a role's bytes.
 const FORKS_TRUSTED_FOR: Duration = Duration::from_secs(1);
 const CACHED_SCOPES: usize = 1024;
@@ -32,6 +29,8 @@ struct Known {
 
 pub(crate) struct Guard {
     pub store: Store,
+    /// How long this process goes by what it has read. Whoever changes that waits as long.
+    pub trusted_for: Duration,
     known: RwLock<Known>,
     pub(super) scopes: Cache<ScopeKey, Arc<Scope>>,
     /// By the hash of a role, the commits that its workspaces have been given.
@@ -44,6 +43,7 @@ impl Guard {
     pub fn new(store: Store) -> Result<Self> {
         let (read_at, policy) = (Instant::now(), Arc::new(store.kept(RECORD)?.unwrap_or_default()));
         Ok(Self {
+            trusted_for: store.backend().pace().trust,
             store,
             known: RwLock::new(Known { read_at, number: 0, policy }),
             scopes: Cache::new(CACHED_SCOPES),
@@ -59,11 +59,11 @@ impl Guard {
 
     pub(super) fn numbered(&self) -> Result<(u64, Arc<Policy>)> {
         let known = self.known.read().unpoisoned();
-        if known.read_at.elapsed() < TRUSTED_FOR {
+        if known.read_at.elapsed() < self.trusted_for {
             return Ok((known.number, known.policy.clone()));
         }
         drop(known);
-        self.read_again(TRUSTED_FOR)
+        self.read_again(self.trusted_for)
     }
 
     fn read_again(&self, if_older_than: Duration) -> Result<(u64, Arc<Policy>)> {
@@ -88,7 +88,7 @@ impl Guard {
         });
         let is_known_here = self.read_again(Duration::ZERO).is_ok();
         if !is_known_here || self.store.has_company().unwrap_or(true) {
-            std::thread::sleep(TRUSTED_FOR);
+            std::thread::sleep(self.trusted_for);
         }
         changed
     }

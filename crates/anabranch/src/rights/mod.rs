@@ -17,7 +17,7 @@ pub(crate) use caller::{Caller, Ground, Identity};
 pub(crate) use change::PolicyChange;
 pub(crate) use grant::matches_table;
 pub use grant::{Grant, Privilege};
-pub(crate) use guard::{Guard, TRUSTED_FOR};
+pub(crate) use guard::Guard;
 pub(crate) use object::{
     AUDIT, CHECKPOINTS, Columns, EFFECTS, Object, STORE, THREAD_TABLES, Within,
 };

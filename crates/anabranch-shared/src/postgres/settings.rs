@@ -1,0 +1,51 @@
+//! Reading a PostgreSQL URL. No message holds any of it, since it may hold a password.
+
+use anabranch::{Error, Result};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio_postgres::Config;
+use tokio_postgres_rustls::MakeRustlsConnect;
+use url::form_urlencoded;
+
+/// With TLS, the server's certificate is always verified. The options in `skipped` are the caller's.
+pub fn postgres_settings(url: &str, skipped: &[&str]) -> Result<(Config, MakeRustlsConnect)> {
+    let (start, query) = url.split_once('?').unwrap_or((url, ""));
+    let (mut root_file, mut kept) = (None, Vec::new());
+    for (pair, (name, value)) in
+        query.split('&').flat_map(|it| Some(it).zip(form_urlencoded::parse(it.as_bytes()).next()))
+    {
+        match (&*name, &*value) {
+            ("sslrootcert", file) => root_file = Some(file.to_owned()).filter(|it| it != "system"),
+            ("sslmode", "verify-ca" | "verify-full") => kept.push("sslmode=require"),
+            (name, _) if skipped.contains(&name) => {}
+            _ => kept.push(pair),
+        }
+    }
+    let malformed = |_| {
+        Error::invalid(
+            "a PostgreSQL URL looks like postgres://user:password@host:5432/name?sslmode=require; \
+             check its options, and escape any @, / or ? in the password",
+        )
+    };
+    let mut config: Config = format!("{start}?{}", kept.join("&")).parse().map_err(malformed)?;
+    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+        config.password(password);
+    }
+    let certificates = match root_file {
+        Some(file) => {
+            CertificateDer::pem_file_iter(&file).and_then(Iterator::collect).map_err(|error| {
+                Error::invalid(format!("cannot read the certificates in {file}: {error}"))
+            })?
+        }
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    let builder = rustls::ClientConfig::builder_with_provider(anabranch_client::cryptography());
+    let builder =
+        builder.with_safe_default_protocol_versions().expect("ring supports TLS 1.2 and 1.3");
+    Ok((
+        config,
+        MakeRustlsConnect::new(builder.with_root_certificates(roots).with_no_client_auth()),
+    ))
+}

@@ -1,0 +1,204 @@
+//! Single requests, with retries. The library's own would hide that a write is in doubt.
+
+use std::ops::Range;
+
+use anabranch::{Error, ErrorKind, Result, Timestamp};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, S3ConditionalPut};
+use object_store::path::Path;
+use object_store::{
+    ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload,
+    RetryConfig, UpdateVersion,
+};
+
+use crate::opening::Settings;
+use crate::retry::{Attempts, Failure};
+
+const PARALLEL_REQUESTS: usize = 32;
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Condition {
+    None,
+    Absent,
+    Matches(String),
+}
+
+pub(super) struct File {
+    /// Under the database's prefix.
+    pub key: String,
+    pub tag: String,
+    pub bytes: u64,
+    pub time: Timestamp,
+    /// Empty in a listing.
+    pub content: Vec<u8>,
+}
+
+pub(super) struct Bucket {
+    store: AmazonS3,
+    prefix: Path,
+    patience: std::time::Duration,
+}
+
+/// Only the reply's code is shown, since its body can repeat the request's credentials.
+fn classify(error: object_store::Error) -> Failure {
+    use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+    let text = error.to_string();
+    let between =
+        |start: &str, end: char| Some(text.split_once(start)?.1.split(end).next()?.to_owned());
+    let (code, status) = (between("<Code>", '<'), between("status code: ", ':'));
+    let cause =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source()).last();
+    let why =
+        code.clone().or(status.clone()).or(cause.map(ToString::to_string)).unwrap_or_default();
+    let lasting = |kind, advice: &str| Error::new(kind, format!("S3 says {why}{advice}")).into();
+    match (&error, code.as_deref(), status.as_deref().and_then(|it| it.get(..3))) {
+        (_, Some("RequestTimeTooSkewed"), _) => {
+            lasting(ErrorKind::Storage, "; set this machine's clock")
+        }
+        (_, Some("RequestTimeout" | "IncompleteBody"), _) | (.., Some("408" | "429")) => {
+            Failure::Refused(why)
+        }
+        (_, Some("SlowDown"), _) => Failure::Refused(why),
+        (PermissionDenied { .. } | Unauthenticated { .. }, ..) | (.., Some("401" | "403")) => {
+            lasting(
+                ErrorKind::PermissionDenied,
+                "; check the AWS_* variables, and the bucket's policy",
+            )
+        }
+        (NotFound { .. }, ..) | (.., Some("404")) => lasting(ErrorKind::NotFound, ""),
+        (.., Some(status)) if !status.starts_with('5') || status == "501" => {
+            lasting(ErrorKind::Storage, "; check AWS_REGION and AWS_ENDPOINT_URL")
+        }
+        _ if why.contains("scheme") => {
+            Error::invalid("an http:// endpoint takes AWS_ALLOW_HTTP=true").into()
+        }
+        _ if why.contains("Connection refused") || text.contains("(Connect)") => {
+            Failure::Refused(why)
+        }
+        _ => Failure::Unanswered(why),
+    }
+}
+
+/// `None` if the key is missing or the condition false, which are answers and no failures.
+fn answered<T>(result: object_store::Result<T>) -> Result<Option<T>, Failure> {
+    use object_store::Error::{AlreadyExists, NotFound, NotModified, Precondition};
+    match result {
+        Err(error) if error.to_string().contains("NoSuchBucket") => {
+            Err(Error::not_found("there is no such bucket").into())
+        }
+        Err(NotFound { .. } | Precondition { .. } | AlreadyExists { .. } | NotModified { .. }) => {
+            Ok(None)
+        }
+        other => other.map(Some).map_err(classify),
+    }
+}
+
+/// In order.
+pub(super) async fn in_parallel<T>(tasks: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    stream::iter(tasks).buffered(PARALLEL_REQUESTS).try_collect().await
+}
+
+impl Bucket {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let wrong = || {
+            Error::invalid(
+                "an S3 URL looks like s3://bucket/prefix; credentials go in AWS_* variables",
+            )
+        };
+        let place = settings.url["s3://".len()..].split('?').next().unwrap_or_default();
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        if bucket.is_empty() || bucket.contains(':') || place.contains('@') {
+            return Err(wrong());
+        }
+        let timeout = format!("{}ms", settings.patience.as_millis());
+        let builder = AmazonS3Builder::from_env()
+            .with_bucket_name(bucket)
+            .with_conditional_put(S3ConditionalPut::ETagMatch)
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout)
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
+        let store = builder.build().map_err(|error| Error::invalid(error.to_string()))?;
+        Ok(Self {
+            store,
+            prefix: Path::parse(prefix).map_err(|_| wrong())?,
+            patience: settings.patience,
+        })
+    }
+
+    pub fn attempts(&self) -> Attempts {
+        Attempts::new(self.patience)
+    }
+
+    fn path(&self, key: &str) -> Path {
+        key.split('/').fold(self.prefix.clone(), Path::join)
+    }
+
+    fn file(&self, meta: ObjectMeta, content: Vec<u8>) -> File {
+        let key =
+            meta.location.as_ref()[self.prefix.as_ref().len()..].trim_start_matches('/').to_owned();
+        let time = Timestamp::from_micros(meta.last_modified.timestamp_micros());
+        File { key, tag: meta.e_tag.unwrap_or_default(), bytes: meta.size, time, content }
+    }
+
+    async fn retried<T, F: Future<Output = object_store::Result<T>>>(
+        attempts: &mut Attempts,
+        attempt: impl Fn() -> F,
+    ) -> Result<Option<T>> {
+        loop {
+            match answered(attempt().await) {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => tokio::time::sleep(attempts.after(failure)?).await,
+            }
+        }
+    }
+
+    /// `None` if it is missing, or no longer has `tag`.
+    pub async fn get(
+        &self,
+        key: &str,
+        range: Option<Range<usize>>,
+        tag: Option<&str>,
+    ) -> Result<Option<File>> {
+        let (path, range) =
+            (self.path(key), range.map(|it| (it.start as u64..it.end as u64).into()));
+        let options =
+            GetOptions { range, if_match: tag.map(str::to_owned), ..GetOptions::default() };
+        let get = || async {
+            let found = self.store.get_opts(&path, options.clone()).await?;
+            Ok(self.file(found.meta.clone(), found.bytes().await?.into()))
+        };
+        Self::retried(&mut self.attempts(), get).await
+    }
+
+    /// Gives the new tag, or `None` if the condition was false, perhaps through an earlier attempt.
+    pub async fn put(
+        &self,
+        key: &str,
+        content: Vec<u8>,
+        condition: Condition,
+        attempts: &mut Attempts,
+    ) -> Result<Option<String>> {
+        let (path, payload) = (self.path(key), PutPayload::from(content));
+        let mode = match condition {
+            Condition::None => PutMode::Overwrite,
+            Condition::Absent => PutMode::Create,
+            Condition::Matches(tag) => {
+                PutMode::Update(UpdateVersion { e_tag: Some(tag), version: None })
+            }
+        };
+        let put = || self.store.put_opts(&path, payload.clone(), mode.clone().into());
+        Ok(Self::retried(attempts, put).await?.map(|it| it.e_tag.unwrap_or_default()))
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        let path = self.path(key);
+        Self::retried(&mut self.attempts(), || self.store.delete(&path)).await.map(drop)
+    }
+
+    pub async fn list(&self, folder: &str) -> Result<Vec<File>> {
+        let path = self.path(folder);
+        let list = || self.store.list(Some(&path)).try_collect();
+        let found: Option<Vec<_>> = Self::retried(&mut self.attempts(), list).await?;
+        let found = found.ok_or_else(|| Error::not_found("there is no such bucket"))?;
+        Ok(found.into_iter().map(|meta| self.file(meta, Vec::new())).collect())
+    }
+}

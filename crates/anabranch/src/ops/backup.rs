@@ -1,0 +1,52 @@
+//! Copying a whole database.
+
+use std::path::Path;
+
+use anabranch_store::backend::{Backend, FileBackend};
+
+use super::database::Database;
+use super::files::write_new;
+use super::remote::calls;
+use crate::{Error, Options, Result};
+
+impl Database {
+    /// Copies the database, with its branches and history, to a new file while writers go on.
+    pub fn backup(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        if let Some((scheme, _)) = path.to_str().and_then(|it| it.split_once("://")) {
+            return Err(Error::invalid(format!("a backup cannot go to a {scheme}:// URL here")));
+        }
+        let place = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        self.back_up(path, &place.display().to_string())
+    }
+
+    /// `place` is where the audit trail says that the copy is.
+    pub(super) fn back_up(&self, path: &Path, place: &str) -> Result<()> {
+        self.client().is_none().then(|| self.require_admin("backup")).transpose()?;
+        write_new(path, "a backup", |partial| match self.client() {
+            Some(client) => calls::download_backup(client, partial, place),
+            None => self.back_up_into(place, || FileBackend::open(partial, true))?.finish(),
+        })
+    }
+
+    /// Into the empty back end that `create` makes, which it gives back.
+    #[doc(hidden)]
+    pub fn back_up_into<B: Backend>(
+        &self,
+        place: &str,
+        create: impl FnOnce() -> Result<B>,
+    ) -> Result<B> {
+        let Some(client) = self.client() else {
+            let caller = self.require_admin("backup")?;
+            let (target, store) = (create()?, &caller.guard.store);
+            store.record_now(caller.event("backup").about(place))?;
+            return store.copy_to(&target).map(|()| target);
+        };
+        let folder =
+            tempfile::tempdir().map_err(|it| Error::io("cannot use a temporary file", &it))?;
+        calls::download_backup(client, &folder.path().join("copy"), place)?;
+        let options = Options { automatic_gc: false, ..Options::default() };
+        let (copy, target) = (Self::open_with(folder.path().join("copy"), options)?, create()?);
+        copy.engine()?.store.copy_to(&target).map(|()| target)
+    }
+}
