@@ -2,7 +2,20 @@ import argparse
 import os
 import platform
 
-from . import agents, chat, console, fork, governance, idle, lake, merge, pgbench, store, workspace
+from . import (
+    agents,
+    chat,
+    console,
+    fork,
+    governance,
+    idle,
+    lake,
+    merge,
+    pgbench,
+    shared,
+    store,
+    workspace,
+)
 
 BENCHMARKS = {
     "chat": chat.run,
@@ -15,6 +28,7 @@ BENCHMARKS = {
     "pgbench": pgbench.run,
     "agents": agents.run,
     "idle": idle.run,
+    "shared": shared.run,
     "console": console.run,
 }
 

@@ -5,10 +5,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+import psycopg
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -89,15 +91,30 @@ def with_sqlite(turns: int, _: str | None) -> Outcome:
         return Outcome(*measured, folder_bytes(Path(name)))
 
 
+def schema_bytes(connection: Any, schema: str) -> int:
+    total = """select sum(pg_total_relation_size(relid)) from pg_stat_user_tables
+        where schemaname = %s"""
+    return int(connection.execute(total, [schema]).fetchone()[0])
+
+
+def with_anabranch_on_postgres(turns: int, url: str | None) -> Outcome:
+    with psycopg.connect(url or "", autocommit=True) as admin:
+        admin.execute("drop schema if exists anabranch cascade")
+        size = partial(schema_bytes, admin, "anabranch")
+        with anabranch.open(url or "", create=True) as db:
+            measured = converse(AnabranchSaver(db.main), turns, size)
+            db.gc()
+        return Outcome(*measured, size())
+
+
 def with_postgres(turns: int, url: str | None) -> Outcome:
-    with PostgresSaver.from_conn_string(url) as saver:
-        saver.conn.execute("drop schema public cascade; create schema public", prepare=False)
+    with (
+        psycopg.connect(url or "", autocommit=True) as admin,
+        PostgresSaver.from_conn_string(url) as saver,
+    ):
+        admin.execute("drop schema public cascade; create schema public")
         saver.setup()
-
-        def size() -> int:
-            total = "select sum(pg_total_relation_size(relid)) as n from pg_stat_user_tables"
-            return int(saver.conn.execute(total).fetchone()["n"])
-
+        size = partial(schema_bytes, admin, "public")
         return Outcome(*converse(saver, turns, size), size())
 
 
@@ -108,6 +125,7 @@ def run(quick: bool) -> None:
         url = None
         if programs := postgres.find_programs():
             url = stack.enter_context(postgres.Postgres(programs)).url
+            contenders["Anabranch on PostgreSQL"] = with_anabranch_on_postgres
             contenders["PostgresSaver"] = with_postgres
         else:
             print("PostgreSQL is not installed, so PostgresSaver is skipped")
@@ -134,3 +152,7 @@ def run(quick: bool) -> None:
             for name, outcome in medians.items()
         ],
     )
+    if url:
+        shared, peer = medians["Anabranch on PostgreSQL"], medians["PostgresSaver"]
+        speed, space = peer.seconds / shared.seconds, peer.final_bytes / shared.final_bytes
+        print(f"  On the same PostgreSQL: {speed:.2f}x as fast, in {space:.0f}x less space")

@@ -35,9 +35,9 @@ def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "place" not in metafunc.fixturenames or any(mark.args[0] == "place" for mark in marks):
         return
-    has_mark = metafunc.definition.get_closest_marker
-    is_shared = has_mark("everywhere") or metafunc.config.getoption("everywhere")
-    shared = ["postgres", "s3"] if is_shared and not has_mark("needs_a_file") else []
+    is_marked = metafunc.definition.get_closest_marker("everywhere")
+    is_shared = is_marked or metafunc.config.getoption("everywhere")
+    shared = ["postgres", "s3"] if is_shared and "disk_bytes" not in metafunc.fixturenames else []
     metafunc.parametrize("place", ["file", "server", *shared], indirect=True)
 
 

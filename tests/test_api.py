@@ -13,6 +13,8 @@ import pytest
 
 import anabranch
 
+pytestmark = pytest.mark.everywhere
+
 
 @pytest.fixture
 def leads(main):

@@ -28,9 +28,11 @@ def server(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", list(filter(python_of, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, request):
+def test_the_examples_run(page, tmp_path, request, monkeypatch):
     if "ANABRANCH_URL" in python_of(page):
         request.getfixturevalue("server")
+    if '["DATABASE"]' in python_of(page):
+        monkeypatch.setenv("DATABASE", request.getfixturevalue("schema_url"))
     assert subprocess.run([sys.executable, "-c", python_of(page)], cwd=tmp_path).returncode == 0
 
 

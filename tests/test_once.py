@@ -14,6 +14,8 @@ from anabranch.langgraph import AnabranchSaver
 
 from .saver.graphs import config, one_node
 
+pytestmark = pytest.mark.everywhere
+
 
 @pytest.fixture
 def calls():

@@ -8,6 +8,8 @@ import pytest
 
 import anabranch
 
+pytestmark = pytest.mark.everywhere
+
 
 @pytest.fixture
 def thread(main):

@@ -1,9 +1,12 @@
 import inspect
 
+import pytest
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from anabranch.langgraph import AnabranchSaver
+
+pytestmark = pytest.mark.everywhere
 
 
 async def test_the_official_suite_passes_whole(place):

@@ -21,6 +21,8 @@ from .parts import (
     publishing,
 )
 
+pytestmark = pytest.mark.everywhere
+
 
 def test_a_task_that_runs_again_publishes_nothing_more(ws, saver, main, run):
     failures = [ValueError()]
