@@ -12,13 +12,19 @@ from . import (
     lake,
     merge,
     pgbench,
+    saver,
+    search,
     shared,
+    sql,
     store,
     workspace,
 )
 
 BENCHMARKS = {
     "chat": chat.run,
+    "saver": saver.run,
+    "sql": sql.run,
+    "search": search.run,
     "fork": fork.run,
     "merge": merge.run,
     "workspace": workspace.run,

@@ -35,20 +35,20 @@ def script(turns: int, seed: int) -> Iterator[str]:
     return iter([prose.text() for _ in range(4 * turns)])
 
 
-def agent(saver: Any, texts: Iterator[str]) -> Any:
+def agent(saver: Any, texts: Iterator[str], state_class: Any = MessagesState) -> Any:
     """A turn of it is three steps."""
 
-    def model(state: MessagesState) -> dict[str, Any]:
+    def model(state: Any) -> dict[str, Any]:
         if isinstance(state["messages"][-1], ToolMessage):
             return {"messages": [AIMessage(next(texts))]}
         call = {"name": "search", "args": {"query": "rates"}, "id": f"c{len(state['messages'])}"}
         return {"messages": [AIMessage(next(texts), tool_calls=[call])]}
 
-    def tool(state: MessagesState) -> dict[str, Any]:
+    def tool(state: Any) -> dict[str, Any]:
         call = state["messages"][-1].tool_calls[0]
         return {"messages": [ToolMessage(next(texts), tool_call_id=call["id"])]}
 
-    builder = StateGraph(MessagesState).add_node(model).add_node(tool)
+    builder = StateGraph(state_class).add_node(model).add_node(tool)
     builder.add_edge(START, "model").add_edge("tool", "model")
     builder.add_conditional_edges(
         "model", lambda s: "tool" if s["messages"][-1].tool_calls else END

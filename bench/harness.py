@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
@@ -42,6 +43,26 @@ class Resident:
 
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown()
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def comparison(label: str, pairs: Sequence[Sequence[float]]) -> list[str]:
+    """Each side's median and p99 (of under 100, the slowest), and how much faster ours is."""
+    sides = [sorted(side) for side in zip(*pairs, strict=True)]
+    times = [duration(it) for side in sides for it in (median(side), side[len(side) * 99 // 100])]
+    return [label, *times, f"{median(sides[1]) / median(sides[0]):.2f}x"]
+
+
+def compared(
+    label: str, ours: Resident, theirs: Resident, method: str, repeats: int, *arguments: object
+) -> list[str]:
+    """The two take turns at a method that gives its own seconds."""
+    pairs = [[it.call(method, *arguments) for it in (ours, theirs)] for _ in range(repeats)]
+    return comparison(label, pairs)
 
 
 def folder_bytes(folder: Path) -> int:

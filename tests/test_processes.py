@@ -1,72 +1,12 @@
 """Real processes: killed, forked, interrupted, and short of disk or rights."""
 
 import os
-import random
 import signal
 import time
 
 import pytest
 
 import anabranch
-
-WRITER = """
-    db = anabranch.open(path)
-    name = args[0]
-    thread, scratch = db.main.thread(name), db.main.fork(ttl="1h")
-    for n in range(10**6):
-        key = f"{name}:{n}"
-        if n % 3 == 0:
-            db.main.execute("insert into log (key, filler) values (?, randomblob(3000))", (key,))
-        elif n % 3 == 1:
-            with thread.step() as step:
-                step.execute("insert into log (key, in_step) values (?, ?)", (key, name))
-                step.state["steps"] = step.state.get("steps", 0) + 1
-        else:
-            scratch.execute("update log set filler = randomblob(3000) where id % 50 = 0")
-            scratch, old = scratch.fork(ttl="1h"), scratch
-            old.discard()
-            db.main.execute("insert into log (key) values (?)", (key,))
-        print(key)
-"""
-
-COLLECTOR = """
-    db = anabranch.open(path)
-    while True:
-        db.gc()
-        print("collected")
-"""
-
-
-def test_killed_writers_and_collectors_lose_no_acknowledged_commit(path, spawn):
-    with anabranch.open(path) as db:
-        db.set_retention(history=0)
-        db.main.execute("create table log (id integer primary key, key unique, in_step, filler)")
-    pick, acknowledged, collections = random.Random(1), set(), 0
-    for turn in range(8):
-        processes = [spawn(WRITER, f"writer-{turn}-{n}") for n in range(3)] + [spawn(COLLECTOR)]
-        lines = [process.stdout.readline() for process in processes]
-        assert all(lines)
-        for process in pick.sample(processes, len(processes)):
-            time.sleep(pick.uniform(0, 0.2))
-            assert process.poll() is None
-            process.kill()
-        lines += [line for process in processes for line in process.stdout]
-        collections += lines.count("collected\n")
-        acknowledged |= {line[:-1] for line in lines if line.startswith("writer") and "\n" in line}
-    assert collections >= 8
-
-    with anabranch.open(path) as db:
-        db.gc()
-        db.check()
-        assert acknowledged <= {key for (key,) in db.main.execute("select key from log")}
-        steps = "select in_step, count(*) from log where in_step not null group by 1"
-        states = "select thread_id, max(state ->> 'steps') from agent.checkpoints group by 1"
-        assert db.main.execute(steps).rows == db.main.execute(states).rows
-        for (name,) in db.main.execute("select thread_id from agent.threads"):
-            for checkpoint in db.main.thread(name).history()[::20]:
-                past = db.main.at(checkpoint.data_commit)
-                count = past.execute("select count(*) from log where in_step = ?", (name,))
-                assert count.rows == [(checkpoint.state["steps"],)]
 
 
 def test_generated_ids_never_collide_between_processes(db, main, spawn):

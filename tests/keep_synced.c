@@ -1,0 +1,33 @@
+/* Preloaded, it copies each file in the folder SYNCED_FROM to SYNCED_TO as it is synced. The copies
+ * are what a power cut would leave. It reads through the caller's descriptor, since closing another
+ * would drop the process's locks. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+static int keep(int file) {
+    char link[64], path[PATH_MAX] = "", block[1 << 16];
+    const char *from = getenv("SYNCED_FROM");
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    if (readlink(link, path, sizeof path - 1) < 0) return -1;
+    if (strncmp(path, from, strlen(from)) != 0 || path[strlen(from)] != '/') return 0;
+
+    int folder = open(getenv("SYNCED_TO"), O_RDONLY | O_DIRECTORY);
+    flock(folder, LOCK_EX);
+    int copy = openat(folder, "partial", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    ssize_t count;
+    for (off_t at = 0; (count = pread(file, block, sizeof block, at)) > 0; at += count)
+        if (write(copy, block, count) != count) abort();
+    close(copy);
+    if (count < 0 || renameat(folder, "partial", folder, strrchr(path, '/') + 1) != 0) abort();
+    return close(folder);
+}
+
+int fsync(int file) { return keep(file); }
+
+int fdatasync(int file) { return keep(file); }
