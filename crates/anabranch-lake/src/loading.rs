@@ -112,7 +112,7 @@ pub(crate) struct Load<'a> {
     pub key: &'a [usize],
     /// What the source's places count, such as "line".
     pub unit: &'a str,
-    /// Whether the table may refuse a row, which is then looked for.
+    /// Whether the table may refuse a row for more than its key.
     pub has_rules: bool,
 }
 
@@ -129,7 +129,7 @@ impl Load<'_> {
             let reader = scope.spawn(move || {
                 let mut send = |batch: Batch| {
                     self.require_kept(&batch)?;
-                    let spare = self.has_rules.then(|| batch.values.clone());
+                    let spare = self.spare(&batch.values);
                     sender.send((batch, spare)).map_err(|_| Error::invalid("the load has ended"))
                 };
                 let mut hopper = Hopper { batch: Batch::default(), send: &mut send };
@@ -152,6 +152,16 @@ impl Load<'_> {
             }
             reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| rows)
         })
+    }
+
+    /// As much of the rows as it takes to find one that the table has refused.
+    fn spare(&self, values: &[Value]) -> Option<Vec<Value>> {
+        let is_judged = (0..self.columns.len()).map(|at| self.has_rules || self.key.contains(&at));
+        let is_judged: Vec<_> = is_judged.collect();
+        let cells = values.iter().zip(is_judged.iter().cycle());
+        let kept =
+            cells.map(|(value, is_judged)| if *is_judged { value.clone() } else { Value::Null });
+        is_judged.contains(&true).then(|| kept.collect())
     }
 
     fn statement(&self, rows: usize) -> String {

@@ -1,7 +1,8 @@
 //! `anabranch import`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use anabranch::lake::write_new;
 use anabranch::{Branch, Database, Durability, Error, ErrorKind, Options, Result};
 use serde_json::json;
 
@@ -70,23 +71,22 @@ fn import_into_new(
     import: impl Fn(&Database) -> Result<Tables>,
 ) -> Result<Tables> {
     let path = &database.path;
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let scratch = tempfile::Builder::new()
-        .prefix(".anabranch-import")
-        .tempdir_in(folder)
-        // The kind alone, since the error's own text names the scratch folder.
-        .map_err(|e| {
-            Error::io(format_args!("cannot create {}", path.display()), &e.kind().into())
-        })?;
-    let mut options = Options::default();
-    (options.durability, options.automatic_gc) = (Durability::Relaxed, false);
-    let draft = Database::open_with(scratch.path().join("draft"), options)?;
-    match close_after(draft, |draft| Ok((import(draft)?, draft.backup(path))))? {
-        (tables, Ok(())) => {
-            database.note_creation();
-            Ok(tables)
+    let built = write_new(path, "a database", |aside| {
+        let mut options = Options::default();
+        (options.durability, options.automatic_gc) = (Durability::Relaxed, false);
+        let tables = close_after(Database::open_with(aside, options)?, &import)?;
+        // Closing moves the log into the file, unless the disk is too full for that.
+        let mut log = aside.as_os_str().to_owned();
+        log.push("-wal");
+        match std::fs::metadata(log).is_ok_and(|it| it.len() > 0) {
+            true => Err(Error::new(ErrorKind::Storage, "the disk has no room to finish it")),
+            false => Ok(tables),
         }
-        (_, Err(error)) if error.kind() == ErrorKind::AlreadyExists => database.open(import),
-        (_, Err(error)) => Err(error),
+    });
+    match built {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && path.exists() => {
+            database.open(import)
+        }
+        built => built.inspect(|_| database.note_creation()),
     }
 }

@@ -80,7 +80,7 @@ fn a_failed_import_leaves_no_database_behind() {
     sandbox.run("import db text").fails("not a SQLite database");
     sandbox.run("import db missing").fails("missing");
     sandbox.run("import db old.sqlite -b side").fails("no database");
-    sandbox.run("import no/db old.sqlite").fails("cannot create no/db");
+    sandbox.run("import no/db old.sqlite").fails("cannot write a database to no/db");
     sandbox.run("import old.sqlite db").fails("plain SQLite");
     assert_eq!(sandbox.files(), ["cut", "old.sqlite", "text"]);
 }

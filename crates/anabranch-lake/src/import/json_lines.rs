@@ -142,7 +142,7 @@ pub(super) fn import(file: &File, target: &mut Target<'_>) -> Result<u64> {
     target.refuse_csv_options()?;
     let text = Text::open(file, target.options.encoding.as_deref(), &mut target.notes)?;
     let (mut fields, mut places) = (Vec::<Field>::new(), HashMap::<String, usize>::default());
-    each_object(text.read()?, |Object(entries), line, bytes| {
+    each_object(text.read(), |Object(entries), line, bytes| {
         for (name, raw) in entries {
             if !places.contains_key(&*name) {
                 places.insert(name.to_string(), fields.len());
@@ -169,7 +169,7 @@ pub(super) fn import(file: &File, target: &mut Target<'_>) -> Result<u64> {
         interrupt::check()
     })?;
     let column = |it: &Field| Column { name: it.name.clone(), declared: it.declared().to_owned() };
-    let (input, total) = (text.read()?, text.bytes);
+    let (input, total) = (text.read(), text.bytes);
     target.load(fields.iter().map(column).collect(), ("line", total), |hopper| {
         each_object(input, |Object(entries), line, bytes| {
             let mut row = vec![Value::Null; fields.len()];

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::os::unix::fs::FileExt;
 
 use anabranch::{Error, ErrorKind, Result, interrupt};
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
@@ -154,13 +155,22 @@ impl<'a> Text<'a> {
         })
     }
 
-    /// From the start. Only one reader can be in use at a time.
-    pub fn read(&self) -> Result<impl Read + Send + use<'a>> {
+    /// From the start.
+    pub fn read(&self) -> impl Read + Send + use<'a> {
         let mut decoding = DecodeReaderBytesBuilder::new();
         let encoding = Some(self.encoding).filter(|it| *it != UTF_8);
         decoding.encoding(encoding).utf8_passthru(true).strip_bom(true).bom_override(true);
-        let text = decoding.build(rewound(self.file).map_err(unreadable)?);
-        Ok(LineEnds(BufReader::with_capacity(CHUNK_BYTES, text), self.line_end, false))
+        let text = decoding.build(Positioned(self.file, 0));
+        LineEnds(BufReader::with_capacity(CHUNK_BYTES, text), self.line_end, false)
+    }
+}
+
+/// It leaves the file's own position alone, so that several can read at once.
+struct Positioned<'a>(&'a File, u64);
+
+impl Read for Positioned<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(out, self.1).inspect(|count| self.1 += *count as u64)
     }
 }
 

@@ -9,6 +9,7 @@ mod ids;
 mod import;
 mod model;
 mod relay;
+mod simulation;
 mod sql;
 mod support;
 mod threads;

@@ -60,7 +60,7 @@ impl Sample {
 fn sample(text: &Text<'_>, delimiter: u8, from_line: u64) -> Result<Vec<Sample>> {
     // A wrong delimiter can leave a quote open, and the record would then be the rest of the file.
     let (mut records, mut all) =
-        (Records::new(std::io::Read::take(text.read()?, 16 << 20), delimiter), Vec::new());
+        (Records::new(std::io::Read::take(text.read(), 16 << 20), delimiter), Vec::new());
     while all.len() < SAMPLE_RECORDS && records.advance().unwrap_or(false) {
         let Records { record, line, follows_blank, .. } = &records;
         let sample =
@@ -142,7 +142,7 @@ fn find_delimiter(text: &Text<'_>, format: Format, from_line: u64) -> Result<u8>
 
 /// Excel's own hint: a first line such as `sep=;`.
 fn hinted_delimiter(text: &Text<'_>) -> Result<Option<u8>> {
-    let mut records = Records::new(std::io::Read::take(text.read()?, 64), 0);
+    let mut records = Records::new(std::io::Read::take(text.read(), 64), 0);
     let is_read = records.advance().unwrap_or(false);
     Ok(match records.record.as_slice().as_bytes() {
         [b's', b'e', b'p', b'=', delimiter] if is_read => Some(*delimiter),
@@ -170,7 +170,7 @@ impl Layout {
         let (above, rest) =
             samples.split_at(if options.header.is_some() { 0 } else { titles(&samples) });
         let Some(first) = rest.first() else {
-            Records::new(text.read()?, delimiter).advance()?;
+            Records::new(text.read(), delimiter).advance()?;
             return Err(Error::invalid("it has no header, and no rows"));
         };
         if options.header == Some(0) {

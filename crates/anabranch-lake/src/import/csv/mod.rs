@@ -31,12 +31,12 @@ struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    fn new(text: &Text<'a>, layout: &'a Layout) -> Result<Self> {
-        Ok(Self {
-            records: Records::with_quoting(text.read()?, layout.delimiter, layout.has_quoting),
+    fn new(text: &Text<'a>, layout: &'a Layout) -> Self {
+        Self {
+            records: Records::with_quoting(text.read(), layout.delimiter, layout.has_quoting),
             layout,
             repeat: None,
-        })
+        }
     }
 
     fn advance(&mut self) -> Result<bool> {
@@ -75,8 +75,7 @@ impl<'a> Rows<'a> {
 }
 
 /// Whether quotes enclose cells. Many programs write TSV in which they are plain text.
-fn has_quoting(text: &Text<'_>, layout: &Layout, notes: &mut Vec<String>) -> Result<bool> {
-    let found = quotes::scan(text.read()?, layout.delimiter, layout.header_line)?;
+fn has_quoting(found: &quotes::Oddities, layout: &Layout, notes: &mut Vec<String>) -> Result<bool> {
     match (layout.delimiter, found.text_after_quote, found.rows_in_quotes) {
         (b'\t', Some(line), _) => {
             notes.push(format!("quotes are read as text, as they must be on line {line}"))
@@ -95,10 +94,14 @@ fn has_quoting(text: &Text<'_>, layout: &Layout, notes: &mut Vec<String>) -> Res
     Ok(found.text_after_quote.is_none())
 }
 
-/// Its columns' profiles.
-fn first_pass(text: &Text<'_>, layout: &Layout, target: &mut Target<'_>) -> Result<Vec<Profile>> {
+/// Its columns' profiles, and the first line that repeats the header.
+fn first_pass(
+    text: &Text<'_>,
+    layout: &Layout,
+    target: &Target<'_>,
+) -> Result<(Vec<Profile>, Option<u64>)> {
     let (mut rows, mut profiles) =
-        (Rows::new(text, layout)?, vec![Profile::default(); layout.names.len()]);
+        (Rows::new(text, layout), vec![Profile::default(); layout.names.len()]);
     let first = rows.advance()?.then(|| (rows.records.record.clone(), rows.records.line));
     let mut total = None;
     while rows.advance()? {
@@ -136,11 +139,7 @@ fn first_pass(text: &Text<'_>, layout: &Layout, target: &mut Target<'_>) -> Resu
             ),
         ));
     }
-    let repeat = rows
-        .repeat
-        .map(|line| format!("line {line} repeats the header; it and its like were skipped"));
-    target.notes.extend(repeat);
-    Ok(profiles)
+    Ok((profiles, rows.repeat))
 }
 
 pub(super) fn import(file: &File, format: Format, target: &mut Target<'_>) -> Result<u64> {
@@ -155,8 +154,18 @@ pub(super) fn import(file: &File, format: Format, target: &mut Target<'_>) -> Re
     if layout.header.is_none() && target.existing.len() == layout.names.len() {
         layout.names = target.existing.iter().map(|it| it.name.clone()).collect();
     }
-    layout.has_quoting = has_quoting(&text, &layout, &mut target.notes)?;
-    let profiles = first_pass(&text, &layout, target)?;
+    let (quotes, mut profiles) = std::thread::scope(|scope| {
+        let scan = scope.spawn(|| quotes::scan(text.read(), layout.delimiter, layout.header_line));
+        let profiles = first_pass(&text, &layout, target);
+        (scan.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), profiles)
+    });
+    if !has_quoting(&quotes?, &layout, &mut target.notes)? {
+        layout.has_quoting = false;
+        profiles = first_pass(&text, &layout, target);
+    }
+    let (profiles, repeat) = profiles?;
+    let note = |line| format!("line {line} repeats the header; it and its like were skipped");
+    target.notes.extend(repeat.map(note));
     let proven = [0, 1].map(|mark| profiles.iter().any(|it| it.proves(mark)));
     let habits = Habits { delimiter: layout.delimiter, given_mark: options.decimal, proven };
     let (mut columns, mut readings) = (Vec::new(), Vec::new());
@@ -171,7 +180,7 @@ pub(super) fn import(file: &File, format: Format, target: &mut Target<'_>) -> Re
         readings.push((at, reading, name.clone()));
         columns.push(Column { name, declared: declared.to_owned() });
     }
-    let (mut rows, done) = (Rows::new(&text, &layout)?, text.bytes / FIRST_PASS_SHARE);
+    let (mut rows, done) = (Rows::new(&text, &layout), text.bytes / FIRST_PASS_SHARE);
     let is_spaced = layout.is_spaced;
     target.load(columns, ("line", text.bytes), move |hopper| {
         while rows.advance()? {

@@ -1,0 +1,70 @@
+"""`python -m bench.soak [MINUTES]`: steady work with retention on, which must level off."""
+
+import itertools
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from langchain_core.messages import HumanMessage
+
+import anabranch
+from anabranch.langgraph import AnabranchSaver, AnabranchStore
+
+from .chat import agent, script
+from .harness import duration, folder_bytes, megabytes, print_table
+from .merge_work import SCHEMA
+
+ROWS, TURNS, REPORTS = 20_000, 3, 10
+ROUNDS_PER_SECOND = 3
+CACHE_BYTES = 16 << 20
+
+
+def one_round(db: anabranch.Database, number: int, texts: list[str]) -> None:
+    """A short chat, a memory, an effect, a fork that is merged, and one that is left to expire."""
+    main, name = db.main, f"round-{number}"
+    graph = agent(AnabranchSaver(main), (f"{name} {it}" for it in random.sample(texts, 3 * TURNS)))
+    for _ in range(TURNS):
+        graph.invoke({"messages": [HumanMessage(name)]}, {"configurable": {"thread_id": name}})
+    AnabranchStore(main).put(("rounds",), name, {"text": random.choice(texts)})
+    db.once(name, len, thread=name)
+    merged, left = main.fork(), main.fork()
+    for fork in (merged, left):
+        update = "update accounts set note = hex(randomblob(40)) where id = ?"
+        fork.executemany(update, [(random.randint(1, ROWS),) for _ in range(10)])
+    merged.merge()
+    merged.discard()
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def run(minutes: float) -> None:
+    texts, numbers, lines = list(script(100, seed=1)), itertools.count(), []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        anabranch.open(f"{folder}/soak.db", cache_bytes=CACHE_BYTES) as db,
+    ):
+        db.main.executescript(";".join(SCHEMA).format(rows=ROWS, indexed="owner"))
+        db.set_retention(history="1m", threads="1m", items="1m", forks="1m", audit="1m")
+        for report in range(1, REPORTS + 1):
+            times, sizes, end = [], [], time.monotonic() + minutes * 60 / REPORTS
+            while (started := time.monotonic()) < end:
+                one_round(db, next(numbers), texts)
+                times.append(time.monotonic() - started)
+                sizes.append(folder_bytes(Path(folder)))
+                time.sleep(max(0, 1 / ROUNDS_PER_SECOND - times[-1]))
+            used = [megabytes(resident_bytes()), megabytes(max(sizes)), len(os.listdir("/dev/fd"))]
+            lines.append(
+                [f"{minutes * report / REPORTS:g}", *map(str, used), duration(median(times))]
+            )
+        db.check()
+    print_table("Soak", ["minute", "memory", "largest size", "descriptors", "a round"], lines)
+
+
+if __name__ == "__main__":
+    run(float(sys.argv[1]) if sys.argv[1:] else 30)

@@ -1,0 +1,226 @@
+//! Random operations against a model. Each is tried with its first back-end call failing, then its
+//! second, and so on, until it has happened. `ANABRANCH_SEED=N` replays one seed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anabranch::{Database, Erasure, ErrorKind, MergeOptions, OnConflict, Result, State, Value};
+use anabranch_store::backend::Backend;
+use fastrand::Rng;
+
+use crate::support::*;
+
+const OPERATIONS: usize = 25;
+const KEYS: i64 = 12;
+
+type Table = BTreeMap<i64, String>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Contents {
+    rows: Table,
+    /// What its one thread has saved last.
+    step: Option<i64>,
+}
+
+#[derive(Clone, Default)]
+struct Model {
+    branches: BTreeMap<String, Contents>,
+    /// Each fork's rows when it was made, or last merged.
+    bases: BTreeMap<String, Table>,
+}
+
+#[derive(Debug)]
+enum Operation {
+    /// A value of `None` deletes. With a step, a checkpoint is part of the same transaction.
+    Write {
+        branch: String,
+        rows: Vec<(i64, Option<String>)>,
+        step: Option<i64>,
+    },
+    Save {
+        branch: String,
+        step: i64,
+    },
+    Fork(String),
+    Merge(String),
+    Discard(String),
+    Erase(i64),
+    Collect,
+}
+
+use Operation::*;
+
+impl Operation {
+    fn random(rng: &mut Rng, model: &Model, number: i64) -> Self {
+        let branch = rng.choice(model.branches.keys()).unwrap().clone();
+        let (kind, key) = (rng.u8(..20), rng.choice(model.branches["main"].rows.keys()));
+        // Long values overflow their page, and spill from a tiny cache.
+        let mut row = || {
+            let value = format!("{number};").repeat([1, 1, 200, 5000][rng.usize(..4)]);
+            (rng.i64(0..KEYS), (rng.u8(..4) > 0).then_some(value))
+        };
+        match (kind, key) {
+            (0..=2, _) => Fork(format!("fork{number}")),
+            (3..=6, _) if branch != "main" => Merge(branch),
+            (7, _) if branch != "main" => Discard(branch),
+            (8, Some(key)) => Erase(*key),
+            (9 | 10, _) => Collect,
+            (11 | 12, _) => Save { branch, step: number },
+            _ => Write {
+                branch,
+                rows: vec![row(), row(), row()],
+                step: (kind > 16).then_some(number),
+            },
+        }
+    }
+
+    fn run(&self, db: &Database) -> Result<()> {
+        let statement = |(key, value): &(i64, Option<String>)| match value {
+            Some(value) => format!("replace into t values ({key}, '{value}')"),
+            None => format!("delete from t where id = {key}"),
+        };
+        match self {
+            Write { branch, rows, step: None } => db
+                .branch(branch)?
+                .execute_script(&rows.iter().map(statement).collect::<Vec<_>>().join(";")),
+            Write { branch, rows, step: Some(number) } => {
+                let mut step = db.branch(branch)?.thread("t")?.step(None)?;
+                rows.iter().try_for_each(|row| step.execute(&statement(row), ()).map(drop))?;
+                step.commit(&state(*number), &State::new()).map(drop)
+            }
+            Save { branch, step } => {
+                db.branch(branch)?.thread("t")?.save(&state(*step), &State::new()).map(drop)
+            }
+            Fork(name) => db.main().fork(name).map(drop),
+            Merge(name) => {
+                let mut options = MergeOptions::default();
+                (options.on_conflict, options.agent) = (OnConflict::Source, Some(false));
+                db.branch(name)?.merge(&options).map(drop)
+            }
+            Discard(name) => db.branch(name)?.discard(),
+            Erase(key) => {
+                let key = [("id".to_owned(), (*key).into())].into_iter().collect();
+                db.erase(Erasure::Row { table: "t".to_owned(), key, cascade: false }).map(drop)
+            }
+            Collect => db.gc().map(drop),
+        }
+    }
+
+    fn applied_to(&self, mut model: Model) -> Model {
+        let Model { branches, bases } = &mut model;
+        let put = |table: &mut Table, key: i64, value: Option<&String>| match value {
+            Some(value) => table.insert(key, value.clone()),
+            None => table.remove(&key),
+        };
+        match self {
+            Write { branch, rows, step } => {
+                let contents = branches.get_mut(branch).unwrap();
+                rows.iter()
+                    .for_each(|(key, value)| drop(put(&mut contents.rows, *key, value.as_ref())));
+                contents.step = step.or(contents.step);
+            }
+            Save { branch, step } => branches.get_mut(branch).unwrap().step = Some(*step),
+            Fork(name) => {
+                bases.insert(name.clone(), branches["main"].rows.clone());
+                branches.insert(name.clone(), branches["main"].clone());
+            }
+            Merge(name) => {
+                let own = branches[name].rows.clone();
+                let base = bases.insert(name.clone(), own.clone()).unwrap();
+                for key in (0..KEYS).filter(|key| own.get(key) != base.get(key)) {
+                    put(&mut branches.get_mut("main").unwrap().rows, key, own.get(&key));
+                }
+            }
+            Discard(name) => drop(branches.remove(name)),
+            Erase(key) => {
+                let tables = branches.values_mut().map(|it| &mut it.rows).chain(bases.values_mut());
+                tables.for_each(|table| drop(table.remove(key)));
+            }
+            Collect => {}
+        }
+        model
+    }
+}
+
+fn found_in(db: &Database) -> BTreeMap<String, Contents> {
+    let contents = |name: &str| {
+        let branch = db.branch(name).unwrap();
+        let rows = branch.execute("select id, v from t", ()).unwrap().rows.into_iter();
+        let rows = rows.map(|row| match &row[..] {
+            [Value::Integer(key), Value::Text(value)] => (*key, value.clone()),
+            other => panic!("{other:?}"),
+        });
+        let saved = branch.thread("t").unwrap().load(None).unwrap();
+        Contents { rows: rows.collect(), step: saved.and_then(|it| it["step"].as_i64()) }
+    };
+    db.branches().unwrap().into_iter().map(|it| (it.name.clone(), contents(&it.name))).collect()
+}
+
+/// Gives the number of faults.
+fn simulate(seed: u64) -> u64 {
+    let (mut rng, clock, storage) = (Rng::with_seed(seed), TestClock::new(), storage());
+    let (probe, cache_bytes) =
+        (Probe::on(&storage), [0, TINY_CACHE_BYTES, 8 << 20][rng.usize(..3)]);
+    let open = |backend: Arc<dyn Backend>| {
+        let options = options(|it| (it.clock, it.cache_bytes) = (clock.clone(), cache_bytes));
+        Database::on_backend(backend, options).unwrap()
+    };
+    let (mut db, mut model, mut faults) = (open(probe.clone()), Model::default(), 0);
+    db.main().sql("create table t (id integer primary key, v text)");
+    model.branches.insert("main".to_owned(), Contents::default());
+    for number in 0..OPERATIONS {
+        clock.advance(DAY * rng.u32(..4));
+        let operation = Operation::random(&mut rng, &model, number as i64);
+        let after = operation.applied_to(model.clone());
+        // These two make hundreds of calls, so each seed takes a share of them.
+        let stride = if matches!(operation, Erase(_) | Collect) { 16 } else { 1 };
+        for call in (rng.u64(1..=stride)..).step_by(stride as usize) {
+            let loses_reply = rng.u8(..4) == 0;
+            probe.lose_reply.store(loses_reply, SeqCst);
+            probe.fail_at.store(probe.calls.load(SeqCst) + call, SeqCst);
+            let outcome = operation.run(&db);
+            probe.fail_at.store(0, SeqCst);
+            let Err(error) = outcome else { break };
+            let place = format!("seed {seed}, operation {number}, call {call}: {error:?}");
+            assert!(
+                error.kind() == ErrorKind::Storage && error.message().contains("injected"),
+                "{place}"
+            );
+            faults += 1;
+            if rng.u8(..16) == 0 {
+                drop(db);
+                db = open(probe.clone());
+            }
+            let mut found = found_in(&db);
+            if let Erase(key) = operation {
+                // It goes on where it stopped, so only the other rows are certain meanwhile.
+                found.values_mut().for_each(|it| drop(it.rows.remove(&key)));
+                assert!(found == after.branches, "{place}");
+            } else if found != model.branches {
+                assert!(loses_reply, "{place}");
+                break;
+            }
+        }
+        model = after;
+        assert!(
+            found_in(&db) == model.branches,
+            "seed {seed}, operation {number}: {operation:.60?}"
+        );
+    }
+    db.gc().unwrap();
+    drop(db);
+    let db = open(storage.clone());
+    assert!(found_in(&db) == model.branches, "seed {seed}");
+    db.check().unwrap();
+    faults
+}
+
+#[test]
+fn every_operation_happens_whole_or_not_at_all() {
+    let only = std::env::var("ANABRANCH_SEED").ok().map(|it| it.parse::<u64>().expect("a number"));
+    let seeds = only.map_or_else(|| seeds(12), |seed| seed..seed + 1);
+    let faults: u64 = seeds.clone().inspect(|seed| println!("seed {seed}")).map(simulate).sum();
+    println!("{faults} faults");
+    assert!(faults > 20 * (seeds.end - seeds.start));
+}
