@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,10 +11,12 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 
 import anabranch
 
+from ..lake.reading import eventually
 from . import bank
 
 UNBALANCED = """select id from accounts where balance != ?
@@ -199,3 +202,47 @@ def test_a_node_paused_past_its_lease_overwrites_nothing(storage, spawn):
         assert sleeper.communicate("\n")[0] == "refused\ndone\n"
         assert db.main.execute("select n from t").rows[0][0] == 110
         db.check()
+
+
+def test_closing_does_not_wait_for_storage_that_is_away(storage):
+    db = storage.open("patience=1h")
+    db.main.execute("create table t (n)")
+    storage.proxy.loses = lambda *_: True
+    db.close()
+    storage.proxy.loses = lambda *_: False
+
+
+def test_a_node_stays_out_of_a_new_database_at_its_url(storage):
+    with storage.open() as old:
+        old.main.execute("create table old (n)")
+        # S3 gives whole seconds.
+        time.sleep(1.1)
+        if storage.kind == "s3":
+            folder = storage.server.folder / "data/lake" / storage.url.rsplit("/", 1)[1]
+            shutil.rmtree(folder.rename(storage.server.folder / "deleted"))
+        else:
+            with psycopg.connect(storage.server.url, autocommit=True) as admin:
+                admin.execute(f"drop schema {storage.url.split('=')[1]} cascade")
+            storage.open(create=True).close()
+
+        def has_noticed():
+            try:
+                old.tags()
+            except anabranch.Error as error:
+                return "deleted or replaced" in str(error)
+
+        eventually(has_noticed)
+        with pytest.raises(anabranch.NotFound, match="deleted or replaced"):
+            old.main.execute("create table more (n)")
+
+
+def test_an_erasure_beside_a_dump_fails_and_lets_the_others_work(postgres_url, schema_url):
+    with anabranch.open(f"{schema_url}&patience=2s", create=True) as db:
+        db.main.executescript("create table t (id primary key); insert into t values (1)")
+        with psycopg.connect(postgres_url) as dump:
+            dump.execute(f"lock table {schema_url.split('=')[1]}.packs in access share mode")
+            with pytest.raises(anabranch.StorageError, match=r"will be resumed.*no dump"):
+                db.erase(table="t", key={"id": 1})
+            db.main.execute("insert into t values (2)")
+        db.gc()
+        assert db.main.execute("select id from t").rows == [(2,)]

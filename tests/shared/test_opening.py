@@ -54,6 +54,9 @@ def test_a_schema_with_other_tables_is_left_alone(empty_postgres_url):
         (f"postgres://u:{SECRET}@127.0.0.1:PORT/d?schema=a;b", "schema's name"),
         (f"postgres://u:{SECRET}@127.0.0.1:PORT/d?lease=1ms", "at least 2s"),
         (f"postgres://u:{SECRET}@127.0.0.1:PORT/d?disk_cache=lots", "no size"),
+        (f"host=127.0.0.1 port=PORT password={SECRET}", "connection string"),
+        (f"postgres:/u:{SECRET}@127.0.0.1:PORT/d", "one slash"),
+        (f"postgresql+psycopg://u:{SECRET}@127.0.0.1:PORT/d", "postgres://"),
         (f"s3://key:{SECRET}@bucket/prefix", "AWS_"),
         (f"s3://bucket/prefix?secret={SECRET}", "AWS_"),
     ],
@@ -62,6 +65,21 @@ def test_a_bad_url_is_explained_without_its_password(url, cause):
     with pytest.raises(anabranch.Error, match=cause) as raised:
         anabranch.open(url.replace("PORT", str(postgres.free_port())))
     assert SECRET not in str(raised.value)
+
+
+def test_a_mistyped_command_shows_no_password():
+    line = [*command(), f"postgres://u:{SECRET}@127.0.0.1/d"]
+    said = subprocess.run(line, capture_output=True, text=True).stderr
+    assert "postgres://u@127.0.0.1/d" in said
+    assert SECRET not in said
+
+
+def test_a_prefix_that_is_in_use_is_left_alone(s3_url):
+    anabranch.open(f"{s3_url}/app", create=True).close()
+    for place, cause in [(s3_url, "not empty"), (f"{s3_url}/app/records/ref2", "inside another")]:
+        with pytest.raises(anabranch.AlreadyExists, match=cause):
+            anabranch.open(place, create=True)
+    assert works(f"{s3_url}/records") == 1
 
 
 @pytest.fixture(scope="module")

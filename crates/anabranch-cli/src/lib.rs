@@ -44,13 +44,19 @@ pub fn run(args: Vec<OsString>) -> u8 {
     #[cfg(feature = "lake")]
     anabranch_lake::install();
     let mut out = Output::new();
-    let result = match Cli::try_parse_from(args) {
+    let result = match Cli::try_parse_from(&args) {
         Ok(cli) => {
             let _ctrl_c = CtrlC::catch();
             interrupt::scope(CtrlC::was_pressed, || cli.command.run(&mut out))
         }
         Err(mistake) if mistake.use_stderr() => {
-            let _ = mistake.print();
+            let (text, args) = (mistake.to_string(), args.iter().filter_map(|it| it.to_str()));
+            let safe =
+                args.fold(text.clone(), |text, it| text.replace(it, &anabranch_shared::shown(it)));
+            let _ = match safe == text {
+                true => mistake.print(),
+                false => std::io::Write::write_all(&mut std::io::stderr(), safe.as_bytes()),
+            };
             return USAGE;
         }
         Err(help) => {

@@ -111,7 +111,10 @@ impl Settings {
         if self.is_marked(storage)? {
             return Ok(false);
         }
-        storage.prepare()?;
+        if let Err(error) = storage.prepare() {
+            // What is in the way may be another's new database.
+            return if self.is_marked(storage)? { Ok(false) } else { Err(error) };
+        }
         let is_ours = storage.swap(MARK, [None, mark(is_whole)], true)?;
         if is_ours { Ok(true) } else { self.is_marked(storage).map(|_| false) }
     }
@@ -119,8 +122,7 @@ impl Settings {
     fn node(self) -> Result<Node> {
         let storage = self.connect()?;
         if !self.is_marked(&*storage)? {
-            let advice =
-                "holds no Anabranch database; make one with `anabranch init`, or create=True";
+            let advice = "holds no Anabranch database; make one with `anabranch init`, or anabranch.open(url, create=True)";
             return Err(self.error(ErrorKind::NotFound, advice));
         }
         Ok(Node::new(self, storage))

@@ -142,8 +142,29 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// Only Apple's file locking gives this code by itself.
+const PASSED_THROUGH: i32 = rusqlite::ffi::SQLITE_IOERR_VNODE;
+
+thread_local! {
+    static LAST_PASSED: std::cell::Cell<Option<Error>> = const { std::cell::Cell::new(None) };
+}
+
+impl Error {
+    /// The code for a file's callback to give SQLite. The error that comes back converts to this one.
+    #[doc(hidden)]
+    pub fn pass_through_sqlite(&self) -> i32 {
+        LAST_PASSED.set(Some(self.clone()));
+        PASSED_THROUGH
+    }
+}
+
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
+        let is_ours =
+            error.sqlite_error().is_some_and(|it| it.extended_code.get() == PASSED_THROUGH);
+        if let Some(cause) = is_ours.then(|| LAST_PASSED.take()).flatten() {
+            return cause;
+        }
         let (code, message) = match error {
             // Its own text repeats the whole statement, which may be huge.
             rusqlite::Error::SqlInputError { error, msg, .. } => (Some(error.code), msg),

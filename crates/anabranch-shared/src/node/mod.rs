@@ -68,6 +68,7 @@ impl Backend for Node {
     fn write(&self, mut write: Write) -> Result<Outcome> {
         // A node outlives a crash of its storage, and would go on to build on what that has lost.
         write.durable = true;
+        self.presence.require_same_database()?;
         write.objects.sort_unstable_by_key(|it| it.id);
         let (objects, swap) = (write.objects.clone(), write.swap.clone());
         let outcome = self.storage.write(write)?;
@@ -97,6 +98,7 @@ impl Backend for Node {
     }
 
     fn read_record(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.presence.require_same_database()?;
         let bytes = self.storage.read(name)?.map(|it| it.bytes);
         self.note(name, bytes.as_ref());
         Ok(bytes)
@@ -107,6 +109,7 @@ impl Backend for Node {
     }
 
     fn list_records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        self.presence.require_same_database()?;
         self.storage.list(prefix)
     }
 

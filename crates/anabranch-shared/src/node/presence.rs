@@ -1,7 +1,8 @@
 //! Which nodes are alive. Each keeps rewriting a record, and the storage's clock tells its age, so
 //! no two machines' clocks are ever compared.
 
-use std::sync::{Arc, Mutex, RwLock, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, RwLock, Weak};
 use std::time::{Duration, Instant};
 
 use anabranch::{Clock, Error, Result, Timestamp, interrupt};
@@ -9,7 +10,7 @@ use anabranch_store::process::Process;
 use anabranch_store::{Unpoisoned, encode, random_u64};
 
 use crate::opening::Settings;
-use crate::storage::Storage;
+use crate::storage::{MARK, Storage};
 
 const PREFIX: &str = "~live/";
 const BEATS_PER_LEASE: u32 = 5;
@@ -33,6 +34,9 @@ pub(super) struct Presence {
     /// Held across the requests that change it.
     changing: Mutex<()>,
     clock: Arc<Corrected>,
+    /// It tells this database from a later one at the same URL, whose ids mean other objects.
+    marked_at: OnceLock<Option<Timestamp>>,
+    is_replaced: AtomicBool,
 }
 
 /// It goes by `local` while that agrees with what the storage last said.
@@ -85,8 +89,26 @@ impl Presence {
             lease: settings.lease,
             life: Mutex::default(),
             changing: Mutex::default(),
+            marked_at: OnceLock::new(),
+            is_replaced: AtomicBool::new(false),
             clock,
         })
+    }
+
+    pub fn require_same_database(&self) -> Result<()> {
+        let replaced =
+            "the database has been deleted or replaced since it was opened; open it again";
+        if self.is_replaced.load(Ordering::Relaxed) {
+            Err(Error::not_found(replaced))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn look_at_the_mark(&self) -> Result<()> {
+        let now = self.storage.read(MARK)?.map(|it| it.time);
+        self.is_replaced.fetch_or(*self.marked_at.get_or_init(|| now) != now, Ordering::Relaxed);
+        Ok(())
     }
 
     fn life(&self) -> Option<Life> {
@@ -106,6 +128,7 @@ impl Presence {
         if let Some(id) = self.current_id() {
             return Ok(id);
         }
+        self.look_at_the_mark().and_then(|()| self.require_same_database())?;
         let (id, weak, interval) =
             (random_u64(), Arc::downgrade(self), self.lease / BEATS_PER_LEASE);
         self.storage.swap(&record(id), [None, Some(encode(&0u64))], true)?;
@@ -132,6 +155,7 @@ impl Presence {
         while !self.storage.swap(&record(id), [expected, Some(encode(&life.beats))], true)? {
             expected = self.storage.read(&record(id))?.map(|it| it.bytes);
             if expected.is_none() {
+                self.look_at_the_mark()?;
                 *self.life.lock().unpoisoned() = None;
                 return Ok(false);
             }

@@ -295,19 +295,20 @@ impl Storage for Postgres {
         self.vacuum(if is_small { "(FULL, SKIP_LOCKED)" } else { "(SKIP_LOCKED, TRUNCATE false)" })
     }
 
-    /// Only their owner can rewrite the tables. For anyone else PostgreSQL just skips them.
+    /// Every node waits behind a rewrite that waits for its lock, so that wait is kept short.
+    /// `VACUUM FULL` could not be given a limit through a pooler.
     fn scrub(&self) -> Result<()> {
-        let owns = self.in_schema(
-            "SELECT pg_has_role(relowner, 'usage') FROM pg_class WHERE oid = '{s}.packs'::regclass",
-        );
-        if !self.query(&owns, &[])?[0].get::<_, bool>(0) {
-            let message = format!(
-                "only the PostgreSQL role that owns the tables of schema {} can scrub them",
-                self.name
+        for table in ["packs", "records"] {
+            let rewrite = format!(
+                "SET LOCAL lock_timeout = '300ms'; CLUSTER {{s}}.{table} USING {table}_pkey"
             );
-            return Err(Error::new(ErrorKind::PermissionDenied, message));
+            let (script, mut attempts) = (self.in_schema(&rewrite), Attempts::new(self.patience));
+            let done = self.pool.run(&mut attempts, |it| it.run_script(&script, LONG_SILENCE));
+            done.map_err(|it| {
+                it.context("a rewrite takes the tables' owner, and no dump or other long reader")
+            })?;
         }
-        self.vacuum("(FULL)")
+        Ok(())
     }
 
     fn enforce_fences(&self, _: &[&str]) -> Result<()> {

@@ -15,6 +15,7 @@ use crate::opening::Settings;
 use crate::retry::{Attempts, Failure};
 
 const PARALLEL_REQUESTS: usize = 32;
+const FILES_PER_PAGE: usize = 1000;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Condition {
@@ -195,10 +196,30 @@ impl Bucket {
     }
 
     pub async fn list(&self, folder: &str) -> Result<Vec<File>> {
-        let path = self.path(folder);
-        let list = || self.store.list(Some(&path)).try_collect();
+        self.list_up_to(self.path(folder), usize::MAX).await
+    }
+
+    pub async fn first_files(&self) -> Result<Vec<File>> {
+        self.list_up_to(self.prefix.clone(), FILES_PER_PAGE).await
+    }
+
+    async fn list_up_to(&self, path: Path, count: usize) -> Result<Vec<File>> {
+        let list = || self.store.list(Some(&path)).take(count).try_collect();
         let found: Option<Vec<_>> = Self::retried(&mut self.attempts(), list).await?;
         let found = found.ok_or_else(|| Error::not_found("there is no such bucket"))?;
         Ok(found.into_iter().map(|meta| self.file(meta, Vec::new())).collect())
+    }
+
+    /// Whether the prefix runs through a `folder` that has `key` beside it, as far as can be seen.
+    pub async fn is_under(&self, folder: &str, key: &str) -> bool {
+        let mut above = Path::default();
+        for part in self.prefix.parts() {
+            let beside = key.split('/').fold(above.clone(), Path::join);
+            if part.as_ref() == folder && self.store.head(&beside).await.is_ok() {
+                return true;
+            }
+            above = above.join(part);
+        }
+        false
     }
 }

@@ -4,6 +4,8 @@ use std::fmt::Write;
 
 use crate::storage::CONTROL;
 
+pub(super) const RECORDS: &str = "records";
+pub(super) const NODES: &str = "nodes";
 /// MinIO keeps a key as a path, whose parts have at most 255 bytes.
 const PART_BYTES: usize = 200;
 /// It lets `a` and `a/b` both exist there.
@@ -36,7 +38,7 @@ fn unescaped(part: &str) -> Option<String> {
 }
 
 fn parts(name: &str) -> impl Iterator<Item = String> {
-    let (root, rest) = name.strip_prefix(CONTROL).map_or(("records", name), |it| ("nodes", it));
+    let (root, rest) = name.strip_prefix(CONTROL).map_or((RECORDS, name), |it| (NODES, it));
     [root.to_owned()].into_iter().chain(rest.split('/').map(escaped))
 }
 
@@ -53,5 +55,5 @@ pub(super) fn folder_of(prefix: &str) -> String {
 pub(super) fn name_of(key: &str) -> Option<String> {
     let (root, rest) = key.strip_suffix(ENDING)?.split_once('/')?;
     let parts = rest.replace(BREAK, "").split('/').map(unescaped).collect::<Option<Vec<_>>>()?;
-    Some(if root == "nodes" { CONTROL } else { "" }.to_owned() + &parts.join("/"))
+    Some(if root == NODES { CONTROL } else { "" }.to_owned() + &parts.join("/"))
 }

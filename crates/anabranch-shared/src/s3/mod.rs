@@ -19,9 +19,11 @@ use self::bucket::{Bucket, Condition};
 use self::records::Records;
 use crate::opening::Settings;
 use crate::shown;
-use crate::storage::{Stamped, Storage, Traits};
+use crate::storage::{MARK, Stamped, Storage, Traits};
 
 const INTERRUPT_POLL: Duration = Duration::from_millis(100);
+
+const PROBES: &str = "probes/";
 
 struct Parts {
     bucket: Arc<Bucket>,
@@ -72,9 +74,24 @@ impl S3 {
     }
 }
 
+async fn require_own_prefix(bucket: &Bucket) -> Result<()> {
+    let taken = |why: String| {
+        Err(Error::new(ErrorKind::AlreadyExists, format!("{why}; choose another prefix")))
+    };
+    if let Some(other) = bucket.first_files().await?.iter().find(|it| !it.key.starts_with(PROBES)) {
+        return taken(format!("it is not empty, and has {:?}", other.key));
+    }
+    for folder in [batches::FOLDER, keys::RECORDS, keys::NODES] {
+        if bucket.is_under(folder, &keys::key_of(MARK)).await {
+            return taken(format!("it is inside another database's {folder}"));
+        }
+    }
+    Ok(())
+}
+
 /// A store that ignores the conditions would let two commits both win.
 async fn require_conditional_writes(bucket: &Bucket) -> Result<()> {
-    let key = format!("probes/{:016x}", random_u64());
+    let key = format!("{PROBES}{:016x}", random_u64());
     let put = async |body: &str, condition| {
         Ok::<_, Error>(
             bucket.put(&key, body.into(), condition, &mut bucket.attempts()).await?.is_some(),
@@ -104,7 +121,10 @@ impl Storage for S3 {
     }
 
     fn prepare(&self) -> Result<()> {
-        self.call(async |it| require_conditional_writes(&it.bucket).await)
+        self.call(async |it| {
+            require_own_prefix(&it.bucket).await?;
+            require_conditional_writes(&it.bucket).await
+        })
     }
 
     fn write(&self, Write { objects, swap, fence, .. }: Write) -> Result<Outcome> {

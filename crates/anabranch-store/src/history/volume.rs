@@ -71,9 +71,14 @@ pub struct Volume {
 
 impl Volume {
     pub(super) fn load(store: &Store, id: VersionId, hold: &Hold) -> Result<Self> {
-        let explain = |error| hold.explain(store.backend(), error);
-        let id = store.objects.current(id).map_err(explain)?;
-        let version = store.objects.version(id).map_err(explain)?;
+        let read = || store.objects.current(id).and_then(|id| Ok((id, store.objects.version(id)?)));
+        // An erasure may have replaced it since this process last listened.
+        let read_again = |error: Error| match error.kind() {
+            crate::ErrorKind::Corrupt => store.lease.renew().and_then(|()| read()),
+            _ => Err(error),
+        };
+        let (id, version) =
+            read().or_else(read_again).map_err(|error| hold.explain(store.backend(), error))?;
         Ok(Self { store: store.clone(), id: Some(id), version, hold: hold.clone() })
     }
 

@@ -30,6 +30,23 @@ struct Handle {
     login: Option<Arc<Login>>,
 }
 
+const PLACES: &str = "a file, :memory:, or a postgres://, s3://, http:// or https:// URL";
+
+/// A file of such a name would keep the data where nobody expects it, and show the password.
+fn is_meant_for_a_server(text: &str) -> bool {
+    let starts = [
+        "host=",
+        "dbname=",
+        "password=",
+        "postgres:/",
+        "postgresql:/",
+        "s3:/",
+        "http:/",
+        "https:/",
+    ];
+    text.split_whitespace().any(|word| starts.iter().any(|start| word.starts_with(start)))
+}
+
 impl Database {
     /// Opens a file, creating it if need be, or `:memory:`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -44,8 +61,14 @@ impl Database {
             // Only the scheme is shown, since the rest may hold a password.
             Some(text) if let Some((scheme, _)) = text.split_once("://") => {
                 return Err(Error::invalid(format!(
-                    "{scheme}:// URLs are not supported here; name a file, or :memory:"
+                    "{scheme}:// URLs are not supported here; a database is {PLACES}"
                 )));
+            }
+            Some(text) if is_meant_for_a_server(text) => {
+                let message = format!(
+                    "that is a connection string, or a URL with one slash; a database is {PLACES}"
+                );
+                return Err(Error::invalid(message));
             }
             Some(text) if text.starts_with("file:") => {
                 return Err(Error::invalid(

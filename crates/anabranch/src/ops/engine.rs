@@ -17,6 +17,7 @@ use crate::views::Views;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const MAIN: &str = "main";
+const LONGEST_CLOSE: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub(super) struct Engine {
     pub store: Store,
@@ -52,9 +53,26 @@ impl Engine {
         let released = self.sql.close();
         match self.store.close().and(released) {
             // On a full disk, this would only hide the error of the write that filled it.
-            Err(error) if error.kind() == ErrorKind::Storage => Ok(()),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Storage | ErrorKind::UnknownOutcome) =>
+            {
+                Ok(())
+            }
             closed => closed,
         }
+    }
+
+    /// Storage that is down is not waited for. The other nodes clear up after this one.
+    fn close_in_time(self: Arc<Self>) -> Result<()> {
+        let (sender, closed) = std::sync::mpsc::channel();
+        let close = move || {
+            let result = self.close();
+            drop(self);
+            sender.send(result)
+        };
+        let started = std::thread::Builder::new().spawn(close);
+        started.map_err(|error| Error::io("cannot start a thread", &error))?;
+        closed.recv_timeout(LONGEST_CLOSE).unwrap_or(Ok(()))
     }
 }
 
@@ -101,7 +119,9 @@ impl Slot {
     pub fn close(&self) -> Result<()> {
         if self.process.is_current() {
             let engine = self.engine.write().unpoisoned().take();
-            return engine.map_or(Ok(()), |engine| engine.close());
+            let close =
+                |it: Arc<Engine>| if self.is_remote { it.close_in_time() } else { it.close() };
+            return engine.map_or(Ok(()), close);
         }
         let backend = self.backend.clone();
         let unopened = || Self {

@@ -89,7 +89,7 @@ impl Inner {
         interrupt::shielded(|| Ok(self.prepare_cached(sql)?.execute([]).map(drop)?))
     }
 
-    /// Replaces SQLite's bare "disk I/O error" by its cause.
+    /// Gives the storage's failure instead, which SQLite may have reported as anything.
     pub fn explain(&self, error: Error) -> Error {
         self.pager().failure.take().unwrap_or(error)
     }

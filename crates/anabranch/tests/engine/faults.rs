@@ -175,3 +175,26 @@ fn a_missing_object_is_damage() {
     db.main().refuses("select sum(length(v)) from t", ErrorKind::Corrupt, "missing");
     fails(db.check(), ErrorKind::Corrupt, "missing");
 }
+
+#[test]
+fn an_erasure_that_is_cut_short_never_looks_like_damage() {
+    for call in 1.. {
+        let probe = Probe::on(&storage());
+        let db = probe.open(|options| options.cache_bytes = 0);
+        db.main()
+            .execute_script("create table t (id primary key); insert into t values (1), (2)")
+            .unwrap();
+        let key = [("id".to_owned(), 1.into())].into_iter().collect();
+        probe.unresponsive.store(true, SeqCst);
+        probe.lose_reply.store(true, SeqCst);
+        let fail_at = probe.calls.load(SeqCst) + call;
+        probe.fail_at.store(fail_at, SeqCst);
+        let _ = db.erase(anabranch::Erasure::Row { table: "t".to_owned(), key, cascade: false });
+        probe.fail_at.store(0, SeqCst);
+        let was_reached = probe.calls.load(SeqCst) >= fail_at;
+        assert_eq!(db.main().sql("select max(id) from t"), "2", "call {call}");
+        if !was_reached {
+            return assert!(call > 50, "the erasure made only {call} calls");
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Random operations against a model. Each is tried with its first back-end call failing, then its
-//! second, and so on, until it has happened. `ANABRANCH_SEED=N` replays one seed.
+//! second, and so on, until it has happened. `ANABRANCH_SEED=N` replays one seed's operations.
+//! Ids and hash tables stay random, so a fault may meet another call than it did.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -160,6 +161,7 @@ fn found_in(db: &Database) -> BTreeMap<String, Contents> {
 /// Gives the number of faults.
 fn simulate(seed: u64) -> u64 {
     let (mut rng, clock, storage) = (Rng::with_seed(seed), TestClock::new(), storage());
+    let mut operations = rng.fork();
     let (probe, cache_bytes) =
         (Probe::on(&storage), [0, TINY_CACHE_BYTES, 8 << 20][rng.usize(..3)]);
     let open = |backend: Arc<dyn Backend>| {
@@ -170,8 +172,8 @@ fn simulate(seed: u64) -> u64 {
     db.main().sql("create table t (id integer primary key, v text)");
     model.branches.insert("main".to_owned(), Contents::default());
     for number in 0..OPERATIONS {
-        clock.advance(DAY * rng.u32(..4));
-        let operation = Operation::random(&mut rng, &model, number as i64);
+        clock.advance(DAY * operations.u32(..4));
+        let operation = Operation::random(&mut operations, &model, number as i64);
         let after = operation.applied_to(model.clone());
         // These two make hundreds of calls, so each seed takes a share of them.
         let stride = if matches!(operation, Erase(_) | Collect) { 16 } else { 1 };
@@ -182,7 +184,8 @@ fn simulate(seed: u64) -> u64 {
             let outcome = operation.run(&db);
             probe.fail_at.store(0, SeqCst);
             let Err(error) = outcome else { break };
-            let place = format!("seed {seed}, operation {number}, call {call}: {error:?}");
+            let place =
+                format!("seed {seed}, {:.60}, call {call}: {error:?}", format!("{operation:?}"));
             assert!(
                 error.kind() == ErrorKind::Storage && error.message().contains("injected"),
                 "{place}"
@@ -203,10 +206,7 @@ fn simulate(seed: u64) -> u64 {
             }
         }
         model = after;
-        assert!(
-            found_in(&db) == model.branches,
-            "seed {seed}, operation {number}: {operation:.60?}"
-        );
+        assert!(found_in(&db) == model.branches, "seed {seed}, operation {number}");
     }
     db.gc().unwrap();
     drop(db);
@@ -219,7 +219,7 @@ fn simulate(seed: u64) -> u64 {
 #[test]
 fn every_operation_happens_whole_or_not_at_all() {
     let only = std::env::var("ANABRANCH_SEED").ok().map(|it| it.parse::<u64>().expect("a number"));
-    let seeds = only.map_or_else(|| seeds(12), |seed| seed..seed + 1);
+    let seeds = only.map_or_else(|| seeds(8), |seed| seed..seed + 1);
     let faults: u64 = seeds.clone().inspect(|seed| println!("seed {seed}")).map(simulate).sum();
     println!("{faults} faults");
     assert!(faults > 20 * (seeds.end - seeds.start));

@@ -176,10 +176,9 @@ unsafe fn with_contents(
         None => work(&mut *pager),
     }));
     let panicked = |_| Err(Error::new(ErrorKind::Internal, "the storage layer panicked"));
-    outcome.unwrap_or_else(panicked).unwrap_or_else(|error| {
-        pager.failure.get_or_insert(error);
-        ffi::SQLITE_IOERR
-    })
+    outcome
+        .unwrap_or_else(panicked)
+        .unwrap_or_else(|error| pager.failure.get_or_insert(error).pass_through_sqlite())
 }
 
 unsafe extern "C" fn close(file: *mut ffi::sqlite3_file) -> c_int {
