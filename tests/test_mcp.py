@@ -54,7 +54,7 @@ def connect(request, path, db):
     async def over_http(allow=(), role=None, mode="auto"):
         headers = {"Authorization": f"Bearer {db.create_token(role or 'admin')}"}
         with Server(path, *(f"--mcp-allow-{it}" for it in allow)) as server:
-            async with httpx2.AsyncClient(headers=headers, trust_env=False) as http:
+            async with httpx2.AsyncClient(headers=headers, trust_env=False, timeout=60) as http:
                 transport = streamable_http_client(f"{server.url}/mcp", http_client=http)
                 async with Client(transport, mode=mode) as client:
                     yield Tools(client)

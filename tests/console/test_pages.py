@@ -280,6 +280,7 @@ def test_sql_completes_pages_charts_and_reads_the_past(tab, db):
     page.get_by_label("At a tag or a recent commit").select_option(db.main.log()[-2].id)
     tab.click("button", "Go")
     tab.sees("read-only")
+    expect(page.get_by_role("dialog")).to_have_count(0)
     tab.run("select status from loans where id = 17")
     expect(cells).to_have_text(["new"])
 

@@ -82,7 +82,7 @@ def test_a_role_sees_and_does_only_what_it_may(path, db, open_tab):
         tab = open_tab(link)
         tab.sees("All branches")
         page = tab.visit("review", branch="proposal")
-        tab.sees("lacks merge")
+        tab.sees("cannot merge it here")
         tab.sees("closed")
         expect(page.get_by_role("main")).not_to_contain_text("123456")
         tab.shoot("refused")

@@ -183,6 +183,7 @@ BODIES = {
     "Batch": {"statements": []},
     "Reset": {"point": "main"},
     "NewTag": {"name": "v1"},
+    "CursorName": {"name": "reader"},
     "MergeAll": {"forks": []},
     "Revert": {"commit": "main"},
     "Save": {"state": {}},

@@ -12,8 +12,13 @@ from .clients import api, ok
 
 # Most requests should get past the look-up of their branch.
 CONFIG = """
+# A stream that is followed never ends.
 [[operations]]
-exclude-operation-id = ["discard", "get_branch"]
+include-operation-id = "changes"
+parameters = { "path.branch" = "trial", "query.follow" = "false" }
+
+[[operations]]
+exclude-operation-id = ["discard", "get_branch", "changes"]
 parameters = { "path.branch" = "trial" }
 """
 CHECKS = {

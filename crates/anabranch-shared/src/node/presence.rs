@@ -149,13 +149,17 @@ impl Presence {
     fn beat(&self, id: u64) -> Result<bool> {
         let changing = self.changing.lock().unpoisoned();
         let Some(mut life) = self.life().filter(|it| it.id == id) else { return Ok(false) };
+        self.look_at_the_mark()?;
+        if self.require_same_database().is_err() {
+            *self.life.lock().unpoisoned() = None;
+            return Ok(false);
+        }
         let mut expected = Some(encode(&life.beats));
         life.beats = random_u64();
         // An earlier beat may have been stored though it failed.
         while !self.storage.swap(&record(id), [expected, Some(encode(&life.beats))], true)? {
             expected = self.storage.read(&record(id))?.map(|it| it.bytes);
             if expected.is_none() {
-                self.look_at_the_mark()?;
                 *self.life.lock().unpoisoned() = None;
                 return Ok(false);
             }

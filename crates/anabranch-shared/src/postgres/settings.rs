@@ -1,4 +1,4 @@
-//! Reading a PostgreSQL URL. No message holds any of it, since it may hold a password.
+//! Reading a PostgreSQL URL. No message holds any of its values, which may be a password.
 
 use anabranch::{Error, Result};
 use rustls::pki_types::CertificateDer;
@@ -21,11 +21,15 @@ pub fn postgres_settings(url: &str, skipped: &[&str]) -> Result<(Config, MakeRus
             _ => kept.push(pair),
         }
     }
-    let malformed = |_| {
-        Error::invalid(
-            "a PostgreSQL URL looks like postgres://user:password@host:5432/name?sslmode=require; \
+    let malformed = |error: tokio_postgres::Error| {
+        // With an @ in it, what looks like the options may be part of a password.
+        let cause = std::error::Error::source(&error).map(|it| format!("{it}; "));
+        let cause = cause.filter(|it| it.starts_with("unknown option") && !query.contains('@'));
+        Error::invalid(format!(
+            "{}a PostgreSQL URL looks like postgres://user:password@host:5432/name?sslmode=require; \
              check its options, and escape any @, / or ? in the password",
-        )
+            cause.unwrap_or_default()
+        ))
     };
     let mut config: Config = format!("{start}?{}", kept.join("&")).parse().map_err(malformed)?;
     if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {

@@ -26,6 +26,10 @@ pub struct Collection {
     pub bytes_after: u64,
 }
 
+fn taken_over() -> Error {
+    Error::busy("another process has taken the collection over; retry")
+}
+
 impl Store {
     /// Collects now, after any collection that is already running.
     pub fn collect(&self) -> Result<Collection> {
@@ -86,6 +90,7 @@ impl Store {
             garbage.iter().for_each(|id| self.objects.forget(*id));
             Ok((garbage.len() as u64, bytes_marked.saturating_sub(backend.stored_bytes()?)))
         });
+        let swept = swept.map_err(|error| self.explain_takeover(error, round));
         let idle = interrupt::shielded(|| match swept {
             Ok(_) => self.announce(Phase::Idle, &mut round),
             Err(_) => self.end_round(round).map(drop),
@@ -101,6 +106,12 @@ impl Store {
             Ok(())
         })?;
         Ok(Collection { objects_removed, bytes_before, bytes_after })
+    }
+
+    /// What a collector that has lost its lock finds missing, its successor has collected.
+    pub(super) fn explain_takeover(&self, error: Error, round: u64) -> Error {
+        let is_over = || announcement(self.backend()).is_ok_and(|it| it.round != round);
+        if error.kind() == ErrorKind::Corrupt && is_over() { taken_over() } else { error }
     }
 
     /// `garbage` ascends.
@@ -178,7 +189,7 @@ impl Store {
     pub(super) fn announce(&self, phase: Phase, round: &mut u64) -> Result<()> {
         self.change_announcement(|state| {
             if state.round != *round {
-                return Err(Error::busy("another process has taken the collection over; retry"));
+                return Err(taken_over());
             }
             (state.round, state.phase) = (*round + 1, phase.clone());
             Ok(())

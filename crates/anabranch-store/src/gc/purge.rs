@@ -84,11 +84,12 @@ impl Store {
             successors: HashMap::new(),
         };
         for _ in 0..PASSES_BESIDE_WRITERS {
-            if purge.catch_up()? <= FEW_VERSIONS {
+            if purge.catch_up().map_err(|it| self.explain_takeover(it, round))? <= FEW_VERSIONS {
                 break;
             }
         }
-        let finished = purge.finish_while_paused();
+        let finished =
+            purge.finish_while_paused().map_err(|it| self.explain_takeover(it, purge.round));
         finished.and(interrupt::shielded(|| self.end_round(purge.round)).map(drop))
     }
 

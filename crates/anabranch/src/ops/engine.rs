@@ -62,7 +62,7 @@ impl Engine {
         }
     }
 
-    /// Storage that is down is not waited for. The other nodes clear up after this one.
+    /// Storage that is down, or deleted, is not waited for. The other nodes clear up after this one.
     fn close_in_time(self: Arc<Self>) -> Result<()> {
         let (sender, closed) = std::sync::mpsc::channel();
         let close = move || {
@@ -72,7 +72,10 @@ impl Engine {
         };
         let started = std::thread::Builder::new().spawn(close);
         started.map_err(|error| Error::io("cannot start a thread", &error))?;
-        closed.recv_timeout(LONGEST_CLOSE).unwrap_or(Ok(()))
+        match closed.recv_timeout(LONGEST_CLOSE) {
+            Ok(Err(error)) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -50,7 +50,7 @@ struct Choice {
 ///
 /// The last event of each commit has that commit as its id. `Last-Event-ID` goes on after it.
 #[utoipa::path(get, path = "/v1/branches/{branch}/changes", tag = "history", params(OnBranch, Choice),
-    responses((status = OK, body = String, content_type = "text/event-stream")))]
+    responses((status = OK, content_type = "text/event-stream")))]
 async fn changes(
     call: Call,
     Path(branch): Path<OnBranch>,

@@ -17,7 +17,7 @@ use super::idempotency::{HEADER, MAX_KEY_BYTES};
 
 pub(super) const HEALTH: &str = "/health";
 /// The operations that are POSTs only because their input is nested.
-const READS: [&str; 3] = ["get_item", "search_items", "list_namespaces"];
+const TAKING_NO_KEY: [&str; 4] = ["get_item", "search_items", "list_namespaces", "end_session"];
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(health)).routes(routes!(metrics)).routes(routes!(openapi))
@@ -47,7 +47,7 @@ impl Document {
                 "description": "Failure",
                 "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}},
             });
-            if method != "get" && READS.iter().all(|id| operation["operationId"] != *id) {
+            if method != "get" && TAKING_NO_KEY.iter().all(|id| operation["operationId"] != *id) {
                 let mut parameters =
                     operation["parameters"].as_array().cloned().unwrap_or_default();
                 parameters.push(json!({
