@@ -61,9 +61,9 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    #[cfg(feature = "lake")]
     #[pymodule_init]
     fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        #[cfg(feature = "lake")]
         anabranch_lake::install();
         Ok(())
     }

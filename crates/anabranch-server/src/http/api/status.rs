@@ -16,7 +16,7 @@ use super::failure::Failure;
 use super::idempotency::{HEADER, MAX_KEY_BYTES};
 
 pub(super) const HEALTH: &str = "/health";
-/// The operations that are POSTs only because their input is nested.
+/// Reads that are POSTs because their input is nested, and logging out, which can be repeated.
 const TAKING_NO_KEY: [&str; 4] = ["get_item", "search_items", "list_namespaces", "end_session"];
 
 pub(super) fn routes() -> OpenApiRouter {
