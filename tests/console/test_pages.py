@@ -106,19 +106,9 @@ def test_a_merge_decides_no_conflict_and_brings_no_thread_that_came_later(tab, d
     assert db.main.head == head
 
 
-def test_a_role_is_told_what_it_cannot_see(path, db, open_tab):
-    db.create_role("clerk")
-    db.grant("clerk", "read", table="loans", columns=["id", "status"])
+def test_a_role_without_time_travel_is_told_why_a_step_shows_no_changes(path, db, open_tab):
     db.create_role("reader")
     db.grant("reader", "read")
-    db.main.fork("hidden").execute("update loans set amount = 1, status = 'closed' where id = 14")
-    with browsers.console(path, "--role", "clerk") as link:
-        tab = open_tab(link)
-        tab.sees("All branches")
-        page = tab.visit("review", branch="hidden")
-        tab.sees("cannot merge it here")
-        tab.sees("closed")
-        expect(page.get_by_role("button", name="Merge into main")).to_have_count(0)
     with browsers.console(path, "--role", "reader") as link:
         tab = open_tab(link)
         tab.sees("All branches")

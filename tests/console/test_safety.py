@@ -84,6 +84,7 @@ def test_a_role_sees_and_does_only_what_it_may(path, db, open_tab):
         page = tab.visit("review", branch="proposal")
         tab.sees("cannot merge it here")
         tab.sees("closed")
+        expect(page.get_by_role("button", name="Merge into main")).to_have_count(0)
         expect(page.get_by_role("main")).not_to_contain_text("123456")
         tab.shoot("refused")
         tab.visit("branches", branch="proposal")
