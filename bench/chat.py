@@ -1,4 +1,4 @@
-"""A chat agent on `MessagesState`: each turn is four 1 KB messages, with one tool call."""
+"""A chat agent: each turn is four 1 KB messages, with one tool call."""
 
 import sqlite3
 import tempfile
@@ -8,24 +8,39 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 import psycopg
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 
 import anabranch
 from anabranch.langgraph import AnabranchSaver
 from support import postgres
 from support.prose import Prose
 
-from .harness import folder_bytes, in_new_process, megabytes, print_table
+from .harness import duration, folder_bytes, in_new_process, megabytes, p99, print_table
+
+
+def add_batches(messages: list[Any], batches: Any) -> Any:
+    return add_messages(messages, [message for batch in batches for message in batch])
+
+
+class DeltaState(TypedDict):
+    messages: Annotated[list[Any], DeltaChannel(add_batches)]
+
+
+class Chat(NamedTuple):
+    turns: int
+    state_class: Any = MessagesState
 
 
 class Outcome(NamedTuple):
     seconds: float
+    p99_of_a_turn: float
     peak_bytes: int
     final_bytes: int
 
@@ -56,37 +71,37 @@ def agent(saver: Any, texts: Iterator[str], state_class: Any = MessagesState) ->
     return builder.compile(checkpointer=saver)
 
 
-def converse(saver: Any, turns: int, size: Callable[[], int]) -> tuple[float, int]:
-    """The time of the turns, and the largest size seen between them."""
-    texts = script(turns, seed=1)
-    graph, config = agent(saver, texts), {"configurable": {"thread_id": "chat"}}
-    seconds, peak, messages = 0.0, 0, []
+def converse(saver: Any, chat: Chat, size: Callable[[], int]) -> tuple[float, float, int]:
+    """The time of the turns, its p99, and the largest size seen between them."""
+    turns, texts = chat.turns, script(chat.turns, seed=1)
+    graph, config = agent(saver, texts, chat.state_class), {"configurable": {"thread_id": "chat"}}
+    seconds, peak, messages = [], 0, []
     for _ in range(turns):
         new = [*([] if saver else messages), HumanMessage(next(texts))]
         started = time.perf_counter()
         messages = graph.invoke({"messages": new}, config)["messages"]
-        seconds += time.perf_counter() - started
+        seconds.append(time.perf_counter() - started)
         peak = max(peak, size())
     assert len(messages) == 4 * turns
-    return seconds, peak
+    return sum(seconds), p99(seconds), peak
 
 
-def with_nothing(turns: int, _: str | None) -> Outcome:
-    return Outcome(*converse(None, turns, lambda: 0), 0)
+def with_nothing(chat: Chat, _: str | None) -> Outcome:
+    return Outcome(*converse(None, chat, lambda: 0), 0)
 
 
-def with_anabranch(turns: int, _: str | None) -> Outcome:
+def with_anabranch(chat: Chat, _: str | None) -> Outcome:
     with tempfile.TemporaryDirectory() as name, anabranch.open(f"{name}/chat.db") as db:
-        measured = converse(AnabranchSaver(db.main), turns, lambda: folder_bytes(Path(name)))
+        measured = converse(AnabranchSaver(db.main), chat, lambda: folder_bytes(Path(name)))
         db.gc()
         return Outcome(*measured, folder_bytes(Path(name)))
 
 
-def with_sqlite(turns: int, _: str | None) -> Outcome:
+def with_sqlite(chat: Chat, _: str | None) -> Outcome:
     with tempfile.TemporaryDirectory() as name:
         connection = sqlite3.connect(f"{name}/chat.db", check_same_thread=False)
         connection.execute("pragma synchronous = full")
-        measured = converse(SqliteSaver(connection), turns, lambda: folder_bytes(Path(name)))
+        measured = converse(SqliteSaver(connection), chat, lambda: folder_bytes(Path(name)))
         connection.close()
         return Outcome(*measured, folder_bytes(Path(name)))
 
@@ -97,17 +112,17 @@ def schema_bytes(connection: Any, schema: str) -> int:
     return int(connection.execute(total, [schema]).fetchone()[0])
 
 
-def with_anabranch_on_postgres(turns: int, url: str | None) -> Outcome:
+def with_anabranch_on_postgres(chat: Chat, url: str | None) -> Outcome:
     with psycopg.connect(url or "", autocommit=True) as admin:
         admin.execute("drop schema if exists anabranch cascade")
         size = partial(schema_bytes, admin, "anabranch")
         with anabranch.open(url or "", create=True) as db:
-            measured = converse(AnabranchSaver(db.main), turns, size)
+            measured = converse(AnabranchSaver(db.main), chat, size)
             db.gc()
         return Outcome(*measured, size())
 
 
-def with_postgres(turns: int, url: str | None) -> Outcome:
+def with_postgres(chat: Chat, url: str | None) -> Outcome:
     with (
         psycopg.connect(url or "", autocommit=True) as admin,
         PostgresSaver.from_conn_string(url) as saver,
@@ -115,11 +130,16 @@ def with_postgres(turns: int, url: str | None) -> Outcome:
         admin.execute("drop schema public cascade; create schema public")
         saver.setup()
         size = partial(schema_bytes, admin, "public")
-        return Outcome(*converse(saver, turns, size), size())
+        return Outcome(*converse(saver, chat, size), size())
 
 
 def run(quick: bool) -> None:
     turns, repeats = (50, 1) if quick else (200, 3)
+    for state_class in (MessagesState, DeltaState):
+        compare(Chat(turns, state_class), repeats)
+
+
+def compare(chat: Chat, repeats: int) -> None:
     contenders = {"Anabranch": with_anabranch, "SqliteSaver": with_sqlite}
     with ExitStack() as stack:
         url = None
@@ -133,18 +153,19 @@ def run(quick: bool) -> None:
         runs: dict[str, list[Outcome]] = {name: [] for name in contenders}
         for _ in range(repeats):
             for name, contender in contenders.items():
-                runs[name].append(in_new_process(contender, turns, url))
+                runs[name].append(in_new_process(contender, chat, url))
 
     medians = {name: Outcome(*map(median, zip(*runs[name], strict=True))) for name in runs}
     ours = medians["Anabranch"]
     print_table(
-        f"Chat of {turns} turns (median of {repeats})",
-        ["", "time", "against ours", "largest size", "final size", "against ours"],
+        f"Chat of {chat.turns} turns on {chat.state_class.__name__} (median of {repeats})",
+        ["", "time", "against ours", "p99 of a turn", "largest size", "final size", "against ours"],
         [
             [
                 name,
                 f"{outcome.seconds:.2f} s",
                 f"{outcome.seconds / ours.seconds:.2f}x",
+                duration(outcome.p99_of_a_turn),
                 megabytes(outcome.peak_bytes),
                 megabytes(outcome.final_bytes),
                 f"{outcome.final_bytes / ours.final_bytes:.0f}x",

@@ -4,11 +4,11 @@ import random
 import tempfile
 import time
 from contextlib import ExitStack
-from statistics import median, quantiles
+from statistics import median
 
 import anabranch
 
-from .harness import in_new_process, print_table
+from .harness import in_new_process, p99, print_table
 
 FORKS = 500
 
@@ -61,7 +61,7 @@ def run(quick: bool) -> None:
                 read,
                 f"{rows:,}",
                 f"{median(times) * 1e3:.3f} ms",
-                f"{quantiles(times, n=100)[98] * 1e3:.3f} ms",
+                f"{p99(times) * 1e3:.3f} ms",
                 f"{median(times) / median(seconds[small]):.2f}x",
             ]
             for read, seconds in by_read.items()

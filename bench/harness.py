@@ -1,6 +1,7 @@
 """Running contenders apart, and printing what they measured."""
 
 import multiprocessing
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
@@ -45,15 +46,30 @@ class Resident:
         self._pool.shutdown()
 
 
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def peak_bytes() -> int:
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
+def p99(times: Sequence[float]) -> float:
+    """Of under 100, the slowest."""
+    return sorted(times)[len(times) * 99 // 100]
+
+
 def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:.3g} {unit}"
 
 
 def comparison(label: str, pairs: Sequence[Sequence[float]]) -> list[str]:
-    """Each side's median and p99 (of under 100, the slowest), and how much faster ours is."""
-    sides = [sorted(side) for side in zip(*pairs, strict=True)]
-    times = [duration(it) for side in sides for it in (median(side), side[len(side) * 99 // 100])]
+    """Each side's median and p99, and how much faster ours is."""
+    sides = list(zip(*pairs, strict=True))
+    times = [duration(it) for side in sides for it in (median(side), p99(side))]
     return [label, *times, f"{median(sides[1]) / median(sides[0]):.2f}x"]
 
 

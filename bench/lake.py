@@ -15,7 +15,7 @@ from typing import Any
 import anabranch
 from support.server import Server, command
 
-from .harness import in_new_process, megabytes, print_table
+from .harness import in_new_process, megabytes, peak_bytes, print_table, timed
 
 COLUMNS = ["id", "name", "zip", "amount", "score", "day"]
 TABLE = (
@@ -33,16 +33,6 @@ def write_csv(path: Path, rows: int) -> None:
             bits = pick.getrandbits(60)
             amount, day = f"{bits % 10**7 / 100:.2f}", f"2026-{bits % 12 + 1:02}-{bits % 28 + 1:02}"
             file.write(f"{n},customer {bits:x},{bits % 99991:05},{amount},{bits % 851},{day}\n")
-
-
-def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def peak_bytes() -> int:
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 
 def import_seconds(folder: Path, csv: Path, has_key: bool) -> tuple[float, float]:

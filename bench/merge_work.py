@@ -1,12 +1,11 @@
 """The work of the merge benchmarks, the same for every contender. It imports no database."""
 
 import random
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from .harness import folder_bytes
+from .harness import folder_bytes, timed
 
 MOST_UPDATES = 10_000
 SCHEMA = (
@@ -24,12 +23,6 @@ class Contender(Protocol):
     def merge(self, name: str) -> None: ...
     def collect(self) -> None: ...
     def total(self) -> int: ...
-
-
-def timed(work: Callable[..., object], *arguments: object) -> float:
-    started = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - started
 
 
 class Work:

@@ -4,17 +4,15 @@ import sqlite3
 import tempfile
 import time
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Any, TypedDict
 
-from langchain_core.messages import HumanMessage
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import END, START, StateGraph, add_messages
+from langgraph.graph import END, START, StateGraph
 
 import anabranch
 from anabranch.langgraph import AnabranchSaver
 
-from .chat import agent, script
+from .chat import Chat, converse
 from .harness import Resident, compared, comparison, in_new_process, print_table
 
 STEPS = 20
@@ -23,14 +21,6 @@ CHAT = {"configurable": {"thread_id": "chat"}}
 
 class Count(TypedDict):
     count: int
-
-
-def add_batches(messages: list[Any], batches: Any) -> Any:
-    return add_messages(messages, [message for batch in batches for message in batch])
-
-
-class DeltaChat(TypedDict):
-    messages: Annotated[list[Any], DeltaChannel(add_batches)]
 
 
 def saver_at(path: Path) -> Any:
@@ -63,14 +53,8 @@ class Work:
         self.loop.invoke({"count": 0}, config, durability=durability)
         return time.perf_counter() - started
 
-    def chat(self, turns: int, with_deltas: bool) -> float:
-        texts = script(turns, seed=1)
-        graph = agent(self.saver, texts, *[DeltaChat] * with_deltas)
-        config, started = self._new_thread() if with_deltas else CHAT, time.perf_counter()
-        for _ in range(turns):
-            state = graph.invoke({"messages": [HumanMessage(next(texts))]}, config)
-        assert len(state["messages"]) == 4 * turns
-        return time.perf_counter() - started
+    def chat(self, turns: int) -> None:
+        converse(self.saver, Chat(turns), lambda: 0)
 
     def history(self) -> float:
         started = time.perf_counter()
@@ -87,11 +71,8 @@ def run(quick: bool) -> None:
                 compared(f"{STEPS} steps of a tiny state, {mode}", ours, theirs, "count", 60, mode)
                 for mode in ("sync", "async", "exit")
             ]
-            lines.append(
-                compared("the chat on DeltaChannel", ours, theirs, "chat", repeats, turns, True)
-            )
             for it in (ours, theirs):
-                it.call("chat", turns, False)
+                it.call("chat", turns)
             lines.append(compared("list the chat's history", ours, theirs, "history", repeats))
         loads = [
             [in_new_process(load_newest, path) for path in paths] for _ in range(2 * repeats + 1)

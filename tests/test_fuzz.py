@@ -1,6 +1,7 @@
 """Our decoders and rewriters take mutated input without a panic.
 
-The mutations are not guided by coverage. `ANABRANCH_FUZZ_SECONDS=600` goes on for longer.
+The mutations are not guided by coverage. `ANABRANCH_FUZZ_SECONDS=600` gives each test ten minutes
+of its own processor time.
 """
 
 import itertools
@@ -32,9 +33,9 @@ EXTREMES = [b"\x00", b"\xff", b"\x80", b"\x7f", b"\xff" * 4, b"\xff" * 9 + b"\x0
 
 
 def seeded(count):
-    deadline = time.monotonic() + SECONDS
+    deadline = time.process_time() + SECONDS
     for seed in itertools.count(FIRST_SEED):
-        if seed >= FIRST_SEED + count and time.monotonic() > deadline:
+        if seed >= FIRST_SEED + count and time.process_time() > deadline:
             return
         print("seed", seed)
         yield random.Random(seed)

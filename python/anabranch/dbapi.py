@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime as Timestamp
 from itertools import islice
 from sqlite3 import (
@@ -29,7 +29,7 @@ from sqlite3 import (
     TimestampFromTicks,
     Warning,
 )
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from . import _native
 from ._errors import InvalidInput
@@ -117,7 +117,7 @@ class Connection(_Base):
         return Cursor(self)
 
     def execute(self, sql: str, parameters: Parameters = ()) -> Cursor:
-        return self.cursor().execute(sql, parameters)
+        return Cursor(self).execute(sql, parameters)
 
     def executemany(self, sql: str, rows: Iterable[Parameters]) -> Cursor:
         return self.cursor().executemany(sql, rows)
@@ -152,44 +152,51 @@ class Connection(_Base):
         finally:
             self.rollback()
 
-    if not TYPE_CHECKING:
 
-        def __getattribute__(self, name: str) -> Any:
-            if name in _NOT_INHERITED:
-                raise AttributeError(f"an Anabranch connection has no {name!r}")
-            return super().__getattribute__(name)
+def _absent(name: str) -> property:
+    def refuse(*_: object) -> NoReturn:
+        raise AttributeError(f"an Anabranch connection has no {name!r}")
 
-        def __setattr__(self, name: str, value: Any) -> None:
-            if name in _NOT_INHERITED or name == "autocommit":
-                raise AttributeError(f"an Anabranch connection has no {name!r}")
-            super().__setattr__(name, value)
+    return property(refuse, refuse)
 
 
 # The rest of the base class works on a SQLite handle that was never opened.
-_NOT_INHERITED = {
-    name
-    for name in vars(sqlite3.Connection)
-    if name[0].islower() and name not in vars(Connection) and name != "row_factory"
-}
+for _name in {*vars(sqlite3.Connection), "autocommit"} - {*vars(Connection), "row_factory"}:
+    if _name[0].islower():
+        setattr(Connection, _name, _absent(_name))
+
+
+class _Closed(Iterator[Any]):
+    def __next__(self) -> NoReturn:
+        raise InvalidInput("the cursor is closed")
+
+
+_CLOSED = _Closed()
+_NO_ROWS: Iterator[Any] = iter(())
 
 
 class Cursor:
     """The result of the last statement, which has been read whole."""
 
+    arraysize = 1
+    rowcount = -1
+    lastrowid: int | None = None
+    _columns: Sequence[str] = ()
+    _rows: Iterator[Any] = _NO_ROWS
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.row_factory = connection.row_factory
-        self.arraysize = 1
-        self.description: tuple[tuple[Any, ...], ...] | None = None
-        self.rowcount = -1
-        self.lastrowid: int | None = None
-        self._rows: Iterator[Any] | None = iter(())
+
+    @property
+    def description(self) -> tuple[tuple[Any, ...], ...] | None:
+        return tuple((name, *[None] * 6) for name in self._columns) or None
 
     def execute(self, sql: str, parameters: Parameters = ()) -> Self:
-        return self._run(lambda native: native.execute(sql, parameters))
+        return self._run(self.connection._native.execute, sql, parameters)
 
     def executemany(self, sql: str, rows: Iterable[Parameters]) -> Self:
-        return self._run(lambda native: native.executemany(sql, rows))
+        return self._run(self.connection._native.executemany, sql, rows)
 
     def executescript(self, script: str) -> Self:
         """Commit what is pending, as `sqlite3` does, and run the script."""
@@ -197,39 +204,38 @@ class Cursor:
         self.connection._native.executescript(script)
         return self
 
-    def _run(self, statement: Callable[[_native.Connection], RowsRecord]) -> Self:
-        self._open_rows()
-        self.description, self.rowcount, self._rows = None, -1, iter(())
-        columns, rows, self.rowcount, lastrowid = statement(self.connection._native)
-        self.description = tuple((name, *[None] * 6) for name in columns) or None
-        self.lastrowid = self.lastrowid if lastrowid is None else lastrowid
+    def _run(self, run: Callable[[str, Any], RowsRecord], sql: str, parameters: object) -> Self:
+        if self._rows is _CLOSED:
+            next(_CLOSED)
+        try:
+            self._columns, rows, self.rowcount, lastrowid = run(sql, parameters)
+        except BaseException:
+            self._columns, self.rowcount, self._rows = (), -1, _NO_ROWS
+            raise
+        if lastrowid is not None:
+            self.lastrowid = lastrowid
         factory = self.row_factory
         if factory is None:
             self._rows = iter(rows)
         else:
-            cursor = _described(columns) if factory is sqlite3.Row else self
+            cursor = _described(self._columns) if factory is sqlite3.Row else self
             self._rows = (factory(cursor, row) for row in rows)
         return self
 
-    def _open_rows(self) -> Iterator[Any]:
-        if self._rows is None:
-            raise InvalidInput("the cursor is closed")
-        return self._rows
-
     def fetchone(self) -> Any:
-        return next(self._open_rows(), None)
+        return next(self._rows, None)
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
-        return list(islice(self._open_rows(), self.arraysize if size is None else size))
+        return list(islice(self._rows, self.arraysize if size is None else size))
 
     def fetchall(self) -> list[Any]:
-        return list(self._open_rows())
+        return list(self._rows)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        return next(self._open_rows())
+        return next(self._rows)
 
     def setinputsizes(self, sizes: object) -> None:
         """Required by PEP 249, and of no use to SQLite."""
@@ -238,10 +244,10 @@ class Cursor:
         """Required by PEP 249, and of no use to SQLite."""
 
     def close(self) -> None:
-        self._rows = None
+        self._rows = _CLOSED
 
 
-def _described(columns: list[str]) -> sqlite3.Cursor:
+def _described(columns: Sequence[str]) -> sqlite3.Cursor:
     """A `sqlite3` cursor with these columns, since `sqlite3.Row` accepts no other kind."""
     connection = sqlite3.connect(":memory:")
     try:

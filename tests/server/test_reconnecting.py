@@ -103,14 +103,16 @@ def test_many_writers_lose_pieces_at_random(db, proxy, seed):
         assert said[::2] == [f"{name}{turn}" for turn in range(15)]
 
 
-def test_only_new_content_travels(db, proxy):
+def test_only_new_content_travels_though_requests_overtake_each_other(db, proxy):
     prose, graph, traffic = Prose(seed=1), echo(AnabranchSaver(db)), []
-    for _ in range(60):
+    delays = random.Random(1)
+    proxy.loses = lambda way, _: way == "request" and time.sleep(delays.choice([0, 0, 0, 0.08]))
+    for _ in range(30):
         before = sum(proxy.bytes.values())
         graph.invoke({"messages": [prose.text()]}, config())
         traffic.append(sum(proxy.bytes.values()) - before)
-    # By then, the conversation has 120 KB.
-    assert max(traffic[-10:]) < 1.5 * traffic[1] < 20_000
+    # By then, the conversation has 60 KB.
+    assert max(traffic) < 12_000
 
 
 def test_a_client_goes_on_after_a_restart(db, server):

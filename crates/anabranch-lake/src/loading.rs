@@ -1,6 +1,6 @@
 //! Putting many rows into a table. One thread reads the source while another inserts.
 
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 
 use anabranch::{Connection, Error, ErrorKind, Params, Result, Value, interrupt, quote_identifier};
 
@@ -8,11 +8,8 @@ use crate::columns::{Affinity, plain};
 use crate::excerpt;
 use crate::numbers::{Number, as_written, exact_float};
 
-const BATCHES_AHEAD: usize = 2;
-const VALUES_PER_BATCH: usize = 64 << 10;
-const BYTES_PER_BATCH: usize = 4 << 20;
-/// A statement that inserts several rows costs about half as much for each.
-const VALUES_PER_STATEMENT: usize = 256;
+const BATCHES_AHEAD: usize = 4;
+const BYTES_PER_BATCH: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Column {
@@ -21,10 +18,11 @@ pub(crate) struct Column {
     pub declared: String,
 }
 
-/// Rows, one after the other.
 #[derive(Default)]
 struct Batch {
-    values: Vec<Value>,
+    /// Those beyond `places` are from the batch's last use. Freeing each as its successor is made
+    /// is much cheaper than freeing them all on the other thread.
+    rows: Vec<Params>,
     /// Where each row is in the source.
     places: Vec<u64>,
     bytes: usize,
@@ -33,22 +31,42 @@ struct Batch {
 
 /// What a source hands its rows to.
 pub(crate) struct Hopper<'a> {
+    load: &'a Load<'a>,
+    /// Each column that could lose a value, with its affinity and whether it is in the key.
+    watched: Vec<(usize, Affinity, bool)>,
+    row: Vec<Value>,
     batch: Batch,
-    send: &'a mut dyn FnMut(Batch) -> Result<()>,
+    full: SyncSender<Batch>,
+    used: Receiver<Batch>,
 }
 
 impl Hopper<'_> {
     pub fn push(&mut self, value: Value) {
         self.batch.bytes += value.bytes();
-        self.batch.values.push(value);
+        self.row.push(value);
     }
 
     pub fn end_row(&mut self, place: u64, progress: u64) -> Result<()> {
-        self.batch.places.push(place);
+        let is_lost = |(at, affinity, is_key): &&_| is_lost(&self.row[*at], *affinity, *is_key);
+        if let Some((at, ..)) = self.watched.iter().find(is_lost) {
+            return Err(self.load.loss(*at, &self.row[*at], place));
+        }
+        let Batch { rows, places, .. } = &mut self.batch;
+        match rows.get_mut(places.len()) {
+            Some(Params::Positional(old)) => std::mem::swap(old, &mut self.row),
+            _ => rows.push(Params::Positional(self.row.drain(..).collect())),
+        }
+        self.row.clear();
+        places.push(place);
         self.batch.progress = progress;
-        let is_full =
-            self.batch.values.len() >= VALUES_PER_BATCH || self.batch.bytes >= BYTES_PER_BATCH;
-        if is_full { (self.send)(std::mem::take(&mut self.batch)) } else { Ok(()) }
+        if self.batch.bytes >= BYTES_PER_BATCH { self.send() } else { Ok(()) }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        let rows = self.used.try_recv().unwrap_or_default().rows;
+        let mut batch = std::mem::replace(&mut self.batch, Batch { rows, ..Batch::default() });
+        batch.rows.truncate(batch.places.len());
+        self.full.send(batch).map_err(|_| Error::invalid("the load has ended"))
     }
 
     /// Rows that are numbered on from `count`, which is also their progress.
@@ -112,8 +130,21 @@ pub(crate) struct Load<'a> {
     pub key: &'a [usize],
     /// What the source's places count, such as "line".
     pub unit: &'a str,
-    /// Whether the table may refuse a row for more than its key.
-    pub has_rules: bool,
+}
+
+/// SQLite converts what it can to a column's type, whatever that loses.
+fn is_lost(value: &Value, affinity: Affinity, is_key: bool) -> bool {
+    match (value, affinity) {
+        (Value::Null, _) => is_key,
+        (_, Affinity::Text | Affinity::None) => false,
+        (Value::Integer(number), Affinity::Real) => exact_float(*number).is_none(),
+        (Value::Text(text), _) => {
+            let looks_numeric =
+                text.trim().parse::<f64>().is_ok() && text.contains(char::is_numeric);
+            looks_numeric && as_written(text.trim(), '.').is_none_or(|it| it == Number::Inexact)
+        }
+        _ => false,
+    }
 }
 
 impl Load<'_> {
@@ -124,123 +155,69 @@ impl Load<'_> {
         progress: &dyn Fn(u64) -> Result<()>,
         read: impl FnOnce(&mut Hopper<'_>) -> Result<()> + Send,
     ) -> Result<u64> {
+        let (names, marks) =
+            (self.columns.iter().map(|it| &it.name), vec!["?"; self.columns.len()]);
+        let (table, names, marks) = (self.table, quoted_list(names), marks.join(","));
+        let statement = format!("INSERT OR ABORT INTO {table} ({names}) VALUES ({marks})");
         std::thread::scope(|scope| {
-            let (sender, batches) = sync_channel(BATCHES_AHEAD);
+            let ((full, batches), (recycle, used)) = (sync_channel(BATCHES_AHEAD), channel());
             let reader = scope.spawn(move || {
-                let mut send = |batch: Batch| {
-                    self.require_kept(&batch)?;
-                    let spare = self.spare(&batch.values);
-                    sender.send((batch, spare)).map_err(|_| Error::invalid("the load has ended"))
-                };
-                let mut hopper = Hopper { batch: Batch::default(), send: &mut send };
-                read(&mut hopper)?;
-                (hopper.send)(hopper.batch)
+                let (watched, (row, batch)) = (self.watched(), Default::default());
+                let mut hopper = Hopper { load: self, watched, row, batch, full, used };
+                read(&mut hopper).and_then(|()| hopper.send())
             });
             let mut rows = 0;
-            for (Batch { values, places, progress: done, .. }, spare) in batches {
+            for batch in batches {
                 interrupt::check()?;
-                match (self.insert(connection, values), spare) {
-                    (Err((error, from)), Some(spare)) if error.kind() == ErrorKind::Constraint => {
-                        return Err(self
-                            .find_refused(connection, spare, &places, from)
-                            .unwrap_or(error));
+                connection.insert_all(&statement, &batch.rows).map_err(|error| {
+                    match error.kind() {
+                        ErrorKind::Constraint => {
+                            self.find_refused(connection, &statement, &batch).unwrap_or(error)
+                        }
+                        _ => error,
                     }
-                    (inserted, _) => inserted.map_err(|failure| failure.0)?,
-                }
-                rows += places.len() as u64;
-                progress(done)?;
+                })?;
+                rows += batch.places.len() as u64;
+                progress(batch.progress)?;
+                // It fails once the reader has finished.
+                let _ = recycle.send(batch);
             }
             reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| rows)
         })
     }
 
-    /// As much of the rows as it takes to find one that the table has refused.
-    fn spare(&self, values: &[Value]) -> Option<Vec<Value>> {
-        let is_judged = (0..self.columns.len()).map(|at| self.has_rules || self.key.contains(&at));
-        let is_judged: Vec<_> = is_judged.collect();
-        let cells = values.iter().zip(is_judged.iter().cycle());
-        let kept =
-            cells.map(|(value, is_judged)| if *is_judged { value.clone() } else { Value::Null });
-        is_judged.contains(&true).then(|| kept.collect())
-    }
-
-    fn statement(&self, rows: usize) -> String {
-        let (names, marks) =
-            (self.columns.iter().map(|it| &it.name), vec!["?"; self.columns.len()]);
-        let rows = vec![format!("({})", marks.join(",")); rows].join(",");
-        format!("INSERT OR ABORT INTO {} ({}) VALUES {rows}", self.table, quoted_list(names))
-    }
-
-    /// It fails with the first row that is not in the table.
-    fn insert(
-        &self,
-        connection: &mut Connection,
-        values: Vec<Value>,
-    ) -> Result<(), (Error, usize)> {
-        let width = self.columns.len();
-        let (rows, group) = (values.len() / width, (VALUES_PER_STATEMENT / width).max(1));
-        let (mut values, mut done) = (values.into_iter(), 0);
-        for (count, group) in [(rows / group, group), (rows % group, 1)] {
-            let params = |_| Ok(Params::Positional(values.by_ref().take(group * width).collect()));
-            if count > 0 {
-                let inserted =
-                    connection.execute_many(&self.statement(group), (0..count).map(params));
-                inserted.map_err(|error| (error, done))?;
-            }
-            done += count * group;
-        }
-        Ok(())
+    fn watched(&self) -> Vec<(usize, Affinity, bool)> {
+        let columns = self.columns.iter().enumerate();
+        let all = columns.map(|(at, it)| (at, Affinity::of(&it.declared), self.key.contains(&at)));
+        all.filter(|it| it.2 || !matches!(it.1, Affinity::Text | Affinity::None)).collect()
     }
 
     fn find_refused(
         &self,
         connection: &mut Connection,
-        values: Vec<Value>,
-        places: &[u64],
-        from: usize,
+        statement: &str,
+        batch: &Batch,
     ) -> Option<Error> {
-        let statement = self.statement(1);
-        let mut rows = values.chunks(self.columns.len()).zip(places).skip(from);
-        rows.find_map(|(row, place)| {
-            if !connection.in_transaction() {
+        batch.rows.iter().zip(&batch.places).find_map(|(params, place)| {
+            let (Params::Positional(row), true) = (params, connection.in_transaction()) else {
                 return None;
-            }
-            let error = connection.execute(&statement, row.to_vec()).err()?;
+            };
+            let error = connection.execute(statement, row.clone()).err()?;
             let key =
                 self.key.iter().map(|at| format!(", {} = {}", self.columns[*at].name, row[*at]));
             Some(error.context(format_args!("{} {place}{}", self.unit, key.collect::<String>())))
         })
     }
 
-    /// SQLite converts what it can to a column's type, whatever that loses.
-    fn require_kept(&self, batch: &Batch) -> Result<()> {
-        for (at, column) in self.columns.iter().enumerate() {
-            let (affinity, is_key) = (Affinity::of(&column.declared), self.key.contains(&at));
-            let is_lost = |value: &Value| match (value, affinity) {
-                (Value::Null, _) => is_key,
-                (_, Affinity::Text | Affinity::None) => false,
-                (Value::Integer(number), Affinity::Real) => exact_float(*number).is_none(),
-                (Value::Text(text), _) => {
-                    let looks_numeric =
-                        text.trim().parse::<f64>().is_ok() && text.contains(char::is_numeric);
-                    looks_numeric
-                        && as_written(text.trim(), '.').is_none_or(|it| it == Number::Inexact)
-                }
-                _ => false,
-            };
-            let mut cells =
-                batch.values.iter().skip(at).step_by(self.columns.len()).zip(&batch.places);
-            let Some((value, place)) = cells.find(|cell| is_lost(cell.0)) else { continue };
-            let Column { name, declared } = column;
-            let why = match value {
-                Value::Null => format!("the key's column {name:?} is null"),
-                _ => format!(
-                    "column {name:?} is {declared}, which would not keep {} as it is; make it TEXT",
-                    excerpt(&plain(value))
-                ),
-            };
-            return Err(Error::new(ErrorKind::Constraint, format!("{} {place}: {why}", self.unit)));
-        }
-        Ok(())
+    fn loss(&self, column: usize, value: &Value, place: u64) -> Error {
+        let Column { name, declared } = &self.columns[column];
+        let why = match value {
+            Value::Null => format!("the key's column {name:?} is null"),
+            _ => format!(
+                "column {name:?} is {declared}, which would not keep {} as it is; make it TEXT",
+                excerpt(&plain(value))
+            ),
+        };
+        Error::new(ErrorKind::Constraint, format!("{} {place}: {why}", self.unit))
     }
 }

@@ -61,6 +61,18 @@ pub(crate) fn exact_decimal(text: &str) -> Option<Value> {
     }
 }
 
+/// The commonest number with a fraction, such as `-12.50`, with few enough digits for any float.
+pub(crate) fn short_decimal(text: &str) -> Option<f64> {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let point = digits.iter().position(|byte| !byte.is_ascii_digit())?;
+    let (whole, [b'.', fraction @ ..]) = digits.split_at(point) else { return None };
+    let is_short = digits.len() <= SAFE_DIGITS
+        && matches!(whole, [_] | [b'1'..=b'9', ..])
+        && !fraction.is_empty()
+        && fraction.iter().all(u8::is_ascii_digit);
+    is_short.then(|| text.parse().ok())?
+}
+
 /// A number as people write one, with `mark` before its fraction and perhaps groups of thousands.
 /// What would lose something as a number, such as `007`, `+49` or the code `12E3`, is none.
 pub(crate) fn as_written(text: &str, mark: char) -> Option<Number> {

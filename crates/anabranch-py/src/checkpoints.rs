@@ -17,8 +17,8 @@ type PyKey = (String, String, String);
 type PyWrite = (String, String, i64, String, Stored, Option<String>);
 /// Sequence number, message id and value.
 type PyEntry = (i64, String, Stored);
-/// The seed, and each write with its task.
-type PyHistory = (Option<Stored>, Vec<(String, Stored)>);
+/// The seed, the task of each write, and the writes.
+type PyHistory = (Option<Stored>, Vec<String>, Vec<Stored>);
 
 fn key((thread, namespace, id): PyKey) -> CheckpointKey {
     CheckpointKey { thread, namespace, id }
@@ -283,10 +283,12 @@ impl Reader {
     ) -> PyResult<Vec<PyHistory>> {
         let histories =
             call(py, || self.0.channel_histories(&key(checkpoint), &channels))?.into_iter();
-        let write = |(task, value)| (task, Stored(value));
-        Ok(histories
-            .map(|found| (found.seed.map(Stored), found.writes.into_iter().map(write).collect()))
-            .collect())
+        let convert = |found: core::ChannelHistory| {
+            let writes = found.writes.into_iter();
+            let (tasks, values) = writes.map(|(task, value)| (task, Stored(value))).unzip();
+            (found.seed.map(Stored), tasks, values)
+        };
+        Ok(histories.map(convert).collect())
     }
 
     /// The entries up to `head`, and whether there are later ones.

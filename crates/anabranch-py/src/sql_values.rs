@@ -36,17 +36,24 @@ pub fn value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     })
 }
 
+fn positional<'py>(items: impl ExactSizeIterator<Item = Bound<'py, PyAny>>) -> PyResult<Params> {
+    let mut values = Vec::with_capacity(items.len());
+    for item in items {
+        values.push(value(&item)?);
+    }
+    Ok(Params::Positional(values))
+}
+
 pub fn params(object: &Bound<'_, PyAny>) -> PyResult<Params> {
     if let Ok(named) = object.cast::<PyDict>() {
         let pairs = named.iter().map(|(name, item)| Ok((name.extract()?, value(&item)?)));
         return pairs.collect::<PyResult<_>>().map(Params::Named);
     }
-    if object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>() {
-        return object
-            .try_iter()?
-            .map(|item| value(&item?))
-            .collect::<PyResult<_>>()
-            .map(Params::Positional);
+    if let Ok(tuple) = object.cast::<PyTuple>() {
+        return positional(tuple.iter());
+    }
+    if let Ok(list) = object.cast::<PyList>() {
+        return positional(list.iter());
     }
     params(
         &object
@@ -85,10 +92,19 @@ pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
 }
 
 pub fn tuple(py: Python<'_>, values: Vec<Value>) -> PyResult<Bound<'_, PyTuple>> {
-    PyTuple::new(
-        py,
-        values.into_iter().map(|value| to_python(py, value)).collect::<PyResult<Vec<_>>>()?,
-    )
+    PyTuple::new(py, values.into_iter().map(Cell))
+}
+
+struct Cell(Value);
+
+impl<'py> IntoPyObject<'py> for Cell {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        to_python(py, self.0)
+    }
 }
 
 pub fn rows(py: Python<'_>, rows: Rows) -> PyResult<PyRows<'_>> {

@@ -6,9 +6,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::{Error, Result};
 
 const CHECKSUM_BYTES: usize = 4;
+/// Most structures fit in this, with their checksum.
+const USUAL_BYTES: usize = 120;
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("stored structures have a known length")
+    postcard::to_extend(value, Vec::with_capacity(USUAL_BYTES))
+        .expect("stored structures have a known length")
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
@@ -32,9 +35,4 @@ pub(crate) fn unseal(identity: u64, sealed: &[u8]) -> Option<&[u8]> {
 
 fn checksum(identity: u64, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     (xxh3_64_with_seed(bytes, identity) as u32).to_le_bytes()
-}
-
-/// Comes from the OS each time: a seeded generator would repeat itself after `fork()`.
-pub fn random_u64() -> u64 {
-    getrandom::u64().expect("the OS supplies random numbers")
 }

@@ -24,6 +24,8 @@ struct State<Request, Reply> {
     waiting: Vec<(u64, Request)>,
     replies: HashMap<u64, Result<Reply>>,
     has_leader: bool,
+    /// Waking nobody would still cost a system call.
+    sleepers: usize,
     /// How many requests the leader is waiting to have.
     wanted: usize,
 }
@@ -35,6 +37,7 @@ impl<Request, Reply> Default for Group<Request, Reply> {
             waiting: Vec::new(),
             replies: HashMap::new(),
             has_leader: false,
+            sleepers: 0,
             wanted: 0,
         };
         Self { state: Mutex::new(state), served: Condvar::new(), gathered: Condvar::new() }
@@ -77,11 +80,14 @@ impl<Request, Reply> Group<Request, Reply> {
             if !state.has_leader {
                 break;
             }
+            state.sleepers += 1;
             state = self.served.wait(state).unpoisoned();
+            state.sleepers -= 1;
         }
         (state.has_leader, state.wanted) = (true, count);
         let is_short = |state: &mut State<_, _>| state.waiting.len() < count;
         (state, _) = self.gathered.wait_timeout_while(state, longest_wait, is_short).unpoisoned();
+        state.wanted = 0;
         let (tickets, requests) = std::mem::take(&mut state.waiting).into_iter().unzip();
         drop(state);
 
@@ -115,7 +121,9 @@ impl<Request, Reply> Drop for Turn<'_, Request, Reply> {
         let mut state = self.group.state.lock().unpoisoned();
         state.replies.extend(self.tickets.iter().copied().zip(replies));
         state.has_leader = false;
-        self.group.served.notify_all();
+        if state.sleepers > 0 {
+            self.group.served.notify_all();
+        }
     }
 }
 

@@ -13,13 +13,14 @@ pub mod group;
 mod history;
 pub mod interrupt;
 pub mod process;
+mod random;
 mod ranges;
 mod store;
 mod sync;
 mod time;
 
 pub use audit::{Anchor, AuditEntry, Event, SYSTEM_ACTOR};
-pub use encoding::{decode, encode, random_u64};
+pub use encoding::{decode, encode};
 pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
@@ -27,6 +28,7 @@ pub use history::{
     FutureVersion, Head, HeadLock, MAX_NAME_BYTES, MergeBase, NewBranch, Origin, PAGE_SIZE,
     PartialMerge, Point, Position, Snapshot, Turn, Update, VersionId, Volume,
 };
+pub use random::{IdHasher, random_u64, seed_this_thread};
 pub use ranges::RangeSet;
 pub use store::{Durability, Seed, Steward, Store, StoreOptions};
 pub use sync::Unpoisoned;

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
@@ -193,14 +193,15 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         thread, namespace, checkpoint_id = locate(config)
-        reader, decode = self._checkpoints.reader(), self._translator.values.decode
+        reader, codec = self._checkpoints.reader(), self._translator.values
         key = (thread, namespace, checkpoint_id or reader.latest(thread, namespace) or "")
         histories: dict[str, DeltaChannelHistory] = {}
         found = reader.channel_histories(key, [*channels])
-        for name, (seed, writes) in zip(channels, found, strict=True):
-            histories[name] = {"writes": [(task, name, decode(thread, v)) for task, v in writes]}
+        for name, (seed, tasks, values) in zip(channels, found, strict=True):
+            writes = zip(tasks, repeat(name), codec.decode_each(thread, values), strict=False)
+            histories[name] = {"writes": [*writes]}
             if seed is not None:
-                histories[name]["seed"] = decode(thread, seed)
+                histories[name]["seed"] = codec.decode(thread, seed)
         return histories
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:

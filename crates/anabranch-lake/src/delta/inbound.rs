@@ -249,7 +249,7 @@ impl Pull<'_> {
 
     fn load_rows(&mut self, table: &str, key: &[usize]) -> Result<u64> {
         let Self { connection, source, readers, columns, .. } = self;
-        let load = Load { table, columns, key, unit: "the source's row", has_rules: true };
+        let load = Load { table, columns, key, unit: "the source's row" };
         load.run(connection, &|_| Ok(()), |hopper| {
             let mut count = 0;
             source
@@ -265,8 +265,7 @@ impl Pull<'_> {
         let columns = [&self.columns[..], &own].concat();
         self.sql(&(create_table(INCOMING, &columns, &order) + " WITHOUT ROWID"))?;
         let Self { connection, source, readers, .. } = self;
-        let load =
-            Load { table: INCOMING, columns: &columns, key, unit: "change", has_rules: false };
+        let load = Load { table: INCOMING, columns: &columns, key, unit: "change" };
         let loaded = load.run(connection, &|_| Ok(()), |hopper| {
             let mut count = 0;
             source.each_change(seen, |batch| {

@@ -204,8 +204,7 @@ impl Target<'_> {
         for name in self.connection.execute(own_key, [self.table.as_str()])?.rows.iter().flatten() {
             key.extend(columns.iter().position(|it| it.name.eq_ignore_ascii_case(&plain(name))));
         }
-        let has_rules = !self.existing.is_empty();
-        let load = Load { table: &table, columns: &columns, key: &key, unit, has_rules };
+        let load = Load { table: &table, columns: &columns, key: &key, unit };
         let Self { connection, progress, existing, options, .. } = self;
         connection.execute("BEGIN IMMEDIATE", ())?;
         let create = existing.is_empty().then(|| create_table(&table, &columns, &options.key));

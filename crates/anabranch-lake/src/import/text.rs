@@ -20,6 +20,10 @@ pub(super) fn unreadable(error: io::Error) -> Error {
     Error::io("cannot read it", &error)
 }
 
+pub(super) fn count_lines(bytes: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', bytes).count() as u64
+}
+
 fn malformed(message: String) -> Error {
     Error::new(ErrorKind::Format, message)
 }
@@ -65,8 +69,10 @@ fn survey(file: &File, encoding: &'static Encoding) -> Result<Survey> {
             decoder.decode_to_string_without_replacement(chunk, &mut text, is_last);
         input.consume(read);
         found.bytes += text.len() as u64;
-        found.good += text.bytes().filter(|byte| *byte >= 0xc0).count() as u64;
-        line += text.bytes().filter(|byte| *byte == b'\n').count() as u64;
+        if !text.is_ascii() {
+            found.good += text.bytes().filter(|byte| *byte >= 0xc0).count() as u64;
+        }
+        line += count_lines(text.as_bytes());
         found.line_end =
             found.line_end.or_else(|| match &text.as_bytes()[text.find(['\r', '\n'])?..] {
                 [b'\n', ..] => Some(LineEnd::Lf),

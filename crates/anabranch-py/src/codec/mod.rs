@@ -140,6 +140,30 @@ impl Codec {
         self.join(py, self.hasher.hash_one(thread), &stored.0)
     }
 
+    /// For the many short lists that a channel is rebuilt from.
+    fn decode_each<'py>(
+        &self,
+        py: Python<'py>,
+        thread: &str,
+        values: Vec<PyRef<'py, Stored>>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let (thread, mut classes) = (self.hasher.hash_one(thread), CurrentClasses::default());
+        let mut clone = |stored: &core::Stored| {
+            let core::Stored::List(parts) = stored else { return Ok(None) };
+            let clone = |part: &Arc<Part>| {
+                Ok(self.clone_known(py, thread, part, &mut classes)?.map(|it| it.0))
+            };
+            let items: Option<Vec<_>> = parts.iter().map(clone).collect::<PyResult<_>>()?;
+            items.map(|items| Ok(PyList::new(py, items)?.into_any())).transpose()
+        };
+        let clones = values.iter().map(|stored| clone(&stored.0));
+        let clones = raw::without_gc(py, || clones.collect::<PyResult<Vec<_>>>())?;
+        let values = values.iter().zip(clones);
+        values
+            .map(|(stored, clone)| clone.map_or_else(|| self.join(py, thread, &stored.0), Ok))
+            .collect()
+    }
+
     /// For a value that will not come again.
     fn encode_once(&self, value: &Bound<'_, PyAny>) -> PyResult<Stored> {
         self.serialize(value).map(Into::into)

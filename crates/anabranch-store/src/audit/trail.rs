@@ -23,6 +23,7 @@ pub(crate) struct Trail {
 pub(super) struct Stretch {
     events_before: u64,
     previous: Option<ObjectId>,
+    #[serde(with = "serde_bytes")]
     events: Vec<u8>,
 }
 

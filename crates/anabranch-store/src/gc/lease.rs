@@ -1,6 +1,5 @@
 //! A process's side of collection: its holds, and the lease through which it reports them.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -11,6 +10,7 @@ use super::mark::Root;
 use crate::backend::{Backend, Lock};
 use crate::history::{Objects, VersionId, records};
 use crate::process::Process;
+use crate::random::{IdMap, IdSet};
 use crate::{Error, ErrorKind, Result, Timestamp, Unpoisoned, random_u64};
 
 pub(super) const LEASE_PREFIX: &str = "lease/";
@@ -85,8 +85,8 @@ struct Holds {
     /// Advances with each answer and each new lease.
     epoch: u64,
     next_number: u64,
-    current: HashMap<u64, Vec<Root>>,
-    recorded: Option<HashSet<Root>>,
+    current: IdMap<u64, Vec<Root>>,
+    recorded: Option<IdSet<Root>>,
     doomed: Vec<VersionId>,
 }
 
@@ -264,7 +264,7 @@ impl Lease {
             return Ok(true);
         }
         let (mut roots, first) =
-            (HashSet::<Root>::new(), self.holds.first_current.load(Ordering::SeqCst));
+            (IdSet::<Root>::default(), self.holds.first_current.load(Ordering::SeqCst));
         for (number, held) in &holds.current {
             // What was written under an earlier lease will never be published.
             roots

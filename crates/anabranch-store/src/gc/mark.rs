@@ -1,6 +1,5 @@
 //! Finding every object that a set of roots keeps alive.
 
-use std::collections::{HashMap, HashSet};
 use std::mem::{replace, take};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use crate::history::{
     CURSOR_PREFIX, Cursor, Entry, Objects, REF_PREFIX, REPLACEMENTS_RECORD, Ref, Replacements,
     Reset, Tree, records,
 };
+use crate::random::{IdMap, IdSet};
 use crate::{BranchRecord, Commit, CommitId, Result, Timestamp, VersionId, interrupt};
 
 /// Every branch is compared with this many of the oldest that have no parent, `main` among them.
@@ -39,12 +39,12 @@ pub(super) struct Marker<'a> {
     /// The start of the history window.
     horizon: Timestamp,
     /// Objects whose references have been followed.
-    marked: HashSet<ObjectId>,
-    batches: HashSet<u64>,
+    marked: IdSet<ObjectId>,
+    batches: IdSet<u64>,
     /// Commits from which the history window has been walked.
-    walked: HashSet<CommitId>,
+    walked: IdSet<CommitId>,
     /// Each version as it was named, and what that stands for.
-    versions: HashMap<VersionId, VersionId>,
+    versions: IdMap<VersionId, VersionId>,
     /// Versions that are known to be stored, in ascending order.
     stored: Vec<ObjectId>,
 }
@@ -61,7 +61,7 @@ impl<'a> Marker<'a> {
         Self { stored: versions.copied().collect(), ..self }
     }
 
-    pub fn versions(&self) -> &HashMap<VersionId, VersionId> {
+    pub fn versions(&self) -> &IdMap<VersionId, VersionId> {
         &self.versions
     }
 
@@ -172,7 +172,7 @@ impl<'a> Marker<'a> {
         let branches = refs
             .iter()
             .filter_map(|found| if let Ref::Branch(branch) = found { Some(branch) } else { None });
-        let heads: HashMap<u64, CommitId> =
+        let heads: IdMap<u64, CommitId> =
             branches.clone().map(|branch| (branch.id, branch.head)).collect();
         let parent_of =
             |branch: &BranchRecord| heads.get(&branch.fork.as_ref()?.parent.id).copied();
@@ -180,7 +180,7 @@ impl<'a> Marker<'a> {
             branches.clone().filter(|branch| parent_of(branch).is_none()).collect();
         trunks.sort_by_key(|branch| branch.created_at);
         let trunks = trunks.iter().take(MAX_TRUNKS).map(|branch| branch.head);
-        let mut pairs = HashSet::new();
+        let mut pairs = IdSet::default();
         for branch in branches {
             pairs.extend(trunks.clone().chain(parent_of(branch)).map(|other| (branch.head, other)));
         }
@@ -303,7 +303,7 @@ impl<'a> Marker<'a> {
     /// Keeps the data of the commits that a merge took in, which tells who wrote each row.
     fn merged_by(&mut self, merge: &Commit, first_parent: CommitId) -> Result<()> {
         let mut pending: Vec<_> = merge.sources().skip(1).collect();
-        let mut seen = HashSet::new();
+        let mut seen = IdSet::default();
         while let Some(id) = pending.pop() {
             if seen.insert(id) && self.objects.oldest_missing(&[id], &[first_parent])?.is_some() {
                 let commit = self.objects.commit_at(id.object())?;

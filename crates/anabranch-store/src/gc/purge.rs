@@ -4,12 +4,13 @@
 //! takes a new lease, which fences the writes that it had begun, and publishes nothing until it has
 //! read the replacements and taken another.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::lease::{Hold, Phase, announcement, lease_lost};
 use super::mark::Marker;
 use crate::history::{Cleaner, Cleaning, Entry, REPLACEMENTS_RECORD, Replacements, Tree, records};
+use crate::random::{IdMap, IdSet};
 use crate::{Error, Result, Store, VersionId, interrupt};
 
 const PASSES_BESIDE_WRITERS: usize = 4;
@@ -21,7 +22,7 @@ struct Purge<'a> {
     store: &'a Store,
     marker: Marker<'a>,
     cleaning: Cleaning<'a>,
-    successors: HashMap<VersionId, VersionId>,
+    successors: IdMap<VersionId, VersionId>,
     round: u64,
 }
 
@@ -62,7 +63,7 @@ impl Purge<'_> {
             return Err(records::contended(REPLACEMENTS_RECORD));
         }
         // Or a fork from a commit that nothing keeps would bring its data back.
-        let clean: HashSet<_> = self.successors.values().collect();
+        let clean: IdSet<_> = self.successors.values().collect();
         let mut others = store.backend().list_objects()?;
         others.retain(|id| VersionId::of_object(*id).is_some_and(|id| !clean.contains(&id)));
         store.drop_garbage(&others, &mut self.round)
@@ -81,7 +82,7 @@ impl Store {
             store: self,
             marker: Marker::new(&self.objects, self.horizon()?),
             cleaning: Cleaning::new(self, cleaner),
-            successors: HashMap::new(),
+            successors: IdMap::default(),
         };
         for _ in 0..PASSES_BESIDE_WRITERS {
             if purge.catch_up().map_err(|it| self.explain_takeover(it, round))? <= FEW_VERSIONS {

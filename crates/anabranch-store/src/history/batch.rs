@@ -96,6 +96,11 @@ impl Batch {
         self.holds.push(hold);
     }
 
+    /// `flushed` has no objects left.
+    pub fn keep_all_of(&mut self, flushed: Self) {
+        self.holds.extend(flushed.holds);
+    }
+
     /// Stores the objects so far, ahead of the commit that will refer to them.
     pub fn flush(&mut self) -> Result<()> {
         let write = Write { objects: self.take(), ..Write::default() };

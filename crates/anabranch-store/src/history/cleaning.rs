@@ -58,8 +58,7 @@ impl<'a> Cleaning<'a> {
         let Some(draft) = cleaner.edit(volume)? else { return Ok(id) };
         let mut changes = Vec::new();
         for index in draft.changed_pages()? {
-            let mut page = ZEROS;
-            draft.read_page(index, &mut page)?;
+            let mut page = *draft.page(index)?;
             cleaner.tidy(index, &mut page);
             changes.push((index.into(), pages.add(batch, index, &page)?));
         }

@@ -6,11 +6,16 @@ use std::sync::{Arc, OnceLock};
 use super::batch::{Batch, VERSION_SLOT};
 use super::commit::CommitId;
 use super::page::{self, PAGE_SIZE, Page};
+use super::spill::Spill;
 use super::tracked::Pending;
 use super::tree::Entry;
 use super::volume::{Version, VersionId, Volume};
 use crate::gc::{Root, lease_lost};
 use crate::{Error, Result, encode};
+
+/// While hardly any spilled page is written again, as in a bulk load, spilling starts this early.
+const EAGER_DIRTY_PAGES: usize = 1024;
+const SPILLED_PER_REWRITE: usize = 16;
 
 /// Private changes on top of a [`Volume`]. Dropping it undoes them.
 pub struct Draft {
@@ -21,7 +26,9 @@ pub struct Draft {
     /// Each with the value of `writes` when it was last written.
     dirty: BTreeMap<u32, (Arc<Page>, u64)>,
     writes: u64,
+    spilling: Option<Spill>,
     spilled: BTreeMap<u32, Option<Entry>>,
+    rewrites: usize,
     /// A failed spill may have lost pages, so the draft can never be committed.
     failure: Option<Error>,
     schema_notes: Option<Vec<u8>>,
@@ -55,7 +62,9 @@ impl Draft {
             base_pages_kept: base.page_count(),
             dirty: BTreeMap::new(),
             writes: 0,
+            spilling: None,
             spilled: BTreeMap::new(),
+            rewrites: 0,
             failure: None,
             schema_notes: None,
             pins: BTreeMap::new(),
@@ -82,24 +91,29 @@ impl Draft {
         self.outcome.get_or_insert_default().clone()
     }
 
-    pub fn read_page(&self, index: u32, out: &mut [u8; PAGE_SIZE]) -> Result<()> {
-        if let Some((page, _)) = self.dirty.get(&index) {
-            out.copy_from_slice(&**page);
-            return Ok(());
+    pub fn page(&self, index: u32) -> Result<Arc<[u8; PAGE_SIZE]>> {
+        let spilling = || self.spilling.as_ref()?.pages.get(&index);
+        if let Some(page) = self.dirty.get(&index).map(|(page, _)| page).or_else(spilling) {
+            return Ok(page.clone());
         }
         let entry = match self.spilled.get(&index) {
             Some(entry) => *entry,
             None if index < self.base_pages_kept => self.base.entry(index)?,
             None => None,
         };
-        self.base.read_entry(entry, out)
+        self.base.page_at(entry)
     }
 
     pub fn write_page(&mut self, index: u32, page: &[u8; PAGE_SIZE]) -> Result<()> {
         (self.writes, self.outcome) = (self.writes + 1, None);
-        self.dirty.insert(index, (page::shared(page), self.writes));
+        let is_new = self.dirty.insert(index, (page::shared(page), self.writes)).is_none();
+        self.rewrites += usize::from(is_new && self.spilled.contains_key(&index));
         self.page_count = self.page_count.max(index.saturating_add(1));
-        if self.dirty.len() > self.base.store.options.max_dirty_pages() {
+        let is_eager = self.dirty.len() > EAGER_DIRTY_PAGES
+            && self.rewrites * SPILLED_PER_REWRITE <= self.spilled.len()
+            && self.spilling.as_ref().is_none_or(Spill::is_done);
+        let in_memory = self.dirty.len() + self.spilling.as_ref().map_or(0, |it| it.pages.len());
+        if is_eager || in_memory > self.base.store.options.max_dirty_pages() {
             self.spill().inspect_err(|error| self.failure = Some(error.clone()))?;
         }
         Ok(())
@@ -107,6 +121,7 @@ impl Draft {
 
     pub fn truncate(&mut self, page_count: u32) {
         (self.writes, self.outcome) = (self.writes + 1, None);
+        self.failure = self.settle().err();
         self.dirty.split_off(&page_count);
         self.spilled.split_off(&page_count);
         self.page_count = page_count;
@@ -131,8 +146,9 @@ impl Draft {
     }
 
     pub(super) fn changed_pages(&self) -> Result<BTreeSet<u32>> {
+        let spilling = self.spilling.iter().flat_map(|spill| spill.pages.keys());
         let (written, cut) = (self.dirty.keys(), self.base_pages_kept..self.base.page_count());
-        let all = written.chain(self.spilled.keys()).copied().chain(cut).collect();
+        let all = written.chain(spilling).chain(self.spilled.keys()).copied().chain(cut).collect();
         self.failure.clone().map_or(Ok(all), Err)
     }
 
@@ -147,26 +163,27 @@ impl Draft {
         if self.base.hold.is_outdated() {
             return Err(lease_lost());
         }
+        // Once that is stored there is room again, and the dirty pages have time to age.
+        if self.spilling.is_some() {
+            return self.settle();
+        }
         let mut ages: Vec<u64> = self.dirty.values().map(|(_, written)| *written).collect();
         let (_, &mut median, _) = ages.select_nth_unstable(self.dirty.len() / 2);
-        let old: Vec<_> = self.dirty.extract_if(.., |_, (_, written)| *written <= median).collect();
-        for (index, (page, _)) in old {
-            self.store_page(index, &page)?;
-        }
-        self.batch.flush()
+        let old = self.dirty.extract_if(.., |_, (_, written)| *written <= median);
+        let old = old.map(|(index, (page, _))| (index, page)).collect();
+        // A larger transaction would only push everything else out of the cache.
+        let keeps_cached = self.spilled.len() < self.base.store.options.max_dirty_pages() / 2;
+        let spill = self.spilling.insert(Spill::start(&self.base, old, keeps_cached));
+        if spill.is_done() { self.settle() } else { Ok(()) }
     }
 
-    fn store_page(&mut self, index: u32, page: &Page) -> Result<Option<Entry>> {
-        let objects = &self.base.store.objects;
-        let previous = self.base.entry(index)?;
-        let entry = page::store(objects, &mut self.batch, page, previous)
-            .map_err(|error| self.base.explain(error))?;
-        if let Some(previous) = previous.filter(|p| Some(*p) != entry && p.base.is_some()) {
-            // Or a busy page would fill the cache with its own past.
-            objects.forget(previous.object);
+    /// Waits for the spill under way. Fails if any has failed.
+    fn settle(&mut self) -> Result<()> {
+        if let Some((entries, batch)) = self.spilling.take().map(Spill::wait).transpose()? {
+            self.spilled.extend(entries);
+            self.batch.keep_all_of(batch);
         }
-        self.spilled.insert(index, entry);
-        Ok(entry)
+        self.failure.clone().map_or(Ok(()), Err)
     }
 
     /// Stores the draft as a version that nothing names. It lasts as long as the result is held,
@@ -185,14 +202,10 @@ impl Draft {
 
     /// `None` if the result is the same as the base.
     pub(super) fn finish(mut self) -> Result<Option<Staged>> {
-        if let Some(failure) = self.failure.take() {
-            return Err(failure);
-        }
+        self.settle()?;
         let store = self.base.store.clone();
         for (index, (page, _)) in std::mem::take(&mut self.dirty) {
-            if let Some(entry) = self.store_page(index, &page)? {
-                store.objects.remember(entry.object, page);
-            }
+            self.spilled.insert(index, self.base.store_page(&mut self.batch, index, &page, true)?);
         }
         for index in self.base_pages_kept..self.base.page_count() {
             self.spilled.entry(index).or_insert(None);

@@ -17,6 +17,7 @@ mod point;
 pub(crate) mod records;
 mod relay;
 mod replacements;
+mod spill;
 pub(crate) mod tracked;
 mod tree;
 mod update;

@@ -10,7 +10,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 use super::replacements::KnownReplacements;
 use crate::backend::{Backend, Object, ObjectId};
 use crate::encoding::unseal;
-use crate::{Error, Result, Unpoisoned};
+use crate::{Error, IdHasher, Result, Unpoisoned};
 
 /// What the cache spends on an entry besides the value.
 const ENTRY_OVERHEAD_BYTES: usize = 96;
@@ -47,7 +47,7 @@ impl Weighter<ObjectId, Cached> for ByBytes {
 
 pub(crate) struct Objects {
     pub backend: Arc<dyn Backend>,
-    cache: Cache<ObjectId, Cached, ByBytes>,
+    cache: Cache<ObjectId, Cached, ByBytes, IdHasher>,
     /// By batch, those that the back end may not have yet.
     previews: RwLock<HashMap<u64, Vec<Object>>>,
     pub(super) replacements: KnownReplacements,

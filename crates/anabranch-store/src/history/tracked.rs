@@ -3,6 +3,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_bytes::Bytes;
 
 use super::batch::Batch;
 use super::branch::REF_PREFIX;
@@ -48,7 +49,8 @@ impl<'a> Tracked<'a> {
 
 fn to_bytes(name: &str, trail: Option<&Trail>, value: &[u8]) -> Option<Vec<u8>> {
     let trail = trail.map(encode).unwrap_or_default();
-    (!trail.is_empty() || !value.is_empty()).then(|| records::to_bytes(name, &(trail, value)))
+    let halves = (Bytes::new(&trail), Bytes::new(value));
+    (!trail.is_empty() || !value.is_empty()).then(|| records::to_bytes(name, &halves))
 }
 
 pub(crate) fn is_tracked(name: &str) -> bool {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::VERSION_SLOT;
+use super::batch::{Batch, VERSION_SLOT};
 use super::objects::{Cacheable, Objects};
-use super::page::{self, PAGE_SIZE, ZEROS};
+use super::page::{self, PAGE_SIZE, Page, ZEROS};
 use super::tree::{Entry, Tree};
 use crate::backend::ObjectId;
 use crate::gc::{Hold, Root, lease_lost};
@@ -153,8 +153,7 @@ impl Volume {
 
     /// Pages count from 0. One that was never written reads as zeros.
     pub fn shared_page(&self, index: u32) -> Result<Arc<[u8; PAGE_SIZE]>> {
-        let Some(entry) = self.entry(index)? else { return Ok(Arc::new(ZEROS)) };
-        page::load(&self.store.objects, entry).map_err(|error| self.explain(error))
+        self.page_at(self.entry(index)?)
     }
 
     pub(super) fn entry(&self, index: u32) -> Result<Option<Entry>> {
@@ -168,12 +167,29 @@ impl Volume {
         self.hold.explain(self.store.backend(), error)
     }
 
-    pub(super) fn read_entry(&self, entry: Option<Entry>, out: &mut [u8; PAGE_SIZE]) -> Result<()> {
-        let page = entry.map(|entry| page::load(&self.store.objects, entry)).transpose();
-        out.copy_from_slice(
-            page.map_err(|error| self.explain(error))?.as_deref().unwrap_or(&ZEROS),
-        );
-        Ok(())
+    pub(super) fn page_at(&self, entry: Option<Entry>) -> Result<Arc<Page>> {
+        let Some(entry) = entry else { return Ok(page::shared(&ZEROS)) };
+        page::load(&self.store.objects, entry).map_err(|error| self.explain(error))
+    }
+
+    /// Adds `page` to the batch, to take the place of this volume's own in the next version.
+    pub(super) fn store_page(
+        &self,
+        batch: &mut Batch,
+        index: u32,
+        page: &Arc<Page>,
+        keeps_cached: bool,
+    ) -> Result<Option<Entry>> {
+        let (objects, previous) = (&self.store.objects, self.entry(index)?);
+        let entry = page::store(objects, batch, page, previous).map_err(|it| self.explain(it))?;
+        if let Some(previous) = previous.filter(|p| Some(*p) != entry && p.base.is_some()) {
+            // Or a busy page would fill the cache with its own past.
+            objects.forget(previous.object);
+        }
+        if let Some(entry) = entry.filter(|_| keeps_cached) {
+            objects.remember(entry.object, page.clone());
+        }
+        Ok(entry)
     }
 
     /// Roughly the stored size of the pages that this volume does not share with `other`.

@@ -6,11 +6,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anabranch_store::{Store, decode, encode};
+use anabranch_store::{IdHasher, Store, decode, encode};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 
 use super::split::{self, Item, MAX_ROW_BYTES};
 use super::stored::{Domain, Hash, Part, Stored, hash};
@@ -33,7 +34,7 @@ type Number = u32;
 /// A [`Stored`] as it stands in a checkpoint's or a write's row.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Ref {
-    Inline(String, Vec<u8>),
+    Inline(String, #[serde(with = "serde_bytes")] Vec<u8>),
     Part(Number),
     /// Parts, and groups that expand to parts.
     List(Vec<Number>),
@@ -45,8 +46,8 @@ pub(super) enum Ref {
 #[derive(Serialize, Deserialize)]
 enum Row<'a> {
     /// A part's kind, and its bytes: literal ones, each followed by those of a `Bytes` row.
-    Value(&'a str, #[serde(borrow)] Vec<(&'a [u8], Option<Number>)>),
-    Bytes(&'a [u8]),
+    Value(&'a str, #[serde(borrow)] Vec<(&'a Bytes, Option<Number>)>),
+    Bytes(#[serde(with = "serde_bytes")] &'a [u8]),
     Group(Vec<Number>),
     /// `Bytes` rows that together are the encoding of a row too long to keep whole.
     Chunked(Vec<Number>),
@@ -65,11 +66,12 @@ impl Weighter<Hash, Parts> for ByBytes {
 
 /// Parts and expanded groups by hash, so that reading a long list reads only its newest rows.
 /// Pages have whatever room it does not use.
-pub(super) struct PartCache(Cache<Hash, Parts, ByBytes>, Store);
+pub(super) struct PartCache(Cache<Hash, Parts, ByBytes, IdHasher>, Store);
 
 impl PartCache {
     pub fn new(store: Store, bytes: usize) -> Self {
-        Self(Cache::with_weighter((bytes / 2048).clamp(1, 1 << 20), bytes as u64, ByBytes), store)
+        let (entries, hasher) = ((bytes / 2048).clamp(1, 1 << 20), IdHasher::default());
+        Self(Cache::with(entries, bytes as u64, ByBytes, hasher, Default::default()), store)
     }
 
     fn insert(&self, hash: Hash, parts: Parts) {
@@ -137,10 +139,10 @@ impl Tables<'_> {
                         let body = || self.within_row_size(thread, &Row::Bytes(text));
                         let number =
                             self.find_or_insert(thread, &hash(Domain::Bytes, &[text]), body)?;
-                        pieces.push((&bytes[from..string.start], Some(number)));
+                        pieces.push((Bytes::new(&bytes[from..string.start]), Some(number)));
                         from = string.end;
                     }
-                    pieces.push((&bytes[from..], None));
+                    pieces.push((Bytes::new(&bytes[from..]), None));
                     Row::Value(part.kind(), pieces)
                 }
             };
@@ -227,7 +229,7 @@ impl Tables<'_> {
         }
         let parts: Parts = match decode(&self.unchunked(thread, body)?)? {
             Row::Group(numbers) => self.expand_all(thread, &numbers)?.into(),
-            Row::Value(kind, pieces) => [self.join(thread, kind, &pieces)?].into(),
+            Row::Value(kind, pieces) => [self.join(thread, hash, kind, &pieces)?].into(),
             _ => return Err(misplaced(number)),
         };
         self.cache.insert(hash, parts.clone());
@@ -237,15 +239,16 @@ impl Tables<'_> {
     fn join(
         &self,
         thread: ThreadId,
+        hash: Hash,
         kind: &str,
-        pieces: &[(&[u8], Option<Number>)],
+        pieces: &[(&Bytes, Option<Number>)],
     ) -> Result<Arc<Part>> {
         let mut bytes = Vec::new();
         for (literal, string) in pieces {
             bytes.extend_from_slice(literal);
             string.map(|number| self.append_bytes(thread, number, &mut bytes)).transpose()?;
         }
-        Part::new(kind, bytes)
+        Ok(Arc::new(Part::with_hash(hash, kind, bytes)))
     }
 
     fn append_bytes(&self, thread: ThreadId, number: Number, out: &mut Vec<u8>) -> Result<()> {
@@ -271,10 +274,11 @@ impl Tables<'_> {
     /// Calls `visit` with each distinct value of a thread, oldest first.
     pub(super) fn each_part(&self, thread: ThreadId, mut visit: impl FnMut(&Part)) -> Result<()> {
         let mut select =
-            self.db.prepare_cached("SELECT body FROM parts WHERE id BETWEEN ? AND ?")?;
-        for body in select.query_map(Self::row_ids(thread), |row| row.get(0))? {
-            if let Row::Value(kind, pieces) = decode(&self.unchunked(thread, body?)?)? {
-                visit(&*self.join(thread, kind, &pieces)?);
+            self.db.prepare_cached("SELECT hash, body FROM parts WHERE id BETWEEN ? AND ?")?;
+        for row in select.query_map(Self::row_ids(thread), |row| row.try_into())? {
+            let (hash, body) = row?;
+            if let Row::Value(kind, pieces) = decode(&self.unchunked(thread, body)?)? {
+                visit(&*self.join(thread, hash, kind, &pieces)?);
             }
         }
         Ok(())

@@ -48,6 +48,11 @@ impl Part {
         Ok(Self { hash, kind, bytes })
     }
 
+    /// For one that was stored with its hash.
+    pub(super) fn with_hash(hash: Hash, kind: &str, bytes: Vec<u8>) -> Self {
+        Self { hash, kind: kind.to_owned(), bytes }
+    }
+
     pub fn kind(&self) -> &str {
         &self.kind
     }

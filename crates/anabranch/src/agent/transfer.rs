@@ -5,8 +5,10 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
+use anabranch_store::Unpoisoned;
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 use serde::de::Error as _;
@@ -34,12 +36,27 @@ impl Weighter<Key, Parts> for ByBytes {
     }
 }
 
-pub(crate) struct Remembered(Cache<Key, Parts, ByBytes>);
+pub(crate) struct Remembered {
+    content: Cache<Key, Parts, ByBytes>,
+    /// What unanswered requests carry. A request on another link may arrive before them.
+    in_flight: Mutex<HashSet<u128>>,
+}
+
+/// The new content of a request. Other requests name it only once this is dropped.
+pub(crate) struct InFlight(Arc<Remembered>, HashSet<u128>);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let mut in_flight = self.0.in_flight.lock().unpoisoned();
+        self.1.iter().for_each(|hash| _ = in_flight.remove(hash));
+    }
+}
 
 struct Exchange {
     remembered: Arc<Remembered>,
     owner: u64,
     may_omit: bool,
+    request: Option<InFlight>,
     missed: bool,
     depth: usize,
     recalled_parts: usize,
@@ -58,12 +75,8 @@ impl Remembered {
             .shards(1)
             .build()
             .expect("both capacities are set");
-        Arc::new(Self(Cache::with_options(
-            options,
-            ByBytes,
-            Default::default(),
-            Default::default(),
-        )))
+        let content = Cache::with_options(options, ByBytes, Default::default(), Default::default());
+        Arc::new(Self { content, in_flight: Mutex::default() })
     }
 
     /// Runs `code`, which encodes or decodes. Also says whether it met an unknown hash.
@@ -73,20 +86,43 @@ impl Remembered {
         may_omit: bool,
         code: impl FnOnce() -> T,
     ) -> (T, bool) {
+        let (result, exchange) = self.run(owner, may_omit, None, code);
+        (result, exchange.is_some_and(|exchange| exchange.missed))
+    }
+
+    /// Runs `encode`, for a client. Keep what else it returns until the request is answered.
+    pub fn request<T>(
+        self: &Arc<Self>,
+        may_omit: bool,
+        encode: impl FnOnce() -> T,
+    ) -> (T, Option<InFlight>) {
+        let request = InFlight(self.clone(), HashSet::new());
+        let (result, exchange) = self.run(0, may_omit, Some(request), encode);
+        (result, exchange.and_then(|exchange| exchange.request))
+    }
+
+    fn run<T>(
+        self: &Arc<Self>,
+        owner: u64,
+        may_omit: bool,
+        request: Option<InFlight>,
+        code: impl FnOnce() -> T,
+    ) -> (T, Option<Exchange>) {
         let remembered = self.clone();
         EXCHANGE.set(Some(Exchange {
             remembered,
             owner,
             may_omit,
+            request,
             missed: false,
             depth: 0,
             recalled_parts: 0,
         }));
-        (code(), EXCHANGE.take().is_some_and(|exchange| exchange.missed))
+        (code(), EXCHANGE.take())
     }
 
     pub fn forget(&self, owner: u64) {
-        self.0.retain(|key, _| key.0 != owner);
+        self.content.retain(|key, _| key.0 != owner);
     }
 }
 
@@ -113,31 +149,44 @@ fn extended(list: u128, part: &Part) -> u128 {
 
 impl Exchange {
     fn knows(&self, hash: u128) -> bool {
-        self.may_omit && self.remembered.0.get(&(self.owner, hash)).is_some()
+        let may_be_overtaken = |InFlight(remembered, own): &InFlight| {
+            !own.contains(&hash) && remembered.in_flight.lock().unpoisoned().contains(&hash)
+        };
+        self.may_omit
+            && self.remembered.content.get(&(self.owner, hash)).is_some()
+            && !self.request.as_ref().is_some_and(may_be_overtaken)
+    }
+
+    fn remember(&mut self, hash: u128, parts: Parts) {
+        if let Some(InFlight(remembered, own)) = &mut self.request {
+            own.insert(hash);
+            remembered.in_flight.lock().unpoisoned().insert(hash);
+        }
+        self.remembered.content.insert((self.owner, hash), parts);
     }
 
     fn recall(&mut self, hash: u128) -> Option<Parts> {
-        let found = self.remembered.0.get(&(self.owner, hash));
+        let found = self.remembered.content.get(&(self.owner, hash));
         self.missed |= found.is_none();
         self.recalled_parts += found.as_ref().map_or(0, |parts| parts.len());
         found.filter(|_| self.recalled_parts <= MAX_RECALLED_PARTS)
     }
 
-    fn remember_part(&self, part: &Arc<Part>) {
+    fn remember_part(&mut self, part: &Arc<Part>) {
         if part.bytes().len() >= MIN_REMEMBERED_BYTES {
-            self.remembered.0.insert((self.owner, part.digest()), [part.clone()].into());
+            self.remember(part.digest(), [part.clone()].into());
         }
     }
 
     /// A conversation only grows, so the longer list takes the place of its start.
-    fn remember_list(&self, start: Option<u128>, hash: u128, parts: &[Arc<Part>]) {
+    fn remember_list(&mut self, start: Option<u128>, hash: u128, parts: &[Arc<Part>]) {
         if start != Some(hash) && !parts.is_empty() {
-            start.map(|start| self.remembered.0.remove(&(self.owner, start)));
-            self.remembered.0.insert((self.owner, hash), parts.into());
+            start.map(|start| self.remembered.content.remove(&(self.owner, start)));
+            self.remember(hash, parts.into());
         }
     }
 
-    fn pack(&self, part: &Arc<Part>) -> Piece {
+    fn pack(&mut self, part: &Arc<Part>) -> Piece {
         if self.knows(part.digest()) {
             return Piece::Known(part.hash);
         }
@@ -152,7 +201,7 @@ impl Exchange {
         }
     }
 
-    fn pack_list(&self, parts: &[Arc<Part>]) -> Form<'static> {
+    fn pack_list(&mut self, parts: &[Arc<Part>]) -> Form<'static> {
         let mut hash = 0;
         let mut extend = |part| {
             hash = extended(hash, part);

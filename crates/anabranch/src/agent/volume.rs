@@ -2,19 +2,17 @@
 //! applies them all, each under a savepoint, in one commit.
 
 use std::any::Any;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anabranch_store::group::{Group, Quorum};
+use anabranch_store::group::Group;
 use anabranch_store::{
     BranchView, CommitId, Draft, Event, Head, HeadLock, Store, Unpoisoned, Update, Volume,
 };
 
-use quick_cache::sync::Cache;
-use xxhash_rust::xxh3::xxh3_64;
-
 use super::parts::PartCache;
+use super::patience::{Patience, Step};
 use super::tables::Tables;
 use crate::Result;
 use crate::sql::Pool;
@@ -22,18 +20,12 @@ use crate::sql::inner::Inner;
 
 /// No caller's code runs under this lock, so only a stopped process holds it for long.
 const LOCK_WAIT: Duration = Duration::from_secs(120);
-/// A commit costs as much as several checkpoints. So after one that served this many runs, the next
-/// waits a moment to grow as large. A run that is alone never waits.
-const CROWD: usize = 3;
-const CROWD_WAIT: Duration = Duration::from_millis(5);
-const CROWDED_BRANCHES: usize = 64;
 
 type Reply = Box<dyn Any + Send>;
 type Work = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
 
 struct Request {
-    /// The hash of the thread that it saves, if it is a step of a run.
-    run: Option<u64>,
+    step: Option<Step>,
     events: Vec<Event>,
     work: Work,
 }
@@ -66,8 +58,7 @@ pub(crate) struct Agents {
     cache: PartCache,
     /// Only for branches that are being written right now.
     queues: Mutex<HashMap<String, Arc<Group<Request, Reply>>>>,
-    /// The size of a branch's last commit, if that served a crowd.
-    crowds: Cache<String, usize>,
+    patience: Patience,
 }
 
 impl Agents {
@@ -77,7 +68,7 @@ impl Agents {
             store,
             pool: Pool::default(),
             queues: Mutex::default(),
-            crowds: Cache::new(CROWDED_BRANCHES),
+            patience: Patience::new(),
         }
     }
 
@@ -202,25 +193,24 @@ impl Agents {
         self.write_for(None, branch, events, work)
     }
 
-    /// [`Self::write`], for a step of a run on `thread`.
+    /// [`Self::write`], for a step of a run.
     pub fn write_for<T: Send + 'static>(
         &self,
-        thread: Option<&str>,
+        step: Option<Step>,
         branch: &str,
         events: Vec<Event>,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let queue = self.queues.lock().unpoisoned().entry(branch.to_owned()).or_default().clone();
-        let run = thread.map(|thread| xxh3_64(thread.as_bytes()));
         let request =
-            Request { run, events, work: Box::new(move |tables| Ok(Box::new(work(tables)?))) };
-        let count = run.and_then(|_| self.crowds.get(branch)).unwrap_or(0);
+            Request { step, events, work: Box::new(move |tables| Ok(Box::new(work(tables)?))) };
         let reply = queue.submit_with(
             request,
             || (),
-            Quorum { count, longest_wait: CROWD_WAIT },
+            self.patience.quorum(branch, step),
             |requests| {
-                self.note_crowd(branch, &requests);
+                let steps: Vec<_> = requests.iter().map(|request| request.step).collect();
+                self.patience.note_commit(branch, &steps);
                 match self.serve(branch, &requests) {
                     Err(error) if error.is_stale() => self.serve(branch, &requests),
                     replies => replies,
@@ -233,15 +223,6 @@ impl Agents {
             queues.remove(branch);
         }
         Ok(*reply?.downcast().expect("a reply has the type that its request made"))
-    }
-
-    fn note_crowd(&self, branch: &str, requests: &[Request]) {
-        let runs: HashSet<_> = requests.iter().filter_map(|request| request.run).collect();
-        if runs.len() >= CROWD {
-            self.crowds.insert(branch.to_owned(), requests.len());
-        } else {
-            self.crowds.remove(branch);
-        }
     }
 
     fn serve(&self, branch: &str, requests: &[Request]) -> Result<Vec<Result<Reply>>> {

@@ -12,7 +12,7 @@ use super::remote::Located::{Here, There};
 use super::remote::calls::{self, ReaderName};
 use super::remote::forward;
 use crate::agent::{
-    Checkpoint, CheckpointKey, DataRef, FailedAttempt, NewCheckpoint, Tables, TaskWrite,
+    Checkpoint, CheckpointKey, DataRef, FailedAttempt, NewCheckpoint, Step, Tables, TaskWrite,
 };
 use crate::rights::{CHECKPOINTS, Object, Privilege, Rights};
 use crate::{Error, ErrorKind, Result};
@@ -58,16 +58,11 @@ impl Checkpoints {
 
     fn write_step<T: Send + 'static>(
         &self,
-        thread: &str,
+        step: Step,
         event: Event,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.branch.db.engine()?.agents.write_for(
-            Some(thread),
-            self.branch.name(),
-            vec![event],
-            work,
-        )
+        self.branch.db.engine()?.agents.write_for(Some(step), self.branch.name(), vec![event], work)
     }
 
     /// Gives the event of a write to the thread.
@@ -116,7 +111,7 @@ impl Checkpoints {
         );
         let (rights, event) = self.permit(&checkpoint.key.thread, CHECKPOINTS)?;
         self.permit_data(&rights, [&checkpoint.data].into_iter())?;
-        self.write_step(&checkpoint.key.thread.clone(), event, move |tables| {
+        self.write_step(Step::new(&checkpoint.key.thread, false), event, move |tables| {
             permit_parent(&rights, tables, &checkpoint).and_then(|()| tables.put(&checkpoint))
         })?
     }
@@ -133,7 +128,9 @@ impl Checkpoints {
         );
         let (rights, event) = self.permit(&key.thread, "agent.writes")?;
         self.permit_data(&rights, writes.iter().map(|write| &write.data))?;
-        self.write_step(&key.thread.clone(), event, move |tables| tables.put_writes(&key, &writes))
+        // A negative index is an interrupt or an error, after which the run stops.
+        let step = Step::new(&key.thread, writes.iter().all(|write| write.index >= 0));
+        self.write_step(step, event, move |tables| tables.put_writes(&key, &writes))
     }
 
     /// Adds checkpoints from elsewhere in one commit, and says how many were not here yet.

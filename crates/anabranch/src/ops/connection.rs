@@ -150,6 +150,15 @@ impl Connection {
         }
     }
 
+    /// [`Self::execute_many`], for an `INSERT` of rows that the caller keeps.
+    #[doc(hidden)]
+    pub fn insert_all(&mut self, sql: &str, rows: &[Params]) -> Result<Rows> {
+        match &mut self.0 {
+            Here(local) => local.session()?.insert_all(sql, rows),
+            There(_) => self.execute_many(sql, rows.iter().cloned().map(Ok)),
+        }
+    }
+
     /// Runs several statements, handing each one's result to `report`. Outside a transaction they
     /// make one commit, unless they begin transactions of their own.
     pub fn execute_script(

@@ -17,8 +17,9 @@ pub(super) const CACHED_STATEMENTS: usize = 128;
 const STEPS_BETWEEN_INTERRUPT_CHECKS: i32 = 10_000;
 
 /// Freed pages are zeroed, so that they take no room and deleted rows leave nothing in them.
+/// Any `mmap_size` makes SQLite read pages in place, in the shared cache.
 const SETTINGS: &str = "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = OFF;
-    PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON";
+    PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON; PRAGMA main.mmap_size = 1";
 
 pub(crate) struct Inner {
     pub(super) db: Connection,

@@ -13,6 +13,7 @@ mod engine;
 mod extension;
 mod external;
 mod footprint;
+mod grouping;
 mod guard;
 mod ids;
 mod import;

@@ -11,6 +11,7 @@ use anabranch_store::{Unpoisoned, Volume};
 
 use super::external::{self, ExternalFunction, ExternalTable};
 use super::footprint::Footprint;
+use super::grouping::Grouping;
 use super::guard::{Observed, Use};
 use super::ids::IdTable;
 use super::inner::{CACHED_STATEMENTS, Inner};
@@ -105,6 +106,7 @@ pub(super) struct Plan {
     pub altered: Option<String>,
     /// The tables for which it may generate ids.
     pub id_tables: Vec<IdTable>,
+    grouping: Option<Grouping>,
     reusable: bool,
 }
 
@@ -316,6 +318,7 @@ impl UserConnection {
         Ok(Plan {
             sql: sql.to_owned(),
             footprint: Arc::new(self.footprint(sql, &observed.uses)?),
+            grouping: Grouping::of(sql, &observed.uses).filter(|_| reusable),
             uses: observed.uses,
             permitted_to: AtomicU64::new(0),
             verb,
@@ -359,8 +362,9 @@ impl UserConnection {
         runs: &[Params],
         mut sink: Option<&mut RowSink<'_>>,
     ) -> Result<Rows> {
-        let mut statement = self.prepare_cached(&plan.sql)?;
         let (mut result, mut bytes) = (Rows::default(), 0);
+        let runs = self.run_groups(plan, runs, &mut result).map_err(|error| self.explain(error))?;
+        let mut statement = self.prepare_cached(&plan.sql)?;
         let outcome = runs.iter().try_for_each(|params| {
             params.bind(&mut statement)?;
             let mut rows = statement.raw_query();
@@ -393,6 +397,30 @@ impl UserConnection {
             statement.discard();
         }
         outcome.map(|()| result).map_err(|error| self.explain(error))
+    }
+
+    /// Gives the runs that are left.
+    fn run_groups<'a>(
+        &self,
+        plan: &Plan,
+        mut runs: &'a [Params],
+        result: &mut Rows,
+    ) -> Result<&'a [Params]> {
+        let Some(grouping) = plan.grouping.as_ref().filter(|it| it.rows <= runs.len()) else {
+            return Ok(runs);
+        };
+        let mut statement = self.prepare_cached(&grouping.statement(&plan.sql))?;
+        let fits =
+            |params: &Params| params.positional().is_some_and(|it| it.len() == grouping.width);
+        while let Some((group, rest)) = runs.split_at_checked(grouping.rows)
+            && group.iter().all(fits)
+        {
+            let values = group.iter().filter_map(Params::positional).flatten();
+            values.zip(1..).try_for_each(|(value, at)| statement.raw_bind_parameter(at, value))?;
+            *result.changed.get_or_insert(0) += statement.raw_execute()? as u64;
+            runs = rest;
+        }
+        Ok(runs)
     }
 
     pub fn finish_statement(&mut self) {

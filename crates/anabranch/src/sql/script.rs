@@ -8,7 +8,7 @@ use super::{Mode, Params, Rows, Session, is_administration};
 use crate::{Error, ErrorKind, Result};
 
 /// Rows are taken this many at a time, since a run may have to be repeated.
-const ROWS_PER_RUN: usize = 1024;
+const ROWS_PER_RUN: usize = 2048;
 
 impl Session {
     /// Runs `sql` for every row or for none.
@@ -39,6 +39,11 @@ impl Session {
                 interrupt::check()?;
             }
         })
+    }
+
+    /// [`Self::execute_many`], for an `INSERT` of rows that the caller keeps.
+    pub fn insert_all(&mut self, sql: &str, rows: &[Params]) -> Result<Rows> {
+        self.all_or_nothing(|session| session.execute_each(sql, rows))
     }
 
     fn all_or_nothing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

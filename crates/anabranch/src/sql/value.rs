@@ -51,6 +51,7 @@ impl Value {
 
     /// Roughly what it takes in memory.
     #[doc(hidden)]
+    #[inline]
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
@@ -104,6 +105,10 @@ impl From<Vec<Value>> for Params {
 }
 
 impl Params {
+    pub(super) fn positional(&self) -> Option<&[Value]> {
+        if let Self::Positional(values) = self { Some(values) } else { None }
+    }
+
     pub(super) fn bind(&self, statement: &mut Statement<'_>) -> Result<()> {
         let wanted = statement.parameter_count();
         let wrong = |message| Error::new(ErrorKind::Sql, message);

@@ -127,17 +127,26 @@ fn any_call_can_fail_with_no_cache() {
 
 #[test]
 fn a_failed_spill_fails_the_transaction() {
+    fail_a_spill(TINY_CACHE_BYTES, 3000);
+}
+
+#[test]
+fn a_spill_that_fails_on_its_own_thread_fails_the_transaction() {
+    fail_a_spill(8 << 20, 12_000);
+}
+
+fn fail_a_spill(cache_bytes: usize, rows: u64) {
     let probe = Probe::on(&storage());
-    let db = probe.open(|options| options.cache_bytes = TINY_CACHE_BYTES);
+    let db = probe.open(|options| options.cache_bytes = cache_bytes);
     let main = db.main();
-    fill(&main, "t", 3000);
+    fill(&main, "t", rows);
     let mut transaction = main.transaction(None).unwrap();
     transaction.sql("delete from t where id = 1");
     probe.fail_writes.store(true, SeqCst);
     transaction.refuses("update t set v = zeroblob(1001)", ErrorKind::Storage, "injected");
     probe.fail_writes.store(false, SeqCst);
     assert!(transaction.commit().is_err());
-    assert_eq!(main.sql("select count(*), max(length(v)) from t"), "3000|1000");
+    assert_eq!(main.sql("select count(*), max(length(v)) from t"), format!("{rows}|1000"));
     db.check().unwrap();
 }
 

@@ -1,6 +1,6 @@
-//! Random operations against a model. Each is tried with its first back-end call failing, then its
-//! second, and so on, until it has happened. `ANABRANCH_SEED=N` replays one seed's operations.
-//! Ids and hash tables stay random, so a fault may meet another call than it did.
+//! Random operations against a model. One of them is tried with its first back-end call failing,
+//! then its second, and so on, until it has happened, and some others meet one fault.
+//! `ANABRANCH_SEED=N` replays a seed call for call, and with `ANABRANCH_SEEDS` starts from there.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use fastrand::Rng;
 
 use crate::support::*;
 
-const OPERATIONS: usize = 25;
+const OPERATIONS: usize = 12;
 const KEYS: i64 = 12;
 
 type Table = BTreeMap<i64, String>;
@@ -158,12 +158,15 @@ fn found_in(db: &Database) -> BTreeMap<String, Contents> {
     db.branches().unwrap().into_iter().map(|it| (it.name.clone(), contents(&it.name))).collect()
 }
 
-/// Gives the number of faults.
-fn simulate(seed: u64) -> u64 {
+/// Gives the number of faults, and a hash of every call.
+fn simulate(seed: u64) -> (u64, u64) {
+    anabranch_store::seed_this_thread(seed);
     let (mut rng, clock, storage) = (Rng::with_seed(seed), TestClock::new(), storage());
     let mut operations = rng.fork();
     let (probe, cache_bytes) =
         (Probe::on(&storage), [0, TINY_CACHE_BYTES, 8 << 20][rng.usize(..3)]);
+    probe.is_timeless.store(true, SeqCst);
+    let swept = rng.usize(OPERATIONS / 3..OPERATIONS);
     let open = |backend: Arc<dyn Backend>| {
         let options = options(|it| (it.clock, it.cache_bytes) = (clock.clone(), cache_bytes));
         Database::on_backend(backend, options).unwrap()
@@ -177,7 +180,11 @@ fn simulate(seed: u64) -> u64 {
         let after = operation.applied_to(model.clone());
         // These two make hundreds of calls, so each seed takes a share of them.
         let stride = if matches!(operation, Erase(_) | Collect) { 16 } else { 1 };
-        for call in (rng.u64(1..=stride)..).step_by(stride as usize) {
+        let (first, step) = match number == swept {
+            true => (rng.u64(1..=stride), stride as usize),
+            false => (rng.u64(1..=64 * stride), 1 << 32),
+        };
+        for call in (first..).step_by(step) {
             let loses_reply = rng.u8(..4) == 0;
             probe.lose_reply.store(loses_reply, SeqCst);
             probe.fail_at.store(probe.calls.load(SeqCst) + call, SeqCst);
@@ -213,14 +220,23 @@ fn simulate(seed: u64) -> u64 {
     let db = open(storage.clone());
     assert!(found_in(&db) == model.branches, "seed {seed}");
     db.check().unwrap();
-    faults
+    (faults, probe.trace.load(SeqCst))
 }
 
 #[test]
 fn every_operation_happens_whole_or_not_at_all() {
     let only = std::env::var("ANABRANCH_SEED").ok().map(|it| it.parse::<u64>().expect("a number"));
-    let seeds = only.map_or_else(|| seeds(8), |seed| seed..seed + 1);
-    let faults: u64 = seeds.clone().inspect(|seed| println!("seed {seed}")).map(simulate).sum();
+    let seeds = only.map_or_else(|| seeds(100), |first| first..first + seeds(1).end);
+    let shown = seeds.clone().inspect(|seed| println!("seed {seed}"));
+    let faults: u64 = shown.map(|seed| simulate(seed).0).sum();
     println!("{faults} faults");
-    assert!(faults > 20 * (seeds.end - seeds.start));
+    assert!(only.is_some() || faults > 5 * seeds.end);
+}
+
+#[test]
+fn a_seed_replays_call_for_call() {
+    for seed in seeds(20) {
+        assert_eq!(simulate(seed), simulate(seed), "seed {seed}");
+    }
+    assert_ne!(simulate(0).1, simulate(1).1);
 }

@@ -223,6 +223,36 @@ fn a_script_is_one_commit_or_none() {
 }
 
 #[test]
+fn many_inserts_end_as_the_same_inserts_one_by_one_do() {
+    let schema = "create table t (id integer primary key, v unique, w default 7);
+        create table tree (id integer primary key, v references tree);
+        create table noted (id, v); create table notes (id, v);
+        create trigger note after insert on noted begin insert into notes select count(*), new.v from noted; end";
+    for (table, sql) in [
+        ("t", "insert into t (id, v) values (?, ?)"),
+        ("t", "INSERT OR ABORT INTO t (v, w) VALUES(?,?); -- values (?)"),
+        ("t", "insert into t (v, w) values (?, ? + (select count(*) from t))"),
+        ("t", "insert into t (v, w) values (?2, ?1)"),
+        ("t", "insert into t (v) values (?), (-?)"),
+        ("t", "insert into t (v, w) values (?, ?) on conflict do nothing"),
+        ("tree", "insert into tree values (?, ?)"),
+        ("notes", "insert into noted values (?, ?)"),
+    ] {
+        // Each row names the next, so a key to its own table fails unless rows are taken together.
+        let rows = || (1..=384).map(|n| Params::from([n, if n % 2 == 1 { n + 1 } else { n - 1 }]));
+        let (many, each) = (main_with(schema), main_with(schema));
+        let changed = many.execute_many(sql, rows().map(Ok)).map(|it| it.changed.unwrap());
+        let one_by_one = rows().map(|row| Ok(each.execute(sql, row)?.changed.unwrap()));
+        assert_eq!(changed.ok(), one_by_one.sum::<Result<u64, Error>>().ok(), "{sql}");
+        let all = format!("select * from {table}");
+        assert_eq!(many.sql(&all), each.sql(&all), "{sql}");
+    }
+    let ragged = (0..500).map(|n| Ok(vec![Value::from(n); [2, 1, 3, 2][(n as usize).min(3)]].into()));
+    let refused = main_with(schema).execute_many("insert into t (v, w) values (?, ?)", ragged);
+    fails(refused, Sql, "takes 2 parameters, but got 1");
+}
+
+#[test]
 fn execute_many_is_all_or_nothing() {
     let main = main_with(TABLE);
     let insert = "insert or fail into t (v) values (?)";

@@ -1,5 +1,6 @@
 //! Databases, a clock and a back end that tests control, and short ways to assert on SQL.
 
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,8 @@ use anabranch::{
     Branch, Clock, Connection, Database, Durability, Error, ErrorKind, Options, Result, Rows,
     Snapshot, State, Timestamp, Transaction, Value,
 };
-use anabranch_store::backend::{Backend, Lock, MemoryBackend, ObjectId, Outcome, Write};
+use anabranch_store::IdHasher;
+use anabranch_store::backend::{Backend, Lock, MemoryBackend, ObjectId, Outcome, Pace, Write};
 
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Small enough that a few hundred rows spill.
@@ -110,6 +112,10 @@ pub struct Probe {
     inner: Arc<dyn Backend>,
     owner: ThreadId,
     pub calls: AtomicU64,
+    /// A hash of the calls so far, with what they named.
+    pub trace: AtomicU64,
+    /// Keeps the background from working, and what has been read from expiring.
+    pub is_timeless: AtomicBool,
     pub reads: AtomicU64,
     pub objects_written: AtomicU64,
     /// The number of the call that fails; 0 for none.
@@ -139,6 +145,8 @@ impl Probe {
             inner: inner.clone(),
             owner: thread::current().id(),
             calls: 0.into(),
+            trace: 0.into(),
+            is_timeless: false.into(),
             reads: 0.into(),
             objects_written: 0.into(),
             fail_at: 0.into(),
@@ -165,10 +173,11 @@ impl Probe {
         thread::current().id() == self.owner
     }
 
-    fn call<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn call<T>(&self, about: impl Hash, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.is_owner() {
             return if self.unresponsive.load(SeqCst) { Err(injected()) } else { work() };
         }
+        self.trace.store(IdHasher::default().hash_one((self.trace.load(SeqCst), about)), SeqCst);
         if self.calls.fetch_add(1, SeqCst) + 1 != self.fail_at.load(SeqCst) {
             return work();
         }
@@ -178,9 +187,9 @@ impl Probe {
         Err(injected())
     }
 
-    fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn read<T>(&self, about: impl Hash, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.reads.fetch_add(self.is_owner().into(), SeqCst);
-        self.call(work)
+        self.call(about, work)
     }
 }
 
@@ -195,11 +204,12 @@ impl Backend for Probe {
             return Err(injected());
         }
         self.objects_written.fetch_add(write.objects.len() as u64, SeqCst);
-        self.call(|| self.inner.write(write))
+        let name = write.swap.as_ref().map(|swap| swap.name.clone());
+        self.call((name, write.objects.len()), || self.inner.write(write))
     }
 
     fn read_object(&self, id: ObjectId) -> Result<Option<Vec<u8>>> {
-        let mut found = self.read(|| self.inner.read_object(id))?;
+        let mut found = self.read(id, || self.inner.read_object(id))?;
         if let Some(bytes) = found.as_mut().filter(|_| *self.damaged.lock().unwrap() == Some(id)) {
             let middle = bytes.len() / 2;
             bytes[middle] ^= 1;
@@ -208,39 +218,46 @@ impl Backend for Probe {
     }
 
     fn list_objects(&self) -> Result<Vec<ObjectId>> {
-        self.read(|| self.inner.list_objects())
+        self.read("list", || self.inner.list_objects())
     }
 
     fn drop_objects(&self, ids: &[ObjectId]) -> Result<()> {
-        self.call(|| self.inner.drop_objects(ids))
+        self.call(ids, || self.inner.drop_objects(ids))
     }
 
     fn read_record(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.read(|| self.inner.read_record(name))
+        self.read(name, || self.inner.read_record(name))
     }
 
     fn list_records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
-        self.read(|| self.inner.list_records(prefix))
+        self.read(prefix, || self.inner.list_records(prefix))
     }
 
     fn lock(&self, name: &str, wait: Duration) -> Result<Option<Lock>> {
-        self.call(|| self.inner.lock(name, wait))
+        self.call(name, || self.inner.lock(name, wait))
     }
 
     fn stored_bytes(&self) -> Result<u64> {
-        self.call(|| self.inner.stored_bytes())
+        self.call("size", || self.inner.stored_bytes())
     }
 
     fn reclaim(&self, thorough: bool) -> Result<()> {
-        self.call(|| self.inner.reclaim(thorough))
+        self.call("reclaim", || self.inner.reclaim(thorough))
     }
 
     fn scrub(&self) -> Result<()> {
-        self.call(|| self.inner.scrub())
+        self.call("scrub", || self.inner.scrub())
     }
 
     fn verify(&self) -> Result<()> {
-        self.call(|| self.inner.verify())
+        self.call("verify", || self.inner.verify())
+    }
+
+    fn pace(&self) -> Pace {
+        match self.is_timeless.load(SeqCst) {
+            true => Pace { tick: DAY, trust: DAY, ..self.inner.pace() },
+            false => self.inner.pace(),
+        }
     }
 
     fn reopen(&self) -> Result<Arc<dyn Backend>> {

@@ -7,7 +7,7 @@ use anabranch::{Result, Value};
 use super::records::{at_line, is_blank};
 use crate::columns::{Affinity, Kind, unhex};
 use crate::excerpt;
-use crate::numbers::{Number, as_written, exact_float};
+use crate::numbers::{Number, as_written, exact_float, short_decimal};
 use crate::spreadsheet::unmarked;
 
 const MARKS: [char; 2] = ['.', ','];
@@ -23,6 +23,14 @@ fn note(witness: &mut Witness, line: u64, cell: &str) {
 
 fn is_missing(cell: &str) -> bool {
     MISSING.iter().any(|marker| marker.eq_ignore_ascii_case(cell))
+}
+
+/// `str::trim`, but quick to see that there is nothing to do.
+fn trimmed(cell: &str) -> &str {
+    match cell.as_bytes() {
+        [b'!'..=b'~', .., b'!'..=b'~'] => cell,
+        _ => cell.trim(),
+    }
 }
 
 fn plain_integer(cell: &str) -> Option<i64> {
@@ -75,10 +83,14 @@ pub(super) struct Habits {
 
 impl Profile {
     pub fn add(&mut self, cell: &str, line: u64) {
-        if self.attempts.iter().all(|it| it.failure.is_some()) || is_blank(cell) {
+        let [with_point, with_comma] = &self.attempts;
+        let is_nothing_new = with_comma.failure.is_some()
+            && (with_point.failure.is_some()
+                || (with_point.proof.is_some() && short_decimal(cell).is_some()));
+        let cell = if is_nothing_new { return } else { trimmed(cell) };
+        if is_blank(cell) {
             return;
         }
-        let cell = cell.trim();
         self.is_used = true;
         if let Some(number) = plain_integer(cell) {
             (self.has_numbers, self.has_plain_numbers) = (true, true);
@@ -203,12 +215,13 @@ impl Profile {
 impl Reading {
     /// It fails with what the cell should have been.
     pub fn value(self, cell: &str, is_raw: bool) -> Result<Value, &'static str> {
-        let bare = cell.trim();
+        let bare = trimmed(cell);
         match self {
             _ if cell.is_empty() => Ok(Value::Null),
             Self::Text if is_raw => Ok(cell.into()),
             Self::Text => Ok(unmarked(cell).unwrap_or(cell).into()),
             Self::Number(_, false) if let Some(number) = plain_integer(bare) => Ok(number.into()),
+            Self::Number('.', _) if let Some(number) = short_decimal(bare) => Ok(number.into()),
             Self::Number(mark, as_float) if let Some(number) = as_written(bare, mark) => {
                 match number {
                     Number::Integer(whole) if as_float => Ok((whole as f64).into()),

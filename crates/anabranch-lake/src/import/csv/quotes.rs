@@ -5,6 +5,7 @@ use std::io::Read;
 use anabranch::{Result, interrupt};
 
 use super::records::at_line;
+use crate::import::text::count_lines;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -37,7 +38,7 @@ pub(super) fn scan(mut text: impl Read, delimiter: u8, from_line: u64) -> Result
         if matches!(state, State::Start | State::Plain) && !chunk.contains(&b'"') {
             let skipped;
             (skipped, chunk) = chunk.split_at(count - 1);
-            line += skipped.iter().filter(|byte| **byte == b'\n').count() as u64;
+            line += count_lines(skipped);
         }
         for &byte in chunk {
             let ends_cell = byte == delimiter || byte == b'\n' || byte == b'\r';

@@ -101,7 +101,7 @@ fn copy(
         quoted_list(stored.iter().map(|it| &it.0)),
         table.source
     );
-    let load = Load { table: &name, columns: &columns, key: &[], unit: "row", has_rules: false };
+    let load = Load { table: &name, columns: &columns, key: &[], unit: "row" };
     let rows = load.run(target, progress, |hopper| {
         let lines = source.copy_out(&select).map_err(failed)?.lines();
         lines.zip(1..).try_for_each(|(line, count)| {

@@ -18,6 +18,9 @@ use crate::{Result, interrupt};
 
 const FIRST_BYTE: i64 = 1 << 62;
 const FIRST_PAUSE: Duration = Duration::from_micros(20);
+/// Whoever is at the turnstile has a whole turn to take it, and eager polling by many waiters
+/// would take the processor from the holder.
+const FIRST_PAUSE_AT_TURNSTILE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
 struct ByteLock {
@@ -35,7 +38,8 @@ pub(super) fn acquire(file: &Shared, name: &str, wait: Duration) -> Result<Optio
     let lock =
         ByteLock { file: file.handle(), turnstile, process: Process::current(), _ticket: ticket };
     let taken = lock.set(libc::F_WRLCK, turnstile, 2)?
-        || (lock.wait_for(turnstile, deadline)? && lock.wait_for(turnstile + 1, deadline)?);
+        || (lock.wait_for(turnstile, FIRST_PAUSE_AT_TURNSTILE, deadline)?
+            && lock.wait_for(turnstile + 1, FIRST_PAUSE, deadline)?);
     if !taken {
         return Ok(None);
     }
@@ -44,8 +48,7 @@ pub(super) fn acquire(file: &Shared, name: &str, wait: Duration) -> Result<Optio
 }
 
 impl ByteLock {
-    fn wait_for(&self, byte: i64, deadline: Deadline) -> Result<bool> {
-        let mut pause = FIRST_PAUSE;
+    fn wait_for(&self, byte: i64, mut pause: Duration, deadline: Deadline) -> Result<bool> {
         while !self.set(libc::F_WRLCK, byte, 1)? {
             if deadline.remaining().is_zero() {
                 return Ok(false);

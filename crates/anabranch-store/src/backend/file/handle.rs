@@ -16,6 +16,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
+use super::log_room::LogRoom;
 use super::recent::Recent;
 use crate::backend::locks::LockTable;
 use crate::backend::{Outcome, Write};
@@ -202,6 +203,7 @@ pub(super) struct Outer {
     connection: Connection,
     durable: Cell<Option<bool>>,
     pub recent: RefCell<Recent>,
+    pub log_room: LogRoom,
 }
 
 impl Outer {
@@ -212,7 +214,8 @@ impl Outer {
         connection.execute_batch(
             "PRAGMA journal_size_limit = 8388608; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF",
         )?;
-        Ok(Self { connection, durable: Cell::new(None), recent: RefCell::default() })
+        let (durable, recent, log_room) = Default::default();
+        Ok(Self { connection, durable, recent, log_room })
     }
 
     pub fn set_durable(&self, durable: bool) -> Result<()> {

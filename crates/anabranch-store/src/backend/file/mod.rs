@@ -66,9 +66,9 @@ impl FileBackend {
             outer.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
             let value = work(outer)?;
             outer.commit()?;
-            if durable {
+            if durable && let Some(frames) = recent::frames_in_log(outer) {
                 // Without the room, commits are only slower.
-                let _ = log_room::keep_ahead(&self.file.path);
+                let _ = outer.log_room.keep_ahead(&self.file.path, frames);
             }
             Ok(value)
         })

@@ -18,6 +18,7 @@ const MAX_RECORD_BYTES: usize = 1024;
 const INDEX_REGION_BYTES: i32 = 32 << 10;
 /// The header is there twice, and a writer changes the second copy first.
 const HEADER_WORDS: usize = 24;
+const FRAME_COUNT_WORD: usize = 4;
 
 type Header = [u32; HEADER_WORDS];
 
@@ -55,6 +56,11 @@ impl Recent {
         }
         Ok(record)
     }
+}
+
+/// How many frames the log has, after a commit on `connection`.
+pub(super) fn frames_in_log(connection: &Connection) -> Option<u32> {
+    Some(header(connection)?[FRAME_COUNT_WORD])
 }
 
 /// `None` while a writer is changing it.

@@ -203,8 +203,8 @@ impl Client {
                 is_retry: attempt > 0,
                 released: released.clone(),
             });
-            let (message, _) =
-                self.remembered.exchange(0, attempt == 0, || frames::encode(&header, call));
+            let (message, _in_flight) =
+                self.remembered.request(attempt == 0, || frames::encode(&header, call));
             if message.len() > welcome.max_message_bytes {
                 let (size, limit) = (message.len(), welcome.max_message_bytes);
                 error = Error::limit(format!(

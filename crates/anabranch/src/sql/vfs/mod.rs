@@ -4,13 +4,14 @@
 
 mod journal;
 mod pager;
+mod recent;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use anabranch_store::Unpoisoned;
+use anabranch_store::{PAGE_SIZE, Unpoisoned};
 use journal::{Journal, OpenJournal};
 pub(super) use pager::Pager;
 use rusqlite::{Connection, OpenFlags, ffi};
@@ -75,7 +76,7 @@ fn default_vfs() -> *mut ffi::sqlite3_vfs {
 }
 
 static METHODS: ffi::sqlite3_io_methods = ffi::sqlite3_io_methods {
-    iVersion: 1,
+    iVersion: 3,
     xClose: Some(close),
     xRead: Some(read),
     xWrite: Some(write),
@@ -92,8 +93,8 @@ static METHODS: ffi::sqlite3_io_methods = ffi::sqlite3_io_methods {
     xShmLock: None,
     xShmBarrier: None,
     xShmUnmap: None,
-    xFetch: None,
-    xUnfetch: None,
+    xFetch: Some(fetch),
+    xUnfetch: Some(unfetch),
 };
 
 unsafe extern "C" fn open(
@@ -170,11 +171,15 @@ unsafe fn with_contents(
 ) -> c_int {
     // SAFETY: by the contract; and a connection is used by one thread at a time.
     let File { pager, journal, .. } = unsafe { &mut *file.cast::<File>() };
-    let mut pager = pager.lock().unpoisoned();
-    let outcome = catch_unwind(AssertUnwindSafe(|| match journal {
+    with_pager(pager, |pager| match journal {
         Some(journal) => work(&mut OpenJournal(journal, pager.start())),
-        None => work(&mut *pager),
-    }));
+        None => work(pager),
+    })
+}
+
+fn with_pager(pager: &SharedPager, work: impl FnOnce(&mut Pager) -> Result<c_int>) -> c_int {
+    let mut pager = pager.lock().unpoisoned();
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut pager)));
     let panicked = |_| Err(Error::new(ErrorKind::Internal, "the storage layer panicked"));
     outcome
         .unwrap_or_else(panicked)
@@ -203,6 +208,36 @@ unsafe extern "C" fn read(
             Ok(if whole { ffi::SQLITE_OK } else { ffi::SQLITE_IOERR_SHORT_READ })
         })
     }
+}
+
+/// Lends a page of the shared cache, as the operating system would map one. If `out` stays null,
+/// SQLite reads a copy.
+unsafe extern "C" fn fetch(
+    file: *mut ffi::sqlite3_file,
+    offset: i64,
+    length: c_int,
+    out: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: the file is open, and SQLite passes a valid place for the answer.
+    let (file, out) = unsafe { (&*file.cast::<File>(), &mut *out) };
+    *out = std::ptr::null_mut();
+    with_pager(&file.pager, |pager| {
+        if file.journal.is_none()
+            && length as usize == PAGE_SIZE
+            && let Some(page) = pager.lend(offset as u64)?
+        {
+            *out = Arc::into_raw(page).cast_mut().cast();
+        }
+        Ok(ffi::SQLITE_OK)
+    })
+}
+
+unsafe extern "C" fn unfetch(_: *mut ffi::sqlite3_file, _: i64, page: *mut c_void) -> c_int {
+    if !page.is_null() {
+        // SAFETY: SQLite gives back each page from `fetch` once, and has not written to it.
+        drop(unsafe { Arc::<[u8; PAGE_SIZE]>::from_raw(page.cast()) });
+    }
+    ffi::SQLITE_OK
 }
 
 unsafe extern "C" fn write(

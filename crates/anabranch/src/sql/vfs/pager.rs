@@ -8,6 +8,7 @@ use anabranch_store::backend::ObjectId;
 use anabranch_store::{Draft, FutureVersion, PAGE_SIZE, VersionId, Volume};
 
 use super::Contents;
+use super::recent::{RecentPages, SharedPage};
 use crate::{Error, ErrorKind, Result};
 
 const CHANGE_COUNTER: usize = 24;
@@ -34,6 +35,7 @@ pub(in crate::sql) struct Pager {
     change_counter: u32,
     schema_cookie: u32,
     cookie_at_start: u32,
+    recent: RecentPages,
 }
 
 impl Pager {
@@ -79,6 +81,16 @@ impl Pager {
         self.draft.as_ref().filter(|_| !self.committed).map(Draft::base)
     }
 
+    /// A page for SQLite to read in place. A writer gets copies, which it keeps in its own cache.
+    pub(super) fn lend(&mut self, offset: u64) -> Result<Option<SharedPage>> {
+        let index = (offset / PAGE_BYTES) as u32;
+        let can_lend = |draft: &&Draft| {
+            !self.writable && !draft.was_written() && (1..draft.page_count()).contains(&index)
+        };
+        let draft = self.draft.as_ref().filter(can_lend);
+        draft.map(|draft| self.recent.get(draft.base(), index)).transpose()
+    }
+
     fn draft(&mut self) -> Result<&mut Draft> {
         self.draft.as_mut().ok_or_else(|| unexpected("write outside a transaction"))
     }
@@ -98,20 +110,22 @@ impl Contents for Pager {
         let Some(draft) = self.draft.as_ref().filter(|draft| index < draft.page_count()) else {
             return Ok(false);
         };
-        if let (1.., 0, Ok(page)) = (index, start, (&mut *out).try_into()) {
-            draft.read_page(index, page)?;
-            return Ok(true);
-        }
-        let mut page = [0; PAGE_SIZE];
-        draft.read_page(index, &mut page)?;
-        if index == 0 {
-            *field(&mut page, CHANGE_COUNTER) = self.change_counter.to_be_bytes();
-            *field(&mut page, VERSION_VALID_FOR) = self.change_counter.to_be_bytes();
-            *field(&mut page, SCHEMA_COOKIE) = self.schema_cookie.to_be_bytes();
-        }
+        let page = match draft.was_written() || self.writable {
+            true => draft.page(index)?,
+            false => self.recent.get(draft.base(), index)?,
+        };
         let part =
             page.get(start..start + out.len()).ok_or_else(|| unexpected("read across pages"))?;
         out.copy_from_slice(part);
+        let own_fields = [
+            (CHANGE_COUNTER, self.change_counter),
+            (VERSION_VALID_FOR, self.change_counter),
+            (SCHEMA_COOKIE, self.schema_cookie),
+        ];
+        for (field, value) in own_fields.into_iter().filter(|_| index == 0) {
+            let place = field.checked_sub(start).and_then(|at| out.get_mut(at..at + 4));
+            place.into_iter().for_each(|place| place.copy_from_slice(&value.to_be_bytes()));
+        }
         Ok(true)
     }
 

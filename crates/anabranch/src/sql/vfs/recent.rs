@@ -1,0 +1,37 @@
+//! The upper pages of the trees that a connection has last read. SQLite asks anew, at each use,
+//! for a page that it reads in place.
+
+use std::sync::Arc;
+
+use anabranch_store::{PAGE_SIZE, VersionId, Volume};
+
+use crate::Result;
+
+const SLOTS: usize = 256;
+const INTERIOR_PAGE_TYPES: [u8; 2] = [2, 5];
+
+pub(super) type SharedPage = Arc<[u8; PAGE_SIZE]>;
+
+#[derive(Default)]
+pub(super) struct RecentPages {
+    version: Option<VersionId>,
+    slots: Vec<Option<(u32, SharedPage)>>,
+}
+
+impl RecentPages {
+    pub fn get(&mut self, volume: &Volume, index: u32) -> Result<SharedPage> {
+        if self.version != volume.id() || self.slots.is_empty() {
+            self.version = volume.id();
+            self.slots.clear();
+            self.slots.resize(SLOTS, None);
+        }
+        match &mut self.slots[index as usize % SLOTS] {
+            Some((known, page)) if *known == index => Ok(page.clone()),
+            slot => volume.shared_page(index).inspect(|page| {
+                if index == 0 || INTERIOR_PAGE_TYPES.contains(&page[0]) {
+                    *slot = Some((index, page.clone()));
+                }
+            }),
+        }
+    }
+}
