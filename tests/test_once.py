@@ -195,6 +195,19 @@ def test_it_goes_with_the_last_copy_of_its_thread(db, pull):
     assert effects(db) == [("other", "done")]
 
 
+def test_it_goes_with_a_fork_that_had_the_last_copy_of_its_thread(db, pull):
+    db.main.thread("t").save({})
+    db.once("k", pull, thread="t")
+    db.once("other", pull, thread="kept elsewhere")
+    fork = db.main.fork()
+    AnabranchSaver(db).delete_thread("t")
+    db.gc()
+    assert len(effects(db)) == 2
+    fork.discard()
+    db.gc()
+    assert effects(db) == [("other", "done")]
+
+
 def test_bad_calls(db, pull):
     async def act(key):
         return 1

@@ -8,6 +8,7 @@ use crate::checkpoints::Checkpoints;
 use crate::connection::{Connection, Transaction};
 use crate::diff::Diff;
 use crate::governance;
+use crate::many_rows::ManyRows;
 use crate::merge::Request;
 use crate::sql_values::{self, PyRows};
 use crate::thread::Thread;
@@ -91,7 +92,7 @@ impl Branch {
         sql: &str,
         rows: &Bound<'_, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let rows = sql_values::each_params(rows)?;
+        let rows = ManyRows::new(rows)?;
         sql_values::rows(py, call(py, || self.0.execute_many(sql, rows))?)
     }
 
@@ -310,7 +311,7 @@ impl Snapshot {
         sql: &str,
         rows: &Bound<'_, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let rows = sql_values::each_params(rows)?;
+        let rows = ManyRows::new(rows)?;
         sql_values::rows(py, call(py, || self.0.connect()?.execute_many(sql, rows))?)
     }
 

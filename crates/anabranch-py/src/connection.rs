@@ -2,6 +2,7 @@ use anabranch::{Error, Step};
 use pyo3::prelude::*;
 
 use crate::calls::{Exclusive, carry};
+use crate::many_rows::ManyRows;
 use crate::sql_values::{self, PyRows};
 use crate::thread::PyState;
 
@@ -37,7 +38,7 @@ impl Connection {
         sql: &str,
         rows: &Bound<'_, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let rows = sql_values::each_params(rows)?;
+        let rows = ManyRows::new(rows)?;
         sql_values::rows(py, self.0.with(py, |connection| connection.execute_many(sql, rows))?)
     }
 
@@ -138,7 +139,7 @@ impl Transaction {
         sql: &str,
         rows: &Bound<'_, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let rows = sql_values::each_params(rows)?;
+        let rows = ManyRows::new(rows)?;
         sql_values::rows(py, self.0.with(py, |open| open.sql().execute_many(sql, rows))?)
     }
 

@@ -14,6 +14,7 @@ mod feed;
 mod files;
 mod governance;
 mod items;
+mod many_rows;
 mod merge;
 mod sql_values;
 mod thread;

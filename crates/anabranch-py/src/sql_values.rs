@@ -1,14 +1,11 @@
 //! Parameters from Python, and results to it.
 
-use anabranch::{Error, Params, Result, Rows, Value};
+use anabranch::{Error, Params, Rows, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyIterator, PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
-use crate::calls::{carry, raise};
-
-/// Taking the GIL for each row would make other threads wait their turn each time.
-const ROWS_PER_FETCH: usize = 1024;
+use crate::calls::raise;
 
 /// Columns, rows, row count and last rowid.
 pub type PyRows<'py> = (Vec<String>, Bound<'py, PyList>, i64, Option<i64>);
@@ -61,24 +58,6 @@ pub fn params(object: &Bound<'_, PyAny>) -> PyResult<Params> {
             .import("anabranch._parameters")?
             .call_method1("adapt_parameters", (object,))?,
     )
-}
-
-/// Reads `rows` as the engine asks for them, so that a generator need not fit in memory.
-pub fn each_params(
-    rows: &Bound<'_, PyAny>,
-) -> PyResult<impl Iterator<Item = Result<Params>> + Send + use<>> {
-    let rows: Py<PyIterator> = rows.try_iter()?.unbind();
-    let fetch = move || {
-        let read = |py: Python<'_>| {
-            let next = rows.bind(py).clone().take(ROWS_PER_FETCH);
-            next.map(|row| row.and_then(|row| params(&row))).collect::<PyResult<Vec<_>>>()
-        };
-        match Python::attach(read) {
-            Ok(fetched) => (!fetched.is_empty()).then(|| fetched.into_iter().map(Ok).collect()),
-            Err(exception) => Some(vec![Err(carry(exception))]),
-        }
-    };
-    Ok(std::iter::from_fn(fetch).flatten())
 }
 
 pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {

@@ -8,6 +8,7 @@ use crate::branch::{Branch, Snapshot};
 use crate::calls::{call, raise, seconds};
 use crate::connection::Connection;
 use crate::diff::Diff;
+use crate::many_rows::ManyRows;
 use crate::merge::Request;
 use crate::sql_values::{self, PyRows};
 
@@ -132,7 +133,7 @@ impl PrivateFork {
         sql: &str,
         rows: &Bound<'_, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let rows = sql_values::each_params(rows)?;
+        let rows = ManyRows::new(rows)?;
         sql_values::rows(py, call(py, || self.0.execute_many(sql, rows))?)
     }
 

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Error, ErrorKind, Result, Unpoisoned, interrupt};
 
 pub struct Group<Request, Reply> {
     state: Mutex<State<Request, Reply>>,
     served: Condvar,
-    gathered: Condvar,
 }
 
 /// How many requests are worth waiting for.
@@ -26,8 +25,8 @@ struct State<Request, Reply> {
     has_leader: bool,
     /// Waking nobody would still cost a system call.
     sleepers: usize,
-    /// How many requests the leader is waiting to have.
-    wanted: usize,
+    /// How many requests the next turn waits to have, and until when.
+    gathering: Option<(usize, Instant)>,
 }
 
 impl<Request, Reply> Default for Group<Request, Reply> {
@@ -38,9 +37,9 @@ impl<Request, Reply> Default for Group<Request, Reply> {
             replies: HashMap::new(),
             has_leader: false,
             sleepers: 0,
-            wanted: 0,
+            gathering: None,
         };
-        Self { state: Mutex::new(state), served: Condvar::new(), gathered: Condvar::new() }
+        Self { state: Mutex::new(state), served: Condvar::new() }
     }
 }
 
@@ -56,8 +55,8 @@ impl<Request, Reply> Group<Request, Reply> {
         self.submit_with(request, || (), Quorum::default(), serve)
     }
 
-    /// Also calls `queued`, which must be quick, as soon as the request has its place. If this thread
-    /// comes to serve, it first waits for the quorum.
+    /// Also calls `queued`, which must be quick, as soon as the request has its place. The first
+    /// request of a turn sets its quorum, and the one that completes it serves, which wakes nobody.
     pub fn submit_with(
         &self,
         request: Request,
@@ -70,24 +69,27 @@ impl<Request, Reply> Group<Request, Reply> {
         state.next_ticket += 1;
         state.waiting.push((ticket, request));
         queued();
-        if state.waiting.len() == state.wanted {
-            self.gathered.notify_one();
-        }
         loop {
             if let Some(reply) = state.replies.remove(&ticket) {
                 return reply;
             }
+            let mut wait = None;
             if !state.has_leader {
-                break;
+                let now = Instant::now();
+                let (wanted, until) = *state.gathering.get_or_insert((count, now + longest_wait));
+                if state.waiting.len() >= wanted || now >= until {
+                    break;
+                }
+                wait = Some(until - now);
             }
             state.sleepers += 1;
-            state = self.served.wait(state).unpoisoned();
+            state = match wait {
+                Some(wait) => self.served.wait_timeout(state, wait).unpoisoned().0,
+                None => self.served.wait(state).unpoisoned(),
+            };
             state.sleepers -= 1;
         }
-        (state.has_leader, state.wanted) = (true, count);
-        let is_short = |state: &mut State<_, _>| state.waiting.len() < count;
-        (state, _) = self.gathered.wait_timeout_while(state, longest_wait, is_short).unpoisoned();
-        state.wanted = 0;
+        (state.has_leader, state.gathering) = (true, None);
         let (tickets, requests) = std::mem::take(&mut state.waiting).into_iter().unzip();
         drop(state);
 
@@ -132,7 +134,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_leader_waits_for_its_quorum_but_not_for_ever() {
+    fn a_turn_waits_for_its_quorum_but_not_for_ever() {
         let group = Group::<(), usize>::default();
         let submit = |count, longest_wait| {
             let turn_size = |requests: Vec<()>| Ok(vec![Ok(requests.len()); requests.len()]);

@@ -16,6 +16,7 @@ use crate::{Error, ErrorKind, Result};
 const EFFECTS: &str = "effect/";
 /// Lists of keys, which may also name effects that have since been forgotten or replaced.
 const BY_THREAD: &str = "effect-by-thread/";
+const LINGERING: &str = "lingering-threads/";
 const BY_EXPIRY: &str = "effect-by-expiry/";
 /// The keys under which a server keeps its replies to requests that may be repeated.
 pub const REPLY_PREFIX: &str = "http/";
@@ -244,14 +245,27 @@ impl Effects {
         Ok(())
     }
 
-    /// `is_gone` is asked only if the thread has effects.
+    /// `is_gone` is asked only if the thread has effects. If it is not, the thread is listed among
+    /// [`Self::lingering_threads`].
     pub fn erase_thread(&self, thread: &str, is_gone: impl FnOnce() -> Result<bool>) -> Result<()> {
         let list = format!("{BY_THREAD}{}/", digest(thread));
         let entries = self.0.notes(&list)?;
-        if entries.is_empty() || !is_gone()? {
-            return Ok(());
+        let (note, listed) = ([LINGERING, &digest(thread)].concat(), thread.to_owned());
+        let is_listed = self.0.note::<String>(&note)?.is_some();
+        let lingers = !entries.is_empty() && !is_gone()?;
+        if !lingers {
+            self.remove_listed(&list, entries, |record| record.thread.as_deref() == Some(thread))?;
         }
-        self.remove_listed(&list, entries, |record| record.thread.as_deref() == Some(thread))
+        if lingers != is_listed {
+            let (old, new) = (is_listed.then_some(&listed), lingers.then_some(&listed));
+            self.0.swap_note(&note, old, new, false)?;
+        }
+        Ok(())
+    }
+
+    /// Those that were deleted while another branch still had them.
+    pub fn lingering_threads(&self) -> Result<Vec<String>> {
+        Ok(self.0.notes(LINGERING)?.into_iter().map(|(_, thread)| thread).collect())
     }
 
     pub fn remove_expired(&self) -> Result<()> {

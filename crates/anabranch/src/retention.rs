@@ -3,6 +3,7 @@
 //! Threads and items are deleted only on branches without a parent. A merge would take a fork's
 //! deletions to a parent that has kept them alive.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -80,12 +81,13 @@ impl Merger {
 
     /// An effect stays for as long as any branch has its thread, which could otherwise repeat it.
     pub fn delete_effects_of(&self, threads: &[String]) -> Result<()> {
+        let branches = LazyCell::new(|| self.store.branches());
         for thread in threads {
             Effects(self.store.clone()).erase_thread(thread, || {
-                for branch in self.store.branches()? {
+                for branch in branches.as_ref().map_err(Clone::clone)? {
                     if !self
                         .agents
-                        .read(&branch, |tables| tables.thread_names(Some(thread)))?
+                        .read(branch, |tables| tables.thread_names(Some(thread)))?
                         .is_empty()
                     {
                         return Ok(false);
@@ -117,6 +119,7 @@ impl Merger {
         if !dry_run {
             Tokens(store.clone()).remove_expired()?;
             Effects(store.clone()).remove_expired()?;
+            self.delete_effects_of(&Effects(store.clone()).lingering_threads()?)?;
         }
         Ok(pass.report)
     }

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use anabranch::lake::write_new;
-use anabranch::{Branch, Database, Durability, Error, ErrorKind, Options, Result};
+use anabranch::{Branch, Database, ErrorKind, Result};
 use serde_json::json;
 
 use crate::args::{BranchArg, DatabaseArg, FormatArg, close_after};
@@ -71,19 +70,7 @@ fn import_into_new(
     import: impl Fn(&Database) -> Result<Tables>,
 ) -> Result<Tables> {
     let path = &database.path;
-    let built = write_new(path, "a database", |aside| {
-        let mut options = Options::default();
-        (options.durability, options.automatic_gc) = (Durability::Relaxed, false);
-        let tables = close_after(Database::open_with(aside, options)?, &import)?;
-        // Closing moves the log into the file, unless the disk is too full for that.
-        let mut log = aside.as_os_str().to_owned();
-        log.push("-wal");
-        match std::fs::metadata(log).is_ok_and(|it| it.len() > 0) {
-            true => Err(Error::new(ErrorKind::Storage, "the disk has no room to finish it")),
-            false => Ok(tables),
-        }
-    });
-    match built {
+    match Database::build(path, &import) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && path.exists() => {
             database.open(import)
         }

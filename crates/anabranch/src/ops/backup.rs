@@ -1,4 +1,4 @@
-//! Copying a whole database.
+//! New files that hold a whole database.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use anabranch_store::backend::{Backend, FileBackend};
 use super::database::Database;
 use super::files::write_new;
 use super::remote::calls;
-use crate::{Error, Options, Result};
+use crate::{Durability, Error, Options, Result, interrupt};
 
 impl Database {
     /// Copies the database, with its branches and history, to a new file while writers go on.
@@ -26,6 +26,19 @@ impl Database {
         write_new(path, "a backup", |partial| match self.client() {
             Some(client) => calls::download_backup(client, partial, place),
             None => self.back_up_into(place, || FileBackend::open(partial, true))?.finish(),
+        })
+    }
+
+    /// Makes a new file that appears whole, once `fill` has succeeded, or not at all.
+    #[doc(hidden)]
+    pub fn build<T>(path: &Path, fill: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        write_new(path, "a database", |aside| {
+            let durability = Durability::Relaxed;
+            let options = Options { durability, automatic_gc: false, ..Options::default() };
+            let db = Self::open_with(aside, options)?;
+            let (filled, closed) = (fill(&db), interrupt::shielded(|| db.close()));
+            let filled = filled?;
+            closed.and_then(|()| FileBackend::open(aside, false)?.finish()).map(|()| filled)
         })
     }
 

@@ -1,7 +1,12 @@
 //! Many runs of a plain `INSERT` as a few with several rows each, which takes half the time.
 
+use rusqlite::types::Assign;
+use rusqlite::{Connection, ToSql, ffi};
+
 use super::guard::{Act, Use};
 use super::lexer::tokens;
+use super::{Params, Rows, Value};
+use crate::Result;
 
 const VALUES_PER_STATEMENT: usize = 256;
 
@@ -9,8 +14,8 @@ const VALUES_PER_STATEMENT: usize = 256;
 pub(super) struct Grouping {
     /// Where that row starts.
     row_start: usize,
-    pub width: usize,
-    pub rows: usize,
+    width: usize,
+    rows: usize,
 }
 
 impl Grouping {
@@ -41,8 +46,44 @@ impl Grouping {
             .filter(|_| uses.iter().all(is_harmless))
     }
 
-    pub fn statement(&self, sql: &str) -> String {
+    /// Gives the runs that are left.
+    pub fn run<'a>(
+        &self,
+        db: &Connection,
+        sql: &str,
+        mut runs: &'a [Params],
+        result: &mut Rows,
+    ) -> Result<&'a [Params]> {
+        if runs.len() < self.rows {
+            return Ok(runs);
+        }
         let row = format!("({})", vec!["?"; self.width].join(","));
-        [&sql[..self.row_start], &vec![row; self.rows].join(",")].concat()
+        let sql = [&sql[..self.row_start], &vec![row; self.rows].join(",")].concat();
+        let mut statement = db.prepare_cached(&sql)?;
+        let fits = |params: &Params| params.positional().is_some_and(|it| it.len() == self.width);
+        while let Some((group, rest)) = runs.split_at_checked(self.rows)
+            && group.iter().all(fits)
+        {
+            for (value, at) in group.iter().filter_map(Params::positional).flatten().zip(1..) {
+                statement.raw_bind_parameter(at, Uncopied(value))?;
+            }
+            *result.changed.get_or_insert(0) += statement.raw_execute()? as u64;
+            runs = rest;
+        }
+        Ok(runs)
+    }
+}
+
+/// Only for a cached statement that is dropped before the value, which clears its parameters.
+struct Uncopied<'a>(&'a Value);
+
+#[allow(unsafe_code)]
+impl ToSql for Uncopied<'_> {
+    fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {
+        match self.0 {
+            // SAFETY: the text outlives its binding, as above.
+            Value::Text(text) => unsafe { target.assign_text(text, ffi::SQLITE_STATIC()) },
+            other => other.to_sql(target),
+        }
     }
 }

@@ -17,6 +17,8 @@ use crate::Result;
 
 /// A process claims ahead as many ids as it has just used, up to this. A crash skips them.
 const MAX_LOOKAHEAD: u64 = 4096;
+/// Or, in a bulk load, for this many statements like the last. Each claim is a write.
+const STATEMENTS_AHEAD: u64 = 32;
 /// A statement that skips more ids than this has set some itself, and only those are claimed.
 const MAX_SKIPPED: u64 = 1024;
 const MAX_RESERVED_BEYOND_ROWS: u64 = 1 << 20;
@@ -198,7 +200,9 @@ impl SpareIds {
         if dense {
             wanted.insert(above(owned_until, top));
             lookahead = self.with_spare(&draw.counter, |spare| {
-                if floor == spare.last_used { spare.streak.min(MAX_LOOKAHEAD) } else { 0 }
+                let most =
+                    (changes * STATEMENTS_AHEAD).clamp(MAX_LOOKAHEAD, MAX_RESERVED_BEYOND_ROWS);
+                if floor == spare.last_used { spare.streak.min(most) } else { 0 }
             });
         } else {
             wanted = draw.table.ids_above(db, owned_until)?;

@@ -363,7 +363,8 @@ impl UserConnection {
         mut sink: Option<&mut RowSink<'_>>,
     ) -> Result<Rows> {
         let (mut result, mut bytes) = (Rows::default(), 0);
-        let runs = self.run_groups(plan, runs, &mut result).map_err(|error| self.explain(error))?;
+        let grouped = plan.grouping.as_ref().map(|it| it.run(self, &plan.sql, runs, &mut result));
+        let runs = grouped.unwrap_or(Ok(runs)).map_err(|error| self.explain(error))?;
         let mut statement = self.prepare_cached(&plan.sql)?;
         let outcome = runs.iter().try_for_each(|params| {
             params.bind(&mut statement)?;
@@ -397,30 +398,6 @@ impl UserConnection {
             statement.discard();
         }
         outcome.map(|()| result).map_err(|error| self.explain(error))
-    }
-
-    /// Gives the runs that are left.
-    fn run_groups<'a>(
-        &self,
-        plan: &Plan,
-        mut runs: &'a [Params],
-        result: &mut Rows,
-    ) -> Result<&'a [Params]> {
-        let Some(grouping) = plan.grouping.as_ref().filter(|it| it.rows <= runs.len()) else {
-            return Ok(runs);
-        };
-        let mut statement = self.prepare_cached(&grouping.statement(&plan.sql))?;
-        let fits =
-            |params: &Params| params.positional().is_some_and(|it| it.len() == grouping.width);
-        while let Some((group, rest)) = runs.split_at_checked(grouping.rows)
-            && group.iter().all(fits)
-        {
-            let values = group.iter().filter_map(Params::positional).flatten();
-            values.zip(1..).try_for_each(|(value, at)| statement.raw_bind_parameter(at, value))?;
-            *result.changed.get_or_insert(0) += statement.raw_execute()? as u64;
-            runs = rest;
-        }
-        Ok(runs)
     }
 
     pub fn finish_statement(&mut self) {

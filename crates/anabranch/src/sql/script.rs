@@ -10,6 +10,20 @@ use crate::{Error, ErrorKind, Result};
 /// Rows are taken this many at a time, since a run may have to be repeated.
 const ROWS_PER_RUN: usize = 2048;
 
+/// Frees each old row as its successor is made, which an allocator does much faster than in bulk.
+fn refill(runs: &mut Vec<Params>, rows: impl Iterator<Item = Result<Params>>) -> Result<()> {
+    let mut count = 0;
+    for row in rows {
+        match runs.get_mut(count) {
+            Some(old) => *old = row?,
+            None => runs.push(row?),
+        }
+        count += 1;
+    }
+    runs.truncate(count);
+    Ok(())
+}
+
 impl Session {
     /// Runs `sql` for every row or for none.
     pub fn execute_many(
@@ -25,8 +39,9 @@ impl Session {
         }
         self.all_or_nothing(|session| {
             let mut total = Rows { changed: Some(0), ..Rows::default() };
+            let mut runs = Vec::new();
             loop {
-                let runs: Vec<_> = rows.by_ref().take(ROWS_PER_RUN).collect::<Result<_>>()?;
+                refill(&mut runs, rows.by_ref().take(ROWS_PER_RUN))?;
                 let Rows { columns, rows, changed, last_rowid } =
                     session.execute_each(sql, &runs)?;
                 total.columns = columns;

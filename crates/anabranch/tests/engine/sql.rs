@@ -247,7 +247,8 @@ fn many_inserts_end_as_the_same_inserts_one_by_one_do() {
         let all = format!("select * from {table}");
         assert_eq!(many.sql(&all), each.sql(&all), "{sql}");
     }
-    let ragged = (0..500).map(|n| Ok(vec![Value::from(n); [2, 1, 3, 2][(n as usize).min(3)]].into()));
+    let ragged =
+        (0..500).map(|n| Ok(vec![Value::from(n); [2, 1, 3, 2][(n as usize).min(3)]].into()));
     let refused = main_with(schema).execute_many("insert into t (v, w) values (?, ?)", ragged);
     fails(refused, Sql, "takes 2 parameters, but got 1");
 }

@@ -16,7 +16,7 @@ pub use format::{APPLICATION_ID, FORMAT_VERSION};
 use handle::Outer;
 use rusqlite::{Connection, OptionalExtension};
 
-use super::{Backend, Lock, ObjectId, Outcome, Write, judge};
+use super::{Backend, Lock, ObjectId, Outcome, Swap, Write, judge};
 use crate::{Error, Result, interrupt};
 
 /// Only a stopped process holds the write lock for anywhere near this long.
@@ -62,10 +62,21 @@ impl FileBackend {
     }
 
     fn transaction<T>(&self, durable: bool, work: impl FnOnce(&Outer) -> Result<T>) -> Result<T> {
+        self.swapping(durable, |outer, _| work(outer))
+    }
+
+    /// `work` leaves its last swap, since a writer reads that record again next.
+    fn swapping<T>(
+        &self,
+        durable: bool,
+        work: impl FnOnce(&Outer, &mut Option<Swap>) -> Result<T>,
+    ) -> Result<T> {
         self.exclusively(durable, |outer| {
             outer.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-            let value = work(outer)?;
+            let mut swapped = None;
+            let value = work(outer, &mut swapped)?;
             outer.commit()?;
+            outer.recent.borrow_mut().note_commit(outer, swapped);
             if durable && let Some(frames) = recent::frames_in_log(outer) {
                 // Without the room, commits are only slower.
                 let _ = outer.log_room.keep_ahead(&self.file.path, frames);
@@ -86,19 +97,20 @@ fn read_record(outer: &Connection, name: &str) -> Result<Option<Vec<u8>>> {
     Ok(select.query_row([name], |row| row.get(0)).optional()?)
 }
 
-fn apply(outer: &Connection, mut write: Write) -> Result<Outcome> {
+fn apply(outer: &Connection, mut write: Write, swapped: &mut Option<Swap>) -> Result<Outcome> {
     let outcome = judge(&write, |name| read_record(outer, name))?;
     write.objects.sort_unstable_by_key(|object| object.id);
     packs::insert(outer, &write.objects)?;
     if let (Outcome::Done, Some(swap)) = (outcome, write.swap) {
-        match swap.new {
+        let Swap { name, new, .. } = swapped.insert(swap);
+        match new {
             Some(data) => outer
                 .prepare_cached(
                     "INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET data = ?2",
                 )?
-                .execute((swap.name, data))?,
+                .execute((&*name, &*data))?,
             None => {
-                outer.prepare_cached("DELETE FROM records WHERE name = ?")?.execute([swap.name])?
+                outer.prepare_cached("DELETE FROM records WHERE name = ?")?.execute([&*name])?
             }
         };
     }
@@ -108,8 +120,8 @@ fn apply(outer: &Connection, mut write: Write) -> Result<Outcome> {
 impl Backend for FileBackend {
     fn write(&self, write: Write) -> Result<Outcome> {
         self.file.writes.submit(write, |writes| {
-            self.transaction(writes.iter().any(|write| write.durable), |outer| {
-                writes.into_iter().map(|write| apply(outer, write).map(Ok)).collect()
+            self.swapping(writes.iter().any(|write| write.durable), |outer, swapped| {
+                writes.into_iter().map(|write| apply(outer, write, swapped).map(Ok)).collect()
             })
         })
     }

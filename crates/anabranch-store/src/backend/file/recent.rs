@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rusqlite::{Connection, ffi};
 
 use crate::Result;
+use crate::backend::Swap;
 
 const MAX_RECORDS: usize = 16;
 const MAX_RECORD_BYTES: usize = 1024;
@@ -51,11 +52,23 @@ impl Recent {
         if after != self.header || self.records.len() == MAX_RECORDS {
             (self.header, self.records) = (after, Vec::new());
         }
-        if before == after && record.as_ref().is_none_or(|bytes| bytes.len() <= MAX_RECORD_BYTES) {
+        if before == after && is_small(&record) {
             self.records.push((name.to_owned(), record.clone()));
         }
         Ok(record)
     }
+
+    /// After a commit on `connection`, while nobody else can have made one.
+    pub fn note_commit(&mut self, connection: &Connection, swapped: Option<Swap>) {
+        self.header = header(connection);
+        self.records.clear();
+        let swapped = swapped.map(|swap| (swap.name, swap.new));
+        self.records.extend(swapped.filter(|(_, record)| is_small(record)));
+    }
+}
+
+fn is_small(record: &Option<Vec<u8>>) -> bool {
+    record.as_ref().is_none_or(|bytes| bytes.len() <= MAX_RECORD_BYTES)
 }
 
 /// How many frames the log has, after a commit on `connection`.
