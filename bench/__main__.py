@@ -39,17 +39,22 @@ BENCHMARKS = {
     "shared": shared.run,
     "console": console.run,
 }
+HEADLINE = ["chat", "saver", "sql", "search", "scale"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
-    parser.add_argument("--quick", action="store_true", help="smaller sizes and no repeats")
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help=f"smaller sizes, fewer repeats, and by default only {', '.join(HEADLINE)}",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"unknown benchmark: {', '.join(sorted(unknown))}")
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    for name in arguments.names or BENCHMARKS:
+    for name in arguments.names or (HEADLINE if arguments.quick else BENCHMARKS):
         BENCHMARKS[name](arguments.quick)
 
 

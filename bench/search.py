@@ -181,8 +181,10 @@ def run(quick: bool) -> None:
                     [together(it, name, workers, method, count) for it in paths] for name in names
                 ]
                 lines.append(comparison(label, runs))
-            for it in (ours, theirs):
-                it.call("crowd", crowd)
-            label = f"fork, connect and read, among {crowd:,} branches"
+            # DoltLite is spared the crowd: each branch makes its next one slower, and 6,000 take
+            # it over four minutes.
+            ours.call("crowd", crowd)
+            theirs.call("crowd", 0)
+            label = f"fork, connect and read, with {crowd:,} branches on our side"
             lines.append(compared(label, ours, theirs, "fork_and_read", 200, rows))
     print_table(f"Forks of {rows:,} rows", ["", "ours", "p99", "DoltLite", "p99", "speed"], lines)

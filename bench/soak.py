@@ -53,17 +53,18 @@ def run(minutes: float) -> None:
         db.set_retention(history="1m", threads="1m", items="1m", forks="1m", audit="1m")
         for report in range(1, REPORTS + 1):
             times, sizes, end = [], [], time.monotonic() + minutes * 60 / REPORTS
+            cpu = time.process_time()
             while (started := time.monotonic()) < end:
                 one_round(db, next(numbers), texts)
                 times.append(time.monotonic() - started)
                 sizes.append(folder_bytes(Path(folder)))
                 time.sleep(max(0, 1 / ROUNDS_PER_SECOND - times[-1]))
             used = [megabytes(resident_bytes()), megabytes(max(sizes)), len(os.listdir("/dev/fd"))]
-            lines.append(
-                [f"{minutes * report / REPORTS:g}", *map(str, used), duration(median(times))]
-            )
+            used += map(duration, [median(times), (time.process_time() - cpu) / len(times)])
+            lines.append([f"{minutes * report / REPORTS:g}", *map(str, used)])
         db.check()
-    print_table("Soak", ["minute", "memory", "largest size", "descriptors", "a round"], lines)
+    header = ["minute", "memory", "largest size", "descriptors", "a round", "its processor time"]
+    print_table("Soak", header, lines)
 
 
 if __name__ == "__main__":
