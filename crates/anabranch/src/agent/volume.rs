@@ -1,4 +1,4 @@
-//! Running work on a branch's agent volume. Writes to one branch queue up, and whoever is first
+//! Running work on a branch's agent volume. Writes to one branch queue up, and one of them
 //! applies them all, each under a savepoint, in one commit.
 
 use std::any::Any;

@@ -5,6 +5,7 @@
 //! transaction that SQLite commits into a commit of the branch.
 
 mod administration;
+mod admission;
 mod autoincrement;
 pub(crate) mod catalog;
 mod confinement;
@@ -33,6 +34,7 @@ mod session;
 mod statement;
 mod value;
 pub(crate) mod vectors;
+mod verb;
 mod vfs;
 
 pub use administration::is_administration;

@@ -3,7 +3,7 @@
 use anabranch_store::interrupt;
 
 use super::lexer::{pragma, split, tokens};
-use super::plan::Verb;
+use super::verb::Verb;
 use super::{Mode, Params, Rows, Session, is_administration};
 use crate::{Error, ErrorKind, Result};
 
