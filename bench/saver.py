@@ -33,7 +33,10 @@ def saver_at(path: Path) -> Any:
 
 def load_newest(path: Path) -> float:
     started = time.perf_counter()
-    assert saver_at(path).get_tuple(CHAT).checkpoint["channel_values"]["messages"]
+    # Both are kept, so that freeing and closing are not timed.
+    saver = saver_at(path)
+    newest = saver.get_tuple(CHAT)
+    assert newest.checkpoint["channel_values"]["messages"]
     return time.perf_counter() - started
 
 

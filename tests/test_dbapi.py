@@ -1,4 +1,5 @@
 import sqlite3
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -47,10 +48,57 @@ def test_fetching(connection):
     )
     assert cursor.fetchone() is None
     cursor.close()
-    with pytest.raises(dbapi.ProgrammingError, match="closed"):
-        cursor.execute("select 1")
+    for use in (cursor.execute, cursor.executescript, lambda _: cursor.fetchmany(0)):
+        with pytest.raises(dbapi.ProgrammingError, match="closed"):
+            use("select 1")
     connection.row_factory = sqlite3.Row
     assert dict(connection.execute('select 1 as "a""b"').fetchone()) == {'a"b': 1}
+
+
+@pytest.mark.parametrize(
+    ("schema", "first_rows"),
+    [
+        (
+            "t(id primary key, v references p); create table c(t references t);"
+            "insert into c values (2)",
+            [(1, 999)],
+        ),
+        ("t(id primary key, v); create table d(v references t(v))", []),
+        ("t(id primary key on conflict replace, v references p)", [(2, 999)]),
+    ],
+    ids=["a parent mends an orphan", "a key that does not fit", "a row replaces an orphan"],
+)
+def test_many_inserts_meet_foreign_keys_as_in_sqlite3(main, schema, first_rows):
+    def outcome(connection):
+        connection.executescript(f"""
+            pragma foreign_keys = off; create table p(id primary key); create table {schema};
+            pragma foreign_keys = on
+        """)
+        try:
+            rows = [*first_rows, *((n, None) for n in range(2, 258 - len(first_rows)))]
+            connection.executemany("insert into t values (?, ?)", rows)
+        except sqlite3.IntegrityError:
+            return None
+        return connection.execute("select count(*), changes() from t").fetchone()
+
+    with closing(sqlite3.connect(":memory:")) as plain:
+        assert outcome(main.connect()) == outcome(plain)
+
+
+def test_many_large_rows_are_taken_a_few_at_a_time(path):
+    made, ahead = [], []
+
+    def rows():
+        for number in range(60):
+            made.append(number)
+            yield number, "x" * 1_000_000
+
+    with anabranch.open(path) as db, db.main.connect() as connection:
+        connection.execute("create table t (n, text)")
+        connection.create_function("seen", 1, lambda n: ahead.append(len(made) - n))
+        connection.executemany("insert into t values (seen(?), length(?))", rows())
+    assert len(ahead) == 60
+    assert max(ahead) < 15
 
 
 def test_autocommit(main, connection):

@@ -11,8 +11,11 @@ import psycopg
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
+from langchain.agents import create_agent
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 
 import anabranch
+from anabranch.langgraph import AnabranchSaver, Workspace
 from bench import chart
 from support.server import Server
 
@@ -43,6 +46,18 @@ def test_the_examples_run(page, tmp_path, request, monkeypatch):
     if '["DATABASE"]' in python_of(page):
         monkeypatch.setenv("DATABASE", request.getfixturevalue("schema_url"))
     assert subprocess.run([sys.executable, "-c", python_of(page)], cwd=tmp_path).returncode == 0
+
+
+def test_the_agent_example_runs(path):
+    with anabranch.open(path) as db:
+        names = {
+            "saver": AnabranchSaver(db),
+            "ws": Workspace(db.main),
+            "create_agent": create_agent,
+        }
+        names["model"] = GenericFakeChatModel(messages=iter([]))
+        exec(blocks(ROOT / "docs/workspace.md", "py")[0], names)
+        assert "tools" in names["agent"].nodes
 
 
 def test_the_http_example_runs(server):

@@ -110,7 +110,7 @@ class Verbatim:
         return data[1] if data[1].startswith(b"\x93") else ormsgpack.unpackb(data[1])
 
 
-def test_msgpack_comes_back_as_it_was_and_can_be_queried(refused_or_taken):
+def test_msgpack_comes_back_as_it_was_and_can_be_queried():
     message = ormsgpack.packb(["module", "AIMessage", {"content": "x" * 300, "type": "ai"}])
     samples = [{"a": [1.5, None, 2**63]}, ormsgpack.Ext(5, message), ["é" * 3000, b"\xff"]]
     pieces = [*EXTREMES, *(bytes([marker]) for marker in range(0xC0, 0xE0)), b"\x91" * 300]
@@ -118,11 +118,10 @@ def test_msgpack_comes_back_as_it_was_and_can_be_queried(refused_or_taken):
         saver = AnabranchSaver(db, serde=Verbatim())
         for pick in seeded(200):
             value = b"\x93" + mutated(pick, ormsgpack.packb(samples)[1:], pieces)
-            with refused_or_taken():
-                put(saver, {"value": value})
-                assert saver.get_tuple(config()).checkpoint["channel_values"]["value"] == value
-                db.main.execute("select * from agent.checkpoints")
-                db.main.execute("select * from agent.messages")
+            put(saver, {"value": value})
+            assert saver.get_tuple(config()).checkpoint["channel_values"]["value"] == value
+            db.main.execute("select * from agent.checkpoints")
+            db.main.execute("select * from agent.messages")
             saver.delete_thread("t")
 
 
@@ -165,11 +164,14 @@ def test_postgres_spellings(path):
     pieces = [[word] for words in statements for word in words]
     with Server(path) as server, psycopg.connect(server.postgres_url(), autocommit=True) as client:
         client.execute("set statement_timeout = 1000")
+        taken = 0
         for pick in seeded(300):
             sql = " ".join(mutated(pick, pick.choice(statements), pieces))
             try:
                 client.execute(sql.encode(), prepare=False)
+                taken += 1
             except psycopg.Error as error:
                 assert not client.closed, sql
                 assert error.sqlstate != "XX000", sql  # noqa: PT017
+    assert taken
     assert "panicked" not in server.log()

@@ -1,5 +1,6 @@
 """Processes that are killed, and power that is cut. `ANABRANCH_KILLS=1000` tries more of them."""
 
+import math
 import os
 import random
 import shutil
@@ -81,7 +82,7 @@ def keys_in(path):
         return {key for (key,) in db.main.execute("select key from log")}
 
 
-@pytest.mark.parametrize("series", range(max(1, KILLS // 32)))
+@pytest.mark.parametrize("series", range(math.ceil(KILLS / 32)))
 def test_killed_writers_and_collectors_lose_no_acknowledged_commit(path, spawn, series):
     create(path)
     turns = range(8 * series, 8 * series + 8)

@@ -203,9 +203,14 @@ def test_it_goes_with_a_fork_that_had_the_last_copy_of_its_thread(db, pull):
     AnabranchSaver(db).delete_thread("t")
     db.gc()
     assert len(effects(db)) == 2
+    db.once("of a new thread with its id", pull, thread="t")
     fork.discard()
+    db.hold("everything")
     db.gc()
-    assert effects(db) == [("other", "done")]
+    assert len(effects(db)) == 3
+    db.release_hold("everything")
+    db.gc()
+    assert sorted(effects(db)) == [("of a new thread with its id", "done"), ("other", "done")]
 
 
 def test_bad_calls(db, pull):

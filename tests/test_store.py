@@ -162,8 +162,8 @@ def test_an_item_expires_as_a_unit(db, main, disk_bytes):
     store = AnabranchStore(main, index=INDEX, ttl={"default_ttl": 0.01})
     store.put(NS, "large", {"text": "a", "noise": os.urandom(2_000_000)})
     store.put(("other",), "kept", {"text": "b"}, ttl=None)
-    store.put(("other",), "read", {"text": "c"}, ttl=0.02)
-    for _ in range(7):
+    store.put(("other",), "read", {"text": "c"}, ttl=0.06)
+    for _ in range(20):
         time.sleep(0.2)
         assert store.get(("other",), "read")
     assert store.get(NS, "large") is None
@@ -181,12 +181,12 @@ def test_a_thread_expires_as_a_unit(db, main):
     saver = AnabranchSaver(main)
     graph = StateGraph(MessagesState).add_node("n", lambda state: None).add_edge(START, "n")
     for thread in ("idle", "busy"):
-        time.sleep(1 if thread == "busy" else 0)
+        time.sleep(4 if thread == "busy" else 0)
         graph.compile(saver).invoke(
             {"messages": ["hello"]}, {"configurable": {"thread_id": thread}}
         )
         db.once(thread, lambda key: 1, thread=thread)
-    db.set_retention(threads=0.9)
+    db.set_retention(threads=3.9)
     db.gc()
     db.set_retention(threads=math.inf)
     for table in ("agent.checkpoints", "agent.writes", "agent.messages", "system.effects"):

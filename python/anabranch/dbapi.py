@@ -200,13 +200,13 @@ class Cursor:
 
     def executescript(self, script: str) -> Self:
         """Commit what is pending, as `sqlite3` does, and run the script."""
+        self._require_open()
         self.connection.commit()
         self.connection._native.executescript(script)
         return self
 
     def _run(self, run: Callable[[str, Any], RowsRecord], sql: str, parameters: object) -> Self:
-        if self._rows is _CLOSED:
-            next(_CLOSED)
+        self._require_open()
         try:
             self._columns, rows, self.rowcount, lastrowid = run(sql, parameters)
         except BaseException:
@@ -222,10 +222,15 @@ class Cursor:
             self._rows = (factory(cursor, row) for row in rows)
         return self
 
+    def _require_open(self) -> None:
+        if self._rows is _CLOSED:
+            next(_CLOSED)
+
     def fetchone(self) -> Any:
         return next(self._rows, None)
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
+        self._require_open()
         return list(islice(self._rows, self.arraysize if size is None else size))
 
     def fetchall(self) -> list[Any]:

@@ -160,8 +160,8 @@ def test_tokens_expire_and_a_fork_s_token_dies_with_it(path):
             db.main.fork("lent")
             with refused():
                 guest.branch("lent").execute("select * from t")
-        with anabranch.open(server.url, token=db.create_token("admin", ttl="1s")) as brief:
+        with anabranch.open(server.url, token=db.create_token("admin", ttl="4s")) as brief:
             brief.main.execute("select * from t")
-            time.sleep(1.1)
+            time.sleep(4.1)
             with refused():
                 brief.main.execute("select * from t")

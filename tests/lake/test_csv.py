@@ -275,3 +275,18 @@ def test_an_export_comes_back_as_it_was(main, tmp_path, ending, seed):
     main.export(file := tmp_path / f"t.{ending}", "t")
     main.import_file(file, "back", types={"b": "blob"})
     assert main.execute("select * from back").rows == rows
+
+
+def test_a_row_may_come_before_the_one_that_it_refers_to(local, tmp_path):
+    local.main.execute("create table staff (id integer primary key, boss references staff)")
+    (file := tmp_path / "staff.csv").write_text("id,boss\n1,2\n2,\n3,9\n")
+    with pytest.raises(anabranch.ConstraintError, match='rowid 3 refers to none of "staff"'):
+        local.main.import_file(file)
+    file.write_text("id,boss\n1,2\n2,\n")
+    assert local.main.import_file(file).tables == {"staff": 2}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_long_fraction_below_one_is_not_taken_for_a_code(local, tmp_path):
+    (file := tmp_path / "t.csv").write_text("id,v\n1,2.5\n2,0.1234567890123456789\n")
+    assert "kept as text" in local.main.import_file(file).notes[0]

@@ -50,9 +50,10 @@ def test_the_command_makes_lists_and_revokes_tokens(server, path):
 
 def test_a_token_expires(server):
     with server.open() as db:
-        token = db.create_token("admin", ttl=0.3)
+        db.create_token("admin", ttl="1h")
         assert db.tokens()[1].expires_at > db.tokens()[1].created_at
-        eventually(lambda: len(db.tokens()) == 1)
+        token = db.create_token("admin", ttl=0.3)
+        eventually(lambda: len(db.tokens()) == 2)
         with pytest.raises(anabranch.NotFound):
             db.revoke_token(token)
     with pytest.raises(anabranch.PermissionDenied):

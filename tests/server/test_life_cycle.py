@@ -103,10 +103,12 @@ def test_the_process_leaves_when_idle_and_returns_for_each_kind_of_client(path, 
 
 def test_a_write_that_meets_the_idle_exit_happens_once(path, token):
     with Activator(path, "--idle-exit", "1ms") as it, anabranch.open(it.url, token=token) as db:
-        for number in range(30):
+        for number in range(300):
             time.sleep(0.04 + number / 1000)
             db.main.execute("insert into t values (?)", (number,))
-        assert db.main.execute("select a from t").rows == [(number,) for number in range(30)]
+            if number >= 30 and len(it.exit_codes) > 3:
+                break
+        assert db.main.execute("select a from t").rows == [(n,) for n in range(number + 1)]
     assert len(it.exit_codes) > 3
 
 

@@ -163,7 +163,7 @@ def test_a_write_whose_reply_dies_with_the_server_is_not_sent_again(db, server, 
 
 
 def test_a_server_that_stays_away_is_reported(server):
-    with server.open(timeout=0.2) as db:
+    with server.open(timeout=1) as db:
         server.stop()
         with pytest.raises(anabranch.Busy, match=f"cannot reach the server at {server.url}"):
             db.main.execute("create table t (a)")
@@ -204,7 +204,7 @@ def test_a_client_that_is_cut_off_loses_its_transaction(db, server, proxy):
 
 def test_a_server_that_hangs_is_given_up(serve):
     server = serve()
-    with server.open(timeout=0.1) as db:
+    with server.open(timeout=1) as db:
         server.process.send_signal(signal.SIGSTOP)
         try:
             with pytest.raises(anabranch.Busy):

@@ -13,6 +13,7 @@ use crate::sql_values::{params, value};
 
 /// Taking the GIL for each row would make other threads wait their turn each time.
 const ROWS_PER_FETCH: usize = 1024;
+const BYTES_PER_FETCH: usize = 4 << 20;
 
 enum Row {
     /// So many of the next cells.
@@ -42,10 +43,15 @@ impl ManyRows {
     fn fetch(&mut self, py: Python<'_>) -> PyResult<()> {
         self.cells.clear();
         self.text.clear();
-        for row in self.source.bind(py).clone().take(ROWS_PER_FETCH) {
-            let row = row?;
+        let (mut source, mut other_bytes) = (self.source.bind(py).clone(), 0);
+        while self.rows.len() < ROWS_PER_FETCH
+            && self.text.len() + other_bytes < BYTES_PER_FETCH
+            && let Some(row) = source.next().transpose()?
+        {
             let Ok(tuple) = row.cast::<PyTuple>() else {
-                self.rows.push_back(Row::Whole(params(&row)?));
+                let whole = params(&row)?;
+                other_bytes += whole.bytes();
+                self.rows.push_back(Row::Whole(whole));
                 continue;
             };
             for item in tuple.iter_borrowed() {
@@ -55,7 +61,7 @@ impl ManyRows {
                         self.text.push_str(text);
                         Cell::Text(start..self.text.len())
                     }
-                    None => Cell::Other(value(&item)?),
+                    None => Cell::Other(value(&item).inspect(|it| other_bytes += it.bytes())?),
                 });
             }
             self.rows.push_back(Row::Cells(tuple.len()));

@@ -73,6 +73,9 @@ pub(crate) struct Effect {
     _lock: Lock,
 }
 
+/// A thread whose effects have outlived its deletion, and the time of that.
+type Lingering = (String, Timestamp);
+
 #[derive(Clone)]
 pub(crate) struct Effects(pub Store);
 
@@ -245,26 +248,56 @@ impl Effects {
         Ok(())
     }
 
-    /// `is_gone` is asked only if the thread has effects. If it is not, the thread is listed among
-    /// [`Self::lingering_threads`].
-    pub fn erase_thread(&self, thread: &str, is_gone: impl FnOnce() -> Result<bool>) -> Result<()> {
+    pub fn erase_thread(&self, thread: &str) -> Result<()> {
         let list = format!("{BY_THREAD}{}/", digest(thread));
-        let entries = self.0.notes(&list)?;
-        let (note, listed) = ([LINGERING, &digest(thread)].concat(), thread.to_owned());
-        let is_listed = self.0.note::<String>(&note)?.is_some();
-        let lingers = !entries.is_empty() && !is_gone()?;
-        if !lingers {
-            self.remove_listed(&list, entries, |record| record.thread.as_deref() == Some(thread))?;
+        let is_own = |record: &Record| record.thread.as_deref() == Some(thread);
+        self.remove_listed(&list, self.0.notes(&list)?, is_own)?;
+        let note = [LINGERING, &digest(thread)].concat();
+        let listed: Option<Lingering> = self.0.note(&note)?;
+        listed.map_or(Ok(()), |it| self.0.swap_note(&note, Some(&it), None, false).map(drop))
+    }
+
+    /// Removes the effects that a thread had when it was deleted; later ones are of a new thread
+    /// with its id. `is_gone` is asked only if there are any. If some must stay for now, the thread
+    /// is listed among [`Self::lingering_threads`].
+    pub fn forget_thread(
+        &self,
+        thread: &str,
+        deleted_at: Timestamp,
+        is_gone: impl FnOnce() -> Result<bool>,
+    ) -> Result<()> {
+        let list = format!("{BY_THREAD}{}/", digest(thread));
+        let due = || -> Result<Vec<(String, String)>> {
+            let mut due = Vec::new();
+            for (entry, key) in self.0.notes::<String>(&list)? {
+                let record: Option<Record> = self.0.note(&name(&key))?;
+                // Without a record, it may be about to start.
+                let is_later = match record {
+                    Some(record) => record.started_at > deleted_at,
+                    None => self.is_running(&key)?,
+                };
+                due.extend((!is_later).then_some((entry, key)));
+            }
+            Ok(due)
+        };
+        let mut left = due()?;
+        if !left.is_empty() && is_gone()? {
+            self.remove_listed(&list, left, |record| {
+                record.thread.as_deref() == Some(thread) && record.started_at <= deleted_at
+            })?;
+            left = due()?;
         }
-        if lingers != is_listed {
-            let (old, new) = (is_listed.then_some(&listed), lingers.then_some(&listed));
-            self.0.swap_note(&note, old, new, false)?;
+        let note = [LINGERING, &digest(thread)].concat();
+        let old: Option<Lingering> = self.0.note(&note)?;
+        let is_superseded = old.as_ref().is_some_and(|old| old.1 > deleted_at);
+        let new = (!left.is_empty()).then(|| (thread.to_owned(), deleted_at));
+        if old != new && !is_superseded {
+            self.0.swap_note(&note, old.as_ref(), new.as_ref(), false)?;
         }
         Ok(())
     }
 
-    /// Those that were deleted while another branch still had them.
-    pub fn lingering_threads(&self) -> Result<Vec<String>> {
+    pub fn lingering_threads(&self) -> Result<Vec<Lingering>> {
         Ok(self.0.notes(LINGERING)?.into_iter().map(|(_, thread)| thread).collect())
     }
 

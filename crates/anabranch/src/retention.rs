@@ -3,7 +3,6 @@
 //! Threads and items are deleted only on branches without a parent. A merge would take a fork's
 //! deletions to a parent that has kept them alive.
 
-use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -81,22 +80,33 @@ impl Merger {
 
     /// An effect stays for as long as any branch has its thread, which could otherwise repeat it.
     pub fn delete_effects_of(&self, threads: &[String]) -> Result<()> {
-        let branches = LazyCell::new(|| self.store.branches());
-        for thread in threads {
-            Effects(self.store.clone()).erase_thread(thread, || {
-                for branch in branches.as_ref().map_err(Clone::clone)? {
-                    if !self
-                        .agents
-                        .read(branch, |tables| tables.thread_names(Some(thread)))?
-                        .is_empty()
-                    {
-                        return Ok(false);
-                    }
+        let now = self.store.now();
+        self.forget_effects(threads.iter().map(|thread| (thread.clone(), now)))
+    }
+
+    fn forget_effects(&self, deleted: impl Iterator<Item = (String, Timestamp)>) -> Result<()> {
+        let mut branches = Vec::new();
+        for (thread, time) in deleted {
+            // An earlier list can show that a thread is still there, but not that it is gone.
+            let is_gone = || {
+                if self.any_has(&branches, &thread)? {
+                    return Ok(false);
                 }
-                Ok(true)
-            })?;
+                branches = self.store.branches()?;
+                Ok(!self.any_has(&branches, &thread)?)
+            };
+            Effects(self.store.clone()).forget_thread(&thread, time, is_gone)?;
         }
         Ok(())
+    }
+
+    fn any_has(&self, branches: &[BranchView], thread: &str) -> Result<bool> {
+        for branch in branches {
+            if !self.agents.read(branch, |tables| tables.thread_names(Some(thread)))?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub fn apply_retention(&self, settings: Retention, dry_run: bool) -> Result<RetentionReport> {
@@ -119,7 +129,8 @@ impl Merger {
         if !dry_run {
             Tokens(store.clone()).remove_expired()?;
             Effects(store.clone()).remove_expired()?;
-            self.delete_effects_of(&Effects(store.clone()).lingering_threads()?)?;
+            let lingering = Effects(store.clone()).lingering_threads()?.into_iter();
+            self.forget_effects(lingering.filter(|it| policy.hold_on_thread(&it.0).is_none()))?;
         }
         Ok(pass.report)
     }

@@ -4,6 +4,7 @@ mod csv;
 mod json_lines;
 mod parquet;
 mod postgres;
+mod references;
 mod text;
 
 use std::collections::BTreeMap;
@@ -205,12 +206,13 @@ impl Target<'_> {
             key.extend(columns.iter().position(|it| it.name.eq_ignore_ascii_case(&plain(name))));
         }
         let load = Load { table: &table, columns: &columns, key: &key, unit };
-        let Self { connection, progress, existing, options, .. } = self;
+        let Self { connection, progress, existing, options, table: name, .. } = self;
         connection.execute("BEGIN IMMEDIATE", ())?;
         let create = existing.is_empty().then(|| create_table(&table, &columns, &options.key));
         let loaded = (create.map(|sql| connection.execute(&sql, ())).transpose())
+            .and_then(|_| references::allow_any_order(connection, name))
             .and_then(|_| load.run(connection, &|done| progress(done, total), read))
-            .and_then(|rows| connection.commit().map(|()| rows));
+            .and_then(|rows| references::commit(connection, name).map(|()| rows));
         loaded.inspect_err(|_| connection.rollback())
     }
 

@@ -175,7 +175,7 @@ impl Merger {
             self.store.clean_versions(&mut eraser)?;
             effects.erase_replies()?;
             if let Subject::Thread(id) = subject {
-                effects.erase_thread(id, || Ok(true))?;
+                effects.erase_thread(id)?;
             }
             eraser
                 .rows

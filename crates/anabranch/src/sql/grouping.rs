@@ -14,15 +14,17 @@ const VALUES_PER_STATEMENT: usize = 256;
 pub(super) struct Grouping {
     /// Where that row starts.
     row_start: usize,
+    table: String,
+    schema: &'static str,
     width: usize,
     rows: usize,
 }
 
 impl Grouping {
-    /// `None` if grouping could change the outcome: through a conflict clause, a trigger, or a
-    /// foreign key to the table itself, which is checked only when a statement ends.
+    /// `None` if the statement does more than add rows to one table, as with a trigger.
     pub fn of(sql: &str, uses: &[Use]) -> Option<Self> {
-        let table = &uses.iter().find(|it| it.act == Act::Insert)?.table;
+        let Use { table, is_temporary, .. } = uses.iter().find(|it| it.act == Act::Insert)?;
+        let schema = if *is_temporary { "temp" } else { "main" };
         let is_harmless = |it: &Use| {
             !it.is_nested && it.act == if it.table == *table { Act::Insert } else { Act::Read }
         };
@@ -42,11 +44,25 @@ impl Grouping {
         let selects = || tokens(sql).any(|it| it.is_any(&["select", "with"]));
         let rows = VALUES_PER_STATEMENT / width;
         (is_plain && row.is("(") && is_only_marks && rows > 1 && !selects())
-            .then_some(Self { row_start: row.start, width, rows })
+            .then(|| Self { row_start: row.start, table: table.clone(), schema, width, rows })
             .filter(|_| uses.iter().all(is_harmless))
     }
 
-    /// Gives the runs that are left.
+    /// SQLite counts the foreign keys that a whole statement breaks and mends. So rows must not be
+    /// able to mend any: by being a parent, or by replacing an earlier row.
+    fn could_change_the_outcome(&self, db: &Connection) -> Result<bool> {
+        let schema = self.schema;
+        let select = format!(
+            "SELECT 1 FROM {schema}.sqlite_schema s WHERE type = 'table' AND (
+                (name = ?1 COLLATE NOCASE AND instr(lower(sql), 'conflict'))
+                OR (instr(lower(sql), 'references') AND EXISTS (
+                    SELECT 1 FROM pragma_foreign_key_list(s.name, '{schema}')
+                    WHERE \"table\" = ?1 COLLATE NOCASE)))"
+        );
+        Ok(db.prepare_cached(&select)?.exists([&self.table])?)
+    }
+
+    /// Gives the runs that are left. The last always is, so that `changes()` tells of it alone.
     pub fn run<'a>(
         &self,
         db: &Connection,
@@ -54,7 +70,7 @@ impl Grouping {
         mut runs: &'a [Params],
         result: &mut Rows,
     ) -> Result<&'a [Params]> {
-        if runs.len() < self.rows {
+        if runs.len() <= self.rows || self.could_change_the_outcome(db)? {
             return Ok(runs);
         }
         let row = format!("({})", vec!["?"; self.width].join(","));
@@ -62,6 +78,7 @@ impl Grouping {
         let mut statement = db.prepare_cached(&sql)?;
         let fits = |params: &Params| params.positional().is_some_and(|it| it.len() == self.width);
         while let Some((group, rest)) = runs.split_at_checked(self.rows)
+            && !rest.is_empty()
             && group.iter().all(fits)
         {
             for (value, at) in group.iter().filter_map(Params::positional).flatten().zip(1..) {

@@ -9,19 +9,26 @@ use crate::{Error, ErrorKind, Result};
 
 /// Rows are taken this many at a time, since a run may have to be repeated.
 const ROWS_PER_RUN: usize = 2048;
+const BYTES_PER_RUN: usize = 4 << 20;
 
 /// Frees each old row as its successor is made, which an allocator does much faster than in bulk.
-fn refill(runs: &mut Vec<Params>, rows: impl Iterator<Item = Result<Params>>) -> Result<()> {
-    let mut count = 0;
-    for row in rows {
+/// False if `rows` has ended.
+fn refill(runs: &mut Vec<Params>, rows: &mut impl Iterator<Item = Result<Params>>) -> Result<bool> {
+    let (mut count, mut bytes) = (0, 0);
+    let has_more = loop {
+        let Some(row) = rows.next().transpose()? else { break false };
+        bytes += row.bytes();
         match runs.get_mut(count) {
-            Some(old) => *old = row?,
-            None => runs.push(row?),
+            Some(old) => *old = row,
+            None => runs.push(row),
         }
         count += 1;
-    }
+        if count == ROWS_PER_RUN || bytes >= BYTES_PER_RUN {
+            break true;
+        }
+    };
     runs.truncate(count);
-    Ok(())
+    Ok(has_more)
 }
 
 impl Session {
@@ -41,14 +48,14 @@ impl Session {
             let mut total = Rows { changed: Some(0), ..Rows::default() };
             let mut runs = Vec::new();
             loop {
-                refill(&mut runs, rows.by_ref().take(ROWS_PER_RUN))?;
+                let has_more = refill(&mut runs, &mut rows)?;
                 let Rows { columns, rows, changed, last_rowid } =
                     session.execute_each(sql, &runs)?;
                 total.columns = columns;
                 total.rows.extend(rows);
                 total.changed = total.changed.map(|sum| sum + changed.unwrap_or(0));
                 total.last_rowid = last_rowid.or(total.last_rowid);
-                if runs.len() < ROWS_PER_RUN {
+                if !has_more {
                     return Ok(total);
                 }
                 interrupt::check()?;

@@ -105,6 +105,15 @@ impl From<Vec<Value>> for Params {
 }
 
 impl Params {
+    /// Roughly what they take in memory.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Positional(values) => values.iter().map(Value::bytes).sum(),
+            Self::Named(values) => values.iter().map(|(_, value)| value.bytes()).sum(),
+        }
+    }
+
     pub(super) fn positional(&self) -> Option<&[Value]> {
         if let Self::Positional(values) = self { Some(values) } else { None }
     }

@@ -195,7 +195,10 @@ impl Profile {
         let Attempt { failure, has_fraction, .. } = &self.attempts[mark];
         let obstacle = failure.as_ref().or(self.beyond_floats.as_ref().filter(|_| *has_fraction));
         if !must_be_number && (obstacle.is_some() || !self.has_numbers || !self.has_plain_numbers) {
-            let is_code = |cell: &str| cell.starts_with("\"0") || cell.starts_with("\"'");
+            let is_code = |cell: &str| {
+                let after_zero = cell.strip_prefix("\"0");
+                after_zero.is_some_and(|rest| !rest.starts_with(MARKS)) || cell.starts_with("\"'")
+            };
             let is_notable = self.has_numbers && self.has_plain_numbers;
             if let Some((line, cell)) = obstacle.filter(|it| is_notable && !is_code(&it.1)) {
                 notes.push(format!("column {name:?} is kept as text, for {cell} on line {line}"));
