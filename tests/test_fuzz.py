@@ -32,10 +32,10 @@ FIRST_SEED = int(os.environ.get("ANABRANCH_SEED", 0))
 EXTREMES = [b"\x00", b"\xff", b"\x80", b"\x7f", b"\xff" * 4, b"\xff" * 9 + b"\x01"]
 
 
-def seeded(count):
+def seeded(count, *, once_failed=()):
     deadline = time.process_time() + SECONDS
-    for seed in itertools.count(FIRST_SEED):
-        if seed >= FIRST_SEED + count and time.process_time() > deadline:
+    for number, seed in enumerate(itertools.chain(once_failed, itertools.count(FIRST_SEED))):
+        if number >= count and time.process_time() > deadline:
             return
         print("seed", seed)
         yield random.Random(seed)
@@ -75,7 +75,7 @@ def test_objects_and_pages_with_valid_checksums(path, refused_or_taken):
     path.write_bytes(original)
     with closing(sqlite3.connect(path)) as outer:
         objects = [data for _, some in packs(outer) for data in some.values()]
-    for pick in seeded(30):
+    for pick in seeded(30, once_failed=[1000190]):
         victim = pick.choice(objects)
         pieces = [*EXTREMES, pick.randbytes(1), pick.randbytes(2)]
         damaged = mutated(pick, victim, pieces)

@@ -36,3 +36,20 @@ pub(crate) fn unseal(identity: u64, sealed: &[u8]) -> Option<&[u8]> {
 fn checksum(identity: u64, bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     (xxh3_64_with_seed(bytes, identity) as u32).to_le_bytes()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::ObjectId;
+    use crate::{CommitId, VersionId};
+
+    #[test]
+    fn an_id_that_can_name_no_object_is_damage() {
+        for bits in [0u64, 1 << 48] {
+            assert!(decode::<VersionId>(&encode(&bits)).is_err());
+            assert!(decode::<CommitId>(&encode(&bits)).is_err());
+        }
+        assert!(decode::<ObjectId>(&encode(&7u64)).is_err());
+        assert_eq!(decode::<ObjectId>(&encode(&(1u64 << 16))).unwrap(), ObjectId::new(1, 0));
+    }
+}

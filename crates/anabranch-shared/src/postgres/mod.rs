@@ -48,7 +48,7 @@ fn key(id: ObjectId) -> i64 {
 
 /// The batch and the directory of a row that starts with `first, directory`.
 fn directory(row: &Row) -> Result<(u64, &[u8])> {
-    let first = ObjectId::from_bits(row.get::<_, i64>(0) as u64).filter(|id| id.batch() > 0);
+    let first = ObjectId::from_bits(row.get::<_, i64>(0) as u64);
     Ok((first.ok_or_else(|| Error::corrupt("a pack has no batch number"))?.batch(), row.get(1)))
 }
 

@@ -21,18 +21,26 @@ const SLOT_BITS: u32 = 16;
 
 /// A batch number and a slot in that batch. Never reused, so a cached object is never stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "u64")]
 pub struct ObjectId(NonZeroU64);
+
+impl TryFrom<u64> for ObjectId {
+    type Error = &'static str;
+
+    fn try_from(bits: u64) -> Result<Self, &'static str> {
+        Self::from_bits(bits).ok_or("an object has no batch number")
+    }
+}
 
 impl ObjectId {
     /// # Panics
     /// If `batch` is 0: batch numbers start at 1.
     pub fn new(batch: u64, slot: u16) -> Self {
-        assert!(batch > 0, "batch numbers start at 1");
-        Self::from_bits(batch << SLOT_BITS | u64::from(slot)).expect("the batch is not zero")
+        Self::from_bits(batch << SLOT_BITS | u64::from(slot)).expect("batch numbers start at 1")
     }
 
     pub fn from_bits(bits: u64) -> Option<Self> {
-        NonZeroU64::new(bits).map(Self)
+        NonZeroU64::new(bits).map(Self).filter(|id| id.batch() > 0)
     }
 
     pub fn bits(self) -> u64 {

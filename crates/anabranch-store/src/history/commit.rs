@@ -20,7 +20,16 @@ const NAME_BYTES: usize = 40;
 /// The number of the batch that holds the header, under 24 random bits. Those make an id from
 /// another database, or a mistyped one, fail instead of naming some other commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "u64")]
 pub struct CommitId(u64);
+
+impl TryFrom<u64> for CommitId {
+    type Error = &'static str;
+
+    fn try_from(bits: u64) -> Result<Self, &'static str> {
+        Self::from_bits(bits).ok_or("a commit has no batch number")
+    }
+}
 
 impl CommitId {
     pub fn from_bits(bits: u64) -> Option<Self> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::batch::{Batch, VERSION_SLOT};
+use super::batch::{BATCH_BITS, Batch, VERSION_SLOT};
 use super::objects::{Cacheable, Objects};
 use super::page::{self, PAGE_SIZE, Page, ZEROS};
 use super::tree::{Entry, Tree};
@@ -14,7 +14,19 @@ use crate::{Error, Result, Store, decode};
 
 /// Names one state of a volume: equal ids mean equal contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "u64")]
 pub struct VersionId(pub(crate) u64);
+
+impl TryFrom<u64> for VersionId {
+    type Error = &'static str;
+
+    fn try_from(batch: u64) -> Result<Self, &'static str> {
+        (1..1 << BATCH_BITS)
+            .contains(&batch)
+            .then_some(Self(batch))
+            .ok_or("a version has no batch number")
+    }
+}
 
 impl VersionId {
     pub fn bits(self) -> u64 {

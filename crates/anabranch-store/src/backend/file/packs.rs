@@ -24,7 +24,7 @@ fn blob<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a [u8]> {
 }
 
 fn directory(row: &Row<'_>) -> Result<impl Iterator<Item = (ObjectId, usize)>> {
-    let first = ObjectId::from_bits(row.get::<_, i64>(0)? as u64).filter(|id| id.batch() > 0);
+    let first = ObjectId::from_bits(row.get::<_, i64>(0)? as u64);
     let batch = first.ok_or_else(|| Error::corrupt("a pack has no batch number"))?.batch();
     let entries = decode::<Directory>(blob(row, 1)?)?.into_iter();
     Ok(entries.map(move |(slot, length)| (ObjectId::new(batch, slot), length as usize)))
