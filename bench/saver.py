@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 
-import anabranch
+from anabranch import open as open_database
 from anabranch.langgraph import AnabranchSaver
 
 from .chat import Chat, converse
@@ -25,7 +25,7 @@ class Count(TypedDict):
 
 def saver_at(path: Path) -> Any:
     if path.stem == "ours":
-        return AnabranchSaver(anabranch.open(path))
+        return AnabranchSaver(open_database(path))
     connection = sqlite3.connect(path, check_same_thread=False)
     connection.execute("pragma synchronous = full")
     return SqliteSaver(connection)

@@ -21,6 +21,9 @@ class Serializer:
     transcript_class: Callable[[str, int], Any]
     splits_dicts: bool
     """Whether the keys of a dictionary may be stored apart from it, and so unencrypted."""
+    moulded_classes: tuple[type, ...] = ()
+    """Messages that `loads_typed` treats alike if only their scalars differ, `type` and `status`
+    aside."""
 
     def dumps_exactly(self, value: Any) -> tuple[str, bytes]:
         """Serialize a value with lone surrogates or huge integers, which msgpack cannot hold.

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from datetime import datetime as Timestamp
+from functools import lru_cache
 from itertools import islice
 from sqlite3 import (
     Binary,
@@ -32,9 +33,7 @@ from sqlite3 import (
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from . import _native
-from ._errors import InvalidInput
 from ._parameters import Parameters
-from ._records import RowsRecord
 
 if TYPE_CHECKING:
     from ._database import Database
@@ -166,37 +165,14 @@ for _name in {*vars(sqlite3.Connection), "autocommit"} - {*vars(Connection), "ro
         setattr(Connection, _name, _absent(_name))
 
 
-class _Closed(Iterator[Any]):
-    def __next__(self) -> NoReturn:
-        raise InvalidInput("the cursor is closed")
-
-
-_CLOSED = _Closed()
-_NO_ROWS: Iterator[Any] = iter(())
-
-
-class Cursor:
+class Cursor(_native.Cursor):
     """The result of the last statement, which has been read whole."""
 
     arraysize = 1
-    rowcount = -1
-    lastrowid: int | None = None
-    _columns: Sequence[str] = ()
-    _rows: Iterator[Any] = _NO_ROWS
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self.row_factory = connection.row_factory
 
     @property
     def description(self) -> tuple[tuple[Any, ...], ...] | None:
         return tuple((name, *[None] * 6) for name in self._columns) or None
-
-    def execute(self, sql: str, parameters: Parameters = ()) -> Self:
-        return self._run(self.connection._native.execute, sql, parameters)
-
-    def executemany(self, sql: str, rows: Iterable[Parameters]) -> Self:
-        return self._run(self.connection._native.executemany, sql, rows)
 
     def executescript(self, script: str) -> Self:
         """Commit what is pending, as `sqlite3` does, and run the script."""
@@ -205,42 +181,9 @@ class Cursor:
         self.connection._native.executescript(script)
         return self
 
-    def _run(self, run: Callable[[str, Any], RowsRecord], sql: str, parameters: object) -> Self:
-        self._require_open()
-        try:
-            self._columns, rows, self.rowcount, lastrowid = run(sql, parameters)
-        except BaseException:
-            self._columns, self.rowcount, self._rows = (), -1, _NO_ROWS
-            raise
-        if lastrowid is not None:
-            self.lastrowid = lastrowid
-        factory = self.row_factory
-        if factory is None:
-            self._rows = iter(rows)
-        else:
-            cursor = _described(self._columns) if factory is sqlite3.Row else self
-            self._rows = (factory(cursor, row) for row in rows)
-        return self
-
-    def _require_open(self) -> None:
-        if self._rows is _CLOSED:
-            next(_CLOSED)
-
-    def fetchone(self) -> Any:
-        return next(self._rows, None)
-
     def fetchmany(self, size: int | None = None) -> list[Any]:
         self._require_open()
-        return list(islice(self._rows, self.arraysize if size is None else size))
-
-    def fetchall(self) -> list[Any]:
-        return list(self._rows)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        return next(self._rows)
+        return list(islice(self, self.arraysize if size is None else size))
 
     def setinputsizes(self, sizes: object) -> None:
         """Required by PEP 249, and of no use to SQLite."""
@@ -248,11 +191,15 @@ class Cursor:
     def setoutputsize(self, size: object, column: object = None) -> None:
         """Required by PEP 249, and of no use to SQLite."""
 
-    def close(self) -> None:
-        self._rows = _CLOSED
+    def _shaped(self, row: tuple[Any, ...]) -> Any:
+        factory = self.row_factory
+        if factory is sqlite3.Row:
+            return sqlite3.Row(_described(*self._columns), row)
+        return row if factory is None else factory(self, row)
 
 
-def _described(columns: Sequence[str]) -> sqlite3.Cursor:
+@lru_cache(maxsize=64)
+def _described(*columns: str) -> sqlite3.Cursor:
     """A `sqlite3` cursor with these columns, since `sqlite3.Row` accepts no other kind."""
     connection = sqlite3.connect(":memory:")
     try:

@@ -7,7 +7,7 @@ use crate::sql_values::{self, PyRows};
 use crate::thread::PyState;
 
 #[pyclass(frozen, module = "anabranch._native")]
-pub struct Connection(Exclusive<anabranch::Connection>);
+pub struct Connection(pub Exclusive<anabranch::Connection>);
 
 impl Connection {
     pub fn new(connection: anabranch::Connection) -> Self {
@@ -19,27 +19,6 @@ impl Connection {
 impl Connection {
     fn set_implicit_transactions(&self, py: Python<'_>, implicit: bool) -> PyResult<()> {
         self.0.with(py, |connection| connection.set_implicit_transactions(implicit))
-    }
-
-    fn execute<'py>(
-        &self,
-        py: Python<'py>,
-        sql: &str,
-        params: &Bound<'py, PyAny>,
-    ) -> PyResult<PyRows<'py>> {
-        sql_values::execute(params, |params| {
-            self.0.with(py, |connection| connection.execute(sql, params))
-        })
-    }
-
-    fn executemany<'py>(
-        &self,
-        py: Python<'py>,
-        sql: &str,
-        rows: &Bound<'_, PyAny>,
-    ) -> PyResult<PyRows<'py>> {
-        let rows = ManyRows::new(rows)?;
-        sql_values::rows(py, self.0.with(py, |connection| connection.execute_many(sql, rows))?)
     }
 
     fn executescript(&self, py: Python<'_>, script: &str) -> PyResult<()> {

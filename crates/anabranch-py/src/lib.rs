@@ -6,6 +6,7 @@ mod calls;
 mod checkpoints;
 mod codec;
 mod connection;
+mod cursor;
 mod database;
 mod diff;
 mod effects;
@@ -39,6 +40,8 @@ mod _native {
     use crate::codec::{Codec, Stored, pack, unpack};
     #[pymodule_export]
     use crate::connection::{Connection, Transaction};
+    #[pymodule_export]
+    use crate::cursor::Cursor;
     #[pymodule_export]
     use crate::database::Database;
     #[pymodule_export]

@@ -83,6 +83,18 @@ fn digest(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
 }
 
+fn thread_list(thread: &str) -> String {
+    format!("{BY_THREAD}{}/", digest(thread))
+}
+
+fn expiry_list(time: Timestamp) -> String {
+    format!("{BY_EXPIRY}{:019}/", time.micros())
+}
+
+fn lingering_note(thread: &str) -> String {
+    format!("{LINGERING}{}", digest(thread))
+}
+
 fn name(key: &str) -> String {
     format!("{EFFECTS}{}", digest(key))
 }
@@ -128,7 +140,7 @@ impl Effects {
         }
         let OnceOptions { ttl, thread, .. } = options.clone();
         if let Some(thread) = &thread {
-            self.list_under(&format!("{BY_THREAD}{}", digest(thread)), key)?;
+            self.list_under(&thread_list(thread), key)?;
         }
         let record =
             Record { key: key.to_owned(), thread, ttl, started_at: self.0.now(), outcome: None };
@@ -143,7 +155,7 @@ impl Effects {
 
     fn list_under(&self, list: &str, key: &str) -> Result<()> {
         self.0
-            .swap_note(&format!("{list}/{}", digest(key)), None, Some(&key.to_owned()), false)
+            .swap_note(&format!("{list}{}", digest(key)), None, Some(&key.to_owned()), false)
             .map(drop)
     }
 
@@ -161,7 +173,7 @@ impl Effects {
         }
         record.outcome = Some((self.0.now(), result.kind().to_owned(), result.bytes().to_vec()));
         if let Some(time) = record.expires_at() {
-            self.list_under(&format!("{BY_EXPIRY}{:019}", time.micros()), &record.key)?;
+            self.list_under(&expiry_list(time), &record.key)?;
         }
         self.replace(&record.key, old, Some(&record))
     }
@@ -190,11 +202,11 @@ impl Effects {
     fn remove(&self, record: &Record) -> Result<()> {
         self.replace(&record.key, Some(record), None)?;
         if let Some(thread) = &record.thread {
-            let entry = format!("{BY_THREAD}{}/{}", digest(thread), digest(&record.key));
+            let entry = thread_list(thread) + &digest(&record.key);
             self.0.swap_note(&entry, Some(&record.key), None, false)?;
         }
         if let Some(time) = record.expires_at() {
-            let entry = format!("{BY_EXPIRY}{:019}/{}", time.micros(), digest(&record.key));
+            let entry = expiry_list(time) + &digest(&record.key);
             self.0.swap_note(&entry, Some(&record.key), None, false)?;
         }
         Ok(())
@@ -249,10 +261,10 @@ impl Effects {
     }
 
     pub fn erase_thread(&self, thread: &str) -> Result<()> {
-        let list = format!("{BY_THREAD}{}/", digest(thread));
+        let list = thread_list(thread);
         let is_own = |record: &Record| record.thread.as_deref() == Some(thread);
         self.remove_listed(&list, self.0.notes(&list)?, is_own)?;
-        let note = [LINGERING, &digest(thread)].concat();
+        let note = lingering_note(thread);
         let listed: Option<Lingering> = self.0.note(&note)?;
         listed.map_or(Ok(()), |it| self.0.swap_note(&note, Some(&it), None, false).map(drop))
     }
@@ -266,7 +278,7 @@ impl Effects {
         deleted_at: Timestamp,
         is_gone: impl FnOnce() -> Result<bool>,
     ) -> Result<()> {
-        let list = format!("{BY_THREAD}{}/", digest(thread));
+        let list = thread_list(thread);
         let due = || -> Result<Vec<(String, String)>> {
             let mut due = Vec::new();
             for (entry, key) in self.0.notes::<String>(&list)? {
@@ -287,7 +299,7 @@ impl Effects {
             })?;
             left = due()?;
         }
-        let note = [LINGERING, &digest(thread)].concat();
+        let note = lingering_note(thread);
         let old: Option<Lingering> = self.0.note(&note)?;
         let is_superseded = old.as_ref().is_some_and(|old| old.1 > deleted_at);
         let new = (!left.is_empty()).then(|| (thread.to_owned(), deleted_at));

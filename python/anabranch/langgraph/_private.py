@@ -25,6 +25,7 @@ __all__ = [
     "TranscriptWrite",
     "ensure_config",
     "has_next",
+    "has_own_hook",
     "is_edge",
     "is_join",
 ]
@@ -38,6 +39,11 @@ SEND = "__pregel_send"
 TASK_ID = "__pregel_task_id"
 _CALL = "__pregel_call"
 _READ = "__pregel_read"
+
+
+def has_own_hook(serde: Any) -> bool:
+    """Whether a `JsonPlusSerializer` was given another way to decode objects."""
+    return bool(getattr(serde, "_custom_unpack_ext_hook", True))
 
 
 def is_edge(channel: str) -> bool:

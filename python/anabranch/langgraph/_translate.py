@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, cast
 
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     EXCLUDED_METADATA_KEYS,
@@ -27,10 +28,14 @@ from ._private import (
     TranscriptRef,
     TranscriptWrite,
     has_next,
+    has_own_hook,
     is_edge,
     is_join,
 )
 from ._refs import KEYS, Ref
+
+# Not the chunks, whose validation parses their text.
+_MESSAGES = (AIMessage, HumanMessage, SystemMessage, ToolMessage)
 
 
 def version(number: int) -> str:
@@ -63,12 +68,14 @@ def with_config_metadata(config: RunnableConfig, metadata: Mapping[str, Any]) ->
 
 
 def _codec(serde: SerializerProtocol, cache_bytes: int) -> Codec:
+    is_stock = type(serde) is JsonPlusSerializer
     serializer = Serializer(
         dumps=serde.dumps_typed,
         loads_typed=serde.loads_typed,
         snapshot_class=DeltaSnapshot,
         transcript_class=TranscriptRef,
-        splits_dicts=type(serde) is JsonPlusSerializer,
+        splits_dicts=is_stock,
+        moulded_classes=_MESSAGES if is_stock and not has_own_hook(serde) else (),
     )
     return Codec(serializer, cache_bytes)
 

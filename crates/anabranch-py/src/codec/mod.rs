@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use anabranch::checkpoints::{self as core, Part};
 use anabranch::{Error, Result};
-use frozen::{CurrentClasses, Frozen};
+use frozen::{CurrentClasses, Frozen, Moulds};
 pub use plain::{pack, unpack};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -103,6 +103,7 @@ pub struct Codec {
     snapshot_class: Py<PyAny>,
     transcript_class: Py<PyAny>,
     splits_dicts: bool,
+    moulds: Moulds,
     known: Cache<Key, Arc<Known>, ByBytes>,
     lists: Cache<ListKey, Arc<[Arc<Known>]>, ByBytes>,
     hasher: RandomState,
@@ -116,6 +117,7 @@ impl Codec {
             snapshot_class: serializer.getattr("snapshot_class")?.unbind(),
             transcript_class: serializer.getattr("transcript_class")?.unbind(),
             splits_dicts: serializer.getattr("splits_dicts")?.extract()?,
+            moulds: Moulds::new(serializer.getattr("moulded_classes")?.extract()?),
             serializer: serializer.unbind(),
             known: Cache::with_weighter(
                 (cache_bytes / 2048).clamp(1, 1 << 20),
@@ -244,7 +246,8 @@ impl Codec {
         let frozen = Frozen::of(value)?;
         let part = self.serialize(value)?;
         // Another thread may have changed the value between the two.
-        let known = Arc::new(Known { value: frozen.filter(|frozen| frozen.matches(value)), part });
+        let frozen = frozen.filter(|frozen| frozen.matches(value));
+        let known = Arc::new(Known { value: frozen, part });
         if known.value.is_some() {
             self.known.insert(key, known.clone());
         }
@@ -279,14 +282,8 @@ impl Codec {
                 Ok(clone.map_or_else(|| self.decode_item(py, thread, part), Ok)?.0)
             }
             core::Stored::List(parts) => {
-                let mut classes = CurrentClasses::default();
-                let clones =
-                    parts.iter().map(|part| self.clone_known(py, thread, part, &mut classes));
-                let clones = raw::without_gc(py, || clones.collect::<PyResult<Vec<_>>>())?;
-                let items = parts.iter().zip(clones).map(|(part, clone)| {
-                    clone.map_or_else(|| self.decode_item(py, thread, part), Ok)
-                });
-                let (items, list): (Vec<_>, Vec<_>) = items.collect::<PyResult<_>>()?;
+                let (items, list): (Vec<_>, Vec<_>) =
+                    self.decode_items(py, thread, parts)?.into_iter().unzip();
                 self.lists.insert(list_key(thread, &items), list.into());
                 Ok(PyList::new(py, items)?.into_any())
             }
@@ -306,18 +303,49 @@ impl Codec {
         }
     }
 
+    fn decode_items<'py>(
+        &self,
+        py: Python<'py>,
+        thread: u64,
+        parts: &[Arc<Part>],
+    ) -> PyResult<Vec<Decoded<'py>>> {
+        let (mut items, mut classes) = (Vec::with_capacity(parts.len()), CurrentClasses::default());
+        loop {
+            // The collector is on again whenever the serializer runs, as other threads then may.
+            raw::without_gc(py, || {
+                while let Some(part) = parts.get(items.len())
+                    && let Some(item) = self.clone_known(py, thread, part, &mut classes)?
+                {
+                    items.push(item);
+                }
+                PyResult::Ok(())
+            })?;
+            let Some(part) = parts.get(items.len()) else { return Ok(items) };
+            items.push(self.decode_item(py, thread, part)?);
+        }
+    }
+
     fn clone_known<'py>(
         &self,
         py: Python<'py>,
         thread: u64,
-        part: &Part,
+        part: &Arc<Part>,
         classes: &mut CurrentClasses,
     ) -> PyResult<Option<Decoded<'py>>> {
-        let known = self.known.get(&Key::Digest(thread, part.digest()));
-        let Some(frozen) = known.as_ref().and_then(|known| known.value.as_ref()) else {
-            return Ok(None);
-        };
-        Ok(frozen.thaw(py, classes)?.zip(known))
+        if let Some(known) = self.known.get(&Key::Digest(thread, part.digest())) {
+            let clone = known.value.as_ref().map(|frozen| frozen.thaw(py, classes)).transpose()?;
+            return Ok(clone.flatten().zip(Some(known)));
+        }
+        let Some(frozen) = self.moulds.cast(py, part) else { return Ok(None) };
+        let Some(clone) = frozen.thaw(py, classes)? else { return Ok(None) };
+        let known = Arc::new(Known { value: Some(frozen), part: part.clone() });
+        self.remember(thread, &clone, &known);
+        Ok(Some((clone, known)))
+    }
+
+    fn remember(&self, thread: u64, value: &Bound<'_, PyAny>, known: &Arc<Known>) {
+        self.known.insert(Key::Fingerprint(thread, inspect::fingerprint(value)), known.clone());
+        self.known.insert(Key::Digest(thread, known.part.digest()), known.clone());
     }
 
     fn decode_item<'py>(
@@ -328,10 +356,9 @@ impl Codec {
     ) -> PyResult<Decoded<'py>> {
         let value = self.deserialize(py, part)?;
         let known = Arc::new(Known { value: Frozen::of(&value)?, part: part.clone() });
-        if known.value.is_some() {
-            self.known
-                .insert(Key::Fingerprint(thread, inspect::fingerprint(&value)), known.clone());
-            self.known.insert(Key::Digest(thread, part.digest()), known.clone());
+        if let Some(frozen) = &known.value {
+            self.remember(thread, &value, &known);
+            self.moulds.offer(part, frozen, &value)?;
         }
         Ok((value, known))
     }

@@ -24,7 +24,7 @@ fn common_prefix(a: &[u8], b: &[u8]) -> usize {
 }
 
 /// Where each aligned word of a page is, which finds any shared run of two words.
-struct Index(Vec<u16>);
+struct Index([u16; 1 << INDEX_BITS]);
 
 impl Index {
     fn slot(word: u64) -> usize {
@@ -32,7 +32,7 @@ impl Index {
     }
 
     fn of(page: &Page) -> Self {
-        let mut slots = vec![0; 1 << INDEX_BITS];
+        let mut slots = [0; 1 << INDEX_BITS];
         for (number, bytes) in page.as_chunks().0.iter().enumerate().rev() {
             slots[Self::slot(u64::from_le_bytes(*bytes))] = (number * WORD) as u16;
         }

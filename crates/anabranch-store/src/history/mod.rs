@@ -41,6 +41,7 @@ pub use point::{Point, Snapshot};
 pub(crate) use relay::Relays;
 pub use relay::Turn;
 pub(crate) use replacements::{REPLACEMENTS_RECORD, Replacements};
+pub use tree::RecentNodes;
 pub(crate) use tree::{Entry, Tree};
 pub use update::Update;
 pub use volume::{VersionId, Volume};

@@ -47,10 +47,10 @@ fn pointer_list(page: &Page) -> Range<usize> {
 
 /// Replaces each cell's position by its distance from the one before. Distances repeat, and they
 /// stay the same when SQLite moves all of a page's cells, as it does to make room.
-fn folded(page: &Page) -> Arc<Page> {
-    let (mut copy, list) = (shared(page), pointer_list(page));
+fn folded(page: &Page) -> Page {
+    let (mut copy, list) = (*page, pointer_list(page));
     let positions = page[list.clone()].as_chunks().0;
-    let distances = Arc::make_mut(&mut copy)[list].as_chunks_mut().0.iter_mut().skip(1);
+    let distances = copy[list].as_chunks_mut().0.iter_mut().skip(1);
     for (distance, [last, next]) in distances.zip(positions.array_windows()) {
         *distance = u16::from_be_bytes(*last).wrapping_sub(u16::from_be_bytes(*next)).to_be_bytes();
     }
@@ -147,7 +147,7 @@ pub(super) fn store_against(
     base: Option<(ObjectId, Arc<Page>)>,
 ) -> Result<Entry> {
     let delta = base.and_then(|(id, image)| Some((encode_delta(&image, page)?, Some(id))));
-    let (bytes, base) = delta.unwrap_or_else(|| (block::compress(&*folded(page)), None));
+    let (bytes, base) = delta.unwrap_or_else(|| (block::compress(&folded(page)), None));
     let size = bytes.len();
     Ok(Entry::new(batch.add(bytes)?, base, size))
 }
@@ -178,7 +178,7 @@ mod tests {
         for _ in 0..3000 {
             let (base, mut out) = (page, ZEROS);
             (0..random.u8(1..6)).for_each(|_| scribble(&mut page, &mut random));
-            decode(&block::compress(&*folded(&page)), None, &mut out).unwrap();
+            decode(&block::compress(&folded(&page)), None, &mut out).unwrap();
             assert_eq!(out, page);
             let Some(mut bytes) = encode_delta(&base, &page) else { continue };
             deltas += 1;

@@ -20,9 +20,14 @@ type Stored = (Vec<(u32, Option<Entry>)>, Batch);
 
 pub(super) struct Spill {
     pub pages: Arc<Pages>,
-    worker: Option<JoinHandle<Result<Stored>>>,
-    stored: Option<Result<Stored>>,
+    /// `None` once it has been waited for.
+    progress: Option<Progress>,
     process: Process,
+}
+
+enum Progress {
+    Running(JoinHandle<Result<Stored>>),
+    Done(Result<Stored>),
 }
 
 fn store(base: &Volume, pages: &Pages, keeps_cached: bool) -> Result<Stored> {
@@ -43,16 +48,20 @@ impl Spill {
             thread.spawn(move || store(&base, &pages, keeps_cached)).ok()
         };
         let worker = (pages.len() >= PAGES_WORTH_A_THREAD).then(spawn).flatten();
-        let stored = worker.is_none().then(|| store(base, &pages, keeps_cached));
-        Self { pages, worker, stored, process: Process::current() }
+        let here = || Progress::Done(store(base, &pages, keeps_cached));
+        let progress = Some(worker.map_or_else(here, Progress::Running));
+        Self { pages, progress, process: Process::current() }
     }
 
     pub fn is_done(&self) -> bool {
-        self.worker.as_ref().is_none_or(JoinHandle::is_finished)
+        !matches!(&self.progress, Some(Progress::Running(worker)) if !worker.is_finished())
     }
 
     pub fn wait(mut self) -> Result<Stored> {
-        let stored = self.stored.take().or_else(|| self.worker.take()?.join().ok());
+        let stored = self.progress.take().and_then(|progress| match progress {
+            Progress::Running(worker) => worker.join().ok(),
+            Progress::Done(stored) => Some(stored),
+        });
         stored.unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, "storing pages panicked")))
     }
 }
@@ -60,9 +69,10 @@ impl Spill {
 impl Drop for Spill {
     /// Nothing may still be writing once a transaction has been rolled back.
     fn drop(&mut self) {
-        match self.worker.take() {
-            Some(worker) if self.process.is_current() => drop(worker.join()),
-            inherited => std::mem::forget(inherited),
+        match self.progress.take() {
+            inherited if !self.process.is_current() => std::mem::forget(inherited),
+            Some(Progress::Running(worker)) => drop(worker.join()),
+            _ => {}
         }
     }
 }

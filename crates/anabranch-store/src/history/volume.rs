@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::batch::{BATCH_BITS, Batch, VERSION_SLOT};
 use super::objects::{Cacheable, Objects};
 use super::page::{self, PAGE_SIZE, Page, ZEROS};
-use super::tree::{Entry, Tree};
+use super::tree::{Entry, RecentNodes, Tree};
 use crate::backend::ObjectId;
 use crate::gc::{Hold, Root, lease_lost};
 use crate::{Error, Result, Store, decode};
@@ -166,6 +166,12 @@ impl Volume {
     /// Pages count from 0. One that was never written reads as zeros.
     pub fn shared_page(&self, index: u32) -> Result<Arc<[u8; PAGE_SIZE]>> {
         self.page_at(self.entry(index)?)
+    }
+
+    /// [`Self::shared_page`], for a reader of many.
+    pub fn page_through(&self, recent: &mut RecentNodes, index: u32) -> Result<Arc<Page>> {
+        let entry = self.version.pages.get_through(recent, &self.store.objects, index.into());
+        self.page_at(entry.map_err(|error| self.explain(error))?)
     }
 
     pub(super) fn entry(&self, index: u32) -> Result<Option<Entry>> {

@@ -32,7 +32,7 @@ pub use data_ref::DataRef;
 pub use items::{Item, ItemKey, NamespaceQuery, NewItem, Search};
 pub(crate) use journal::Published;
 pub use journal::{FailedAttempt, PublishCall};
-pub(crate) use patience::Step;
+pub(crate) use patience::RunWrite;
 pub(crate) use read::{Outline, ThreadSummary};
 pub use stored::{Part, Stored};
 pub(crate) use tables::{SCHEMA, Tables, validate_thread_name};

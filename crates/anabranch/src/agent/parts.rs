@@ -20,6 +20,7 @@ use crate::{Error, Result};
 
 /// A value this small, such as the ref of a workspace, is cheaper to repeat than to look up.
 const INLINE_BYTES: usize = 48;
+const INSERTS_PER_WEIGHING: u8 = 16;
 const MAX_MAP_DEPTH: usize = 16;
 
 /// Messages are looked for among a thread's rows, so even the shortest gets one.
@@ -75,8 +76,12 @@ impl PartCache {
     }
 
     fn insert(&self, hash: Hash, parts: Parts) {
+        let is_large = ByBytes.weight(&hash, &parts) > MAX_ROW_BYTES as u64;
         self.0.insert(hash, parts);
-        self.1.share_cache(self.0.weight() as usize);
+        // Adding up the weight takes every lock of the cache.
+        if is_large || hash[1].is_multiple_of(INSERTS_PER_WEIGHING) {
+            self.1.share_cache(self.0.weight() as usize);
+        }
     }
 }
 
@@ -244,24 +249,56 @@ impl Tables<'_> {
         pieces: &[(&Bytes, Option<Number>)],
     ) -> Result<Arc<Part>> {
         let mut bytes = Vec::new();
+        let literal_bytes: usize = pieces.iter().map(|(literal, _)| literal.len()).sum();
         for (literal, string) in pieces {
-            bytes.extend_from_slice(literal);
-            string.map(|number| self.append_bytes(thread, number, &mut bytes)).transpose()?;
+            match string {
+                Some(number) => self.with_bytes(thread, *number, &mut |text| {
+                    bytes.reserve(text.len() + literal_bytes);
+                    bytes.extend_from_slice(literal);
+                    bytes.extend_from_slice(text);
+                })?,
+                None => bytes.extend_from_slice(literal),
+            }
         }
+        // The caches count only its length.
+        bytes.shrink_to_fit();
         Ok(Arc::new(Part::with_hash(hash, kind, bytes)))
     }
 
-    fn append_bytes(&self, thread: ThreadId, number: Number, out: &mut Vec<u8>) -> Result<()> {
-        let body = self.unchunked(thread, self.read_row(thread, number)?.1)?;
-        let Row::Bytes(bytes) = decode(&body)? else { return Err(misplaced(number)) };
-        out.extend_from_slice(bytes);
+    /// Gives `take` the contents of a `Bytes` row.
+    fn with_bytes(
+        &self,
+        thread: ThreadId,
+        number: Number,
+        take: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        let select = "SELECT body FROM parts WHERE id = ?";
+        let chunks = self.row(select, [row_id(thread, number)], |row| {
+            match decode(row.get_ref(0)?.as_blob().map_err(Error::corrupt)?)? {
+                Row::Bytes(bytes) => take(bytes),
+                Row::Chunked(chunks) => return Ok(Some(chunks)),
+                _ => return Err(misplaced(number)),
+            }
+            Ok(None)
+        })?;
+        if let Some(chunks) = chunks.ok_or_else(|| misplaced(number))? {
+            let body = self.concatenated(thread, chunks)?;
+            let Row::Bytes(bytes) = decode(&body)? else { return Err(misplaced(number)) };
+            take(bytes);
+        }
         Ok(())
     }
 
     fn unchunked(&self, thread: ThreadId, body: Vec<u8>) -> Result<Vec<u8>> {
         let Row::Chunked(chunks) = decode(&body)? else { return Ok(body) };
+        self.concatenated(thread, chunks)
+    }
+
+    fn concatenated(&self, thread: ThreadId, chunks: Vec<Number>) -> Result<Vec<u8>> {
         let mut whole = Vec::new();
-        chunks.into_iter().try_for_each(|chunk| self.append_bytes(thread, chunk, &mut whole))?;
+        for chunk in chunks {
+            self.with_bytes(thread, chunk, &mut |bytes| whole.extend_from_slice(bytes))?;
+        }
         Ok(whole)
     }
 

@@ -19,13 +19,13 @@ const BRANCHES: usize = 64;
 
 /// What a write is to the run that makes it.
 #[derive(Clone, Copy)]
-pub(crate) struct Step {
+pub(crate) struct RunWrite {
     /// The hash of its thread.
     run: u64,
     expects_checkpoint: bool,
 }
 
-impl Step {
+impl RunWrite {
     pub fn new(thread: &str, expects_checkpoint: bool) -> Self {
         Self { run: xxh3_64(thread.as_bytes()), expects_checkpoint }
     }
@@ -46,12 +46,12 @@ impl Patience {
         Self(Cache::new(BRANCHES))
     }
 
-    pub fn quorum(&self, branch: &str, step: Option<Step>) -> Quorum {
+    pub fn quorum(&self, branch: &str, step: Option<RunWrite>) -> Quorum {
         match (step, self.0.get(branch).unwrap_or_default()) {
             (Some(_), Habit { crowd: count @ 1.., .. }) => {
                 Quorum { count, longest_wait: CROWD_WAIT }
             }
-            (Some(Step { expects_checkpoint: true, .. }), Habit { to_skip: 0, .. }) => {
+            (Some(RunWrite { expects_checkpoint: true, .. }), Habit { to_skip: 0, .. }) => {
                 Quorum { count: 2, longest_wait: CHECKPOINT_WAIT }
             }
             _ => Quorum::default(),
@@ -59,13 +59,15 @@ impl Patience {
     }
 
     /// Takes one entry for each write of a commit.
-    pub fn note_commit(&self, branch: &str, steps: &[Option<Step>]) {
+    pub fn note_commit(&self, branch: &str, steps: &[Option<RunWrite>]) {
         let old = self.0.get(branch).unwrap_or_default();
         let runs: HashSet<_> = steps.iter().flatten().map(|step| step.run).collect();
         let mut new = Habit { crowd: if runs.len() >= CROWD { steps.len() } else { 0 }, ..old };
         match steps {
-            [Some(Step { expects_checkpoint: true, .. })] if old.to_skip > 0 => new.to_skip -= 1,
-            [Some(Step { expects_checkpoint: true, .. })] => {
+            [Some(RunWrite { expects_checkpoint: true, .. })] if old.to_skip > 0 => {
+                new.to_skip -= 1
+            }
+            [Some(RunWrite { expects_checkpoint: true, .. })] => {
                 new.last_skipped = (2 * old.last_skipped + 1).min(MOST_SKIPPED);
                 new.to_skip = new.last_skipped / 2;
             }
@@ -84,8 +86,9 @@ mod tests {
 
     #[test]
     fn writes_that_no_checkpoint_follows_seldom_wait() {
-        let (patience, writes) = (Patience::new(), Some(Step { run: 1, expects_checkpoint: true }));
-        let waits = |commit: &[Option<Step>]| {
+        let (patience, writes) =
+            (Patience::new(), Some(RunWrite { run: 1, expects_checkpoint: true }));
+        let waits = |commit: &[Option<RunWrite>]| {
             let one = |_: &u32| {
                 let quorum = patience.quorum("main", writes);
                 patience.note_commit("main", if quorum.count > 1 { commit } else { &commit[..1] });
@@ -94,6 +97,6 @@ mod tests {
             (0..1000).filter(one).count()
         };
         assert!(waits(&[writes]) < 40);
-        assert!(waits(&[writes, Some(Step { run: 1, expects_checkpoint: false })]) > 960);
+        assert!(waits(&[writes, Some(RunWrite { run: 1, expects_checkpoint: false })]) > 960);
     }
 }

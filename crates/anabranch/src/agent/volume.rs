@@ -1,5 +1,5 @@
 //! Running work on a branch's agent volume. Writes to one branch queue up, and one of them
-//! applies them all, each under a savepoint, in one commit.
+//! applies them all in one commit.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use anabranch_store::{
 };
 
 use super::parts::PartCache;
-use super::patience::{Patience, Step};
+use super::patience::{Patience, RunWrite};
 use super::tables::Tables;
 use crate::Result;
 use crate::sql::Pool;
@@ -25,9 +25,50 @@ type Reply = Box<dyn Any + Send>;
 type Work = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
 
 struct Request {
-    step: Option<Step>,
+    step: Option<RunWrite>,
     events: Vec<Event>,
     work: Work,
+}
+
+/// The inner error is the request's own, and the outer one is everyone's.
+type Runner = fn(&Request, &Tables<'_>, &Inner, &mut Vec<Event>) -> Result<Result<Reply>>;
+
+impl Request {
+    fn run(&self, tables: &Tables<'_>, inner: &Inner, events: &mut Vec<Event>) -> Result<Reply> {
+        let changes_before = inner.total_changes();
+        let (reply, recorded) = ((self.work)(tables), tables.events.take());
+        if reply.is_ok() && inner.total_changes() > changes_before {
+            events.extend(self.events.iter().cloned().chain(recorded));
+        }
+        reply
+    }
+
+    fn run_or_fail_all(
+        &self,
+        tables: &Tables<'_>,
+        inner: &Inner,
+        events: &mut Vec<Event>,
+    ) -> Result<Result<Reply>> {
+        self.run(tables, inner, events).map(Ok)
+    }
+
+    fn run_isolated(
+        &self,
+        tables: &Tables<'_>,
+        inner: &Inner,
+        events: &mut Vec<Event>,
+    ) -> Result<Result<Reply>> {
+        inner.run("SAVEPOINT request")?;
+        let reply = self.run(tables, inner, events);
+        match &reply {
+            // SQLite has rolled everything back.
+            Err(error) if inner.is_autocommit() => return Err(error.clone()),
+            Err(_) => inner.run("ROLLBACK TO request")?,
+            Ok(_) => {}
+        }
+        inner.run("RELEASE request")?;
+        Ok(reply.map_err(|error| inner.explain(error)))
+    }
 }
 
 /// Whom a transaction works for.
@@ -196,7 +237,7 @@ impl Agents {
     /// [`Self::write`], for a step of a run.
     pub fn write_for<T: Send + 'static>(
         &self,
-        step: Option<Step>,
+        step: Option<RunWrite>,
         branch: &str,
         events: Vec<Event>,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
@@ -228,34 +269,19 @@ impl Agents {
     fn serve(&self, branch: &str, requests: &[Request]) -> Result<Vec<Result<Reply>>> {
         let _lock = self.lock(branch)?;
         let view = self.store.branch(branch)?;
-        let mut events = Vec::new();
-        let (replies, draft) =
+        let apply = |run: Runner| {
             self.edit_with(view.agent()?, Writer::of(&view), |tables, inner| {
-                let mut run = |request: &Request| {
-                    let changes_before = inner.total_changes();
-                    let (reply, recorded) = ((request.work)(tables), tables.events.take());
-                    if reply.is_ok() && inner.total_changes() > changes_before {
-                        events.extend(request.events.iter().cloned().chain(recorded));
-                    }
-                    reply
-                };
-                if let [only] = requests {
-                    return Ok(vec![Ok(run(only)?)]);
-                }
-                let isolated = |request: &Request| {
-                    inner.run("SAVEPOINT request")?;
-                    let reply = run(request);
-                    match &reply {
-                        // SQLite has rolled everything back, so the failure is everyone's.
-                        Err(error) if inner.is_autocommit() => return Err(error.clone()),
-                        Err(_) => inner.run("ROLLBACK TO request")?,
-                        Ok(_) => {}
-                    }
-                    inner.run("RELEASE request")?;
-                    Ok(reply.map_err(|error| inner.explain(error)))
-                };
-                requests.iter().map(isolated).collect()
-            })?;
+                let mut events = Vec::new();
+                let replies =
+                    requests.iter().map(|request| run(request, tables, inner, &mut events));
+                Ok((replies.collect::<Result<Vec<_>>>()?, events))
+            })
+        };
+        // A savepoint copies each page that is written under it, and few requests fail.
+        let ((replies, events), draft) = match apply(Request::run_or_fail_all) {
+            Err(_) if requests.len() > 1 => apply(Request::run_isolated)?,
+            applied => applied?,
+        };
         let mut update = Update::new(&view);
         // Without an event, all that was written has been rolled back.
         draft.filter(|_| !events.is_empty()).map(|draft| update.set_agent(draft)).transpose()?;

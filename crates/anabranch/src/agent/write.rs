@@ -30,8 +30,8 @@ impl Tables<'_> {
     /// The inner error is a refusal, whose traces the caller must still commit.
     pub fn put(&self, new: &NewCheckpoint) -> Result<Result<()>> {
         let CheckpointKey { thread: name, namespace, id } = &new.key;
-        let thread = self.ensure_thread(name)?;
-        if let Some(tombstone) = self.tombstone(thread)? {
+        let (thread, tombstone) = self.thread_and_tombstone(name)?;
+        if let Some(tombstone) = tombstone {
             let is_late = match &new.parent {
                 Some(parent) => !self.has_checkpoint(thread, namespace, parent)?,
                 None => {
@@ -141,8 +141,8 @@ impl Tables<'_> {
     }
 
     pub(super) fn thread_for_writes(&self, key: &CheckpointKey) -> Result<ThreadId> {
-        let thread = self.ensure_thread(&key.thread)?;
-        if let Some(tombstone) = self.tombstone(thread)?
+        let (thread, tombstone) = self.thread_and_tombstone(&key.thread)?;
+        if let Some(tombstone) = tombstone
             && !self.has_checkpoint(thread, &key.namespace, &key.id)?
             && time_of(&key.id).is_none_or(|time| time <= tombstone.refused_until)
         {
@@ -198,16 +198,17 @@ impl Tables<'_> {
         self.stamp(target)
     }
 
-    fn tombstone(&self, thread: ThreadId) -> Result<Option<Tombstone>> {
-        let select =
-            "SELECT deleted_at, refused_until FROM threads WHERE id = ? AND deleted_at NOT NULL";
-        self.row(select, [thread], |row| {
-            let (deleted_at, refused_until) = (row.get(0)?, row.get(1)?);
-            Ok(Tombstone {
-                deleted_at: Timestamp::from_micros(deleted_at),
-                refused_until: Timestamp::from_micros(refused_until),
-            })
-        })
+    /// Adds the thread if it is new.
+    fn thread_and_tombstone(&self, name: &str) -> Result<(ThreadId, Option<Tombstone>)> {
+        let select = "SELECT id, deleted_at, refused_until FROM threads WHERE name = ?";
+        let found = self.row(select, [name], |row| {
+            let time =
+                |column| row.get::<_, Option<_>>(column).map(|it| it.map(Timestamp::from_micros));
+            let times = time(1)?.zip(time(2)?);
+            let tombstone = |(deleted_at, refused_until)| Tombstone { deleted_at, refused_until };
+            Ok((row.get(0)?, times.map(tombstone)))
+        })?;
+        found.map_or_else(|| Ok((self.ensure_thread(name)?, None)), Ok)
     }
 
     fn has_checkpoint(&self, thread: ThreadId, namespace: &str, id: &str) -> Result<bool> {

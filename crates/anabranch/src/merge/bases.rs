@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anabranch_store::{CommitId, MergeBase, Volume};
 
 use super::conflict::{Judge, Policy};
-use super::job::Merger;
+use super::merger::Merger;
 use super::three_way::three_way;
 use crate::{Error, ErrorKind, Result};
 

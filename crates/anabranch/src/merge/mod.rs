@@ -4,7 +4,7 @@
 //! yet. It plans the merged schema (`plan`), brings the target to it (`ddl`), streams the source's
 //! changed rows into it (`rows`, `keyless`), and checks the references of what changed. Everything
 //! else is built from that step: several bases, many sources, a revert, and catching up with
-//! writers that moved the target meanwhile (`job`). Only the final swap changes a branch.
+//! writers that moved the target meanwhile (`merged`). Only the final swap changes a branch (`job`).
 
 mod bases;
 mod cells;
@@ -17,6 +17,8 @@ mod items;
 mod job;
 mod json;
 mod keyless;
+mod merged;
+mod merger;
 mod options;
 mod permission;
 mod plan;
@@ -33,6 +35,6 @@ mod writer;
 pub use conflict::{Conflict, ConflictKind, Resolution, Side, conflicts_of};
 pub use conflict_file::ConflictFile;
 pub(crate) use failure::Failure;
-pub(crate) use job::{Check, Merger};
+pub(crate) use merger::{Check, Merger};
 pub use options::{MergeOptions, MergeResult, OnConflict, Resolver, Skipped};
 pub(crate) use publish::Offer;

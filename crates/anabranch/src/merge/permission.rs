@@ -6,7 +6,7 @@
 use anabranch_store::Volume;
 
 use super::conflict::{Conflict, ConflictKind, Side};
-use super::job::Merger;
+use super::merger::Merger;
 use crate::diff::schema::Content;
 use crate::diff::{Comparison, Diff};
 use crate::rights::{Object, Privilege, Rights};

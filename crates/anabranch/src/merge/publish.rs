@@ -6,7 +6,8 @@ use std::time::Duration;
 use anabranch_store::{BranchView, CommitId, CommitInfo, Snapshot, Volume};
 
 use super::conflict::{Judge, Policy, stopped_by};
-use super::job::{Check, Job, Merger, Source};
+use super::job::{Job, Source};
+use super::merger::{Check, Merger};
 use super::options::{MergeOptions, MergeResult, OnConflict, Skipped};
 use super::three_way::three_way;
 use crate::agent::{Outline, PublishCall, Published};

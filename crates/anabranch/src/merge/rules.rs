@@ -2,7 +2,7 @@
 
 use anabranch_store::{CommitInfo, Draft, Head, Update};
 
-use super::job::Merger;
+use super::merger::Merger;
 use crate::diff::schema::Affinity;
 use crate::rights::{Object, Privilege};
 use crate::{Error, MergeRule, Result};

@@ -4,7 +4,7 @@ use anabranch_store::{CommitId, Volume, random_u64};
 
 use super::conflict::{Conflict, ConflictKind, Judge, Resolution};
 use super::items::merge_items;
-use super::job::Merger;
+use super::merger::Merger;
 use super::permission::Transfer;
 use crate::agent::{Tables, Writer};
 use crate::rights::{CHECKPOINTS, Object};

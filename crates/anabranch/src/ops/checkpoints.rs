@@ -12,7 +12,7 @@ use super::remote::Located::{Here, There};
 use super::remote::calls::{self, ReaderName};
 use super::remote::forward;
 use crate::agent::{
-    Checkpoint, CheckpointKey, DataRef, FailedAttempt, NewCheckpoint, Step, Tables, TaskWrite,
+    Checkpoint, CheckpointKey, DataRef, FailedAttempt, NewCheckpoint, RunWrite, Tables, TaskWrite,
 };
 use crate::rights::{CHECKPOINTS, Object, Privilege, Rights};
 use crate::{Error, ErrorKind, Result};
@@ -58,7 +58,7 @@ impl Checkpoints {
 
     fn write_step<T: Send + 'static>(
         &self,
-        step: Step,
+        step: RunWrite,
         event: Event,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -111,7 +111,7 @@ impl Checkpoints {
         );
         let (rights, event) = self.permit(&checkpoint.key.thread, CHECKPOINTS)?;
         self.permit_data(&rights, [&checkpoint.data].into_iter())?;
-        self.write_step(Step::new(&checkpoint.key.thread, false), event, move |tables| {
+        self.write_step(RunWrite::new(&checkpoint.key.thread, false), event, move |tables| {
             permit_parent(&rights, tables, &checkpoint).and_then(|()| tables.put(&checkpoint))
         })?
     }
@@ -129,7 +129,7 @@ impl Checkpoints {
         let (rights, event) = self.permit(&key.thread, "agent.writes")?;
         self.permit_data(&rights, writes.iter().map(|write| &write.data))?;
         // A negative index is an interrupt or an error, after which the run stops.
-        let step = Step::new(&key.thread, writes.iter().all(|write| write.index >= 0));
+        let step = RunWrite::new(&key.thread, writes.iter().all(|write| write.index >= 0));
         self.write_step(step, event, move |tables| tables.put_writes(&key, &writes))
     }
 

@@ -211,8 +211,10 @@ impl Outer {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(path, flags)?;
         connection.busy_timeout(BUSY_WAIT)?;
+        // The cache is for the trees' upper pages. Objects have their own, decoded.
         connection.execute_batch(
-            "PRAGMA journal_size_limit = 8388608; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF",
+            "PRAGMA journal_size_limit = 8388608; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;
+             PRAGMA cache_size = 256",
         )?;
         let (durable, recent, log_room) = Default::default();
         Ok(Self { connection, durable, recent, log_room })

@@ -76,8 +76,8 @@ impl FileBackend {
             let mut swapped = None;
             let value = work(outer, &mut swapped)?;
             outer.commit()?;
-            outer.recent.borrow_mut().note_commit(outer, swapped);
-            if durable && let Some(frames) = recent::frames_in_log(outer) {
+            let frames = outer.recent.borrow_mut().note_commit(outer, swapped);
+            if durable && let Some(frames) = frames {
                 // Without the room, commits are only slower.
                 let _ = outer.log_room.keep_ahead(&self.file.path, frames);
             }

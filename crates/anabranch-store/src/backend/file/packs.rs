@@ -1,14 +1,16 @@
 //! Objects in the outer file. Neighbours from one batch share a row, a *pack*, keyed by the id of
 //! the first: a small commit is one insert, and objects of half a page do not waste the other half.
 
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use crate::backend::{Object, ObjectId};
 use crate::{Error, Result, decode, encode};
 
 const PACK_BYTES: usize = 16 << 10;
-const SELECT_DIRECTORY: &str =
-    "SELECT first, directory FROM packs WHERE first <= ? ORDER BY first DESC LIMIT 1";
+/// Opening a blob costs more than reading a pack that fits in a page.
+const SELECT_SMALL_PACK: &str = "SELECT first, directory, iif(length(data) <= 4000, data, NULL)
+    FROM packs WHERE first <= ? ORDER BY first DESC LIMIT 1";
 const SELECT_PACK: &str =
     "SELECT first, directory, data FROM packs WHERE first <= ? ORDER BY first DESC LIMIT 1";
 
@@ -63,12 +65,16 @@ pub(super) fn insert(outer: &Connection, objects: &[Object]) -> Result<()> {
 }
 
 pub(super) fn read(outer: &Connection, id: ObjectId) -> Result<Option<Vec<u8>>> {
-    let mut select = outer.prepare_cached(SELECT_DIRECTORY)?;
+    let mut select = outer.prepare_cached(SELECT_SMALL_PACK)?;
     let mut rows = select.query([key(id)])?;
     let Some(row) = rows.next()? else { return Ok(None) };
     let mut start = 0;
     for (found, length) in directory(row)? {
         if found == id {
+            if let ValueRef::Blob(data) = row.get_ref(2)? {
+                let bytes = data.get(start..start + length).ok_or_else(|| cut_short(id))?;
+                return Ok(Some(bytes.to_vec()));
+            }
             // The statement is still open, so this is the row that it found.
             let data = outer.blob_open(c"main", c"packs", c"data", row.get(0)?, true)?;
             if start + length > data.len() {

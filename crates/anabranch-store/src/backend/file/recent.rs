@@ -58,22 +58,19 @@ impl Recent {
         Ok(record)
     }
 
-    /// After a commit on `connection`, while nobody else can have made one.
-    pub fn note_commit(&mut self, connection: &Connection, swapped: Option<Swap>) {
+    /// After a commit on `connection`, while nobody else can have made one. Gives the number of
+    /// frames in the log.
+    pub fn note_commit(&mut self, connection: &Connection, swapped: Option<Swap>) -> Option<u32> {
         self.header = header(connection);
         self.records.clear();
         let swapped = swapped.map(|swap| (swap.name, swap.new));
         self.records.extend(swapped.filter(|(_, record)| is_small(record)));
+        Some(self.header?[FRAME_COUNT_WORD])
     }
 }
 
 fn is_small(record: &Option<Vec<u8>>) -> bool {
     record.as_ref().is_none_or(|bytes| bytes.len() <= MAX_RECORD_BYTES)
-}
-
-/// How many frames the log has, after a commit on `connection`.
-pub(super) fn frames_in_log(connection: &Connection) -> Option<u32> {
-    Some(header(connection)?[FRAME_COUNT_WORD])
 }
 
 /// `None` while a writer is changing it.

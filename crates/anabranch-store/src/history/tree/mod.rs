@@ -19,6 +19,8 @@ const FANOUT: usize = 1 << LEVEL_BITS;
 const SIZE_UNIT_BYTES: usize = 32;
 /// Two ids and a size for each entry, and the masks.
 const MAX_NODE_BYTES: usize = FANOUT * 21 + 16;
+/// Of each level. At the lowest they map 128 MiB of pages, and take 0.8 MB.
+const RECENT_NODES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -109,6 +111,35 @@ pub(crate) struct Tree {
     level: u8,
 }
 
+/// The nodes that one reader has last passed, by level and place. It finds them again without the
+/// shared cache, whose every use is a lock and a few misses of the processor's cache.
+#[derive(Default)]
+pub struct RecentNodes(Vec<Vec<Option<(ObjectId, Arc<Node>)>>>);
+
+impl RecentNodes {
+    fn entry(
+        &mut self,
+        objects: &Objects,
+        id: ObjectId,
+        level: u8,
+        key: u64,
+    ) -> Result<Option<Entry>> {
+        let place = key.unbounded_shr(LEVEL_BITS * (u32::from(level) + 1)) as usize % RECENT_NODES;
+        let node = match grown_to(grown_to(&mut self.0, level.into()), place) {
+            Some((known, node)) if *known == id => node,
+            slot => &slot.insert((id, Node::load(objects, id)?)).1,
+        };
+        Ok(node.0[index_at(key, level)])
+    }
+}
+
+fn grown_to<T: Default>(slots: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= slots.len() {
+        slots.resize_with(index + 1, T::default);
+    }
+    &mut slots[index]
+}
+
 fn index_at(key: u64, level: u8) -> usize {
     key.unbounded_shr(LEVEL_BITS * u32::from(level)) as usize % FANOUT
 }
@@ -118,12 +149,29 @@ impl Tree {
         key.unbounded_shr(LEVEL_BITS * (u32::from(self.level) + 1)) == 0
     }
 
-    pub fn get(mut self, objects: &Objects, key: u64) -> Result<Option<Entry>> {
+    pub fn get(self, objects: &Objects, key: u64) -> Result<Option<Entry>> {
+        self.descend(key, |id, level| Ok(Node::load(objects, id)?.0[index_at(key, level)]))
+    }
+
+    pub fn get_through(
+        self,
+        recent: &mut RecentNodes,
+        objects: &Objects,
+        key: u64,
+    ) -> Result<Option<Entry>> {
+        self.descend(key, |id, level| recent.entry(objects, id, level, key))
+    }
+
+    fn descend(
+        mut self,
+        key: u64,
+        mut entry_in: impl FnMut(ObjectId, u8) -> Result<Option<Entry>>,
+    ) -> Result<Option<Entry>> {
         if !self.covers(key) {
             return Ok(None);
         }
         while let Some(id) = self.root {
-            let entry = Node::load(objects, id)?.0[index_at(key, self.level)];
+            let entry = entry_in(id, self.level)?;
             if self.level == 0 {
                 return Ok(entry);
             }

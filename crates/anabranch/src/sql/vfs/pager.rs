@@ -84,11 +84,14 @@ impl Pager {
     /// A page for SQLite to read in place. A writer gets copies, which it keeps in its own cache.
     pub(super) fn lend(&mut self, offset: u64) -> Result<Option<SharedPage>> {
         let index = (offset / PAGE_BYTES) as u32;
-        let can_lend = |draft: &&Draft| {
-            !self.writable && !draft.was_written() && (1..draft.page_count()).contains(&index)
-        };
+        let can_lend =
+            |draft: &&Draft| self.only_reads() && (1..draft.page_count()).contains(&index);
         let draft = self.draft.as_ref().filter(can_lend);
         draft.map(|draft| self.recent.get(draft.base(), index)).transpose()
+    }
+
+    fn only_reads(&self) -> bool {
+        !self.writable && !self.draft.as_ref().is_some_and(Draft::was_written)
     }
 
     fn draft(&mut self) -> Result<&mut Draft> {
@@ -110,9 +113,9 @@ impl Contents for Pager {
         let Some(draft) = self.draft.as_ref().filter(|draft| index < draft.page_count()) else {
             return Ok(false);
         };
-        let page = match draft.was_written() || self.writable {
-            true => draft.page(index)?,
-            false => self.recent.get(draft.base(), index)?,
+        let page = match self.only_reads() {
+            true => self.recent.get(draft.base(), index)?,
+            false => draft.page(index)?,
         };
         let part =
             page.get(start..start + out.len()).ok_or_else(|| unexpected("read across pages"))?;

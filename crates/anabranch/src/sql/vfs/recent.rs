@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use anabranch_store::{PAGE_SIZE, VersionId, Volume};
+use anabranch_store::{PAGE_SIZE, RecentNodes, VersionId, Volume};
 
 use crate::Result;
 
@@ -16,6 +16,7 @@ pub(super) type SharedPage = Arc<[u8; PAGE_SIZE]>;
 pub(super) struct RecentPages {
     version: Option<VersionId>,
     slots: Vec<Option<(u32, SharedPage)>>,
+    nodes: RecentNodes,
 }
 
 impl RecentPages {
@@ -27,7 +28,7 @@ impl RecentPages {
         }
         match &mut self.slots[index as usize % SLOTS] {
             Some((known, page)) if *known == index => Ok(page.clone()),
-            slot => volume.shared_page(index).inspect(|page| {
+            slot => volume.page_through(&mut self.nodes, index).inspect(|page| {
                 if index == 0 || INTERIOR_PAGE_TYPES.contains(&page[0]) {
                     *slot = Some((index, page.clone()));
                 }

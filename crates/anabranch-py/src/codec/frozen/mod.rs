@@ -1,6 +1,9 @@
 //! A private copy of a Python value, made to be compared with and cloned quickly.
 
+mod casting;
+
 use anabranch::MAX_NESTING;
+pub(super) use casting::Moulds;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -24,8 +27,10 @@ pub(super) struct Items(Vec<Frozen>);
 
 pub(super) struct Dict {
     entries: Vec<(Py<PyAny>, Frozen)>,
-    /// Has the keys and the atoms, since copying a dictionary beats building one.
+    /// Has the keys, since copying a dictionary beats building one.
     template: Py<PyDict>,
+    /// A bit for each entry whose value the template has too.
+    in_template: u64,
 }
 
 /// A Pydantic model, such as a LangChain message.
@@ -152,11 +157,11 @@ impl Frozen {
             }
             Self::Dict(ours) => {
                 let dict = ours.template.bind(py).copy()?;
-                for (key, item) in
-                    ours.entries.iter().filter(|(_, item)| !matches!(item, Self::Atom(_)))
-                {
-                    let Some(item) = item.thaw(py, current)? else { return Ok(None) };
-                    dict.set_item(key, item)?;
+                for (index, (key, item)) in ours.entries.iter().enumerate() {
+                    if ours.in_template & Dict::bit(index) == 0 {
+                        let Some(item) = item.thaw(py, current)? else { return Ok(None) };
+                        dict.set_item(key, item)?;
+                    }
                 }
                 Ok(Some(dict.into_any()))
             }
@@ -169,13 +174,15 @@ impl Frozen {
             return Ok(Some(Self::EmptyDict));
         }
         let (template, mut entries) = (PyDict::new(py), Vec::with_capacity(pairs.len()));
-        for (key, item) in pairs {
+        let mut in_template = 0;
+        for (index, (key, item)) in pairs.into_iter().enumerate() {
             let Self::Atom(key) = key else { return Ok(None) };
-            template
-                .set_item(&key, if let Self::Atom(item) = &item { Some(item) } else { None })?;
+            let atom = if let Self::Atom(item) = &item { Some(item) } else { None };
+            template.set_item(&key, atom)?;
+            in_template |= atom.map_or(0, |_| Dict::bit(index));
             entries.push((key, item));
         }
-        Ok(Some(Self::Dict(Box::new(Dict { entries, template: template.unbind() }))))
+        Ok(Some(Self::Dict(Box::new(Dict { entries, template: template.unbind(), in_template }))))
     }
 }
 
@@ -188,6 +195,11 @@ impl Items {
 }
 
 impl Dict {
+    /// Entries after the 64th have none.
+    fn bit(index: usize) -> u64 {
+        if index < 64 { 1 << index } else { 0 }
+    }
+
     #[inline(never)]
     fn matches(&self, dict: &Bound<'_, PyDict>) -> bool {
         let mut entries = self.entries.iter();
@@ -216,19 +228,27 @@ impl Model {
             && same(intern!(py, "__pydantic_extra__"), &self.extra)
     }
 
-    fn thaw<'py>(
-        &self,
-        py: Python<'py>,
-        current: &mut CurrentClasses,
-    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+    /// False if its class has been redefined.
+    fn is_current(&self, py: Python<'_>, current: &mut CurrentClasses) -> PyResult<bool> {
         static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
         if !current.0.contains(&self.class.as_ptr().addr()) {
             let module = MODULES.import(py, "sys", "modules")?.get_item(&self.module)?;
             let defined = module.and_then(|module| module.getattr(self.name.bind(py)).ok());
             if defined.is_some_and(|defined| !defined.is(&self.class)) {
-                return Ok(None);
+                return Ok(false);
             }
             current.0.push(self.class.as_ptr().addr());
+        }
+        Ok(true)
+    }
+
+    fn thaw<'py>(
+        &self,
+        py: Python<'py>,
+        current: &mut CurrentClasses,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        if !self.is_current(py, current)? {
+            return Ok(None);
         }
         let Some((fields, extra)) =
             self.fields.thaw(py, current)?.zip(self.extra.thaw(py, current)?)
