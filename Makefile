@@ -33,7 +33,7 @@ lint: rust-linters node develop-debug $(VENV)/test.installed $(CONSOLE)/node_mod
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml anabranch._native
 
 bench: node develop $(VENV)/bench.installed postgres s3 browser
-	$(BIN)/python -m support.postgres install-sqlite
+	$(BIN)/python -m support.clients sqlite
 	$(BIN)/python -m bench $(ARGS)
 
 format: $(VENV)/test.installed rust-linters $(CONSOLE)/node_modules
@@ -69,7 +69,7 @@ $(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json | node
 
 # Node.js, which bundles the console, and its Postgres client for the server's tests.
 node: $(BIN)/python
-	$(BIN)/python -m support.postgres install-node
+	$(BIN)/python -m support.clients node
 
 rust-linters:
 	@(cargo fmt --version && cargo clippy --version) >/dev/null 2>&1 || rustup component add rustfmt clippy

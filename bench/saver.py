@@ -66,7 +66,7 @@ class Work:
 
 
 def run(quick: bool) -> None:
-    turns, repeats = (50, 1) if quick else (200, 3)
+    turns, repeats, loads = (50, 1, 3) if quick else (200, 3, 15)
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{name}.db") for name in ("ours", "sqlite")]
         with Resident(Work, paths[0]) as ours, Resident(Work, paths[1]) as theirs:
@@ -77,9 +77,7 @@ def run(quick: bool) -> None:
             for it in (ours, theirs):
                 it.call("chat", turns)
             lines.append(compared("list the chat's history", ours, theirs, "history", repeats))
-        loads = [
-            [in_new_process(load_newest, path) for path in paths] for _ in range(2 * repeats + 1)
-        ]
-        lines.append(comparison("open, and load its newest checkpoint", loads))
+        pairs = [[in_new_process(load_newest, path) for path in paths] for _ in range(loads)]
+        lines.append(comparison("open, and load its newest checkpoint", pairs))
     header = ["", "ours", "p99", "SqliteSaver", "p99", "speed"]
     print_table(f"The checkpointer, with a chat of {turns} turns", header, lines)

@@ -15,7 +15,7 @@ import anabranch
 from anabranch.langgraph import AnabranchSaver, AnabranchStore
 
 from .chat import agent, script
-from .harness import duration, folder_bytes, megabytes, print_table
+from .harness import duration, folder_bytes, megabytes, p99, print_table, timed
 from .merge_work import SCHEMA
 
 ROWS, TURNS, REPORTS = 20_000, 3, 10
@@ -39,6 +39,13 @@ def one_round(db: anabranch.Database, number: int, texts: list[str]) -> None:
     merged.discard()
 
 
+def control(texts: list[str]) -> None:
+    """The chat without a database, which shows how fast the machine is at the moment."""
+    graph = agent(None, iter(texts))
+    for _ in range(TURNS):
+        graph.invoke({"messages": [HumanMessage("hello")]})
+
+
 def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
@@ -53,17 +60,21 @@ def run(minutes: float) -> None:
         db.set_retention(history="1m", threads="1m", items="1m", forks="1m", audit="1m")
         for report in range(1, REPORTS + 1):
             times, sizes, end = [], [], time.monotonic() + minutes * 60 / REPORTS
-            cpu = time.process_time()
+            cpu, controls = time.process_time(), []
             while (started := time.monotonic()) < end:
                 one_round(db, next(numbers), texts)
                 times.append(time.monotonic() - started)
                 sizes.append(folder_bytes(Path(folder)))
-                time.sleep(max(0, 1 / ROUNDS_PER_SECOND - times[-1]))
+                controls.append(timed(control, texts))
+                time.sleep(max(0, 1 / ROUNDS_PER_SECOND - times[-1] - controls[-1]))
             used = [megabytes(resident_bytes()), megabytes(max(sizes)), len(os.listdir("/dev/fd"))]
-            used += map(duration, [median(times), (time.process_time() - cpu) / len(times)])
+            cpu_of_a_round = (time.process_time() - cpu - sum(controls)) / len(times)
+            used += map(duration, [median(times), p99(times), cpu_of_a_round])
+            used.append(f"{median(times) / median(controls):.1f}x")
             lines.append([f"{minutes * report / REPORTS:g}", *map(str, used)])
         db.check()
-    header = ["minute", "memory", "largest size", "descriptors", "a round", "its processor time"]
+    header = ["minute", "memory", "largest size", "descriptors"]
+    header += ["a round", "p99", "its processor time", "against the control"]
     print_table("Soak", header, lines)
 
 

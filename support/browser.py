@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .postgres import install_packages
+from .machine import install_packages
 
 _WITHOUT_NETWORK = ["background-networking", "component-update", "sync", "quic", "gpu"]
 

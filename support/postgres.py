@@ -1,18 +1,16 @@
-"""A throw-away PostgreSQL server on a free loopback port, and the clients that tests need."""
+"""A throw-away PostgreSQL server on a free loopback port."""
 
-import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Self
 
-NODE_CLIENT = Path(__file__).parent.parent / "tests/server/node"
-_IS_ROOT = os.geteuid() == 0
+from .machine import IS_ROOT, free_port, install_packages
+
 #: PostgreSQL and PgBouncer refuse to run as root.
-USER = "nobody" if _IS_ROOT else None
+USER = "nobody" if IS_ROOT else None
 
 
 def find_programs() -> Path | None:
@@ -20,19 +18,6 @@ def find_programs() -> Path | None:
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     initdb = found[-1] if found else shutil.which("initdb")
     return None if initdb is None else Path(initdb).resolve().parent
-
-
-def install_packages(*packages: str) -> None:
-    """Install from Debian where that needs no password. Tests say what is still missing."""
-    if not shutil.which("apt-get"):
-        return
-    sudo = [] if _IS_ROOT else ["sudo", "--non-interactive"]
-    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]
-    try:
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "install", "--no-install-recommends", *packages], check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        print(f"could not install {' and '.join(packages)}: {error}", file=sys.stderr)
 
 
 def find_pooler() -> str | None:
@@ -43,28 +28,6 @@ def install() -> None:
     found = {"postgresql": find_programs(), "pgbouncer": find_pooler()}
     if missing := [package for package, program in found.items() if not program]:
         install_packages(*missing)
-
-
-def install_node_client() -> None:
-    stamp = NODE_CLIENT / "node_modules/.package-lock.json"
-    if (
-        stamp.exists()
-        and stamp.stat().st_mtime >= (NODE_CLIENT / "package-lock.json").stat().st_mtime
-    ):
-        return
-    if not shutil.which("npm"):
-        install_packages("nodejs", "npm")
-    try:
-        command = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
-        subprocess.run(command, check=True, cwd=NODE_CLIENT)
-    except (OSError, subprocess.CalledProcessError) as error:
-        print(f"could not install node-postgres: {error}", file=sys.stderr)
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port: int = probe.getsockname()[1]
-        return port
 
 
 class Postgres:
@@ -103,13 +66,6 @@ class Postgres:
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["install"]:
-            install()
-        case ["install-node"]:
-            install_node_client()
-        case ["install-sqlite"]:
-            if not shutil.which("sqlite3"):
-                install_packages("sqlite3")
-        case _:
-            sys.exit("usage: python -m support.postgres install | install-node | install-sqlite")
+    if sys.argv[1:] != ["install"]:
+        sys.exit("usage: python -m support.postgres install")
+    install()

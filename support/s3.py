@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from .postgres import free_port
+from .machine import free_port
 
 PREFIX = Path(__file__).parent.parent / ".venv/minio"
 BUCKET = "lake"

@@ -78,7 +78,9 @@ def test_messages_come_back_as_the_serializer_decodes_them(main, saver, seed):
 
 
 @pytest.mark.parametrize(("has_own_hook", "validated"), [(False, 2), (True, 20)])
-def test_only_the_first_message_of_a_shape_is_validated(main, saver, monkeypatch, has_own_hook, validated):
+def test_only_the_first_message_of_a_shape_is_validated(
+    main, saver, monkeypatch, has_own_hook, validated
+):
     put(saver, {"messages": [HumanMessage(f"message {n}") for n in range(20)]})
     made, make = [], HumanMessage.__init__
     monkeypatch.setattr(HumanMessage, "__init__", lambda it, **kw: made.append(make(it, **kw)))

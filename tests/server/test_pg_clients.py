@@ -14,7 +14,7 @@ import psycopg
 import pytest
 from psycopg import errors
 
-from support.postgres import NODE_CLIENT
+from support.clients import NODE_CLIENT
 from support.server import run
 
 from .clients import RUNAWAY, psql

@@ -13,6 +13,7 @@ import pytest
 
 import anabranch
 from support import postgres, s3
+from support.machine import free_port
 from support.server import command, run
 
 SECRET = "hunter2secret"
@@ -63,7 +64,7 @@ def test_a_schema_with_other_tables_is_left_alone(empty_postgres_url):
 )
 def test_a_bad_url_is_explained_without_its_password(url, cause):
     with pytest.raises(anabranch.Error, match=cause) as raised:
-        anabranch.open(url.replace("PORT", str(postgres.free_port())))
+        anabranch.open(url.replace("PORT", str(free_port())))
     assert SECRET not in str(raised.value)
 
 
@@ -137,7 +138,7 @@ def test_a_rotating_password_is_asked_for_again(guarded, monkeypatch):
 
 
 def test_behind_a_pooler_in_transaction_mode(postgres_programs):
-    program, port = postgres.find_pooler() or pytest.skip("no PgBouncer"), postgres.free_port()
+    program, port = postgres.find_pooler() or pytest.skip("no PgBouncer"), free_port()
     with postgres.Postgres(postgres_programs) as server:
         (server.folder / "pooler.ini").write_text(
             f"[databases]\npostgres = host=127.0.0.1 port={server.port} user=postgres\n"

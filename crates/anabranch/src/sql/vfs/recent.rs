@@ -1,5 +1,5 @@
-//! The upper pages of the trees that a connection has last read. SQLite asks anew, at each use,
-//! for a page that it reads in place.
+//! The upper pages of the trees that a connection has last read, and the page map on the way to
+//! the others. SQLite asks anew, at each use, for a page that it reads in place.
 
 use std::sync::Arc;
 
