@@ -1,4 +1,6 @@
+import gc
 import sqlite3
+import weakref
 from contextlib import closing
 
 import pandas as pd
@@ -53,6 +55,70 @@ def test_fetching(connection):
             use("select 1")
     connection.row_factory = sqlite3.Row
     assert dict(connection.execute('select 1 as "a""b"').fetchone()) == {'a"b': 1}
+
+
+@pytest.fixture(params=["ours", "sqlite3"])
+def either(request, connection):
+    """A connection and its class of cursor, for what the two do alike."""
+    if request.param == "ours":
+        yield connection, dbapi.Cursor
+    else:
+        with closing(sqlite3.connect(":memory:")) as theirs:
+            yield theirs, sqlite3.Cursor
+
+
+def test_a_cursor_and_a_row_can_be_subclassed(either):
+    connection, cursor_class = either
+
+    class Batching(cursor_class):
+        def __init__(self, connection, size=2):
+            super().__init__(connection)
+            self.arraysize = size
+
+        def __iter__(self):
+            return iter(self.fetchmany, [])
+
+    class Row(sqlite3.Row):
+        pass
+
+    three = "values (1), (2), (3)"
+    assert [*map(len, connection.cursor(Batching).execute(three))] == [2, 1]
+    assert [*map(len, Batching(connection, size=1).execute(three))] == [1, 1, 1]
+    connection.row_factory = Row
+    assert [*map(type, connection.execute(three).fetchall())] == [Row] * 3
+    with pytest.raises(sqlite3.ProgrammingError):
+        Batching.__new__(Batching).execute(three)
+
+
+@pytest.mark.parametrize("wrong", ["select nothing", 'select "\ud800"', "select ?"])
+def test_a_failed_statement_leaves_no_earlier_result(connection, wrong):
+    cursor = connection.execute("select 1")
+    with pytest.raises((sqlite3.Error, UnicodeEncodeError)):
+        cursor.execute(wrong)
+    assert (cursor.fetchall(), cursor.description) == ([], None)
+
+
+def test_a_row_factory_can_use_its_cursor(connection):
+    class Factory:
+        def __call__(self, cursor, row):
+            return cursor.description[0][0], *row
+
+        def __del__(self):
+            cursor.execute("select 2")
+
+    cursor = connection.cursor()
+    cursor.row_factory = Factory()
+    assert cursor.execute("select 1 as a").fetchmany(-1) == [("a", 1)]
+    cursor.row_factory = None
+    assert cursor.fetchall() == [(2,)]
+
+
+def test_a_cursor_in_a_cycle_is_freed(connection):
+    cursor = connection.cursor()
+    cursor.row_factory, weak = cursor.execute, weakref.ref(cursor)
+    del cursor
+    gc.collect()
+    assert weak() is None
 
 
 @pytest.mark.parametrize(

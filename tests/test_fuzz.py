@@ -18,6 +18,8 @@ from pathlib import Path
 import ormsgpack
 import psycopg
 import pytest
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 import anabranch
 from anabranch.langgraph import AnabranchSaver
@@ -70,13 +72,15 @@ def refused_or_taken():
     assert outcomes["taken"]
 
 
-def test_objects_and_pages_with_valid_checksums(path, refused_or_taken):
+@pytest.mark.parametrize("sort", ["objects", "pages"])
+def test_damage_under_a_valid_checksum(path, sort, refused_or_taken):
     original = lzma.decompress((TESTS / "stored/format-1.db.xz").read_bytes())
     path.write_bytes(original)
     with closing(sqlite3.connect(path)) as outer:
         objects = [data for _, some in packs(outer) for data in some.values()]
-    for pick in seeded(30, once_failed=[1000190]):
-        victim = pick.choice(objects)
+    pages = [data for data in objects if len(unpack(data)) == 4096]
+    for pick in seeded(20, once_failed=[1000190] if sort == "objects" else []):
+        victim = pick.choice(pages if sort == "pages" else objects)
         pieces = [*EXTREMES, pick.randbytes(1), pick.randbytes(2)]
         damaged = mutated(pick, victim, pieces)
         if len(page := unpack(victim)) == 4096:
@@ -123,6 +127,41 @@ def test_msgpack_comes_back_as_it_was_and_can_be_queried():
             db.main.execute("select * from agent.checkpoints")
             db.main.execute("select * from agent.messages")
             saver.delete_thread("t")
+
+
+class AnyModel(JsonPlusSerializer):
+    """A serializer that calls any bytes a Pydantic model."""
+
+    def dumps_typed(self, value):
+        if isinstance(value, bytes):
+            return "msgpack", ormsgpack.packb(ormsgpack.Ext(5, value))
+        return super().dumps_typed(value)
+
+
+def test_a_mutated_message_is_what_the_serializer_makes_of_it():
+    serde, call = AnyModel(), {"name": "f", "args": {"a": [1, 1.5, None, b"b"]}, "id": "c"}
+    messages = [
+        AIMessage("é", id="1", tool_calls=[call]),
+        ToolMessage("", id="2", tool_call_id="c"),
+    ]
+    samples = [
+        ormsgpack.unpackb(serde.dumps_typed(it)[1], ext_hook=lambda _, data: data)
+        for it in messages
+    ]
+    pieces = [*EXTREMES, *(bytes([marker]) for marker in range(0x80, 0xE0))]
+    with anabranch.open(":memory:") as db:
+        writer, reader = AnabranchSaver(db, serde=serde), AnabranchSaver(db)
+        for pick in seeded(300):
+            sample = pick.choice(samples)
+            # The names stay, since they say what the serializer imports and calls.
+            cut = sample.index(b"\xa7content") - 1
+            fields = mutated(pick, sample[cut:], pieces, keeps_length=pick.random() < 0.8)
+            put(writer, {"mould": sample, "value": sample[:cut] + fields})
+            found = reader.get_tuple(config()).checkpoint["channel_values"]["value"]
+            wanted = serde.loads_typed(serde.dumps_typed(sample[:cut] + fields))
+            # A message whose id has lost its key gets a random one.
+            assert len({re.sub(r"'lc_[-\w]+'", "", repr(it)) for it in (found, wanted)}) == 1
+            writer.delete_thread("t")
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ import math
 import os
 import random
 import shutil
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
 import anabranch
+from support.preloading import compile_library
 
 KILLS = int(os.environ.get("ANABRANCH_KILLS", 32))
 WRITERS = 3
@@ -93,12 +93,8 @@ def test_killed_writers_and_collectors_lose_no_acknowledged_commit(path, spawn, 
 @pytest.fixture
 def cut_power(path, tmp_path_factory, monkeypatch):
     """Puts the database back to what processes started from now on have synced."""
-    library, synced = (
-        tmp_path_factory.mktemp("library") / "keep.so",
-        tmp_path_factory.mktemp("synced"),
-    )
-    source = Path(__file__).with_name("keep_synced.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    source, synced = Path(__file__).with_name("keep_synced.c"), tmp_path_factory.mktemp("synced")
+    library = compile_library(source, tmp_path_factory.mktemp("library"))
     create(path)
     shutil.copy(path, synced)
     for name, value in {

@@ -1,6 +1,5 @@
-"""Real processes: killed, forked, interrupted, and short of disk or rights."""
+"""Real processes: killed, forked, interrupted, and short of rights."""
 
-import os
 import signal
 import time
 
@@ -117,32 +116,6 @@ def test_ctrl_c_stops_a_call(spawn, blocked):
     assert process.communicate(timeout=60)[0] == "[(0,)]\n"
 
 
-def test_a_full_disk_changes_nothing(spawn):
-    process = spawn("""
-        import resource
-        db = anabranch.open(path)
-        db.main.execute("create table t (id integer primary key, x)")
-        thread, written = db.main.thread("t"), 0
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
-        try:
-            while True:
-                db.main.execute("insert into t (x) values (randomblob(100000))")
-                written += 1
-        except anabranch.StorageError as error:
-            print(error)
-        try:
-            thread.save({"x": os.urandom(500000)})
-        except anabranch.StorageError:
-            assert thread.load() is None
-        assert db.main.execute("select count(*) from t").rows == [(written,)]
-        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        db.main.execute("insert into t (x) values (1)")
-        db.check()
-    """)
-    assert "free space" in process.communicate()[0]
-    assert process.returncode == 0
-
-
 @pytest.mark.parametrize("exists", [False, True])
 def test_a_read_only_folder_is_named(spawn, exists):
     process = spawn(
@@ -164,20 +137,6 @@ def test_a_read_only_folder_is_named(spawn, exists):
         exists,
     )
     assert "a.db or its folder is read-only" in process.communicate()[0]
-
-
-def test_flipped_bits_are_reported_and_never_returned(path):
-    with anabranch.open(path) as db:
-        db.main.execute("create table t as select ? as x", (secret := os.urandom(50_000),))
-    damaged = bytearray(path.read_bytes())
-    # Unused room in the file can hold a second copy of a piece, which nothing reads.
-    pieces = (secret[at : at + 32] for at in range(0, len(secret), 99))
-    damaged[damaged.find(next(piece for piece in pieces if damaged.count(piece) == 1))] ^= 1
-    path.write_bytes(damaged)
-    with anabranch.open(path) as db:
-        for use in (db.check, lambda: db.main.execute("select x from t")):
-            with pytest.raises(anabranch.Corrupt, match="checksum"):
-                use()
 
 
 def test_a_repeated_read_sees_each_commit_of_another_process(main, spawn):

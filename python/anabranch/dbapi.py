@@ -11,7 +11,6 @@ import sqlite3
 from collections.abc import Callable, Iterable
 from datetime import datetime as Timestamp
 from functools import lru_cache
-from itertools import islice
 from sqlite3 import (
     Binary,
     DatabaseError,
@@ -112,8 +111,8 @@ class Connection(_Base):
     def in_transaction(self) -> bool:
         return self._native.in_transaction()
 
-    def cursor(self) -> Cursor:
-        return Cursor(self)
+    def cursor(self, factory: Callable[[Connection], Cursor] | None = None) -> Cursor:
+        return (factory or Cursor)(self)
 
     def execute(self, sql: str, parameters: Parameters = ()) -> Cursor:
         return Cursor(self).execute(sql, parameters)
@@ -181,10 +180,6 @@ class Cursor(_native.Cursor):
         self.connection._native.executescript(script)
         return self
 
-    def fetchmany(self, size: int | None = None) -> list[Any]:
-        self._require_open()
-        return list(islice(self, self.arraysize if size is None else size))
-
     def setinputsizes(self, sizes: object) -> None:
         """Required by PEP 249, and of no use to SQLite."""
 
@@ -193,9 +188,9 @@ class Cursor(_native.Cursor):
 
     def _shaped(self, row: tuple[Any, ...]) -> Any:
         factory = self.row_factory
-        if factory is sqlite3.Row:
-            return sqlite3.Row(_described(*self._columns), row)
-        return row if factory is None else factory(self, row)
+        is_row = isinstance(factory, type) and issubclass(factory, sqlite3.Row)
+        cursor = _described(*self._columns) if is_row else self
+        return row if factory is None else factory(cursor, row)
 
 
 @lru_cache(maxsize=64)

@@ -77,6 +77,15 @@ def test_messages_come_back_as_the_serializer_decodes_them(main, saver, seed):
         assert [*map(described, load(reader))] == wanted
 
 
+def test_calls_that_cannot_be_parsed_do_not_stop_the_next_from_being_parsed(main, saver):
+    messages = [AIMessage(""), AIMessage("")]
+    for message, arguments in zip(messages, ["[" * 2000, '{"q": 1}'], strict=True):
+        function = {"name": "f", "arguments": arguments}
+        message.additional_kwargs["tool_calls"] = [{"id": "c", "function": function}]
+    put(saver, {"messages": messages})
+    assert load(AnabranchSaver(main))[1].tool_calls[0]["args"] == {"q": 1}
+
+
 @pytest.mark.parametrize(("has_own_hook", "validated"), [(False, 2), (True, 20)])
 def test_only_the_first_message_of_a_shape_is_validated(
     main, saver, monkeypatch, has_own_hook, validated

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
@@ -298,3 +299,24 @@ def test_a_fork_at_the_pause_keeps_what_was_done(main, saver):
     assert (contents(decided), calls) == (["apply", "pulled", "no"], ["pull"])
     with pytest.raises(anabranch.InvalidInput, match="belongs to a framework"):
         thread.save(thread.load())
+
+
+def test_a_write_that_fails_leaves_those_of_the_same_commit_whole_and_single(db, saver):
+    deleted = put(saver, {"a": 1})
+    saver.delete_thread("t")
+
+    def write(thread):
+        parent = config(thread, checkpoint_ns="")
+        for step in range(20):
+            parent = put(saver, {"text": f"{step} " * 500}, parent=parent)
+            # It waits for a checkpoint, which is another thread's, to share a commit with.
+            with pytest.raises(anabranch.NotFound):
+                saver.put_writes(deleted, [("text", "late")], "task")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, "abcd"))
+    for table in ("agent.checkpoints", "system.audit"):
+        count = f"select thread_id, count(*) from {table} where thread_id <> 't' group by 1"
+        assert db.main.execute(count).rows == [(thread, 20) for thread in "abcd"]
+    assert db.main.execute("select * from agent.writes").rows == []
+    db.check()

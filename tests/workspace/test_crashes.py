@@ -7,16 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from support.preloading import compile_library
+
 HERE = Path(__file__).parent
 STRIDE = int(os.environ.get("ANABRANCH_CRASH_STRIDE", "10"))
 
 
 @pytest.fixture(scope="module")
 def killer(tmp_path_factory):
-    library = tmp_path_factory.mktemp("killer") / "killer.so"
-    source = HERE / "kill_at_commit.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-    return library
+    return compile_library(HERE / "kill_at_commit.c", tmp_path_factory.mktemp("killer"))
 
 
 @pytest.mark.parametrize("manner", ["sync", "async"])

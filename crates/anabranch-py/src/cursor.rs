@@ -2,7 +2,7 @@
 
 use anabranch::{Error, Rows, Value};
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::calls::raise;
@@ -11,12 +11,14 @@ use crate::many_rows::ManyRows;
 use crate::sql_values;
 
 /// It is never borrowed while Python code or the engine runs, so threads and callbacks can use it.
+#[derive(Default)]
 #[pyclass(subclass, module = "anabranch._native")]
 pub struct Cursor {
+    /// These two are `None` until `__init__`.
     #[pyo3(get)]
-    connection: Py<PyAny>,
-    native: Py<Connection>,
-    #[pyo3(get, set)]
+    connection: Option<Py<PyAny>>,
+    native: Option<Py<Connection>>,
+    #[pyo3(get)]
     row_factory: Option<Py<PyAny>>,
     #[pyo3(get)]
     rowcount: i64,
@@ -24,7 +26,7 @@ pub struct Cursor {
     lastrowid: Option<i64>,
     #[pyo3(get, name = "_columns")]
     columns: Vec<String>,
-    /// `None` once closed.
+    /// `None` unless it is open.
     rows: Option<std::vec::IntoIter<Vec<Value>>>,
 }
 
@@ -34,7 +36,7 @@ impl Cursor {
         statement: impl FnOnce(&Connection) -> PyResult<Rows>,
     ) -> PyResult<Bound<'py, Self>> {
         Self::_require_open(&cursor)?;
-        let native = cursor.borrow().native.clone_ref(cursor.py());
+        let native = cursor.borrow().native.as_ref().expect("it is open").clone_ref(cursor.py());
         let (Rows { columns, rows, changed, last_rowid, .. }, outcome) =
             match statement(native.get()) {
                 Ok(rows) => (rows, Ok(())),
@@ -51,28 +53,42 @@ impl Cursor {
 
 #[pymethods]
 impl Cursor {
+    /// Takes whatever the `__init__` of a subclass does.
     #[new]
-    fn new(connection: Bound<'_, PyAny>) -> PyResult<Self> {
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        Self::default()
+    }
+
+    fn __init__(cursor: &Bound<'_, Self>, connection: Bound<'_, PyAny>) -> PyResult<()> {
         let py = connection.py();
-        Ok(Self {
-            native: connection.getattr(intern!(py, "_native"))?.extract()?,
+        let opened = Self {
+            native: Some(connection.getattr(intern!(py, "_native"))?.extract()?),
             row_factory: connection.getattr(intern!(py, "row_factory"))?.extract()?,
-            connection: connection.unbind(),
+            connection: Some(connection.unbind()),
             rowcount: -1,
-            lastrowid: None,
-            columns: Vec::new(),
             rows: Some(Vec::new().into_iter()),
-        })
+            ..Self::default()
+        };
+        let _dropped_after_the_borrow = std::mem::replace(&mut *cursor.borrow_mut(), opened);
+        Ok(())
+    }
+
+    #[setter]
+    fn set_row_factory(cursor: &Bound<'_, Self>, factory: Option<Py<PyAny>>) {
+        let _dropped_after_the_borrow =
+            std::mem::replace(&mut cursor.borrow_mut().row_factory, factory);
     }
 
     #[pyo3(signature = (sql, parameters = None))]
     fn execute<'py>(
         cursor: Bound<'py, Self>,
-        sql: &str,
+        sql: &Bound<'py, PyAny>,
         parameters: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, Self>> {
         let py = cursor.py();
         Self::run(cursor, |native| {
+            let sql: &str = sql.extract()?;
             let params = parameters.map_or(Ok(().into()), sql_values::params)?;
             native.0.with(py, |connection| connection.execute(sql, params))
         })
@@ -80,12 +96,12 @@ impl Cursor {
 
     fn executemany<'py>(
         cursor: Bound<'py, Self>,
-        sql: &str,
+        sql: &Bound<'py, PyAny>,
         rows: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, Self>> {
         let py = cursor.py();
         Self::run(cursor, |native| {
-            let rows = ManyRows::new(rows)?;
+            let (sql, rows): (&str, _) = (sql.extract()?, ManyRows::new(rows)?);
             native.0.with(py, |connection| connection.execute_many(sql, rows))
         })
     }
@@ -105,9 +121,21 @@ impl Cursor {
         }))
     }
 
-    fn fetchall<'py>(cursor: &Bound<'py, Self>) -> PyResult<Bound<'py, PyList>> {
+    /// A negative size gives all rows.
+    #[pyo3(signature = (size = None))]
+    fn fetchmany<'py>(
+        cursor: &Bound<'py, Self>,
+        size: Option<isize>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        Self::_require_open(cursor)?;
+        let size =
+            size.map_or_else(|| cursor.getattr(intern!(cursor.py(), "arraysize"))?.extract(), Ok)?;
         let rows = std::iter::from_fn(|| Self::fetchone(cursor).transpose());
-        PyList::new(cursor.py(), rows.collect::<PyResult<Vec<_>>>()?)
+        rows.take(size.try_into().unwrap_or(usize::MAX)).collect()
+    }
+
+    fn fetchall<'py>(cursor: &Bound<'py, Self>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        Self::fetchmany(cursor, Some(-1))
     }
 
     fn __iter__(cursor: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -133,7 +161,7 @@ impl Cursor {
         visit.call(&self.row_factory)
     }
 
-    fn __clear__(&mut self) {
-        self.row_factory = None;
+    fn __clear__(cursor: &Bound<'_, Self>) {
+        Self::set_row_factory(cursor, None);
     }
 }

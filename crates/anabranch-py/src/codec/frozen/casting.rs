@@ -74,7 +74,23 @@ struct StoredMessage<'a> {
 }
 
 fn read_whole(mut bytes: &[u8]) -> Option<Pack<'_>> {
+    // The reader would take this byte for nil. No text has it, and few numbers do.
+    if bytes.contains(&rmp::Marker::Reserved.to_u8()) {
+        return None;
+    }
     read_value_ref_with_max_depth(&mut bytes, MAX_DEPTH).ok().filter(|_| bytes.is_empty())
+}
+
+fn field<'a, 'b>(entries: &'b Entries<'a>, name: &str) -> Option<&'b Pack<'a>> {
+    let is_it = |key: &Pack<'_>| matches!(key, Pack::String(key) if key.as_str() == Some(name));
+    entries.iter().find(|(key, _)| is_it(key)).map(|(_, value)| value)
+}
+
+/// Validation would parse their text, and the outcome depends on it.
+fn has_unparsed_calls(fields: &Entries<'_>) -> bool {
+    let Some(Pack::Map(raw)) = field(fields, "additional_kwargs") else { return false };
+    field(raw, "tool_calls").is_some()
+        && !matches!(field(fields, "tool_calls"), Some(Pack::Array(calls)) if !calls.is_empty())
 }
 
 impl<'a> StoredMessage<'a> {
@@ -90,7 +106,12 @@ impl<'a> StoredMessage<'a> {
         }
         let Pack::Array(items) = read_whole(bytes)? else { return None };
         match <[_; 4]>::try_from(items).ok()? {
-            [Pack::String(module), Pack::String(class), Pack::Map(fields), Pack::String(_)] => {
+            [
+                Pack::String(module),
+                Pack::String(class),
+                Pack::Map(fields),
+                Pack::String(method),
+            ] if method.is_str() && !has_unparsed_calls(&fields) => {
                 Some(Self { module: module.into_str()?, class: class.into_str()?, fields })
             }
             _ => None,

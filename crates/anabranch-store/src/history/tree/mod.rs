@@ -114,7 +114,9 @@ pub(crate) struct Tree {
 /// The nodes that one reader has last passed, by level and place. It finds them again without the
 /// shared cache, whose every use is a lock and a few misses of the processor's cache.
 #[derive(Default)]
-pub struct RecentNodes(Vec<Vec<Option<(ObjectId, Arc<Node>)>>>);
+pub struct RecentNodes(Vec<Vec<Option<RecentNode>>>);
+
+type RecentNode = (ObjectId, Arc<Node>);
 
 impl RecentNodes {
     fn entry(
