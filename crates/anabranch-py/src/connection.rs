@@ -1,4 +1,4 @@
-use anabranch::{Error, Step};
+use anabranch::{Error, Rows, Step};
 use pyo3::prelude::*;
 
 use crate::calls::{Exclusive, carry};
@@ -7,11 +7,21 @@ use crate::sql_values::{self, PyRows};
 use crate::thread::PyState;
 
 #[pyclass(frozen, module = "anabranch._native")]
-pub struct Connection(pub Exclusive<anabranch::Connection>);
+pub struct Connection(Exclusive<anabranch::Connection>);
 
 impl Connection {
     pub fn new(connection: anabranch::Connection) -> Self {
         Self(Exclusive::new(connection, "the connection is closed"))
+    }
+
+    pub fn run_once(&self, sql: &str, params: &Bound<'_, PyAny>) -> PyResult<Rows> {
+        let (py, params) = (params.py(), sql_values::params(params)?);
+        self.0.with(py, |connection| connection.execute(sql, params))
+    }
+
+    pub fn run_many(&self, sql: &str, rows: &Bound<'_, PyAny>) -> PyResult<Rows> {
+        let (py, rows) = (rows.py(), ManyRows::new(rows)?);
+        self.0.with(py, |connection| connection.execute_many(sql, rows))
     }
 }
 
@@ -19,6 +29,24 @@ impl Connection {
 impl Connection {
     fn set_implicit_transactions(&self, py: Python<'_>, implicit: bool) -> PyResult<()> {
         self.0.with(py, |connection| connection.set_implicit_transactions(implicit))
+    }
+
+    fn execute<'py>(
+        &self,
+        py: Python<'py>,
+        sql: &str,
+        params: &Bound<'py, PyAny>,
+    ) -> PyResult<PyRows<'py>> {
+        sql_values::rows(py, self.run_once(sql, params)?)
+    }
+
+    fn executemany<'py>(
+        &self,
+        py: Python<'py>,
+        sql: &str,
+        rows: &Bound<'_, PyAny>,
+    ) -> PyResult<PyRows<'py>> {
+        sql_values::rows(py, self.run_many(sql, rows)?)
     }
 
     fn executescript(&self, py: Python<'_>, script: &str) -> PyResult<()> {

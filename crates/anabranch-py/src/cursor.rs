@@ -7,7 +7,6 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::calls::raise;
 use crate::connection::Connection;
-use crate::many_rows::ManyRows;
 use crate::sql_values;
 
 /// It is never borrowed while Python code or the engine runs, so threads and callbacks can use it.
@@ -17,7 +16,7 @@ pub struct Cursor {
     /// These two are `None` until `__init__`.
     #[pyo3(get)]
     connection: Option<Py<PyAny>>,
-    native: Option<Py<Connection>>,
+    native: Option<Py<PyAny>>,
     #[pyo3(get)]
     row_factory: Option<Py<PyAny>>,
     #[pyo3(get)]
@@ -30,18 +29,26 @@ pub struct Cursor {
     rows: Option<std::vec::IntoIter<Vec<Value>>>,
 }
 
+type Statement = fn(&Connection, &str, &Bound<'_, PyAny>) -> PyResult<Rows>;
+
 impl Cursor {
+    /// A workspace puts a Python object in front of its connection, whose `method` is called instead.
     fn run<'py>(
         cursor: Bound<'py, Self>,
-        statement: impl FnOnce(&Connection) -> PyResult<Rows>,
+        (method, direct): (&str, Statement),
+        sql: &Bound<'py, PyAny>,
+        parameters: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, Self>> {
         Self::_require_open(&cursor)?;
-        let native = cursor.borrow().native.as_ref().expect("it is open").clone_ref(cursor.py());
-        let (Rows { columns, rows, changed, last_rowid, .. }, outcome) =
-            match statement(native.get()) {
-                Ok(rows) => (rows, Ok(())),
-                Err(exception) => (Rows::default(), Err(exception)),
-            };
+        let native = cursor.borrow().native.as_ref().expect("it is open").bind(cursor.py()).clone();
+        let run = || match native.cast_exact::<Connection>() {
+            Ok(connection) => direct(connection.get(), sql.extract()?, parameters),
+            Err(_) => sql_values::rows_of(&native.call_method1(method, (sql, parameters))?),
+        };
+        let (Rows { columns, rows, changed, last_rowid, .. }, outcome) = match run() {
+            Ok(rows) => (rows, Ok(())),
+            Err(exception) => (Rows::default(), Err(exception)),
+        };
         let mut own = cursor.try_borrow_mut()?;
         (own.columns, own.rowcount) = (columns, changed.map_or(-1, |count| count as i64));
         own.lastrowid = last_rowid.or(own.lastrowid);
@@ -63,7 +70,7 @@ impl Cursor {
     fn __init__(cursor: &Bound<'_, Self>, connection: Bound<'_, PyAny>) -> PyResult<()> {
         let py = connection.py();
         let opened = Self {
-            native: Some(connection.getattr(intern!(py, "_native"))?.extract()?),
+            native: Some(connection.getattr(intern!(py, "_native"))?.unbind()),
             row_factory: connection.getattr(intern!(py, "row_factory"))?.extract()?,
             connection: Some(connection.unbind()),
             rowcount: -1,
@@ -86,12 +93,8 @@ impl Cursor {
         sql: &Bound<'py, PyAny>,
         parameters: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, Self>> {
-        let py = cursor.py();
-        Self::run(cursor, |native| {
-            let sql: &str = sql.extract()?;
-            let params = parameters.map_or(Ok(().into()), sql_values::params)?;
-            native.0.with(py, |connection| connection.execute(sql, params))
-        })
+        let none = PyTuple::empty(cursor.py()).into_any();
+        Self::run(cursor, ("execute", Connection::run_once), sql, parameters.unwrap_or(&none))
     }
 
     fn executemany<'py>(
@@ -99,11 +102,7 @@ impl Cursor {
         sql: &Bound<'py, PyAny>,
         rows: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, Self>> {
-        let py = cursor.py();
-        Self::run(cursor, |native| {
-            let (sql, rows): (&str, _) = (sql.extract()?, ManyRows::new(rows)?);
-            native.0.with(py, |connection| connection.execute_many(sql, rows))
-        })
+        Self::run(cursor, ("executemany", Connection::run_many), sql, rows)
     }
 
     fn fetchone<'py>(cursor: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
@@ -158,6 +157,7 @@ impl Cursor {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.connection)?;
+        visit.call(&self.native)?;
         visit.call(&self.row_factory)
     }
 

@@ -96,6 +96,16 @@ pub fn rows(py: Python<'_>, rows: Rows) -> PyResult<PyRows<'_>> {
     ))
 }
 
+/// The reverse of [`rows`].
+pub fn rows_of(record: &Bound<'_, PyAny>) -> PyResult<Rows> {
+    let (columns, tuples, count, last_rowid): PyRows<'_> = record.extract()?;
+    let row = |row: Bound<'_, PyAny>| row.try_iter()?.map(|cell| value(&cell?)).collect();
+    let mut rows = Rows::default();
+    rows.rows = tuples.iter().map(row).collect::<PyResult<_>>()?;
+    (rows.columns, rows.changed, rows.last_rowid) = (columns, count.try_into().ok(), last_rowid);
+    Ok(rows)
+}
+
 /// Runs a statement with Python's parameters, and gives Python its rows.
 pub fn execute<'py>(
     given: &Bound<'py, PyAny>,
