@@ -1,6 +1,7 @@
 """Running contenders apart, and printing what they measured."""
 
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -25,6 +26,19 @@ def _settle(make: Callable[..., object], *arguments: object) -> None:
     _resident.append(make(*arguments))
 
 
+def move_to_first_core() -> None:
+    """One core of a virtual machine can be half as fast as another for seconds, and a process
+    tends to stay on its own. So contenders start each turn on the same, and may then use all."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    os.sched_setaffinity(0, cores)
+
+
+def _take_turn(method: str, *arguments: object) -> object:
+    move_to_first_core()
+    return _call(method, *arguments)
+
+
 def _call(method: str, *arguments: object) -> object:
     return getattr(_resident[0], method)(*arguments)
 
@@ -38,6 +52,10 @@ class Resident:
 
     def call(self, method: str, *arguments: object) -> Any:
         return self._pool.submit(_call, method, *arguments).result()
+
+    def take_turn(self, method: str, *arguments: object) -> Any:
+        """For a call whose time is compared with another contender's."""
+        return self._pool.submit(_take_turn, method, *arguments).result()
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +95,7 @@ def compared(
     label: str, ours: Resident, theirs: Resident, method: str, repeats: int, *arguments: object
 ) -> list[str]:
     """The two take turns at a method that gives its own seconds."""
-    pairs = [[it.call(method, *arguments) for it in (ours, theirs)] for _ in range(repeats)]
+    pairs = [[it.take_turn(method, *arguments) for it in (ours, theirs)] for _ in range(repeats)]
     return comparison(label, pairs)
 
 

@@ -42,7 +42,7 @@ class Anabranch:
 
 def cycles(contenders: Sequence[Resident]) -> list[list[tuple[float, float]]]:
     """Each contender's times. They take turns, so that a slow spell of the machine hits all."""
-    rounds = [[it.call("cycle", f"cycle{n}") for it in contenders] for n in range(CYCLES)]
+    rounds = [[it.take_turn("cycle", f"cycle{n}") for it in contenders] for n in range(CYCLES)]
     return [list(times) for times in zip(*rounds, strict=True)]
 
 

@@ -13,7 +13,7 @@ from anabranch import open as open_database
 from anabranch.langgraph import AnabranchSaver
 
 from .chat import Chat, converse
-from .harness import Resident, compared, comparison, in_new_process, print_table
+from .harness import Resident, compared, comparison, in_new_process, move_to_first_core, print_table
 
 STEPS = 20
 CHAT = {"configurable": {"thread_id": "chat"}}
@@ -32,6 +32,7 @@ def saver_at(path: Path) -> Any:
 
 
 def load_newest(path: Path) -> float:
+    move_to_first_core()
     started = time.perf_counter()
     # Both are kept, so that freeing and closing are not timed.
     saver = saver_at(path)

@@ -25,7 +25,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
     Ancestor, BranchRecord, BranchView, Cleaner, Commit, CommitId, CommitInfo, Cursor, Draft,
-    FutureVersion, Head, HeadLock, MAX_NAME_BYTES, MergeBase, NewBranch, Origin, PAGE_SIZE,
+    FutureVersion, Head, HeadLock, Intake, MAX_NAME_BYTES, MergeBase, NewBranch, Origin, PAGE_SIZE,
     PartialMerge, Point, Position, RecentNodes, Snapshot, Turn, Update, VersionId, Volume,
 };
 pub use random::{IdHasher, random_u64, seed_this_thread};

@@ -7,6 +7,7 @@
 
 mod frozen;
 mod inspect;
+mod known;
 mod plain;
 mod raw;
 
@@ -16,11 +17,11 @@ use std::sync::Arc;
 use anabranch::checkpoints::{self as core, Part};
 use anabranch::{Error, Result};
 use frozen::{CurrentClasses, Frozen, Moulds};
+use known::{ByBytes, Key, Known, KnownList, ListKey};
 pub use plain::{pack, unpack};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
-use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use crate::calls::raise;
@@ -48,52 +49,10 @@ impl From<Arc<Part>> for Stored {
     }
 }
 
-/// Each starts with the thread, since a serializer may use a different key for each.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
-    Fingerprint(u64, u64),
-    Digest(u64, u128),
-}
-
-/// A value, and bytes that decode to it.
-struct Known {
-    /// `None` if it cannot be copied.
-    value: Option<Frozen>,
-    part: Arc<Part>,
-}
-
-impl Known {
-    fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
-        self.value.as_ref().is_some_and(|frozen| frozen.matches(value))
-    }
-
-    fn bytes(&self) -> u64 {
-        2 * self.part.bytes().len() as u64 + 1024
-    }
-}
-
 type Decoded<'py> = (Bound<'py, PyAny>, Arc<Known>);
-
-/// The thread, and the fingerprint of the list's first item.
-type ListKey = (u64, u64);
 
 fn list_key(thread: u64, items: &[Bound<'_, PyAny>]) -> ListKey {
     (thread, items.first().map_or(0, inspect::fingerprint))
-}
-
-#[derive(Clone)]
-struct ByBytes;
-
-impl Weighter<Key, Arc<Known>> for ByBytes {
-    fn weight(&self, _: &Key, known: &Arc<Known>) -> u64 {
-        known.bytes()
-    }
-}
-
-impl Weighter<ListKey, Arc<[Arc<Known>]>> for ByBytes {
-    fn weight(&self, _: &ListKey, list: &Arc<[Arc<Known>]>) -> u64 {
-        list.iter().map(|known| known.bytes()).sum::<u64>().max(1)
-    }
 }
 
 #[pyclass(frozen, module = "anabranch._native")]
@@ -105,7 +64,7 @@ pub struct Codec {
     splits_dicts: bool,
     moulds: Moulds,
     known: Cache<Key, Arc<Known>, ByBytes>,
-    lists: Cache<ListKey, Arc<[Arc<Known>]>, ByBytes>,
+    lists: Cache<ListKey, KnownList, ByBytes>,
     hasher: RandomState,
 }
 
@@ -201,23 +160,16 @@ impl Codec {
             return entries.collect::<PyResult<_>>().map(core::Stored::Map);
         }
         let items: Vec<_> = value.cast::<PyList>()?.iter().collect();
-        self.encode_items(thread, &items).map(core::Stored::List)
+        self.encode_items(thread, &items)
     }
 
     /// A list mostly repeats its last form, so each item is first tried against that.
-    fn encode_items(&self, thread: u64, items: &[Bound<'_, PyAny>]) -> PyResult<Vec<Arc<Part>>> {
+    fn encode_items(&self, thread: u64, items: &[Bound<'_, PyAny>]) -> PyResult<core::Stored> {
         let key = list_key(thread, items);
-        let last = self.lists.get(&key).unwrap_or_default();
-        let mut list = Vec::with_capacity(items.len());
-        for (index, item) in items.iter().enumerate() {
-            list.push(match last.get(index).filter(|known| known.matches(item)) {
-                Some(known) => known.clone(),
-                None => self.encode_item(thread, item)?,
-            });
-        }
-        let parts = list.iter().map(|known| known.part.clone()).collect();
-        self.lists.insert(key, list.into());
-        Ok(parts)
+        let mut list = self.lists.remove(&key).map_or_else(KnownList::empty, |(_, last)| last);
+        let parts = list.become_form_of(items, |item| self.encode_item(thread, item))?;
+        self.lists.insert(key, list);
+        Ok(core::Stored::List(parts))
     }
 
     fn is_worth_splitting(&self, value: &Bound<'_, PyAny>, depth: usize) -> bool {
@@ -284,7 +236,7 @@ impl Codec {
             core::Stored::List(parts) => {
                 let (items, list): (Vec<_>, Vec<_>) =
                     self.decode_items(py, thread, parts)?.into_iter().unzip();
-                self.lists.insert(list_key(thread, &items), list.into());
+                self.lists.insert(list_key(thread, &items), KnownList::new(list, parts.clone()));
                 Ok(PyList::new(py, items)?.into_any())
             }
             core::Stored::Map(entries) => {

@@ -101,11 +101,14 @@ pub struct PartialMerge {
     pub tables: Vec<String>,
 }
 
-/// Where a new commit comes from.
+/// What a new commit takes in besides its first parent.
 #[derive(Default)]
-pub(super) struct Lineage {
-    pub parents: Vec<CommitId>,
+pub struct Intake {
+    pub whole: Vec<CommitId>,
     pub partial: Vec<PartialMerge>,
+    /// Commits of the first parent's history that reach all it shares with those. The parent
+    /// itself will do, and the merge bases save a walk through what it has gained since them.
+    pub bases: Vec<CommitId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,30 +171,24 @@ impl Store {
     pub(super) fn add_commit(
         &self,
         batch: &mut Batch,
-        Lineage { parents, partial }: Lineage,
+        (first, Intake { whole, partial, bases }): (Option<CommitId>, Intake),
         version: VersionId,
         branch: &str,
         info: CommitInfo,
     ) -> Result<Arc<Commit>> {
-        let named: Vec<_> =
-            parents.iter().copied().chain(partial.iter().map(|merge| merge.commit)).collect();
+        let merged: Vec<_> =
+            whole.iter().copied().chain(partial.iter().map(|merge| merge.commit)).collect();
         let mut time = self.now();
-        for id in &named {
+        for id in first.iter().chain(&merged) {
             time = time.max(self.commit(*id)?.time.plus(Duration::from_micros(1)));
         }
-        let parent = parents.first().map(|id| self.commit(*id)).transpose()?;
-        let oldest_added = match &named[..] {
-            [first, merged @ ..] if !merged.is_empty() => {
-                self.objects.oldest_missing(merged, &[*first])?
-            }
-            _ => None,
-        };
-        let oldest_added = oldest_added.unwrap_or(time);
+        let parent = first.map(|id| self.commit(id)).transpose()?;
+        let oldest_added = self.objects.oldest_missing(&merged, &bases)?.unwrap_or(time);
         let (jump, oldest_skipped) =
             parent.as_ref().map(|parent| self.jump_for_child_of(parent)).transpose()?.unzip();
         let commit = Arc::new(Commit {
             id: CommitId(random_u64() << BATCH_BITS | batch.number()?),
-            parents,
+            parents: first.into_iter().chain(whole).collect(),
             time,
             branch: branch.to_owned(),
             info,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
 use super::branch::{BranchRecord, BranchView, ForkPoint, Ref};
-use super::commit::{CommitInfo, Lineage};
+use super::commit::{CommitInfo, Intake};
 use super::draft::Draft;
 use super::names;
 use super::objects::{Cacheable, Objects};
@@ -124,7 +124,8 @@ impl Store {
             |draft: Draft| draft.finish().map(|s| s.expect("a first version is always new"));
         let mut pending = self.pending(Event::new(&info.actor, "create").on(name), Vec::new());
         let mut main = finish(main)?;
-        let commit = self.add_commit(&mut main.batch, Lineage::default(), main.id, name, info)?;
+        let commit =
+            self.add_commit(&mut main.batch, (None, Intake::default()), main.id, name, info)?;
         main.join(&mut pending);
         let record = BranchRecord {
             id: random_u64(),

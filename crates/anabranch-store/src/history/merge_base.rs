@@ -4,7 +4,8 @@
 //! reach is a base, and everything under it is stale. A commit's jump is taken whenever all that
 //! it skips is newer than any commit of another colour, so a long stretch costs a few steps.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::commit::{Commit, CommitId, PartialMerge};
 use super::objects::Objects;
@@ -25,8 +26,8 @@ pub struct MergeBase {
 
 #[derive(Default)]
 struct Painting {
-    queues: [BTreeSet<(Timestamp, CommitId)>; STALE + 1],
-    colours: HashMap<CommitId, usize>,
+    /// The commits that wait for their visit, by colour.
+    queues: [BTreeMap<(Timestamp, CommitId), Arc<Commit>>; STALE + 1],
     bases: Vec<CommitId>,
     /// Those of the partial merges on the way, whose bases may be newer.
     tables: BTreeSet<String>,
@@ -35,18 +36,17 @@ struct Painting {
 }
 
 impl Painting {
-    fn paint(&mut self, commit: &Commit, colour: usize) {
-        let old = self.colours.get(&commit.id).copied().unwrap_or(0);
-        let new = (old | colour).min(STALE);
-        self.queues[old].remove(&(commit.time, commit.id));
-        self.queues[new].insert((commit.time, commit.id));
-        self.colours.insert(commit.id, new);
+    fn paint(&mut self, commit: Arc<Commit>, colour: usize) {
+        let place = (commit.time, commit.id);
+        let mut others = (SOURCE..=STALE).filter(|other| *other != colour);
+        let old = others.find(|other| self.queues[*other].remove(&place).is_some());
+        self.queues[(old.unwrap_or(0) | colour).min(STALE)].insert(place, commit);
     }
 
     /// The newest waiting commit, and its colour.
     fn newest(&self, except: Option<usize>) -> Option<((Timestamp, CommitId), usize)> {
         let colours = (SOURCE..=STALE).filter(|colour| Some(*colour) != except);
-        colours.filter_map(|colour| Some((*self.queues[colour].last()?, colour))).max()
+        colours.filter_map(|colour| Some((*self.queues[colour].last_key_value()?.0, colour))).max()
     }
 }
 
@@ -63,17 +63,15 @@ impl Objects {
         let mut painting = Painting::default();
         for (heads, colour) in [(source, SOURCE), (target, TARGET)] {
             for head in heads {
-                painting.paint(&*self.commit_at(head.object())?, colour);
+                painting.paint(self.commit_at(head.object())?, colour);
             }
         }
         let open: &[usize] = if to_the_end { &[SOURCE, TARGET, BOTH] } else { &[SOURCE, BOTH] };
         while open.iter().any(|colour| !painting.queues[*colour].is_empty())
-            && let Some(((_, id), colour)) = painting.newest(None)
+            && let Some((_, colour)) = painting.newest(None)
+            && let Some(((_, id), commit)) = painting.queues[colour].pop_last()
         {
             interrupt::check()?;
-            painting.queues[colour].pop_last();
-            painting.colours.remove(&id);
-            let commit = self.commit_at(id.object())?;
             if colour == BOTH {
                 painting.bases.push(id);
             }
@@ -95,7 +93,7 @@ impl Objects {
             let partial = commit.partial.iter().filter(counts).map(|merge| &merge.commit);
             let parents = if jump.is_some() { jump.as_slice() } else { &commit.parents };
             for next in parents.iter().chain(partial) {
-                painting.paint(&*self.commit_at(next.object())?, passed_on);
+                painting.paint(self.commit_at(next.object())?, passed_on);
             }
         }
         Ok(painting)
@@ -147,13 +145,11 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use fastrand::Rng;
 
     use super::*;
     use crate::backend::MemoryBackend;
-    use crate::{CommitInfo, NewBranch, PAGE_SIZE, Seed, StoreOptions, Update};
+    use crate::{CommitInfo, Intake, NewBranch, PAGE_SIZE, Seed, StoreOptions, Update};
 
     const BRANCHES: usize = 5;
     const TABLES: [&str; 2] = ["a", "b"];
@@ -194,7 +190,10 @@ mod tests {
             } else {
                 (&[][..], merged.iter().map(in_part).collect())
             };
-            update.commit_volume(&start.volume, whole, partial, info()).unwrap();
+            let base_of = |head: &CommitId| store.merge_base(&[*head], &[view.record.head]);
+            let bases = merged.iter().flat_map(|head| base_of(head).unwrap().commits).collect();
+            let intake = Intake { whole: whole.to_vec(), partial, bases };
+            update.commit_volume(&start.volume, intake, info()).unwrap();
             let id = update.head();
             update.record(crate::Event::default());
             update.publish().unwrap();

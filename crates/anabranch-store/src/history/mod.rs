@@ -28,7 +28,7 @@ pub use branch::{BranchRecord, BranchView, Head, HeadLock};
 pub(crate) use branch::{REF_PREFIX, Ref, Reset};
 pub use cleaning::Cleaner;
 pub(crate) use cleaning::Cleaning;
-pub use commit::{Commit, CommitId, CommitInfo, Origin, PartialMerge};
+pub use commit::{Commit, CommitId, CommitInfo, Intake, Origin, PartialMerge};
 pub(crate) use cursor::CURSOR_PREFIX;
 pub use cursor::{Cursor, Position};
 pub use draft::{Draft, FutureVersion};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::batch::Batch;
 use super::branch::{BranchRecord, BranchView, Ref, Reset};
-use super::commit::{CommitId, CommitInfo, Lineage, PartialMerge};
+use super::commit::{CommitId, CommitInfo, Intake};
 use super::draft::Draft;
 use super::point::Snapshot;
 use super::tracked::Pending;
@@ -49,7 +49,7 @@ impl Update {
             store.require_current(&staged.base.hold)?;
             panic!("the draft is of another commit");
         }
-        let lineage = Lineage { parents: vec![parent.id], partial: Vec::new() };
+        let lineage = (Some(parent.id), Intake::default());
         let commit = store.add_commit(&mut staged.batch, lineage, staged.id, name, info);
         let commit = commit.map_err(explain)?;
         self.head = Some((parent.id, commit.id));
@@ -57,18 +57,15 @@ impl Update {
         Ok(())
     }
 
-    /// Commits a stored volume, which has taken in the `merged` commits whole and the `partial`
-    /// ones in part. The caller holds those until the update is published.
+    /// Commits a stored volume. The caller holds the `intake` until the update is published.
     pub fn commit_volume(
         &mut self,
         volume: &Volume,
-        merged: &[CommitId],
-        partial: Vec<PartialMerge>,
+        intake: Intake,
         info: CommitInfo,
     ) -> Result<()> {
         let BranchView { store, name, record, .. } = &self.branch;
-        let (mut batch, lineage) =
-            (Batch::new(store), Lineage { parents: [&[record.head], merged].concat(), partial });
+        let (mut batch, lineage) = (Batch::new(store), (Some(record.head), intake));
         let commit = store.add_commit(&mut batch, lineage, volume.stored_id(), name, info);
         self.head = Some((record.head, commit.map_err(|error| volume.explain(error))?.id));
         self.pending.batches.push(batch);
@@ -204,7 +201,10 @@ impl Store {
         volume: &Volume,
         info: CommitInfo,
     ) -> Result<Snapshot> {
-        let (mut batch, lineage) = (Batch::new(self), Lineage { parents, partial: Vec::new() });
+        let (mut batch, mut whole) = (Batch::new(self), parents.into_iter());
+        let first = whole.next();
+        let bases = first.into_iter().collect();
+        let lineage = (first, Intake { whole: whole.collect(), partial: Vec::new(), bases });
         let commit = self.add_commit(&mut batch, lineage, volume.stored_id(), "", info);
         let commit = commit.map_err(|error| volume.explain(error))?;
         batch.flush()?;

@@ -193,7 +193,7 @@ pub(crate) fn to_stored(value: &Json) -> Result<Stored> {
             .flatten()
             .any(|part| part.bytes().len() >= SPLIT_ITEM_BYTES)
         {
-            return Ok(Stored::List(parts));
+            return Ok(Stored::List(Arc::new(parts)));
         }
     }
     to_part(value).map(Stored::Part)

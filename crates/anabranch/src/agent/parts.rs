@@ -198,7 +198,7 @@ impl Tables<'_> {
     pub(super) fn load(&self, thread: ThreadId, value: &Ref) -> Result<Stored> {
         Ok(match value {
             Ref::Inline(..) | Ref::Part(_) => Stored::Part(self.load_part(thread, value)?),
-            Ref::List(numbers) => Stored::List(self.expand_all(thread, numbers)?),
+            Ref::List(numbers) => Stored::List(self.expand_all(thread, numbers)?.into()),
             Ref::Map(entries) => {
                 let entries =
                     entries.iter().map(|(key, value)| Ok((key.clone(), self.load(thread, value)?)));

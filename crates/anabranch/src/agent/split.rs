@@ -93,16 +93,17 @@ impl Item<'_> {
 /// Appending leaves the groups as they are, so it costs the new parts and a few references.
 pub(super) fn grouped(parts: &[Arc<Part>]) -> Vec<Item<'_>> {
     let mut level: Vec<_> = parts.iter().map(Item::Part).collect();
-    let mut unfinished = Vec::new();
+    let (mut unfinished, mut hashes) = (Vec::new(), Vec::<Hash>::with_capacity(MAX_GROUP));
     while !level.is_empty() {
-        let (mut groups, mut open) = (Vec::new(), Vec::new());
+        let (mut groups, mut open) = (Vec::new(), Vec::with_capacity(MAX_GROUP));
         for item in level {
             let is_boundary = item.hash()[0] % AVERAGE_GROUP == 0;
             open.push(item);
             if (is_boundary && open.len() > 1) || open.len() == MAX_GROUP {
-                let hashes: Vec<Hash> = open.iter().map(|item| *item.hash()).collect();
+                hashes.clear();
+                hashes.extend(open.iter().map(Item::hash));
                 let hash = hash(Domain::Group, &[hashes.as_flattened()]);
-                groups.push(Item::Group(hash, std::mem::take(&mut open)));
+                groups.push(Item::Group(hash, open.split_off(0)));
             }
         }
         unfinished.push(open);

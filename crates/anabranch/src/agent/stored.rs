@@ -71,7 +71,7 @@ impl Part {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stored {
     Part(Arc<Part>),
-    List(Vec<Arc<Part>>),
+    List(Arc<Vec<Arc<Part>>>),
     Map(Vec<(String, Stored)>),
     /// The whole value of a channel that is otherwise rebuilt from its writes.
     Snapshot(Box<Stored>),

@@ -264,7 +264,7 @@ impl<'de> Deserialize<'de> for Stored {
             exchange.depth -= 1;
             Some(match form {
                 Form::Part(piece) => Self::Part(exchange.unpack(piece)?),
-                Form::List(start, rest) => Self::List(exchange.unpack_list(start, rest)?),
+                Form::List(start, rest) => Self::List(exchange.unpack_list(start, rest)?.into()),
                 Form::Map(entries) => Self::Map(entries.into_owned()),
                 Form::Snapshot(value) => Self::Snapshot(value.into_owned()),
                 Form::Transcript(id, head) => Self::Transcript { id: id.into_owned(), head },

@@ -30,9 +30,6 @@ struct Request {
     work: Work,
 }
 
-/// The inner error is the request's own, and the outer one is everyone's.
-type Runner = fn(&Request, &Tables<'_>, &Inner, &mut Vec<Event>) -> Result<Result<Reply>>;
-
 impl Request {
     fn run(&self, tables: &Tables<'_>, inner: &Inner, events: &mut Vec<Event>) -> Result<Reply> {
         let changes_before = inner.total_changes();
@@ -43,15 +40,7 @@ impl Request {
         reply
     }
 
-    fn run_or_fail_all(
-        &self,
-        tables: &Tables<'_>,
-        inner: &Inner,
-        events: &mut Vec<Event>,
-    ) -> Result<Result<Reply>> {
-        self.run(tables, inner, events).map(Ok)
-    }
-
+    /// The inner error is the request's own, and the outer one is everyone's.
     fn run_isolated(
         &self,
         tables: &Tables<'_>,
@@ -269,17 +258,19 @@ impl Agents {
     fn serve(&self, branch: &str, requests: &[Request]) -> Result<Vec<Result<Reply>>> {
         let _lock = self.lock(branch)?;
         let view = self.store.branch(branch)?;
-        let apply = |run: Runner| {
+        let apply = |isolates: bool| {
             self.edit_with(view.agent()?, Writer::of(&view), |tables, inner| {
                 let mut events = Vec::new();
-                let replies =
-                    requests.iter().map(|request| run(request, tables, inner, &mut events));
+                let replies = requests.iter().map(|request| match isolates {
+                    true => request.run_isolated(tables, inner, &mut events),
+                    false => request.run(tables, inner, &mut events).map(Ok),
+                });
                 Ok((replies.collect::<Result<Vec<_>>>()?, events))
             })
         };
         // A savepoint copies each page that is written under it, and few requests fail.
-        let ((replies, events), draft) = match apply(Request::run_or_fail_all) {
-            Err(_) if requests.len() > 1 => apply(Request::run_isolated)?,
+        let ((replies, events), draft) = match apply(false) {
+            Err(_) if requests.len() > 1 => apply(true)?,
             applied => applied?,
         };
         let mut update = Update::new(&view);

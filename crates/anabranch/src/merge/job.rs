@@ -4,7 +4,7 @@
 //! changes are merged on top of the result, which costs what they changed and not what the merge
 //! did. Only if that keeps failing is the lock held throughout, so neither side starves.
 
-use anabranch_store::{BranchView, CommitId, CommitInfo, Event, Head, Snapshot, Update};
+use anabranch_store::{BranchView, CommitId, CommitInfo, Event, Head, Intake, Snapshot, Update};
 
 use super::merged::Merged;
 use super::merger::{Check, Merger};
@@ -121,7 +121,8 @@ impl Job<'_> {
             || !partial.is_empty()
             || merged.main.id() != merged.target.main()?.volume.id()
         {
-            update.commit_volume(&merged.main, &whole, partial, info)?;
+            let bases = merged.heads.iter().flat_map(|(_, base)| base.commits.clone()).collect();
+            update.commit_volume(&merged.main, Intake { whole, partial, bases }, info)?;
         }
         update.set_agent_volume(&merged.agent);
         let head = update.head();

@@ -24,11 +24,39 @@ struct Contents {
     step: Option<i64>,
 }
 
+/// A fork, as of when it was made or last merged.
+#[derive(Clone)]
+struct Parting {
+    parent: String,
+    rows: Table,
+    has_saved_since: bool,
+}
+
 #[derive(Clone, Default)]
 struct Model {
     branches: BTreeMap<String, Contents>,
-    /// Each fork's rows when it was made, or last merged.
-    bases: BTreeMap<String, Table>,
+    /// Of each fork whose parent is still there.
+    partings: BTreeMap<String, Parting>,
+}
+
+impl Model {
+    fn set_step(&mut self, branch: &str, step: Option<i64>) {
+        self.branches.get_mut(branch).unwrap().step = step;
+        self.partings.get_mut(branch).into_iter().for_each(|it| it.has_saved_since = true);
+    }
+
+    fn set_row(&mut self, branch: &str, key: i64, value: Option<&String>) {
+        let rows = &mut self.branches.get_mut(branch).unwrap().rows;
+        match value {
+            Some(value) => rows.insert(key, value.clone()),
+            None => rows.remove(&key),
+        };
+    }
+
+    fn part(&mut self, name: &str, parent: &str) {
+        let (parent, rows) = (parent.to_owned(), self.branches[name].rows.clone());
+        self.partings.insert(name.to_owned(), Parting { parent, rows, has_saved_since: false });
+    }
 }
 
 #[derive(Debug)]
@@ -43,10 +71,14 @@ enum Operation {
         branch: String,
         step: i64,
     },
-    Fork(String),
+    Fork {
+        parent: String,
+        name: String,
+    },
     Merge(String),
     Discard(String),
-    Erase(i64),
+    EraseRow(i64),
+    EraseThread,
     Collect,
 }
 
@@ -62,10 +94,11 @@ impl Operation {
             (rng.i64(0..KEYS), (rng.u8(..4) > 0).then_some(value))
         };
         match (kind, key) {
-            (0..=2, _) => Fork(format!("fork{number}")),
-            (3..=6, _) if branch != "main" => Merge(branch),
+            (0..=2, _) => Fork { parent: branch, name: format!("fork{number}") },
+            (3..=6, _) if model.partings.contains_key(&branch) => Merge(branch),
             (7, _) if branch != "main" => Discard(branch),
-            (8, Some(key)) => Erase(*key),
+            (8, _) if number % 3 == 0 => EraseThread,
+            (8, Some(key)) => EraseRow(*key),
             (9 | 10, _) => Collect,
             (11 | 12, _) => Save { branch, step: number },
             _ => Write {
@@ -93,14 +126,15 @@ impl Operation {
             Save { branch, step } => {
                 db.branch(branch)?.thread("t")?.save(&state(*step), &State::new()).map(drop)
             }
-            Fork(name) => db.main().fork(name).map(drop),
+            Fork { parent, name } => db.branch(parent)?.fork(name).map(drop),
             Merge(name) => {
                 let mut options = MergeOptions::default();
-                (options.on_conflict, options.agent) = (OnConflict::Source, Some(false));
+                options.on_conflict = OnConflict::Source;
                 db.branch(name)?.merge(&options).map(drop)
             }
             Discard(name) => db.branch(name)?.discard(),
-            Erase(key) => {
+            EraseThread => db.erase(Erasure::Thread("t".to_owned())).map(drop),
+            EraseRow(key) => {
                 let key = [("id".to_owned(), (*key).into())].into_iter().collect();
                 db.erase(Erasure::Row { table: "t".to_owned(), key, cascade: false }).map(drop)
             }
@@ -109,35 +143,35 @@ impl Operation {
     }
 
     fn applied_to(&self, mut model: Model) -> Model {
-        let Model { branches, bases } = &mut model;
-        let put = |table: &mut Table, key: i64, value: Option<&String>| match value {
-            Some(value) => table.insert(key, value.clone()),
-            None => table.remove(&key),
-        };
         match self {
             Write { branch, rows, step } => {
-                let contents = branches.get_mut(branch).unwrap();
-                rows.iter()
-                    .for_each(|(key, value)| drop(put(&mut contents.rows, *key, value.as_ref())));
-                contents.step = step.or(contents.step);
+                rows.iter().for_each(|(key, value)| model.set_row(branch, *key, value.as_ref()));
+                step.iter().for_each(|step| model.set_step(branch, Some(*step)));
             }
-            Save { branch, step } => branches.get_mut(branch).unwrap().step = Some(*step),
-            Fork(name) => {
-                bases.insert(name.clone(), branches["main"].rows.clone());
-                branches.insert(name.clone(), branches["main"].clone());
+            Save { branch, step } => model.set_step(branch, Some(*step)),
+            Fork { parent, name } => {
+                model.branches.insert(name.clone(), model.branches[parent].clone());
+                model.part(name, parent);
             }
             Merge(name) => {
-                let own = branches[name].rows.clone();
-                let base = bases.insert(name.clone(), own.clone()).unwrap();
-                for key in (0..KEYS).filter(|key| own.get(key) != base.get(key)) {
-                    put(&mut branches.get_mut("main").unwrap().rows, key, own.get(&key));
+                let (own, base) = (model.branches[name].clone(), model.partings[name].clone());
+                for key in (0..KEYS).filter(|key| own.rows.get(key) != base.rows.get(key)) {
+                    model.set_row(&base.parent, key, own.rows.get(&key));
                 }
+                if base.has_saved_since {
+                    model.set_step(&base.parent, own.step);
+                }
+                model.part(name, &base.parent);
             }
-            Discard(name) => drop(branches.remove(name)),
-            Erase(key) => {
-                let tables = branches.values_mut().map(|it| &mut it.rows).chain(bases.values_mut());
-                tables.for_each(|table| drop(table.remove(key)));
+            Discard(name) => {
+                model.branches.remove(name);
+                model.partings.retain(|fork, it| fork != name && it.parent != *name);
             }
+            EraseRow(key) => {
+                model.branches.values_mut().for_each(|it| drop(it.rows.remove(key)));
+                model.partings.values_mut().for_each(|it| drop(it.rows.remove(key)));
+            }
+            EraseThread => model.branches.values_mut().for_each(|it| it.step = None),
             Collect => {}
         }
         model
@@ -178,8 +212,9 @@ fn simulate(seed: u64) -> (u64, u64) {
         clock.advance(DAY * operations.u32(..4));
         let operation = Operation::random(&mut operations, &model, number as i64);
         let after = operation.applied_to(model.clone());
-        // These two make hundreds of calls, so each seed takes a share of them.
-        let stride = if matches!(operation, Erase(_) | Collect) { 16 } else { 1 };
+        let erases = matches!(operation, EraseRow(_) | EraseThread);
+        // These make hundreds of calls, so each seed takes a share of them.
+        let stride = if erases || matches!(operation, Collect) { 16 } else { 1 };
         let (first, step) = match number == swept {
             true => (rng.u64(1..=stride), stride as usize),
             false => (rng.u64(1..=64 * stride), 1 << 32),
@@ -202,12 +237,11 @@ fn simulate(seed: u64) -> (u64, u64) {
                 drop(db);
                 db = open(probe.clone());
             }
-            let mut found = found_in(&db);
-            if let Erase(key) = operation {
-                // It goes on where it stopped, so only the other rows are certain meanwhile.
-                found.values_mut().for_each(|it| drop(it.rows.remove(&key)));
-                assert!(found == after.branches, "{place}");
-            } else if found != model.branches {
+            let found = Model { branches: found_in(&db), ..Model::default() };
+            if erases {
+                // It goes on where it stopped, so only what it spares is certain meanwhile.
+                assert!(operation.applied_to(found).branches == after.branches, "{place}");
+            } else if found.branches != model.branches {
                 assert!(loses_reply, "{place}");
                 break;
             }

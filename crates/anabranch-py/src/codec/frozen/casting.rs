@@ -32,7 +32,8 @@ type Entries<'a> = [(Pack<'a>, Pack<'a>)];
 
 pub struct Moulds {
     classes: Vec<Py<PyAny>>,
-    by_shape: Cache<u64, Arc<Frozen>>,
+    /// `None` for a shape that has failed validation.
+    by_shape: Cache<u64, Option<Arc<Frozen>>>,
 }
 
 impl Moulds {
@@ -45,7 +46,7 @@ impl Moulds {
             return None;
         }
         let message = StoredMessage::parse(part)?;
-        message.cast(py, &*self.by_shape.get(&message.shape())?)
+        message.cast(py, &*self.by_shape.get(&message.shape())??)
     }
 
     /// `frozen` is a copy of `decoded`, which the serializer has made of `part`.
@@ -53,13 +54,16 @@ impl Moulds {
         let (py, class) = (decoded.py(), decoded.get_type());
         if self.classes.iter().any(|it| it.is(&class))
             && let Some(message) = StoredMessage::parse(part)
+            && !matches!(self.by_shape.get(&message.shape()), Some(None))
             && let Some(mould) = message.cast(py, frozen).filter(|it| it.matches(decoded))
             && let Some(clone) = mould.thaw(py, &mut CurrentClasses::default())?
         {
             // The serializer also gives the stored fields when they fail validation.
             match class.call((), Some(&PyDict::from_sequence(&clone)?)) {
-                Ok(_) => self.by_shape.insert(message.shape(), Arc::new(mould)),
-                Err(invalid) if invalid.is_instance_of::<PyException>(py) => {}
+                Ok(_) => self.by_shape.insert(message.shape(), Some(Arc::new(mould))),
+                Err(invalid) if invalid.is_instance_of::<PyException>(py) => {
+                    self.by_shape.insert(message.shape(), None)
+                }
                 Err(interruption) => return Err(interruption),
             }
         }

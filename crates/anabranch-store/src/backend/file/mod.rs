@@ -127,7 +127,7 @@ impl Backend for FileBackend {
     }
 
     fn read_object(&self, id: ObjectId) -> Result<Option<Vec<u8>>> {
-        self.file.with_connection(|outer| packs::read(outer, id))
+        self.file.with_connection(|outer| outer.recent.borrow_mut().object(outer, id))
     }
 
     fn list_objects(&self) -> Result<Vec<ObjectId>> {
@@ -143,7 +143,7 @@ impl Backend for FileBackend {
 
     fn read_record(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.file.with_connection(|outer| {
-            outer.recent.borrow_mut().get_or_read(outer, name, || read_record(outer, name))
+            outer.recent.borrow_mut().record(outer, name, || read_record(outer, name))
         })
     }
 

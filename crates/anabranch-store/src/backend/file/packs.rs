@@ -1,6 +1,8 @@
 //! Objects in the outer file. Neighbours from one batch share a row, a *pack*, keyed by the id of
 //! the first: a small commit is one insert, and objects of half a page do not waste the other half.
 
+use std::ops::Range;
+
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Row};
 
@@ -64,29 +66,49 @@ pub(super) fn insert(outer: &Connection, objects: &[Object]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn read(outer: &Connection, id: ObjectId) -> Result<Option<Vec<u8>>> {
+/// A pack that fits in a page, as that of a small commit does. Its objects are often read together.
+pub(super) struct SmallPack {
+    places: Vec<(ObjectId, Range<usize>)>,
+    data: Vec<u8>,
+}
+
+impl SmallPack {
+    pub fn get(&self, id: ObjectId) -> Option<&[u8]> {
+        self.data.get(place_of(id, &self.places)?)
+    }
+}
+
+fn place_of(id: ObjectId, places: &[(ObjectId, Range<usize>)]) -> Option<Range<usize>> {
+    places.iter().find(|(found, _)| *found == id).map(|(_, place)| place.clone())
+}
+
+/// The object, with its pack if that is small.
+pub(super) fn read(
+    outer: &Connection,
+    id: ObjectId,
+) -> Result<Option<(Vec<u8>, Option<SmallPack>)>> {
     let mut select = outer.prepare_cached(SELECT_SMALL_PACK)?;
     let mut rows = select.query([key(id)])?;
     let Some(row) = rows.next()? else { return Ok(None) };
-    let mut start = 0;
-    for (found, length) in directory(row)? {
-        if found == id {
-            if let ValueRef::Blob(data) = row.get_ref(2)? {
-                let bytes = data.get(start..start + length).ok_or_else(|| cut_short(id))?;
-                return Ok(Some(bytes.to_vec()));
-            }
-            // The statement is still open, so this is the row that it found.
-            let data = outer.blob_open(c"main", c"packs", c"data", row.get(0)?, true)?;
-            if start + length > data.len() {
-                return Err(cut_short(id));
-            }
-            let mut bytes = vec![0; length];
-            data.read_at_exact(&mut bytes, start)?;
-            return Ok(Some(bytes));
-        }
-        start += length;
+    let mut end = 0;
+    let mut next = |length| {
+        end += length;
+        end - length..end
+    };
+    let places: Vec<_> = directory(row)?.map(|(id, length)| (id, next(length))).collect();
+    let Some(place) = place_of(id, &places) else { return Ok(None) };
+    if let ValueRef::Blob(data) = row.get_ref(2)? {
+        let bytes = data.get(place).ok_or_else(|| cut_short(id))?.to_vec();
+        return Ok(Some((bytes, Some(SmallPack { places, data: data.to_vec() }))));
     }
-    Ok(None)
+    // The statement is still open, so this is the row that it found.
+    let data = outer.blob_open(c"main", c"packs", c"data", row.get(0)?, true)?;
+    if place.end > data.len() {
+        return Err(cut_short(id));
+    }
+    let mut bytes = vec![0; place.len()];
+    data.read_at_exact(&mut bytes, place.start)?;
+    Ok(Some((bytes, None)))
 }
 
 pub(super) fn list(outer: &Connection) -> Result<Vec<ObjectId>> {

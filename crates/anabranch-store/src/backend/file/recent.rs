@@ -1,8 +1,8 @@
-//! The records that a connection has read since the last commit to the file.
+//! The records, and the last pack, that a connection has read since the last commit to the file.
 //!
 //! Every read of a branch starts with its record, and a transaction on the outer file costs two
 //! system calls. SQLite rewrites the header of its shared WAL index at each commit of any process,
-//! so while that header is unchanged, so is every record.
+//! so while that header is unchanged, so is every row.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -11,8 +11,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rusqlite::{Connection, ffi};
 
+use super::packs::{self, SmallPack};
 use crate::Result;
-use crate::backend::Swap;
+use crate::backend::{ObjectId, Swap};
 
 const MAX_RECORDS: usize = 16;
 const MAX_RECORD_BYTES: usize = 1024;
@@ -27,43 +28,64 @@ type Header = [u32; HEADER_WORDS];
 /// is no new index while a connection is open.
 #[derive(Default)]
 pub(super) struct Recent {
+    /// Until a read has succeeded, the connection may not have the index.
+    has_read: bool,
     header: Option<Header>,
     records: Vec<(String, Option<Vec<u8>>)>,
+    pack: Option<SmallPack>,
 }
 
+/// In each method, `connection` is always the same, is in WAL mode, and has no transaction open.
 impl Recent {
-    /// `connection` is always the same, is in WAL mode, and has no transaction open.
-    pub fn get_or_read(
+    pub fn record(
         &mut self,
         connection: &Connection,
         name: &str,
         read: impl FnOnce() -> Result<Option<Vec<u8>>>,
     ) -> Result<Option<Vec<u8>>> {
-        // Until a read has succeeded, the connection may not have the index.
-        let before = self.header.and_then(|_| header(connection));
-        if before.is_some()
-            && before == self.header
-            && let Some((_, record)) = self.records.iter().find(|(known, _)| known == name)
-        {
+        let can_keep = self.catch_up(connection);
+        if let Some((_, record)) = self.records.iter().find(|(known, _)| known == name) {
             return Ok(record.clone());
         }
         let record = read()?;
-        let after = header(connection);
-        if after != self.header || self.records.len() == MAX_RECORDS {
-            (self.header, self.records) = (after, Vec::new());
+        self.has_read = true;
+        if self.records.len() == MAX_RECORDS {
+            self.records.clear();
         }
-        if before == after && is_small(&record) {
+        if can_keep && is_small(&record) {
             self.records.push((name.to_owned(), record.clone()));
         }
         Ok(record)
     }
 
+    pub fn object(&mut self, connection: &Connection, id: ObjectId) -> Result<Option<Vec<u8>>> {
+        let can_keep = self.catch_up(connection);
+        if let Some(bytes) = self.pack.as_ref().and_then(|pack| pack.get(id)) {
+            return Ok(Some(bytes.to_vec()));
+        }
+        let (bytes, pack) = packs::read(connection, id)?.unzip();
+        (self.has_read, self.pack) = (true, pack.flatten().filter(|_| can_keep));
+        Ok(bytes)
+    }
+
+    /// Forgets all if there has been a commit. False if the header could not be read.
+    ///
+    /// What is read next may be from a later commit, but is then forgotten before it is used.
+    fn catch_up(&mut self, connection: &Connection) -> bool {
+        let now = self.has_read.then(|| header(connection)).flatten();
+        if now != self.header {
+            (self.header, self.pack) = (now, None);
+            self.records.clear();
+        }
+        now.is_some()
+    }
+
     /// After a commit on `connection`, while nobody else can have made one. Gives the number of
     /// frames in the log.
     pub fn note_commit(&mut self, connection: &Connection, swapped: Option<Swap>) -> Option<u32> {
-        self.header = header(connection);
+        (self.has_read, self.header, self.pack) = (true, header(connection), None);
         self.records.clear();
-        let swapped = swapped.map(|swap| (swap.name, swap.new));
+        let swapped = swapped.filter(|_| self.header.is_some()).map(|swap| (swap.name, swap.new));
         self.records.extend(swapped.filter(|(_, record)| is_small(record)));
         Some(self.header?[FRAME_COUNT_WORD])
     }
