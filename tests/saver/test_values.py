@@ -3,6 +3,7 @@
 import operator
 import os
 import pickle
+import random
 from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -122,6 +123,33 @@ def test_a_message_changed_in_place_is_saved(main, saver, mutate, loaded):
     put(saver, {"messages": [message]}, parent=first)
     assert repr(stored_values(main)["messages"][0]) == repr(message) != original
     assert repr(saver.get(first)["channel_values"]["messages"][0]) == original
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_form_of_an_edited_list_is_saved_as_it_was(main, saver, seed):
+    pick, messages, saved = random.Random(seed), [HumanMessage("first", id="first")], []
+    for turn in range(60):
+        at, new = pick.randint(1, len(messages)), AIMessage(str(turn), id=str(turn))
+        match pick.randrange(8):
+            case 0:
+                del messages[at:]
+            case 1:
+                messages[at : at + 1] = [new]
+            case 2:
+                messages.insert(at, new)
+            case 3:
+                messages[at - 1].content += "!"
+            case 4:
+                with pytest.raises(TypeError):
+                    put(saver, {"messages": [messages[0], new, object(), *messages[at:]]})
+            case 5 if saved:
+                messages = saver.get(pick.choice(saved)[0])["channel_values"]["messages"]
+            case _:
+                messages.append(new)
+        saved.append((put(saver, {"messages": messages}), repr(messages)))
+    for reader in (saver, AnabranchSaver(main)):
+        for place, form in saved:
+            assert repr(reader.get(place)["channel_values"]["messages"]) == form
 
 
 def test_a_join_that_the_next_step_has_changed_is_saved_as_it_was(saver):
