@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from .harness import Resident, compared, comparison, print_table
+from .harness import Resident, comparison, print_table
 
 NUMBERS = "with recursive n(i) as (values (1) union all select i + 1 from n where i < {})"
 ITEMS, CUSTOMERS = 10_000, 3000
@@ -22,6 +22,7 @@ SCHEMA = (
     NUMBERS + " insert into lines select i, i / 10, i % 10000, hex(randomblob(36)) from n",
 )
 MAX_DEPTH = 25
+FORKS_IN_A_ROW = 10
 
 
 class Ours:
@@ -104,6 +105,7 @@ class Work:
     def __init__(self, path: Path, name: str) -> None:
         self.db = Ours(path) if path.stem == "ours" else DoltLite(path)
         self.name, self.pick, self.forks = name, random.Random(name), 0
+        self.leftovers: list[str] = []
 
     def _fork(self, parent: str = "main") -> str:
         self.forks += 1
@@ -112,20 +114,28 @@ class Work:
 
     def fill(self, rows: int) -> None:
         self.db.write("main", [sql.format(rows) for sql in SCHEMA])
-        self.db.collect()
 
     def crowd(self, branches: int) -> None:
         for _ in range(branches):
             self._fork()
+
+    def discard_leftovers(self) -> None:
+        while self.leftovers:
+            self.db.discard(self.leftovers.pop())
+
+    def start_afresh(self) -> None:
+        """Each branch makes DoltLite slower, and so does all that it has not collected."""
+        self.discard_leftovers()
         self.db.collect()
 
     def fork_and_read(self, rows: int) -> float:
         key, started = self.pick.randint(1, rows), time.perf_counter()
-        assert self.db.read(self._fork(), f"select id from lines where id = {key}") == [(key,)]
+        self.leftovers.append(branch := self._fork())
+        assert self.db.read(branch, f"select id from lines where id = {key}") == [(key,)]
         return time.perf_counter() - started
 
     def commit(self, count: int) -> None:
-        branch = self._fork()
+        self.leftovers.append(branch := self._fork())
         for _ in range(count):
             item = self.pick.randint(1, ITEMS)
             self.db.write(branch, [f"update stock set quantity = quantity - 1 where item = {item}"])
@@ -161,30 +171,43 @@ def together(path: Path, name: str, workers: int, method: str, count: int) -> fl
         all = [stack.enter_context(Resident(Work, path, f"{name}-{at}")) for at in range(workers)]
         started = time.perf_counter()
         list(pool.map(lambda worker: worker.call(method, count), all))
-        return time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        for worker in all:
+            worker.call("discard_leftovers")
+        return seconds
+
+
+def forks_and_reads(label: str, both: list[Resident], rows: int, rounds: int) -> list[str]:
+    pairs = []
+    for _ in range(rounds):
+        for it in both:
+            it.call("start_afresh")
+        pairs += [
+            [it.take_turn("fork_and_read", rows) for it in both] for _ in range(FORKS_IN_A_ROW)
+        ]
+    return comparison(label, pairs)
 
 
 def run(quick: bool) -> None:
     rows, crowd, repeats = (100_000, 1000, 1) if quick else (1_000_000, 10_000, 3)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         paths = [Path(folder, f"{name}.db") for name in ("ours", "doltlite")]
-        with Resident(Work, paths[0], "a") as ours, Resident(Work, paths[1], "a") as theirs:
-            for it in (ours, theirs):
-                it.call("fill", rows)
-            lines = [compared("fork, connect and read", ours, theirs, "fork_and_read", 200, rows)]
-            for label, workers, method, count in [
-                ("8 processes, 100 commits each on its fork", 8, "commit", 100),
-                ("tree search: 10 workers, 1,000 steps", 10, "search", 100),
-            ]:
-                names = [f"{method}{repeat}" for repeat in range(repeats)]
-                runs = [
-                    [together(it, name, workers, method, count) for it in paths] for name in names
-                ]
-                lines.append(comparison(label, runs))
-            # DoltLite is spared the crowd: each branch makes its next one slower, and 6,000 take
-            # it over four minutes.
-            ours.call("crowd", crowd)
-            theirs.call("crowd", 0)
-            label = f"fork, connect and read, with {crowd:,} branches on our side"
-            lines.append(compared(label, ours, theirs, "fork_and_read", 200, rows))
+        both = [stack.enter_context(Resident(Work, path, "a")) for path in paths]
+        for it in both:
+            it.call("fill", rows)
+        lines = [forks_and_reads("fork, connect and read", both, rows, 4 * repeats)]
+        for label, workers, method in [
+            ("8 processes, 100 commits each on its fork", 8, "commit"),
+            ("tree search: 10 workers, 1,000 steps", 10, "search"),
+        ]:
+            runs = []
+            for name in (f"{method}{repeat}" for repeat in range(repeats)):
+                for it in both:
+                    it.call("start_afresh")
+                runs.append([together(path, name, workers, method, 100) for path in paths])
+            lines.append(comparison(label, runs))
+        # DoltLite is spared the crowd: 6,000 branches take it over four minutes.
+        both[0].call("crowd", crowd)
+        label = f"fork, connect and read, with {crowd:,} branches on our side"
+        lines.append(forks_and_reads(label, both, rows, 4 * repeats))
     print_table(f"Forks of {rows:,} rows", ["", "ours", "p99", "DoltLite", "p99", "speed"], lines)

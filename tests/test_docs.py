@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -7,12 +8,15 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import httpx2
 import psycopg
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 from langchain.agents import create_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
 
 import anabranch
 from anabranch.langgraph import AnabranchSaver, Workspace
@@ -64,6 +68,21 @@ def test_the_http_example_runs(server):
     subprocess.run(["bash", "-ec", blocks(ROOT / "docs/http.md", "sh")[0]], check=True)
     with server.open() as db:
         assert db.main.execute("select * from leads").rows == [(4, 9)]
+
+
+async def test_the_mcp_entries_connect(server, tmp_path):
+    [text] = blocks(ROOT / "docs/mcp.md", "json")
+    ours = {"/srv/shop.db": tmp_path / "served.db", "https://db.example.com": server.url}
+    for theirs, own in (ours | {"TOKEN": server.token}).items():
+        text = text.replace(theirs, str(own))
+    local, remote = json.loads(text)["mcpServers"].values()
+    assert remote["url"].startswith(server.url)
+    local["command"] = shutil.which(local["command"], path=Path(sys.executable).parent)
+    async with httpx2.AsyncClient(headers=remote["headers"], trust_env=False, timeout=60) as http:
+        over_http = streamable_http_client(remote["url"], http_client=http)
+        for transport in (StdioServerParameters(**local), over_http):
+            async with Client(transport) as client:
+                assert not (await client.call_tool("list_tables", {})).is_error
 
 
 def shell(script, folder, **variables):

@@ -99,6 +99,8 @@ def test_damage_under_a_valid_checksum(path, sort, refused_or_taken):
                 lambda: db.branch("waiting").merge(),
                 db.gc,
                 db.check,
+                lambda: db.erase(table="notes", key={"id": 1}),
+                lambda: db.erase(thread="plain"),
             ]:
                 with refused_or_taken():
                     read()

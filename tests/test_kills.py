@@ -18,15 +18,21 @@ WRITERS = 3
 WRITER = """
     name, durability = args
     db = anabranch.open(path, durability=durability)
-    thread, scratch = db.main.thread(name), db.main.fork(ttl="1h")
+    thread, scratch, own = db.main.thread(name), db.main.fork(ttl="1h"), db.main.fork(name)
     for n in range(10**6):
         key = f"{name}:{n}"
-        if n % 3 == 0:
+        if n % 5 == 0:
             db.main.execute("insert into log (key, filler) values (?, randomblob(3000))", (key,))
-        elif n % 3 == 1:
+        elif n % 5 == 1:
             with thread.step() as step:
                 step.execute("insert into log (key, in_step) values (?, ?)", (key, name))
                 step.state["steps"] = step.state.get("steps", 0) + 1
+        elif n % 5 == 2:
+            own.execute("insert into log (key) values (?)", (key,))
+            key += " on its fork"
+        elif n % 5 == 3:
+            own.execute("insert into log (key) values (?)", (key,))
+            own.merge()
         else:
             scratch.execute("update log set filler = randomblob(3000) where id % 50 = 0")
             scratch, old = scratch.fork(ttl="1h"), scratch
@@ -79,7 +85,13 @@ def keys_in(path):
                 past = db.main.at(checkpoint.data_commit)
                 count = past.execute("select count(*) from log where in_step = ?", (name,))
                 assert count.rows == [(checkpoint.state["steps"],)]
-        return {key for (key,) in db.main.execute("select key from log")}
+        keys = {key for (key,) in db.main.execute("select key from log")}
+        for (name,) in db.main.execute(
+            "select name from system.branches where name glob 'writer*'"
+        ):
+            own = db.branch(name).execute("select key from log where key glob ?", (f"{name}:*",))
+            keys |= {f"{key} on its fork" for (key,) in own}
+        return keys
 
 
 @pytest.mark.parametrize("series", range(math.ceil(KILLS / 32)))

@@ -8,6 +8,8 @@ mod address;
 mod dial;
 #[cfg(feature = "network")]
 mod link;
+#[cfg(feature = "network")]
+mod web;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,6 +18,9 @@ use anabranch::{Database, Options, Result};
 #[cfg(feature = "network")]
 #[doc(hidden)]
 pub use link::{PATH, PROTOCOL, accept, cryptography};
+#[cfg(feature = "network")]
+#[doc(hidden)]
+pub use web::web_client;
 
 #[derive(Clone)]
 #[non_exhaustive]

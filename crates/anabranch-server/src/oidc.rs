@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anabranch::{Database, Error, ErrorKind, Result, Timestamp};
@@ -10,7 +10,6 @@ use hyper::Uri;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::Value as Json;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const KEYS_FRESH_FOR: Duration = Duration::from_secs(300);
@@ -98,16 +97,7 @@ fn require_safe(url: &str) -> Result<bool> {
 }
 
 fn fetch(url: &str) -> Result<Json> {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(anabranch_client::cryptography())
-        .root_certs(RootCerts::Specific(Arc::new(roots)));
-    let mut config = ureq::Agent::config_builder().tls_config(tls.build());
-    config = config.timeout_global(Some(FETCH_TIMEOUT)).max_redirects(0);
-    if require_safe(url)? {
-        config = config.proxy(None);
-    }
+    let config = anabranch_client::web_client(url, require_safe(url)?, FETCH_TIMEOUT);
     let failed =
         |why: String| Error::busy(format!("cannot get the issuer's keys from {url}: {why}"));
     let text =

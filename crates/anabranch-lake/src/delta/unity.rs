@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch::lake::Run;
 use anabranch::{Error, ErrorKind, Result, UnityCatalog};
 use serde_json::{Value as Json, json};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use url::Url;
 
 use super::fields::{Field, type_name};
@@ -48,19 +46,8 @@ impl Unity {
             .expect("it is http")
             .pop_if_empty()
             .extend(API.iter().filter(|_| !has_api));
-        let roots = (base.scheme() == "https").then(rustls_native_certs::load_native_certs);
-        let roots = roots.map(|it| it.certs).unwrap_or_default();
-        let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(anabranch_client::cryptography())
-            .root_certs(RootCerts::Specific(Arc::new(roots)));
-        let config =
-            ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(Some(TIMEOUT));
-        let config = config.max_redirects(0).http_status_as_error(false);
-        Ok(Self {
-            base,
-            agent: if is_local { config.proxy(None) } else { config }.build().new_agent(),
-        })
+        let config = anabranch_client::web_client(base.as_str(), is_local, TIMEOUT);
+        Ok(Self { base, agent: config.http_status_as_error(false).build().new_agent() })
     }
 
     fn call(&self, method: &str, path: &[&str], body: Option<Json>) -> Result<Json> {

@@ -9,26 +9,18 @@ use super::merger::Merger;
 use super::three_way::three_way;
 use crate::{Error, ErrorKind, Result};
 
-/// Each level is one more round of merges in both directions at once.
-const MAX_DEPTH: usize = 100;
-
 impl Merger {
+    /// It goes one level deeper for each round of merges in both directions at once.
+    #[recursive::recursive]
     pub fn base_volume(&self, base: &MergeBase) -> Result<Volume> {
-        self.base_at_depth(base, 0)
-    }
-
-    fn base_at_depth(&self, base: &MergeBase, depth: usize) -> Result<Volume> {
         let Some((&first, others)) = base.commits.split_first() else {
             return Err(Error::invalid(
                 "the two histories are unrelated: they have no common ancestor",
             ));
         };
-        if depth > MAX_DEPTH {
-            return Err(Error::limit(format!("the histories cross more than {MAX_DEPTH} times")));
-        }
         let mut volume = self.data_of(first)?;
         for (index, &other) in others.iter().enumerate() {
-            volume = self.take_in(&volume, &base.commits[..=index], other, None, depth)?;
+            volume = self.take_in(&volume, &base.commits[..=index], other, None)?;
         }
         // Newest first, since that one mostly holds all the others.
         let mut taken = Vec::<(CommitId, Vec<String>)>::new();
@@ -42,7 +34,7 @@ impl Merger {
                 }
             }
             for (heads, tables) in by_heads {
-                volume = self.take_in(&volume, &heads, merge.commit, Some(&tables), depth)?;
+                volume = self.take_in(&volume, &heads, merge.commit, Some(&tables))?;
                 taken.push((merge.commit, tables));
             }
         }
@@ -86,9 +78,8 @@ impl Merger {
         heads: &[CommitId],
         commit: CommitId,
         only: Option<&[String]>,
-        depth: usize,
     ) -> Result<Volume> {
-        let base = self.base_at_depth(&self.store.merge_base(&[commit], heads)?, depth + 1)?;
+        let base = self.base_volume(&self.store.merge_base(&[commit], heads)?)?;
         let mut judge = Judge::new(Policy::Base, "one base");
         let merged =
             three_way(&self.readers, [&base, &self.data_of(commit)?, volume], only, &mut judge)?;

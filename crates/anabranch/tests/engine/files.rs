@@ -5,7 +5,7 @@ use std::sync::Barrier;
 
 use anabranch::ErrorKind::*;
 use anabranch::{Database, ErrorKind, State};
-use anabranch_store::backend::{Backend, FileBackend, Object, ObjectId, Write};
+use anabranch_store::backend::{Backend, FileBackend, Object, ObjectId, Outcome, Write};
 
 use crate::support::{Sql as _, *};
 
@@ -137,7 +137,7 @@ fn an_object_that_another_connection_has_dropped_is_gone() {
     let backend = FileBackend::open(&file.path(), true).unwrap();
     let ids = [2, 3].map(|slot| ObjectId::new(1, slot));
     let objects = ids.map(|id| Object { id, bytes: vec![id.slot() as u8] }).into();
-    backend.write(Write { objects, ..Write::default() }).unwrap();
+    assert_eq!(backend.write(Write { objects, ..Write::default() }).unwrap(), Outcome::Done);
     assert_eq!(ids.map(|id| backend.read_object(id).unwrap()), [Some(vec![2]), Some(vec![3])]);
     rusqlite::Connection::open(file.path()).unwrap().execute("delete from packs", []).unwrap();
     assert_eq!(ids.map(|id| backend.has_object(id).unwrap()), [false; 2]);

@@ -24,25 +24,27 @@ struct Contents {
     step: Option<i64>,
 }
 
-/// A fork, as of when it was made or last merged.
+/// A branch, and its parent or its fork.
+type Direction = (String, String);
+
+/// What a merge in one direction goes by.
 #[derive(Clone)]
-struct Parting {
-    parent: String,
-    rows: Table,
-    has_saved_since: bool,
+struct Link {
+    base: Table,
+    has_news_of_thread: bool,
 }
 
 #[derive(Clone, Default)]
 struct Model {
     branches: BTreeMap<String, Contents>,
-    /// Of each fork whose parent is still there.
-    partings: BTreeMap<String, Parting>,
+    links: BTreeMap<Direction, Link>,
 }
 
 impl Model {
     fn set_step(&mut self, branch: &str, step: Option<i64>) {
         self.branches.get_mut(branch).unwrap().step = step;
-        self.partings.get_mut(branch).into_iter().for_each(|it| it.has_saved_since = true);
+        let outward = self.links.iter_mut().filter(|((source, _), _)| source == branch);
+        outward.for_each(|(_, link)| link.has_news_of_thread = true);
     }
 
     fn set_row(&mut self, branch: &str, key: i64, value: Option<&String>) {
@@ -53,9 +55,28 @@ impl Model {
         };
     }
 
-    fn part(&mut self, name: &str, parent: &str) {
-        let (parent, rows) = (parent.to_owned(), self.branches[name].rows.clone());
-        self.partings.insert(name.to_owned(), Parting { parent, rows, has_saved_since: false });
+    /// The target has all of the source, and may have news for it.
+    fn link(&mut self, source: &str, target: &str, target_has_news: bool) {
+        for (from, to, has_news_of_thread) in
+            [(source, target, false), (target, source, target_has_news)]
+        {
+            let base = self.branches[source].rows.clone();
+            self.links.insert((from.into(), to.into()), Link { base, has_news_of_thread });
+        }
+    }
+
+    fn merge(&mut self, source: &str, target: &str) {
+        let link = |from: &str, to: &str| self.links[&(from.into(), to.into())].clone();
+        let (forth, back, own) =
+            (link(source, target), link(target, source), self.branches[source].clone());
+        for key in (0..KEYS).filter(|key| own.rows.get(key) != forth.base.get(key)) {
+            self.set_row(target, key, own.rows.get(&key));
+        }
+        if forth.has_news_of_thread {
+            self.set_step(target, own.step);
+        }
+        // A decided conflict is news to the source too.
+        self.link(source, target, back.has_news_of_thread);
     }
 }
 
@@ -75,7 +96,7 @@ enum Operation {
         parent: String,
         name: String,
     },
-    Merge(String),
+    Merge(Direction),
     Discard(String),
     EraseRow(i64),
     EraseThread,
@@ -88,6 +109,7 @@ impl Operation {
     fn random(rng: &mut Rng, model: &Model, number: i64) -> Self {
         let branch = rng.choice(model.branches.keys()).unwrap().clone();
         let (kind, key) = (rng.u8(..20), rng.choice(model.branches["main"].rows.keys()));
+        let direction = rng.choice(model.links.keys()).cloned();
         // Long values overflow their page, and spill from a tiny cache.
         let mut row = || {
             let value = format!("{number};").repeat([1, 1, 200, 5000][rng.usize(..4)]);
@@ -95,7 +117,7 @@ impl Operation {
         };
         match (kind, key) {
             (0..=2, _) => Fork { parent: branch, name: format!("fork{number}") },
-            (3..=6, _) if model.partings.contains_key(&branch) => Merge(branch),
+            (3..=6, _) if let Some(direction) = direction => Merge(direction),
             (7, _) if branch != "main" => Discard(branch),
             (8, _) if number % 3 == 0 => EraseThread,
             (8, Some(key)) => EraseRow(*key),
@@ -127,10 +149,10 @@ impl Operation {
                 db.branch(branch)?.thread("t")?.save(&state(*step), &State::new()).map(drop)
             }
             Fork { parent, name } => db.branch(parent)?.fork(name).map(drop),
-            Merge(name) => {
+            Merge((source, target)) => {
                 let mut options = MergeOptions::default();
                 options.on_conflict = OnConflict::Source;
-                db.branch(name)?.merge(&options).map(drop)
+                db.branch(target)?.merge_all(&[db.branch(source)?], &options, None).map(drop)
             }
             Discard(name) => db.branch(name)?.discard(),
             EraseThread => db.erase(Erasure::Thread("t".to_owned())).map(drop),
@@ -151,25 +173,16 @@ impl Operation {
             Save { branch, step } => model.set_step(branch, Some(*step)),
             Fork { parent, name } => {
                 model.branches.insert(name.clone(), model.branches[parent].clone());
-                model.part(name, parent);
+                model.link(parent, name, false);
             }
-            Merge(name) => {
-                let (own, base) = (model.branches[name].clone(), model.partings[name].clone());
-                for key in (0..KEYS).filter(|key| own.rows.get(key) != base.rows.get(key)) {
-                    model.set_row(&base.parent, key, own.rows.get(&key));
-                }
-                if base.has_saved_since {
-                    model.set_step(&base.parent, own.step);
-                }
-                model.part(name, &base.parent);
-            }
+            Merge((source, target)) => model.merge(source, target),
             Discard(name) => {
                 model.branches.remove(name);
-                model.partings.retain(|fork, it| fork != name && it.parent != *name);
+                model.links.retain(|(source, target), _| source != name && target != name);
             }
             EraseRow(key) => {
                 model.branches.values_mut().for_each(|it| drop(it.rows.remove(key)));
-                model.partings.values_mut().for_each(|it| drop(it.rows.remove(key)));
+                model.links.values_mut().for_each(|it| drop(it.base.remove(key)));
             }
             EraseThread => model.branches.values_mut().for_each(|it| it.step = None),
             Collect => {}

@@ -234,6 +234,16 @@ fn the_base_of_a_living_fork_outlasts_the_history_window() {
 }
 
 #[test]
+fn histories_may_cross_any_number_of_times() {
+    let (fork, main) = diverged(COUNTERS, &add(5), &add(7));
+    (0..110).for_each(|_| cross(&fork, &main, &MergeOptions::default()));
+    run(&fork, &add(1));
+    run(&main, &add(10));
+    merge(&fork, &main);
+    assert_eq!(main.sql(N), "123");
+}
+
+#[test]
 fn an_expired_base_is_an_error() {
     let (db, clock) = with_clock();
     let main = db.main();
