@@ -101,7 +101,8 @@ def test_a_merge_decides_no_conflict_and_brings_no_thread_that_came_later(tab, d
     tab.sees("3 conflicts with main")
 
     fork.thread("unreviewed").save({})
-    page.get_by_label("Also its threads and memory").check()
+    # check() would wait to see the box ticked, but the refusal takes its place.
+    page.get_by_label("Also its threads and memory").click()
     tab.sees("has moved since its diff was read")
     assert db.main.head == head
 
