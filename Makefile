@@ -19,6 +19,13 @@ demo: $(VENV)/demo.installed
 test lint: export RUSTC_WORKSPACE_WRAPPER := clippy-driver
 test lint: export CLIPPY_ARGS := -Dwarnings
 
+# CI builds once and starts Python thousands of times.
+ifdef CI
+export CARGO_INCREMENTAL := 0
+export CARGO_PROFILE_DEV_DEBUG := false
+unexport PYTHONDONTWRITEBYTECODE
+endif
+
 test: lint postgres s3 browser
 	$(BIN)/python -m support.storage $(RUST_TESTS)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
