@@ -5,10 +5,10 @@
 //! the turnstile, while it polls the second, so a busy holder cannot keep retaking the lock.
 #![allow(unsafe_code)]
 
-use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, iter};
 
 use super::handle::{FileHandle, Shared};
 use crate::backend::Lock;
@@ -17,11 +17,23 @@ use crate::process::Process;
 use crate::{Result, interrupt};
 
 const FIRST_BYTE: i64 = 1 << 62;
-const FIRST_PAUSE: Duration = Duration::from_micros(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+
+/// The lock stands idle until the next in line looks, so it looks often for the length of a commit.
+fn pauses_next_in_line() -> impl Iterator<Item = Duration> {
+    let first = Duration::from_micros(20);
+    iter::repeat_n(first, 30).chain(growing_from(first))
+}
+
 /// Whoever is at the turnstile has a whole turn to take it, and eager polling by many waiters
 /// would take the processor from the holder.
-const FIRST_PAUSE_AT_TURNSTILE: Duration = Duration::from_micros(500);
-const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+fn pauses_at_turnstile() -> impl Iterator<Item = Duration> {
+    growing_from(Duration::from_micros(500))
+}
+
+fn growing_from(first: Duration) -> impl Iterator<Item = Duration> {
+    iter::successors(Some(first), |&pause| Some((pause + pause / 4).min(LONGEST_PAUSE)))
+}
 
 struct ByteLock {
     file: Arc<FileHandle>,
@@ -38,8 +50,8 @@ pub(super) fn acquire(file: &Shared, name: &str, wait: Duration) -> Result<Optio
     let lock =
         ByteLock { file: file.handle(), turnstile, process: Process::current(), _ticket: ticket };
     let taken = lock.set(libc::F_WRLCK, turnstile, 2)?
-        || (lock.wait_for(turnstile, FIRST_PAUSE_AT_TURNSTILE, deadline)?
-            && lock.wait_for(turnstile + 1, FIRST_PAUSE, deadline)?);
+        || (lock.wait_for(turnstile, pauses_at_turnstile(), deadline)?
+            && lock.wait_for(turnstile + 1, pauses_next_in_line(), deadline)?);
     if !taken {
         return Ok(None);
     }
@@ -48,14 +60,18 @@ pub(super) fn acquire(file: &Shared, name: &str, wait: Duration) -> Result<Optio
 }
 
 impl ByteLock {
-    fn wait_for(&self, byte: i64, mut pause: Duration, deadline: Deadline) -> Result<bool> {
+    fn wait_for(
+        &self,
+        byte: i64,
+        mut pauses: impl Iterator<Item = Duration>,
+        deadline: Deadline,
+    ) -> Result<bool> {
         while !self.set(libc::F_WRLCK, byte, 1)? {
             if deadline.remaining().is_zero() {
                 return Ok(false);
             }
             interrupt::check()?;
-            std::thread::sleep(pause);
-            pause = (pause + pause / 4).min(LONGEST_PAUSE);
+            std::thread::sleep(pauses.next().unwrap_or(LONGEST_PAUSE));
         }
         Ok(true)
     }

@@ -38,7 +38,7 @@ fn lengthen(database: &Path) -> io::Result<u64> {
     let mut log = database.as_os_str().to_owned();
     log.push("-wal");
     let length = fs::metadata(&log)?.len();
-    if length.is_multiple_of(STEP_BYTES) || !(STEP_BYTES..MAX_LOG_BYTES).contains(&length) {
+    if length.is_multiple_of(STEP_BYTES) || length >= MAX_LOG_BYTES {
         return Ok(length);
     }
     let wanted = (length + length.min(MAX_ROOM_BYTES)).next_multiple_of(STEP_BYTES);
