@@ -1,5 +1,6 @@
 """The Python API over a connection that breaks."""
 
+import os
 import random
 import signal
 import threading
@@ -206,6 +207,8 @@ def test_a_server_that_hangs_is_given_up(serve):
     server = serve()
     with server.open(timeout=1) as db:
         server.process.send_signal(signal.SIGSTOP)
+        # Until one thread has taken the signal, the others go on answering.
+        os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
         try:
             with pytest.raises(anabranch.Busy):
                 db.main.execute("select 1")
