@@ -22,7 +22,18 @@ def install_packages(*packages: str) -> None:
         print(f"could not install {' and '.join(packages)}: {error}", file=sys.stderr)
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port: int = probe.getsockname()[1]
-        return port
+class ReservedPort:
+    """A loopback port that the kernel gives to nobody else, even while its server is down.
+
+    It is bound and not listening. So it refuses connections, and a server that names it and sets
+    `SO_REUSEADDR`, as servers do, can listen on it.
+    """
+
+    def __init__(self) -> None:
+        self._holder = socket.socket()
+        self._holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._holder.bind(("127.0.0.1", 0))
+        self.number: int = self._holder.getsockname()[1]
+
+    def release(self) -> None:
+        self._holder.close()

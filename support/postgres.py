@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
-from .machine import IS_ROOT, free_port, install_packages
+from .machine import IS_ROOT, ReservedPort, install_packages
 
 #: PostgreSQL and PgBouncer refuse to run as root.
 USER = "nobody" if IS_ROOT else None
@@ -38,7 +38,8 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="anabranch-postgres-"))
         if USER:
             shutil.chown(self.folder, USER)
-        self.port = free_port()
+        self._reserved = ReservedPort()
+        self.port = self._reserved.number
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
         options = ["--username=postgres", "--auth=trust", "--no-sync", "-E", "UTF8", "--no-locale"]
         self._run("initdb", *options)
@@ -62,6 +63,7 @@ class Postgres:
         try:
             self.crash()
         finally:
+            self._reserved.release()
             shutil.rmtree(self.folder)
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from .machine import free_port
+from .machine import ReservedPort
 
 PREFIX = Path(__file__).parent.parent / ".venv/minio"
 BUCKET = "lake"
@@ -35,7 +35,8 @@ class Minio:
     """It has one bucket, and runs until the end of a `with` block."""
 
     def __init__(self, program: str) -> None:
-        self._program, self.port = program, free_port()
+        self._program, self._reserved = program, ReservedPort()
+        self.port = self._reserved.number
         self.folder = Path(tempfile.mkdtemp(prefix="anabranch-s3-"))
         (self.folder / "data" / BUCKET).mkdir(parents=True)
         self.start()
@@ -72,6 +73,7 @@ class Minio:
 
     def __exit__(self, *_: object) -> None:
         self.crash()
+        self._reserved.release()
         shutil.rmtree(self.folder)
 
 

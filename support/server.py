@@ -8,9 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import anabranch
+
+from .machine import ReservedPort
 
 _START_SECONDS = 30
 
@@ -33,7 +34,8 @@ class Server:
         self.path, self._flags = path if "://" in str(path) else Path(path), [*map(str, flags)]
         with anabranch.open(path) as db:
             self.token = db.create_token("admin")
-        self.postgres_port = self.http_port = 0
+        self._reserved = ReservedPort(), ReservedPort()
+        self.postgres_port, self.http_port = (port.number for port in self._reserved)
         self.start()
 
     def start(self) -> None:
@@ -55,8 +57,6 @@ class Server:
                 raise RuntimeError(f"the server did not start:\n{self.log()}")
             time.sleep(0.005)
         self.url: str = found[0]["http"]
-        self.postgres_port = urlsplit(found[0]["postgres"]).port or 0
-        self.http_port = urlsplit(self.url).port or 0
 
     def postgres_url(self, database: str = "main") -> str:
         return f"postgresql://admin:{self.token}@127.0.0.1:{self.postgres_port}/{database}"
@@ -87,3 +87,5 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        for port in self._reserved:
+            port.release()

@@ -13,10 +13,17 @@ import pytest
 
 import anabranch
 from support import postgres, s3
-from support.machine import free_port
+from support.machine import ReservedPort
 from support.server import command, run
 
 SECRET = "hunter2secret"
+
+
+@pytest.fixture
+def port():
+    reserved = ReservedPort()
+    yield reserved.number
+    reserved.release()
 
 
 def works(url, **options):
@@ -62,9 +69,9 @@ def test_a_schema_with_other_tables_is_left_alone(empty_postgres_url):
         (f"s3://bucket/prefix?secret={SECRET}", "AWS_"),
     ],
 )
-def test_a_bad_url_is_explained_without_its_password(url, cause):
+def test_a_bad_url_is_explained_without_its_password(url, cause, port):
     with pytest.raises(anabranch.Error, match=cause) as raised:
-        anabranch.open(url.replace("PORT", str(free_port())))
+        anabranch.open(url.replace("PORT", str(port)))
     assert SECRET not in str(raised.value)
 
 
@@ -137,8 +144,8 @@ def test_a_rotating_password_is_asked_for_again(guarded, monkeypatch):
     assert "42" in run("sql", url, "select 6 * 7")
 
 
-def test_behind_a_pooler_in_transaction_mode(postgres_programs):
-    program, port = postgres.find_pooler() or pytest.skip("no PgBouncer"), free_port()
+def test_behind_a_pooler_in_transaction_mode(postgres_programs, port):
+    program = postgres.find_pooler() or pytest.skip("no PgBouncer")
     with postgres.Postgres(postgres_programs) as server:
         (server.folder / "pooler.ini").write_text(
             f"[databases]\npostgres = host=127.0.0.1 port={server.port} user=postgres\n"
