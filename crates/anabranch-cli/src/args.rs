@@ -44,17 +44,17 @@ impl DatabaseArg {
     }
 
     pub fn storage_url(&self) -> Option<&str> {
-        self.path.to_str().filter(|place| anabranch_shared::is_url(place))
+        self.path.to_str().filter(|place| anabranch_backends::is_url(place))
     }
 
     /// Without any password.
     pub fn shown(&self) -> String {
-        anabranch_shared::shown(&self.path.to_string_lossy())
+        anabranch_backends::shown(&self.path.to_string_lossy())
     }
 
     fn open_storage(&self, options: Options) -> Result<Database> {
         match self.storage_url() {
-            Some(url) => anabranch_shared::open(url, options, None),
+            Some(url) => anabranch_backends::open(url, options, None),
             None => Database::open_with(&self.path, options),
         }
     }

@@ -51,8 +51,8 @@ pub fn run(args: Vec<OsString>) -> u8 {
         }
         Err(mistake) if mistake.use_stderr() => {
             let (text, args) = (mistake.to_string(), args.iter().filter_map(|it| it.to_str()));
-            let safe =
-                args.fold(text.clone(), |text, it| text.replace(it, &anabranch_shared::shown(it)));
+            let safe = args
+                .fold(text.clone(), |text, it| text.replace(it, &anabranch_backends::shown(it)));
             let _ = match safe == text {
                 true => mistake.print(),
                 false => std::io::Write::write_all(&mut std::io::stderr(), safe.as_bytes()),

@@ -5,8 +5,8 @@ use anabranch::{
     BranchInfo, Claim, Durability, Error, ErrorKind, OnceOptions, Options, Timestamp, TokenInfo,
     TokenOptions,
 };
+use anabranch_backends::Password;
 use anabranch_client::ClientOptions;
-use anabranch_shared::Password;
 use pyo3::prelude::*;
 
 use crate::branch::Branch;
@@ -58,15 +58,15 @@ impl Database {
         options.timeout = seconds(py, timeout)?;
         let (actor, role) = who;
         (options.actor, options.role) = (actor.or(role.clone()).unwrap_or(options.actor), role);
-        let Some(url) = path.to_str().filter(|it| anabranch_shared::is_url(it)) else {
+        let Some(url) = path.to_str().filter(|it| anabranch_backends::is_url(it)) else {
             return call(py, || anabranch::Database::open_with(path, options)).map(Self);
         };
         let password = password.map(password_from);
         let open = || {
             if create == Some(true) && options.role.is_none() {
-                anabranch_shared::create(url, password.clone())?;
+                anabranch_backends::create(url, password.clone())?;
             }
-            anabranch_shared::open(url, options, password)
+            anabranch_backends::open(url, options, password)
         };
         call(py, open).map(Self)
     }
@@ -74,7 +74,7 @@ impl Database {
     /// A URL without its password.
     #[staticmethod]
     fn shown(place: &str) -> String {
-        anabranch_shared::shown(place)
+        anabranch_backends::shown(place)
     }
 
     #[staticmethod]
@@ -181,7 +181,7 @@ impl Database {
     }
 
     fn backup(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        call(py, || anabranch_shared::backup(&self.0, &path))
+        call(py, || anabranch_backends::backup(&self.0, &path))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {

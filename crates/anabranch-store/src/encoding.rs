@@ -20,6 +20,22 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     })
 }
 
+/// For what passes between a client and its server. Encoded values can follow each other, and `()`
+/// takes no bytes.
+pub mod message {
+    use super::*;
+
+    pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+        super::encode(value)
+    }
+
+    /// The first value, and the bytes after it.
+    pub fn take<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8])> {
+        postcard::take_from_bytes(bytes)
+            .map_err(|error| Error::invalid(format!("a message is malformed: {error}")))
+    }
+}
+
 /// Appends a checksum. `identity` seeds it, so that intact bytes under the wrong name fail too.
 pub(crate) fn seal(identity: u64, mut bytes: Vec<u8>) -> Vec<u8> {
     let sum = checksum(identity, &bytes);

@@ -20,7 +20,7 @@ mod sync;
 mod time;
 
 pub use audit::{Anchor, AuditEntry, Event, SYSTEM_ACTOR};
-pub use encoding::{decode, encode};
+pub use encoding::{decode, encode, message};
 pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
@@ -30,6 +30,6 @@ pub use history::{
 };
 pub use random::{IdHasher, random_u64, seed_this_thread};
 pub use ranges::RangeSet;
-pub use store::{Durability, Seed, Steward, Store, StoreOptions};
+pub use store::{Durability, Seed, Store, StoreHooks, StoreOptions};
 pub use sync::Unpoisoned;
 pub use time::{Clock, SystemClock, Timestamp};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::audit::Journal;
 use crate::backend::{Backend, Lock, Outcome, Write};
 use crate::gc::{Lease, Maintenance};
-use crate::history::{BatchNumbers, Objects, Relays, records};
+use crate::history::{BatchNumbers, Objects, Pipelines, records};
 use crate::process::{self, Process};
 use crate::{
     BranchView, Clock, CommitInfo, Draft, Error, ErrorKind, PAGE_SIZE, RangeSet, Result,
@@ -74,7 +74,7 @@ struct Settings {
 }
 
 /// What the layers above decide for the store, and do in its background.
-pub trait Steward: Send + Sync {
+pub trait StoreHooks: Send + Sync {
     /// How far back every branch can be read.
     fn history_window(&self) -> Result<Duration>;
 
@@ -96,11 +96,11 @@ pub struct Shared {
     pub(crate) objects: Arc<Objects>,
     pub(crate) journal: Journal,
     pub(crate) batch_numbers: BatchNumbers,
-    pub(crate) relays: Relays,
+    pub(crate) pipelines: Pipelines,
     pub(crate) lease: Lease,
     pub(crate) maintenance: Maintenance,
     pub(crate) options: StoreOptions,
-    pub(crate) steward: OnceLock<Box<dyn Steward>>,
+    pub(crate) hooks: OnceLock<Box<dyn StoreHooks>>,
     process: Process,
 }
 
@@ -133,11 +133,11 @@ impl Store {
             objects: objects.clone(),
             journal: Journal::default(),
             batch_numbers: BatchNumbers::default(),
-            relays: Relays::default(),
+            pipelines: Pipelines::default(),
             lease: Lease::join(objects)?,
             maintenance: Maintenance::default(),
             options,
-            steward: OnceLock::new(),
+            hooks: OnceLock::new(),
             process: Process::current(),
         }));
         if store.settings()?.is_none() {
@@ -211,9 +211,9 @@ impl Store {
         Ok(self.existing_settings()?.created_at)
     }
 
-    /// Without a steward, all history is kept.
+    /// Without hooks, all history is kept.
     pub(crate) fn history_window(&self) -> Result<Duration> {
-        self.steward.get().map_or(Ok(Duration::MAX), |steward| steward.history_window())
+        self.hooks.get().map_or(Ok(Duration::MAX), |hooks| hooks.history_window())
     }
 
     /// A database-wide lock for the layers above. `None` if it is still taken after `wait`.
@@ -222,8 +222,8 @@ impl Store {
     }
 
     /// Only the first call counts.
-    pub fn set_steward(&self, steward: impl Steward + 'static) {
-        self.steward.get_or_init(|| Box::new(steward));
+    pub fn set_hooks(&self, hooks: impl StoreHooks + 'static) {
+        self.hooks.get_or_init(|| Box::new(hooks));
     }
 
     /// A database-wide record of the layers above.

@@ -16,7 +16,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    args.database.open(|db| anabranch_shared::backup(db, &args.target))?;
-    note(format_args!("Backed up to {}", anabranch_shared::shown(&args.target.to_string_lossy())));
+    args.database.open(|db| anabranch_backends::backup(db, &args.target))?;
+    note(format_args!(
+        "Backed up to {}",
+        anabranch_backends::shown(&args.target.to_string_lossy())
+    ));
     Ok(())
 }

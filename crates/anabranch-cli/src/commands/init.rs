@@ -14,7 +14,7 @@ pub struct Args {
 /// A database that is there already is no failure, so that a set-up script can run twice.
 pub fn run(Args { database }: &Args) -> Result<()> {
     let existed = match database.storage_url() {
-        Some(url) => !anabranch_shared::create(url, None)?,
+        Some(url) => !anabranch_backends::create(url, None)?,
         None => database.path.metadata().is_ok_and(|file| file.len() > 0),
     };
     database.open_or_create(|_| Ok(()))?;

@@ -51,7 +51,7 @@ impl Store {
     pub(super) fn run_collection(&self, thorough: bool) -> Result<Collection> {
         let bytes_before = self.backend().stored_bytes()?;
         // It goes on if these fail, since it may free the very room that was lacking.
-        let expired = self.steward.get().map_or(Ok(()), |steward| steward.expire());
+        let expired = self.hooks.get().map_or(Ok(()), |hooks| hooks.expire());
         let prepared = expired.and(self.remove_expired_forks()).and(self.seal_audit());
         let prepared = prepared.and(self.remove_stray_cursors());
         let collection = self.sweep(thorough)?;

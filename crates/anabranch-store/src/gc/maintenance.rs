@@ -66,7 +66,7 @@ fn run(store: &WeakStore, tick: Duration, stopping: &AtomicBool) {
         let _ = store.flush_journal();
         let now = Instant::now();
         if now >= next_chores && store.options.automatic_collection {
-            let _ = store.steward.get().map(|steward| steward.resume());
+            let _ = store.hooks.get().map(|hooks| hooks.resume());
             // Not at the first tick, which a command that only reads may just live to see.
             let _ = (next_chores > started).then(|| store.seal_audit());
             next_chores = Instant::now() + IDLE_CHECK;

@@ -136,10 +136,10 @@ impl Update {
     /// A fork may not grow beyond what its owner's quota leaves for it.
     fn require_room(&self) -> Result<()> {
         let BranchView { store, name, record, .. } = &self.branch;
-        let Some((owner, steward)) = record.owner.as_ref().zip(store.steward.get()) else {
+        let Some((owner, hooks)) = record.owner.as_ref().zip(store.hooks.get()) else {
             return Ok(());
         };
-        let Some(room) = steward.room_for(&self.branch)? else { return Ok(()) };
+        let Some(room) = hooks.room_for(&self.branch)? else { return Ok(()) };
         let mut after = self.branch.clone();
         after.record.head = self.head();
         after.record.agent = self.agent.map_or(record.agent, |(_, new)| new);

@@ -43,7 +43,7 @@ impl Engine {
             lock_timeout,
             caller: Caller::system(&Arc::new(Guard::new(store.clone())?)),
         });
-        store.set_steward(Background(Arc::downgrade(&merger)));
+        store.set_hooks(Background(Arc::downgrade(&merger)));
         let views = Views(merger.clone());
         let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views)));
         Ok(Self { store, sql, agents, merger })

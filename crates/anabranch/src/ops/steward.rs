@@ -3,7 +3,7 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use anabranch_store::{BranchView, Steward};
+use anabranch_store::{BranchView, StoreHooks};
 
 use super::engine::closed;
 use crate::Result;
@@ -19,7 +19,7 @@ impl Background {
     }
 }
 
-impl Steward for Background {
+impl StoreHooks for Background {
     fn history_window(&self) -> Result<Duration> {
         let policy = self.with(|it| it.caller.guard.policy())?;
         Ok(history_window(&policy, policy.retention))

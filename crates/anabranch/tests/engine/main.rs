@@ -3,12 +3,12 @@
 mod branches;
 mod caches;
 mod collection;
+mod commit_pipeline;
 mod faults;
 mod files;
 mod ids;
 mod import;
 mod model;
-mod relay;
 mod simulation;
 mod sql;
 mod support;

@@ -31,7 +31,7 @@ pub(super) fn failed(error: postgres::Error) -> Error {
 
 /// With TLS, the server's certificate is always verified.
 pub(super) fn connect(url: &str) -> Result<Client> {
-    let (config, tls) = anabranch_shared::postgres_settings(url, &[])?;
+    let (config, tls) = anabranch_backends::postgres_settings(url, &[])?;
     let mut config = Config::from(config);
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(CONNECT_TIMEOUT);

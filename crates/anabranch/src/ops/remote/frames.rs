@@ -78,12 +78,11 @@ pub(super) enum Question {
 }
 
 pub(super) fn encode(header: &impl Serialize, body: &impl Serialize) -> Vec<u8> {
-    anabranch_store::encode(&(header, body))
+    anabranch_store::message::encode(&(header, body))
 }
 
 pub(super) fn split<H: DeserializeOwned>(message: &[u8]) -> Result<(H, &[u8])> {
-    postcard::take_from_bytes(message)
-        .map_err(|error| Error::invalid(format!("a message is malformed: {error}")))
+    anabranch_store::message::take(message)
 }
 
 pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {

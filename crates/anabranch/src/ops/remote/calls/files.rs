@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_store::encode;
+use anabranch_store::message::encode;
 use serde_bytes::ByteBuf;
 use tempfile::TempDir;
 

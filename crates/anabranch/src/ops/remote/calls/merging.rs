@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anabranch_store::{encode, random_u64};
+use anabranch_store::message::encode;
+use anabranch_store::random_u64;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, ONCE, REPEATABLE, SnapshotName, Visit, calls};

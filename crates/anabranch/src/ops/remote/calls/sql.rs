@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_store::encode;
+use anabranch_store::message::encode;
 use serde::{Deserialize, Serialize};
 
 use super::{ONCE, REPEATABLE, Rule, SnapshotName, Visit, calls};

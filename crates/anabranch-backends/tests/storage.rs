@@ -15,14 +15,14 @@ fn on(variable: &str, test: fn(&dyn Fn() -> String)) {
     };
     test(&|| {
         let url = format!("{start}t{:x}", random_u64());
-        assert!(anabranch_shared::create(&url, None).unwrap());
-        assert!(!anabranch_shared::create(&url, None).unwrap());
+        assert!(anabranch_backends::create(&url, None).unwrap());
+        assert!(!anabranch_backends::create(&url, None).unwrap());
         url
     });
 }
 
 fn conforms(new: &dyn Fn() -> String) {
-    conformance::run(|| anabranch_shared::backend(&new()).unwrap()).unwrap();
+    conformance::run(|| anabranch_backends::backend(&new()).unwrap()).unwrap();
 }
 
 struct Skewed(fn(Timestamp, Duration) -> Timestamp);
@@ -38,7 +38,7 @@ fn a_wrong_clock_expires_nothing_early(new: &dyn Fn() -> String) {
     let open = |skew| {
         let mut options = Options::default();
         options.clock = Arc::new(Skewed(skew));
-        anabranch_shared::open(&url, options, None).unwrap()
+        anabranch_backends::open(&url, options, None).unwrap()
     };
     let (slow, fast) = (open(Timestamp::minus), open(Timestamp::plus));
     let (name, ttl) = (Some("trial".to_owned()), Some(Duration::from_secs(3600)));

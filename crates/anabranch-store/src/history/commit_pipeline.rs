@@ -18,18 +18,18 @@ use crate::process::Process;
 use crate::{Error, Result, Store, Timestamp, Unpoisoned};
 
 /// After this, writers queue for the lock anew, so that merges and other processes get it too.
-const LONGEST_RELAY: Duration = Duration::from_millis(25);
+const LONGEST_PIPELINE: Duration = Duration::from_millis(25);
 /// How long a commit waits for the writers queued behind it, to share its sync with them.
 const LONGEST_GATHERING: Duration = Duration::from_millis(4);
 
 #[derive(Default)]
-pub(crate) struct Relays {
+pub(crate) struct Pipelines {
     turns: Arc<LockTable>,
-    by_branch: Mutex<HashMap<String, Weak<Relay>>>,
+    by_branch: Mutex<HashMap<String, Weak<Pipeline>>>,
 }
 
 /// One holding of a branch's lock, which lasts until its last writer has returned.
-struct Relay {
+struct Pipeline {
     store: Store,
     branch: String,
     started: Timestamp,
@@ -45,7 +45,7 @@ struct Relay {
 
 /// The right to make the next commit of a branch.
 pub struct Turn {
-    relay: Arc<Relay>,
+    pipeline: Arc<Pipeline>,
     /// `None` once it has been passed on.
     ticket: Option<Ticket>,
 }
@@ -54,13 +54,14 @@ impl Store {
     /// Like the lock of the main head, for a writer that reads the branch through the result.
     pub fn take_turn(&self, branch: &str, wait: Duration) -> Result<Turn> {
         let (deadline, taken) = (Deadline::after(wait), || lock_is_taken(branch, wait));
-        let ticket = Some(self.relays.turns.acquire(branch, deadline)?.ok_or_else(taken)?);
-        let known = self.relays.by_branch.lock().unpoisoned().get(branch).and_then(Weak::upgrade);
-        if let Some(relay) = known.filter(|relay| relay.can_be_joined()) {
-            return Ok(Turn { relay, ticket });
+        let ticket = Some(self.pipelines.turns.acquire(branch, deadline)?.ok_or_else(taken)?);
+        let known =
+            self.pipelines.by_branch.lock().unpoisoned().get(branch).and_then(Weak::upgrade);
+        if let Some(pipeline) = known.filter(|pipeline| pipeline.can_be_joined()) {
+            return Ok(Turn { pipeline, ticket });
         }
         let lock = self.try_lock_head(branch, Head::Main, deadline.remaining())?;
-        let relay = Arc::new(Relay {
+        let pipeline = Arc::new(Pipeline {
             _lock: lock.ok_or_else(taken)?,
             store: self.clone(),
             branch: branch.to_owned(),
@@ -71,15 +72,19 @@ impl Store {
             previewed_batches: Mutex::default(),
             process: Process::current(),
         });
-        self.relays.by_branch.lock().unpoisoned().insert(branch.to_owned(), Arc::downgrade(&relay));
-        Ok(Turn { relay, ticket })
+        self.pipelines
+            .by_branch
+            .lock()
+            .unpoisoned()
+            .insert(branch.to_owned(), Arc::downgrade(&pipeline));
+        Ok(Turn { pipeline, ticket })
     }
 }
 
-impl Relay {
+impl Pipeline {
     fn time_left(&self) -> Duration {
         let age = Duration::from_micros(self.store.now().micros().abs_diff(self.started.micros()));
-        LONGEST_RELAY.saturating_sub(age)
+        LONGEST_PIPELINE.saturating_sub(age)
     }
 
     fn can_be_joined(&self) -> bool {
@@ -113,11 +118,11 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for Pipeline {
     fn drop(&mut self) {
-        // The lock is still held, so the branch has no other relay.
+        // The lock is still held, so the branch has no other pipeline.
         if self.process.is_current() {
-            self.store.relays.by_branch.lock().unpoisoned().remove(&self.branch);
+            self.store.pipelines.by_branch.lock().unpoisoned().remove(&self.branch);
             self.store.objects.end_preview(&self.previewed_batches.lock().unpoisoned());
         }
     }
@@ -126,7 +131,7 @@ impl Drop for Relay {
 impl Turn {
     /// The branch, with the commits that are on their way to the disk.
     pub fn branch(&self) -> Result<BranchView> {
-        let Relay { store, branch, tip, .. } = &*self.relay;
+        let Pipeline { store, branch, tip, .. } = &*self.pipeline;
         let mut view = store.branch(branch)?;
         if let Some((id, head)) = *tip.lock().unpoisoned()
             && id == view.record.id
@@ -142,22 +147,27 @@ impl Turn {
 
     /// For an update of the main head alone.
     pub fn publish(mut self, update: Update) -> Result<()> {
-        let (relay, ticket) = (&self.relay, self.ticket.take());
-        let Some(tip) = update.tip() else { return relay.wait(|| drop(ticket)) };
-        let batches = relay.store.objects.preview(update.objects());
-        relay.previewed_batches.lock().unpoisoned().extend(batches);
-        *relay.tip.lock().unpoisoned() = Some(tip);
+        let (pipeline, ticket) = (&self.pipeline, self.ticket.take());
+        let Some(tip) = update.tip() else { return pipeline.wait(|| drop(ticket)) };
+        let batches = pipeline.store.objects.preview(update.objects());
+        pipeline.previewed_batches.lock().unpoisoned().extend(batches);
+        *pipeline.tip.lock().unpoisoned() = Some(tip);
         let quorum = Quorum {
             count: ticket.as_ref().map_or(0, Ticket::queue_length),
-            longest_wait: relay.time_left().min(LONGEST_GATHERING),
+            longest_wait: pipeline.time_left().min(LONGEST_GATHERING),
         };
-        relay.queue.submit_with(Some(update), || drop(ticket), quorum, |all| relay.store_all(all))
+        pipeline.queue.submit_with(
+            Some(update),
+            || drop(ticket),
+            quorum,
+            |all| pipeline.store_all(all),
+        )
     }
 
     /// Runs `work`, which may move the branch by itself, once all earlier commits are stored.
     pub fn alone<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.relay.wait(|| ())?;
-        *self.relay.tip.lock().unpoisoned() = None;
+        self.pipeline.wait(|| ())?;
+        *self.pipeline.tip.lock().unpoisoned() = None;
         work()
     }
 }
@@ -165,8 +175,8 @@ impl Turn {
 impl Drop for Turn {
     /// A refusal, such as a duplicate key, must not come before the commit that caused it is stored.
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket.take().filter(|_| self.relay.process.is_current()) {
-            let _ = self.relay.wait(|| drop(ticket));
+        if let Some(ticket) = self.ticket.take().filter(|_| self.pipeline.process.is_current()) {
+            let _ = self.pipeline.wait(|| drop(ticket));
         }
     }
 }

@@ -3,8 +3,8 @@
 //! ```no_run
 //! # fn main() -> anabranch::Result<()> {
 //! let url = "postgres://agent@db.example.com/shop";
-//! anabranch_shared::create(url, None)?;
-//! let db = anabranch_shared::open(url, anabranch::Options::default(), None)?;
+//! anabranch_backends::create(url, None)?;
+//! let db = anabranch_backends::open(url, anabranch::Options::default(), None)?;
 //! # Ok(())
 //! # }
 //! ```
