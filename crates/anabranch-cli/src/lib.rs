@@ -4,13 +4,13 @@
 
 mod args;
 mod commands;
-mod ffi;
 #[cfg(feature = "lake")]
 mod importing;
 mod merging;
 mod output;
 mod script;
 mod shell;
+mod signals;
 
 use std::ffi::OsString;
 
@@ -18,7 +18,6 @@ use anabranch::interrupt;
 use clap::Parser;
 
 use crate::commands::Command;
-use crate::ffi::CtrlC;
 use crate::output::{Output, note_error};
 
 const SUCCESS: u8 = 0;
@@ -39,15 +38,15 @@ struct Cli {
 
 /// Runs the command line, program name first, and returns the exit status.
 ///
-/// When it returns, the output is flushed and SIGINT has its earlier handler again.
+/// It takes over the process's Ctrl-C for good. When it returns, the output is flushed.
 pub fn run(args: Vec<OsString>) -> u8 {
     #[cfg(feature = "lake")]
     anabranch_lake::install();
     let mut out = Output::new();
     let result = match Cli::try_parse_from(&args) {
         Ok(cli) => {
-            let _ctrl_c = CtrlC::catch();
-            interrupt::scope(CtrlC::was_pressed, || cli.command.run(&mut out))
+            signals::catch_ctrl_c();
+            interrupt::scope(signals::received, || cli.command.run(&mut out))
         }
         Err(mistake) if mistake.use_stderr() => {
             let (text, args) = (mistake.to_string(), args.iter().filter_map(|it| it.to_str()));

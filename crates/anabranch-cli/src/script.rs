@@ -1,24 +1,32 @@
 //! Reading SQL from standard input, and running it.
 
 use std::io::{self, Read};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use anabranch::{Connection, Error, Result, Rows, interrupt, statements};
 
 use crate::args::FormatArg;
 use crate::output::{Output, note, units};
 
+const CTRL_C_CHECK: Duration = Duration::from_millis(50);
+
 pub fn read_stdin() -> Result<String> {
-    let (mut stdin, mut bytes, mut chunk) = (io::stdin().lock(), Vec::new(), vec![0; 64 << 10]);
-    // `read_to_end` would carry on after Ctrl-C.
+    let failed = |error| Error::io("cannot read the script", &error);
+    // Ctrl-C does not end a read, so another thread does the waiting.
+    let (sender, receiver) = mpsc::channel();
+    let read = move || {
+        let mut bytes = Vec::new();
+        sender.send(io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+    };
+    thread::Builder::new().spawn(read).map_err(failed)?;
     loop {
-        let read = stdin.read(&mut chunk);
+        let read = receiver.recv_timeout(CTRL_C_CHECK);
         // Also at the end: Ctrl-C kills the writer too, and half a script must not run.
         interrupt::check()?;
-        match read {
-            Ok(0) => return decode(bytes, "script"),
-            Ok(length) => bytes.extend(&chunk[..length]),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(Error::io("cannot read the script", &error)),
+        if let Ok(bytes) = read {
+            return decode(bytes.map_err(failed)?, "script");
         }
     }
 }

@@ -8,18 +8,19 @@ use std::{env, io};
 
 use anabranch::remote::Link;
 use anabranch::{Error, ErrorKind, Result};
+use anabranch_store::platform;
 use rustix::net::sockopt;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use tungstenite::HandshakeError;
 use tungstenite::client::{IntoClientRequest, client_with_config};
 use tungstenite::http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
 use tungstenite::http::{HeaderValue, StatusCode};
 
-use crate::ClientOptions;
 use crate::address::Address;
 use crate::link::{self, Duplex, PROTOCOL, Socket, WebSocketLink};
+use crate::{ClientOptions, tls};
 
 const TOKEN_VARIABLE: &str = "ANABRANCH_TOKEN";
 const CA_FILE_VARIABLE: &str = "ANABRANCH_CA_FILE";
@@ -28,7 +29,9 @@ const CONNECT_WAIT: Duration = Duration::from_secs(5);
 const HANDSHAKE_WAIT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// A server whose machine acknowledges nothing for this long is taken to be gone.
-const SILENCE_MILLIS: u32 = 30_000;
+const SILENCE: Duration = Duration::from_secs(30);
+/// They fill the rest of that time, after the first wait.
+const KEEPALIVE_PROBES: u32 = 2;
 
 pub(crate) struct Dialer {
     address: Address,
@@ -89,7 +92,8 @@ impl Dialer {
         sockopt::set_socket_keepalive(&socket, true)?;
         sockopt::set_tcp_keepidle(&socket, KEEPALIVE)?;
         sockopt::set_tcp_keepintvl(&socket, KEEPALIVE)?;
-        sockopt::set_tcp_user_timeout(&socket, SILENCE_MILLIS)?;
+        sockopt::set_tcp_keepcnt(&socket, KEEPALIVE_PROBES)?;
+        platform::set_unacknowledged_timeout(&socket, SILENCE)?;
         Ok(socket)
     }
 
@@ -145,16 +149,13 @@ fn tls_config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
         Some(path) => CertificateDer::pem_file_iter(path)
             .and_then(Iterator::collect)
             .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))?,
-        None => rustls_native_certs::load_native_certs().certs,
+        None => tls::system_certificates(),
     };
-    let mut roots = RootCertStore::empty();
-    if roots.add_parsable_certificates(certificates).0 == 0 {
+    let roots = tls::roots(certificates);
+    if roots.is_empty() {
         return Err(Error::invalid(
             "there is no certificate to trust; give a PEM file as the CA file",
         ));
     }
-    let builder = ClientConfig::builder_with_provider(link::cryptography());
-    let builder =
-        builder.with_safe_default_protocol_versions().expect("ring supports TLS 1.2 and 1.3");
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
+    Ok(Arc::new(tls::client_config(roots)))
 }

@@ -9,6 +9,9 @@ mod dial;
 #[cfg(feature = "network")]
 mod link;
 #[cfg(feature = "network")]
+#[doc(hidden)]
+pub mod tls;
+#[cfg(feature = "network")]
 mod web;
 
 use std::path::PathBuf;
@@ -17,10 +20,10 @@ use std::time::Duration;
 use anabranch::{Database, Options, Result};
 #[cfg(feature = "network")]
 #[doc(hidden)]
-pub use link::{PATH, PROTOCOL, accept, cryptography};
+pub use link::{PATH, PROTOCOL, accept};
 #[cfg(feature = "network")]
 #[doc(hidden)]
-pub use web::web_client;
+pub use web::WebRequest;
 
 #[derive(Clone)]
 #[non_exhaustive]

@@ -8,7 +8,6 @@ use std::time::Duration;
 use anabranch::remote::Link;
 use anabranch::{Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::{ServerConnection, StreamOwned};
 use tungstenite::protocol::{Role, WebSocketConfig};
 use tungstenite::{Message, WebSocket};
@@ -17,12 +16,6 @@ pub const PATH: &str = "/v1/session";
 pub const PROTOCOL: &str = "anabranch.1";
 /// Each read clears the buffer first, so a large one costs every small message.
 const READ_BUFFER_BYTES: usize = 16 << 10;
-
-/// It has no post-quantum key exchange, but builds in seconds with a plain C compiler.
-#[allow(deprecated)]
-pub fn cryptography() -> Arc<CryptoProvider> {
-    ring::default_provider().into()
-}
 
 pub(crate) trait Duplex: Read + Write + Send {}
 

@@ -1,23 +1,71 @@
-//! The settings of a plain HTTP client, for the services that a server or a sync job asks.
+//! A blocking HTTP client, for the services that a server or a sync job asks.
+//!
+//! It is `reqwest`, which Delta Lake's engine and the S3 client bring along anyway.
 
-use std::sync::Arc;
+use std::error::Error;
+use std::io::Read;
 use std::time::Duration;
+use std::{iter, panic, thread};
 
-use ureq::config::ConfigBuilder;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::typestate::AgentScope;
+use reqwest::blocking::Client;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::redirect::Policy;
+use reqwest::{Method, StatusCode};
 
-use crate::link::cryptography;
+use crate::tls;
 
-/// It trusts the system's certificates and follows no redirect. A local `url` passes no proxy.
-pub fn web_client(url: &str, is_local: bool, timeout: Duration) -> ConfigBuilder<AgentScope> {
-    let roots = (!url.starts_with("http:")).then(rustls_native_certs::load_native_certs);
-    let roots = roots.map(|it| it.certs).unwrap_or_default();
-    let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(cryptography())
-        .root_certs(RootCerts::Specific(Arc::new(roots)));
-    let config = ureq::Agent::config_builder().tls_config(tls.build());
-    let config = config.timeout_global(Some(timeout)).max_redirects(0);
-    if is_local { config.proxy(None) } else { config }
+const MAX_REPLY_BYTES: u64 = 10 << 20;
+
+/// A request that trusts the system's certificates and follows no redirect.
+pub struct WebRequest<'a> {
+    pub method: &'a str,
+    pub url: &'a str,
+    /// A request to this machine passes no proxy.
+    pub is_local: bool,
+    pub token: Option<&'a str>,
+    pub json: Option<String>,
+    /// For the whole exchange.
+    pub timeout: Duration,
+}
+
+impl WebRequest<'_> {
+    /// Gives the reply's status and text, or why there is no reply.
+    pub fn send(self) -> Result<(StatusCode, String), String> {
+        // `reqwest` refuses to block a thread that runs Tokio, as those of the HTTP server do.
+        let exchange = || self.exchange().map_err(|error| with_causes(&*error));
+        let sent = thread::scope(|scope| {
+            thread::Builder::new().spawn_scoped(scope, exchange).map(|thread| thread.join())
+        });
+        sent.map_err(|error| error.to_string())?.unwrap_or_else(|it| panic::resume_unwind(it))
+    }
+
+    fn exchange(self) -> Result<(StatusCode, String), Box<dyn Error>> {
+        let is_plain = self.url.starts_with("http:");
+        let roots = if is_plain { Vec::new() } else { tls::system_certificates() };
+        let client =
+            Client::builder().tls_backend_preconfigured(tls::client_config(tls::roots(roots)));
+        let client = client.redirect(Policy::none()).user_agent("anabranch");
+        let client = if self.is_local { client.no_proxy() } else { client }.build()?;
+
+        let method = Method::from_bytes(self.method.as_bytes())?;
+        let mut request = client.request(method, self.url).timeout(self.timeout);
+        if let Some(token) = self.token {
+            request = request.bearer_auth(token);
+        }
+        if let Some(json) = self.json {
+            request = request.header(CONTENT_TYPE, "application/json").body(json);
+        }
+        let reply = request.send().map_err(reqwest::Error::without_url)?;
+        let (status, mut bytes) = (reply.status(), Vec::new());
+        if reply.take(MAX_REPLY_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_REPLY_BYTES {
+            return Err(format!("the reply is longer than {} MiB", MAX_REPLY_BYTES >> 20).into());
+        }
+        Ok((status, String::from_utf8_lossy(&bytes).into_owned()))
+    }
+}
+
+/// An error of `reqwest` says only that the request failed.
+fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let chain = iter::successors(Some(error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anabranch::{Database, Error, ErrorKind, Result, Timestamp};
+use anabranch_client::WebRequest;
 use hyper::Uri;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
@@ -97,13 +98,14 @@ fn require_safe(url: &str) -> Result<bool> {
 }
 
 fn fetch(url: &str) -> Result<Json> {
-    let config = anabranch_client::web_client(url, require_safe(url)?, FETCH_TIMEOUT);
+    let (is_local, timeout) = (require_safe(url)?, FETCH_TIMEOUT);
+    let request = WebRequest { method: "GET", url, is_local, token: None, json: None, timeout };
     let failed =
         |why: String| Error::busy(format!("cannot get the issuer's keys from {url}: {why}"));
-    let text =
-        config.build().new_agent().get(url).call().and_then(|it| it.into_body().read_to_string());
-    serde_json::from_str(&text.map_err(|it| failed(it.to_string()))?)
-        .map_err(|it| failed(it.to_string()))
+    match request.send().map_err(failed)? {
+        (status, _) if !status.is_success() => Err(failed(format!("it answers {status}"))),
+        (_, text) => serde_json::from_str(&text).map_err(|it| failed(it.to_string())),
+    }
 }
 
 impl Issuer {
@@ -122,8 +124,9 @@ impl Issuer {
             || Error::busy(format!("{issuer} does not describe itself under exactly that name"));
         let mut set = fetch(url.ok_or_else(other)?)?;
         let keys = set["keys"].as_array_mut().map(std::mem::take).unwrap_or_default();
+        let is_public = |key: &Json| ["RSA", "EC", "OKP"].iter().any(|kind| key["kty"] == *kind);
         let is_for_signing =
-            |key: &Json| key["kty"] != "oct" && key.get("use").is_none_or(|it| it == "sig");
+            |key: &Json| is_public(key) && key.get("use").is_none_or(|it| it == "sig");
         Ok(keys
             .into_iter()
             .filter(is_for_signing)

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anabranch::{Database, interrupt};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use anabranch_store::platform;
 
 use crate::Limits;
 use crate::listeners::Protocol;
@@ -199,8 +199,7 @@ impl Peer {
     }
 
     pub fn has_hung_up(&self) -> bool {
-        let mut socket = [PollFd::new(&self.socket, PollFlags::RDHUP)];
-        poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        platform::has_hung_up(&self.socket)
     }
 
     /// Runs and counts one request. If `work` fails as `Interrupted`, the second value says why.
@@ -269,7 +268,8 @@ impl Peer {
         // Shutting a socket fails only if the client has closed it already.
         match (state.ending, ending) {
             (Some((_, since)), _) if now - since > FAREWELL => {
-                let _ = self.socket.shutdown(Shutdown::Both);
+                // Not `Both`, which macOS refuses once the reading side is shut.
+                let _ = self.socket.shutdown(Shutdown::Write);
             }
             (None, Some(ending)) => {
                 state.ending = Some((ending, now));

@@ -1,16 +1,16 @@
 //! Accepting connections, watching them, and ending.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use std::{io, iter};
 
 use anabranch::remote::{SessionLimits, Sessions};
 use anabranch::{Database, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt;
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::jobs::Jobs;
 use crate::listeners::{self, Listener, Protocol};
@@ -90,10 +90,7 @@ impl Server {
         let (tls, certificate) = config.tls.as_ref().map(stream::load_tls).transpose()?.unzip();
         let issuer = config.oidc.as_ref().map(Issuer::new).transpose()?;
         let listeners = listeners::open(config)?;
-        let mut files = getrlimit(Resource::Nofile);
-        files.current = files.maximum;
-        // The usual soft limit of 1,024 is below the limit on connections. If it stays, they wait.
-        let _ = setrlimit(Resource::Nofile, files);
+        raise_file_limit();
         let connections =
             Connections { open: HashMap::new(), next_id: 1, last_busy: Instant::now() };
         let Limits { max_message_bytes, reconnect_timeout, idle_transaction_timeout, .. } =
@@ -183,13 +180,12 @@ impl Server {
     }
 
     fn admit(&self, protocol: Protocol, client: (TcpStream, SocketAddr)) -> io::Result<()> {
-        let (shared, socket) = (&self.shared, &client.0);
-        socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(shared.limits.write_timeout))?;
-        sockopt::set_socket_keepalive(socket, true)?;
-        sockopt::set_tcp_keepidle(socket, KEEPALIVE)?;
-        sockopt::set_tcp_keepintvl(socket, KEEPALIVE)?;
-        sockopt::set_tcp_keepcnt(socket, KEEPALIVE_PROBES)?;
+        let shared = &self.shared;
+        // On macOS this fails if the client has left already, which is no fault of the server's.
+        if let Err(error) = prepare(&client.0, &shared.limits) {
+            tracing::info!(%error, "connection failed");
+            return Ok(());
+        }
 
         let mut connections = shared.connections();
         let limit = shared.limits.max_connections;
@@ -225,6 +221,28 @@ impl Server {
         let thread = std::thread::Builder::new().name(protocol.name().into());
         thread.stack_size(STACK_BYTES).spawn(serve).map(drop)
     }
+}
+
+/// The usual soft limit, 1,024 or 256, is below the limit on connections. If it stays, they wait.
+fn raise_file_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS calls the hard limit infinite, but refuses more than a number that it does not report.
+    let halves = iter::successors(Some(maximum.unwrap_or(1 << 20)), |files| Some(files / 2));
+    let _ =
+        halves.take_while(|files| current.is_some_and(|current| *files > current)).find(|files| {
+            setrlimit(Resource::Nofile, Rlimit { current: Some(*files), maximum }).is_ok()
+        });
+}
+
+fn prepare(socket: &TcpStream, limits: &Limits) -> io::Result<()> {
+    // On macOS an accepted socket starts in the listener's mode.
+    socket.set_nonblocking(false)?;
+    socket.set_nodelay(true)?;
+    socket.set_write_timeout(Some(limits.write_timeout))?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, KEEPALIVE)?;
+    sockopt::set_tcp_keepintvl(socket, KEEPALIVE)?;
+    Ok(sockopt::set_tcp_keepcnt(socket, KEEPALIVE_PROBES)?)
 }
 
 /// Returns when the server was last busy.

@@ -80,9 +80,9 @@ pub(crate) fn load_tls(
         .map_err(|error| unreadable(certificate, "certificate", error))?;
     let secret =
         PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, "key", error))?;
-    let mut config = ServerConfig::builder_with_provider(anabranch_client::cryptography())
+    let mut config = ServerConfig::builder_with_provider(anabranch_client::tls::cryptography())
         .with_safe_default_protocol_versions()
-        .expect("ring supports TLS 1.2 and 1.3")
+        .expect("AWS-LC supports TLS 1.2 and 1.3")
         .with_no_client_auth()
         .with_single_cert(chain.clone(), secret)
         .map_err(|error| {

@@ -12,6 +12,7 @@ mod gc;
 pub mod group;
 mod history;
 pub mod interrupt;
+pub mod platform;
 pub mod process;
 mod random;
 mod ranges;

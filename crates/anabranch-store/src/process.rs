@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Once, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use rusqlite::ffi;
@@ -16,7 +16,8 @@ use crate::Unpoisoned;
 use crate::backend::file::handle::{self, Quiesced};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
-static GATE: RwLock<()> = RwLock::new(());
+static FIRST_GATE: RwLock<()> = RwLock::new(());
+static GATE: AtomicPtr<RwLock<()>> = AtomicPtr::new((&raw const FIRST_GATE).cast_mut());
 
 thread_local! {
     static FORKING: RefCell<Option<(Quiesced, RwLockWriteGuard<'static, ()>)>> =
@@ -55,13 +56,18 @@ pub fn initialize() {
     });
 }
 
+fn gate() -> &'static RwLock<()> {
+    // SAFETY: it points to a static or to a leaked box, and changes only while there is one thread.
+    unsafe { &*GATE.load(Ordering::Relaxed) }
+}
+
 /// Makes `fork()` wait. Never take it twice on one thread.
 pub(crate) fn delay_fork() -> RwLockReadGuard<'static, ()> {
-    GATE.read().unpoisoned()
+    gate().read().unpoisoned()
 }
 
 extern "C" fn before_fork() {
-    let gate = GATE.write().unpoisoned();
+    let gate = gate().write().unpoisoned();
     FORKING.set(Some((handle::quiesce(), gate)));
     for id in SQLITE_MUTEXES {
         // SAFETY: static mutexes always exist once SQLite is initialized.
@@ -75,7 +81,10 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
-    if let Some((files, _gate)) = resume() {
+    if let Some((files, closed_gate)) = resume() {
+        // Opening it would wake the parent's threads that wait at it, which on macOS is a crash.
+        std::mem::forget(closed_gate);
+        GATE.store(Box::leak(Box::default()), Ordering::Relaxed);
         files.abandon();
     }
 }

@@ -3,9 +3,9 @@
 //! HTTP server's own.
 
 use std::error::Error as _;
-use std::io;
+use std::io::{self, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -16,7 +16,6 @@ use std::time::{Duration, Instant};
 use anabranch::{Error, ErrorKind, interrupt};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{SendFlags, send};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::tls::MakeTlsConnect;
@@ -32,8 +31,32 @@ const INTERRUPT_POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 type Traffic = Pin<Box<dyn Future<Output = Result<(), tokio_postgres::Error>> + Send>>;
 
+enum Socket {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+}
+
+impl Socket {
+    /// Through the standard library, which keeps a broken connection from raising SIGPIPE.
+    fn write(&self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Tcp(stream) => (&*stream).write(bytes),
+            Self::Unix(stream) => (&*stream).write(bytes),
+        }
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Tcp(stream) => stream.as_fd(),
+            Self::Unix(stream) => stream.as_fd(),
+        }
+    }
+}
+
 struct Wire {
-    socket: OwnedFd,
+    socket: Socket,
     /// Whether a read or a write would block. Only `poll` clears them, which saves system calls.
     is_drained: AtomicBool,
     is_full: AtomicBool,
@@ -73,12 +96,17 @@ impl AsyncWrite for Stream {
         _: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        match send(&self.0.socket, bytes, SendFlags::NOSIGNAL) {
-            Err(Errno::AGAIN | Errno::INTR) => {
+        match self.0.socket.write(bytes) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                ) =>
+            {
                 self.0.is_full.store(true, Ordering::Relaxed);
                 Poll::Pending
             }
-            sent => Poll::Ready(sent.map_err(Into::into)),
+            sent => Poll::Ready(sent),
         }
     }
 
@@ -117,9 +145,9 @@ fn classify(error: tokio_postgres::Error) -> Failure {
 
 impl Wire {
     fn dial(host: &Host, port: u16) -> io::Result<Arc<Self>> {
-        let socket: OwnedFd = match host {
+        let socket = match host {
             Host::Unix(folder) => {
-                UnixStream::connect(folder.join(format!(".s.PGSQL.{port}")))?.into()
+                Socket::Unix(UnixStream::connect(folder.join(format!(".s.PGSQL.{port}")))?)
             }
             Host::Tcp(name) => {
                 let mut dialled = Err(io::ErrorKind::HostUnreachable.into());
@@ -127,7 +155,7 @@ impl Wire {
                     dialled =
                         dialled.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_WAIT));
                 }
-                dialled.and_then(|it| it.set_nodelay(true).map(|()| it.into()))?
+                dialled.and_then(|it| it.set_nodelay(true).map(|()| Socket::Tcp(it)))?
             }
         };
         rustix::io::ioctl_fionbio(&socket, true)?;

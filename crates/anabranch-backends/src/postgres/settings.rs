@@ -1,6 +1,7 @@
 //! Reading a PostgreSQL URL. No message holds any of its values, which may be a password.
 
 use anabranch::{Error, Result};
+use anabranch_client::tls;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio_postgres::Config;
@@ -41,15 +42,7 @@ pub fn postgres_settings(url: &str, skipped: &[&str]) -> Result<(Config, MakeRus
                 Error::invalid(format!("cannot read the certificates in {file}: {error}"))
             })?
         }
-        None => rustls_native_certs::load_native_certs().certs,
+        None => tls::system_certificates(),
     };
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    let builder = rustls::ClientConfig::builder_with_provider(anabranch_client::cryptography());
-    let builder =
-        builder.with_safe_default_protocol_versions().expect("ring supports TLS 1.2 and 1.3");
-    Ok((
-        config,
-        MakeRustlsConnect::new(builder.with_root_certificates(roots).with_no_client_auth()),
-    ))
+    Ok((config, MakeRustlsConnect::new(tls::client_config(tls::roots(certificates)))))
 }

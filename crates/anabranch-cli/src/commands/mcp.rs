@@ -4,7 +4,7 @@ use anabranch::Result;
 use anabranch_mcp::Options;
 
 use crate::args::{DatabaseArg, close_after};
-use crate::ffi::CtrlC;
+use crate::signals;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,8 +24,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let mut options = Options::default();
     (options.allow_merge, options.allow_write) = (args.allow_merge, args.allow_write);
-    let _sigterm = CtrlC::also_on_sigterm();
+    signals::catch_sigterm();
     close_after(args.database.existing_as(args.role.as_deref(), Some("mcp"))?, |db| {
-        anabranch_mcp::serve_stdio(db.clone(), options, CtrlC::was_pressed)
+        anabranch_mcp::serve_stdio(db.clone(), options, signals::received)
     })
 }

@@ -10,8 +10,8 @@ use anabranch_server::{Config, Limits, Oidc, RoleRule, Server, Tls};
 use tracing::level_filters::LevelFilter;
 
 use crate::args::{DatabaseArg, size};
-use crate::ffi::CtrlC;
 use crate::output::note;
+use crate::signals;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -161,13 +161,13 @@ pub fn run(args: &Args) -> Result<()> {
     options.timeout = args.limits.lock_timeout.unwrap_or(options.timeout);
     options.durability = if args.relaxed { Durability::Relaxed } else { Durability::Full };
 
-    let _sigterm = CtrlC::also_on_sigterm();
+    signals::catch_sigterm();
     let log = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false);
     // It fails only if the host program has a log of its own, which then gets ours.
     let _ = log.with_target(false).with_max_level(args.log).with_writer(io::stderr).try_init();
     let server = Server::bind(&config, || args.database.open_file(options))?;
     announce(args, &server)?;
-    interrupt::shielded(|| server.run(CtrlC::was_pressed))
+    interrupt::shielded(|| server.run(signals::received))
 }
 
 /// A token is shown only on a terminal: any other output may be a log.

@@ -5,10 +5,11 @@ use std::process::{Command, Stdio};
 
 use anabranch::{Database, Result, interrupt};
 use anabranch_server::{Config, Server};
+use anabranch_store::platform::URL_OPENER;
 
 use crate::args::{DatabaseArg, close_after};
-use crate::ffi::CtrlC;
 use crate::output::{Output, note};
+use crate::signals;
 
 /// The same port each time keeps the links to its pages working.
 const USUAL_PORT: u16 = 8434;
@@ -41,12 +42,12 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     let mut config = Config::default();
     (config.postgres, config.http) = (None, Some((Ipv4Addr::LOCALHOST, port).into()));
     (config.name, config.runs_jobs) = (args.database.name(), false);
-    let _sigterm = CtrlC::also_on_sigterm();
+    signals::catch_sigterm();
     let server = Server::bind(&config, || args.database.existing())?;
     let address = server.http_address().expect("it listens for HTTP");
     show(args, &format!("http://{address}"), &code()?, out)?;
     note("Ctrl-C stops the console.");
-    interrupt::shielded(|| server.run(CtrlC::was_pressed))
+    interrupt::shielded(|| server.run(signals::received))
 }
 
 fn show(args: &Args, server: &str, code: &str, out: &mut Output) -> Result<()> {
@@ -55,7 +56,7 @@ fn show(args: &Args, server: &str, code: &str, out: &mut Output) -> Result<()> {
     out.line(&link)?;
     out.flush()?;
     if !args.no_open {
-        let mut opener = Command::new(std::env::var_os("BROWSER").unwrap_or("xdg-open".into()));
+        let mut opener = Command::new(std::env::var_os("BROWSER").unwrap_or(URL_OPENER.into()));
         opener.arg(&link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         // Without a browser, the printed link serves.
         let _ = opener.spawn().map(|mut child| std::thread::spawn(move || child.wait()));

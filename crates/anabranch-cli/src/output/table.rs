@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use anabranch::{Result, Rows, Value, interrupt};
+use terminal_size::terminal_size_of;
 use unicode_width::UnicodeWidthStr;
 
 use super::{Output, note, text};
-use crate::ffi;
 
 const GAP: &str = "  ";
 /// No column is cut narrower than this, which keeps numbers, times and UUIDs whole.
@@ -100,7 +100,7 @@ impl Table {
     }
 
     pub fn print(&self, out: &mut Output) -> Result<()> {
-        let screen = ffi::terminal_columns();
+        let screen = terminal_size_of(std::io::stdout()).map(|(width, _)| usize::from(width.0));
         let natural = self.natural_widths();
         let widths = match screen {
             Some(screen) => self.fit(&natural, screen),

@@ -11,9 +11,8 @@ use editor::Editor;
 pub use session::Session;
 
 use crate::args::FormatArg;
-use crate::ffi::CtrlC;
 use crate::output::{Output, note, note_error};
-use crate::script;
+use crate::{script, signals};
 
 struct Shell<'a> {
     db: &'a Database,
@@ -27,7 +26,7 @@ pub fn run(db: &Database, session: Session, format: FormatArg, out: &mut Output)
     let mut shell = Shell { db, session, format, out };
     note("End each statement with a semicolon. Type .help for more, or .quit to leave.");
     while let Some(entry) = editor.read_entry(&shell.session.prompt())? {
-        CtrlC::forget();
+        signals::forget();
         let was_in_transaction = shell.session.connection.in_transaction();
         let outcome = shell.obey(&entry);
         shell.out.flush()?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anabranch::lake::Run;
 use anabranch::{Error, ErrorKind, Result, UnityCatalog};
+use anabranch_client::WebRequest;
 use serde_json::{Value as Json, json};
 use url::Url;
 
@@ -35,7 +36,7 @@ pub(super) fn check_url(text: &str) -> Result<(Url, bool)> {
 
 pub(super) struct Unity {
     base: Url,
-    agent: ureq::Agent,
+    is_local: bool,
 }
 
 impl Unity {
@@ -46,8 +47,7 @@ impl Unity {
             .expect("it is http")
             .pop_if_empty()
             .extend(API.iter().filter(|_| !has_api));
-        let config = anabranch_client::web_client(base.as_str(), is_local, TIMEOUT);
-        Ok(Self { base, agent: config.http_status_as_error(false).build().new_agent() })
+        Ok(Self { base, is_local })
     }
 
     fn call(&self, method: &str, path: &[&str], body: Option<Json>) -> Result<Json> {
@@ -56,21 +56,16 @@ impl Unity {
         let failed = |kind, why: String| {
             Error::new(kind, format!("Unity Catalog, at {method} {url}: {why}"))
         };
-        let mut request = ureq::http::Request::builder().method(method).uri(url.as_str());
-        if let Ok(token) = std::env::var("UNITY_CATALOG_TOKEN") {
-            request = request.header("Authorization", format!("Bearer {}", token.trim()));
-        }
-        let response = match body {
-            Some(body) => request
-                .header("Content-Type", "application/json")
-                .body(body.to_string())
-                .map(|it| self.agent.run(it)),
-            None => request.body(()).map(|it| self.agent.run(it)),
+        let token = std::env::var("UNITY_CATALOG_TOKEN").ok();
+        let request = WebRequest {
+            method,
+            url: url.as_str(),
+            is_local: self.is_local,
+            token: token.as_deref().map(str::trim),
+            json: body.map(|it| it.to_string()),
+            timeout: TIMEOUT,
         };
-        let response = response.map_err(|it| failed(ErrorKind::InvalidInput, it.to_string()))?;
-        let (status, text) = response
-            .and_then(|it| Ok((it.status(), it.into_body().read_to_string()?)))
-            .map_err(|it| failed(ErrorKind::Storage, it.to_string()))?;
+        let (status, text) = request.send().map_err(|why| failed(ErrorKind::Storage, why))?;
         let reply: Json = text.parse().unwrap_or_default();
         let (kind, hint) = match status.as_u16() {
             200..300 => return Ok(reply),

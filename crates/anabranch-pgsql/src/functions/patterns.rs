@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anabranch::dialect::Pairs;
 use anabranch::{Value, interrupt};
-use regex_lite::{Captures, Regex, RegexBuilder};
+use regex::{Captures, Regex, RegexBuilder};
 
 use super::call::require_room;
 use super::sets::column;
@@ -16,6 +16,8 @@ use crate::types::text::plain;
 use crate::{Error, Result};
 
 const CACHED_EXPRESSIONS: usize = 8;
+/// Room for `\w{255}`, PostgreSQL's longest repetition of a class that spans all of Unicode.
+const MAX_COMPILED_BYTES: usize = 32 << 20;
 
 pub(super) fn define(library: &mut Library) {
     library.scalar("~~(text, text) bool", |c| Ok(like(&c.text(0), &c.text(1))?.into()));
@@ -168,30 +170,39 @@ fn compile(call: &Call<'_>, flags: &str) -> Result<Rc<Regex>> {
             .case_insensitive(flags.contains('i'))
             .multi_line(has_lines)
             .dot_matches_new_line(!has_lines)
+            .size_limit(MAX_COMPILED_BYTES)
             .build()
             .map(Rc::new)
-            .map_err(|error| Error::new("2201B", format!("invalid regular expression: {error}")))?;
+            .map_err(invalid_expression)?;
         recent.truncate(CACHED_EXPRESSIONS - 1);
         recent.insert(0, (key, regex.clone()));
         Ok(regex)
     })
 }
 
-/// PostgreSQL has its own letters for the edges of a word and of the text.
+/// The library's lines before the last quote the expression as it was respelled.
+fn invalid_expression(error: regex::Error) -> Error {
+    let text = error.to_string();
+    let why = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    Error::new("2201B", format!("invalid regular expression: {why}"))
+}
+
+/// PostgreSQL has its own letters for the edges of a word and of the text, and only ten digits.
 fn respell(pattern: &str) -> String {
     let (mut result, mut chars) = (String::new(), pattern.chars());
     while let Some(next) = chars.next() {
-        result.push(next);
         match (next == '\\').then(|| chars.next()).flatten() {
-            Some('y') => result += "b",
-            Some('Y') => result += "B",
-            Some('m') => result += "b{start}",
-            Some('M') => result += "b{end}",
-            Some('Z') => result += "z",
-            Some('b') => result += "x08",
-            Some('B') => result += "\\",
-            Some(sign @ ('<' | '>')) => result += &format!("x{:x}", sign as u8),
-            other => result.extend(other),
+            Some('y') => result += r"\b",
+            Some('Y') => result += r"\B",
+            Some('m') => result += r"\b{start}",
+            Some('M') => result += r"\b{end}",
+            Some('Z') => result += r"\z",
+            Some('b') => result += r"\x08",
+            Some('B') => result += r"\\",
+            Some('d') => result += "[0-9]",
+            Some('D') => result += "[^0-9]",
+            Some(sign @ ('<' | '>')) => result += &format!(r"\x{:x}", sign as u8),
+            other => result.extend([next].into_iter().chain(other)),
         }
     }
     result

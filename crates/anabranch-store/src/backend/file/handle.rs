@@ -213,8 +213,8 @@ impl Outer {
         connection.busy_timeout(BUSY_WAIT)?;
         // The cache is for the trees' upper pages. Objects have their own, decoded.
         connection.execute_batch(
-            "PRAGMA journal_size_limit = 8388608; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;
-             PRAGMA cache_size = 256",
+            "PRAGMA journal_size_limit = 8388608; PRAGMA trusted_schema = OFF; PRAGMA cache_size = 256;
+             PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON",
         )?;
         let (durable, recent, log_room) = Default::default();
         Ok(Self { connection, durable, recent, log_room })
