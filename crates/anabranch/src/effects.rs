@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
-use anabranch_store::{Store, Timestamp};
+use anabranch_store::{Error, ErrorKind, Result, Store, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Part, validate_thread_name};
-use crate::{Error, ErrorKind, Result};
 
 const EFFECTS: &str = "effect/";
 /// Lists of keys, which may also name effects that have since been forgotten or replaced.

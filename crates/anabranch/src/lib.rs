@@ -18,44 +18,49 @@
 //! # }
 //! ```
 //!
-//! From the top, the layers are `ops` (this API), `erasure`, `sync`, `feed`, `views`, `retention`,
-//! `lineage` and `branching`, `merge`, `diff`, `effects` and `agent` (checkpoints), `sql`, `tokens` and `rights`.
-//! History and storage are in `anabranch-store`.
+//! `docs/architecture.md` has a tour of the layers. History and storage are in `anabranch-store`.
 
 mod agent;
+mod api;
+mod atomic_file;
 mod branching;
+mod context;
 mod diff;
 mod effects;
 mod erasure;
 mod feed;
+mod limits;
 mod lineage;
 mod merge;
-mod ops;
+mod points;
+mod publishing;
 mod retention;
 mod rights;
 mod sql;
-mod sync;
+mod sync_status;
+mod system_tables;
 mod tokens;
-mod views;
+mod units;
 
 pub use agent::messages::Message;
 pub use anabranch_store::{
     Anchor, Clock, Collection, Commit, CommitId, CommitInfo, Durability, Error, ErrorKind, Origin,
     Point, Result, Timestamp, Verification, interrupt,
 };
+pub use api::{
+    Branch, BranchInfo, Changes, Connection, Database, Diff, Feed, ForkOptions, Inspection,
+    MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint,
+    Transaction,
+};
 pub use diff::{Change, Dialect, Op, Row, SchemaChange, SchemaOp, TableCounts};
 pub use effects::OnceOptions;
 pub use erasure::{Erasure, ErasureReport};
 pub use feed::{FeedEntry, FeedItem, FeedOptions};
+pub use limits::{MAX_NESTING, MAX_VALUE_BYTES};
 pub use lineage::Blame;
 pub use merge::{
     Conflict, ConflictFile, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution,
     Resolver, Side, Skipped, conflicts_of,
-};
-pub use ops::{
-    Branch, BranchInfo, Changes, Connection, Database, Diff, Feed, ForkOptions, Inspection,
-    MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint,
-    Transaction, parse_duration, parse_size,
 };
 pub use retention::RetentionReport;
 pub use rights::{
@@ -67,6 +72,7 @@ pub use sql::{
     statements,
 };
 pub use tokens::{TokenInfo, TokenOptions};
+pub use units::{parse_duration, parse_size};
 
 /// Checkpoints as bytes, for the adapter of an agent framework. Applications use [`Thread`].
 pub mod checkpoints {
@@ -74,19 +80,19 @@ pub mod checkpoints {
         Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Stored,
         TaskWrite, Transcript, TranscriptEntry, TranscriptWrite,
     };
-    pub use crate::ops::{Checkpoints, Reader, StoredState, ThreadLock};
+    pub use crate::api::{Checkpoints, Reader, StoredState, ThreadLock};
 }
 
 /// Long-term memory as bytes, for the adapter of an agent framework.
 pub mod items {
     pub use crate::agent::{Item, ItemKey, NamespaceQuery, NewItem, Search};
-    pub use crate::ops::Items;
+    pub use crate::api::Items;
 }
 
 /// Data as a value in a graph's state, for the adapter of an agent framework.
 pub mod workspace {
     pub use crate::agent::{DataRef, FailedAttempt, PublishCall};
-    pub use crate::ops::{PrivateFork, Progress, Publication, Savepoint};
+    pub use crate::api::{PrivateFork, Progress, Publication, Savepoint};
     pub use crate::sql::{Access, Confinement};
 }
 
@@ -100,25 +106,21 @@ pub mod dialect {
 
 #[doc(hidden)]
 pub use {
+    api::{Claim, Effect},
     effects::REPLY_PREFIX,
-    ops::{Claim, Effect},
 };
 
 /// For the crate that moves data in and out.
 #[doc(hidden)]
 pub mod lake {
-    pub use crate::feed::{ColumnShape, TableShape};
-    pub use crate::ops::write_new;
-    pub use crate::sync::{Connector, ErasedRow, Erasing, Link, Round, Run, Worker, install};
+    pub use crate::api::{Connector, Run, Worker, install};
+    pub use crate::atomic_file::write_new;
+    pub use crate::erasure::{ErasedRow, Erasing, Link};
+    pub use crate::feed::{ColumnShape, Round, TableShape};
 }
 
 /// The operations over a network, for the crates that supply the transport.
 #[doc(hidden)]
 pub mod remote {
-    pub use crate::ops::{Dial, Guest, Host, Link, SessionLimits, Sessions};
+    pub use crate::api::{Dial, Guest, Host, Link, SessionLimits, Sessions};
 }
-
-/// The longest SQL value or row, and the longest serialized value in a checkpoint.
-pub const MAX_VALUE_BYTES: usize = 256 << 20;
-/// How deep a value in a checkpoint can nest.
-pub const MAX_NESTING: usize = 200;

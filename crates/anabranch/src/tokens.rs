@@ -5,14 +5,13 @@
 
 use std::time::Duration;
 
-use anabranch_store::{BranchView, Store, Timestamp, random_u64};
+use anabranch_store::{BranchView, Error, ErrorKind, Result, Store, Timestamp, random_u64};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::rights::{Caller, PolicyChange};
-use crate::{Error, ErrorKind, Result};
 
 const TOKENS: &str = "token/";
 const SALT: &str = "token-salt";
@@ -91,7 +90,7 @@ pub(crate) fn refused() -> Error {
 /// A role's tokens end with it, or a new role of its name would have them.
 pub(crate) fn change_policy(caller: &Caller, changes: &[PolicyChange]) -> Result<()> {
     caller.change_policy(changes)?;
-    let (tokens, is_dropped) = (Tokens(caller.guard.store.clone()), |role: &String| {
+    let (tokens, is_dropped) = (Tokens(caller.policies.store.clone()), |role: &String| {
         changes.iter().any(|change| matches!(change, PolicyChange::DropRole(it) if it == role))
     });
     if changes.iter().any(|change| matches!(change, PolicyChange::DropRole(_))) {
@@ -112,7 +111,7 @@ impl Tokens {
         fork: Option<&BranchView>,
     ) -> Result<String> {
         let TokenOptions { ttl, note } = options;
-        caller.guard.policy()?.role(role)?;
+        caller.policies.policy()?.role(role)?;
         if ttl == Some(Duration::ZERO) {
             return Err(Error::invalid("a token's ttl must be longer than zero"));
         }

@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use anabranch_store::{Commit, CommitId, Snapshot};
+use anabranch_store::{Commit, CommitId, Error, ErrorKind, Result, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use super::tables::{Tables, ThreadId, commit_from_column};
-use crate::{Error, ErrorKind, Result};
 
 const PREFIX: &str = "anabranch:1:";
 

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use anabranch_store::Result;
+
 use super::checkpoint::{ChannelHistory, CheckpointKey};
 use super::parts::Ref;
 use super::tables::{Tables, ThreadId};
-use crate::Result;
 
 type Histories = BTreeMap<String, ChannelHistory<Ref>>;
 

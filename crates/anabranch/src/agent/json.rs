@@ -6,12 +6,13 @@
 use std::fmt::Write as _;
 use std::sync::Arc;
 
+use anabranch_store::{Error, Result};
 use rmpv::Value as Pack;
 use serde_json::{Value as Json, json};
 
 use super::stored::{Part, Stored};
 use super::transcript::Transcript;
-use crate::{Error, MAX_NESTING, Result};
+use crate::limits::MAX_NESTING;
 
 /// Marks a value that comes with a table of stand-ins for what its serializer cannot hold.
 const EXACT_PREFIX: &str = "exact:";
@@ -226,4 +227,17 @@ fn to_pack(value: &Json, depth: usize) -> Result<Pack> {
             Pack::Map(entries.collect::<Result<_>>()?)
         }
     })
+}
+
+/// For a front end that has no serializer of its own.
+impl Part {
+    /// In the format that threads and the store use.
+    pub fn from_json(value: &Json) -> Result<Arc<Self>> {
+        to_part(value)
+    }
+
+    /// As SQL shows it. No code that the value names is run.
+    pub fn to_json(&self) -> Json {
+        from_part(self)
+    }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use anabranch_store::Result;
 use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::json;
 use super::tables::Tables;
-use crate::Result;
 
 /// A chat message, as in `agent.messages`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]

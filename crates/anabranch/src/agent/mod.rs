@@ -3,39 +3,39 @@
 //! Because they are ordinary pages, they fork with the branch and need no storage of their own.
 //! Payloads are opaque bytes here. They are split to be stored once and shown as JSON, never run.
 
+mod batch_delay;
 mod checkpoint;
 mod checkpoint_id;
 pub(crate) mod data_ref;
 mod delta;
 mod items;
-mod journal;
 pub(crate) mod json;
 pub(crate) mod messages;
 mod parts;
-mod patience;
 mod prune;
 mod read;
 mod split;
 mod stamps;
 mod stored;
 mod tables;
+mod task_records;
 mod transcript;
 mod transfer;
 mod volume;
 mod write;
 
+pub(crate) use batch_delay::RunWrite;
 pub use checkpoint::{
     Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Query, TaskWrite,
 };
 pub(crate) use checkpoint_id::new_checkpoint_id;
 pub use data_ref::DataRef;
 pub use items::{Item, ItemKey, NamespaceQuery, NewItem, Search};
-pub(crate) use journal::Published;
-pub use journal::{FailedAttempt, PublishCall};
-pub(crate) use patience::RunWrite;
 pub(crate) use read::{Outline, ThreadSummary};
 pub use stored::{Part, Stored};
 pub(crate) use tables::{SCHEMA, Tables, validate_thread_name};
+pub(crate) use task_records::Published;
+pub use task_records::{FailedAttempt, PublishCall};
 pub use transcript::{Transcript, TranscriptEntry, TranscriptWrite};
-pub(crate) use transfer::Remembered;
+pub(crate) use transfer::ContentCache;
 pub(crate) use volume::{Agents, Writer};

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anabranch_store::{IdHasher, Store, decode, encode};
+use anabranch_store::{Error, IdHasher, Result, Store, decode, encode};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use rusqlite::OptionalExtension;
@@ -16,7 +16,6 @@ use serde_bytes::Bytes;
 use super::split::{self, Item, MAX_ROW_BYTES};
 use super::stored::{Domain, Hash, Part, Stored, hash};
 use super::tables::{Tables, ThreadId};
-use crate::{Error, Result};
 
 /// A value this small, such as the ref of a workspace, is cheaper to repeat than to look up.
 const INLINE_BYTES: usize = 48;

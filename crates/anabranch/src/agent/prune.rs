@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use anabranch_store::encode;
+use anabranch_store::{Result, encode};
 
 use super::checkpoint::{Body, CheckpointKey};
 use super::parts::Ref;
 use super::tables::{THREAD_TABLES, Tables, ThreadId, commit_from_column, decode_column};
-use crate::Result;
 
 /// A namespace and a checkpoint id.
 pub(super) type Place = (String, String);

@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anabranch_store::{CommitId, Timestamp};
+use anabranch_store::{CommitId, Result, Timestamp};
 
 use super::checkpoint::{Body, Checkpoint, CheckpointKey, Query, TaskWrite};
 use super::data_ref::DataRef;
 use super::parts::Ref;
 use super::stored::{Part, Stored};
 use super::tables::{Tables, ThreadId, commit_from_column, decode_column};
-use crate::Result;
 
 /// A checkpoint's row, with none of its values read.
 pub(crate) struct Outline {

@@ -6,10 +6,10 @@
 
 use std::collections::HashMap;
 
+use anabranch_store::Result;
 use rusqlite::params_from_iter;
 
 use super::tables::{THREAD_TABLES, Tables, ThreadId};
-use crate::Result;
 
 pub(super) type Stamp = (i64, i64);
 

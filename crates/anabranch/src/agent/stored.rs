@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Error, MAX_VALUE_BYTES, Result};
+use anabranch_store::{Error, Result};
+
+use crate::limits::MAX_VALUE_BYTES;
 
 pub(super) type Hash = [u8; 16];
 

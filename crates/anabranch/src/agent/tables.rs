@@ -2,11 +2,10 @@
 
 use std::cell::RefCell;
 
-use anabranch_store::{CommitId, Event, Snapshot, Store, Timestamp};
+use anabranch_store::{CommitId, Error, Event, Result, Snapshot, Store, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::parts::PartCache;
-use crate::{Error, Result};
 
 const MAX_THREAD_NAME_BYTES: usize = 4096;
 

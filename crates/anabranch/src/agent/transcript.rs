@@ -2,14 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anabranch_store::encode;
+use anabranch_store::{Error, ErrorKind, Result, encode};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::Body;
 use super::parts::Ref;
 use super::stored::Stored;
 use super::tables::{Tables, ThreadId, decode_column};
-use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TranscriptEntry {

@@ -36,14 +36,14 @@ impl Weighter<Key, Parts> for ByBytes {
     }
 }
 
-pub(crate) struct Remembered {
+pub(crate) struct ContentCache {
     content: Cache<Key, Parts, ByBytes>,
     /// What unanswered requests carry. A request on another link may arrive before them.
     in_flight: Mutex<HashSet<u128>>,
 }
 
 /// The new content of a request. Other requests name it only once this is dropped.
-pub(crate) struct InFlight(Arc<Remembered>, HashSet<u128>);
+pub(crate) struct InFlight(Arc<ContentCache>, HashSet<u128>);
 
 impl Drop for InFlight {
     fn drop(&mut self) {
@@ -53,7 +53,7 @@ impl Drop for InFlight {
 }
 
 struct Exchange {
-    remembered: Arc<Remembered>,
+    remembered: Arc<ContentCache>,
     owner: u64,
     may_omit: bool,
     request: Option<InFlight>,
@@ -67,7 +67,7 @@ thread_local! {
     static EXCHANGE: RefCell<Option<Exchange>> = const { RefCell::new(None) };
 }
 
-impl Remembered {
+impl ContentCache {
     pub fn new(bytes: usize) -> Arc<Self> {
         let options = OptionsBuilder::new()
             .estimated_items_capacity(1024)

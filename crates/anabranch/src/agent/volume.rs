@@ -8,15 +8,13 @@ use std::time::Duration;
 
 use anabranch_store::group::Group;
 use anabranch_store::{
-    BranchView, CommitId, Draft, Event, Head, HeadLock, Store, Unpoisoned, Update, Volume,
+    BranchView, CommitId, Draft, Event, Head, HeadLock, Result, Store, Unpoisoned, Update, Volume,
 };
 
+use super::batch_delay::{BatchDelay, RunWrite};
 use super::parts::PartCache;
-use super::patience::{Patience, RunWrite};
 use super::tables::Tables;
-use crate::Result;
-use crate::sql::Pool;
-use crate::sql::inner::Inner;
+use crate::sql::{Pool, VolumeConnection};
 
 /// No caller's code runs under this lock, so only a stopped process holds it for long.
 const LOCK_WAIT: Duration = Duration::from_secs(120);
@@ -31,7 +29,12 @@ struct Request {
 }
 
 impl Request {
-    fn run(&self, tables: &Tables<'_>, inner: &Inner, events: &mut Vec<Event>) -> Result<Reply> {
+    fn run(
+        &self,
+        tables: &Tables<'_>,
+        inner: &VolumeConnection,
+        events: &mut Vec<Event>,
+    ) -> Result<Reply> {
         let changes_before = inner.total_changes();
         let (reply, recorded) = ((self.work)(tables), tables.events.take());
         if reply.is_ok() && inner.total_changes() > changes_before {
@@ -44,7 +47,7 @@ impl Request {
     fn run_isolated(
         &self,
         tables: &Tables<'_>,
-        inner: &Inner,
+        inner: &VolumeConnection,
         events: &mut Vec<Event>,
     ) -> Result<Result<Reply>> {
         inner.run("SAVEPOINT request")?;
@@ -84,11 +87,11 @@ impl Writer {
 
 pub(crate) struct Agents {
     pub store: Store,
-    pool: Pool<Inner>,
+    pool: Pool<VolumeConnection>,
     cache: PartCache,
     /// Only for branches that are being written right now.
     queues: Mutex<HashMap<String, Arc<Group<Request, Reply>>>>,
-    patience: Patience,
+    batch_delay: BatchDelay,
 }
 
 impl Agents {
@@ -98,7 +101,7 @@ impl Agents {
             store,
             pool: Pool::default(),
             queues: Mutex::default(),
-            patience: Patience::new(),
+            batch_delay: BatchDelay::new(),
         }
     }
 
@@ -154,7 +157,7 @@ impl Agents {
         &self,
         volume: Volume,
         writer: Writer,
-        work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
+        work: impl FnOnce(&Tables<'_>, &VolumeConnection) -> Result<T>,
     ) -> Result<(T, Option<Draft>)> {
         let ((value, pins, held), mut draft) =
             self.transaction(volume, writer, Usage::Write, |tables, inner| {
@@ -178,9 +181,10 @@ impl Agents {
         volume: Volume,
         writer: Writer,
         usage: Usage,
-        work: impl FnOnce(&Tables<'_>, &Inner) -> Result<T>,
+        work: impl FnOnce(&Tables<'_>, &VolumeConnection) -> Result<T>,
     ) -> Result<(T, Option<Draft>)> {
-        let inner = self.pool.take(&volume).map_or_else(|| Inner::open(volume.clone()), Ok)?;
+        let inner =
+            self.pool.take(&volume).map_or_else(|| VolumeConnection::open(volume.clone()), Ok)?;
         inner.point_at(volume)?;
         if usage == Usage::Write {
             inner.allow_writes();
@@ -237,10 +241,10 @@ impl Agents {
         let reply = queue.submit_with(
             request,
             || (),
-            self.patience.quorum(branch, step),
+            self.batch_delay.quorum(branch, step),
             |requests| {
                 let steps: Vec<_> = requests.iter().map(|request| request.step).collect();
-                self.patience.note_commit(branch, &steps);
+                self.batch_delay.note_commit(branch, &steps);
                 match self.serve(branch, &requests) {
                     Err(error) if error.is_stale() => self.serve(branch, &requests),
                     replies => replies,

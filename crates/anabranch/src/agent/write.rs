@@ -1,12 +1,11 @@
 //! Adding checkpoints and task writes.
 
-use anabranch_store::{Timestamp, encode};
+use anabranch_store::{Error, ErrorKind, Result, Timestamp, encode};
 
 use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::checkpoint_id::time_of;
 use super::data_ref::DataRef;
 use super::tables::{Tables, ThreadId};
-use crate::{Error, ErrorKind, Result};
 
 /// A run may still be going when its thread is deleted. Its late writes must not bring the
 /// thread back in part, yet a run that starts afterwards may use the id.

@@ -1,9 +1,10 @@
 //! Rows without a key form a multiset: one that leaves and an equal one that arrives cancel out.
 //! Their digests are counted in a temporary database, which spills to disk.
 
+use anabranch_store::Result;
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::{Result, Value};
+use crate::sql::Value;
 
 pub(crate) type Digest = [u8; 16];
 

@@ -4,9 +4,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_store::{PAGE_SIZE, Volume};
+use anabranch_store::{Error, PAGE_SIZE, Result, Volume};
 
-use crate::{Error, Result, Value};
+use crate::sql::Value;
 
 const INDEX_INTERIOR: u8 = 2;
 const TABLE_INTERIOR: u8 = 5;

@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 
-use anabranch_store::Volume;
+use anabranch_store::{Result, Volume};
 
 use super::btree::{Cell, Page};
 use super::pages::TreePages;
 use super::schema::Table;
-use crate::{Result, Value};
+use crate::sql::Value;
 
 /// `None` unless the cell has them all.
 type StoredValues = Option<Vec<Value>>;

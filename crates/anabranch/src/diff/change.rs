@@ -3,10 +3,11 @@
 use std::fmt::{self, Write as _};
 use std::sync::Arc;
 
+use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::{Error, Result, Value};
+use crate::sql::Value;
 
 /// Values with the names of their columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

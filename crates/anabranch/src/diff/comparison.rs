@@ -3,15 +3,16 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use anabranch_store::Volume;
+use anabranch_store::{Error, Result, Volume};
 
+use super::Row;
 use super::candidates::Candidates;
 use super::pages::{self, Roots, TreePages};
 use super::pairing::{TablePair, pair_tables};
 use super::reading::{Readers, Reading};
 use super::rows::{RowChange, RowCursor};
 use super::schema::{Content, Storage, Table};
-use crate::{Result, quote_identifier};
+use crate::sql::{Value, quote_identifier};
 
 pub(crate) struct Comparison {
     /// The older and the newer.
@@ -26,6 +27,16 @@ pub(crate) struct Comparison {
 }
 
 impl Table {
+    /// The values of `key` in the order of the primary key, which it must name exactly.
+    pub fn key_values(&self, key: &Row) -> Result<Vec<Value>> {
+        let names: Vec<_> =
+            self.key.iter().map(|(column, _)| self.names[*column].as_str()).collect();
+        let values = names.iter().map(|name| key.get(name).cloned()).collect::<Option<Vec<_>>>();
+        values.filter(|values| values.len() == key.values.len()).ok_or_else(|| {
+            Error::invalid(format!("the key of table {:?} is ({})", self.name, names.join(", ")))
+        })
+    }
+
     /// The b-tree that has a cell for each row.
     fn row_tree(&self) -> Option<u32> {
         match self.storage {

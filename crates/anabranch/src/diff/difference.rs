@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use anabranch_store::Volume;
+use anabranch_store::{Error, Result, Volume};
 
 use super::change::{Change, Op, TableCounts};
 use super::comparison::Comparison;
 use super::pairing::TablePair;
 use super::reading::Readers;
+use super::redaction::{Shown, Viewer};
 use super::rows::{RowChange, RowCursor};
 use super::schema::Schema;
 use super::schema_changes::SchemaChange;
-use super::sight::{Shown, Viewer};
 use crate::rights::{Object, Privilege, Rights};
-use crate::{Error, Result};
 
 /// The difference between two points, which it keeps from collection. Nothing is read until asked for.
 #[derive(Clone)]

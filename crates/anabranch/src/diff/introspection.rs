@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use anabranch_store::{Error, ErrorKind, Result};
 use rusqlite::Connection;
 
 use super::definition;
 use super::schema::{Column, Content, Object, Reference, Schema, Storage, Table, all};
-use crate::sql::catalog::Catalog;
 use crate::sql::lexer::tokens;
 use crate::sql::vectors::is_shadow_ending;
-use crate::{Error, ErrorKind, Result, quote_identifier};
+use crate::sql::{Catalog, quote_identifier};
 
 impl Schema {
     pub fn read(db: &Connection, catalog: Catalog) -> Result<Self> {

@@ -16,16 +16,16 @@ mod pages;
 pub(crate) mod pairing;
 mod patch;
 pub(crate) mod reading;
+mod redaction;
 pub(crate) mod renaming;
 pub(crate) mod rows;
 pub(crate) mod schema;
 mod schema_changes;
-mod sight;
 
 pub use change::{Change, Op, Row, TableCounts};
 pub(crate) use comparison::Comparison;
 pub(crate) use difference::{Diff, require_tables};
 pub(crate) use pages::is_pointer_map;
 pub use patch::Dialect;
+pub(crate) use redaction::Viewer;
 pub use schema_changes::{SchemaChange, SchemaOp};
-pub(crate) use sight::Viewer;

@@ -6,11 +6,10 @@
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 
-use anabranch_store::{PAGE_SIZE, Volume, interrupt};
+use anabranch_store::{Error, PAGE_SIZE, Result, Volume, interrupt};
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::btree::{Page, be32};
-use crate::{Error, Result};
 
 const ENTRY_BYTES: usize = 5;
 /// A map page is followed by the pages that it describes.
@@ -62,7 +61,7 @@ struct Version<'a> {
     volume: &'a Volume,
     trees: HashMap<u32, usize>,
     maps: HashMap<u32, Page>,
-    /// Remembered for overflow pages, whose chains can be long.
+    /// ContentCache for overflow pages, whose chains can be long.
     owners: HashMap<u32, Option<Owner>>,
 }
 

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use anabranch_store::Result;
+
 use super::definition;
 use super::schema::{Schema, Storage, Table};
-use crate::{Result, Value};
+use crate::sql::Value;
 
 /// For each item of `to`, the item of `from` with its id, or else a remaining one with its name.
 /// The name is what identifies a rebuilt table, or the same one created on two branches.

@@ -4,16 +4,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use anabranch_store::backend::ObjectId;
-use anabranch_store::{Draft, Volume};
+use anabranch_store::{Draft, Error, Result, Volume};
 use quick_cache::sync::Cache;
 use rusqlite::config::DbConfig;
 use rusqlite::params_from_iter;
 
 use super::schema::{Schema, Table};
-use crate::sql::Pool;
-use crate::sql::catalog::Catalog;
-use crate::sql::inner::Inner;
-use crate::{Error, Result, Value};
+use crate::sql::{Catalog, Pool, Value, VolumeConnection};
 
 const CACHED_SCHEMAS: usize = 32;
 
@@ -27,7 +24,7 @@ pub(crate) struct Record {
 /// Connections with triggers and foreign keys off: a merge repeats the effects of each side's
 /// writes, not their causes. Even a deferred key would still cascade.
 pub(crate) struct Readers {
-    pool: Pool<Inner>,
+    pool: Pool<VolumeConnection>,
     schemas: Cache<Option<ObjectId>, Arc<Schema>>,
 }
 
@@ -39,7 +36,7 @@ impl Default for Readers {
 
 pub(crate) struct Reading {
     readers: Arc<Readers>,
-    inner: Option<Inner>,
+    inner: Option<VolumeConnection>,
     pub volume: Volume,
     /// Of the volume, whatever has been written since.
     pub schema: Arc<Schema>,
@@ -50,7 +47,7 @@ impl Readers {
         let inner = match self.pool.take(volume) {
             Some(inner) => inner,
             None => {
-                let inner = Inner::open_for_users(volume.clone())?;
+                let inner = VolumeConnection::open_for_users(volume.clone())?;
                 inner.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
                 inner.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
                 inner
@@ -132,9 +129,9 @@ impl Reading {
 }
 
 impl Deref for Reading {
-    type Target = Inner;
+    type Target = VolumeConnection;
 
-    fn deref(&self) -> &Inner {
+    fn deref(&self) -> &VolumeConnection {
         self.inner.as_ref().expect("only taken on drop")
     }
 }

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use anabranch_store::{ErrorKind, Result};
 use rusqlite::Connection;
 
 use super::reading::Reading;
 use super::schema::{Schema, Table};
-use crate::{ErrorKind, Result, quote_identifier};
+use crate::sql::quote_identifier;
 
 /// The names that a table and each of its columns should have. `None` for what is to be dropped.
 pub(crate) struct Names {

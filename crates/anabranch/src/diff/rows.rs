@@ -1,6 +1,6 @@
 //! The changed rows of one table: each candidate is read from both sides and compared.
 
-use anabranch_store::interrupt;
+use anabranch_store::{Error, Result, interrupt};
 
 use super::bag::{Bag, Digest, digest};
 use super::candidates::{Candidate, Candidates};
@@ -8,7 +8,7 @@ use super::comparison::Comparison;
 use super::pairing::TablePair;
 use super::reading::Record;
 use super::schema::Table;
-use crate::{Error, Result, Value};
+use crate::sql::Value;
 
 pub(crate) struct RowChange {
     pub before: Option<Record>,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use anabranch_store::Result;
 use rusqlite::Connection;
 
 use super::change::Row;
 use crate::sql::catalog::{Catalog, Counter};
 use crate::sql::lexer::tokens;
-use crate::{MergeRule, Result, Value, quote_identifier};
+use crate::sql::{MergeRule, Value, quote_identifier};
 
 pub(crate) struct Schema {
     /// In the order of their creation, which renaming keeps.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_store::Result;
 use serde::{Deserialize, Serialize};
 
 use super::comparison::Comparison;
@@ -10,7 +11,7 @@ use super::difference::Diff;
 use super::pairing::TablePair;
 use super::renaming::{self, Names};
 use super::schema::{Object, Schema, Table};
-use crate::{Result, quote_identifier};
+use crate::sql::quote_identifier;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SchemaOp {

@@ -3,24 +3,27 @@
 //! An erasure is noted before it starts and struck off only at its end, so one that is cut short is
 //! done again. The note loses its subject before the storage is scrubbed, as that may be a name.
 
-mod lakes;
 mod pages;
 mod rows;
+mod synced_copies;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
-use anabranch_store::{Cleaner, Draft, Event, PAGE_SIZE, Volume, random_u64};
+use anabranch_store::{
+    Cleaner, CommitId, Draft, Error, Event, PAGE_SIZE, Result, Volume, random_u64,
+};
 use serde::{Deserialize, Serialize};
 
 use self::rows::{RowEraser, RowSubject};
+use self::synced_copies::{EraseCopies, Followed};
+pub use self::synced_copies::{ErasedRow, Erasing, Link};
 use crate::agent::Writer;
+use crate::context::Context;
+use crate::diff::Row;
 use crate::effects::Effects;
-use crate::merge::Merger;
 use crate::rights::{CHECKPOINTS, STORE};
-use crate::sync::Followed;
-use crate::{CommitId, Error, Result, Row};
 
 const RECORD: &str = "erasures";
 
@@ -66,14 +69,14 @@ struct Job {
     reach: Vec<Followed>,
 }
 
-struct Eraser<'a> {
-    merger: &'a Merger,
+struct VersionCleaner<'a> {
+    context: &'a Context,
     subject: &'a Subject,
     rows: RowEraser,
     versions: u64,
 }
 
-impl Cleaner for Eraser<'_> {
+impl Cleaner for VersionCleaner<'_> {
     fn edit(&mut self, volume: Volume) -> Result<Option<Draft>> {
         pages::require_recognisable(&volume)?;
         // Any change of a user's schema leaves notes, and the agent's tables need more pages than that.
@@ -81,10 +84,10 @@ impl Cleaner for Eraser<'_> {
         let writer = Writer { id: 0, data_head: CommitId::from_bits(1).expect("it is not zero") };
         let (was_there, draft) = match (self.subject, is_agent) {
             (Subject::Thread(id), true) => {
-                self.merger.agents.edit(volume.clone(), writer, |it| it.erase_thread(id))?
+                self.context.agents.edit(volume.clone(), writer, |it| it.erase_thread(id))?
             }
             (Subject::Namespace(path), true) => {
-                self.merger.agents.edit(volume.clone(), writer, |it| it.erase_namespace(path))?
+                self.context.agents.edit(volume.clone(), writer, |it| it.erase_namespace(path))?
             }
             (Subject::Row(row), false) => {
                 self.rows.erase(row, &volume).map(|(found, draft)| (found, Some(draft)))?
@@ -100,10 +103,16 @@ impl Cleaner for Eraser<'_> {
     }
 }
 
-impl Merger {
+/// Runs erasures for one caller.
+pub(crate) struct Eraser<'a> {
+    pub context: &'a Context,
+    pub erase_copies: EraseCopies,
+}
+
+impl Eraser<'_> {
     /// Returns only when all of it is gone.
     pub fn erase(&self, erasure: Erasure) -> Result<ErasureReport> {
-        let (caller, policy) = (&self.caller, self.caller.guard.policy()?);
+        let (caller, policy) = (&self.context.caller, self.context.caller.policies.policy()?);
         let (object, thread, hold) = match &erasure {
             Erasure::Thread(id) => (CHECKPOINTS, Some(id.as_str()), policy.hold_on_thread(id)),
             Erasure::Namespace(path) => (STORE, None, policy.hold_on_items_under(path)),
@@ -118,12 +127,12 @@ impl Merger {
             }
             Erasure::Namespace(path) => Subject::Namespace(path),
             Erasure::Row { table, key, cascade } => {
-                Subject::Row(RowSubject::find(&self.store, table, key, cascade)?)
+                Subject::Row(RowSubject::find(&self.context.store, table, key, cascade)?)
             }
         };
         let _erasing = self.lock_erasures(Duration::MAX)?;
         let mut reach = match &subject {
-            Subject::Row(row) if !policy.syncs.is_empty() => row.reach(&self.store)?,
+            Subject::Row(row) if !policy.syncs.is_empty() => row.reach(&self.context.store)?,
             _ => Vec::new(),
         };
         let earlier =
@@ -137,7 +146,7 @@ impl Merger {
     }
 
     /// Finishes those that were cut short, unless another is running after `wait`.
-    pub fn resume_erasures(&self, wait: Duration) -> Result<()> {
+    pub fn resume(&self, wait: Duration) -> Result<()> {
         if self.erasure_jobs()?.is_empty() {
             return Ok(());
         }
@@ -148,17 +157,17 @@ impl Merger {
     }
 
     fn lock_erasures(&self, wait: Duration) -> Result<Option<Lock>> {
-        self.store.lock(RECORD, wait)
+        self.context.store.lock(RECORD, wait)
     }
 
     fn erasure_jobs(&self) -> Result<Vec<Job>> {
-        Ok(self.store.kept(RECORD)?.unwrap_or_default())
+        Ok(self.context.store.kept(RECORD)?.unwrap_or_default())
     }
 
     /// Without an outcome, the job is done. It takes the place of earlier attempts at its subject.
     fn note_job(&self, job: &Job, outcome: Option<&str>) -> Result<()> {
         let event = Event { outcome: outcome.map(str::to_owned), ..job.event.clone() };
-        self.store.change_kept(RECORD, vec![event], |jobs: Option<Vec<Job>>| {
+        self.context.store.change_kept(RECORD, vec![event], |jobs: Option<Vec<Job>>| {
             let mut jobs = jobs.unwrap_or_default();
             let is_earlier = |it: &Job| it.subject.is_some() && it.subject == job.subject;
             jobs.retain(|it| it.id != job.id && !is_earlier(it));
@@ -168,11 +177,15 @@ impl Merger {
     }
 
     fn run_erasure(&self, mut job: Job) -> Result<ErasureReport> {
-        let (mut report, effects) = (ErasureReport::default(), Effects(self.store.clone()));
+        let (mut report, effects) = (ErasureReport::default(), Effects(self.context.store.clone()));
         if let Some(subject) = &job.subject.take() {
-            let mut eraser =
-                Eraser { merger: self, subject, rows: RowEraser::default(), versions: 0 };
-            self.store.clean_versions(&mut eraser)?;
+            let mut eraser = VersionCleaner {
+                context: self.context,
+                subject,
+                rows: RowEraser::default(),
+                versions: 0,
+            };
+            self.context.store.clean_versions(&mut eraser)?;
             effects.erase_replies()?;
             if let Subject::Thread(id) = subject {
                 effects.erase_thread(id)?;
@@ -180,7 +193,7 @@ impl Merger {
             eraser
                 .rows
                 .notes
-                .extend(self.erase_in_lakes(subject, &std::mem::take(&mut job.reach))?);
+                .extend(self.erase_synced_copies(subject, &std::mem::take(&mut job.reach))?);
             report = ErasureReport {
                 versions: eraser.versions,
                 unreached: self.unreached(subject, eraser.rows.notes)?,
@@ -189,14 +202,14 @@ impl Merger {
             job.event.object = Some(format!("{object}, in {} versions", report.versions));
             self.note_job(&job, Some("scrubbing"))?;
         }
-        self.store.remove_remains()?;
+        self.context.store.remove_remains()?;
         self.note_job(&job, None).map(|()| report)
     }
 
     fn unreached(&self, subject: &Subject, of_rows: BTreeSet<String>) -> Result<Vec<String>> {
         let mut places = Vec::from_iter(of_rows);
         // A broken chain must not stop an erasure.
-        for entry in self.store.audit_entries()?.map_while(Result::ok) {
+        for entry in self.context.store.audit_entries()?.map_while(Result::ok) {
             let Event { action, object, outcome, time, .. } = entry.event;
             let object = object.unwrap_or_default();
             match (action.as_str(), outcome) {
@@ -207,7 +220,7 @@ impl Merger {
                 _ => {}
             }
         }
-        let effects = Effects(self.store.clone()).all()?;
+        let effects = Effects(self.context.store.clone()).all()?;
         let count = effects.iter().filter(|record| !record.is_reply()).count();
         places
             .extend((count > 0).then(|| format!("the {count} records of once in system.effects")));
@@ -216,7 +229,7 @@ impl Merger {
             Subject::Namespace(_) => "what threads and tables have copied from the items",
             Subject::Row(_) => "the row's past under another key, and what other rows, threads, store items and commit messages have copied from it",
         }.to_owned());
-        places.extend(self.store.backend().remnants().map(str::to_owned));
+        places.extend(self.context.store.backend().remnants().map(str::to_owned));
         places.push("copies outside the database: exports, copies of its file, the disk's free blocks, and the memory of running processes".to_owned());
         Ok(places)
     }

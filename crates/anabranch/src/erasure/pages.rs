@@ -1,10 +1,9 @@
 //! The bytes of a page that `secure_delete` misses. When SQLite moves cells between pages, it leaves
 //! their old copies in the gap between a page's pointers and its cells.
 
-use anabranch_store::{PAGE_SIZE, Volume};
+use anabranch_store::{Error, PAGE_SIZE, Result, Volume};
 
 use crate::diff::is_pointer_map;
-use crate::{Error, Result};
 
 const FILE_HEADER_BYTES: usize = 100;
 /// An overflow page starts with the number of the next, whose first byte could then pass for a

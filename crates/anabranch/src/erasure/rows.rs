@@ -6,15 +6,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use anabranch_store::{Draft, Store, Volume};
+use anabranch_store::{CommitId, Draft, Error, ErrorKind, Result, Store, Volume};
 use rusqlite::params_from_iter;
 use serde::{Deserialize, Serialize};
 
+use super::synced_copies::{ErasedRow, Erasing, Followed, Link};
+use crate::diff::Row;
 use crate::diff::reading::{Readers, Reading};
 use crate::diff::schema::{Content, Object, Reference, Schema, Table, all};
 use crate::sql::lexer::{tokens, words};
-use crate::sync::{ErasedRow, Erasing, Followed, Link};
-use crate::{CommitId, Error, ErrorKind, Result, Row, Value, quote_identifier as quote};
+use crate::sql::{Value, quote_identifier as quote};
 
 /// Tables and columns are known by their ids too, so that versions from before a rename are found.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -4,37 +4,37 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use anabranch_store::{BranchView, Position};
+use anabranch_store::{BranchView, Position, Result};
 
 use super::selection::OWN_TABLES;
-use super::{FeedItem, Items, Watch};
+use super::{FeedItem, Items, Subscription};
 use crate::agent::ItemKey;
-use crate::diff::Comparison;
+use crate::diff::{Change, Comparison, Op, Row};
 use crate::rights::{AUDIT, Columns, Object, Privilege, Rights, STORE, Within};
-use crate::sql::Cells;
-use crate::{Change, Op, Result, Row, Value, views};
+use crate::sql::{Cells, Value};
+use crate::system_tables;
 
 /// The states of a long thread are read about this many bytes at a time.
 const BYTES_PER_SLICE: usize = 8 << 20;
 
 /// A followed table, as far as the caller may read it.
-struct Sight {
+struct VisibleTable {
     table: &'static str,
     key: &'static [&'static str],
     columns: Arc<[String]>,
 }
 
-impl Sight {
+impl VisibleTable {
     fn new(table: &'static str, is_shown: impl Fn(&str) -> bool) -> Option<Self> {
         let key = OWN_TABLES.iter().find(|it| it.0 == table)?.1;
-        let columns = views::columns_of(table).iter().filter(|it| is_shown(it.0));
+        let columns = system_tables::columns_of(table).iter().filter(|it| is_shown(it.0));
         let columns = columns.map(|it| it.0.to_owned()).collect();
         key.iter().all(|part| is_shown(part)).then_some(Self { table, key, columns })
     }
 
     fn within(table: &'static str, rights: &Rights, within: Within<'_>) -> Option<Self> {
         let object = |column| Object::Table(table, Columns::One(column), within);
-        let shown: Vec<_> = views::columns_of(table).iter().map(|it| it.0).collect();
+        let shown: Vec<_> = system_tables::columns_of(table).iter().map(|it| it.0).collect();
         let shown: Vec<_> =
             shown.into_iter().filter(|it| rights.allows(Privilege::Read, object(it))).collect();
         Self::new(table, |column| shown.contains(&column))
@@ -58,7 +58,7 @@ impl Sight {
 
 /// Two versions of the agent's tables.
 struct Versions {
-    watch: Watch,
+    subscription: Subscription,
     rights: Rights,
     sides: [Option<BranchView>; 2],
     /// The ids of the checkpoints whose own rows or writes differ.
@@ -75,7 +75,8 @@ fn text_of(value: &Value) -> String {
 impl Versions {
     /// Fills `touched`, and gives the threads and items that may differ.
     fn compare_stored(&mut self) -> Result<(BTreeSet<String>, Vec<ItemKey>)> {
-        let (agents, wants_items) = (&self.watch.merger.agents, self.watch.selection.has(STORE));
+        let (agents, wants_items) =
+            (&self.subscription.context.agents, self.subscription.selection.has(STORE));
         let (older, newer) = match &self.sides {
             [Some(older), Some(newer)] => (older, newer),
             [_, newer] => {
@@ -85,7 +86,8 @@ impl Versions {
                 });
             }
         };
-        let stored = Comparison::new(&self.watch.agent_readers, &older.agent()?, &newer.agent()?)?;
+        let stored =
+            Comparison::new(&self.subscription.agent_readers, &older.agent()?, &newer.agent()?)?;
         let (mut threads, mut items) = (BTreeSet::new(), BTreeSet::new());
         for (index, pair) in stored.pairs.iter().enumerate() {
             let (table, name) = (pair.table(), pair.table().name.as_str());
@@ -120,15 +122,19 @@ impl Versions {
     /// Also gives the slice that follows, if there is one.
     fn thread_changes(&self, slice: Slice) -> Result<(Vec<Change>, Option<Slice>)> {
         let (Slice(table, thread, skip), mut changes) = (slice, Vec::new());
-        let Some(sight) = Sight::within(table, &self.rights, Within::Thread(&thread)) else {
+        let Some(visible) = VisibleTable::within(table, &self.rights, Within::Thread(&thread))
+        else {
             return Ok((changes, None));
         };
         let (mut places, mut rows) = (BTreeMap::new(), Vec::<[Option<Cells>; 2]>::new());
         for (side, view) in self.sides.iter().enumerate() {
             let Some(view) = view else { continue };
-            for cells in views::rows_of_thread(&self.watch.merger, view, table, &thread)? {
+            for cells in
+                system_tables::rows_of_thread(&self.subscription.context, view, table, &thread)?
+            {
                 let cells = cells?;
-                let place = *places.entry(sight.key_of(&cells)?.to_string()).or_insert(rows.len());
+                let place =
+                    *places.entry(visible.key_of(&cells)?.to_string()).or_insert(rows.len());
                 rows.resize_with(rows.len().max(place + 1), Default::default);
                 rows[place][side] = Some(cells);
             }
@@ -144,36 +150,43 @@ impl Versions {
             {
                 continue;
             }
-            let change = sight.change([before.as_ref(), after.as_ref()])?;
+            let change = visible.change([before.as_ref(), after.as_ref()])?;
             bytes += change.as_ref().map_or(0, Change::bytes);
             changes.extend(change);
         }
         if !changes.is_empty() {
-            self.rights.note_read(&self.watch.view.name, table, Some(&thread));
+            self.rights.note_read(&self.subscription.view.name, table, Some(&thread));
         }
         Ok((changes, None))
     }
 
     fn item_change(&self, key: &ItemKey) -> Result<Option<Change>> {
-        let Some(sight) = Sight::within(STORE, &self.rights, Within::Namespace(&key.namespace))
+        let Some(visible) =
+            VisibleTable::within(STORE, &self.rights, Within::Namespace(&key.namespace))
         else {
             return Ok(None);
         };
-        self.rights.note_read(&self.watch.view.name, STORE, None);
+        self.rights.note_read(&self.subscription.view.name, STORE, None);
         let [before, after] = self.sides.each_ref().map(|view| match view {
-            Some(view) => self.watch.merger.agents.read(view, |tables| tables.stored_item(key)),
+            Some(view) => {
+                self.subscription.context.agents.read(view, |tables| tables.stored_item(key))
+            }
             None => Ok(None),
         });
-        let [before, after] = [before?, after?].map(|item| item.map(views::item_cells));
-        sight.change([before.as_ref(), after.as_ref()])
+        let [before, after] = [before?, after?].map(|item| item.map(system_tables::item_cells));
+        visible.change([before.as_ref(), after.as_ref()])
     }
 }
 
-impl Watch {
+impl Subscription {
     pub(super) fn agent_items(&self, from: Option<&Position>, to: &Position) -> Result<Items> {
-        let rights = self.merger.caller.on_ground(&self.merger.caller.ground(&self.view, true))?;
+        let rights = self
+            .context
+            .caller
+            .rights_from(&self.context.caller.rights_source(&self.view, true))?;
         let sides = [from.map(|it| self.view.as_at(it)).transpose()?, Some(self.view.as_at(to)?)];
-        let mut versions = Versions { watch: self.clone(), rights, sides, touched: HashSet::new() };
+        let mut versions =
+            Versions { subscription: self.clone(), rights, sides, touched: HashSet::new() };
         let (threads, items) = versions.compare_stored()?;
         let tables = OWN_TABLES.iter().filter(|it| it.1[0] == "thread_id").map(|it| it.0);
         let tables: Vec<_> = tables.filter(|table| self.selection.has(table)).collect();
@@ -198,16 +211,16 @@ impl Watch {
 
     /// Reading them is not audited, since each read would make another entry to read.
     pub(super) fn audit_items(&self, seen: u64, last: u64) -> Result<Items> {
-        let rights = self.merger.caller.on(&self.view)?;
-        let sight = Sight::new(AUDIT, |_| true).expect("it is one of our tables");
+        let rights = self.context.caller.on(&self.view)?;
+        let visible = VisibleTable::new(AUDIT, |_| true).expect("it is one of our tables");
         let is_shown = rights.allows(Privilege::Read, Object::table(AUDIT));
-        let entries = self.merger.store.audit_entries_after(seen)?.take_while(move |entry| {
+        let entries = self.context.store.audit_entries_after(seen)?.take_while(move |entry| {
             is_shown && entry.as_ref().map_or(true, |it| it.anchor.number() <= last)
         });
         let changes = entries.map(move |entry| {
             let entry = entry?;
             let cells = rights.may_audit(entry.event.branch.as_deref());
-            sight.change([None, cells.then(|| views::audit_cells(entry)).as_ref()])
+            visible.change([None, cells.then(|| system_tables::audit_cells(entry)).as_ref()])
         });
         Ok(Box::new(changes.filter_map(|it| it.map(|it| it.map(FeedItem::Row)).transpose())))
     }

@@ -6,21 +6,25 @@
 
 mod agent;
 mod reader;
+mod round;
 mod selection;
 
 use std::sync::Arc;
 
-use anabranch_store::{BranchView, Position, Snapshot, Volume};
+use anabranch_store::{BranchView, CommitId, Point, Position, Result, Snapshot, Timestamp, Volume};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-pub(crate) use self::reader::{FeedReader, SYNC_CURSOR_PREFIX, drop_cursor};
+pub(crate) use self::reader::{FeedReader, drop_cursor};
+pub use self::round::Round;
+pub(crate) use self::round::next_round;
 pub(crate) use self::selection::Selection;
 pub use self::selection::{ColumnShape, TableShape};
+use crate::branching::Differ;
+use crate::context::Context;
 use crate::diff::reading::Readers;
-use crate::merge::Merger;
+use crate::diff::{Change, Row, SchemaChange};
 use crate::rights::{Object, Privilege};
-use crate::{Change, CommitId, Point, Result, Row, SchemaChange, Timestamp};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -77,23 +81,23 @@ pub(crate) type Entries = Box<dyn Iterator<Item = Result<FeedEntry>> + Send>;
 
 /// Some tables of one branch, under a caller's rights.
 #[derive(Clone)]
-pub(crate) struct Watch {
-    pub merger: Arc<Merger>,
+pub(crate) struct Subscription {
+    pub context: Arc<Context>,
     pub view: BranchView,
     pub selection: Selection,
     /// The agent's volumes have no schema ids, so they cannot share connections with users' tables.
     agent_readers: Arc<Readers>,
 }
 
-impl Watch {
-    pub fn new(merger: Merger, view: BranchView, selection: Selection) -> Result<Self> {
-        let (merger, agent_readers) = (Arc::new(merger), Arc::default());
-        let watch = Self { merger, view, selection, agent_readers };
-        watch.require_rights().map(|()| watch)
+impl Subscription {
+    pub fn new(context: Context, view: BranchView, selection: Selection) -> Result<Self> {
+        let (context, agent_readers) = (Arc::new(context), Arc::default());
+        let subscription = Self { context, view, selection, agent_readers };
+        subscription.require_rights().map(|()| subscription)
     }
 
     fn require_rights(&self) -> Result<()> {
-        let rights = self.merger.caller.on(&self.view)?;
+        let rights = self.context.caller.on(&self.view)?;
         rights.require(Privilege::Read, Object::Anything)?;
         rights.require(Privilege::TimeTravel, Object::Anything)
     }
@@ -109,7 +113,7 @@ impl Watch {
             now.agent = last.and_then(|last| last.agent);
         }
         now.audit = match self.selection.has_audit() {
-            true => Some(self.merger.store.audit_length()?),
+            true => Some(self.context.store.audit_length()?),
             false => last.and_then(|last| last.audit),
         };
         Ok(now)
@@ -136,7 +140,7 @@ impl Watch {
         if let Some(last) = to.audit.filter(|last| *last > seen && self.selection.has_audit()) {
             parts.push(self.audit_items(seen, last)?);
         }
-        let time = if is_commit { self.view.time_at(to)? } else { self.merger.store.now() };
+        let time = if is_commit { self.view.time_at(to)? } else { self.context.store.now() };
         let (commit, mut items) = (to.commit, parts.into_iter().flatten().peekable());
         Ok(Box::new(std::iter::from_fn(move || {
             let (item, is_last) = (items.next()?, items.peek().is_none());
@@ -145,18 +149,23 @@ impl Watch {
     }
 
     fn data_items(&self, from: Option<&Position>, to: &Position) -> Result<Items> {
-        let Merger { store, caller, .. } = &*self.merger;
+        let Context { store, caller, .. } = &*self.context;
         let newer = store.snapshot(to.commit)?;
         let older = match from {
             Some(from) => store.snapshot(from.commit)?,
             None => Snapshot { volume: Volume::empty(store), ..newer.clone() },
         };
-        let ground = caller.ground(&self.view, true);
-        let names = self.selection.names_in(self, &ground, [&older.volume, &newer.volume])?;
+        let rights_source = caller.rights_source(&self.view, true);
+        let names =
+            self.selection.names_in(self, &rights_source, [&older.volume, &newer.volume])?;
         if names.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Box::new(std::iter::empty()));
         }
-        let diff = self.merger.compare(&self.view.name, (older, ground.clone()), (newer, ground));
+        let diff = Differ(&self.context).compare(
+            &self.view.name,
+            (older, rights_source.clone()),
+            (newer, rights_source),
+        );
         let diff = names.into_iter().try_fold(diff, |diff, names| diff.only(names))?;
         let schema = diff.schema()?.into_iter().map(|change| Ok(FeedItem::Schema(change)));
         Ok(Box::new(schema.chain(diff.rows()?.map(|change| change.map(FeedItem::Row)))))

@@ -2,19 +2,18 @@
 
 use std::collections::VecDeque;
 
-use anabranch_store::{BranchView, Cursor, Position};
+use anabranch_store::{BranchView, Cursor, Error, Position, Result};
 
-use super::{Entries, FeedEntry, FeedItem, FeedOptions, Selection, Watch};
-use crate::merge::Merger;
-use crate::{Error, Result};
+use super::{Entries, FeedEntry, FeedItem, FeedOptions, Selection, Subscription};
+use crate::context::Context;
+use crate::points::Points;
+use crate::sync_status::SYNC_CURSOR_PREFIX;
 
-/// The cursors of sync jobs.
-pub(crate) const SYNC_CURSOR_PREFIX: &str = "sync:";
 const ENTRIES_PER_BATCH: usize = 256;
 const BYTES_PER_BATCH: usize = 1 << 20;
 
 pub(crate) struct FeedReader {
-    watch: Watch,
+    subscription: Subscription,
     cursor: Option<(String, Cursor)>,
     /// The end of the last whole step, with what keeps its data.
     at: Option<(Position, BranchView)>,
@@ -26,50 +25,52 @@ pub(crate) struct FeedReader {
 }
 
 /// Only its maker and admins may use a cursor.
-fn own_cursor(merger: &Merger, view: &BranchView, name: &str) -> Result<Option<Cursor>> {
+fn own_cursor(context: &Context, view: &BranchView, name: &str) -> Result<Option<Cursor>> {
     if name.is_empty() || name.starts_with(SYNC_CURSOR_PREFIX) || name.contains(char::is_control) {
         return Err(Error::invalid(format!(
             "a cursor's name is not empty, has no control characters, and does not start with \
              {SYNC_CURSOR_PREFIX:?}"
         )));
     }
-    let (caller, cursor) = (&merger.caller, view.cursor(name)?);
+    let (caller, cursor) = (&context.caller, view.cursor(name)?);
     if cursor.as_ref().is_some_and(|cursor| cursor.owner.as_deref() != caller.role()) {
         caller.require_admin(caller.event("cursor").on(&view.name).about(name))?;
     }
     Ok(cursor)
 }
 
-pub(crate) fn drop_cursor(merger: &Merger, view: &BranchView, name: &str) -> Result<()> {
-    merger.caller.on(view)?;
+pub(crate) fn drop_cursor(context: &Context, view: &BranchView, name: &str) -> Result<()> {
+    context.caller.on(view)?;
     let unknown = || Error::not_found(format!("branch {:?} has no cursor {name:?}", view.name));
-    let cursor = own_cursor(merger, view, name)?.ok_or_else(unknown)?;
-    let event = merger.caller.event("cursor").on(&view.name).about(format!("drop {name}"));
-    merger.store.record_now(event)?;
+    let cursor = own_cursor(context, view, name)?.ok_or_else(unknown)?;
+    let event = context.caller.event("cursor").on(&view.name).about(format!("drop {name}"));
+    context.store.record_now(event)?;
     view.move_cursor(name, Some(&cursor), None)
 }
 
 impl FeedReader {
-    pub fn open(merger: Merger, view: BranchView, options: FeedOptions) -> Result<Self> {
-        let watch = Watch::new(merger, view, Selection::new(options.tables.as_deref()))?;
-        let Watch { merger, view, .. } = &watch;
+    pub fn open(context: Context, view: BranchView, options: FeedOptions) -> Result<Self> {
+        let subscription =
+            Subscription::new(context, view, Selection::new(options.tables.as_deref()))?;
+        let Subscription { context, view, .. } = &subscription;
         let name = options.cursor;
-        let stored = name.as_ref().map(|it| own_cursor(merger, view, it)).transpose()?.flatten();
+        let stored = name.as_ref().map(|it| own_cursor(context, view, it)).transpose()?.flatten();
         let since =
             options.resume_after.map(Into::into).or(options.since.filter(|_| stored.is_none()));
         let mut start = stored.as_ref().and_then(|cursor| cursor.position);
         if let Some(point) = since {
-            let others = start.map_or_else(|| watch.present(None), Ok)?;
-            let found = start.insert(view.position_of(merger.resolve(view, &point)?.0.commit.id)?);
+            let others = start.map_or_else(|| subscription.present(None), Ok)?;
+            let found =
+                start.insert(view.position_of(Points(context).resolve(view, &point)?.0.commit.id)?);
             (found.agent, found.audit) = (others.agent, others.audit);
         }
         let commits = start.iter().map(|it| it.commit).chain([view.record.head]);
-        watch.require_named_tables(&commits.collect::<Vec<_>>())?;
+        subscription.require_named_tables(&commits.collect::<Vec<_>>())?;
         let cursor = match (name, stored) {
             (Some(name), None) => {
-                let cursor = view.new_cursor(merger.caller.role(), start);
-                let event = merger.caller.event("cursor").on(&view.name);
-                merger.store.record_now(event.about(format!("create {name}")))?;
+                let cursor = view.new_cursor(context.caller.role(), start);
+                let event = context.caller.event("cursor").on(&view.name);
+                context.store.record_now(event.about(format!("create {name}")))?;
                 view.move_cursor(&name, None, Some(&cursor))?;
                 Some((name, cursor))
             }
@@ -77,7 +78,7 @@ impl FeedReader {
         };
         let at = start.map(|it| view.as_at(&it).map(|held| (it, held))).transpose()?;
         let (ahead, ends) = Default::default();
-        Ok(Self { watch, cursor, at, ahead, step: None, ends, failure: None })
+        Ok(Self { subscription, cursor, at, ahead, step: None, ends, failure: None })
     }
 
     /// Moves the cursor past the whole commits among the first `count` entries of the last batch.
@@ -86,7 +87,7 @@ impl FeedReader {
         if let Some(((name, cursor), (_, position))) = self.cursor.as_mut().zip(passed) {
             let mut moved = cursor.clone();
             moved.position = Some(position);
-            self.watch.view.move_cursor(name, Some(cursor), Some(&moved))?;
+            self.subscription.view.move_cursor(name, Some(cursor), Some(&moved))?;
             *cursor = moved;
         }
         Ok(())
@@ -116,12 +117,12 @@ impl FeedReader {
                 if self.ahead.is_empty() && !has_looked {
                     has_looked = from.is_some();
                     self.ahead = match &from {
-                        Some(from) => self.watch.positions_after(from)?.into(),
-                        None => [self.watch.view.oldest_position()?].into(),
+                        Some(from) => self.subscription.positions_after(from)?.into(),
+                        None => [self.subscription.view.oldest_position()?].into(),
                     };
                 }
                 let Some(to) = self.ahead.pop_front() else { break };
-                self.step = Some((to, self.watch.step(from.as_ref(), &to)?));
+                self.step = Some((to, self.subscription.step(from.as_ref(), &to)?));
                 continue;
             };
             let entry = entries.next().transpose()?;
@@ -133,7 +134,7 @@ impl FeedReader {
             if is_over {
                 self.ends.pop_if(|last| last.0 == batch.len());
                 self.ends.push((batch.len(), *end));
-                self.at = Some((*end, self.watch.view.as_at(end)?));
+                self.at = Some((*end, self.subscription.view.as_at(end)?));
                 self.step = None;
             }
         }
@@ -142,15 +143,15 @@ impl FeedReader {
 
     /// This also lets a revocation reach a feed that is open.
     fn look_at_branch(&mut self) -> Result<()> {
-        let Watch { merger, view, .. } = &self.watch;
-        let now = merger.store.branch(&view.name)?;
+        let Subscription { context, view, .. } = &self.subscription;
+        let now = context.store.branch(&view.name)?;
         if now.record.id != view.record.id {
             return Err(Error::not_found(format!("branch {:?} was discarded", view.name)));
         }
-        self.watch.require_rights()?;
+        self.subscription.require_rights()?;
         // Steps that are planned may name a version that only the older view keeps.
         if self.ahead.is_empty() && self.step.is_none() {
-            self.watch.view = now;
+            self.subscription.view = now;
         }
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! Which tables a feed follows, and what they look like.
 
-use anabranch_store::Volume;
+use anabranch_store::{CommitId, Error, Result, Volume};
 use serde::{Deserialize, Serialize};
 
-use super::Watch;
+use super::Subscription;
 use crate::diff::schema::{Content, Table};
-use crate::rights::{AUDIT, Ground, Object, Privilege, STORE, matches_table};
-use crate::{CommitId, Error, Result, views};
+use crate::rights::{AUDIT, Object, Privilege, RightsSource, STORE, matches_table};
+use crate::system_tables;
 
 /// Those of our own that can be followed, each with its key.
 pub(super) const OWN_TABLES: [(&str, &[&str]); 7] = [
@@ -58,7 +58,7 @@ impl TableShape {
     }
 
     fn own((name, key): (&str, &[&str])) -> Self {
-        let all = views::columns_of(name);
+        let all = system_tables::columns_of(name);
         let columns = all.iter().zip(1..).map(|(&(name, kind), id)| {
             let is_time = name == "time" || name.ends_with("_at");
             let declared_type = if is_time { "TIMESTAMPTZ" } else { kind }.to_owned();
@@ -102,16 +102,17 @@ impl Selection {
     /// Those of these versions that the caller may read. `None` if nothing needs to be left out.
     pub(super) fn names_in(
         &self,
-        watch: &Watch,
-        ground: &Ground,
+        subscription: &Subscription,
+        rights_source: &RightsSource,
         volumes: [&Volume; 2],
     ) -> Result<Option<Vec<String>>> {
         if self.names.is_none() {
             return Ok(None);
         }
-        let (rights, mut names) = (watch.merger.caller.on_ground(ground)?, Vec::new());
+        let (rights, mut names) =
+            (subscription.context.caller.rights_from(rights_source)?, Vec::new());
         for volume in volumes {
-            let schema = watch.merger.readers.open(volume)?.schema.clone();
+            let schema = subscription.context.readers.open(volume)?.schema.clone();
             names.extend(schema.tables.iter().map(|table| table.name.clone()));
         }
         names.retain(|it| self.has(it) && rights.allows(Privilege::Read, Object::part_of(it)));
@@ -119,11 +120,11 @@ impl Selection {
     }
 }
 
-impl Watch {
+impl Subscription {
     /// The followed tables that have rows of their own.
     pub fn shapes_at(&self, commit: CommitId) -> Result<Vec<TableShape>> {
-        let volume = self.merger.store.snapshot(commit)?.volume;
-        let schema = self.merger.readers.open(&volume)?.schema.clone();
+        let volume = self.context.store.snapshot(commit)?.volume;
+        let schema = self.context.readers.open(&volume)?.schema.clone();
         let users = schema.tables.iter().filter(|table| {
             !matches!(table.content(), Some(Content::External(_) | Content::Unreadable))
         });
@@ -133,7 +134,10 @@ impl Watch {
 
     /// A table that is asked for by name must exist at one of `commits`, and be readable.
     pub fn require_named_tables(&self, commits: &[CommitId]) -> Result<()> {
-        let rights = self.merger.caller.on_ground(&self.merger.caller.ground(&self.view, true))?;
+        let rights = self
+            .context
+            .caller
+            .rights_from(&self.context.caller.rights_source(&self.view, true))?;
         let shapes = commits.iter().map(|it| self.shapes_at(*it)).collect::<Result<Vec<_>>>()?;
         if self.selection.names.as_ref().is_some_and(Vec::is_empty) {
             return Err(Error::invalid("the list of tables is empty"));

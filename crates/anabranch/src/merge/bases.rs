@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_store::{CommitId, MergeBase, Volume};
+use anabranch_store::{CommitId, Error, ErrorKind, MergeBase, Result, Volume};
 
-use super::conflict::{Judge, Policy};
-use super::merger::Merger;
+use super::conflict::{ConflictHandler, Policy};
 use super::three_way::three_way;
-use crate::{Error, ErrorKind, Result};
+use crate::context::Context;
 
-impl Merger {
+/// Works out the data that a merge or a diff starts from.
+pub(crate) struct MergeBases<'a>(pub &'a Context);
+
+impl MergeBases<'_> {
     /// It goes one level deeper for each round of merges in both directions at once.
     #[recursive::recursive]
-    pub fn base_volume(&self, base: &MergeBase) -> Result<Volume> {
+    pub fn volume(&self, base: &MergeBase) -> Result<Volume> {
         let Some((&first, others)) = base.commits.split_first() else {
             return Err(Error::invalid(
                 "the two histories are unrelated: they have no common ancestor",
@@ -53,12 +55,18 @@ impl Merger {
             taken.iter().partition(|(_, tables)| tables.contains(table));
         let mut heads: Vec<_> =
             whole.iter().copied().chain(named.iter().map(|(head, _)| *head)).collect();
-        if self.store.is_in_history(commit, &heads)? {
+        if self.0.store.is_in_history(commit, &heads)? {
             return Ok(None);
         }
         // The table may have been taken under another name.
         let id_in = |commit, name: &str| -> Result<_> {
-            Ok(self.readers.open(&self.data_of(commit)?)?.schema.table(name).map(|table| table.id))
+            Ok(self
+                .0
+                .readers
+                .open(&self.data_of(commit)?)?
+                .schema
+                .table(name)
+                .map(|table| table.id))
         };
         let id = id_in(commit, table)?;
         for (head, names) in others {
@@ -68,7 +76,7 @@ impl Merger {
                 }
             }
         }
-        Ok((!self.store.is_in_history(commit, &heads)?).then_some(heads))
+        Ok((!self.0.store.is_in_history(commit, &heads)?).then_some(heads))
     }
 
     /// Merges `commit` into `volume`, which stands for `heads`.
@@ -79,15 +87,23 @@ impl Merger {
         commit: CommitId,
         only: Option<&[String]>,
     ) -> Result<Volume> {
-        let base = self.base_volume(&self.store.merge_base(&[commit], heads)?)?;
-        let mut judge = Judge::new(Policy::Base, "one base");
-        let merged =
-            three_way(&self.readers, [&base, &self.data_of(commit)?, volume], only, &mut judge)?;
-        match judge.open.first() {
+        let base = self.volume(&self.0.store.merge_base(&[commit], heads)?)?;
+        let mut handler = ConflictHandler::new(Policy::Base, "one base");
+        let merged = three_way(
+            &self.0.readers,
+            [&base, &self.data_of(commit)?, volume],
+            only,
+            &mut handler,
+        )?;
+        match handler.open.first() {
             None => Ok(merged),
             Some(conflict) => Err(Error::invalid(format!(
                 "the branches have several merge bases, which do not merge with each other: {}",
-                if self.caller.is_admin()? { conflict.to_string() } else { conflict.table.clone() }
+                if self.0.caller.is_admin()? {
+                    conflict.to_string()
+                } else {
+                    conflict.table.clone()
+                }
             ))),
         }
     }
@@ -100,6 +116,6 @@ impl Merger {
                 error
             }
         };
-        Ok(self.store.snapshot(commit).map_err(explain)?.volume)
+        Ok(self.0.store.snapshot(commit).map_err(explain)?.volume)
     }
 }

@@ -2,10 +2,12 @@
 
 use std::cmp::Ordering;
 
+use anabranch_store::{Error, Result};
+
 use super::conflict::Policy;
 use super::json;
 use super::plan::ColumnPlan;
-use crate::{Error, MergeRule, Result, Value};
+use crate::sql::{MergeRule, Value};
 
 pub(super) enum Outcome {
     Merged(Value),

@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use anabranch_store::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use super::options::OnConflict;
+use crate::diff::Row;
 use crate::diff::bag::{Digest, digest};
 use crate::rights::{Object, Privilege, Rights};
-use crate::{Error, ErrorKind, Result, Row, Value};
+use crate::sql::Value;
 
 const CONFLICTS_IN_MESSAGE: usize = 5;
 
@@ -209,7 +211,7 @@ pub(super) enum Policy<'a> {
 }
 
 /// The conflicts of one three-way merge.
-pub(super) struct Judge<'a> {
+pub(super) struct ConflictHandler<'a> {
     pub policy: Policy<'a>,
     fork: &'a str,
     /// Of whoever is shown the conflicts.
@@ -225,7 +227,7 @@ pub(super) struct Judge<'a> {
     pub tables: Vec<String>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> ConflictHandler<'a> {
     pub fn new(policy: Policy<'a>, fork: &'a str) -> Self {
         Self {
             policy,

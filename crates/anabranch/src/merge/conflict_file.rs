@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use anabranch_store::Unpoisoned;
+use anabranch_store::{Error, Result, Unpoisoned};
 use serde_json::{Value as Json, json};
 
 use super::conflict::{Conflict, ConflictKind, Resolution, Side};
 use super::options::OnConflict;
-use crate::{Error, Result, Value};
+use crate::sql::Value;
 
 const VERSION: u64 = 1;
 const HELP: &str = r#"Set each "resolution" to "source", "target", {"value": ...} for a cell, or {"row": {...}} or "delete" for a row. Conflicts without that field need a change on one of the branches."#;
@@ -38,12 +38,12 @@ impl Conflict {
             "fork": self.fork,
             "kind": self.kind.as_str(),
             "table": self.table,
-            "key": self.key.as_ref().map(crate::Row::to_json),
+            "key": self.key.as_ref().map(crate::diff::Row::to_json),
             "column": self.column,
             "base": self.base.to_json(),
             "source": self.source.to_json(),
             "target": self.target.to_json(),
-            "other": self.other.as_ref().map(crate::Row::to_json),
+            "other": self.other.as_ref().map(crate::diff::Row::to_json),
             "hint": self.hint,
         })
     }

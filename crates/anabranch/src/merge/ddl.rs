@@ -6,9 +6,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use anabranch_store::{Error, ErrorKind, Result};
 use rusqlite::config::DbConfig;
 
-use super::conflict::Judge;
+use super::conflict::ConflictHandler;
 use super::plan::{
     BASE, ColumnPlan, SOURCE, TARGET, TablePlan, changed_side, merged, schema_conflict,
 };
@@ -17,8 +18,7 @@ use crate::diff::pairing::TablePair;
 use crate::diff::reading::Reading;
 use crate::diff::renaming::{self, counterpart, set_aside};
 use crate::diff::schema::{Object, Schema, Table};
-use crate::sql::catalog::Catalog;
-use crate::{Error, ErrorKind, Result, quote_identifier as quote};
+use crate::sql::{Catalog, quote_identifier as quote};
 
 /// The three schemas under the merged names.
 pub(super) struct Schemas<'a> {
@@ -98,7 +98,7 @@ impl<'a> Schemas<'a> {
         &self,
         plan: &TablePlan,
         in_source: &[TablePair],
-        judge: &mut Judge<'_>,
+        handler: &mut ConflictHandler<'_>,
     ) -> Result<Step> {
         let tables = self.tables(plan);
         let (source, target) = match tables {
@@ -109,7 +109,7 @@ impl<'a> Schemas<'a> {
             _ => return Ok(Step::Keep),
         };
         let mut stop =
-            |what: &str| judge.stop(schema_conflict(&plan.name, what, plan.definitions()));
+            |what: &str| handler.stop(schema_conflict(&plan.name, what, plan.definitions()));
         if tables[BASE].is_none()
             && (source.names.len() != target.names.len() || !same(&source.sql, &target.sql))
         {
@@ -149,7 +149,8 @@ impl<'a> Schemas<'a> {
                 merged(definitions, |a, b| same(a, b)).filter(|_| column.kept || !was_redefined());
             let Some(definition) = definition else {
                 let what = "The sides changed the column in different ways";
-                judge.stop(schema_conflict(&plan.name, what, definitions).in_column(&column.name));
+                handler
+                    .stop(schema_conflict(&plan.name, what, definitions).in_column(&column.name));
                 continue;
             };
             let (table, piece) =
@@ -195,7 +196,7 @@ impl<'a> Schemas<'a> {
     }
 
     /// The indexes, views and triggers of the result.
-    fn objects(&self, judge: &mut Judge<'_>) -> Vec<Object> {
+    fn objects(&self, handler: &mut ConflictHandler<'_>) -> Vec<Object> {
         let [base, source, target] = &self.renamed;
         let new_in_source = source.objects.iter().filter(|object| target.object(object).is_none());
         let mut objects = Vec::new();
@@ -222,7 +223,7 @@ impl<'a> Schemas<'a> {
                     "The sides changed the {} {:?} in different ways",
                     object.kind, object.name
                 );
-                judge.stop(schema_conflict(
+                handler.stop(schema_conflict(
                     &object.table,
                     &what,
                     versions.map(|found| Some(found?.sql.as_str())),
@@ -238,16 +239,16 @@ impl<'a> Schemas<'a> {
         &self,
         work: &Reading,
         in_source: &[TablePair],
-        judge: &mut Judge<'_>,
+        handler: &mut ConflictHandler<'_>,
     ) -> Result<Option<Applied>> {
-        let known = judge.open.len();
+        let known = handler.open.len();
         let steps = self
             .plans
             .iter()
-            .map(|plan| self.step(plan, in_source, judge))
+            .map(|plan| self.step(plan, in_source, handler))
             .collect::<Result<Vec<_>>>()?;
-        let objects = self.objects(judge);
-        if judge.open.len() > known {
+        let objects = self.objects(handler);
+        if handler.open.len() > known {
             return Ok(None);
         }
         let (original, renamed) = (&self.sides[TARGET].schema, &self.renamed[TARGET]);
@@ -284,7 +285,7 @@ impl<'a> Schemas<'a> {
         first.extend(renaming::statements(&names));
         first.extend(doomed.iter().flatten().map(|name| format!("DROP TABLE {}", quote(name))));
         if let Err(refusal) = self.attempt(work, &first)? {
-            judge.stop(schema_conflict(
+            handler.stop(schema_conflict(
                 "sqlite_schema",
                 &format!("The renames cannot be made: {refusal}"),
                 [None; 3],
@@ -304,7 +305,7 @@ impl<'a> Schemas<'a> {
                 }
             };
             if let Err(refusal) = self.attempt(work, &statements)? {
-                judge.stop(schema_conflict(
+                handler.stop(schema_conflict(
                     &plan.name,
                     &format!("The merged table cannot be made: {refusal}"),
                     plan.definitions(),
@@ -332,14 +333,19 @@ impl<'a> Schemas<'a> {
     }
 
     /// Makes what had to wait for the rows.
-    pub fn finish(&self, work: &Reading, late: &[Object], judge: &mut Judge<'_>) -> Result<()> {
+    pub fn finish(
+        &self,
+        work: &Reading,
+        late: &[Object],
+        handler: &mut ConflictHandler<'_>,
+    ) -> Result<()> {
         let mut stop = |object: &Object, refusal: Error| {
             let what = format!(
                 "The {} {:?} does not fit the other side's changes: {refusal}",
                 object.kind, object.name
             );
             let definitions = self.sides.map(|side| Some(side.schema.object(object)?.sql.as_str()));
-            judge.stop(schema_conflict(&object.table, &what, definitions));
+            handler.stop(schema_conflict(&object.table, &what, definitions));
         };
         for object in late {
             self.attempt(work, std::slice::from_ref(&object.sql))?

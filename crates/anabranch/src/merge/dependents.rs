@@ -3,13 +3,14 @@
 
 use std::collections::HashSet;
 
+use anabranch_store::{Error, ErrorKind, Result};
 use rusqlite::config::DbConfig;
 
-use super::conflict::Judge;
+use super::conflict::ConflictHandler;
 use super::plan::{SOURCE, TARGET, TablePlan, schema_conflict};
 use crate::diff::reading::Reading;
 use crate::diff::schema::all;
-use crate::{Error, ErrorKind, Result, quote_identifier as quote};
+use crate::sql::quote_identifier as quote;
 
 /// Compiles with triggers and foreign keys, and takes no quoted name for a string.
 fn refusal(db: &Reading, statement: &str) -> Result<Option<Error>> {
@@ -49,7 +50,7 @@ pub(super) fn check(
     work: &Reading,
     sides: [&Reading; 3],
     plans: &[TablePlan],
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
 ) -> Result<()> {
     let select = "SELECT name FROM pragma_table_list
         WHERE schema = 'main' AND type IN ('table', 'view') AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\'";
@@ -82,7 +83,7 @@ pub(super) fn check(
                 "A view, trigger or foreign key does not fit the other side's changes: {refusal}"
             );
             let definitions = std::array::from_fn(|version| Some(found(version)?.1.as_str()));
-            judge.stop(schema_conflict(&name, &what, definitions));
+            handler.stop(schema_conflict(&name, &what, definitions));
         }
     }
     Ok(())

@@ -1,10 +1,10 @@
 //! An error with its conflicts, as it travels between a server and its client.
 
+use anabranch_store::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
 use super::conflict::{Conflict, conflicts_of};
 use super::options::Skipped;
-use crate::{Error, ErrorKind};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Failure(ErrorKind, String, Vec<Conflict>);

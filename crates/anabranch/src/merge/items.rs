@@ -1,10 +1,13 @@
 //! Merging store items. Each is taken whole from one side.
 
-use super::conflict::{Conflict, ConflictKind, Judge, Resolution};
+use anabranch_store::Result;
+
+use super::conflict::{Conflict, ConflictHandler, ConflictKind, Resolution};
 use super::permission::Transfer;
 use crate::agent::{Item, Tables, json};
+use crate::diff::Row;
 use crate::rights::{Object, STORE};
-use crate::{Result, Row, Value};
+use crate::sql::Value;
 
 const HINT: &str = "Both sides changed the item, whose base is not kept; choose one with on_conflict, or leave threads and items out with agent=False.";
 
@@ -19,7 +22,7 @@ fn describe(item: Item) -> Row {
 pub(super) fn merge_items(
     source: &Tables<'_>,
     target: &Tables<'_>,
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
     transfer: Option<Transfer<'_>>,
 ) -> Result<()> {
     for (key, changed_here_too) in target.item_news_from(source)? {
@@ -41,7 +44,7 @@ pub(super) fn merge_items(
         let [ours, theirs] = sides.map(|side| side.map(describe));
         let conflict = Conflict::new(ConflictKind::Item, "agent.store", HINT)
             .about_rows(Some(place), [None, ours, theirs]);
-        if judge.decide(conflict)? == Resolution::Source {
+        if handler.decide(conflict)? == Resolution::Source {
             target.take_item(source, &key)?;
         }
         target.sign_item(&key)?;

@@ -4,36 +4,30 @@
 //! changes are merged on top of the result, which costs what they changed and not what the merge
 //! did. Only if that keeps failing is the lock held throughout, so neither side starves.
 
-use anabranch_store::{BranchView, CommitId, CommitInfo, Event, Head, Intake, Snapshot, Update};
+use anabranch_store::{CommitId, CommitInfo, Error, Event, Head, Intake, Result, Snapshot, Update};
 
 use super::merged::Merged;
-use super::merger::{Check, Merger};
+use super::merger::Check;
 use super::options::{MergeOptions, MergeResult};
-use super::publish::Publishing;
+use super::permission::{require_changes, require_synced_tables_kept};
+use super::source::Source;
 use crate::agent::{Published, Tables, Writer};
+use crate::context::Context;
 use crate::diff::Diff;
-use crate::rights::{Ground, Object, Privilege};
-use crate::{Error, Result};
+use crate::rights::{Object, Privilege};
 
 const ATTEMPTS_WITHOUT_LOCK: usize = 3;
 /// Checkpoints wait for a merge only after they have made it start again under the first lock too.
 const ATTEMPTS_WITHOUT_AGENT_LOCK: usize = 5;
 const MAX_ATTEMPTS: usize = 10;
 
-pub(super) enum Source {
-    Branch(BranchView),
-    /// A commit's first parent, the commit, and whose rights apply to that parent.
-    Revert(Snapshot, Snapshot, Ground),
-    Publication(Box<Publishing>),
-}
-
-pub(super) struct Job<'a> {
-    pub merger: &'a Merger,
+pub(crate) struct MergeJob<'a> {
+    pub context: &'a Context,
     pub sources: Vec<Source>,
     pub options: &'a MergeOptions,
 }
 
-impl Job<'_> {
+impl MergeJob<'_> {
     pub fn run(
         &self,
         name: &str,
@@ -41,7 +35,7 @@ impl Job<'_> {
         info: &CommitInfo,
     ) -> Result<MergeResult> {
         info.validate()?;
-        let Merger { store, readers, agents, lock_timeout, caller } = self.merger;
+        let Context { store, readers, agents, lock_timeout, caller } = self.context;
         let is_revert = matches!(self.sources[..], [Source::Revert(..)]);
         let lock = || store.lock_head(name, Head::Main, *lock_timeout);
         let mut previous = None;
@@ -49,7 +43,7 @@ impl Job<'_> {
             let held = (attempt >= ATTEMPTS_WITHOUT_LOCK).then(lock).transpose()?;
             let agent_held =
                 (attempt >= ATTEMPTS_WITHOUT_AGENT_LOCK).then(|| agents.lock(name)).transpose()?;
-            let (target, rights) = self.merger.open(name)?;
+            let (target, rights) = self.context.open(name)?;
             match is_revert {
                 true => rights
                     .require_open_to_writes(name)
@@ -63,8 +57,9 @@ impl Job<'_> {
                 .flatten();
             let mut merged = caught_up.map_or_else(|| self.work_out(target, &rights), Ok)?;
             let before = merged.target.main()?;
-            self.merger.require_changes(&rights, [&before.volume, &merged.main], !is_revert)?;
-            self.merger.require_synced_tables_kept(
+            require_changes(self.context, &rights, [&before.volume, &merged.main], !is_revert)?;
+            require_synced_tables_kept(
+                self.context,
                 &rights,
                 name,
                 [&before.volume, &merged.main],
@@ -128,7 +123,7 @@ impl Job<'_> {
         let head = update.head();
         if !merged.published.is_empty() && head != merged.target.record.head {
             let record = |tables: &Tables<'_>| self.record_publications(tables, merged, head);
-            let ((), draft) = self.merger.agents.edit(
+            let ((), draft) = self.context.agents.edit(
                 merged.agent.clone(),
                 Writer::of(&merged.target),
                 record,
@@ -141,8 +136,8 @@ impl Job<'_> {
                 Source::Branch(view) if is_taken(&view.name) => event
                     .clone()
                     .about(format!("{}: {tables}", view.name).trim_end_matches([':', ' '])),
-                Source::Publication(it) if is_taken(&it.offer.thread) => {
-                    event.clone().about(&tables).in_thread(Some(&it.offer.thread))
+                Source::Publication(it) if is_taken(&it.request.thread) => {
+                    event.clone().about(&tables).in_thread(Some(&it.request.thread))
                 }
                 Source::Revert(..) => event.clone().about(&tables),
                 _ => continue,
@@ -159,8 +154,8 @@ impl Job<'_> {
     ) -> Result<()> {
         for source in &self.sources {
             let Source::Publication(publishing) = source else { continue };
-            let (offer, before) = (&publishing.offer, merged.target.record.head);
-            let Some((thread, base)) = merged.published.iter().find(|it| it.0 == offer.thread)
+            let (request, before) = (&publishing.request, merged.target.record.head);
+            let Some((thread, base)) = merged.published.iter().find(|it| it.0 == request.thread)
             else {
                 continue;
             };
@@ -170,10 +165,10 @@ impl Job<'_> {
                 )));
             }
             let (source, base) =
-                (offer.head.commit.id, base.filter(|_| merged.published.len() > 1));
+                (request.head.commit.id, base.filter(|_| merged.published.len() > 1));
             tables.add_publication(
                 thread,
-                &Published { call: offer.call.clone(), source, commit, before, base },
+                &Published { call: request.call.clone(), source, commit, before, base },
             )?;
         }
         Ok(())

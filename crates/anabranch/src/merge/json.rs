@@ -7,7 +7,7 @@ use std::fmt;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::MAX_NESTING;
+use crate::limits::MAX_NESTING;
 
 type Members<'a> = Vec<(String, &'a RawValue)>;
 

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use anabranch_store::Result;
+
 use super::conflict::ConflictKind;
 use super::plan::{BASE, SOURCE, TARGET};
 use super::rows::TableMerge;
-use crate::Result;
 use crate::diff::bag::{Digest, digest};
 use crate::diff::reading::Record;
 use crate::diff::rows::RowChange;
@@ -57,7 +58,7 @@ impl Keyless {
             digest(shared.filter_map(|column| Some(&record.values[column.index(version)?])))
         };
         // Catching up would give other rowids to the target's new rows, and not to the source's.
-        merge.judge.hides_changes |= is_index && !self.added.is_empty();
+        merge.handler.hides_changes |= is_index && !self.added.is_empty();
         let mut theirs = Self::default();
         if let Some(pair) = plan.target_pair.filter(|_| !self.removed.is_empty()) {
             for change in merge.in_target.get()?.rows(pair)? {
@@ -100,7 +101,7 @@ impl Keyless {
             };
             match twin.filter(|_| !elsewhere(&base)) {
                 Some(twin) => {
-                    merge.judge.hides_changes = true;
+                    merge.handler.hides_changes = true;
                     let versions =
                         [Some(base), self.added.remove(&rowid), theirs.added.remove(&twin)];
                     if both_added || versions[SOURCE].is_some() || versions[TARGET].is_some() {
@@ -157,11 +158,11 @@ impl Keyless {
                     )?;
                 }
                 Some(_) => displaced.push((cells, source)),
-                None => merge.writer.write(cells, [None, Some(source), None], merge.judge)?,
+                None => merge.writer.write(cells, [None, Some(source), None], merge.handler)?,
             }
         }
         for (cells, source) in displaced {
-            merge.writer.write(cells, [None, Some(source), None], merge.judge)?;
+            merge.writer.write(cells, [None, Some(source), None], merge.handler)?;
         }
         Ok(())
     }

@@ -1,18 +1,22 @@
 //! Working a merge out on snapshots, and adding what its target has gained meanwhile.
 
-use anabranch_store::{BranchView, CommitId, MergeBase, PartialMerge, Snapshot, Volume};
+use anabranch_store::{
+    BranchView, CommitId, ErrorKind, MergeBase, PartialMerge, Result, Snapshot, Volume,
+};
 
-use super::conflict::{Judge, Policy, stopped_by};
-use super::job::{Job, Source};
-use super::merger::Merger;
+use super::bases::MergeBases;
+use super::conflict::{ConflictHandler, Policy, stopped_by};
+use super::job::MergeJob;
 use super::options::{MergeResult, Skipped};
 use super::permission::Transfer;
-use super::publish::Publishing;
 use super::revision::{has_same_data, moved, revision};
+use super::source::{Publishing, Source};
+use super::threads::merge_threads;
 use super::three_way::three_way;
+use crate::context::Context;
 use crate::diff::require_tables;
+use crate::points::Points;
 use crate::rights::Rights;
-use crate::{ErrorKind, Result};
 
 /// The merge as worked out against one view of the target.
 pub(super) struct Merged {
@@ -25,12 +29,12 @@ pub(super) struct Merged {
     pub partial: Vec<PartialMerge>,
     /// The threads whose publications it takes in, each with its merge base.
     pub published: Vec<(String, Option<CommitId>)>,
-    /// See [`Judge::hides_changes`].
+    /// See [`ConflictHandler::hides_changes`].
     pub hides_changes: bool,
     pub result: MergeResult,
 }
 
-impl Job<'_> {
+impl MergeJob<'_> {
     pub(super) fn work_out(&self, target: BranchView, rights: &Rights) -> Result<Merged> {
         let (main, agent) = (target.main()?.volume, target.agent()?);
         if let Some(tables) = &self.options.tables {
@@ -50,18 +54,18 @@ impl Job<'_> {
             let name = match source {
                 Source::Branch(view) => view.name.clone(),
                 Source::Revert(_, commit, _) => format!("before {}", commit.commit.id),
-                Source::Publication(publishing) => publishing.offer.thread.clone(),
+                Source::Publication(publishing) => publishing.request.thread.clone(),
             };
-            let mut judge = Judge::new(Policy::User(&self.options.on_conflict), &name);
-            judge.viewer = Some(rights);
+            let mut handler = ConflictHandler::new(Policy::User(&self.options.on_conflict), &name);
+            handler.viewer = Some(rights);
             let skips = self.options.skip_failures;
-            let error = match self.take_in(source, rights, &mut merged, &mut judge) {
-                Ok(()) if skips && !judge.open.is_empty() => stopped_by(judge.open),
+            let error = match self.take_in(source, rights, &mut merged, &mut handler) {
+                Ok(()) if skips && !handler.open.is_empty() => stopped_by(handler.open),
                 Ok(()) => {
-                    let is_clean = judge.open.is_empty();
-                    merged.result.conflicts.append(&mut judge.open);
+                    let is_clean = handler.open.is_empty();
+                    merged.result.conflicts.append(&mut handler.open);
                     merged.result.resolved.extend(
-                        judge.settled.into_iter().filter(|_| is_clean || self.options.dry_run),
+                        handler.settled.into_iter().filter(|_| is_clean || self.options.dry_run),
                     );
                     continue;
                 }
@@ -91,13 +95,13 @@ impl Job<'_> {
     }
 
     fn require(&self, tables: &[String], target: &Volume) -> Result<()> {
-        let readers = &self.merger.readers;
+        let readers = &self.context.readers;
         let mut schemas = vec![readers.open(target)?.schema.clone()];
         for source in &self.sources {
             let snapshot = match source {
                 Source::Branch(view) => &view.main()?,
                 Source::Revert(parent, ..) => parent,
-                Source::Publication(publishing) => &publishing.offer.head,
+                Source::Publication(publishing) => &publishing.request.head,
             };
             schemas.push(readers.open(&snapshot.volume)?.schema.clone());
         }
@@ -111,65 +115,72 @@ impl Job<'_> {
         source: &Source,
         rights: &Rights,
         merged: &mut Merged,
-        judge: &mut Judge<'_>,
+        handler: &mut ConflictHandler<'_>,
     ) -> Result<()> {
-        let caller = &self.merger.caller;
+        let caller = &self.context.caller;
         let (data, on_source) = match source {
             Source::Branch(view) => (&view.main()?, caller.on(view)?),
-            Source::Revert(parent, _, ground) => (parent, caller.on_ground(ground)?),
-            Source::Publication(it) => (&it.offer.head, caller.on_ground(&it.offer.ground)?),
+            Source::Revert(parent, _, rights_source) => {
+                (parent, caller.rights_from(rights_source)?)
+            }
+            Source::Publication(it) => {
+                (&it.request.head, caller.rights_from(&it.request.rights_source)?)
+            }
         };
-        self.merger.require_nothing_revealed((&on_source, &data.volume), (rights, &merged.main))?;
-        let (readers, only) = (&self.merger.readers, self.options.tables.as_deref());
+        Points(self.context)
+            .require_nothing_revealed((&on_source, &data.volume), (rights, &merged.main))?;
+        let (readers, only) = (&self.context.readers, self.options.tables.as_deref());
         let (target_head, mut published) = (merged.target.record.head, None);
         let (mut main, mut agent, mut head) =
             (merged.main.clone(), (merged.agent.clone(), 0), None);
         match source {
             Source::Revert(parent, commit, _) => {
-                main = three_way(readers, [&commit.volume, &parent.volume, &main], only, judge)?
+                main = three_way(readers, [&commit.volume, &parent.volume, &main], only, handler)?
             }
             Source::Publication(publishing) => {
-                let Publishing { offer, undo, before_rivals, .. } = &**publishing;
+                let Publishing { request, undo, before_rivals, .. } = &**publishing;
                 for [from, to] in undo {
-                    main = three_way(readers, [from, to, &main], only, judge)?;
+                    main = three_way(readers, [from, to, &main], only, handler)?;
                 }
-                head = self.take_commit(&offer.head, *before_rivals, merged, &mut main, judge)?;
+                head =
+                    self.take_commit(&request.head, *before_rivals, merged, &mut main, handler)?;
                 let base = head.as_ref().and_then(|(_, base)| base.commits.first().copied());
                 published =
-                    (head.is_some() || !undo.is_empty()).then(|| (offer.thread.clone(), base));
+                    (head.is_some() || !undo.is_empty()).then(|| (request.thread.clone(), base));
             }
             Source::Branch(view) => {
                 let takes_threads = self.options.agent.unwrap_or(only.is_none());
                 if let Some(reviewed) = &self.options.revision {
-                    let base = self.merger.store.merge_base(&[data.commit.id], &[target_head])?;
+                    let base = self.context.store.merge_base(&[data.commit.id], &[target_head])?;
                     let now = revision(view, &base)?;
                     if !has_same_data(reviewed, &now) || (takes_threads && *reviewed != now) {
                         return Err(moved(&view.name).context("nothing was merged"));
                     }
                 }
-                head = self.take_commit(data, None, merged, &mut main, judge)?;
+                head = self.take_commit(data, None, merged, &mut main, handler)?;
                 let own_agent = view.agent()?;
                 let has_nothing_new =
                     own_agent.id() == agent.0.id() || view.has_only_the_threads_of(&merged.target);
                 if takes_threads && !has_nothing_new {
                     let transfer = Some(Transfer { source: &on_source, target: rights });
-                    agent = self.merger.merge_threads(
+                    agent = merge_threads(
+                        self.context,
                         &own_agent,
                         &agent.0,
                         target_head,
-                        judge,
+                        handler,
                         transfer,
                     )?;
                 }
             }
         }
-        if judge.open.is_empty() || !self.options.skip_failures {
+        if handler.open.is_empty() || !self.options.skip_failures {
             (merged.main, merged.agent) = (main, agent.0);
             merged.result.threads += agent.1;
             merged.published.extend(published);
-            merged.hides_changes |= judge.hides_changes;
+            merged.hides_changes |= handler.hides_changes;
             if let Some((commit, base)) = head {
-                let tables = std::mem::take(&mut judge.tables);
+                let tables = std::mem::take(&mut handler.tables);
                 merged
                     .partial
                     .extend((!tables.is_empty()).then_some(PartialMerge { commit, tables }));
@@ -187,9 +198,9 @@ impl Job<'_> {
         since: Option<CommitId>,
         merged: &Merged,
         main: &mut Volume,
-        judge: &mut Judge<'_>,
+        handler: &mut ConflictHandler<'_>,
     ) -> Result<Option<(CommitId, MergeBase)>> {
-        let Merger { store, readers, .. } = self.merger;
+        let Context { store, readers, .. } = self.context;
         let (own, target_head) = (source.commit.id, merged.target.record.head);
         let heads: Vec<_> = merged
             .heads
@@ -201,8 +212,8 @@ impl Job<'_> {
         if base.commits == [own] {
             return Ok(None);
         }
-        let volumes = [&self.merger.base_volume(&base)?, &source.volume, &*main];
-        *main = three_way(readers, volumes, self.options.tables.as_deref(), judge)?;
+        let volumes = [&MergeBases(self.context).volume(&base)?, &source.volume, &*main];
+        *main = three_way(readers, volumes, self.options.tables.as_deref(), handler)?;
         Ok(Some((
             own,
             if heads == [target_head] { base } else { store.merge_base(&[own], &[target_head])? },
@@ -211,12 +222,12 @@ impl Job<'_> {
 
     /// Adds what the target has gained since. `None` if the merge must be worked out again.
     pub(super) fn catch_up(&self, mut merged: Merged, now: BranchView) -> Result<Option<Merged>> {
-        let (old, mut judge) = (&merged.target, Judge::new(Policy::Impartial, ""));
+        let (old, mut handler) = (&merged.target, ConflictHandler::new(Policy::Impartial, ""));
         if old.record.id != now.record.id {
             return Ok(None);
         }
         if old.record.head != now.record.head {
-            let store = &self.merger.store;
+            let store = &self.context.store;
             // After a reset, or if someone else has merged a source meanwhile, all is different.
             if !store.is_in_history(old.record.head, &[now.record.head])? {
                 return Ok(None);
@@ -233,21 +244,26 @@ impl Job<'_> {
                 return Ok(None);
             }
             let volumes = [&old.main()?.volume, &now.main()?.volume, &merged.main];
-            merged.main = three_way(&self.merger.readers, volumes, None, &mut judge)?;
-            if judge.depends_on_order {
+            merged.main = three_way(&self.context.readers, volumes, None, &mut handler)?;
+            if handler.depends_on_order {
                 return Ok(None);
             }
-            merged.hides_changes = judge.hides_changes;
+            merged.hides_changes = handler.hides_changes;
         }
         let (old_agent, new_agent) = (old.agent()?, now.agent()?);
         if merged.agent.id() == old_agent.id() {
             merged.agent = new_agent;
         } else if new_agent.id() != old_agent.id() {
-            merged.agent = self
-                .merger
-                .merge_threads(&new_agent, &merged.agent, now.record.head, &mut judge, None)?
-                .0;
+            merged.agent = merge_threads(
+                self.context,
+                &new_agent,
+                &merged.agent,
+                now.record.head,
+                &mut handler,
+                None,
+            )?
+            .0;
         }
-        Ok(judge.open.is_empty().then_some(Merged { target: now, ..merged }))
+        Ok(handler.open.is_empty().then_some(Merged { target: now, ..merged }))
     }
 }

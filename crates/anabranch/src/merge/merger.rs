@@ -1,38 +1,20 @@
 //! Where merges and reverts begin.
 
-use std::sync::Arc;
-use std::time::Duration;
+use anabranch_store::{BranchView, CommitInfo, Error, ErrorKind, Result, Snapshot};
 
-use anabranch_store::{BranchView, CommitInfo, Snapshot, Store};
-
-use super::job::{Job, Source};
+use super::job::MergeJob;
 use super::options::{MergeOptions, MergeResult, Skipped};
-use crate::agent::Agents;
-use crate::diff::reading::Readers;
-use crate::rights::{Caller, Ground, Rights};
-use crate::{Error, ErrorKind, Result};
+use super::source::Source;
+use crate::context::Context;
+use crate::rights::RightsSource;
 
 /// Reads the merged data before it is committed, and stops the merge by failing.
 pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
 
-/// The layers up to this one, working for one caller.
-#[derive(Clone)]
-pub(crate) struct Merger {
-    pub store: Store,
-    pub readers: Arc<Readers>,
-    pub agents: Arc<Agents>,
-    pub lock_timeout: Duration,
-    pub caller: Caller,
-}
+/// Merges and reverts for one caller.
+pub(crate) struct Merger<'a>(pub &'a Context);
 
-impl Merger {
-    /// A branch on which the caller has some right.
-    pub fn open(&self, name: &str) -> Result<(BranchView, Rights)> {
-        let view = self.store.branch(name)?;
-        let rights = self.caller.on(&view)?;
-        Ok((view, rights))
-    }
-
+impl Merger<'_> {
     pub fn merge(
         &self,
         target: &str,
@@ -50,14 +32,15 @@ impl Merger {
         });
         let (mut views, mut skipped) = (Vec::new(), Vec::new());
         for name in sources {
-            match self.store.branch(name) {
+            match self.0.store.branch(name) {
                 Err(error) if options.skip_failures && error.kind() == ErrorKind::NotFound => {
                     skipped.push(Skipped { fork: (*name).to_owned(), error })
                 }
                 view => views.push(Source::Branch(view?)),
             }
         }
-        let mut result = Job { merger: self, sources: views, options }.run(target, check, &info)?;
+        let mut result =
+            MergeJob { context: self.0, sources: views, options }.run(target, check, &info)?;
         result.skipped.splice(..0, skipped);
         Ok(result)
     }
@@ -67,13 +50,13 @@ impl Merger {
         &self,
         target: &str,
         commit: Snapshot,
-        ground: Ground,
+        rights_source: RightsSource,
         options: &MergeOptions,
         check: Option<Check<'_>>,
         mut info: CommitInfo,
     ) -> Result<MergeResult> {
         let id = commit.commit.id;
-        if !self.store.is_in_history(id, &[self.store.branch(target)?.record.head])? {
+        if !self.0.store.is_in_history(id, &[self.0.store.branch(target)?.record.head])? {
             return Err(Error::invalid(format!(
                 "commit {id} is not in the history of branch {target:?}"
             )));
@@ -83,19 +66,19 @@ impl Merger {
             .parents
             .first()
             .ok_or_else(|| Error::invalid("the first commit cannot be reverted"))?;
-        let source = Source::Revert(self.store.snapshot(*parent)?, commit, ground);
+        let source = Source::Revert(self.0.store.snapshot(*parent)?, commit, rights_source);
         info.message.get_or_insert_with(|| format!("revert {id}"));
-        Job { merger: self, sources: vec![source], options }.run(target, check, &info)
+        MergeJob { context: self.0, sources: vec![source], options }.run(target, check, &info)
     }
+}
 
-    /// Where a branch is merged if nothing else is said.
-    pub fn parent_of(&self, branch: &BranchView) -> Result<String> {
-        let orphaned = || {
-            Error::invalid(format!(
-                "branch {:?} has no parent, or it is gone; name the branch to merge into",
-                branch.name
-            ))
-        };
-        Ok(branch.parent()?.ok_or_else(orphaned)?.name)
-    }
+/// Where a branch is merged if nothing else is said.
+pub(crate) fn parent_of(branch: &BranchView) -> Result<String> {
+    let orphaned = || {
+        Error::invalid(format!(
+            "branch {:?} has no parent, or it is gone; name the branch to merge into",
+            branch.name
+        ))
+    };
+    Ok(branch.parent()?.ok_or_else(orphaned)?.name)
 }

@@ -3,10 +3,11 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use anabranch_store::{CommitId, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::conflict::{Conflict, Resolution};
-use crate::{CommitId, Error, Result, TableCounts};
+use crate::diff::TableCounts;
 
 /// It may be asked about one conflict again, if the target moves during the merge.
 pub type Resolver = Arc<dyn Fn(&Conflict) -> Result<Resolution> + Send + Sync>;
@@ -50,7 +51,7 @@ pub struct MergeOptions {
     pub on_conflict: OnConflict,
     /// Leaves out the sources that cannot be merged, instead of failing.
     pub skip_failures: bool,
-    /// That of the source's [`Diff`](crate::Diff). The merge fails unless it brings just that diff.
+    /// That of the source's [`Diff`](crate::api::Diff). The merge fails unless it brings just that diff.
     pub revision: Option<String>,
 }
 

@@ -1,16 +1,13 @@
 //! What a merge needs of its caller, and what it shows that caller.
-//!
-//! A merge moves data to where other rights apply. So whatever the caller could read afterwards,
-//! it must be able to read in the source already.
 
-use anabranch_store::Volume;
+use anabranch_store::{ErrorKind, Result, Volume};
 
 use super::conflict::{Conflict, ConflictKind, Side};
-use super::merger::Merger;
+use crate::context::Context;
 use crate::diff::schema::Content;
-use crate::diff::{Comparison, Diff};
+use crate::diff::{Comparison, Diff, Row, SchemaOp};
 use crate::rights::{Object, Privilege, Rights};
-use crate::{ErrorKind, Result, Row, SchemaOp, Value};
+use crate::sql::Value;
 
 const HIDDEN: &str =
     "The role may not read all of this, so values are left out; an admin sees them.";
@@ -33,112 +30,86 @@ impl Transfer<'_> {
     }
 }
 
-impl Merger {
-    /// For data that goes from under `source` to under `target`, whose own data is `present`.
-    pub fn require_nothing_revealed(
-        &self,
-        (source, data): (&Rights, &Volume),
-        (target, present): (&Rights, &Volume),
-    ) -> Result<()> {
-        if source.is_full() || source.fingerprint() == target.fingerprint() {
-            return Ok(());
-        }
-        let (theirs, ours) =
-            (self.readers.open(data)?.schema.clone(), self.readers.open(present)?.schema.clone());
-        for table in theirs.tables.iter().filter(|table| !theirs.is_own(source, table)) {
-            for column in table.names.iter() {
-                if theirs.is_readable(target, table, column) || ours.is_own(target, table) {
-                    source.require(Privilege::Read, table.object(column))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn require_synced_tables_kept(
-        &self,
-        rights: &Rights,
-        branch: &str,
-        [before, after]: [&Volume; 2],
-    ) -> Result<()> {
-        let jobs = rights.policy.syncs.values().filter(|job| job.branch == branch);
-        for table in jobs.filter_map(|job| job.table()) {
-            let diff = Diff::new(&self.readers, before.clone(), after.clone());
-            let diff = match diff.only(vec![table.to_owned()]) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                diff => diff?,
-            };
-            if diff.schema()?.iter().any(|change| change.kind != "index")
-                || diff.rows()?.next().transpose()?.is_some()
-            {
-                rights.require_unsynced(branch, table)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The caller must have been able to make each of the changes on the target itself.
-    pub(super) fn require_changes(
-        &self,
-        rights: &Rights,
-        [before, after]: [&Volume; 2],
-        is_merge: bool,
-    ) -> Result<()> {
-        if rights.is_full() || rights.is_owner() {
-            return Ok(());
-        }
-        let require = |privilege, table: &str, object: Object<'_>| {
-            is_merge
-                .then(|| rights.require(Privilege::Merge, Object::part_of(table)))
-                .transpose()?;
-            rights.require(privilege, object)
+pub(super) fn require_synced_tables_kept(
+    context: &Context,
+    rights: &Rights,
+    branch: &str,
+    [before, after]: [&Volume; 2],
+) -> Result<()> {
+    let jobs = rights.policy.syncs.values().filter(|job| job.branch == branch);
+    for table in jobs.filter_map(|job| job.table()) {
+        let diff = Diff::new(&context.readers, before.clone(), after.clone());
+        let diff = match diff.only(vec![table.to_owned()]) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            diff => diff?,
         };
-        let comparison = Comparison::new(&self.readers, before, after)?;
-        for (index, pair) in
-            comparison.pairs.iter().enumerate().filter(|it| comparison.may_differ(it.0))
+        if diff.schema()?.iter().any(|change| change.kind != "index")
+            || diff.rows()?.next().transpose()?.is_some()
         {
-            let table = pair.table();
-            let is_opaque =
-                matches!(table.content(), Some(Content::External(_) | Content::Unreadable));
-            let whole = || require(Privilege::Write, &table.name, Object::table(&table.name));
-            if is_opaque {
+            rights.require_unsynced(branch, table)?;
+        }
+    }
+    Ok(())
+}
+
+/// The caller must have been able to make each of the changes on the target itself.
+pub(super) fn require_changes(
+    context: &Context,
+    rights: &Rights,
+    [before, after]: [&Volume; 2],
+    is_merge: bool,
+) -> Result<()> {
+    if rights.is_full() || rights.is_owner() {
+        return Ok(());
+    }
+    let require = |privilege, table: &str, object: Object<'_>| {
+        is_merge.then(|| rights.require(Privilege::Merge, Object::part_of(table))).transpose()?;
+        rights.require(privilege, object)
+    };
+    let comparison = Comparison::new(&context.readers, before, after)?;
+    for (index, pair) in
+        comparison.pairs.iter().enumerate().filter(|it| comparison.may_differ(it.0))
+    {
+        let table = pair.table();
+        let is_opaque = matches!(table.content(), Some(Content::External(_) | Content::Unreadable));
+        let whole = || require(Privilege::Write, &table.name, Object::table(&table.name));
+        if is_opaque {
+            whole()?;
+            continue;
+        }
+        let may_write_all = rights.allows(Privilege::Write, Object::table(&table.name));
+        for change in comparison.rows(index)?.take(if may_write_all { 1 } else { usize::MAX }) {
+            let change = change?;
+            let Some((old, new)) = change.before.zip(change.after) else {
                 whole()?;
                 continue;
-            }
-            let may_write_all = rights.allows(Privilege::Write, Object::table(&table.name));
-            for change in comparison.rows(index)?.take(if may_write_all { 1 } else { usize::MAX }) {
-                let change = change?;
-                let Some((old, new)) = change.before.zip(change.after) else {
-                    whole()?;
-                    continue;
-                };
-                for column in pair.stored_columns() {
-                    if !pair.old_value(&old.values, column).is_same(&new.values[column]) {
-                        require(
-                            Privilege::Write,
-                            &table.name,
-                            Object::column(&table.name, &table.names[column]),
-                        )?;
-                    }
+            };
+            for column in pair.stored_columns() {
+                if !pair.old_value(&old.values, column).is_same(&new.values[column]) {
+                    require(
+                        Privilege::Write,
+                        &table.name,
+                        Object::column(&table.name, &table.names[column]),
+                    )?;
                 }
             }
         }
-        for change in Diff::new(&self.readers, before.clone(), after.clone()).schema()? {
-            require(Privilege::Schema, &change.table, Object::table(&change.table))?;
-            match (change.op, change.kind.as_str(), &change.before) {
-                (SchemaOp::Rename, "table", Some(old)) => {
-                    rights.require(Privilege::Schema, Object::table(old))?
-                }
-                // It will run with the rights of whoever fires it.
-                (SchemaOp::Create | SchemaOp::Alter, "trigger", _) => {
-                    rights.require(Privilege::Read, Object::Everything)?;
-                    rights.require(Privilege::Write, Object::Everything)?
-                }
-                _ => {}
-            }
-        }
-        Ok(())
     }
+    for change in Diff::new(&context.readers, before.clone(), after.clone()).schema()? {
+        require(Privilege::Schema, &change.table, Object::table(&change.table))?;
+        match (change.op, change.kind.as_str(), &change.before) {
+            (SchemaOp::Rename, "table", Some(old)) => {
+                rights.require(Privilege::Schema, Object::table(old))?
+            }
+            // It will run with the rights of whoever fires it.
+            (SchemaOp::Create | SchemaOp::Alter, "trigger", _) => {
+                rights.require(Privilege::Read, Object::Everything)?;
+                rights.require(Privilege::Write, Object::Everything)?
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 impl Conflict {

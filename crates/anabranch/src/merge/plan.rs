@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::conflict::{Conflict, ConflictKind, Judge, Policy};
+use anabranch_store::Result;
+
+use super::conflict::{Conflict, ConflictHandler, ConflictKind, Policy};
 use crate::diff::pairing::{TablePair, pair_up};
 use crate::diff::renaming::Names;
 use crate::diff::schema::{Column, Table};
-use crate::{MergeRule, Result};
+use crate::sql::MergeRule;
 
 pub(super) const BASE: usize = 0;
 pub(super) const SOURCE: usize = 1;
@@ -120,7 +122,7 @@ pub(super) fn plan(
     in_source: &[TablePair],
     in_target: &[TablePair],
     only: Option<&[String]>,
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
 ) -> Result<Vec<TablePlan>> {
     let mut matched = Vec::new();
     for (index, pair) in in_source.iter().enumerate() {
@@ -162,7 +164,7 @@ pub(super) fn plan(
             target_pair,
             columns: Vec::new(),
         };
-        let is_named = |name: &String| match judge.policy {
+        let is_named = |name: &String| match handler.policy {
             Policy::Base => plan.name_in_source().is_some_and(|own| own.eq_ignore_ascii_case(name)),
             _ => plan.is_called(name),
         };
@@ -176,20 +178,20 @@ pub(super) fn plan(
         let name = name.or(names[TARGET]
             .filter(|name| names[SOURCE].is_some_and(|other| other.eq_ignore_ascii_case(name))));
         if name.is_none() {
-            judge.stop(schema_conflict(
+            handler.stop(schema_conflict(
                 &plan.table().name,
                 "The sides gave the table different names",
                 names,
             ));
         }
         plan.name = name.unwrap_or(&plan.table().name).to_owned();
-        plan.columns = plan_columns(&plan, pairs, judge);
+        plan.columns = plan_columns(&plan, pairs, handler);
         if let Some(rival) = plans.iter().find(|other| {
             plan.kept() && other.kept() && other.name.eq_ignore_ascii_case(&plan.name)
         }) {
             let definitions =
                 [None, Some(rival.table().sql.as_str()), Some(plan.table().sql.as_str())];
-            judge.stop(schema_conflict(
+            handler.stop(schema_conflict(
                 &plan.name,
                 "The sides gave this name to different tables",
                 definitions,
@@ -204,7 +206,7 @@ pub(super) fn plan(
 fn plan_columns(
     plan: &TablePlan,
     pairs: [Option<&TablePair>; 2],
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
 ) -> Vec<ColumnPlan> {
     let [in_source, in_target] = pairs.map(|pair| pair.map_or(&[][..], |pair| &pair.columns));
     let new_columns = |version: usize, olds: &[Option<usize>]| -> (Vec<usize>, Vec<(u64, &str)>) {
@@ -255,16 +257,16 @@ fn plan_columns(
             } else {
                 "The sides gave this name to different columns"
             };
-            judge.stop(
+            handler.stop(
                 schema_conflict(&plan.name, what, names).in_column(name.unwrap_or(&own.name)),
             );
         }
         let rules = versions.map(|column| column?.rule);
         let rule = changed_side(rules, |a, b| a == b).map(|side| rules[side]);
-        if rule.is_none() && kept && !matches!(judge.policy, Policy::Base) {
+        if rule.is_none() && kept && !matches!(handler.policy, Policy::Base) {
             let shown = rules.map(|rule| rule.map(|rule| rule.to_string()));
             let what = "The sides gave the column different merge rules";
-            judge.stop(
+            handler.stop(
                 schema_conflict(&plan.name, what, shown.each_ref().map(Option::as_deref))
                     .in_column(&own.name),
             );

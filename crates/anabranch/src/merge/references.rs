@@ -4,16 +4,17 @@
 
 use std::collections::HashSet;
 
+use anabranch_store::Result;
 use rusqlite::{StatementStatus, params_from_iter};
 
-use super::conflict::{Conflict, ConflictKind, Judge};
+use super::conflict::{Conflict, ConflictHandler, ConflictKind};
 use crate::diff::Comparison;
 use crate::diff::bag::digest;
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::{Reading, Record};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::{Reference, Table};
-use crate::{Result, Value, quote_identifier as quote};
+use crate::sql::{Value, quote_identifier as quote};
 
 /// One foreign key, ready to be asked about.
 struct Link<'a> {
@@ -177,7 +178,7 @@ impl<'a> Link<'a> {
 pub(super) fn check(
     merged: &Comparison,
     earlier: [&Reading; 2],
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
 ) -> Result<()> {
     let [target, result] = &merged.sides;
     for (index, pair) in merged.pairs.iter().enumerate() {
@@ -217,7 +218,7 @@ pub(super) fn check(
                 if seen.insert((orphan.rowid, digest(orphan.values.iter())))
                     && (position < written || !was_orphan()?)
                 {
-                    judge.stop(conflict(&link, orphan, [earlier[0], earlier[1], target])?);
+                    handler.stop(conflict(&link, orphan, [earlier[0], earlier[1], target])?);
                 }
             }
         }
@@ -249,7 +250,7 @@ fn conflict(link: &Link<'_>, orphan: &Record, versions: [&Reading; 3]) -> Result
         let Some(table) = table else { return Ok(None) };
         Ok(twin(db, table, child, orphan)?.map(|record| table.row(record.values)))
     };
-    let missing: crate::Row = reference
+    let missing: crate::diff::Row = reference
         .columns
         .iter()
         .map(|&column| (child.names[column].clone(), orphan.values[column].clone()))

@@ -1,8 +1,6 @@
 //! What ties a merge to the diff that was reviewed.
 
-use anabranch_store::{BranchView, MergeBase, encode};
-
-use crate::{Error, ErrorKind, Result};
+use anabranch_store::{BranchView, Error, ErrorKind, MergeBase, Result, encode};
 
 const DATA_DIGITS: usize = 16;
 

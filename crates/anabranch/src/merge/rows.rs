@@ -1,7 +1,9 @@
 //! Merging the source's changed rows of one table into the target's.
 
+use anabranch_store::Result;
+
 use super::cells::{self, Outcome};
-use super::conflict::{Conflict, ConflictKind, Judge, Policy, Resolution, Side};
+use super::conflict::{Conflict, ConflictHandler, ConflictKind, Policy, Resolution, Side};
 use super::keyless::Keyless;
 use super::plan::{BASE, ColumnPlan, SOURCE, TARGET, TablePlan};
 use super::three_way::TargetChanges;
@@ -10,7 +12,7 @@ use super::writer::{Cells, Versions, Writer};
 use crate::diff::Comparison;
 use crate::diff::reading::Reading;
 use crate::diff::rows::RowChange;
-use crate::{MergeRule, Result, Value};
+use crate::sql::{MergeRule, Value};
 
 pub(super) struct TableMerge<'a, 'j> {
     pub plan: &'a TablePlan,
@@ -18,7 +20,7 @@ pub(super) struct TableMerge<'a, 'j> {
     pub target: &'a Reading,
     pub in_target: &'a TargetChanges<'a>,
     pub writer: Writer<'a>,
-    pub judge: &'a mut Judge<'j>,
+    pub handler: &'a mut ConflictHandler<'j>,
     /// For each column, what a base row that lacks it reads there.
     pub defaults: Vec<Value>,
 }
@@ -49,9 +51,9 @@ impl TableMerge<'_, '_> {
                 (None, Some(_)) => keyless.add(before, after),
             }
         }
-        self.judge.depends_on_order |= self.in_source.has_moved_rows.get();
+        self.handler.depends_on_order |= self.in_source.has_moved_rows.get();
         keyless.merge(&mut self)?;
-        self.writer.finish(self.target, self.judge)
+        self.writer.finish(self.target, self.handler)
     }
 
     fn base_value<'v>(&'v self, versions: &'v Versions, index: usize) -> &'v Value {
@@ -80,7 +82,7 @@ impl TableMerge<'_, '_> {
             [None, Some(source), None] => self.plan.cells(SOURCE, source),
             [_, Some(_), Some(_)] => self.merge_cells(&versions)?,
             [_, None, None] => {
-                self.judge.hides_changes = true;
+                self.handler.hides_changes = true;
                 return Ok(());
             }
             [_, None, Some(target)] if self.is_unchanged_in_target(&versions) => {
@@ -95,11 +97,11 @@ impl TableMerge<'_, '_> {
                 );
             }
         };
-        self.writer.write(cells, versions, self.judge)
+        self.writer.write(cells, versions, self.handler)
     }
 
     pub fn choose_row(&mut self, conflict: Conflict, versions: Versions) -> Result<()> {
-        let cells = match self.judge.decide(conflict)? {
+        let cells = match self.handler.decide(conflict)? {
             Resolution::Fail | Resolution::Target => return Ok(()),
             Resolution::Source => {
                 versions[SOURCE].as_ref().map(|source| self.plan.cells(SOURCE, source))
@@ -123,7 +125,7 @@ impl TableMerge<'_, '_> {
             Resolution::With(_) => None,
         };
         match (cells, &versions[TARGET]) {
-            (Some(cells), _) => self.writer.write(cells, versions, self.judge),
+            (Some(cells), _) => self.writer.write(cells, versions, self.handler),
             (None, target) => target.iter().try_for_each(|target| self.writer.delete(target)),
         }
     }
@@ -149,7 +151,7 @@ impl TableMerge<'_, '_> {
             };
             let base = versions[BASE].is_some().then(|| self.base_value(versions, index).clone());
             let base = base.filter(|base| !undecided::is_marker(base));
-            self.judge.hides_changes |= base.as_ref().is_none_or(|base| {
+            self.handler.hides_changes |= base.as_ref().is_none_or(|base| {
                 !source.is_same(base)
                     && !target.is_same(base)
                     && column.rule != Some(MergeRule::Sum)
@@ -166,9 +168,9 @@ impl TableMerge<'_, '_> {
                     (ConflictKind::Cell, Outcome::Merged(source.clone()))
                 }
                 Some(base) => {
-                    self.judge.depends_on_order |=
+                    self.handler.depends_on_order |=
                         [base, source, target].iter().any(|value| matches!(value, Value::Real(_)));
-                    let outcome = cells::merge(column, [base, source, target], self.judge.policy);
+                    let outcome = cells::merge(column, [base, source, target], self.handler.policy);
                     (
                         ConflictKind::Cell,
                         outcome.map_err(|error| {
@@ -177,7 +179,7 @@ impl TableMerge<'_, '_> {
                     )
                 }
                 None if source.is_same(target) && column.rule != Some(MergeRule::Sum) => continue,
-                None if matches!(self.judge.policy, Policy::Base) => {
+                None if matches!(self.handler.policy, Policy::Base) => {
                     let is_key =
                         self.plan.table().key.iter().any(|key| Some(key.0) == column.target);
                     cells[index] = (!is_key).then(|| undecided::marker([source, target]));
@@ -194,7 +196,7 @@ impl TableMerge<'_, '_> {
             let merged = match outcome {
                 Outcome::Merged(value) => value,
                 Outcome::Clash { hint, choices: [for_source, for_target] } => {
-                    match self.judge.decide(conflict(kind, hint))? {
+                    match self.handler.decide(conflict(kind, hint))? {
                         Resolution::Fail => continue,
                         Resolution::Source => for_source,
                         Resolution::Target => for_target,

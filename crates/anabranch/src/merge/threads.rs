@@ -1,14 +1,15 @@
 //! Merging agent state. A thread is one unit: it is taken whole from one side.
 
-use anabranch_store::{CommitId, Volume, random_u64};
+use anabranch_store::{CommitId, Result, Volume, random_u64};
 
-use super::conflict::{Conflict, ConflictKind, Judge, Resolution};
+use super::conflict::{Conflict, ConflictHandler, ConflictKind, Resolution};
 use super::items::merge_items;
-use super::merger::Merger;
 use super::permission::Transfer;
 use crate::agent::{Tables, Writer};
+use crate::context::Context;
+use crate::diff::Row;
 use crate::rights::{CHECKPOINTS, Object};
-use crate::{Result, Row, Value};
+use crate::sql::Value;
 
 const TABLE: &str = "agent.threads";
 
@@ -26,30 +27,29 @@ fn describe(tables: &Tables<'_>, thread: &str) -> Result<Option<Row>> {
     Ok(Some(cells.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()))
 }
 
-impl Merger {
-    /// The merged volume, and how many threads it took from the source.
-    pub(super) fn merge_threads(
-        &self,
-        source: &Volume,
-        target: &Volume,
-        head: CommitId,
-        judge: &mut Judge<'_>,
-        transfer: Option<Transfer<'_>>,
-    ) -> Result<(Volume, u64)> {
-        // A decision is a change that neither branch has seen, so it is signed by a new writer.
-        let writer = Writer { id: random_u64(), data_head: head };
-        let (taken, draft) = self.agents.read_volume(source.clone(), head, |source| {
-            self.agents.edit(target.clone(), writer, |target| {
+/// The merged volume, and how many threads it took from the source.
+pub(super) fn merge_threads(
+    context: &Context,
+    source: &Volume,
+    target: &Volume,
+    head: CommitId,
+    handler: &mut ConflictHandler<'_>,
+    transfer: Option<Transfer<'_>>,
+) -> Result<(Volume, u64)> {
+    // A decision is a change that neither branch has seen, so it is signed by a new writer.
+    let writer = Writer { id: random_u64(), data_head: head };
+    let (taken, draft) = context.agents.read_volume(source.clone(), head, |source| {
+            context.agents.edit(target.clone(), writer, |target| {
                 let mut taken = 0;
                 for (thread, changed_here_too) in target.news_from(source)? {
                     transfer.map(|it| it.require(Object::thread(&thread), Object::table(CHECKPOINTS))).transpose()?;
-                    let sides = changed_here_too.then(|| Ok::<_, crate::Error>([describe(source, &thread)?, describe(target, &thread)?]));
+                    let sides = changed_here_too.then(|| Ok::<_, anabranch_store::Error>([describe(source, &thread)?, describe(target, &thread)?]));
                     let resolution = match sides.transpose()? {
                         None | Some([None, None]) => Resolution::Source,
                         Some([ours, theirs]) => {
                             let hint = "Both sides changed the thread; choose one with on_conflict, or leave threads out with agent=False.";
                             let key = Row::from_iter([("thread_id".to_owned(), thread.as_str().into())]);
-                            judge.decide(Conflict::new(ConflictKind::Thread, TABLE, hint).about_rows(Some(key), [None, ours, theirs]))?
+                            handler.decide(Conflict::new(ConflictKind::Thread, TABLE, hint).about_rows(Some(key), [None, ours, theirs]))?
                         }
                     };
                     if resolution == Resolution::Source {
@@ -60,10 +60,9 @@ impl Merger {
                         target.sign(&thread)?;
                     }
                 }
-                merge_items(source, target, judge, transfer)?;
+                merge_items(source, target, handler, transfer)?;
                 target.learn_from(source).map(|()| taken)
             })
         })?;
-        Ok((draft.map_or_else(|| Ok(target.clone()), |draft| draft.save())?, taken))
-    }
+    Ok((draft.map_or_else(|| Ok(target.clone()), |draft| draft.save())?, taken))
 }

@@ -4,23 +4,22 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anabranch_store::{Volume, interrupt};
+use anabranch_store::{ErrorKind, Result, Volume, interrupt};
 use rusqlite::params_from_iter;
 
-use super::conflict::{Conflict, Judge, Policy};
+use super::conflict::{Conflict, ConflictHandler, Policy};
 use super::ddl::Schemas;
-use super::dependents;
 use super::plan::{self, BASE, SOURCE, TARGET, TablePlan, changed_side, schema_conflict};
-use super::references;
 use super::rows::TableMerge;
 use super::writer::Writer;
+use super::{dependents, references};
 use crate::diff::Comparison;
 use crate::diff::definition::same;
 use crate::diff::pairing::pair_tables;
 use crate::diff::reading::{Readers, Reading};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::Content;
-use crate::{ErrorKind, Result, Value, quote_identifier as quote};
+use crate::sql::{Value, quote_identifier as quote};
 
 /// Comparing base and target costs what the target has changed, so it is done only if needed.
 pub(super) struct TargetChanges<'a> {
@@ -57,12 +56,12 @@ impl Drop for Unchecked<'_> {
     }
 }
 
-/// The merged volume, which is of use only if `judge` has no open conflict afterwards.
+/// The merged volume, which is of use only if `handler` has no open conflict afterwards.
 pub(super) fn three_way(
     readers: &Arc<Readers>,
     volumes: [&Volume; 3],
     only: Option<&[String]>,
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
 ) -> Result<Volume> {
     let [base, source, target] = volumes;
     if source.id() == base.id() {
@@ -75,13 +74,13 @@ pub(super) fn three_way(
     {
         result
     } else {
-        combine(readers, volumes, only, judge)?
+        combine(readers, volumes, only, handler)?
     };
     let has_references =
         readers.open(&result)?.schema.tables.iter().any(|table| !table.references.is_empty());
-    if has_references && !matches!(judge.policy, Policy::Base) {
+    if has_references && !matches!(handler.policy, Policy::Base) {
         let merged = Comparison::new(readers, target, &result)?;
-        references::check(&merged, [&readers.open(base)?, &readers.open(source)?], judge)?;
+        references::check(&merged, [&readers.open(base)?, &readers.open(source)?], handler)?;
     }
     Ok(result)
 }
@@ -98,8 +97,8 @@ fn combine_backwards(
     {
         return Ok(None);
     }
-    let mut judge = Judge::new(Policy::Impartial, "");
-    match combine(readers, [base, target, source], None, &mut judge) {
+    let mut handler = ConflictHandler::new(Policy::Impartial, "");
+    match combine(readers, [base, target, source], None, &mut handler) {
         Err(error)
             if matches!(
                 error.kind(),
@@ -109,7 +108,8 @@ fn combine_backwards(
             Ok(None)
         }
         result => {
-            let is_alike = judge.open.is_empty() && !judge.hides_changes && !judge.depends_on_order;
+            let is_alike =
+                handler.open.is_empty() && !handler.hides_changes && !handler.depends_on_order;
             Ok(Some(result?).filter(|_| is_alike))
         }
     }
@@ -119,20 +119,20 @@ fn combine(
     readers: &Arc<Readers>,
     [base, source, target]: [&Volume; 3],
     only: Option<&[String]>,
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
 ) -> Result<Volume> {
     let (in_source, target_side) = (Comparison::new(readers, base, source)?, readers.open(target)?);
     let sides = [&in_source.sides[0], &in_source.sides[1], &target_side];
     let in_target = TargetChanges { readers, base, target, comparison: OnceCell::new() };
 
-    let known = judge.open.len();
+    let known = handler.open.len();
     let plans = plan::plan(
         &in_source.pairs,
         &pair_tables(&sides[BASE].schema, &target_side.schema)?,
         only,
-        judge,
+        handler,
     )?;
-    if judge.open.len() > known {
+    if handler.open.len() > known {
         return Ok(target.clone());
     }
     if let Some(only) = only {
@@ -140,22 +140,22 @@ fn combine(
         let views = only.iter().filter(|name| !plans.iter().any(|plan| plan.is_called(name)));
         let tables =
             plans.iter().filter(|plan| plan.selected).filter_map(TablePlan::name_in_source);
-        judge.tables =
+        handler.tables =
             tables.chain(views.map(String::as_str)).map(str::to_ascii_lowercase).collect();
     }
     for plan in plans.iter().filter(|plan| plan.selected) {
-        check_drops(plan, SOURCE, || Ok(&in_source), judge)?;
-        check_drops(plan, TARGET, || in_target.get(), judge)?;
+        check_drops(plan, SOURCE, || Ok(&in_source), handler)?;
+        check_drops(plan, TARGET, || in_target.get(), handler)?;
     }
 
     let work = readers.open_writable(target)?;
     let unchecked =
-        matches!(judge.policy, Policy::Base).then(|| Unchecked::on(&work)).transpose()?;
+        matches!(handler.policy, Policy::Base).then(|| Unchecked::on(&work)).transpose()?;
     let has_ddl = source.schema_id() != base.schema_id();
     let schemas = has_ddl.then(|| Schemas::new(sides, &plans, only)).transpose()?;
     let applied = match schemas
         .as_ref()
-        .map(|schemas| schemas.apply(&work, &in_source.pairs, judge))
+        .map(|schemas| schemas.apply(&work, &in_source.pairs, handler))
         .transpose()?
     {
         Some(None) => return Ok(target.clone()),
@@ -185,24 +185,24 @@ fn combine(
                 target: &target_side,
                 in_target: &in_target,
                 writer,
-                judge,
+                handler,
                 defaults,
             }
             .run()?;
         }
     }
-    refresh_indexes(&work, &plans, is_changed, judge)?;
+    refresh_indexes(&work, &plans, is_changed, handler)?;
     if let Some((schemas, applied)) = schemas.zip(applied.as_ref()) {
-        schemas.finish(&work, &applied.late, judge)?;
+        schemas.finish(&work, &applied.late, handler)?;
         let is_new_schema = only.is_some() || target.schema_id() != base.schema_id();
         if is_new_schema && unchecked.is_none() {
-            dependents::check(&work, sides, &plans, judge)?;
+            dependents::check(&work, sides, &plans, handler)?;
         }
     }
     if only.is_none() {
-        merge_header(&work, sides, judge)?;
+        merge_header(&work, sides, handler)?;
     }
-    if matches!(judge.policy, Policy::Impartial) {
+    if matches!(handler.policy, Policy::Impartial) {
         keep_bookkeeping(&work, sides[SOURCE]).map_err(|error| work.explain(error))?;
     }
     drop(unchecked);
@@ -215,7 +215,7 @@ fn check_drops<'a>(
     plan: &TablePlan,
     version: usize,
     changes: impl Fn() -> Result<&'a Comparison>,
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
 ) -> Result<()> {
     let pair = if version == SOURCE { plan.source_pair } else { plan.target_pair };
     let (Some(base), Some(table), Some(pair)) =
@@ -237,12 +237,12 @@ fn check_drops<'a>(
         let unreadable =
             table.content() == Some(&Content::Unreadable) && changes()?.may_differ(pair);
         match changes()?.rows(pair)?.next().transpose()? {
-            Some(change) => judge.stop(about(conflict, &change)),
+            Some(change) => handler.stop(about(conflict, &change)),
             None if unreadable || table.name != base.name || table.names != base.names => {
-                judge.stop(conflict)
+                handler.stop(conflict)
             }
             None if table.references == base.references && !same(&table.sql, &base.sql) => {
-                judge.stop(conflict)
+                handler.stop(conflict)
             }
             None => {}
         }
@@ -266,7 +266,7 @@ fn check_drops<'a>(
                 let definitions = [BASE, SOURCE, TARGET]
                     .map(|version| Some(plan.column(column, version)?.definition.as_str()));
                 let what = "One side dropped the column, and the other wrote to it";
-                judge.stop(about(
+                handler.stop(about(
                     schema_conflict(&plan.name, what, definitions).in_column(&column.name),
                     &change,
                 ));
@@ -282,7 +282,7 @@ fn refresh_indexes(
     work: &Reading,
     plans: &[TablePlan],
     is_changed: impl Fn(&TablePlan) -> bool,
-    judge: &mut Judge<'_>,
+    handler: &mut ConflictHandler<'_>,
 ) -> Result<()> {
     for plan in plans.iter().filter(|plan| plan.kept()) {
         match plan.table().content() {
@@ -302,7 +302,7 @@ fn refresh_indexes(
                 if plan.selected && is_changed(plan) && plan.table().has_shadows() =>
             {
                 let what = "A contentless search index has no rows to read, so it merges only into a target that has not changed";
-                judge.stop(schema_conflict(&plan.name, what, plan.definitions()));
+                handler.stop(schema_conflict(&plan.name, what, plan.definitions()));
             }
             _ => {}
         }
@@ -339,7 +339,11 @@ fn keep_bookkeeping(work: &Reading, real_target: &Reading) -> Result<()> {
 }
 
 /// The two numbers in SQLite's header that belong to the application.
-fn merge_header(work: &Reading, sides: [&Reading; 3], judge: &mut Judge<'_>) -> Result<()> {
+fn merge_header(
+    work: &Reading,
+    sides: [&Reading; 3],
+    handler: &mut ConflictHandler<'_>,
+) -> Result<()> {
     for name in ["user_version", "application_id"] {
         let read = |side: &Reading| side.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
         let values = [read(sides[BASE])?, read(sides[SOURCE])?, read(sides[TARGET])?];
@@ -349,7 +353,7 @@ fn merge_header(work: &Reading, sides: [&Reading; 3], judge: &mut Judge<'_>) -> 
             None => {
                 let shown = values.map(|value| value.to_string());
                 let what = format!("The sides set PRAGMA {name} to different values");
-                judge.stop(schema_conflict(
+                handler.stop(schema_conflict(
                     "sqlite_schema",
                     &what,
                     shown.each_ref().map(|text| Some(text.as_str())),

@@ -5,7 +5,7 @@
 
 use anabranch_store::random_u64;
 
-use crate::Value;
+use crate::sql::Value;
 
 /// The upper half of a number's bits. Such integers are huge, and such reals all but zero.
 const NUMBER: u64 = 0x87b5_d3e1;

@@ -5,13 +5,15 @@
 
 use std::collections::HashSet;
 
+use anabranch_store::Result;
 use rusqlite::{ErrorCode, ffi, params_from_iter};
 
-use super::conflict::{Conflict, ConflictKind, Judge};
+use super::conflict::{Conflict, ConflictHandler, ConflictKind};
 use super::plan::{TARGET, TablePlan};
+use crate::diff::Row;
 use crate::diff::bag::{Digest, digest};
 use crate::diff::reading::{Reading, Record};
-use crate::{Result, Row, Value, quote_identifier as quote};
+use crate::sql::{Value, quote_identifier as quote};
 
 /// A value for each column of the plan. `None` leaves it as it is, or at its default.
 pub(super) type Cells = Vec<Option<Value>>;
@@ -75,8 +77,12 @@ impl TablePlan {
                     self.column(c, version).is_some_and(|c| c.name.eq_ignore_ascii_case(name))
                 })
             };
-            let unknown =
-                || crate::Error::invalid(format!("table {:?} has no column {name:?}", self.name));
+            let unknown = || {
+                anabranch_store::Error::invalid(format!(
+                    "table {:?} has no column {name:?}",
+                    self.name
+                ))
+            };
             let index = (0..3).rev().find_map(by_name).ok_or_else(unknown)?;
             cells[index] = Some(value.clone())
                 .filter(|_| self.columns[index].kept && !self.columns[index].generated);
@@ -180,18 +186,18 @@ impl<'a> Writer<'a> {
         &mut self,
         mut cells: Cells,
         versions: Versions,
-        judge: &mut Judge<'_>,
+        handler: &mut ConflictHandler<'_>,
     ) -> Result<()> {
         let refusal = match &versions[TARGET] {
             _ if self.replaced.is_some() => Some((String::new(), true)),
             // sqlite-vec cannot update every kind of column.
             Some(_) if self.plan.table().holds_vectors() => Some((String::new(), true)),
             Some(target) => self.update(&cells, target)?,
-            None => self.insert(&cells, &versions, judge)?,
+            None => self.insert(&cells, &versions, handler)?,
         };
         match (refusal, &versions[TARGET]) {
             (None, _) => {}
-            (Some((message, false)), _) => self.stop(judge, &message, &versions, None),
+            (Some((message, false)), _) => self.stop(handler, &message, &versions, None),
             (Some(_), target) => {
                 if let Some(target) = target {
                     self.delete(target)?;
@@ -234,7 +240,12 @@ impl<'a> Writer<'a> {
     }
 
     /// The row keeps its hidden rowid if that is free, since a search index may refer to it.
-    fn insert(&self, cells: &Cells, versions: &Versions, judge: &mut Judge<'_>) -> Result<Refusal> {
+    fn insert(
+        &self,
+        cells: &Cells,
+        versions: &Versions,
+        handler: &mut ConflictHandler<'_>,
+    ) -> Result<Refusal> {
         let (mut names, mut values) = self.given(cells);
         let rowid = Value::from(versions.iter().flatten().last().map(|record| record.rowid));
         if let Some(name) = self.hidden_rowid {
@@ -243,7 +254,7 @@ impl<'a> Writer<'a> {
                 names.push(name.to_owned());
                 values.push(&rowid);
             } else {
-                judge.depends_on_order = true;
+                handler.depends_on_order = true;
             }
         }
         self.execute(&self.insert_statement(&names), values.into_iter())
@@ -272,7 +283,13 @@ impl<'a> Writer<'a> {
         self.work.query_row(&sql, params_from_iter(values), read).ok()?
     }
 
-    fn stop(&self, judge: &mut Judge<'_>, message: &str, versions: &Versions, other: Option<Row>) {
+    fn stop(
+        &self,
+        handler: &mut ConflictHandler<'_>,
+        message: &str,
+        versions: &Versions,
+        other: Option<Row>,
+    ) {
         let (kind, hint) = match &other {
             Some(other) => (
                 ConflictKind::Unique,
@@ -283,7 +300,7 @@ impl<'a> Writer<'a> {
                 format!("The merged row is refused: {message}. Change it on one side"),
             ),
         };
-        judge.stop(Conflict {
+        handler.stop(Conflict {
             other,
             ..self.plan.conflict(kind, versions, format!("{hint}, and merge again."))
         });
@@ -293,22 +310,22 @@ impl<'a> Writer<'a> {
         &self,
         cells: &Cells,
         versions: &Versions,
-        judge: &mut Judge<'_>,
+        handler: &mut ConflictHandler<'_>,
     ) -> Result<()> {
-        if let Some((message, unique)) = self.insert(cells, versions, judge)? {
-            self.stop(judge, &message, versions, unique.then(|| self.rival(cells)).flatten());
+        if let Some((message, unique)) = self.insert(cells, versions, handler)? {
+            self.stop(handler, &message, versions, unique.then(|| self.rival(cells)).flatten());
         }
         Ok(())
     }
 
-    pub fn finish(self, target: &Reading, judge: &mut Judge<'_>) -> Result<()> {
+    pub fn finish(self, target: &Reading, handler: &mut ConflictHandler<'_>) -> Result<()> {
         if let Some(replaced) = &self.replaced {
             target.scan(&self.plan.table().select("1"), &[], |record| {
                 if !replaced.contains(&digest(self.locate(&record).1.iter())) {
                     self.insert_finally(
                         &self.plan.cells(TARGET, &record),
                         &[None, None, Some(record)],
-                        judge,
+                        handler,
                     )?;
                 }
                 Ok(true)
@@ -316,6 +333,6 @@ impl<'a> Writer<'a> {
         }
         self.waiting
             .iter()
-            .try_for_each(|row| self.insert_finally(&row.cells, &row.versions, judge))
+            .try_for_each(|row| self.insert_finally(&row.cells, &row.versions, handler))
     }
 }

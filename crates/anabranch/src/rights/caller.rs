@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use anabranch_store::{BranchView, CommitId, Event, SYSTEM_ACTOR};
+use anabranch_store::{BranchView, CommitId, Error, ErrorKind, Event, Result, SYSTEM_ACTOR};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::change::PolicyChange;
 use super::grant::Privilege;
-use super::guard::Guard;
 use super::object::Object;
 use super::policy::Policy;
+use super::policy_cache::PolicyCache;
 use super::scope::{Rights, Scope};
-use crate::{Error, ErrorKind, Result};
 
 /// Rights on what belongs to no branch, such as the records of `once`, are those on this one.
 const HOME_BRANCH: &str = "main";
@@ -28,21 +27,21 @@ pub(crate) struct Identity {
 
 #[derive(Clone)]
 pub(crate) struct Caller {
-    pub guard: Arc<Guard>,
+    pub policies: Arc<PolicyCache>,
     pub identity: Arc<Identity>,
 }
 
 /// Whose rights apply to a snapshot: a branch's, and whether reading it is time travel. They are
 /// looked up at each use, so that a revocation reaches it. It is empty if its holder has no role.
 #[derive(Clone, Default)]
-pub(crate) struct Ground(Option<(BranchView, bool)>);
+pub(crate) struct RightsSource(Option<(BranchView, bool)>);
 
 impl Caller {
     /// The database itself.
-    pub fn system(guard: &Arc<Guard>) -> Self {
+    pub fn system(policies: &Arc<PolicyCache>) -> Self {
         let identity =
             Identity { actor: SYSTEM_ACTOR.to_owned(), role: None, fork: None, sync: None };
-        Self { guard: guard.clone(), identity: Arc::new(identity) }
+        Self { policies: policies.clone(), identity: Arc::new(identity) }
     }
 
     pub fn actor(&self) -> &str {
@@ -59,7 +58,7 @@ impl Caller {
 
     /// Records the refusal.
     pub fn refuse(&self, event: Event, message: impl Into<String>) -> Error {
-        self.guard.store.record(event.refused());
+        self.policies.store.record(event.refused());
         Error::new(ErrorKind::PermissionDenied, message)
     }
 
@@ -69,7 +68,7 @@ impl Caller {
     }
 
     pub fn is_admin(&self) -> Result<bool> {
-        Ok(self.role().is_none() || self.is_admin_in(&*self.guard.policy()?))
+        Ok(self.role().is_none() || self.is_admin_in(&*self.policies.policy()?))
     }
 
     /// Gives the event back, to be recorded with the change.
@@ -100,15 +99,15 @@ impl Caller {
                 self.require_no_inheritance(name)?;
             }
         }
-        self.guard.change(changes, events)
+        self.policies.change(changes, events)
     }
 
     /// A fork knows its owner by name.
     fn require_no_inheritance(&self, role: &str) -> Result<()> {
-        if self.guard.policy()?.roles.contains_key(role) {
+        if self.policies.policy()?.roles.contains_key(role) {
             return Ok(());
         }
-        self.guard.list_forks_of(role)?.first().map_or(Ok(()), |fork| {
+        self.policies.list_forks_of(role)?.first().map_or(Ok(()), |fork| {
             Err(Error::invalid(format!(
                 "fork {fork:?} belongs to an earlier role named {role:?}; discard that role's forks, \
                  or choose another name"
@@ -117,7 +116,7 @@ impl Caller {
     }
 
     fn rights(&self, view: Option<&BranchView>) -> Result<Rights> {
-        let (number, policy) = self.guard.numbered()?;
+        let (number, policy) = self.policies.numbered()?;
         let role = self.role().filter(|_| !self.is_admin_in(&policy));
         let scope = role.map(|role| {
             let (fork, id) = (self.identity.fork, view.map_or(0, |view| view.record.id));
@@ -125,7 +124,7 @@ impl Caller {
                 return Ok(Arc::new(Scope::empty(view.map_or(HOME_BRANCH, |view| &view.name))));
             }
             let key = (number, xxh3_64(role.as_bytes()), id, fork.is_some());
-            self.guard.scopes.get_or_insert_with(&key, || {
+            self.policies.scopes.get_or_insert_with(&key, || {
                 let scope = match view {
                     Some(view) => Scope::of(&policy, role, view, fork.is_some())?,
                     None => Scope::named(&policy, role, HOME_BRANCH),
@@ -153,7 +152,7 @@ impl Caller {
         if self.is_admin()? {
             self.rights(None)
         } else {
-            self.on(&self.guard.store.branch(branch)?)
+            self.on(&self.policies.store.branch(branch)?)
         }
     }
 
@@ -170,19 +169,19 @@ impl Caller {
     /// The branches of which the caller may read something.
     pub fn readable_branches(&self) -> Result<Vec<BranchView>> {
         let mut readable = Vec::new();
-        for view in self.guard.store.branches()? {
+        for view in self.policies.store.branches()? {
             let may_read = self.rights(Some(&view))?.allows(Privilege::Read, Object::Anything);
             readable.extend(may_read.then_some(view));
         }
         Ok(readable)
     }
 
-    pub fn ground(&self, view: &BranchView, is_past: bool) -> Ground {
-        Ground(self.role().map(|_| (view.clone(), is_past)))
+    pub fn rights_source(&self, view: &BranchView, is_past: bool) -> RightsSource {
+        RightsSource(self.role().map(|_| (view.clone(), is_past)))
     }
 
-    pub fn on_ground(&self, ground: &Ground) -> Result<Rights> {
-        match &ground.0 {
+    pub fn rights_from(&self, rights_source: &RightsSource) -> Result<Rights> {
+        match &rights_source.0 {
             Some((view, is_past)) => Ok(self.on(view)?.in_the_past(*is_past)),
             None => self.require_admin(self.event("read")).and_then(|_| self.rights(None)),
         }
@@ -191,12 +190,13 @@ impl Caller {
     /// A commit that a workspace has been given stays open to it when the branch moves on.
     pub fn note_work_on(&self, commit: CommitId) {
         if let Some(role) = self.role() {
-            self.guard.worked_on.insert((xxh3_64(role.as_bytes()), commit), ());
+            self.policies.worked_on.insert((xxh3_64(role.as_bytes()), commit), ());
         }
     }
 
     pub fn has_worked_on(&self, commit: CommitId) -> bool {
-        let is_known = |role: &str| self.guard.worked_on.get(&(xxh3_64(role.as_bytes()), commit));
+        let is_known =
+            |role: &str| self.policies.worked_on.get(&(xxh3_64(role.as_bytes()), commit));
         self.role().is_none_or(|role| is_known(role).is_some())
     }
 }

@@ -1,11 +1,11 @@
 //! Every change of the policy, with its audit event.
 
+use anabranch_store::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use super::grant::Grant;
 use super::policy::{LegalHold, Policy, Protection, Quota, Retention, Role, no_role};
 use super::sync_job::SyncJob;
-use crate::{Error, ErrorKind, Result};
 
 const MAX_NAME_BYTES: usize = 63;
 /// The first is the database's own actor, and the second a user name of the Postgres protocol.

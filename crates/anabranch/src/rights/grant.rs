@@ -3,11 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::object::{AUDIT, Columns, Object, STORE, THREAD_TABLES, Within};
-use crate::{Error, Result};
 
 const MAX_PATTERN_BYTES: usize = 1024;
 

@@ -7,21 +7,21 @@
 mod caller;
 mod change;
 mod grant;
-mod guard;
 mod object;
 mod policy;
+mod policy_cache;
 mod scope;
 mod sync_job;
 
-pub(crate) use caller::{Caller, Ground, Identity};
+pub(crate) use caller::{Caller, Identity, RightsSource};
 pub(crate) use change::PolicyChange;
 pub(crate) use grant::matches_table;
 pub use grant::{Grant, Privilege};
-pub(crate) use guard::Guard;
 pub(crate) use object::{
     AUDIT, CHECKPOINTS, Columns, EFFECTS, Object, STORE, THREAD_TABLES, Within,
 };
 pub use policy::{LegalHold, Protection, Quota, Retention};
 pub(crate) use policy::{Policy, Role};
+pub(crate) use policy_cache::PolicyCache;
 pub(crate) use scope::Rights;
 pub use sync_job::{Direction, SyncJob, SyncMode, UnityCatalog};

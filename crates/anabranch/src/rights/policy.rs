@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::grant::{Grant, Privilege, matches, matches_table};
 use super::object::Object;
 use super::sync_job::SyncJob;
-use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Policy {

@@ -6,13 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_store::{BranchView, Commit, Event, Origin};
+use anabranch_store::{BranchView, Commit, Error, Event, Origin, Result};
 
 use super::caller::Caller;
 use super::grant::{Grant, Privilege};
 use super::object::{AUDIT, Object};
 use super::policy::{Policy, Protection};
-use crate::{Error, Result};
 
 /// The grants whose pattern matches one branch.
 struct Level {
@@ -219,9 +218,9 @@ impl Rights {
                 == (Some(table), Some(branch), thread)
                 && (&*it.action, &*it.actor, &it.outcome) == ("read", self.caller.actor(), &None)
         };
-        if self.policy.audits_reads_of(table) && !self.caller.guard.store.repeat(is_it) {
+        if self.policy.audits_reads_of(table) && !self.caller.policies.store.repeat(is_it) {
             let event = self.caller.event("read").on(branch).about(table).in_thread(thread);
-            self.caller.guard.store.record(event);
+            self.caller.policies.store.record(event);
         }
     }
 

@@ -1,9 +1,10 @@
 //! `GRANT`, `REVOKE`, `CREATE ROLE` and `DROP ROLE`, which SQLite does not have.
 
+use anabranch_store::{Error, ErrorKind, Result};
+
 use super::lexer::{Word, tokens, words};
 use super::{Rows, Session};
 use crate::rights::{Grant, PolicyChange, Privilege};
-use crate::{Error, ErrorKind, Result};
 
 const USAGE: &str = "write GRANT privilege [(columns)], ... [ON table, ...] [FOR THREADS 'pattern'] \
                      [FOR NAMESPACE ('segment', ...)] [IN BRANCH 'pattern'] TO role, or REVOKE with FROM";

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_store::{Error, ErrorKind, Result};
 use rusqlite::config::DbConfig;
 
 use super::permission::permit_pragma;
@@ -9,7 +10,6 @@ use super::plan::Plan;
 use super::verb::Verb;
 use super::{Mode, Session};
 use crate::rights::Rights;
-use crate::{Error, ErrorKind, Result};
 
 impl Session {
     pub(super) fn compile(&mut self, sql: &str) -> Result<(Arc<Plan>, Rights)> {

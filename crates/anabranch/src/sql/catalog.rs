@@ -9,12 +9,11 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_store::{Volume, decode, encode, random_u64};
+use anabranch_store::{Result, Volume, decode, encode, random_u64};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::MergeRule;
-use crate::Result;
 
 /// Forgetting a dropped table only means that its namesake's ids do not start at 1.
 const MAX_DROPPED: usize = 256;

@@ -3,14 +3,13 @@
 
 use std::sync::Arc;
 
-use anabranch_store::Volume;
 use anabranch_store::backend::ObjectId;
+use anabranch_store::{Error, Result, Volume};
 use rusqlite::config::DbConfig;
 
 use super::Session;
 use super::catalog::{Catalog, column_names};
 use super::plan::UserConnection;
-use crate::{Error, Result};
 
 /// Equal only for equal schemas of one open database. It leaves out temporary objects, and what
 /// the open transaction has changed.

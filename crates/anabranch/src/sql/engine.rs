@@ -1,12 +1,11 @@
 //! What all sessions of a database share.
 
-use anabranch_store::{Store, Volume, random_u64};
+use anabranch_store::{Result, Store, Volume, random_u64};
 
 use super::external::TableSource;
 use super::ids::SpareIds;
 use super::plan::UserConnection;
 use super::{Extension, Pool};
-use crate::Result;
 
 /// A server's sessions take a connection for each statement, and many run at once.
 const MAX_IDLE_EXTENDED: usize = 64;

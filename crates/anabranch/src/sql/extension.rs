@@ -8,12 +8,13 @@ use std::ffi::CStr;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use anabranch_store::Result;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 
+use super::Value;
 use super::external::{self, Cells, ExternalTable, Scan, guarded};
-use super::inner::Inner;
 use super::vfs::SharedPager;
-use crate::{Result, Value};
+use super::volume_connection::VolumeConnection;
 
 pub struct Extension {
     pub scalars: Vec<Scalar>,
@@ -44,7 +45,7 @@ pub trait Accumulator: Send {
 }
 
 impl Extension {
-    pub(super) fn install(&'static self, inner: &Inner) -> Result<()> {
+    pub(super) fn install(&'static self, inner: &VolumeConnection) -> Result<()> {
         let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
         for scalar in &self.scalars {
             let (mut flags, pager) = (flags, inner.shared_pager.clone());

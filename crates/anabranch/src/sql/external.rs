@@ -13,7 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use anabranch_store::{BranchView, CommitInfo, Unpoisoned};
+use anabranch_store::{BranchView, CommitInfo, Error, ErrorKind, Result, Unpoisoned};
 use rusqlite::functions::FunctionFlags;
 use rusqlite::vtab::{
     Context, Filters, IndexConstraint, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection,
@@ -22,11 +22,10 @@ use rusqlite::vtab::{
 use rusqlite::{Connection, ffi};
 
 use super::Value;
-use super::inner::Inner;
 use super::lexer::tokens;
 use super::vfs::SharedPager;
+use super::volume_connection::VolumeConnection;
 use crate::rights::Caller;
-use crate::{Error, ErrorKind, Result};
 
 /// One row, which computes a column only when the query reads it.
 pub(crate) type Cells = Box<dyn Fn(&str) -> Result<Value>>;
@@ -107,13 +106,21 @@ pub(super) fn with_stand_ins(sql: &str, is_external: impl Fn(&str) -> bool) -> S
     result + &sql[copied..]
 }
 
-pub(super) fn lend(inner: &Inner, name: &CStr, table: Arc<dyn ExternalTable>) -> Result<()> {
+pub(super) fn lend(
+    inner: &VolumeConnection,
+    name: &CStr,
+    table: Arc<dyn ExternalTable>,
+) -> Result<()> {
     const MODULE: Module<Table> = Module::eponymous_only_module();
     let loan = Loan { table, pager: inner.shared_pager.clone() };
     Ok(inner.create_module(name, &MODULE, Some(AssertUnwindSafe(loan)))?)
 }
 
-pub(super) fn lend_function(inner: &Inner, name: &CStr, function: ExternalFunction) -> Result<()> {
+pub(super) fn lend_function(
+    inner: &VolumeConnection,
+    name: &CStr,
+    function: ExternalFunction,
+) -> Result<()> {
     let pager = inner.shared_pager.clone();
     // Never from a view or a trigger, where a mere read could set it off.
     let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;

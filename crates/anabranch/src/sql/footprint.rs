@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::guard::{Act, Use};
+use anabranch_store::CommitInfo;
+
+use super::authorizer::{Act, Use};
 use super::vectors::is_shadow_ending;
-use crate::CommitInfo;
 
 /// Beyond this many, the footprints of a transaction's statements are merged.
 const MAX_SEPARATE: usize = 32;

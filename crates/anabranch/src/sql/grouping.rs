@@ -1,12 +1,12 @@
 //! Many runs of a plain `INSERT` as a few with several rows each, which takes half the time.
 
+use anabranch_store::Result;
 use rusqlite::types::Assign;
 use rusqlite::{Connection, ToSql, ffi};
 
-use super::guard::{Act, Use};
+use super::authorizer::{Act, Use};
 use super::lexer::tokens;
 use super::{Params, Rows, Value};
-use crate::Result;
 
 const VALUES_PER_STATEMENT: usize = 256;
 

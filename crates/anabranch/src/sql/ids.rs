@@ -9,11 +9,10 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Mutex;
 
-use anabranch_store::{RangeSet, Store, Unpoisoned};
+use anabranch_store::{RangeSet, Result, Store, Unpoisoned};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::quote_identifier;
-use crate::Result;
 
 /// A process claims ahead as many ids as it has just used, up to this. A crash skips them.
 const MAX_LOOKAHEAD: u64 = 4096;
@@ -42,7 +41,7 @@ impl IdTable {
         let Some(key) = select.query_row([name], |row| row.get::<_, String>(0)).optional()? else {
             return Ok(None);
         };
-        // Views and some virtual tables have no metadata, and no generated ids either.
+        // SystemTables and some virtual tables have no metadata, and no generated ids either.
         if !db.column_metadata(Some("main"), name, key.as_str()).is_ok_and(|column| column.4) {
             return Ok(None);
         }

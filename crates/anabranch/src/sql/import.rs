@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anabranch_store::interrupt;
+use anabranch_store::{Error, ErrorKind, Result, interrupt};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::ids::IdTable;
 use super::{Session, quote_identifier};
 use crate::rights::{Object, Privilege};
-use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

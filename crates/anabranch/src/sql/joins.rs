@@ -1,11 +1,11 @@
 //! The columns that `USING` and `NATURAL` compare. SQLite does not tell its authorizer of those.
 
+use anabranch_store::Result;
 use rusqlite::Connection;
 
+use super::authorizer::Use;
 use super::catalog::column_names;
-use super::guard::Use;
 use super::lexer::{Word, words};
-use crate::Result;
 
 pub(super) fn has_implicit_join(sql: &str) -> bool {
     let has =

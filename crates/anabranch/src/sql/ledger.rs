@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use anabranch_store::Volume;
+use anabranch_store::{Result, Volume};
 
 use super::catalog::Catalog;
 use super::ids::{Ids, SpareIds};
-use crate::Result;
 
 #[derive(Default)]
 pub(super) struct Ledger {

@@ -2,12 +2,12 @@
 
 use std::f64::consts::PI;
 
+use anabranch_store::Result;
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
 
 use super::Value;
-use crate::Result;
 
 type Unary = fn(f64) -> f64;
 type Binary = fn(f64, f64) -> f64;

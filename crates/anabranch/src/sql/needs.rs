@@ -5,14 +5,16 @@
 
 use std::collections::HashMap;
 
-use super::guard::{Act, Use};
+use anabranch_store::{Error, Result};
+
+use super::authorizer::{Act, Use};
+use super::catalog::column_names;
 use super::joins::joined_columns;
 use super::lexer::{Word, words};
 use super::plan::UserConnection;
+use super::quote_identifier;
 use super::vectors::is_shadow_ending;
-use super::{catalog::column_names, quote_identifier};
 use crate::rights::{Columns, Object, Privilege, Within};
-use crate::{Error, Result};
 
 /// A search index can take its content from another.
 const MAX_INDEX_DEPTH: usize = 8;

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use anabranch_store::Result;
 use rusqlite::config::DbConfig;
 
+use super::authorizer::{Act, Use};
 use super::catalog::Catalog;
 use super::dialect::is_rebuilding;
-use super::guard::{Act, Use};
 use super::lexer::words;
 use super::needs::{Analysis, Definitions, Need, Reach};
 use super::plan::{Plan, UserConnection};
 use super::verb::Verb;
 use super::{Mode, Session, Target};
-use crate::Result;
 use crate::rights::{Object, Privilege, Rights};
 
 /// They describe the schema, or tune the caller's own connection.
@@ -40,11 +40,11 @@ const CHECKING_PRAGMAS: &[&str] = &["integrity_check", "optimize", "quick_check"
 impl Session {
     /// On what the open transaction reads.
     pub(super) fn rights(&self) -> Result<Rights> {
-        let Target { branch, past, line, ground } = &self.target;
+        let Target { branch, past, line, rights_source } = &self.target;
         match self.open.as_ref().and_then(|open| open.view.as_ref()) {
             Some(view) => self.caller.on(view),
-            None if line.is_some() => Ok(self.caller.on_ground(ground)?.in_private()),
-            None if past.is_some() => self.caller.on_ground(ground),
+            None if line.is_some() => Ok(self.caller.rights_from(rights_source)?.in_private()),
+            None if past.is_some() => self.caller.rights_from(rights_source),
             None => self.caller.on_named(branch),
         }
     }

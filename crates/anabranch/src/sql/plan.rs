@@ -7,20 +7,19 @@ use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
-use anabranch_store::{Unpoisoned, Volume};
+use anabranch_store::{Error, ErrorKind, Result, Unpoisoned, Volume};
 
+use super::authorizer::{Observed, Use};
 use super::external::{self, ExternalFunction, ExternalTable};
 use super::footprint::Footprint;
 use super::grouping::Grouping;
-use super::guard::{Observed, Use};
 use super::ids::IdTable;
-use super::inner::{CACHED_STATEMENTS, Inner};
 use super::joins::joined_columns;
 use super::lexer::{pragma, split, tokens};
 use super::needs::Definitions;
 use super::verb::Verb;
+use super::volume_connection::{CACHED_STATEMENTS, VolumeConnection};
 use super::{Confinement, Params, RowSink, Rows, Value, autoincrement};
-use crate::{Error, ErrorKind, Result};
 
 /// A longer statement is data spelled out, and will not come again.
 const MAX_CACHED_SQL_BYTES: usize = 16 << 10;
@@ -60,7 +59,7 @@ type FindTable<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<dyn ExternalTable>>>;
 type FindFunction<'a> = &'a dyn Fn(&str) -> Result<Option<ExternalFunction>>;
 
 pub(super) struct UserConnection {
-    inner: Inner,
+    inner: VolumeConnection,
     observed: Arc<Mutex<Observed>>,
     plans: HashMap<String, Arc<Plan>>,
     definitions: Option<Arc<Definitions>>,
@@ -77,7 +76,7 @@ fn refused(message: impl Into<String>) -> Error {
 
 impl UserConnection {
     pub fn open(volume: Volume) -> Result<Self> {
-        let mut inner = Inner::open_for_users(volume)?;
+        let mut inner = VolumeConnection::open_for_users(volume)?;
         let observed = Arc::<Mutex<Observed>>::default();
         let notes = observed.clone();
         inner.db.authorizer(Some(move |context: rusqlite::hooks::AuthContext<'_>| {
@@ -387,15 +386,15 @@ fn single_statement(sql: &str, verb: Verb) -> Result<&str> {
 }
 
 impl Deref for UserConnection {
-    type Target = Inner;
+    type Target = VolumeConnection;
 
-    fn deref(&self) -> &Inner {
+    fn deref(&self) -> &VolumeConnection {
         &self.inner
     }
 }
 
-impl Borrow<Inner> for UserConnection {
-    fn borrow(&self) -> &Inner {
+impl Borrow<VolumeConnection> for UserConnection {
+    fn borrow(&self) -> &VolumeConnection {
         &self.inner
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use anabranch_store::{Unpoisoned, Volume};
 
-use super::inner::Inner;
+use super::volume_connection::VolumeConnection;
 
 const MAX_IDLE: usize = 16;
 
@@ -24,7 +24,7 @@ impl<C> Pool<C> {
     }
 }
 
-impl<C: Borrow<Inner>> Pool<C> {
+impl<C: Borrow<VolumeConnection>> Pool<C> {
     /// One that has the volume's pages cached, or else its schema.
     pub fn take(&self, volume: &Volume) -> Option<C> {
         let mut idle = self.0.lock().unpoisoned();

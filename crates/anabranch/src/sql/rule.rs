@@ -3,9 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result};
 
 /// What a merge does with a cell that both sides have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

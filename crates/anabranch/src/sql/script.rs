@@ -1,11 +1,10 @@
 //! Calls that run many statements: a script, or one statement for many rows.
 
-use anabranch_store::interrupt;
+use anabranch_store::{Error, ErrorKind, Result, interrupt};
 
 use super::lexer::{pragma, split, tokens};
 use super::verb::Verb;
 use super::{Mode, Params, Rows, Session, is_administration};
-use crate::{Error, ErrorKind, Result};
 
 /// Rows are taken this many at a time, since a run may have to be repeated.
 const ROWS_PER_RUN: usize = 2048;

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
-use anabranch_store::{BranchView, CommitInfo, Snapshot, Turn, Update, Volume, interrupt};
+use anabranch_store::{
+    BranchView, CommitInfo, Error, ErrorKind, Result, Snapshot, Turn, Update, Volume, interrupt,
+};
 use rusqlite::TransactionState;
 use rusqlite::functions::FunctionFlags;
 
@@ -21,11 +23,10 @@ use super::plan::{Plan, UserConnection};
 use super::statement::Statement;
 use super::verb::Verb;
 use super::{
-    Confinement, Extension, Line, Params, RowSink, Rows, SchemaId, SqlEngine, Value,
+    Confinement, Extension, Params, PrivateVolume, RowSink, Rows, SchemaId, SqlEngine, Value,
     is_administration,
 };
-use crate::rights::{Caller, Ground, Object, Privilege, Rights};
-use crate::{Error, ErrorKind, Result};
+use crate::rights::{Caller, Object, Privilege, Rights, RightsSource};
 
 const BEGIN_WRITING: &str = "BEGIN IMMEDIATE";
 
@@ -35,9 +36,9 @@ pub(crate) struct Target {
     /// If set, this is read instead of the branch's head.
     pub past: Option<Snapshot>,
     /// If set, this is read and written instead.
-    pub line: Option<Arc<Line>>,
+    pub line: Option<Arc<PrivateVolume>>,
     /// Whose rights apply to either of those.
-    pub ground: Ground,
+    pub rights_source: RightsSource,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +84,7 @@ pub(super) struct Open {
 
 pub(super) enum WriteLock {
     Branch(Turn),
-    Line(Lock),
+    PrivateVolume(Lock),
 }
 
 impl Session {
@@ -331,7 +332,7 @@ impl Session {
         }
         let wait = self.lock_timeout;
         Ok(match &self.target.line {
-            Some(line) => WriteLock::Line(Box::new(line.lock(wait)?)),
+            Some(line) => WriteLock::PrivateVolume(Box::new(line.lock(wait)?)),
             None => WriteLock::Branch(self.engine.store.take_turn(&self.target.branch, wait)?),
         })
     }
@@ -437,7 +438,7 @@ impl Session {
             draft.set_schema_notes(ledger.catalog(&volume)?.to_notes());
         }
         match lock {
-            WriteLock::Line(_held) => {
+            WriteLock::PrivateVolume(_held) => {
                 let line = self.target.line.as_ref().zip(draft);
                 line.map_or(Ok(()), |(line, draft)| line.advance(&volume, draft.save()?))
             }

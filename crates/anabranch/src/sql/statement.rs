@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_store::{Volume, interrupt};
+use anabranch_store::{Error, ErrorKind, Result, Volume, interrupt};
 
 use super::catalog::{column_names, table_names};
 use super::dialect::is_rebuilding;
@@ -13,7 +13,6 @@ use super::plan::{Plan, UserConnection};
 use super::verb::Verb;
 use super::{Params, Rows};
 use crate::rights::{Object, Rights};
-use crate::{Error, ErrorKind, Result};
 
 /// A rerun has a block reserved for it, so only a statement that grows each time needs several.
 const MAX_RUNS: usize = 8;

@@ -1,10 +1,9 @@
 //! What goes into a statement and what comes out.
 
+use anabranch_store::{Error, ErrorKind, Result};
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Statement, ToSql};
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
@@ -31,6 +30,12 @@ value_from!(&str => Text, String => Text, &[u8] => Blob, Vec<u8> => Blob);
 impl<T: Into<Self>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
+    }
+}
+
+impl From<anabranch_store::Timestamp> for Value {
+    fn from(time: anabranch_store::Timestamp) -> Self {
+        Self::Text(time.to_string())
     }
 }
 

@@ -3,9 +3,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use anabranch_store::{Error, ErrorKind, Result};
 use rusqlite::{Connection, ffi};
-
-use crate::{Error, ErrorKind, Result};
 
 type Init = unsafe extern "C" fn(*mut ffi::sqlite3, *mut *mut c_char, *const c_void) -> c_int;
 

@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering;
 
+use anabranch_store::{Error, Result};
 use serde_json::{Map, Value as Json};
 
 use crate::agent::json;
-use crate::{Error, Result};
 
 const OPERATORS: [&str; 6] = ["$eq", "$ne", "$gt", "$gte", "$lt", "$lte"];
 

@@ -3,9 +3,10 @@
 //! A deleted item leaves nothing behind. Each item also carries the stamp of its creation, so a
 //! volume that has seen that stamp and lacks the item must have deleted it.
 
+use anabranch_store::Result;
+
 use super::ItemKey;
 use super::namespaces::segments;
-use crate::Result;
 use crate::agent::stamps::{Stamp, Ticks};
 use crate::agent::tables::Tables;
 

@@ -11,7 +11,7 @@ mod search;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use anabranch_store::Timestamp;
+use anabranch_store::{Error, Result, Timestamp};
 pub use namespaces::NamespaceQuery;
 use rusqlite::Row;
 pub use search::Search;
@@ -19,7 +19,6 @@ use serde::{Deserialize, Serialize};
 
 use super::stored::Part;
 use super::tables::Tables;
-use crate::{Error, Result};
 
 const MAX_KEY_BYTES: usize = 4096;
 /// A read renews an item only if that adds at least this share to its life, so most write nothing.

@@ -1,10 +1,10 @@
 //! Namespaces. Each is stored as a path that sorts, and starts, as its list of segments does.
 
+use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{IS_LIVE, NamespaceFilter};
 use crate::agent::tables::Tables;
-use crate::{Error, Result};
 
 const END: u8 = 0;
 const ESCAPE: u8 = 1;

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_store::interrupt;
+use anabranch_store::{Error, Result, interrupt};
 use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
@@ -13,7 +13,6 @@ use super::{COLUMNS, IS_LIVE, Item, NamespaceFilter, vector_bytes};
 use crate::agent::json;
 use crate::agent::stored::Part;
 use crate::agent::tables::Tables;
-use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Search {

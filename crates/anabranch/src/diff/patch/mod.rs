@@ -6,12 +6,12 @@ mod sqlite;
 mod statements;
 mod trades;
 
+use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::comparison::Comparison;
 use super::difference::Diff;
 use super::schema_changes::{SchemaChange, SchemaOp};
-use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dialect {

@@ -1,8 +1,9 @@
 //! The patch for PostgreSQL, whose foreign keys stay on and so decide the order of the rows.
 
+use anabranch_store::Result;
+
 use super::statements::label;
 use super::{Dialect, Patch};
-use crate::Result;
 use crate::diff::change::Op;
 use crate::diff::rows::RowChange;
 

@@ -3,17 +3,19 @@
 //!
 //! The `sqlite3` shell goes on after an error, so misses are noted and judged once, at the end.
 
+use anabranch_store::{Error, Result};
+
 use super::statements::label;
 use super::trades::Trades;
 use super::{Dialect, Patch};
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::Record;
-use crate::diff::renaming;
 use crate::diff::rows::RowChange;
 use crate::diff::schema::{Content, Object, Schema, Table};
 use crate::diff::schema_changes::{SchemaChange, SchemaOp};
+use crate::diff::{Op, renaming};
 use crate::sql::lexer::tokens;
-use crate::{Error, Op, Result, Value, quote_identifier as quote};
+use crate::sql::{Value, quote_identifier as quote};
 
 /// A guard that holds changes no row, so `changes()` is 0 after a statement that failed to compile.
 const START: &str = "BEGIN;

@@ -1,11 +1,13 @@
 //! The statement that changes one row, if it still has its old values.
 
+use anabranch_store::{Error, Result};
+
 use super::Dialect;
 use crate::diff::change::hex;
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::Record;
 use crate::diff::schema::{Affinity, Column, Table};
-use crate::{Error, Result, Value, quote_identifier as quote};
+use crate::sql::{Value, quote_identifier as quote};
 
 /// Names a row in the report of a miss.
 pub(super) fn label(pair: &TablePair, before: Option<&Record>, after: Option<&Record>) -> String {

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
+use anabranch_store::Result;
+
 use crate::diff::Comparison;
 use crate::diff::bag::{Digest, digest};
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::{Reading, Record};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::all;
-use crate::{Result, Value};
+use crate::sql::Value;
 
 pub(super) struct Trades<'a> {
     pair: &'a TablePair,

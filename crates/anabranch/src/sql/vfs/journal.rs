@@ -3,10 +3,9 @@
 //! SQLite copies each page into it as it was when the transaction began. The volume has that page
 //! already, so only its number is kept, and a journal is a few bytes for each page written.
 
-use anabranch_store::{PAGE_SIZE, Volume};
+use anabranch_store::{Error, ErrorKind, PAGE_SIZE, Result, Volume};
 
 use super::Contents;
-use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Journal {
     /// Everything but the pages in `left_out`.

@@ -11,12 +11,10 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use anabranch_store::{PAGE_SIZE, Unpoisoned};
+use anabranch_store::{Error, ErrorKind, PAGE_SIZE, Result, Unpoisoned};
 use journal::{Journal, OpenJournal};
 pub(super) use pager::Pager;
 use rusqlite::{Connection, OpenFlags, ffi};
-
-use crate::{Error, ErrorKind, Result};
 
 const NAME: &CStr = c"anabranch";
 

@@ -5,11 +5,12 @@
 //! contents, so stored pages hold zeros there, and each connection is shown values of its own.
 
 use anabranch_store::backend::ObjectId;
-use anabranch_store::{Draft, FutureVersion, PAGE_SIZE, VersionId, Volume};
+use anabranch_store::{
+    Draft, Error, ErrorKind, FutureVersion, PAGE_SIZE, Result, VersionId, Volume,
+};
 
 use super::Contents;
 use super::recent::{RecentPages, SharedPage};
-use crate::{Error, ErrorKind, Result};
 
 const CHANGE_COUNTER: usize = 24;
 const SCHEMA_COOKIE: usize = 40;

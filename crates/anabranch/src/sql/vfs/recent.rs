@@ -3,9 +3,7 @@
 
 use std::sync::Arc;
 
-use anabranch_store::{PAGE_SIZE, RecentNodes, VersionId, Volume};
-
-use crate::Result;
+use anabranch_store::{PAGE_SIZE, RecentNodes, Result, VersionId, Volume};
 
 const SLOTS: usize = 256;
 const INTERIOR_PAGE_TYPES: [u8; 2] = [2, 5];

@@ -1,0 +1,274 @@
+//! Connections and transactions: SQL that lasts longer than one call.
+
+use anabranch_store::process::Process;
+use anabranch_store::{CommitInfo, Error, Result};
+
+use super::branch::Branch;
+use super::database::Database;
+use super::remote::Located::{self, Here, There};
+use super::remote::calls::{Action, Begin, Place, RemoteConnection};
+use super::remote::{Handle, misplaced};
+use crate::sql::{Mode, Params, RowSink, Rows, Session, Target, Value};
+
+impl Database {
+    pub(super) fn session(
+        &self,
+        mut target: Target,
+        mode: Mode,
+        message: Option<&str>,
+    ) -> Result<Session> {
+        let (engine, info) = (self.engine()?, self.commit_info(message));
+        info.validate()?;
+        target.past = target.past.map(|past| past.refreshed(&engine.store)).transpose()?;
+        Ok(Session::new(
+            engine.sql.clone(),
+            target,
+            self.caller_in(&engine),
+            mode,
+            info,
+            self.options().timeout,
+        ))
+    }
+}
+
+/// A connection to one branch or snapshot. Dropping it rolls back what it has not committed.
+pub struct Connection(pub(super) Located<Box<Local>, Box<RemoteConnection>>);
+
+pub(super) struct Local {
+    db: Database,
+    target: Target,
+    session: Option<Session>,
+    process: Process,
+}
+
+impl Local {
+    fn session(&mut self) -> Result<&mut Session> {
+        let session = self.session.as_mut().expect("only taken on drop");
+        if self.process.is_current() {
+            return match self.db.engine() {
+                Ok(_) => Ok(session),
+                Err(closed) => {
+                    session.rollback();
+                    Err(closed)
+                }
+            };
+        }
+        let had_transaction = session.in_transaction();
+        let fresh = self.db.session(self.target.clone(), session.mode, None)?;
+        std::mem::forget(std::mem::replace(session, fresh));
+        self.process = Process::current();
+        if had_transaction {
+            return Err(Error::invalid(
+                "the transaction was begun before fork(), and stays with the parent process",
+            ));
+        }
+        Ok(session)
+    }
+}
+
+impl Connection {
+    pub(super) fn local(
+        db: &Database,
+        target: Target,
+        mode: Mode,
+        message: Option<&str>,
+    ) -> Result<Self> {
+        let session = Some(db.session(target.clone(), mode, message)?);
+        Ok(Self(Here(Box::new(Local {
+            db: db.clone(),
+            target,
+            session,
+            process: Process::current(),
+        }))))
+    }
+
+    pub(super) fn remote(db: &Database, place: Place) -> Result<Self> {
+        let mut remote = RemoteConnection::new(db, db.remote()?.new_handle(), Some(place));
+        remote.run(Action::Nothing)?;
+        Ok(Self(There(Box::new(remote))))
+    }
+
+    pub(super) fn session(&mut self) -> Result<&mut Session> {
+        match &mut self.0 {
+            Here(local) => local.session(),
+            There(_) => Err(misplaced()),
+        }
+    }
+
+    /// Makes the first write begin a transaction that lasts until [`Self::commit`], as PEP 249 asks.
+    /// Otherwise each statement outside `BEGIN` commits by itself.
+    pub fn set_implicit_transactions(&mut self, implicit: bool) -> Result<()> {
+        if let There(remote) = &mut self.0 {
+            remote.state.is_implicit = implicit;
+            return remote.require_open();
+        }
+        self.session()?.mode = if implicit { Mode::Implicit } else { Mode::Autocommit };
+        Ok(())
+    }
+
+    /// Sets the message of the commits that follow.
+    pub fn set_message(&mut self, message: Option<&str>) -> Result<()> {
+        let message = message.map(str::to_owned);
+        CommitInfo { message: message.clone(), ..CommitInfo::default() }.validate()?;
+        match &mut self.0 {
+            Here(local) => local.session()?.info.message = message,
+            There(remote) => remote.state.message = message,
+        }
+        Ok(())
+    }
+
+    pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+        match &mut self.0 {
+            Here(local) => local.session()?.execute(sql, &params.into()),
+            There(remote) => remote.run(Action::Execute(sql.to_owned(), params.into())),
+        }
+    }
+
+    /// Hands the rows to `sink` instead of gathering them: a query's as they are found, and those of
+    /// a write once it has taken effect.
+    pub fn stream(
+        &mut self,
+        sql: &str,
+        params: impl Into<Params>,
+        sink: &mut RowSink<'_>,
+    ) -> Result<Rows> {
+        match &mut self.0 {
+            Here(local) => local.session()?.stream(sql, &params.into(), sink),
+            There(_) => self.execute(sql, params)?.pour_into(sink),
+        }
+    }
+
+    /// Runs one statement for every row, or for none.
+    pub fn execute_many(
+        &mut self,
+        sql: &str,
+        rows: impl IntoIterator<Item = Result<Params>>,
+    ) -> Result<Rows> {
+        match &mut self.0 {
+            Here(local) => local.session()?.execute_many(sql, rows.into_iter()),
+            There(remote) => remote.execute_many(sql, &mut rows.into_iter()),
+        }
+    }
+
+    /// [`Self::execute_many`], for an `INSERT` of rows that the caller keeps.
+    #[doc(hidden)]
+    pub fn insert_all(&mut self, sql: &str, rows: &[Params]) -> Result<Rows> {
+        match &mut self.0 {
+            Here(local) => local.session()?.insert_all(sql, rows),
+            There(_) => self.execute_many(sql, rows.iter().cloned().map(Ok)),
+        }
+    }
+
+    /// Runs several statements, handing each one's result to `report`. Outside a transaction they
+    /// make one commit, unless they begin transactions of their own.
+    pub fn execute_script(
+        &mut self,
+        script: &str,
+        mut report: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<()> {
+        match &mut self.0 {
+            Here(local) => local.session()?.execute_script(script, report),
+            There(remote) => remote.execute_script(script, &mut report),
+        }
+    }
+
+    /// Adds a function for this connection alone. With `arguments` at -1 it takes any number.
+    pub fn create_function(
+        &mut self,
+        name: &str,
+        arguments: i32,
+        deterministic: bool,
+        function: impl Fn(Vec<Value>) -> Result<Value> + Send + 'static,
+    ) -> Result<()> {
+        if let There(remote) = &mut self.0 {
+            return remote
+                .create_function((name.to_owned(), arguments, deterministic), Box::new(function));
+        }
+        self.session()?.create_function(name, arguments, deterministic, function)
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        match &self.0 {
+            Here(local) => {
+                local.process.is_current()
+                    && local.session.as_ref().is_some_and(Session::in_transaction)
+            }
+            There(remote) => remote.in_transaction(),
+        }
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        match &mut self.0 {
+            Here(local) => local.session()?.commit(),
+            There(remote) => remote.run(Action::Commit).map(drop),
+        }
+    }
+
+    pub fn rollback(&mut self) {
+        // A connection that cannot be reached has lost its transaction anyway.
+        match &mut self.0 {
+            Here(local) => _ = local.session().map(Session::rollback),
+            There(remote) => _ = remote.run(Action::Rollback),
+        }
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        let session = self.session.take();
+        if !self.process.is_current() {
+            std::mem::forget(session);
+        }
+    }
+}
+
+/// One transaction, which holds its branch's write lock. Dropping it rolls it back.
+pub struct Transaction(pub(super) Connection);
+
+impl Transaction {
+    pub(super) fn begin(branch: &Branch, message: Option<&str>) -> Result<Self> {
+        if let Some(client) = branch.db.client() {
+            let (handle, message) = (client.new_firm_handle(), message.map(str::to_owned));
+            client.call(Begin { transaction: handle.clone(), branch: branch.named(), message })?;
+            return Ok(Self::begun_remotely(&branch.db, handle));
+        }
+        let mut connection =
+            Connection::local(&branch.db, branch.target(), Mode::Managed, message)?;
+        connection.session()?.begin()?;
+        Ok(Self(connection))
+    }
+
+    pub(super) fn begun_remotely(db: &Database, handle: Handle) -> Self {
+        Self(Connection(There(Box::new(RemoteConnection::new(db, handle, None)))))
+    }
+
+    /// See [`Connection::stream`].
+    pub fn stream(
+        &mut self,
+        sql: &str,
+        params: impl Into<Params>,
+        sink: &mut RowSink<'_>,
+    ) -> Result<Rows> {
+        self.0.stream(sql, params, sink)
+    }
+
+    pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+        self.0.execute(sql, params)
+    }
+
+    pub fn execute_many(
+        &mut self,
+        sql: &str,
+        rows: impl IntoIterator<Item = Result<Params>>,
+    ) -> Result<Rows> {
+        self.0.execute_many(sql, rows)
+    }
+
+    pub fn execute_script(&mut self, script: &str) -> Result<()> {
+        self.0.execute_script(script, |_| Ok(()))
+    }
+
+    pub fn commit(mut self) -> Result<()> {
+        self.0.commit()
+    }
+}

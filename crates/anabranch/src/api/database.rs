@@ -1,0 +1,286 @@
+//! An open database.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
+use anabranch_store::{Collection, CommitId, CommitInfo, Error, Result, Verification};
+
+use super::branch::{Branch, BranchInfo};
+use super::connector::eraser;
+use super::engine::{Engine, MAIN, Slot};
+use super::login::Login;
+use super::options::Options;
+use super::remote::Located::{self, Here, There};
+use super::remote::{Client, Clients, Dial, calls, forward, misplaced};
+use crate::context::Context;
+use crate::points::Points;
+use crate::rights::{Caller, Identity};
+use crate::tokens::TokenInfo;
+
+/// Cheap to clone, and safe to share between threads and across `fork()`.
+/// It closes when the last handle that came from it is dropped.
+#[derive(Clone)]
+pub struct Database(Arc<Handle>);
+
+struct Handle {
+    storage: Located<Arc<Slot>, Arc<Clients>>,
+    options: Options,
+    identity: Arc<Identity>,
+    /// `None` for whoever has opened the storage itself.
+    login: Option<Arc<Login>>,
+}
+
+const PLACES: &str = "a file, :memory:, or a postgres://, s3://, http:// or https:// URL";
+
+/// A file of such a name would keep the data where nobody expects it, and show the password.
+fn is_meant_for_a_server(text: &str) -> bool {
+    let starts = [
+        "host=",
+        "dbname=",
+        "password=",
+        "postgres:/",
+        "postgresql:/",
+        "s3:/",
+        "http:/",
+        "https:/",
+    ];
+    text.split_whitespace().any(|word| starts.iter().any(|start| word.starts_with(start)))
+}
+
+impl Database {
+    /// Opens a file, creating it if need be, or `:memory:`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, Options::default())
+    }
+
+    pub fn open_with(path: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let path = path.as_ref();
+        let backend: Arc<dyn Backend> = match path.to_str() {
+            Some(":memory:") => Arc::new(MemoryBackend::default()),
+            Some("") => return Err(Error::invalid("the path is empty; name a file, or :memory:")),
+            // Only the scheme is shown, since the rest may hold a password.
+            Some(text) if let Some((scheme, _)) = text.split_once("://") => {
+                return Err(Error::invalid(format!(
+                    "{scheme}:// URLs are not supported here; a database is {PLACES}"
+                )));
+            }
+            Some(text) if is_meant_for_a_server(text) => {
+                let message = format!(
+                    "that is a connection string, or a URL with one slash; a database is {PLACES}"
+                );
+                return Err(Error::invalid(message));
+            }
+            Some(text) if text.starts_with("file:") => {
+                return Err(Error::invalid(
+                    "SQLite's file: URIs are not supported; give a plain path",
+                ));
+            }
+            _ => Arc::new(FileBackend::open(path, options.create && options.role.is_none())?),
+        };
+        Self::on_backend(backend, options)
+    }
+
+    #[doc(hidden)]
+    pub fn on_backend(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
+        let storage = Here(Arc::new(Slot::open(backend, &options)?));
+        let db = Self::new(storage, options);
+        db.options()
+            .role
+            .as_ref()
+            .map(|role| db.caller()?.policies.policy()?.role(role).map(drop))
+            .transpose()?;
+        Ok(db)
+    }
+
+    fn new(storage: Located<Arc<Slot>, Arc<Clients>>, options: Options) -> Self {
+        let (role, actor) = (options.role.clone(), &options.actor);
+        let actor = role
+            .as_ref()
+            .filter(|role| *role != actor)
+            .map_or_else(|| actor.clone(), |role| format!("{role}:{actor}"));
+        let identity = Arc::new(Identity { actor, role, fork: None, sync: None });
+        Self(Arc::new(Handle { storage, options, identity, login: None }))
+    }
+
+    /// Of the options, only `timeout` and `cache_bytes` are a client's to choose.
+    #[doc(hidden)]
+    pub fn on_server(dial: Dial, actor: Option<String>, options: Options) -> Result<Self> {
+        let storage = There(Arc::new(Clients::connect(dial, actor, &options)?));
+        Ok(Self::new(storage, options))
+    }
+
+    pub(super) fn client(&self) -> Option<&Arc<Client>> {
+        match &self.0.storage {
+            Here(_) => None,
+            There(clients) => Some(clients.current()),
+        }
+    }
+
+    pub(super) fn is_far(&self) -> bool {
+        self.0.storage.here().map_or(true, |slot| slot.is_remote)
+    }
+
+    pub(super) fn remote(&self) -> Result<&Arc<Client>> {
+        self.client().ok_or_else(misplaced)
+    }
+
+    pub(super) fn with(
+        &self,
+        options: Options,
+        identity: Identity,
+        login: Option<Arc<Login>>,
+    ) -> Self {
+        let (storage, identity) = (self.0.storage.clone(), Arc::new(identity));
+        Self(Arc::new(Handle { storage, options, identity, login }))
+    }
+
+    /// The client's name for itself follows its role, which it cannot choose.
+    pub(super) fn for_client(&self, name: Option<String>, timeout: Duration) -> Self {
+        let Identity { actor, role, fork, .. } = &*self.0.identity;
+        let actor = name.map_or_else(|| actor.clone(), |name| format!("{actor}:{name}"));
+        let identity = Identity { actor, role: role.clone(), fork: *fork, sync: None };
+        self.with(Options { timeout, ..self.options().clone() }, identity, self.0.login.clone())
+    }
+
+    pub(super) fn caller_in(&self, engine: &Engine) -> Caller {
+        Caller {
+            policies: engine.context.caller.policies.clone(),
+            identity: self.0.identity.clone(),
+        }
+    }
+
+    pub(super) fn caller(&self) -> Result<Caller> {
+        Ok(self.caller_in(&*self.engine()?))
+    }
+
+    pub(super) fn require_admin(&self, action: &str) -> Result<Caller> {
+        let caller = self.caller()?;
+        caller.require_admin(caller.event(action)).map(|_| caller)
+    }
+
+    /// With this handle's rights and patience.
+    pub(super) fn context(&self) -> Result<Context> {
+        let engine = self.engine()?;
+        let (caller, lock_timeout) = (self.caller_in(&engine), self.options().timeout);
+        Ok(Context { caller, lock_timeout, ..Context::clone(&engine.context) })
+    }
+
+    /// The token by which this handle was obtained.
+    #[doc(hidden)]
+    pub fn token(&self) -> Option<&TokenInfo> {
+        self.0.login.as_ref().map(|login| &login.token)
+    }
+
+    pub(super) fn engine(&self) -> Result<Arc<Engine>> {
+        let engine = self.0.storage.here()?.engine(self.options())?;
+        self.0.login.as_ref().map(|login| login.require_live(&engine.store)).transpose()?;
+        Ok(engine)
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        match (&self.0.storage, &other.0.storage) {
+            (Here(ours), Here(theirs)) => Arc::ptr_eq(ours, theirs),
+            (There(ours), There(theirs)) => Arc::ptr_eq(ours, theirs),
+            _ => false,
+        }
+    }
+
+    pub(super) fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    pub(super) fn commit_info(&self, message: Option<&str>) -> CommitInfo {
+        let (actor, message) = (self.0.identity.actor.clone(), message.map(str::to_owned));
+        CommitInfo { actor, message, ..CommitInfo::default() }
+    }
+
+    /// The branch that a database starts with.
+    pub fn main(&self) -> Branch {
+        Branch::new(self, MAIN)
+    }
+
+    pub fn branch(&self, name: &str) -> Result<Branch> {
+        let branch = Branch::new(self, name);
+        branch.head().map(|_| branch)
+    }
+
+    /// [`Self::branch`] without the look-up.
+    #[doc(hidden)]
+    pub fn listed_branch(&self, info: &BranchInfo) -> Branch {
+        Branch::new(self, &info.name)
+    }
+
+    /// Every branch, in order of name.
+    pub fn branches(&self) -> Result<Vec<BranchInfo>> {
+        forward!(self, calls::Branches {});
+        self.caller()?
+            .visible(self.engine()?.store.branches()?)?
+            .iter()
+            .map(BranchInfo::of)
+            .collect()
+    }
+
+    /// Every tag with its commit, in order of name.
+    pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {
+        forward!(self, calls::Tags {});
+        Points(&self.context()?).tags()
+    }
+
+    pub fn delete_tag(&self, name: &str) -> Result<()> {
+        forward!(self, calls::DeleteTag { name: name.into() });
+        self.engine()?.store.delete_tag(name, self.require_admin("untag")?.actor())
+    }
+
+    /// The space that it takes, with every branch and its history.
+    pub fn stored_bytes(&self) -> Result<u64> {
+        forward!(self, calls::StoredBytes {});
+        self.require_admin("read")?.policies.store.backend().stored_bytes()
+    }
+
+    /// Removes what nothing refers to any more, and gives the space back. This also runs by itself.
+    /// It first finishes any erasure that was cut short, and applies retention.
+    pub fn gc(&self) -> Result<Collection> {
+        forward!(self, calls::Collect {});
+        self.require_admin("gc")?;
+        eraser(&self.engine()?.context).resume(Duration::MAX)?;
+        self.engine()?.store.collect()
+    }
+
+    /// Verifies every live object's checksum, then runs SQLite's integrity check on each branch.
+    /// Fails as `Corrupt` at the first damage.
+    pub fn check(&self) -> Result<Verification> {
+        forward!(self, calls::Verify {});
+        self.require_admin("check")?;
+        let engine = self.engine()?;
+        let verified = engine.store.verify()?;
+        let mut checked = HashSet::new();
+        for branch in engine.store.branches()? {
+            let mut check = || {
+                let main = branch.main()?.volume;
+                if checked.insert(main.id()) {
+                    engine.sql.check_integrity(main)?;
+                }
+                if checked.insert(branch.agent()?.id()) {
+                    engine.agents.check(&branch)?;
+                }
+                Ok(())
+            };
+            check().map_err(|error: Error| error.context(format_args!("in {:?}", branch.name)))?;
+        }
+        Ok(verified)
+    }
+
+    /// Closes it for every handle. Commits are stored whether or not this is ever called.
+    pub fn close(&self) -> Result<()> {
+        match &self.0.storage {
+            Here(slot) => slot.close(),
+            There(clients) => {
+                clients.current().close();
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A connection for a front end that translates another dialect of SQL into SQLite's.
+
+use std::time::Duration;
+
+use anabranch_store::Result;
+
+use super::connection::Connection;
+use super::database::Database;
+use crate::sql::{Extension, SchemaId};
+
+#[doc(hidden)]
+impl Database {
+    pub fn lock_timeout(&self) -> Duration {
+        self.options().timeout
+    }
+}
+
+#[doc(hidden)]
+impl Connection {
+    /// Call it before the first statement.
+    pub fn extend(&mut self, extension: &'static Extension) -> Result<()> {
+        self.session()?.extension = Some(extension);
+        Ok(())
+    }
+
+    pub fn schema_id(&mut self) -> Result<SchemaId> {
+        self.session()?.schema_id()
+    }
+
+    /// The statements of `work` fail with `SchemaChanged`, rather than run on another schema.
+    pub fn on_schema<T>(
+        &mut self,
+        schema: SchemaId,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.session()?.expected_schema = Some(schema);
+        let result = work(self);
+        if let Ok(session) = self.session() {
+            session.expected_schema = None;
+        }
+        result
+    }
+
+    pub fn set_lock_timeout(&mut self, wait: Duration) -> Result<()> {
+        self.session()?.lock_timeout = wait;
+        Ok(())
+    }
+
+    pub fn external_columns(
+        &mut self,
+        table: &str,
+    ) -> Result<&'static [(&'static str, &'static str)]> {
+        self.session()?.external_columns(table)
+    }
+
+    /// The dialect's transaction has ended, which may have read before SQLite's began.
+    pub fn forget_reads(&mut self) {
+        if let Ok(session) = self.session() {
+            session.footprints.clear();
+        }
+    }
+
+    /// Takes the write lock for the open transaction, which has read or written.
+    pub fn lock(&mut self) -> Result<()> {
+        self.session()?.take_lock().map(drop)
+    }
+
+    /// Runs `work` inside the open transaction, with foreign keys off and renames kept local.
+    pub fn without_references<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.session()?.set_rebuilding(true)?;
+        let result = work(self);
+        self.session()?.set_rebuilding(false)?;
+        result
+    }
+
+    /// [`Self::without_references`], for `work` that makes a table anew under its name. To a diff
+    /// or a merge it stays the same table. It may gain or lose one column.
+    pub fn rebuilding(
+        &mut self,
+        table: &str,
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let before = self.session()?.identities(table)?;
+        self.without_references(work)?;
+        self.session()?.restore_identities(table, before)
+    }
+
+    /// Drops its temporary tables, by going on with another SQLite connection.
+    pub fn replace(&mut self) -> Result<()> {
+        let session = self.session()?;
+        session.rollback();
+        session.close_connection();
+        Ok(())
+    }
+
+    /// Lets others use its SQLite connection, unless that has a transaction or temporary tables.
+    pub fn rest(&mut self) {
+        if let Ok(session) = self.session() {
+            session.rest();
+        }
+    }
+}

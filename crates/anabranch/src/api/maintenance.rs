@@ -1,0 +1,39 @@
+//! What the store asks of the layers above, and has them do in its background.
+
+use std::sync::Weak;
+use std::time::Duration;
+
+use anabranch_store::{BranchView, Result, StoreHooks};
+
+use super::connector::eraser;
+use super::engine::closed;
+use crate::context::Context;
+use crate::retention::{apply_retention, history_window};
+
+/// Weak, because the store keeps it.
+pub(super) struct Background(pub Weak<Context>);
+
+impl Background {
+    fn with<T>(&self, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
+        work(&*self.0.upgrade().ok_or_else(closed)?)
+    }
+}
+
+impl StoreHooks for Background {
+    fn history_window(&self) -> Result<Duration> {
+        let policy = self.with(|it| it.caller.policies.policy())?;
+        Ok(history_window(&policy, policy.retention))
+    }
+
+    fn expire(&self) -> Result<()> {
+        self.with(|it| apply_retention(it, it.caller.policies.policy()?.retention, false)).map(drop)
+    }
+
+    fn resume(&self) -> Result<()> {
+        self.with(|it| eraser(it).resume(Duration::ZERO))
+    }
+
+    fn room_for(&self, fork: &BranchView) -> Result<Option<u64>> {
+        self.with(|it| it.caller.policies.room_for(fork))
+    }
+}

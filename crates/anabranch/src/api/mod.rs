@@ -1,0 +1,48 @@
+//! The one API that every front end calls.
+
+mod backup;
+mod branch;
+mod checkpoints;
+mod connection;
+mod connector;
+mod database;
+mod dialect;
+mod diff;
+mod effects;
+mod engine;
+mod exporting;
+mod feed;
+mod inspection;
+mod items;
+mod login;
+mod maintenance;
+mod merging;
+mod options;
+mod private_fork;
+mod reader;
+mod records;
+mod remote;
+mod roles;
+mod statements;
+mod syncing;
+mod thread;
+mod workspace;
+
+pub use branch::{Branch, BranchInfo, ForkOptions, Snapshot};
+pub use checkpoints::{Checkpoints, ThreadLock};
+pub use connection::{Connection, Transaction};
+pub use connector::{Connector, Run, Worker, install};
+pub use database::Database;
+pub use diff::{Changes, Diff};
+pub use effects::{Claim, Effect};
+pub use feed::Feed;
+pub use inspection::Inspection;
+pub use items::Items;
+pub use merging::MergeCheck;
+pub use options::Options;
+pub use private_fork::{PrivateFork, Savepoint};
+pub use reader::{Progress, Reader};
+pub use remote::{Dial, Guest, Host, Link, SessionLimits, Sessions};
+pub use syncing::{SyncReport, SyncRunner};
+pub use thread::{State, Step, StoredState, Thread, ThreadCheckpoint};
+pub use workspace::Publication;

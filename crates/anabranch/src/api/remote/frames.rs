@@ -1,0 +1,95 @@
+//! The messages between a client and its server. Each is a header and then a body, in postcard.
+//!
+//! Released clients speak this for good: add calls and variants, and change none.
+
+use std::time::Duration;
+
+use anabranch_store::{Commit, Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::merge::{Conflict, Failure};
+use crate::sql::{Rows, Value};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Hello {
+    /// Random, and the same on all of a process's links.
+    pub client: u128,
+    pub actor: Option<String>,
+    pub lock_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Welcome {
+    /// Another one than before means that the server has forgotten the client.
+    pub session: u64,
+    pub heartbeat: Duration,
+    pub max_message_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct CallHeader {
+    pub name: String,
+    /// A lane has one call at a time, and each has a higher number than the last.
+    pub lane: u64,
+    pub number: u64,
+    /// Asks for a reply that leaves no content out.
+    pub is_retry: bool,
+    pub released: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum ToServer {
+    Hello(Hello),
+    Call(CallHeader),
+    /// To a question. Unless it is a failure, the body has it.
+    Answer(Option<Failure>),
+    Cancel,
+    /// Closes the link and its lane, and perhaps the whole session.
+    Leave {
+        lane: u64,
+        ends_session: bool,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum ToClient {
+    Welcome(Welcome),
+    /// Unless it is a failure, the body has the call's result.
+    Reply(Option<Failure>),
+    /// The call named content that the server lacks, and has not run.
+    Missing,
+    Question(Question),
+    /// The server closes the link, and has not started the call that may be on its way.
+    Closing(Failure),
+}
+
+/// What a running call needs from the client's own code or files.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Question {
+    MoreRows,
+    TakeResult(Rows),
+    Function(usize, Vec<Value>),
+    Resolve(Box<Conflict>),
+    Check(u64, Box<Commit>),
+    MoreBytes,
+    TakeBytes(ByteBuf),
+    TakeTexts(Vec<String>),
+}
+
+pub(super) fn encode(header: &impl Serialize, body: &impl Serialize) -> Vec<u8> {
+    anabranch_store::message::encode(&(header, body))
+}
+
+pub(super) fn split<H: DeserializeOwned>(message: &[u8]) -> Result<(H, &[u8])> {
+    anabranch_store::message::take(message)
+}
+
+pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    Ok(split(body)?.0)
+}
+
+pub(super) fn unexpected() -> Error {
+    Error::invalid("a message came out of turn")
+}

@@ -1,0 +1,8 @@
+//! Forking, resetting, discarding and comparing branches under a caller's rights, for the API and
+//! for SQL's `anabranch_*` functions alike.
+
+mod differ;
+mod life_cycle;
+
+pub(crate) use differ::Differ;
+pub(crate) use life_cycle::Branches;

@@ -1,0 +1,28 @@
+//! What the layers above work with: one open database, on behalf of one caller.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_store::{BranchView, Result, Store};
+
+use crate::agent::Agents;
+use crate::diff::reading::Readers;
+use crate::rights::{Caller, Rights};
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub store: Store,
+    pub readers: Arc<Readers>,
+    pub agents: Arc<Agents>,
+    pub lock_timeout: Duration,
+    pub caller: Caller,
+}
+
+impl Context {
+    /// A branch on which the caller has some right.
+    pub fn open(&self, name: &str) -> Result<(BranchView, Rights)> {
+        let view = self.store.branch(name)?;
+        let rights = self.caller.on(&view)?;
+        Ok((view, rights))
+    }
+}

@@ -1,0 +1,146 @@
+//! Publishing threads' private commits to a branch.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anabranch_store::{BranchView, CommitId, CommitInfo, Error, ErrorKind, Result};
+
+use crate::agent::Published;
+use crate::context::Context;
+use crate::merge::{
+    Check, MergeJob, MergeOptions, MergeResult, PublishRequest, Publishing, Skipped, Source,
+};
+use crate::rights::{Object, Privilege};
+
+/// Other publications of the thread hold the lock while their checks run.
+const THREAD_WAIT: Duration = Duration::from_secs(120);
+
+enum Checked {
+    /// By an earlier run of the same task, as this commit.
+    Done(CommitId),
+    New(Box<Publishing>),
+}
+
+/// Publishes for one caller.
+pub(crate) struct Publisher<'a>(pub &'a Context);
+
+impl Publisher<'_> {
+    /// Merges the requests as one commit, in one swap with a record for each thread.
+    pub fn publish(
+        &self,
+        target: &str,
+        requests: Vec<PublishRequest>,
+        options: &MergeOptions,
+        check: Option<Check<'_>>,
+        mut info: CommitInfo,
+    ) -> Result<MergeResult> {
+        let (_, rights) = self.0.open(target)?;
+        rights.require(Privilege::Merge, Object::Anything)?;
+        requests
+            .iter()
+            .try_for_each(|it| rights.require(Privilege::Write, Object::thread(&it.thread)))?;
+        let mut threads = HashSet::new();
+        if let Some(twice) = requests.iter().find(|request| !threads.insert(request.thread.clone()))
+        {
+            return Err(Error::invalid(format!(
+                "thread {:?} is given twice; publish one history of each thread",
+                twice.thread
+            )));
+        }
+        let mut threads = Vec::from_iter(threads);
+        threads.sort_unstable();
+        let lock = |thread: &String| {
+            let lock = self.0.store.lock(&format!("publish/{target}/{thread}"), THREAD_WAIT)?;
+            lock.ok_or_else(|| Error::busy(format!("thread {thread:?} is being published; retry")))
+        };
+        let _locks = threads.iter().map(lock).collect::<Result<Vec<_>>>()?;
+        info.message.get_or_insert_with(|| match &threads[..] {
+            [one] => format!("publish {one}"),
+            many => format!("publish {} threads", many.len()),
+        });
+
+        let (view, mut sources, mut skipped) =
+            (self.0.store.branch(target)?, Vec::new(), Vec::new());
+        for request in requests {
+            let fork = request.thread.clone();
+            match self.check_against_earlier(&view, request) {
+                Ok(Checked::Done(commit)) => {
+                    return Ok(MergeResult { commit: Some(commit), ..MergeResult::default() });
+                }
+                Ok(Checked::New(publishing)) => sources.push(Source::Publication(publishing)),
+                Err(error)
+                    if options.skip_failures && error.kind() == ErrorKind::AlreadyPublished =>
+                {
+                    skipped.push(Skipped { fork, error })
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let mut result =
+            MergeJob { context: self.0, sources, options }.run(target, check, &info)?;
+        result.skipped.splice(..0, skipped);
+        Ok(result)
+    }
+
+    fn check_against_earlier(
+        &self,
+        branch: &BranchView,
+        request: PublishRequest,
+    ) -> Result<Checked> {
+        let has = |head: CommitId, commit| self.0.store.is_in_history(commit, &[head]);
+        let (head, call) =
+            (request.head.commit.id, request.call.as_ref().filter(|_| !request.is_replay));
+        let (mut rivals, mut done) = (Vec::<Published>::new(), None);
+        let seen = self.0.agents.read(branch, |tables| {
+            tables.publications(&request.thread, |earlier| {
+                // The branch has been reset to before it.
+                if !has(branch.record.head, earlier.commit)? {
+                    return Ok(true);
+                }
+                if call.is_some() && earlier.call.as_ref() == call {
+                    done = Some(earlier.commit);
+                    return Ok(false);
+                }
+                // The same heads may have been joined twice, by two processes.
+                let source = self.0.store.commit(earlier.source)?;
+                let is_join = source.branch.is_empty() && source.parents.len() > 1;
+                let parts = if is_join { &source.parents[..] } else { &[source.id] };
+                let calls = call.zip(earlier.call.as_ref());
+                if self.0.store.holds_all(head, parts)? {
+                    // After a refresh, a rerun holds what its step published after this very call.
+                    if calls.is_some_and(|(a, b)| a.shares_step(b)) {
+                        return Ok(true);
+                    }
+                    // It was checked against those before it, though not against those beside it.
+                    return Ok(earlier.call.is_some() && !has(head, earlier.commit)?);
+                }
+                if !calls.is_some_and(|(a, b)| a.is_beside(b)) {
+                    rivals.push(earlier);
+                }
+                Ok(true)
+            })?;
+            tables.publication_count(&request.thread)
+        })?;
+        if let Some(commit) = done {
+            return Ok(Checked::Done(commit));
+        }
+        if let Some(rival) = rivals.first().filter(|_| !request.replace) {
+            return Err(Error::new(
+                ErrorKind::AlreadyPublished,
+                format!(
+                    "thread {:?} has published another history to branch {:?}, as commit {}; publish \
+                     with replace=True to revert that one, or refresh to build on it",
+                    request.thread, branch.name, rival.commit
+                ),
+            ));
+        }
+        let way_back = |rival: &Published| {
+            let [from, to] =
+                rival.base.map_or([rival.commit, rival.before], |base| [rival.source, base]);
+            Ok([self.0.store.snapshot(from)?.volume, self.0.store.snapshot(to)?.volume])
+        };
+        let undo = rivals.iter().map(way_back).collect::<Result<_>>()?;
+        let before_rivals = rivals.last().map(|rival| rival.before);
+        Ok(Checked::New(Box::new(Publishing { request, seen, undo, before_rivals })))
+    }
+}

@@ -1,0 +1,281 @@
+//! `agent.*`. Each table goes thread by thread, and decodes a value only for a column in use.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+
+use anabranch_store::Result;
+use serde_json::Value as Json;
+
+use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
+use crate::agent::messages::messages_in;
+use crate::agent::{CheckpointKey, Query, Tables, ThreadSummary, json};
+use crate::points::Points;
+use crate::rights::{Object, Privilege, Within};
+use crate::sql::{Cells, Scan, Value};
+
+pub(super) const THREADS: Columns = &[
+    ("thread_id", "TEXT"),
+    ("created_at", "TEXT"),
+    ("updated_at", "TEXT"),
+    ("checkpoints", "INTEGER"),
+    ("status", "TEXT"),
+    ("interrupts", "TEXT"),
+    ("unpublished", "INTEGER"),
+];
+
+pub(super) const CHECKPOINTS: Columns = &[
+    ("thread_id", "TEXT"),
+    ("checkpoint_ns", "TEXT"),
+    ("checkpoint_id", "TEXT"),
+    ("parent_id", "TEXT"),
+    ("step", "INTEGER"),
+    ("created_at", "TEXT"),
+    ("data_commit", "TEXT"),
+    ("metadata", "TEXT"),
+    ("state", "TEXT"),
+];
+
+pub(super) const MESSAGES: Columns = &[
+    ("thread_id", "TEXT"),
+    ("message_id", "TEXT"),
+    ("role", "TEXT"),
+    ("content", "TEXT"),
+    ("tool_calls", "TEXT"),
+    ("tool_call_id", "TEXT"),
+    ("position", "INTEGER"),
+];
+
+pub(super) const WRITES: Columns = &[
+    ("thread_id", "TEXT"),
+    ("checkpoint_ns", "TEXT"),
+    ("checkpoint_id", "TEXT"),
+    ("task_id", "TEXT"),
+    ("task_path", "TEXT"),
+    ("idx", "INTEGER"),
+    ("channel", "TEXT"),
+    ("value", "TEXT"),
+];
+
+pub(super) const ATTEMPTS: Columns = &[
+    ("thread_id", "TEXT"),
+    ("checkpoint_ns", "TEXT"),
+    ("checkpoint_id", "TEXT"),
+    ("task_id", "TEXT"),
+    ("node", "TEXT"),
+    ("error", "TEXT"),
+    ("wrote", "INTEGER"),
+    ("time", "TEXT"),
+];
+
+impl Source {
+    pub(super) fn read<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T>) -> Result<T> {
+        self.context.agents.read(&self.branch, work)
+    }
+
+    fn by_thread(
+        &self,
+        columns: Columns,
+        key: Option<&str>,
+        rows: fn(&Self, String) -> Result<Vec<Cells>>,
+    ) -> Result<Scan> {
+        let mut threads = self.read(|tables| tables.thread_names(key))?;
+        threads.retain(|id| {
+            let part = Object::Table(self.name, crate::rights::Columns::Any, Within::Thread(id));
+            self.rights.allows(Privilege::Read, part)
+        });
+        Ok(self.by_group(threads, move |source, thread: String| {
+            let all = rows(source, thread.clone())?.into_iter();
+            Ok(all
+                .filter_map(|row| source.guarded(Within::Thread(&thread), columns, row))
+                .collect())
+        }))
+    }
+
+    /// Oldest first. Without `time_travel`, only the newest of each namespace.
+    fn keys(&self, tables: &Tables<'_>, thread: String) -> Result<Vec<CheckpointKey>> {
+        let sees_all = self.rights.allows(Privilege::TimeTravel, Object::thread(&thread));
+        let mut keys = tables.keys(&Query { thread: Some(thread), ..Query::default() })?;
+        let mut namespaces = HashSet::new();
+        keys.retain(|key| sees_all || namespaces.insert(key.namespace.clone()));
+        keys.reverse();
+        Ok(keys)
+    }
+
+    pub(super) fn by_group<T: 'static>(
+        &self,
+        groups: Vec<T>,
+        rows: impl Fn(&Self, T) -> Result<Vec<Cells>> + 'static,
+    ) -> Scan {
+        let source = self.clone();
+        Box::new(groups.into_iter().flat_map(move |group| match rows(&source, group) {
+            Ok(rows) => rows.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        }))
+    }
+
+    /// Whether this branch and the one that the thread publishes to both lack some of its data.
+    fn is_unpublished(&self, summary: &ThreadSummary) -> Result<bool> {
+        let own = summary.branch.as_ref().and_then(|name| self.context.store.branch(name).ok());
+        let branches: Vec<_> =
+            own.iter().chain([&*self.branch]).map(|view| view.record.head).collect();
+        for head in &summary.heads {
+            // An imported thread may name the commits of another database.
+            if self.context.store.find_commit(*head)?.is_none()
+                || !self.context.store.is_in_history(*head, &branches)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn key_cell(key: &CheckpointKey, column: &str) -> Result<Value> {
+    match column {
+        "thread_id" => Ok(text(&key.thread)),
+        "checkpoint_ns" => Ok(text(&key.namespace)),
+        "checkpoint_id" => Ok(text(&key.id)),
+        other => Err(unknown_column(other)),
+    }
+}
+
+pub(super) fn threads(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(THREADS, narrowing_key(given), |source, thread| {
+        let (source, summary) = (source.clone(), OnceCell::new());
+        Ok(vec![cells(move |column| {
+            if column == "thread_id" {
+                return Ok(text(&thread));
+            }
+            let summary: &Result<ThreadSummary> =
+                summary.get_or_init(|| source.read(|tables| tables.summary(&thread)));
+            let summary = summary.as_ref().map_err(Clone::clone)?;
+            Ok(match column {
+                "created_at" => summary.created_at.into(),
+                "updated_at" => summary.updated_at.into(),
+                "checkpoints" => summary.checkpoints.into(),
+                "status" => summary.status.into(),
+                "interrupts" => {
+                    let each =
+                        summary.interrupts.iter().flat_map(|value| {
+                            match json::from_stored(value) {
+                                Json::Array(several) => several,
+                                one => vec![one],
+                            }
+                        });
+                    text(each.collect::<Json>())
+                }
+                "unpublished" => source.is_unpublished(summary)?.into(),
+                other => return Err(unknown_column(other)),
+            })
+        })])
+    })
+}
+
+pub(super) fn checkpoints(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(CHECKPOINTS, narrowing_key(given), |source, thread| {
+        source.read(|tables| {
+            let mut rows = Vec::new();
+            for key in source.keys(tables, thread)? {
+                let (Some(outline), source) = (tables.outline(&key)?, source.clone()) else {
+                    continue;
+                };
+                rows.push(cells(move |column| {
+                    Ok(match column {
+                        "parent_id" => outline.parent.clone().into(),
+                        "step" => outline.step.into(),
+                        "created_at" => outline.time.into(),
+                        "data_commit" => {
+                            Points(&source.context).data_commit(&outline)?.map(text).into()
+                        }
+                        "metadata" => source
+                            .read(|tables| tables.metadata(&key))?
+                            .map(|part| text(json::from_part(&part)))
+                            .into(),
+                        "state" => text(source.read(|tables| state(tables, &key))?),
+                        other => key_cell(&key, other)?,
+                    })
+                }));
+            }
+            Ok(rows)
+        })
+    })
+}
+
+fn state(tables: &Tables<'_>, key: &CheckpointKey) -> Result<Json> {
+    let channels =
+        tables.checkpoint(key)?.map(|checkpoint| checkpoint.channels).unwrap_or_default();
+    json::state(channels, |id, head| tables.transcript(&key.thread, &key.namespace, id, head))
+        .map(Json::from)
+}
+
+pub(super) fn messages(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(MESSAGES, narrowing_key(given), |source, thread| {
+        let messages = source.read(|tables| {
+            if source.rights.allows(Privilege::TimeTravel, Object::thread(&thread)) {
+                return tables.messages(&thread);
+            }
+            let newest = source.keys(tables, thread.clone())?.into_iter();
+            let own = newest.filter(|key| key.namespace.is_empty()).map(|key| state(tables, &key));
+            Ok(own.collect::<Result<Vec<_>>>()?.iter().flat_map(messages_in).collect())
+        })?;
+        let rows = messages.into_iter().zip(1i64..).map(|(message, position)| {
+            let thread = thread.clone();
+            cells(move |column| {
+                Ok(match column {
+                    "thread_id" => text(&thread),
+                    "message_id" => message.id.clone().into(),
+                    "role" => text(&message.role),
+                    "content" => text(&message.content),
+                    "tool_calls" => message.tool_calls.clone().into(),
+                    "tool_call_id" => message.tool_call_id.clone().into(),
+                    "position" => position.into(),
+                    other => return Err(unknown_column(other)),
+                })
+            })
+        });
+        Ok(rows.collect())
+    })
+}
+
+pub(super) fn attempts(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(ATTEMPTS, narrowing_key(given), |source, thread| {
+        let rows =
+            source.read(|tables| tables.attempts(&thread))?.into_iter().map(|(attempt, time)| {
+                cells(move |column| {
+                    Ok(match column {
+                        "task_id" => text(&attempt.task),
+                        "node" => text(&attempt.node),
+                        "error" => text(&attempt.error),
+                        "wrote" => attempt.wrote.into(),
+                        "time" => time.into(),
+                        other => key_cell(&attempt.checkpoint, other)?,
+                    })
+                })
+            });
+        Ok(rows.collect())
+    })
+}
+
+pub(super) fn writes(source: &Source, given: &[Value]) -> Result<Scan> {
+    source.by_thread(WRITES, narrowing_key(given), |source, thread| {
+        source.read(|tables| {
+            let mut rows = Vec::new();
+            for key in source.keys(tables, thread)? {
+                rows.extend(tables.writes(&key)?.into_iter().map(|write| {
+                    let key = key.clone();
+                    cells(move |column| {
+                        Ok(match column {
+                            "task_id" => text(&write.task),
+                            "task_path" => text(&write.path),
+                            "idx" => write.index.into(),
+                            "channel" => text(&write.channel),
+                            "value" => text(json::from_stored(&write.value)),
+                            other => key_cell(&key, other)?,
+                        })
+                    })
+                }));
+            }
+            Ok(rows)
+        })
+    })
+}

@@ -1,0 +1,153 @@
+//! Forks, diffs and merges for a client that has only SQL.
+
+use anabranch_store::{CommitInfo, Error, ErrorKind, NewBranch, Point, Result, random_u64};
+
+use super::{Columns, Source, cells, text, unknown_column};
+use crate::branching::{Branches, Differ};
+use crate::diff::{Change, Row, SchemaChange};
+use crate::merge::{MergeOptions, Merger, parent_of};
+use crate::points::Points;
+use crate::sql::{Scan, Value};
+use crate::units::parse_duration;
+
+pub(super) const DIFF: Columns = &[
+    ("table_name", "TEXT"),
+    ("op", "TEXT"),
+    ("key", "TEXT"),
+    ("before", "TEXT"),
+    ("after", "TEXT"),
+    ("from_point", "HIDDEN"),
+    ("to_point", "HIDDEN"),
+];
+
+pub(super) const RULES: Columns =
+    &[("table_name", "TEXT"), ("column_name", "TEXT"), ("rule", "TEXT")];
+
+/// Every argument is text, and NULL or a missing one is `None`.
+fn arguments<const N: usize>(usage: &str, values: &[Value]) -> Result<[Option<String>; N]> {
+    let misused = || Error::invalid(format!("the arguments are text: {usage}"));
+    let mut texts = [const { None }; N];
+    for (index, value) in values.iter().enumerate() {
+        *texts.get_mut(index).ok_or_else(misused)? = match value {
+            Value::Text(text) => Some(text.clone()),
+            Value::Null => None,
+            _ => return Err(misused()),
+        };
+    }
+    Ok(texts)
+}
+
+fn required(usage: &str, argument: Option<String>) -> Result<String> {
+    argument.ok_or_else(|| Error::invalid(format!("an argument is missing: {usage}")))
+}
+
+pub(super) fn diff(source: &Source, values: &[Value]) -> Result<Scan> {
+    const USAGE: &str =
+        "anabranch_diff(from, to), or anabranch_diff(branch) for its changes since its merge base";
+    let context = &source.context;
+    let diff = match arguments(USAGE, values)? {
+        [from, Some(to)] => {
+            let [from, to] = [required(USAGE, from)?, to]
+                .map(|point| Points(context).resolve(&source.branch, &point.as_str().into()));
+            Differ(context).compare(&source.branch.name, from?, to?)
+        }
+        [branch, None] => {
+            Differ(context).diff(&source.context.store.branch(&required(USAGE, branch)?)?, None)?
+        }
+    };
+    let schema =
+        diff.schema()?.into_iter().map(|SchemaChange { op, kind, table, name, before, after }| {
+            Ok(cells(move |column| match column {
+                "table_name" => Ok(text(&table)),
+                "op" => Ok(text(op.as_str())),
+                "key" => Ok(text(serde_json::json!({ &kind: name }))),
+                "before" => Ok(before.clone().into()),
+                "after" => Ok(after.clone().into()),
+                _ => Ok(Value::Null),
+            }))
+        });
+    let rows = diff.rows()?.map(|change| {
+        let Change { table, op, key, before, after } = change?;
+        let json = |row: &Option<Row>| row.as_ref().map(|row| text(row.to_json())).into();
+        Ok(cells(move |column| match column {
+            "table_name" => Ok(text(&table)),
+            "op" => Ok(text(op.as_str())),
+            "key" => Ok(json(&key)),
+            "before" => Ok(json(&before)),
+            "after" => Ok(json(&after)),
+            _ => Ok(Value::Null),
+        }))
+    });
+    Ok(Box::new(schema.chain(rows)))
+}
+
+pub(super) fn rules(source: &Source, _: &[Value]) -> Result<Scan> {
+    let (schema, mut rows) =
+        (source.context.readers.open(&source.branch.main()?.volume)?.schema.clone(), Vec::new());
+    for table in schema
+        .tables
+        .iter()
+        .filter(|it| it.names.iter().any(|name| schema.is_readable(&source.rights, it, name)))
+    {
+        for (column, rule) in
+            table.columns.iter().filter_map(|column| Some((column.name.clone(), column.rule?)))
+        {
+            let table = table.name.clone();
+            rows.push(Ok(cells(move |name| match name {
+                "table_name" => Ok(text(&table)),
+                "column_name" => Ok(text(&column)),
+                "rule" => Ok(text(rule)),
+                other => Err(unknown_column(other)),
+            })));
+        }
+    }
+    Ok(Box::new(rows.into_iter()))
+}
+
+/// Returns the fork's name. A branch as the point becomes its parent.
+pub(super) fn fork(source: &Source, values: &[Value], _: &CommitInfo) -> Result<Value> {
+    let [name, point, ttl] = arguments("anabranch_fork([name [, point [, ttl]]])", values)?;
+    let point = point.as_deref().map(Point::from);
+    let named = match &point {
+        Some(Point::Name(name)) => match source.context.store.branch(name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            found => Some(found?),
+        },
+        _ => None,
+    };
+    let parent = named.map_or_else(|| source.context.store.branch(&source.branch.name), Ok)?;
+    let context = &source.context;
+    let (start, rights_source) = point.map_or_else(
+        || Points(context).present(&parent),
+        |point| Points(context).resolve(&parent, &point),
+    )?;
+    let ttl = ttl.as_deref().map(parse_duration).transpose()?;
+    let new =
+        NewBranch { name: name.as_deref(), id: random_u64(), start: &start, ttl, agent: None };
+    Branches(context).fork(&parent, new, &rights_source).map(Value::Text)
+}
+
+/// Returns the merge's commit, or NULL if it needed none.
+pub(super) fn merge(source: &Source, values: &[Value], info: &CommitInfo) -> Result<Value> {
+    const USAGE: &str = "anabranch_merge(branch [, into [, on_conflict]])";
+    let [name, into, policy] = arguments(USAGE, values)?;
+    let name = required(USAGE, name)?;
+    let into = into.map_or_else(|| parent_of(&source.context.open(&name)?.0), Ok)?;
+    let options = MergeOptions {
+        on_conflict: policy.as_deref().unwrap_or("fail").parse()?,
+        ..MergeOptions::default()
+    };
+    Ok(Merger(&source.context)
+        .merge(&into, &[&name], &options, None, info.clone())?
+        .commit
+        .map(text)
+        .into())
+}
+
+/// Returns the branch's name.
+pub(super) fn discard(source: &Source, values: &[Value], _: &CommitInfo) -> Result<Value> {
+    const USAGE: &str = "anabranch_discard(branch)";
+    let [name] = arguments(USAGE, values)?;
+    let name = required(USAGE, name)?;
+    Branches(&source.context).discard(&name).map(|()| name.into())
+}
