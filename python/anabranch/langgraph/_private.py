@@ -1,20 +1,43 @@
-"""Every private name of LangGraph that we rely on. The tests fail when one of them changes."""
+"""Every private name of LangGraph that we rely on. The tests fail when one of them changes.
+
+A missing one does not stop the import. A workspace needs them all. The saver needs the classes of
+values only for the channels that use them, and the store needs none.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from langgraph._internal._config import ensure_config
-from langgraph.checkpoint.serde.types import TASKS
-from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
-from langgraph.checkpoint.serde.types import _Transcript as Transcript
-from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
-from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
-from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
 from langgraph.constants import START
 from langgraph.errors import ParentCommand
-from langgraph.pregel._loop import AsyncPregelLoop
-from langgraph.pregel._write import ChannelWrite
+
+from ._versions import find, missing, refuse
+
+_VALUES = "langgraph.checkpoint.serde.types"
+
+if TYPE_CHECKING:
+    from langgraph._internal._config import ensure_config
+    from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
+    from langgraph.checkpoint.serde.types import _Transcript as Transcript
+    from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
+    from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
+    from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
+    from langgraph.pregel._loop import AsyncPregelLoop
+    from langgraph.pregel._write import ChannelWrite
+else:
+    ensure_config = find("langgraph._internal._config", "ensure_config")
+    DeltaSnapshot = find(_VALUES, "_DeltaSnapshot")
+    Transcript = find(_VALUES, "_Transcript")
+    TranscriptEntry = find(_VALUES, "_TranscriptEntry")
+    TranscriptRef = find(_VALUES, "_TranscriptRef")
+    TranscriptWrite = find(_VALUES, "_TranscriptWrite")
+    AsyncPregelLoop = find("langgraph.pregel._loop", "AsyncPregelLoop")
+    ChannelWrite = find("langgraph.pregel._write", "ChannelWrite")
+
+for _method in ("_func", "_afunc", "_run_one", "_arun_one"):
+    find("langgraph.prebuilt", f"ToolNode.{_method}")
+
+_MISSING_VALUES = [name for name in missing if name.startswith(_VALUES)]
 
 __all__ = [
     "CHECKPOINT_FORMAT",
@@ -28,9 +51,11 @@ __all__ = [
     "has_own_hook",
     "is_edge",
     "is_join",
+    "require_known_classes",
 ]
 
 CHECKPOINT_FORMAT = 4
+_TASKS = "__pregel_tasks"
 
 # Keys of a task's `configurable`.
 CHECKPOINTER = "__pregel_checkpointer"
@@ -39,6 +64,22 @@ SEND = "__pregel_send"
 TASK_ID = "__pregel_task_id"
 _CALL = "__pregel_call"
 _READ = "__pregel_read"
+
+
+def require_all() -> None:
+    if missing:
+        refuse(missing)
+
+
+def require_known_classes(values: Iterable[object]) -> None:
+    """A value of a class that LangGraph has renamed would be saved as if it were plain data."""
+    if _MISSING_VALUES and any(map(_is_unknown, values)):
+        refuse(_MISSING_VALUES)
+
+
+def _is_unknown(value: object) -> bool:
+    is_known = isinstance(value, DeltaSnapshot | TranscriptRef | TranscriptWrite)
+    return type(value).__module__.startswith("langgraph.checkpoint.") and not is_known
 
 
 def has_own_hook(serde: Any) -> bool:
@@ -59,7 +100,7 @@ def has_next(values: Mapping[str, Any]) -> bool:
     return any(
         is_edge(channel)
         or channel == "__start__"
-        or (channel == TASKS and bool(value))
+        or (channel == _TASKS and bool(value))
         or (is_join(channel) and _all_arrived(channel, value))
         for channel, value in values.items()
     )

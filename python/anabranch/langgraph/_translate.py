@@ -31,6 +31,7 @@ from ._private import (
     has_own_hook,
     is_edge,
     is_join,
+    require_known_classes,
 )
 from ._refs import KEYS, Ref
 
@@ -101,6 +102,7 @@ class Translator:
     ) -> NewCheckpoint:
         thread, values = key[0], checkpoint["channel_values"]
         versions = checkpoint["channel_versions"]
+        require_known_classes(values.values())
         channels: list[tuple[str, Stored | None, str | None]] = []
         transcripts, data = [], None
         for name, value in values.items():

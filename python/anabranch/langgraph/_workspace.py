@@ -59,6 +59,7 @@ class Workspace:
         key: str = "db",
         on_conflict: OnConflict = "fail",
     ) -> None:
+        _private.require_all()
         if not callable(on_conflict) and on_conflict not in ("fail", "source", "target"):
             raise InvalidInput(
                 f"on_conflict is 'fail', 'source', 'target' or a function, not {on_conflict!r}"
