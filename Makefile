@@ -1,4 +1,5 @@
 # Each target does its own set-up. It needs Rust, Python 3.11 or later, and a C compiler.
+# Use nothing newer than GNU Make 3.81, which is what macOS has.
 
 PYTHON ?= python3
 VENV := .venv
@@ -7,7 +8,11 @@ DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop
 CONSOLE := crates/anabranch-console/web
 RUST_TESTS := cargo test --locked --workspace --exclude anabranch-py
 
-.PHONY: demo test lint bench format wheel develop develop-debug postgres node s3 browser rust-linters clean
+# For where these come from conda-forge.
+export PATH := $(PATH):$(abspath $(VENV))/node/bin:$(abspath $(VENV))/sqlite/bin
+
+.PHONY: demo test lint lint-workflows check-macos install-cost bench format wheel develop \
+	develop-debug programs node rust-linters clean
 
 # Without the server and Delta Lake, which would make the build several times as long.
 demo: $(VENV)/demo.installed
@@ -26,11 +31,15 @@ export CARGO_PROFILE_DEV_DEBUG := false
 unexport PYTHONDONTWRITEBYTECODE
 endif
 
-test: lint postgres s3 browser
+ifeq ($(shell uname),Linux)
+test: check-macos
+endif
+
+test: lint programs
 	$(BIN)/python -m support.storage $(RUST_TESTS)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-lint: rust-linters node develop-debug $(VENV)/test.installed $(CONSOLE)/node_modules
+lint: lint-workflows rust-linters node develop-debug $(VENV)/test.installed $(CONSOLE)/node_modules
 	cd $(CONSOLE) && npm run --silent lint
 	cargo fmt --all --check
 	$(RUST_TESTS) --no-run
@@ -39,8 +48,20 @@ lint: rust-linters node develop-debug $(VENV)/test.installed $(CONSOLE)/node_mod
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml anabranch._native
 
-bench: node develop $(VENV)/bench.installed postgres s3 browser
-	$(BIN)/python -m support.clients sqlite
+lint-workflows: $(BIN)/python
+	$(BIN)/python -m support.workflows
+
+# Type-checks our crates for macOS, from Linux.
+check-macos: $(BIN)/python
+	$(BIN)/python -m support.macos
+
+# Installs the last commit from cold, and fails if that takes too long or gives too large a module.
+install-cost: node
+	$(BIN)/python -m support.install_cost
+
+# For Linux only: the benchmarks read /proc, and pin processes to cores.
+bench: node develop $(VENV)/bench.installed programs
+	$(BIN)/python -m support.programs sqlite
 	$(BIN)/python -m bench $(ARGS)
 
 format: $(VENV)/test.installed rust-linters $(CONSOLE)/node_modules
@@ -49,7 +70,7 @@ format: $(VENV)/test.installed rust-linters $(CONSOLE)/node_modules
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
 
-wheel: $(VENV)/demo.installed
+wheel: node $(VENV)/demo.installed
 	$(BIN)/maturin build --release --interpreter $(BIN)/python --out dist
 
 # Builds the native module and installs the package into the virtual environment, editable.
@@ -60,14 +81,9 @@ develop: $(VENV)/demo.installed
 develop-debug: $(VENV)/demo.installed
 	$(DEVELOP)
 
-postgres: $(BIN)/python
-	$(BIN)/python -m support.postgres install
-
-s3: $(BIN)/python
-	$(BIN)/python -m support.s3 install
-
-browser: $(BIN)/python
-	$(BIN)/python -m support.browser install
+# The tests of what cannot be installed are skipped.
+programs: $(BIN)/python
+	$(BIN)/python -m support.programs postgres pgbouncer minio chromium
 
 # The console's linters. Its build installs what it needs by itself.
 $(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json | node
@@ -76,7 +92,8 @@ $(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json | node
 
 # Node.js, which bundles the console, and its Postgres client for the server's tests.
 node: $(BIN)/python
-	$(BIN)/python -m support.clients node
+	$(BIN)/python -m support.programs node
+	$(BIN)/python -m support.clients
 
 rust-linters:
 	@(cargo fmt --version && cargo clippy --version) >/dev/null 2>&1 || rustup component add rustfmt clippy

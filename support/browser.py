@@ -1,21 +1,19 @@
-"""Debian's Chromium under Playwright, and the console's login in it."""
+"""The machine's Chromium under Playwright, and the console's login in it."""
 
 import os
-import shutil
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .machine import install_packages
+from .programs import CHROMIUM
 
 _WITHOUT_NETWORK = ["background-networking", "component-update", "sync", "quic", "gpu"]
 
 
 def find() -> str | None:
-    return shutil.which("chromium")
+    return CHROMIUM.find()
 
 
 @contextmanager
@@ -44,10 +42,3 @@ def console(path: Path, *flags: str) -> Iterator[str]:
         finally:
             process.terminate()
     assert process.returncode == 0
-
-
-if __name__ == "__main__":
-    if sys.argv[1:] != ["install"]:
-        sys.exit("usage: python -m support.browser install")
-    if not find():
-        install_packages("chromium", "fonts-liberation")

@@ -2,32 +2,25 @@
 
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Self
 
-from .machine import IS_ROOT, ReservedPort, install_packages
+from .machine import IS_ROOT, ReservedPort
+from .programs import PGBOUNCER, POSTGRES
 
 #: PostgreSQL and PgBouncer refuse to run as root.
 USER = "nobody" if IS_ROOT else None
 
 
 def find_programs() -> Path | None:
-    """The folder with `initdb` and `pg_ctl`. Debian keeps it off the PATH."""
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    initdb = found[-1] if found else shutil.which("initdb")
+    """The folder with `initdb` and `pg_ctl`."""
+    initdb = POSTGRES.find()
     return None if initdb is None else Path(initdb).resolve().parent
 
 
 def find_pooler() -> str | None:
-    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
-
-
-def install() -> None:
-    found = {"postgresql": find_programs(), "pgbouncer": find_pooler()}
-    if missing := [package for package, program in found.items() if not program]:
-        install_packages(*missing)
+    return PGBOUNCER.find()
 
 
 class Postgres:
@@ -65,9 +58,3 @@ class Postgres:
         finally:
             self._reserved.release()
             shutil.rmtree(self.folder)
-
-
-if __name__ == "__main__":
-    if sys.argv[1:] != ["install"]:
-        sys.exit("usage: python -m support.postgres install")
-    install()

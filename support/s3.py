@@ -1,9 +1,8 @@
-"""A throw-away S3 server on a free loopback port: MinIO, from conda-forge."""
+"""A throw-away S3 server on a free loopback port: MinIO."""
 
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 import urllib.request
@@ -12,23 +11,15 @@ from pathlib import Path
 from typing import Self
 
 from .machine import ReservedPort
+from .programs import MINIO
 
-PREFIX = Path(__file__).parent.parent / ".venv/minio"
 BUCKET = "lake"
 _USER, _PASSWORD = "tester", "tester-password"
 _START_SECONDS = 60
 
 
 def find_program() -> str | None:
-    return shutil.which("minio", path=PREFIX / "bin") or shutil.which("minio")
-
-
-def install() -> None:
-    """Tests say so if it is still missing."""
-    tool = shutil.which("micromamba") or shutil.which("conda")
-    if tool and not find_program():
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        subprocess.run([tool, "create", "--yes", "--quiet", "-p", PREFIX, *channel, "minio-server"])
+    return MINIO.find()
 
 
 class Minio:
@@ -85,7 +76,3 @@ def _wait_for(url: str) -> None:
             return
         time.sleep(0.1)
     raise RuntimeError("MinIO did not start")
-
-
-if __name__ == "__main__":
-    install() if sys.argv[1:] == ["install"] else sys.exit("usage: python -m support.s3 install")

@@ -13,15 +13,25 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import anabranch
 from support import postgres, s3
+from support.machine import IS_LINUX
 from support.server import Server
 
 from .server.twins import empty_database
 
 
+def lacks_linux(item):
+    return not IS_LINUX and item.get_closest_marker("linux_only")
+
+
+def pytest_runtest_setup(item):
+    if mark := lacks_linux(item):
+        pytest.skip(f"{item.name} needs Linux, for {mark.args[0]}")
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CI") == "true":
+    if report.skipped and os.environ.get("CI") == "true" and not lacks_linux(item):
         report.outcome = "failed"
         report.longrepr = f"a skip is a failure under CI: {report.longrepr}"
     return report

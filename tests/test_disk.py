@@ -15,6 +15,7 @@ LIMITS = {
 }
 
 
+@pytest.mark.linux_only("LD_PRELOAD")
 @pytest.mark.parametrize("limit", LIMITS)
 def test_a_full_disk_changes_nothing(spawn, limit, tmp_path_factory, monkeypatch):
     source, folder = Path(__file__).with_name("no_room.c"), tmp_path_factory.mktemp("library")

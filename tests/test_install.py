@@ -63,6 +63,7 @@ def test_pip_install_gives_the_package_and_the_command(tmp_path, source):
     shown = run(programs / "anabranch", "sql", "a.db", query, cwd=tmp_path).stdout
     assert shown.split() == ["answer", "------", "42"]
     assert subprocess.run([programs / "anabranch", "nonsense"], capture_output=True).returncode == 2
+    run(programs / "python", "-m", "support.installed", cwd=ROOT)
 
 
 def test_the_demo_charges_once_and_publishes_one_of_two_histories(tmp_path):

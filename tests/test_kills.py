@@ -125,6 +125,7 @@ def cut_power(path, tmp_path_factory, monkeypatch):
     return cut
 
 
+@pytest.mark.linux_only("LD_PRELOAD")
 def test_a_power_cut_loses_no_acknowledged_commit(path, spawn, cut_power):
     acknowledged = set()
     for turn in range(max(4, KILLS // 32)):
@@ -133,6 +134,7 @@ def test_a_power_cut_loses_no_acknowledged_commit(path, spawn, cut_power):
     assert acknowledged <= keys_in(path)
 
 
+@pytest.mark.linux_only("LD_PRELOAD")
 def test_a_power_cut_loses_relaxed_commits_but_damages_nothing(path, spawn, cut_power):
     acknowledged = set()
     for turn in range(3):

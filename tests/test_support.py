@@ -5,6 +5,7 @@ import pytest
 from support.machine import ReservedPort
 
 
+@pytest.mark.linux_only("its rules for SO_REUSEADDR")
 def test_a_reserved_port_is_kept_before_its_server_starts_and_after_it_stops():
     reserved = ReservedPort()
     address = ("127.0.0.1", reserved.number)

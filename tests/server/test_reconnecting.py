@@ -208,7 +208,7 @@ def test_a_server_that_hangs_is_given_up(serve):
     with server.open(timeout=1) as db:
         server.process.send_signal(signal.SIGSTOP)
         # Until one thread has taken the signal, the others go on answering.
-        os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
+        os.waitpid(server.process.pid, os.WUNTRACED)
         try:
             with pytest.raises(anabranch.Busy):
                 db.main.execute("select 1")

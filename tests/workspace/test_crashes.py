@@ -18,6 +18,7 @@ def killer(tmp_path_factory):
     return compile_library(HERE / "kill_at_commit.c", tmp_path_factory.mktemp("killer"))
 
 
+@pytest.mark.linux_only("LD_PRELOAD")
 @pytest.mark.parametrize("manner", ["sync", "async"])
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 @pytest.mark.parametrize("shape", ["workflow", "tool", "turn"])

@@ -39,6 +39,7 @@ select lpad('5', 3, '0'), rpad('abc', 2), rpad('a', 4, 'xy'), repeat('ab', 2), r
 select md5('a'), encode(sha256('a'), 'hex'), encode('ab', 'base64'), decode('YWI=', 'base64'), convert_from('\x61', 'UTF8'), '\x01'::bytea || '\x02', length('\x0102'::bytea), format('%s %I %L %% %1$s', 'a', 'B c', 'it''s'), quote_ident('a'), quote_literal(1), quote_nullable(null)
 select id, name like 'A%', name like 'a%', name ilike 'a%', name not like '_o_', name like '%\_\%', name like '%!_%' escape '!', name not ilike '%N', name ~~ 'b%', name similar to '(A|b)%', name like '%' from people
 select 'abc' ~ '^a.c$', 'ABC' ~* 'b', 'abc' !~ '\d', 'a b' ~ '\yb', 'abc' operator(pg_catalog.~) 'c$', regexp_replace('a1b22', '(\d+)', '<\1>', 'g'), regexp_replace('aa', 'a', '$0'), regexp_match('a1b2', '(\d)(x)?'), regexp_split_to_array('a, b,c', ',\s*'), regexp_split_to_array('abc', '')
+select '٣' ~ '\d', '٣' ~ '^\D$', 'a-1' ~ '^[a\d-]+$', 'abc' ~ '^\w{1,255}$', 'a{' ~ 'a\{', 'a<b' ~ 'a\<b'
 select regexp_matches('a1b2', '\d', 'g')
 select 'B' < 'a', 'a' collate "C" < 'b', string_to_array('a,,b', ','), string_to_array('a,b', ',', 'b'), string_to_array('', ',')
 -- Dates and times
