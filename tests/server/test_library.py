@@ -94,6 +94,9 @@ def test_messages_and_results_are_bounded(serve):
             db.main.execute("select length(?)", (b"x" * (2 << 20),))
         with pytest.raises(anabranch.LimitExceeded, match="--max-message"):
             db.main.execute(ENDLESS + "select i from n")
+        for disguise in ("'update'", "1 as anabranch_fork", "$a(')"):
+            with pytest.raises(anabranch.LimitExceeded, match="--max-message"):
+                db.main.execute(f"select {disguise}, zeroblob(2 << 20) --'", {"a(')": 1})
         db.main.execute("create table t (a)")
         db.main.executemany("insert into t values (?)", ((b"x" * 1000,) for _ in range(3000)))
         assert db.main.execute("select count(*) from t").rows == [(3000,)]

@@ -31,6 +31,8 @@ mod rule;
 mod script;
 mod session;
 mod statement;
+#[expect(dead_code)]
+mod syntax;
 mod value;
 pub(crate) mod vectors;
 mod verb;
@@ -51,6 +53,7 @@ pub(crate) use pool::Pool;
 pub(crate) use private_fork::PrivateVolume;
 pub use rule::MergeRule;
 pub(crate) use session::{Mode, Session, Target};
+pub(crate) use syntax::effects::{is_query, leaves_settings};
 pub use value::{Params, RowSink, Rows, Value};
 pub(crate) use volume_connection::{VolumeConnection, new_image};
 

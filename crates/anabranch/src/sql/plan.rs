@@ -55,6 +55,12 @@ pub(super) struct Plan {
     reusable: bool,
 }
 
+impl Plan {
+    pub fn has_effect(&self) -> bool {
+        self.writes || self.calls_out || self.personalises || self.verb.controls_transaction()
+    }
+}
+
 type FindTable<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<dyn ExternalTable>>>;
 type FindFunction<'a> = &'a dyn Fn(&str) -> Result<Option<ExternalFunction>>;
 

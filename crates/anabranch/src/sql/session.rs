@@ -128,10 +128,31 @@ impl Session {
         self.execute_into(sql, std::slice::from_ref(params), Some(sink))?.pour_into(sink)
     }
 
+    /// Fails once the rows of a statement without an effect pass `max_bytes`. One with an effect has
+    /// happened by the time that its rows come, so it is never cut off.
+    pub fn execute_bounded(
+        &mut self,
+        sql: &str,
+        params: &Params,
+        max_bytes: usize,
+        too_large: impl Fn() -> Error,
+    ) -> Result<Rows> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let mut gather = |row: Vec<Value>| {
+            bytes += row.iter().map(Value::bytes).sum::<usize>();
+            rows.push(row);
+            if bytes <= max_bytes { Ok(true) } else { Err(too_large()) }
+        };
+        let mut result = self.execute_into(sql, std::slice::from_ref(params), Some(&mut gather))?;
+        result.rows.append(&mut rows);
+        Ok(result)
+    }
+
     pub(super) fn execute_each(&mut self, sql: &str, runs: &[Params]) -> Result<Rows> {
         self.execute_into(sql, runs, None)
     }
 
+    /// Only a statement without an effect gives its rows to `sink`. Those of others are returned.
     fn execute_into(
         &mut self,
         sql: &str,
@@ -400,7 +421,7 @@ impl Session {
             connection.run("BEGIN")?;
         }
         let (volume, spare_ids) = (&open.volume, &engine.spare_ids);
-        let result = if sink.is_some() && plan.verb == Verb::Other && !plan.writes {
+        let result = if sink.is_some() && !plan.has_effect() {
             connection.run_plan_into(plan, runs, sink)
         } else {
             Statement { plan, runs, connection, volume, spare_ids, ledger, rights }.run()

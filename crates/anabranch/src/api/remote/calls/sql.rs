@@ -13,8 +13,7 @@ use crate::api::remote::held::{Grip, lost};
 use crate::api::remote::{Client, Handle};
 use crate::api::statements::Statements;
 use crate::api::{Connection, Database, Step};
-use crate::sql::lexer::tokens;
-use crate::sql::{Confinement, Params, Rows, Value, statements};
+use crate::sql::{Confinement, Params, Rows, Value, is_query, leaves_settings};
 
 const ROWS_PER_BATCH: usize = 1024;
 /// A batch ends with the row that passes this.
@@ -66,33 +65,6 @@ pub(super) enum Open {
     Step(Box<Step>),
 }
 
-/// Errs on the side of "no".
-fn is_query(sql: &str) -> bool {
-    let writing = [
-        "insert",
-        "update",
-        "delete",
-        "into",
-        "anabranch_fork",
-        "anabranch_merge",
-        "anabranch_discard",
-    ];
-    tokens(sql).next().is_some_and(|first| first.is_any(&["select", "with", "values", "explain"]))
-        && !tokens(sql)
-            .any(|token| writing.iter().any(|word| token.name().eq_ignore_ascii_case(word)))
-}
-
-/// Errs on the side of "yes".
-fn leaves_settings(script: &str) -> bool {
-    statements(script).any(|sql| {
-        let mut words = tokens(sql);
-        words.next().is_some_and(|first| {
-            (first.is("pragma") && words.clone().any(|word| word.is("=")))
-                || (first.is("create") && words.any(|word| word.is_any(&["temp", "temporary"])))
-        })
-    })
-}
-
 fn bytes_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> usize {
     values.into_iter().map(Value::bytes).sum()
 }
@@ -136,22 +108,14 @@ impl Action {
     fn run(self, connection: &mut Connection, max_bytes: usize) -> Result<Rows> {
         match self {
             Self::Nothing => {}
-            // A write has happened by the time that its rows come, so only a query is cut off.
-            Self::Execute(sql, params) if is_query(&sql) => {
-                let (mut rows, mut bytes) = (Vec::new(), 0);
-                let result = connection.stream(&sql, params, &mut |row| {
-                    bytes += bytes_of(&row);
-                    rows.push(row);
-                    (bytes <= max_bytes).then_some(true).ok_or_else(|| {
-                        Error::limit(format!(
-                            "the result passes the server's --max-message of {max_bytes} bytes; \
-                             read it in pages, or stream it over the Postgres protocol"
-                        ))
-                    })
-                })?;
-                return Ok(Rows { rows, ..result });
+            Self::Execute(sql, params) => {
+                return connection.session()?.execute_bounded(&sql, &params, max_bytes, || {
+                    Error::limit(format!(
+                        "the result passes the server's --max-message of {max_bytes} bytes; \
+                         read it in pages, or stream it over the Postgres protocol"
+                    ))
+                });
             }
-            Self::Execute(sql, params) => return connection.execute(&sql, params),
             Self::ExecuteMany(sql, first) => return connection.execute_many(&sql, all_rows(first)),
             Self::Script(script, false) => connection.execute_script(&script, |_| Ok(()))?,
             Self::Script(script, true) => {

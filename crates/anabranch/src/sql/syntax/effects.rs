@@ -1,0 +1,89 @@
+//! What can be told of a statement's effects without a schema, as by a client or before it is compiled.
+
+use crate::sql::syntax::kind::{StatementKind, is_pragma};
+use crate::sql::syntax::script::statements;
+use crate::sql::syntax::summary::{Command, Summary};
+use crate::sql::syntax::tokens::mentions;
+
+/// Each commits by itself. SQLite refuses them in views and triggers.
+const BRANCH_FUNCTIONS: &[&str] = &["anabranch_fork", "anabranch_merge", "anabranch_discard"];
+
+impl Summary {
+    fn calls_branch_function(&self) -> bool {
+        BRANCH_FUNCTIONS.iter().any(|name| self.functions.contains(*name))
+    }
+}
+
+/// Whether running it twice is the same as running it once. It errs on the side of no.
+pub(crate) fn is_query(sql: &str) -> bool {
+    matches!(StatementKind::of(sql), StatementKind::Query | StatementKind::Explain)
+        && !is_pragma(sql)
+        && Summary::of(sql).is_ok_and(|summary| !summary.calls_branch_function())
+}
+
+/// Whether it forks, merges or discards a branch. It errs on the side of yes.
+pub fn calls_branch_function(sql: &str) -> bool {
+    matches!(StatementKind::of(sql), StatementKind::Query | StatementKind::Explain)
+        && mentions(sql, BRANCH_FUNCTIONS)
+        && Summary::of(sql).ok().is_none_or(|summary| summary.calls_branch_function())
+}
+
+/// Whether it leaves a pragma's value or a temporary object on its connection. It errs on the side
+/// of yes.
+pub(crate) fn leaves_settings(script: &str) -> bool {
+    let may_leave = |sql: &&str| {
+        is_pragma(sql)
+            || (StatementKind::of(sql) == StatementKind::Define
+                && mentions(sql, &["temp", "temporary"]))
+    };
+    // Most calls are one statement, which is then not read to its end.
+    (script.contains(';') || may_leave(&script))
+        && statements(script).filter(may_leave).any(|sql| {
+            Summary::of(sql).ok().is_none_or(|summary| match summary.command {
+                Command::Pragma(pragma) => pragma.leaves_setting(),
+                command => command == Command::Create { is_temporary: true },
+            })
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_is_told_by_its_grammar_and_not_by_its_words() {
+        for sql in [
+            "select 'update', \"delete\", 1 as anabranch_fork -- insert into",
+            "with replace as (select 1) values (replace('a', 'b', 'c'));",
+            "\u{feff}explain query plan select 1 /* open",
+        ] {
+            assert!(is_query(sql), "{sql}");
+        }
+        for sql in [
+            "with x as (select $a(')) update t set v = 1 --'",
+            "with x as (select 1) replace into t select * from x",
+            "select (select 1 order by [Anabranch_Fork]('f'))",
+            "select 1; delete from t",
+            "explain pragma query_only = on",
+            "",
+        ] {
+            assert!(!is_query(sql), "{sql}");
+        }
+    }
+
+    #[test]
+    fn settings_are_found_however_they_are_spelled() {
+        for script in [
+            "pragma foreign_keys(0)",
+            "select 1; explain pragma main.'query_only' = on",
+            "create table \"TEMP\".t (a)",
+            "create virtual table temp.t using fts5(a)",
+            "select $a('); create temporary view v as select 1 --'",
+        ] {
+            assert!(leaves_settings(script), "{script}");
+        }
+        for script in ["pragma table_info(t)", "create table t (temp)", "create role temp", ""] {
+            assert!(!leaves_settings(script), "{script}");
+        }
+    }
+}
