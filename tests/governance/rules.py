@@ -232,7 +232,7 @@ WITHOUT_A_RULE = {
         http.health http.openapi cli.help
     """,
     "opens the storage itself": "cli.init cli.serve",
-    "starts a front end whose own tests try it with a role": "cli.mcp cli.ui",
+    "starts a front end whose own tests try it with a role": "cli.mcp cli.ui http.log_in",
     "can only fail, on what cannot be written": "Snapshot.executemany Snapshot.executescript",
     "is a part of a graph's run, or of a call that has a rule": """
         Workspace.execute Workspace.executemany Workspace.executescript Workspace.connect

@@ -48,7 +48,7 @@ def stuck_write(server, client, *headers):
     return connection, body
 
 
-def test_only_health_needs_no_token(serve):
+def test_only_health_and_login_need_no_token(serve):
     server = serve("--log", "debug")
     with api(server) as client:
         paths = ok(client.get("/openapi.json"))["paths"]
@@ -57,7 +57,7 @@ def test_only_health_needs_no_token(serve):
         del client.headers["Authorization"]
         assert ok(client.get("/health")) == {}
         for path, methods in [*paths.items(), ("/private", ["get"])]:
-            for method in methods if path != "/health" else ():
+            for method in methods if path not in ("/health", "/console/login") else ():
                 refused = client.request(method, re.sub("{.*?}", "main", path))
                 assert failure(refused) == (401, "unauthenticated")
         for header in (f"Bearer {server.token}x", f"Basic {server.token}", server.token):
@@ -179,6 +179,7 @@ def test_every_write_takes_a_key(server):
 ITEM = {"namespace": ["a"], "key": "k"}
 BODIES = {
     **{name: {} for name in ("Fork", "Merge", "Search", "Namespaces")},
+    "Login": {"code": "none"},
     "Execute": {"sql": ""},
     "Batch": {"statements": []},
     "Reset": {"point": "main"},

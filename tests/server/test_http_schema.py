@@ -39,7 +39,8 @@ def test_schemathesis(serve, tmp_path, mode):
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
             *("--header", f"Authorization: Bearer {server.token}", "--checks", CHECKS[mode]),
-            *("--mode", mode),
+            # A made-up code gets a 401, which below would mean that the token was lost.
+            *("--mode", mode, "--exclude-operation-id", "log_in"),
             *("--phases", "examples,fuzzing", "--seed", "0", "--generation-database", "none"),
             *("--max-examples", os.environ.get("ANABRANCH_SEEDS", "15"), "--no-color"),
             *("--suppress-health-check", "all"),

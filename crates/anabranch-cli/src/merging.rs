@@ -1,9 +1,10 @@
 //! What `merge` and `revert` share: their options, and telling how they ended.
 
+use anabranch::output::{self, Object};
 use anabranch::{
     Conflict, Error, ErrorKind, MergeOptions, MergeResult, OnConflict, Result, conflicts_of,
 };
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use crate::args::FormatArg;
 use crate::output::{Output, changes, note, text, units};
@@ -125,23 +126,15 @@ impl MergeArgs {
         }
     }
 
-    fn to_json(&self, Outcome { branch, result, skipped }: &Outcome) -> Json {
-        let list =
-            |conflicts: &[Conflict]| conflicts.iter().map(Conflict::to_json).collect::<Json>();
+    fn to_json(&self, Outcome { branch, result, skipped }: &Outcome) -> Object {
         let skipped = skipped.iter().map(|(fork, error)| {
-            let conflicts = list(conflicts_of(error));
+            let conflicts = Vec::from_iter(conflicts_of(error).iter().map(output::Conflict::from));
             json!({"fork": fork, "error": reason(error), "conflicts": conflicts})
         });
-        json!({
-            "branch": branch,
-            "commit": result.commit.map(|commit| commit.to_string()),
-            "dry_run": self.dry_run,
-            "counts": changes::counts_json(&result.counts),
-            "threads": result.threads,
-            "conflicts": list(&result.conflicts),
-            "resolved": list(&result.resolved),
-            "skipped": skipped.collect::<Json>(),
-        })
+        Object::of(output::MergeResult::new(result, output::Conflict::from))
+            .with("skipped", Vec::from_iter(skipped))
+            .with("branch", branch)
+            .with("dry_run", self.dry_run)
     }
 }
 

@@ -19,9 +19,9 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value as Json;
 
-use crate::bounds::{MAX_BYTES, shortened};
-use crate::safety::{Agent, Options};
+use crate::permissions::{Agent, Options};
 use crate::tools::TOOLS;
+use crate::truncation::{MAX_BYTES, shortened};
 
 const INSTRUCTIONS: &str = "An Anabranch database: SQL tables in SQLite's dialect, and the \
     checkpoints of agents' threads, on branches that fork at no cost. Read any branch. To change \

@@ -32,6 +32,7 @@ mod feed;
 mod limits;
 mod lineage;
 mod merge;
+pub mod output;
 mod points;
 mod publishing;
 mod retention;
@@ -59,9 +60,10 @@ pub use feed::{FeedEntry, FeedItem, FeedOptions};
 pub use limits::{MAX_NESTING, MAX_VALUE_BYTES};
 pub use lineage::Blame;
 pub use merge::{
-    Conflict, ConflictFile, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution,
-    Resolver, Side, Skipped, conflicts_of,
+    Conflict, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution, Resolver, Side,
+    Skipped, conflicts_of,
 };
+pub use output::ConflictFile;
 pub use retention::RetentionReport;
 pub use rights::{
     Direction, Grant, LegalHold, Privilege, Protection, Quota, Retention, SyncJob, SyncMode,

@@ -1,5 +1,6 @@
 //! `anabranch audit`
 
+use anabranch::output::AuditReport;
 use anabranch::{Anchor, Result};
 use serde_json::json;
 
@@ -53,7 +54,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
         Some(Action::Verify { anchor, format }) => {
             let (entries, last) = db.verify_audit(*anchor)?;
             if format.json || args.format.json {
-                return out.json(json!({"entries": entries, "anchor": last.to_string()}));
+                return out.json(json!(AuditReport::from((entries, last))));
             }
             note(format_args!("The chain of {} is whole. Keep this anchor elsewhere:", units::count(entries, "event")));
             out.line(last)

@@ -1,9 +1,8 @@
 //! `anabranch blame`
 
-use anabranch::{Blame, Result, Value};
-use serde_json::{Value as Json, json};
+use anabranch::{Blame, Result, Value, output};
+use serde_json::json;
 
-use super::log::to_json;
 use crate::args::{BranchArg, DatabaseArg, FormatArg, key_cell};
 use crate::output::{Cell, Output, Table, note, units};
 
@@ -28,10 +27,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     let (key, column) = (args.key.iter().cloned().collect(), args.column.as_deref());
     let writers = args.database.open(|db| args.branch.of(db)?.blame(&args.table, key, column))?;
     if args.format.json {
-        return out.json_array(writers.iter().map(|it| {
-            let merge = it.merge.map(|id| id.to_string());
-            json!({"commit": to_json(&it.commit), "columns": it.columns, "merge": merge, "exact": Json::Bool(it.is_exact)})
-        }));
+        return out.json_array(writers.iter().map(|it| json!(output::Blame::from(it))));
     }
     let row = |Blame { commit, columns, merge, .. }: &Blame| {
         let (info, origin) = (&commit.info, &commit.info.origin);

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use anabranch::output::Branch;
 use anabranch::{BranchInfo, Database, Result};
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use crate::args::{DatabaseArg, FormatArg};
 use crate::output::{Cell, Output, Table, units};
@@ -26,7 +27,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
 pub fn print(db: &Database, format: FormatArg, out: &mut Output) -> Result<()> {
     let branches = db.branches()?;
     if format.json {
-        return out.json_array(branches.iter().map(to_json));
+        return out.json_array(branches.into_iter().map(|it| json!(Branch::from(it))));
     }
     let rows = tree(&branches).into_iter().map(|(lines, branch)| {
         [
@@ -37,16 +38,6 @@ pub fn print(db: &Database, format: FormatArg, out: &mut Output) -> Result<()> {
         ]
     });
     Table::listing(["branch", "head", "created", "expires"], rows).print(out)
-}
-
-pub fn to_json(branch: &BranchInfo) -> Json {
-    json!({
-        "name": branch.name,
-        "parent": branch.parent,
-        "head": branch.head.to_string(),
-        "created_at": branch.created_at.to_string(),
-        "expires_at": branch.expires_at.map(|time| time.to_string()),
-    })
 }
 
 /// Each branch after its parent, with the lines that lead to it.

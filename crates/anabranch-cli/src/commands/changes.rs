@@ -1,6 +1,8 @@
 //! `anabranch changes`
 
+use anabranch::output::FeedEntry;
 use anabranch::{ErrorKind, FeedOptions, Result, interrupt};
+use serde_json::json;
 
 use crate::args::{BranchArg, DatabaseArg, FormatArg, system_table};
 use crate::output::color::{Painter, When};
@@ -66,11 +68,11 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
             if entries.is_empty() {
                 break;
             }
-            for entry in &entries {
+            for entry in entries {
                 if args.format.json {
-                    out.json(entry.to_json())
+                    out.json(json!(FeedEntry::from(entry)))
                 } else {
-                    printer.print(entry, out)
+                    printer.print(&entry, out)
                 }?;
             }
             out.flush()?;

@@ -1,5 +1,6 @@
 //! `anabranch diff`
 
+use anabranch::output::DiffSummary;
 use anabranch::{Branch, Database, Dialect, Diff, Error, ErrorKind, Result};
 use serde_json::json;
 
@@ -51,12 +52,9 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
             (Some(Sql::Sqlite), ..) => patch(&diff, Dialect::Sqlite, out),
             (Some(Sql::Postgres), ..) => patch(&diff, Dialect::Postgres, out),
             (None, false, false) => changes::print(&diff, Painter::new(args.color), out),
-            (None, false, true) => changes::print_json(&diff, out),
+            (None, false, true) => out.json_diff(&diff),
             (None, true, false) => changes::print_stat(&diff, Painter::new(args.color), out),
-            (None, true, true) => out.json(json!({
-                "schema": changes::schema_json(&diff)?,
-                "counts": changes::counts_json(&diff.counts()?),
-            })),
+            (None, true, true) => out.json(json!(DiffSummary::of(&diff)?)),
         }
     })
 }

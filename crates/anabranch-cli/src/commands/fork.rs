@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anabranch::{Branch, Database, ErrorKind, ForkOptions, Point, Result, parse_duration};
+use anabranch::{Branch, Database, ErrorKind, ForkOptions, Point, Result, output, parse_duration};
+use serde_json::json;
 
-use super::branches;
 use crate::args::{BranchArg, DatabaseArg, FormatArg};
 use crate::output::{Output, note, units};
 
@@ -32,7 +32,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
         let options = ForkOptions { name: Some(args.name.clone()), at, ttl: args.ttl };
         let fork = parent.fork_with(options)?.info()?;
         if args.format.json {
-            return out.json(branches::to_json(&fork));
+            return out.json(json!(output::Branch::from(fork)));
         }
         let expiry = args.ttl.map(|ttl| format!("; it expires in {}", units::duration(ttl)));
         let (name, head, expiry) = (fork.name, fork.head, expiry.unwrap_or_default());

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use anabranch::{Commit, CommitId, Result};
-use serde_json::{Value as Json, json};
+use anabranch::output::{Commit, Object};
+use anabranch::{CommitId, Result};
 
 use crate::args::{BranchArg, DatabaseArg, FormatArg};
 use crate::output::{Cell, Output, Table, units};
@@ -30,11 +30,8 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     }
     let tagged = commits.iter().map(|commit| (commit, tags.remove(&commit.id).unwrap_or_default()));
     if args.format.json {
-        return out.json_array(tagged.map(|(commit, tags)| {
-            let mut shown = to_json(commit);
-            shown["tags"] = tags.into();
-            shown
-        }));
+        let shown = tagged.map(|(it, tags)| Object::of(Commit::from(&**it)).with("tags", tags));
+        return out.json_array(shown);
     }
     let rows = tagged.map(|(commit, tags)| {
         [
@@ -49,21 +46,4 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     });
     let header = ["commit", "time", "branch", "actor", "tags", "thread", "message"];
     Table::listing(header, rows).print(out)
-}
-
-/// The names are those of `system.commits`.
-pub fn to_json(commit: &Commit) -> Json {
-    json!({
-        "id": commit.id.to_string(),
-        "parents": commit.parents.iter().map(CommitId::to_string).collect::<Json>(),
-        "time": commit.time.to_string(),
-        "branch": commit.branch,
-        "actor": commit.info.actor,
-        "message": commit.info.message,
-        "thread_id": commit.info.origin.thread,
-        "checkpoint_id": commit.info.origin.checkpoint,
-        "node": commit.info.origin.node,
-        "reads": commit.info.reads.iter().cloned().collect::<Json>(),
-        "writes": commit.info.writes,
-    })
 }

@@ -1,10 +1,9 @@
-//! Diffs, for people and as JSON.
+//! Diffs and the change feed, for people.
 
 use anabranch::{
     Change, Diff, FeedEntry, FeedItem, Result, Row, SchemaChange, SchemaOp, TableCounts, Value,
     interrupt,
 };
-use serde_json::{Value as Json, json};
 
 use super::color::{Painter, Style};
 use super::{Cell, Output, Table, note, text};
@@ -173,38 +172,4 @@ fn older_value<'a>(
             && (&*change.kind, &*change.table, &*change.name) == ("column", table, column)
     });
     before.get(origin.map_or(Some(column), |change| change.before.as_deref())?)
-}
-
-/// One object, with a row on each line. After a failure it stays unfinished, so that no parser
-/// takes a part of the diff for the whole.
-pub fn print_json(diff: &Diff, out: &mut Output) -> Result<()> {
-    let (schema, mut rows) = (schema_json(diff)?, diff.rows()?.peekable());
-    out.json(format_args!(r#"{{"schema":{schema},"rows":["#))?;
-    while let Some(change) = rows.next().filter(|_| !out.reader_left) {
-        interrupt::check()?;
-        let Change { table, op, key, before, after, .. } = change?;
-        let [key, before, after] = [key, before, after].map(|row| row.as_ref().map(Row::to_json));
-        let row = json!({"table": table, "op": op.as_str(), "key": key, "before": before, "after": after});
-        out.json(format_args!("  {row}{}", if rows.peek().is_some() { "," } else { "" }))?;
-    }
-    out.line("]}")
-}
-
-pub fn schema_json(diff: &Diff) -> Result<Json> {
-    let to_json = |SchemaChange { op, kind, table, name, before, after, .. }| {
-        json!({
-            "op": op.as_str(),
-            "kind": kind,
-            "table": table,
-            "name": name,
-            "before": before,
-            "after": after,
-        })
-    };
-    Ok(diff.schema()?.into_iter().map(to_json).collect())
-}
-
-pub fn counts_json(counts: &[TableCounts]) -> Json {
-    let to_json = |TableCounts { table, inserted, updated, deleted, .. }: &_| json!({"table": table, "inserted": inserted, "updated": updated, "deleted": deleted});
-    counts.iter().map(to_json).collect()
 }

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 
-use anabranch::{Result, Rows, Value, interrupt};
-use serde_json::{Value as Json, json};
+use anabranch::output::{Change, DiffSummary, Infinity, Object};
+use anabranch::{Diff, Result, Rows, Value, interrupt};
+use serde_json::json;
 
 use super::{Output, text};
 
@@ -34,24 +35,26 @@ impl Output {
         let keys = distinct(&rows.columns);
         let member = |(key, value): (&String, &Value)| match value {
             Value::Text(json) if nested.contains(&key.as_str()) => format!("{}:{json}", json!(key)),
-            other => format!("{}:{}", json!(key), of_value(other)),
+            other => format!("{}:{}", json!(key), other.to_json_with(Infinity::Text)),
         };
         self.json_array(rows.rows.iter().map(|row| {
             format!("{{{}}}", keys.iter().zip(row).map(member).collect::<Vec<_>>().join(","))
         }))
     }
-}
 
-/// What JSON lacks is spelled as in the states of `agent.checkpoints`.
-fn of_value(value: &Value) -> Json {
-    match value {
-        Value::Null => Json::Null,
-        Value::Integer(number) => json!(number),
-        Value::Real(f64::INFINITY) => json!("Infinity"),
-        Value::Real(f64::NEG_INFINITY) => json!("-Infinity"),
-        Value::Real(number) => json!(number),
-        Value::Text(text) => json!(text),
-        Value::Blob(bytes) => json!({"$hex": text::hex(bytes)}),
+    /// One object, with a row on each line. After a failure it stays unfinished, so that no parser
+    /// takes a part of the diff for the whole.
+    pub fn json_diff(&mut self, diff: &Diff) -> Result<()> {
+        let summary = Object::of(DiffSummary::without_counts(diff)?).without(&["counts"]);
+        let (start, mut rows) =
+            (summary.with("rows", json!([])).to_string(), diff.rows()?.peekable());
+        self.json(start.trim_end_matches("]}"))?;
+        while let Some(change) = rows.next().filter(|_| !self.reader_left) {
+            interrupt::check()?;
+            let row = json!(Change::from(change?));
+            self.json(format_args!("  {row}{}", if rows.peek().is_some() { "," } else { "" }))?;
+        }
+        self.line("]}")
     }
 }
 

@@ -2,23 +2,18 @@
 
 use std::cmp::Reverse;
 
+use anabranch::output::{self, Object};
 use anabranch::{BranchInfo, ForkOptions, Point, Result, interrupt, parse_duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{Effect, Tool};
-use crate::bounds::{self, Cuts};
-use crate::safety::{Agent, fork_name};
+use crate::permissions::{Agent, fork_name};
+use crate::truncation::{self, Truncator};
 
-fn shown(BranchInfo { name, parent, head, created_at, expires_at, .. }: BranchInfo) -> Json {
-    json!({
-        "branch": name,
-        "parent": parent,
-        "head": head.to_string(),
-        "created_at": created_at.to_string(),
-        "expires_at": expires_at.map(|time| time.to_string()),
-    })
+fn shown(branch: BranchInfo) -> Json {
+    Object::of(output::Branch::from(branch)).renamed("name", "branch").into()
 }
 
 /// List the branches: main, and then the newest first.
@@ -33,12 +28,12 @@ impl Tool for ListBranches {
     const NAME: &str = "list_branches";
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
         let mut all = agent.db.branches()?;
         all.sort_by_key(|it| (it.name != "main", Reverse(it.created_at)));
         let advice = ("branches", "Query system.branches for the others.");
         let branches = all.into_iter().map(shown).map(Ok);
-        Ok(json!({"branches": cuts.list(branches, bounds::limit(self.limit)?, advice)?}))
+        Ok(json!({"branches": truncator.list(branches, truncation::limit(self.limit)?, advice)?}))
     }
 }
 
@@ -60,7 +55,7 @@ impl Tool for Fork {
     const NAME: &str = "fork";
     const EFFECT: Effect = Effect::Adds;
 
-    fn run(self, agent: &Agent, _: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, _: &mut Truncator) -> Result<Json> {
         // The other tools would take the short name for that branch.
         if let Some(name) = self.name.as_deref().filter(|it| agent.db.branch(it).is_ok()) {
             let message = format!("there is a branch {name:?} already; choose another name");
@@ -86,7 +81,7 @@ impl Tool for Discard {
     const NAME: &str = "discard";
     const EFFECT: Effect = Effect::Destroys;
 
-    fn run(self, agent: &Agent, _: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, _: &mut Truncator) -> Result<Json> {
         let branch = agent.branch(Some(&self.branch))?;
         agent.permit_discard(&branch)?;
         branch.discard().map(|()| json!({"discarded": branch.name()}))
@@ -107,20 +102,20 @@ impl Tool for Log {
     const NAME: &str = "log";
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
-        let limit = bounds::limit(self.limit)?;
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
+        let limit = truncation::limit(self.limit)?;
         let commits = agent.branch(self.branch.as_deref())?.log(Some(limit + 1))?;
-        let commits = commits.iter().map(|it| {
-            Ok(json!({
-                "id": it.id.to_string(),
-                "time": it.time.to_string(),
-                "actor": it.info.actor,
-                "message": it.info.message,
-                "tables": it.info.writes,
-                "thread": it.info.origin.thread,
-            }))
+        let commits = commits.iter().map(|commit| {
+            let shown = Object::of(output::Commit::from(&**commit)).without(&[
+                "parents",
+                "branch",
+                "checkpoint_id",
+                "node",
+                "reads",
+            ]);
+            Ok(shown.renamed("writes", "tables").renamed("thread_id", "thread").into())
         });
         let advice = ("commits", "Query system.commits for older ones.");
-        Ok(json!({"commits": cuts.list(commits, limit, advice)?}))
+        Ok(json!({"commits": truncator.list(commits, limit, advice)?}))
     }
 }

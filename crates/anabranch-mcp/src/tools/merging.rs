@@ -1,20 +1,16 @@
 //! Diffs and merges.
 
-use anabranch::{Change, MergeOptions, Point, Result, Row, SchemaChange, TableCounts};
+use anabranch::output::{Change, Conflict, DiffSummary, MergeResult, Object};
+use anabranch::{MergeOptions, Point, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{Effect, Tool};
-use crate::bounds::{self, Cuts};
-use crate::safety::Agent;
+use crate::permissions::Agent;
+use crate::truncation::{self, Truncator};
 
-fn counts(all: Vec<TableCounts>, cuts: &mut Cuts) -> Result<Vec<Json>> {
-    let shown = all.into_iter().map(|TableCounts { table, inserted, updated, deleted, .. }| {
-        Ok(json!({"table": table, "inserted": inserted, "updated": updated, "deleted": deleted}))
-    });
-    cuts.list(shown, usize::MAX, ("tables' counts", ""))
-}
+const COUNTS: (&str, &str) = ("tables' counts", "");
 
 /// Show what a fork has changed since it left its parent: the schema, the number of rows in each
 /// table, and the first of those rows.
@@ -34,32 +30,22 @@ impl Tool for Diff {
     const NAME: &str = "diff";
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
         let branch = agent.branch(Some(&self.branch))?;
         let diff = branch.diff(self.against.as_deref().map(Point::from))?;
         let revision = diff.revision()?;
         if revision.is_none() && self.against.is_none() && branch.info()?.parent.is_some() {
-            cuts.note("Changes that your role cannot read are left out.".to_owned());
+            truncator.note("Changes that your role cannot read are left out.".to_owned());
         }
         let revision = revision.filter(|_| self.table.is_none());
         let diff = self.table.into_iter().try_fold(diff, |diff, table| diff.only(vec![table]))?;
-        let schema = diff.schema()?.into_iter().map(|change| {
-            let SchemaChange { op, kind, table, name, before, after, .. } = change;
-            let op = op.as_str();
-            Ok(json!({"op": op, "kind": kind, "table": table, "name": name, "before": before, "after": after}))
-        });
-        let rows = diff.rows()?.map(|change| {
-            let Change { table, op, key, before, after, .. } = change?;
-            let [key, before, after] = [key, before, after].map(|row| row.as_ref().map(Row::to_json));
-            Ok(json!({"table": table, "op": op.as_str(), "key": key, "before": before, "after": after}))
-        });
+        let mut shown = Json::from(Object::of(DiffSummary::of(&diff)?).with("revision", revision));
+        truncator.list_in(&mut shown["schema"], usize::MAX, ("changes of the schema", ""))?;
+        truncator.list_in(&mut shown["counts"], usize::MAX, COUNTS)?;
+        let rows = diff.rows()?.map(|change| Ok(json!(Change::from(change?))));
         let advice = ("changed rows", "Give `table`, or query anabranch_diff('BRANCH').");
-        Ok(json!({
-            "revision": revision,
-            "schema": cuts.list(schema, usize::MAX, ("changes of the schema", ""))?,
-            "counts": counts(diff.counts()?, cuts)?,
-            "rows": cuts.list(rows, bounds::limit(self.limit)?, advice)?,
-        }))
+        shown["rows"] = truncator.list(rows, truncation::limit(self.limit)?, advice)?.into();
+        Ok(shown)
     }
 }
 
@@ -87,7 +73,7 @@ impl Tool for Merge {
     const NAME: &str = "merge";
     const EFFECT: Effect = Effect::Destroys;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
         let source = agent.branch(Some(&self.branch))?;
         let target = self.into.map_or_else(|| source.parent(), |name| agent.branch(Some(&name)))?;
         if !self.dry_run {
@@ -97,14 +83,17 @@ impl Tool for Merge {
         (options.message, options.dry_run) = (self.message, self.dry_run);
         (options.revision, options.agent) = (self.revision, Some(false));
         options.on_conflict = self.on_conflict.as_deref().unwrap_or("fail").parse()?;
-        let result = target.merge_all(&[source], &options, None)?;
-        let conflicts = result.conflicts.iter().map(|it| Ok(it.to_json()));
+        let (mut result, limit) =
+            (target.merge_all(&[source], &options, None)?, truncation::limit(None)?);
         let advice = format!("There are {}.", result.conflicts.len());
-        Ok(json!({
-            "into": target.name(),
-            "commit": result.commit.map(|commit| commit.to_string()),
-            "conflicts": cuts.list(conflicts, bounds::limit(None)?, ("conflicts", &advice))?,
-            "counts": counts(result.counts, cuts)?,
-        }))
+        // What will not be shown is not converted. One more tells that the list is cut.
+        result.conflicts.truncate(limit + 1);
+        result.resolved.clear();
+        let shown = Object::of(MergeResult::new(&result, Conflict::from));
+        let mut shown =
+            Json::from(shown.without(&["threads", "resolved"]).with("into", target.name()));
+        truncator.list_in(&mut shown["conflicts"], limit, ("conflicts", &advice))?;
+        truncator.list_in(&mut shown["counts"], usize::MAX, COUNTS)?;
+        Ok(shown)
     }
 }

@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use crate::bounds::Cuts;
-use crate::safety::Agent;
+use crate::permissions::Agent;
+use crate::truncation::Truncator;
 
 #[derive(PartialEq)]
 enum Effect {
@@ -25,7 +25,7 @@ trait Tool: DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const EFFECT: Effect;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json>;
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json>;
 }
 
 pub(crate) struct Entry {
@@ -68,6 +68,6 @@ fn describe<T: Tool>() -> rmcp::model::Tool {
 fn call<T: Tool>(agent: &Agent, arguments: JsonObject) -> Result<Json> {
     let tool: T = serde_json::from_value(arguments.into())
         .map_err(|error| Error::invalid(format!("the arguments of `{}`: {error}", T::NAME)))?;
-    let mut cuts = Cuts::default();
-    tool.run(agent, &mut cuts).map(|result| cuts.finish(result))
+    let mut truncator = Truncator::default();
+    tool.run(agent, &mut truncator).map(|result| truncator.finish(result))
 }

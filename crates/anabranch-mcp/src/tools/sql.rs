@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{Effect, Tool};
-use crate::bounds::{self, Cuts};
-use crate::safety::{Agent, fork_name};
+use crate::permissions::{Agent, fork_name};
+use crate::truncation::{self, Truncator};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// Reading stops here. Long values are cut afterwards, so it is well above what is shown.
@@ -43,7 +43,7 @@ pub(super) fn objects(result: &Rows) -> impl Iterator<Item = Result<Json>> {
     result.rows.iter().map(move |row| Ok(result.columns.iter().cloned().zip(cells(row)).collect()))
 }
 
-fn table(result: &Rows, limit: usize, cuts: &mut Cuts, advice: &str) -> Result<Json> {
+fn table(result: &Rows, limit: usize, truncator: &mut Truncator, advice: &str) -> Result<Json> {
     let rows = result.rows.iter().map(|row| Ok(row.iter().map(Value::to_json).collect()));
     // Reading may have stopped at one huge row, with others to follow.
     let bytes: usize = result.rows.iter().flatten().map(Value::bytes).sum();
@@ -51,8 +51,8 @@ fn table(result: &Rows, limit: usize, cuts: &mut Cuts, advice: &str) -> Result<J
         true => (limit.min(result.rows.len()), Some(Ok(Json::Null))),
         false => (limit, None),
     };
-    let rows = cuts.list(rows.chain(more), limit, ("rows", advice))?;
-    Ok(json!({"columns": cuts.value(json!(result.columns)), "rows": rows}))
+    let rows = truncator.list(rows.chain(more), limit, ("rows", advice))?;
+    Ok(json!({"columns": truncator.value(json!(result.columns)), "rows": rows}))
 }
 
 /// List a branch's tables and views.
@@ -67,10 +67,10 @@ impl Tool for ListTables {
     const NAME: &str = "list_tables";
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
         let found = agent.branch(self.branch.as_deref())?.execute(TABLES, ())?;
         let advice = ("tables", "Query sqlite_schema for the others.");
-        Ok(json!({"tables": cuts.list(objects(&found), MAX_TABLES, advice)?}))
+        Ok(json!({"tables": truncator.list(objects(&found), MAX_TABLES, advice)?}))
     }
 }
 
@@ -87,7 +87,7 @@ impl Tool for DescribeTable {
     const NAME: &str = "describe_table";
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
         let (data, name) = (snapshot(agent, self.branch.as_deref(), None)?, self.table.as_str());
         let definitions = data.execute(DEFINITIONS, [name])?.rows;
         if definitions.is_empty() {
@@ -97,8 +97,8 @@ impl Tool for DescribeTable {
         }
         let (columns, sql) = (data.execute(COLUMNS, [name])?, definitions.iter().flatten());
         Ok(json!({
-            "columns": cuts.list(objects(&columns), usize::MAX, ("columns", ""))?,
-            "sql": cuts.list(sql.map(|it| Ok(it.to_json())), usize::MAX, ("definitions", ""))?,
+            "columns": truncator.list(objects(&columns), usize::MAX, ("columns", ""))?,
+            "sql": truncator.list(sql.map(|it| Ok(it.to_json())), usize::MAX, ("definitions", ""))?,
         }))
     }
 }
@@ -135,12 +135,17 @@ impl Tool for Query {
     const NAME: &str = "query";
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
-        let limit = bounds::limit(self.limit)?;
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
+        let limit = truncation::limit(self.limit)?;
         let data = snapshot(agent, self.branch.as_deref(), self.at.as_deref())?;
         let result =
             data.execute_confined(&self.sql, values(&self.params)?, limits(Access::Read, limit))?;
-        table(&result, limit, cuts, "Narrow the query, aggregate, or go on with LIMIT and OFFSET.")
+        table(
+            &result,
+            limit,
+            truncator,
+            "Narrow the query, aggregate, or go on with LIMIT and OFFSET.",
+        )
     }
 }
 
@@ -159,8 +164,8 @@ pub(super) struct Write {
 }
 
 impl Write {
-    fn on(&self, branch: &Branch, cuts: &mut Cuts) -> Result<Json> {
-        let limit = bounds::limit(None)?;
+    fn on(&self, branch: &Branch, truncator: &mut Truncator) -> Result<Json> {
+        let limit = truncation::limit(None)?;
         let result = branch.execute_confined(
             &self.sql,
             values(&self.params)?,
@@ -171,7 +176,7 @@ impl Write {
             shown["last_rowid"] = id.into();
         }
         if !result.columns.is_empty() {
-            shown["returning"] = table(&result, limit, cuts, "All were written.")?;
+            shown["returning"] = table(&result, limit, truncator, "All were written.")?;
         }
         Ok(shown)
     }
@@ -181,13 +186,13 @@ impl Tool for Write {
     const NAME: &str = "write";
     const EFFECT: Effect = Effect::Destroys;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
         if self.branch.is_some() {
             let branch = agent.branch(self.branch.as_deref())?;
-            return agent.permit_write(&branch).and_then(|()| self.on(&branch, cuts));
+            return agent.permit_write(&branch).and_then(|()| self.on(&branch, truncator));
         }
         let options = ForkOptions { name: Some(fork_name(None)), ..ForkOptions::default() };
         let fork = agent.db.main().fork_with(options)?;
-        self.on(&fork, cuts).inspect_err(|_| drop(interrupt::shielded(|| fork.discard())))
+        self.on(&fork, truncator).inspect_err(|_| drop(interrupt::shielded(|| fork.discard())))
     }
 }

@@ -1,5 +1,6 @@
 //! Agents' threads and their checkpoints.
 
+use anabranch::output::Checkpoint;
 use anabranch::{Inspection, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -7,8 +8,8 @@ use serde_json::{Value as Json, json};
 
 use super::sql::objects;
 use super::{Effect, Tool};
-use crate::bounds::{self, Cuts};
-use crate::safety::Agent;
+use crate::permissions::Agent;
+use crate::truncation::{self, Truncator};
 
 const THREADS: &str = "SELECT * FROM agent.threads WHERE ?1 IS NULL OR status = ?1
     ORDER BY updated_at DESC LIMIT ?2";
@@ -39,13 +40,13 @@ impl Tool for ListThreads {
     const NAME: &str = "list_threads";
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
-        let limit = bounds::limit(self.limit)?;
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
+        let limit = truncation::limit(self.limit)?;
         let status = self.status.map(|it| format!("{it:?}").to_lowercase());
         let params = vec![status.into(), (limit as i64 + 1).into()];
         let found = agent.branch(self.branch.as_deref())?.execute(THREADS, params)?;
         let advice = ("threads", "Query agent.threads for the others.");
-        Ok(json!({"threads": cuts.list(objects(&found), limit, advice)?}))
+        Ok(json!({"threads": truncator.list(objects(&found), limit, advice)?}))
     }
 }
 
@@ -67,7 +68,7 @@ impl Tool for ReadCheckpoint {
     const NAME: &str = "read_checkpoint";
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, agent: &Agent, cuts: &mut Cuts) -> Result<Json> {
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
         let thread = agent.branch(self.branch.as_deref())?.thread(&self.thread)?;
         let Inspection { mut checkpoint, messages, .. } =
             thread.inspect(&self.namespace.unwrap_or_default(), self.checkpoint.as_deref())?;
@@ -78,16 +79,13 @@ impl Tool for ReadCheckpoint {
         }
         let advice = ("messages, the last,", "Query agent.messages for the others.");
         let mut last =
-            cuts.list(messages.iter().rev().map(|it| Ok(json!(it))), LAST_MESSAGES, advice)?;
+            truncator.list(messages.iter().rev().map(|it| Ok(json!(it))), LAST_MESSAGES, advice)?;
         last.reverse();
-        Ok(json!({
-            "id": checkpoint.id,
-            "parent": checkpoint.parent,
-            "time": checkpoint.time.to_string(),
-            "data_commit": checkpoint.data_commit.map(|commit| commit.to_string()),
-            "metadata": cuts.value(checkpoint.metadata),
-            "state": cuts.value(checkpoint.state.into()),
-            "messages": last,
-        }))
+        let mut shown = json!(Checkpoint::from(checkpoint));
+        for field in ["metadata", "state"] {
+            shown[field] = truncator.value(shown[field].take());
+        }
+        shown["messages"] = last.into();
+        Ok(shown)
     }
 }

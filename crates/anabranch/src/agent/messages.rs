@@ -11,6 +11,7 @@ use super::tables::Tables;
 
 /// A chat message, as in `agent.messages`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Message {
     pub id: Option<String>,

@@ -26,6 +26,7 @@ mod roles;
 mod statements;
 mod syncing;
 mod thread;
+mod to_output;
 mod workspace;
 
 pub use branch::{Branch, BranchInfo, ForkOptions, Snapshot};

@@ -3,9 +3,7 @@
 use std::fmt::{self, Write as _};
 use std::sync::Arc;
 
-use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value as Json, json};
 
 use crate::sql::Value;
 
@@ -24,10 +22,6 @@ impl Row {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.columns.iter().map(String::as_str).zip(&self.values)
     }
-
-    pub fn to_json(&self) -> Json {
-        self.iter().map(|(name, value)| (name, value.to_json())).collect()
-    }
 }
 
 impl FromIterator<(String, Value)> for Row {
@@ -45,6 +39,8 @@ impl fmt::Display for Row {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
 pub enum Op {
     Insert,
     Update,
@@ -98,7 +94,7 @@ pub struct TableCounts {
     pub deleted: u64,
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");
         text
@@ -112,38 +108,6 @@ impl Value {
             (Self::Real(a), Self::Real(b)) => a.to_bits() == b.to_bits(),
             _ => self == other,
         }
-    }
-
-    /// A blob is `{"$hex": "00ff"}`, and an infinity `{"$real": "inf"}`.
-    pub fn to_json(&self) -> Json {
-        match self {
-            Self::Null => Json::Null,
-            Self::Integer(number) => (*number).into(),
-            Self::Real(number) if number.is_finite() => (*number).into(),
-            Self::Real(number) => json!({"$real": number.to_string()}),
-            Self::Text(text) => text.as_str().into(),
-            Self::Blob(bytes) => json!({"$hex": hex(bytes)}),
-        }
-    }
-
-    /// The reverse of [`Self::to_json`].
-    pub fn from_json(json: &Json) -> Result<Self> {
-        let tagged = |tag: &str| json.get(tag)?.as_str();
-        let byte = |pair: &[u8]| {
-            u8::from_str_radix(str::from_utf8(pair).ok().filter(|p| p.len() == 2)?, 16).ok()
-        };
-        let value = match json {
-            Json::Null => Some(Self::Null),
-            Json::Bool(flag) => Some((*flag).into()),
-            Json::Number(number) if number.is_f64() => number.as_f64().map(Self::Real),
-            Json::Number(number) => number.as_i64().map(Self::Integer),
-            Json::String(text) => Some(text.as_str().into()),
-            _ => (tagged("$hex")
-                .and_then(|hex| hex.as_bytes().chunks(2).map(byte).collect())
-                .map(Self::Blob))
-            .or_else(|| tagged("$real")?.parse().ok().map(Self::Real)),
-        };
-        value.ok_or_else(|| Error::invalid(format!("{json} is not an SQL value")))
     }
 }
 

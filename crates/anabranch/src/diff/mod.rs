@@ -22,6 +22,7 @@ pub(crate) mod rows;
 pub(crate) mod schema;
 mod schema_changes;
 
+pub(crate) use change::hex;
 pub use change::{Change, Op, Row, TableCounts};
 pub(crate) use comparison::Comparison;
 pub(crate) use difference::{Diff, require_tables};

@@ -14,6 +14,8 @@ use super::schema::{Object, Schema, Table};
 use crate::sql::quote_identifier;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
 pub enum SchemaOp {
     Create,
     Drop,

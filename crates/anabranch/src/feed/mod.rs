@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use anabranch_store::{BranchView, CommitId, Point, Position, Result, Snapshot, Timestamp, Volume};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value as Json, json};
 
 pub(crate) use self::reader::{FeedReader, drop_cursor};
 pub use self::round::Round;
@@ -23,7 +22,7 @@ pub use self::selection::{ColumnShape, TableShape};
 use crate::branching::Differ;
 use crate::context::Context;
 use crate::diff::reading::Readers;
-use crate::diff::{Change, Row, SchemaChange};
+use crate::diff::{Change, SchemaChange};
 use crate::rights::{Object, Privilege};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -56,24 +55,6 @@ pub struct FeedEntry {
     pub item: FeedItem,
     /// Whether it is the last of its commit.
     pub is_last: bool,
-}
-
-impl FeedEntry {
-    pub fn to_json(&self) -> Json {
-        let (commit, time) = (self.commit.to_string(), self.time.to_string());
-        match &self.item {
-            FeedItem::Row(Change { table, op, key, before, after }) => {
-                let [key, before, after] =
-                    [key, before, after].map(|row| row.as_ref().map(Row::to_json));
-                json!({"commit": commit, "time": time, "table": table, "op": op.as_str(),
-                    "key": key, "before": before, "after": after})
-            }
-            FeedItem::Schema(SchemaChange { op, kind, table, name, before, after }) => {
-                json!({"commit": commit, "time": time, "table": table, "op": "schema", "schema":
-                    {"op": op.as_str(), "kind": kind, "name": name, "before": before, "after": after}})
-            }
-        }
-    }
 }
 
 type Items = Box<dyn Iterator<Item = Result<FeedItem>> + Send>;

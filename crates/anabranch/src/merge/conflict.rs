@@ -15,6 +15,8 @@ const CONFLICTS_IN_MESSAGE: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
 pub enum ConflictKind {
     /// Both sides changed one cell.
     Cell,
@@ -72,16 +74,6 @@ pub enum Side {
 impl From<Option<Row>> for Side {
     fn from(row: Option<Row>) -> Self {
         row.map_or(Self::Absent, Self::Row)
-    }
-}
-
-impl Side {
-    pub fn to_json(&self) -> serde_json::Value {
-        match self {
-            Self::Absent => serde_json::Value::Null,
-            Self::Value(value) => value.to_json(),
-            Self::Row(row) => row.to_json(),
-        }
     }
 }
 
@@ -153,6 +145,18 @@ impl Conflict {
 
     pub(super) fn in_column(self, column: &str) -> Self {
         Self { column: Some(column.to_owned()), ..self }
+    }
+
+    /// Changes when any of the rows involved does.
+    pub(crate) fn fingerprint(&self) -> String {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&self.rows).update(self.fork.as_bytes()).update(self.place().as_bytes());
+        hasher.finalize().to_hex()[..32].to_owned()
+    }
+
+    /// By which a decision names it. `None` if no decision can settle it.
+    pub fn id(&self) -> Option<String> {
+        self.kind.is_a_choice().then(|| self.fingerprint())
     }
 
     pub(super) fn place(&self) -> String {

@@ -9,7 +9,6 @@
 mod bases;
 mod cells;
 mod conflict;
-mod conflict_file;
 mod ddl;
 mod dependents;
 mod failure;
@@ -35,7 +34,6 @@ mod writer;
 
 pub(crate) use bases::MergeBases;
 pub use conflict::{Conflict, ConflictKind, Resolution, Side, conflicts_of};
-pub use conflict_file::ConflictFile;
 pub(crate) use failure::Failure;
 pub(crate) use job::MergeJob;
 pub(crate) use join::join;

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use anabranch::{BranchInfo, Database, ForkOptions, Point, Result, interrupt, parse_duration};
+use anabranch::output::Branch;
+use anabranch::{Database, ForkOptions, Point, Result, interrupt, parse_duration};
 use axum::extract::{Path, Query};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::call::{Call, Done, Input, Reply};
+use super::call::{Call, Done, Reply};
+use super::input::Input;
 use super::page::{Page, Paging};
 
 pub(super) fn routes() -> OpenApiRouter {
@@ -41,36 +43,9 @@ pub(super) fn duration(text: &Option<String>) -> Result<Option<Duration>> {
     text.as_deref().map(parse_duration).transpose()
 }
 
-#[derive(Serialize, ToSchema)]
-pub(super) struct Branch {
-    name: String,
-    /// The branch that it was forked from, while that exists.
-    parent: Option<String>,
-    head: String,
-    #[schema(format = DateTime)]
-    created_at: String,
-    #[schema(format = DateTime)]
-    expires_at: Option<String>,
-}
-
-impl Branch {
-    /// A fork that has been made must not be reported as stopped.
-    pub fn just_forked(fork: &anabranch::Branch) -> Result<Self> {
-        interrupt::shielded(|| fork.info()).map(Self::from)
-    }
-}
-
-impl From<BranchInfo> for Branch {
-    fn from(BranchInfo { name, parent, head, created_at, expires_at, .. }: BranchInfo) -> Self {
-        let expires_at = expires_at.map(|time| time.to_string());
-        Self {
-            name,
-            parent,
-            head: head.to_string(),
-            created_at: created_at.to_string(),
-            expires_at,
-        }
-    }
+/// A fork that has been made must not be reported as stopped.
+pub(super) fn just_forked(fork: &anabranch::Branch) -> Result<Branch> {
+    interrupt::shielded(|| fork.info()).map(Branch::from)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -112,6 +87,6 @@ async fn discard(call: Call, Path(branch): Path<OnBranch>) -> Reply {
 async fn fork(call: Call, Path(branch): Path<OnBranch>, Input(fork): Input<Fork>) -> Reply {
     call.write(|db| {
         let (at, ttl) = (point(&fork.at), duration(&fork.ttl)?);
-        Branch::just_forked(&branch.of(db)?.fork_with(ForkOptions { name: fork.name, at, ttl })?)
+        just_forked(&branch.of(db)?.fork_with(ForkOptions { name: fork.name, at, ttl })?)
     })
 }

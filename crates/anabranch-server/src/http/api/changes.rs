@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use anabranch::{Feed, FeedOptions};
+use anabranch::{Feed, FeedOptions, output};
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
@@ -15,13 +15,15 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use hyper::body::Frame;
 use serde::Deserialize;
+use serde_json::json;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::branches::OnBranch;
-use super::call::{Call, Done, Input, Reply};
+use super::call::{Call, Done, Reply};
 use super::failure::Failure;
+use super::input::Input;
 use crate::peer::{Peer, Phase};
 
 pub(super) const EVENT_STREAM: &str = "text/event-stream";
@@ -35,7 +37,7 @@ pub(super) fn routes() -> OpenApiRouter {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Choice {
+struct FeedQuery {
     /// Where the feed, or a new cursor, starts. Default: with the oldest data that is kept.
     since: Option<String>,
     /// Remembers under this name what has been sent.
@@ -49,23 +51,23 @@ struct Choice {
 /// Stream the changes, in the order of their commits
 ///
 /// The last event of each commit has that commit as its id. `Last-Event-ID` goes on after it.
-#[utoipa::path(get, path = "/v1/branches/{branch}/changes", tag = "history", params(OnBranch, Choice),
+#[utoipa::path(get, path = "/v1/branches/{branch}/changes", tag = "history", params(OnBranch, FeedQuery),
     responses((status = OK, content_type = "text/event-stream")))]
 async fn changes(
     call: Call,
     Path(branch): Path<OnBranch>,
-    Query(choice): Query<Choice>,
+    Query(query): Query<FeedQuery>,
     headers: HeaderMap,
 ) -> Reply {
     let mut options = FeedOptions::default();
-    (options.since, options.cursor) = (choice.since.as_deref().map(Into::into), choice.cursor);
-    options.tables = choice.tables.map(|all| all.split(',').map(str::to_owned).collect());
+    (options.since, options.cursor) = (query.since.as_deref().map(Into::into), query.cursor);
+    options.tables = query.tables.map(|all| all.split(',').map(str::to_owned).collect());
     let last =
         headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).parse());
     options.resume_after = last.transpose()?;
     call.limited(|| {
         let (feed, follows) =
-            (Some(branch.of(&call.db)?.changes(options)?), choice.follow == Some(true));
+            (Some(branch.of(&call.db)?.changes(options)?), query.follow == Some(true));
         let events = Events {
             peer: call.peer.clone(),
             feed,
@@ -115,9 +117,9 @@ impl Events {
         let mut text = String::new();
         // Writing to a string cannot fail.
         match feed.fetch() {
-            Ok(entries) if !entries.is_empty() => entries.iter().for_each(|entry| {
+            Ok(entries) if !entries.is_empty() => entries.into_iter().for_each(|entry| {
                 text.extend(entry.is_last.then(|| format!("id: {}\n", entry.commit)));
-                _ = write!(text, "data: {}\n\n", entry.to_json());
+                _ = write!(text, "data: {}\n\n", json!(output::FeedEntry::from(entry)));
             }),
             Ok(_) if !self.follows => return None,
             Ok(_) if self.last_sent.elapsed() > HEARTBEAT => text.push_str(":\n\n"),
@@ -126,11 +128,7 @@ impl Events {
                 std::thread::sleep(POLL);
             }
             Err(error) => {
-                _ = write!(
-                    text,
-                    "event: error\ndata: {}\n\n",
-                    serde_json::json!(Failure::from(error))
-                );
+                _ = write!(text, "event: error\ndata: {}\n\n", json!(Failure::from(error)));
                 self.feed = None;
             }
         }

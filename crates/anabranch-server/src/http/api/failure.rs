@@ -1,5 +1,6 @@
 //! The one shape of every error.
 
+use anabranch::output::Conflict;
 use anabranch::{Error, ErrorKind, conflicts_of};
 use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
@@ -7,8 +8,6 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
-
-use super::merge::Conflict;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -97,7 +96,7 @@ impl From<Error> for Failure {
             ErrorKind::Interrupted => Kind::Interrupted,
             _ => Kind::Internal,
         };
-        let conflicts = conflicts_of(&error).iter().map(Conflict::from).collect();
+        let conflicts = conflicts_of(&error).iter().map(Conflict::with_id).collect();
         Self { conflicts, ..Self::new(kind, error.message()) }
     }
 }

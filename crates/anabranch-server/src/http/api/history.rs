@@ -1,5 +1,6 @@
 //! The log, tags and resets.
 
+use anabranch::output::Commit;
 use anabranch::{CommitId, Error};
 use axum::extract::{Path, Query};
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::branches::{OnBranch, point};
-use super::call::{Call, Done, Input, Reply};
+use super::call::{Call, Done, Reply};
+use super::input::Input;
 use super::page::{Page, Paging};
 
 pub(super) fn routes() -> OpenApiRouter {
@@ -20,54 +22,23 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(delete_tag))
 }
 
-#[derive(Serialize, ToSchema)]
-struct Commit {
-    id: String,
-    /// The first is the previous head of the branch.
-    parents: Vec<String>,
-    #[schema(format = DateTime)]
-    time: String,
-    /// Where it was made.
-    branch: String,
-    actor: String,
-    message: Option<String>,
-    thread_id: Option<String>,
-    checkpoint_id: Option<String>,
-    node: Option<String>,
-}
-
-impl From<&anabranch::Commit> for Commit {
-    fn from(commit: &anabranch::Commit) -> Self {
-        let info = commit.info.clone();
-        Self {
-            id: commit.id.to_string(),
-            parents: commit.parents.iter().map(CommitId::to_string).collect(),
-            time: commit.time.to_string(),
-            branch: commit.branch.clone(),
-            actor: info.actor,
-            message: info.message,
-            thread_id: info.origin.thread,
-            checkpoint_id: info.origin.checkpoint,
-            node: info.origin.node,
-        }
-    }
-}
-
 /// List the head and its ancestors, newest first
 #[utoipa::path(get, path = "/v1/branches/{branch}/log", tag = "branches", params(OnBranch, Paging),
     responses((status = OK, body = Page<Commit>)))]
 async fn log(call: Call, Path(branch): Path<OnBranch>, Query(paging): Query<Paging>) -> Reply {
     call.read(|db| {
         let (branch, wanted) = (branch.of(db)?, paging.limit()? + 1);
-        let (last, mut depth) = paging.place::<(CommitId, usize)>()?.unzip();
-        // New commits push the place down, so the log is read further until it reaches past it.
+        let (last, mut depth) = paging.position::<(CommitId, usize)>()?.unzip();
+        // New commits push the position down, so the log is read further until it reaches past it.
         loop {
             let asked = depth.unwrap_or(0).saturating_add(wanted);
             let commits = branch.log(Some(asked))?;
             let find = |last| Some(commits.iter().position(|commit| commit.id == last)? + 1);
             match (last.map_or(Some(0), find), commits.len() < asked) {
                 (Some(start), is_whole) if is_whole || start + wanted <= asked => {
-                    let rest = commits[start..].iter().map(|commit| Ok(Commit::from(&**commit)));
+                    let rest = commits[start..]
+                        .iter()
+                        .map(|commit| Ok(Commit::from(&**commit).without_tables()));
                     return paging.fill(rest, |_, n| (commits[start + n - 1].id, start + n));
                 }
                 (_, true) => {

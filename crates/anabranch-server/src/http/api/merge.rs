@@ -1,6 +1,7 @@
 //! Merges and reverts.
 
-use anabranch::{ConflictFile, MergeOptions, OnConflict, Resolution, Result, Row, Snapshot};
+use anabranch::output::{self, Conflict};
+use anabranch::{ConflictFile, MergeOptions, OnConflict, Resolution, Result, Snapshot};
 use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -9,9 +10,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::branches::OnBranch;
-use super::call::{Call, Input, Reply};
-use super::diff::Counts;
+use super::call::{Call, Reply};
 use super::failure::Failure;
+use super::input::Input;
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(merge)).routes(routes!(merge_all)).routes(routes!(revert))
@@ -95,45 +96,6 @@ with_options!(Revert {
     commit: String,
 });
 
-#[derive(Debug, Serialize, ToSchema)]
-pub(super) struct Conflict {
-    /// For `resolutions`. It changes with the rows, and is null if only an edit can settle it.
-    id: Option<String>,
-    fork: String,
-    kind: &'static str,
-    table: String,
-    #[schema(value_type = Option<Object>)]
-    key: Option<Json>,
-    column: Option<String>,
-    /// A cell, a row, a definition, or null.
-    base: Json,
-    source: Json,
-    target: Json,
-    /// The key of the second row, where two rows clash.
-    #[schema(value_type = Option<Object>)]
-    other: Option<Json>,
-    /// What happened, and what would settle it.
-    hint: String,
-}
-
-impl From<&anabranch::Conflict> for Conflict {
-    fn from(conflict: &anabranch::Conflict) -> Self {
-        Self {
-            id: conflict.id(),
-            fork: conflict.fork.clone(),
-            kind: conflict.kind.as_str(),
-            table: conflict.table.clone(),
-            key: conflict.key.as_ref().map(Row::to_json),
-            column: conflict.column.clone(),
-            base: conflict.base.to_json(),
-            source: conflict.source.to_json(),
-            target: conflict.target.to_json(),
-            other: conflict.other.as_ref().map(Row::to_json),
-            hint: conflict.hint.clone(),
-        }
-    }
-}
-
 #[derive(Serialize, ToSchema)]
 struct Skipped {
     fork: String,
@@ -142,31 +104,21 @@ struct Skipped {
 
 #[derive(Serialize, ToSchema)]
 struct MergeResult {
-    /// Null after a dry run, or if the merge needed none.
-    commit: Option<String>,
-    counts: Vec<Counts>,
-    /// How many threads were copied or deleted.
-    threads: u64,
-    /// Those that would stop the merge. Only a dry run has any.
-    conflicts: Vec<Conflict>,
-    /// How many of those there are, listed or not.
+    #[serde(flatten)]
+    #[schema(inline)]
+    result: output::MergeResult,
+    /// How many conflicts would stop the merge, listed or not.
     conflict_count: usize,
-    /// Those that `on_conflict` decided.
-    resolved: Vec<Conflict>,
     skipped: Vec<Skipped>,
 }
 
 impl From<anabranch::MergeResult> for MergeResult {
     fn from(result: anabranch::MergeResult) -> Self {
-        let skipped = result.skipped.into_iter();
+        let skipped = |it: anabranch::Skipped| Skipped { fork: it.fork, error: it.error.into() };
         Self {
-            commit: result.commit.map(|commit| commit.to_string()),
-            counts: result.counts.into_iter().map(Counts::from).collect(),
-            threads: result.threads,
+            result: output::MergeResult::new(&result, Conflict::with_id),
             conflict_count: result.conflicts.len(),
-            conflicts: result.conflicts.iter().map(Conflict::from).collect(),
-            resolved: result.resolved.iter().map(Conflict::from).collect(),
-            skipped: skipped.map(|it| Skipped { fork: it.fork, error: it.error.into() }).collect(),
+            skipped: result.skipped.into_iter().map(skipped).collect(),
         }
     }
 }

@@ -42,22 +42,22 @@ impl Paging {
     }
 
     /// Where the page before ended.
-    pub fn place<P: DeserializeOwned>(&self) -> Result<Option<P>> {
+    pub fn position<P: DeserializeOwned>(&self) -> Result<Option<P>> {
         let read = |cursor| serde_json::from_slice(&URL_SAFE_NO_PAD.decode(cursor).ok()?).ok();
         self.cursor.as_ref().map(|cursor| read(cursor).ok_or_else(foreign_cursor)).transpose()
     }
 
-    /// If more `items` follow the page, its cursor holds the `place` after those that it has.
+    /// If more `items` follow the page, its cursor holds the `position` after those that it has.
     pub fn fill<T: Serialize, P: Serialize>(
         &self,
         items: impl IntoIterator<Item = Result<T>>,
-        place: impl FnOnce(&T, usize) -> P,
+        position: impl FnOnce(&T, usize) -> P,
     ) -> Result<Page<T>> {
         let (limit, mut page, mut bytes) = (self.limit()?, Vec::new(), 0);
         for item in items {
             let item = interrupt::check().and(item)?;
             if let Some(last) = page.last().filter(|_| page.len() == limit || bytes >= FULL_BYTES) {
-                return Ok(Page { next: Some(cursor(&place(last, page.len()))), items: page });
+                return Ok(Page { next: Some(cursor(&position(last, page.len()))), items: page });
             }
             bytes += json_bytes(&item);
             page.push(item);
@@ -71,14 +71,14 @@ impl Paging {
         items: impl IntoIterator<Item = T>,
         name: fn(&T) -> &str,
     ) -> Result<Page<T>> {
-        let after = self.place::<String>()?.unwrap_or_default();
+        let after = self.position::<String>()?.unwrap_or_default();
         let rest = items.into_iter().filter(|item| name(item) > after.as_str());
         self.fill(rest.map(Ok), |last, _| name(last).to_owned())
     }
 }
 
-pub(super) fn cursor(place: &impl Serialize) -> String {
-    URL_SAFE_NO_PAD.encode(serde_json::to_vec(place).expect("a place is plain data"))
+pub(super) fn cursor(position: &impl Serialize) -> String {
+    URL_SAFE_NO_PAD.encode(serde_json::to_vec(position).expect("a position is plain data"))
 }
 
 pub(super) fn foreign_cursor() -> Error {

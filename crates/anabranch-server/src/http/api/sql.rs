@@ -12,7 +12,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::branches::{OnBranch, point};
-use super::call::{Call, Input, Reply};
+use super::call::{Call, Reply};
+use super::input::Input;
 use super::page::{FULL_BYTES, Paging, cursor, fingerprint_of, foreign_cursor, json_bytes};
 
 const DEFAULT_ROWS: u32 = 1000;
@@ -60,7 +61,7 @@ struct Execute {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Rows)]
-struct Outcome {
+struct StatementResult {
     columns: Vec<String>,
     rows: Vec<Vec<Json>>,
     /// How many rows an INSERT, UPDATE or DELETE changed.
@@ -74,7 +75,7 @@ struct Outcome {
     cut: bool,
 }
 
-impl Outcome {
+impl StatementResult {
     fn new(result: Rows, rows: Vec<Vec<Json>>) -> Self {
         let Rows { columns, changed, last_rowid, .. } = result;
         Self { columns, rows, rowcount: changed, lastrowid: last_rowid, next: None, cut: false }
@@ -86,12 +87,12 @@ fn to_json(row: &[Value]) -> Vec<Json> {
 }
 
 /// How much more a response may hold.
-struct Room {
+struct ByteBudget {
     limit: usize,
     used: usize,
 }
 
-impl Room {
+impl ByteBudget {
     fn take(&mut self, row: &[Value]) -> Result<Vec<Json>> {
         let (row, limit) = (to_json(row), self.limit);
         // A short value takes far more memory than text, and the limit is there to bound memory.
@@ -101,23 +102,23 @@ impl Room {
         (self.used <= limit).then_some(row).ok_or_else(full)
     }
 
-    fn gather(
+    fn collect_rows(
         &mut self,
         limit: Option<u32>,
         run: impl FnOnce(&mut RowSink<'_>) -> Result<Rows>,
-    ) -> Result<Outcome> {
+    ) -> Result<StatementResult> {
         let (mut rows, mut cut) = (Vec::new(), false);
         let result = run(&mut |row| {
             cut = limit.is_some_and(|limit| rows.len() == limit as usize);
             rows.extend((!cut).then(|| self.take(&row)).transpose()?);
             Ok(!cut)
         })?;
-        Ok(Outcome { cut, ..Outcome::new(result, rows) })
+        Ok(StatementResult { cut, ..StatementResult::new(result, rows) })
     }
 }
 
 #[derive(Serialize, Deserialize)]
-struct Place {
+struct Position {
     commit: CommitId,
     shown: usize,
     fingerprint: String,
@@ -125,34 +126,39 @@ struct Place {
 
 /// Run one statement
 #[utoipa::path(post, path = "/v1/branches/{branch}/sql", tag = "sql", params(OnBranch),
-    request_body = Execute, responses((status = OK, body = Outcome)))]
+    request_body = Execute, responses((status = OK, body = StatementResult)))]
 async fn execute(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<Execute>) -> Reply {
     call.write(|db| {
         let (branch, sql, params) = (branch.of(db)?, &input.sql, to_params(&input.params)?);
         let paging = Paging { limit: input.limit.or(Some(DEFAULT_ROWS)), cursor: input.cursor };
         let fingerprint = || fingerprint_of(&(sql, &input.params));
-        let (past, shown) = match paging.place::<Place>()? {
-            Some(place) if place.fingerprint != fingerprint() => return Err(foreign_cursor()),
-            Some(place) => (Some(Point::Commit(place.commit)), place.shown),
+        let (past, shown) = match paging.position::<Position>()? {
+            Some(position) if position.fingerprint != fingerprint() => return Err(foreign_cursor()),
+            Some(position) => (Some(Point::Commit(position.commit)), position.shown),
             None => (point(&input.at), 0),
         };
         let snapshot = branch.at(past.clone().unwrap_or_else(|| branch.name().into()))?;
-        let (limit, mut room) = (paging.limit()?, Room { limit: call.max_bytes(), used: 0 });
+        let (limit, mut budget) =
+            (paging.limit()?, ByteBudget { limit: call.max_bytes(), used: 0 });
         let (mut rows, mut to_skip, mut has_more) = (Vec::new(), shown, false);
         let read = snapshot.connect()?.stream(sql, params.clone(), &mut |row| {
-            has_more = rows.len() == limit || room.used >= FULL_BYTES.min(room.limit / 2).max(1);
+            has_more =
+                rows.len() == limit || budget.used >= FULL_BYTES.min(budget.limit / 2).max(1);
             match to_skip.checked_sub(1) {
                 Some(rest) => to_skip = rest,
                 None if has_more => {}
-                None => rows.push(room.take(&row)?),
+                None => rows.push(budget.take(&row)?),
             }
             Ok(!has_more)
         });
         match read {
             Ok(result) if !result.columns.is_empty() => {
                 let (commit, shown) = (snapshot.commit().id, shown.saturating_add(rows.len()));
-                let place = || cursor(&Place { commit, shown, fingerprint: fingerprint() });
-                Ok(Outcome { next: has_more.then(place), ..Outcome::new(result, rows) })
+                let position = || cursor(&Position { commit, shown, fingerprint: fingerprint() });
+                Ok(StatementResult {
+                    next: has_more.then(position),
+                    ..StatementResult::new(result, rows)
+                })
             }
             Err(error) if error.kind() != ErrorKind::PermissionDenied => Err(error),
             // This also refuses what would end with the request, such as BEGIN or a setting.
@@ -162,7 +168,7 @@ async fn execute(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<E
                     None => branch.execute(sql, params)?,
                 };
                 let rows = result.rows.iter().map(|row| to_json(row)).collect();
-                Ok(Outcome::new(result, rows))
+                Ok(StatementResult::new(result, rows))
             }
         }
     })
@@ -193,13 +199,13 @@ struct Batch {
 #[derive(Serialize, ToSchema)]
 struct BatchResults {
     /// One for each statement.
-    results: Vec<Outcome>,
+    results: Vec<StatementResult>,
 }
 
 impl Batch {
     fn run(
         &self,
-        mut room: Room,
+        mut budget: ByteBudget,
         mut stream: impl FnMut(&str, Params, &mut RowSink<'_>) -> Result<Rows>,
     ) -> Result<BatchResults> {
         let statements: Vec<_> = match (&self.statements, &self.script) {
@@ -208,7 +214,8 @@ impl Batch {
             _ => return Err(Error::invalid("give either `statements` or `script`")),
         };
         let run = |(index, (sql, params))| {
-            room.gather(self.limit, |sink| stream(sql, to_params(params)?, sink))
+            budget
+                .collect_rows(self.limit, |sink| stream(sql, to_params(params)?, sink))
                 .map_err(|error| error.context(format_args!("statements[{index}]")))
         };
         let results = statements.into_iter().enumerate().map(run).collect::<Result<_>>()?;
@@ -221,13 +228,14 @@ impl Batch {
     request_body = Batch, responses((status = OK, body = BatchResults)))]
 async fn batch(call: Call, Path(branch): Path<OnBranch>, Input(batch): Input<Batch>) -> Reply {
     call.write(|db| {
-        let (branch, room) = (branch.of(db)?, Room { limit: call.max_bytes(), used: 0 });
+        let (branch, budget) = (branch.of(db)?, ByteBudget { limit: call.max_bytes(), used: 0 });
         if let Some(point) = point(&batch.at) {
             let mut past = branch.at(point)?.connect()?;
-            return batch.run(room, |sql, params, sink| past.stream(sql, params, sink));
+            return batch.run(budget, |sql, params, sink| past.stream(sql, params, sink));
         }
         let mut transaction = branch.transaction(batch.message.as_deref())?;
-        let results = batch.run(room, |sql, params, sink| transaction.stream(sql, params, sink))?;
+        let results =
+            batch.run(budget, |sql, params, sink| transaction.stream(sql, params, sink))?;
         transaction.commit().map(|()| results)
     })
 }

@@ -11,7 +11,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::branches::{OnBranch, duration};
-use super::call::{Call, Done, Input, Reply};
+use super::call::{Call, Done, Reply};
+use super::input::Input;
 use super::page::{Page, Paging};
 
 pub(super) fn routes() -> OpenApiRouter {
@@ -135,7 +136,7 @@ fn by_offset<T, U: Serialize + From<T>>(
     paging: &Paging,
     find: impl FnOnce(usize, usize) -> Result<Vec<T>>,
 ) -> Result<Page<U>> {
-    let offset = paging.place::<u32>()?.unwrap_or(0) as usize;
+    let offset = paging.position::<u32>()?.unwrap_or(0) as usize;
     let found = find(offset, paging.limit()? + 1)?;
     paging.fill(found.into_iter().map(|it| Ok(it.into())), |_, count| offset + count)
 }

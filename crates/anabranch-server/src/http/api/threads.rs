@@ -1,16 +1,17 @@
 //! Threads and their checkpoints, whether a framework or a plain `Thread` wrote them.
 
 use anabranch::checkpoints::Query as KeyQuery;
+use anabranch::output::{Branch, Checkpoint};
 use anabranch::{Database, Error, Result, State, ThreadCheckpoint, Value};
 use axum::extract::{Path, Query};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value as Json;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::branches::{Branch, Fork, OnBranch, duration};
-use super::call::{Call, Done, Input, Reply};
+use super::branches::{Fork, OnBranch, duration, just_forked};
+use super::call::{Call, Done, Reply};
+use super::input::Input;
 use super::page::{Page, Paging};
 
 /// The limit is applied to the ids alone, so that no other thread is decoded.
@@ -73,7 +74,6 @@ struct Thread {
     /// Whether its last checkpoint names data that is not in the branch's history.
     unpublished: bool,
     /// What an interrupted thread waits for.
-    #[serde(skip_deserializing)]
     #[schema(value_type = Value)]
     interrupts: Option<Box<serde_json::value::RawValue>>,
 }
@@ -96,7 +96,7 @@ async fn list_threads(
 ) -> Reply {
     call.read(|db| {
         let status = Value::from_json(&serde_json::json!(filter.status))?;
-        let (after, limit) = (paging.place::<String>()?, paging.limit()? as i64 + 1);
+        let (after, limit) = (paging.position::<String>()?, paging.limit()? as i64 + 1);
         let found = branch.of(db)?.execute(LIST, vec![after.into(), status, limit.into()])?;
         let read = |row: &Vec<Value>| {
             let thread = parse(&row[0]).ok_or_else(|| Error::corrupt("a thread is unreadable"))?;
@@ -110,25 +110,8 @@ fn parse<T: serde::de::DeserializeOwned>(cell: &Value) -> Option<T> {
     if let Value::Text(json) = cell { serde_json::from_str(json).ok() } else { None }
 }
 
-#[derive(Serialize, ToSchema)]
-struct Checkpoint {
-    id: String,
-    parent: Option<String>,
-    #[schema(format = DateTime)]
-    time: String,
-    #[schema(value_type = Object)]
-    state: State,
-    metadata: Json,
-    /// The commit of the branch's tables that goes with this state.
-    data_commit: Option<String>,
-}
-
-impl<C: Into<ThreadCheckpoint>> From<C> for Checkpoint {
-    fn from(stored: C) -> Self {
-        let ThreadCheckpoint { id, parent, time, state, metadata, data_commit, .. } = stored.into();
-        let data_commit = data_commit.map(|commit| commit.to_string());
-        Self { id, parent, time: time.to_string(), state, metadata, data_commit }
-    }
+fn decoded(stored: anabranch::checkpoints::Checkpoint) -> Checkpoint {
+    ThreadCheckpoint::from(stored).into()
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -144,7 +127,7 @@ struct AtCheckpoint {
 async fn load(call: Call, Path(path): Path<OnThread>, Query(query): Query<AtCheckpoint>) -> Reply {
     call.read(|db| {
         let found = path.of(db)?.load_stored(query.at.as_deref())?;
-        found.map(Checkpoint::from).ok_or_else(|| path.missing())
+        found.map(decoded).ok_or_else(|| path.missing())
     })
 }
 
@@ -160,7 +143,6 @@ struct Inspection {
     #[serde(flatten)]
     checkpoint: Checkpoint,
     /// The conversation up to it, each as a row of `agent.messages`.
-    #[schema(value_type = Vec<Object>)]
     messages: Vec<anabranch::Message>,
 }
 
@@ -199,7 +181,7 @@ async fn history(call: Call, Path(path): Path<OnThread>, Query(paging): Query<Pa
         let keys = reader.keys(&KeyQuery {
             thread: Some(path.thread.clone()),
             namespace: Some(String::new()),
-            before: paging.place()?,
+            before: paging.position()?,
             limit: Some(paging.limit()? as u32 + 1),
             ..KeyQuery::default()
         })?;
@@ -207,7 +189,7 @@ async fn history(call: Call, Path(path): Path<OnThread>, Query(paging): Query<Pa
             return Err(path.missing());
         }
         let found = keys.iter().filter_map(|key| reader.get(key).transpose());
-        paging.fill(found.map(|it| it.map(Checkpoint::from)), |last, _| last.id.clone())
+        paging.fill(found.map(|it| it.map(decoded)), |last, _| last.id.clone())
     })
 }
 
@@ -266,6 +248,6 @@ async fn save(call: Call, Path(path): Path<OnThread>, Input(save): Input<Save>) 
 async fn fork_thread(call: Call, Path(path): Path<OnThread>, Input(fork): Input<Fork>) -> Reply {
     call.write(|db| {
         let (name, at) = (fork.name.as_deref(), fork.at.as_deref());
-        Branch::just_forked(path.of(db)?.fork(name, at, duration(&fork.ttl)?)?.branch())
+        just_forked(path.of(db)?.fork(name, at, duration(&fork.ttl)?)?.branch())
     })
 }

@@ -1,33 +1,15 @@
-//! What keeps other sites' pages, and stored markup, from acting in a person's browser.
+//! Refusing the requests that the pages of other sites make a browser send.
 
 use std::net::IpAddr;
 
+use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use rustls::client::verify_server_name;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
 
 use super::failure::{Failure, Kind};
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
-    require-trusted-types-for 'script'; trusted-types 'none'";
-const PROTECTIONS: [(&str, &str); 6] = [
-    ("content-security-policy", POLICY),
-    ("x-content-type-options", "nosniff"),
-    ("referrer-policy", "same-origin"),
-    ("cross-origin-opener-policy", "same-origin"),
-    ("cross-origin-resource-policy", "same-origin"),
-    ("cache-control", "no-store"),
-];
-
-pub(super) fn protect(headers: &mut HeaderMap) {
-    for (name, value) in PROTECTIONS {
-        headers.insert(HeaderName::from_static(name), HeaderValue::from_static(value));
-    }
-}
 
 /// The names under which the server may be reached. Anyone can point another name at it, and so
 /// make a browser take it for a part of their own site.

@@ -43,9 +43,9 @@ fn shorten(value: &mut Json, bytes: usize) -> bool {
 
 /// Gathers what is left out of one result.
 #[derive(Default)]
-pub(crate) struct Cuts(Vec<String>);
+pub(crate) struct Truncator(Vec<String>);
 
-impl Cuts {
+impl Truncator {
     pub fn note(&mut self, text: String) {
         if !self.0.contains(&text) {
             self.0.push(text);
@@ -85,6 +85,14 @@ impl Cuts {
             kept.push(item);
         }
         Ok(kept)
+    }
+
+    /// [`Self::list`] for an array that has been made already.
+    pub fn list_in(&mut self, array: &mut Json, limit: usize, advice: (&str, &str)) -> Result<()> {
+        if let Json::Array(items) = array {
+            *items = self.list(items.drain(..).map(Ok), limit, advice)?;
+        }
+        Ok(())
     }
 
     pub fn finish(self, mut result: Json) -> Json {

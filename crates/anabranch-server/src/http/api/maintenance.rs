@@ -1,50 +1,27 @@
-//! The database as a whole: who is asking, its size, collection, and its audit trail.
+//! The database as a whole: its size, collection, and its audit trail.
 
 use std::time::Duration;
 
+use anabranch::output::AuditReport;
 use anabranch::{Collection, Retention};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::call::{Call, Done, Reply};
+use super::call::{Call, Reply};
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
-        .routes(routes!(get_session, end_session))
         .routes(routes!(storage))
         .routes(routes!(collect))
         .routes(routes!(verify_audit))
 }
 
-#[derive(Serialize, ToSchema)]
-struct Session {
-    database: String,
-    role: String,
-    /// Whether the token has every right.
-    admin: bool,
-}
-
-/// Describe the caller
-#[utoipa::path(get, path = "/v1/me", tag = "server", responses((status = OK, body = Session)))]
-async fn get_session(call: Call) -> Reply {
-    call.read(|db| {
-        let role = db.token().map(|token| token.role.clone()).unwrap_or_default();
-        Ok(Session { database: call.peer.server.name.clone(), role, admin: db.is_admin()? })
-    })
-}
-
-/// Revoke the caller's token, if a login link made it
-#[utoipa::path(delete, path = "/v1/me", tag = "server", responses((status = OK, body = Done)))]
-async fn end_session(call: Call) -> Reply {
-    call.read(|db| db.end_session().map(|()| Done {}))
-}
-
 /// In seconds. Null is for ever.
 #[derive(Serialize, ToSchema)]
 #[schema(as = Retention)]
-struct Kept {
+struct RetentionSeconds {
     history: Option<u64>,
     threads: Option<u64>,
     items: Option<u64>,
@@ -55,7 +32,7 @@ struct Kept {
 #[derive(Serialize, ToSchema)]
 struct Storage {
     bytes: u64,
-    retention: Kept,
+    retention: RetentionSeconds,
 }
 
 /// Show the database's size, and how long things are kept
@@ -65,7 +42,7 @@ async fn storage(call: Call) -> Reply {
         let Retention { history, threads, items, forks, audit, .. } = db.retention()?;
         let [history, threads, items, forks, audit] =
             [history, threads, items, forks, audit].map(|it| it.as_ref().map(Duration::as_secs));
-        let retention = Kept { history, threads, items, forks, audit };
+        let retention = RetentionSeconds { history, threads, items, forks, audit };
         Ok(Storage { bytes: db.stored_bytes()?, retention })
     })
 }
@@ -85,18 +62,9 @@ async fn collect(call: Call) -> Reply {
     })
 }
 
-#[derive(Serialize, ToSchema)]
-struct Verified {
-    entries: u64,
-    anchor: String,
-}
-
 /// Follow the audit trail's hash chain
 #[utoipa::path(get, path = "/v1/audit/verify", tag = "server",
-    responses((status = OK, body = Verified)))]
+    responses((status = OK, body = AuditReport)))]
 async fn verify_audit(call: Call) -> Reply {
-    call.read(|db| {
-        let (entries, anchor) = db.verify_audit(None)?;
-        Ok(Verified { entries, anchor: anchor.to_string() })
-    })
+    call.read(|db| db.verify_audit(None).map(AuditReport::from))
 }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use anabranch_store::{Error, Result, Unpoisoned};
 use serde_json::{Value as Json, json};
 
-use super::conflict::{Conflict, ConflictKind, Resolution, Side};
-use super::options::OnConflict;
+use super::merges;
+use crate::merge::{Conflict, ConflictKind, OnConflict, Resolution, Side};
 use crate::sql::Value;
 
 const VERSION: u64 = 1;
@@ -18,35 +18,6 @@ pub struct ConflictFile {
     /// By fingerprint, each with its place.
     decisions: HashMap<String, (String, Resolution)>,
     used: Mutex<HashSet<String>>,
-}
-
-impl Conflict {
-    /// Changes when any of the rows involved does.
-    fn fingerprint(&self) -> String {
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(&self.rows).update(self.fork.as_bytes()).update(self.place().as_bytes());
-        hasher.finalize().to_hex()[..32].to_owned()
-    }
-
-    /// By which a decision names it. `None` if no decision can settle it.
-    pub fn id(&self) -> Option<String> {
-        self.kind.is_a_choice().then(|| self.fingerprint())
-    }
-
-    pub fn to_json(&self) -> Json {
-        json!({
-            "fork": self.fork,
-            "kind": self.kind.as_str(),
-            "table": self.table,
-            "key": self.key.as_ref().map(crate::diff::Row::to_json),
-            "column": self.column,
-            "base": self.base.to_json(),
-            "source": self.source.to_json(),
-            "target": self.target.to_json(),
-            "other": self.other.as_ref().map(crate::diff::Row::to_json),
-            "hint": self.hint,
-        })
-    }
 }
 
 fn resolution(json: &Json) -> Result<Resolution> {
@@ -70,7 +41,7 @@ fn resolution(json: &Json) -> Result<Resolution> {
 impl ConflictFile {
     pub fn write(conflicts: &[Conflict]) -> String {
         let entry = |conflict: &Conflict| {
-            let mut entry = conflict.to_json();
+            let mut entry = json!(merges::Conflict::from(conflict));
             if let Some(id) = conflict.id() {
                 entry["fingerprint"] = id.into();
                 entry["resolution"] = Json::Null;
