@@ -158,7 +158,7 @@ def test_a_mutated_message_is_what_the_serializer_makes_of_it():
             # The names stay, since they say what the serializer imports and calls.
             cut = sample.index(b"\xa7content") - 1
             fields = mutated(pick, sample[cut:], pieces, keeps_length=pick.random() < 0.8)
-            put(writer, {"mould": sample, "value": sample[:cut] + fields})
+            put(writer, {"template": sample, "value": sample[:cut] + fields})
             found = reader.get_tuple(config()).checkpoint["channel_values"]["value"]
             wanted = serde.loads_typed(serde.dumps_typed(sample[:cut] + fields))
             # A message whose id has lost its key gets a random one.

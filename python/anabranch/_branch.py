@@ -13,13 +13,14 @@ from . import _native as core
 from ._diff import Diff, table_names
 from ._errors import InvalidInput, NotFound, PermissionDenied
 from ._feed import FeedEntry, entries
-from ._files import FileOptions, Format, ImportReport, Progress, names, run_export, run_import
+from ._files import FileOptions, Format, ImportReport, Progress, names, require_lake, run_import
 from ._history import Blame, Commit, checked_limit
 from ._merge import MergeOptions, MergeResult, MergeRule, request
-from ._sql import SqlRunner, Transaction, in_thread
+from ._sql import SqlRunner, Transaction
 from ._sync import SyncOptions, SyncReport, define
 from ._thread import Thread, thread_name
-from ._time import Duration, from_micros, to_micros, to_seconds
+from ._time import Duration, to_micros
+from ._workers import in_thread
 from .dbapi import Connection
 
 if TYPE_CHECKING:
@@ -29,10 +30,9 @@ Point: TypeAlias = "str | datetime | Branch | Commit | Snapshot"
 """A branch name, a tag, a commit id or a time."""
 
 
-def _point(point: Point) -> str | int:
+def adapt_point(point: Point) -> str | int:
+    """The native module calls this for a point that is not text."""
     match point:
-        case str():
-            return point
         case datetime():
             return to_micros(point)
         case Branch():
@@ -44,26 +44,18 @@ def _point(point: Point) -> str | int:
     raise InvalidInput(f"{point!r} is not a point; give a branch, a tag, a commit id or a datetime")
 
 
-class Snapshot(SqlRunner):
-    """The data of one commit, read-only. It is safe from collection while you hold it."""
+class DataSource(SqlRunner):
+    """What branches and snapshots have in common."""
 
-    _native: core.Snapshot
+    _native: core.Branch | core.Snapshot
 
-    def __init__(self, db: Database, native: core.Snapshot) -> None:
+    def __init__(self, db: Database, native: core.Branch | core.Snapshot) -> None:
         self._db = db
         self._native = native
 
-    @property
-    def commit(self) -> Commit:
-        return Commit._from_record(self._native.commit())
-
     def connect(self) -> Connection:
-        """A read-only PEP 249 connection."""
+        """A PEP 249 connection, for pandas, SQLAlchemy and code written for `sqlite3`."""
         return Connection(self._db, self._native.connect())
-
-    def diff(self, against: Point, *, tables: Iterable[str] | None = None) -> Diff:
-        """What has changed from `against` to this snapshot."""
-        return Diff(self._native.diff(_point(against), table_names(tables)))
 
     def export(
         self,
@@ -79,20 +71,31 @@ class Snapshot(SqlRunner):
         A SQLite file takes every table. In CSV, text that a spreadsheet would run or convert gets
         an apostrophe in front, unless `raw`.
         """
-        return run_export(self._native, path, (table, query, format), raw)
+        require_lake()
+        return core.export(self._native, path, (table, query, format), raw)
+
+
+class Snapshot(DataSource):
+    """The data of one commit, read-only. It is safe from collection while you hold it."""
+
+    _native: core.Snapshot
+
+    @property
+    def commit(self) -> Commit:
+        return self._native.commit()
+
+    def diff(self, against: Point, *, tables: Iterable[str] | None = None) -> Diff:
+        """What has changed from `against` to this snapshot."""
+        return Diff(self._native.diff(against, table_names(tables)))
 
     def __repr__(self) -> str:
         return f"<anabranch.Snapshot {self.commit.id}>"
 
 
-class Branch(SqlRunner):
+class Branch(DataSource):
     """A line of history, with its tables and its checkpoints. Each write is a commit."""
 
     _native: core.Branch
-
-    def __init__(self, db: Database, native: core.Branch) -> None:
-        self._db = db
-        self._native = native
 
     @property
     def name(self) -> str:
@@ -111,12 +114,11 @@ class Branch(SqlRunner):
 
     @property
     def created_at(self) -> datetime:
-        return from_micros(self._native.info()[1])
+        return self._native.info()[1]
 
     @property
     def expires_at(self) -> datetime | None:
-        micros = self._native.info()[2]
-        return None if micros is None else from_micros(micros)
+        return self._native.info()[2]
 
     @contextmanager
     def transaction(self, message: str | None = None) -> Iterator[Transaction]:
@@ -127,10 +129,6 @@ class Branch(SqlRunner):
             native.commit(None)
         finally:
             native.close()
-
-    def connect(self) -> Connection:
-        """A PEP 249 connection, for pandas, SQLAlchemy and code written for `sqlite3`."""
-        return Connection(self._db, self._native.connect())
 
     def import_sqlite(self, path: str | os.PathLike[str]) -> dict[str, int]:
         """Copy in everything from a SQLite file, in one commit. Returns the rows of each table."""
@@ -159,18 +157,6 @@ class Branch(SqlRunner):
             raise InvalidInput("give a URL that starts with postgresql://")
         return run_import(self._native, url, names(tables), {}, progress)
 
-    def export(
-        self,
-        path: str | os.PathLike[str],
-        table: str | None = None,
-        *,
-        query: str | None = None,
-        format: Format | None = None,
-        raw: bool = False,
-    ) -> int | None:
-        """`Snapshot.export` of the head."""
-        return self.at(self.name).export(path, table, query=query, format=format, raw=raw)
-
     def changes(
         self,
         since: Point | None = None,
@@ -184,12 +170,11 @@ class Branch(SqlRunner):
         A `cursor` remembers the last commit that the loop has gone past, and keeps what comes after
         it from collection. `tables` are names or patterns, such as `"agent.*"`.
         """
-        point = None if since is None else _point(since)
-        return entries(core.Feed(self._native, point, cursor, table_names(tables)), follow)
+        return entries(self._native.changes(since, cursor, table_names(tables)), follow)
 
     def drop_cursor(self, name: str) -> None:
         """Forget a cursor of the change feed, and let go of the history that it keeps."""
-        core.Feed.drop_cursor(self._native, name)
+        self._native.drop_cursor(name)
 
     def sync_to_delta(
         self,
@@ -223,11 +208,11 @@ class Branch(SqlRunner):
 
     def log(self, limit: int | None = None) -> list[Commit]:
         """The head and its ancestors, newest first."""
-        return [Commit._from_record(record) for record in self._native.log(checked_limit(limit))]
+        return self._native.log(checked_limit(limit))
 
     def at(self, point: Point) -> Snapshot:
         """The data at a point, read-only. A time refers to this branch."""
-        return Snapshot(self._db, self._native.at(_point(point)))
+        return Snapshot(self._db, self._native.at(point))
 
     def blame(
         self, table: str, key: Mapping[str, object], *, column: str | None = None
@@ -236,8 +221,7 @@ class Branch(SqlRunner):
 
         There are several, newest first, only if a merge combined cells from both of its sides.
         """
-        found = self._native.blame(table, key, column)
-        return [Blame(Commit._from_record(it[0]), *it[1:]) for it in found]
+        return self._native.blame(table, key, column)
 
     def lineage(
         self, *, since: Commit | str | None = None, namespace: str = "anabranch"
@@ -255,18 +239,18 @@ class Branch(SqlRunner):
 
     def create_token(self, *, ttl: Duration | None = None, note: str | None = None) -> str:
         """Make a token for the server that opens this branch alone, and ends with it."""
-        return self._native.create_token(None if ttl is None else to_seconds(ttl), note)
+        return self._native.create_token(ttl, note)
 
     def tag(self, name: str, *, at: Point | None = None) -> str:
         """Name the head, or `at`, and keep its data for good. Returns the commit id."""
-        return self._native.tag(name, None if at is None else _point(at))
+        return self._native.tag(name, at)
 
     def reset(self, point: Point) -> str:
         """Move the head to a point, and return its commit id. Checkpoints stay as they are.
 
         The old head can be read, forked and reset to while it is inside the history window.
         """
-        return self._native.reset(_point(point))
+        return self._native.reset(point)
 
     def fork(
         self, name: str | None = None, *, at: Point | None = None, ttl: Duration | None = None
@@ -275,14 +259,11 @@ class Branch(SqlRunner):
 
         It is discarded after `ttl`, if one is given.
         """
-        point = None if at is None else _point(at)
-        seconds = None if ttl is None else to_seconds(ttl)
-        return Branch(self._db, self._native.fork(name, point, seconds))
+        return Branch(self._db, self._native.fork(name, at, ttl))
 
     def diff(self, against: Point | None = None, *, tables: Iterable[str] | None = None) -> Diff:
         """What has changed since the merge base with the parent, or since `against`."""
-        point = None if against is None else _point(against)
-        return Diff(self._native.diff(point, table_names(tables)))
+        return Diff(self._native.diff(against, table_names(tables)))
 
     def merge(
         self, into: Branch | str | None = None, **options: Unpack[MergeOptions]
@@ -319,7 +300,7 @@ class Branch(SqlRunner):
 
     def revert(self, commit: Point, **options: Unpack[MergeOptions]) -> MergeResult:
         """Undo one commit or merge with a new commit, and keep what came after it."""
-        return self._native.revert(_point(commit), request(options, self._snapshot))
+        return self._native.revert(commit, request(options, self._snapshot))
 
     def set_merge_rule(self, table: str, column: str, rule: MergeRule | None) -> None:
         """Set what merges do with a cell of this column that both sides have changed."""
@@ -336,7 +317,7 @@ class Branch(SqlRunner):
         if options.get("dry_run"):
             raise InvalidInput("an attempt cannot be a dry run: it would discard the work")
         asked = request(options, self._snapshot)
-        fork = self._native.fork_for_attempt(None if ttl is None else to_seconds(ttl))
+        fork = self._native.fork_for_attempt(ttl)
         try:
             yield Branch(self._db, fork)
             self._native.merge_attempt(fork, asked)

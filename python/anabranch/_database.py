@@ -15,7 +15,7 @@ from ._errors import InvalidInput
 from ._governance import Governed
 from ._plain import PLAIN
 from ._sync import SyncReport
-from ._time import Duration, from_micros, to_seconds
+from ._time import Duration
 from .dbapi import Connection
 
 _MIN_CACHE_BYTES = 1 << 16
@@ -131,16 +131,11 @@ class Database(Governed):
         self, role: str, *, ttl: Duration | None = None, note: str | None = None
     ) -> str:
         """Make a token for the server. Only its hashes are stored, so it cannot be shown again."""
-        return self._native.create_token(role, None if ttl is None else to_seconds(ttl), note)
+        return self._native.create_token(role, ttl, note)
 
     def tokens(self) -> list[TokenInfo]:
         """The tokens that still work, oldest first."""
-        return [
-            TokenInfo(
-                id, role, note, from_micros(made), None if end is None else from_micros(end), branch
-            )
-            for id, role, note, made, end, branch in self._native.tokens()
-        ]
+        return self._native.tokens()
 
     def revoke_token(self, token: str) -> None:
         """End a token, given itself or its id. Open connections lose it too."""
@@ -155,7 +150,7 @@ class Database(Governed):
             raise InvalidInput("name the job to rebuild")
         jobs = _native.Syncs(self._native)
         names = jobs.names() if name is None else [name]
-        return [SyncReport(*jobs.run(it, rebuild)) for it in names]
+        return [jobs.run(it, rebuild) for it in names]
 
     def drop_sync(self, name: str) -> None:
         """Forget a job. What it has written stays, and a table that it filled becomes writable."""
@@ -163,11 +158,11 @@ class Database(Governed):
 
     def gc(self) -> GcReport:
         """Remove what nothing refers to, and give the space back. This also runs by itself."""
-        return GcReport(*self._native.gc())
+        return self._native.gc()
 
     def check(self) -> CheckReport:
         """Verify every checksum, and the structure of every branch. Raises `Corrupt`."""
-        return CheckReport(*self._native.check())
+        return self._native.check()
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Copy the database, with its branches and history, to a new file or storage URL."""
@@ -225,7 +220,7 @@ def open(
         raise InvalidInput(f"durability is 'full' or 'relaxed', not {durability!r}")
     if cache_bytes < _MIN_CACHE_BYTES:
         raise InvalidInput(f"cache_bytes must be at least {_MIN_CACHE_BYTES}, not {cache_bytes}")
-    place, relaxed, seconds = os.fspath(path), durability == "relaxed", to_seconds(timeout)
+    place, relaxed = os.fspath(path), durability == "relaxed"
     if password is not None and not (callable(password) and place.startswith("postgres")):
         raise InvalidInput("password is a function, and is for postgres:// storage")
     if _native.is_url(place):
@@ -233,12 +228,12 @@ def open(
             raise InvalidInput("durability is the server's to choose; see `anabranch serve --help`")
         if role is not None:
             raise InvalidInput("on a server the token decides the role; leave role out")
-        native = _native.Database.on_server(place, token, ca_file, cache_bytes, seconds, actor)
+        native = _native.Database.on_server(place, token, ca_file, cache_bytes, timeout, actor)
     elif token is not None or ca_file is not None:
         raise InvalidInput("token and ca_file are for a server's URL, which starts with http")
     else:
         access = (create, password)
-        native = _native.Database(path, access, relaxed, cache_bytes, seconds, (actor, role))
+        native = _native.Database(path, access, relaxed, cache_bytes, timeout, (actor, role))
     return Database(native, _native.Database.shown(place) if "://" in place else place, cache_bytes)
 
 

@@ -54,20 +54,16 @@ class Diff:
 
     @cached_property
     def schema(self) -> list[SchemaChange]:
-        return [SchemaChange(*change) for change in self._native.schema()]
+        return self._native.schema()
 
     @cached_property
     def counts(self) -> dict[str, Counts]:
         """For each table that has changed rows."""
-        return counts_by_table(self._native.counts())
+        return self._native.counts()
 
     def patch(self, dialect: Literal["sqlite", "postgres"]) -> str:
         """One transaction of SQL that fails whole if a row no longer has its old values."""
         return self._native.patch(dialect)
-
-
-def counts_by_table(counts: list[tuple[str, int, int, int]]) -> dict[str, Counts]:
-    return {table: Counts(*numbers) for table, *numbers in counts}
 
 
 def table_names(tables: Iterable[str] | None) -> list[str] | None:

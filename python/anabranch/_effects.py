@@ -9,7 +9,7 @@ from typing import Any
 from . import _native
 from ._errors import Busy, Error, InvalidInput, UnknownOutcome
 from ._thread import thread_name
-from ._time import Duration, to_seconds
+from ._time import Duration
 from ._workers import in_storage_thread
 
 _POLL_SECONDS = 0.01
@@ -44,8 +44,7 @@ class Once:
         if (id(db), key) in _ACTING.get():
             raise InvalidInput(f"effect {key!r} asks for itself, and would wait for ever")
         self._db, self._codec, self._key = db, codec, key
-        seconds = None if ttl is None else to_seconds(ttl)
-        self._options = (retry, seconds, None if thread is None else thread_name(thread))
+        self._options = (retry, ttl, None if thread is None else thread_name(thread))
 
     def call(self, act: Callable[[str], Any]) -> Any:
         if not callable(act) or iscoroutinefunction(act):

@@ -34,9 +34,8 @@ def entries(feed: _native.Feed, follow: bool) -> Iterator[FeedEntry]:
                 if row is not None:
                     yield FeedEntry(commit, from_micros(micros), *row)
                 elif schema is not None:
-                    change = SchemaChange(*schema)
                     yield FeedEntry(
-                        commit, from_micros(micros), change.table, "schema", schema=change
+                        commit, from_micros(micros), schema.table, "schema", schema=schema
                     )
                 done += 1
             done = 0

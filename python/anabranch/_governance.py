@@ -9,7 +9,7 @@ from . import _native
 from ._errors import InvalidInput
 from ._records import GrantRecord
 from ._thread import thread_name
-from ._time import Duration, from_micros, to_seconds
+from ._time import Duration
 
 Privilege: TypeAlias = Literal["read", "write", "schema", "fork", "merge", "time_travel", "admin"]
 
@@ -110,7 +110,7 @@ class Governed:
 
         Raises `Corrupt` if an entry has been changed or removed.
         """
-        return AuditReport(*self._governance.verify_audit(anchor))
+        return self._governance.verify_audit(anchor)
 
     def retention(self) -> dict[str, timedelta | None]:
         """The settings of `set_retention`. `None` is for ever."""
@@ -140,14 +140,11 @@ class Governed:
             audit: After an entry is made.
             dry_run: Change nothing, and return what would be deleted now.
         """
-        given = history, threads, items, forks, audit
-        windows = [None if window is None else to_seconds(window) for window in given]
-        if not dry_run:
-            self._governance.set_retention(windows)
-            return None
-        due = self._governance.preview_retention(windows)
-        start = None if due[0] is None else from_micros(due[0])
-        return RetentionReport(start, *due[1:5], dict(due[5]))
+        windows = [history, threads, items, forks, audit]
+        if dry_run:
+            return self._governance.preview_retention(windows)
+        self._governance.set_retention(windows)
+        return None
 
     def hold(
         self, name: str, *, threads: str | None = None, namespace: Sequence[str] | None = None
@@ -177,11 +174,10 @@ class Governed:
         """
         match thread, _names(namespace, "namespace"), table, key, cascade:
             case id, None, None, None, False if id is not None:
-                done = self._governance.erase_thread(thread_name(id))
+                return self._governance.erase_thread(thread_name(id))
             case None, list(path), None, None, False:
-                done = self._governance.erase_namespace(path)
+                return self._governance.erase_namespace(path)
             case None, None, str(name), cells, _ if cells is not None:
-                done = self._governance.erase_row(name, cells, cascade)
+                return self._governance.erase_row(name, cells, cascade)
             case _:
                 raise InvalidInput("give one of: thread; namespace; table with key")
-        return ErasureReport(*done)

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
 
 from ._errors import InvalidInput
-from ._records import CommitRecord
-from ._time import from_micros
 
 _MAX_LIMIT = 2**32 - 1
 
@@ -31,12 +28,6 @@ class Commit:
 
     def __hash__(self) -> int:
         return hash(self.id)
-
-    @classmethod
-    def _from_record(cls, record: CommitRecord) -> Self:
-        return cls(
-            record[0], record[1], from_micros(record[2]), *record[3:9], dict(record[9]), record[10]
-        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from . import _native
-from ._diff import Counts, counts_by_table, table_names
+from ._diff import Counts, table_names
 from ._errors import Error, InvalidInput
 
 if TYPE_CHECKING:
@@ -106,14 +106,3 @@ def request(
         check=checked if check else None,
         skip_failures=on_error == "skip",
     )
-
-
-def result_of(
-    commit: str | None,
-    counts: list[tuple[str, int, int, int]],
-    conflicts: list[Conflict],
-    resolved: list[Conflict],
-    skipped: list[tuple[str, Error]],
-    threads: int,
-) -> MergeResult:
-    return MergeResult(commit, counts_by_table(counts), conflicts, resolved, dict(skipped), threads)

@@ -1,4 +1,4 @@
-"""The shapes in which data crosses to and from the native module."""
+"""The tuples in which data crosses to and from the native module."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, TypedDict
@@ -20,20 +20,6 @@ ItemRecord: TypeAlias = tuple[list[str], str, Stored, int, int, float | None, fl
 """Namespace, key, value, creation, update, score, seconds to live, and whether to refresh it."""
 
 RowsRecord: TypeAlias = tuple[list[str], list[tuple[Any, ...]], int, int | None]
-
-CommitRecord: TypeAlias = tuple[
-    str,
-    list[str],
-    int,
-    str,
-    str | None,
-    str,
-    str | None,
-    str | None,
-    str | None,
-    list[tuple[str, list[str]]],
-    list[str],
-]
 
 GrantRecord: TypeAlias = tuple[
     str, str | None, str | None, list[str] | None, str | None, list[str] | None

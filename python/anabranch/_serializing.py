@@ -21,7 +21,7 @@ class Serializer:
     transcript_class: Callable[[str, int], Any]
     splits_dicts: bool
     """Whether the keys of a dictionary may be stored apart from it, and so unencrypted."""
-    moulded_classes: tuple[type, ...] = ()
+    templated_classes: tuple[type, ...] = ()
     """Messages that `loads_typed` treats alike if only their scalars differ, `type` and `status`
     aside."""
 

@@ -1,25 +1,17 @@
-"""Running SQL: what branches, snapshots and transactions have in common."""
+"""Running SQL: what branches, snapshots, transactions and workspaces have in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from . import _files
+from . import _frames
 from . import _native as core
 from ._parameters import Parameters
+from ._records import RowsRecord
+from ._workers import in_thread
 
 T = TypeVar("T")
-
-
-async def in_thread(call: Callable[[], T]) -> T:
-    # Imported late, because it would double the start-up time of the command.
-    import asyncio
-
-    cancellation = core.Cancellation()
-    try:
-        return await asyncio.to_thread(lambda: cancellation.run(call))
-    finally:
-        cancellation.cancel()
 
 
 @dataclass(slots=True)
@@ -38,15 +30,31 @@ class Result:
 
     def to_arrow(self) -> Any:
         """A `pyarrow.Table`. Each column has the narrowest type that holds all of its values."""
-        return _files.to_arrow(self.columns, self.rows)
+        return _frames.to_arrow(self.columns, self.rows)
 
     def to_pandas(self) -> Any:
         """A `pandas.DataFrame`, in which no integer is rounded."""
-        return _files.to_pandas(self.columns, self.rows)
+        return _frames.to_pandas(self.columns, self.rows)
+
+
+class ForwardedSql(ABC):
+    """Stands in for a native `SqlRunner`, where each call has to choose the real one."""
+
+    @abstractmethod
+    def _run(self, work: Callable[[core.SqlRunner], T]) -> T: ...
+
+    def execute(self, *args: Any) -> RowsRecord:
+        return self._run(lambda target: target.execute(*args))
+
+    def executemany(self, *args: Any) -> RowsRecord:
+        return self._run(lambda target: target.executemany(*args))
+
+    def executescript(self, *args: Any) -> None:
+        self._run(lambda target: target.executescript(*args))
 
 
 class SqlRunner:
-    _native: core.Branch | core.Snapshot | core.Transaction
+    _native: core.SqlRunner | ForwardedSql
 
     def execute(self, sql: str, parameters: Parameters = ()) -> Result:
         """Run one statement, with `?` or `:name` parameters."""

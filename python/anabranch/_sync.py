@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
 from . import _native
-from ._time import Duration, to_seconds
+from ._time import Duration
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +44,12 @@ def define(
 ) -> SyncReport:
     if unknown := options.keys() - SyncOptions.__optional_keys__:
         raise TypeError(f"{min(unknown)!r} is not an option of a sync")
-    follow, every, catalog = options.get("follow"), options.get("every"), options.get("catalog")
+    follow, catalog = options.get("follow"), options.get("catalog")
     mode = options.get("mode") or ("continuous" if follow else "triggered")
-    schedule = (options.get("name"), mode, None if every is None else to_seconds(every))
+    schedule = (options.get("name"), mode, options.get("every"))
     listing = None if catalog is None else (catalog.url, catalog.schema, dict(catalog.principals))
     rebuild = bool(options.get("rebuild"))
-    report = SyncReport(*_native.Syncs.define(branch, what, schedule, listing, rebuild))
+    report = _native.Syncs.define(branch, what, schedule, listing, rebuild)
     if follow:
         _native.Syncs(db).follow(report.name)
     return report

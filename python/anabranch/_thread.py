@@ -13,7 +13,7 @@ from ._errors import InvalidInput
 from ._history import checked_limit
 from ._records import CheckpointRecord, StateRecord
 from ._sql import Transaction
-from ._time import Duration, from_micros, to_seconds
+from ._time import Duration, from_micros
 
 if TYPE_CHECKING:
     from ._branch import Branch
@@ -98,8 +98,7 @@ class Thread:
         ttl: Duration | None = None,
     ) -> Thread:
         """This thread on a new branch, with its state and the data as of checkpoint `at`."""
-        seconds = None if ttl is None else to_seconds(ttl)
-        native = self._native.fork(name, _checkpoint_id(at), seconds)
+        native = self._native.fork(name, _checkpoint_id(at), ttl)
         return Thread(type(self.branch)(self.branch._db, native.branch()), native)
 
     def _state(self, record: CheckpointRecord) -> dict[str, Any]:

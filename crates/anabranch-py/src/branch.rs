@@ -1,64 +1,24 @@
+//! A branch's operations. Those that run SQL are in `sql.rs`.
+
 use std::path::PathBuf;
 
-use anabranch::{Commit, ForkOptions, Origin, Point, Protection, Timestamp, TokenOptions};
+use anabranch::{FeedOptions, ForkOptions, Protection, TokenOptions, output};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
-use crate::calls::{call, seconds};
+use crate::arguments::{PyDuration, PyKey, PyPoint};
+use crate::call::call;
 use crate::checkpoints::Checkpoints;
-use crate::connection::{Connection, Transaction};
 use crate::diff::Diff;
-use crate::governance;
-use crate::many_rows::ManyRows;
+use crate::feed::Feed;
 use crate::merge::Request;
-use crate::sql_values::{self, PyRows};
+use crate::results::{PyOutput, ToPython};
+use crate::snapshot::Snapshot;
+use crate::sql::DataSource;
 use crate::thread::Thread;
-use crate::workspace::{PyLimits, confinement};
+use crate::transaction::Transaction;
 
-/// A point as text, or a time in microseconds.
-#[derive(FromPyObject)]
-pub enum PyPoint {
-    Text(String),
-    Time(i64),
-}
-
-impl From<PyPoint> for Point {
-    fn from(point: PyPoint) -> Self {
-        match point {
-            PyPoint::Text(text) => text.as_str().into(),
-            PyPoint::Time(micros) => Timestamp::from_micros(micros).into(),
-        }
-    }
-}
-
-type Text = Option<String>;
-/// Id, parents, time, actor, message, branch, thread, checkpoint, node, reads and writes.
-type PyCommit =
-    (String, Vec<String>, i64, String, Text, String, Text, Text, Text, Reads, Vec<String>);
-type Reads = Vec<(String, Vec<String>)>;
-/// Commit, columns, merge, and whether it is exact.
-type PyBlame = (PyCommit, Vec<String>, Text, bool);
-
-fn describe(commit: &Commit) -> PyCommit {
-    let parents = commit.parents.iter().map(ToString::to_string).collect();
-    let (info, Origin { thread, checkpoint, node }) =
-        (commit.info.clone(), commit.info.origin.clone());
-    let (id, time) = (commit.id.to_string(), commit.time.micros());
-    (
-        id,
-        parents,
-        time,
-        info.actor,
-        info.message,
-        commit.branch.clone(),
-        thread,
-        checkpoint,
-        node,
-        info.reads,
-        info.writes,
-    )
-}
-
-#[pyclass(frozen, module = "anabranch._native")]
+#[pyclass(frozen, extends = DataSource, module = "anabranch._native")]
 pub struct Branch(pub anabranch::Branch);
 
 #[pymethods]
@@ -72,40 +32,14 @@ impl Branch {
     }
 
     /// Parent, creation and expiry.
-    fn info(&self, py: Python<'_>) -> PyResult<(Option<String>, i64, Option<i64>)> {
+    fn info<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
         let info = call(py, || self.0.info())?;
-        Ok((info.parent, info.created_at.micros(), info.expires_at.map(Timestamp::micros)))
-    }
-
-    fn execute<'py>(
-        &self,
-        py: Python<'py>,
-        sql: &str,
-        params: &Bound<'py, PyAny>,
-    ) -> PyResult<PyRows<'py>> {
-        sql_values::execute(params, |params| call(py, || self.0.execute(sql, params)))
-    }
-
-    fn executemany<'py>(
-        &self,
-        py: Python<'py>,
-        sql: &str,
-        rows: &Bound<'_, PyAny>,
-    ) -> PyResult<PyRows<'py>> {
-        let rows = ManyRows::new(rows)?;
-        sql_values::rows(py, call(py, || self.0.execute_many(sql, rows))?)
-    }
-
-    fn executescript(&self, py: Python<'_>, script: &str) -> PyResult<()> {
-        call(py, || self.0.execute_script(script))
+        (info.parent, info.created_at.to_python(py)?, info.expires_at.to_python(py)?)
+            .into_bound_py_any(py)
     }
 
     fn transaction(&self, py: Python<'_>, message: Option<&str>) -> PyResult<Transaction> {
         call(py, || self.0.transaction(message)).map(Transaction::plain)
-    }
-
-    fn connect(&self, py: Python<'_>) -> PyResult<Connection> {
-        call(py, || self.0.connect()).map(Connection::new)
     }
 
     fn import_sqlite(&self, py: Python<'_>, path: PathBuf) -> PyResult<Vec<(String, u64)>> {
@@ -113,8 +47,25 @@ impl Branch {
         Ok(tables.into_iter().map(|table| (table.name, table.rows)).collect())
     }
 
-    fn log(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Vec<PyCommit>> {
-        Ok(call(py, || self.0.log(limit))?.iter().map(|commit| describe(commit)).collect())
+    fn changes(
+        &self,
+        py: Python<'_>,
+        since: Option<PyPoint>,
+        cursor: Option<String>,
+        tables: Option<Vec<String>>,
+    ) -> PyResult<Feed> {
+        let mut options = FeedOptions::default();
+        (options.since, options.cursor, options.tables) = (since.map(Into::into), cursor, tables);
+        call(py, || self.0.changes(options)).map(Feed::new)
+    }
+
+    fn drop_cursor(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        call(py, || self.0.drop_cursor(name))
+    }
+
+    fn log<'py>(&self, py: Python<'py>, limit: Option<usize>) -> PyOutput<'py> {
+        let commits = call(py, || self.0.log(limit))?;
+        Vec::from_iter(commits.iter().map(|commit| output::Commit::from(&**commit))).to_python(py)
     }
 
     fn at(&self, py: Python<'_>, point: PyPoint) -> PyResult<Snapshot> {
@@ -130,20 +81,15 @@ impl Branch {
         call(py, || self.0.data_for_work(point, &savers)).map(Snapshot)
     }
 
-    fn blame(
+    fn blame<'py>(
         &self,
-        py: Python<'_>,
+        py: Python<'py>,
         table: &str,
-        key: &Bound<'_, PyAny>,
+        key: PyKey,
         column: Option<&str>,
-    ) -> PyResult<Vec<PyBlame>> {
-        let key = governance::key(py, key)?;
-        let writers = call(py, || self.0.blame(table, key, column))?.into_iter();
-        Ok(writers
-            .map(|it| {
-                (describe(&it.commit), it.columns, it.merge.map(|id| id.to_string()), it.is_exact)
-            })
-            .collect())
+    ) -> PyOutput<'py> {
+        let writers = call(py, || self.0.blame(table, key.0, column))?;
+        Vec::from_iter(writers.iter().map(output::Blame::from)).to_python(py)
     }
 
     /// Each as JSON.
@@ -168,9 +114,13 @@ impl Branch {
         call(py, || self.0.unprotect())
     }
 
-    fn create_token(&self, py: Python<'_>, ttl: Option<f64>, note: Text) -> PyResult<String> {
-        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
-        call(py, || self.0.create_token(TokenOptions { ttl, note }))
+    fn create_token(
+        &self,
+        py: Python<'_>,
+        ttl: Option<PyDuration>,
+        note: Option<String>,
+    ) -> PyResult<String> {
+        call(py, || self.0.create_token(TokenOptions { ttl: ttl.map(Into::into), note }))
     }
 
     fn tag(&self, py: Python<'_>, name: &str, at: Option<PyPoint>) -> PyResult<String> {
@@ -186,10 +136,10 @@ impl Branch {
         py: Python<'_>,
         name: Option<String>,
         at: Option<PyPoint>,
-        ttl: Option<f64>,
+        ttl: Option<PyDuration>,
     ) -> PyResult<Self> {
-        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
-        call(py, || self.0.fork_with(ForkOptions { name, at: at.map(Into::into), ttl })).map(Self)
+        let options = ForkOptions { name, at: at.map(Into::into), ttl: ttl.map(Into::into) };
+        call(py, || self.0.fork_with(options)).map(Self)
     }
 
     fn diff(
@@ -210,26 +160,16 @@ impl Branch {
         py: Python<'py>,
         sources: Vec<Py<Self>>,
         request: Request,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    ) -> PyOutput<'py> {
         let sources: Vec<_> = sources.iter().map(|source| source.get().0.clone()).collect();
         request.run(py, |options, check| self.0.merge_all(&sources, options, check))
     }
 
-    fn merge_attempt<'py>(
-        &self,
-        py: Python<'py>,
-        fork: &Self,
-        request: Request,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    fn merge_attempt<'py>(&self, py: Python<'py>, fork: &Self, request: Request) -> PyOutput<'py> {
         request.run(py, |options, check| self.0.merge_attempt(&fork.0, options, check))
     }
 
-    fn revert<'py>(
-        &self,
-        py: Python<'py>,
-        commit: PyPoint,
-        request: Request,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    fn revert<'py>(&self, py: Python<'py>, commit: PyPoint, request: Request) -> PyOutput<'py> {
         request.run(py, |options, check| self.0.revert(commit, options, check))
     }
 
@@ -243,9 +183,8 @@ impl Branch {
         call(py, || self.0.set_merge_rule(table, column, rule.map(str::parse).transpose()?))
     }
 
-    fn fork_for_attempt(&self, py: Python<'_>, ttl: Option<f64>) -> PyResult<Self> {
-        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
-        call(py, || self.0.fork_for_attempt(ttl)).map(Self)
+    fn fork_for_attempt(&self, py: Python<'_>, ttl: Option<PyDuration>) -> PyResult<Self> {
+        call(py, || self.0.fork_for_attempt(ttl.map(Into::into))).map(Self)
     }
 
     fn discard(&self, py: Python<'_>) -> PyResult<()> {
@@ -258,68 +197,5 @@ impl Branch {
 
     fn checkpoints(&self) -> Checkpoints {
         Checkpoints(self.0.checkpoints())
-    }
-}
-
-#[pyclass(frozen, module = "anabranch._native")]
-pub struct Snapshot(pub anabranch::Snapshot);
-
-#[pymethods]
-impl Snapshot {
-    fn id(&self) -> String {
-        self.0.commit().id.to_string()
-    }
-
-    fn execute_confined<'py>(
-        &self,
-        py: Python<'py>,
-        sql: &str,
-        params: &Bound<'py, PyAny>,
-        limits: PyLimits,
-    ) -> PyResult<PyRows<'py>> {
-        let limits = confinement(py, limits)?;
-        sql_values::execute(params, |params| {
-            call(py, || self.0.execute_confined(sql, params, limits))
-        })
-    }
-
-    fn commit(&self) -> PyCommit {
-        describe(self.0.commit())
-    }
-
-    fn diff(
-        &self,
-        py: Python<'_>,
-        against: PyPoint,
-        tables: Option<Vec<String>>,
-    ) -> PyResult<Diff> {
-        call(py, || Diff::of(self.0.diff(against)?, tables))
-    }
-
-    fn execute<'py>(
-        &self,
-        py: Python<'py>,
-        sql: &str,
-        params: &Bound<'py, PyAny>,
-    ) -> PyResult<PyRows<'py>> {
-        sql_values::execute(params, |params| call(py, || self.0.execute(sql, params)))
-    }
-
-    fn executemany<'py>(
-        &self,
-        py: Python<'py>,
-        sql: &str,
-        rows: &Bound<'_, PyAny>,
-    ) -> PyResult<PyRows<'py>> {
-        let rows = ManyRows::new(rows)?;
-        sql_values::rows(py, call(py, || self.0.connect()?.execute_many(sql, rows))?)
-    }
-
-    fn executescript(&self, py: Python<'_>, script: &str) -> PyResult<()> {
-        call(py, || self.0.connect()?.execute_script(script, |_| Ok(())))
-    }
-
-    fn connect(&self, py: Python<'_>) -> PyResult<Connection> {
-        call(py, || self.0.connect()).map(Connection::new)
     }
 }

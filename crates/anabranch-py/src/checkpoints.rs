@@ -8,8 +8,10 @@ use anabranch::workspace::{DataRef, FailedAttempt};
 use anabranch::{Result, Timestamp};
 use pyo3::prelude::*;
 
-use crate::calls::{Exclusive, call, seconds};
+use crate::arguments::PyDuration;
+use crate::call::call;
 use crate::codec::Stored;
+use crate::exclusive::Exclusive;
 
 /// Thread, namespace and id.
 type PyKey = (String, String, String);
@@ -193,10 +195,9 @@ impl Checkpoints {
         call(py, || self.0.copy_thread(source, target))
     }
 
-    fn lock(&self, py: Python<'_>, thread: &str, wait: f64) -> PyResult<ThreadLock> {
-        let wait = seconds(py, wait)?;
+    fn lock(&self, py: Python<'_>, thread: &str, wait: PyDuration) -> PyResult<ThreadLock> {
         Ok(ThreadLock(Exclusive::new(
-            call(py, || self.0.lock(thread, wait))?,
+            call(py, || self.0.lock(thread, wait.0))?,
             "the lock is released",
         )))
     }

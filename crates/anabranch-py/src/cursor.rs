@@ -5,8 +5,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use crate::calls::raise;
-use crate::connection::Connection;
+use crate::errors::raise;
+use crate::sql::{self, SqlRunner};
 use crate::sql_values;
 
 /// It is never borrowed while Python code or the engine runs, so threads and callbacks can use it.
@@ -29,7 +29,7 @@ pub struct Cursor {
     rows: Option<std::vec::IntoIter<Vec<Value>>>,
 }
 
-type Statement = fn(&Connection, &str, &Bound<'_, PyAny>) -> PyResult<Rows>;
+type Statement = fn(&Bound<'_, SqlRunner>, &str, &Bound<'_, PyAny>) -> PyResult<Rows>;
 
 impl Cursor {
     /// A workspace puts a Python object in front of its connection, whose `method` is called instead.
@@ -41,8 +41,8 @@ impl Cursor {
     ) -> PyResult<Bound<'py, Self>> {
         Self::_require_open(&cursor)?;
         let native = cursor.borrow().native.as_ref().expect("it is open").bind(cursor.py()).clone();
-        let run = || match native.cast_exact::<Connection>() {
-            Ok(connection) => direct(connection.get(), sql.extract()?, parameters),
+        let run = || match native.cast::<SqlRunner>() {
+            Ok(connection) => direct(connection, sql.extract()?, parameters),
             Err(_) => sql_values::rows_of(&native.call_method1(method, (sql, parameters))?),
         };
         let (Rows { columns, rows, changed, last_rowid, .. }, outcome) = match run() {
@@ -94,7 +94,7 @@ impl Cursor {
         parameters: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, Self>> {
         let none = PyTuple::empty(cursor.py()).into_any();
-        Self::run(cursor, ("execute", Connection::run_once), sql, parameters.unwrap_or(&none))
+        Self::run(cursor, ("execute", sql::execute), sql, parameters.unwrap_or(&none))
     }
 
     fn executemany<'py>(
@@ -102,7 +102,7 @@ impl Cursor {
         sql: &Bound<'py, PyAny>,
         rows: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, Self>> {
-        Self::run(cursor, ("executemany", Connection::run_many), sql, rows)
+        Self::run(cursor, ("executemany", sql::execute_many), sql, rows)
     }
 
     fn fetchone<'py>(cursor: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {

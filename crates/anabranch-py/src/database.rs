@@ -1,21 +1,21 @@
+//! Opening a database, and its own operations. Those for admins are in `governance.rs`.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anabranch::{
-    BranchInfo, Claim, Durability, Error, ErrorKind, OnceOptions, Options, Timestamp, TokenInfo,
-    TokenOptions,
+    BranchInfo, Claim, Durability, Error, ErrorKind, OnceOptions, Options, TokenOptions,
 };
 use anabranch_backends::Password;
 use anabranch_client::ClientOptions;
 use pyo3::prelude::*;
 
+use crate::arguments::PyDuration;
 use crate::branch::Branch;
-use crate::calls::{call, seconds};
+use crate::call::call;
 use crate::codec::Stored;
 use crate::effects::Effect;
-
-/// Id, role, note, creation, expiry and branch.
-type PyToken = (String, String, Option<String>, i64, Option<i64>, Option<String>);
+use crate::results::{PyOutput, ToPython};
 
 #[derive(IntoPyObject)]
 enum PyClaim {
@@ -47,7 +47,7 @@ impl Database {
         access: (Option<bool>, Option<Py<PyAny>>),
         relaxed: bool,
         cache_bytes: usize,
-        timeout: f64,
+        timeout: PyDuration,
         who: (Option<String>, Option<String>),
     ) -> PyResult<Self> {
         let mut options = Options::default();
@@ -55,7 +55,7 @@ impl Database {
         options.create = create.unwrap_or(true);
         options.durability = if relaxed { Durability::Relaxed } else { Durability::Full };
         options.cache_bytes = cache_bytes;
-        options.timeout = seconds(py, timeout)?;
+        options.timeout = timeout.0;
         let (actor, role) = who;
         (options.actor, options.role) = (actor.or(role.clone()).unwrap_or(options.actor), role);
         let Some(url) = path.to_str().filter(|it| anabranch_backends::is_url(it)) else {
@@ -84,12 +84,12 @@ impl Database {
         token: Option<String>,
         ca_file: Option<PathBuf>,
         cache_bytes: usize,
-        timeout: f64,
+        timeout: PyDuration,
         actor: Option<String>,
     ) -> PyResult<Self> {
         let mut options = ClientOptions::default();
         (options.token, options.ca_file, options.actor) = (token, ca_file, actor);
-        (options.cache_bytes, options.timeout) = (cache_bytes, seconds(py, timeout)?);
+        (options.cache_bytes, options.timeout) = (cache_bytes, timeout.0);
         call(py, || anabranch_client::open(url, options)).map(Self)
     }
 
@@ -97,25 +97,14 @@ impl Database {
         &self,
         py: Python<'_>,
         role: &str,
-        ttl: Option<f64>,
+        ttl: Option<PyDuration>,
         note: Option<String>,
     ) -> PyResult<String> {
-        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
-        call(py, || self.0.create_token(role, TokenOptions { ttl, note }))
+        call(py, || self.0.create_token(role, TokenOptions { ttl: ttl.map(Into::into), note }))
     }
 
-    fn tokens(&self, py: Python<'_>) -> PyResult<Vec<PyToken>> {
-        let describe = |it: TokenInfo| {
-            (
-                it.id,
-                it.role,
-                it.note,
-                it.created_at.micros(),
-                it.expires_at.map(Timestamp::micros),
-                it.branch,
-            )
-        };
-        Ok(call(py, || self.0.tokens())?.into_iter().map(describe).collect())
+    fn tokens<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
+        call(py, || self.0.tokens())?.to_python(py)
     }
 
     fn revoke_token(&self, py: Python<'_>, token: &str) -> PyResult<()> {
@@ -135,9 +124,8 @@ impl Database {
         Ok(call(py, || self.0.branches())?.into_iter().map(handle).collect())
     }
 
-    fn tags(&self, py: Python<'_>) -> PyResult<Vec<(String, String)>> {
-        let tags = call(py, || self.0.tags())?;
-        Ok(tags.into_iter().map(|(name, commit)| (name, commit.to_string())).collect())
+    fn tags<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
+        call(py, || self.0.tags())?.to_python(py)
     }
 
     fn delete_tag(&self, py: Python<'_>, name: &str) -> PyResult<()> {
@@ -149,14 +137,12 @@ impl Database {
         py: Python<'_>,
         key: &str,
         retry: bool,
-        ttl: Option<f64>,
+        ttl: Option<PyDuration>,
         thread: Option<String>,
-        wait: f64,
+        wait: PyDuration,
     ) -> PyResult<PyClaim> {
-        let options =
-            OnceOptions { retry, ttl: ttl.map(|ttl| seconds(py, ttl)).transpose()?, thread };
-        let wait = seconds(py, wait)?;
-        Ok(match call(py, || self.0.claim_effect(key, &options, wait))? {
+        let options = OnceOptions { retry, ttl: ttl.map(Into::into), thread };
+        Ok(match call(py, || self.0.claim_effect(key, &options, wait.0))? {
             Claim::Done(result) => PyClaim::Done(result.into()),
             Claim::Ours(effect) => PyClaim::Ours(Effect::new(effect)),
         })
@@ -170,14 +156,12 @@ impl Database {
         call(py, || self.0.forget(key))
     }
 
-    fn gc(&self, py: Python<'_>) -> PyResult<(u64, u64, u64)> {
-        let done = call(py, || self.0.gc())?;
-        Ok((done.objects_removed, done.bytes_before, done.bytes_after))
+    fn gc<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
+        call(py, || self.0.gc())?.to_python(py)
     }
 
-    fn check(&self, py: Python<'_>) -> PyResult<(u64, u64)> {
-        let done = call(py, || self.0.check())?;
-        Ok((done.objects, done.bytes))
+    fn check<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
+        call(py, || self.0.check())?.to_python(py)
     }
 
     fn backup(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {

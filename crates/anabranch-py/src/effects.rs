@@ -1,8 +1,10 @@
+//! An effect of `once` that this caller has claimed.
+
 use anabranch::interrupt;
 use pyo3::prelude::*;
 
-use crate::calls::Exclusive;
 use crate::codec::Stored;
+use crate::exclusive::Exclusive;
 
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct Effect(Exclusive<anabranch::Effect>);

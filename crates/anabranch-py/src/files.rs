@@ -7,8 +7,10 @@ use anabranch_lake::{ExportOptions, ImportOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::branch::{Branch, Snapshot};
-use crate::calls::{call, carry};
+use crate::branch::Branch;
+use crate::call::{call, carry};
+use crate::results::{PyOutput, ToPython};
+use crate::snapshot::Snapshot;
 use crate::sql_values;
 
 type Text = Option<String>;
@@ -16,18 +18,16 @@ type Text = Option<String>;
 type PyTarget = (Vec<String>, Text, Vec<String>, BTreeMap<String, String>);
 /// Encoding, delimiter, decimal mark, the header's line, and whether it is raw.
 type PyDialect = (Text, Option<char>, Option<char>, Option<u64>, bool);
-/// The rows of each table, and the notes.
-type PyReport = (Vec<(String, u64)>, Vec<String>);
 
 #[pyfunction]
-pub fn import_from(
-    py: Python<'_>,
+pub fn import_from<'py>(
+    py: Python<'py>,
     branch: &Branch,
     source: PathBuf,
     target: PyTarget,
     dialect: PyDialect,
     progress: Option<Py<PyAny>>,
-) -> PyResult<PyReport> {
+) -> PyOutput<'py> {
     let (mut options, format);
     options = ImportOptions::default();
     (options.tables, format, options.key, options.types) = target;
@@ -42,24 +42,37 @@ pub fn import_from(
         options.format = format.map(|it| it.parse()).transpose()?;
         anabranch_lake::import(&branch.0, &source, &options, &tell)
     })?;
-    Ok((report.tables, report.notes))
+    report.to_python(py)
+}
+
+#[derive(FromPyObject)]
+pub enum Exported<'py> {
+    Snapshot(Bound<'py, Snapshot>),
+    Head(Bound<'py, Branch>),
 }
 
 /// `what` is a table, a query and a format.
 #[pyfunction]
 pub fn export(
     py: Python<'_>,
-    snapshot: &Snapshot,
+    data: Exported<'_>,
     path: PathBuf,
     what: (Text, Text, Text),
     raw: bool,
 ) -> PyResult<Option<u64>> {
+    let snapshot = match data {
+        Exported::Snapshot(snapshot) => snapshot.get().0.clone(),
+        Exported::Head(branch) => {
+            let branch = &branch.get().0;
+            call(py, || branch.at(branch.name()))?
+        }
+    };
     let (mut options, format);
     options = ExportOptions::default();
     ((options.table, options.query, format), options.raw) = (what, raw);
     call(py, || {
         options.format = format.map(|it| it.parse()).transpose()?;
-        anabranch_lake::export(&snapshot.0, &path, &options)
+        anabranch_lake::export(&snapshot, &path, &options)
     })
 }
 

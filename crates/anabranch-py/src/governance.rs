@@ -1,21 +1,19 @@
 //! Roles, audit, retention and erasure.
 
-use anabranch::{Erasure, Grant, LegalHold, Params, Quota, Result, Retention, Row, Timestamp};
+use anabranch::{Erasure, Grant, LegalHold, Quota, Result, Retention, output};
 use pyo3::prelude::*;
 
-use crate::calls::{call, raise, seconds};
+use crate::arguments::{PyDuration, PyKey};
+use crate::call::call;
 use crate::database::Database;
-use crate::sql_values;
+use crate::results::{PyOutput, ToPython};
 
 type Text = Option<String>;
 type Names = Option<Vec<String>>;
 /// Privilege, branch, table, columns, threads and namespace.
 type PyGrant = (String, Text, Text, Names, Text, Names);
-/// Seconds of history, threads, items, forks and audit.
-type PyWindows = [Option<f64>; 5];
-type Pairs = Vec<(String, String)>;
-/// The start of history, threads, items, forks, audit entries, and what is kept.
-type PyRetentionReport = (Option<i64>, Pairs, u64, Vec<String>, u64, Pairs);
+/// How long history, threads, items, forks and audit entries are kept.
+type PyWindows = [Option<PyDuration>; 5];
 
 fn grant((privilege, branch, table, columns, threads, namespace): PyGrant) -> Result<Grant> {
     let mut grant = Grant::new(privilege.parse()?);
@@ -24,33 +22,15 @@ fn grant((privilege, branch, table, columns, threads, namespace): PyGrant) -> Re
     Ok(grant)
 }
 
-fn retention(py: Python<'_>, windows: PyWindows) -> PyResult<Retention> {
-    let window =
-        |it: f64| if it == f64::INFINITY { Ok(Retention::FOREVER) } else { seconds(py, it) };
-    let [history, threads, items, forks, audit] = windows.map(|it| it.map(window).transpose());
+fn retention(windows: PyWindows) -> Retention {
     let mut all = Retention::default();
-    (all.history, all.threads, all.items, all.forks, all.audit) =
-        (history?, threads?, items?, forks?, audit?);
-    Ok(all)
-}
-
-pub fn key(py: Python<'_>, cells: &Bound<'_, PyAny>) -> PyResult<Row> {
-    match sql_values::params(cells)? {
-        Params::Named(cells) => Ok(cells.into_iter().collect()),
-        Params::Positional(_) => {
-            Err(raise(py, &anabranch::Error::invalid("a key is a mapping, such as {\"id\": 4}")))
-        }
-    }
+    [all.history, all.threads, all.items, all.forks, all.audit] =
+        windows.map(|window| window.map(Into::into));
+    all
 }
 
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct Governance(anabranch::Database);
-
-impl Governance {
-    fn erase(&self, py: Python<'_>, erasure: Erasure) -> PyResult<(u64, Vec<String>)> {
-        call(py, || self.0.erase(erasure)).map(|report| (report.versions, report.unreached))
-    }
-}
 
 #[pymethods]
 impl Governance {
@@ -91,32 +71,22 @@ impl Governance {
         call(py, || self.0.audit_reads(tables))
     }
 
-    fn verify_audit(&self, py: Python<'_>, anchor: Option<&str>) -> PyResult<(u64, String)> {
+    fn verify_audit<'py>(&self, py: Python<'py>, anchor: Option<&str>) -> PyOutput<'py> {
         let verified = call(py, || self.0.verify_audit(anchor.map(str::parse).transpose()?))?;
-        Ok((verified.0, verified.1.to_string()))
+        output::AuditReport::from(verified).to_python(py)
     }
 
-    fn retention(&self, py: Python<'_>) -> PyResult<Vec<(&'static str, Option<f64>)>> {
-        let windows = call(py, || self.0.retention())?.windows();
-        Ok(windows.map(|(name, window)| (name, window.map(|it| it.as_secs_f64()))).into())
+    /// The name of each window, and its seconds.
+    fn retention<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
+        Vec::from(call(py, || self.0.retention())?.windows()).to_python(py)
     }
 
     fn set_retention(&self, py: Python<'_>, windows: PyWindows) -> PyResult<()> {
-        let change = retention(py, windows)?;
-        call(py, || self.0.set_retention(change))
+        call(py, || self.0.set_retention(retention(windows)))
     }
 
-    fn preview_retention(&self, py: Python<'_>, windows: PyWindows) -> PyResult<PyRetentionReport> {
-        let change = retention(py, windows)?;
-        let it = call(py, || self.0.preview_retention(change))?;
-        Ok((
-            it.history_before.map(Timestamp::micros),
-            it.threads,
-            it.items,
-            it.forks,
-            it.audit_entries,
-            it.kept,
-        ))
+    fn preview_retention<'py>(&self, py: Python<'py>, windows: PyWindows) -> PyOutput<'py> {
+        call(py, || self.0.preview_retention(retention(windows)))?.to_python(py)
     }
 
     fn hold(&self, py: Python<'_>, name: &str, threads: Text, namespace: Names) -> PyResult<()> {
@@ -129,21 +99,21 @@ impl Governance {
         call(py, || self.0.release_hold(name))
     }
 
-    fn erase_thread(&self, py: Python<'_>, id: String) -> PyResult<(u64, Vec<String>)> {
-        self.erase(py, Erasure::Thread(id))
+    fn erase_thread<'py>(&self, py: Python<'py>, id: String) -> PyOutput<'py> {
+        call(py, || self.0.erase(Erasure::Thread(id)))?.to_python(py)
     }
 
-    fn erase_namespace(&self, py: Python<'_>, path: Vec<String>) -> PyResult<(u64, Vec<String>)> {
-        self.erase(py, Erasure::Namespace(path))
+    fn erase_namespace<'py>(&self, py: Python<'py>, path: Vec<String>) -> PyOutput<'py> {
+        call(py, || self.0.erase(Erasure::Namespace(path)))?.to_python(py)
     }
 
-    fn erase_row(
+    fn erase_row<'py>(
         &self,
-        py: Python<'_>,
+        py: Python<'py>,
         table: String,
-        cells: &Bound<'_, PyAny>,
+        key: PyKey,
         cascade: bool,
-    ) -> PyResult<(u64, Vec<String>)> {
-        self.erase(py, Erasure::Row { table, key: key(py, cells)?, cascade })
+    ) -> PyOutput<'py> {
+        call(py, || self.0.erase(Erasure::Row { table, key: key.0, cascade }))?.to_python(py)
     }
 }

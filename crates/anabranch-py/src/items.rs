@@ -4,13 +4,16 @@ use anabranch::items::{self as core, Item, ItemKey, NamespaceQuery, NewItem, Sea
 use anabranch::{Result, Timestamp};
 use pyo3::prelude::*;
 
+use crate::arguments::PyDuration;
 use crate::branch::Branch;
-use crate::calls::{call, raise, seconds};
+use crate::call::call;
 use crate::codec::Stored;
+use crate::errors::raise;
 
 type Namespace = Vec<String>;
 /// Namespace, key, value, seconds to live, vectors, and the times of an imported item.
-type PyNewItem = (Namespace, String, Option<Stored>, Option<f64>, Vec<Vec<f32>>, Option<[i64; 2]>);
+type PyNewItem =
+    (Namespace, String, Option<Stored>, Option<PyDuration>, Vec<Vec<f32>>, Option<[i64; 2]>);
 /// Namespace, key, value, creation, update, score, seconds to live, and whether a refresh is due.
 type PyItem = (Namespace, String, Stored, i64, i64, Option<f64>, Option<f64>, bool);
 
@@ -19,7 +22,7 @@ fn new_items(py: Python<'_>, items: Vec<PyNewItem>) -> PyResult<Vec<NewItem>> {
         Ok(NewItem {
             key: ItemKey { namespace, key },
             value: value.map(Stored::into_part).transpose().map_err(|error| raise(py, &error))?,
-            ttl: ttl.map(|ttl| seconds(py, ttl)).transpose()?,
+            ttl: ttl.map(Into::into),
             vectors,
             times: times.map(|times| times.map(Timestamp::from_micros)),
         })

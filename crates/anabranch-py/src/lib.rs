@@ -1,8 +1,9 @@
 //! `anabranch._native`: the private module under the Python package. It converts values and
 //! releases the GIL; what a call does is decided in the `anabranch` crate.
 
+mod arguments;
 mod branch;
-mod calls;
+mod call;
 mod checkpoints;
 mod codec;
 mod connection;
@@ -10,6 +11,8 @@ mod cursor;
 mod database;
 mod diff;
 mod effects;
+mod errors;
+mod exclusive;
 mod feed;
 #[cfg(feature = "lake")]
 mod files;
@@ -17,8 +20,14 @@ mod governance;
 mod items;
 mod many_rows;
 mod merge;
+mod private_fork;
+mod results;
+mod snapshot;
+mod sql;
 mod sql_values;
+mod sync;
 mod thread;
+mod transaction;
 mod workspace;
 
 use pyo3::prelude::*;
@@ -30,37 +39,31 @@ mod _native {
 
     use pyo3::prelude::*;
 
-    #[pymodule_export]
-    use crate::branch::{Branch, Snapshot};
-    #[pymodule_export]
-    use crate::calls::Cancellation;
-    #[pymodule_export]
-    use crate::checkpoints::{Checkpoints, Reader, ThreadLock};
-    #[pymodule_export]
-    use crate::codec::{Codec, Stored, pack, unpack};
-    #[pymodule_export]
-    use crate::connection::{Connection, Transaction};
-    #[pymodule_export]
-    use crate::cursor::Cursor;
-    #[pymodule_export]
-    use crate::database::Database;
-    #[pymodule_export]
-    use crate::diff::{ChangeStream, Diff};
-    #[pymodule_export]
-    use crate::effects::Effect;
-    #[pymodule_export]
-    use crate::feed::{Feed, Syncs};
     #[cfg(feature = "lake")]
     #[pymodule_export]
     use crate::files::{arrow_stream, export, import_from};
     #[pymodule_export]
-    use crate::governance::Governance;
-    #[pymodule_export]
-    use crate::items::Items;
-    #[pymodule_export]
-    use crate::thread::Thread;
-    #[pymodule_export]
-    use crate::workspace::{PrivateFork, Savepoint, Workspace, format_ref, parse_ref};
+    use crate::{
+        branch::Branch,
+        call::Cancellation,
+        checkpoints::{Checkpoints, Reader, ThreadLock},
+        codec::{Codec, Stored, pack, unpack},
+        connection::Connection,
+        cursor::Cursor,
+        database::Database,
+        diff::{ChangeStream, Diff},
+        effects::Effect,
+        feed::Feed,
+        governance::Governance,
+        items::Items,
+        private_fork::{PrivateFork, Savepoint},
+        snapshot::Snapshot,
+        sql::{DataSource, SqlRunner},
+        sync::Syncs,
+        thread::Thread,
+        transaction::Transaction,
+        workspace::{Workspace, format_ref, parse_ref},
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -85,7 +88,7 @@ mod _native {
     #[pyfunction]
     fn parse_duration(py: Python<'_>, text: &str) -> PyResult<f64> {
         let duration =
-            anabranch::parse_duration(text).map_err(|error| crate::calls::raise(py, &error))?;
+            anabranch::parse_duration(text).map_err(|error| crate::errors::raise(py, &error))?;
         Ok(duration.as_secs_f64())
     }
 }

@@ -8,7 +8,7 @@ use anabranch::{Params, Result, Value};
 use pyo3::prelude::*;
 use pyo3::types::{PyIterator, PyString, PyTuple};
 
-use crate::calls::carry;
+use crate::call::carry;
 use crate::sql_values::{params, value};
 
 /// Taking the GIL for each row would make other threads wait their turn each time.

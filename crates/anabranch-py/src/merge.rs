@@ -1,17 +1,19 @@
-//! Merges and their conflicts. The shapes here are declared in `_merge.py`.
+//! Running a merge for a `Request` of `_merge.py`, with its callbacks.
 
 use std::sync::Arc;
 
 use anabranch::{
     Conflict, ConflictKind, MergeCheck, MergeOptions, MergeResult, OnConflict, Resolution, Result,
-    Side,
+    Side, output,
 };
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{IntoPyDict, PyDict};
 
-use crate::branch::Snapshot;
-use crate::calls::{call, carry, raise};
-use crate::{diff, sql_values};
+use crate::call::{call, carry};
+use crate::errors::raise;
+use crate::results::{Dataclass, PyOutput, ToPython};
+use crate::snapshot::Snapshot;
+use crate::sql_values;
 
 #[derive(FromPyObject)]
 pub struct Request {
@@ -25,40 +27,9 @@ pub struct Request {
     skip_failures: bool,
 }
 
-fn side<'py>(py: Python<'py>, side: &Side) -> PyResult<Option<Bound<'py, PyAny>>> {
-    Ok(match side.clone() {
-        Side::Absent => None,
-        Side::Value(value) => Some(sql_values::to_python(py, value)?),
-        Side::Row(row) => diff::row(py, Some(row))?.map(Bound::into_any),
-    })
-}
-
-fn conflict<'py>(py: Python<'py>, it: &Conflict) -> PyResult<Bound<'py, PyAny>> {
-    let (key, other) = (diff::row(py, it.key.clone())?, diff::row(py, it.other.clone())?);
-    let (base, source, target) =
-        (side(py, &it.base)?, side(py, &it.source)?, side(py, &it.target)?);
-    let fields = (
-        &it.table,
-        key,
-        &it.column,
-        it.kind.as_str(),
-        base,
-        source,
-        target,
-        &it.fork,
-        other,
-        &it.hint,
-    );
-    py.import("anabranch._merge")?.call_method1("Conflict", fields)
-}
-
-pub fn conflicts<'py>(py: Python<'py>, all: &[Conflict]) -> PyResult<Vec<Bound<'py, PyAny>>> {
-    all.iter().map(|it| conflict(py, it)).collect()
-}
-
 /// The function's answer is the value to keep.
 fn ask(resolve: &Bound<'_, PyAny>, about: &Conflict) -> PyResult<Resolution> {
-    let asked = conflict(resolve.py(), about)?;
+    let asked = output::Conflict::from(about).to_python(resolve.py())?;
     let answer = resolve.call1((&asked,))?;
     if matches!(about.kind, ConflictKind::Cell | ConflictKind::Insert) {
         return Ok(Resolution::With(Side::Value(sql_values::value(&answer)?)));
@@ -113,23 +84,12 @@ impl Request {
         self,
         py: Python<'py>,
         merge: impl FnOnce(&MergeOptions, Option<MergeCheck<'_>>) -> Result<MergeResult> + Send,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    ) -> PyOutput<'py> {
         let result = self.call(py, merge)?;
-        let skipped: Vec<_> = result
-            .skipped
-            .iter()
-            .map(|it| (&it.fork, raise(py, &it.error).into_value(py)))
-            .collect();
-        let (open, resolved) =
-            (conflicts(py, &result.conflicts)?, conflicts(py, &result.resolved)?);
-        let fields = (
-            result.commit.map(|id| id.to_string()),
-            diff::counts(result.counts),
-            open,
-            resolved,
-            skipped,
-            result.threads,
-        );
-        py.import("anabranch._merge")?.call_method1("result_of", fields)
+        let fields = output::MergeResult::new(&result, output::Conflict::from).fields(py)?;
+        let skipped =
+            result.skipped.iter().map(|it| (&it.fork, raise(py, &it.error).into_value(py)));
+        fields.set_item("skipped", skipped.into_py_dict(py)?)?;
+        output::MergeResult::class(py)?.call((), Some(&fields))
     }
 }

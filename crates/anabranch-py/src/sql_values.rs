@@ -5,7 +5,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
-use crate::calls::raise;
+use crate::errors::raise;
 
 /// Columns, rows, row count and last rowid.
 pub type PyRows<'py> = (Vec<String>, Bound<'py, PyList>, i64, Option<i64>);
@@ -104,12 +104,4 @@ pub fn rows_of(record: &Bound<'_, PyAny>) -> PyResult<Rows> {
     rows.rows = tuples.iter().map(row).collect::<PyResult<_>>()?;
     (rows.columns, rows.changed, rows.last_rowid) = (columns, count.try_into().ok(), last_rowid);
     Ok(rows)
-}
-
-/// Runs a statement with Python's parameters, and gives Python its rows.
-pub fn execute<'py>(
-    given: &Bound<'py, PyAny>,
-    run: impl FnOnce(Params) -> PyResult<Rows>,
-) -> PyResult<PyRows<'py>> {
-    rows(given.py(), run(params(given)?)?)
 }

@@ -1,12 +1,15 @@
+//! A thread of checkpoints, for an agent without a framework.
+
 use anabranch::checkpoints::StoredState;
 use anabranch::{Error, Result};
 use pyo3::prelude::*;
 
+use crate::arguments::PyDuration;
 use crate::branch::Branch;
-use crate::calls::{call, seconds};
+use crate::call::call;
 use crate::checkpoints::PyCheckpoint;
 use crate::codec::Stored;
-use crate::connection::Transaction;
+use crate::transaction::Transaction;
 
 /// Channels and metadata.
 #[derive(FromPyObject)]
@@ -61,9 +64,8 @@ impl Thread {
         py: Python<'_>,
         name: Option<&str>,
         at: Option<&str>,
-        ttl: Option<f64>,
+        ttl: Option<PyDuration>,
     ) -> PyResult<Self> {
-        let ttl = ttl.map(|ttl| seconds(py, ttl)).transpose()?;
-        call(py, || self.0.fork(name, at, ttl)).map(Self)
+        call(py, || self.0.fork(name, at, ttl.map(Into::into))).map(Self)
     }
 }

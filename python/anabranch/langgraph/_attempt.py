@@ -17,8 +17,7 @@ from langgraph.errors import GraphBubbleUp
 from .. import _native
 from .._errors import Error, MergeConflict, PermissionDenied, WorkspaceError
 from .._merge import MergeOptions, MergeResult
-from .._sql import in_thread
-from .._workers import in_storage_thread, storage_threads
+from .._workers import in_storage_thread, in_thread, storage_threads
 from . import _private
 from ._data import HOW_TO_GO_ON, Data, Origin
 from ._refs import Ref, RefChannel, union

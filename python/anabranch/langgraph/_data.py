@@ -69,7 +69,7 @@ class Data:
         asked: MergeOptions = {"on_conflict": self.on_conflict, **options}
         return request(asked, lambda native: Snapshot(self.branch._db, native), on_error)
 
-    def at(self, branch: Branch, point: str | int) -> _native.Snapshot:
+    def at(self, branch: Branch, point: str) -> _native.Snapshot:
         """Unlike `Branch.at`, it takes no `time_travel` for the data that a thread stands on."""
         return branch._native.data_for_work(point, [*self.savers])
 

@@ -18,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from .._errors import WorkspaceError
-from .._sql import in_thread
+from .._workers import in_thread
 from . import _private
 from ._attempt import CURRENT, Attempt, Run
 from ._data import Data

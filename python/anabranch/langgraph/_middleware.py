@@ -13,7 +13,7 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from .._errors import InvalidInput, MergeConflict, WorkspaceError
-from .._sql import in_thread
+from .._workers import in_thread
 from . import _private
 from ._attempt import CURRENT, Attempt
 from ._data import Data

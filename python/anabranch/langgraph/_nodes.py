@@ -12,7 +12,7 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
 from .._errors import WorkspaceError
-from .._sql import in_thread
+from .._workers import in_thread
 from . import _private
 from ._attempt import CURRENT, Attempt
 from ._data import Data

@@ -15,7 +15,6 @@ from langgraph.types import StateSnapshot
 from .. import _native
 from .._errors import InvalidInput, NotFound
 from .._records import Key
-from .._time import to_micros
 from ._data import Data, Origin
 from ._refs import Ref
 from ._saver import AnabranchSaver
@@ -117,7 +116,7 @@ def _branch_as_it_was(data: Data, saver: AnabranchSaver, key: Key) -> Ref:
     """For a checkpoint from before the thread had a workspace."""
     time = datetime.fromisoformat(_load(saver, key).checkpoint["ts"])
     try:
-        head = data.branch._native.at(to_micros(time))
+        head = data.branch._native.at(time)
     except NotFound:
         return data.fresh({}, None)
     return Ref.on_branch(head, data.branch.name, False)

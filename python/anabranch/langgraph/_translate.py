@@ -76,7 +76,7 @@ def _codec(serde: SerializerProtocol, cache_bytes: int) -> Codec:
         snapshot_class=DeltaSnapshot,
         transcript_class=TranscriptRef,
         splits_dicts=is_stock,
-        moulded_classes=_MESSAGES if is_stock and not has_own_hook(serde) else (),
+        templated_classes=_MESSAGES if is_stock and not has_own_hook(serde) else (),
     )
     return Codec(serializer, cache_bytes)
 

@@ -17,9 +17,9 @@ from .._database import Database
 from .._diff import Diff
 from .._errors import InvalidInput, MergeConflict, PermissionDenied, WorkspaceError
 from .._merge import MergeOptions, MergeResult, OnConflict
-from .._parameters import Parameters
-from .._sql import Result, in_thread
+from .._sql import ForwardedSql, SqlRunner
 from .._time import Duration
+from .._workers import in_thread
 from ..dbapi import Connection
 from . import _private
 from ._attempt import CURRENT, Attempt
@@ -42,8 +42,10 @@ _OUTSIDE = (
 )
 
 
-class Workspace:
+class Workspace(SqlRunner):
     """SQL that belongs to a thread: it rewinds with the thread, and lands once when published.
+
+    Statements run on the data of the node or tool that calls them.
 
     Args:
         branch: Where threads start from and publish to. A run's config can name another, as
@@ -51,6 +53,8 @@ class Workspace:
         key: The key of the state that is declared as `WorkspaceRef`.
         on_conflict: As for a merge. Among parallel tasks, the source is the later one.
     """
+
+    _native: _CurrentNode
 
     def __init__(
         self,
@@ -66,6 +70,7 @@ class Workspace:
             )
         self.branch = branch_of(branch, "a workspace")
         self._data = Data(self.branch, key, on_conflict)
+        self._native = _CurrentNode(self._data)
         self._compiler = Compiler(self._data)
         KEYS.add(key)
 
@@ -112,43 +117,11 @@ class Workspace:
     ) -> list[BaseTool]:
         """LangChain tools that list and describe tables, query, and unless read-only, write."""
         limits = Limits.checked(access, max_rows, max_bytes, max_changes, timeout)
-        return SqlTools(lambda work: self._attempt().sql(work), limits).all()
-
-    def _attempt(self) -> Attempt:
-        attempt = CURRENT.get()
-        if attempt is None or attempt.data is not self._data:
-            raise WorkspaceError(_OUTSIDE)
-        return attempt
-
-    def _sql(self, work: Callable[[Any], T]) -> T:
-        if CURRENT.get() is not None:
-            return self._attempt().sql(work)
-        # An agent's other middleware is inside a run, but has no way to hand back a write.
-        config = var_child_runnable_config.get() or {}
-        channels, _ = _private.channels_and_writes(config.get("configurable", {}))
-        if not isinstance(channels.get(self._data.key), RefChannel):
-            raise WorkspaceError(_OUTSIDE)
-        try:
-            return work(Attempt(self._data, config).open().snapshot())
-        except PermissionDenied:
-            raise WorkspaceError(_OUTSIDE) from None
-
-    def execute(self, sql: str, parameters: Parameters = ()) -> Result:
-        """Run one statement on the data of the node or tool that calls it."""
-        return Result(*self._sql(lambda target: target.execute(sql, parameters)))
-
-    async def aexecute(self, sql: str, parameters: Parameters = ()) -> Result:
-        return await in_thread(lambda: self.execute(sql, parameters))
-
-    def executemany(self, sql: str, rows: Iterable[Parameters]) -> Result:
-        return Result(*self._sql(lambda target: target.executemany(sql, rows)))
-
-    def executescript(self, script: str) -> None:
-        self._sql(lambda target: target.executescript(script))
+        return SqlTools(lambda work: self._native.attempt().sql(work), limits).all()
 
     def connect(self) -> Connection:
         """A PEP 249 connection for this node, whose end commits what it has left open."""
-        native = cast("_native.Connection", _NodeConnection(self._attempt()))
+        native = cast("_native.Connection", _NodeConnection(self._native.attempt()))
         return Connection(self.branch._db, native)
 
     async def aconnect(self) -> Connection:
@@ -156,7 +129,7 @@ class Workspace:
 
     def refresh(self, on_conflict: OnConflict | None = None) -> None:
         """Inside a node, take in what the branch has gained. Unpublished work stays unpublished."""
-        self._attempt().refresh(_policy(on_conflict))
+        self._native.attempt().refresh(_policy(on_conflict))
 
     async def arefresh(self, on_conflict: OnConflict | None = None) -> None:
         await in_thread(lambda: self.refresh(on_conflict))
@@ -175,7 +148,7 @@ class Workspace:
         `dry_run`, as for a merge.
         """
         if snapshot is None:
-            return self._attempt().publish(replace, options)
+            return self._native.attempt().publish(replace, options)
         found = find(self._data, snapshot)
         return self._publish([found], replace, options, "fail")
 
@@ -187,7 +160,7 @@ class Workspace:
         **options: Unpack[MergeOptions],
     ) -> MergeResult:
         if snapshot is None:
-            return await self._attempt().apublish(replace, options)
+            return await self._native.attempt().apublish(replace, options)
         return await in_thread(lambda: self.publish(snapshot, replace=replace, **options))
 
     def publish_all(
@@ -287,7 +260,33 @@ def _of_root(found: Found) -> Found:
     return found
 
 
-class _NodeConnection:
+class _CurrentNode(ForwardedSql):
+    """Runs statements on the data of the node or tool that calls it."""
+
+    def __init__(self, data: Data) -> None:
+        self._data = data
+
+    def attempt(self) -> Attempt:
+        attempt = CURRENT.get()
+        if attempt is None or attempt.data is not self._data:
+            raise WorkspaceError(_OUTSIDE)
+        return attempt
+
+    def _run(self, work: Callable[[Any], T]) -> T:
+        if CURRENT.get() is not None:
+            return self.attempt().sql(work)
+        # An agent's other middleware is inside a run, but has no way to hand back a write.
+        config = var_child_runnable_config.get() or {}
+        channels, _ = _private.channels_and_writes(config.get("configurable", {}))
+        if not isinstance(channels.get(self._data.key), RefChannel):
+            raise WorkspaceError(_OUTSIDE)
+        try:
+            return work(Attempt(self._data, config).open().snapshot())
+        except PermissionDenied:
+            raise WorkspaceError(_OUTSIDE) from None
+
+
+class _NodeConnection(ForwardedSql):
     """A connection whose statements are held to the rules of its attempt."""
 
     def __init__(self, attempt: Attempt) -> None:
@@ -297,15 +296,6 @@ class _NodeConnection:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._native, name)
-
-    def execute(self, sql: str, parameters: Parameters) -> Any:
-        return self._run(lambda target: target.execute(sql, parameters))
-
-    def executemany(self, sql: str, rows: Iterable[Parameters]) -> Any:
-        return self._run(lambda target: target.executemany(sql, rows))
-
-    def executescript(self, script: str) -> None:
-        self._run(lambda target: target.executescript(script))
 
     def _run(self, work: Callable[[Any], T]) -> T:
         return self._attempt.sql(work, self._native)

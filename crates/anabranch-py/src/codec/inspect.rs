@@ -6,9 +6,9 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyList, PyString, PyTuple};
 
+use super::ffi;
 use super::frozen::is_scalar;
-use super::raw;
-use crate::calls::raise;
+use crate::errors::raise;
 
 /// A list item of about this size is worth storing by itself.
 const LARGE_BYTES: usize = 128;
@@ -46,7 +46,7 @@ fn mix_in(value: &Bound<'_, PyAny>, hash: &mut u64, budget: &mut usize) {
         list.iter().rev().take(rest).for_each(|item| mix_in(&item, hash, budget));
     } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
         tuple.iter().take(rest).for_each(|item| mix_in(&item, hash, budget));
-    } else if let Ok(fields) = raw::get_slot(value, intern!(py, "__dict__")) {
+    } else if let Ok(fields) = ffi::get_slot(value, intern!(py, "__dict__")) {
         // A message is told by its id and content alone, which saves a walk through the rest.
         let field = |name| fields.cast_exact::<PyDict>().ok()?.get_item(name).ok()?;
         match field(intern!(py, "id")).filter(|id| !id.is_none()).zip(field(intern!(py, "content")))

@@ -5,26 +5,26 @@
 //! Identity would not do, because messages are mutable; for the same reason a decoded item is
 //! kept privately too, and every caller gets a clone.
 
+mod cache;
+mod ffi;
 mod frozen;
 mod inspect;
-mod known;
 mod plain;
-mod raw;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use anabranch::checkpoints::{self as core, Part};
 use anabranch::{Error, Result};
-use frozen::{CurrentClasses, Frozen, Moulds};
-use known::{ByBytes, Key, Known, KnownList, ListKey};
+use cache::{ByBytes, CachedList, CachedValue, Key, ListKey};
+use frozen::{CurrentClasses, Frozen, MessageTemplates};
 pub use plain::{pack, unpack};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use quick_cache::sync::Cache;
 
-use crate::calls::raise;
+use crate::errors::raise;
 
 /// Beyond these, a dictionary is data rather than a state with lists in it.
 const MAX_SPLIT_KEYS: usize = 64;
@@ -49,7 +49,7 @@ impl From<Arc<Part>> for Stored {
     }
 }
 
-type Decoded<'py> = (Bound<'py, PyAny>, Arc<Known>);
+type Decoded<'py> = (Bound<'py, PyAny>, Arc<CachedValue>);
 
 fn list_key(thread: u64, items: &[Bound<'_, PyAny>]) -> ListKey {
     (thread, items.first().map_or(0, inspect::fingerprint))
@@ -62,9 +62,9 @@ pub struct Codec {
     snapshot_class: Py<PyAny>,
     transcript_class: Py<PyAny>,
     splits_dicts: bool,
-    moulds: Moulds,
-    known: Cache<Key, Arc<Known>, ByBytes>,
-    lists: Cache<ListKey, KnownList, ByBytes>,
+    templates: MessageTemplates,
+    values: Cache<Key, Arc<CachedValue>, ByBytes>,
+    lists: Cache<ListKey, CachedList, ByBytes>,
     hasher: RandomState,
 }
 
@@ -76,9 +76,9 @@ impl Codec {
             snapshot_class: serializer.getattr("snapshot_class")?.unbind(),
             transcript_class: serializer.getattr("transcript_class")?.unbind(),
             splits_dicts: serializer.getattr("splits_dicts")?.extract()?,
-            moulds: Moulds::new(serializer.getattr("moulded_classes")?.extract()?),
+            templates: MessageTemplates::new(serializer.getattr("templated_classes")?.extract()?),
             serializer: serializer.unbind(),
-            known: Cache::with_weighter(
+            values: Cache::with_weighter(
                 (cache_bytes / 2048).clamp(1, 1 << 20),
                 cache_bytes as u64,
                 ByBytes,
@@ -112,13 +112,13 @@ impl Codec {
         let mut clone = |stored: &core::Stored| {
             let core::Stored::List(parts) = stored else { return Ok(None) };
             let clone = |part: &Arc<Part>| {
-                Ok(self.clone_known(py, thread, part, &mut classes)?.map(|it| it.0))
+                Ok(self.clone_cached(py, thread, part, &mut classes)?.map(|it| it.0))
             };
             let items: Option<Vec<_>> = parts.iter().map(clone).collect::<PyResult<_>>()?;
             items.map(|items| Ok(PyList::new(py, items)?.into_any())).transpose()
         };
         let clones = values.iter().map(|stored| clone(&stored.0));
-        let clones = raw::without_gc(py, || clones.collect::<PyResult<Vec<_>>>())?;
+        let clones = ffi::without_gc(py, || clones.collect::<PyResult<Vec<_>>>())?;
         let values = values.iter().zip(clones);
         values
             .map(|(stored, clone)| clone.map_or_else(|| self.join(py, thread, &stored.0), Ok))
@@ -166,8 +166,8 @@ impl Codec {
     /// A list mostly repeats its last form, so each item is first tried against that.
     fn encode_items(&self, thread: u64, items: &[Bound<'_, PyAny>]) -> PyResult<core::Stored> {
         let key = list_key(thread, items);
-        let mut list = self.lists.remove(&key).map_or_else(KnownList::empty, |(_, last)| last);
-        let parts = list.become_form_of(items, |item| self.encode_item(thread, item))?;
+        let mut list = self.lists.remove(&key).map_or_else(CachedList::empty, |(_, last)| last);
+        let parts = list.update_to(items, |item| self.encode_item(thread, item))?;
         self.lists.insert(key, list);
         Ok(core::Stored::List(parts))
     }
@@ -190,18 +190,18 @@ impl Codec {
             && entries.iter().all(|(key, _)| is_text(key))
     }
 
-    fn encode_item(&self, thread: u64, value: &Bound<'_, PyAny>) -> PyResult<Arc<Known>> {
+    fn encode_item(&self, thread: u64, value: &Bound<'_, PyAny>) -> PyResult<Arc<CachedValue>> {
         let key = Key::Fingerprint(thread, inspect::fingerprint(value));
-        if let Some(known) = self.known.get(&key).filter(|known| known.matches(value)) {
+        if let Some(known) = self.values.get(&key).filter(|known| known.matches(value)) {
             return Ok(known);
         }
         let frozen = Frozen::of(value)?;
         let part = self.serialize(value)?;
         // Another thread may have changed the value between the two.
         let frozen = frozen.filter(|frozen| frozen.matches(value));
-        let known = Arc::new(Known { value: frozen, part });
+        let known = Arc::new(CachedValue { value: frozen, part });
         if known.value.is_some() {
-            self.known.insert(key, known.clone());
+            self.values.insert(key, known.clone());
         }
         Ok(known)
     }
@@ -230,13 +230,13 @@ impl Codec {
     ) -> PyResult<Bound<'py, PyAny>> {
         match stored {
             core::Stored::Part(part) => {
-                let clone = self.clone_known(py, thread, part, &mut CurrentClasses::default())?;
+                let clone = self.clone_cached(py, thread, part, &mut CurrentClasses::default())?;
                 Ok(clone.map_or_else(|| self.decode_item(py, thread, part), Ok)?.0)
             }
             core::Stored::List(parts) => {
                 let (items, list): (Vec<_>, Vec<_>) =
                     self.decode_items(py, thread, parts)?.into_iter().unzip();
-                self.lists.insert(list_key(thread, &items), KnownList::new(list, parts.clone()));
+                self.lists.insert(list_key(thread, &items), CachedList::new(list, parts.clone()));
                 Ok(PyList::new(py, items)?.into_any())
             }
             core::Stored::Map(entries) => {
@@ -264,9 +264,9 @@ impl Codec {
         let (mut items, mut classes) = (Vec::with_capacity(parts.len()), CurrentClasses::default());
         loop {
             // The collector is on again whenever the serializer runs, as other threads then may.
-            raw::without_gc(py, || {
+            ffi::without_gc(py, || {
                 while let Some(part) = parts.get(items.len())
-                    && let Some(item) = self.clone_known(py, thread, part, &mut classes)?
+                    && let Some(item) = self.clone_cached(py, thread, part, &mut classes)?
                 {
                     items.push(item);
                 }
@@ -277,27 +277,27 @@ impl Codec {
         }
     }
 
-    fn clone_known<'py>(
+    fn clone_cached<'py>(
         &self,
         py: Python<'py>,
         thread: u64,
         part: &Arc<Part>,
         classes: &mut CurrentClasses,
     ) -> PyResult<Option<Decoded<'py>>> {
-        if let Some(known) = self.known.get(&Key::Digest(thread, part.digest())) {
+        if let Some(known) = self.values.get(&Key::Digest(thread, part.digest())) {
             let clone = known.value.as_ref().map(|frozen| frozen.thaw(py, classes)).transpose()?;
             return Ok(clone.flatten().zip(Some(known)));
         }
-        let Some(frozen) = self.moulds.cast(py, part) else { return Ok(None) };
+        let Some(frozen) = self.templates.decode(py, part) else { return Ok(None) };
         let Some(clone) = frozen.thaw(py, classes)? else { return Ok(None) };
-        let known = Arc::new(Known { value: Some(frozen), part: part.clone() });
+        let known = Arc::new(CachedValue { value: Some(frozen), part: part.clone() });
         self.remember(thread, &clone, &known);
         Ok(Some((clone, known)))
     }
 
-    fn remember(&self, thread: u64, value: &Bound<'_, PyAny>, known: &Arc<Known>) {
-        self.known.insert(Key::Fingerprint(thread, inspect::fingerprint(value)), known.clone());
-        self.known.insert(Key::Digest(thread, known.part.digest()), known.clone());
+    fn remember(&self, thread: u64, value: &Bound<'_, PyAny>, known: &Arc<CachedValue>) {
+        self.values.insert(Key::Fingerprint(thread, inspect::fingerprint(value)), known.clone());
+        self.values.insert(Key::Digest(thread, known.part.digest()), known.clone());
     }
 
     fn decode_item<'py>(
@@ -307,10 +307,10 @@ impl Codec {
         part: &Arc<Part>,
     ) -> PyResult<Decoded<'py>> {
         let value = self.deserialize(py, part)?;
-        let known = Arc::new(Known { value: Frozen::of(&value)?, part: part.clone() });
+        let known = Arc::new(CachedValue { value: Frozen::of(&value)?, part: part.clone() });
         if let Some(frozen) = &known.value {
             self.remember(thread, &value, &known);
-            self.moulds.offer(part, frozen, &value)?;
+            self.templates.offer(part, frozen, &value)?;
         }
         Ok((value, known))
     }

@@ -7,7 +7,7 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString};
 use rmpv::Value as Pack;
 
 use super::inspect::too_deep;
-use crate::calls::raise;
+use crate::errors::raise;
 
 /// An extension adds a list around what it holds, and the reader counts each level twice.
 const MAX_DEPTH: usize = 3 * MAX_NESTING + 8;

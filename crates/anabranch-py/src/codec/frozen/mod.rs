@@ -1,15 +1,15 @@
 //! A private copy of a Python value, made to be compared with and cloned quickly.
 
-mod casting;
+mod templates;
 
 use anabranch::MAX_NESTING;
-pub(super) use casting::Moulds;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
+pub(super) use templates::MessageTemplates;
 
-use super::raw;
+use super::ffi;
 
 /// Two words, because comparing a long conversation is bound by the memory that it reads.
 pub(super) enum Frozen {
@@ -103,7 +103,7 @@ impl Frozen {
                 let fields = inner(value.getattr(intern!(py, "__dict__"))?)?;
                 let extra = inner(value.getattr(intern!(py, "__pydantic_extra__"))?)?;
                 let fields_set = value.getattr(intern!(py, "__pydantic_fields_set__"))?;
-                let fields_set = raw::new_set(&fields_set)?.unbind();
+                let fields_set = ffi::new_set(&fields_set)?.unbind();
                 let (module, name) = (class.module()?.into_any().unbind(), class.name()?.unbind());
                 fields.zip(extra).map(|(fields, extra)| {
                     Self::Model(Box::new(Model {
@@ -208,7 +208,7 @@ impl Dict {
                 (own.is(key) || same_atom(own.bind(key.py()), key)) && ours.matches(item)
             })
         };
-        raw::all_entries(dict, same) && entries.next().is_none()
+        ffi::all_entries(dict, same) && entries.next().is_none()
     }
 }
 
@@ -221,7 +221,7 @@ impl Model {
     fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
         let py = value.py();
         let same = |name, ours: &Frozen| {
-            raw::get_slot(value, name).is_ok_and(|theirs| ours.matches(&theirs))
+            ffi::get_slot(value, name).is_ok_and(|theirs| ours.matches(&theirs))
         };
         value.get_type_ptr() == self.class.as_ptr().cast()
             && same(intern!(py, "__dict__"), &self.fields)
@@ -256,15 +256,15 @@ impl Model {
             return Ok(None);
         };
         // As Pydantic copies a model: past its validation and its own `__setattr__`.
-        let model = raw::allocate(self.class.bind(py))?;
-        raw::set_slot(&model, intern!(py, "__dict__"), &fields)?;
-        raw::set_slot(&model, intern!(py, "__pydantic_extra__"), &extra)?;
-        raw::set_slot(
+        let model = ffi::allocate(self.class.bind(py))?;
+        ffi::set_slot(&model, intern!(py, "__dict__"), &fields)?;
+        ffi::set_slot(&model, intern!(py, "__pydantic_extra__"), &extra)?;
+        ffi::set_slot(
             &model,
             intern!(py, "__pydantic_fields_set__"),
-            &raw::new_set(self.fields_set.bind(py))?,
+            &ffi::new_set(self.fields_set.bind(py))?,
         )?;
-        raw::set_slot(&model, intern!(py, "__pydantic_private__"), py.None().bind(py))?;
+        ffi::set_slot(&model, intern!(py, "__pydantic_private__"), py.None().bind(py))?;
         Ok(Some(model))
     }
 }

@@ -1,7 +1,7 @@
 //! Decoding a LangChain message without its class's validation, which is most of the cost.
 //!
 //! The serializer decodes one message of each shape. If that is valid and has exactly the stored
-//! fields, it is a *mould*, and other messages of the shape are cast from it with their own scalars.
+//! fields, it is the shape's template. Other messages are copies of it, filled with their own scalars.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -18,8 +18,8 @@ use rmpv::decode::read_value_ref_with_max_depth;
 
 use super::{CurrentClasses, Dict, Frozen, Items, Model};
 
-const MAX_MOULDS: usize = 128;
-/// Moulds are counted and not weighed, and in a long message validation is the smaller cost.
+const MAX_TEMPLATES: usize = 128;
+/// Templates are counted and not weighed, and in a long message validation is the smaller cost.
 const MAX_BYTES: usize = 32 << 10;
 const PYDANTIC_EXTENSION: i8 = 5;
 const PACKAGE: &[u8] = b"langchain_core.messages.";
@@ -30,23 +30,23 @@ const LITERAL_KEYS: [&[u8]; 2] = [b"type", b"status"];
 
 type Entries<'a> = [(Pack<'a>, Pack<'a>)];
 
-pub struct Moulds {
+pub struct MessageTemplates {
     classes: Vec<Py<PyAny>>,
     /// `None` for a shape that has failed validation.
     by_shape: Cache<u64, Option<Arc<Frozen>>>,
 }
 
-impl Moulds {
+impl MessageTemplates {
     pub fn new(classes: Vec<Py<PyAny>>) -> Self {
-        Self { classes, by_shape: Cache::new(MAX_MOULDS) }
+        Self { classes, by_shape: Cache::new(MAX_TEMPLATES) }
     }
 
-    pub fn cast(&self, py: Python<'_>, part: &Part) -> Option<Frozen> {
+    pub fn decode(&self, py: Python<'_>, part: &Part) -> Option<Frozen> {
         if self.classes.is_empty() {
             return None;
         }
         let message = StoredMessage::parse(part)?;
-        message.cast(py, &*self.by_shape.get(&message.shape())??)
+        message.fill(py, &*self.by_shape.get(&message.shape())??)
     }
 
     /// `frozen` is a copy of `decoded`, which the serializer has made of `part`.
@@ -55,12 +55,12 @@ impl Moulds {
         if self.classes.iter().any(|it| it.is(&class))
             && let Some(message) = StoredMessage::parse(part)
             && !matches!(self.by_shape.get(&message.shape()), Some(None))
-            && let Some(mould) = message.cast(py, frozen).filter(|it| it.matches(decoded))
-            && let Some(clone) = mould.thaw(py, &mut CurrentClasses::default())?
+            && let Some(template) = message.fill(py, frozen).filter(|it| it.matches(decoded))
+            && let Some(clone) = template.thaw(py, &mut CurrentClasses::default())?
         {
             // The serializer also gives the stored fields when they fail validation.
             match class.call((), Some(&PyDict::from_sequence(&clone)?)) {
-                Ok(_) => self.by_shape.insert(message.shape(), Some(Arc::new(mould))),
+                Ok(_) => self.by_shape.insert(message.shape(), Some(Arc::new(template))),
                 Err(invalid) if invalid.is_instance_of::<PyException>(py) => {
                     self.by_shape.insert(message.shape(), None)
                 }
@@ -130,9 +130,9 @@ impl<'a> StoredMessage<'a> {
         hasher.finish()
     }
 
-    /// It holds the stored fields and nothing else. `None` if the mould does not fit.
-    fn cast(&self, py: Python<'_>, mould: &Frozen) -> Option<Frozen> {
-        let Frozen::Model(model) = mould else { return None };
+    /// It holds the stored fields and nothing else. `None` if the template does not fit.
+    fn fill(&self, py: Python<'_>, template: &Frozen) -> Option<Frozen> {
+        let Frozen::Model(model) = template else { return None };
         let Frozen::Dict(declared) = &model.fields else { return None };
         if !is_text(model.module.bind(py), self.module) || model.name.bind(py) != self.class {
             return None;
@@ -142,8 +142,8 @@ impl<'a> StoredMessage<'a> {
             class: model.class.clone_ref(py),
             module: model.module.clone_ref(py),
             name: model.name.clone_ref(py),
-            fields: model.fields.cast_entries(py, fields)?,
-            extra: model.extra.cast_entries(py, extra)?,
+            fields: model.fields.fill_entries(py, fields)?,
+            extra: model.extra.fill_entries(py, extra)?,
             fields_set: model.fields_set.clone_ref(py),
         })))
     }
@@ -197,12 +197,12 @@ fn scalar(py: Python<'_>, value: &Pack<'_>, earlier: &Py<PyAny>) -> Option<Py<Py
 }
 
 impl Frozen {
-    fn cast(&self, py: Python<'_>, value: &Pack<'_>) -> Option<Self> {
+    fn fill(&self, py: Python<'_>, value: &Pack<'_>) -> Option<Self> {
         match (self, value) {
-            (_, Pack::Map(entries)) => self.cast_entries(py, entries),
+            (_, Pack::Map(entries)) => self.fill_entries(py, entries),
             (Self::EmptyList, Pack::Array(items)) if items.is_empty() => Some(Self::EmptyList),
             (Self::List(ours), Pack::Array(items)) if ours.0.len() == items.len() => {
-                let items = ours.0.iter().zip(items).map(|(ours, item)| ours.cast(py, item));
+                let items = ours.0.iter().zip(items).map(|(ours, item)| ours.fill(py, item));
                 Some(Self::List(Box::new(Items(items.collect::<Option<_>>()?))))
             }
             (Self::Atom(earlier), _) => scalar(py, value, earlier).map(Self::Atom),
@@ -210,7 +210,7 @@ impl Frozen {
         }
     }
 
-    fn cast_entries(&self, py: Python<'_>, stored: &Entries<'_>) -> Option<Self> {
+    fn fill_entries(&self, py: Python<'_>, stored: &Entries<'_>) -> Option<Self> {
         let ours = match self {
             Self::EmptyDict if stored.is_empty() => return Some(Self::EmptyDict),
             Self::Dict(ours) if ours.entries.len() == stored.len() => ours,
@@ -221,7 +221,7 @@ impl Frozen {
         {
             let Pack::String(name) = name else { return None };
             let item = earlier
-                .cast(py, value)
+                .fill(py, value)
                 .filter(|_| name.as_str().is_some_and(|name| is_text(key.bind(py), name)))?;
             if !matches!((earlier, &item), (Self::Atom(old), Self::Atom(new)) if old.is(new)) {
                 in_template &= !Dict::bit(index);

@@ -19,13 +19,13 @@ pub(super) enum Key {
 pub(super) type ListKey = (u64, u64);
 
 /// A value, and bytes that decode to it.
-pub(super) struct Known {
+pub(super) struct CachedValue {
     /// `None` if it cannot be copied.
     pub value: Option<Frozen>,
     pub part: Arc<Part>,
 }
 
-impl Known {
+impl CachedValue {
     pub fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
         self.value.as_ref().is_some_and(|frozen| frozen.matches(value))
     }
@@ -38,15 +38,15 @@ impl Known {
 /// The last form of a list. It is changed in place, since each new reference to an item of a long
 /// conversation is a miss of the processor's cache.
 #[derive(Clone)]
-pub(super) struct KnownList {
-    items: Vec<Arc<Known>>,
+pub(super) struct CachedList {
+    items: Vec<Arc<CachedValue>>,
     parts: Arc<Vec<Arc<Part>>>,
     bytes: u64,
 }
 
-impl KnownList {
+impl CachedList {
     /// `parts` has the bytes of each item.
-    pub fn new(items: Vec<Arc<Known>>, parts: Arc<Vec<Arc<Part>>>) -> Self {
+    pub fn new(items: Vec<Arc<CachedValue>>, parts: Arc<Vec<Arc<Part>>>) -> Self {
         Self { bytes: items.iter().map(|known| known.bytes()).sum(), items, parts }
     }
 
@@ -55,10 +55,10 @@ impl KnownList {
     }
 
     /// Makes it the form of `values`, with `encode` for each that is not in its old place.
-    pub fn become_form_of<'py>(
+    pub fn update_to<'py>(
         &mut self,
         values: &[Bound<'py, PyAny>],
-        encode: impl Fn(&Bound<'py, PyAny>) -> PyResult<Arc<Known>>,
+        encode: impl Fn(&Bound<'py, PyAny>) -> PyResult<Arc<CachedValue>>,
     ) -> PyResult<Arc<Vec<Arc<Part>>>> {
         let (items, parts) = (&mut self.items, Arc::make_mut(&mut self.parts));
         let kept = items.len().min(values.len());
@@ -85,14 +85,14 @@ impl KnownList {
 #[derive(Clone)]
 pub(super) struct ByBytes;
 
-impl Weighter<Key, Arc<Known>> for ByBytes {
-    fn weight(&self, _: &Key, known: &Arc<Known>) -> u64 {
+impl Weighter<Key, Arc<CachedValue>> for ByBytes {
+    fn weight(&self, _: &Key, known: &Arc<CachedValue>) -> u64 {
         known.bytes()
     }
 }
 
-impl Weighter<ListKey, KnownList> for ByBytes {
-    fn weight(&self, _: &ListKey, list: &KnownList) -> u64 {
+impl Weighter<ListKey, CachedList> for ByBytes {
+    fn weight(&self, _: &ListKey, list: &CachedList) -> u64 {
         list.bytes.max(1)
     }
 }
