@@ -1,116 +1,51 @@
-// The server's HTTP API. `/openapi.json` describes it.
+// Calls of the server's HTTP API. Their paths, parameters, bodies and replies are checked against
+// `api-types.ts`.
 
+import type { Error as Failure, ErrorKind, paths, Rows } from "./api-types";
 import { setToken, token } from "./credential";
-import { type Json, type JsonObject, parse } from "./json";
+import { type Json, parse } from "./json";
 import { type Params, queryString } from "./route";
 
-export interface Session {
-  database: string;
-  role: string;
-  admin: boolean;
-}
+type Method = "get" | "post" | "delete";
+type Path<M extends Method> = {
+  [P in keyof paths]: paths[P] extends Record<M, object> ? P : never;
+}[keyof paths];
 
-export interface Page<T> {
-  items: T[];
-  next: string | null;
-}
+type JsonContent<T> = T extends { content: { "application/json": infer Body } } ? Body : never;
+type Reply<Op> = Op extends { responses: { 200: infer Success } } ? JsonContent<Success> : never;
 
-export interface Rows {
-  columns: string[];
-  rows: Json[][];
-  rowcount: number | null;
-  next: string | null;
-  cut?: boolean;
-}
+/** A query parameter that is null is left out. */
+export type Query<Op> = Op extends { parameters: { query?: infer All } }
+  ? { [Name in keyof All]: All[Name] | null }
+  : never;
 
-export interface Branch {
-  name: string;
-  parent: string | null;
-  head: string;
-  created_at: string;
-  expires_at: string | null;
+type Options<Op> = { query?: Query<Op>; signal?: AbortSignal; token?: string } & (Op extends {
+  parameters: { path: infer Names };
 }
-
-export interface Counts {
-  table: string;
-  inserted: number;
-  updated: number;
-  deleted: number;
-}
-
-export interface SchemaChange {
-  op: "create" | "drop" | "rename" | "alter";
-  kind: string;
-  table: string;
-  name: string;
-  before: string | null;
-  after: string | null;
-}
-
-export interface DiffSummary {
-  revision: string | null;
-  schema: SchemaChange[];
-  counts: Counts[];
-}
-
-export interface Change {
-  table: string;
-  op: "insert" | "update" | "delete";
-  key: JsonObject | null;
-  before: JsonObject | null;
-  after: JsonObject | null;
-}
-
-export interface Conflict {
-  id: string | null;
-  kind: string;
-  table: string;
-  key: JsonObject | null;
-  column: string | null;
-  base: Json;
-  source: Json;
-  target: Json;
-  hint: string;
-}
-
-export interface MergeResult {
-  commit: string | null;
-  counts: Counts[];
-  threads: number;
-  conflicts: Conflict[];
-  conflict_count: number;
-}
-
-export interface Message {
-  id: string | null;
-  role: string;
-  content: string;
-  tool_calls: string | null;
-}
-
-export interface Inspection {
-  state: JsonObject;
-  messages: Message[];
-}
+  ? { path: Names }
+  : unknown) &
+  (Op extends { requestBody: infer Body } ? { body: JsonContent<Body> } : unknown);
 
 export class ApiError extends Error {
   constructor(
-    readonly kind: string,
+    readonly kind: ErrorKind | "unreachable",
     message: string,
   ) {
     super(message);
   }
 }
 
-interface Options {
+interface AnyOptions {
+  path?: Record<string, string>;
   query?: Params;
   body?: object;
   signal?: AbortSignal;
   token?: string;
 }
 
-export async function request<T>(method: string, path: string, options: Options = {}): Promise<T> {
-  const { query = {}, body, signal } = options;
+async function request(method: string, route: string, options: AnyOptions): Promise<unknown> {
+  const { path: names = {}, query = {}, body, signal } = options;
+  const path = route.replace(/{(\w+)}/g, (_, name: string) => encodeURIComponent(names[name]!));
   const bearer = options.token ?? token();
   const headers: HeadersInit = bearer ? { authorization: `Bearer ${bearer}` } : {};
   let response: Response, answer: unknown;
@@ -122,22 +57,20 @@ export async function request<T>(method: string, path: string, options: Options 
     const why = signal?.aborted ? "The request was stopped." : "The server does not answer.";
     throw new ApiError(signal?.aborted ? "interrupted" : "unreachable", why);
   }
-  if (response.ok) return answer as T;
+  if (response.ok) return answer;
   if (response.status === 401 && bearer !== null && bearer === token()) setToken(null);
-  const { kind, message } = answer as { kind: string; message: string };
+  const { kind, message } = answer as Failure;
   throw new ApiError(kind, message);
 }
 
-export const get = <T>(path: string, query?: Params, signal?: AbortSignal): Promise<T> =>
-  request("GET", path, { query, signal });
+const caller =
+  <M extends Method>(method: M) =>
+  <P extends Path<M>>(route: P, options: Options<paths[P][M]>) =>
+    request(method.toUpperCase(), route, options) as Promise<Reply<paths[P][M]>>;
 
-export const post = <T>(path: string, body: object = {}, signal?: AbortSignal): Promise<T> =>
-  request("POST", path, { body, signal });
-
-export const onBranch = (branch: string): string => `/v1/branches/${encodeURIComponent(branch)}`;
-
-export const onThread = (branch: string, thread: string): string =>
-  `${onBranch(branch)}/threads/${encodeURIComponent(thread)}`;
+export const get = caller("get");
+export const post = caller("post");
+export const del = caller("delete");
 
 /** Every row of a query, as objects. */
 export async function select<T>(
@@ -151,7 +84,7 @@ export async function select<T>(
   let cursor: string | null = null;
   do {
     const body = { sql, params, at, limit: 100_000, cursor };
-    const page: Rows = await post(`${onBranch(branch)}/sql`, body, signal);
+    const page: Rows = await post("/v1/branches/{branch}/sql", { path: { branch }, body, signal });
     for (const row of page.rows) {
       all.push(Object.fromEntries(page.columns.map((name, at) => [name, row[at]])) as T);
     }

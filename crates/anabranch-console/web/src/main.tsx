@@ -1,21 +1,21 @@
 import { type JSX, render } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { ApiError, type Branch, get, onBranch, type Page, type Session } from "./api";
+import { ApiError, get } from "./api";
 import { ConsoleContext } from "./context";
 import { CREDENTIAL_CHANGED, token } from "./credential";
 import { useLoad } from "./hooks";
 import { Login } from "./pages/Login";
 import { Shell } from "./pages/Shell";
-import { Await } from "./parts/states";
+import { Await } from "./components/states";
 import { useRoute } from "./route";
 import "./styles/index.css";
 
 async function homeBranch(signal: AbortSignal): Promise<string> {
   try {
-    return (await get<Branch>(onBranch("main"), {}, signal)).name;
+    return (await get("/v1/branches/{branch}", { path: { branch: "main" }, signal })).name;
   } catch (error) {
     if (!(error instanceof ApiError) || error.kind === "unauthenticated") throw error;
-    const { items } = await get<Page<Branch>>("/v1/branches", { limit: 1 }, signal);
+    const { items } = await get("/v1/branches", { query: { limit: 1 }, signal });
     return items[0]?.name ?? "main";
   }
 }
@@ -23,7 +23,7 @@ async function homeBranch(signal: AbortSignal): Promise<string> {
 function LoggedIn(): JSX.Element {
   const { page, params } = useRoute();
   const loaded = useLoad(async (signal) => {
-    const session = await get<Session>("/v1/me", {}, signal);
+    const session = await get("/v1/me", { signal });
     return { ...session, home: await homeBranch(signal) };
   }, []);
   return (

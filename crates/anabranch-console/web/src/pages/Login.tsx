@@ -1,10 +1,10 @@
 import type { JSX, TargetedSubmitEvent } from "preact";
 import { useEffect } from "preact/hooks";
-import { post, request } from "../api";
+import { get, post } from "../api";
 import { setToken, token } from "../credential";
 import { useAction, useTitle } from "../hooks";
-import { field } from "../parts/Dialog";
-import { Failure, Spinner } from "../parts/states";
+import { field } from "../components/Dialog";
+import { Failure, Spinner } from "../components/states";
 import { href } from "../route";
 
 /** `code` is that of a one-time link. */
@@ -15,7 +15,7 @@ export function Login({ code }: { code?: string }): JSX.Element {
     if (code === undefined) return;
     action.run(async () => {
       try {
-        setToken((await post<{ token: string }>("/console/login", { code })).token, "browser");
+        setToken((await post("/console/login", { body: { code } })).token, "browser");
       } catch (error) {
         // A link that is opened again needs no second login.
         if (token() === null) throw error;
@@ -29,7 +29,7 @@ export function Login({ code }: { code?: string }): JSX.Element {
     const form = new FormData(event.currentTarget);
     const given = encodeURI(field(form, "token") ?? "");
     action.run(async () => {
-      await request("GET", "/v1/me", { token: given });
+      await get("/v1/me", { token: given });
       setToken(given, form.has("stay") ? "browser" : "tab");
     });
   };

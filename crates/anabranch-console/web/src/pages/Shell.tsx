@@ -2,12 +2,12 @@
 
 import type { JSX } from "preact";
 import { useEffect, useErrorBoundary, useRef, useState } from "preact/hooks";
-import { request } from "../api";
+import { del } from "../api";
 import { useConsole } from "../context";
 import { setToken } from "../credential";
-import { Dialog } from "../parts/Dialog";
-import { Icon, type IconName } from "../parts/Icon";
-import { Empty, Failure } from "../parts/states";
+import { Dialog } from "../components/Dialog";
+import { Icon, type IconName } from "../components/Icon";
+import { Empty, Failure } from "../components/states";
 import { currentRoute, go, href } from "../route";
 import { Branches } from "./branches/Branches";
 import { CommitPage } from "./branches/CommitPage";
@@ -105,7 +105,7 @@ export function Shell(props: { page: string }): JSX.Element {
         <button class="quiet" onClick={() => setShowsHelp(true)}>
           Keys
         </button>
-        <button class="quiet" onClick={() => void request("DELETE", "/v1/me").then(forget, forget)}>
+        <button class="quiet" onClick={() => void del("/v1/me", {}).then(forget, forget)}>
           Log out
         </button>
       </header>

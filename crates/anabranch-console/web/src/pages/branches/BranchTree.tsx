@@ -1,14 +1,15 @@
 import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import { type Branch, select } from "../../api";
+import { select } from "../../api";
+import type { Branch } from "../../api-types";
 import { useConsole } from "../../context";
 import { bytes, count } from "../../format";
 import { useLoad, useSettled } from "../../hooks";
-import { SearchField } from "../../parts/fields";
-import { Icon } from "../../parts/Icon";
-import { LongList } from "../../parts/LongList";
-import { Empty } from "../../parts/states";
-import { Time } from "../../parts/values";
+import { SearchField } from "../../components/fields";
+import { Icon } from "../../components/Icon";
+import { LongList } from "../../components/LongList";
+import { Empty } from "../../components/states";
+import { Time } from "../../components/values";
 import { amend, href } from "../../route";
 
 const MAX_INDENT = 6;

@@ -1,12 +1,12 @@
 import type { JSX } from "preact";
-import { onBranch, select } from "../../api";
+import { select } from "../../api";
 import { useConsole } from "../../context";
 import { bytes, count } from "../../format";
 import { useLoad, useTitle } from "../../hooks";
-import { DiscardButton, ForkButton } from "../../parts/actions";
-import { Icon } from "../../parts/Icon";
-import { Await, Empty } from "../../parts/states";
-import { BranchLink, Time } from "../../parts/values";
+import { DiscardButton, ForkButton } from "../../components/actions";
+import { Icon } from "../../components/Icon";
+import { Await, Empty } from "../../components/states";
+import { BranchLink, Time } from "../../components/values";
 import { href } from "../../route";
 import { BranchTree, type Listed, useSizes } from "./BranchTree";
 import { CommitGraph } from "./CommitGraph";
@@ -33,7 +33,7 @@ function Header({ branch }: { branch: Listed }): JSX.Element {
       <a class="button" href={href("sql", { branch: name })}>
         <Icon name="sql" /> Query
       </a>
-      <ForkButton label="Fork" of={onBranch(name)}>
+      <ForkButton label="Fork" branch={name}>
         It starts with the tables and the threads of {name} as they are now.
       </ForkButton>
       {name !== "main" && !protection && <DiscardButton branch={name} parent={parent} />}
@@ -66,7 +66,7 @@ function Detail({ all }: { all: Listed[] }): JSX.Element {
             <h1>All branches</h1>
             <p class="muted">The newest commits of {count(all.length, "branch", "branches")}</p>
           </div>
-          <ForkButton label={`Fork ${home}`} of={onBranch(home)}>
+          <ForkButton label={`Fork ${home}`} branch={home}>
             It starts with the tables and the threads of {home} as they are now.
           </ForkButton>
         </header>

@@ -1,13 +1,13 @@
 import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import type { Branch } from "../../api";
+import type { Branch } from "../../api-types";
 import { useConsole } from "../../context";
 import { count } from "../../format";
 import { useLoad } from "../../hooks";
-import { Lanes, layOut } from "../../parts/lanes";
-import { LongList } from "../../parts/LongList";
-import { Await } from "../../parts/states";
-import { Time } from "../../parts/values";
+import { Lanes, layOut } from "../../components/lanes";
+import { LongList } from "../../components/LongList";
+import { Await } from "../../components/states";
+import { Time } from "../../components/values";
 import { go } from "../../route";
 import { describe, newestCommits } from "./commits";
 

@@ -1,12 +1,11 @@
 import type { JSX } from "preact";
-import { onBranch } from "../../api";
 import { useConsole } from "../../context";
 import { useLoad, useTitle } from "../../hooks";
-import { ForkButton, ResetButton } from "../../parts/actions";
-import { DataDiff } from "../../parts/DataDiff";
-import { Icon } from "../../parts/Icon";
-import { Await, Empty } from "../../parts/states";
-import { BranchLink, CommitLink, Time } from "../../parts/values";
+import { ForkButton, ResetButton } from "../../components/actions";
+import { DataDiff } from "../../components/DataDiff";
+import { Icon } from "../../components/Icon";
+import { Await, Empty } from "../../components/states";
+import { BranchLink, CommitLink, Time } from "../../components/values";
 import { href } from "../../route";
 import { type Commit, describe, findCommit } from "./commits";
 
@@ -41,7 +40,7 @@ function Found({ commit, branch }: { commit: Commit; branch: string }): JSX.Elem
         <a class="button" href={href("sql", { branch, at: id })}>
           <Icon name="sql" /> Query here
         </a>
-        <ForkButton label="Fork from here" of={onBranch(branch)} at={id}>
+        <ForkButton label="Fork from here" branch={branch} at={id}>
           It starts with the tables as they were at this commit, and the threads of {branch} as they
           are now.
         </ForkButton>

@@ -1,15 +1,16 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { get, select } from "../../api";
+import type { AuditReport } from "../../api-types";
 import { useConsole } from "../../context";
 import { count } from "../../format";
 import { useAction, useLoad } from "../../hooks";
-import { SearchField } from "../../parts/fields";
-import { type Column, Grid } from "../../parts/Grid";
-import { Icon } from "../../parts/Icon";
-import { Pager, usePaging } from "../../parts/Pager";
-import { Await, Empty, Failure } from "../../parts/states";
-import { CommitLink, Time } from "../../parts/values";
+import { SearchField } from "../../components/fields";
+import { type Column, Grid } from "../../components/Grid";
+import { Icon } from "../../components/Icon";
+import { Pager, usePaging } from "../../components/Pager";
+import { Await, Empty, Failure } from "../../components/states";
+import { CommitLink, Time } from "../../components/values";
 import { amend, href } from "../../route";
 
 const PER_PAGE = 50;
@@ -39,13 +40,10 @@ export function Audit(): JSX.Element {
   const paging = usePaging<number>(filters);
   const values = [paging.cursor ?? null, ...filters, PER_PAGE + 1];
   const loaded = useLoad((signal) => select<Entry>(home, ENTRIES, values, signal), values);
-  const [check, [verified, setVerified]] = [
-    useAction(),
-    useState<{ entries: number; anchor: string }>(),
-  ];
+  const [check, [verified, setVerified]] = [useAction(), useState<AuditReport>()];
   const verify = async (): Promise<void> => {
     setVerified(undefined);
-    setVerified(await get("/v1/audit/verify"));
+    setVerified(await get("/v1/audit/verify", {}));
   };
   const columns: Column<Entry>[] = [
     ["When", (it) => <Time at={it.time} />],

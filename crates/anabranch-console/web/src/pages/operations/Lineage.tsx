@@ -4,9 +4,9 @@ import { useConsole } from "../../context";
 import { quoteName } from "../../format";
 import { useLoad } from "../../hooks";
 import { isObject, type JsonObject, numberIn, own, parse, toText } from "../../json";
-import { BranchPicker } from "../../parts/fields";
-import { Await, Empty } from "../../parts/states";
-import { CommitLink, Time } from "../../parts/values";
+import { BranchPicker } from "../../components/fields";
+import { Await, Empty } from "../../components/states";
+import { CommitLink, Time } from "../../components/values";
 import { amend, href } from "../../route";
 import { loadTables, type Table } from "../sql/schema";
 

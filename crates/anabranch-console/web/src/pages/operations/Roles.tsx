@@ -3,8 +3,8 @@ import { select } from "../../api";
 import { useConsole } from "../../context";
 import { bytes, count } from "../../format";
 import { useLoad } from "../../hooks";
-import { type Column, Grid } from "../../parts/Grid";
-import { Await } from "../../parts/states";
+import { type Column, Grid } from "../../components/Grid";
+import { Await } from "../../components/states";
 import { href } from "../../route";
 
 const EXAMPLE = "create role reviewer";

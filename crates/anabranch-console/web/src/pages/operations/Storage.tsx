@@ -4,15 +4,14 @@ import { get, post, select } from "../../api";
 import { useConsole } from "../../context";
 import { bytes, count, duration, grouped } from "../../format";
 import { useAction, useLoad } from "../../hooks";
-import { type Column, Grid } from "../../parts/Grid";
-import { Icon } from "../../parts/Icon";
-import { Await, Failure } from "../../parts/states";
-import { BranchLink, Time } from "../../parts/values";
+import { type Column, Grid } from "../../components/Grid";
+import { Icon } from "../../components/Icon";
+import { Await, Failure } from "../../components/states";
+import { BranchLink, Time } from "../../components/values";
 
 const LARGEST = `select name, own_bytes, created_at, count(*) over () as branches
   from system.branches order by own_bytes desc limit 10`;
 
-type Usage = { bytes: number; retention: Record<string, number | null> };
 type Large = { name: string; own_bytes: number; created_at: string; branches: number };
 type Cursor = { name: string; branch: string; commits_behind: number; held_bytes: number };
 
@@ -24,10 +23,10 @@ const CURSORS: Column<Cursor>[] = [
 ];
 
 function Totals(): JSX.Element {
-  const loaded = useLoad((signal) => get<Usage>("/v1/storage", {}, signal), []);
+  const loaded = useLoad((signal) => get("/v1/storage", { signal }), []);
   const [action, [freed, setFreed]] = [useAction(), useState<number>()];
   const collect = async (): Promise<void> => {
-    const done = await post<{ bytes_before: number; bytes_after: number }>("/v1/gc");
+    const done = await post("/v1/gc", {});
     setFreed(Math.max(0, done.bytes_before - done.bytes_after));
     loaded.reload();
   };

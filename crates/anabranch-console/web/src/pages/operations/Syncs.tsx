@@ -5,9 +5,9 @@ import { useConsole } from "../../context";
 import { duration } from "../../format";
 import { useLoad } from "../../hooks";
 import { type ExactNumber, toNumber } from "../../json";
-import { type Column, Grid } from "../../parts/Grid";
-import { Await, Empty } from "../../parts/states";
-import { BranchLink, LongText, Time } from "../../parts/values";
+import { type Column, Grid } from "../../components/Grid";
+import { Await, Empty } from "../../components/states";
+import { BranchLink, LongText, Time } from "../../components/values";
 
 const REFRESH_MILLISECONDS = 5000;
 

@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
 import { useId, useState } from "preact/hooks";
-import type { Conflict } from "../../api";
+import type { Conflict } from "../../api-types";
 import { keyText, sentence } from "../../format";
 import { isNumber, type Json, numberIn } from "../../json";
-import { Value } from "../../parts/values";
+import { Value } from "../../components/values";
 import type { Reviewed } from "./MergeBox";
 
 export type Resolution = "source" | "target" | { value: Json };

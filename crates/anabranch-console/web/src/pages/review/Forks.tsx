@@ -1,13 +1,14 @@
 import type { JSX } from "preact";
-import { type Branch, select } from "../../api";
+import { select } from "../../api";
+import type { Branch } from "../../api-types";
 import { useConsole } from "../../context";
 import { bytes } from "../../format";
 import { useLoad } from "../../hooks";
-import { SearchField } from "../../parts/fields";
-import { type Column, Grid } from "../../parts/Grid";
-import { Pager, usePaging } from "../../parts/Pager";
-import { Await, Empty } from "../../parts/states";
-import { BranchLink, Time } from "../../parts/values";
+import { SearchField } from "../../components/fields";
+import { type Column, Grid } from "../../components/Grid";
+import { Pager, usePaging } from "../../components/Pager";
+import { Await, Empty } from "../../components/states";
+import { BranchLink, Time } from "../../components/values";
 import { href } from "../../route";
 import { useSizes } from "../branches/BranchTree";
 

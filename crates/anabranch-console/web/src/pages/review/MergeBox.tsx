@@ -1,10 +1,11 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { type Branch, type MergeResult, onBranch, post, select } from "../../api";
+import { post, select } from "../../api";
+import type { Branch, ConflictPolicy, Merge, MergeResult } from "../../api-types";
 import { count, grouped } from "../../format";
 import { useAction, useLoad } from "../../hooks";
-import { Icon } from "../../parts/Icon";
-import { Failure, Spinner } from "../../parts/states";
+import { Icon } from "../../components/Icon";
+import { Failure, Spinner } from "../../components/states";
 import { ConflictCard, type Resolution } from "./ConflictCard";
 
 const CONFLICTS_SHOWN = 100;
@@ -71,10 +72,11 @@ function Rules({ fork, tables }: { fork: Reviewed; tables: string[] }): JSX.Elem
 }
 
 export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
-  const path = `${onBranch(fork.name)}/merge`;
+  const send = (body: Merge, signal?: AbortSignal): Promise<MergeResult> =>
+    post("/v1/branches/{branch}/merge", { path: { branch: fork.name }, body, signal });
   const [agent, setAgent] = useState(false);
   const [choices, setChoices] = useState(new Map<string, Resolution | undefined>());
-  const [others, setOthers] = useState("fail");
+  const [others, setOthers] = useState<ConflictPolicy>("fail");
   const [message, setMessage] = useState("");
   const common = {
     revision: fork.revision,
@@ -82,10 +84,7 @@ export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
     agent,
     max_conflicts: CONFLICTS_SHOWN,
   };
-  const trial = useLoad(
-    (signal) => post<MergeResult>(path, { ...common, dry_run: true }, signal),
-    [common],
-  );
+  const trial = useLoad((signal) => send({ ...common, dry_run: true }, signal), [common]);
   const merging = useAction();
 
   const error = trial.error ?? merging.error;
@@ -115,7 +114,7 @@ export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
     const resolutions = Object.fromEntries([...rest, ...decided]) as Record<string, Resolution>;
     const policy = total > conflicts.length ? others : "fail";
     const body = { ...common, resolutions, on_conflict: policy, message: message || undefined };
-    if (isReady) merging.run(() => post<MergeResult>(path, body).then(onMerged));
+    if (isReady) merging.run(() => send(body).then(onMerged));
   };
   return (
     <section class="box merge" aria-label="Merge">
@@ -133,7 +132,10 @@ export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
         <label class="choice padded">
           {total > conflicts.length && `The first ${conflicts.length} are shown. `}
           For every conflict without a choice:
-          <select value={others} onChange={(event) => setOthers(event.currentTarget.value)}>
+          <select
+            value={others}
+            onChange={(event) => setOthers(event.currentTarget.value as ConflictPolicy)}
+          >
             <option value="fail">do not merge</option>
             <option value="source">take {fork.name}</option>
             <option value="target">keep {fork.parent}</option>

@@ -1,14 +1,15 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { type Branch, type DiffSummary, get, type MergeResult, onBranch } from "../../api";
+import { get } from "../../api";
+import type { MergeResult } from "../../api-types";
 import { useConsole } from "../../context";
 import { count } from "../../format";
 import { useLoad, useTitle } from "../../hooks";
-import { DiscardButton } from "../../parts/actions";
-import { DataDiff } from "../../parts/DataDiff";
-import { Icon } from "../../parts/Icon";
-import { Await, Empty } from "../../parts/states";
-import { BranchLink, CommitLink, Time } from "../../parts/values";
+import { DiscardButton } from "../../components/actions";
+import { DataDiff } from "../../components/DataDiff";
+import { Icon } from "../../components/Icon";
+import { Await, Empty } from "../../components/states";
+import { BranchLink, CommitLink, Time } from "../../components/values";
 import { href } from "../../route";
 import { Forks } from "./Forks";
 import { MergeBox, type Reviewed } from "./MergeBox";
@@ -86,10 +87,14 @@ export function Review(): JSX.Element {
   useTitle(`Review ${branch}`);
   const loaded = useLoad(
     async (signal): Promise<Reviewed | null> => {
-      const { parent, ...rest } = await get<Branch>(onBranch(branch), {}, signal);
+      const { parent, ...rest } = await get("/v1/branches/{branch}", { path: { branch }, signal });
       if (parent === null) return null;
       // All that is shown, and the merge, are tied to this revision.
-      const diff = await get<DiffSummary>(`${onBranch(branch)}/diff`, { counts: false }, signal);
+      const diff = await get("/v1/branches/{branch}/diff", {
+        path: { branch },
+        query: { counts: false },
+        signal,
+      });
       return { ...rest, parent, revision: diff.revision, altersSchema: diff.schema.length > 0 };
     },
     [branch],

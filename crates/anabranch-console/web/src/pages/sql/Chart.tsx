@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { isNumber, type Json, toNumber, toText } from "../../json";
-import { Empty } from "../../parts/states";
+import { Empty } from "../../components/states";
 
 const [WIDTH, HEIGHT, LEFT, BOTTOM, TOP] = [960, 300, 64, 30, 12];
 const MAX_LABELS = 12;

@@ -1,12 +1,13 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { onBranch, post, type Rows } from "../../api";
+import { post } from "../../api";
+import type { Rows } from "../../api-types";
 import { count } from "../../format";
 import { useLoad } from "../../hooks";
-import { Grid, valueColumns } from "../../parts/Grid";
-import { Icon } from "../../parts/Icon";
-import { Pager, usePaging } from "../../parts/Pager";
-import { Await, Empty } from "../../parts/states";
+import { Grid, valueColumns } from "../../components/Grid";
+import { Icon } from "../../components/Icon";
+import { Pager, usePaging } from "../../components/Pager";
+import { Await, Empty } from "../../components/states";
 import { href } from "../../route";
 import { Chart } from "./Chart";
 
@@ -27,7 +28,9 @@ function Table({ outcome, first }: { outcome: Outcome; first: Rows }): JSX.Eleme
   const body = { sql: outcome.sql, limit: ROWS_PER_PAGE, cursor: paging.cursor };
   const loaded = useLoad(
     async (signal) =>
-      body.cursor ? post<Rows>(`${onBranch(outcome.branch)}/sql`, body, signal) : first,
+      body.cursor
+        ? post("/v1/branches/{branch}/sql", { path: { branch: outcome.branch }, body, signal })
+        : first,
     [body.cursor],
   );
   const isWhole = !first.next && !first.cut && first.rows.length <= ROWS_PER_PAGE;

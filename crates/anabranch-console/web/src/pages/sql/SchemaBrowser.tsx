@@ -1,8 +1,8 @@
 import type { JSX } from "preact";
 import { quoteName } from "../../format";
 import type { Loaded } from "../../hooks";
-import { Icon } from "../../parts/Icon";
-import { Await } from "../../parts/states";
+import { Icon } from "../../components/Icon";
+import { Await } from "../../components/states";
 import { BUILT_IN, type Table } from "./schema";
 
 interface Props {

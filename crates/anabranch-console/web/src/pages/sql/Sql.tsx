@@ -1,12 +1,12 @@
 import type { EditorView } from "@codemirror/view";
 import type { JSX } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { onBranch, post, type Rows } from "../../api";
+import { post } from "../../api";
 import { useConsole } from "../../context";
 import { useAction, useLoad, useTitle } from "../../hooks";
-import { BranchPicker } from "../../parts/fields";
-import { Icon } from "../../parts/Icon";
-import { Empty, Failure, Spinner } from "../../parts/states";
+import { BranchPicker } from "../../components/fields";
+import { Icon } from "../../components/Icon";
+import { Empty, Failure, Spinner } from "../../components/states";
 import { amend } from "../../route";
 import { Editor, isScript, textToRun } from "./Editor";
 import { type Outcome, Result, ROWS_PER_PAGE } from "./Result";
@@ -21,15 +21,11 @@ async function execute(
   signal: AbortSignal,
 ): Promise<Outcome> {
   const [started, common] = [performance.now(), { at, limit: ROWS_PER_PAGE }];
+  const request = { path: { branch }, signal };
   const results = isScript(sql)
-    ? (
-        await post<{ results: Rows[] }>(
-          `${onBranch(branch)}/batch`,
-          { ...common, script: sql },
-          signal,
-        )
-      ).results
-    : [await post<Rows>(`${onBranch(branch)}/sql`, { ...common, sql }, signal)];
+    ? (await post("/v1/branches/{branch}/batch", { ...request, body: { ...common, script: sql } }))
+        .results
+    : [await post("/v1/branches/{branch}/sql", { ...request, body: { ...common, sql } })];
   return { branch, sql, results, started, milliseconds: performance.now() - started };
 }
 

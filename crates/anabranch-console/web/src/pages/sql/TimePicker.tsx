@@ -3,8 +3,8 @@ import { useState } from "preact/hooks";
 import { select } from "../../api";
 import { useConsole } from "../../context";
 import { useLoad } from "../../hooks";
-import { Dialog, field } from "../../parts/Dialog";
-import { Icon } from "../../parts/Icon";
+import { Dialog, field } from "../../components/Dialog";
+import { Icon } from "../../components/Icon";
 import { amend } from "../../route";
 import { type Commit, describe, newestCommits } from "../branches/commits";
 

@@ -1,10 +1,10 @@
 import type { JSX } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import type { Message } from "../../api";
+import type { Message } from "../../api-types";
 import { count } from "../../format";
 import { isObject, type Json, parse, toText } from "../../json";
-import { Empty } from "../../parts/states";
-import { LongText } from "../../parts/values";
+import { Empty } from "../../components/states";
+import { LongText } from "../../components/values";
 
 const AT_FIRST = 40;
 const ROLES = ["user", "assistant", "tool", "system"];

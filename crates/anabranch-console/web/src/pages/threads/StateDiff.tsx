@@ -2,7 +2,7 @@ import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { count } from "../../format";
 import { isObject, type Json, type JsonObject, own, same, toText } from "../../json";
-import { LongText } from "../../parts/values";
+import { LongText } from "../../components/values";
 
 const AT_FIRST = 50;
 

@@ -1,8 +1,8 @@
 import type { JSX } from "preact";
 import { select } from "../../api";
 import { useLoad } from "../../hooks";
-import { DataDiff } from "../../parts/DataDiff";
-import { Await, Empty } from "../../parts/states";
+import { DataDiff } from "../../components/DataDiff";
+import { Await, Empty } from "../../components/states";
 import { describe, findCommit } from "../branches/commits";
 import { isUnmerged } from "./steps";
 import type { StepProps } from "./StepView";

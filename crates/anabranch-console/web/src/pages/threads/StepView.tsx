@@ -1,19 +1,22 @@
 // One checkpoint beside its parent, or beside the `base` that it is compared with.
 
 import type { JSX } from "preact";
-import { get, type Inspection, onThread } from "../../api";
+import { get } from "../../api";
+import type { Inspection } from "../../api-types";
 import { useLoad, useSettled } from "../../hooks";
-import { ForkButton } from "../../parts/actions";
-import { Icon } from "../../parts/Icon";
-import { Await } from "../../parts/states";
-import { LongText } from "../../parts/values";
+import { ForkButton } from "../../components/actions";
+import { Icon } from "../../components/Icon";
+import { Await } from "../../components/states";
+import { LongText } from "../../components/values";
 import { amend, href } from "../../route";
 import { Conversation } from "./Conversation";
 import { StateDiff } from "./StateDiff";
 import { StepData } from "./StepData";
 import { isUnmerged, nameOf, type Step } from "./steps";
 
-const NOTHING: Inspection = { state: {}, messages: [] };
+type Contents = Pick<Inspection, "state" | "messages">;
+
+const NOTHING: Contents = { state: {}, messages: [] };
 
 export interface StepProps {
   branch: string;
@@ -27,13 +30,13 @@ function Panes(props: StepProps): JSX.Element {
   const before = props.base ?? (step.isOrphan ? step : step.parent);
   const loaded = useLoad(
     (signal) => {
-      const inspect = async (it?: Step): Promise<Inspection> =>
+      const inspect = async (it?: Step): Promise<Contents> =>
         it
-          ? get(
-              `${onThread(branch, thread)}/inspect`,
-              { at: it.id, namespace: it.namespace },
+          ? get("/v1/branches/{branch}/threads/{thread}/inspect", {
+              path: { branch, thread },
+              query: { at: it.id, namespace: it.namespace },
               signal,
-            )
+            })
           : NOTHING;
       return Promise.all([inspect(before), inspect(step)]);
     },
@@ -98,7 +101,7 @@ export function StepView(props: StepProps): JSX.Element {
           </a>
         )}
         {!step.namespace && !isUnmerged(step) && (
-          <ForkButton label="Fork from here" of={onThread(branch, thread)} at={step.id}>
+          <ForkButton label="Fork from here" {...{ branch, thread }} at={step.id}>
             The new branch has this thread, and the tables, as they were at this checkpoint.
           </ForkButton>
         )}

@@ -3,11 +3,11 @@ import { select } from "../../api";
 import { useConsole } from "../../context";
 import { grouped } from "../../format";
 import { useLoad, useTitle } from "../../hooks";
-import { BranchPicker, SearchField } from "../../parts/fields";
-import { type Column, Grid } from "../../parts/Grid";
-import { Pager, usePaging } from "../../parts/Pager";
-import { Await, Empty } from "../../parts/states";
-import { Time } from "../../parts/values";
+import { BranchPicker, SearchField } from "../../components/fields";
+import { type Column, Grid } from "../../components/Grid";
+import { Pager, usePaging } from "../../components/Pager";
+import { Await, Empty } from "../../components/states";
+import { Time } from "../../components/values";
 import { amend, href } from "../../route";
 
 const PER_PAGE = 50;

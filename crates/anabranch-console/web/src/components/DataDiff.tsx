@@ -2,18 +2,10 @@
 
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import {
-  type Change,
-  type Counts,
-  type DiffSummary,
-  get,
-  onBranch,
-  type Page,
-  type SchemaChange,
-} from "../api";
+import { type Query, get } from "../api";
+import type { Counts, operations, SchemaChange } from "../api-types";
 import { grouped } from "../format";
 import { useLoad } from "../hooks";
-import type { Params } from "../route";
 import { ChangedRows } from "./ChangedRows";
 import { Icon } from "./Icon";
 import { Pager, usePaging } from "./Pager";
@@ -26,7 +18,7 @@ const TABLES_OPEN_AT_FIRST = 8;
 export interface DiffProps {
   branch: string;
   /** `against` and `at`, or a fork's `revision`. */
-  ends: Params;
+  ends: Pick<NonNullable<Query<operations["diff"]>>, "against" | "at" | "revision">;
   /** What is shown if nothing differs. */
   children: JSX.Element;
 }
@@ -74,7 +66,7 @@ function TableRows({ branch, ends, table, counts }: TableProps): JSX.Element {
   const paging = usePaging<string>([branch, ends, table]);
   const query = { ...ends, table, limit: ROWS_PER_PAGE, cursor: paging.cursor };
   const loaded = useLoad(
-    (signal) => get<Page<Change>>(`${onBranch(branch)}/diff/rows`, query, signal),
+    (signal) => get("/v1/branches/{branch}/diff/rows", { path: { branch }, query, signal }),
     [branch, query],
   );
   const total = counts && counts.inserted + counts.updated + counts.deleted;
@@ -104,11 +96,15 @@ function TableDiff(props: TableProps & { startsOpen: boolean }): JSX.Element {
 }
 
 export function DataDiff({ branch, ends, children }: DiffProps): JSX.Element {
-  const [path, inputs] = [`${onBranch(branch)}/diff`, [branch, ends]];
-  const summary = useLoad((signal) => get<DiffSummary>(path, ends, signal), inputs);
+  const [path, inputs] = [{ branch }, [branch, ends]];
+  const summary = useLoad(
+    (signal) => get("/v1/branches/{branch}/diff", { path, query: ends, signal }),
+    inputs,
+  );
   // Counting reads every changed row, so the first rows do not wait for it.
   const first = useLoad(
-    (signal) => get<Page<Change>>(`${path}/rows`, { ...ends, limit: 1 }, signal),
+    (signal) =>
+      get("/v1/branches/{branch}/diff/rows", { path, query: { ...ends, limit: 1 }, signal }),
     inputs,
   );
   if (summary.error) return <Failure error={summary.error} retry={summary.reload} />;

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import type { Change } from "../api";
+import type { Change } from "../api-types";
 import { count, keyText } from "../format";
 import { own, same, toText } from "../json";
 import { href } from "../route";

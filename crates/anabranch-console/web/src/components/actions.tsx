@@ -2,7 +2,7 @@
 
 import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
-import { type Branch, onBranch, post, request } from "../api";
+import { del, post } from "../api";
 import { go } from "../route";
 import { Dialog, field } from "./Dialog";
 import { Icon, type IconName } from "./Icon";
@@ -26,14 +26,19 @@ function Opener(props: {
 
 export function ForkButton(props: {
   label: string;
-  /** The API's path of the branch or the thread. */
-  of: string;
+  branch: string;
+  /** Forks this thread of the branch, with `at` as its checkpoint. */
+  thread?: string;
   at?: string;
   children: ComponentChildren;
 }): JSX.Element {
   const run = async (form: FormData): Promise<void> => {
-    const body = { name: field(form, "name"), ttl: field(form, "ttl"), at: props.at };
-    go("branches", { branch: (await post<Branch>(`${props.of}/fork`, body)).name });
+    const { branch, thread, at } = props;
+    const body = { name: field(form, "name"), ttl: field(form, "ttl"), at };
+    const fork = await (thread === undefined
+      ? post("/v1/branches/{branch}/fork", { path: { branch }, body })
+      : post("/v1/branches/{branch}/threads/{thread}/fork", { path: { branch, thread }, body }));
+    go("branches", { branch: fork.name });
   };
   return (
     <Opener icon="branch" label={props.label}>
@@ -60,7 +65,9 @@ export function ForkButton(props: {
 
 export function ResetButton({ branch, point }: { branch: string; point: string }): JSX.Element {
   const run = (): Promise<void> =>
-    post(`${onBranch(branch)}/reset`, { point }).then(() => go("branches", { branch }));
+    post("/v1/branches/{branch}/reset", { path: { branch }, body: { point } }).then(() =>
+      go("branches", { branch }),
+    );
   return (
     <Opener icon="reset" label="Reset to here" class="danger">
       {(close) => (
@@ -82,7 +89,9 @@ export function ResetButton({ branch, point }: { branch: string; point: string }
 export function DiscardButton(props: { branch: string; parent: string | null }): JSX.Element {
   const { branch, parent } = props;
   const run = (): Promise<void> =>
-    request("DELETE", onBranch(branch)).then(() => go("branches", { branch: parent }));
+    del("/v1/branches/{branch}", { path: { branch } }).then(() =>
+      go("branches", { branch: parent }),
+    );
   return (
     <Opener icon="trash" label="Discard" class="danger">
       {(close) => (
