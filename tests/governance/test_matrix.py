@@ -20,7 +20,7 @@ from ..server.clients import api
 from .rules import PRIVILEGES, RULES, WITHOUT_A_RULE
 from .scene import Scene, prepare
 
-VIEWS = Path(__file__).parents[2] / "crates/anabranch/src/views/mod.rs"
+SYSTEM_TABLES = Path(__file__).parents[2] / "crates/anabranch/src/system_tables/mod.rs"
 ROLES = {
     "nobody": set(),
     **{f"no_{lacking}": {"any", *PRIVILEGES} - {lacking} for lacking in PRIVILEGES},
@@ -180,7 +180,7 @@ def test_every_operation_has_a_rule(front_ends):
     with pytest.raises(anabranch.SqlError) as unknown:
         main.execute("select * from system.unknown")
     in_sql = {*str(unknown.value).split("there are ")[1].split(", ")}
-    in_sql |= {*re.findall(r'"(anabranch_\w+)"', VIEWS.read_text())}
+    in_sql |= {*re.findall(r'"(anabranch_\w+)"', SYSTEM_TABLES.read_text())}
     operations = {
         *(name for kind in CLASSES.values() for name in public_methods(kind)),
         *(f"http.{name}" for name in front_ends.routes),

@@ -100,7 +100,7 @@ impl Server {
             SessionLimits { max_message_bytes, reconnect_timeout, idle_transaction_timeout },
         );
         let shared = Arc::new(Shared {
-            sessions: Sessions::new(&db, limits),
+            sessions: db.client_sessions(limits),
             db,
             name: config.name.clone(),
             limits: config.limits,

@@ -34,6 +34,7 @@ mod lineage;
 mod merge;
 pub mod output;
 mod points;
+mod protocol;
 mod publishing;
 mod retention;
 mod rights;
@@ -124,5 +125,5 @@ pub mod lake {
 /// The operations over a network, for the crates that supply the transport.
 #[doc(hidden)]
 pub mod remote {
-    pub use crate::api::{Dial, Guest, Host, Link, SessionLimits, Sessions};
+    pub use crate::protocol::{Dial, Host, Link, ServerConnection, SessionLimits, Sessions};
 }

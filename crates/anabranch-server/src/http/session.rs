@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch::remote::{Guest, Host, Link};
+use anabranch::remote::{Host, Link};
 use anabranch::{Database, Error, ErrorKind, Result};
 use anabranch_client::{PATH, PROTOCOL};
 use axum::body::Body;
@@ -39,9 +39,9 @@ pub(super) fn accept<B>(peer: &Peer, request: &Request<B>) -> Option<(Database, 
 }
 
 pub(super) fn serve(peer: &Arc<Peer>, db: &Database, link: Box<dyn Link>) -> io::Result<()> {
-    let served = Guest::greet(&peer.server.sessions, db, link).and_then(|guest| {
-        peer.stay_while(guest.is_holding());
-        guest.serve(&Supervised(peer))
+    let served = db.accept(&peer.server.sessions, link).and_then(|client| {
+        peer.stay_while(client.is_holding());
+        client.serve(&Supervised(peer))
     });
     // An ending has been logged already.
     served.or_else(|error| peer.ending().map(drop).ok_or_else(|| io::Error::other(error)))

@@ -5,9 +5,8 @@ use std::path::Path;
 use anabranch_store::backend::{Backend, FileBackend};
 use anabranch_store::{Durability, Error, Result, interrupt};
 
-use super::Options;
 use super::database::Database;
-use super::remote::calls;
+use super::{Options, remote};
 use crate::atomic_file::write_new;
 
 impl Database {
@@ -25,7 +24,7 @@ impl Database {
     pub(super) fn back_up(&self, path: &Path, place: &str) -> Result<()> {
         self.client().is_none().then(|| self.require_admin("backup")).transpose()?;
         write_new(path, "a backup", |partial| match self.client() {
-            Some(client) => calls::download_backup(client, partial, place),
+            Some(client) => remote::download_backup(client, partial, place),
             None => self.back_up_into(place, || FileBackend::open(partial, true))?.finish(),
         })
     }
@@ -58,7 +57,7 @@ impl Database {
         };
         let folder =
             tempfile::tempdir().map_err(|it| Error::io("cannot use a temporary file", &it))?;
-        calls::download_backup(client, &folder.path().join("copy"), place)?;
+        remote::download_backup(client, &folder.path().join("copy"), place)?;
         let options = Options { automatic_gc: false, ..Options::default() };
         let (copy, target) = (Self::open_with(folder.path().join("copy"), options)?, create()?);
         copy.engine()?.store.copy_to(&target).map(|()| target)

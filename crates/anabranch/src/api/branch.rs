@@ -1,25 +1,25 @@
-//! Branches, and read-only snapshots of their past.
+//! A handle on a branch.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::{
-    BranchView, Commit, CommitId, Draft, NewBranch, Point, Result, Timestamp, random_u64,
-};
+use anabranch_store::{BranchView, CommitId, Draft, NewBranch, Point, Result, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
 
 use super::checkpoints::Checkpoints;
-use super::connection::{Connection, Transaction};
+use super::connection::Connection;
 use super::database::Database;
-use super::remote::Located::{self, Here, There};
-use super::remote::calls::{self, Place, RemoteSnapshot};
-use super::remote::forward;
+use super::remote::Located::{Here, There};
+use super::remote::{self, Place};
+use super::snapshot::Snapshot;
 use super::statements::Statements;
 use super::thread::Thread;
 use crate::branching::Branches;
-use crate::points::{Points, SnapshotWithRights};
-use crate::rights::{Object, Privilege, Rights, RightsSource};
+use crate::context::Context;
+use crate::points::SnapshotWithRights;
+use crate::rights::{Rights, RightsSource};
 use crate::sql::{Confinement, ImportedTable, Mode, Params, Rows, Target};
 
 /// A handle on whichever branch has this name.
@@ -96,10 +96,6 @@ impl Branch {
         Ok((view, rights))
     }
 
-    pub(super) fn rights(&self) -> Result<Rights> {
-        self.db.caller()?.on_named(&self.name)
-    }
-
     pub(super) fn target(&self) -> Target {
         Target {
             branch: self.name.clone(),
@@ -107,16 +103,6 @@ impl Branch {
             line: None,
             rights_source: RightsSource::default(),
         }
-    }
-
-    pub fn info(&self) -> Result<BranchInfo> {
-        forward!(self.db, calls::Info { branch: self.named() });
-        BranchInfo::of(&self.open()?.0)
-    }
-
-    pub fn head(&self) -> Result<CommitId> {
-        forward!(self.db, calls::Head { branch: self.named() });
-        Ok(self.open()?.0.record.head)
     }
 
     pub(super) fn statements(&self) -> Statements {
@@ -128,7 +114,7 @@ impl Branch {
     }
 
     pub(super) fn snapshot_of(&self, data: SnapshotWithRights) -> Snapshot {
-        Snapshot { branch: self.clone(), past: Here(data) }
+        Snapshot { branch: self.clone(), past: Here(data), is_committed: true }
     }
 
     /// Runs one statement. If it writes, it is a commit.
@@ -162,11 +148,6 @@ impl Branch {
         self.statements().execute_script(script)
     }
 
-    /// Takes the branch's write lock until the transaction is committed or dropped.
-    pub fn transaction(&self, message: Option<&str>) -> Result<Transaction> {
-        Transaction::begin(self, message)
-    }
-
     /// A connection that keeps its settings and temporary tables, and obeys `BEGIN` and `COMMIT`.
     pub fn connect(&self) -> Result<Connection> {
         if !self.is_on_a_server() {
@@ -180,7 +161,7 @@ impl Branch {
         let path = path.as_ref();
         let message = format!("import {}", path.file_name().unwrap_or_default().display());
         match self.db.client() {
-            Some(client) => calls::upload_sqlite(client, self.named(), path, message),
+            Some(client) => remote::upload_sqlite(client, self.named(), path, message),
             None => self.import_with_message(path, &message),
         }
     }
@@ -193,65 +174,13 @@ impl Branch {
         self.db.session(self.target(), Mode::Autocommit, Some(message))?.import_sqlite(path)
     }
 
-    /// The head and its ancestors, newest first.
-    pub fn log(&self, limit: Option<usize>) -> Result<Vec<Arc<Commit>>> {
-        forward!(self.db, calls::Log { branch: self.named(), limit });
-        let (view, rights) = self.open()?;
-        rights.require(Privilege::Read, Object::Anything)?;
-        let line = self.db.engine()?.store.line(view.record.head).take(limit.unwrap_or(usize::MAX));
-        line.map(|commit| Ok(rights.shown(commit?))).collect()
-    }
-
-    /// The data at a point. A time refers to this branch.
-    pub fn at(&self, point: impl Into<Point>) -> Result<Snapshot> {
-        let point = point.into();
-        if self.is_on_a_server() {
-            return self.open_snapshot(true, |snapshot| calls::At {
-                snapshot,
-                branch: self.named(),
-                point,
-            });
-        }
-        Ok(self.snapshot_of(Points(&self.db.context()?).resolve(&self.view()?, &point)?))
-    }
-
-    /// Names the head, or `at`, and keeps its data until the tag is deleted.
-    pub fn tag(&self, name: &str, at: Option<Point>) -> Result<CommitId> {
-        forward!(self.db, calls::Tag { branch: self.named(), name: name.into(), at });
-        let (caller, view) = (self.db.require_admin("tag")?, self.view()?);
-        let snapshot = at.map_or_else(|| view.main(), |point| view.resolve(&point))?;
-        self.db.engine()?.store.tag(name, &snapshot, caller.actor())?;
-        Ok(snapshot.commit.id)
-    }
-
-    /// Moves the head to `point`. The old head can be read while it is inside the history window.
-    /// Checkpoints stay as they are.
-    pub fn reset(&self, point: impl Into<Point>) -> Result<CommitId> {
-        forward!(self.db, calls::Reset { branch: self.named(), point: point.into() });
-        let (context, (_, rights)) = (self.db.context()?, self.open()?);
-        rights.require(Privilege::Write, Object::Everything)?;
-        rights.require(Privilege::Schema, Object::Everything)?;
-        Branches(&context).reset(&self.name, &rights, &point.into())
-    }
-
     pub fn fork(&self, name: &str) -> Result<Self> {
         self.fork_with(ForkOptions { name: Some(name.to_owned()), ..ForkOptions::default() })
     }
 
-    pub fn fork_with(&self, options: ForkOptions) -> Result<Self> {
-        forward!(self.db, calls::Fork { branch: self.named(), options }, |name| Self::new(
-            &self.db, &name
-        ));
-        let (context, view) = (self.db.context()?, self.view()?);
-        let start = options.at.as_ref().map_or_else(
-            || Points(&context).present(&view),
-            |point| Points(&context).resolve(&view, point),
-        )?;
-        self.fork_view(&view, start, options, random_u64(), None)
-    }
-
     pub(super) fn fork_view(
         &self,
+        context: &Context,
         view: &BranchView,
         (start, rights_source): SnapshotWithRights,
         ForkOptions { name, ttl, .. }: ForkOptions,
@@ -259,13 +188,12 @@ impl Branch {
         agent: Option<Draft>,
     ) -> Result<Self> {
         let new = NewBranch { name: name.as_deref(), id, start: &start, ttl, agent };
-        Ok(Self::new(&self.db, &Branches(&self.db.context()?).fork(view, new, &rights_source)?))
+        Ok(Self::new(&self.db, &Branches(context).fork(view, new, &rights_source)?))
     }
 
-    /// Deletes the branch. Its forks keep everything.
-    pub fn discard(&self) -> Result<()> {
-        forward!(self.db, calls::Discard { branch: self.named() });
-        Branches(&self.db.context()?).discard(&self.name)
+    /// An OpenLineage event for each commit after `since`, oldest first.
+    pub fn lineage_events(&self, since: Option<CommitId>, namespace: &str) -> Result<Vec<Json>> {
+        Ok(self.list_lineage_events(since, namespace)?.0)
     }
 
     /// A thread of checkpoints, for an agent without a framework.
@@ -275,46 +203,5 @@ impl Branch {
 
     pub fn checkpoints(&self) -> Checkpoints {
         Checkpoints { branch: self.clone() }
-    }
-}
-
-/// The data of one commit, read-only. It is safe from collection for as long as this lives.
-#[derive(Clone)]
-pub struct Snapshot {
-    pub(super) branch: Branch,
-    pub(super) past: Located<SnapshotWithRights, RemoteSnapshot>,
-}
-
-impl Snapshot {
-    pub fn commit(&self) -> &Arc<Commit> {
-        match &self.past {
-            Here((past, _)) => &past.commit,
-            There(past) => &past.commit,
-        }
-    }
-
-    pub(super) fn current(&self) -> Result<SnapshotWithRights> {
-        let (past, rights_source) = self.past.here()?;
-        Ok((past.refreshed(&self.branch.db.engine()?.store)?, rights_source.clone()))
-    }
-
-    pub(super) fn statements(&self) -> Statements {
-        let target = match &self.past {
-            Here((past, rights_source)) => Here(Target {
-                past: Some(past.clone()),
-                rights_source: rights_source.clone(),
-                ..self.branch.target()
-            }),
-            There(past) => There(Place::Snapshot(past.name.clone())),
-        };
-        Statements { db: self.branch.db.clone(), target }
-    }
-
-    pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
-        self.statements().execute(sql, params.into())
-    }
-
-    pub fn connect(&self) -> Result<Connection> {
-        self.statements().connect()
     }
 }

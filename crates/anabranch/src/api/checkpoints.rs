@@ -3,18 +3,16 @@
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
-use anabranch_store::{Error, ErrorKind, Event, Result};
+use anabranch_store::{BranchView, Error, ErrorKind, Event, Result};
 
 use super::branch::Branch;
 use super::database::Database;
+use super::operations::BranchPermit;
 use super::reader::{Reader, permit_past};
 use super::remote::Located::{Here, There};
-use super::remote::calls::{self, ReaderName};
-use super::remote::forward;
-use crate::agent::{
-    Checkpoint, CheckpointKey, DataRef, FailedAttempt, NewCheckpoint, RunWrite, Tables, TaskWrite,
-};
-use crate::retention::delete_effects_of;
+use super::remote::LockName;
+use crate::agent::{CheckpointKey, DataRef, NewCheckpoint, RunWrite, Tables, TaskWrite};
+use crate::protocol::Keep;
 use crate::rights::{CHECKPOINTS, Object, Privilege, Rights};
 
 /// Each write returns once it is durable. Writes that arrive together share one commit.
@@ -25,8 +23,30 @@ pub struct Checkpoints {
 
 /// Held until it is dropped, or its process dies.
 pub struct ThreadLock {
-    _lock: Lock,
-    _db: Database,
+    pub(super) thread: String,
+    pub(super) _lock: Lock,
+    pub(super) _db: Database,
+}
+
+/// The lock on a thread that a client holds, if any, so that the server can tell if it was lost.
+pub(super) struct RunLock(pub Option<LockName>);
+
+impl ThreadLock {
+    pub(super) fn take(
+        db: &Database,
+        branch: &BranchView,
+        thread: &str,
+        wait: Duration,
+    ) -> Result<Self> {
+        let lock =
+            db.engine()?.store.lock(&format!("thread/{:x}/{thread}", branch.record.id), wait)?;
+        let busy = || {
+            Error::busy(format!(
+                "another run holds the lock on thread {thread:?}; retry when it has ended"
+            ))
+        };
+        Ok(Self { thread: thread.to_owned(), _lock: lock.ok_or_else(busy)?, _db: db.clone() })
+    }
 }
 
 fn permit_deletion(rights: &Rights, branch: &str, thread: &str) -> Result<Event> {
@@ -56,26 +76,12 @@ impl Checkpoints {
         self.branch.db.engine()?.agents.write(self.branch.name(), events, work)
     }
 
-    fn write_step<T: Send + 'static>(
+    pub(super) fn permit_deletions(
         &self,
-        step: RunWrite,
-        event: Event,
-        work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.branch.db.engine()?.agents.write_for(Some(step), self.branch.name(), vec![event], work)
-    }
-
-    /// Gives the event of a write to the thread.
-    pub(super) fn permit(&self, thread: &str, table: &str) -> Result<(Rights, Event)> {
-        let rights = self.branch.rights()?;
-        rights.require(Privilege::Write, Object::thread(thread))?;
-        let event = rights.caller.event("write").about(table).in_thread(Some(thread));
-        Ok((rights, event))
-    }
-
-    fn permit_deletions(&self, threads: &[String]) -> Result<Vec<Event>> {
-        let rights = self.branch.rights()?;
-        threads.iter().map(|thread| permit_deletion(&rights, self.branch.name(), thread)).collect()
+        rights: &Rights,
+        threads: &[String],
+    ) -> Result<Vec<Event>> {
+        threads.iter().map(|thread| permit_deletion(rights, self.branch.name(), thread)).collect()
     }
 
     /// Naming a commit in a checkpoint must not be a way to read it.
@@ -101,47 +107,47 @@ impl Checkpoints {
     /// Fails as `NotFound` if it comes from a run whose thread has since been deleted, and as
     /// `AlreadyExists` if another run has appended to the same transcript.
     pub fn put(&self, checkpoint: NewCheckpoint) -> Result<()> {
-        forward!(
-            self.branch.db,
-            calls::Put {
-                branch: self.branch.named(),
-                lock: self.held_lock(&checkpoint.key),
-                checkpoint
-            }
-        );
-        let (rights, event) = self.permit(&checkpoint.key.thread, CHECKPOINTS)?;
-        self.permit_data(&rights, [&checkpoint.data].into_iter())?;
-        self.write_step(RunWrite::new(&checkpoint.key.thread, false), event, move |tables| {
-            permit_parent(&rights, tables, &checkpoint).and_then(|()| tables.put(&checkpoint))
+        self.put_under(self.run_lock(&checkpoint.key.thread), checkpoint)
+    }
+
+    pub(super) fn store_checkpoint(&self, permit: BranchPermit, new: NewCheckpoint) -> Result<()> {
+        self.permit_data(&permit.rights, [&new.data].into_iter())?;
+        let events = vec![permit.write_event(CHECKPOINTS, &new.key.thread)];
+        let (step, rights) = (RunWrite::new(&new.key.thread, false), permit.rights);
+        permit.context.agents.write_for(Some(step), self.branch.name(), events, move |tables| {
+            permit_parent(&rights, tables, &new).and_then(|()| tables.put(&new))
         })?
     }
 
     pub fn put_writes(&self, key: CheckpointKey, writes: Vec<TaskWrite>) -> Result<()> {
-        forward!(
-            self.branch.db,
-            calls::PutWrites {
-                branch: self.branch.named(),
-                lock: self.held_lock(&key),
-                key,
-                writes
-            }
-        );
-        let (rights, event) = self.permit(&key.thread, "agent.writes")?;
-        self.permit_data(&rights, writes.iter().map(|write| &write.data))?;
-        // A negative index is an interrupt or an error, after which the run stops.
-        let step = RunWrite::new(&key.thread, writes.iter().all(|write| write.index >= 0));
-        self.write_step(step, event, move |tables| tables.put_writes(&key, &writes))
+        self.put_writes_under(self.run_lock(&key.thread), key, writes)
     }
 
-    /// Adds checkpoints from elsewhere in one commit, and says how many were not here yet.
-    pub fn import(&self, checkpoints: Vec<(NewCheckpoint, Vec<TaskWrite>)>) -> Result<usize> {
-        forward!(
-            self.branch.db,
-            calls::ImportCheckpoints { branch: self.branch.named(), checkpoints }
-        );
-        let (rights, mut events) = (self.branch.rights()?, Vec::new());
+    pub(super) fn store_writes(
+        &self,
+        permit: &BranchPermit,
+        key: CheckpointKey,
+        writes: Vec<TaskWrite>,
+    ) -> Result<()> {
+        self.permit_data(&permit.rights, writes.iter().map(|write| &write.data))?;
+        let events = vec![permit.write_event("agent.writes", &key.thread)];
+        // A negative index is an interrupt or an error, after which the run stops.
+        let step = RunWrite::new(&key.thread, writes.iter().all(|write| write.index >= 0));
+        permit.context.agents.write_for(Some(step), self.branch.name(), events, move |tables| {
+            tables.put_writes(&key, &writes)
+        })
+    }
+
+    pub(super) fn store_imported(
+        &self,
+        rights: Rights,
+        checkpoints: Vec<(NewCheckpoint, Vec<TaskWrite>)>,
+    ) -> Result<usize> {
+        let mut events = Vec::new();
         for (new, writes) in &checkpoints {
-            let (_, event) = self.permit(&new.key.thread, CHECKPOINTS)?;
+            rights.require(Privilege::Write, Object::thread(&new.key.thread))?;
+            let event =
+                rights.caller.event("write").about(CHECKPOINTS).in_thread(Some(&new.key.thread));
             self.permit_data(&rights, writes.iter().map(|write| &write.data).chain([&new.data]))?;
             events.extend((!events.contains(&event)).then_some(event));
         }
@@ -154,34 +160,8 @@ impl Checkpoints {
         })
     }
 
-    pub fn delete_threads(&self, threads: Vec<String>) -> Result<()> {
-        forward!(self.branch.db, calls::DeleteThreads { branch: self.branch.named(), threads });
-        let doomed = threads.clone();
-        self.write(self.permit_deletions(&threads)?, move |tables| {
-            doomed.iter().try_for_each(|thread| tables.delete_thread(thread))
-        })?;
-        delete_effects_of(&self.branch.db.engine()?.context, &threads)
-    }
-
-    pub fn add_attempt(&self, attempt: FailedAttempt) -> Result<()> {
-        forward!(self.branch.db, calls::AddAttempt { branch: self.branch.named(), attempt });
-        let (_, event) = self.permit(&attempt.checkpoint.thread, "agent.attempts")?;
-        self.write(vec![event], move |tables| tables.add_attempt(&attempt))
-    }
-
-    /// Deletes all but the newest checkpoint of each namespace, whose state stays whole.
-    pub fn keep_latest(&self, threads: Vec<String>) -> Result<()> {
-        forward!(self.branch.db, calls::KeepLatest { branch: self.branch.named(), threads });
-        self.write(self.permit_deletions(&threads)?, move |tables| {
-            threads.iter().try_for_each(|thread| tables.keep_latest(thread))
-        })
-    }
-
-    /// Deletes the checkpoints of these runs. The state of every other checkpoint stays whole.
-    pub fn delete_runs(&self, runs: Vec<String>) -> Result<()> {
-        forward!(self.branch.db, calls::DeleteRuns { branch: self.branch.named(), runs });
-        let (rights, branch) = (self.branch.rights()?, self.branch.named());
-        rights.require(Privilege::Write, Object::part_of(CHECKPOINTS))?;
+    pub(super) fn delete_checkpoints_of(&self, rights: Rights, runs: Vec<String>) -> Result<()> {
+        let branch = self.branch.named();
         self.write(Vec::new(), move |tables| {
             for thread in tables.threads_of_runs(&runs)? {
                 // Its name is shown only to who may write it.
@@ -197,72 +177,20 @@ impl Checkpoints {
         })
     }
 
-    pub fn copy_thread(&self, source: String, target: String) -> Result<()> {
-        forward!(self.branch.db, calls::CopyThread { branch: self.branch.named(), source, target });
-        let (rights, event) = self.permit(&target, CHECKPOINTS)?;
-        rights.read(self.branch.name(), Object::thread(&source))?;
-        if rights.allows(Privilege::TimeTravel, Object::thread(&target)) {
-            rights.require(Privilege::TimeTravel, Object::thread(&source))?;
-        }
-        self.write(vec![event], move |tables| tables.copy_thread(&source, &target))
-    }
-
-    /// Keeps other holders of this lock, in any process, off the thread.
-    pub fn lock(&self, thread: &str, wait: Duration) -> Result<ThreadLock> {
-        if let Some(client) = self.branch.db.client() {
-            let (lock, branch, thread) =
-                (client.new_firm_handle(), self.branch.named(), thread.to_owned());
-            client.call(calls::LockThread {
-                lock: lock.clone(),
-                branch: branch.clone(),
-                thread: thread.clone(),
-                wait,
-            })?;
-            client.note_thread_lock(branch, thread, &lock);
-            return Ok(ThreadLock { _lock: Box::new(lock), _db: self.branch.db.clone() });
-        }
-        self.permit(thread, CHECKPOINTS)?;
-        let (db, branch) = (&self.branch.db, self.branch.view()?.record.id);
-        let lock = db.engine()?.store.lock(&format!("thread/{branch:x}/{thread}"), wait)?;
-        let busy = || {
-            Error::busy(format!(
-                "another run holds the lock on thread {thread:?}; retry when it has ended"
-            ))
-        };
-        Ok(ThreadLock { _lock: lock.ok_or_else(busy)?, _db: db.clone() })
-    }
-
     pub fn reader(&self) -> Result<Reader> {
         let view = match self.branch.db.client() {
-            Some(client) => {
-                There(ReaderName { handle: client.new_handle(), branch: self.branch.named() })
-            }
+            Some(client) => There(client.new_handle(Keep::WhileConnected)),
             None => Here(self.branch.view()?),
         };
-        Ok(Reader { db: self.branch.db.clone(), view })
+        Ok(Reader { branch: self.branch.clone(), view })
     }
 
-    /// The checkpoint with this id, or the newest.
-    pub fn get(
-        &self,
-        thread: String,
-        namespace: String,
-        id: Option<String>,
-    ) -> Result<Option<Checkpoint>> {
-        forward!(self.branch.db, calls::Get { branch: self.branch.named(), thread, namespace, id });
-        self.reader()?.read_thread(&thread.clone(), |tables, rights| {
-            let key = match id {
-                Some(id) => Some(CheckpointKey { thread, namespace, id }),
-                None => tables.latest(&thread, &namespace)?,
-            };
-            key.map_or(Ok(None), |key| {
-                permit_past(rights, tables, &key).and_then(|()| tables.checkpoint(&key))
-            })
-        })
-    }
-
-    /// The lock on the thread that a client holds, so that the server can tell if it was lost.
-    fn held_lock(&self, key: &CheckpointKey) -> Option<u64> {
-        self.branch.db.client()?.thread_lock(self.branch.name(), &key.thread)
+    fn run_lock(&self, thread: &str) -> RunLock {
+        let id = self.branch.db.client().and_then(|it| it.thread_lock(self.branch.name(), thread));
+        RunLock(id.map(|id| LockName {
+            id,
+            branch: self.branch.named(),
+            thread: thread.to_owned(),
+        }))
     }
 }

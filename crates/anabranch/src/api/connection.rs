@@ -6,8 +6,8 @@ use anabranch_store::{CommitInfo, Error, Result};
 use super::branch::Branch;
 use super::database::Database;
 use super::remote::Located::{self, Here, There};
-use super::remote::calls::{Action, Begin, Place, RemoteConnection};
-use super::remote::{Handle, misplaced};
+use super::remote::{Action, Place, RemoteConnection, misplaced};
+use crate::protocol::Keep;
 use crate::sql::{Mode, Params, RowSink, Rows, Session, Target, Value};
 
 impl Database {
@@ -83,7 +83,8 @@ impl Connection {
     }
 
     pub(super) fn remote(db: &Database, place: Place) -> Result<Self> {
-        let mut remote = RemoteConnection::new(db, db.remote()?.new_handle(), Some(place));
+        let mut remote =
+            RemoteConnection::new(db, db.remote()?.new_handle(Keep::WhileConnected), Some(place));
         remote.run(Action::Nothing)?;
         Ok(Self(There(Box::new(remote))))
     }
@@ -227,19 +228,10 @@ pub struct Transaction(pub(super) Connection);
 
 impl Transaction {
     pub(super) fn begin(branch: &Branch, message: Option<&str>) -> Result<Self> {
-        if let Some(client) = branch.db.client() {
-            let (handle, message) = (client.new_firm_handle(), message.map(str::to_owned));
-            client.call(Begin { transaction: handle.clone(), branch: branch.named(), message })?;
-            return Ok(Self::begun_remotely(&branch.db, handle));
-        }
         let mut connection =
             Connection::local(&branch.db, branch.target(), Mode::Managed, message)?;
         connection.session()?.begin()?;
         Ok(Self(connection))
-    }
-
-    pub(super) fn begun_remotely(db: &Database, handle: Handle) -> Self {
-        Self(Connection(There(Box::new(RemoteConnection::new(db, handle, None)))))
     }
 
     /// See [`Connection::stream`].

@@ -1,22 +1,20 @@
 //! An open database.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
-use anabranch_store::{Collection, CommitId, CommitInfo, Error, Result, Verification};
+use anabranch_store::{CommitInfo, Error, Result};
 
 use super::branch::{Branch, BranchInfo};
-use super::connector::eraser;
 use super::engine::{Engine, MAIN, Slot};
 use super::login::Login;
 use super::options::Options;
 use super::remote::Located::{self, Here, There};
-use super::remote::{Client, Clients, Dial, calls, forward, misplaced};
+use super::remote::misplaced;
 use crate::context::Context;
-use crate::points::Points;
+use crate::protocol::{Client, Clients, Dial};
 use crate::rights::{Caller, Identity};
 use crate::tokens::TokenInfo;
 
@@ -108,7 +106,8 @@ impl Database {
     /// Of the options, only `timeout` and `cache_bytes` are a client's to choose.
     #[doc(hidden)]
     pub fn on_server(dial: Dial, actor: Option<String>, options: Options) -> Result<Self> {
-        let storage = There(Arc::new(Clients::connect(dial, actor, &options)?));
+        let storage =
+            There(Arc::new(Clients::connect(dial, actor, options.timeout, options.cache_bytes)?));
         Ok(Self::new(storage, options))
     }
 
@@ -161,7 +160,7 @@ impl Database {
         caller.require_admin(caller.event(action)).map(|_| caller)
     }
 
-    /// With this handle's rights and patience.
+    /// With this handle's rights and timeout.
     pub(super) fn context(&self) -> Result<Context> {
         let engine = self.engine()?;
         let (caller, lock_timeout) = (self.caller_in(&engine), self.options().timeout);
@@ -211,66 +210,6 @@ impl Database {
     #[doc(hidden)]
     pub fn listed_branch(&self, info: &BranchInfo) -> Branch {
         Branch::new(self, &info.name)
-    }
-
-    /// Every branch, in order of name.
-    pub fn branches(&self) -> Result<Vec<BranchInfo>> {
-        forward!(self, calls::Branches {});
-        self.caller()?
-            .visible(self.engine()?.store.branches()?)?
-            .iter()
-            .map(BranchInfo::of)
-            .collect()
-    }
-
-    /// Every tag with its commit, in order of name.
-    pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {
-        forward!(self, calls::Tags {});
-        Points(&self.context()?).tags()
-    }
-
-    pub fn delete_tag(&self, name: &str) -> Result<()> {
-        forward!(self, calls::DeleteTag { name: name.into() });
-        self.engine()?.store.delete_tag(name, self.require_admin("untag")?.actor())
-    }
-
-    /// The space that it takes, with every branch and its history.
-    pub fn stored_bytes(&self) -> Result<u64> {
-        forward!(self, calls::StoredBytes {});
-        self.require_admin("read")?.policies.store.backend().stored_bytes()
-    }
-
-    /// Removes what nothing refers to any more, and gives the space back. This also runs by itself.
-    /// It first finishes any erasure that was cut short, and applies retention.
-    pub fn gc(&self) -> Result<Collection> {
-        forward!(self, calls::Collect {});
-        self.require_admin("gc")?;
-        eraser(&self.engine()?.context).resume(Duration::MAX)?;
-        self.engine()?.store.collect()
-    }
-
-    /// Verifies every live object's checksum, then runs SQLite's integrity check on each branch.
-    /// Fails as `Corrupt` at the first damage.
-    pub fn check(&self) -> Result<Verification> {
-        forward!(self, calls::Verify {});
-        self.require_admin("check")?;
-        let engine = self.engine()?;
-        let verified = engine.store.verify()?;
-        let mut checked = HashSet::new();
-        for branch in engine.store.branches()? {
-            let mut check = || {
-                let main = branch.main()?.volume;
-                if checked.insert(main.id()) {
-                    engine.sql.check_integrity(main)?;
-                }
-                if checked.insert(branch.agent()?.id()) {
-                    engine.agents.check(&branch)?;
-                }
-                Ok(())
-            };
-            check().map_err(|error: Error| error.context(format_args!("in {:?}", branch.name)))?;
-        }
-        Ok(verified)
     }
 
     /// Closes it for every handle. Commits are stored whether or not this is ever called.

@@ -7,10 +7,9 @@ use anabranch_store::{ErrorKind, Event, Result, interrupt};
 use serde_json::Value as Json;
 
 use super::database::Database;
-use super::remote::Located::{self, Here, There};
-use super::remote::{Handle, calls, forward};
 use crate::agent::{Part, json};
 use crate::effects::{self, Effects, OnceOptions};
+use crate::protocol::Handle;
 use crate::rights::{Columns, EFFECTS, Object, Privilege, Within};
 
 pub enum Claim {
@@ -20,30 +19,38 @@ pub enum Claim {
 }
 
 /// An effect in progress. Dropping it leaves its outcome unknown.
-pub struct Effect(Located<Box<effects::Effect>, (Database, Handle, String)>);
+pub struct Effect {
+    pub(super) db: Database,
+    pub(super) key: String,
+    pub(super) intent: Intent,
+}
+
+/// The record that an effect has started, with the lock that shows that its caller is alive.
+pub(super) enum Intent {
+    Here(Box<effects::Effect>),
+    There(Handle),
+    /// A server has lost it with its client's session.
+    Lost,
+}
 
 impl Effect {
     pub fn finish(self, result: &Arc<Part>) -> Result<()> {
-        match self.0 {
-            Here(effect) => effect.finish(result),
-            There((db, effect, key)) => {
-                db.remote()?.call(calls::FinishEffect { effect, key, result: result.clone() })
-            }
-        }
+        self.db.finish_effect(self.intent, &self.key, result)
     }
 
     /// For when this attempt certainly had no effect.
     pub fn cancel(self) -> Result<()> {
-        match self.0 {
-            Here(effect) => effect.cancel(),
-            There((db, effect, _)) => db.remote()?.call(calls::CancelEffect { effect }),
-        }
+        self.db.cancel_effect(self.intent)
     }
 }
 
 impl Database {
     /// The caller must be able to read and write the key's record, as it is and as `thread` would make it.
-    fn effects(&self, key: &str, thread: Option<Option<&str>>) -> Result<(Effects, Event)> {
+    pub(super) fn permit_effect(
+        &self,
+        key: &str,
+        thread: Option<Option<&str>>,
+    ) -> Result<(Effects, Event)> {
         let caller = self.caller()?;
         let (effects, rights) = (Effects(caller.policies.store.clone()), caller.on_database()?);
         let event = caller.event("effect").in_thread(thread.flatten());
@@ -100,28 +107,16 @@ impl Database {
         })
     }
 
-    /// The first half of [`Self::once`], for a front end that makes the call itself.
-    #[doc(hidden)]
-    pub fn claim_effect(&self, key: &str, options: &OnceOptions, wait: Duration) -> Result<Claim> {
-        if let Some(client) = self.client() {
-            let (handle, key) = (client.new_firm_handle(), key.to_owned());
-            let call = calls::ClaimEffect {
-                effect: handle.clone(),
-                key: key.clone(),
-                options: options.clone(),
-                wait,
-            };
-            let ours = || Claim::Ours(Effect(There((self.clone(), handle, key))));
-            return Ok(client.call(call)?.map_or_else(ours, Claim::Done));
-        }
-        let permitted = || self.effects(key, Some(options.thread.as_deref()));
+    pub(super) fn claim(&self, key: &str, options: &OnceOptions, wait: Duration) -> Result<Claim> {
+        let permitted = || self.permit_effect(key, Some(options.thread.as_deref()));
         let (effects, event) = permitted()?;
         Ok(match effects.claim(key, options, wait)? {
             // The record may have been made while this call waited.
             effects::Claim::Done(result) => permitted().map(|_| Claim::Done(result))?,
             effects::Claim::Ours(effect) => {
                 (!key.starts_with(effects::REPLY_PREFIX)).then(|| effects.0.record(event));
-                Claim::Ours(Effect(Here(Box::new(effect))))
+                let intent = Intent::Here(Box::new(effect));
+                Claim::Ours(Effect { db: self.clone(), key: key.to_owned(), intent })
             }
         })
     }
@@ -129,19 +124,5 @@ impl Database {
     /// Records the result of an effect whose outcome was unknown.
     pub fn resolve(&self, key: &str, result: &Json) -> Result<()> {
         self.resolve_stored(key, &json::to_part(result)?)
-    }
-
-    #[doc(hidden)]
-    pub fn resolve_stored(&self, key: &str, result: &Arc<Part>) -> Result<()> {
-        forward!(self, calls::ResolveEffect { key: key.into(), result: result.clone() });
-        let (effects, event) = self.effects(key, None)?;
-        effects.resolve(key, result).map(|()| effects.0.record(event.about("resolve")))
-    }
-
-    /// Frees a key, so that its effect can happen again. False if it had no record.
-    pub fn forget(&self, key: &str) -> Result<bool> {
-        forward!(self, calls::ForgetEffect { key: key.into() });
-        let (effects, event) = self.effects(key, None)?;
-        effects.forget(key).inspect(|_| effects.0.record(event.about("forget")))
     }
 }

@@ -1,15 +1,19 @@
 //! The layers of one open database, put together, and put together again after `fork()`.
 
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock, RwLock, Weak};
 
 use anabranch_store::backend::Backend;
 use anabranch_store::process::Process;
-use anabranch_store::{CommitInfo, Error, ErrorKind, Result, Seed, Store, Unpoisoned};
+use anabranch_store::{
+    CommitInfo, Error, ErrorKind, Result, Seed, Store, Unpoisoned, Verification,
+};
 
 use super::maintenance::Background;
 use super::options::Options;
 use crate::agent::{self, Agents};
 use crate::context::Context;
+use crate::protocol::closed;
 use crate::rights::{Caller, PolicyCache};
 use crate::sql::{SqlEngine, new_image};
 use crate::system_tables::SystemTables;
@@ -45,6 +49,25 @@ impl Engine {
         let views = SystemTables(context.clone());
         let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views)));
         Ok(Self { store, sql, agents, context })
+    }
+
+    pub fn check(&self) -> Result<Verification> {
+        let verified = self.store.verify()?;
+        let mut checked = HashSet::new();
+        for branch in self.store.branches()? {
+            let mut check = || {
+                let main = branch.main()?.volume;
+                if checked.insert(main.id()) {
+                    self.sql.check_integrity(main)?;
+                }
+                if checked.insert(branch.agent()?.id()) {
+                    self.agents.check(&branch)?;
+                }
+                Ok(())
+            };
+            check().map_err(|error: Error| error.context(format_args!("in {:?}", branch.name)))?;
+        }
+        Ok(verified)
     }
 
     fn close(&self) -> Result<()> {
@@ -88,10 +111,6 @@ pub(super) struct Slot {
     backend: Weak<dyn Backend>,
     child: OnceLock<Box<Slot>>,
     pub is_remote: bool,
-}
-
-pub(super) fn closed() -> Error {
-    Error::invalid("the database is closed")
 }
 
 impl Slot {

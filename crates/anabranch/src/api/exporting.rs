@@ -5,9 +5,9 @@ use std::path::Path;
 use anabranch_store::{Error, Result, interrupt};
 use rusqlite::backup::{Backup, StepResult};
 
-use super::branch::Snapshot;
+use super::remote;
 use super::remote::Located::There;
-use super::remote::calls;
+use super::snapshot::Snapshot;
 use crate::atomic_file::write_new;
 use crate::rights::{Object, Privilege};
 
@@ -17,7 +17,9 @@ impl Snapshot {
     /// Writes its tables, indexes, views and triggers to a new file that any SQLite can open.
     pub fn export_sqlite(&self, path: impl AsRef<Path>) -> Result<()> {
         write_new(path.as_ref(), "an export", |partial| match &self.past {
-            There(past) => calls::download_sqlite(self.branch.db.remote()?, &past.name, partial),
+            There(past) => {
+                remote::download_sqlite(self.branch.db.remote()?, past.name(self), partial)
+            }
             _ => self.copy_pages(partial),
         })
     }

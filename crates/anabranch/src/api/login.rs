@@ -7,7 +7,7 @@ use anabranch_store::{Event, Result, Store, Timestamp, Unpoisoned};
 
 use super::branch::Branch;
 use super::database::Database;
-use super::remote::{calls, forward};
+use super::operations::BranchPermit;
 use crate::rights::{Identity, Policy};
 use crate::tokens::{self, TokenInfo, TokenOptions, Tokens};
 
@@ -32,7 +32,7 @@ impl Login {
     }
 }
 
-fn an_admin(policy: &Policy) -> &str {
+pub(super) fn an_admin(policy: &Policy) -> &str {
     let found = policy.roles.iter().filter(|(_, role)| role.is_admin());
     found.min_by_key(|(name, _)| *name != "admin").expect("the last admin cannot be removed").0
 }
@@ -40,38 +40,6 @@ fn an_admin(policy: &Policy) -> &str {
 impl Database {
     fn token_records(&self) -> Result<Tokens> {
         Ok(Tokens(self.engine()?.store.clone()))
-    }
-
-    /// Makes a token for the server. Only its hashes are stored, so it cannot be shown again.
-    pub fn create_token(&self, role: &str, options: TokenOptions) -> Result<String> {
-        forward!(self, calls::CreateToken { role: role.into(), options });
-        let caller = self.require_admin("token")?;
-        self.token_records()?.create(&caller, role, options, None)
-    }
-
-    /// The tokens that still work, oldest first.
-    pub fn tokens(&self) -> Result<Vec<TokenInfo>> {
-        forward!(self, calls::ListTokens {});
-        self.require_admin("token")?;
-        self.token_records()?.list()
-    }
-
-    /// Takes the token or its id. Open connections lose it too.
-    pub fn revoke_token(&self, token: &str) -> Result<TokenInfo> {
-        forward!(self, calls::RevokeToken { token: token.into() });
-        let revoked = self.token_records()?.revoke(&self.require_admin("token")?, token)?;
-        std::thread::sleep(self.caller()?.policies.trusted_for);
-        Ok(revoked)
-    }
-
-    /// The secret of a one-time login link, for a session with this handle's rights.
-    #[doc(hidden)]
-    pub fn create_login_code(&self) -> Result<String> {
-        forward!(self, calls::CreateLoginCode {});
-        let caller = self.caller()?;
-        let policy = caller.policies.policy()?;
-        let role = caller.role().unwrap_or_else(|| an_admin(&policy));
-        self.token_records()?.create_login_code(&caller, role, self.token())
     }
 
     /// Exchanges a login code for a token.
@@ -85,12 +53,6 @@ impl Database {
     pub fn end_session(&self) -> Result<()> {
         let Some(token) = self.token() else { return Ok(()) };
         self.token_records()?.end_session(&self.caller()?, &token.id)
-    }
-
-    /// Whether this handle has every right.
-    pub fn is_admin(&self) -> Result<bool> {
-        forward!(self, calls::IsAdmin {});
-        self.caller()?.is_admin()
     }
 
     /// `checked_at` is from before the token was read.
@@ -166,13 +128,17 @@ impl Database {
 }
 
 impl Branch {
-    /// Makes a token that opens this branch alone, with the caller's rights there but without
-    /// `fork`, `merge` and `time_travel`. It ends with the branch, and no later than the caller's own.
-    pub fn create_token(&self, mut options: TokenOptions) -> Result<String> {
-        forward!(self.db, calls::CreateForkToken { branch: self.named(), options });
-        let ((view, rights), store) = (self.open()?, &self.db.engine()?.store);
-        let caller =
-            if rights.is_owner() { rights.caller } else { self.db.require_admin("token")? };
+    pub(super) fn create_fork_token(
+        &self,
+        permit: &BranchPermit,
+        mut options: TokenOptions,
+    ) -> Result<String> {
+        let (view, rights, store) = (permit.view()?, &permit.rights, &permit.context.store);
+        let caller = if rights.is_owner() {
+            rights.caller.clone()
+        } else {
+            self.db.require_admin("token")?
+        };
         if let Some(end) = self.db.token().and_then(|token| token.expires_at) {
             let left =
                 std::time::Duration::from_micros(end.micros().abs_diff(store.now().micros()));

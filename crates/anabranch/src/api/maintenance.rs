@@ -6,8 +6,8 @@ use std::time::Duration;
 use anabranch_store::{BranchView, Result, StoreHooks};
 
 use super::connector::eraser;
-use super::engine::closed;
 use crate::context::Context;
+use crate::protocol::closed;
 use crate::retention::{apply_retention, history_window};
 
 /// Weak, because the store keeps it.

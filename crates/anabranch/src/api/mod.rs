@@ -1,4 +1,7 @@
 //! The one API that every front end calls.
+//!
+//! `operations` is the table of its calls. The other files hold the handles that the calls are made on,
+//! and the longer bodies. `remote` carries a call to a server.
 
 mod backup;
 mod branch;
@@ -17,19 +20,21 @@ mod items;
 mod login;
 mod maintenance;
 mod merging;
+mod operations;
 mod options;
+mod policy;
 mod private_fork;
 mod reader;
-mod records;
 mod remote;
-mod roles;
+mod snapshot;
 mod statements;
+mod step;
 mod syncing;
 mod thread;
 mod to_output;
 mod workspace;
 
-pub use branch::{Branch, BranchInfo, ForkOptions, Snapshot};
+pub use branch::{Branch, BranchInfo, ForkOptions};
 pub use checkpoints::{Checkpoints, ThreadLock};
 pub use connection::{Connection, Transaction};
 pub use connector::{Connector, Run, Worker, install};
@@ -43,7 +48,8 @@ pub use merging::MergeCheck;
 pub use options::Options;
 pub use private_fork::{PrivateFork, Savepoint};
 pub use reader::{Progress, Reader};
-pub use remote::{Dial, Guest, Host, Link, SessionLimits, Sessions};
+pub use snapshot::Snapshot;
+pub use step::Step;
 pub use syncing::{SyncReport, SyncRunner};
-pub use thread::{State, Step, StoredState, Thread, ThreadCheckpoint};
+pub use thread::{State, StoredState, Thread, ThreadCheckpoint};
 pub use workspace::Publication;

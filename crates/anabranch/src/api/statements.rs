@@ -7,7 +7,7 @@ use anabranch_store::{Error, ErrorKind, Result, interrupt};
 use super::connection::Connection;
 use super::database::Database;
 use super::remote::Located::{self, Here, There};
-use super::remote::calls::{Action, Place, Run, RunConfined};
+use super::remote::{Action, Call, Place, Run, RunConfined};
 use crate::sql::{Confinement, Mode, Params, Rows, Target};
 
 pub(super) struct Statements {
@@ -19,10 +19,8 @@ impl Statements {
     pub fn execute(self, sql: &str, params: Params) -> Result<Rows> {
         match self.target {
             Here(target) => self.db.session(target, Mode::Single, None)?.execute(sql, &params),
-            There(place) => self
-                .db
-                .remote()?
-                .call(Run { place, action: Action::Execute(sql.to_owned(), params) }),
+            There(place) => Run { place, action: Action::Execute(sql.to_owned(), params) }
+                .send(self.db.remote()?),
         }
     }
 
@@ -46,7 +44,7 @@ impl Statements {
             }
             There(place) => {
                 let action = Action::Script(script.to_owned(), false);
-                self.db.remote()?.call(Run { place, action }).map(drop)
+                Run { place, action }.send(self.db.remote()?).map(drop)
             }
         }
     }
@@ -55,12 +53,8 @@ impl Statements {
         let mut session = match self.target {
             Here(target) => self.db.session(target, Mode::Single, None)?,
             There(place) => {
-                return self.db.remote()?.call(RunConfined {
-                    place,
-                    sql: sql.to_owned(),
-                    params,
-                    limits,
-                });
+                return RunConfined { place, sql: sql.to_owned(), params, limits }
+                    .send(self.db.remote()?);
             }
         };
         let started = Instant::now();

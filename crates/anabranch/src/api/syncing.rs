@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::branch::Branch;
 use super::connector::{Run, Worker, connector};
 use super::database::Database;
-use super::remote::{calls, forward};
+use crate::context::Context;
 use crate::feed::{Round, Selection, Subscription, next_round};
 use crate::rights::{
     Caller, Direction, Identity, Object, PolicyChange, Privilege, SyncJob, SyncMode,
@@ -74,13 +74,13 @@ impl SyncJob {
 }
 
 impl Branch {
-    /// Stores a job, or changes the one that writes to the same place, and runs it once. A new job
-    /// whose first run fails before it has written anything is not kept.
-    ///
-    /// With `rebuild`, it rewrites what it must to get past a change that has stopped it.
-    pub fn sync(&self, job: SyncJob, rebuild: bool) -> Result<SyncReport> {
-        forward!(self.db, calls::DefineSync { branch: self.named(), job, rebuild });
-        let caller = self.db.require_admin("sync")?;
+    pub(super) fn define_sync(
+        &self,
+        context: Context,
+        job: SyncJob,
+        rebuild: bool,
+    ) -> Result<SyncReport> {
+        let caller = context.caller.clone();
         let mut job = SyncJob { branch: self.named(), ..job };
         job.location = connector()?.locate(&job)?;
         let (view, policy) = (self.view()?, caller.policies.policy()?);
@@ -90,7 +90,7 @@ impl Branch {
         }
         job.id = earlier.map_or_else(random_u64, |it| it.id);
         if let Some(selection) = job.selection().filter(|_| earlier != Some(&job)) {
-            let subscription = Subscription::new(self.db.context()?, view, selection)?;
+            let subscription = Subscription::new(context, view, selection)?;
             subscription.require_named_tables(&[subscription.view.record.head])?;
         }
         if let Some(table) = job.table().filter(|_| earlier.is_none() && !rebuild) {
@@ -120,25 +120,12 @@ impl Branch {
 }
 
 impl Database {
-    /// In order of name.
-    pub fn syncs(&self) -> Result<Vec<SyncJob>> {
-        forward!(self, calls::Syncs {});
-        Ok(self.require_admin("sync")?.policies.policy()?.syncs.values().cloned().collect())
-    }
-
     fn sync_job(&self, name: &str) -> Result<SyncJob> {
         let job = self.require_admin("sync")?.policies.policy()?.syncs.get(name).cloned();
         job.ok_or_else(|| Error::not_found(format!("there is no sync job {name:?}")))
     }
 
-    /// Runs a stored job once, after any run that is under way.
-    pub fn run_sync(&self, name: &str, rebuild: bool) -> Result<SyncReport> {
-        SyncRunner::new(self, name).run(rebuild)
-    }
-
-    /// What the job has written stays, and a table that it filled becomes an ordinary one.
-    pub fn drop_sync(&self, name: &str) -> Result<()> {
-        forward!(self, calls::DropSync { name: name.into() });
+    pub(super) fn remove_sync(&self, name: &str) -> Result<()> {
         let (job, store) = (self.sync_job(name)?, self.engine()?.store.clone());
         let _running = sync_status::lock(&store, name, Duration::MAX)?;
         match store.branch(&job.branch) {
@@ -159,7 +146,9 @@ impl SyncRunner {
     }
 
     pub fn run(&mut self, rebuild: bool) -> Result<SyncReport> {
-        forward!(self.db, calls::RunSync { name: self.name.clone(), rebuild });
+        if self.db.client().is_some() {
+            return self.db.run_sync(&self.name, rebuild);
+        }
         self.db.sync_job(&self.name)?;
         let store = self.db.engine()?.store.clone();
         let _running = sync_status::lock(&store, &self.name, Duration::MAX)?;

@@ -40,7 +40,6 @@ fn own_cursor(context: &Context, view: &BranchView, name: &str) -> Result<Option
 }
 
 pub(crate) fn drop_cursor(context: &Context, view: &BranchView, name: &str) -> Result<()> {
-    context.caller.on(view)?;
     let unknown = || Error::not_found(format!("branch {:?} has no cursor {name:?}", view.name));
     let cursor = own_cursor(context, view, name)?.ok_or_else(unknown)?;
     let event = context.caller.event("cursor").on(&view.name).about(format!("drop {name}"));

@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use anabranch_store::{BranchView, Commit, CommitId, Error, Result, interrupt};
+use anabranch_store::{Commit, CommitId, Error, Result, Store, interrupt};
 use serde_json::{Value as Json, json};
 
-use crate::context::Context;
 use crate::rights::{Object, Privilege, Rights};
 
 const PRODUCER: &str = concat!("urn:anabranch:", env!("CARGO_PKG_VERSION"));
@@ -78,32 +77,28 @@ fn event(commit: &Commit, rights: &Rights, namespace: &str) -> Json {
     })
 }
 
-/// For each commit that the branch has gained after `since`, merged ones included, oldest first.
+/// For each commit that `head` has gained after `since`, merged ones included, oldest first.
 pub(crate) fn lineage_events(
-    context: &Context,
-    view: &BranchView,
+    store: &Store,
+    rights: &Rights,
+    head: CommitId,
     since: Option<CommitId>,
     namespace: &str,
 ) -> Result<Vec<Json>> {
-    let rights = context.caller.on(view)?;
-    rights.require(Privilege::Read, Object::Anything)?;
     if let Some(since) = since {
-        context
-            .store
+        store
             .find_commit(since)?
             .ok_or_else(|| Error::not_found(format!("there is no commit {since}")))?;
     }
-    let (mut pending, mut seen, mut commits) = (vec![view.record.head], HashSet::new(), Vec::new());
+    let (mut pending, mut seen, mut commits) = (vec![head], HashSet::new(), Vec::new());
     while let Some(id) = pending.pop() {
         interrupt::check()?;
-        if seen.insert(id)
-            && !since.map_or(Ok(false), |since| context.store.is_in_history(id, &[since]))?
-        {
-            let commit = context.store.commit(id)?;
+        if seen.insert(id) && !since.map_or(Ok(false), |since| store.is_in_history(id, &[since]))? {
+            let commit = store.commit(id)?;
             pending.extend(commit.sources());
             commits.push(rights.shown(commit));
         }
     }
     commits.sort_by_key(|commit| (commit.time, commit.id));
-    Ok(commits.iter().map(|commit| event(commit, &rights, namespace)).collect())
+    Ok(commits.iter().map(|commit| event(commit, rights, namespace)).collect())
 }

@@ -1,12 +1,12 @@
 //! Where merges and reverts begin.
 
-use anabranch_store::{BranchView, CommitInfo, Error, ErrorKind, Result, Snapshot};
+use anabranch_store::{BranchView, CommitInfo, Error, ErrorKind, Point, Result, Snapshot};
 
 use super::job::MergeJob;
 use super::options::{MergeOptions, MergeResult, Skipped};
 use super::source::Source;
 use crate::context::Context;
-use crate::rights::RightsSource;
+use crate::points::Points;
 
 /// Reads the merged data before it is committed, and stops the merge by failing.
 pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
@@ -49,14 +49,17 @@ impl Merger<'_> {
     pub fn revert(
         &self,
         target: &str,
-        commit: Snapshot,
-        rights_source: RightsSource,
+        commit: &Point,
         options: &MergeOptions,
         check: Option<Check<'_>>,
         mut info: CommitInfo,
     ) -> Result<MergeResult> {
+        let (points, view) = (Points(self.0), self.0.store.branch(target)?);
+        let (commit, _) = points.resolve(&view, commit)?;
+        let undone = commit.commit.parents.first().map(|it| points.resolve(&view, &(*it).into()));
+        let rights_source = undone.transpose()?.map(|(_, source)| source).unwrap_or_default();
         let id = commit.commit.id;
-        if !self.0.store.is_in_history(id, &[self.0.store.branch(target)?.record.head])? {
+        if !self.0.store.is_in_history(id, &[view.record.head])? {
             return Err(Error::invalid(format!(
                 "commit {id} is not in the history of branch {target:?}"
             )));

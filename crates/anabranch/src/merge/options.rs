@@ -38,7 +38,7 @@ impl FromStr for OnConflict {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct MergeOptions {
     pub message: Option<String>,
@@ -48,10 +48,11 @@ pub struct MergeOptions {
     pub tables: Option<Vec<String>>,
     /// Whether threads are merged. Default: yes, unless `tables` is set.
     pub agent: Option<bool>,
+    #[serde(skip)]
     pub on_conflict: OnConflict,
     /// Leaves out the sources that cannot be merged, instead of failing.
     pub skip_failures: bool,
-    /// That of the source's [`Diff`](crate::api::Diff). The merge fails unless it brings just that diff.
+    /// That of the source's diff. The merge fails unless it brings just that diff.
     pub revision: Option<String>,
 }
 

@@ -4,7 +4,6 @@ use anabranch_store::{CommitInfo, Draft, Error, Head, Result, Update};
 
 use crate::context::Context;
 use crate::diff::schema::Affinity;
-use crate::rights::{Object, Privilege};
 use crate::sql::MergeRule;
 
 pub(crate) fn set_rule(
@@ -15,9 +14,6 @@ pub(crate) fn set_rule(
     rule: Option<MergeRule>,
     info: CommitInfo,
 ) -> Result<()> {
-    let (_, rights) = context.open(branch)?;
-    rights.require(Privilege::Schema, Object::table(table))?;
-    rights.require_open_to_writes(branch)?;
     let _lock = context.store.lock_head(branch, Head::Main, context.lock_timeout)?;
     let view = context.store.branch(branch)?;
     let volume = view.main()?.volume;

@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use anabranch_store::{CommitId, Origin, Result, Store};
+use anabranch_store::{BranchView, CommitId, Origin, Result, Store};
+
+use crate::agent::data_ref::{foreign, is_foreign};
+use crate::context::Context;
 
 /// Whether `head` has an unpublished write of `origin` that is in none of `others`.
 pub(crate) fn has_write_of(
@@ -23,4 +26,23 @@ pub(crate) fn has_write_of(
         ahead.extend(&commit.parents);
     }
     Ok(false)
+}
+
+/// Fails if the commit is the unpublished work of another thread, and was not copied with it.
+pub(crate) fn require_own(
+    context: &Context,
+    view: &BranchView,
+    thread: &str,
+    commit: CommitId,
+) -> Result<()> {
+    let Context { store, agents, .. } = context;
+    match store.find_commit(commit)?.filter(|found| is_foreign(found, thread)) {
+        Some(found)
+            if !agents.read(view, |tables| tables.has_pinned(thread, commit))?
+                && !store.is_in_history(commit, &[view.record.head])? =>
+        {
+            Err(foreign(&found, thread))
+        }
+        _ => Ok(()),
+    }
 }

@@ -6,5 +6,5 @@
 mod ancestry;
 mod publish;
 
-pub(crate) use ancestry::has_write_of;
+pub(crate) use ancestry::{has_write_of, require_own};
 pub(crate) use publish::Publisher;

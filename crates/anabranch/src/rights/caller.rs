@@ -95,11 +95,19 @@ impl Caller {
         };
         let events = changes.iter().map(event).collect::<Result<_>>()?;
         for change in changes {
-            if let PolicyChange::CreateRole(name) = change {
-                self.require_no_inheritance(name)?;
+            match change {
+                PolicyChange::CreateRole(name) => self.require_no_inheritance(name)?,
+                PolicyChange::Protect(name, Some(_)) => self.require_no_ttl(name)?,
+                _ => {}
             }
         }
         self.policies.change(changes, events)
+    }
+
+    fn require_no_ttl(&self, branch: &str) -> Result<()> {
+        self.policies.store.branch(branch)?.record.expires_at.map_or(Ok(()), |_| {
+            Err(Error::invalid(format!("branch {branch:?} has a ttl, so it cannot be protected")))
+        })
     }
 
     /// A fork knows its owner by name.

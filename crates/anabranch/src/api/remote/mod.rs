@@ -1,37 +1,35 @@
-//! The operations layer over a network.
+//! How the API's values cross the protocol, when the database is on a server.
 //!
-//! A [`Database`](super::Database) is either here or on a server. For one on a server, each
-//! operation starts by forwarding itself as one of the [`calls`], which the server answers by
-//! running that same operation. What outlasts a call, such as a transaction or a lock, stays on the
-//! server under a [`Handle`] of the client's session. The transport is somebody else's: a [`Link`].
+//! A [`Database`](super::Database) is either here or on a server. For one on a server, each of the `operations` sends
+//! its subject, its arguments and its reply as `subjects`, `arguments` and `replies` say, and the
+//! server runs that same operation. SQL and files go back and forth in pieces, so they have calls of
+//! their own (`calls`).
 
-pub(super) mod calls;
-mod client;
-mod frames;
-mod guest;
-mod handle;
-mod held;
-mod keeper;
-mod sessions;
+mod arguments;
+mod calls;
+mod connection;
+mod diff;
+mod files;
+mod replies;
+mod server;
+mod sql;
+mod subjects;
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use anabranch_store::{Error, Result};
-pub(super) use client::{Client, Clients};
-pub use guest::{Guest, Host};
-pub(super) use handle::Handle;
-pub use sessions::{SessionLimits, Sessions};
+use serde::Serialize;
 
-/// A connection that carries whole messages. Any error ends it.
-pub trait Link: Send {
-    fn send(&mut self, message: Vec<u8>) -> Result<()>;
-
-    /// `None` if no whole message has come within `wait`.
-    fn receive(&mut self, wait: Option<Duration>) -> Result<Option<Vec<u8>>>;
-}
-
-/// Connects and logs in. It fails as `Busy` if trying again may help.
-pub type Dial = Box<dyn Fn() -> Result<Box<dyn Link>> + Send + Sync>;
+pub(super) use self::arguments::{Argument, Callbacks, LockName, MergeRequest};
+pub(super) use self::calls::Call;
+pub(super) use self::connection::RemoteConnection;
+pub(super) use self::diff::write_patch;
+pub(super) use self::files::{download_backup, download_sqlite, upload_sqlite};
+pub(super) use self::replies::{JsonList, Reply};
+pub(super) use self::server::{ClientSession, Entry, serve};
+pub(super) use self::sql::{Action, ClosePrivateFork, Place, Run, RunConfined};
+pub(super) use self::subjects::{RemoteSnapshot, SnapshotName, Subject};
+use crate::protocol::{Client, Delivery};
 
 #[derive(Clone)]
 pub(super) enum Located<Local, Remote> {
@@ -59,18 +57,16 @@ pub(super) fn misplaced() -> Error {
     Error::invalid("this mixes a database on a server with one that is open in this process")
 }
 
-/// If the database is on a server, returns what the call gives there, or what `convert` makes of it.
-macro_rules! forward {
-    ($db:expr, $call:expr) => {
-        if let Some(client) = $db.client() {
-            return client.call($call);
-        }
-    };
-    ($db:expr, $call:expr, $convert:expr) => {
-        if let Some(client) = $db.client() {
-            return client.call($call).map($convert);
-        }
-    };
+/// The client's half of an operation. [`serve`] is the other.
+pub(super) fn forward<S: Subject, R: Reply<S>>(
+    client: &Arc<Client>,
+    (name, delivery): (&str, Delivery),
+    subject: &S,
+    arguments: impl Serialize,
+    callbacks: Callbacks<'_>,
+) -> Result<R> {
+    let handle = R::KEEP.map(|keep| client.new_handle(keep));
+    let request = (subject.remote_name()?, &handle, arguments);
+    let mut answer = |question| callbacks.answer(&subject.home(), question);
+    R::receive(client.call(name, delivery, &request, &mut answer)?, handle.clone(), subject)
 }
-
-pub(super) use forward;

@@ -4,7 +4,6 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use super::calls::Ping;
 use super::client::Client;
 
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
@@ -20,10 +19,10 @@ pub(super) fn start(client: Weak<Client>, heartbeat: Duration) {
             client.close_lanes_idle_for(IDLE_LANE);
             if client.handles.need_the_session() || client.handles.has_released() {
                 // The next real call reports a server that is gone.
-                let _ = client.call_now(Ping {});
+                let _ = client.ping();
             }
         }
     };
     // Without it, the server ends what the client leaves unused, and the next use says so.
-    let _ = std::thread::Builder::new().name("anabranch-keeper".into()).spawn(keep);
+    let _ = std::thread::Builder::new().name("anabranch-heartbeat".into()).spawn(keep);
 }

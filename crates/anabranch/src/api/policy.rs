@@ -1,28 +1,12 @@
-//! Roles and their grants, and protected branches.
+//! Changes of the database's policy: roles, grants, protected branches, retention and holds.
 
-use anabranch_store::{Error, Result};
+use anabranch_store::Result;
 
 use super::branch::Branch;
 use super::database::Database;
-use super::remote::{calls, forward};
-use crate::rights::{Grant, PolicyChange, Protection, Quota};
-use crate::tokens;
+use crate::rights::{Grant, LegalHold, PolicyChange, Protection, Quota, Retention};
 
 impl Database {
-    pub(super) fn change_policy(&self, change: PolicyChange) -> Result<()> {
-        forward!(self, calls::ChangePolicy { change });
-        let caller = self.caller()?;
-        if let PolicyChange::Protect(name, Some(_)) = &change
-            && caller.is_admin()?
-            && caller.policies.store.branch(name)?.record.expires_at.is_some()
-        {
-            return Err(Error::invalid(format!(
-                "branch {name:?} has a ttl, so it cannot be protected"
-            )));
-        }
-        tokens::change_policy(&caller, &[change])
-    }
-
     /// A new role has no rights.
     pub fn create_role(&self, name: &str) -> Result<()> {
         self.change_policy(PolicyChange::CreateRole(name.into()))
@@ -45,6 +29,24 @@ impl Database {
     /// none, or would keep some of it through a wider one.
     pub fn revoke(&self, role: &str, grant: Grant) -> Result<()> {
         self.change_policy(PolicyChange::Revoke(role.into(), grant))
+    }
+
+    /// Puts reads of the tables that match these patterns into the audit trail. None are at first.
+    pub fn audit_reads(&self, tables: Vec<String>) -> Result<()> {
+        self.change_policy(PolicyChange::AuditReads(tables))
+    }
+
+    /// It is applied at each collection, by any process.
+    pub fn set_retention(&self, change: Retention) -> Result<()> {
+        self.change_policy(PolicyChange::Retain(change))
+    }
+
+    pub fn hold(&self, name: &str, hold: LegalHold) -> Result<()> {
+        self.change_policy(PolicyChange::Hold(name.into(), hold))
+    }
+
+    pub fn release_hold(&self, name: &str) -> Result<()> {
+        self.change_policy(PolicyChange::Release(name.into()))
     }
 }
 

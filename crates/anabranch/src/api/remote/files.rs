@@ -11,10 +11,10 @@ use anabranch_store::{Error, Result};
 use serde_bytes::ByteBuf;
 use tempfile::TempDir;
 
-use super::{Call, ONCE, SnapshotName, calls};
-use crate::api::remote::Client;
-use crate::api::remote::frames::{Question, unexpected};
-use crate::api::remote::guest::ask;
+use super::calls::calls;
+use super::{Call, SnapshotName, Subject};
+use crate::api::Snapshot;
+use crate::protocol::{Client, ONCE, Question, ask, unexpected};
 use crate::sql::{ImportedTable, copy_source};
 
 /// Below the least limit on a message that a server can be given.
@@ -45,8 +45,8 @@ calls! { it:
     /// `place` is only for the audit trail.
     Backup { place: String } -> (), ONCE.untimed(),
         send_file(|path| it.db.back_up(path, &format!("a client's {place}")));
-    ExportSqlite { snapshot: SnapshotName } -> (), ONCE.local().untimed(),
-        send_file(|path| it.snapshot(&snapshot)?.copy_pages(path));
+    ExportSqlite { snapshot: SnapshotName } -> (), ONCE.in_session().untimed(),
+        send_file(|path| Snapshot::find(snapshot, it)?.copy_pages(path));
     ImportSqlite { branch: String, message: String } -> Vec<ImportedTable>, ONCE.untimed(), {
         let folder = TempDir::new().map_err(failed)?;
         let path = folder.path().join("source");
@@ -68,16 +68,16 @@ pub(in crate::api) fn download_backup(
 
 pub(in crate::api) fn download_sqlite(
     client: &Arc<Client>,
-    snapshot: &SnapshotName,
+    snapshot: SnapshotName,
     path: &Path,
 ) -> Result<()> {
-    download(client, ExportSqlite { snapshot: snapshot.clone() }, path)
+    download(client, ExportSqlite { snapshot }, path)
 }
 
 fn download(client: &Arc<Client>, call: impl Call<Reply = ()>, path: &Path) -> Result<()> {
     let unwritable = |error| Error::io("cannot write the file", &error);
     let mut file = File::create(path).map_err(unwritable)?;
-    client.converse(call, &mut |question| match question {
+    call.converse(client, &mut |question| match question {
         Question::TakeBytes(piece) => {
             file.write_all(&piece).map(|()| Vec::new()).map_err(unwritable)
         }
@@ -96,5 +96,5 @@ pub(in crate::api) fn upload_sqlite(
     let copy = folder.path().join("source");
     copy_source(path, &copy)?;
     let file = File::open(copy).map_err(failed)?;
-    client.converse(ImportSqlite { branch, message }, &mut |_| Ok(encode(&next_piece(&file)?)))
+    ImportSqlite { branch, message }.converse(client, &mut |_| Ok(encode(&next_piece(&file)?)))
 }

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use anabranch_store::{Error, Result, Unpoisoned, random_u64};
 
-use super::calls::Encode;
-use super::held::Held;
+use super::messages::Encode;
+use super::resources::Resources;
 use crate::agent::ContentCache;
-use crate::api::Database;
 
 /// How long the last replies of a client that has vanished are kept for its return.
 const MEMORY: Duration = Duration::from_secs(600);
@@ -25,7 +24,7 @@ pub struct SessionLimits {
 }
 
 pub struct Sessions {
-    pub(super) limits: SessionLimits,
+    pub(crate) limits: SessionLimits,
     pub(super) content: Arc<ContentCache>,
     /// By token and client, so that nobody can enter another's.
     all: Mutex<HashMap<(String, u128), Arc<Session>>>,
@@ -33,7 +32,7 @@ pub struct Sessions {
 
 pub(super) struct Session {
     pub id: u64,
-    pub held: Held,
+    pub resources: Arc<Resources>,
     lanes: Mutex<HashMap<u64, Arc<Lane>>>,
     presence: Mutex<Presence>,
 }
@@ -79,14 +78,14 @@ impl Session {
         self.lanes.lock().unpoisoned().remove(&lane);
         if for_good {
             self.note(|presence| presence.has_left = true);
-            self.held.clear();
+            self.resources.clear();
         }
     }
 }
 
 impl Sessions {
-    pub fn new(db: &Database, limits: SessionLimits) -> Arc<Self> {
-        let content = ContentCache::new(db.options().cache_bytes / 2);
+    pub(crate) fn new(cache_bytes: usize, limits: SessionLimits) -> Arc<Self> {
+        let content = ContentCache::new(cache_bytes / 2);
         Arc::new(Self { limits, content, all: Mutex::default() })
     }
 
@@ -104,8 +103,9 @@ impl Sessions {
                 has_left: false,
                 is_emptied: false,
             };
-            let (held, lanes, presence) = (Held::default(), Mutex::default(), Mutex::new(presence));
-            Arc::new(Session { id: random_u64(), held, lanes, presence })
+            let (resources, lanes, presence) =
+                (Arc::default(), Mutex::default(), Mutex::new(presence));
+            Arc::new(Session { id: random_u64(), resources, lanes, presence })
         });
         session.note(|presence| presence.links += 1);
         Ok(session.clone())
@@ -120,9 +120,9 @@ impl Sessions {
             let silence =
                 if presence.running_calls == 0 { presence.since.elapsed() } else { Duration::ZERO };
             if is_present {
-                session.held.end_idle(limit, silence > limit);
+                session.resources.end_idle(limit, silence > limit);
             } else if !std::mem::replace(&mut presence.is_emptied, true) {
-                session.held.clear();
+                session.resources.clear();
                 self.content.forget(session.id);
             }
             is_present || presence.links > 0 || (!presence.has_left && silence < MEMORY)

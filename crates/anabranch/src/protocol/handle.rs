@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use anabranch_store::{Unpoisoned, random_u64};
 use serde::{Deserialize, Serialize};
 
-use super::calls::Ping;
 use super::client::Client;
+use super::resources::Keep;
 
 /// The server lets go of the thing when the last clone is dropped.
 ///
 /// The client picks the id, so that a call can create the thing and use it at once.
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::api) struct Handle {
-    pub(super) id: u64,
+pub(crate) struct Handle {
+    pub id: u64,
     /// `None` on the server.
     #[serde(skip)]
     owner: Option<Arc<Owner>>,
@@ -33,7 +33,7 @@ pub(super) struct Handles {
     /// Those that cannot be opened again, so that the session must stay alive, perhaps until a time.
     needed: Mutex<HashMap<u64, Option<Instant>>>,
     /// By branch and thread.
-    pub thread_locks: Mutex<HashMap<(String, String), u64>>,
+    thread_locks: Mutex<HashMap<(String, String), u64>>,
 }
 
 impl Handles {
@@ -57,18 +57,25 @@ impl Handles {
 }
 
 impl Client {
-    pub fn new_handle(self: &Arc<Self>) -> Handle {
-        self.adopt(random_u64())
-    }
-
-    /// For something that cannot be opened again, and that others may be waiting for.
-    pub fn new_firm_handle(self: &Arc<Self>) -> Handle {
-        let handle = self.new_handle();
-        handle.set_firm(true);
+    pub fn new_handle(self: &Arc<Self>, keep: Keep) -> Handle {
+        let handle = self.adopt(random_u64());
+        if keep != Keep::WhileConnected {
+            handle.set_needs_heartbeat(true);
+        }
         handle
     }
 
-    pub(super) fn adopt(self: &Arc<Self>, id: u64) -> Handle {
+    pub fn note_thread_lock(&self, branch: String, thread: String, lock: &Handle) {
+        self.handles.thread_locks.lock().unpoisoned().insert((branch, thread), lock.id);
+    }
+
+    pub fn thread_lock(&self, branch: &str, thread: &str) -> Option<u64> {
+        let locks = self.handles.thread_locks.lock().unpoisoned();
+        locks.get(&(branch.to_owned(), thread.to_owned())).copied()
+    }
+
+    /// For something whose id the server has picked.
+    pub fn adopt(self: &Arc<Self>, id: u64) -> Handle {
         Handle { id, owner: Some(Arc::new(Owner { id, client: self.clone() })) }
     }
 }
@@ -80,13 +87,17 @@ impl Handle {
         }
     }
 
-    pub fn set_firm(&self, is_firm: bool) {
+    pub fn set_needs_heartbeat(&self, needs_heartbeat: bool) {
         self.change_need(|needed| {
-            let _ = if is_firm { needed.insert(self.id, None) } else { needed.remove(&self.id) };
+            let _ = if needs_heartbeat {
+                needed.insert(self.id, None)
+            } else {
+                needed.remove(&self.id)
+            };
         });
     }
 
-    pub(super) fn keep_session_for(&self, time: Duration) {
+    pub fn keep_session_for(&self, time: Duration) {
         self.change_need(|needed| _ = needed.insert(self.id, Some(Instant::now() + time)));
     }
 }
@@ -102,7 +113,7 @@ impl Drop for Owner {
         if need == Some(None) {
             client.handles.thread_locks.lock().unpoisoned().retain(|_, lock| lock != id);
             // If the server is out of reach, it lets go by itself.
-            let _ = client.call_now(Ping {});
+            let _ = client.ping();
         }
     }
 }

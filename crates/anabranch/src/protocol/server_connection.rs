@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 use anabranch_store::{Error, ErrorKind, Result, interrupt};
 use serde::de::DeserializeOwned;
 
-use super::Link;
-use super::calls::{self, Encode, Visit};
-use super::frames::{self, CallHeader, Question, ToClient, ToServer, Welcome};
+use super::messages::{
+    self, CallHeader, Encode, Hello, PING, Question, ToClient, ToServer, Welcome,
+};
+use super::resources::Resources;
 use super::sessions::{Lane, Session, Sessions};
-use crate::api::Database;
+use super::version::Version;
+use super::{Delivery, Link, REPEATABLE};
 
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(1);
 const INTERRUPT_CHECK: Duration = Duration::from_millis(50);
@@ -38,10 +40,16 @@ pub trait Host {
     ) -> Result<()>;
 }
 
+/// A call that has been decoded, and is ready to run.
+pub(crate) type Job = Box<dyn FnOnce() -> Result<Encode>>;
+
+/// Finds a call by its name, and decodes its arguments.
+pub(crate) type Service = Box<dyn Fn(&str, &[u8]) -> Result<(Delivery, Job)>>;
+
 /// The link, as the call that is running on it needs it.
-struct Line {
+struct ClientLink {
     /// `None` once it has broken.
-    link: RefCell<Option<Box<dyn Link>>>,
+    transport: RefCell<Option<Box<dyn Link>>>,
     /// What came while a call was only looking for a cancellation.
     early: RefCell<VecDeque<Vec<u8>>>,
     lane: RefCell<Option<Arc<Lane>>>,
@@ -51,7 +59,7 @@ struct Line {
 
 thread_local! {
     /// For callbacks that the engine requires to be `Send`, though it calls them on this thread.
-    static LINE: RefCell<Option<Rc<Line>>> = const { RefCell::new(None) };
+    static CURRENT_LINK: RefCell<Option<Rc<ClientLink>>> = const { RefCell::new(None) };
 }
 
 fn broken() -> Error {
@@ -60,9 +68,9 @@ fn broken() -> Error {
     )
 }
 
-impl Line {
+impl ClientLink {
     fn use_link<T>(&self, work: impl FnOnce(&mut dyn Link) -> Result<T>) -> Result<T> {
-        let mut link = self.link.borrow_mut();
+        let mut link = self.transport.borrow_mut();
         let result = work(&mut **link.as_mut().ok_or_else(broken)?);
         if result.is_err() {
             *link = None;
@@ -80,7 +88,7 @@ impl Line {
         let early = self.early.borrow_mut().pop_front();
         let message =
             early.map_or_else(|| self.use_link(|link| link.receive(wait)), |it| Ok(Some(it)))?;
-        if message.as_deref() != Some(&frames::encode(&ToServer::Cancel, &())) {
+        if message.as_deref() != Some(&messages::encode(&ToServer::Cancel, &())) {
             return Ok(message);
         }
         self.lane.borrow().iter().for_each(|lane| lane.is_cancelled.store(true, Ordering::Relaxed));
@@ -97,14 +105,14 @@ impl Line {
     }
 
     fn ask<T: DeserializeOwned>(&self, question: Question) -> Result<T> {
-        self.send(frames::encode(&ToClient::Question(question), &())).map_err(|_| broken())?;
+        self.send(messages::encode(&ToClient::Question(question), &())).map_err(|_| broken())?;
         let (started, limit) = (Instant::now(), self.sessions.limits.idle_transaction_timeout);
         loop {
             if let Some(message) = self.receive(Some(INTERRUPT_CHECK)).map_err(|_| broken())? {
-                return match frames::split(&message)? {
-                    (ToServer::Answer(None), body) => frames::decode(body),
+                return match messages::split(&message)? {
+                    (ToServer::Answer(None), body) => messages::decode(body),
                     (ToServer::Answer(Some(failure)), _) => Err(failure.into()),
-                    _ => Err(frames::unexpected()),
+                    _ => Err(messages::unexpected()),
                 };
             }
             interrupt::check()?;
@@ -118,39 +126,51 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for ClientLink {
     fn drop(&mut self) {
         let _ = self.use_link(|_| Err::<(), _>(broken()));
     }
 }
 
 /// Asks the client whose call is running on this thread.
-pub(super) fn ask<T: DeserializeOwned>(question: Question) -> Result<T> {
-    LINE.with_borrow(Clone::clone).ok_or_else(broken)?.ask(question)
+pub(crate) fn ask<T: DeserializeOwned>(question: Question) -> Result<T> {
+    CURRENT_LINK.with_borrow(Clone::clone).ok_or_else(broken)?.ask(question)
 }
 
-pub struct Guest {
-    db: Database,
-    line: Rc<Line>,
+pub struct ServerConnection {
+    service: Service,
+    client: Version,
+    link: Rc<ClientLink>,
 }
 
-impl Guest {
-    /// `db` is the handle that the client's token gave.
-    pub fn greet(sessions: &Arc<Sessions>, db: &Database, mut link: Box<dyn Link>) -> Result<Self> {
-        let mut admit = || {
-            let ToServer::Hello(hello) = frames::decode(&link.receive(None)?.unwrap_or_default())?
-            else {
-                return Err(frames::unexpected());
+impl ServerConnection {
+    /// `token` is the id of the one that the client has logged in with.
+    pub(crate) fn greet(
+        sessions: &Arc<Sessions>,
+        token: &str,
+        mut transport: Box<dyn Link>,
+        service: impl FnOnce(Hello, Arc<Resources>) -> Service,
+    ) -> Result<Self> {
+        let refuse = |transport: &mut dyn Link, error: &Error| {
+            let _ = transport.send(Version::ours().before(&closing(error)));
+        };
+        let first = transport.receive(None).inspect_err(|error| refuse(&mut *transport, error))?;
+        let (client, hello) = Version::of(first.as_deref().unwrap_or_default());
+        Version::require_same_protocol(&client, &Version::ours())
+            .inspect_err(|error| _ = transport.send(client.refusal(error)))?;
+        let admit = || {
+            let ToServer::Hello(hello) = messages::decode(hello)? else {
+                return Err(messages::unexpected());
             };
             if hello.actor.as_ref().is_some_and(|actor| actor.len() > MAX_ACTOR_BYTES) {
                 return Err(Error::limit(format!(
                     "an actor's name can have {MAX_ACTOR_BYTES} bytes"
                 )));
             }
-            let session = sessions.join(db.token().map_or("", |token| &token.id), hello.client)?;
-            Ok((session, db.for_client(hello.actor, hello.lock_timeout)))
+            Ok((sessions.join(token, hello.client)?, hello))
         };
-        let (session, db) = admit().inspect_err(|error| _ = link.send(closing(error)))?;
+        let (session, hello) = admit().inspect_err(|error| refuse(&mut *transport, error))?;
+        let service = service(hello, session.resources.clone());
         let limits = sessions.limits;
         let shortest = limits.reconnect_timeout.min(limits.idle_transaction_timeout);
         let welcome = Welcome {
@@ -158,69 +178,81 @@ impl Guest {
             heartbeat: LONGEST_HEARTBEAT.min(shortest / 3),
             max_message_bytes: limits.max_message_bytes,
         };
-        let (link, sessions) = (RefCell::new(Some(link)), sessions.clone());
-        let line = Rc::new(Line {
-            link,
+        let (transport, sessions) = (RefCell::new(Some(transport)), sessions.clone());
+        let link = Rc::new(ClientLink {
+            transport,
             early: RefCell::default(),
             lane: RefCell::default(),
             session,
             sessions,
         });
-        line.send(frames::encode(&ToClient::Welcome(welcome), &()))?;
-        Ok(Self { db, line })
+        link.send(Version::ours().before(&messages::encode(&ToClient::Welcome(welcome), &())))?;
+        Ok(Self { service, client, link })
     }
 
     /// Says whether the client has a transaction, a lock or the like, on any of its links.
     pub fn is_holding(&self) -> impl Fn() -> bool + Send + Sync + 'static {
-        let session = self.line.session.clone();
-        move || session.held.has_firm()
+        let session = self.link.session.clone();
+        move || session.resources.needs_heartbeat()
     }
 
     /// Returns when the link ends. An error says why, unless the client has just left.
     pub fn serve(self, host: &dyn Host) -> Result<()> {
-        LINE.set(Some(self.line.clone()));
+        CURRENT_LINK.set(Some(self.link.clone()));
         let result = self.answer_calls(host);
-        LINE.set(None);
-        result.inspect_err(|error| _ = self.line.send(closing(error)))
+        CURRENT_LINK.set(None);
+        result.inspect_err(|error| _ = self.link.send(closing(error)))
     }
 
     fn answer_calls(&self, host: &dyn Host) -> Result<()> {
-        let line = &self.line;
+        let link = &self.link;
         loop {
             host.rest();
-            line.lane.take();
-            let early = line.early.borrow_mut().pop_front();
+            link.lane.take();
+            let early = link.early.borrow_mut().pop_front();
             // An error here leaves the link in place, so that the reason can still be sent.
-            let receive = || line.use_link(|link| Ok(link.receive(None)))?;
+            let receive = || link.use_link(|link| Ok(link.receive(None)))?;
             let message = early.map_or_else(receive, |message| Ok(Some(message)));
             host.wake()?;
             let message = match message {
                 Err(error) if error.kind() == ErrorKind::Busy => return Ok(()),
                 message => message?.unwrap_or_default(),
             };
-            match frames::split(&message)? {
+            match messages::split(&message)? {
                 (ToServer::Call(header), body) => {
-                    line.session.note(|presence| presence.running_calls += 1);
+                    link.session.note(|presence| presence.running_calls += 1);
                     let reply = self.answer(host, header, body);
-                    line.session.note(|presence| presence.running_calls -= 1);
-                    line.send(reply.unwrap_or_else(failed))?;
+                    link.session.note(|presence| presence.running_calls -= 1);
+                    link.send(reply.unwrap_or_else(failed))?;
                 }
                 (ToServer::Leave { lane, ends_session }, _) => {
-                    line.session.leave(lane, ends_session);
+                    link.session.leave(lane, ends_session);
                     return Ok(());
                 }
                 // Both can cross the reply of the call that they were for.
                 (ToServer::Cancel | ToServer::Answer(_), _) => {}
-                (ToServer::Hello(_), _) => return Err(frames::unexpected()),
+                (ToServer::Hello(_), _) => return Err(messages::unexpected()),
             }
         }
     }
 
+    /// A call that cannot be read may be of a release that this one does not know.
+    fn decode(&self, name: &str, body: &[u8]) -> Result<(Delivery, Job)> {
+        if name == PING {
+            return Ok((REPEATABLE, Box::new(|| Ok(messages::reply(())))));
+        }
+        (self.service)(name, body).map_err(|error| match Version::ours() {
+            ours if ours == self.client => error,
+            ours => error
+                .context(format_args!("the client is {} and the server is {ours}", self.client)),
+        })
+    }
+
     fn answer(&self, host: &dyn Host, header: CallHeader, body: &[u8]) -> Result<Vec<u8>> {
-        let Line { session, sessions, .. } = &*self.line;
-        session.held.release(&header.released);
+        let ClientLink { session, sessions, .. } = &*self.link;
+        session.resources.release(&header.released);
         let lane = session.lane(header.lane)?;
-        self.line.lane.replace(Some(lane.clone()));
+        self.link.lane.replace(Some(lane.clone()));
         let mut last = loop {
             match lane.last.try_lock() {
                 Ok(last) => break last,
@@ -231,7 +263,7 @@ impl Guest {
                     ));
                 }
                 // The first sending is still running, on a link that has broken.
-                Err(TryLockError::WouldBlock) => _ = self.line.is_wanted(),
+                Err(TryLockError::WouldBlock) => _ = self.link.is_wanted(),
             }
             std::thread::sleep(LANE_POLL);
         };
@@ -239,38 +271,33 @@ impl Guest {
             |reply: &Encode| sessions.content.exchange(session.id, !header.is_retry, reply).0;
         match &*last {
             (number, Some(reply)) if *number == header.number => return Ok(encode(reply)),
-            (number, _) if *number > header.number => return Err(frames::unexpected()),
+            (number, _) if *number > header.number => return Err(messages::unexpected()),
             _ => {}
         }
         let (job, missed) =
-            sessions.content.exchange(session.id, true, || calls::decode(&header.name, body));
+            sessions.content.exchange(session.id, true, || self.decode(&header.name, body));
         if missed {
-            return Ok(frames::encode(&ToClient::Missing, &()));
+            return Ok(messages::encode(&ToClient::Missing, &()));
         }
-        let (rule, job) = job?;
+        let (delivery, job) = job?;
         lane.is_cancelled.store(false, Ordering::Relaxed);
-        let visit = Visit {
-            db: &self.db,
-            held: &session.held,
-            max_result_bytes: sessions.limits.max_message_bytes,
-        };
-        let (line, mut job, mut reply) = (self.line.clone(), Some(job), None);
-        let outcome = host.run(rule.is_timed, Box::new(move || line.is_wanted()), &mut || {
-            reply = job.take().map(|job| job(&visit)).transpose()?;
+        let (link, mut job, mut reply) = (self.link.clone(), Some(job), None);
+        let outcome = host.run(delivery.is_timed, Box::new(move || link.is_wanted()), &mut || {
+            reply = job.take().map(|job| job()).transpose()?;
             Ok(())
         });
-        let reply = outcome.and_then(|()| reply.ok_or_else(frames::unexpected));
+        let reply = outcome.and_then(|()| reply.ok_or_else(messages::unexpected));
         let reply = reply.unwrap_or_else(|error| Box::new(move || failed(error.clone())));
         let message = encode(&reply);
-        *last = (header.number, Some(reply).filter(|_| !rule.can_repeat));
+        *last = (header.number, Some(reply).filter(|_| !delivery.can_repeat));
         Ok(message)
     }
 }
 
 fn failed(error: Error) -> Vec<u8> {
-    frames::encode(&ToClient::Reply(Some(error.into())), &())
+    messages::encode(&ToClient::Reply(Some(error.into())), &())
 }
 
 fn closing(reason: &Error) -> Vec<u8> {
-    frames::encode(&ToClient::Closing(reason.clone().into()), &())
+    messages::encode(&ToClient::Closing(reason.clone().into()), &())
 }

@@ -1,6 +1,7 @@
-//! The messages between a client and its server. Each is a header and then a body, in postcard.
+//! The messages between a client and its server. Each is a header and then a body.
 //!
-//! Released clients speak this for good: add calls and variants, and change none.
+//! To stay within one protocol version, add a variant at the end of its enum, and a field at the end
+//! of its struct with `#[serde(default)]`.
 
 use std::time::Duration;
 
@@ -12,8 +13,11 @@ use serde_bytes::ByteBuf;
 use crate::merge::{Conflict, Failure};
 use crate::sql::{Rows, Value};
 
+/// The call that does nothing. It carries released handles, and shows that the client is alive.
+pub(super) const PING: &str = "ping";
+
 #[derive(Serialize, Deserialize)]
-pub(super) struct Hello {
+pub(crate) struct Hello {
     /// Random, and the same on all of a process's links.
     pub client: u128,
     pub actor: Option<String>,
@@ -67,7 +71,7 @@ pub(super) enum ToClient {
 
 /// What a running call needs from the client's own code or files.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Question {
+pub(crate) enum Question {
     MoreRows,
     TakeResult(Rows),
     Function(usize, Vec<Value>),
@@ -82,14 +86,21 @@ pub(super) fn encode(header: &impl Serialize, body: &impl Serialize) -> Vec<u8> 
     anabranch_store::message::encode(&(header, body))
 }
 
+/// A reply, which is encoded anew for each sending.
+pub(crate) type Encode = Box<dyn Fn() -> Vec<u8> + Send>;
+
+pub(crate) fn reply(value: impl Serialize + Send + 'static) -> Encode {
+    Box::new(move || encode(&ToClient::Reply(None), &value))
+}
+
 pub(super) fn split<H: DeserializeOwned>(message: &[u8]) -> Result<(H, &[u8])> {
     anabranch_store::message::take(message)
 }
 
-pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     Ok(split(body)?.0)
 }
 
-pub(super) fn unexpected() -> Error {
+pub(crate) fn unexpected() -> Error {
     Error::invalid("a message came out of turn")
 }

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use anabranch_store::process::{self, Process};
 use anabranch_store::{Error, ErrorKind, Result, Unpoisoned, interrupt, random_u64};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::calls::{Call, Ping};
-use super::frames::{self, CallHeader, Hello, Question, ToClient, ToServer, Welcome};
 use super::handle::Handles;
-use super::{Dial, Link, keeper};
+use super::messages::{self, CallHeader, Hello, PING, Question, ToClient, ToServer, Welcome};
+use super::version::Version;
+use super::{Delivery, Dial, Link, REPEATABLE, heartbeat};
 use crate::agent::ContentCache;
-use crate::api::Options;
-use crate::api::engine::closed;
 use crate::merge::Failure;
 
 const INTERRUPT_CHECK: Duration = Duration::from_millis(50);
@@ -32,7 +32,24 @@ const TRUSTED_SILENCE: Duration = Duration::from_secs(5);
 const MAX_ATTEMPTS: usize = 16;
 
 /// Answers the server's questions during one call, with an encoded value.
-pub(super) type Answers<'a> = dyn FnMut(Question) -> Result<Vec<u8>> + 'a;
+pub(crate) type Answers<'a> = dyn FnMut(Question) -> Result<Vec<u8>> + 'a;
+
+pub(crate) fn no_answers(_: Question) -> Result<Vec<u8>> {
+    Err(messages::unexpected())
+}
+
+pub(crate) fn closed() -> Error {
+    Error::invalid("the database is closed")
+}
+
+/// A call without its types, so that the code that sends it is compiled once.
+struct Call<'a> {
+    name: &'a str,
+    delivery: Delivery,
+    encode: &'a dyn Fn(&ToServer) -> Vec<u8>,
+    take_reply: &'a mut dyn FnMut(&[u8]) -> Result<()>,
+    answers: &'a mut Answers<'a>,
+}
 
 struct Settings {
     dial: Dial,
@@ -42,17 +59,21 @@ struct Settings {
 }
 
 /// One client for each process, since a child of `fork()` must not use its parent's links.
-pub(in crate::api) struct Clients {
+pub(crate) struct Clients {
     client: Arc<Client>,
     child: OnceLock<Box<Clients>>,
 }
 
 impl Clients {
-    pub fn connect(dial: Dial, actor: Option<String>, options: &Options) -> Result<Self> {
+    pub fn connect(
+        dial: Dial,
+        actor: Option<String>,
+        timeout: Duration,
+        cache_bytes: usize,
+    ) -> Result<Self> {
         process::initialize();
-        let Options { timeout, cache_bytes, .. } = *options;
         let clients = Self::new(Arc::new(Settings { dial, actor, timeout, cache_bytes }));
-        clients.client.call_now(Ping {})?;
+        clients.client.ping()?;
         Ok(clients)
     }
 
@@ -65,7 +86,7 @@ impl Clients {
             lanes: Mutex::default(),
             handles: Handles::default(),
             is_closed: AtomicBool::new(false),
-            keeper: OnceLock::new(),
+            heartbeat: OnceLock::new(),
         });
         Self { client, child: OnceLock::new() }
     }
@@ -88,7 +109,7 @@ impl Drop for Clients {
     }
 }
 
-pub(in crate::api) struct Client {
+pub(crate) struct Client {
     id: u128,
     pub(super) process: Process,
     settings: Arc<Settings>,
@@ -97,7 +118,7 @@ pub(in crate::api) struct Client {
     lanes: Mutex<Vec<Lane>>,
     pub(super) handles: Handles,
     is_closed: AtomicBool,
-    keeper: OnceLock<()>,
+    heartbeat: OnceLock<()>,
 }
 
 struct Lane {
@@ -112,59 +133,88 @@ impl Lane {
         if let Some((link, _)) = &mut self.link {
             // Without it, the server just takes longer to let go.
             let _ =
-                link.send(frames::encode(&ToServer::Leave { lane: self.id, ends_session }, &()));
+                link.send(messages::encode(&ToServer::Leave { lane: self.id, ends_session }, &()));
         }
     }
 }
 
 /// How one sending of a call ended.
-enum Attempt<T> {
-    Answered(Result<T>),
+enum Attempt {
+    Answered(Result<()>),
     /// The server has certainly not run this sending.
     NotRun(Option<Error>),
     Unknown(Error),
 }
 
 impl Client {
-    pub fn call<C: Call>(self: &Arc<Self>, call: C) -> Result<C::Reply> {
-        self.converse(call, &mut |_| Err(frames::unexpected()))
+    pub fn call<R: DeserializeOwned>(
+        self: &Arc<Self>,
+        name: &str,
+        delivery: Delivery,
+        arguments: &impl Serialize,
+        answers: &mut Answers<'_>,
+    ) -> Result<R> {
+        self.call_within(self.settings.timeout, name, delivery, arguments, answers)
     }
 
     /// For tidying up: it does not wait for a server that is away, and is not interrupted.
-    pub fn call_now<C: Call>(self: &Arc<Self>, call: C) -> Result<C::Reply> {
+    pub fn call_now<R: DeserializeOwned>(
+        self: &Arc<Self>,
+        name: &str,
+        delivery: Delivery,
+        arguments: &impl Serialize,
+    ) -> Result<R> {
         let started = Instant::now();
         interrupt::scope(
             move || started.elapsed() > CANCEL_WAIT,
-            || self.on_a_lane(Duration::ZERO, &call, &mut |_| Err(frames::unexpected())),
+            || self.call_within(Duration::ZERO, name, delivery, arguments, &mut no_answers),
         )
+    }
+
+    pub(super) fn ping(self: &Arc<Self>) -> Result<()> {
+        self.call_now(PING, REPEATABLE, &())
     }
 
     pub fn require_open(&self) -> Result<()> {
         if self.is_closed.load(Ordering::Relaxed) { Err(closed()) } else { Ok(()) }
     }
 
-    pub(super) fn converse<C: Call>(
-        self: &Arc<Self>,
-        call: C,
-        answers: &mut Answers<'_>,
-    ) -> Result<C::Reply> {
-        self.on_a_lane(self.settings.timeout, &call, answers)
-    }
-
     /// `patience` is how long to keep trying to reach the server.
-    fn on_a_lane<C: Call>(
+    fn call_within<R: DeserializeOwned>(
         self: &Arc<Self>,
         patience: Duration,
-        call: &C,
+        name: &str,
+        delivery: Delivery,
+        arguments: &impl Serialize,
         answers: &mut Answers<'_>,
-    ) -> Result<C::Reply> {
+    ) -> Result<R> {
+        let mut reply = None;
+        let call = Call {
+            name,
+            delivery,
+            encode: &|header| messages::encode(header, arguments),
+            take_reply: &mut |body| messages::decode(body).map(|it| reply = Some(it)),
+            answers: &mut |question| answers(question),
+        };
+        self.on_a_lane(patience, call)?;
+        Ok(reply.expect("a call that succeeds has taken its reply"))
+    }
+
+    fn on_a_lane(self: &Arc<Self>, patience: Duration, call: Call<'_>) -> Result<()> {
         self.require_open()?;
         let new = || Lane { id: random_u64(), number: 0, link: None, last_used: Instant::now() };
         let mut lane = self.lanes.lock().unpoisoned().pop().unwrap_or_else(new);
-        if call.rule().is_durable && lane.last_used.elapsed() > TRUSTED_SILENCE {
-            self.persist(&mut lane, patience, &Ping {}, answers)?;
+        if call.delivery.is_durable && lane.last_used.elapsed() > TRUSTED_SILENCE {
+            let ping = Call {
+                name: PING,
+                delivery: REPEATABLE,
+                encode: &|header| messages::encode(header, &()),
+                take_reply: &mut |_| Ok(()),
+                answers: &mut no_answers,
+            };
+            self.send_until_answered(&mut lane, patience, ping)?;
         }
-        let result = self.persist(&mut lane, patience, call, answers);
+        let result = self.send_until_answered(&mut lane, patience, call);
         lane.last_used = Instant::now();
         self.lanes.lock().unpoisoned().push(lane);
         if self.is_closed.load(Ordering::Relaxed) {
@@ -173,18 +223,17 @@ impl Client {
         result
     }
 
-    fn persist<C: Call>(
+    fn send_until_answered(
         self: &Arc<Self>,
         lane: &mut Lane,
         patience: Duration,
-        call: &C,
-        answers: &mut Answers<'_>,
-    ) -> Result<C::Reply> {
+        mut call: Call<'_>,
+    ) -> Result<()> {
         lane.number += 1;
         // The session in which the write may have happened.
         let mut in_doubt = None;
         let mut released = self.handles.take_released();
-        let mut error = frames::unexpected();
+        let mut error = messages::unexpected();
         for attempt in 0..MAX_ATTEMPTS {
             let (id, number) = (lane.id, lane.number);
             let (link, welcome) = match self.link(lane, patience) {
@@ -197,14 +246,14 @@ impl Client {
                 }
             };
             let header = ToServer::Call(CallHeader {
-                name: C::NAME.to_owned(),
+                name: call.name.to_owned(),
                 lane: id,
                 number,
                 is_retry: attempt > 0,
                 released: released.clone(),
             });
             let (message, _in_flight) =
-                self.content.request(attempt == 0, || frames::encode(&header, call));
+                self.content.request(attempt == 0, || (call.encode)(&header));
             if message.len() > welcome.max_message_bytes {
                 let (size, limit) = (message.len(), welcome.max_message_bytes);
                 error = Error::limit(format!(
@@ -212,11 +261,11 @@ impl Client {
                 ));
                 break;
             }
-            let lost = match self.attempt(&mut **link, message, answers) {
+            let lost = match self.attempt(&mut **link, message, &mut call) {
                 Attempt::Answered(result) => return result,
                 Attempt::NotRun(lost) => lost,
                 Attempt::Unknown(lost) => {
-                    in_doubt = call.rule().is_durable.then_some(welcome.session);
+                    in_doubt = call.delivery.is_durable.then_some(welcome.session);
                     Some(lost)
                 }
             };
@@ -248,12 +297,7 @@ impl Client {
         }
     }
 
-    fn attempt<T: serde::de::DeserializeOwned>(
-        &self,
-        link: &mut dyn Link,
-        message: Vec<u8>,
-        answers: &mut Answers<'_>,
-    ) -> Attempt<T> {
+    fn attempt(&self, link: &mut dyn Link, message: Vec<u8>, call: &mut Call<'_>) -> Attempt {
         let (mut cancelled_at, mut last_sign) = (None, Instant::now());
         let exchange = || {
             link.send(message)?;
@@ -262,7 +306,7 @@ impl Client {
                     match (interrupt::check(), cancelled_at) {
                         (Err(_), None) => {
                             cancelled_at = Some(Instant::now());
-                            link.send(frames::encode(&ToServer::Cancel, &()))?;
+                            link.send(messages::encode(&ToServer::Cancel, &()))?;
                         }
                         (Err(error), Some(time)) if time.elapsed() > CANCEL_WAIT => {
                             return Err(error);
@@ -275,10 +319,10 @@ impl Client {
                     }
                     continue;
                 };
-                return Ok(match frames::split(&message)? {
+                return Ok(match messages::split(&message)? {
                     (ToClient::Reply(Some(failure)), _) => Attempt::Answered(Err(failure.into())),
                     (ToClient::Reply(None), body) => {
-                        match self.content.exchange(0, true, || frames::decode(body)) {
+                        match self.content.exchange(0, true, || (call.take_reply)(body)) {
                             (_, true) => {
                                 Attempt::Unknown(Error::busy("the reply named forgotten content"))
                             }
@@ -288,17 +332,17 @@ impl Client {
                     (ToClient::Missing, _) => Attempt::NotRun(None),
                     (ToClient::Closing(reason), _) => Attempt::NotRun(Some(reason.into())),
                     (ToClient::Question(question), _) => {
-                        link.send(match answers(question) {
+                        link.send(match (call.answers)(question) {
                             Ok(body) => {
-                                [frames::encode(&ToServer::Answer(None), &()), body].concat()
+                                [messages::encode(&ToServer::Answer(None), &()), body].concat()
                             }
                             Err(error) => {
-                                frames::encode(&ToServer::Answer(Some(Failure::from(error))), &())
+                                messages::encode(&ToServer::Answer(Some(Failure::from(error))), &())
                             }
                         })?;
                         continue;
                     }
-                    (ToClient::Welcome(_), _) => return Err(frames::unexpected()),
+                    (ToClient::Welcome(_), _) => return Err(messages::unexpected()),
                 });
             }
         };
@@ -324,7 +368,7 @@ impl Client {
             }
         }
         let link = lane.link.as_mut().expect("the loop has ended");
-        self.keeper.get_or_init(|| keeper::start(Arc::downgrade(self), link.1.heartbeat));
+        self.heartbeat.get_or_init(|| heartbeat::start(Arc::downgrade(self), link.1.heartbeat));
         Ok(link)
     }
 
@@ -332,14 +376,19 @@ impl Client {
         let Settings { dial, actor, timeout, .. } = &*self.settings;
         let (mut link, started) = (dial()?, Instant::now());
         let hello = Hello { client: self.id, actor: actor.clone(), lock_timeout: *timeout };
-        link.send(frames::encode(&ToServer::Hello(hello), &()))?;
+        link.send(Version::ours().before(&messages::encode(&ToServer::Hello(hello), &())))?;
         while started.elapsed() < CANCEL_WAIT.max(*timeout) {
-            match link.receive(Some(INTERRUPT_CHECK))?.as_deref().map(frames::decode).transpose()? {
-                Some(ToClient::Welcome(welcome)) => return Ok((link, welcome)),
-                Some(ToClient::Closing(reason)) => return Err(reason.into()),
-                Some(_) => return Err(frames::unexpected()),
-                None => interrupt::check()?,
-            }
+            let Some(message) = link.receive(Some(INTERRUPT_CHECK))? else {
+                interrupt::check()?;
+                continue;
+            };
+            let (server, message) = Version::of(&message);
+            Version::require_same_protocol(&Version::ours(), &server)?;
+            return match messages::decode(message)? {
+                ToClient::Welcome(welcome) => Ok((link, welcome)),
+                ToClient::Closing(reason) => Err(reason.into()),
+                _ => Err(messages::unexpected()),
+            };
         }
         Err(Error::busy("the server does not answer"))
     }

@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use anabranch_store::{Error, Result, Unpoisoned};
 
-const MAX_HELD: usize = 100_000;
+const MAX_RESOURCES: usize = 100_000;
 
+/// How long the server keeps a resource that its client has not released.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Grip {
-    /// Nobody waits for it.
-    Loose,
-    /// It keeps the server from going idle, and needs the client's heartbeat.
-    Firm,
-    /// Firm, and it must be used to be kept.
-    Transaction,
+pub(crate) enum Keep {
+    /// For what nobody waits for, such as a snapshot.
+    WhileConnected,
+    /// For what others may wait for, such as a lock. It keeps the server from going idle.
+    WithHeartbeat,
+    /// The same, and no longer than a transaction may be idle.
+    WhileUsed,
 }
 
 /// `None` once it has been taken.
@@ -25,34 +26,34 @@ type Value = Arc<Mutex<Option<Box<dyn Any + Send>>>>;
 struct Entry {
     /// Or why it was ended.
     value: Result<Value>,
-    grip: Grip,
+    keep: Keep,
     last_used: Instant,
 }
 
 #[derive(Default)]
-pub(super) struct Held {
+pub(crate) struct Resources {
     entries: Mutex<HashMap<u64, Entry>>,
-    /// Held while something that was lost is opened again.
+    /// Resources while something that was lost is opened again.
     pub reopening: Mutex<()>,
 }
 
-pub(super) fn lost() -> Error {
+pub(crate) fn lost() -> Error {
     Error::busy(
         "the server has lost what this client had open, as it has restarted or the two were apart \
          for too long; whatever was not committed is undone, so start again",
     )
 }
 
-impl Held {
-    pub fn insert(&self, id: u64, grip: Grip, value: impl Any + Send) -> Result<()> {
+impl Resources {
+    pub fn insert(&self, id: u64, keep: Keep, value: Box<dyn Any + Send>) -> Result<()> {
         let mut entries = self.entries.lock().unpoisoned();
-        if entries.len() >= MAX_HELD {
+        if entries.len() >= MAX_RESOURCES {
             return Err(Error::limit(format!(
-                "a client can have {MAX_HELD} snapshots, diffs and connections open; drop some"
+                "a client can have {MAX_RESOURCES} snapshots, diffs and connections open; drop some"
             )));
         }
-        let value = Ok(Arc::new(Mutex::new(Some(Box::new(value) as _))));
-        entries.insert(id, Entry { value, grip, last_used: Instant::now() });
+        let value = Ok(Arc::new(Mutex::new(Some(value))));
+        entries.insert(id, Entry { value, keep, last_used: Instant::now() });
         Ok(())
     }
 
@@ -81,9 +82,9 @@ impl Held {
     }
 
     /// Also counts as a use.
-    pub fn set_grip(&self, id: u64, grip: Grip) {
+    pub fn set_keep(&self, id: u64, keep: Keep) {
         if let Some(entry) = self.entries.lock().unpoisoned().get_mut(&id) {
-            (entry.grip, entry.last_used) = (grip, Instant::now());
+            (entry.keep, entry.last_used) = (keep, Instant::now());
         }
     }
 
@@ -93,29 +94,29 @@ impl Held {
         drop(entries);
     }
 
-    pub fn has_firm(&self) -> bool {
-        self.entries.lock().unpoisoned().values().any(|entry| entry.grip != Grip::Loose)
+    pub fn needs_heartbeat(&self) -> bool {
+        self.entries.lock().unpoisoned().values().any(|entry| entry.keep != Keep::WhileConnected)
     }
 
     pub fn clear(&self) {
         let _dropped = std::mem::take(&mut *self.entries.lock().unpoisoned());
     }
 
-    /// Ends the transactions that have been idle for `limit`, or all that is firm.
-    pub fn end_idle(&self, limit: Duration, all_that_is_firm: bool) {
+    /// Ends the transactions that have been idle for `limit`, or all that needs a heartbeat.
+    pub fn end_idle(&self, limit: Duration, heartbeat_has_stopped: bool) {
         let (mut entries, mut dropped) = (self.entries.lock().unpoisoned(), Vec::new());
-        for entry in entries.values_mut().filter(|entry| entry.grip != Grip::Loose) {
+        for entry in entries.values_mut().filter(|entry| entry.keep != Keep::WhileConnected) {
             let is_in_use = entry.value.as_ref().is_ok_and(|value| Arc::strong_count(value) > 1);
-            let reason = match entry.grip {
+            let reason = match entry.keep {
                 _ if is_in_use => continue,
-                Grip::Transaction if entry.last_used.elapsed() > limit => Error::limit(format!(
+                Keep::WhileUsed if entry.last_used.elapsed() > limit => Error::limit(format!(
                     "the transaction was rolled back: it was idle for more than {limit:?}, which is \
                      the server's --idle-transaction-timeout"
                 )),
-                _ if all_that_is_firm => lost(),
+                _ if heartbeat_has_stopped => lost(),
                 _ => continue,
             };
-            entry.grip = Grip::Loose;
+            entry.keep = Keep::WhileConnected;
             dropped.push(std::mem::replace(&mut entry.value, Err(reason)));
         }
         drop(entries);

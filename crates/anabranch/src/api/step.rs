@@ -1,0 +1,83 @@
+//! A step of a thread without a framework: SQL and a checkpoint that commit together.
+
+use anabranch_store::{Result, Update};
+
+use super::connection::Transaction;
+use super::operations::BranchPermit;
+use super::remote::misplaced;
+use super::thread::{Position, State, StoredState, Thread, ThreadCheckpoint, append};
+use crate::agent::{Checkpoint, Writer, new_checkpoint_id};
+use crate::rights::CHECKPOINTS;
+use crate::sql::{Params, Rows};
+
+/// A transaction that ends in a checkpoint. Dropping it undoes both.
+pub struct Step {
+    pub(super) thread: Thread,
+    pub(super) transaction: Transaction,
+    /// The id of its checkpoint, and where the thread must still be by then. A server keeps its own.
+    pub(super) next: Option<(String, Position)>,
+    pub(super) start: Option<Checkpoint>,
+}
+
+impl Step {
+    pub(super) fn begin(thread: &Thread, message: Option<&str>) -> Result<Self> {
+        let mut transaction = thread.branch.transaction(message)?;
+        let rewound = thread.position().filter(|at| at.loaded != at.newest);
+        let at = rewound.as_ref().and_then(|position| position.loaded.as_deref());
+        let start = thread
+            .branch
+            .checkpoints()
+            .reader()?
+            .read_thread(thread.id(), |tables, rights| thread.find(tables, rights, at))?;
+        let loaded = start.as_ref().map(|start| start.key.id.clone());
+        let newest = rewound.map_or_else(|| loaded.clone(), |position| position.newest);
+        let id = new_checkpoint_id(thread.branch.db.engine()?.store.now(), newest.as_deref());
+        let origin = &mut transaction.0.session()?.info.origin;
+        (origin.thread, origin.checkpoint) = (Some(thread.id().to_owned()), Some(id.clone()));
+        let position = Position { loaded, newest };
+        Ok(Self { thread: thread.clone(), transaction, next: Some((id, position)), start })
+    }
+
+    /// The state that the step starts from; empty in a new thread.
+    pub fn state(&self) -> State {
+        self.start.clone().map(|start| ThreadCheckpoint::from(start).state).unwrap_or_default()
+    }
+
+    pub fn stored_state(&self) -> Option<&Checkpoint> {
+        self.start.as_ref()
+    }
+
+    pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+        self.transaction.execute(sql, params)
+    }
+
+    pub fn transaction(&mut self) -> &mut Transaction {
+        &mut self.transaction
+    }
+
+    /// Commits the SQL with a checkpoint of `state`, and returns the checkpoint's id.
+    pub fn commit(self, state: &State, metadata: &State) -> Result<String> {
+        self.commit_stored(StoredState::from_json(state, metadata)?)
+    }
+
+    pub fn commit_stored(self, state: StoredState) -> Result<String> {
+        let thread = self.thread.clone();
+        thread.commit_step(self, state).inspect(|id| thread.move_to(Position::after_saving(id)))
+    }
+
+    pub(super) fn commit_here(self, permit: &BranchPermit, state: &StoredState) -> Result<String> {
+        let Self { thread, mut transaction, next, .. } = self;
+        let ((id, position), agents) = (next.ok_or_else(misplaced)?, &permit.context.agents);
+        transaction.0.session()?.commit_with(|mut update: Update| {
+            let _lock = agents.lock(thread.branch.name())?;
+            let view = thread.branch.view()?;
+            let (_, draft) = agents.edit(view.agent()?, Writer::of(&view), |tables| {
+                append(tables, thread.id(), Some(&position), Some(&id), state, update.head())
+            })?;
+            draft.map(|draft| update.set_agent(draft)).transpose()?;
+            update.record(permit.write_event(CHECKPOINTS, thread.id()));
+            update.publish()
+        })?;
+        Ok(id)
+    }
+}
