@@ -116,7 +116,7 @@ def counted(proxy: Proxy) -> Iterator[Counter[str]]:
 
     def count(direction: Direction, piece: bytes) -> bool:
         if direction == "request" and piece.startswith((b"P\0", b"GET ", b"PUT ", b"POST ")):
-            is_write = piece.startswith((b"PUT", b"POST")) or b".write(" in piece[:200]
+            is_write = piece.startswith((b"PUT", b"POST")) or b".write_v2(" in piece[:200]
             counts["writes" if is_write else "reads"] += 1
         return False
 

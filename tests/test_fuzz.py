@@ -74,8 +74,9 @@ def refused_or_taken():
 
 @pytest.mark.parametrize("sort", ["objects", "pages"])
 def test_damage_under_a_valid_checksum(path, sort, refused_or_taken):
-    original = lzma.decompress((TESTS / "stored/format-1.db.xz").read_bytes())
-    path.write_bytes(original)
+    path.write_bytes(lzma.decompress((TESTS / "stored/format-1.db.xz").read_bytes()))
+    anabranch.open(path).close()
+    original = path.read_bytes()
     with closing(sqlite3.connect(path)) as outer:
         objects = [data for _, some in packs(outer) for data in some.values()]
     pages = [data for data in objects if len(unpack(data)) == 4096]

@@ -52,7 +52,7 @@ def with_checksum(seed, data):
 
 def packs(outer):
     """Each pack's key, and its objects by id, without their checksums."""
-    for first, directory, data in outer.execute("select * from packs").fetchall():
+    for first, directory, data in outer.execute("select * from packs_v2").fetchall():
         (count, at), objects = varint(directory, 0), {}
         for _ in range(count):
             slot, at = varint(directory, at)
@@ -77,11 +77,11 @@ def rewrite_objects(path, change):
             new = {id: with_checksum(id, change(data)) for id, data in objects.items()}
             entries = (to_varint(id & 0xFFFF) + to_varint(len(data)) for id, data in new.items())
             row = to_varint(len(new)) + b"".join(entries), b"".join(new.values()), first
-            outer.execute("update packs set directory = ?, data = ? where first = ?", row)
+            outer.execute("update packs_v2 set directory = ?, data = ? where first = ?", row)
 
 
 def rewrite_record(path, name, change):
     with closing(sqlite3.connect(path)) as outer, outer:
-        [(data,)] = outer.execute("select data from records where name = ?", [name])
+        [(data,)] = outer.execute("select data from records_v2 where name = ?", [name])
         data = with_checksum(xxh3_64_intdigest(name.encode()), change(data[:-4]))
-        outer.execute("update records set data = ? where name = ?", [data, name])
+        outer.execute("update records_v2 set data = ? where name = ?", [data, name])

@@ -15,8 +15,8 @@ def write_as(path, *actors):
 
 
 def without_entry(events):
-    """An entry begins with its time and its actor, whose names here are equally long."""
-    start, end = (events.index(actor) - 9 for actor in (b"mallory", b"trudy-1"))
+    """An entry has 12 bytes before its actor, whose names here are equally long."""
+    start, end = (events.index(actor) - 12 for actor in (b"mallory", b"trudy-1"))
     return events[:start] + events[end:]
 
 
@@ -36,7 +36,8 @@ def test_a_sealed_entry(path, edit, is_detected):
 
     def change(data):
         try:
-            chain_end = stored.varint(data, 0)[1] + 16
+            # After the marker, and the counts of the segment's fields and of its link's.
+            chain_end = stored.varint(data, 4)[1] + 16
             events = stored.unpack(data[stored.varint(data, chain_end)[1] + 4 :])
         except IndexError:
             return data

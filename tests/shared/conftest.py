@@ -28,7 +28,7 @@ class Storage:
         """Of a branch's record."""
         if self.kind == "s3":
             return request.startswith(b"PUT") and b"/records/ref/" in request
-        return b".write(" in request and b"ref/" in request
+        return b".write_v2(" in request and b"ref/" in request
 
 
 @pytest.fixture(params=["postgres", "s3"])

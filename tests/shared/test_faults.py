@@ -240,7 +240,7 @@ def test_an_erasure_beside_a_dump_fails_and_lets_the_others_work(postgres_url, s
     with anabranch.open(f"{schema_url}&patience=2s", create=True) as db:
         db.main.executescript("create table t (id primary key); insert into t values (1)")
         with psycopg.connect(postgres_url) as dump:
-            dump.execute(f"lock table {schema_url.split('=')[1]}.packs in access share mode")
+            dump.execute(f"lock table {schema_url.split('=')[1]}.packs_v2 in access share mode")
             with pytest.raises(anabranch.StorageError, match=r"will be resumed.*no dump"):
                 db.erase(table="t", key={"id": 1})
             db.main.execute("insert into t values (2)")

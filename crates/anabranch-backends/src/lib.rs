@@ -13,6 +13,8 @@
 //! locks, a cache that reads ahead, and the storage's clock.
 
 #[cfg(feature = "network")]
+mod migration;
+#[cfg(feature = "network")]
 mod node;
 #[cfg(feature = "network")]
 mod opening;

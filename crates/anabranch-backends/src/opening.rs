@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch::{Database, Error, ErrorKind, Options, Result, parse_duration, parse_size};
-use anabranch_store::backend::{Backend, FORMAT_VERSION};
-use anabranch_store::{Clock, SystemClock, decode, encode};
+use anabranch_store::backend::Backend;
+use anabranch_store::{Clock, FORMAT_VERSION, SystemClock, fixed, newer_format};
 
 use crate::node::Node;
 use crate::postgres::Postgres;
 use crate::s3::S3;
-use crate::storage::{MARK, Storage};
-use crate::{Password, is_url, shown};
+use crate::storage::{MARK, Stamped, Storage};
+use crate::{Password, is_url, migration, shown};
 
 const PASSWORD_COMMAND: &str = "ANABRANCH_PASSWORD_COMMAND";
 const SHORTEST_LEASE: Duration = Duration::from_secs(2);
@@ -58,7 +58,7 @@ impl Settings {
             disk_cache_bytes: 256 << 20,
             clock: Arc::new(SystemClock),
         };
-        let (is_s3, query) = (url.starts_with("s3"), url.split_once('?').map_or("", |it| it.1));
+        let (is_s3, query) = (settings.is_s3(), url.split_once('?').map_or("", |it| it.1));
         for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
             match &*name {
                 "schema" if !is_s3 => settings.schema = value.into(),
@@ -79,8 +79,12 @@ impl Settings {
         Ok(settings)
     }
 
+    pub fn is_s3(&self) -> bool {
+        self.url.starts_with("s3")
+    }
+
     pub fn connect(&self) -> Result<Arc<dyn Storage>> {
-        Ok(match self.url.starts_with("s3") {
+        Ok(match self.is_s3() {
             true => Arc::new(S3::new(self)?),
             false => Arc::new(Postgres::new(self)?),
         })
@@ -90,20 +94,21 @@ impl Settings {
         Error::new(kind, format!("{} {what}", shown(&self.url)))
     }
 
-    /// Whether it holds a whole database. It fails if it holds something else of ours.
-    fn is_marked(&self, storage: &dyn Storage) -> Result<bool> {
-        let Some(found) = storage.read(MARK)? else { return Ok(false) };
-        match decode(&found.bytes)? {
-            (FORMAT_VERSION, true) => Ok(true),
-            (FORMAT_VERSION, false) => Err(self.error(
+    /// The mark of a whole database. It fails if the storage holds something else of ours.
+    fn read_mark(&self, storage: &dyn Storage) -> Result<Option<Vec<u8>>> {
+        let Some(Stamped { bytes, .. }) = storage.read(MARK)? else { return Ok(None) };
+        match fixed::decode(&bytes)? {
+            (version, _) if version > FORMAT_VERSION => Err(newer_format(shown(&self.url), version)),
+            (_, true) => Ok(Some(bytes)),
+            (_, false) => Err(self.error(
                 ErrorKind::Format,
                 "holds a backup that is not finished; if it has failed, delete that schema or prefix",
             )),
-            (other, _) => Err(self.error(
-                ErrorKind::Format,
-                &format!("has format version {other}, and this release reads {FORMAT_VERSION}; upgrade it"),
-            )),
         }
+    }
+
+    fn is_marked(&self, storage: &dyn Storage) -> Result<bool> {
+        Ok(self.read_mark(storage)?.is_some())
     }
 
     /// False if there is a database already.
@@ -121,16 +126,19 @@ impl Settings {
 
     fn node(self) -> Result<Node> {
         let storage = self.connect()?;
-        if !self.is_marked(&*storage)? {
+        let Some(mark) = self.read_mark(&*storage)? else {
             let advice = "holds no Anabranch database; make one with `anabranch init`, or anabranch.open(url, create=True)";
             return Err(self.error(ErrorKind::NotFound, advice));
+        };
+        if migration::is_due(&mark) {
+            migration::upgrade(&self, &storage)?;
         }
         Ok(Node::new(self, storage))
     }
 }
 
 fn mark(is_whole: bool) -> Option<Vec<u8>> {
-    Some(encode(&(FORMAT_VERSION, is_whole)))
+    Some(fixed::encode(&(FORMAT_VERSION, is_whole)))
 }
 
 /// Makes an empty database, unless there is one. Says whether it did.

@@ -6,12 +6,14 @@
 
 mod audit;
 pub mod backend;
+mod checksum;
 mod encoding;
 mod error;
 mod gc;
 pub mod group;
 mod history;
 pub mod interrupt;
+pub mod migration;
 pub mod platform;
 pub mod process;
 mod random;
@@ -21,7 +23,7 @@ mod sync;
 mod time;
 
 pub use audit::{Anchor, AuditEntry, Event, SYSTEM_ACTOR};
-pub use encoding::{decode, encode, message};
+pub use encoding::{FORMAT_VERSION, decode, encode, fixed, message, newer_format};
 pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Journal;
-use crate::backend::{Backend, Lock, Outcome, Write};
+use crate::backend::{Backend, Lock};
 use crate::gc::{Lease, Maintenance};
 use crate::history::{BatchNumbers, Objects, Pipelines, records};
 use crate::process::{self, Process};
@@ -69,7 +69,7 @@ pub struct Seed {
 
 /// Written last when a database is created, so it also marks creation as complete.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Settings {
+pub(crate) struct Settings {
     created_at: Timestamp,
 }
 
@@ -237,16 +237,17 @@ impl Store {
     }
 
     /// False if the note was not `expected`.
-    pub fn swap_note<T: Serialize>(
+    pub fn swap_note<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
         expected: Option<&T>,
         new: Option<&T>,
         durable: bool,
     ) -> Result<bool> {
-        let swap = Some(records::swap(&[NOTE_PREFIX, name].concat(), expected, new));
         self.note_write();
-        Ok(self.backend().write(Write { swap, durable, ..Write::default() })? == Outcome::Done)
+        records::swap(self.backend(), &[NOTE_PREFIX, name].concat(), [expected, new], |swap| {
+            records::swap_bytes(self.backend(), &swap.name, swap.expected, swap.new, durable)
+        })
     }
 
     /// The numbers that have been taken from a database-wide counter.

@@ -72,8 +72,12 @@ pub(crate) struct Effect {
     _lock: Lock,
 }
 
-/// A thread whose effects have outlived its deletion, and the time of that.
-type Lingering = (String, Timestamp);
+/// A thread whose effects have outlived its deletion.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lingering {
+    pub thread: String,
+    pub deleted_at: Timestamp,
+}
 
 #[derive(Clone)]
 pub(crate) struct Effects(pub Store);
@@ -300,8 +304,8 @@ impl Effects {
         }
         let note = lingering_note(thread);
         let old: Option<Lingering> = self.0.note(&note)?;
-        let is_superseded = old.as_ref().is_some_and(|old| old.1 > deleted_at);
-        let new = (!left.is_empty()).then(|| (thread.to_owned(), deleted_at));
+        let is_superseded = old.as_ref().is_some_and(|old| old.deleted_at > deleted_at);
+        let new = (!left.is_empty()).then(|| Lingering { thread: thread.to_owned(), deleted_at });
         if old != new && !is_superseded {
             self.0.swap_note(&note, old.as_ref(), new.as_ref(), false)?;
         }
@@ -329,4 +333,11 @@ impl Effect {
     pub fn cancel(self) -> Result<()> {
         if self.is_retry { Ok(()) } else { self.effects.remove(&self.record) }
     }
+}
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Record>("Effect");
+    assert_reads_format_1::<Lingering>("LingeringThread");
 }

@@ -49,3 +49,9 @@ pub(crate) fn lock(store: &Store, job: &str, wait: Duration) -> Result<Lock> {
     let lock = store.lock(&format!("sync/{job}"), wait)?;
     lock.ok_or_else(|| Error::busy(format!("sync job {job:?} is running elsewhere")))
 }
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Status>("SyncStatus");
+}

@@ -65,6 +65,12 @@ struct Record {
     server_key: Hash,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Salt {
+    salt: Vec<u8>,
+    iterations: u32,
+}
+
 pub(crate) struct Tokens(pub Store);
 
 fn sha256(bytes: &[u8]) -> Hash {
@@ -213,11 +219,16 @@ impl Tokens {
 
     pub fn scram_salt(&self) -> Result<(Vec<u8>, u32)> {
         loop {
-            if let Some(salt) = self.0.note(SALT)? {
-                return Ok(salt);
+            if let Some(Salt { salt, iterations }) = self.0.note(SALT)? {
+                return Ok((salt, iterations));
             }
             let salt = [random_u64(), random_u64()].map(u64::to_le_bytes).concat();
-            self.0.swap_note(SALT, None, Some(&(salt, SCRAM_ITERATIONS)), true)?;
+            self.0.swap_note(
+                SALT,
+                None,
+                Some(&Salt { salt, iterations: SCRAM_ITERATIONS }),
+                true,
+            )?;
         }
     }
 
@@ -307,4 +318,11 @@ impl Tokens {
     pub fn require_live(&self, id: &str) -> Result<()> {
         self.find(id)?.map(drop).ok_or_else(refused)
     }
+}
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Record>("Token");
+    assert_reads_format_1::<Salt>("TokenSalt");
 }

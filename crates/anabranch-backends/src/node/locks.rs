@@ -10,10 +10,11 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anabranch::{Result, interrupt};
+use anabranch_store::Unpoisoned;
 use anabranch_store::backend::Lock;
 use anabranch_store::backend::locks::{Deadline, LockTable, Ticket};
+use anabranch_store::fixed::{decode, encode};
 use anabranch_store::process::Process;
-use anabranch_store::{Unpoisoned, decode, encode};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::presence::Presence;

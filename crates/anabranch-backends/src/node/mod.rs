@@ -14,6 +14,7 @@ use quick_cache::sync::Cache;
 
 use self::cache::ObjectCache;
 use self::locks::Locks;
+pub(crate) use self::presence::LIVE_PREFIX;
 use self::presence::Presence;
 use crate::opening::Settings;
 use crate::storage::Storage;

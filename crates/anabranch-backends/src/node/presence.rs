@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock, Weak};
 use std::time::{Duration, Instant};
 
 use anabranch::{Clock, Error, Result, Timestamp, interrupt};
+use anabranch_store::fixed::encode;
 use anabranch_store::process::Process;
-use anabranch_store::{Unpoisoned, encode, random_u64};
+use anabranch_store::{Unpoisoned, random_u64};
 
 use crate::opening::Settings;
 use crate::storage::{MARK, Storage};
 
-const PREFIX: &str = "~live/";
+pub(crate) const LIVE_PREFIX: &str = "~live/";
 const BEATS_PER_LEASE: u32 = 5;
 /// Above what S3's whole seconds and a slow reply can explain.
 const TOLERATED_SKEW: Duration = Duration::from_secs(5);
@@ -67,7 +68,7 @@ impl Clock for Corrected {
 }
 
 fn record(id: u64) -> String {
-    format!("{PREFIX}{id:016x}")
+    format!("{LIVE_PREFIX}{id:016x}")
 }
 
 fn beat_until_gone(presence: &Weak<Presence>, id: u64, interval: Duration) {
@@ -212,8 +213,8 @@ impl Presence {
     }
 
     pub fn remove_the_dead(&self) -> Result<()> {
-        for (name, _) in self.storage.list(PREFIX)? {
-            let id = u64::from_str_radix(&name[PREFIX.len()..], 16).ok();
+        for (name, _) in self.storage.list(LIVE_PREFIX)? {
+            let id = u64::from_str_radix(&name[LIVE_PREFIX.len()..], 16).ok();
             id.map(|id| self.is_gone(id, self.lease)).transpose()?;
         }
         Ok(())

@@ -24,6 +24,7 @@ use crate::pack;
 use crate::retry::{Attempts, in_doubt};
 use crate::storage::{CONTROL, MARK, Stamped, Storage, Traits};
 
+pub(crate) const SCHEMA: &str = include_str!("schema.sql");
 const PACK_BYTES: usize = 16 << 10;
 /// What is read ahead is counted in packs, as if each were this large.
 const USUAL_PACK_BYTES: usize = 8 << 10;
@@ -90,17 +91,23 @@ impl Postgres {
         self.pool.run(&mut Attempts::new(self.patience), |it| it.query(&sql, parameters, silence))
     }
 
+    /// It is one transaction.
+    pub fn run_script(&self, script: &str) -> Result<()> {
+        let script = self.in_schema(script);
+        self.pool.run(&mut Attempts::new(self.patience), |it| it.run_script(&script, self.patience))
+    }
+
     /// The packs from the one that would hold `id` on.
     fn packs_from(&self, columns: &str, id: ObjectId, count: usize) -> Result<Vec<Row>> {
         let select = format!(
-            "SELECT {columns} FROM {{s}}.packs WHERE first >= (SELECT max(first) FROM {{s}}.packs WHERE first <= $1)
+            "SELECT {columns} FROM {{s}}.packs_v2 WHERE first >= (SELECT max(first) FROM {{s}}.packs_v2 WHERE first <= $1)
              ORDER BY first LIMIT {count}"
         );
         self.query(&select, &[(&key(id), Type::INT8)])
     }
 
     fn vacuum(&self, how: &str) -> Result<()> {
-        let vacuum = format!("VACUUM {how} {{s}}.packs, {{s}}.records, {{s}}.writers");
+        let vacuum = format!("VACUUM {how} {{s}}.packs_v2, {{s}}.records_v2, {{s}}.writers");
         self.query_for(LONG_SILENCE, &vacuum, &[]).map(drop)
     }
 }
@@ -117,7 +124,7 @@ impl Storage for Postgres {
             LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relkind = 'r' WHERE n.nspname = $1";
         let found = self.query(tables, &[(&self.name, Type::TEXT)])?;
         let mut names = found.iter().filter_map(|row| row.get::<_, Option<&str>>(0));
-        if let Some(other) = names.find(|it| !["packs", "records", "writers"].contains(it)) {
+        if let Some(other) = names.find(|it| !["packs_v2", "records_v2", "writers"].contains(it)) {
             let message = format!(
                 "schema {} has the table {other:?}; add ?schema= with a new or an empty one",
                 self.name
@@ -126,9 +133,7 @@ impl Storage for Postgres {
         }
         // Even IF NOT EXISTS takes the right to create a schema, which its owner may lack.
         let schema = if found.is_empty() { "CREATE SCHEMA IF NOT EXISTS {s};" } else { "" };
-        let script = include_str!("schema.sql").replacen(";\n", &format!(";\n{schema}\n"), 1);
-        let script = self.in_schema(&script);
-        self.pool.run(&mut Attempts::new(self.patience), |it| it.run_script(&script, self.patience))
+        self.run_script(&SCHEMA.replacen(";\n", &format!(";\n{schema}\n"), 1))
     }
 
     fn write(&self, Write { objects, swap, fence, durable }: Write) -> Result<Outcome> {
@@ -163,7 +168,7 @@ impl Storage for Postgres {
             (new, Type::BYTEA),
             (&fence, Type::BYTEA),
         ];
-        let call = self.in_schema("SELECT {s}.write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)");
+        let call = self.in_schema("SELECT {s}.write_v2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)");
         let mut attempts = Attempts::new(self.patience);
         let rows = interrupt::shielded(|| {
             self.pool.run(&mut attempts, |it| it.query(&call, &parameters, self.patience))
@@ -179,12 +184,15 @@ impl Storage for Postgres {
     }
 
     fn read(&self, name: &str) -> Result<Option<Stamped>> {
-        let select = "SELECT data, changed FROM {s}.records WHERE name = $1";
-        let rows = match self.query(select, &[(&name.as_bytes(), Type::BYTEA)]) {
-            // Only a look at the mark of a database expects that there may be no tables.
-            Err(error) if error.kind() == ErrorKind::NotFound && name == MARK => return Ok(None),
-            rows => rows?,
+        let read_from = |table: &str| {
+            let select = format!("SELECT data, changed FROM {{s}}.{table} WHERE name = $1");
+            self.query(&select, &[(&name.as_bytes(), Type::BYTEA)])
         };
+        // Only a look at the mark expects that there may be no tables, or those of another format.
+        let is_absent = |error: &Error| error.kind() == ErrorKind::NotFound && name == MARK;
+        let rows = read_from("records_v2")
+            .or_else(|error| if is_absent(&error) { read_from("records") } else { Err(error) })
+            .or_else(|error| if is_absent(&error) { Ok(Vec::new()) } else { Err(error) })?;
         Ok(rows.first().map(|row| {
             let since =
                 row.get::<_, std::time::SystemTime>(1).duration_since(std::time::UNIX_EPOCH);
@@ -200,7 +208,7 @@ impl Storage for Postgres {
         let end =
             if prefix.is_empty() { CONTROL.into() } else { [prefix.as_bytes(), &[0xff]].concat() };
         let select =
-            "SELECT name, data FROM {s}.records WHERE name >= $1 AND name < $2 ORDER BY name";
+            "SELECT name, data FROM {s}.records_v2 WHERE name >= $1 AND name < $2 ORDER BY name";
         let rows = self.query(select, &[(&prefix.as_bytes(), Type::BYTEA), (&end, Type::BYTEA)])?;
         Ok(rows
             .iter()
@@ -226,7 +234,7 @@ impl Storage for Postgres {
 
     fn list_objects(&self) -> Result<Vec<ObjectId>> {
         let select =
-            "SELECT first, directory FROM {s}.packs WHERE first > $1 ORDER BY first LIMIT $2";
+            "SELECT first, directory FROM {s}.packs_v2 WHERE first > $1 ORDER BY first LIMIT $2";
         let (mut ids, mut after) = (Vec::new(), 0i64);
         loop {
             let rows =
@@ -240,14 +248,14 @@ impl Storage for Postgres {
     }
 
     fn drop_objects(&self, ids: &[ObjectId]) -> Result<()> {
-        let select = "SELECT first, directory, data FROM {s}.packs WHERE first IN (
-            SELECT (SELECT max(first) FROM {s}.packs WHERE first <= id) FROM unnest($1) id)";
+        let select = "SELECT first, directory, data FROM {s}.packs_v2 WHERE first IN (
+            SELECT (SELECT max(first) FROM {s}.packs_v2 WHERE first <= id) FROM unnest($1) id)";
         // A pack that someone else has rewritten meanwhile is left alone, and looked at again.
         let rewrite =
             "WITH given (first, old, directory, data) AS (SELECT * FROM unnest($1, $2, $3, $4)),
-            deleted AS (DELETE FROM {s}.packs p USING given g
+            deleted AS (DELETE FROM {s}.packs_v2 p USING given g
                 WHERE (p.first, p.directory) = (g.first, g.old) AND g.directory = '' RETURNING 1),
-            changed AS (UPDATE {s}.packs p SET directory = g.directory, data = g.data FROM given g
+            changed AS (UPDATE {s}.packs_v2 p SET directory = g.directory, data = g.data FROM given g
                 WHERE (p.first, p.directory) = (g.first, g.old) AND g.directory != '' RETURNING 1)
             SELECT (SELECT count(*) FROM deleted) + (SELECT count(*) FROM changed)";
         let mut chunks = ids.chunks(OBJECTS_PER_DROP).peekable();
@@ -284,8 +292,8 @@ impl Storage for Postgres {
 
     fn stored_bytes(&self) -> Result<u64> {
         let sum =
-            "SELECT ((SELECT coalesce(sum(length(directory) + length(data)), 0) FROM {s}.packs)
-            + (SELECT coalesce(sum(length(name) + length(data)), 0) FROM {s}.records))::bigint";
+            "SELECT ((SELECT coalesce(sum(length(directory) + length(data)), 0) FROM {s}.packs_v2)
+            + (SELECT coalesce(sum(length(name) + length(data)), 0) FROM {s}.records_v2))::bigint";
         Ok(self.query_for(LONG_SILENCE, sum, &[])?[0].get::<_, i64>(0) as u64)
     }
 
@@ -298,7 +306,7 @@ impl Storage for Postgres {
     /// Every node waits behind a rewrite that waits for its lock, so that wait is kept short.
     /// `VACUUM FULL` could not be given a limit through a pooler.
     fn scrub(&self) -> Result<()> {
-        for table in ["packs", "records"] {
+        for table in ["packs_v2", "records_v2"] {
             let rewrite = format!(
                 "SET LOCAL lock_timeout = '300ms'; CLUSTER {{s}}.{table} USING {table}_pkey"
             );

@@ -1,15 +1,16 @@
 -- `{s}` stands for the schema. It all runs as one transaction.
+-- Names carry the format's version, so that an upgrade can shut an earlier release out.
 
 SELECT pg_advisory_xact_lock(hashtext('anabranch schema'));
 
 -- Neighbours from one batch share a row, whose key is the id that the first of them had.
-CREATE TABLE IF NOT EXISTS {s}.packs (
+CREATE TABLE IF NOT EXISTS {s}.packs_v2 (
     first bigint PRIMARY KEY,
     directory bytea NOT NULL,
     data bytea NOT NULL
 ) WITH (toast_tuple_target = 8160);
 
-CREATE TABLE IF NOT EXISTS {s}.records (
+CREATE TABLE IF NOT EXISTS {s}.records_v2 (
     name bytea PRIMARY KEY,
     data bytea NOT NULL,
     changed timestamptz NOT NULL
@@ -24,11 +25,15 @@ CREATE TABLE IF NOT EXISTS {s}.writers (
 ) WITH (fillfactor = 50);
 
 -- The bytes are compressed already, and no sample of them may outlive an erasure.
-ALTER TABLE {s}.packs ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0;
-ALTER TABLE {s}.records ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0;
+ALTER TABLE {s}.packs_v2 ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0;
+ALTER TABLE {s}.records_v2 ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0;
+
+-- Where a release of any format finds the version.
+CREATE OR REPLACE VIEW {s}.records AS
+SELECT name, data, changed FROM {s}.records_v2 WHERE name = '~format';
 
 -- Gives 0 if it is done, 1 if the swap is lost, and 2 if the fence is gone.
-CREATE OR REPLACE FUNCTION {s}.write(
+CREATE OR REPLACE FUNCTION {s}.write_v2(
     writer bigint, attempt bigint, durable boolean,
     firsts bigint[], directories bytea[], contents bytea[],
     swapped bytea, expected bytea, replacement bytea, fence bytea
@@ -54,22 +59,22 @@ BEGIN
     END IF;
 
     IF cardinality(firsts) > 0 THEN
-        INSERT INTO {s}.packs SELECT * FROM unnest(firsts, directories, contents);
+        INSERT INTO {s}.packs_v2 SELECT * FROM unnest(firsts, directories, contents);
     END IF;
     IF fence IS NOT NULL AND swapped IS NOT NULL THEN
-        PERFORM FROM {s}.records WHERE name = fence FOR KEY SHARE;
+        PERFORM FROM {s}.records_v2 WHERE name = fence FOR KEY SHARE;
         result := CASE WHEN FOUND THEN 0 ELSE 2 END;
     END IF;
     IF swapped IS NOT NULL AND result = 0 THEN
         IF expected IS NULL AND replacement IS NULL THEN
-            PERFORM WHERE NOT EXISTS (SELECT FROM {s}.records WHERE name = swapped);
+            PERFORM WHERE NOT EXISTS (SELECT FROM {s}.records_v2 WHERE name = swapped);
         ELSIF expected IS NULL THEN
-            INSERT INTO {s}.records VALUES (swapped, replacement, clock_timestamp())
+            INSERT INTO {s}.records_v2 VALUES (swapped, replacement, clock_timestamp())
             ON CONFLICT DO NOTHING;
         ELSIF replacement IS NULL THEN
-            DELETE FROM {s}.records WHERE name = swapped AND data = expected;
+            DELETE FROM {s}.records_v2 WHERE name = swapped AND data = expected;
         ELSE
-            UPDATE {s}.records SET data = replacement, changed = clock_timestamp()
+            UPDATE {s}.records_v2 SET data = replacement, changed = clock_timestamp()
             WHERE name = swapped AND data = expected;
         END IF;
         result := CASE WHEN FOUND THEN 0 ELSE 1 END;

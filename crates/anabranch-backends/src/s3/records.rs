@@ -18,9 +18,12 @@ use quick_cache::sync::Cache;
 
 use super::bucket::{Bucket, Condition, File, in_parallel};
 use super::keys::{folder_of, key_of, name_of};
+use crate::migration::OLD_VALUE_PREFIX;
 use crate::retry::{Failure, in_doubt};
-use crate::storage::Stamped;
+use crate::storage::{MARK, Stamped};
 
+/// It names the format, so that no earlier release reads or swaps what this one has written.
+const VALUE_PREFIX: &[u8] = b"2:";
 const REMEMBERED_WRITES: usize = 64;
 /// The number of writes so far, and the ids of the last ones, 8 bytes each.
 const HEADER_BYTES: usize = 8 * (1 + REMEMBERED_WRITES);
@@ -45,24 +48,32 @@ struct Version {
     /// The newest first.
     writes: [u64; REMEMBERED_WRITES],
     body: Body,
+    /// The mark always has it, since every release must be able to read that.
+    has_old_prefix: bool,
 }
 
 impl Version {
-    const NONE: Self =
-        Self { condition: Condition::Absent, count: 0, writes: [0; _], body: Body::Gone };
+    const NONE: Self = Self {
+        condition: Condition::Absent,
+        count: 0,
+        writes: [0; _],
+        body: Body::Gone,
+        has_old_prefix: false,
+    };
 
     fn parse(file: &File) -> Result<Self> {
         let damaged = || Error::corrupt(format_args!("{} is no record", file.key));
         let (header, rest) = file.content.split_at_checked(HEADER_BYTES).ok_or_else(damaged)?;
         let word = |at: usize| u64::from_le_bytes(header.as_chunks().0[at]);
+        let old = rest.strip_prefix(OLD_VALUE_PREFIX);
         let body = match rest {
             [] => Body::Gone,
             b"?" => Body::Reserved,
-            _ => Body::Value(rest.strip_prefix(b"v:").ok_or_else(damaged)?.to_vec()),
+            _ => Body::Value(rest.strip_prefix(VALUE_PREFIX).or(old).ok_or_else(damaged)?.to_vec()),
         };
         let (condition, writes) =
             (Condition::Matches(file.tag.clone()), std::array::from_fn(|at| word(at + 1)));
-        Ok(Self { condition, count: word(0), writes, body })
+        Ok(Self { condition, count: word(0), writes, body, has_old_prefix: old.is_some() })
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -70,7 +81,8 @@ impl Version {
         let (mark, value): (&[u8], &[u8]) = match &self.body {
             Body::Gone => (b"", b""),
             Body::Reserved => (b"?", b""),
-            Body::Value(bytes) => (b"v:", bytes),
+            Body::Value(bytes) if self.has_old_prefix => (OLD_VALUE_PREFIX, bytes),
+            Body::Value(bytes) => (VALUE_PREFIX, bytes),
         };
         [&header.collect::<Vec<_>>(), mark, value].concat()
     }
@@ -113,7 +125,8 @@ impl Records {
 
     /// Makes `body` the successor of `base`, unless another is. Also gives the newest version.
     async fn replace(&self, name: &str, base: &Version, body: Body) -> Result<(bool, Version)> {
-        let mut next = Version { count: base.count + 1, body, ..base.clone() };
+        let mut next =
+            Version { count: base.count + 1, body, has_old_prefix: name == MARK, ..base.clone() };
         next.writes.rotate_right(1);
         next.writes[0] = random_u64();
         let (key, mut attempts) = (key_of(name), self.bucket.attempts());
@@ -222,10 +235,16 @@ impl Records {
         Ok(found)
     }
 
-    /// If another write comes between, that has changed the tag.
-    async fn touch(&self, name: String, version: Version) -> Result<()> {
-        let body = version.value().cloned().map_or(Body::Gone, Body::Value);
-        self.replace(&name, &version, body).await.map(drop)
+    /// If another write comes between, that has changed the tag. But one of an earlier release
+    /// leaves the record open to its next.
+    async fn touch(&self, name: String, mut version: Version) -> Result<()> {
+        loop {
+            let body = version.value().cloned().map_or(Body::Gone, Body::Value);
+            version = self.replace(&name, &version, body).await?.1;
+            if !version.has_old_prefix {
+                return Ok(());
+            }
+        }
     }
 
     pub async fn touch_all(&self, prefix: &str) -> Result<()> {

@@ -8,6 +8,7 @@ use anabranch::{
     Branch, CommitId, Connection, Error, ErrorKind, Result, SyncJob, SyncMode, Value,
     quote_identifier as quote,
 };
+use anabranch_store::{decode, encode};
 use delta_kernel::arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
@@ -136,9 +137,10 @@ impl Worker for Inbound {
         };
         let (branch, version) = (run.branch(), source.snapshot.version());
         let (mut head, mut rows) = (branch.head()?, 0);
-        let seen = match postcard::from_bytes::<Memo>(run.memo()) {
+        let memo = (!run.memo().is_empty()).then(|| decode::<Memo>(run.memo())).transpose()?;
+        let seen = match memo {
             _ if run.may_rebuild() || self.mode == SyncMode::Snapshot => None,
-            Ok(memo) if memo.source == source.id() && memo.version <= version => {
+            Some(memo) if memo.source == source.id() && memo.version <= version => {
                 is_untouched(&branch, &self.table, [memo.head, head])?.then_some(memo.version)
             }
             _ => None,
@@ -148,11 +150,7 @@ impl Worker for Inbound {
             head = branch.head()?;
         }
         let memo = Memo { source: source.id().to_owned(), version, head };
-        run.report(
-            version.to_string(),
-            rows,
-            postcard::to_stdvec(&memo).expect("it can be encoded"),
-        );
+        run.report(version.to_string(), rows, encode(&memo));
         self.last = Some(source);
         Ok(())
     }
@@ -347,4 +345,10 @@ impl Pull<'_> {
         }
         Ok(rows)
     }
+}
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Memo>("DeltaMemo");
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anabranch::lake::{Round, Run, TableShape, Worker};
 use anabranch::{Error, ErrorKind, FeedEntry, FeedItem, Result, SyncJob};
+use anabranch_store::{decode, encode};
 use delta_kernel::arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
@@ -30,11 +31,7 @@ struct Progress {
 
 impl Progress {
     fn of(note: &[u8]) -> Result<Self> {
-        if note.is_empty() {
-            Ok(Self::default())
-        } else {
-            postcard::from_bytes(note).map_err(Error::corrupt)
-        }
+        if note.is_empty() { Ok(Self::default()) } else { decode(note) }
     }
 }
 
@@ -271,7 +268,7 @@ impl Outbound {
             self.sinks.insert(folder, sinks);
         }
         let commit = round.commit();
-        round.finish(postcard::to_stdvec(&progress).expect("it can be encoded"))?;
+        round.finish(encode(&progress))?;
         run.report(commit.to_string(), rows, Vec::new());
         Ok(())
     }
@@ -293,4 +290,10 @@ impl Worker for Outbound {
             registrar.register(&format!("{folder}_history"), &history.table, run, true)
         })
     }
+}
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Progress>("DeltaProgress");
 }

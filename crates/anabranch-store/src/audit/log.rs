@@ -6,7 +6,7 @@ use std::str::FromStr;
 use lz4_flex::block;
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Link, SYSTEM_ACTOR, decode_events};
+use super::{Event, Link, SYSTEM_ACTOR, StoredEvent, decode_events};
 use crate::gc::{Hold, Root};
 use crate::history::{Batch, Entry, Tree, records};
 use crate::{Error, ErrorKind, Result, Store, Timestamp, decode, encode, interrupt};
@@ -29,8 +29,16 @@ pub(crate) struct Log {
 }
 
 struct Segment {
-    events: Vec<Event>,
+    events: Vec<StoredEvent>,
     end: Link,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredSegment<'a> {
+    end: Link,
+    /// The events, as an LZ4 block after their length.
+    #[serde(with = "serde_bytes")]
+    packed: &'a [u8],
 }
 
 /// Names an entry and all before it. Kept elsewhere, it shows whether the chain was rewritten.
@@ -93,15 +101,16 @@ impl LogEdit {
         Ok(Self { store: store.clone(), before, log, changes: Vec::new(), batch, hold })
     }
 
-    fn put(&mut self, number: u64, events: &[Event], end: Link) -> Result<()> {
-        let bytes: Vec<_> = events.iter().flat_map(encode).collect();
-        let object = self.batch.add(encode(&(end, block::compress_prepend_size(&bytes))))?;
+    fn put(&mut self, number: u64, events: &[StoredEvent], end: Link) -> Result<()> {
+        let bytes: Vec<_> = events.iter().flat_map(|it| &it.bytes).copied().collect();
+        let packed = &block::compress_prepend_size(&bytes);
+        let object = self.batch.add(encode(&StoredSegment { end, packed }))?;
         self.changes.push((number, Some(Entry::whole(object))));
         Ok(())
     }
 
     /// Call it once.
-    pub fn append(&mut self, mut events: Vec<Event>) -> Result<()> {
+    pub fn append(&mut self, mut events: Vec<StoredEvent>) -> Result<()> {
         let (mut known, &Log { first_segment, next_segment, .. }) = (0, &self.log);
         if events.is_empty() {
             return Ok(());
@@ -131,7 +140,8 @@ impl LogEdit {
             let number = self.log.first_segment;
             let Segment { events, end } = self.store.checked_segment(&self.log, number)?;
             let numbered = events.iter().zip(self.log.start.count + 1..=read);
-            let (old, kept) = events.split_at(numbered.take_while(|it| it.0.time < time).count());
+            let (old, kept) =
+                events.split_at(numbered.take_while(|it| it.0.event.time < time).count());
             self.log.start = old.iter().fold(self.log.start, Link::after);
             if !kept.is_empty() {
                 (!old.is_empty()).then(|| self.put(number, kept, end)).transpose()?;
@@ -143,7 +153,7 @@ impl LogEdit {
         let count = self.log.start.count - before;
         // In a segment of its own, since the last one may just have been replaced.
         if count > 0 {
-            let event = Event { time: self.store.now(), ..expiry(self.log.start.count) };
+            let event = Event { time: self.store.now(), ..expiry(self.log.start.count) }.into();
             self.log.head = self.log.head.after(&event);
             self.put(self.log.next_segment, &[event], self.log.head)?;
             self.log.next_segment += 1;
@@ -158,8 +168,8 @@ impl LogEdit {
         let store = &self.store;
         self.log.segments =
             self.log.segments.update(&store.objects, &mut self.batch, &self.changes)?;
-        let swap = records::swap(LOG_RECORD, self.before.as_ref(), Some(&self.log));
-        match store.swap_durably(swap, &mut self.batch, &self.hold)? {
+        let values = [self.before.as_ref(), Some(&self.log)];
+        match store.swap_durably(LOG_RECORD, values, &mut self.batch, &self.hold)? {
             true => Ok(()),
             false => Err(records::contended(LOG_RECORD)),
         }
@@ -179,7 +189,7 @@ impl Store {
         let missing = || tampered(format_args!("segment {number} is missing"));
         let entry = log.segments.get(&self.objects, number)?.ok_or_else(missing)?;
         self.objects.read_once(entry.object, |bytes| {
-            let (end, packed): (Link, &[u8]) = decode(bytes)?;
+            let StoredSegment { end, packed } = decode(bytes)?;
             let bytes = block::decompress_size_prepended(packed).map_err(Error::corrupt)?;
             Ok(Segment { events: decode_events(&bytes)?, end })
         })
@@ -235,9 +245,9 @@ impl Store {
                 Ok(segment) => segment.events,
                 Err(error) => return Some(vec![Err(error)]),
             };
-            let entry = |event| {
-                log.start = log.start.after(&event);
-                Ok(AuditEntry { anchor: Anchor(log.start), event })
+            let entry = |stored: StoredEvent| {
+                log.start = log.start.after(&stored);
+                Ok(AuditEntry { anchor: Anchor(log.start), event: stored.event })
             };
             let entries = events.into_iter().map(entry).collect();
             rest = Some(Log { first_segment: log.first_segment + 1, ..log });

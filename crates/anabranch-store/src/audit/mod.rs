@@ -10,12 +10,14 @@ mod sealing;
 mod trail;
 
 pub(crate) use journal::Journal;
+#[cfg(test)]
+pub(crate) use log::StoredSegment;
 pub use log::{Anchor, AuditEntry};
 pub(crate) use log::{LOG_RECORD, Log};
 use serde::{Deserialize, Serialize};
 pub(crate) use trail::Trail;
 
-use crate::{CommitId, Error, Result, Timestamp, encode};
+use crate::{CommitId, Result, Timestamp, encode, encoding};
 
 /// The actor of what the database does by itself.
 pub const SYSTEM_ACTOR: &str = "anabranch";
@@ -88,19 +90,31 @@ impl Link {
         Self { count: self.count + 1, hash }
     }
 
-    fn after(self, event: &Event) -> Self {
-        self.after_bytes(&encode(event))
+    fn after(self, stored: &StoredEvent) -> Self {
+        self.after_bytes(&stored.bytes)
+    }
+}
+
+/// An event with the bytes that it was first stored as. The chains are over those, and another
+/// release may encode the same event differently, so they are never made again.
+struct StoredEvent {
+    event: Event,
+    bytes: Vec<u8>,
+}
+
+impl From<Event> for StoredEvent {
+    fn from(event: Event) -> Self {
+        Self { bytes: encode(&event), event }
     }
 }
 
 /// Reads events that follow each other without a count.
-fn decode_events(mut bytes: &[u8]) -> Result<Vec<Event>> {
+fn decode_events(mut bytes: &[u8]) -> Result<Vec<StoredEvent>> {
     let mut events = Vec::new();
     while !bytes.is_empty() {
-        let event;
-        (event, bytes) = postcard::take_from_bytes(bytes)
-            .map_err(|_| Error::corrupt("an audit entry cannot be decoded"))?;
-        events.push(event);
+        let (event, rest) = encoding::take(bytes)?;
+        events.push(StoredEvent { event, bytes: bytes[..bytes.len() - rest.len()].to_vec() });
+        bytes = rest;
     }
     Ok(events)
 }

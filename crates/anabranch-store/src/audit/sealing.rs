@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::log::{BROKEN, LOG_RECORD, LogEdit};
-use super::{Event, Link, SYSTEM_ACTOR, Trail};
+use super::{Event, Link, SYSTEM_ACTOR, StoredEvent, Trail};
 use crate::backend::Lock;
 use crate::history::tracked::{self, Tracked};
 use crate::{Error, ErrorKind, Result, Store, interrupt};
@@ -34,7 +34,7 @@ impl Store {
         if sealed.is_empty() {
             return Ok(());
         }
-        events.sort_by_key(|event| event.time);
+        events.sort_by_key(|it| it.event.time);
         edit.append(events)?;
         let ours = edit.log.taken.clone();
         edit.publish()?;
@@ -48,13 +48,13 @@ impl Store {
     }
 
     /// A broken trail must not stop the others for good, so it is noted in the log instead.
-    fn unsealed(&self, name: &str, trail: &Trail) -> Result<Vec<Event>> {
+    fn unsealed(&self, name: &str, trail: &Trail) -> Result<Vec<StoredEvent>> {
         let (mut events, is_whole) = match trail.unsealed(&self.objects) {
             Err(error) if error.kind() == ErrorKind::Corrupt => (Vec::new(), false),
             found => found?,
         };
         let broken = || Event::new(SYSTEM_ACTOR, "audit").about(name).ending(BROKEN);
-        events.extend((!is_whole).then(|| Event { time: self.now(), ..broken() }));
+        events.extend((!is_whole).then(|| Event { time: self.now(), ..broken() }.into()));
         Ok(events)
     }
 

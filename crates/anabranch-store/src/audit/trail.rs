@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Link, decode_events};
+use super::{Event, Link, StoredEvent, decode_events};
 use crate::backend::ObjectId;
 use crate::history::{Batch, Objects};
 use crate::{Error, Result, decode, encode, random_u64};
@@ -66,7 +66,7 @@ impl Trail {
     }
 
     /// Oldest first, and whether they match the chain.
-    pub(super) fn unsealed(&self, objects: &Objects) -> Result<(Vec<Event>, bool)> {
+    pub(super) fn unsealed(&self, objects: &Objects) -> Result<(Vec<StoredEvent>, bool)> {
         let mut events = Vec::new();
         for (_, stretch) in self.stretches(objects)?.into_iter().rev() {
             let known = self.sealed.count.saturating_sub(stretch.events_before) as usize;

@@ -11,7 +11,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use file::{APPLICATION_ID, FORMAT_VERSION, FileBackend};
+pub use file::{APPLICATION_ID, FileBackend};
 pub use memory::MemoryBackend;
 use serde::{Deserialize, Serialize};
 

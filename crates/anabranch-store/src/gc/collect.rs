@@ -9,7 +9,7 @@ use super::lease::{
 };
 use super::mark::Marker;
 use crate::audit::LOG_RECORD;
-use crate::backend::{Lock, ObjectId};
+use crate::backend::{Backend, Lock, ObjectId};
 use crate::history::{CURSOR_PREFIX, REF_PREFIX, REPLACEMENTS_RECORD, Ref, records, tracked};
 use crate::{
     Error, ErrorKind, Event, Result, SYSTEM_ACTOR, Store, Timestamp, VersionId, interrupt,
@@ -28,6 +28,11 @@ pub struct Collection {
 
 fn taken_over() -> Error {
     Error::busy("another process has taken the collection over; retry")
+}
+
+/// Afterwards no write that was begun under a revoked lease can succeed.
+pub(crate) fn enforce_fences(backend: &dyn Backend) -> Result<()> {
+    backend.enforce_fences(&[&tracked::PREFIXES[..], &[LOG_RECORD, REPLACEMENTS_RECORD]].concat())
 }
 
 impl Store {
@@ -205,11 +210,6 @@ impl Store {
         })
     }
 
-    pub(super) fn enforce_fences(&self) -> Result<()> {
-        let fenced = [&tracked::PREFIXES[..], &[LOG_RECORD, REPLACEMENTS_RECORD]].concat();
-        self.backend().enforce_fences(&fenced)
-    }
-
     /// Announces `phase` and marks every answer. False if some process never gave one.
     pub(super) fn mark_holds(
         &self,
@@ -242,7 +242,7 @@ impl Store {
             }
             if !waiting {
                 if announcement(backend)?.has_revoked {
-                    self.enforce_fences().and_then(|()| self.note_revocation(false))?;
+                    enforce_fences(backend).and_then(|()| self.note_revocation(false))?;
                 }
                 return Ok(all_answered);
             }

@@ -13,12 +13,12 @@ use crate::process::Process;
 use crate::random::{IdMap, IdSet};
 use crate::{Error, ErrorKind, Result, Timestamp, Unpoisoned, random_u64};
 
-pub(super) const LEASE_PREFIX: &str = "lease/";
-pub(super) const COLLECTOR_RECORD: &str = "collector";
+pub(crate) const LEASE_PREFIX: &str = "lease/";
+pub(crate) const COLLECTOR_RECORD: &str = "collector";
 
 /// What the collector announces to every process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Announcement {
+pub(crate) struct Announcement {
     /// Advances with each change of phase.
     pub round: u64,
     pub phase: Phase,
@@ -29,7 +29,7 @@ pub(super) struct Announcement {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     #[default]
     Idle,
     Record,
@@ -43,7 +43,7 @@ pub(super) enum Phase {
 
 /// A lease record: one process's latest answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Answer {
+pub(crate) struct Answer {
     pub round: u64,
     pub roots: Vec<Root>,
 }
@@ -296,6 +296,6 @@ impl Lease {
     }
 }
 
-pub(super) fn announcement(backend: &dyn Backend) -> Result<Announcement> {
+pub(crate) fn announcement(backend: &dyn Backend) -> Result<Announcement> {
     Ok(records::read(backend, COLLECTOR_RECORD)?.unwrap_or_default())
 }

@@ -24,7 +24,12 @@ mod purge;
 mod verify;
 
 pub use collect::Collection;
-pub(crate) use lease::{Hold, Lease, lease_lost};
+pub(crate) use collect::enforce_fences;
+#[cfg(test)]
+pub(crate) use lease::Answer;
+pub(crate) use lease::{
+    Announcement, COLLECTOR_RECORD, Hold, LEASE_PREFIX, Lease, announcement, lease_lost,
+};
 pub(crate) use maintenance::Maintenance;
 pub(crate) use mark::Root;
 pub use verify::Verification;

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::collect::enforce_fences;
 use super::lease::{Hold, Phase, announcement, lease_lost};
 use super::mark::Marker;
 use crate::history::{Cleaner, Cleaning, Entry, REPLACEMENTS_RECORD, Replacements, Tree, records};
@@ -44,7 +45,7 @@ impl Purge<'_> {
     fn finish_while_paused(&mut self) -> Result<()> {
         let store = self.store;
         store.mark_holds(&mut self.marker, Phase::Pause, &mut self.round)?;
-        store.enforce_fences()?;
+        enforce_fences(store.backend())?;
         self.catch_up()?;
         // An open volume goes by the id that it was loaded under, so both ids lead on.
         let mut table = BTreeMap::new();
@@ -57,9 +58,9 @@ impl Purge<'_> {
         let tree = Tree::default().update(&store.objects, batch, &changes)?;
         let new = Replacements { tree, highest: changes.last().map_or(0, |last| last.0) };
         let old: Option<Replacements> = records::read(store.backend(), REPLACEMENTS_RECORD)?;
-        let swap = records::swap(REPLACEMENTS_RECORD, old.as_ref(), Some(&new));
+        let (values, hold) = ([old.as_ref(), Some(&new)], || store.lease.hold(Vec::new()));
         let is_paused = announcement(store.backend())?.round == self.round;
-        if !is_paused || !store.swap_durably(swap, batch, &store.lease.hold(Vec::new()))? {
+        if !is_paused || !store.swap_durably(REPLACEMENTS_RECORD, values, batch, &hold())? {
             return Err(records::contended(REPLACEMENTS_RECORD));
         }
         // Or a fork from a commit that nothing keeps would bring its data back.

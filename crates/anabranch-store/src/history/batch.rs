@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use super::records;
 use crate::backend::{Backend, Object, ObjectId, Write};
-use crate::encoding::seal;
+use crate::checksum::seal;
 use crate::gc::{Hold, Root};
 use crate::{Error, Result, Store, Unpoisoned};
 

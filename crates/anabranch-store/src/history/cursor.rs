@@ -1,6 +1,7 @@
 //! Places in a branch's life, and cursors: stored places, from which on nothing is collected.
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::batch::Batch;
 use super::branch::{BranchRecord, BranchView};
@@ -9,7 +10,7 @@ use super::volume::{Version, VersionId};
 use super::{CommitId, names, records};
 use crate::backend::ObjectId;
 use crate::gc::Root;
-use crate::{Error, ErrorKind, Result, Store, Timestamp, interrupt};
+use crate::{Error, ErrorKind, Result, Store, Timestamp, fixed, interrupt};
 
 pub(crate) const CURSOR_PREFIX: &str = "cursor/";
 
@@ -37,6 +38,11 @@ pub struct Cursor {
 }
 
 impl Position {
+    /// The same in every release, since it is stored outside the database.
+    pub fn fingerprint(&self) -> u64 {
+        xxh3_64(&fixed::encode(&(self.commit, self.reset, self.agent, self.audit)))
+    }
+
     /// When the branch got there.
     pub(crate) fn time(&self, objects: &Objects) -> Result<Timestamp> {
         let reset = self.reset.map(|id| objects.reset(id)).transpose()?;
@@ -196,8 +202,8 @@ impl BranchView {
         let places = new.iter().flat_map(|new| new.position.iter().chain(&new.goal));
         let held = places.map(|place| self.as_at(place)).collect::<Result<Vec<_>>>()?;
         let fence = held.first().map_or(&self.hold, |view| &view.hold);
-        let swap = records::swap(&self.cursor_record(name), old, new);
-        match self.store.swap_durably(swap, &mut Batch::new(&self.store), fence)? {
+        let mut batch = Batch::new(&self.store);
+        match self.store.swap_durably(&self.cursor_record(name), [old, new], &mut batch, fence)? {
             true => Ok(()),
             false => Err(Error::busy(format!(
                 "another reader has moved or dropped cursor {name:?}; give each reader its own"

@@ -44,4 +44,6 @@ pub(crate) use replacements::{REPLACEMENTS_RECORD, Replacements};
 pub use tree::RecentNodes;
 pub(crate) use tree::{Entry, Tree};
 pub use update::Update;
+#[cfg(test)]
+pub(crate) use volume::Version;
 pub use volume::{VersionId, Volume};

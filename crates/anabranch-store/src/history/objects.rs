@@ -9,7 +9,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 
 use super::replacements::KnownReplacements;
 use crate::backend::{Backend, Object, ObjectId};
-use crate::encoding::unseal;
+use crate::checksum::unseal;
 use crate::{Error, IdHasher, Result, Unpoisoned};
 
 /// What the cache spends on an entry besides the value.

@@ -11,7 +11,7 @@ use super::records::{self, MAX_SWAP_ATTEMPTS};
 use crate::audit::{Event, Trail};
 use crate::backend::{Backend, Object, Outcome, Swap, Write};
 use crate::gc::{Hold, lease_lost};
-use crate::{Durability, Result, Store, decode, encode};
+use crate::{Durability, Result, Store, decode, encode, fixed};
 
 pub(crate) const JOURNAL_PREFIX: &str = "journal/";
 const KEPT_PREFIX: &str = "kept/";
@@ -30,7 +30,7 @@ fn half<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
 
 impl<'a> Tracked<'a> {
     pub fn parse(name: &str, bytes: &'a [u8]) -> Result<Self> {
-        let (trail, value) = decode(records::payload(name, bytes)?)?;
+        let (trail, value) = fixed::decode(records::payload(name, bytes)?)?;
         Ok(Self { trail, value })
     }
 
@@ -49,8 +49,8 @@ impl<'a> Tracked<'a> {
 
 fn to_bytes(name: &str, trail: Option<&Trail>, value: &[u8]) -> Option<Vec<u8>> {
     let trail = trail.map(encode).unwrap_or_default();
-    let halves = (Bytes::new(&trail), Bytes::new(value));
-    (!trail.is_empty() || !value.is_empty()).then(|| records::to_bytes(name, &halves))
+    let halves = || fixed::encode(&(Bytes::new(&trail), Bytes::new(value)));
+    (!trail.is_empty() || !value.is_empty()).then(|| records::sealed(name, halves()))
 }
 
 pub(crate) fn is_tracked(name: &str) -> bool {
@@ -88,8 +88,7 @@ pub(crate) fn change_trail(
         let expected = backend.read_record(name)?;
         let old = Tracked::parse_if_any(name, expected.as_deref())?;
         let new = to_bytes(name, old.trail()?.and_then(&change).as_ref(), old.value);
-        let swap = Some(Swap { name: name.to_owned(), expected, new });
-        if backend.write(Write { swap, ..Write::default() })? == Outcome::Done {
+        if records::swap_bytes(backend, name, expected, new, false)? {
             return Ok(());
         }
     }
@@ -159,9 +158,17 @@ impl Store {
     }
 
     /// For a record without a trail. False if the swap was lost.
-    pub(crate) fn swap_durably(&self, swap: Swap, batch: &mut Batch, hold: &Hold) -> Result<bool> {
-        let (objects, swap, fence) = (batch.take(), Some(swap), Some(hold.lease()));
-        self.is_done(self.backend().write(Write { objects, swap, fence, durable: true })?)
+    pub(crate) fn swap_durably<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        [expected, new]: [Option<&T>; 2],
+        batch: &mut Batch,
+        hold: &Hold,
+    ) -> Result<bool> {
+        records::swap(self.backend(), name, [expected, new], |swap| {
+            let (objects, swap, fence) = (batch.take(), Some(swap), Some(hold.lease()));
+            self.is_done(self.backend().write(Write { objects, swap, fence, durable: true })?)
+        })
     }
 
     fn is_done(&self, outcome: Outcome) -> Result<bool> {

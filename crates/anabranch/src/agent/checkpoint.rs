@@ -141,3 +141,9 @@ impl Body {
         self.head.into_iter().chain([self.metadata]).chain(channels).chain(inherited)
     }
 }
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Body>("CheckpointBody");
+}

@@ -369,3 +369,10 @@ impl Tables<'_> {
         Ok(())
     }
 }
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Ref>("Reference");
+    assert_reads_format_1::<Row<'_>>("PartRow");
+}

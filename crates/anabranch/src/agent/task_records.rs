@@ -121,3 +121,9 @@ impl Tables<'_> {
         })
     }
 }
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Published>("Publication");
+}

@@ -234,3 +234,9 @@ impl Eraser<'_> {
         Ok(places)
     }
 }
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Vec<Job>>("Vec<ErasureJob>");
+}

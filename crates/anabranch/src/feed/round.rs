@@ -1,8 +1,7 @@
 //! A round: a stretch of the feed whose end is stored before any of it is written elsewhere.
 //! After a crash the same round is given again, so its reader can tell what it has already done.
 
-use anabranch_store::{CommitId, Cursor, Position, Result, Timestamp, encode};
-use xxhash_rust::xxh3::xxh3_64;
+use anabranch_store::{CommitId, Cursor, Position, Result, Timestamp};
 
 use super::{FeedEntry, Selection, Subscription, TableShape};
 use crate::rights::SyncJob;
@@ -78,7 +77,7 @@ impl Round {
 
     /// The same when the round is given again, and otherwise not, in a copy of the database either.
     pub fn fingerprint(&self) -> u64 {
-        xxh3_64(&encode(self.end()))
+        self.end().fingerprint()
     }
 
     /// What the round before was finished with. It is empty at first.

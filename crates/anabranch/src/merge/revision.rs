@@ -1,14 +1,15 @@
 //! What ties a merge to the diff that was reviewed.
 
-use anabranch_store::{BranchView, Error, ErrorKind, MergeBase, Result, encode};
+use anabranch_store::{BranchView, Error, ErrorKind, MergeBase, Result, fixed};
 
 const DATA_DIGITS: usize = 16;
 
 /// Names both ends of a fork's diff, and then its threads. The base moves too, when the fork is
 /// merged or its parent reset.
 pub(crate) fn revision(fork: &BranchView, base: &MergeBase) -> Result<String> {
-    let ends = encode(&(fork.record.id, fork.record.head, &base.commits, &base.partial));
-    let [data, threads] = [ends, encode(&fork.agent()?.id())].map(|it| blake3::hash(&it).to_hex());
+    let ends = fixed::encode(&(fork.record.id, fork.record.head, &base.commits, &base.partial));
+    let [data, threads] =
+        [ends, fixed::encode(&fork.agent()?.id())].map(|it| blake3::hash(&it).to_hex());
     Ok(format!("{data:.DATA_DIGITS$}{threads:.8}"))
 }
 

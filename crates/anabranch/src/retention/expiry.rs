@@ -74,6 +74,7 @@ pub(crate) fn apply_retention(
         Tokens(store.clone()).remove_expired()?;
         Effects(store.clone()).remove_expired()?;
         let lingering = Effects(store.clone()).lingering_threads()?.into_iter();
+        let lingering = lingering.map(|it| (it.thread, it.deleted_at));
         forget_effects(context, lingering.filter(|it| policy.hold_on_thread(&it.0).is_none()))?;
     }
     Ok(pass.report)

@@ -164,3 +164,9 @@ impl Policy {
 pub(super) fn no_role(name: &str) -> Error {
     Error::not_found(format!("there is no role {name:?}"))
 }
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Policy>("Policy");
+}

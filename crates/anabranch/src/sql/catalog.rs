@@ -202,3 +202,9 @@ impl Catalog {
         Some(self.dropped.remove(index).1)
     }
 }
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Catalog>("Catalog");
+}

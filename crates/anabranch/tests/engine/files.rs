@@ -40,9 +40,9 @@ fn a_newer_format_asks_for_an_upgrade() {
     drop(file.open());
     rusqlite::Connection::open(file.path())
         .unwrap()
-        .pragma_update(None, "user_version", 2)
+        .pragma_update(None, "user_version", 3)
         .unwrap();
-    assert_refused_unchanged(&file, Format, "upgrade");
+    assert_refused_unchanged(&file, Format, "version 3, and this release reads up to 2; upgrade");
 }
 
 #[test]
@@ -139,6 +139,6 @@ fn an_object_that_another_connection_has_dropped_is_gone() {
     let objects = ids.map(|id| Object { id, bytes: vec![id.slot() as u8] }).into();
     assert_eq!(backend.write(Write { objects, ..Write::default() }).unwrap(), Outcome::Done);
     assert_eq!(ids.map(|id| backend.read_object(id).unwrap()), [Some(vec![2]), Some(vec![3])]);
-    rusqlite::Connection::open(file.path()).unwrap().execute("delete from packs", []).unwrap();
+    rusqlite::Connection::open(file.path()).unwrap().execute("delete from packs_v2", []).unwrap();
     assert_eq!(ids.map(|id| backend.has_object(id).unwrap()), [false; 2]);
 }

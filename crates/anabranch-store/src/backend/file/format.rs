@@ -1,17 +1,15 @@
 //! Recognising an Anabranch file, and laying out a new one.
 
 use super::handle::FileHandle;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, FORMAT_VERSION, Result, migration, newer_format};
 
-/// Covers every stored structure: packs, objects, records and the tables of the agent volume.
-pub const FORMAT_VERSION: u32 = 1;
 pub(super) const PAGE_BYTES: u64 = 4096;
 
 pub const APPLICATION_ID: [u8; 4] = *b"AnaB";
 const APPLICATION_ID_OFFSET: usize = 68;
 const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 
-/// Refuses what is not ours without changing it, and initialises an empty file.
+/// Refuses what is not ours without changing it, initialises an empty file, and upgrades an old one.
 pub(super) fn prepare(file: &FileHandle, create: bool) -> Result<()> {
     let path = file.path.display();
     let refuse = |why: String| Err(Error::new(ErrorKind::Format, format!("{path} {why}")));
@@ -33,15 +31,12 @@ pub(super) fn prepare(file: &FileHandle, create: bool) -> Result<()> {
     file.with_connection(|outer| {
         let version: u32 = outer.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if version > FORMAT_VERSION {
-            return refuse(format!(
-                "has format version {version}, and this release reads up to {FORMAT_VERSION}; \
-                 upgrade Anabranch"
-            ));
+            return Err(newer_format(&path, version));
         }
+        outer.set_durable(true)?;
         if version == 0 {
             // The first write must carry the application id, or a crash would leave a file that
             // looks foreign. Setting `auto_vacuum` writes too, so it comes second, by `VACUUM`.
-            outer.set_durable(true)?;
             outer.execute_batch(&format!(
                 "PRAGMA page_size = {PAGE_BYTES};
                  PRAGMA application_id = {};
@@ -49,11 +44,13 @@ pub(super) fn prepare(file: &FileHandle, create: bool) -> Result<()> {
                  VACUUM;
                  BEGIN IMMEDIATE;
                  PRAGMA user_version = {FORMAT_VERSION};
-                 CREATE TABLE packs (first INTEGER PRIMARY KEY, directory BLOB NOT NULL, data BLOB NOT NULL);
-                 CREATE TABLE records (name TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWID;
+                 CREATE TABLE packs_v2 (first INTEGER PRIMARY KEY, directory BLOB NOT NULL, data BLOB NOT NULL);
+                 CREATE TABLE records_v2 (name TEXT PRIMARY KEY, data BLOB NOT NULL) WITHOUT ROWID;
                  COMMIT;",
                 i32::from_be_bytes(APPLICATION_ID)
             ))?;
+        } else if version < FORMAT_VERSION {
+            migration::file::upgrade(outer)?;
         }
         outer.pragma_update(None, "journal_mode", "WAL")?;
         // Fails now, with the cause, if the log cannot be created beside the file.

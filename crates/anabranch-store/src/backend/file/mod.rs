@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use format::{APPLICATION_ID, FORMAT_VERSION};
+pub use format::APPLICATION_ID;
 use handle::Outer;
 use rusqlite::{Connection, OptionalExtension};
 
@@ -93,7 +93,7 @@ impl FileBackend {
 }
 
 fn read_record(outer: &Connection, name: &str) -> Result<Option<Vec<u8>>> {
-    let mut select = outer.prepare_cached("SELECT data FROM records WHERE name = ?")?;
+    let mut select = outer.prepare_cached("SELECT data FROM records_v2 WHERE name = ?")?;
     Ok(select.query_row([name], |row| row.get(0)).optional()?)
 }
 
@@ -106,11 +106,11 @@ fn apply(outer: &Connection, mut write: Write, swapped: &mut Option<Swap>) -> Re
         match new {
             Some(data) => outer
                 .prepare_cached(
-                    "INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET data = ?2",
+                    "INSERT INTO records_v2 VALUES (?1, ?2) ON CONFLICT DO UPDATE SET data = ?2",
                 )?
                 .execute((&*name, &*data))?,
             None => {
-                outer.prepare_cached("DELETE FROM records WHERE name = ?")?.execute([&*name])?
+                outer.prepare_cached("DELETE FROM records_v2 WHERE name = ?")?.execute([&*name])?
             }
         };
     }
@@ -151,7 +151,7 @@ impl Backend for FileBackend {
         self.file.with_connection(|outer| {
             // No UTF-8 text holds the byte 0xff.
             let mut select = outer.prepare_cached(
-                "SELECT name, data FROM records WHERE name >= ?1 AND name < ?1 || x'ff' ORDER BY name",
+                "SELECT name, data FROM records_v2 WHERE name >= ?1 AND name < ?1 || x'ff' ORDER BY name",
             )?;
             let rows = select.query_map([prefix], |row| Ok((row.get(0)?, row.get(1)?)))?;
             Ok(rows.collect::<Result<_, _>>()?)

@@ -7,14 +7,14 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use crate::backend::{Object, ObjectId};
-use crate::{Error, Result, decode, encode};
+use crate::{Error, Result, fixed};
 
 const PACK_BYTES: usize = 16 << 10;
 /// Opening a blob costs more than reading a pack that fits in a page.
 const SELECT_SMALL_PACK: &str = "SELECT first, directory, iif(length(data) <= 4000, data, NULL)
-    FROM packs WHERE first <= ? ORDER BY first DESC LIMIT 1";
+    FROM packs_v2 WHERE first <= ? ORDER BY first DESC LIMIT 1";
 const SELECT_PACK: &str =
-    "SELECT first, directory, data FROM packs WHERE first <= ? ORDER BY first DESC LIMIT 1";
+    "SELECT first, directory, data FROM packs_v2 WHERE first <= ? ORDER BY first DESC LIMIT 1";
 
 /// The slot and length of each object in a pack.
 type Directory = Vec<(u16, u32)>;
@@ -30,7 +30,7 @@ fn blob<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a [u8]> {
 fn directory(row: &Row<'_>) -> Result<impl Iterator<Item = (ObjectId, usize)>> {
     let first = ObjectId::from_bits(row.get::<_, i64>(0)? as u64);
     let batch = first.ok_or_else(|| Error::corrupt("a pack has no batch number"))?.batch();
-    let entries = decode::<Directory>(blob(row, 1)?)?.into_iter();
+    let entries = fixed::decode::<Directory>(blob(row, 1)?)?.into_iter();
     Ok(entries.map(move |(slot, length)| (ObjectId::new(batch, slot), length as usize)))
 }
 
@@ -50,7 +50,7 @@ fn contents<'a>(row: &'a Row<'_>) -> Result<Vec<(ObjectId, &'a [u8])>> {
 
 /// `objects` ascend by id.
 pub(super) fn insert(outer: &Connection, objects: &[Object]) -> Result<()> {
-    let mut insert = outer.prepare_cached("INSERT INTO packs VALUES (?, ?, ?)")?;
+    let mut insert = outer.prepare_cached("INSERT INTO packs_v2 VALUES (?, ?, ?)")?;
     for mut batch in objects.chunk_by(|a, b| a.id.batch() == b.id.batch()) {
         while let Some(first) = batch.first() {
             let (mut directory, mut data) = (Directory::new(), Vec::new());
@@ -60,7 +60,7 @@ pub(super) fn insert(outer: &Connection, objects: &[Object]) -> Result<()> {
                 directory.push((object.id.slot(), object.bytes.len() as u32));
                 data.extend_from_slice(&object.bytes);
             }
-            insert.execute((key(first.id), encode(&directory), data))?;
+            insert.execute((key(first.id), fixed::encode(&directory), data))?;
         }
     }
     Ok(())
@@ -102,7 +102,7 @@ pub(super) fn read(
         return Ok(Some((bytes, Some(SmallPack { places, data: data.to_vec() }))));
     }
     // The statement is still open, so this is the row that it found.
-    let data = outer.blob_open(c"main", c"packs", c"data", row.get(0)?, true)?;
+    let data = outer.blob_open(c"main", c"packs_v2", c"data", row.get(0)?, true)?;
     if place.end > data.len() {
         return Err(cut_short(id));
     }
@@ -112,7 +112,8 @@ pub(super) fn read(
 }
 
 pub(super) fn list(outer: &Connection) -> Result<Vec<ObjectId>> {
-    let mut select = outer.prepare_cached("SELECT first, directory FROM packs ORDER BY first")?;
+    let mut select =
+        outer.prepare_cached("SELECT first, directory FROM packs_v2 ORDER BY first")?;
     let mut rows = select.query([])?;
     let mut ids = Vec::new();
     while let Some(row) = rows.next()? {
@@ -124,7 +125,7 @@ pub(super) fn list(outer: &Connection) -> Result<Vec<ObjectId>> {
 /// `dead` ascends. It is taken from the back, so each look-up finds the last pack that it touches.
 pub(super) fn remove(outer: &Connection, mut dead: &[ObjectId]) -> Result<()> {
     let mut select = outer.prepare_cached(SELECT_PACK)?;
-    let mut delete = outer.prepare_cached("DELETE FROM packs WHERE first = ?")?;
+    let mut delete = outer.prepare_cached("DELETE FROM packs_v2 WHERE first = ?")?;
     while let Some(&last) = dead.last() {
         let survivors = |row: &Row<'_>| -> Result<Vec<Object>> {
             let kept = contents(row)?.into_iter().filter(|(id, _)| dead.binary_search(id).is_err());

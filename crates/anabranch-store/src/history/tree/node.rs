@@ -6,7 +6,7 @@ use super::FANOUT;
 use crate::backend::ObjectId;
 use crate::history::batch::Batch;
 use crate::history::objects::{Cacheable, Objects};
-use crate::{Error, Result, decode};
+use crate::{Error, Result, fixed};
 
 /// Sizes are kept in these units, so that a page's fits in one byte.
 const SIZE_UNIT_BYTES: usize = 32;
@@ -49,7 +49,7 @@ type StoredNode<'a> = (u32, u32, Vec<i64>, &'a [u8]);
 impl Node {
     pub fn load(objects: &Objects, id: ObjectId) -> Result<Arc<Self>> {
         let damaged = || Error::corrupt(format_args!("object {id} is not a page map"));
-        objects.load(id, |bytes| Self::decode(decode(bytes)?).ok_or_else(damaged))
+        objects.load(id, |bytes| Self::decode(fixed::decode(bytes)?).ok_or_else(damaged))
     }
 
     pub fn encode(&self) -> Vec<u8> {
