@@ -103,7 +103,8 @@ pub mod workspace {
 #[doc(hidden)]
 pub mod dialect {
     pub use crate::sql::{
-        Accumulator, Extension, Pairs, Scalar, SchemaChanged, SchemaId, is_administration,
+        Accumulator, ColumnDefinition, Constraint, ConstraintKind, Extension, ForeignKey, Pairs,
+        Scalar, SchemaChanged, SchemaId, TableDefinition, calls_branch_function, is_administration,
     };
 }
 

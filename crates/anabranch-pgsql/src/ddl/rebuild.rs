@@ -1,6 +1,7 @@
 //! What SQLite's `ALTER TABLE` cannot do is done by making the table anew and copying its rows.
 
 use super::Definer;
+use crate::functions::SET_ASIDE_PREFIX;
 use crate::lexer::quote_name;
 use crate::schema::{Rule, Table, free_name};
 use crate::{Error, Result, catalog};
@@ -26,7 +27,7 @@ impl Definer<'_> {
             }
         }
         let name = quote_name(&old.name);
-        let aside = free_name("anabranch_old", |name| self.schema.is_taken(name));
+        let aside = free_name(SET_ASIDE_PREFIX, |name| self.schema.is_taken(name));
         let (targets, values) = (targets.join(", "), values.join(", "));
         let mut statements = vec![
             format!("ALTER TABLE {name} RENAME TO {aside}"),

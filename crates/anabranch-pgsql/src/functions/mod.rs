@@ -69,6 +69,9 @@ pub(crate) fn overloads(name: &str) -> &'static [&'static Function] {
     BY_NAME.get(name).map_or(&[], Vec::as_slice)
 }
 
+/// What a table is called while it is made anew.
+pub(crate) const SET_ASIDE_PREFIX: &str = "anabranch_old";
+
 pub(crate) fn extension() -> &'static Extension {
     static EXTENSION: LazyLock<Extension> = LazyLock::new(|| {
         let own =
@@ -83,7 +86,8 @@ pub(crate) fn extension() -> &'static Extension {
             scalars: own.into_iter().chain(catalog::scalars()).collect(),
             aggregates: aggregates::ACCUMULATORS.into(),
             collations: order::COLLATIONS.into(),
-            table: (c"pg_rows", |values| Ok(rows(values)?)),
+            table: ("pg_rows", |values| Ok(rows(values)?)),
+            set_aside_prefix: SET_ASIDE_PREFIX,
         }
     });
     &EXTENSION

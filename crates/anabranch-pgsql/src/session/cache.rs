@@ -10,7 +10,6 @@ use foldhash::fast::RandomState;
 use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 
-use crate::lexer::{Syntax, tokens};
 use crate::schema::Schema;
 use crate::statement::{Query, Source};
 use crate::translate::{self, Environment};
@@ -116,9 +115,7 @@ pub(super) fn translate(
     let external = &mut |name: &str| Ok(connection.external_columns(name)?);
     let translation =
         Arc::new(translate::statement(&source, given, Environment { schema, external })?);
-    let functions = ["anabranch_fork", "anabranch_merge", "anabranch_discard"];
-    let changes_branches = tokens(&translation.sql, Syntax::Sqlite)
-        .any(|token| functions.iter().any(|name| token.is(name)));
+    let changes_branches = anabranch::dialect::calls_branch_function(&translation.sql);
     let query =
         Query { source, given: given.into(), schema: schema.serial, translation, changes_branches };
     if !query.source.shape.is_empty() {

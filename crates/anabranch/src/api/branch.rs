@@ -100,7 +100,7 @@ impl Branch {
         Target {
             branch: self.name.clone(),
             past: None,
-            line: None,
+            private_fork: None,
             rights_source: RightsSource::default(),
         }
     }

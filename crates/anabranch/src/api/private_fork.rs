@@ -87,7 +87,7 @@ impl PrivateFork {
     pub(super) fn statements(&self) -> Statements {
         let target = match &self.state {
             Here(state) => Here(Target {
-                line: Some(state.volume.clone()),
+                private_fork: Some(state.volume.clone()),
                 rights_source: state.rights_source.clone(),
                 ..self.branch.target()
             }),

@@ -6,11 +6,8 @@ use std::sync::Arc;
 use anabranch_store::{Error, ErrorKind, Result};
 use rusqlite::Connection;
 
-use super::definition;
 use super::schema::{Column, Content, Object, Reference, Schema, Storage, Table, all};
-use crate::sql::lexer::tokens;
-use crate::sql::vectors::is_shadow_ending;
-use crate::sql::{Catalog, quote_identifier};
+use crate::sql::{Catalog, TableDefinition, VirtualTableDefinition, quote_identifier, vectors};
 
 impl Schema {
     pub fn read(db: &Connection, catalog: Catalog) -> Result<Self> {
@@ -33,7 +30,7 @@ impl Schema {
             let mut endings = vectors.iter().filter_map(|entry| {
                 Some((entry.1.as_str(), name.strip_prefix(&entry.1)?.strip_prefix('_')?))
             });
-            let found = endings.find(|(_, ending)| is_shadow_ending(ending));
+            let found = endings.find(|(_, ending)| vectors::is_shadow_ending(ending));
             let found = found.or_else(|| {
                 name.rsplit_once('_')
                     .filter(|_| kinds.get(name).is_some_and(|kind| kind == "shadow"))
@@ -74,14 +71,15 @@ impl Schema {
 }
 
 fn is_vectors(sql: &str) -> bool {
-    definition::module(sql).is_some_and(|module| module.eq_ignore_ascii_case("vec0"))
+    VirtualTableDefinition::read(sql).module == "vec0"
 }
 
 fn virtual_storage(sql: &str, shadows: Vec<(String, u32)>) -> Storage {
     let root =
         |ending: &str| shadows.iter().find(|shadow| shadow.0 == ending).map(|shadow| shadow.1);
+    let option = VirtualTableDefinition::read(sql).options().find(|it| it.name == "content");
     let content = match (
-        definition::argument(sql, "content"),
+        option.as_ref().map(|it| it.value.as_str()),
         root("content"),
         root("rowid").or(root("rowids")),
     ) {
@@ -107,23 +105,21 @@ fn read_table(
         "SELECT name, upper(type), dflt_value, pk, hidden FROM pragma_table_xinfo(?, 'main') WHERE hidden != 1",
         [&name],
     )?;
-    let (mut pieces, options) = definition::pieces(&sql);
-    let constraints =
-        pieces.split_off(if is_virtual { 0 } else { found.len().min(pieces.len()) }).join(", ");
-    let options =
-        if is_virtual { definition::module(&sql).unwrap_or_default() } else { options.to_owned() };
-    let has_option = |option| !is_virtual && tokens(&options).any(|word| word.is(option));
+    let definition = TableDefinition::read(&sql).unwrap_or_default();
+    let (constraints, options) = if is_virtual {
+        let table = VirtualTableDefinition::read(&sql);
+        (table.arguments.join(", "), table.module)
+    } else {
+        (definition.constraint_texts.join(", "), definition.options.to_owned())
+    };
     let column =
         |(index, (name, kind, default, _, hidden)): (usize, (String, String, _, u32, u32))| {
             Column {
                 id: catalog.column_id(&lower, &name.to_ascii_lowercase()),
                 rule: catalog.rule(&lower, &name.to_ascii_lowercase()),
-                definition: pieces
-                    .get(index)
-                    .map_or("", |piece| definition::after_name(piece))
-                    .to_owned(),
+                definition: definition.columns.get(index).map_or("", |it| it.text).to_owned(),
                 name,
-                declared_type: if kind == "ANY" && has_option("strict") {
+                declared_type: if kind == "ANY" && definition.is_strict {
                     String::new()
                 } else {
                     kind
@@ -142,10 +138,7 @@ fn read_table(
         [&name],
     )?;
     // Such a vector table has no rowids, but its shadow table has one for each key.
-    let has_text_key = is_virtual && is_vectors(&sql) && {
-        let words: Vec<_> = tokens(&constraints).collect();
-        words.windows(3).any(|it| it[0].is("text") && it[1].is("primary") && it[2].is("key"))
-    };
+    let has_text_key = is_virtual && is_vectors(&sql) && vectors::has_text_key(&constraints);
     let keys = format!("main.{}", quote_identifier(&format!("{name}_rowids")));
     let rowid_column = match &storage {
         Storage::Tree { .. } => {
@@ -162,7 +155,7 @@ fn read_table(
     let rowid = match rowid_column {
         Some(column) => Some(quote_identifier(&names[column])),
         None if has_text_key => Some(format!("(SELECT rowid FROM {keys} WHERE id = this.{})", quote_identifier(&names[0]))),
-        None if has_option("rowid") => None,
+        None if definition.is_without_rowid => None,
         None => Some(["rowid", "_rowid_", "oid"].into_iter().find(is_free).map(str::to_owned).ok_or_else(|| {
             Error::new(ErrorKind::Sql, format!("table {name:?} hides its rowid behind the columns rowid, _rowid_ and oid; rename one"))
         })?),

@@ -9,7 +9,6 @@ mod btree;
 mod candidates;
 mod change;
 mod comparison;
-pub(crate) mod definition;
 mod difference;
 mod introspection;
 mod pages;

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use anabranch_store::Result;
 
-use super::definition;
 use super::schema::{Schema, Storage, Table};
-use crate::sql::Value;
+use crate::sql::{Value, is_same_sql};
 
 /// For each item of `to`, the item of `from` with its id, or else a remaining one with its name.
 /// The name is what identifies a rebuilt table, or the same one created on two branches.
@@ -85,7 +84,7 @@ impl TablePair {
         let same_sort = match (&from.storage, &to.storage) {
             (Storage::Tree { .. }, Storage::Tree { .. }) => true,
             (Storage::Virtual { .. }, Storage::Virtual { .. }) => {
-                from.options == to.options && definition::same(&from.constraints, &to.constraints)
+                from.options == to.options && is_same_sql(&from.constraints, &to.constraints)
             }
             _ => false,
         };

@@ -6,9 +6,7 @@ use anabranch_store::Result;
 use rusqlite::Connection;
 
 use super::change::Row;
-use crate::sql::catalog::{Catalog, Counter};
-use crate::sql::lexer::tokens;
-use crate::sql::{MergeRule, Value, quote_identifier};
+use crate::sql::{Catalog, Counter, MergeRule, Value, quote_identifier, vectors};
 
 pub(crate) struct Schema {
     /// In the order of their creation, which renaming keeps.
@@ -152,15 +150,9 @@ impl Table {
         self.content().is_some() && self.options.eq_ignore_ascii_case("vec0")
     }
 
-    /// The SQL for a parameter that goes into a column. A bare blob would pass for floats.
+    /// The SQL for a parameter that goes into a column.
     pub fn marker(&self, column: &str) -> &'static str {
-        let words = || tokens(&self.constraints).zip(tokens(&self.constraints).skip(1));
-        let is = |kinds| words().any(|(name, kind)| name.name() == column && kind.is_any(kinds));
-        match self.holds_vectors() {
-            true if is(&["int8", "i8"]) => "vec_int8(?)",
-            true if is(&["bit"]) => "vec_bit(?)",
-            _ => "?",
-        }
+        if self.holds_vectors() { vectors::marker(&self.constraints, column) } else { "?" }
     }
 
     /// Whether a cell of its b-tree holds every column, in order.

@@ -6,12 +6,11 @@ use anabranch_store::Result;
 use serde::{Deserialize, Serialize};
 
 use super::comparison::Comparison;
-use super::definition::same;
 use super::difference::Diff;
 use super::pairing::TablePair;
 use super::renaming::{self, Names};
 use super::schema::{Object, Schema, Table};
-use crate::sql::quote_identifier;
+use crate::sql::{is_same_sql, quote_identifier};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -61,7 +60,7 @@ impl List {
         let restore = |sql: String, table: &String| {
             sql.replace(&quote_identifier(&renaming::set_aside(table)), &quote_identifier(table))
         };
-        same(&self.dropped.iter().fold(renamed.to_owned(), restore), newer)
+        is_same_sql(&self.dropped.iter().fold(renamed.to_owned(), restore), newer)
     }
 
     /// Notes a change of definition.
@@ -132,7 +131,7 @@ impl List {
             }
         }
         if !self.is_kept(&renamed.constraints, &to.constraints)
-            || !same(&from.options, &to.options)
+            || !is_same_sql(&from.options, &to.options)
             || !pair.keeps_order()
         {
             self.push(SchemaOp::Alter, "table", table, table, [Some(&from.sql), Some(&to.sql)]);

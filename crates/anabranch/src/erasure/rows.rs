@@ -14,8 +14,7 @@ use super::synced_copies::{ErasedRow, Erasing, Followed, Link};
 use crate::diff::Row;
 use crate::diff::reading::{Readers, Reading};
 use crate::diff::schema::{Content, Object, Reference, Schema, Table, all};
-use crate::sql::lexer::{tokens, words};
-use crate::sql::{Value, quote_identifier as quote};
+use crate::sql::{Value, quote_identifier as quote, temporary_trigger, trigger_steps};
 
 /// Tables and columns are known by their ids too, so that versions from before a rename are found.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -190,18 +189,12 @@ fn all_equal<'a>(columns: impl Iterator<Item = &'a String>) -> String {
 
 /// The tables that a trigger writes.
 fn written_by(trigger: &Object) -> Vec<String> {
-    let all = words(&trigger.sql);
-    let body = &all[all.iter().position(|word| word.is("begin")).map_or(0, |at| at + 1)..];
-    let target = |statement: &[crate::sql::lexer::Word]| {
-        let verbs = [
-            "insert", "replace", "update", "delete", "or", "abort", "fail", "ignore", "rollback",
-            "into", "from",
-        ];
-        let count =
-            statement.iter().take_while(|word| verbs.iter().any(|verb| word.is(verb))).count();
-        statement.get(count).filter(|word| !word.is("end")).map(|word| word.name.clone())
-    };
-    body.split(|word| word.is(";")).filter_map(target).collect()
+    trigger_steps(&trigger.sql).into_iter().filter_map(|step| step.table).collect()
+}
+
+/// Such a trigger can raise an error, which must not stop an erasure.
+fn has_query(trigger: &Object) -> bool {
+    trigger_steps(&trigger.sql).iter().any(|step| step.table.is_none())
 }
 
 impl RowEraser {
@@ -219,7 +212,7 @@ impl RowEraser {
         let triggers: Vec<_> =
             schema.objects.iter().filter(on_affected).map(|it| (it, written_by(it))).collect();
         let (syncing, others): (Vec<_>, Vec<_>) =
-            triggers.iter().partition(|it| it.1.iter().all(is_virtual));
+            triggers.iter().partition(|it| !has_query(it.0) && it.1.iter().all(is_virtual));
         let fed = |triggers: &[&(&Object, Vec<String>)]| -> Vec<String> {
             triggers.iter().flat_map(|it| it.1.clone()).collect()
         };
@@ -243,8 +236,7 @@ impl RowEraser {
             let needed: Vec<_> =
                 syncing.iter().filter(|it| it.1.iter().any(is_needed)).map(|it| it.0).collect();
             for trigger in &needed {
-                let start = tokens(&trigger.sql).nth(1).map_or(0, |word| word.start);
-                work.execute_batch(&format!("CREATE TEMP {}", &trigger.sql[start..]))?;
+                work.execute_batch(&temporary_trigger(&trigger.sql))?;
             }
             let was_there = self.delete_rows(subject, &work)?;
             for trigger in &needed {

@@ -13,12 +13,11 @@ use super::conflict::ConflictHandler;
 use super::plan::{
     BASE, ColumnPlan, SOURCE, TARGET, TablePlan, changed_side, merged, schema_conflict,
 };
-use crate::diff::definition::same;
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::Reading;
 use crate::diff::renaming::{self, counterpart, set_aside};
 use crate::diff::schema::{Object, Schema, Table};
-use crate::sql::{Catalog, quote_identifier as quote};
+use crate::sql::{Catalog, is_same_sql, quote_identifier as quote};
 
 /// The three schemas under the merged names.
 pub(super) struct Schemas<'a> {
@@ -111,13 +110,13 @@ impl<'a> Schemas<'a> {
         let mut stop =
             |what: &str| handler.stop(schema_conflict(&plan.name, what, plan.definitions()));
         if tables[BASE].is_none()
-            && (source.names.len() != target.names.len() || !same(&source.sql, &target.sql))
+            && (source.names.len() != target.names.len() || !is_same_sql(&source.sql, &target.sql))
         {
             stop("Both sides created the table, and defined it differently");
             return Ok(Step::Keep);
         }
         let text = |part: fn(&Table) -> &str| {
-            merged(tables.map(|table| table.map(|table| part(table))), |a, b| same(a, b))
+            merged(tables.map(|table| table.map(|table| part(table))), |a, b| is_same_sql(a, b))
         };
         let (Some(constraints), Some(options)) =
             (text(|table| &table.constraints), text(|table| &table.options))
@@ -133,8 +132,9 @@ impl<'a> Schemas<'a> {
                 .filter(|column| column.kept)
                 .filter_map(|column| column.source)
                 .is_sorted();
-        let mut rebuilds =
-            reordered || !same(constraints, &target.constraints) || !same(options, &target.options);
+        let mut rebuilds = reordered
+            || !is_same_sql(constraints, &target.constraints)
+            || !is_same_sql(options, &target.options);
         let (mut drops, mut adds, mut pieces) = (Vec::new(), Vec::new(), Vec::new());
         for column in &plan.columns {
             let definitions = [BASE, SOURCE, TARGET]
@@ -143,10 +143,10 @@ impl<'a> Schemas<'a> {
                 definitions
                     .iter()
                     .flatten()
-                    .any(|text| definitions[BASE].is_some_and(|base| !same(base, text)))
+                    .any(|text| definitions[BASE].is_some_and(|base| !is_same_sql(base, text)))
             };
-            let definition =
-                merged(definitions, |a, b| same(a, b)).filter(|_| column.kept || !was_redefined());
+            let definition = merged(definitions, |a, b| is_same_sql(a, b))
+                .filter(|_| column.kept || !was_redefined());
             let Some(definition) = definition else {
                 let what = "The sides changed the column in different ways";
                 handler
@@ -166,7 +166,7 @@ impl<'a> Schemas<'a> {
                     adds.push(format!("ALTER TABLE {table} ADD COLUMN {piece}"));
                 }
                 (true, Some(index)) => {
-                    rebuilds |= !same(definition, &target.columns[index].definition)
+                    rebuilds |= !is_same_sql(definition, &target.columns[index].definition)
                 }
                 (false, None) => {}
             }
@@ -214,7 +214,7 @@ impl<'a> Schemas<'a> {
             let selected = owner.map_or(self.only.is_none_or(is_named), |plan| plan.selected);
             let versions = [base, source, target].map(|schema| schema.object(object));
             let side = if selected {
-                changed_side(versions, |a, b| same(&a.sql, &b.sql))
+                changed_side(versions, |a, b| is_same_sql(&a.sql, &b.sql))
             } else {
                 Some(TARGET)
             };

@@ -11,7 +11,7 @@ use crate::diff::bag::{Digest, digest};
 use crate::diff::reading::Record;
 use crate::diff::rows::RowChange;
 use crate::diff::schema::{Schema, Table};
-use crate::sql::lexer::tokens;
+use crate::sql::trigger_steps;
 
 /// One side's changes, by rowid. A row that was added where one was removed is its edit.
 #[derive(Default)]
@@ -23,20 +23,11 @@ pub(super) struct Keyless {
 /// Whether a trigger gives a search index the ids of another table's rows, which must then stay.
 fn follows_a_key(schema: &Schema, index: &Table) -> bool {
     let triggers = schema.objects.iter().filter(|object| object.kind == "trigger");
-    triggers.filter(|it| schema.table(&it.table).is_some_and(|table| table.key_is_rowid)).any(
-        |it| {
-            let words: Vec<_> = tokens(&it.sql).collect();
-            (2..words.len()).any(|at| {
-                words[at - 2].is("into")
-                    && words[at - 1].name().eq_ignore_ascii_case(&index.name)
-                    && words[at].is("(")
-                    && words[at..]
-                        .iter()
-                        .take_while(|word| !word.is(")"))
-                        .any(|word| word.name().eq_ignore_ascii_case("rowid"))
-            })
-        },
-    )
+    let keyed = triggers.filter(|it| schema.table(&it.table).is_some_and(|it| it.key_is_rowid));
+    keyed.flat_map(|trigger| trigger_steps(&trigger.sql)).any(|step| {
+        step.table.is_some_and(|table| table.eq_ignore_ascii_case(&index.name))
+            && step.columns.iter().any(|column| column == "rowid")
+    })
 }
 
 impl Keyless {

@@ -14,12 +14,11 @@ use super::rows::TableMerge;
 use super::writer::Writer;
 use super::{dependents, references};
 use crate::diff::Comparison;
-use crate::diff::definition::same;
 use crate::diff::pairing::pair_tables;
 use crate::diff::reading::{Readers, Reading};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::Content;
-use crate::sql::{Value, quote_identifier as quote};
+use crate::sql::{Value, is_same_sql, quote_identifier as quote};
 
 /// Comparing base and target costs what the target has changed, so it is done only if needed.
 pub(super) struct TargetChanges<'a> {
@@ -241,7 +240,7 @@ fn check_drops<'a>(
             None if unreadable || table.name != base.name || table.names != base.names => {
                 handler.stop(conflict)
             }
-            None if table.references == base.references && !same(&table.sql, &base.sql) => {
+            None if table.references == base.references && !is_same_sql(&table.sql, &base.sql) => {
                 handler.stop(conflict)
             }
             None => {}

@@ -3,61 +3,49 @@
 //! A [`VolumeConnection`] is a SQLite connection that can be pointed at any version of a volume.
 //! A [`Session`] decides which: it follows a branch, takes its write lock, and turns each
 //! transaction that SQLite commits into a commit of the branch.
+//!
+//! These are the layers, from the top. Each imports only from those below it.
+//!
+//! | layer | job |
+//! |---|---|
+//! | `session` | Transactions on a branch, scripts, and the calls that the API makes. |
+//! | `executor` | Runs one compiled statement. |
+//! | `permissions` | Whether a role, or SQL that a model wrote, may run a compiled statement. |
+//! | `compiler` | From text to a plan: what the statement reads and writes, as SQLite reports it. |
+//! | `external` | Tables and functions that are not in the volume. |
+//! | `ids` | Generated ids that never collide between branches. |
+//! | `catalog` | The identities of tables and columns, and the merge rules. |
+//! | `connection` | SQLite connections on volumes, and their pools. |
+//! | `vfs` | The file system that shows SQLite a volume. |
+//! | `value` | Values, parameters and rows. |
+//! | `syntax` | All reading of SQL text. |
 
-mod administration;
-mod admission;
-mod authorizer;
-mod autoincrement;
-pub(crate) mod catalog;
-mod confinement;
-mod dialect;
-mod engine;
-mod extension;
+mod catalog;
+mod compiler;
+mod connection;
+mod executor;
 mod external;
-mod footprint;
-mod grouping;
 mod ids;
-mod import;
-mod joins;
-mod ledger;
-pub(crate) mod lexer;
-mod math;
-mod needs;
-mod permission;
-mod plan;
-mod pool;
-mod private_fork;
-mod rule;
-mod script;
+mod permissions;
 mod session;
-mod statement;
-#[expect(dead_code)]
 mod syntax;
 mod value;
-pub(crate) mod vectors;
-mod verb;
 mod vfs;
-mod volume_connection;
 
-pub use administration::is_administration;
-pub(crate) use catalog::Catalog;
-pub use confinement::{Access, Confinement};
-pub use dialect::{SchemaChanged, SchemaId};
-pub(crate) use engine::SqlEngine;
-pub use extension::{Accumulator, Extension, Pairs, Scalar};
+pub use catalog::MergeRule;
+pub(crate) use catalog::{Catalog, Counter};
+pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
+pub use external::{Accumulator, Extension, Pairs, Scalar};
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
-pub use import::ImportedTable;
-pub(crate) use import::copy_source;
-pub use lexer::{is_complete, statements};
-pub(crate) use pool::Pool;
-pub(crate) use private_fork::PrivateVolume;
-pub use rule::MergeRule;
-pub(crate) use session::{Mode, Session, Target};
-pub(crate) use syntax::effects::{is_query, leaves_settings};
+pub use permissions::{Access, Confinement};
+pub use session::{ImportedTable, SchemaChanged, SchemaId};
+pub(crate) use session::{Mode, PrivateVolume, Session, SqlEngine, Target, copy_source};
+pub use syntax::{
+    ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
+    calls_branch_function, is_administration, is_complete, quote_identifier, statements,
+};
+pub(crate) use syntax::{
+    VirtualTableDefinition, is_query, is_same_sql, leaves_settings, temporary_trigger,
+    trigger_steps,
+};
 pub use value::{Params, RowSink, Rows, Value};
-pub(crate) use volume_connection::{VolumeConnection, new_image};
-
-/// Quotes a name, so that any text is safe as an identifier.
-pub fn quote_identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}

@@ -9,6 +9,7 @@ mod files;
 mod ids;
 mod import;
 mod model;
+mod rights;
 mod simulation;
 mod sql;
 mod support;

@@ -419,3 +419,33 @@ fn a_closed_database_refuses_every_handle() {
     transaction.refuses("select 1", InvalidInput, "closed");
     fails(transaction.commit(), InvalidInput, "closed");
 }
+
+#[test]
+fn a_script_ends_its_transaction_only_for_a_real_call() {
+    let main = main_with(TABLE);
+    let script = |query| format!("insert into t (v) values ($a(;)); {query}; select nothing");
+    let literal = |query| script(query).replace("$a(;)", "1");
+    fails(main.execute_script(&script("select 1")), Sql, "takes 1 parameters");
+    fails(main.execute_script(&literal("select 1 as anabranch_fork")), Sql, "syntax");
+    assert_eq!(main.sql("select count(*) from t"), "0");
+    fails(main.execute_script(&literal("select \"anabranch_fork\"('f')")), Sql, "syntax");
+    assert_eq!(main.sql("select count(*) from t, system.branches"), "2");
+}
+
+#[test]
+fn a_schema_that_only_sqlite_can_parse_still_merges() {
+    let main = main_with(
+        "create table t (id integer primary key, v, unique (v, v)); create table log (id integer primary key, v);
+         create view twice as select * from t join log using (v, v);
+         create trigger noted after update of v, v on t begin insert into log (v, v) values (1, 2); end;
+         create virtual table words using fts4(a;b, body $a('));
+         insert into t (v) values (1)",
+    );
+    let fork = main.fork("fork").unwrap();
+    fork.execute_script("update t set v = 2; insert into words values ('x', 'y'); alter table t add w not null default 0")
+        .unwrap();
+    main.sql("insert into t (v) values (3)");
+    fork.merge(&Default::default()).unwrap();
+    let merged = "select (select sum(v + w) from t), (select count(*) from log), body from words";
+    assert_eq!(main.sql(merged), "5|1|y");
+}

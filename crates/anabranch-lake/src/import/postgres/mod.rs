@@ -6,6 +6,7 @@ mod schema;
 
 use std::io::BufRead;
 
+use anabranch::dialect::TableDefinition;
 use anabranch::{Branch, Connection, Error, ErrorKind, Result, Value, quote_identifier};
 use anabranch_pgsql::Type;
 use postgres::{IsolationLevel, Transaction};
@@ -117,9 +118,8 @@ fn copy(
         })
     })?;
     // An id that PostgreSQL has handed out is not used again, even if its row is gone.
-    let is_counted = "SELECT 1 FROM sqlite_schema WHERE name = ? AND sql LIKE '%AUTOINCREMENT%'";
     if let Some(last) = table.columns.iter().filter_map(|it| it.sequence).max()
-        && !target.execute(is_counted, [table.name.as_str()])?.rows.is_empty()
+        && generates_ids(target, &table.name)?
     {
         let params = || vec![Value::from(table.name.as_str()), last.into()];
         if target
@@ -131,6 +131,14 @@ fn copy(
         }
     }
     Ok(rows)
+}
+
+fn generates_ids(target: &mut Connection, table: &str) -> Result<bool> {
+    let select = "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?";
+    let found = target.execute(select, [table])?.rows.concat();
+    let [Value::Text(sql)] = &found[..] else { return Ok(false) };
+    let definition = TableDefinition::read(sql).unwrap_or_default();
+    Ok(definition.primary_key().is_some_and(|key| key.is_autoincrement))
 }
 
 /// From a cell of `COPY`'s text format.

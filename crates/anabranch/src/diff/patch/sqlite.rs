@@ -14,8 +14,7 @@ use crate::diff::rows::RowChange;
 use crate::diff::schema::{Content, Object, Schema, Table};
 use crate::diff::schema_changes::{SchemaChange, SchemaOp};
 use crate::diff::{Op, renaming};
-use crate::sql::lexer::tokens;
-use crate::sql::{Value, quote_identifier as quote};
+use crate::sql::{ConstraintKind, TableDefinition, Value, quote_identifier as quote};
 
 /// A guard that holds changes no row, so `changes()` is 0 after a statement that failed to compile.
 const START: &str = "BEGIN;
@@ -89,27 +88,24 @@ impl Patch<'_> {
             )));
         }
         let Some(from) = &pair.from else { return Ok(()) };
+        let definition = TableDefinition::read(&table.sql).unwrap_or_default();
         for (index, column) in
             table.columns.iter().enumerate().filter(|(index, _)| pair.columns[*index].is_none())
         {
-            let mut depth = 0;
-            let outside_parentheses = tokens(&column.definition).filter(|token| {
-                depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-                depth == 0
-            });
-            let words: Vec<_> = outside_parentheses.collect();
-            let says = |word| words.iter().any(|token| token.is(word));
-            let needs_value = words.array_windows().any(|[a, b]| a.is("not") && b.is("null"))
+            let says = |is_it: fn(&ConstraintKind<'_>) -> bool| {
+                definition.columns.get(index).is_some_and(|column| column.has(is_it))
+            };
+            let needs_value = says(|it| matches!(it, ConstraintKind::NotNull))
                 || column
                     .default
                     .as_ref()
                     .is_some_and(|default| !default.eq_ignore_ascii_case("null"));
             let needs_no_rows = if column.generated {
-                says("stored")
+                says(|it| matches!(it, ConstraintKind::Generated { is_stored: true, .. }))
             } else {
                 needs_value && pair.defaults[index] == Value::Null
             };
-            if says("unique")
+            if says(|it| matches!(it, ConstraintKind::Unique(_)))
                 || (needs_no_rows
                     && self.comparison.sides[0].first(&from.select("1"), &[])?.is_some())
             {

@@ -1,31 +1,27 @@
 //! What can be told of a statement's effects without a schema, as by a client or before it is compiled.
 
-use crate::sql::syntax::kind::{StatementKind, is_pragma};
-use crate::sql::syntax::script::statements;
-use crate::sql::syntax::summary::{Command, Summary};
-use crate::sql::syntax::tokens::mentions;
+use super::kind::{StatementKind, is_pragma};
+use super::script::statements;
+use super::summary::{Command, Summary};
+use super::tokens::mentions;
 
 /// Each commits by itself. SQLite refuses them in views and triggers.
 const BRANCH_FUNCTIONS: &[&str] = &["anabranch_fork", "anabranch_merge", "anabranch_discard"];
-
-impl Summary {
-    fn calls_branch_function(&self) -> bool {
-        BRANCH_FUNCTIONS.iter().any(|name| self.functions.contains(*name))
-    }
-}
 
 /// Whether running it twice is the same as running it once. It errs on the side of no.
 pub(crate) fn is_query(sql: &str) -> bool {
     matches!(StatementKind::of(sql), StatementKind::Query | StatementKind::Explain)
         && !is_pragma(sql)
-        && Summary::of(sql).is_ok_and(|summary| !summary.calls_branch_function())
+        && !calls_branch_function(sql)
+        && (!sql.contains(';') || statements(sql).count() == 1)
 }
 
 /// Whether it forks, merges or discards a branch. It errs on the side of yes.
 pub fn calls_branch_function(sql: &str) -> bool {
+    let calls = |it: Summary| BRANCH_FUNCTIONS.iter().any(|name| it.functions.contains(*name));
     matches!(StatementKind::of(sql), StatementKind::Query | StatementKind::Explain)
         && mentions(sql, BRANCH_FUNCTIONS)
-        && Summary::of(sql).ok().is_none_or(|summary| summary.calls_branch_function())
+        && Summary::of(sql).ok().is_none_or(calls)
 }
 
 /// Whether it leaves a pragma's value or a temporary object on its connection. It errs on the side

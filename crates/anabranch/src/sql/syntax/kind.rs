@@ -2,7 +2,7 @@
 
 use sqlite3_parser::dialect::TokenType::*;
 
-use crate::sql::syntax::tokens::{Token, tokens};
+use super::tokens::{Token, tokens};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum StatementKind {

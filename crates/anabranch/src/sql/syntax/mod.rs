@@ -1,8 +1,38 @@
-pub(crate) mod effects;
-pub(crate) mod kind;
-pub(crate) mod parser;
-pub(crate) mod pragma;
-pub(crate) mod script;
-pub(crate) mod summary;
-pub(crate) mod tokens;
-pub(crate) mod walk;
+//! Reading SQL text. Nothing else in the core does, and nothing here needs a database.
+//!
+//! Tokens and trees both come from `sqlite3-parser`. What rights depend on is read from the tree,
+//! into a [`Summary`]. What must work for all that SQLite accepts, or must keep the text as it was
+//! written, is read from the tokens: the ends and kinds of statements, and stored definitions.
+
+mod administration;
+#[cfg(test)]
+mod against_sqlite;
+mod cursor;
+mod effects;
+mod kind;
+mod parser;
+mod pragma;
+mod script;
+mod summary;
+mod table_definition;
+mod tokens;
+mod trigger;
+mod virtual_table;
+mod walk;
+
+pub(crate) use administration::policy_changes;
+pub use effects::calls_branch_function;
+pub(crate) use effects::{is_query, leaves_settings};
+pub use kind::is_administration;
+pub(crate) use kind::{StatementKind, is_pragma};
+pub(crate) use pragma::Pragma;
+pub use script::{is_complete, statements};
+pub(crate) use script::{single_statement, split};
+pub(crate) use summary::{Command, StatementText, Summary, TableName};
+pub use table_definition::{
+    ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
+};
+pub use tokens::quote_identifier;
+pub(crate) use tokens::{is_same_sql, mentions, tokens};
+pub(crate) use trigger::{temporary_trigger, trigger_steps};
+pub(crate) use virtual_table::VirtualTableDefinition;

@@ -1,7 +1,7 @@
 //! The tree of a statement, from `sqlite3-parser`, which is generated from SQLite's own grammar.
 //!
-//! The parser has no limits of its own: it drops nested parentheses by recursion, counts columns in
-//! 16 bits, and takes quadratic time or memory for some lists. So the tokens are checked first.
+//! The parser has no limits of its own: it drops nested parentheses by recursion, takes quadratic
+//! time or memory for some lists, and can panic on a NUL. So the text is checked first.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -11,7 +11,7 @@ use sqlite3_parser::dialect::TokenType::{self, *};
 use sqlite3_parser::lexer::sql::{Error, Parser};
 use sqlite3_parser::{Bump, FallibleIterator};
 
-use crate::sql::syntax::tokens::{TK_ILLEGAL, Token, tokens};
+use super::tokens::{TK_ILLEGAL, Token, tokens};
 
 /// As deep as SQLite's own parser goes.
 const MAX_DEPTH: usize = 2500;
@@ -57,6 +57,9 @@ pub(crate) fn parse<T>(sql: &str, read: impl FnOnce(&Cmd<'_>) -> T) -> Result<T,
 
 /// `sql` as the parser must be given it to see SQLite's tokens, if it is within the limits.
 fn checked_text(sql: &str) -> Result<Cow<'_, str>, ParseError> {
+    if sql.contains('\0') {
+        return Err(ParseError::new("it holds a NUL character"));
+    }
     let (mut limits, mut end, mut is_plain) = (Limits::default(), 0, true);
     let is_blank = |gap: &str| gap.bytes().all(|byte| byte.is_ascii_whitespace());
     for token in tokens(sql) {

@@ -6,7 +6,7 @@
 use anabranch_store::{Error, ErrorKind, Result};
 use sqlite3_parser::dialect::TokenType::*;
 
-use crate::sql::syntax::tokens::tokens;
+use super::tokens::tokens;
 
 pub(crate) struct ScriptStatement<'a> {
     /// From its first token to its last, without the semicolon.

@@ -2,6 +2,7 @@
 //! All names are in lower case, and without quotes.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use sqlite3_parser::ast::{
     AlterTableBody, Cmd, ColumnConstraint, ColumnDefinition, CreateTableBody, Expr, FromClause,
@@ -10,11 +11,31 @@ use sqlite3_parser::ast::{
     UnaryOperator,
 };
 
-use crate::sql::syntax::kind::StatementKind;
-use crate::sql::syntax::parser::{ParseError, parse};
-use crate::sql::syntax::pragma::Pragma;
-use crate::sql::syntax::tokens::unquote;
-use crate::sql::syntax::walk::{Node, tables_of, walk};
+use super::kind::StatementKind;
+use super::parser::{ParseError, parse};
+use super::pragma::Pragma;
+use super::tokens::unquote;
+use super::walk::{Node, tables_of, walk};
+
+/// The text of one statement. It is parsed at most once, and only if something asks.
+pub(crate) struct StatementText {
+    text: String,
+    summary: OnceLock<Result<Summary, ParseError>>,
+}
+
+impl StatementText {
+    pub fn new(text: String) -> Self {
+        Self { text, summary: OnceLock::new() }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub fn summary(&self) -> Result<&Summary, &ParseError> {
+        self.summary.get_or_init(|| Summary::of(&self.text)).as_ref()
+    }
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Summary {
@@ -75,6 +96,17 @@ pub(crate) struct ImplicitJoin {
 
 fn lower(name: &str) -> String {
     unquote(name).to_ascii_lowercase()
+}
+
+impl Command {
+    /// Whether SQLite reads and writes its own tables, such as `sqlite_stat1`, to carry it out.
+    pub fn maintains_sqlite_tables(&self) -> bool {
+        use Command::{Alter, Analyze, Drop, DropIndex, RenameColumn, RenameTable};
+        matches!(
+            self,
+            Drop | DropIndex | RenameTable { .. } | RenameColumn { .. } | Alter | Analyze
+        )
+    }
 }
 
 impl TableName {

@@ -1,0 +1,204 @@
+//! What SQLite's schema does not say, stored as the volume's schema notes.
+//!
+//! - The identity of each table and column. A rename and a drop followed by an add can leave the
+//!   very same pages, and a merge must tell them apart.
+//! - The id counter that each table draws from. It is named after the table, so that branches
+//!   which each create the same table share one; only the exceptions are stored.
+//! - The merge rules.
+//! - The tables that a role has made in a fork of its own.
+
+pub(crate) mod introspection;
+mod merge_rule;
+
+use std::collections::BTreeMap;
+
+use anabranch_store::{Result, Volume, decode, encode, random_u64};
+use serde::{Deserialize, Serialize};
+
+use self::introspection::TableNames;
+pub use self::merge_rule::MergeRule;
+
+/// Forgetting a dropped table only means that its namesake's ids do not start at 1.
+const MAX_DROPPED: usize = 256;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    identities: BTreeMap<String, Identity>,
+    /// By table and column. They outlive their table, for the one that a rebuild puts in its place.
+    rules: BTreeMap<(String, String), MergeRule>,
+    /// An entry stays when its table is renamed, for the table that a rebuild puts in its place.
+    counters: BTreeMap<String, Counter>,
+    /// Oldest first.
+    dropped: Vec<(String, Counter)>,
+    /// By table, the id of that fork.
+    makers: BTreeMap<String, u64>,
+}
+
+/// A table name, and how many tables of that name were dropped before.
+pub(crate) type Counter = (String, u32);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Identity {
+    id: u64,
+    /// Those that were added or renamed. The others' ids follow from the table's and their names.
+    columns: BTreeMap<String, u64>,
+}
+
+fn original_column_id(table: u64, column: &str) -> u64 {
+    let hash =
+        blake3::Hasher::new().update(&table.to_le_bytes()).update(column.as_bytes()).finalize();
+    u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("BLAKE3 gives 32 bytes"))
+}
+
+/// Every name that it is given is in lower case, except where a method says otherwise.
+impl Catalog {
+    pub fn of(volume: &Volume) -> Result<Self> {
+        volume.schema_notes()?.map_or_else(|| Ok(Self::default()), |notes| decode(&notes))
+    }
+
+    pub fn to_notes(&self) -> Vec<u8> {
+        encode(self)
+    }
+
+    /// Takes the name in any case.
+    pub fn counter_name(&self, table: &str) -> String {
+        let (name, generation) = self.counter(&table.to_ascii_lowercase());
+        format!("ids/{generation}/{name}")
+    }
+
+    pub fn counter(&self, table: &str) -> Counter {
+        self.counters.get(table).cloned().unwrap_or_else(|| (table.to_owned(), 0))
+    }
+
+    pub fn table_id(&self, table: &str) -> u64 {
+        self.identities
+            .get(table)
+            .map_or_else(|| original_column_id(0, table), |identity| identity.id)
+    }
+
+    pub fn column_id(&self, table: &str, column: &str) -> u64 {
+        let known = self.identities.get(table).and_then(|identity| identity.columns.get(column));
+        known.copied().unwrap_or_else(|| original_column_id(self.table_id(table), column))
+    }
+
+    pub fn maker(&self, table: &str) -> Option<u64> {
+        self.makers.get(table).copied()
+    }
+
+    pub(in crate::sql) fn set_maker(&mut self, table: &str, fork: Option<u64>) {
+        match fork {
+            Some(fork) => self.makers.insert(table.to_owned(), fork),
+            None => self.makers.remove(table),
+        };
+    }
+
+    /// Whether a table had this name before, so that taking it is a step of a rebuild.
+    pub(in crate::sql) fn has_had(&self, table: &str) -> bool {
+        self.counters.contains_key(table) || self.dropped.iter().any(|(name, _)| name == table)
+    }
+
+    pub fn rule(&self, table: &str, column: &str) -> Option<MergeRule> {
+        self.rules.get(&(table.to_owned(), column.to_owned())).copied()
+    }
+
+    pub fn set_rule(&mut self, table: &str, column: &str, rule: Option<MergeRule>) {
+        let key = (table.to_owned(), column.to_owned());
+        match rule {
+            Some(rule) => self.rules.insert(key, rule),
+            None => self.rules.remove(&key),
+        };
+    }
+
+    /// Describes a table that a merge has made or changed.
+    pub fn define(&mut self, table: &str, id: u64, counter: Counter, columns: Vec<(String, u64)>) {
+        let columns =
+            columns.into_iter().filter(|(name, column)| *column != original_column_id(id, name));
+        self.identities.insert(table.to_owned(), Identity { id, columns: columns.collect() });
+        self.take_dropped(table);
+        if self.counter(table) != counter {
+            self.counters.insert(table.to_owned(), counter);
+        }
+    }
+
+    /// Follows an `ALTER TABLE`, given the table's columns before and after it.
+    pub(in crate::sql) fn follow_columns(
+        &mut self,
+        table: &str,
+        before: &[String],
+        after: &[String],
+    ) {
+        let gone = before.iter().find(|name| !after.contains(name));
+        let new = after.iter().find(|name| !before.contains(name));
+        let id = gone.map_or_else(random_u64, |old| self.column_id(table, old));
+        let rule = gone.and_then(|old| self.rules.remove(&(table.to_owned(), old.clone())));
+        if let Some(new) = new {
+            self.set_rule(table, new, rule);
+        }
+        let mut identity = self.take_identity(table);
+        gone.map(|old| identity.columns.remove(old));
+        identity.columns.extend(new.map(|new| (new.clone(), id)));
+        self.identities.insert(table.to_owned(), identity);
+    }
+
+    fn take_identity(&mut self, table: &str) -> Identity {
+        let id = self.table_id(table);
+        self.identities.remove(table).unwrap_or(Identity { id, columns: BTreeMap::new() })
+    }
+
+    /// Follows one statement, given the tables before and after it.
+    pub(in crate::sql) fn follow(&mut self, before: &TableNames, after: &TableNames) {
+        let gone: Vec<_> = before.keys().filter(|name| !after.contains_key(*name)).collect();
+        let new: Vec<_> = after.keys().filter(|name| !before.contains_key(*name)).collect();
+        for table in &new {
+            let old = gone.iter().find(|old| before[**old] == after[*table]);
+            let identity = old.map(|old| self.take_identity(old));
+            let fresh = || Identity { id: random_u64(), columns: BTreeMap::new() };
+            self.identities.insert((*table).clone(), identity.unwrap_or_else(fresh));
+            let rules = self.rules.iter().filter(|((of, _), _)| Some(&of) == old);
+            let rules: Vec<_> = rules
+                .map(|((_, column), rule)| (((*table).clone(), column.clone()), *rule))
+                .collect();
+            self.rules.extend(rules);
+        }
+        self.follow_counters(gone, new);
+    }
+
+    fn follow_counters(&mut self, gone: Vec<&String>, new: Vec<&String>) {
+        if let ([old], [new]) = (&gone[..], &new[..]) {
+            let own = self.counter(old);
+            // Taking over another table's name is a step of a rebuild: that table's ids go on.
+            if let Some(counter) = self.take_dropped(new).or(self.counters.get(*new).cloned()) {
+                self.counters.insert((*new).clone(), counter);
+                self.note_dropped(old);
+            } else {
+                self.counters.extend([((*old).clone(), own.clone()), ((*new).clone(), own)]);
+            }
+            return;
+        }
+        gone.into_iter().for_each(|table| self.note_dropped(table));
+        for table in new {
+            if let Some((name, generation)) = self.take_dropped(table) {
+                self.counters.insert(table.clone(), (name, generation + 1));
+            }
+        }
+    }
+
+    pub fn note_dropped(&mut self, table: &str) {
+        self.identities.remove(table);
+        self.makers.remove(table);
+        self.dropped.push((table.to_owned(), self.counter(table)));
+        self.dropped.drain(..self.dropped.len().saturating_sub(MAX_DROPPED));
+        self.counters.remove(table);
+    }
+
+    fn take_dropped(&mut self, table: &str) -> Option<Counter> {
+        let index = self.dropped.iter().position(|(name, _)| name == table)?;
+        Some(self.dropped.remove(index).1)
+    }
+}
+
+#[test]
+fn reads_format_1() {
+    use anabranch_store::migration::assert_reads_format_1;
+    assert_reads_format_1::<Catalog>("Catalog");
+}

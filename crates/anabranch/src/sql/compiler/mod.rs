@@ -1,0 +1,19 @@
+//! From a statement's text to its [`Plan`].
+//!
+//! SQLite compiles the statement, and tells its authorizer what that reads and writes. The text is
+//! parsed again only when something asks for what SQLite does not tell.
+
+mod authorizer;
+mod definitions;
+mod footprint;
+mod joins;
+mod plan;
+mod stand_ins;
+mod user_connection;
+
+pub(crate) use authorizer::{Action, TableAccess};
+pub(crate) use definitions::{Definition, DefinitionKind, Definitions};
+pub(crate) use footprint::{Footprint, Footprints};
+pub(crate) use joins::joined_columns;
+pub(crate) use plan::Plan;
+pub(crate) use user_connection::UserConnection;

@@ -1,0 +1,158 @@
+//! What is known of a compiled statement. It is kept with the statement, and so is worked out once.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use anabranch_store::Result;
+use rusqlite::{Connection, Statement};
+
+use super::authorizer::{Observations, TableAccess};
+use super::footprint::Footprint;
+use super::joins::possibly_joined_columns;
+use crate::sql::ids::IdTable;
+use crate::sql::syntax::{Command, StatementKind, StatementText, mentions};
+
+/// A longer statement is data spelled out, and will not come again.
+const MAX_CACHED_SQL_BYTES: usize = 16 << 10;
+/// Pragmas whose value belongs to a transaction.
+const TRANSACTIONAL_PRAGMAS: &[&str] = &["application_id", "defer_foreign_keys", "user_version"];
+
+pub(crate) struct Plan {
+    pub sql: StatementText,
+    pub kind: StatementKind,
+    pub accesses: Vec<TableAccess>,
+    pub footprint: Arc<Footprint>,
+    /// The fingerprint of the rights that were last found to be enough.
+    pub permitted_to: AtomicU64,
+    pub writes: bool,
+    /// Writes to the branch, as opposed to temporary tables only.
+    pub writes_branch: bool,
+    /// Whether it starts a transaction, where those start by themselves.
+    pub begins: bool,
+    pub returns_rows: bool,
+    pub parameter_count: usize,
+    /// Leaves a setting or a temporary object on the connection.
+    pub leaves_session_state: bool,
+    /// Changes the options of a search index, which SQLite caches along with the schema.
+    pub configures_search: bool,
+    /// Calls a function that forks, merges or discards.
+    pub calls_branch_function: bool,
+    pub sets_foreign_keys: Option<bool>,
+    /// The savepoint that it names, in lower case.
+    pub savepoint: Option<String>,
+    /// The table of an `ALTER TABLE`, in lower case.
+    pub altered: Option<String>,
+    /// The tables for which it may generate ids.
+    pub id_tables: Vec<IdTable>,
+    pub is_cacheable: bool,
+}
+
+/// The external tables and functions that are registered for the present statement.
+#[derive(Default)]
+pub(super) struct Externals {
+    /// Each by the name that SQLite knows, and by its full name.
+    pub tables: Vec<(String, String)>,
+    pub functions: Vec<String>,
+}
+
+impl Externals {
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty() && self.functions.is_empty()
+    }
+}
+
+impl Plan {
+    pub(super) fn new(
+        db: &Connection,
+        (sql, kind): (&str, StatementKind),
+        statement: &Statement<'_>,
+        observed: Observations,
+        externals: &Externals,
+    ) -> Result<Self> {
+        // Other statements run pragmas too, as their virtual tables connect.
+        let pragma = observed.pragma.as_ref().filter(|_| kind == StatementKind::Pragma);
+        let is_pragma = |name| pragma.is_some_and(|it| it.name == name);
+        // `PRAGMA optimize` reports itself read-only, then runs `ANALYZE`.
+        let writes =
+            (!statement.readonly() && statement.is_explain() == 0) || is_pragma("optimize");
+        let writes_branch =
+            writes && !is_pragma("journal_mode") && (observed.writes_main || !observed.writes_temp);
+        let begins = match kind {
+            StatementKind::Pragma => {
+                pragma.is_some_and(|it| it.value.is_some() && it.is_any(TRANSACTIONAL_PRAGMAS))
+            }
+            StatementKind::Savepoint => true,
+            StatementKind::Begin => false,
+            _ => writes,
+        };
+        let (mut id_tables, mut configures_search) = (Vec::new(), false);
+        for table in &observed.inserts {
+            // Even `DROP TABLE` can generate ids, through a cascade that fires a trigger.
+            if writes_branch
+                && !table.starts_with("sqlite_")
+                && observed.dropped.as_ref() != Some(table)
+            {
+                id_tables.extend(IdTable::of(db, table, observed.deletes.contains(table))?);
+                // A vector table takes its ids from this shadow table.
+                id_tables.extend(IdTable::of(db, &format!("{table}_rowids"), true)?);
+                // FTS5 takes an option as `INSERT INTO t (t, rank) VALUES (name, value)`.
+                configures_search |= db
+                    .table_exists(Some("main"), format!("{table}_config").as_str())?
+                    && mentions(sql, &["rank"]);
+            }
+        }
+        let sql = StatementText::new(sql.to_owned());
+        Ok(Self {
+            footprint: Arc::new(footprint(db, &sql, &observed.accesses, externals)?),
+            is_cacheable: externals.is_empty()
+                && !matches!(kind, StatementKind::Define | StatementKind::Pragma)
+                && sql.as_str().len() <= MAX_CACHED_SQL_BYTES,
+            sql,
+            kind,
+            accesses: observed.accesses,
+            permitted_to: AtomicU64::new(0),
+            writes,
+            writes_branch,
+            begins,
+            returns_rows: statement.column_count() > 0,
+            parameter_count: statement.parameter_count(),
+            leaves_session_state: observed.leaves_session_state,
+            configures_search,
+            calls_branch_function: !externals.functions.is_empty(),
+            sets_foreign_keys: observed.pragma.and_then(|pragma| pragma.sets_foreign_keys()),
+            savepoint: observed.savepoint,
+            altered: observed.altered,
+            id_tables,
+        })
+    }
+
+    pub fn has_effect(&self) -> bool {
+        self.writes
+            || self.calls_branch_function
+            || self.leaves_session_state
+            || self.kind.controls_transaction()
+    }
+
+    /// Parses the statement. `Other` if the parser cannot.
+    pub fn command(&self) -> &Command {
+        self.sql.summary().map_or(&Command::Other, |summary| &summary.command)
+    }
+}
+
+fn footprint(
+    db: &Connection,
+    sql: &StatementText,
+    accesses: &[TableAccess],
+    externals: &Externals,
+) -> Result<Footprint> {
+    let joined = possibly_joined_columns(db, sql)?;
+    let mut footprint = match joined.is_empty() {
+        true => Footprint::of(accesses),
+        false => Footprint::of(&[accesses, &joined].concat()),
+    };
+    for (name, full_name) in &externals.tables {
+        let columns = footprint.reads.remove(name).unwrap_or_default();
+        footprint.reads.insert(full_name.clone(), columns);
+    }
+    Ok(footprint)
+}

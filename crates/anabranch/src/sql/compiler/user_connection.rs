@@ -1,0 +1,232 @@
+//! A connection for users' SQL: it compiles statements under the authorizer, and caches their plans.
+
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use anabranch_store::{Error, ErrorKind, Result, Unpoisoned, Volume};
+use rusqlite::config::DbConfig;
+
+use super::authorizer::{Observations, TableAccess};
+use super::definitions::Definitions;
+use super::plan::{Externals, Plan};
+use super::stand_ins::with_stand_ins;
+use crate::sql::connection::{CACHED_STATEMENTS, VolumeConnection};
+use crate::sql::external::{
+    ExternalFunction, ExternalTable, register_function, register_table, unregister_table,
+};
+use crate::sql::ids::with_autoincrement;
+use crate::sql::syntax::{StatementKind, single_statement};
+
+type FindTable<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<dyn ExternalTable>>>;
+type FindFunction<'a> = &'a dyn Fn(&str) -> Result<Option<ExternalFunction>>;
+
+pub(crate) struct UserConnection {
+    connection: VolumeConnection,
+    observed: Arc<Mutex<Observations>>,
+    plans: HashMap<String, Arc<Plan>>,
+    definitions: Option<Arc<Definitions>>,
+    externals: Externals,
+}
+
+fn refused(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Sql, message)
+}
+
+impl UserConnection {
+    pub fn open(volume: Volume) -> Result<Self> {
+        let mut connection = VolumeConnection::open_for_users(volume)?;
+        let observed = Arc::<Mutex<Observations>>::default();
+        let notes = observed.clone();
+        connection.db.authorizer(Some(move |context: rusqlite::hooks::AuthContext<'_>| {
+            notes.lock().unpoisoned().authorize(context)
+        }))?;
+        let (plans, externals) = Default::default();
+        Ok(Self { connection, observed, plans, definitions: None, externals })
+    }
+
+    /// Whether it has settings, functions or temporary objects, and so must not serve anyone else.
+    pub fn has_session_state(&self) -> bool {
+        self.observed.lock().unpoisoned().has_session_state
+    }
+
+    pub fn note_session_state(&self) {
+        self.observed.lock().unpoisoned().has_session_state = true;
+    }
+
+    /// Whether a dialect is making a table anew, or was cut short in that. Foreign keys are then off.
+    pub fn is_rebuilding(&self) -> bool {
+        self.db_config(DbConfig::SQLITE_DBCONFIG_LEGACY_ALTER_TABLE).unwrap_or(true)
+    }
+
+    pub fn point_at(&mut self, volume: Volume) -> Result<()> {
+        let has_new_schema = self.connection.point_at(volume);
+        if !matches!(has_new_schema, Ok(false)) {
+            self.forget_plans();
+        }
+        has_new_schema.map(drop)
+    }
+
+    /// For when the schema or a setting has changed under them.
+    pub fn forget_plans(&mut self) {
+        self.plans.clear();
+        self.definitions = None;
+    }
+
+    pub fn definitions(&mut self) -> Result<Arc<Definitions>> {
+        let known = self.definitions.take();
+        // Looking at the temporary schema would create it.
+        let read = || Definitions::read(self, self.has_session_state()).map(Arc::new);
+        let definitions = known.map_or_else(read, Ok).map_err(|error| self.explain(error))?;
+        Ok(self.definitions.insert(definitions).clone())
+    }
+
+    /// Those of the present statement, without their schemas.
+    pub fn external_table_names(&self) -> Vec<&str> {
+        self.externals.tables.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// Compiles `sql` only to see what it touches.
+    pub fn accesses_of(&self, sql: &str) -> Result<Vec<TableAccess>> {
+        Ok(self.observe(|| self.prepare(sql))?.1.accesses)
+    }
+
+    fn observe<T>(
+        &self,
+        prepare: impl FnOnce() -> rusqlite::Result<T>,
+    ) -> Result<(T, Observations)> {
+        let mut notes = self.observed.lock().unpoisoned();
+        notes.take();
+        notes.is_compiling = true;
+        drop(notes);
+        let prepared = prepare().map_err(|error| self.explain(error.into()));
+        let observed = self.observed.lock().unpoisoned().take();
+        Ok((prepared?, observed))
+    }
+
+    /// Call [`Self::finish_statement`] afterwards, whatever the outcome.
+    pub fn plan(
+        &mut self,
+        sql: &str,
+        find_table: FindTable<'_>,
+        find_function: FindFunction<'_>,
+    ) -> Result<Arc<Plan>> {
+        if let Some(plan) = self.plans.get(sql) {
+            return Ok(plan.clone());
+        }
+        let kind = StatementKind::of(sql);
+        if kind == StatementKind::Vacuum {
+            return Err(refused(
+                "VACUUM is not available: `gc` frees space, and `backup` makes a copy",
+            ));
+        }
+        let text = single_statement(sql)?;
+        let rewritten = (kind == StatementKind::Define).then(|| with_autoincrement(text)).flatten();
+        let plan = match rewritten.map(|text| self.compile(&text, kind)) {
+            Some(Ok(plan)) => plan,
+            Some(Err(error)) if error.kind() != ErrorKind::Sql => return Err(error),
+            _ => self.compile_with_externals(text, kind, find_table, find_function)?,
+        };
+        let plan = Arc::new(plan);
+        if plan.is_cacheable {
+            if self.plans.len() >= CACHED_STATEMENTS {
+                self.plans.clear();
+            }
+            self.plans.insert(sql.to_owned(), plan.clone());
+        }
+        Ok(plan)
+    }
+
+    /// Registers each external table or function that SQLite says is missing, and tries again.
+    fn compile_with_externals(
+        &mut self,
+        sql: &str,
+        kind: StatementKind,
+        find_table: FindTable<'_>,
+        find_function: FindFunction<'_>,
+    ) -> Result<Plan> {
+        loop {
+            let error = match self.compile(sql, kind) {
+                Err(error) => error,
+                plan => return plan,
+            };
+            let missing = |what| error.message().strip_prefix(what).map(str::to_ascii_lowercase);
+            if let Some(name) = missing("no such function: ") {
+                register_function(self, &name, find_function(&name)?.ok_or(error)?)?;
+                self.externals.functions.push(name);
+                continue;
+            }
+            let Some(full_name) = missing("no such table: ") else { return Err(error) };
+            let name = full_name.rsplit('.').next().unwrap_or_default().to_owned();
+            if self.external_table_names().contains(&name.as_str()) {
+                return Err(error);
+            }
+            let table = find_table(&full_name)?.ok_or(error)?;
+            if self.externals.tables.is_empty() {
+                self.require_own_tables(sql, find_table)?;
+            }
+            register_table(self, &name, table)?;
+            self.externals.tables.push((name, full_name));
+        }
+    }
+
+    /// An external table also answers to its bare name, so the statement's other tables must all exist.
+    fn require_own_tables(&self, sql: &str, find: FindTable<'_>) -> Result<()> {
+        let is_external = |name: &str| matches!(find(&name.to_ascii_lowercase()), Ok(Some(_)));
+        let probe = self.prepare(&with_stand_ins(sql, is_external));
+        let Err(error) = probe.map_err(|error| self.explain(error.into())) else { return Ok(()) };
+        match error.message().strip_prefix("no such table: ") {
+            // An external one can still come up, from inside a temporary view.
+            Some(name) if !is_external(name) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn compile(&self, sql: &str, kind: StatementKind) -> Result<Plan> {
+        let observe = || self.observe(|| self.prepare_cached(sql));
+        let (mut statement, mut observed) = observe()?;
+        if !observed.anything {
+            // It came from the cache, unseen by the authorizer.
+            statement.discard();
+            (statement, observed) = observe()?;
+        }
+        Plan::new(self, (sql, kind), &statement, observed, &self.externals)
+    }
+
+    pub fn finish_statement(&mut self) {
+        if !self.externals.is_empty() {
+            self.flush_prepared_statement_cache();
+            let Externals { tables, functions } = std::mem::take(&mut self.externals);
+            for name in functions {
+                // This fails only while a statement is running, and none is.
+                let _ = self.connection.remove_function(name.as_str(), -1);
+            }
+            tables.iter().for_each(|(name, _)| unregister_table(self, name));
+        }
+    }
+
+    /// Replaces SQLite's bare "not authorized" or "disk I/O error" by its cause.
+    pub fn explain(&self, error: Error) -> Error {
+        let refusal = self.observed.lock().unpoisoned().refusal.take();
+        let error = refusal.map_or_else(|| self.connection.explain(error), refused);
+        if error.message() == "string or blob too big" {
+            return Error::limit("a value or a row can hold at most 256 MiB");
+        }
+        error
+    }
+}
+
+impl Deref for UserConnection {
+    type Target = VolumeConnection;
+
+    fn deref(&self) -> &VolumeConnection {
+        &self.connection
+    }
+}
+
+impl Borrow<VolumeConnection> for UserConnection {
+    fn borrow(&self) -> &VolumeConnection {
+        &self.connection
+    }
+}

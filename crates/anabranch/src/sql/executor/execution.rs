@@ -1,0 +1,62 @@
+//! Binding a statement's parameters, stepping it, and gathering its rows.
+
+use anabranch_store::Result;
+
+use super::multi_row_insert::MultiRowInsert;
+use crate::sql::compiler::{Plan, UserConnection};
+use crate::sql::permissions::Confinement;
+use crate::sql::syntax::StatementKind;
+use crate::sql::value::{Params, RowSink, Rows, Value};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Execution<'a> {
+    pub connection: &'a UserConnection,
+    pub plan: &'a Plan,
+    /// The statement runs once for each.
+    pub runs: &'a [Params],
+    pub confinement: Option<Confinement>,
+}
+
+impl Execution<'_> {
+    /// The rows go to `sink`, if there is one.
+    pub fn run(self, mut sink: Option<&mut RowSink<'_>>) -> Result<Rows> {
+        let Self { connection, plan, runs, confinement } = self;
+        let (mut result, mut bytes) = (Rows::default(), 0);
+        let left =
+            MultiRowInsert::of(plan, runs.len()).map(|it| it.run(connection, runs, &mut result));
+        let runs = left.unwrap_or(Ok(runs)).map_err(|error| connection.explain(error))?;
+        let mut statement = connection.prepare_cached(plan.sql.as_str())?;
+        let outcome = runs.iter().try_for_each(|params| {
+            params.bind(&mut statement)?;
+            let mut rows = statement.raw_query();
+            while let Some(row) = rows.next()? {
+                let cell = |index| Value::from_sqlite(row.get_ref(index)?);
+                let width = row.as_ref().column_count();
+                let values = (0..width).map(cell).collect::<Result<_>>()?;
+                let wants_more = match &mut sink {
+                    Some(sink) => sink(values)?,
+                    None => {
+                        result.rows.push(values);
+                        !confinement.is_some_and(|it| it.is_passed_by(&result, &mut bytes))
+                    }
+                };
+                if !wants_more {
+                    break;
+                }
+            }
+            drop(rows);
+            if plan.writes && plan.kind.changes_rows() {
+                *result.changed.get_or_insert(0) += connection.changes();
+            }
+            Ok(())
+        });
+        result.columns = statement.column_names().map(str::to_owned).collect();
+        if plan.kind == StatementKind::Insert && result.changed > Some(0) {
+            result.last_rowid = Some(connection.last_insert_rowid());
+        }
+        if !plan.is_cacheable {
+            statement.discard();
+        }
+        outcome.map(|()| result).map_err(|error| connection.explain(error))
+    }
+}

@@ -1,0 +1,179 @@
+//! Running one planned statement, with the catalog and the generated ids kept in step.
+
+use std::sync::Arc;
+
+use anabranch_store::{Error, ErrorKind, Result, Volume, interrupt};
+
+use super::execution::Execution;
+use super::transaction_metadata::TransactionMetadata;
+use crate::rights::Rights;
+use crate::sql::catalog::introspection::{column_names, table_names};
+use crate::sql::ids::{IdAllocator, Reservation, set_last_rowid};
+use crate::sql::permissions::permit_rename;
+use crate::sql::syntax::StatementKind;
+use crate::sql::value::Rows;
+
+/// A rerun has a block reserved for it, so only a statement that grows each time needs several.
+const MAX_RUNS: usize = 8;
+
+pub(crate) struct StatementRunner<'a> {
+    pub execution: Execution<'a>,
+    pub volume: &'a Volume,
+    pub id_allocator: &'a IdAllocator,
+    pub metadata: &'a mut TransactionMetadata,
+    pub rights: &'a Rights,
+}
+
+/// What becomes of a statement's writes. `OR FAIL` keeps them with an error.
+enum Outcome {
+    Keep(Result<Rows>),
+    Undo(Result<Rows>),
+}
+
+impl<'a> StatementRunner<'a> {
+    pub fn run(mut self) -> Result<Rows> {
+        let Execution { connection, plan, .. } = self.execution;
+        connection.pager().schema_touched |= plan.configures_search;
+        match plan.kind {
+            StatementKind::Define if plan.writes_branch => self.define(),
+            kind if kind.controls_transaction() => interrupt::shielded(|| self.control()),
+            _ => self.execute(),
+        }
+    }
+
+    fn control(&mut self) -> Result<Rows> {
+        let (plan, rows) = (self.execution.plan, self.execution.run(None)?);
+        match (plan.kind, &plan.savepoint) {
+            (StatementKind::Savepoint, Some(name)) => self.metadata.savepoint(name),
+            (StatementKind::Release, Some(name)) => self.metadata.release(name),
+            (StatementKind::RollbackTo, Some(name)) => {
+                self.metadata.roll_back_to(name, self.id_allocator)
+            }
+            _ => {}
+        }
+        Ok(rows)
+    }
+
+    fn define(&mut self) -> Result<Rows> {
+        // Loaded first, so that it cannot fail once the schema has changed.
+        self.metadata.catalog(self.volume)?;
+        let Execution { connection, plan, .. } = self.execution;
+        let (before, altered) = (table_names(connection)?, plan.altered.as_deref());
+        let columns = || altered.map(|table| column_names(connection, table)).transpose();
+        let columns_before = columns()?;
+        if let Some((table, columns)) = altered.zip(columns_before.as_ref())
+            && !connection.is_rebuilding()
+        {
+            let catalog = self.metadata.catalog(self.volume)?;
+            permit_rename(plan.command(), table, columns, catalog, self.rights)?;
+        }
+        let rows = self.execute()?;
+        let (after, columns_after) =
+            interrupt::shielded(|| Ok::<_, Error>((table_names(connection)?, columns()?)))?;
+        let catalog = Arc::make_mut(self.metadata.catalog(self.volume)?);
+        match (altered, columns_before, columns_after) {
+            (Some(table), Some(old), Some(new)) if before == after => {
+                catalog.follow_columns(table, &old, &new)
+            }
+            _ => catalog.follow(&before, &after),
+        }
+        for table in after.keys().filter(|name| !before.contains_key(*name)) {
+            catalog.set_maker(table, self.rights.own_fork());
+        }
+        Ok(rows)
+    }
+
+    /// Uses a savepoint where we may have to undo what SQLite has finished: ids can turn out to
+    /// be another branch's, and a `RETURNING` row can be unreadable.
+    fn execute(&mut self) -> Result<Rows> {
+        let Self { execution: Execution { plan, connection, .. }, id_allocator, .. } = *self;
+        let returning = plan.writes && plan.kind.changes_rows() && plan.returns_rows;
+        if plan.id_tables.is_empty() && !returning {
+            return self.execution.run(None);
+        }
+        let outermost = connection.is_autocommit();
+        connection.run("SAVEPOINT anabranch_statement")?;
+        let mut reservations = Vec::new();
+        let (keep, result) = match self.run_with_ids(&mut reservations) {
+            Ok(Outcome::Keep(result)) => (true, result),
+            Ok(Outcome::Undo(result)) => (false, result),
+            Err(error) => (false, Err(error)),
+        };
+        for reservation in &reservations {
+            if keep {
+                id_allocator
+                    .settle(reservation, |counter, ids| self.metadata.note_used(counter, ids));
+            } else {
+                id_allocator.cancel(reservation);
+            }
+        }
+        self.end_savepoint(keep, outermost).and(result)
+    }
+
+    fn end_savepoint(&self, keep: bool, outermost: bool) -> Result<()> {
+        let connection = self.execution.connection;
+        let release = || connection.run("RELEASE anabranch_statement");
+        let ended = match (keep, outermost) {
+            _ if connection.is_autocommit() => return Ok(()),
+            // As the outermost savepoint it commits, which a deferred foreign key can refuse.
+            (true, _) => release(),
+            (false, true) => connection.run("ROLLBACK"),
+            (false, false) => self.undo().and_then(|()| release()),
+        };
+        if ended.is_err() && !connection.is_autocommit() {
+            connection.run("ROLLBACK")?;
+        }
+        ended
+    }
+
+    fn undo(&self) -> Result<()> {
+        self.execution.connection.run("ROLLBACK TO anabranch_statement")
+    }
+
+    /// Runs the statement, again if it turns out to have used another branch's ids.
+    fn run_with_ids(&mut self, reservations: &mut Vec<Reservation<'a>>) -> Result<Outcome> {
+        let Self { execution: Execution { plan, connection, .. }, id_allocator, .. } = *self;
+        for table in &plan.id_tables {
+            let counter = self.metadata.catalog(self.volume)?.counter_name(&table.name);
+            reservations.push(id_allocator.reserve(connection, table, counter)?);
+        }
+        let last_rowid = connection.last_insert_rowid();
+        for _ in 0..MAX_RUNS {
+            reservations.iter().try_for_each(|reservation| reservation.apply(connection))?;
+            let changes_before = connection.total_changes();
+            let result = self.execution.run(None);
+            let changes = connection.total_changes() - changes_before;
+            let lost =
+                |error: &Error| error.kind() != ErrorKind::Constraint || connection.is_autocommit();
+            // A statement that changed no row must not leave a moved sequence behind as a commit.
+            if result.as_ref().is_err_and(lost) || (changes == 0 && plan.kind.changes_rows()) {
+                return Ok(Outcome::Undo(
+                    result.map_err(|error| explain_exhaustion(error, reservations)),
+                ));
+            }
+            let mut won = true;
+            for reservation in reservations.iter_mut() {
+                won &= id_allocator.claim(connection, reservation, changes)?;
+            }
+            if won {
+                return Ok(Outcome::Keep(result));
+            }
+            self.undo()?;
+            set_last_rowid(connection, last_rowid);
+        }
+        Err(Error::busy("other branches kept taking the same ids; retry"))
+    }
+}
+
+/// SQLite reports the end of a table's ids as a full disk.
+fn explain_exhaustion(error: Error, reservations: &[Reservation<'_>]) -> Error {
+    match reservations.iter().find(|reservation| reservation.is_exhausted()) {
+        Some(reservation) if error.message() == "database or disk is full" => {
+            Error::limit(format!(
+                "table {:?} has used the largest id, so no more can be generated",
+                reservation.table.name
+            ))
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,14 @@
+//! Tables and functions from outside the branch's volume, such as `agent.threads`.
+//!
+//! Attaching a database would put its tables in reach of unqualified names, so that a user's
+//! `drop table if exists messages` would find ours, and it cannot be undone inside a transaction.
+//! Instead a table is registered on the connection for one statement, as an eponymous virtual table.
+//! SQLite looks those up by table name when `schema.table` names no attached database.
+
+mod extension;
+mod source;
+mod virtual_table;
+
+pub use extension::{Accumulator, Extension, Pairs, Scalar};
+pub(crate) use source::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
+pub(crate) use virtual_table::{register_function, register_table, unregister_table};

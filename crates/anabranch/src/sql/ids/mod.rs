@@ -1,0 +1,12 @@
+//! Generated ids that never collide between branches.
+//!
+//! Each table has a database-wide counter: the set of ids that some process has claimed. Before a
+//! statement, `sqlite_sequence` is raised to ids that this process owns or that look free. After
+//! it, whatever it used beyond our own is claimed. If another process got there first, the
+//! statement is undone and runs again inside a block reserved for it. No lock is held meanwhile.
+
+mod allocator;
+mod table;
+
+pub(crate) use allocator::{IdAllocator, Ids, Reservation};
+pub(crate) use table::{IdTable, set_last_rowid, with_autoincrement};

@@ -1,0 +1,59 @@
+//! Limits for SQL that a model wrote.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sql::compiler::Plan;
+use crate::sql::syntax::StatementKind;
+use crate::sql::value::{Rows, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    Read,
+    /// `INSERT`, `UPDATE` and `DELETE`.
+    Rows,
+    /// Those, and `CREATE`, `ALTER` and `DROP`.
+    Schema,
+}
+
+/// A confined statement cannot fork, merge, discard or grant.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Confinement {
+    pub access: Access,
+    /// Whether it may read `agent.*` and `system.*` beside the user's tables.
+    pub reads_built_in: bool,
+    /// Reading stops at the first row that goes beyond this or `max_bytes`, and includes it.
+    pub max_rows: usize,
+    pub max_bytes: usize,
+    /// A statement that changes more rows is undone.
+    pub max_changes: u64,
+    pub timeout: Duration,
+}
+
+impl Confinement {
+    pub(in crate::sql) fn refusal(&self, plan: &Plan) -> Option<&'static str> {
+        match (self.access, plan.kind) {
+            (Access::Read, _) => {
+                plan.writes.then_some("only a query can run here, and this statement writes")
+            }
+            (_, StatementKind::Insert | StatementKind::Modify)
+            | (Access::Schema, StatementKind::Define) => None,
+            (Access::Rows, _) => Some("only INSERT, UPDATE and DELETE can run here"),
+            (Access::Schema, _) => {
+                Some("only INSERT, UPDATE, DELETE, CREATE, ALTER and DROP can run here")
+            }
+        }
+    }
+
+    /// `bytes` counts the rows before the last, and is brought up to date.
+    pub(in crate::sql) fn is_passed_by(&self, result: &Rows, bytes: &mut usize) -> bool {
+        let size = |value: &Value| match value {
+            Value::Text(text) => text.len(),
+            Value::Blob(blob) => blob.len(),
+            _ => 1,
+        };
+        *bytes += result.rows.last().into_iter().flatten().map(size).sum::<usize>();
+        result.rows.len() > self.max_rows || *bytes > self.max_bytes
+    }
+}

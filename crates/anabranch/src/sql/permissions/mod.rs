@@ -1,0 +1,13 @@
+//! Whether a role, or SQL that a model wrote, may run a statement.
+
+mod analysis;
+mod check;
+mod confinement;
+mod pragmas;
+mod renames;
+mod requirement;
+
+pub(crate) use check::{PermissionCheck, require_writable};
+pub use confinement::{Access, Confinement};
+pub(crate) use pragmas::permit_pragma;
+pub(crate) use renames::permit_rename;

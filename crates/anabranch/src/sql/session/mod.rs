@@ -1,0 +1,524 @@
+//! A session: SQLite's transactions, carried out on a branch.
+//!
+//! Between transactions a session holds nothing. A transaction starts on the branch's current
+//! head and takes the head's lock before its first write. When SQLite has finished the statement
+//! that commits, the staged pages are published; only then does the caller see any result.
+
+mod administration;
+mod compile;
+mod dialect;
+mod engine;
+mod import;
+mod private_volume;
+mod rights;
+mod script;
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_store::backend::Lock;
+use anabranch_store::{
+    BranchView, CommitInfo, Error, ErrorKind, Result, Snapshot, Turn, Update, Volume, interrupt,
+};
+use rusqlite::TransactionState;
+use rusqlite::functions::FunctionFlags;
+
+pub use self::dialect::{SchemaChanged, SchemaId};
+pub(crate) use self::engine::SqlEngine;
+pub use self::import::ImportedTable;
+pub(crate) use self::import::copy_source;
+pub(crate) use self::private_volume::PrivateVolume;
+use crate::rights::{Caller, Object, Privilege, Rights, RightsSource};
+use crate::sql::compiler::{Footprints, Plan, UserConnection};
+use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
+use crate::sql::external::Extension;
+use crate::sql::ids::set_last_rowid;
+use crate::sql::permissions::Confinement;
+use crate::sql::syntax::{StatementKind, is_administration};
+use crate::sql::value::{Params, RowSink, Rows, Value};
+
+const BEGIN_WRITING: &str = "BEGIN IMMEDIATE";
+
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub branch: Arc<str>,
+    /// If set, this is read instead of the branch's head.
+    pub past: Option<Snapshot>,
+    /// If set, this is read and written instead.
+    pub private_fork: Option<Arc<PrivateVolume>>,
+    /// Whose rights apply to either of those.
+    pub rights_source: RightsSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// One statement, after which the connection serves someone else.
+    Single,
+    /// SQLite's own rules: each statement commits, unless the SQL has begun a transaction.
+    Autocommit,
+    /// The first change of rows begins a transaction, as in Python's `sqlite3`.
+    Implicit,
+    /// The first write of any kind begins a transaction.
+    Script,
+    /// Inside one transaction that only the owner of the session may end.
+    Managed,
+}
+
+pub(crate) struct Session {
+    engine: Arc<SqlEngine>,
+    target: Target,
+    caller: Caller,
+    /// Of the statements that the next commit will stand for.
+    pub footprints: Footprints,
+    pub mode: Mode,
+    /// Recorded with each commit.
+    pub info: CommitInfo,
+    pub confinement: Option<Confinement>,
+    pub extension: Option<&'static Extension>,
+    pub expected_schema: Option<SchemaId>,
+    pub lock_timeout: Duration,
+    connection: Option<UserConnection>,
+    open: Option<OpenTransaction>,
+    metadata: TransactionMetadata,
+    last_rowid: i64,
+}
+
+/// The transaction in progress.
+struct OpenTransaction {
+    /// `None` when reading the past, and on a private fork.
+    pub view: Option<BranchView>,
+    pub volume: Volume,
+    lock: Option<WriteLock>,
+}
+
+enum WriteLock {
+    Branch(Turn),
+    PrivateVolume(Lock),
+}
+
+impl Session {
+    pub fn new(
+        engine: Arc<SqlEngine>,
+        target: Target,
+        caller: Caller,
+        mode: Mode,
+        info: CommitInfo,
+        lock_timeout: Duration,
+    ) -> Self {
+        let metadata = TransactionMetadata::default();
+        Self {
+            engine,
+            target,
+            caller,
+            footprints: Footprints::default(),
+            mode,
+            info,
+            confinement: None,
+            extension: None,
+            expected_schema: None,
+            lock_timeout,
+            connection: None,
+            open: None,
+            metadata,
+            last_rowid: 0,
+        }
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| !connection.is_autocommit())
+    }
+
+    pub fn execute(&mut self, sql: &str, params: &Params) -> Result<Rows> {
+        self.execute_each(sql, std::slice::from_ref(params))
+    }
+
+    /// A query's rows go to `sink` as they are found, and those of a write once it has taken effect.
+    pub fn stream(&mut self, sql: &str, params: &Params, sink: &mut RowSink<'_>) -> Result<Rows> {
+        self.execute_into(sql, std::slice::from_ref(params), Some(sink))?.pour_into(sink)
+    }
+
+    /// Fails once the rows of a statement without an effect pass `max_bytes`. One with an effect has
+    /// happened by the time that its rows come, so it is never cut off.
+    pub fn execute_bounded(
+        &mut self,
+        sql: &str,
+        params: &Params,
+        max_bytes: usize,
+        too_large: impl Fn() -> Error,
+    ) -> Result<Rows> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let mut gather = |row: Vec<Value>| {
+            bytes += row.iter().map(Value::bytes).sum::<usize>();
+            rows.push(row);
+            if bytes <= max_bytes { Ok(true) } else { Err(too_large()) }
+        };
+        let mut result = self.execute_into(sql, std::slice::from_ref(params), Some(&mut gather))?;
+        result.rows.append(&mut rows);
+        Ok(result)
+    }
+
+    fn execute_each(&mut self, sql: &str, runs: &[Params]) -> Result<Rows> {
+        self.execute_into(sql, runs, None)
+    }
+
+    /// Only a statement without an effect gives its rows to `sink`. Those of others are returned.
+    fn execute_into(
+        &mut self,
+        sql: &str,
+        runs: &[Params],
+        sink: Option<&mut RowSink<'_>>,
+    ) -> Result<Rows> {
+        if self.mode == Mode::Managed && !self.in_transaction() {
+            return Err(rolled_back());
+        }
+        if is_administration(sql) {
+            return self.administer(sql);
+        }
+        let (alone, last_rowid) = (!self.in_transaction(), self.last_rowid);
+        let has_sent = Cell::new(false);
+        let mut sink = sink.map(|sink| {
+            |row| {
+                has_sent.set(true);
+                sink(row)
+            }
+        });
+        match self.attempt(sql, runs, sink.as_mut().map(|sink| sink as _)) {
+            // A rerun would repeat writes to temporary tables, which SQLite has committed.
+            Err(error)
+                if error.is_stale() && alone && !self.has_session_state() && !has_sent.get() =>
+            {
+                self.last_rowid = last_rowid;
+                self.attempt(sql, runs, sink.as_mut().map(|sink| sink as _))
+            }
+            result => result,
+        }
+    }
+
+    fn has_session_state(&self) -> bool {
+        self.connection.as_ref().is_some_and(UserConnection::has_session_state)
+    }
+
+    /// Begins a transaction that holds the write lock.
+    pub fn begin(&mut self) -> Result<()> {
+        let mode = std::mem::replace(&mut self.mode, Mode::Autocommit);
+        let begun = self.execute(BEGIN_WRITING, &().into());
+        self.mode = mode;
+        begun.map(drop)
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.commit_by(Turn::publish)
+    }
+
+    /// Commits, and lets `publish` add to the update. A refused `COMMIT` leaves the transaction open.
+    pub fn commit_with(&mut self, publish: impl FnOnce(Update) -> Result<()>) -> Result<()> {
+        self.commit_by(|turn, update| turn.alone(|| publish(update)))
+    }
+
+    fn commit_by(&mut self, publish: impl FnOnce(Turn, Update) -> Result<()>) -> Result<()> {
+        let Some(connection) = self.connection.as_ref().filter(|_| self.in_transaction()) else {
+            self.footprints.clear();
+            return if self.mode == Mode::Managed { Err(rolled_back()) } else { Ok(()) };
+        };
+        match connection.run("COMMIT").map_err(|error| connection.explain(error)) {
+            Ok(()) => self.finish(publish),
+            Err(error) if self.in_transaction() => Err(error),
+            Err(error) => {
+                self.rollback();
+                Err(error)
+            }
+        }
+    }
+
+    pub fn rollback(&mut self) {
+        if let Some(connection) = &mut self.connection {
+            connection.pager().committed = false;
+            connection.forget_plans();
+        }
+        // With nothing committed there is nothing to publish, and so nothing to fail.
+        let _ = interrupt::shielded(|| self.finish(|_, _| Ok(())));
+        self.footprints.clear();
+    }
+
+    pub fn create_function(
+        &mut self,
+        name: &str,
+        arguments: i32,
+        deterministic: bool,
+        function: impl Fn(Vec<Value>) -> Result<Value> + Send + 'static,
+    ) -> Result<()> {
+        self.with_own_connection(|connection| {
+            let mut flags = FunctionFlags::SQLITE_UTF8;
+            flags.set(FunctionFlags::SQLITE_DETERMINISTIC, deterministic);
+            Ok(connection.create_scalar_function(name, arguments, flags, move |call| {
+                let values = (0..call.len()).map(|index| Value::from_sqlite(call.get_raw(index)));
+                let result = values.collect::<Result<_>>().and_then(&function);
+                result.map_err(|error| rusqlite::Error::UserFunctionError(error.into()))
+            })?)
+        })
+    }
+
+    /// Runs `work` on the connection itself, which from then on serves this session alone.
+    fn with_own_connection<T>(
+        &mut self,
+        work: impl FnOnce(&UserConnection) -> Result<T>,
+    ) -> Result<T> {
+        if self.connection.is_none() {
+            self.start(None)?;
+            self.rollback();
+        }
+        let connection = self.connection.as_ref().expect("started above");
+        connection.note_session_state();
+        work(connection).map_err(|error| connection.explain(error))
+    }
+
+    fn attempt(
+        &mut self,
+        sql: &str,
+        runs: &[Params],
+        sink: Option<&mut RowSink<'_>>,
+    ) -> Result<Rows> {
+        let result = self.plan(sql).and_then(|(plan, rights)| self.run(&plan, &rights, runs, sink));
+        let Some(connection) = &mut self.connection else { return result };
+        let result = result.map_err(|error| connection.explain(error));
+        connection.finish_statement();
+        self.last_rowid = connection.last_insert_rowid();
+        if self.in_transaction() {
+            return result;
+        }
+        match result {
+            // Only `OR FAIL` keeps rows. Other errors can come after SQLite has committed.
+            Err(error) if error.kind() != ErrorKind::Constraint => {
+                self.rollback();
+                Err(error)
+            }
+            result => self.finish(Turn::publish).and(result),
+        }
+    }
+
+    /// Compiles `sql` against the snapshot that it will run on, with the lock if it needs that.
+    fn plan(&mut self, sql: &str) -> Result<(Arc<Plan>, Rights)> {
+        let mut guessed = false;
+        if !self.has_snapshot() {
+            // Compiling may itself fix the snapshot, so a likely writer gets the lock first.
+            // Without a snapshot nothing was written, so a lock from before guards nothing.
+            self.open = None;
+            guessed = self.target.past.is_none()
+                && (sql == BEGIN_WRITING
+                    || matches!(
+                        StatementKind::of(sql),
+                        StatementKind::Insert | StatementKind::Modify | StatementKind::Define
+                    ))
+                && self.may_lock()?;
+            let lock = guessed.then(|| self.lock()).transpose()?;
+            self.start(lock)?;
+        }
+        let plan = self.compile(sql);
+        if guessed && !plan.as_ref().is_ok_and(|it| it.0.writes_branch) {
+            let (connection, open) = self.parts();
+            (connection.pager().writable, open.lock) = (false, None);
+        }
+        let plan = plan?;
+        if plan.0.writes_branch && self.take_lock()? { self.compile(sql) } else { Ok(plan) }
+    }
+
+    /// True if the transaction has moved to the head, which it can do until it has read.
+    pub fn take_lock(&mut self) -> Result<bool> {
+        if self.open.as_ref().is_some_and(|open| open.lock.is_some()) {
+            return Ok(false);
+        }
+        if self.target.past.is_none() && !self.may_lock()? {
+            self.rights()?.require(Privilege::Write, Object::Anything)?;
+        }
+        let lock = self.lock()?;
+        if !self.has_snapshot() {
+            return self.start(Some(lock)).map(|()| true);
+        }
+        let ((view, volume), name) = (self.head(Some(&lock))?, self.target.branch.clone());
+        let (connection, open) = self.parts();
+        let identity = |view: &BranchView| (view.record.id, view.record.head);
+        if (open.view.as_ref().map(identity), open.volume.id())
+            != (view.as_ref().map(identity), volume.id())
+        {
+            return Err(Error::busy(format!(
+                "branch {name:?} has changed since this transaction first read it; roll back and \
+                 retry, or start with BEGIN IMMEDIATE"
+            )));
+        }
+        open.lock = Some(lock);
+        connection.allow_writes();
+        Ok(false)
+    }
+
+    /// Whether the transaction has read or written the branch, and so must stay on its snapshot.
+    fn has_snapshot(&self) -> bool {
+        let state =
+            self.connection.as_ref().map(|connection| connection.transaction_state(Some(c"main")));
+        !matches!(state, None | Some(Ok(TransactionState::None)))
+    }
+
+    fn lock(&self) -> Result<WriteLock> {
+        if let Some(past) = &self.target.past {
+            let commit = past.commit.id;
+            let message = format!("the snapshot at {commit} is read-only; fork it to write");
+            return Err(Error::new(ErrorKind::PermissionDenied, message));
+        }
+        let wait = self.lock_timeout;
+        Ok(match &self.target.private_fork {
+            Some(fork) => WriteLock::PrivateVolume(Box::new(fork.lock(wait)?)),
+            None => WriteLock::Branch(self.engine.store.take_turn(&self.target.branch, wait)?),
+        })
+    }
+
+    fn head(&self, lock: Option<&WriteLock>) -> Result<(Option<BranchView>, Volume)> {
+        Ok(match (&self.target.past, &self.target.private_fork) {
+            (Some(past), _) => (None, past.volume.refreshed()?),
+            (None, Some(fork)) => (None, fork.volume()?),
+            (None, None) => {
+                let view = match lock {
+                    Some(WriteLock::Branch(turn)) => turn.branch()?,
+                    _ => self.engine.store.branch(&self.target.branch)?,
+                };
+                let volume = view.main()?.volume;
+                (Some(view), volume)
+            }
+        })
+    }
+
+    /// Points the connection at the branch as it is now.
+    fn start(&mut self, lock: Option<WriteLock>) -> Result<()> {
+        let (view, volume) = self.head(lock.as_ref())?;
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.engine.connection(&volume, self.extension)?,
+        };
+        let connection = self.connection.insert(connection);
+        if let Err(error) = connection.point_at(volume.clone()) {
+            // SQLite may have begun to read a snapshot that `open` does not describe.
+            self.rollback();
+            return Err(error);
+        }
+        set_last_rowid(connection, self.last_rowid);
+        if lock.is_some() {
+            connection.allow_writes();
+        }
+        self.open = Some(OpenTransaction { view, volume, lock });
+        self.metadata.forget_catalog();
+        Ok(())
+    }
+
+    fn parts(&mut self) -> (&mut UserConnection, &mut OpenTransaction) {
+        self.connection.as_mut().zip(self.open.as_mut()).expect("a transaction has been started")
+    }
+
+    fn run(
+        &mut self,
+        plan: &Plan,
+        rights: &Rights,
+        runs: &[Params],
+        sink: Option<&mut RowSink<'_>>,
+    ) -> Result<Rows> {
+        self.note_footprint(plan, rights);
+        let begins = plan.begins
+            && !self.in_transaction()
+            && match self.mode {
+                Mode::Implicit => plan.kind.changes_rows() || plan.kind == StatementKind::Savepoint,
+                mode => mode == Mode::Script,
+            };
+        let Self { engine, connection: Some(connection), open: Some(open), metadata, .. } = self
+        else {
+            unreachable!("a transaction has been started");
+        };
+        if begins {
+            connection.run("BEGIN")?;
+        }
+        let (volume, id_allocator) = (&open.volume, &engine.id_allocator);
+        let execution = Execution { connection, plan, runs, confinement: self.confinement };
+        let result = if sink.is_some() && !plan.has_effect() {
+            execution.run(sink)
+        } else {
+            StatementRunner { execution, volume, id_allocator, metadata, rights }.run()
+        };
+        if result.is_err()
+            || matches!(
+                plan.kind,
+                StatementKind::Define
+                    | StatementKind::Pragma
+                    | StatementKind::RollbackTo
+                    | StatementKind::End
+            )
+        {
+            connection.forget_plans();
+        }
+        // Nobody expects to hold the write lock because of a statement that failed. And an
+        // interrupted write ends its transaction, even if SQLite noticed too late to do that.
+        let ends =
+            |error: &Error| begins || (plan.writes && error.kind() == ErrorKind::Interrupted);
+        if result.as_ref().is_err_and(ends) {
+            self.rollback();
+        }
+        result
+    }
+
+    /// Ends the transaction. If SQLite committed it, the caller publishes the update.
+    fn finish(&mut self, publish: impl FnOnce(Turn, Update) -> Result<()>) -> Result<()> {
+        let (open, mut metadata) = (self.open.take(), std::mem::take(&mut self.metadata));
+        let Some(connection) = &self.connection else { return Ok(()) };
+        let mut draft = connection.release();
+        let (committed, schema_changed) = {
+            let mut pager = connection.pager();
+            (std::mem::take(&mut pager.committed), pager.schema_changed())
+        };
+        if !committed {
+            metadata.roll_back(&self.engine.id_allocator);
+        }
+        let Some(OpenTransaction { view, volume, lock: Some(lock) }) = open else { return Ok(()) };
+        let footprint = self.footprints.take();
+        if let Some(draft) = draft.as_mut().filter(|_| schema_changed) {
+            draft.set_schema_notes(metadata.catalog(&volume)?.to_notes());
+        }
+        match lock {
+            WriteLock::PrivateVolume(_held) => {
+                let fork = self.target.private_fork.as_ref().zip(draft);
+                fork.map_or(Ok(()), |(fork, draft)| fork.advance(&volume, draft.save()?))
+            }
+            WriteLock::Branch(turn) => {
+                let mut update = Update::new(&view.expect("a branch is read through a view"));
+                let (info, head) = (footprint.added_to(&self.info), update.head());
+                let event = self.caller.event("write").about(info.writes.join(", "));
+                draft.map(|draft| update.commit(draft, info)).transpose()?;
+                if update.head() != head {
+                    update.record(event.in_thread(self.info.origin.thread.as_deref()));
+                }
+                // The next writer wants the pages that this connection has cached.
+                if self.extension.is_some() || matches!(self.mode, Mode::Single | Mode::Managed) {
+                    self.rest();
+                }
+                publish(turn, update)
+            }
+        }
+    }
+
+    /// Between transactions, gives the connection back if it can serve someone else.
+    pub fn rest(&mut self) {
+        let is_idle = self.open.is_none() && !self.in_transaction() && !std::thread::panicking();
+        let is_ordinary = |it: &UserConnection| !it.has_session_state() && !it.is_rebuilding();
+        if let Some(connection) = self.connection.take_if(|it| is_idle && is_ordinary(it)) {
+            self.engine.pool(self.extension).put(connection);
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.open.is_some() || self.in_transaction() {
+            self.rollback();
+        }
+        self.rest();
+    }
+}
+
+fn rolled_back() -> Error {
+    Error::new(ErrorKind::Sql, "the transaction has ended: an earlier error rolled it back")
+}

@@ -1,0 +1,83 @@
+//! The rights of a session's caller, and what the audit trail notes of its statements.
+
+use std::sync::atomic::Ordering;
+
+use anabranch_store::Result;
+
+use super::{Mode, Session, Target};
+use crate::rights::{Object, Privilege, Rights};
+use crate::sql::compiler::Plan;
+use crate::sql::permissions::{PermissionCheck, require_writable};
+use crate::sql::syntax::StatementKind;
+
+impl Session {
+    /// On what the open transaction reads.
+    pub(super) fn rights(&self) -> Result<Rights> {
+        let Target { branch, past, private_fork, rights_source } = &self.target;
+        match self.open.as_ref().and_then(|open| open.view.as_ref()) {
+            Some(view) => self.caller.on(view),
+            None if private_fork.is_some() => {
+                Ok(self.caller.rights_from(rights_source)?.in_private())
+            }
+            None if past.is_some() => self.caller.rights_from(rights_source),
+            None => self.caller.on_named(branch),
+        }
+    }
+
+    /// Whoever cannot write must not be able to hold up those who can.
+    pub(super) fn may_lock(&self) -> Result<bool> {
+        if self.caller.role().is_none() {
+            return Ok(true);
+        }
+        let rights = self.rights()?;
+        Ok([Privilege::Write, Privilege::Schema]
+            .iter()
+            .any(|it| rights.allows(*it, Object::Anything)))
+    }
+
+    pub(super) fn note_footprint(&mut self, plan: &Plan, rights: &Rights) {
+        for table in plan.footprint.reads.keys() {
+            rights.note_read(&self.target.branch, table, self.info.origin.thread.as_deref());
+        }
+        // In these modes a transaction begins before SQLite's does.
+        let is_kept = plan.writes_branch
+            || self.in_transaction()
+            || matches!(self.mode, Mode::Implicit | Mode::Script)
+            || self.extension.is_some();
+        match &self.target.private_fork {
+            Some(fork) => fork.note(&plan.footprint),
+            None if is_kept => self.footprints.add(&plan.footprint),
+            None => self.footprints.clear(),
+        }
+    }
+
+    pub(super) fn permit(&mut self, plan: &Plan, rights: &Rights) -> Result<()> {
+        if plan.writes_branch && self.target.past.is_some() {
+            // The snapshot refuses it, whoever asks.
+            return Ok(());
+        }
+        if plan.writes_branch
+            && plan.kind != StatementKind::Begin
+            && self.target.private_fork.is_none()
+        {
+            require_writable(plan, &self.target.branch, rights)?;
+        }
+        if rights.is_full() || plan.permitted_to.load(Ordering::Relaxed) == rights.fingerprint() {
+            return Ok(());
+        }
+        let (connection, open) =
+            self.connection.as_mut().zip(self.open.as_ref()).expect("it is compiled");
+        let definitions = connection.definitions()?;
+        let rebuilder = self.extension.filter(|_| connection.is_rebuilding());
+        let check = PermissionCheck {
+            db: connection,
+            definitions: &definitions,
+            catalog: self.metadata.catalog(&open.volume)?,
+            rights,
+            exempt_prefix: rebuilder.map(|dialect| dialect.set_aside_prefix),
+        };
+        check.permit(plan).map_err(|error| connection.explain(error))?;
+        plan.permitted_to.store(rights.fingerprint(), Ordering::Relaxed);
+        Ok(())
+    }
+}
