@@ -12,16 +12,13 @@ mod import;
 mod private_volume;
 mod rights;
 mod script;
+mod transaction;
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::backend::Lock;
-use anabranch_store::{
-    BranchView, CommitInfo, Error, ErrorKind, Result, Snapshot, Turn, Update, Volume, interrupt,
-};
-use rusqlite::TransactionState;
+use anabranch_store::{CommitInfo, Error, ErrorKind, Result, Snapshot, Turn};
 use rusqlite::functions::FunctionFlags;
 
 pub use self::dialect::{SchemaChanged, SchemaId};
@@ -29,16 +26,14 @@ pub(crate) use self::engine::SqlEngine;
 pub use self::import::ImportedTable;
 pub(crate) use self::import::copy_source;
 pub(crate) use self::private_volume::PrivateVolume;
-use crate::rights::{Caller, Object, Privilege, Rights, RightsSource};
+use self::transaction::{BEGIN_WRITING, OpenTransaction, rolled_back};
+use crate::rights::{Caller, Rights, RightsSource};
 use crate::sql::compiler::{Footprints, Plan, UserConnection};
 use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
-use crate::sql::ids::set_last_rowid;
 use crate::sql::permissions::Confinement;
 use crate::sql::syntax::{StatementKind, is_administration};
 use crate::sql::value::{Params, RowSink, Rows, Value};
-
-const BEGIN_WRITING: &str = "BEGIN IMMEDIATE";
 
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -82,19 +77,6 @@ pub(crate) struct Session {
     open: Option<OpenTransaction>,
     metadata: TransactionMetadata,
     last_rowid: i64,
-}
-
-/// The transaction in progress.
-struct OpenTransaction {
-    /// `None` when reading the past, and on a private fork.
-    pub view: Option<BranchView>,
-    pub volume: Volume,
-    lock: Option<WriteLock>,
-}
-
-enum WriteLock {
-    Branch(Turn),
-    PrivateVolume(Lock),
 }
 
 impl Session {
@@ -199,48 +181,6 @@ impl Session {
         self.connection.as_ref().is_some_and(UserConnection::has_session_state)
     }
 
-    /// Begins a transaction that holds the write lock.
-    pub fn begin(&mut self) -> Result<()> {
-        let mode = std::mem::replace(&mut self.mode, Mode::Autocommit);
-        let begun = self.execute(BEGIN_WRITING, &().into());
-        self.mode = mode;
-        begun.map(drop)
-    }
-
-    pub fn commit(&mut self) -> Result<()> {
-        self.commit_by(Turn::publish)
-    }
-
-    /// Commits, and lets `publish` add to the update. A refused `COMMIT` leaves the transaction open.
-    pub fn commit_with(&mut self, publish: impl FnOnce(Update) -> Result<()>) -> Result<()> {
-        self.commit_by(|turn, update| turn.alone(|| publish(update)))
-    }
-
-    fn commit_by(&mut self, publish: impl FnOnce(Turn, Update) -> Result<()>) -> Result<()> {
-        let Some(connection) = self.connection.as_ref().filter(|_| self.in_transaction()) else {
-            self.footprints.clear();
-            return if self.mode == Mode::Managed { Err(rolled_back()) } else { Ok(()) };
-        };
-        match connection.run("COMMIT").map_err(|error| connection.explain(error)) {
-            Ok(()) => self.finish(publish),
-            Err(error) if self.in_transaction() => Err(error),
-            Err(error) => {
-                self.rollback();
-                Err(error)
-            }
-        }
-    }
-
-    pub fn rollback(&mut self) {
-        if let Some(connection) = &mut self.connection {
-            connection.pager().committed = false;
-            connection.forget_plans();
-        }
-        // With nothing committed there is nothing to publish, and so nothing to fail.
-        let _ = interrupt::shielded(|| self.finish(|_, _| Ok(())));
-        self.footprints.clear();
-    }
-
     pub fn create_function(
         &mut self,
         name: &str,
@@ -323,95 +263,6 @@ impl Session {
         if plan.0.writes_branch && self.take_lock()? { self.compile(sql) } else { Ok(plan) }
     }
 
-    /// True if the transaction has moved to the head, which it can do until it has read.
-    pub fn take_lock(&mut self) -> Result<bool> {
-        if self.open.as_ref().is_some_and(|open| open.lock.is_some()) {
-            return Ok(false);
-        }
-        if self.target.past.is_none() && !self.may_lock()? {
-            self.rights()?.require(Privilege::Write, Object::Anything)?;
-        }
-        let lock = self.lock()?;
-        if !self.has_snapshot() {
-            return self.start(Some(lock)).map(|()| true);
-        }
-        let ((view, volume), name) = (self.head(Some(&lock))?, self.target.branch.clone());
-        let (connection, open) = self.parts();
-        let identity = |view: &BranchView| (view.record.id, view.record.head);
-        if (open.view.as_ref().map(identity), open.volume.id())
-            != (view.as_ref().map(identity), volume.id())
-        {
-            return Err(Error::busy(format!(
-                "branch {name:?} has changed since this transaction first read it; roll back and \
-                 retry, or start with BEGIN IMMEDIATE"
-            )));
-        }
-        open.lock = Some(lock);
-        connection.allow_writes();
-        Ok(false)
-    }
-
-    /// Whether the transaction has read or written the branch, and so must stay on its snapshot.
-    fn has_snapshot(&self) -> bool {
-        let state =
-            self.connection.as_ref().map(|connection| connection.transaction_state(Some(c"main")));
-        !matches!(state, None | Some(Ok(TransactionState::None)))
-    }
-
-    fn lock(&self) -> Result<WriteLock> {
-        if let Some(past) = &self.target.past {
-            let commit = past.commit.id;
-            let message = format!("the snapshot at {commit} is read-only; fork it to write");
-            return Err(Error::new(ErrorKind::PermissionDenied, message));
-        }
-        let wait = self.lock_timeout;
-        Ok(match &self.target.private_fork {
-            Some(fork) => WriteLock::PrivateVolume(Box::new(fork.lock(wait)?)),
-            None => WriteLock::Branch(self.engine.store.take_turn(&self.target.branch, wait)?),
-        })
-    }
-
-    fn head(&self, lock: Option<&WriteLock>) -> Result<(Option<BranchView>, Volume)> {
-        Ok(match (&self.target.past, &self.target.private_fork) {
-            (Some(past), _) => (None, past.volume.refreshed()?),
-            (None, Some(fork)) => (None, fork.volume()?),
-            (None, None) => {
-                let view = match lock {
-                    Some(WriteLock::Branch(turn)) => turn.branch()?,
-                    _ => self.engine.store.branch(&self.target.branch)?,
-                };
-                let volume = view.main()?.volume;
-                (Some(view), volume)
-            }
-        })
-    }
-
-    /// Points the connection at the branch as it is now.
-    fn start(&mut self, lock: Option<WriteLock>) -> Result<()> {
-        let (view, volume) = self.head(lock.as_ref())?;
-        let connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => self.engine.connection(&volume, self.extension)?,
-        };
-        let connection = self.connection.insert(connection);
-        if let Err(error) = connection.point_at(volume.clone()) {
-            // SQLite may have begun to read a snapshot that `open` does not describe.
-            self.rollback();
-            return Err(error);
-        }
-        set_last_rowid(connection, self.last_rowid);
-        if lock.is_some() {
-            connection.allow_writes();
-        }
-        self.open = Some(OpenTransaction { view, volume, lock });
-        self.metadata.forget_catalog();
-        Ok(())
-    }
-
-    fn parts(&mut self) -> (&mut UserConnection, &mut OpenTransaction) {
-        self.connection.as_mut().zip(self.open.as_mut()).expect("a transaction has been started")
-    }
-
     fn run(
         &mut self,
         plan: &Plan,
@@ -461,45 +312,6 @@ impl Session {
         result
     }
 
-    /// Ends the transaction. If SQLite committed it, the caller publishes the update.
-    fn finish(&mut self, publish: impl FnOnce(Turn, Update) -> Result<()>) -> Result<()> {
-        let (open, mut metadata) = (self.open.take(), std::mem::take(&mut self.metadata));
-        let Some(connection) = &self.connection else { return Ok(()) };
-        let mut draft = connection.release();
-        let (committed, schema_changed) = {
-            let mut pager = connection.pager();
-            (std::mem::take(&mut pager.committed), pager.schema_changed())
-        };
-        if !committed {
-            metadata.roll_back(&self.engine.id_allocator);
-        }
-        let Some(OpenTransaction { view, volume, lock: Some(lock) }) = open else { return Ok(()) };
-        let footprint = self.footprints.take();
-        if let Some(draft) = draft.as_mut().filter(|_| schema_changed) {
-            draft.set_schema_notes(metadata.catalog(&volume)?.to_notes());
-        }
-        match lock {
-            WriteLock::PrivateVolume(_held) => {
-                let fork = self.target.private_fork.as_ref().zip(draft);
-                fork.map_or(Ok(()), |(fork, draft)| fork.advance(&volume, draft.save()?))
-            }
-            WriteLock::Branch(turn) => {
-                let mut update = Update::new(&view.expect("a branch is read through a view"));
-                let (info, head) = (footprint.added_to(&self.info), update.head());
-                let event = self.caller.event("write").about(info.writes.join(", "));
-                draft.map(|draft| update.commit(draft, info)).transpose()?;
-                if update.head() != head {
-                    update.record(event.in_thread(self.info.origin.thread.as_deref()));
-                }
-                // The next writer wants the pages that this connection has cached.
-                if self.extension.is_some() || matches!(self.mode, Mode::Single | Mode::Managed) {
-                    self.rest();
-                }
-                publish(turn, update)
-            }
-        }
-    }
-
     /// Between transactions, gives the connection back if it can serve someone else.
     pub fn rest(&mut self) {
         let is_idle = self.open.is_none() && !self.in_transaction() && !std::thread::panicking();
@@ -517,8 +329,4 @@ impl Drop for Session {
         }
         self.rest();
     }
-}
-
-fn rolled_back() -> Error {
-    Error::new(ErrorKind::Sql, "the transaction has ended: an earlier error rolled it back")
 }
