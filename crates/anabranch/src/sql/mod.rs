@@ -4,21 +4,7 @@
 //! A [`Session`] decides which: it follows a branch, takes its write lock, and turns each
 //! transaction that SQLite commits into a commit of the branch.
 //!
-//! These are the layers, from the top. Each imports only from those below it.
-//!
-//! | layer | job |
-//! |---|---|
-//! | `session` | Transactions on a branch, scripts, and the calls that the API makes. |
-//! | `executor` | Runs one compiled statement. |
-//! | `permissions` | Whether a role, or SQL that a model wrote, may run a compiled statement. |
-//! | `compiler` | From text to a plan: what the statement reads and writes, as SQLite reports it. |
-//! | `external` | Tables and functions that are not in the volume. |
-//! | `ids` | Generated ids that never collide between branches. |
-//! | `catalog` | The identities of tables and columns, and the merge rules. |
-//! | `connection` | SQLite connections on volumes, and their pools. |
-//! | `vfs` | The file system that shows SQLite a volume. |
-//! | `value` | Values, parameters and rows. |
-//! | `syntax` | All reading of SQL text. |
+//! Its folders are layers, whose order is in `docs/architecture.md`.
 
 mod catalog;
 mod compiler;
