@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anabranch::{Result, Timestamp};
-use anabranch_store::backend::{Object, ObjectId, Outcome, Pace, Swap, Write};
+use anabranch_store::backend::{Object, ObjectId, Outcome, Swap, Timings, Write};
 
 /// The records of the nodes themselves start with this, and only a listing of them shows them.
 pub(crate) const CONTROL: &str = "~";
@@ -18,7 +18,7 @@ pub(crate) struct Stamped {
 }
 
 pub(crate) struct Traits {
-    pub pace: Pace,
+    pub timings: Timings,
     /// How long a node keeps the lock on a branch after a commit, in case another follows.
     pub linger: Duration,
     pub remnants: &'static str,

@@ -13,7 +13,7 @@ pub struct Group<Request, Reply> {
 
 /// How many requests are worth waiting for.
 #[derive(Clone, Copy, Default)]
-pub struct Quorum {
+pub struct BatchTarget {
     pub count: usize,
     pub longest_wait: Duration,
 }
@@ -52,7 +52,7 @@ impl<Request, Reply> Group<Request, Reply> {
         request: Request,
         serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
     ) -> Result<Reply> {
-        self.submit_with(request, || (), Quorum::default(), serve)
+        self.submit_with(request, || (), BatchTarget::default(), serve)
     }
 
     /// Also calls `queued`, which must be quick, as soon as the request has its place. The first
@@ -61,7 +61,7 @@ impl<Request, Reply> Group<Request, Reply> {
         &self,
         request: Request,
         queued: impl FnOnce(),
-        Quorum { count, longest_wait }: Quorum,
+        BatchTarget { count, longest_wait }: BatchTarget,
         serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
     ) -> Result<Reply> {
         let mut state = self.state.lock().unpoisoned();
@@ -138,7 +138,7 @@ mod tests {
         let group = Group::<(), usize>::default();
         let submit = |count, longest_wait| {
             let turn_size = |requests: Vec<()>| Ok(vec![Ok(requests.len()); requests.len()]);
-            group.submit_with((), || (), Quorum { count, longest_wait }, turn_size).unwrap()
+            group.submit_with((), || (), BatchTarget { count, longest_wait }, turn_size).unwrap()
         };
         assert_eq!(submit(3, Duration::from_millis(1)), 1);
         std::thread::scope(|scope| {

@@ -19,8 +19,8 @@ pub mod process;
 mod random;
 mod ranges;
 mod store;
-mod sync;
 mod time;
+mod unpoisoned;
 
 pub use audit::{Anchor, AuditEntry, Event, SYSTEM_ACTOR};
 pub use encoding::{FORMAT_VERSION, decode, encode, fixed, message, newer_format};
@@ -28,11 +28,12 @@ pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
     Ancestor, BranchRecord, BranchView, Cleaner, Commit, CommitId, CommitInfo, Cursor, Draft,
-    FutureVersion, Head, HeadLock, Intake, MAX_NAME_BYTES, MergeBase, NewBranch, Origin, PAGE_SIZE,
-    PartialMerge, Point, Position, RecentNodes, Snapshot, Turn, Update, VersionId, Volume,
+    FutureVersion, Head, HeadLock, MAX_NAME_BYTES, MergeBase, MergeParents, NewBranch, Origin,
+    PAGE_SIZE, PartialMerge, Point, Position, RecentNodes, Snapshot, Turn, Update, VersionId,
+    Volume,
 };
 pub use random::{IdHasher, random_u64, seed_this_thread};
 pub use ranges::RangeSet;
 pub use store::{Durability, Seed, Store, StoreHooks, StoreOptions};
-pub use sync::Unpoisoned;
 pub use time::{Clock, SystemClock, Timestamp};
+pub use unpoisoned::Unpoisoned;

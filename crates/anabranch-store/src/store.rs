@@ -145,7 +145,7 @@ impl Store {
         }
         store
             .maintenance
-            .start(WeakStore(Arc::downgrade(&store.0)), store.backend().pace().tick)?;
+            .start(WeakStore(Arc::downgrade(&store.0)), store.backend().timings().tick)?;
         Ok(store)
     }
 

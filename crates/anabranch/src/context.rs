@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anabranch_store::{BranchView, Result, Store};
 
-use crate::agent::Agents;
+use crate::agent::AgentVolumes;
 use crate::diff::reading::Readers;
 use crate::rights::{Caller, Rights};
 
@@ -13,7 +13,7 @@ use crate::rights::{Caller, Rights};
 pub(crate) struct Context {
     pub store: Store,
     pub readers: Arc<Readers>,
-    pub agents: Arc<Agents>,
+    pub agents: Arc<AgentVolumes>,
     pub lock_timeout: Duration,
     pub caller: Caller,
 }

@@ -84,7 +84,7 @@ impl Points<'_> {
                     for thread in tables.threads_naming(commit)? {
                         let may = |privilege| rights.allows(privilege, Object::thread(&thread));
                         if may(Privilege::Read)
-                            && (may(Privilege::TimeTravel) || tables.stands_on(&thread, commit)?)
+                            && (may(Privilege::TimeTravel) || tables.depends_on(&thread, commit)?)
                         {
                             return Ok(true);
                         }

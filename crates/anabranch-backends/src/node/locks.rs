@@ -71,7 +71,7 @@ impl Locks {
     pub fn new(storage: Arc<dyn Storage>, presence: Arc<Presence>) -> Arc<Self> {
         let (traits, process) = (storage.traits(), Process::current());
         let (threads, unused, in_use) = Default::default();
-        let (linger, poll) = (traits.linger, traits.pace.poll);
+        let (linger, poll) = (traits.linger, traits.timings.poll);
         Arc::new(Self { storage, presence, linger, poll, threads, unused, in_use, process })
     }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anabranch::{Clock, Result};
-use anabranch_store::backend::{Backend, Lock, ObjectId, Outcome, Pace, Write};
+use anabranch_store::backend::{Backend, Lock, ObjectId, Outcome, Timings, Write};
 use quick_cache::sync::Cache;
 
 use self::cache::ObjectCache;
@@ -25,7 +25,7 @@ const MAX_RECALLED_BYTES: usize = 4096;
 pub(crate) struct Node {
     settings: Settings,
     storage: Arc<dyn Storage>,
-    pace: Pace,
+    timings: Timings,
     presence: Arc<Presence>,
     locks: Arc<Locks>,
     objects: ObjectCache,
@@ -39,7 +39,7 @@ impl Node {
     pub fn new(settings: Settings, storage: Arc<dyn Storage>) -> Self {
         let presence = Presence::new(storage.clone(), &settings);
         Self {
-            pace: storage.traits().pace,
+            timings: storage.traits().timings,
             locks: Locks::new(storage.clone(), presence.clone()),
             objects: ObjectCache::new(settings.disk_cache_bytes),
             records: Cache::new(RECALLED_RECORDS),
@@ -160,8 +160,8 @@ impl Backend for Node {
         Some(self.storage.traits().remnants)
     }
 
-    fn pace(&self) -> Pace {
-        self.pace
+    fn timings(&self) -> Timings {
+        self.timings
     }
 
     fn rest(&self) {

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anabranch::{Error, ErrorKind, Result, Timestamp, interrupt};
-use anabranch_store::backend::{Object, ObjectId, Outcome, Pace, Write};
+use anabranch_store::backend::{Object, ObjectId, Outcome, Timings, Write};
 use anabranch_store::{Unpoisoned, random_u64};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
@@ -116,7 +116,7 @@ impl Storage for Postgres {
     fn traits(&self) -> Traits {
         let [poll, tick, trust, linger] = [8, 200, 100, 4].map(Duration::from_millis);
         let remnants = "PostgreSQL's write-ahead log, replicas and backups, and old rows that its open transactions still see";
-        Traits { pace: Pace { poll, tick, trust, is_remote: true }, linger, remnants }
+        Traits { timings: Timings { poll, tick, trust, is_remote: true }, linger, remnants }
     }
 
     fn prepare(&self) -> Result<()> {

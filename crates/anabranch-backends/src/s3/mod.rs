@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anabranch::{Error, ErrorKind, Result, interrupt};
-use anabranch_store::backend::{Object, ObjectId, Outcome, Pace, Write};
+use anabranch_store::backend::{Object, ObjectId, Outcome, Timings, Write};
 use anabranch_store::random_u64;
 use futures_util::FutureExt;
 use tokio::runtime::Runtime;
@@ -117,7 +117,7 @@ impl Storage for S3 {
     fn traits(&self) -> Traits {
         let [poll, tick, trust, linger] = [100, 1000, 500, 100].map(Duration::from_millis);
         let remnants = "old versions and replicas of the bucket's objects, if it keeps those";
-        Traits { pace: Pace { poll, tick, trust, is_remote: true }, linger, remnants }
+        Traits { timings: Timings { poll, tick, trust, is_remote: true }, linger, remnants }
     }
 
     fn prepare(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use super::Event;
-use crate::history::tracked::{JOURNAL_PREFIX, Pending};
+use crate::history::audited_record::{JOURNAL_PREFIX, Pending};
 use crate::{Result, Store, Timestamp, Unpoisoned, random_u64};
 
 /// With this many waiting, whoever adds one stores them.
@@ -76,6 +76,6 @@ impl Store {
 
     fn store_events(&self, events: Vec<Event>) -> Result<()> {
         let pending = Pending { events, is_relaxed: true, ..Pending::default() };
-        self.swap_tracked::<()>(&self.journal.record, pending, |_| Ok(None))
+        self.swap_audited::<()>(&self.journal.record, pending, |_| Ok(None))
     }
 }

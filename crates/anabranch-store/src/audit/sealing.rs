@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::log::{BROKEN, LOG_RECORD, LogEdit};
 use super::{Event, Link, SYSTEM_ACTOR, StoredEvent, Trail};
 use crate::backend::Lock;
-use crate::history::tracked::{self, Tracked};
+use crate::history::audited_record::{self, AuditedRecord};
 use crate::{Error, ErrorKind, Result, Store, interrupt};
 
 const SEALING_WAIT: Duration = Duration::from_secs(120);
@@ -23,9 +23,9 @@ impl Store {
         let mut edit = LogEdit::start(self)?;
         let taken: HashMap<_, _> = std::mem::take(&mut edit.log.taken).into_iter().collect();
         let (mut events, mut sealed) = (Vec::new(), Vec::new());
-        for (name, bytes) in tracked::list_all(self.backend())? {
+        for (name, bytes) in audited_record::list_all(self.backend())? {
             interrupt::check()?;
-            let Some(mut trail) = Tracked::parse(&name, &bytes)?.trail()? else { continue };
+            let Some(mut trail) = AuditedRecord::parse(&name, &bytes)?.trail()? else { continue };
             trail.sealed = taken.get(&trail.id).copied().unwrap_or(trail.sealed);
             events.extend(self.unsealed(&name, &trail)?);
             edit.log.taken.push((trail.id, trail.head));
@@ -60,7 +60,7 @@ impl Store {
 
     fn trim(&self, name: &str, id: u64, end: Link) -> Result<()> {
         interrupt::check()?;
-        tracked::change_trail(self.backend(), name, |trail| match trail.id == id {
+        audited_record::change_trail(self.backend(), name, |trail| match trail.id == id {
             true => (trail.head != end).then_some(Trail { sealed: end, ..trail }),
             false => Some(trail),
         })

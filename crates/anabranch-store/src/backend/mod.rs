@@ -103,7 +103,7 @@ pub type Lock = Box<dyn Send + Sync>;
 
 /// How often it is worth asking the storage for news.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct Timings {
     /// While waiting for another process.
     pub poll: Duration,
     /// For what a collector asks, which waits this long for each of two answers.
@@ -150,9 +150,9 @@ pub trait Backend: Send + Sync {
     /// Lets go of idle connections and tidies up, as far as other users allow.
     fn rest(&self) {}
 
-    fn pace(&self) -> Pace {
+    fn timings(&self) -> Timings {
         let [poll, tick, trust] = [5, 100, 25].map(Duration::from_millis);
-        Pace { poll, tick, trust, is_remote: false }
+        Timings { poll, tick, trust, is_remote: false }
     }
 
     /// Never answered from a cache, as [`Self::read_object`] may be.

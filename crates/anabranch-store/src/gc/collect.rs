@@ -10,7 +10,9 @@ use super::lease::{
 use super::mark::Marker;
 use crate::audit::LOG_RECORD;
 use crate::backend::{Backend, Lock, ObjectId};
-use crate::history::{CURSOR_PREFIX, REF_PREFIX, REPLACEMENTS_RECORD, Ref, records, tracked};
+use crate::history::{
+    CURSOR_PREFIX, REF_PREFIX, REPLACEMENTS_RECORD, Ref, audited_record, records,
+};
 use crate::{
     Error, ErrorKind, Event, Result, SYSTEM_ACTOR, Store, Timestamp, VersionId, interrupt,
 };
@@ -32,7 +34,9 @@ fn taken_over() -> Error {
 
 /// Afterwards no write that was begun under a revoked lease can succeed.
 pub(crate) fn enforce_fences(backend: &dyn Backend) -> Result<()> {
-    backend.enforce_fences(&[&tracked::PREFIXES[..], &[LOG_RECORD, REPLACEMENTS_RECORD]].concat())
+    backend.enforce_fences(
+        &[&audited_record::PREFIXES[..], &[LOG_RECORD, REPLACEMENTS_RECORD]].concat(),
+    )
 }
 
 impl Store {
@@ -64,7 +68,7 @@ impl Store {
     }
 
     fn remove_expired_forks(&self) -> Result<()> {
-        for (name, found) in tracked::list::<Ref>(self.backend(), REF_PREFIX)? {
+        for (name, found) in audited_record::list::<Ref>(self.backend(), REF_PREFIX)? {
             let has_expired =
                 |it: &Ref| matches!(it, Ref::Branch(it) if it.has_expired(self.now()));
             if !has_expired(&found) {
@@ -146,7 +150,7 @@ impl Store {
     }
 
     /// Whether another process, or another handle in this one, may have the database open.
-    pub fn has_company(&self) -> Result<bool> {
+    pub fn has_other_handles(&self) -> Result<bool> {
         Ok(self.backend().list_records(LEASE_PREFIX)?.len() > 1)
     }
 
@@ -158,7 +162,7 @@ impl Store {
     pub(super) fn mark_records(&self, marker: &mut Marker<'_>) -> Result<()> {
         // Cursors first: one that moves on meanwhile then still lies behind its branch's head.
         let mut all = self.backend().list_records(CURSOR_PREFIX)?;
-        all.extend(tracked::list_all(self.backend())?);
+        all.extend(audited_record::list_all(self.backend())?);
         for name in [LOG_RECORD, REPLACEMENTS_RECORD] {
             all.extend(self.backend().read_record(name)?.map(|bytes| (name.to_owned(), bytes)));
         }
@@ -247,7 +251,7 @@ impl Store {
                 return Ok(all_answered);
             }
             interrupt::check()?;
-            std::thread::sleep(backend.pace().poll);
+            std::thread::sleep(backend.timings().poll);
         }
     }
 }

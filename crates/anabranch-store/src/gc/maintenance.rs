@@ -130,7 +130,8 @@ impl Store {
         // Nobody is left to tell, and a full disk must not fail the close.
         let _ = self.flush_journal();
         // Over a network, a collection would not end in time.
-        if self.maintenance.wrote.swap(false, Ordering::Relaxed) && !self.backend().pace().is_remote
+        if self.maintenance.wrote.swap(false, Ordering::Relaxed)
+            && !self.backend().timings().is_remote
         {
             let started = Instant::now();
             let _ = interrupt::scope(

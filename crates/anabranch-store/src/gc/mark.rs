@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::{LOG_RECORD, Log};
 use crate::backend::ObjectId;
-use crate::history::tracked::{Tracked, is_tracked};
+use crate::history::audited_record::{AuditedRecord, is_audited};
 use crate::history::{
     CURSOR_PREFIX, Cursor, Entry, Objects, REF_PREFIX, REPLACEMENTS_RECORD, Ref, Replacements,
     Reset, Tree, records,
@@ -86,8 +86,8 @@ impl<'a> Marker<'a> {
                 self.new_values(records::from_bytes::<Replacements>(name, bytes)?.tree)?;
             } else if name.starts_with(CURSOR_PREFIX) {
                 cursors.push(records::from_bytes::<Cursor>(name, bytes)?);
-            } else if is_tracked(name) {
-                let record = Tracked::parse(name, bytes)?;
+            } else if is_audited(name) {
+                let record = AuditedRecord::parse(name, bytes)?;
                 let trail = record.trail()?.map(|trail| trail.objects(self.objects)).transpose()?;
                 self.marked.extend(trail.into_iter().flatten());
                 let Some(label) = name.strip_prefix(REF_PREFIX) else { continue };

@@ -123,7 +123,7 @@ impl Store {
                 self.take_over()?;
             }
             interrupt::check()?;
-            std::thread::sleep(self.backend().pace().poll);
+            std::thread::sleep(self.backend().timings().poll);
             self.lease.renew()?;
         }
         Ok(())

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::audited_record::{self, Pending};
 use super::commit::{Commit, CommitId};
-use super::forking::Ancestor;
+use super::life_cycle::Ancestor;
 use super::names;
 use super::objects::{Cacheable, Objects};
 use super::point::Snapshot;
-use super::tracked::{self, Pending};
 use super::volume::{Version, VersionId, Volume};
 use crate::backend::{Lock, ObjectId};
 use crate::gc::{Hold, Root};
@@ -204,7 +204,7 @@ fn record_name(name: &str) -> String {
 impl Store {
     pub(super) fn read_ref(&self, name: &str) -> Result<Option<Ref>> {
         names::check_length(name)?;
-        let found: Option<Ref> = tracked::read(self.backend(), &record_name(name))?;
+        let found: Option<Ref> = audited_record::read(self.backend(), &record_name(name))?;
         found.map(|found| found.current(&self.objects)).transpose()
     }
 
@@ -215,7 +215,7 @@ impl Store {
         change: impl Fn(Option<Ref>) -> Result<Option<Ref>>,
     ) -> Result<()> {
         names::check_length(name)?;
-        self.swap_tracked(&record_name(name), pending, |found: Option<Ref>| {
+        self.swap_audited(&record_name(name), pending, |found: Option<Ref>| {
             change(found.map(|found| found.current(&self.objects)).transpose()?)
         })
     }
@@ -264,13 +264,13 @@ impl Store {
     pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {
         let tag =
             |(name, found)| if let Ref::Tag(commit) = found { Some((name, commit)) } else { None };
-        Ok(tracked::list(self.backend(), REF_PREFIX)?.into_iter().filter_map(tag).collect())
+        Ok(audited_record::list(self.backend(), REF_PREFIX)?.into_iter().filter_map(tag).collect())
     }
 
     fn hold_refs(&self) -> Result<(Vec<(String, Ref)>, Hold)> {
         self.lease.hold_what_is_read(|| {
             let current = |(name, found): (_, Ref)| Ok((name, found.current(&self.objects)?));
-            let refs = tracked::list(self.backend(), REF_PREFIX)?.into_iter().map(current);
+            let refs = audited_record::list(self.backend(), REF_PREFIX)?.into_iter().map(current);
             let refs = refs.collect::<Result<Vec<_>>>()?;
             let roots = refs.iter().flat_map(|(_, found)| found.roots()).collect();
             Ok((refs, roots))

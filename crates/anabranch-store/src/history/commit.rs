@@ -103,7 +103,7 @@ pub struct PartialMerge {
 
 /// What a new commit takes in besides its first parent.
 #[derive(Default)]
-pub struct Intake {
+pub struct MergeParents {
     pub whole: Vec<CommitId>,
     pub partial: Vec<PartialMerge>,
     /// Commits of the first parent's history that reach all it shares with those. The parent
@@ -171,7 +171,7 @@ impl Store {
     pub(super) fn add_commit(
         &self,
         batch: &mut Batch,
-        (first, Intake { whole, partial, bases }): (Option<CommitId>, Intake),
+        (first, MergeParents { whole, partial, bases }): (Option<CommitId>, MergeParents),
         version: VersionId,
         branch: &str,
         info: CommitInfo,

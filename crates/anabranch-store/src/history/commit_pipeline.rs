@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::branch::{Ref, lock_is_taken};
 use super::{BranchView, CommitId, Head, HeadLock, Update};
 use crate::backend::locks::{Deadline, LockTable, Ticket};
-use crate::group::{Group, Quorum};
+use crate::group::{BatchTarget, Group};
 use crate::process::Process;
 use crate::{Error, Result, Store, Timestamp, Unpoisoned};
 
@@ -113,7 +113,7 @@ impl Pipeline {
     /// Waits for the commits that are queued, and calls `then` once no later one can be among them.
     fn wait(&self, then: impl FnOnce()) -> Result<()> {
         let stored =
-            self.queue.submit_with(None, then, Quorum::default(), |all| self.store_all(all));
+            self.queue.submit_with(None, then, BatchTarget::default(), |all| self.store_all(all));
         stored.map_err(|_| self.broken())
     }
 }
@@ -152,14 +152,14 @@ impl Turn {
         let batches = pipeline.store.objects.preview(update.objects());
         pipeline.previewed_batches.lock().unpoisoned().extend(batches);
         *pipeline.tip.lock().unpoisoned() = Some(tip);
-        let quorum = Quorum {
+        let batch_target = BatchTarget {
             count: ticket.as_ref().map_or(0, Ticket::queue_length),
             longest_wait: pipeline.time_left().min(LONGEST_GATHERING),
         };
         pipeline.queue.submit_with(
             Some(update),
             || drop(ticket),
-            quorum,
+            batch_target,
             |all| pipeline.store_all(all),
         )
     }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
+use super::audited_record::Pending;
 use super::batch::{Batch, VERSION_SLOT};
 use super::commit::CommitId;
 use super::page::{self, PAGE_SIZE, Page};
 use super::spill::Spill;
-use super::tracked::Pending;
 use super::tree::Entry;
 use super::volume::{Version, VersionId, Volume};
 use crate::gc::{Root, lease_lost};

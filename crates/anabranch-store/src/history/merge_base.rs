@@ -149,7 +149,7 @@ mod tests {
 
     use super::*;
     use crate::backend::MemoryBackend;
-    use crate::{CommitInfo, Intake, NewBranch, PAGE_SIZE, Seed, StoreOptions, Update};
+    use crate::{CommitInfo, MergeParents, NewBranch, PAGE_SIZE, Seed, StoreOptions, Update};
 
     const BRANCHES: usize = 5;
     const TABLES: [&str; 2] = ["a", "b"];
@@ -192,7 +192,7 @@ mod tests {
             };
             let base_of = |head: &CommitId| store.merge_base(&[*head], &[view.record.head]);
             let bases = merged.iter().flat_map(|head| base_of(head).unwrap().commits).collect();
-            let intake = Intake { whole: whole.to_vec(), partial, bases };
+            let intake = MergeParents { whole: whole.to_vec(), partial, bases };
             update.commit_volume(&start.volume, intake, info()).unwrap();
             let id = update.head();
             update.record(crate::Event::default());

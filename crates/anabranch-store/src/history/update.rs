@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use super::audited_record::Pending;
 use super::batch::Batch;
 use super::branch::{BranchRecord, BranchView, Ref, Reset};
-use super::commit::{CommitId, CommitInfo, Intake};
+use super::commit::{CommitId, CommitInfo, MergeParents};
 use super::draft::Draft;
 use super::point::Snapshot;
-use super::tracked::Pending;
 use super::volume::{VersionId, Volume};
 use crate::backend::Object;
 use crate::gc::Root;
@@ -49,7 +49,7 @@ impl Update {
             store.require_current(&staged.base.hold)?;
             panic!("the draft is of another commit");
         }
-        let lineage = (Some(parent.id), Intake::default());
+        let lineage = (Some(parent.id), MergeParents::default());
         let commit = store.add_commit(&mut staged.batch, lineage, staged.id, name, info);
         let commit = commit.map_err(explain)?;
         self.head = Some((parent.id, commit.id));
@@ -61,7 +61,7 @@ impl Update {
     pub fn commit_volume(
         &mut self,
         volume: &Volume,
-        intake: Intake,
+        intake: MergeParents,
         info: CommitInfo,
     ) -> Result<()> {
         let BranchView { store, name, record, .. } = &self.branch;
@@ -204,7 +204,7 @@ impl Store {
         let (mut batch, mut whole) = (Batch::new(self), parents.into_iter());
         let first = whole.next();
         let bases = first.into_iter().collect();
-        let lineage = (first, Intake { whole: whole.collect(), partial: Vec::new(), bases });
+        let lineage = (first, MergeParents { whole: whole.collect(), partial: Vec::new(), bases });
         let commit = self.add_commit(&mut batch, lineage, volume.stored_id(), "", info);
         let commit = commit.map_err(|error| volume.explain(error))?;
         batch.flush()?;

@@ -4,13 +4,13 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anabranch_store::group::Quorum;
+use anabranch_store::group::BatchTarget;
 use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// After a commit that served this many runs, the next waits to grow as large.
-const CROWD: usize = 3;
-const CROWD_WAIT: Duration = Duration::from_millis(5);
+const MIN_RUNS: usize = 3;
+const RUNS_WAIT: Duration = Duration::from_millis(5);
 /// A task's writes are saved in the background, and their step's checkpoint is close behind.
 const CHECKPOINT_WAIT: Duration = Duration::from_millis(1);
 /// Each wait in vain doubles the number of writes that do not wait, up to this.
@@ -32,29 +32,29 @@ impl RunWrite {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Habit {
+struct BatchStats {
     /// The size of the last commit, if that served a crowd.
     crowd: usize,
     to_skip: u32,
     last_skipped: u32,
 }
 
-pub(super) struct BatchDelay(Cache<String, Habit>);
+pub(super) struct BatchDelay(Cache<String, BatchStats>);
 
 impl BatchDelay {
     pub fn new() -> Self {
         Self(Cache::new(BRANCHES))
     }
 
-    pub fn quorum(&self, branch: &str, step: Option<RunWrite>) -> Quorum {
+    pub fn batch_target(&self, branch: &str, step: Option<RunWrite>) -> BatchTarget {
         match (step, self.0.get(branch).unwrap_or_default()) {
-            (Some(_), Habit { crowd: count @ 1.., .. }) => {
-                Quorum { count, longest_wait: CROWD_WAIT }
+            (Some(_), BatchStats { crowd: count @ 1.., .. }) => {
+                BatchTarget { count, longest_wait: RUNS_WAIT }
             }
-            (Some(RunWrite { expects_checkpoint: true, .. }), Habit { to_skip: 0, .. }) => {
-                Quorum { count: 2, longest_wait: CHECKPOINT_WAIT }
+            (Some(RunWrite { expects_checkpoint: true, .. }), BatchStats { to_skip: 0, .. }) => {
+                BatchTarget { count: 2, longest_wait: CHECKPOINT_WAIT }
             }
-            _ => Quorum::default(),
+            _ => BatchTarget::default(),
         }
     }
 
@@ -62,7 +62,8 @@ impl BatchDelay {
     pub fn note_commit(&self, branch: &str, steps: &[Option<RunWrite>]) {
         let old = self.0.get(branch).unwrap_or_default();
         let runs: HashSet<_> = steps.iter().flatten().map(|step| step.run).collect();
-        let mut new = Habit { crowd: if runs.len() >= CROWD { steps.len() } else { 0 }, ..old };
+        let mut new =
+            BatchStats { crowd: if runs.len() >= MIN_RUNS { steps.len() } else { 0 }, ..old };
         match steps {
             [Some(RunWrite { expects_checkpoint: true, .. })] if old.to_skip > 0 => {
                 new.to_skip -= 1
@@ -90,10 +91,12 @@ mod tests {
             (BatchDelay::new(), Some(RunWrite { run: 1, expects_checkpoint: true }));
         let waits = |commit: &[Option<RunWrite>]| {
             let one = |_: &u32| {
-                let quorum = batch_delay.quorum("main", writes);
-                batch_delay
-                    .note_commit("main", if quorum.count > 1 { commit } else { &commit[..1] });
-                quorum.count > 1
+                let batch_target = batch_delay.batch_target("main", writes);
+                batch_delay.note_commit(
+                    "main",
+                    if batch_target.count > 1 { commit } else { &commit[..1] },
+                );
+                batch_target.count > 1
             };
             (0..1000).filter(one).count()
         };

@@ -74,7 +74,7 @@ impl Tables<'_> {
     }
 
     /// Whether going on from its newest checkpoints may take the commit.
-    pub fn stands_on(&self, name: &str, commit: CommitId) -> Result<bool> {
+    pub fn depends_on(&self, name: &str, commit: CommitId) -> Result<bool> {
         let Some(thread) = self.find_thread(name)? else { return Ok(false) };
         let select = "WITH newest AS (SELECT ns, max(id) AS id FROM checkpoints WHERE thread = ?1 GROUP BY ns)
             SELECT 1 FROM newest JOIN checkpoints USING (ns, id) WHERE thread = ?1 AND (instr(data_ref, ?2) OR data_commit = ?3)

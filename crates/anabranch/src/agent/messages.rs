@@ -51,7 +51,7 @@ impl Message {
     }
 
     /// What stays the same when a framework turns a dictionary into a message and gives it an id.
-    fn essence(&self) -> (String, String, Option<String>) {
+    fn identity_key(&self) -> (String, String, Option<String>) {
         (self.role.clone(), self.content.clone(), self.tool_call_id.clone())
     }
 }
@@ -88,8 +88,10 @@ impl Tables<'_> {
             });
         })?;
         let identified: HashSet<_> =
-            seen.iter().filter(|m| m.id.is_some()).map(Message::essence).collect();
-        messages.retain(|message| message.id.is_some() || !identified.contains(&message.essence()));
+            seen.iter().filter(|m| m.id.is_some()).map(Message::identity_key).collect();
+        messages.retain(|message| {
+            message.id.is_some() || !identified.contains(&message.identity_key())
+        });
         Ok(messages)
     }
 }

@@ -38,4 +38,4 @@ pub(crate) use task_records::Published;
 pub use task_records::{FailedAttempt, PublishCall};
 pub use transcript::{Transcript, TranscriptEntry, TranscriptWrite};
 pub(crate) use transfer::ContentCache;
-pub(crate) use volume::{Agents, Writer};
+pub(crate) use volume::{AgentVolumes, Writer};

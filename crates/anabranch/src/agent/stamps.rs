@@ -45,12 +45,12 @@ impl Tables<'_> {
     }
 
     /// Makes a thread count as changed here.
-    pub fn sign(&self, name: &str) -> Result<()> {
+    pub fn stamp_anew(&self, name: &str) -> Result<()> {
         self.stamp(self.ensure_thread(name)?)
     }
 
     /// The threads that `source` has changed, each with whether it has changed here too.
-    pub fn news_from(&self, source: &Tables<'_>) -> Result<Vec<(String, bool)>> {
+    pub fn changes_in(&self, source: &Tables<'_>) -> Result<Vec<(String, bool)>> {
         let (ours, theirs) = (Ticks::of(self, "ticks")?, Ticks::of(source, "ticks")?);
         let mut news = Vec::new();
         if ours.lacks_any_of(&theirs) {
@@ -71,7 +71,7 @@ impl Tables<'_> {
         Ok(news)
     }
 
-    pub fn learn_from(&self, source: &Tables<'_>) -> Result<()> {
+    pub fn merge_stamps(&self, source: &Tables<'_>) -> Result<()> {
         let learn =
             "INSERT INTO ticks VALUES (?1, ?2) ON CONFLICT DO UPDATE SET tick = ?2 WHERE tick < ?2";
         self.copy_rows(source, "SELECT * FROM ticks", [], learn)

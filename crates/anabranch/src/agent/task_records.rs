@@ -22,7 +22,7 @@ impl PublishCall {
     }
 
     /// Whether they are from parallel tasks of one step.
-    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+    pub(crate) fn is_parallel_to(&self, other: &Self) -> bool {
         self.path.iter().zip(&other.path).find(|(a, b)| a != b).is_some_and(|(a, b)| a.0 == b.0)
     }
 }

@@ -85,7 +85,7 @@ impl Writer {
     }
 }
 
-pub(crate) struct Agents {
+pub(crate) struct AgentVolumes {
     pub store: Store,
     pool: Pool<VolumeConnection>,
     cache: PartCache,
@@ -94,7 +94,7 @@ pub(crate) struct Agents {
     batch_delay: BatchDelay,
 }
 
-impl Agents {
+impl AgentVolumes {
     pub fn new(store: Store, cache_bytes: usize) -> Self {
         Self {
             cache: PartCache::new(store.clone(), cache_bytes),
@@ -241,7 +241,7 @@ impl Agents {
         let reply = queue.submit_with(
             request,
             || (),
-            self.batch_delay.quorum(branch, step),
+            self.batch_delay.batch_target(branch, step),
             |requests| {
                 let steps: Vec<_> = requests.iter().map(|request| request.step).collect();
                 self.batch_delay.note_commit(branch, &steps);

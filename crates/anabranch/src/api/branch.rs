@@ -73,7 +73,7 @@ impl Branch {
 
     #[doc(hidden)]
     pub fn waits_for_a_network(&self) -> bool {
-        self.db.is_far()
+        self.db.is_remote()
     }
 
     pub(super) fn is_on_a_server(&self) -> bool {

@@ -6,7 +6,7 @@ use anabranch_store::{CommitInfo, Error, Result};
 use super::branch::Branch;
 use super::database::Database;
 use super::remote::Located::{self, Here, There};
-use super::remote::{Action, Place, RemoteConnection, misplaced};
+use super::remote::{Action, Place, RemoteConnection, mixed_local_and_remote};
 use crate::protocol::Keep;
 use crate::sql::{Mode, Params, RowSink, Rows, Session, Target, Value};
 
@@ -92,7 +92,7 @@ impl Connection {
     pub(super) fn session(&mut self) -> Result<&mut Session> {
         match &mut self.0 {
             Here(local) => local.session(),
-            There(_) => Err(misplaced()),
+            There(_) => Err(mixed_local_and_remote()),
         }
     }
 
@@ -135,7 +135,7 @@ impl Connection {
     ) -> Result<Rows> {
         match &mut self.0 {
             Here(local) => local.session()?.stream(sql, &params.into(), sink),
-            There(_) => self.execute(sql, params)?.pour_into(sink),
+            There(_) => self.execute(sql, params)?.write_to(sink),
         }
     }
 

@@ -12,7 +12,7 @@ use super::engine::{Engine, MAIN, Slot};
 use super::login::Login;
 use super::options::Options;
 use super::remote::Located::{self, Here, There};
-use super::remote::misplaced;
+use super::remote::mixed_local_and_remote;
 use crate::context::Context;
 use crate::protocol::{Client, Clients, Dial};
 use crate::rights::{Caller, Identity};
@@ -118,12 +118,12 @@ impl Database {
         }
     }
 
-    pub(super) fn is_far(&self) -> bool {
+    pub(super) fn is_remote(&self) -> bool {
         self.0.storage.here().map_or(true, |slot| slot.is_remote)
     }
 
     pub(super) fn remote(&self) -> Result<&Arc<Client>> {
-        self.client().ok_or_else(misplaced)
+        self.client().ok_or_else(mixed_local_and_remote)
     }
 
     pub(super) fn with(

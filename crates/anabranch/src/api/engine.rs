@@ -11,7 +11,7 @@ use anabranch_store::{
 
 use super::maintenance::Background;
 use super::options::Options;
-use crate::agent::{self, Agents};
+use crate::agent::{self, AgentVolumes};
 use crate::context::Context;
 use crate::protocol::closed;
 use crate::rights::{Caller, PolicyCache};
@@ -24,7 +24,7 @@ const LONGEST_CLOSE: std::time::Duration = std::time::Duration::from_secs(5);
 pub(super) struct Engine {
     pub store: Store,
     pub sql: Arc<SqlEngine>,
-    pub agents: Arc<Agents>,
+    pub agents: Arc<AgentVolumes>,
     /// Works for the database itself.
     pub context: Arc<Context>,
 }
@@ -36,7 +36,7 @@ impl Engine {
             let info = CommitInfo { actor, message, ..CommitInfo::default() };
             Ok(Seed { branch: MAIN, main: new_image("")?, agent: new_image(agent::SCHEMA)?, info })
         })?;
-        let agents = Arc::new(Agents::new(store.clone(), options.value_cache_bytes()));
+        let agents = Arc::new(AgentVolumes::new(store.clone(), options.value_cache_bytes()));
         let (readers, lock_timeout) = (Arc::default(), options.timeout);
         let context = Arc::new(Context {
             store: store.clone(),
@@ -117,7 +117,7 @@ impl Slot {
     pub fn open(backend: Arc<dyn Backend>, options: &Options) -> Result<Self> {
         Ok(Self {
             process: Process::current(),
-            is_remote: backend.pace().is_remote,
+            is_remote: backend.timings().is_remote,
             backend: Arc::downgrade(&backend),
             engine: RwLock::new(Some(Arc::new(Engine::open(backend, options)?))),
             child: OnceLock::new(),

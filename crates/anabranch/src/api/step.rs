@@ -4,7 +4,7 @@ use anabranch_store::{Result, Update};
 
 use super::connection::Transaction;
 use super::operations::BranchPermit;
-use super::remote::misplaced;
+use super::remote::mixed_local_and_remote;
 use super::thread::{Position, State, StoredState, Thread, ThreadCheckpoint, append};
 use crate::agent::{Checkpoint, Writer, new_checkpoint_id};
 use crate::rights::CHECKPOINTS;
@@ -67,7 +67,8 @@ impl Step {
 
     pub(super) fn commit_here(self, permit: &BranchPermit, state: &StoredState) -> Result<String> {
         let Self { thread, mut transaction, next, .. } = self;
-        let ((id, position), agents) = (next.ok_or_else(misplaced)?, &permit.context.agents);
+        let ((id, position), agents) =
+            (next.ok_or_else(mixed_local_and_remote)?, &permit.context.agents);
         transaction.0.session()?.commit_with(|mut update: Update| {
             let _lock = agents.lock(thread.branch.name())?;
             let view = thread.branch.view()?;

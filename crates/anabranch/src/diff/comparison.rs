@@ -9,14 +9,14 @@ use super::Row;
 use super::candidates::Candidates;
 use super::pages::{self, Roots, TreePages};
 use super::pairing::{TablePair, pair_tables};
-use super::reading::{Readers, Reading};
+use super::reading::{Readers, VolumeReader};
 use super::rows::{RowChange, RowCursor};
 use super::schema::{Content, Storage, Table};
 use crate::sql::{Value, quote_identifier};
 
 pub(crate) struct Comparison {
     /// The older and the newer.
-    pub sides: [Reading; 2],
+    pub sides: [VolumeReader; 2],
     pub pairs: Vec<TablePair>,
     /// For each pair. `None` where every row must be compared.
     changed: Vec<Option<TreePages>>,
@@ -63,7 +63,7 @@ fn trees(from: &Table, to: &Table) -> Vec<Roots> {
 
 /// Whether an index without rows of its own only has its pages in other places, as creating or
 /// dropping any table can cause. A real change shows in the first rows that are read.
-fn has_only_moved(sides: &[Reading; 2], pair: &TablePair) -> Result<bool> {
+fn has_only_moved(sides: &[VolumeReader; 2], pair: &TablePair) -> Result<bool> {
     let Some((from, to)) = pair.both() else { return Ok(false) };
     let Storage::Virtual { shadows, content: Content::External(_) | Content::Unreadable } =
         &to.storage

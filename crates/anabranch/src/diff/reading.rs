@@ -34,7 +34,7 @@ impl Default for Readers {
     }
 }
 
-pub(crate) struct Reading {
+pub(crate) struct VolumeReader {
     readers: Arc<Readers>,
     inner: Option<VolumeConnection>,
     pub volume: Volume,
@@ -43,7 +43,7 @@ pub(crate) struct Reading {
 }
 
 impl Readers {
-    pub fn open(self: &Arc<Self>, volume: &Volume) -> Result<Reading> {
+    pub fn open(self: &Arc<Self>, volume: &Volume) -> Result<VolumeReader> {
         let inner = match self.pool.take(volume) {
             Some(inner) => inner,
             None => {
@@ -61,18 +61,23 @@ impl Readers {
                 .map_err(|error| inner.explain(error))
         };
         let schema = self.schemas.get_or_insert_with(&volume.schema_id(), read)?;
-        Ok(Reading { readers: self.clone(), inner: Some(inner), volume: volume.clone(), schema })
+        Ok(VolumeReader {
+            readers: self.clone(),
+            inner: Some(inner),
+            volume: volume.clone(),
+            schema,
+        })
     }
 
-    /// What is written is thrown away, unless [`Reading::commit`] is called.
-    pub fn open_writable(self: &Arc<Self>, volume: &Volume) -> Result<Reading> {
+    /// What is written is thrown away, unless [`VolumeReader::commit`] is called.
+    pub fn open_writable(self: &Arc<Self>, volume: &Volume) -> Result<VolumeReader> {
         let reading = self.open(volume)?;
         reading.allow_writes();
         Ok(reading)
     }
 }
 
-impl Reading {
+impl VolumeReader {
     pub fn readers(&self) -> &Arc<Readers> {
         &self.readers
     }
@@ -128,7 +133,7 @@ impl Reading {
     }
 }
 
-impl Deref for Reading {
+impl Deref for VolumeReader {
     type Target = VolumeConnection;
 
     fn deref(&self) -> &VolumeConnection {
@@ -136,7 +141,7 @@ impl Deref for Reading {
     }
 }
 
-impl Drop for Reading {
+impl Drop for VolumeReader {
     fn drop(&mut self) {
         if let Some(inner) = self.inner.take() {
             inner.release();

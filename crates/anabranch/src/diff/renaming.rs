@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anabranch_store::{ErrorKind, Result};
 use rusqlite::Connection;
 
-use super::reading::Reading;
+use super::reading::VolumeReader;
 use super::schema::{Schema, Table};
 use crate::sql::quote_identifier;
 
@@ -67,7 +67,7 @@ pub(crate) fn run(db: &Connection, statements: &[String]) -> Result<()> {
 }
 
 /// The schema under the new names, with its tables in the same order.
-pub(crate) fn renamed(reading: &Reading, names: &[Names]) -> Result<Arc<Schema>> {
+pub(crate) fn renamed(reading: &VolumeReader, names: &[Names]) -> Result<Arc<Schema>> {
     let statements = statements(names);
     if statements.is_empty() {
         return Ok(reading.schema.clone());

@@ -161,13 +161,13 @@ impl Eraser<'_> {
     }
 
     fn erasure_jobs(&self) -> Result<Vec<Job>> {
-        Ok(self.context.store.kept(RECORD)?.unwrap_or_default())
+        Ok(self.context.store.audited_record(RECORD)?.unwrap_or_default())
     }
 
     /// Without an outcome, the job is done. It takes the place of earlier attempts at its subject.
     fn note_job(&self, job: &Job, outcome: Option<&str>) -> Result<()> {
         let event = Event { outcome: outcome.map(str::to_owned), ..job.event.clone() };
-        self.context.store.change_kept(RECORD, vec![event], |jobs: Option<Vec<Job>>| {
+        self.context.store.change_audited_record(RECORD, vec![event], |jobs: Option<Vec<Job>>| {
             let mut jobs = jobs.unwrap_or_default();
             let is_earlier = |it: &Job| it.subject.is_some() && it.subject == job.subject;
             jobs.retain(|it| it.id != job.id && !is_earlier(it));

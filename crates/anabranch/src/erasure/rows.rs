@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::synced_copies::{ErasedRow, Erasing, Followed, Link};
 use crate::diff::Row;
-use crate::diff::reading::{Readers, Reading};
+use crate::diff::reading::{Readers, VolumeReader};
 use crate::diff::schema::{Content, Object, Reference, Schema, Table, all};
 use crate::sql::{Value, quote_identifier as quote, temporary_trigger, trigger_steps};
 
@@ -123,7 +123,7 @@ impl RowSubject {
     }
 
     /// For copies of the tables that `schemas` have had, the newest first.
-    pub fn erasing(&self, schemas: &[Reading], reach: &[Followed]) -> Result<Erasing> {
+    pub fn erasing(&self, schemas: &[VolumeReader], reach: &[Followed]) -> Result<Erasing> {
         let tables =
             || schemas.iter().flat_map(|db| db.schema.tables.iter().map(move |it| (db, it)));
         let own = tables().map(|it| it.1).find(|table| self.is(table));
@@ -174,7 +174,7 @@ impl RowSubject {
 
 /// A table's foreign keys, each with what a delete does along it.
 fn with_actions<'a>(
-    db: &Reading,
+    db: &VolumeReader,
     table: &'a Table,
 ) -> Result<impl Iterator<Item = (&'a Reference, String)> + use<'a>> {
     let select =
@@ -254,7 +254,7 @@ impl RowEraser {
         Ok((was_there, work.commit(None)?))
     }
 
-    fn delete_rows(&mut self, subject: &RowSubject, work: &Reading) -> Result<bool> {
+    fn delete_rows(&mut self, subject: &RowSubject, work: &VolumeReader) -> Result<bool> {
         let mut pending = Vec::new();
         for table in work.schema.tables.iter().filter(|table| subject.is(table)) {
             let name_here = |(name, id, _): &(String, u64, Value)| {
@@ -338,7 +338,12 @@ impl RowEraser {
 
     /// A search index keeps the words of deleted rows, and the planner's statistics keep sample
     /// rows. So this is done even in a version that no longer has the row.
-    fn purge_indexes(&mut self, work: &Reading, affected: &[String], fed: &[String]) -> Result<()> {
+    fn purge_indexes(
+        &mut self,
+        work: &VolumeReader,
+        affected: &[String],
+        fed: &[String],
+    ) -> Result<()> {
         let is_affected =
             |name: &str| affected.iter().chain(fed).any(|it| it.eq_ignore_ascii_case(name));
         for table in

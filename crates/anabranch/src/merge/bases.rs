@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anabranch_store::{CommitId, Error, ErrorKind, MergeBase, Result, Volume};
 
-use super::conflict::{ConflictHandler, Policy};
+use super::conflict::{ConflictHandler, ConflictPolicy};
 use super::three_way::three_way;
 use crate::context::Context;
 
@@ -88,7 +88,7 @@ impl MergeBases<'_> {
         only: Option<&[String]>,
     ) -> Result<Volume> {
         let base = self.volume(&self.0.store.merge_base(&[commit], heads)?)?;
-        let mut handler = ConflictHandler::new(Policy::Base, "one base");
+        let mut handler = ConflictHandler::new(ConflictPolicy::Base, "one base");
         let merged = three_way(
             &self.0.readers,
             [&base, &self.data_of(commit)?, volume],

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use anabranch_store::{Error, Result};
 
-use super::conflict::Policy;
+use super::conflict::ConflictPolicy;
 use super::json;
 use super::plan::ColumnPlan;
 use crate::sql::{MergeRule, Value};
@@ -62,7 +62,7 @@ fn sum([base, source, target]: [&Value; 3]) -> Result<Option<Value>> {
 pub(super) fn merge(
     column: &ColumnPlan,
     values: [&Value; 3],
-    policy: Policy<'_>,
+    policy: ConflictPolicy<'_>,
 ) -> Result<Outcome> {
     let [_, source, target] = values;
     let picks = |pick_source: bool| Some(if pick_source { source } else { target }.clone());
@@ -71,7 +71,7 @@ pub(super) fn merge(
         Some(MergeRule::Max) => compare(source, target).and_then(|order| picks(order.is_gt())),
         Some(MergeRule::Min) => compare(source, target).and_then(|order| picks(order.is_lt())),
         Some(rule @ (MergeRule::Source | MergeRule::Target))
-            if !matches!(policy, Policy::Impartial) =>
+            if !matches!(policy, ConflictPolicy::Symmetric) =>
         {
             picks(rule == MergeRule::Source)
         }

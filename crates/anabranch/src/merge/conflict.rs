@@ -206,17 +206,17 @@ pub(super) fn stopped_by(conflicts: Vec<Conflict>) -> Error {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Policy<'a> {
+pub(super) enum ConflictPolicy<'a> {
     User(&'a OnConflict),
     /// For merging bases: going back to their base makes a later disagreement a conflict again.
     Base,
     /// For catching up, where the sides have changed places and so nothing may favour one.
-    Impartial,
+    Symmetric,
 }
 
 /// The conflicts of one three-way merge.
 pub(super) struct ConflictHandler<'a> {
-    pub policy: Policy<'a>,
+    pub policy: ConflictPolicy<'a>,
     fork: &'a str,
     /// Of whoever is shown the conflicts.
     pub viewer: Option<&'a Rights>,
@@ -232,7 +232,7 @@ pub(super) struct ConflictHandler<'a> {
 }
 
 impl<'a> ConflictHandler<'a> {
-    pub fn new(policy: Policy<'a>, fork: &'a str) -> Self {
+    pub fn new(policy: ConflictPolicy<'a>, fork: &'a str) -> Self {
         Self {
             policy,
             fork,
@@ -261,11 +261,11 @@ impl<'a> ConflictHandler<'a> {
         let (conflict, is_partial) = self.shown(conflict);
         self.hides_changes = true;
         let resolution = match self.policy {
-            Policy::User(OnConflict::Fail) | Policy::Impartial => Resolution::Fail,
-            Policy::User(OnConflict::Source) => Resolution::Source,
-            Policy::User(OnConflict::Target) => Resolution::Target,
-            Policy::User(OnConflict::With(resolve)) => resolve(&conflict)?,
-            Policy::Base => Resolution::With(conflict.base.clone()),
+            ConflictPolicy::User(OnConflict::Fail) | ConflictPolicy::Symmetric => Resolution::Fail,
+            ConflictPolicy::User(OnConflict::Source) => Resolution::Source,
+            ConflictPolicy::User(OnConflict::Target) => Resolution::Target,
+            ConflictPolicy::User(OnConflict::With(resolve)) => resolve(&conflict)?,
+            ConflictPolicy::Base => Resolution::With(conflict.base.clone()),
         };
         // It would lack the hidden columns.
         if let (Resolution::With(Side::Row(_)), true, Some(rights)) =

@@ -14,14 +14,14 @@ use super::plan::{
     BASE, ColumnPlan, SOURCE, TARGET, TablePlan, changed_side, merged, schema_conflict,
 };
 use crate::diff::pairing::TablePair;
-use crate::diff::reading::Reading;
+use crate::diff::reading::VolumeReader;
 use crate::diff::renaming::{self, counterpart, set_aside};
 use crate::diff::schema::{Object, Schema, Table};
 use crate::sql::{Catalog, is_same_sql, quote_identifier as quote};
 
 /// The three schemas under the merged names.
 pub(super) struct Schemas<'a> {
-    sides: [&'a Reading; 3],
+    sides: [&'a VolumeReader; 3],
     renamed: [Arc<Schema>; 3],
     plans: &'a [TablePlan],
     only: Option<&'a [String]>,
@@ -52,7 +52,7 @@ fn is_refusal(error: &Error) -> bool {
 
 impl<'a> Schemas<'a> {
     pub fn new(
-        sides: [&'a Reading; 3],
+        sides: [&'a VolumeReader; 3],
         plans: &'a [TablePlan],
         only: Option<&'a [String]>,
     ) -> Result<Self> {
@@ -71,7 +71,7 @@ impl<'a> Schemas<'a> {
     }
 
     /// Runs all of the statements or none. The inner error is SQLite's refusal.
-    fn attempt(&self, work: &Reading, statements: &[String]) -> Result<Result<()>> {
+    fn attempt(&self, work: &VolumeReader, statements: &[String]) -> Result<Result<()>> {
         work.run("SAVEPOINT attempt")?;
         // SQLite would take the quoted name of a dropped column for a string.
         let drops = self.plans.iter().flat_map(|plan| &plan.columns).any(|column| !column.kept);
@@ -237,7 +237,7 @@ impl<'a> Schemas<'a> {
     /// `None` if a conflict leaves no schema to merge the rows into.
     pub fn apply(
         &self,
-        work: &Reading,
+        work: &VolumeReader,
         in_source: &[TablePair],
         handler: &mut ConflictHandler<'_>,
     ) -> Result<Option<Applied>> {
@@ -335,7 +335,7 @@ impl<'a> Schemas<'a> {
     /// Makes what had to wait for the rows.
     pub fn finish(
         &self,
-        work: &Reading,
+        work: &VolumeReader,
         late: &[Object],
         handler: &mut ConflictHandler<'_>,
     ) -> Result<()> {

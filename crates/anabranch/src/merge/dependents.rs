@@ -8,12 +8,12 @@ use rusqlite::config::DbConfig;
 
 use super::conflict::ConflictHandler;
 use super::plan::{SOURCE, TARGET, TablePlan, schema_conflict};
-use crate::diff::reading::Reading;
+use crate::diff::reading::VolumeReader;
 use crate::diff::schema::all;
 use crate::sql::quote_identifier as quote;
 
 /// Compiles with triggers and foreign keys, and takes no quoted name for a string.
-fn refusal(db: &Reading, statement: &str) -> Result<Option<Error>> {
+fn refusal(db: &VolumeReader, statement: &str) -> Result<Option<Error>> {
     let was_lenient = db.db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML)?;
     let configure = |strict: bool| {
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, strict)?;
@@ -30,7 +30,7 @@ fn refusal(db: &Reading, statement: &str) -> Result<Option<Error>> {
 }
 
 /// For a read, an insert, an update and a delete, why it does not compile.
-fn refusals(db: &Reading, name: &str) -> Result<Vec<Option<Error>>> {
+fn refusals(db: &VolumeReader, name: &str) -> Result<Vec<Option<Error>>> {
     let table = format!("main.{}", quote(name));
     if let Some(error) = refusal(db, &format!("SELECT * FROM {table}"))? {
         return Ok(vec![Some(error); 4]);
@@ -47,8 +47,8 @@ fn refusals(db: &Reading, name: &str) -> Result<Vec<Option<Error>>> {
 
 /// Stops at each table and view that refuses a statement which both sides accept.
 pub(super) fn check(
-    work: &Reading,
-    sides: [&Reading; 3],
+    work: &VolumeReader,
+    sides: [&VolumeReader; 3],
     plans: &[TablePlan],
     handler: &mut ConflictHandler<'_>,
 ) -> Result<()> {

@@ -4,7 +4,9 @@
 //! changes are merged on top of the result, which costs what they changed and not what the merge
 //! did. Only if that keeps failing is the lock held throughout, so neither side starves.
 
-use anabranch_store::{CommitId, CommitInfo, Error, Event, Head, Intake, Result, Snapshot, Update};
+use anabranch_store::{
+    CommitId, CommitInfo, Error, Event, Head, MergeParents, Result, Snapshot, Update,
+};
 
 use super::merged::Merged;
 use super::merger::Check;
@@ -117,7 +119,7 @@ impl MergeJob<'_> {
             || merged.main.id() != merged.target.main()?.volume.id()
         {
             let bases = merged.heads.iter().flat_map(|(_, base)| base.commits.clone()).collect();
-            update.commit_volume(&merged.main, Intake { whole, partial, bases }, info)?;
+            update.commit_volume(&merged.main, MergeParents { whole, partial, bases }, info)?;
         }
         update.set_agent_volume(&merged.agent);
         let head = update.head();

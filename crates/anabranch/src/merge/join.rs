@@ -3,7 +3,7 @@
 use anabranch_store::{CommitInfo, Error, Result, Snapshot};
 
 use super::bases::MergeBases;
-use super::conflict::{ConflictHandler, Policy, stopped_by};
+use super::conflict::{ConflictHandler, ConflictPolicy, stopped_by};
 use super::options::OnConflict;
 use super::three_way::three_way;
 use crate::context::Context;
@@ -27,7 +27,7 @@ pub(crate) fn join(
         let base = MergeBases(context)
             .volume(&context.store.merge_base(&[source.commit.id], &ids[..taken])?)?;
         let name = source.commit.info.origin.node.as_deref().unwrap_or("the thread");
-        let mut handler = ConflictHandler::new(Policy::User(on_conflict), name);
+        let mut handler = ConflictHandler::new(ConflictPolicy::User(on_conflict), name);
         handler.viewer = Some(viewer);
         volume = three_way(&context.readers, [&base, &source.volume, &volume], None, &mut handler)?;
         conflicts.append(&mut handler.open);

@@ -5,7 +5,7 @@ use anabranch_store::{
 };
 
 use super::bases::MergeBases;
-use super::conflict::{ConflictHandler, Policy, stopped_by};
+use super::conflict::{ConflictHandler, ConflictPolicy, stopped_by};
 use super::job::MergeJob;
 use super::options::{MergeResult, Skipped};
 use super::permission::Transfer;
@@ -56,7 +56,8 @@ impl MergeJob<'_> {
                 Source::Revert(_, commit, _) => format!("before {}", commit.commit.id),
                 Source::Publication(publishing) => publishing.request.thread.clone(),
             };
-            let mut handler = ConflictHandler::new(Policy::User(&self.options.on_conflict), &name);
+            let mut handler =
+                ConflictHandler::new(ConflictPolicy::User(&self.options.on_conflict), &name);
             handler.viewer = Some(rights);
             let skips = self.options.skip_failures;
             let error = match self.take_in(source, rights, &mut merged, &mut handler) {
@@ -222,7 +223,8 @@ impl MergeJob<'_> {
 
     /// Adds what the target has gained since. `None` if the merge must be worked out again.
     pub(super) fn catch_up(&self, mut merged: Merged, now: BranchView) -> Result<Option<Merged>> {
-        let (old, mut handler) = (&merged.target, ConflictHandler::new(Policy::Impartial, ""));
+        let (old, mut handler) =
+            (&merged.target, ConflictHandler::new(ConflictPolicy::Symmetric, ""));
         if old.record.id != now.record.id {
             return Ok(None);
         }

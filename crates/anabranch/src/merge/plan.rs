@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_store::Result;
 
-use super::conflict::{Conflict, ConflictHandler, ConflictKind, Policy};
+use super::conflict::{Conflict, ConflictHandler, ConflictKind, ConflictPolicy};
 use crate::diff::pairing::{TablePair, pair_up};
 use crate::diff::renaming::Names;
 use crate::diff::schema::{Column, Table};
@@ -165,7 +165,9 @@ pub(super) fn plan(
             columns: Vec::new(),
         };
         let is_named = |name: &String| match handler.policy {
-            Policy::Base => plan.name_in_source().is_some_and(|own| own.eq_ignore_ascii_case(name)),
+            ConflictPolicy::Base => {
+                plan.name_in_source().is_some_and(|own| own.eq_ignore_ascii_case(name))
+            }
             _ => plan.is_called(name),
         };
         plan.selected = only.is_none_or(|names| names.iter().any(is_named));
@@ -263,7 +265,7 @@ fn plan_columns(
         }
         let rules = versions.map(|column| column?.rule);
         let rule = changed_side(rules, |a, b| a == b).map(|side| rules[side]);
-        if rule.is_none() && kept && !matches!(handler.policy, Policy::Base) {
+        if rule.is_none() && kept && !matches!(handler.policy, ConflictPolicy::Base) {
             let shown = rules.map(|rule| rule.map(|rule| rule.to_string()));
             let what = "The sides gave the column different merge rules";
             handler.stop(

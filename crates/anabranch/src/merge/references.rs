@@ -11,7 +11,7 @@ use super::conflict::{Conflict, ConflictHandler, ConflictKind};
 use crate::diff::Comparison;
 use crate::diff::bag::digest;
 use crate::diff::pairing::TablePair;
-use crate::diff::reading::{Reading, Record};
+use crate::diff::reading::{Record, VolumeReader};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::{Reference, Table};
 use crate::sql::{Value, quote_identifier as quote};
@@ -35,7 +35,7 @@ fn parent_columns(reference: &Reference, parent: &Table) -> Option<Vec<usize>> {
 }
 
 impl<'a> Link<'a> {
-    fn new(db: &Reading, child: &'a Table, reference: &'a Reference) -> Result<Self> {
+    fn new(db: &VolumeReader, child: &'a Table, reference: &'a Reference) -> Result<Self> {
         let own: Vec<_> = reference
             .columns
             .iter()
@@ -82,7 +82,7 @@ impl<'a> Link<'a> {
         Ok(Self { child, reference, is_orphan, by_parent_key })
     }
 
-    fn is_orphan(&self, db: &Reading, record: &Record) -> Result<bool> {
+    fn is_orphan(&self, db: &VolumeReader, record: &Record) -> Result<bool> {
         let (place, params) = match (&self.child.rowid, self.child.key_of(&record.values)) {
             (Some(rowid), _) => (format!("{rowid} = ?"), vec![record.rowid.into()]),
             (None, key) => (self.child.key_condition(), key.unwrap_or_default()),
@@ -99,7 +99,7 @@ impl<'a> Link<'a> {
 
     fn orphans(
         &self,
-        db: &Reading,
+        db: &VolumeReader,
         select: &str,
         params: &[Value],
         found: &mut Vec<Record>,
@@ -177,7 +177,7 @@ impl<'a> Link<'a> {
 /// `merged` compares the target with the result. `earlier` are the base and the source.
 pub(super) fn check(
     merged: &Comparison,
-    earlier: [&Reading; 2],
+    earlier: [&VolumeReader; 2],
     handler: &mut ConflictHandler<'_>,
 ) -> Result<()> {
     let [target, result] = &merged.sides;
@@ -227,20 +227,30 @@ pub(super) fn check(
 }
 
 /// The row of another version that has the same key, or without one the same rowid.
-fn twin(db: &Reading, table: &Table, child: &Table, record: &Record) -> Result<Option<Record>> {
+fn twin(
+    db: &VolumeReader,
+    table: &Table,
+    child: &Table,
+    record: &Record,
+) -> Result<Option<Record>> {
     match child.key_of(&record.values).filter(|key| key.len() == table.key.len()) {
         Some(key) => db.by_key(table, &key),
         None => db.by_rowid(table, record.rowid),
     }
 }
 
-fn was_orphan(old: &Link<'_>, target: &Reading, child: &Table, orphan: &Record) -> Result<bool> {
+fn was_orphan(
+    old: &Link<'_>,
+    target: &VolumeReader,
+    child: &Table,
+    orphan: &Record,
+) -> Result<bool> {
     twin(target, old.child, child, orphan)?.map_or(Ok(false), |twin| old.is_orphan(target, &twin))
 }
 
-fn conflict(link: &Link<'_>, orphan: &Record, versions: [&Reading; 3]) -> Result<Conflict> {
+fn conflict(link: &Link<'_>, orphan: &Record, versions: [&VolumeReader; 3]) -> Result<Conflict> {
     let Link { child, reference, .. } = *link;
-    let row = |db: &Reading| -> Result<_> {
+    let row = |db: &VolumeReader| -> Result<_> {
         let table = db
             .schema
             .tables

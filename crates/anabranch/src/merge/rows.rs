@@ -3,21 +3,21 @@
 use anabranch_store::Result;
 
 use super::cells::{self, Outcome};
-use super::conflict::{Conflict, ConflictHandler, ConflictKind, Policy, Resolution, Side};
+use super::conflict::{Conflict, ConflictHandler, ConflictKind, ConflictPolicy, Resolution, Side};
 use super::keyless::Keyless;
 use super::plan::{BASE, ColumnPlan, SOURCE, TARGET, TablePlan};
 use super::three_way::TargetChanges;
 use super::undecided;
 use super::writer::{Cells, Versions, Writer};
 use crate::diff::Comparison;
-use crate::diff::reading::Reading;
+use crate::diff::reading::VolumeReader;
 use crate::diff::rows::RowChange;
 use crate::sql::{MergeRule, Value};
 
 pub(super) struct TableMerge<'a, 'j> {
     pub plan: &'a TablePlan,
     pub in_source: &'a Comparison,
-    pub target: &'a Reading,
+    pub target: &'a VolumeReader,
     pub in_target: &'a TargetChanges<'a>,
     pub writer: Writer<'a>,
     pub handler: &'a mut ConflictHandler<'j>,
@@ -179,7 +179,7 @@ impl TableMerge<'_, '_> {
                     )
                 }
                 None if source.is_same(target) && column.rule != Some(MergeRule::Sum) => continue,
-                None if matches!(self.handler.policy, Policy::Base) => {
+                None if matches!(self.handler.policy, ConflictPolicy::Base) => {
                     let is_key =
                         self.plan.table().key.iter().any(|key| Some(key.0) == column.target);
                     cells[index] = (!is_key).then(|| undecided::marker([source, target]));

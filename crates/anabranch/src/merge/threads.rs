@@ -41,7 +41,7 @@ pub(super) fn merge_threads(
     let (taken, draft) = context.agents.read_volume(source.clone(), head, |source| {
             context.agents.edit(target.clone(), writer, |target| {
                 let mut taken = 0;
-                for (thread, changed_here_too) in target.news_from(source)? {
+                for (thread, changed_here_too) in target.changes_in(source)? {
                     transfer.map(|it| it.require(Object::thread(&thread), Object::table(CHECKPOINTS))).transpose()?;
                     let sides = changed_here_too.then(|| Ok::<_, anabranch_store::Error>([describe(source, &thread)?, describe(target, &thread)?]));
                     let resolution = match sides.transpose()? {
@@ -57,11 +57,11 @@ pub(super) fn merge_threads(
                         taken += 1;
                     }
                     if changed_here_too {
-                        target.sign(&thread)?;
+                        target.stamp_anew(&thread)?;
                     }
                 }
                 merge_items(source, target, handler, transfer)?;
-                target.learn_from(source).map(|()| taken)
+                target.merge_stamps(source).map(|()| taken)
             })
         })?;
     Ok((draft.map_or_else(|| Ok(target.clone()), |draft| draft.save())?, taken))

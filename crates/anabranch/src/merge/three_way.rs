@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anabranch_store::{ErrorKind, Result, Volume, interrupt};
 use rusqlite::params_from_iter;
 
-use super::conflict::{Conflict, ConflictHandler, Policy};
+use super::conflict::{Conflict, ConflictHandler, ConflictPolicy};
 use super::ddl::Schemas;
 use super::plan::{self, BASE, SOURCE, TARGET, TablePlan, changed_side, schema_conflict};
 use super::rows::TableMerge;
@@ -15,7 +15,7 @@ use super::writer::Writer;
 use super::{dependents, references};
 use crate::diff::Comparison;
 use crate::diff::pairing::pair_tables;
-use crate::diff::reading::{Readers, Reading};
+use crate::diff::reading::{Readers, VolumeReader};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::Content;
 use crate::sql::{Value, is_same_sql, quote_identifier as quote};
@@ -37,10 +37,10 @@ impl TargetChanges<'_> {
 
 /// Turns `CHECK` constraints off while it lives. A merged base is only compared with, and may mix
 /// values that no branch ever had together.
-struct Unchecked<'a>(&'a Reading);
+struct Unchecked<'a>(&'a VolumeReader);
 
 impl<'a> Unchecked<'a> {
-    fn on(work: &'a Reading) -> Result<Self> {
+    fn on(work: &'a VolumeReader) -> Result<Self> {
         let unchecked = Self(work);
         work.pragma_update(None, "ignore_check_constraints", true)?;
         Ok(unchecked)
@@ -77,7 +77,7 @@ pub(super) fn three_way(
     };
     let has_references =
         readers.open(&result)?.schema.tables.iter().any(|table| !table.references.is_empty());
-    if has_references && !matches!(handler.policy, Policy::Base) {
+    if has_references && !matches!(handler.policy, ConflictPolicy::Base) {
         let merged = Comparison::new(readers, target, &result)?;
         references::check(&merged, [&readers.open(base)?, &readers.open(source)?], handler)?;
     }
@@ -96,7 +96,7 @@ fn combine_backwards(
     {
         return Ok(None);
     }
-    let mut handler = ConflictHandler::new(Policy::Impartial, "");
+    let mut handler = ConflictHandler::new(ConflictPolicy::Symmetric, "");
     match combine(readers, [base, target, source], None, &mut handler) {
         Err(error)
             if matches!(
@@ -149,7 +149,7 @@ fn combine(
 
     let work = readers.open_writable(target)?;
     let unchecked =
-        matches!(handler.policy, Policy::Base).then(|| Unchecked::on(&work)).transpose()?;
+        matches!(handler.policy, ConflictPolicy::Base).then(|| Unchecked::on(&work)).transpose()?;
     let has_ddl = source.schema_id() != base.schema_id();
     let schemas = has_ddl.then(|| Schemas::new(sides, &plans, only)).transpose()?;
     let applied = match schemas
@@ -201,7 +201,7 @@ fn combine(
     if only.is_none() {
         merge_header(&work, sides, handler)?;
     }
-    if matches!(handler.policy, Policy::Impartial) {
+    if matches!(handler.policy, ConflictPolicy::Symmetric) {
         keep_bookkeeping(&work, sides[SOURCE]).map_err(|error| work.explain(error))?;
     }
     drop(unchecked);
@@ -278,7 +278,7 @@ fn check_drops<'a>(
 
 /// A search index over another table is kept up by triggers, which a merge does not fire.
 fn refresh_indexes(
-    work: &Reading,
+    work: &VolumeReader,
     plans: &[TablePlan],
     is_changed: impl Fn(&TablePlan) -> bool,
     handler: &mut ConflictHandler<'_>,
@@ -311,10 +311,10 @@ fn refresh_indexes(
 
 /// SQLite's own tables are in no diff, and a merge leaves them as the target has them. So where the
 /// sides have changed places, they are copied from `real_target`.
-fn keep_bookkeeping(work: &Reading, real_target: &Reading) -> Result<()> {
+fn keep_bookkeeping(work: &VolumeReader, real_target: &VolumeReader) -> Result<()> {
     for table in &work.schema.bookkeeping {
         let select = format!("SELECT rowid, * FROM main.{table}");
-        let rows = |side: &Reading| {
+        let rows = |side: &VolumeReader| {
             let mut rows = Vec::new();
             side.scan(&select, &[], |record| {
                 rows.push(record.values);
@@ -339,12 +339,13 @@ fn keep_bookkeeping(work: &Reading, real_target: &Reading) -> Result<()> {
 
 /// The two numbers in SQLite's header that belong to the application.
 fn merge_header(
-    work: &Reading,
-    sides: [&Reading; 3],
+    work: &VolumeReader,
+    sides: [&VolumeReader; 3],
     handler: &mut ConflictHandler<'_>,
 ) -> Result<()> {
     for name in ["user_version", "application_id"] {
-        let read = |side: &Reading| side.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+        let read =
+            |side: &VolumeReader| side.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
         let values = [read(sides[BASE])?, read(sides[SOURCE])?, read(sides[TARGET])?];
         match changed_side(values.map(Some), |a, b| a == b) {
             Some(SOURCE) => work.pragma_update(None, name, values[SOURCE])?,

@@ -12,7 +12,7 @@ use super::conflict::{Conflict, ConflictHandler, ConflictKind};
 use super::plan::{TARGET, TablePlan};
 use crate::diff::Row;
 use crate::diff::bag::{Digest, digest};
-use crate::diff::reading::{Reading, Record};
+use crate::diff::reading::{Record, VolumeReader};
 use crate::sql::{Value, quote_identifier as quote};
 
 /// A value for each column of the plan. `None` leaves it as it is, or at its default.
@@ -27,7 +27,7 @@ struct Waiting {
 }
 
 pub(super) struct Writer<'a> {
-    work: &'a Reading,
+    work: &'a VolumeReader,
     plan: &'a TablePlan,
     /// The columns of the plan that make up the key.
     key: Vec<(usize, &'a str)>,
@@ -95,7 +95,7 @@ impl TablePlan {
 type Refusal = Option<(String, bool)>;
 
 impl<'a> Writer<'a> {
-    pub fn new(work: &'a Reading, plan: &'a TablePlan, rebuilt: bool) -> Self {
+    pub fn new(work: &'a VolumeReader, plan: &'a TablePlan, rebuilt: bool) -> Self {
         let (table, version) = (
             plan.table(),
             (0..3).rfind(|&version| plan.versions[version].is_some()).unwrap_or(TARGET),
@@ -318,7 +318,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    pub fn finish(self, target: &Reading, handler: &mut ConflictHandler<'_>) -> Result<()> {
+    pub fn finish(self, target: &VolumeReader, handler: &mut ConflictHandler<'_>) -> Result<()> {
         if let Some(replaced) = &self.replaced {
             target.scan(&self.plan.table().select("1"), &[], |record| {
                 if !replaced.contains(&digest(self.locate(&record).1.iter())) {

@@ -1,5 +1,5 @@
-//! What the front ends show: each result in the one form that the CLI's `--json`, HTTP, MCP, the SQL
-//! functions and Python share.
+//! What the front ends show: rows, changes, conflicts, merges, commits and branches, each in the one
+//! form that the CLI's `--json`, HTTP, MCP, the SQL functions and Python share.
 //!
 //! A field that is added here appears in all the JSON and, under the feature `openapi`, in the
 //! OpenAPI document. The comments on the fields are that document's descriptions. The Python

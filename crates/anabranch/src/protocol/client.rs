@@ -179,10 +179,10 @@ impl Client {
         if self.is_closed.load(Ordering::Relaxed) { Err(closed()) } else { Ok(()) }
     }
 
-    /// `patience` is how long to keep trying to reach the server.
+    /// `retry_timeout` is how long to keep trying to reach the server.
     fn call_within<R: DeserializeOwned>(
         self: &Arc<Self>,
-        patience: Duration,
+        retry_timeout: Duration,
         name: &str,
         delivery: Delivery,
         arguments: &impl Serialize,
@@ -196,11 +196,11 @@ impl Client {
             take_reply: &mut |body| messages::decode(body).map(|it| reply = Some(it)),
             answers: &mut |question| answers(question),
         };
-        self.on_a_lane(patience, call)?;
+        self.on_a_lane(retry_timeout, call)?;
         Ok(reply.expect("a call that succeeds has taken its reply"))
     }
 
-    fn on_a_lane(self: &Arc<Self>, patience: Duration, call: Call<'_>) -> Result<()> {
+    fn on_a_lane(self: &Arc<Self>, retry_timeout: Duration, call: Call<'_>) -> Result<()> {
         self.require_open()?;
         let new = || Lane { id: random_u64(), number: 0, link: None, last_used: Instant::now() };
         let mut lane = self.lanes.lock().unpoisoned().pop().unwrap_or_else(new);
@@ -212,9 +212,9 @@ impl Client {
                 take_reply: &mut |_| Ok(()),
                 answers: &mut no_answers,
             };
-            self.send_until_answered(&mut lane, patience, ping)?;
+            self.send_until_answered(&mut lane, retry_timeout, ping)?;
         }
-        let result = self.send_until_answered(&mut lane, patience, call);
+        let result = self.send_until_answered(&mut lane, retry_timeout, call);
         lane.last_used = Instant::now();
         self.lanes.lock().unpoisoned().push(lane);
         if self.is_closed.load(Ordering::Relaxed) {
@@ -226,7 +226,7 @@ impl Client {
     fn send_until_answered(
         self: &Arc<Self>,
         lane: &mut Lane,
-        patience: Duration,
+        retry_timeout: Duration,
         mut call: Call<'_>,
     ) -> Result<()> {
         lane.number += 1;
@@ -236,7 +236,7 @@ impl Client {
         let mut error = messages::unexpected();
         for attempt in 0..MAX_ATTEMPTS {
             let (id, number) = (lane.id, lane.number);
-            let (link, welcome) = match self.link(lane, patience) {
+            let (link, welcome) = match self.link(lane, retry_timeout) {
                 Ok((link, welcome)) if in_doubt.is_none_or(|it| it == welcome.session) => {
                     (link, *welcome)
                 }
@@ -352,14 +352,16 @@ impl Client {
     fn link<'a>(
         self: &Arc<Self>,
         lane: &'a mut Lane,
-        patience: Duration,
+        retry_timeout: Duration,
     ) -> Result<&'a mut (Box<dyn Link>, Welcome)> {
         // Between calls, the server speaks only to close.
         lane.link.take_if(|(link, _)| !matches!(link.receive(Some(Duration::ZERO)), Ok(None)));
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         while lane.link.is_none() {
-            match self.greet() {
-                Err(error) if error.kind() == ErrorKind::Busy && started.elapsed() < patience => {
+            match self.handshake() {
+                Err(error)
+                    if error.kind() == ErrorKind::Busy && started.elapsed() < retry_timeout =>
+                {
                     interrupt::check()?;
                     std::thread::sleep(pause);
                     pause = (pause * 2).min(LONGEST_PAUSE);
@@ -372,7 +374,7 @@ impl Client {
         Ok(link)
     }
 
-    fn greet(&self) -> Result<(Box<dyn Link>, Welcome)> {
+    fn handshake(&self) -> Result<(Box<dyn Link>, Welcome)> {
         let Settings { dial, actor, timeout, .. } = &*self.settings;
         let (mut link, started) = (dial()?, Instant::now());
         let hello = Hello { client: self.id, actor: actor.clone(), lock_timeout: *timeout };

@@ -145,7 +145,7 @@ pub struct ServerConnection {
 
 impl ServerConnection {
     /// `token` is the id of the one that the client has logged in with.
-    pub(crate) fn greet(
+    pub(crate) fn handshake(
         sessions: &Arc<Sessions>,
         token: &str,
         mut transport: Box<dyn Link>,

@@ -114,7 +114,7 @@ impl Publisher<'_> {
                     // It was checked against those before it, though not against those beside it.
                     return Ok(earlier.call.is_some() && !has(head, earlier.commit)?);
                 }
-                if !calls.is_some_and(|(a, b)| a.is_beside(b)) {
+                if !calls.is_some_and(|(a, b)| a.is_parallel_to(b)) {
                     rivals.push(earlier);
                 }
                 Ok(true)

@@ -106,8 +106,10 @@ impl Grant {
         for name in self.table.iter_mut().chain(self.columns.iter_mut().flatten()) {
             name.make_ascii_lowercase();
         }
-        if let Some(mistake) = self.mistake() {
-            return Err(Error::invalid(format!("a grant of {self} makes no sense: {mistake}")));
+        if let Some(validation_error) = self.validation_error() {
+            return Err(Error::invalid(format!(
+                "a grant of {self} makes no sense: {validation_error}"
+            )));
         }
         Ok(match self.threads.is_some() && self.namespace.is_some() {
             true => vec![Self { namespace: None, ..self.clone() }, Self { threads: None, ..self }],
@@ -115,7 +117,7 @@ impl Grant {
         })
     }
 
-    fn mistake(&self) -> Option<&'static str> {
+    fn validation_error(&self) -> Option<&'static str> {
         let table = self.table.as_deref();
         let is_of_rows = self.threads.is_some() || self.namespace.is_some();
         let texts = [&self.branch, &self.table, &self.threads].into_iter().flatten();

@@ -40,9 +40,10 @@ pub(crate) struct PolicyCache {
 
 impl PolicyCache {
     pub fn new(store: Store) -> Result<Self> {
-        let (read_at, policy) = (Instant::now(), Arc::new(store.kept(RECORD)?.unwrap_or_default()));
+        let (read_at, policy) =
+            (Instant::now(), Arc::new(store.audited_record(RECORD)?.unwrap_or_default()));
         Ok(Self {
-            trusted_for: store.backend().pace().trust,
+            trusted_for: store.backend().timings().trust,
             store,
             known: RwLock::new(Known { read_at, number: 0, policy }),
             scopes: Cache::new(CACHED_SCOPES),
@@ -68,7 +69,7 @@ impl PolicyCache {
     fn read_again(&self, if_older_than: Duration) -> Result<(u64, Arc<Policy>)> {
         let (mut known, read_at) = (self.known.write().unpoisoned(), Instant::now());
         if known.read_at.elapsed() >= if_older_than {
-            let policy = self.store.kept(RECORD)?.unwrap_or_default();
+            let policy = self.store.audited_record(RECORD)?.unwrap_or_default();
             if policy != *known.policy {
                 (known.number, known.policy) = (known.number + 1, Arc::new(policy));
             }
@@ -80,13 +81,13 @@ impl PolicyCache {
     /// All or none.
     pub(super) fn change(&self, changes: &[PolicyChange], events: Vec<Event>) -> Result<()> {
         // After an error it may have been stored all the same.
-        let changed = self.store.change_kept(RECORD, events, |policy| {
+        let changed = self.store.change_audited_record(RECORD, events, |policy| {
             let mut policy = policy.unwrap_or_default();
             changes.iter().try_for_each(|change| change.clone().apply(&mut policy))?;
             Ok(Some(policy))
         });
         let is_known_here = self.read_again(Duration::ZERO).is_ok();
-        if !is_known_here || self.store.has_company().unwrap_or(true) {
+        if !is_known_here || self.store.has_other_handles().unwrap_or(true) {
             std::thread::sleep(self.trusted_for);
         }
         changed

@@ -165,7 +165,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub(crate) fn pour_into(mut self, sink: &mut RowSink<'_>) -> Result<Self> {
+    pub(crate) fn write_to(mut self, sink: &mut RowSink<'_>) -> Result<Self> {
         for row in std::mem::take(&mut self.rows) {
             if !sink(row)? {
                 break;

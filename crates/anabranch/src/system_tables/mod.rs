@@ -194,3 +194,14 @@ fn text(value: impl ToString) -> Value {
 fn unknown_column(name: &str) -> Error {
     Error::new(ErrorKind::Internal, format!("column {name} is declared but has no value"))
 }
+
+#[cfg(test)]
+mod tests {
+    /// Or a client would take a call of it for a query, and might run it twice.
+    #[test]
+    fn each_function_is_known_to_have_an_effect() {
+        for (name, _) in super::FUNCTIONS {
+            assert!(!crate::sql::is_query(&format!("select {name}()")), "{name}");
+        }
+    }
+}

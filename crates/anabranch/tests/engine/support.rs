@@ -12,7 +12,7 @@ use anabranch::{
     Snapshot, State, Timestamp, Transaction, Value,
 };
 use anabranch_store::IdHasher;
-use anabranch_store::backend::{Backend, Lock, MemoryBackend, ObjectId, Outcome, Pace, Write};
+use anabranch_store::backend::{Backend, Lock, MemoryBackend, ObjectId, Outcome, Timings, Write};
 
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Small enough that a few hundred rows spill.
@@ -253,10 +253,10 @@ impl Backend for Probe {
         self.call("verify", || self.inner.verify())
     }
 
-    fn pace(&self) -> Pace {
+    fn timings(&self) -> Timings {
         match self.is_timeless.load(SeqCst) {
-            true => Pace { tick: DAY, trust: DAY, ..self.inner.pace() },
-            false => self.inner.pace(),
+            true => Timings { tick: DAY, trust: DAY, ..self.inner.timings() },
+            false => self.inner.timings(),
         }
     }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, ffi};
 
-use super::log_room::LogRoom;
+use super::preallocation::LogPreallocator;
 use super::recent::Recent;
 use crate::backend::locks::LockTable;
 use crate::backend::{Outcome, Write};
@@ -203,7 +203,7 @@ pub(super) struct Outer {
     connection: Connection,
     durable: Cell<Option<bool>>,
     pub recent: RefCell<Recent>,
-    pub log_room: LogRoom,
+    pub preallocation: LogPreallocator,
 }
 
 impl Outer {
@@ -216,8 +216,8 @@ impl Outer {
             "PRAGMA journal_size_limit = 8388608; PRAGMA trusted_schema = OFF; PRAGMA cache_size = 256;
              PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON",
         )?;
-        let (durable, recent, log_room) = Default::default();
-        Ok(Self { connection, durable, recent, log_room })
+        let (durable, recent, preallocation) = Default::default();
+        Ok(Self { connection, durable, recent, preallocation })
     }
 
     pub fn set_durable(&self, durable: bool) -> Result<()> {

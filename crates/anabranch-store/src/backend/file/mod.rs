@@ -4,8 +4,8 @@
 mod byte_lock;
 mod format;
 pub(crate) mod handle;
-mod log_room;
 mod packs;
+mod preallocation;
 mod recent;
 
 use std::path::Path;
@@ -79,7 +79,7 @@ impl FileBackend {
             let frames = outer.recent.borrow_mut().note_commit(outer, swapped);
             if durable && let Some(frames) = frames {
                 // Without the room, commits are only slower.
-                let _ = outer.log_room.keep_ahead(&self.file.path, frames);
+                let _ = outer.preallocation.keep_ahead(&self.file.path, frames);
             }
             Ok(value)
         })

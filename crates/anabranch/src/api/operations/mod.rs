@@ -14,8 +14,9 @@
 //!
 //! - `as` names an argument's form on the wire, if that is another type (`remote/arguments.rs`).
 //!   `Point | impl Into<Point>` lets the method take the second type.
-//! - `delivery` says whether a client may send the call again when its link breaks. It sees the
-//!   arguments in their wire form.
+//! - `delivery` is `REPEATABLE` if running the call twice does no harm, and otherwise `ONCE`: the
+//!   server then keeps its reply, for a client that sends it again. It sees the arguments in their
+//!   wire form.
 //! - `needs` is one of the `rules`.
 //! - An argument that is added later comes last, with `#[serde(default)]`, so that older clients fit.
 

@@ -8,7 +8,7 @@ use anabranch_store::{Result, Unpoisoned, random_u64};
 use serde::{Deserialize, Serialize};
 
 use super::sql::Open;
-use super::{ClientSession, SnapshotName, Subject, misplaced};
+use super::{ClientSession, SnapshotName, Subject, mixed_local_and_remote};
 use crate::api::checkpoints::RunLock;
 use crate::api::effects::Intent;
 use crate::api::{Branch, MergeCheck, Publication, Savepoint, Snapshot, Step};
@@ -255,7 +255,7 @@ impl Argument<'_, Handle> for Intent {
     fn send(self, _: &mut Callbacks<'_>) -> Result<Handle> {
         match self {
             Self::There(handle) => Ok(handle),
-            _ => Err(misplaced()),
+            _ => Err(mixed_local_and_remote()),
         }
     }
 

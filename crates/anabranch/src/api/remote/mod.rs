@@ -41,19 +41,19 @@ impl<Local, Remote> Located<Local, Remote> {
     pub fn here(&self) -> Result<&Local> {
         match self {
             Self::Here(local) => Ok(local),
-            Self::There(_) => Err(misplaced()),
+            Self::There(_) => Err(mixed_local_and_remote()),
         }
     }
 
     pub fn there(&self) -> Result<&Remote> {
         match self {
-            Self::Here(_) => Err(misplaced()),
+            Self::Here(_) => Err(mixed_local_and_remote()),
             Self::There(remote) => Ok(remote),
         }
     }
 }
 
-pub(super) fn misplaced() -> Error {
+pub(super) fn mixed_local_and_remote() -> Error {
     Error::invalid("this mixes a database on a server with one that is open in this process")
 }
 

@@ -54,7 +54,7 @@ impl Database {
     ) -> Result<ServerConnection> {
         static DECODERS: LazyLock<HashMap<&str, Decoder>> = LazyLock::new(|| entries().collect());
         let token = self.token().map_or("", |token| &token.id);
-        ServerConnection::greet(sessions, token, link, |hello, resources| {
+        ServerConnection::handshake(sessions, token, link, |hello, resources| {
             let db = self.for_client(hello.actor, hello.lock_timeout);
             let max_result_bytes = sessions.limits.max_message_bytes;
             let session = ClientSession { db, resources, max_result_bytes };

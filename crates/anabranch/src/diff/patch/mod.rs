@@ -4,7 +4,7 @@
 mod postgres;
 mod sqlite;
 mod statements;
-mod trades;
+mod unique_swaps;
 
 use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@
 use anabranch_store::{Error, Result};
 
 use super::statements::label;
-use super::trades::Trades;
+use super::unique_swaps::UniqueSwaps;
 use super::{Dialect, Patch};
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::Record;
@@ -191,7 +191,7 @@ impl Patch<'_> {
     /// Rows leave, then change, then arrive. One that is in another's way leaves and arrives.
     fn rows(&mut self, index: usize) -> Result<()> {
         let pair = &self.comparison.pairs[index];
-        let (trades, mut has_trades) = (Trades::find(self.comparison, index)?, false);
+        let (trades, mut has_trades) = (UniqueSwaps::find(self.comparison, index)?, false);
         for step in [Op::Delete, Op::Update, Op::Insert] {
             for change in self.comparison.rows(index)? {
                 let RowChange { before, after } = change?;

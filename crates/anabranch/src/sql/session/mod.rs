@@ -117,7 +117,7 @@ impl Session {
 
     /// A query's rows go to `sink` as they are found, and those of a write once it has taken effect.
     pub fn stream(&mut self, sql: &str, params: &Params, sink: &mut RowSink<'_>) -> Result<Rows> {
-        self.execute_into(sql, std::slice::from_ref(params), Some(sink))?.pour_into(sink)
+        self.execute_into(sql, std::slice::from_ref(params), Some(sink))?.write_to(sink)
     }
 
     /// Fails once the rows of a statement without an effect pass `max_bytes`. One with an effect has

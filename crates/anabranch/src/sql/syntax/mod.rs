@@ -8,11 +8,11 @@ mod administration;
 #[cfg(test)]
 mod against_sqlite;
 mod cursor;
-mod effects;
 mod kind;
 mod parser;
 mod pragma;
 mod script;
+mod side_effects;
 mod summary;
 mod table_definition;
 mod tokens;
@@ -21,13 +21,13 @@ mod virtual_table;
 mod walk;
 
 pub(crate) use administration::policy_changes;
-pub use effects::calls_branch_function;
-pub(crate) use effects::{is_query, leaves_settings};
 pub use kind::is_administration;
 pub(crate) use kind::{StatementKind, is_pragma};
 pub(crate) use pragma::Pragma;
 pub use script::{is_complete, statements};
 pub(crate) use script::{single_statement, split};
+pub use side_effects::calls_branch_function;
+pub(crate) use side_effects::{is_query, leaves_settings};
 pub(crate) use summary::{Command, StatementText, Summary, TableName};
 pub use table_definition::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::audited_record::Pending;
 use super::batch::Batch;
 use super::branch::{BranchRecord, BranchView, ForkPoint, Ref};
-use super::commit::{CommitInfo, Intake};
+use super::commit::{CommitInfo, MergeParents};
 use super::draft::Draft;
 use super::names;
 use super::objects::{Cacheable, Objects};
 use super::point::Snapshot;
-use super::tracked::Pending;
 use crate::backend::ObjectId;
 use crate::{Error, ErrorKind, Event, Result, Store, decode, encode, random_u64};
 
@@ -125,7 +125,7 @@ impl Store {
         let mut pending = self.pending(Event::new(&info.actor, "create").on(name), Vec::new());
         let mut main = finish(main)?;
         let commit =
-            self.add_commit(&mut main.batch, (None, Intake::default()), main.id, name, info)?;
+            self.add_commit(&mut main.batch, (None, MergeParents::default()), main.id, name, info)?;
         main.join(&mut pending);
         let record = BranchRecord {
             id: random_u64(),

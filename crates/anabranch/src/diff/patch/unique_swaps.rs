@@ -7,12 +7,12 @@ use anabranch_store::Result;
 use crate::diff::Comparison;
 use crate::diff::bag::{Digest, digest};
 use crate::diff::pairing::TablePair;
-use crate::diff::reading::{Reading, Record};
+use crate::diff::reading::{Record, VolumeReader};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::all;
 use crate::sql::Value;
 
-pub(super) struct Trades<'a> {
+pub(super) struct UniqueSwaps<'a> {
     pair: &'a TablePair,
     columns: Vec<usize>,
     /// How many updated rows end with each value in each column.
@@ -30,7 +30,7 @@ fn loosely(value: &Value) -> Digest {
 }
 
 /// The columns that may decide whether a row collides with another, apart from its key.
-fn unique_columns(newer: &Reading, pair: &TablePair) -> Result<Vec<usize>> {
+fn unique_columns(newer: &VolumeReader, pair: &TablePair) -> Result<Vec<usize>> {
     let Some((_, table)) = pair.both() else { return Ok(Vec::new()) };
     let select = "SELECT x.cid, l.partial FROM pragma_index_list(?, 'main') l, pragma_index_info(l.name, 'main') x
          WHERE l.\"unique\" AND l.origin != 'pk'";
@@ -47,7 +47,7 @@ fn unique_columns(newer: &Reading, pair: &TablePair) -> Result<Vec<usize>> {
     Ok(columns)
 }
 
-impl<'a> Trades<'a> {
+impl<'a> UniqueSwaps<'a> {
     pub fn find(comparison: &'a Comparison, index: usize) -> Result<Self> {
         let pair = &comparison.pairs[index];
         let columns = unique_columns(&comparison.sides[1], pair)?;

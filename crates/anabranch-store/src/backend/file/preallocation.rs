@@ -20,9 +20,9 @@ const FRAME_BYTES: u64 = 24 + PAGE_BYTES;
 
 /// What a connection last saw of the log: the bytes in use, and its length.
 #[derive(Default)]
-pub(super) struct LogRoom(Cell<(u64, u64)>);
+pub(super) struct LogPreallocator(Cell<(u64, u64)>);
 
-impl LogRoom {
+impl LogPreallocator {
     /// The caller holds the writer lock and a connection, so nobody else changes the log.
     pub fn keep_ahead(&self, database: &Path, frames: u32) -> io::Result<()> {
         let ((used_before, length), used) = (self.0.get(), u64::from(frames) * FRAME_BYTES);

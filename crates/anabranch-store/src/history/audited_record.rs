@@ -19,7 +19,7 @@ pub(crate) const PREFIXES: [&str; 3] = [JOURNAL_PREFIX, KEPT_PREFIX, REF_PREFIX]
 
 /// A record's two halves, still encoded. An empty one is absent.
 #[derive(Default)]
-pub(crate) struct Tracked<'a> {
+pub(crate) struct AuditedRecord<'a> {
     trail: &'a [u8],
     value: &'a [u8],
 }
@@ -28,7 +28,7 @@ fn half<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
     (!bytes.is_empty()).then(|| decode(bytes)).transpose()
 }
 
-impl<'a> Tracked<'a> {
+impl<'a> AuditedRecord<'a> {
     pub fn parse(name: &str, bytes: &'a [u8]) -> Result<Self> {
         let (trail, value) = fixed::decode(records::payload(name, bytes)?)?;
         Ok(Self { trail, value })
@@ -53,7 +53,7 @@ fn to_bytes(name: &str, trail: Option<&Trail>, value: &[u8]) -> Option<Vec<u8>> 
     (!trail.is_empty() || !value.is_empty()).then(|| records::sealed(name, halves()))
 }
 
-pub(crate) fn is_tracked(name: &str) -> bool {
+pub(crate) fn is_audited(name: &str) -> bool {
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
@@ -63,7 +63,7 @@ pub(crate) fn list_all(backend: &dyn Backend) -> Result<Vec<(String, Vec<u8>)>> 
 }
 
 pub(crate) fn read<T: DeserializeOwned>(backend: &dyn Backend, name: &str) -> Result<Option<T>> {
-    Tracked::parse_if_any(name, backend.read_record(name)?.as_deref())?.value()
+    AuditedRecord::parse_if_any(name, backend.read_record(name)?.as_deref())?.value()
 }
 
 /// Those that have a value, each with the rest of its name.
@@ -73,7 +73,7 @@ pub(crate) fn list<T: DeserializeOwned>(
 ) -> Result<Vec<(String, T)>> {
     let mut found = Vec::new();
     for (name, bytes) in backend.list_records(prefix)? {
-        let value = Tracked::parse(&name, &bytes)?.value()?;
+        let value = AuditedRecord::parse(&name, &bytes)?.value()?;
         found.extend(value.map(|value| (name[prefix.len()..].to_owned(), value)));
     }
     Ok(found)
@@ -86,7 +86,7 @@ pub(crate) fn change_trail(
 ) -> Result<()> {
     for _ in 0..MAX_SWAP_ATTEMPTS {
         let expected = backend.read_record(name)?;
-        let old = Tracked::parse_if_any(name, expected.as_deref())?;
+        let old = AuditedRecord::parse_if_any(name, expected.as_deref())?;
         let new = to_bytes(name, old.trail()?.and_then(&change).as_ref(), old.value);
         if records::swap_bytes(backend, name, expected, new, false)? {
             return Ok(());
@@ -117,7 +117,7 @@ impl Store {
     }
 
     /// Swaps in what `change` makes of the record's value.
-    pub(crate) fn swap_tracked<T: Serialize + DeserializeOwned>(
+    pub(crate) fn swap_audited<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
         mut pending: Pending,
@@ -136,7 +136,7 @@ impl Store {
             let expected = recalled
                 .take()
                 .map_or_else(|| self.backend().read_record(name), |it| Ok(Some(it)))?;
-            let old = Tracked::parse_if_any(name, expected.as_deref())?;
+            let old = AuditedRecord::parse_if_any(name, expected.as_deref())?;
             let value = match change(old.value()?) {
                 Err(_) if is_guess => continue,
                 value => value?.as_ref().map(encode).unwrap_or_default(),
@@ -182,12 +182,12 @@ impl Store {
     }
 
     /// A database-wide record of the layers above, whose changes are audited.
-    pub fn kept<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+    pub fn audited_record<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         read(self.backend(), &[KEPT_PREFIX, name].concat())
     }
 
     /// `change` may run more than once.
-    pub fn change_kept<T: Serialize + DeserializeOwned>(
+    pub fn change_audited_record<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
         events: Vec<Event>,
@@ -195,6 +195,6 @@ impl Store {
     ) -> Result<()> {
         let events = events.into_iter().map(|event| Event { time: self.now(), ..event }).collect();
         let pending = Pending { events, ..Pending::default() };
-        self.swap_tracked(&[KEPT_PREFIX, name].concat(), pending, change)
+        self.swap_audited(&[KEPT_PREFIX, name].concat(), pending, change)
     }
 }
