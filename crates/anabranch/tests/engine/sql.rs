@@ -28,6 +28,11 @@ fn joins_windows_json_and_math() {
         ("select jsonb(doc) ->> '$.tags[1]' from a", "y null"),
         ("select sqrt(16), pow(2, '10'), log(100), log(2, 8), mod(7, 4)", "4.0|1024.0|2.0|3.0|3.0"),
         ("select ceil(1.2), floor(-1.2), trunc(5), round(pi(), 2)", "2.0|-2.0|5|3.14"),
+        // Stored indexes hold these results of the first release.
+        (
+            "select log(0.5, 4), acosh(100) = 5.298292365610485, asinh(6) = 2.4917798526449118",
+            "null|1|1",
+        ),
         ("select sqrt(-1), ln(0), exp('nan'), pow(null, 0)", "null|null|null|null"),
     ] {
         assert_eq!(main.sql(sql), expected, "{sql}");

@@ -2,6 +2,7 @@
 
 mod build_options;
 mod pool;
+mod stable_math;
 pub(crate) mod vectors;
 mod volume_connection;
 

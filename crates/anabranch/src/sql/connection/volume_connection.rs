@@ -9,7 +9,7 @@ use rusqlite::limits::Limit;
 use rusqlite::{Connection, MAIN_DB};
 
 use super::build_options::explain_missing_function;
-use super::vectors;
+use super::{stable_math, vectors};
 use crate::limits::MAX_VALUE_BYTES;
 use crate::sql::vfs::{self, Pager, SharedPager};
 
@@ -43,6 +43,7 @@ impl VolumeConnection {
     /// For a volume with a user's schema, whose expressions run on the connection.
     pub fn open_for_users(volume: Volume) -> Result<Self> {
         let mut connection = Self::open(volume)?;
+        stable_math::register(&connection)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES as i32)?;
