@@ -67,6 +67,71 @@ fn an_update_that_can_replace_rows_takes_the_whole_table() {
 }
 
 #[test]
+fn a_replace_that_cannot_reach_an_update_leaves_it_to_a_column_s_right() {
+    let (admin, clerk) = admin_and_clerk(&format!(
+        "{USERS}; create table latest (id integer primary key);
+         create trigger on_update after update on u begin replace into latest values (1); end;
+         create trigger on_insert after insert on u begin update or replace u set email = 1; end;
+         create table v (a unique on conflict replace, b, c, g as (c + 1), h as (g) unique on conflict replace);
+         grant read, write on latest to clerk; grant select, update (a, b, c) on v to clerk"
+    ));
+    for sql in [
+        "update u set email = 'c' where id = 1",
+        "update v set b = 1",
+        "update or abort v set a = 1",
+    ] {
+        clerk.sql(sql);
+    }
+    assert_eq!(admin.sql("select id, email from u order by id"), "1|c 2|b");
+    clerk.refuses("update v set c = 1", PermissionDenied, "lacks write");
+}
+
+#[test]
+fn a_replace_is_followed_through_the_triggers_that_inherit_it() {
+    let take_over = "update u set email = 'b' where id = 1";
+    for triggers in [
+        format!(
+            "create trigger one after insert on notes begin replace into a values (1); end;
+             create trigger two after insert on a begin insert into b values (1); end;
+             create trigger three after insert on b begin {take_over}; end"
+        ),
+        format!(
+            "create trigger one after insert on notes begin insert into b values (0); end;
+             create trigger two after delete on b begin {take_over}; end"
+        ),
+    ] {
+        let (admin, clerk) = admin_and_clerk(&format!(
+            "{USERS}; create table a (x); create table b (x unique on conflict replace);
+             insert into b values (0); grant read, write on a, b to clerk; grant schema to clerk;
+             {triggers}"
+        ));
+        let sql = "pragma recursive_triggers = on; insert into notes values (1)";
+        fails(
+            clerk.connect().unwrap().execute_script(sql, |_| Ok(())),
+            PermissionDenied,
+            "lacks write on all of u",
+        );
+        admin.connect().unwrap().execute_script(sql, |_| Ok(())).unwrap();
+        assert_eq!(admin.sql("select id, email from u"), "1|b");
+    }
+}
+
+#[test]
+fn a_trigger_that_cannot_be_parsed_stops_only_what_fires_it() {
+    let (_, clerk) = admin_and_clerk(&format!(
+        "{USERS}; grant schema on notes to clerk; create trigger \"update\" after insert on notes begin
+             select 1 from notes join notes as other using (body, body);
+         end"
+    ));
+    clerk.refuses("insert into notes values (1)", PermissionDenied, "trigger \"update\"");
+    for sql in
+        ["update notes set body = 1", "drop trigger \"update\"", "insert into notes values (1)"]
+    {
+        clerk.sql(sql);
+    }
+}
+
+#[test]
 fn a_join_by_name_reads_its_columns_wherever_it_stands() {
     let guess = "(select 1 from u join (select 'secret' ssn) using (ssn))";
     let (_, clerk) = admin_and_clerk(&format!(
@@ -115,6 +180,7 @@ fn a_role_can_run_what_is_deep_or_long() {
         format!("select 1 in (1{})", ", 'a'".repeat(50_000)),
         format!("select min(column1) from (values (1){})", ", (2)".repeat(50_000)),
         format!("select case 'a' {} else 1 end", "when 'b' then 'c' ".repeat(900)),
+        format!("select {}1{}", "case when 0 then 0 else ".repeat(300), " end".repeat(300)),
         "\u{feff}select \x0b\u{feff}1 /* open".to_owned(),
     ] {
         assert_eq!(show(&clerk.execute(&sql, ()).unwrap()), "1");

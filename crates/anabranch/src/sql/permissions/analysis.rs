@@ -6,6 +6,7 @@
 
 use anabranch_store::{Error, Result};
 
+use super::replacements::Replacements;
 use super::requirement::{Requirement, Resource};
 use crate::rights::Caller;
 use crate::rights::Privilege::{self, Read, Schema, Write};
@@ -16,8 +17,8 @@ use crate::sql::compiler::{
 };
 use crate::sql::connection::vectors::is_shadow_ending;
 use crate::sql::syntax::{
-    Command, ConstraintKind, StatementText, Summary, TableDefinition, TableName,
-    VirtualTableDefinition, mentions, quote_identifier,
+    Command, StatementText, Summary, TableName, TriggerEvent, VirtualTableDefinition,
+    quote_identifier, trigger_event,
 };
 
 /// A search index can take its content from another.
@@ -74,13 +75,18 @@ impl<'a> Analysis<'a> {
         external: &[&str],
     ) -> Result<()> {
         let own = sql.summary().map_err(|why| self.unchecked("this statement", why))?;
-        let all = self.with_views_and_triggers(own, accesses)?;
+        let fired = self.definitions.triggers.iter().filter(|it| may_fire(it, accesses));
+        let triggers = fired
+            .map(|it| Ok((it, self.summary_of("trigger", it)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let all =
+            self.with_views([own].into_iter().chain(triggers.iter().map(|it| it.1)).collect())?;
         let is_only_external = |name: &str| {
             let is_ours = |it: &TableName| matches!(it.schema.as_deref(), Some("agent" | "system"));
             let mut named = all.iter().flat_map(|summary| &summary.tables);
             external.contains(&name) && named.all(|it| it.name != name || is_ours(it))
         };
-        let replaces = all.iter().any(|summary| summary.replaces);
+        let replacements = Replacements::of(own, &triggers, accesses, self.definitions);
         let created =
             accesses.iter().find(|it| matches!(it.action, Action::Create | Action::CreateVirtual));
         for it in accesses.iter().chain(&self.joined(&all)?) {
@@ -97,7 +103,7 @@ impl<'a> Analysis<'a> {
                     let privilege = if it.action == Action::Read { Read } else { Write };
                     self.require(privilege, Resource::Everything)
                 }
-                _ => self.add_access(it, replaces)?,
+                _ => self.add_access(it, &replacements)?,
             }
         }
         let defines = |it: &TableAccess| matches!(it.action, Action::Create | Action::Alter);
@@ -115,32 +121,23 @@ impl<'a> Analysis<'a> {
         Ok(())
     }
 
-    /// `own`, and the summaries of the triggers that it can fire and of the views that these name.
-    fn with_views_and_triggers<'s>(
-        &self,
-        own: &'s Summary,
-        accesses: &[TableAccess],
-    ) -> Result<Vec<&'s Summary>>
+    fn summary_of(&self, kind: &str, definition: &'a Definition) -> Result<&'a Summary> {
+        let refuse = |why| self.unchecked(&format!("{kind} {:?}", definition.name), why);
+        definition.sql.summary().map_err(refuse)
+    }
+
+    /// `all`, and the summaries of the views that these name.
+    fn with_views<'s>(&self, mut all: Vec<&'s Summary>) -> Result<Vec<&'s Summary>>
     where
         'a: 's,
     {
-        let summary_of = |kind: &str, definition: &'s Definition| {
-            let refuse = |why| self.unchecked(&format!("{kind} {:?}", definition.name), why);
-            definition.sql.summary().map_err(refuse)
-        };
-        let mut all = vec![own];
-        for trigger in &self.definitions.triggers {
-            if accesses.iter().any(|it| it.action != Action::Read && it.table == trigger.table) {
-                all.push(summary_of("trigger", trigger)?);
-            }
-        }
         let mut next = 0;
         while let Some(&summary) = all.get(next) {
             for table in &summary.tables {
                 let named = [false, true].map(|it| self.definitions.get(it, &table.name));
                 for view in named.into_iter().flatten().filter(|it| it.kind == DefinitionKind::View)
                 {
-                    let view = summary_of("view", view)?;
+                    let view = self.summary_of("view", view)?;
                     all.extend((!all.iter().any(|it| std::ptr::eq(*it, view))).then_some(view));
                 }
             }
@@ -175,7 +172,7 @@ impl<'a> Analysis<'a> {
         Ok(())
     }
 
-    fn add_access(&mut self, access: &TableAccess, replaces: bool) -> Result<()> {
+    fn add_access(&mut self, access: &TableAccess, replacements: &Replacements<'_>) -> Result<()> {
         let TableAccess { action, column, is_temporary, .. } = access;
         let owner = self.virtual_owner(access)?;
         if let Some(owner) = owner.filter(|_| *action != Action::Define) {
@@ -200,10 +197,7 @@ impl<'a> Analysis<'a> {
             }
             Action::Read => self.require(Read, one_column()),
             Action::Update
-                if owner.is_none()
-                    && !is_rowid
-                    && !replaces
-                    && !replaces_on_conflict(definition.sql.as_str(), column) =>
+                if owner.is_none() && !is_rowid && !replacements.can_follow(access, definition) =>
             {
                 self.require(Write, one_column())
             }
@@ -291,23 +285,14 @@ impl<'a> Analysis<'a> {
     }
 }
 
-/// Whether a table's `ON CONFLICT REPLACE` can make an update of `column` delete another row.
-fn replaces_on_conflict(definition: &str, column: &str) -> bool {
-    let table = mentions(definition, &["replace"]).then(|| TableDefinition::read(definition));
-    let Some(table) = table.flatten() else { return false };
-    let is_generated = |kind: &ConstraintKind<'_>| matches!(kind, ConstraintKind::Generated { .. });
-    let may_change = |name: &String| {
-        name.eq_ignore_ascii_case(column)
-            || table
-                .columns
-                .iter()
-                .any(|it| it.name.eq_ignore_ascii_case(name) && it.has(is_generated))
-    };
-    table.all_constraints().any(|constraint| match &constraint.kind {
-        ConstraintKind::PrimaryKey(key) | ConstraintKind::Unique(key) => {
-            constraint.on_conflict.as_deref() == Some("replace")
-                && key.columns.iter().any(may_change)
-        }
-        _ => false,
+fn may_fire(trigger: &Definition, accesses: &[TableAccess]) -> bool {
+    accesses.iter().filter(|it| it.table == trigger.table && it.action != Action::Read).any(|it| {
+        matches!(
+            (trigger_event(trigger.sql.as_str()), it.action),
+            (TriggerEvent::Insert, Action::Insert)
+                | (TriggerEvent::Update, Action::Update)
+                // A row that is replaced is deleted.
+                | (TriggerEvent::Delete, Action::Insert | Action::Update | Action::Delete)
+        )
     })
 }

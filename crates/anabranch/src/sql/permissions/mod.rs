@@ -5,6 +5,7 @@ mod check;
 mod confinement;
 mod pragmas;
 mod renames;
+mod replacements;
 mod requirement;
 
 pub(crate) use check::{PermissionCheck, require_writable};

@@ -28,11 +28,11 @@ pub use script::{is_complete, statements};
 pub(crate) use script::{single_statement, split};
 pub use side_effects::calls_branch_function;
 pub(crate) use side_effects::{is_query, leaves_settings};
-pub(crate) use summary::{Command, StatementText, Summary, TableName};
+pub(crate) use summary::{Command, ConflictClause, StatementText, Summary, TableName};
 pub use table_definition::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
 };
 pub use tokens::quote_identifier;
 pub(crate) use tokens::{is_same_sql, mentions, tokens};
-pub(crate) use trigger::{temporary_trigger, trigger_steps};
+pub(crate) use trigger::{TriggerEvent, temporary_trigger, trigger_event, trigger_steps};
 pub(crate) use virtual_table::VirtualTableDefinition;

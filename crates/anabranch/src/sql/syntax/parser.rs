@@ -87,6 +87,7 @@ struct Limits {
     list: List,
     /// The lists around the present parentheses.
     outer_lists: Vec<List>,
+    open_cases: usize,
     words_in_a_row: usize,
     previous: Option<TokenType>,
 }
@@ -114,6 +115,15 @@ impl Limits {
         let is_word = match token.kind {
             TK_AND | TK_AS | TK_CONSTRAINT | TK_DEFAULT | TK_FROM | TK_JOIN | TK_NOT | TK_NULL
             | TK_ON | TK_OR | TK_REFERENCES | TK_SELECT | TK_THEN | TK_WHEN => false,
+            TK_CASE => {
+                self.open_cases += 1;
+                false
+            }
+            // Outside a `CASE`, it can be a name.
+            TK_END if self.open_cases > 0 => {
+                self.open_cases -= 1;
+                false
+            }
             TK_ID | TK_STRING => true,
             _ => token.text.as_bytes()[0].is_ascii_alphabetic(),
         };
@@ -121,6 +131,7 @@ impl Limits {
         self.previous = Some(token.kind);
         let (limit, what) = match () {
             () if self.outer_lists.len() > MAX_DEPTH => (MAX_DEPTH, "levels of parentheses"),
+            () if self.open_cases > MAX_DEPTH => (MAX_DEPTH, "levels of CASE"),
             () if self.list.items > MAX_LIST_ITEMS => (MAX_LIST_ITEMS, "items in one list"),
             () if self.words_in_a_row > MAX_WORDS_IN_A_ROW => {
                 (MAX_WORDS_IN_A_ROW, "words in a row")

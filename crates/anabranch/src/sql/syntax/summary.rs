@@ -46,8 +46,8 @@ pub(crate) struct Summary {
     pub tables: BTreeSet<TableName>,
     pub functions: BTreeSet<String>,
     pub implicit_joins: Vec<ImplicitJoin>,
-    /// Whether it says `REPLACE` or `OR REPLACE`, which holds for the triggers that it fires too.
-    pub replaces: bool,
+    /// Its own write or, in a trigger, that of each step.
+    pub writes: Vec<Write>,
     /// The tables that the foreign keys that it declares refer to.
     pub parent_tables: Vec<String>,
 }
@@ -84,6 +84,20 @@ pub(crate) enum Command {
 pub(crate) struct TableName {
     pub schema: Option<String>,
     pub name: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Write {
+    pub table: String,
+    pub conflict_clause: ConflictClause,
+}
+
+/// One that is given overrides those of the table's keys, and of the triggers that are fired.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ConflictClause {
+    None,
+    Replace,
+    Other,
 }
 
 /// A `FROM` clause that compares columns by `USING` or `NATURAL`.
@@ -167,8 +181,10 @@ impl Summary {
                 TriggerCmd::Insert { tbl_name, or_conflict, .. }
                 | TriggerCmd::Update { tbl_name, or_conflict, .. },
             ) => self.add_write(tbl_name, *or_conflict),
-            Node::TriggerStep(TriggerCmd::Delete { tbl_name: name, .. })
-            | Node::Table(SelectTable::Table(name, ..) | SelectTable::TableCall(name, ..))
+            Node::TriggerStep(TriggerCmd::Delete { tbl_name, .. }) => {
+                self.add_write(tbl_name, None)
+            }
+            Node::Table(SelectTable::Table(name, ..) | SelectTable::TableCall(name, ..))
             | Node::Expr(Expr::InTable { rhs: name, .. }) => self.add_table(name),
             Node::Expr(Expr::FunctionCall { name, .. } | Expr::FunctionCallStar { name, .. }) => {
                 self.functions.insert(lower(name.0));
@@ -184,7 +200,12 @@ impl Summary {
 
     fn add_write(&mut self, table: &QualifiedName<'_>, on_conflict: Option<ResolveType>) {
         self.add_table(table);
-        self.replaces |= on_conflict == Some(ResolveType::Replace);
+        let conflict_clause = match on_conflict {
+            None => ConflictClause::None,
+            Some(ResolveType::Replace) => ConflictClause::Replace,
+            Some(_) => ConflictClause::Other,
+        };
+        self.writes.push(Write { table: lower(table.name.0), conflict_clause });
     }
 
     fn add_column(&mut self, column: &ColumnDefinition<'_>) {

@@ -24,6 +24,22 @@ pub(crate) struct TriggerStep {
     pub columns: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum TriggerEvent {
+    Insert,
+    Update,
+    Delete,
+}
+
+/// None of the three words can be a name unless it is quoted, so the first is the event.
+pub(crate) fn trigger_event(sql: &str) -> TriggerEvent {
+    match tokens(sql).find(|token| token.is_any(&["insert", "update", "delete"])) {
+        Some(word) if word.is("insert") => TriggerEvent::Insert,
+        Some(word) if word.is("update") => TriggerEvent::Update,
+        _ => TriggerEvent::Delete,
+    }
+}
+
 pub(crate) fn trigger_steps(sql: &str) -> Vec<TriggerStep> {
     let (cursor, mut steps) = (&mut Cursor::new(sql), Vec::new());
     cursor.until(&["on"]);
