@@ -1,11 +1,13 @@
 """Real processes: killed, forked, interrupted, and short of rights."""
 
 import signal
+import subprocess
 import time
 
 import pytest
 
 import anabranch
+from support.server import command
 
 
 def test_generated_ids_never_collide_between_processes(db, main, spawn):
@@ -153,3 +155,42 @@ def test_a_repeated_read_sees_each_commit_of_another_process(main, spawn):
         assert [main.execute("select n from t").rows for _ in range(3)] == [[(n - 1,)]] * 3
         print(n, file=writer.stdin, flush=True)
         assert writer.stdout.readline() == "done\n"
+
+
+def test_ctrl_c_stops_a_command_that_waits_for_its_script(path):
+    anabranch.open(path).close()
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*command(), "sql", path], **pipes) as process:
+        # More than a pipe holds, so the command is reading when this returns.
+        process.stdin.write(b"create table t (x);" + b" " * (4 << 20))
+        process.stdin.flush()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 1
+        assert b"interrupted" in process.stderr.read()
+    with anabranch.open(path) as db:
+        assert db.main.execute("select name from sqlite_schema where name = 't'").rows == []
+
+
+def test_a_child_and_its_child_can_write_after_a_fork_among_busy_threads(spawn):
+    process = spawn("""
+        import threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        db, is_done = anabranch.open(path, durability="relaxed"), False
+        db.main.execute("create table t (x)")
+        other = db.main.fork()
+        def work():
+            while not is_done:
+                other.execute("insert into t values (0)")
+        def write_in_child(depth):
+            if (pid := os.fork()) == 0:
+                db.main.execute("insert into t values (1)")
+                os._exit(write_in_child(depth - 1) if depth else 0)
+            return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        threads = [threading.Thread(target=work) for _ in range(3)]
+        [it.start() for it in threads]
+        codes = [write_in_child(1) for _ in range(5)]
+        is_done = True
+        [it.join() for it in threads]
+        print(codes, db.main.execute("select count(*) from t").rows)
+    """)
+    assert process.communicate(timeout=120)[0] == "[0, 0, 0, 0, 0] [(10,)]\n"

@@ -1,6 +1,7 @@
 """Logins with the access tokens of an issuer on loopback."""
 
 import json
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -8,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import jwt
 import psycopg
 import pytest
-from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 import anabranch
 from support.server import Server
@@ -19,6 +20,16 @@ from .loans import SCHEMA, column, refused
 
 def new_key():
     return rsa.generate_private_key(public_exponent=65537, key_size=2048)
+
+
+def public_jwk(key):
+    kinds = {
+        rsa.RSAPrivateKey: "RS256",
+        ec.EllipticCurvePrivateKey: "ES256",
+        ed25519.Ed25519PrivateKey: "EdDSA",
+    }
+    [name] = [name for kind, name in kinds.items() if isinstance(key, kind)]
+    return jwt.get_algorithm_by_name(name).to_jwk(key.public_key(), True)
 
 
 class Issuer(ThreadingHTTPServer):
@@ -34,12 +45,14 @@ class Issuer(ThreadingHTTPServer):
 
 class Pages(BaseHTTPRequestHandler):
     def do_GET(self):
-        issuer, to_jwk = self.server, jwt.algorithms.RSAAlgorithm.to_jwk
-        keys = [{**to_jwk(key.public_key(), True), "kid": id} for id, key in issuer.keys.items()]
+        issuer = self.server
+        keys = [{**public_jwk(key), "kid": id} for id, key in issuer.keys.copy().items()]
         about = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys"}
+        body = json.dumps({"keys": keys} if self.path == "/keys" else about).encode()
         self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(json.dumps({"keys": keys} if self.path == "/keys" else about).encode())
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -53,17 +66,14 @@ def issuer():
         issuer.shutdown()
 
 
+def flags(issuer):
+    roles = ["--oidc-role", "groups=staff:clerk"]
+    return ["--oidc-issuer", issuer.url, "--oidc-audience", "db", *roles]
+
+
 @pytest.fixture(scope="module")
 def server(issuer, tmp_path_factory):
-    flags = (
-        "--oidc-issuer",
-        issuer.url,
-        "--oidc-audience",
-        "db",
-        "--oidc-role",
-        "groups=staff:clerk",
-    )
-    with Server(tmp_path_factory.mktemp("oidc") / "test.db", *flags) as server:
+    with Server(tmp_path_factory.mktemp("oidc") / "test.db", *flags(issuer)) as server:
         with server.open() as db:
             db.main.executescript(SCHEMA)
             db.create_role("clerk")
@@ -117,3 +127,31 @@ def test_a_wrong_token_is_refused(server, issuer, fault):
 def test_a_new_key_of_the_issuer_is_fetched(server, issuer):
     issuer.keys["two"] = new_key()
     eventually(lambda: status(server, issuer.token("two")) == 200)
+
+
+def test_each_public_key_algorithm_is_accepted(server, issuer):
+    keys = dict.fromkeys(["RS384", "RS512", "PS256", "PS384", "PS512"], new_key())
+    keys["ES256"] = ec.generate_private_key(ec.SECP256R1())
+    keys["ES384"] = ec.generate_private_key(ec.SECP384R1())
+    keys["EdDSA"] = ed25519.Ed25519PrivateKey.generate()
+    issuer.keys |= keys
+    for name in keys:
+        eventually(lambda it=name: status(server, issuer.token(it, algorithm=it)) == 200)
+
+
+@pytest.mark.parametrize("is_trusted", [True, False])
+def test_an_issuer_s_certificate_is_checked(path, certificate, monkeypatch, is_trusted):
+    if is_trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with anabranch.open(path) as db:
+        db.create_role("clerk")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
+    with Issuer() as issuer:
+        issuer.socket = tls.wrap_socket(issuer.socket, server_side=True)
+        issuer.url = issuer.url.replace("http:", "https:")
+        threading.Thread(target=issuer.serve_forever, daemon=True).start()
+        with Server(path, *flags(issuer)) as server:
+            assert (status(server, issuer.token()) == 200) == is_trusted
+            assert ("invalid peer certificate" in server.log()) != is_trusted
+        issuer.shutdown()
