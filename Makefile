@@ -14,9 +14,10 @@ export PATH := $(PATH):$(abspath $(VENV))/node/bin:$(abspath $(VENV))/sqlite/bin
 .PHONY: demo test lint lint-workflows check-macos install-cost bench format wheel develop \
 	develop-debug programs node rust-linters clean
 
-# Without the server and Delta Lake, which would make the build several times as long.
+# Without the server and Delta Lake, which would make the build several times as long. What is
+# left is mostly one crate, which only several units spread over the cores.
 demo: $(VENV)/demo.installed
-	$(DEVELOP) --release --no-default-features
+	CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 $(DEVELOP) --release --no-default-features
 	@$(BIN)/python examples/mortgage/demo.py demo-output
 
 # Clippy runs as the compiler of our own crates. `cargo clippy` would go through every dependency a

@@ -73,11 +73,14 @@ impl Hopper<'_> {
     pub fn push_columns(&mut self, columns: Vec<Vec<Value>>, count: &mut u64) -> Result<()> {
         let rows = columns.first().map_or(0, Vec::len);
         let mut columns: Vec<_> = columns.into_iter().map(Vec::into_iter).collect();
-        (0..rows).try_for_each(|_| {
-            columns.iter_mut().flat_map(Iterator::next).for_each(|value| self.push(value));
+        for _ in 0..rows {
+            for column in &mut columns {
+                self.push(column.next().unwrap_or(Value::Null));
+            }
             *count += 1;
-            self.end_row(*count, *count)
-        })
+            self.end_row(*count, *count)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,8 +1,10 @@
 //! The Parquet files of a table that we write.
 
+use std::cmp::{Ordering, max_by, min_by};
+
 use anabranch::{Result, interrupt};
 use delta_kernel::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
-use delta_kernel::arrow::compute::{cast, concat_batches, max, max_string, min, min_string};
+use delta_kernel::arrow::compute::{cast, concat_batches};
 use delta_kernel::arrow::datatypes::{DataType, Float64Type, Int64Type, SchemaRef};
 use delta_kernel::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use delta_kernel::parquet::arrow::{ArrowWriter, ProjectionMask};
@@ -25,21 +27,30 @@ pub(super) struct DataFile {
     pub stats: Json,
 }
 
+/// Arrow's `min` and `max` would run code that the release profile does not optimize.
+fn ends<T: Copy>(
+    mut values: impl Iterator<Item = T>,
+    order: impl Fn(&T, &T) -> Ordering,
+) -> Option<[T; 2]> {
+    let first = values.next()?;
+    let widen = |[low, high]: [T; 2], it| [min_by(low, it, &order), max_by(high, it, &order)];
+    Some(values.fold([first; 2], widen))
+}
+
 fn bounds(array: &ArrayRef) -> Option<[Json; 2]> {
     match array.data_type() {
         DataType::Int64 => {
-            let numbers = array.as_primitive::<Int64Type>();
-            Some([min(numbers)?, max(numbers)?].map(Json::from))
+            let numbers = array.as_primitive::<Int64Type>().iter().flatten();
+            Some(ends(numbers, i64::cmp)?.map(Json::from))
         }
         DataType::Float64 => {
-            let numbers = array.as_primitive::<Float64Type>();
-            Some([min(numbers)?, max(numbers)?])
+            let numbers = array.as_primitive::<Float64Type>().iter().flatten();
+            ends(numbers, f64::total_cmp)
                 .filter(|all| all.iter().all(|it| it.is_finite()))
                 .map(|all| all.map(Json::from))
         }
         DataType::Utf8 => {
-            let ends =
-                [min_string(array.as_string::<i32>())?, max_string(array.as_string::<i32>())?];
+            let ends = ends(array.as_string::<i32>().iter().flatten(), Ord::cmp)?;
             ends.iter().all(|it| it.len() <= LONGEST_BOUND).then(|| ends.map(Json::from))
         }
         _ => None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anabranch::{Error, ErrorKind, Result};
 use postgres::config::SslMode;
-use postgres::{Client, Config, NoTls};
+use postgres::{Client, Config};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -36,12 +36,12 @@ pub(super) fn connect(url: &str) -> Result<Client> {
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(CONNECT_TIMEOUT);
     }
-    match config.connect(tls) {
+    match config.connect(tls.clone()) {
         // `prefer`, the default, takes a plain connection where it gets no trusted one.
         Err(error)
             if config.get_ssl_mode() == SslMode::Prefer && error.to_string().contains("TLS") =>
         {
-            config.ssl_mode(SslMode::Disable).connect(NoTls)
+            config.ssl_mode(SslMode::Disable).connect(tls)
         }
         connected => connected,
     }
