@@ -10,15 +10,15 @@ WIDTH, ROW, TOP = 900, 24, 48
 #: Where 1x is, and how far each doubling goes.
 EVEN, DOUBLING = 560, 66
 STYLE = """text { font: 13px sans-serif; fill: #1f2328 } line { stroke: #d0d7de }
-.page { fill: #fff } .met { fill: #1f6feb } .short { fill: #d4730b } .aim { stroke: #1f2328 }"""
+.page { fill: #fff } .faster { fill: #1f6feb } .slower { fill: #d4730b }"""
 
 
-def figures(page: str) -> list[tuple[str, float, float]]:
-    """Each line's work, how much faster we are, and how much we aim to be."""
+def figures(page: str) -> list[tuple[str, float]]:
+    """Each line's work, and how much faster we are."""
     lines = dropwhile(lambda line: not line.startswith("|"), page.splitlines())
     _, _, *rows = (line.split("|")[1:-1] for line in takewhile(str.strip, lines))
     cells = [[cell.strip(" *×").replace("`", "") for cell in row] for row in rows]
-    return [(f"{work}: {peer}", float(speed), float(aim)) for work, peer, *_, speed, aim in cells]
+    return [(f"{work}: {peer}", float(speed)) for work, peer, *_, speed in cells]
 
 
 def place(ratio: float) -> int:
@@ -31,20 +31,18 @@ def draw(page: str) -> str:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 10}">',
         f'<style>{STYLE}</style><rect class="page" width="100%" height="100%"/>',
-        '<text x="10" y="18">How much faster Anabranch is. A black mark is the aim, and an'
-        " orange bar is short of it.</text>",
+        '<text x="10" y="18">How many times as fast as its peer Anabranch is.</text>',
     ]
     for ratio in (0.5, 1, 2, 4, 8, 16):
         x = place(ratio)
         parts.append(f'<line x1="{x}" x2="{x}" y1="{TOP - 4}" y2="{bottom}"/>')
         parts.append(f'<text x="{x}" y="{TOP - 8}" text-anchor="middle">{ratio}×</text>')
-    for number, (label, speed, aim) in enumerate(rows):
+    for number, (label, speed) in enumerate(rows):
         y, (left, right) = TOP + ROW * number, sorted([EVEN, place(speed)])
-        kind, mark, width = "met" if speed >= aim else "short", place(aim), right - left or 1
+        kind, width = "faster" if speed >= 1 else "slower", right - left or 1
         parts += [
             f'<text x="10" y="{y + 16}">{escape(label)}</text>',
             f'<rect class="{kind}" x="{left}" y="{y + 5}" width="{width}" height="14"/>',
-            f'<line class="aim" x1="{mark}" x2="{mark}" y1="{y + 2}" y2="{y + 22}"/>',
             f'<text x="{WIDTH - 10}" y="{y + 16}" text-anchor="end">{speed:g}×</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])
