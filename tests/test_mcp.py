@@ -8,6 +8,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 import anabranch
+from anabranch.langgraph import AnabranchStore
 from support import lending
 from support.server import Server, command
 
@@ -216,3 +217,22 @@ async def test_a_workspaces_checkpoint_names_its_data_and_a_fork_takes_no_ones_n
         assert commit is not None
         assert (await call("query", sql="select * from findings", at=commit))["rows"]
         assert "choose another name" in await call.refused("fork", name="human")
+
+
+async def test_a_diff_has_threads_and_items(connect, db):
+    fork = db.main.fork("learned")
+    fork.thread("chat").save({})
+    AnabranchStore(fork).put(("users",), "ann", {"pet": "dog"})
+    db.create_role("reader")
+    db.grant("reader", "read", table="leads")
+    db.grant("reader", "read", threads="chat")
+    async with connect() as call:
+        diff = await call("diff", branch="learned")
+        assert [(it["id"], it["op"]) for it in diff["threads"]] == [("chat", "insert")]
+        assert [(it["key"], it["after"]) for it in diff["items"]] == [("ann", {"pet": "dog"})]
+        assert diff["revision"]
+    async with connect(role="reader") as call:
+        diff = await call("diff", branch="learned")
+        assert (len(diff["threads"]), diff["items"], diff["revision"]) == (1, [], None)
+        assert [it["table"] for it in diff["agent_counts"]] == ["agent.threads"]
+        assert "cannot read" in diff["cut"]

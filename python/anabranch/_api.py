@@ -2,7 +2,7 @@
 
 from ._branch import Branch, Snapshot
 from ._database import CheckReport, Database, GcReport, TokenInfo, open
-from ._diff import Change, Counts, Diff, SchemaChange
+from ._diff import Change, Counts, Diff, ItemChange, SchemaChange, ThreadChange
 from ._errors import (
     AlreadyExists,
     AlreadyPublished,
@@ -55,6 +55,7 @@ __all__ = [
     "GcReport",
     "ImportReport",
     "InvalidInput",
+    "ItemChange",
     "LimitExceeded",
     "MergeConflict",
     "MergeResult",
@@ -69,6 +70,7 @@ __all__ = [
     "StorageError",
     "SyncReport",
     "Thread",
+    "ThreadChange",
     "TokenInfo",
     "Transaction",
     "UnityCatalog",

@@ -31,6 +31,29 @@ class SchemaChange:
     after: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class ThreadChange:
+    """A thread that a merge would take whole from the fork, or delete."""
+
+    id: str
+    op: Literal["insert", "update", "delete"]
+    before: dict[str, Any] | None
+    """The parent's `checkpoint_id`, `checkpoints`, `updated_at` and `status`."""
+    after: dict[str, Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class ItemChange:
+    """A store item that a merge would put or delete. Its values are as `agent.store` shows them."""
+
+    namespace: tuple[str, ...]
+    key: str
+    op: Literal["insert", "update", "delete"]
+    before: dict[str, Any] | None
+    """The parent's value."""
+    after: dict[str, Any] | None
+
+
 class Counts(NamedTuple):
     inserted: int
     updated: int
@@ -50,7 +73,8 @@ class Diff:
                 yield Change(*change)
 
     def __bool__(self) -> bool:
-        return bool(self.schema) or next(iter(self), None) is not None
+        changes_tables = bool(self.schema) or next(iter(self), None) is not None
+        return changes_tables or self._native.has_threads_or_items()
 
     @cached_property
     def schema(self) -> list[SchemaChange]:
@@ -61,8 +85,21 @@ class Diff:
         """For each table that has changed rows."""
         return self._native.counts()
 
+    @cached_property
+    def threads(self) -> list[ThreadChange]:
+        """Those that `merge()` would bring. A diff with `against` or `tables` has none."""
+        return self._native.threads()
+
+    @cached_property
+    def items(self) -> list[ItemChange]:
+        """As `threads`, for the items of the store."""
+        return self._native.items()
+
     def patch(self, dialect: Literal["sqlite", "postgres"]) -> str:
-        """One transaction of SQL that fails whole if a row no longer has its old values."""
+        """One transaction of SQL that fails whole if a row no longer has its old values.
+
+        It carries no threads or store items.
+        """
         return self._native.patch(dialect)
 
 

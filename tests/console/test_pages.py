@@ -5,7 +5,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.graph import START, StateGraph, add_messages
 from playwright.sync_api import expect
 
-from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
+from anabranch.langgraph import AnabranchSaver, AnabranchStore, Workspace, WorkspaceRef
 from support import browser as browsers
 
 
@@ -85,6 +85,21 @@ def test_a_merge_brings_only_the_diff_that_was_shown(tab, db):
     tab.sees("2 rows changed")
     assert db.main.execute("select rate from loans where id in (14, 15)").rows == [(7,)]
     assert db.main.thread("unreviewed").load() is None
+
+
+def test_a_review_shows_threads_and_items(tab, db):
+    fork = db.main.fork("learned")
+    fork.thread("new-chat").save({})
+    AnabranchStore(fork).put(("users", "ann"), "pet", {"text": "has a dog"})
+    page = tab.visit("review", branch="learned")
+    for text in ("new-chat", "checkpoints: 1", "users / ann / pet", '{"text":"has a dog"}'):
+        tab.sees(text)
+    expect(page.get_by_text("Nothing differs")).to_have_count(0)
+    page.get_by_label("Also its threads and memory").check()
+    tab.sees("(1 thread)")
+    tab.click("button", "Merge into main")
+    tab.sees("Merged into main")
+    assert AnabranchStore(db.main).get(("users", "ann"), "pet").value == {"text": "has a dog"}
 
 
 def test_a_merge_decides_no_conflict_and_brings_no_thread_that_came_later(tab, db):

@@ -138,6 +138,8 @@ RULES = [
         "diff {fork.name} --table t",
         ("diff_rows", {"table": "t"}),
     ),
+    Rule("read", "fork.diff().threads", "diff {fork.name} --json", ("diff_threads", {}, "fork")),
+    Rule("read", "fork.diff().items", http=("diff_items", {}, "fork")),
     Rule("read", "fork.diff().patch('sqlite')", "diff {fork.name} --sql sqlite"),
     Rule("read time_travel", "[*branch.at(old).diff(branch, tables=['t'])]"),
     Rule("write merge", "fork.merge()", "merge {fork.name}", ("merge", {}, "fork")),

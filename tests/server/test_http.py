@@ -186,6 +186,51 @@ def test_diff(branch):
     assert failure(fork.get("/diff/rows", cursor=cursor)) == (409, "busy")
 
 
+def test_a_diff_has_threads_and_items(shared, branch):
+    def put(on, key, n):
+        ok(on.post("/store/put", namespace=["n"], key=key, value={"n": n}))
+
+    put(branch, "a", 1)
+    fork = branch.fork()
+    for name in "abc":
+        put(fork, name, 2)
+    with anabranch.open(shared.url, token=shared.token) as db:
+        for name in "xyz":
+            db.branch(fork.name).thread(name).save({})
+    summary = ok(fork.get("/diff"))
+    assert summary["agent_counts"] == [
+        {"table": "agent.threads", "inserted": 3, "updated": 0, "deleted": 0},
+        {"table": "agent.store", "inserted": 2, "updated": 1, "deleted": 0},
+    ]
+    pinned = {"revision": summary["revision"], "limit": 2}
+    threads = pages(lambda **cursor: fork.get("/diff/threads", **pinned, **cursor))
+    assert each("id", threads) == [["x", "y"], ["z"]]
+    items = pages(lambda **cursor: fork.get("/diff/items", **pinned, **cursor))
+    assert each("before", items) == [[{"n": 1}, None], [None]]
+    assert failure(fork.get("/diff/items", cursor="nonsense"))[0] == 400
+
+    put(fork, "d", 2)
+    assert failure(fork.get("/diff/items", **pinned))[0] == 409
+
+
+def test_a_token_for_a_fork_sees_nothing_of_the_parents_items(shared, branch):
+    ok(branch.post("/store/put", namespace=["n"], key="a", value={}))
+    with anabranch.open(shared.url, token=shared.token) as db:
+        fork = db.branch(branch.name).fork()
+        token = fork.create_token()
+        for key in "ab":
+            AnabranchStore(fork).put(("n",), key, {"n": 1})
+            AnabranchStore(db.branch(branch.name)).put(("n",), "a", {"n": "secret"})
+    with api(shared) as client:
+        client.headers["Authorization"] = f"Bearer {token}"
+        seen = Branch(client, fork.name)
+        items = ok(seen.get("/diff/items"))["items"]
+        assert [(it["op"], it["before"], it["after"]) for it in items] == [
+            ("update", None, {"n": 1})
+        ] * 2
+        assert ok(seen.get("/diff"))["revision"] is None
+
+
 def test_a_conflict_is_data(branch):
     branch.rows("insert into t values (1, 'base')")
     fork = branch.fork()

@@ -33,6 +33,23 @@ impl Diff {
         dict(&Vec::from_iter(counts.map(output::Counts::from)).to_python(py)?)
     }
 
+    fn threads<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
+        let changes = || self.0.threads(None).map(|it| it.map(output::ThreadChange::from));
+        call(py, || changes().collect::<anabranch::Result<Vec<_>>>())?.to_python(py)
+    }
+
+    fn items<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
+        let changes = || self.0.items(None).map(|it| it.map(output::ItemChange::from));
+        call(py, || changes().collect::<anabranch::Result<Vec<_>>>())?.to_python(py)
+    }
+
+    fn has_threads_or_items(&self, py: Python<'_>) -> PyResult<bool> {
+        call(py, || {
+            Ok(self.0.threads(None).next().transpose()?.is_some()
+                || self.0.items(None).next().transpose()?.is_some())
+        })
+    }
+
     fn rows(&self, py: Python<'_>) -> PyResult<ChangeStream> {
         Ok(ChangeStream(Exclusive::new(call(py, || self.0.rows())?, "the diff is closed")))
     }

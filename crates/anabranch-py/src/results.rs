@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch::{
-    Collection, CommitId, ConflictKind, ErasureReport, RetentionReport, SchemaOp, Side, SyncReport,
-    Timestamp, TokenInfo, Verification, output,
+    Collection, CommitId, ConflictKind, ErasureReport, Op, RetentionReport, SchemaOp, Side,
+    SyncReport, Timestamp, TokenInfo, Verification, output,
 };
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyList, PyString};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 
 use crate::sql_values;
@@ -35,7 +35,7 @@ impl<T: Dataclass> ToPython for T {
 }
 
 /// Each entry is `Struct => PythonClass { fields; the rest of the pattern }`. A field goes through
-/// [`ToPython`], and with `as dict` its list of pairs becomes a dictionary.
+/// [`ToPython`], and with `as dict` its list of pairs becomes a dictionary. `as tuple` is alike.
 macro_rules! dataclasses {
     ($($own:ty => $class:ident { $($field:ident $(as $shape:ident)?),* $(; $($rest:tt)*)? })*) => {$(
         impl Dataclass for $own {
@@ -62,6 +62,8 @@ dataclasses! {
     }
     output::Blame => Blame { commit, columns, merge, exact }
     output::SchemaChange => SchemaChange { op, kind, table, name, before, after }
+    output::ThreadChange => ThreadChange { id, op, before, after }
+    output::ItemChange => ItemChange { namespace as tuple, key, op, before, after }
     output::Conflict => Conflict {
         table, key, column, kind, base, source, target, fork, other, hint; id: _
     }
@@ -95,6 +97,10 @@ pub fn dict<'py>(pairs: &Bound<'py, PyAny>) -> PyOutput<'py> {
     PyDict::from_sequence(pairs).map(Bound::into_any)
 }
 
+fn tuple<'py>(list: &Bound<'py, PyAny>) -> PyOutput<'py> {
+    list.py().get_type::<PyTuple>().call1((list,))
+}
+
 /// Each entry is `Type: |value, py| its form in Python`.
 macro_rules! conversions {
     ($($own:ty: |$value:pat_param, $py:ident| $convert:expr;)*) => {$(
@@ -115,12 +121,14 @@ conversions! {
     Duration: |duration, py| duration.as_secs_f64();
     Timestamp: |time, py| datetime(py, time)?;
     CommitId: |id, py| id.to_string();
+    Op: |op, py| op.as_str();
     SchemaOp: |op, py| op.as_str();
     ConflictKind: |kind, py| kind.as_str();
     output::Id: |id, py| id.0.to_python(py)?;
     output::Time: |time, py| time.0.to_python(py)?;
     output::Reads: |reads, py| reads.0.to_python(py)?;
     output::Row: |row, py| RowDicts::default().dict(py, Some(row))?;
+    output::ItemValue: |value, py| from_json(py, &value.0.to_string())?;
     output::Side: |side, py| match side.0 {
         Side::Absent => None,
         Side::Value(value) => Some(sql_values::to_python(py, value)?),
@@ -134,6 +142,11 @@ conversions! {
 fn datetime(py: Python<'_>, time: Timestamp) -> PyOutput<'_> {
     static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     CONVERT.import(py, "anabranch._time", "from_micros")?.call1((time.micros(),))
+}
+
+fn from_json<'py>(py: Python<'py>, text: &str) -> PyOutput<'py> {
+    static LOADS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    LOADS.import(py, "json", "loads")?.call1((text,))
 }
 
 impl<T: ToPython> ToPython for Option<T> {

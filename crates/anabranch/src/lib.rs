@@ -54,7 +54,9 @@ pub use api::{
     MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint,
     Transaction,
 };
-pub use diff::{Change, Dialect, Op, Row, SchemaChange, SchemaOp, TableCounts};
+pub use diff::{
+    Change, Dialect, ItemChange, Op, Row, SchemaChange, SchemaOp, TableCounts, ThreadChange,
+};
 pub use effects::OnceOptions;
 pub use erasure::{Erasure, ErasureReport};
 pub use feed::{FeedEntry, FeedItem, FeedOptions};

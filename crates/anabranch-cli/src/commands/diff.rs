@@ -20,13 +20,13 @@ pub struct Args {
     /// The branch to show; with two points, the branch that a time refers to
     #[arg(short, long)]
     branch: Option<String>,
-    /// Show only this table; can be repeated
+    /// Show only this table, and no threads or store items; can be repeated
     #[arg(long = "table", value_name = "TABLE")]
     tables: Vec<String>,
-    /// Count the changed rows instead of showing them
+    /// Count the changed rows, threads and store items instead of showing them
     #[arg(long)]
     stat: bool,
-    /// Print a patch that fails if a row no longer has its old values
+    /// Print a patch of the tables, which fails if a row no longer has its old values
     #[arg(long, value_name = "DIALECT", conflicts_with_all = ["stat", "json"])]
     sql: Option<Sql>,
     /// When to use colour

@@ -1,9 +1,11 @@
 //! Diffs and the change feed, for people.
 
+use anabranch::output::ItemChange;
 use anabranch::{
-    Change, Diff, FeedEntry, FeedItem, Result, Row, SchemaChange, SchemaOp, TableCounts, Value,
+    Change, Diff, FeedEntry, FeedItem, Op, Result, Row, SchemaChange, SchemaOp, TableCounts, Value,
     interrupt,
 };
+use serde_json::json;
 
 use super::color::{Painter, Style};
 use super::{Cell, Output, Table, note, text};
@@ -26,8 +28,58 @@ pub fn print(diff: &Diff, painter: Painter, out: &mut Output) -> Result<()> {
         }
         print_row(&change, &schema, painter, out)?;
     }
-    if schema.is_empty() && table.is_none() {
+    let mut is_empty = schema.is_empty() && table.is_none();
+    let mut threads = diff.threads(None).map(|change| {
+        let change = change?;
+        let sides = [change.before, change.after].map(|side| side.map(|it| it.to_string()));
+        Ok((change.op, Value::Text(change.id).to_string(), sides))
+    });
+    print_section("threads", &mut threads, &mut is_empty, painter, out)?;
+    let mut items = diff.items(None).map(|change| {
+        let ItemChange { namespace, key, op, before, after } = change?.into();
+        let sides = [before, after].map(|side| side.map(|it| it.0.to_string()));
+        Ok((op, format!("{} {}", json!(namespace), Value::Text(key)), sides))
+    });
+    print_section("store items", &mut items, &mut is_empty, painter, out)?;
+    if is_empty {
         note("No changes");
+    }
+    Ok(())
+}
+
+/// A changed thread or item: its op, its name, and what it is before and after.
+type Entry = (Op, String, [Option<String>; 2]);
+
+fn print_section(
+    heading: &str,
+    entries: &mut dyn Iterator<Item = Result<Entry>>,
+    is_first: &mut bool,
+    painter: Painter,
+    out: &mut Output,
+) -> Result<()> {
+    for (index, entry) in entries.enumerate() {
+        interrupt::check()?;
+        if out.reader_left {
+            break;
+        }
+        let (op, name, [before, after]) = entry?;
+        if index == 0 {
+            if !std::mem::take(is_first) {
+                out.line("")?;
+            }
+            out.line(painter.paint(Style::Heading, heading))?;
+        }
+        let (style, sign) = match op {
+            Op::Insert => (Style::Added, '+'),
+            Op::Update => (Style::Changed, '~'),
+            Op::Delete => (Style::Removed, '-'),
+        };
+        out.line(painter.paint(style, format_args!("{sign} {name}")))?;
+        for (style, sign, side) in [(Style::Removed, '-', before), (Style::Added, '+', after)] {
+            if let Some(side) = side {
+                out.line(painter.paint(style, format_args!("    {sign} {side}")))?;
+            }
+        }
     }
     Ok(())
 }
@@ -79,7 +131,7 @@ impl FeedPrinter {
 }
 
 pub fn print_stat(diff: &Diff, painter: Painter, out: &mut Output) -> Result<()> {
-    let (schema, counts) = (diff.schema()?, diff.counts()?);
+    let (schema, counts) = (diff.schema()?, [diff.counts()?, diff.agent_counts()?].concat());
     print_schema(&schema, painter, out)?;
     match (schema.is_empty(), counts.is_empty()) {
         (true, true) => note("No changes"),

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 
-use anabranch::output::{Change, DiffSummary, Infinity, Object};
+use anabranch::output::{Change, DiffSummary, Infinity, ItemChange, Object, ThreadChange};
 use anabranch::{Diff, Result, Rows, Value, interrupt};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::{Output, text};
 
@@ -42,19 +42,29 @@ impl Output {
         }))
     }
 
-    /// One object, with a row on each line. After a failure it stays unfinished, so that no parser
+    /// One object, with a change on each line. After a failure it stays unfinished, so that no parser
     /// takes a part of the diff for the whole.
     pub fn json_diff(&mut self, diff: &Diff) -> Result<()> {
-        let summary = Object::of(DiffSummary::without_counts(diff)?).without(&["counts"]);
-        let (start, mut rows) =
-            (summary.with("rows", json!([])).to_string(), diff.rows()?.peekable());
+        let summary =
+            Object::of(DiffSummary::without_counts(diff)?).without(&["counts", "agent_counts"]);
+        let (start, rows) = (summary.with("rows", json!([])).to_string(), diff.rows()?);
         self.json(start.trim_end_matches("]}"))?;
-        while let Some(change) = rows.next().filter(|_| !self.reader_left) {
-            interrupt::check()?;
-            let row = json!(Change::from(change?));
-            self.json(format_args!("  {row}{}", if rows.peek().is_some() { "," } else { "" }))?;
-        }
+        self.json_elements(&mut rows.map(|it| Ok(json!(Change::from(it?)))))?;
+        self.line(r#"],"threads":["#)?;
+        self.json_elements(&mut diff.threads(None).map(|it| Ok(json!(ThreadChange::from(it?)))))?;
+        self.line(r#"],"items":["#)?;
+        self.json_elements(&mut diff.items(None).map(|it| Ok(json!(ItemChange::from(it?)))))?;
         self.line("]}")
+    }
+
+    fn json_elements(&mut self, elements: &mut dyn Iterator<Item = Result<Json>>) -> Result<()> {
+        let mut elements = elements.peekable();
+        while let Some(element) = elements.next().filter(|_| !self.reader_left) {
+            interrupt::check()?;
+            let (element, comma) = (element?, if elements.peek().is_some() { "," } else { "" });
+            self.json(format_args!("  {element}{comma}"))?;
+        }
+        Ok(())
     }
 }
 

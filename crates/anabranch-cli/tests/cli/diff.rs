@@ -20,7 +20,10 @@ fn the_schema_comes_first_and_an_update_shows_only_what_changed() {
     }
     let rows = &sandbox.json("diff db try main")["rows"];
     assert_eq!(column(rows, "op"), json!(["update", "insert", "delete"]));
-    assert_eq!(sandbox.json("diff db try try"), json!({"schema": [], "rows": []}));
+    assert_eq!(
+        sandbox.json("diff db try try"),
+        json!({"schema": [], "rows": [], "threads": [], "items": []})
+    );
     assert_eq!(
         sandbox.json("diff db try --stat")["counts"],
         json!([{"table": "leads", "inserted": 1, "updated": 1, "deleted": 1}])

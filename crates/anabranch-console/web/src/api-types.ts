@@ -185,8 +185,25 @@ export interface paths {
       path?: never;
       cookie?: never;
     };
-    /** Show the changes of the schema, and count the changed rows */
+    /** Show the changes of the schema, and count the changed rows, threads and items */
     get: operations["diff"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/branches/{branch}/diff/items": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** List the store items that a merge into the parent would bring */
+    get: operations["diff_items"];
     put?: never;
     post?: never;
     delete?: never;
@@ -204,6 +221,23 @@ export interface paths {
     };
     /** List the changed rows, table by table */
     get: operations["diff_rows"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/branches/{branch}/diff/threads": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** List the threads that a merge into the parent would bring */
+    get: operations["diff_threads"];
     put?: never;
     post?: never;
     delete?: never;
@@ -725,12 +759,14 @@ export interface components {
       name: string;
     };
     DiffSummary: {
+      /** @description Of the threads and the store items, as the tables `agent.threads` and `agent.store`. */
+      agent_counts: components["schemas"]["Counts"][];
       counts: components["schemas"]["Counts"][];
       schema: components["schemas"]["SchemaChange"][];
     } & {
       /**
        * @description Of a diff with the parent. A merge that is given it brings this diff or fails. It is null
-       *     if the caller cannot read all of each changed table.
+       *     if the caller cannot read all of each changed table, thread and item.
        */
       revision: string | null;
     };
@@ -812,6 +848,15 @@ export interface components {
       updated_at: string;
       value: components["schemas"]["Value"];
     };
+    ItemChange: {
+      after: components["schemas"]["ItemValue"] | null;
+      before: components["schemas"]["ItemValue"] | null;
+      key: string;
+      namespace: string[];
+      op: components["schemas"]["Op"];
+    };
+    /** @description A store item's value, as `agent.store` shows it. */
+    ItemValue: JsonObject;
     Login: {
       code: string;
     };
@@ -979,6 +1024,17 @@ export interface components {
       /** @description The cursor of the next page, or null on the last. */
       next: string | null;
     };
+    Page_ItemChange: {
+      items: {
+        after: components["schemas"]["ItemValue"] | null;
+        before: components["schemas"]["ItemValue"] | null;
+        key: string;
+        namespace: string[];
+        op: components["schemas"]["Op"];
+      }[];
+      /** @description The cursor of the next page, or null on the last. */
+      next: string | null;
+    };
     Page_Namespace: {
       items: string[][];
       /** @description The cursor of the next page, or null on the last. */
@@ -1006,6 +1062,16 @@ export interface components {
         unpublished: boolean;
         /** Format: date-time */
         updated_at: string | null;
+      }[];
+      /** @description The cursor of the next page, or null on the last. */
+      next: string | null;
+    };
+    Page_ThreadChange: {
+      items: {
+        after: components["schemas"]["Row"] | null;
+        before: components["schemas"]["Row"] | null;
+        id: string;
+        op: components["schemas"]["Op"];
       }[];
       /** @description The cursor of the next page, or null on the last. */
       next: string | null;
@@ -1152,6 +1218,12 @@ export interface components {
       /** Format: date-time */
       updated_at: string | null;
     };
+    ThreadChange: {
+      after: components["schemas"]["Row"] | null;
+      before: components["schemas"]["Row"] | null;
+      id: string;
+      op: components["schemas"]["Op"];
+    };
     /** Format: date-time */
     Time: string;
     Value: Json;
@@ -1187,6 +1259,8 @@ export type Fork = components["schemas"]["Fork"];
 export type Head = components["schemas"]["Head"];
 export type Inspection = components["schemas"]["Inspection"];
 export type Item = components["schemas"]["Item"];
+export type ItemChange = components["schemas"]["ItemChange"];
+export type ItemValue = components["schemas"]["ItemValue"];
 export type Login = components["schemas"]["Login"];
 export type Merge = components["schemas"]["Merge"];
 export type MergeAll = components["schemas"]["MergeAll"];
@@ -1202,9 +1276,11 @@ export type PageChange = components["schemas"]["Page_Change"];
 export type PageCheckpoint = components["schemas"]["Page_Checkpoint"];
 export type PageCommit = components["schemas"]["Page_Commit"];
 export type PageItem = components["schemas"]["Page_Item"];
+export type PageItemChange = components["schemas"]["Page_ItemChange"];
 export type PageNamespace = components["schemas"]["Page_Namespace"];
 export type PageTag = components["schemas"]["Page_Tag"];
 export type PageThread = components["schemas"]["Page_Thread"];
+export type PageThreadChange = components["schemas"]["Page_ThreadChange"];
 export type Parameters = components["schemas"]["Parameters"];
 export type Put = components["schemas"]["Put"];
 export type Reset = components["schemas"]["Reset"];
@@ -1225,6 +1301,7 @@ export type Status = components["schemas"]["Status"];
 export type Storage = components["schemas"]["Storage"];
 export type Tag = components["schemas"]["Tag"];
 export type Thread = components["schemas"]["Thread"];
+export type ThreadChange = components["schemas"]["ThreadChange"];
 export type Time = components["schemas"]["Time"];
 export type Value = components["schemas"]["Value"];
 export type $defs = Record<string, never>;
@@ -1624,7 +1701,7 @@ export interface operations {
         table?: string;
         /** @description That of an earlier answer. If the branch's diff has changed since, the request gives 409. */
         revision?: string;
-        /** @description `false` leaves `counts` empty, and so reads no row. */
+        /** @description `false` leaves `counts` and `agent_counts` empty, and so reads no row. */
         counts?: boolean;
       };
       header?: never;
@@ -1646,6 +1723,48 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["DiffSummary"];
+        };
+      };
+      /** @description Failure */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Error"];
+        };
+      };
+    };
+  };
+  diff_items: {
+    parameters: {
+      query?: {
+        /** @description That of `/diff`. If the fork has changed since, its threads and items included, the request gives 409. */
+        revision?: string;
+        /** @description The most items on the page. */
+        limit?: number;
+        /** @description The `next` of the page before. */
+        cursor?: string;
+      };
+      header?: never;
+      path: {
+        /**
+         * @description The branch's name, with any `/` as `%2F`.
+         * @example main
+         */
+        branch: string;
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description Success */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Page_ItemChange"];
         };
       };
       /** @description Failure */
@@ -1694,6 +1813,48 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Page_Change"];
+        };
+      };
+      /** @description Failure */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Error"];
+        };
+      };
+    };
+  };
+  diff_threads: {
+    parameters: {
+      query?: {
+        /** @description That of `/diff`. If the fork has changed since, its threads and items included, the request gives 409. */
+        revision?: string;
+        /** @description The most items on the page. */
+        limit?: number;
+        /** @description The `next` of the page before. */
+        cursor?: string;
+      };
+      header?: never;
+      path: {
+        /**
+         * @description The branch's name, with any `/` as `%2F`.
+         * @example main
+         */
+        branch: string;
+      };
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description Success */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Page_ThreadChange"];
         };
       };
       /** @description Failure */

@@ -1,6 +1,8 @@
 //! Diffs and merges.
 
-use anabranch::output::{Change, Conflict, DiffSummary, MergeResult, Object};
+use anabranch::output::{
+    Change, Conflict, DiffSummary, ItemChange, MergeResult, Object, ThreadChange,
+};
 use anabranch::{MergeOptions, Point, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +15,7 @@ use crate::truncation::{self, Truncator};
 const COUNTS: (&str, &str) = ("tables' counts", "");
 
 /// Show what a fork has changed since it left its parent: the schema, the number of rows in each
-/// table, and the first of those rows.
+/// table, and the first of those rows, of its threads and of its store items.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Diff {
@@ -22,7 +24,7 @@ pub(super) struct Diff {
     against: Option<String>,
     /// Only this table.
     table: Option<String>,
-    /// The most rows, up to 1000. Default: 100.
+    /// The most of each list, up to 1000. Default: 100.
     limit: Option<u32>,
 }
 
@@ -44,7 +46,13 @@ impl Tool for Diff {
         truncator.list_in(&mut shown["counts"], usize::MAX, COUNTS)?;
         let rows = diff.rows()?.map(|change| Ok(json!(Change::from(change?))));
         let advice = ("changed rows", "Give `table`, or query anabranch_diff('BRANCH').");
-        shown["rows"] = truncator.list(rows, truncation::limit(self.limit)?, advice)?.into();
+        let limit = truncation::limit(self.limit)?;
+        shown["rows"] = truncator.list(rows, limit, advice)?.into();
+        let advice = "Query anabranch_diff('BRANCH').";
+        let threads = diff.threads(None).map(|change| Ok(json!(ThreadChange::from(change?))));
+        shown["threads"] = truncator.list(threads, limit, ("changed threads", advice))?.into();
+        let items = diff.items(None).map(|change| Ok(json!(ItemChange::from(change?))));
+        shown["items"] = truncator.list(items, limit, ("changed items", advice))?.into();
         Ok(shown)
     }
 }

@@ -23,12 +23,14 @@ impl DiffSummary {
     /// Counting reads every changed row.
     pub fn of(diff: &Diff) -> Result<Self> {
         let summary = Self::without_counts(diff)?;
-        Ok(Self { counts: diff.counts()?.into_iter().map(Counts::from).collect(), ..summary })
+        let [counts, agent_counts] = [diff.counts()?, diff.agent_counts()?]
+            .map(|all| all.into_iter().map(Counts::from).collect());
+        Ok(Self { counts, agent_counts, ..summary })
     }
 
-    /// It leaves `counts` empty, and reads no row.
+    /// It leaves the counts empty, and reads no row.
     pub fn without_counts(diff: &Diff) -> Result<Self> {
         let schema = diff.schema()?.into_iter().map(SchemaChange::from).collect();
-        Ok(Self { schema, counts: Vec::new() })
+        Ok(Self { schema, counts: Vec::new(), agent_counts: Vec::new() })
     }
 }

@@ -3,7 +3,7 @@
 use anabranch_store::{BranchView, Error, Point, Result, Snapshot};
 
 use crate::context::Context;
-use crate::diff::{Diff, Viewer};
+use crate::diff::{AgentDiff, Diff, Viewer};
 use crate::merge::MergeBases;
 use crate::merge::revision::revision;
 use crate::points::{Points, SnapshotWithRights};
@@ -30,7 +30,7 @@ impl Differ<'_> {
     pub fn diff(&self, branch: &BranchView, against: Option<&Point>) -> Result<Diff> {
         self.0.caller.on(branch)?.require(Privilege::Read, Object::Anything)?;
         let (head, rights_source) = Points(self.0).present(branch)?;
-        let mut named = None;
+        let (mut named, mut agent) = (None, None);
         let volume = match (against, branch.parent()?, branch.record.fork_commit()) {
             (Some(point), ..) => {
                 return Ok(self.compare(
@@ -42,6 +42,7 @@ impl Differ<'_> {
             (None, Some(parent), _) => {
                 let base = self.0.store.merge_base(&[branch.record.head], &[parent.record.head])?;
                 named = Some(revision(branch, &base)?);
+                agent = AgentDiff::of(&self.0.agents, &self.0.caller, branch, parent)?;
                 MergeBases(self.0).volume(&base)?
             }
             (None, None, Some(start)) => self.0.store.snapshot(start)?.volume,
@@ -54,7 +55,7 @@ impl Differ<'_> {
         };
         let base = (Snapshot { volume, ..head.clone() }, rights_source.clone());
         let mut diff = self.compare(&branch.name, base, (head, rights_source));
-        diff.revision = named;
+        (diff.revision, diff.agent) = (named, agent);
         Ok(diff)
     }
 

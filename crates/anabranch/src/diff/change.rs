@@ -94,6 +94,16 @@ pub struct TableCounts {
     pub deleted: u64,
 }
 
+impl TableCounts {
+    pub(super) fn count(&mut self, op: Op) {
+        match op {
+            Op::Insert => self.inserted += 1,
+            Op::Update => self.updated += 1,
+            Op::Delete => self.deleted += 1,
+        }
+    }
+}
+
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anabranch_store::{Error, Result, Volume};
 
+use super::agent::{AgentDiff, ItemChange, ThreadChange};
 use super::change::{Change, Op, TableCounts};
 use super::comparison::Comparison;
 use super::pairing::TablePair;
@@ -12,6 +13,7 @@ use super::redaction::{Shown, Viewer};
 use super::rows::{RowChange, RowCursor};
 use super::schema::Schema;
 use super::schema_changes::SchemaChange;
+use crate::agent::ItemKey;
 use crate::rights::{Object, Privilege, Rights};
 
 /// The difference between two points, which it keeps from collection. Nothing is read until asked for.
@@ -23,11 +25,21 @@ pub struct Diff {
     tables: Option<Vec<String>>,
     viewer: Option<Viewer>,
     pub(crate) revision: Option<String>,
+    /// Only in the whole diff of a fork with its parent.
+    pub(crate) agent: Option<Arc<AgentDiff>>,
 }
 
 impl Diff {
     pub(crate) fn new(readers: &Arc<Readers>, from: Volume, to: Volume) -> Self {
-        Self { readers: readers.clone(), from, to, tables: None, viewer: None, revision: None }
+        Self {
+            readers: readers.clone(),
+            from,
+            to,
+            tables: None,
+            viewer: None,
+            revision: None,
+            agent: None,
+        }
     }
 
     pub(crate) fn seen_by(self, viewer: Viewer) -> Self {
@@ -53,7 +65,8 @@ impl Diff {
     pub(crate) fn revision(&self) -> Result<Option<String>> {
         let Some(rights) = self.limits()? else { return Ok(self.revision.clone()) };
         let (comparison, pairs) = Self { viewer: None, ..self.clone() }.compare()?;
-        let is_whole = !pairs.iter().any(|pair| hides_changes(&comparison, *pair, &rights));
+        let is_whole = !pairs.iter().any(|pair| hides_changes(&comparison, *pair, &rights))
+            && self.agent.as_ref().map_or(Ok(true), |agent| agent.is_whole())?;
         Ok(self.revision.clone().filter(|_| is_whole))
     }
 
@@ -73,11 +86,11 @@ impl Diff {
         self.note_reads(&comparison, &pairs).map(|()| (comparison, pairs))
     }
 
-    /// The part of it that concerns these tables.
+    /// The part of it that concerns these tables. Like a merge of them, it has no threads or items.
     pub fn only(self, tables: Vec<String>) -> Result<Self> {
         let schema = |volume| Ok::<_, Error>(self.readers.open(volume)?.schema.clone());
         require_tables(&tables, &[schema(&self.from)?, schema(&self.to)?])?;
-        Ok(Self { tables: Some(tables), ..self })
+        Ok(Self { tables: Some(tables), agent: None, ..self })
     }
 
     pub(super) fn includes(&self, name: &str) -> bool {
@@ -123,14 +136,23 @@ impl Diff {
             if all.last().is_none_or(|last| last.table != table) {
                 all.push(TableCounts { table, ..TableCounts::default() });
             }
-            let counts = all.last_mut().expect("pushed above");
-            match op {
-                Op::Insert => counts.inserted += 1,
-                Op::Update => counts.updated += 1,
-                Op::Delete => counts.deleted += 1,
-            }
+            all.last_mut().expect("pushed above").count(op);
         }
         Ok(all)
+    }
+
+    pub fn agent_counts(&self) -> Result<Vec<TableCounts>> {
+        self.agent.as_ref().map_or(Ok(Vec::new()), |agent| agent.counts())
+    }
+
+    /// The next few, in order of id. None at the end.
+    pub fn threads_after(&self, last: Option<&str>) -> Result<Vec<ThreadChange>> {
+        self.agent.as_ref().map_or(Ok(Vec::new()), |agent| agent.threads_after(last))
+    }
+
+    /// The next few, in order of namespace and key. None at the end.
+    pub fn items_after(&self, last: Option<&ItemKey>) -> Result<Vec<ItemChange>> {
+        self.agent.as_ref().map_or(Ok(Vec::new()), |agent| agent.items_after(last))
     }
 
     /// The changed rows, table by table, in bounded memory.

@@ -2,8 +2,10 @@
 //!
 //! The schemas are compared first, since adding a column touches no row. Then the page maps are,
 //! skipping what they share (`pages`). The keys in the pages that differ name the rows that may
-//! have changed (`candidates`), and only those are read and compared (`rows`).
+//! have changed (`candidates`), and only those are read and compared (`rows`). A fork's diff with its
+//! parent also has its threads and store items (`agent`).
 
+mod agent;
 pub(crate) mod bag;
 mod btree;
 mod candidates;
@@ -21,6 +23,8 @@ pub(crate) mod rows;
 pub(crate) mod schema;
 mod schema_changes;
 
+pub(crate) use agent::{AgentDiff, all_pages, describe_thread};
+pub use agent::{ItemChange, ThreadChange};
 pub(crate) use change::hex;
 pub use change::{Change, Op, Row, TableCounts};
 pub(crate) use comparison::Comparison;

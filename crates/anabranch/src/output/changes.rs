@@ -1,6 +1,7 @@
 //! The parts of a diff, and the entries of the change feed.
 
 use serde::Serialize;
+use serde_json::Value as Json;
 
 use super::object::Object;
 use super::values::{Id, Row, Time};
@@ -60,12 +61,53 @@ impl From<TableCounts> for Counts {
     }
 }
 
-/// All of a diff but its rows.
+#[derive(Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ThreadChange {
+    pub id: String,
+    pub op: Op,
+    /// The parent's `checkpoint_id`, `checkpoints`, `updated_at` and `status`.
+    pub before: Option<Row>,
+    pub after: Option<Row>,
+}
+
+impl From<diff::ThreadChange> for ThreadChange {
+    fn from(diff::ThreadChange { id, op, before, after }: diff::ThreadChange) -> Self {
+        Self { id, op, before: before.map(Row), after: after.map(Row) }
+    }
+}
+
+/// A store item's value, as `agent.store` shows it.
+#[derive(Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = Object))]
+pub struct ItemValue(pub Json);
+
+#[derive(Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ItemChange {
+    pub namespace: Vec<String>,
+    pub key: String,
+    pub op: Op,
+    /// The parent's value.
+    pub before: Option<ItemValue>,
+    pub after: Option<ItemValue>,
+}
+
+impl From<diff::ItemChange> for ItemChange {
+    fn from(diff::ItemChange { key, op, before, after }: diff::ItemChange) -> Self {
+        let [before, after] = [before, after].map(|side| side.map(|it| ItemValue(it.to_json())));
+        Self { namespace: key.namespace, key: key.key, op, before, after }
+    }
+}
+
+/// All of a diff but its rows, threads and items.
 #[derive(Debug, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct DiffSummary {
     pub schema: Vec<SchemaChange>,
     pub counts: Vec<Counts>,
+    /// Of the threads and the store items, as the tables `agent.threads` and `agent.store`.
+    pub agent_counts: Vec<Counts>,
 }
 
 #[derive(Debug, Serialize)]

@@ -14,7 +14,9 @@ mod merges;
 mod object;
 mod values;
 
-pub use changes::{Change, Counts, DiffSummary, FeedEntry, SchemaChange};
+pub use changes::{
+    Change, Counts, DiffSummary, FeedEntry, ItemChange, ItemValue, SchemaChange, ThreadChange,
+};
 pub use conflict_file::ConflictFile;
 pub use history::{AuditReport, Blame, Branch, Checkpoint, Commit, Reads};
 pub use merges::{Conflict, MergeResult, Side};

@@ -18,7 +18,7 @@ pub(crate) use change::PolicyChange;
 pub(crate) use grant::matches_table;
 pub use grant::{Grant, Privilege};
 pub(crate) use object::{
-    AUDIT, CHECKPOINTS, Columns, EFFECTS, Object, STORE, THREAD_TABLES, Within,
+    AUDIT, CHECKPOINTS, Columns, EFFECTS, Object, STORE, THREAD_TABLES, THREADS, Within,
 };
 pub use policy::{LegalHold, Protection, Quota, Retention};
 pub(crate) use policy::{Policy, Role};

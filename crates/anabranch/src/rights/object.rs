@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+pub(crate) const THREADS: &str = "agent.threads";
 pub(crate) const CHECKPOINTS: &str = "agent.checkpoints";
 pub(crate) const STORE: &str = "agent.store";
 pub(crate) const EFFECTS: &str = "system.effects";
 pub(crate) const AUDIT: &str = "system.audit";
 /// Those whose rows each belong to a thread.
 pub(crate) const THREAD_TABLES: [&str; 6] =
-    ["agent.threads", CHECKPOINTS, "agent.messages", "agent.writes", "agent.attempts", EFFECTS];
+    [THREADS, CHECKPOINTS, "agent.messages", "agent.writes", "agent.attempts", EFFECTS];
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Object<'a> {

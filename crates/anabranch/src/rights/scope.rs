@@ -166,7 +166,7 @@ impl Rights {
             Fork | Merge | TimeTravel if scope.is_for_token => Some((privilege, &scope.branch)),
             Read => in_any(Read).or_else(|| self.is_past.then(|| in_any(TimeTravel))?),
             TimeTravel => in_any(TimeTravel),
-            // No diff shows threads or items, so a review would miss a write to a hidden one.
+            // A merge takes a thread or an item whole, so a write to a hidden one would replace it unseen.
             Write if scope.is_owner && object.name().starts_with("agent.") => {
                 in_any(Read).filter(|_| !self.is_granted(Write, object))
             }

@@ -1,13 +1,15 @@
 //! Forks, diffs and merges for a client that has only SQL.
 
 use anabranch_store::{CommitInfo, Error, ErrorKind, NewBranch, Point, Result, random_u64};
+use serde_json::{Value as Json, json};
 
 use super::{Columns, Source, cells, text, unknown_column};
 use crate::branching::{Branches, Differ};
-use crate::diff::{Change, Row, SchemaChange};
+use crate::diff::{Change, ItemChange, Op, Row, SchemaChange, ThreadChange, all_pages};
 use crate::merge::{MergeOptions, Merger, parent_of};
 use crate::points::Points;
-use crate::sql::{Scan, Value};
+use crate::rights::{STORE, THREADS};
+use crate::sql::{Cells, Scan, Value};
 use crate::units::parse_duration;
 
 pub(super) const DIFF: Columns = &[
@@ -60,7 +62,7 @@ pub(super) fn diff(source: &Source, values: &[Value]) -> Result<Scan> {
             Ok(cells(move |column| match column {
                 "table_name" => Ok(text(&table)),
                 "op" => Ok(text(op.as_str())),
-                "key" => Ok(text(serde_json::json!({ &kind: name }))),
+                "key" => Ok(text(json!({ &kind: name }))),
                 "before" => Ok(before.clone().into()),
                 "after" => Ok(after.clone().into()),
                 _ => Ok(Value::Null),
@@ -78,7 +80,35 @@ pub(super) fn diff(source: &Source, values: &[Value]) -> Result<Scan> {
             _ => Ok(Value::Null),
         }))
     });
-    Ok(Box::new(schema.chain(rows)))
+    let of_threads = diff.clone();
+    let threads = all_pages(move |last: Option<ThreadChange>| {
+        of_threads.threads_after(last.as_ref().map(|it| it.id.as_str()))
+    });
+    let threads = threads.map(|change| {
+        let ThreadChange { id, op, before, after } = change?;
+        let sides = [before, after].map(|side| side.map(|summary| summary.to_json()));
+        Ok(agent_change(THREADS, op, json!({"thread_id": id}), sides))
+    });
+    let items = all_pages(move |last: Option<ItemChange>| {
+        diff.items_after(last.as_ref().map(|it| &it.key))
+    });
+    let items = items.map(|change| {
+        let ItemChange { key, op, before, after } = change?;
+        let sides = [before, after].map(|side| side.map(|value| value.to_json()));
+        Ok(agent_change(STORE, op, json!({"namespace": key.namespace, "key": key.key}), sides))
+    });
+    Ok(Box::new(schema.chain(rows).chain(threads).chain(items)))
+}
+
+fn agent_change(table: &'static str, op: Op, key: Json, sides: [Option<Json>; 2]) -> Cells {
+    cells(move |column| match column {
+        "table_name" => Ok(text(table)),
+        "op" => Ok(text(op.as_str())),
+        "key" => Ok(text(&key)),
+        "before" => Ok(sides[0].as_ref().map(text).into()),
+        "after" => Ok(sides[1].as_ref().map(text).into()),
+        _ => Ok(Value::Null),
+    })
 }
 
 pub(super) fn rules(source: &Source, _: &[Value]) -> Result<Scan> {

@@ -1,4 +1,4 @@
-// The schema and the rows that differ between two points.
+// The schema and the rows that differ between two points, and a fork's threads and items.
 
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
@@ -6,6 +6,7 @@ import { type Query, get } from "../api";
 import type { Counts, operations, SchemaChange } from "../api-types";
 import { grouped } from "../format";
 import { useLoad } from "../hooks";
+import { ChangedItems, ChangedThreads } from "./AgentDiff";
 import { ChangedRows } from "./ChangedRows";
 import { Icon } from "./Icon";
 import { Pager, usePaging } from "./Pager";
@@ -95,6 +96,25 @@ function TableDiff(props: TableProps & { startsOpen: boolean }): JSX.Element {
   );
 }
 
+function AgentDiff({
+  branch,
+  ends,
+  counts,
+}: Omit<TableProps, "table"> & { counts: Counts }): JSX.Element {
+  const [title, List] =
+    counts.table === "agent.threads" ? ["Threads", ChangedThreads] : ["Memory", ChangedItems];
+  const total = counts.inserted + counts.updated + counts.deleted;
+  return (
+    <details class="box" open>
+      <summary>
+        <Icon name="chevron" /> <b>{title}</b>
+        <Tally counts={counts} />
+      </summary>
+      <List branch={branch} revision={ends.revision} total={total} />
+    </details>
+  );
+}
+
 export function DataDiff({ branch, ends, children }: DiffProps): JSX.Element {
   const [path, inputs] = [{ branch }, [branch, ends]];
   const summary = useLoad(
@@ -108,9 +128,9 @@ export function DataDiff({ branch, ends, children }: DiffProps): JSX.Element {
     inputs,
   );
   if (summary.error) return <Failure error={summary.error} retry={summary.reload} />;
-  const { schema = [], counts } = summary.value ?? {};
+  const { schema = [], counts, agent_counts: agentCounts = [] } = summary.value ?? {};
   const tables = (counts ?? first.value?.items ?? []).map((it) => it.table);
-  if (counts?.length === 0 && schema.length === 0) return children;
+  if (counts?.length === 0 && schema.length === 0 && agentCounts.length === 0) return children;
   return (
     <div class="stack">
       {schema.length > 0 && <SchemaDiff changes={schema} />}
@@ -121,6 +141,9 @@ export function DataDiff({ branch, ends, children }: DiffProps): JSX.Element {
           counts={counts?.[at]}
           startsOpen={at < TABLES_OPEN_AT_FIRST}
         />
+      ))}
+      {agentCounts.map((it) => (
+        <AgentDiff key={it.table} {...{ branch, ends }} counts={it} />
       ))}
       {!counts && <Spinner>Counting the changes…</Spinner>}
     </div>

@@ -1,6 +1,7 @@
 //! What a branch has changed.
 
-use anabranch::output::{self, Change};
+use anabranch::items::ItemKey;
+use anabranch::output::{self, Change, ItemChange, ThreadChange};
 use anabranch::{CommitId, Database, Diff, Error, Result, interrupt};
 use axum::extract::{Path, Query};
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,11 @@ use super::call::{Call, Reply};
 use super::page::{Page, Paging, fingerprint_of};
 
 pub(super) fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(diff)).routes(routes!(diff_rows))
+    OpenApiRouter::new()
+        .routes(routes!(diff))
+        .routes(routes!(diff_rows))
+        .routes(routes!(diff_threads))
+        .routes(routes!(diff_items))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -32,7 +37,7 @@ struct DiffQuery {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct CountsQuery {
-    /// `false` leaves `counts` empty, and so reads no row.
+    /// `false` leaves `counts` and `agent_counts` empty, and so reads no row.
     counts: Option<bool>,
 }
 
@@ -75,14 +80,14 @@ fn moved() -> Error {
 #[derive(Serialize, ToSchema)]
 struct DiffSummary {
     /// Of a diff with the parent. A merge that is given it brings this diff or fails. It is null
-    /// if the caller cannot read all of each changed table.
+    /// if the caller cannot read all of each changed table, thread and item.
     revision: Option<String>,
     #[serde(flatten)]
     #[schema(inline)]
     summary: output::DiffSummary,
 }
 
-/// Show the changes of the schema, and count the changed rows
+/// Show the changes of the schema, and count the changed rows, threads and items
 #[utoipa::path(get, path = "/v1/branches/{branch}/diff", tag = "merging", params(OnBranch, DiffQuery, CountsQuery),
     responses((status = OK, body = DiffSummary)))]
 async fn diff(
@@ -137,6 +142,55 @@ async fn diff_rows(
             ends,
             shown: shown.saturating_add(count),
             fingerprint: fingerprint_of(last),
+        })
+    })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct RevisionQuery {
+    /// That of `/diff`. If the fork has changed since, its threads and items included, the request gives 409.
+    revision: Option<String>,
+}
+
+impl RevisionQuery {
+    fn open(&self, db: &Database, branch: &OnBranch) -> Result<Diff> {
+        let diff = branch.of(db)?.diff(None)?;
+        self.revision.iter().try_for_each(|it| diff.require_revision(it)).map(|()| diff)
+    }
+}
+
+/// List the threads that a merge into the parent would bring
+#[utoipa::path(get, path = "/v1/branches/{branch}/diff/threads", tag = "merging",
+    params(OnBranch, RevisionQuery, Paging), responses((status = OK, body = Page<ThreadChange>)))]
+async fn diff_threads(
+    call: Call,
+    Path(branch): Path<OnBranch>,
+    Query(query): Query<RevisionQuery>,
+    Query(paging): Query<Paging>,
+) -> Reply {
+    call.read(|db| {
+        let diff = query.open(db, &branch)?;
+        let threads = diff.threads(paging.position()?).map(|it| it.map(ThreadChange::from));
+        paging.fill(threads, |last, _| last.id.clone())
+    })
+}
+
+/// List the store items that a merge into the parent would bring
+#[utoipa::path(get, path = "/v1/branches/{branch}/diff/items", tag = "merging",
+    params(OnBranch, RevisionQuery, Paging), responses((status = OK, body = Page<ItemChange>)))]
+async fn diff_items(
+    call: Call,
+    Path(branch): Path<OnBranch>,
+    Query(query): Query<RevisionQuery>,
+    Query(paging): Query<Paging>,
+) -> Reply {
+    call.read(|db| {
+        let diff = query.open(db, &branch)?;
+        let items = diff.items(paging.position()?).map(|it| it.map(ItemChange::from));
+        paging.fill(items, |last, _| ItemKey {
+            namespace: last.namespace.clone(),
+            key: last.key.clone(),
         })
     })
 }

@@ -31,7 +31,7 @@ const IS_LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
 /// Says which namespaces count.
 pub(crate) type NamespaceFilter<'a> = &'a dyn Fn(&[String]) -> bool;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ItemKey {
     pub namespace: Vec<String>,
     pub key: String,

@@ -4,10 +4,11 @@ use anabranch_store::Point;
 
 use super::operations;
 use super::rules::{AlreadyOpen, CheckedInside, Granted};
+use crate::agent::ItemKey;
 use crate::api::remote::MergeRequest;
 use crate::api::{Branch, Changes, Diff, MergeCheck, Snapshot};
 use crate::branching::Differ;
-use crate::diff::{SchemaChange, TableCounts};
+use crate::diff::{ItemChange, SchemaChange, TableCounts, ThreadChange};
 use crate::merge::{MergeOptions, MergeResult, Merger, set_rule};
 use crate::points::Points;
 use crate::protocol::{ONCE, REPEATABLE};
@@ -111,7 +112,7 @@ operations! {
     }
 
     impl Diff {
-        /// The part of it that concerns these tables.
+        /// The part of it that concerns these tables. Like a merge of them, it has no threads or items.
         pub fn only(&self, tables: Vec<String>) -> Diff {
             delivery: REPEATABLE,
             needs: AlreadyOpen,
@@ -119,7 +120,7 @@ operations! {
         }
 
         /// Of a fork's diff with its parent, for [`MergeOptions::revision`]. A caller who cannot
-        /// read all of each changed table gets none.
+        /// read all of each changed table, thread and item gets none.
         pub fn revision(&self) -> Option<String> {
             delivery: REPEATABLE,
             needs: AlreadyOpen,
@@ -137,6 +138,25 @@ operations! {
             delivery: REPEATABLE,
             needs: AlreadyOpen,
             run: |()| self.state.here()?.counts(),
+        }
+
+        /// The counts of `agent.threads` and of `agent.store`, if they have changes.
+        pub fn agent_counts(&self) -> Vec<TableCounts> {
+            delivery: REPEATABLE,
+            needs: AlreadyOpen,
+            run: |()| self.state.here()?.agent_counts(),
+        }
+
+        pub(in crate::api) fn thread_page(&self, after: Option<String>) -> Vec<ThreadChange> {
+            delivery: REPEATABLE,
+            needs: AlreadyOpen,
+            run: |()| self.state.here()?.threads_after(after.as_deref()),
+        }
+
+        pub(in crate::api) fn item_page(&self, after: Option<ItemKey>) -> Vec<ItemChange> {
+            delivery: REPEATABLE,
+            needs: AlreadyOpen,
+            run: |()| self.state.here()?.items_after(after.as_ref()),
         }
 
         /// The changed rows, table by table, in bounded memory.

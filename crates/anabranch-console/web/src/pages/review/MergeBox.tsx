@@ -23,16 +23,22 @@ interface Props {
   onMerged: (result: MergeResult) => void;
 }
 
-function Verdict(props: { fork: Reviewed; trial: MergeResult; open: number }): JSX.Element {
-  const { fork, trial, open } = props;
+function Verdict(props: {
+  fork: Reviewed;
+  trial: MergeResult;
+  open: number;
+  agent: boolean;
+}): JSX.Element {
+  const { fork, trial, open, agent } = props;
+  const changes = agent ? "changes below" : "changes to the tables below";
   const total = trial.conflict_count;
   const [title, detail] =
     total === 0
-      ? [`No conflicts with ${fork.parent}`, "The merge applies the changes below, and no others."]
+      ? [`No conflicts with ${fork.parent}`, `The merge applies the ${changes}, and no others.`]
       : open === 0
         ? [
             `${count(total, "conflict")} resolved`,
-            "The merge applies your choices, and the other changes below.",
+            `The merge applies your choices, and the other ${changes}.`,
           ]
         : [
             `${count(total, "conflict")} with ${fork.parent}`,
@@ -118,7 +124,7 @@ export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
   };
   return (
     <section class="box merge" aria-label="Merge">
-      {!error && <Verdict fork={fork} trial={trial.latest} open={open} />}
+      {!error && <Verdict fork={fork} trial={trial.latest} open={open} agent={agent} />}
       <Rules fork={fork} tables={counts.map((it) => it.table)} />
       {conflicts.map((conflict, at) => (
         <ConflictCard
@@ -151,7 +157,7 @@ export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
           value={message}
           onInput={(event) => setMessage(event.currentTarget.value)}
         />
-        <label class="choice" title="The diff does not show them">
+        <label class="choice">
           <input type="checkbox" checked={agent} onChange={() => setAgent(!agent)} />
           Also its threads and memory
           {agent && trial.value && ` (${count(trial.value.threads, "thread")})`}

@@ -71,7 +71,7 @@ function Fork({ fork, reload }: { fork: Reviewed; reload: () => void }): JSX.Ele
             {revision === null ? (
               <></>
             ) : (
-              <Empty icon="review" title="No table differs">
+              <Empty icon="review" title="Nothing differs">
                 This fork has no changes that {parent} lacks. Edit it with SQL, or discard it.
               </Empty>
             )}
