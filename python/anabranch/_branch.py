@@ -15,7 +15,7 @@ from ._errors import InvalidInput, NotFound, PermissionDenied
 from ._feed import FeedEntry, entries
 from ._files import FileOptions, Format, ImportReport, Progress, names, require_lake, run_import
 from ._history import Blame, Commit, checked_limit
-from ._merge import MergeOptions, MergeResult, MergeRule, request
+from ._merge import MergeOptions, MergeResult, MergeRule, OnConflict, Stale, request
 from ._sql import SqlRunner, Transaction
 from ._sync import SyncOptions, SyncReport, define
 from ._thread import Thread, thread_name
@@ -53,9 +53,15 @@ class DataSource(SqlRunner):
         self._db = db
         self._native = native
 
-    def connect(self) -> Connection:
-        """A PEP 249 connection, for pandas, SQLAlchemy and code written for `sqlite3`."""
-        return Connection(self._db, self._native.connect())
+    def connect(self, *, watch: bool = True) -> Connection:
+        """A PEP 249 connection, for pandas, SQLAlchemy and code written for `sqlite3`.
+
+        `watch` is as in `execute`, for all its queries.
+        """
+        native = self._native.connect()
+        if not watch:
+            native.stop_watching()
+        return Connection(self._db, native)
 
     def export(
         self,
@@ -270,8 +276,8 @@ class Branch(DataSource):
     ) -> MergeResult:
         """Merge this branch into its parent, or `into`, at once or not at all.
 
-        The options are `message`, `dry_run`, `tables`, `agent`, `on_conflict` and `check`.
-        Raises `MergeConflict`. The branch stays, and can be changed and merged again.
+        The options are `message`, `dry_run`, `tables`, `agent`, `on_conflict`, `stale` and
+        `check`. Raises `MergeConflict`. The branch stays, and can be changed and merged again.
         """
         target = Branch(self._db, self._native.parent()) if into is None else self._named(into)
         return target.merge_all([self], **options)
@@ -298,6 +304,23 @@ class Branch(DataSource):
         sources = [self._named(fork)._native for fork in forks]
         return self._native.merge_all(sources, request(options, self._snapshot, on_error))
 
+    def refresh(
+        self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None
+    ) -> MergeResult:
+        """Take in what the parent has gained. It raises `MergeConflict` where `merge` would.
+
+        As there, this fork is the source. `stale="ignore"` accepts its stale reads for good.
+        """
+        return self._native.refresh(
+            request({"on_conflict": on_conflict, "stale": stale}, self._snapshot)
+        )
+
+    async def arefresh(
+        self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None
+    ) -> MergeResult:
+        """`refresh` on a worker thread."""
+        return await in_thread(lambda: self.refresh(on_conflict, stale=stale))
+
     def revert(self, commit: Point, **options: Unpack[MergeOptions]) -> MergeResult:
         """Undo one commit or merge with a new commit, and keep what came after it."""
         return self._native.revert(commit, request(options, self._snapshot))
@@ -312,12 +335,13 @@ class Branch(DataSource):
     ) -> Iterator[Branch]:
         """Give a fork that is merged if the block succeeds, and discarded either way.
 
-        It expires after `ttl`, an hour by default, which is how a crashed process's attempts go.
+        `on_conflict` is `"replay"` by default. The fork expires after `ttl`, an hour by default,
+        which is how a crashed process's attempts go.
         """
         if options.get("dry_run"):
             raise InvalidInput("an attempt cannot be a dry run: it would discard the work")
         asked = request(options, self._snapshot)
-        fork = self._native.fork_for_attempt(ttl)
+        fork = self._native.fork_for_attempt(ttl, asked)
         try:
             yield Branch(self._db, fork)
             self._native.merge_attempt(fork, asked)

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
-    """`base`, `source` and `target` are cells, or whole rows (`None` where there is none)."""
+    """`base`, `source` and `target` are cells, or whole rows (`None` where there is none).
+
+    In a `stale` conflict, `base` is what the statement gave and `target` what it would give now.
+    """
 
     table: str
     key: dict[str, Any] | None
@@ -29,6 +32,15 @@ class Conflict:
     other: dict[str, Any] | None
     """The key of the second row, where two rows clash."""
     hint: str
+    brief: str
+    """One line for whoever did the work, such as a model."""
+    sql: str | None
+    """The statement that is stale."""
+    parameters: list[Any]
+    thread_id: str | None
+    """With the next two, the step that ran the statement."""
+    checkpoint_id: str | None
+    node: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +57,12 @@ class MergeResult:
     """The forks that `on_error="skip"` left out, each with the reason."""
     threads: int
     """How many threads were copied or deleted."""
+    note: str | None
+    """Why nothing changed, where that could surprise: the commit had been reverted already."""
 
 
-OnConflict: TypeAlias = Literal["fail", "source", "target"] | Callable[[Conflict], Any]
+OnConflict: TypeAlias = Literal["fail", "replay", "source", "target"] | Callable[[Conflict], Any]
+Stale: TypeAlias = Literal["fail", "ignore"]
 MergeRule: TypeAlias = Literal["sum", "max", "min", "source", "target", "same"]
 
 
@@ -59,8 +74,10 @@ class MergeOptions(TypedDict, total=False):
     """Merge only these. A later merge brings the rest."""
     agent: bool | None
     """Whether to merge threads. By default yes, unless `tables` is given."""
-    on_conflict: OnConflict
-    """A side, or a function that returns the value to keep."""
+    on_conflict: OnConflict | None
+    """A side, the replayed value, or a function that returns the value to keep."""
+    stale: Stale | None
+    """Whether to stop if one of the source's statements would now have another outcome."""
     check: Callable[[Snapshot], object] | None
     """Reads the merged data before the commit, and raises to stop it."""
 
@@ -70,7 +87,8 @@ class Request(NamedTuple):
     dry_run: bool
     tables: list[str] | None
     agent: bool | None
-    policy: str
+    policy: str | None
+    stale: str | None
     resolve: Callable[[Conflict], Any] | None
     check: Callable[[_native.Snapshot], object] | None
     skip_failures: bool
@@ -85,7 +103,8 @@ def request(
         raise TypeError(f"a merge has no option {min(unknown)!r}")
     if on_error not in ("fail", "skip"):
         raise InvalidInput(f"on_error is 'fail' or 'skip', not {on_error!r}")
-    on_conflict, check = options.get("on_conflict", "fail"), options.get("check")
+    on_conflict, check = options.get("on_conflict"), options.get("check")
+    stale = options.get("stale")
 
     def checked(merged: _native.Snapshot) -> None:
         verdict = check(as_snapshot(merged)) if check else None
@@ -101,7 +120,8 @@ def request(
         dry_run=options.get("dry_run", False),
         tables=table_names(options.get("tables")),
         agent=options.get("agent"),
-        policy="fail" if callable(on_conflict) else str(on_conflict),
+        policy=None if on_conflict is None or callable(on_conflict) else str(on_conflict),
+        stale=None if stale is None else str(stale),
         resolve=on_conflict if callable(on_conflict) else None,
         check=checked if check else None,
         skip_failures=on_error == "skip",

@@ -46,6 +46,9 @@ class ForwardedSql(ABC):
     def execute(self, *args: Any) -> RowsRecord:
         return self._run(lambda target: target.execute(*args))
 
+    def execute_unwatched(self, *args: Any) -> RowsRecord:
+        return self._run(lambda target: target.execute_unwatched(*args))
+
     def executemany(self, *args: Any) -> RowsRecord:
         return self._run(lambda target: target.executemany(*args))
 
@@ -56,13 +59,21 @@ class ForwardedSql(ABC):
 class SqlRunner:
     _native: core.SqlRunner | ForwardedSql
 
-    def execute(self, sql: str, parameters: Parameters = ()) -> Result:
-        """Run one statement, with `?` or `:name` parameters."""
-        return Result(*self._native.execute(sql, parameters))
+    def execute(self, sql: str, parameters: Parameters = (), *, watch: bool = True) -> Result:
+        """Run one statement, with `?` or `:name` parameters.
 
-    async def aexecute(self, sql: str, parameters: Parameters = ()) -> Result:
+        On a fork, a merge checks that a query would still give the same. `watch=False` is for one
+        that nothing depends on.
+        """
+        if watch:
+            return Result(*self._native.execute(sql, parameters))
+        return Result(*self._native.execute_unwatched(sql, parameters))
+
+    async def aexecute(
+        self, sql: str, parameters: Parameters = (), *, watch: bool = True
+    ) -> Result:
         """`execute` on a worker thread. Cancelling it stops a statement that is still running."""
-        return await in_thread(lambda: self.execute(sql, parameters))
+        return await in_thread(lambda: self.execute(sql, parameters, watch=watch))
 
     def executemany(self, sql: str, rows: Iterable[Parameters]) -> Result:
         """Run one statement for every row, or for none."""

@@ -36,12 +36,19 @@ struct Cli {
     command: Command,
 }
 
+/// Plugs the optional crates into the core.
+pub fn install() {
+    #[cfg(feature = "lake")]
+    anabranch_lake::install();
+    #[cfg(feature = "server")]
+    anabranch_server::install_dialect();
+}
+
 /// Runs the command line, program name first, and returns the exit status.
 ///
 /// It takes over the process's Ctrl-C for good. When it returns, the output is flushed.
 pub fn run(args: Vec<OsString>) -> u8 {
-    #[cfg(feature = "lake")]
-    anabranch_lake::install();
+    install();
     let mut out = Output::new();
     let result = match Cli::try_parse_from(&args) {
         Ok(cli) => {

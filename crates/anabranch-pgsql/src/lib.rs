@@ -17,6 +17,7 @@ mod translate;
 mod types;
 
 pub use error::{Error, Report, Result};
+pub use functions::install;
 pub use session::{Event, RowSink, RowSource, Session, Status};
 pub use statement::{Column, Copy, CopyFormat, Prepared, Statement, parse};
 pub use types::Type;

@@ -169,6 +169,10 @@ impl Branch {
         request.run(py, |options, check| self.0.merge_attempt(&fork.0, options, check))
     }
 
+    fn refresh<'py>(&self, py: Python<'py>, request: Request) -> PyOutput<'py> {
+        request.run(py, |options, _| self.0.refresh(options))
+    }
+
     fn revert<'py>(&self, py: Python<'py>, commit: PyPoint, request: Request) -> PyOutput<'py> {
         request.run(py, |options, check| self.0.revert(commit, options, check))
     }
@@ -183,8 +187,17 @@ impl Branch {
         call(py, || self.0.set_merge_rule(table, column, rule.map(str::parse).transpose()?))
     }
 
-    fn fork_for_attempt(&self, py: Python<'_>, ttl: Option<PyDuration>) -> PyResult<Self> {
-        call(py, || self.0.fork_for_attempt(ttl.map(Into::into))).map(Self)
+    fn fork_for_attempt(
+        &self,
+        py: Python<'_>,
+        ttl: Option<PyDuration>,
+        request: Request,
+    ) -> PyResult<Self> {
+        // The options are refused before the block does its work.
+        let fork = |options: &anabranch::MergeOptions| {
+            options.validate().and_then(|()| self.0.fork_for_attempt(ttl.map(Into::into)))
+        };
+        request.call(py, |options, _| fork(options)).map(Self)
     }
 
     fn discard(&self, py: Python<'_>) -> PyResult<()> {

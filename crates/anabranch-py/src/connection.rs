@@ -22,6 +22,10 @@ impl Connection {
         self.0.with(py, |connection| connection.set_implicit_transactions(implicit))
     }
 
+    fn stop_watching(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.with(py, |connection| connection.set_watching(false).map(drop))
+    }
+
     fn create_function(
         &self,
         py: Python<'_>,

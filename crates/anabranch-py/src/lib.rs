@@ -2,6 +2,7 @@
 //! releases the GIL; what a call does is decided in the `anabranch` crate.
 
 mod arguments;
+mod attempt;
 mod branch;
 mod call;
 mod checkpoints;
@@ -20,7 +21,6 @@ mod governance;
 mod items;
 mod many_rows;
 mod merge;
-mod private_fork;
 mod results;
 mod snapshot;
 mod sql;
@@ -44,6 +44,7 @@ mod _native {
     use crate::files::{arrow_stream, export, import_from};
     #[pymodule_export]
     use crate::{
+        attempt::{Attempt, Savepoint},
         branch::Branch,
         call::Cancellation,
         checkpoints::{Checkpoints, Reader, ThreadLock},
@@ -56,13 +57,12 @@ mod _native {
         feed::Feed,
         governance::Governance,
         items::Items,
-        private_fork::{PrivateFork, Savepoint},
         snapshot::Snapshot,
         sql::{DataSource, SqlRunner},
         sync::Syncs,
         thread::Thread,
         transaction::Transaction,
-        workspace::{Workspace, format_ref, parse_ref},
+        workspace::{Ref, Workspace},
     };
 
     #[pymodule_export]
@@ -70,8 +70,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-        #[cfg(feature = "lake")]
-        anabranch_lake::install();
+        anabranch_cli::install();
         Ok(())
     }
 

@@ -21,7 +21,8 @@ pub struct Request {
     dry_run: bool,
     tables: Option<Vec<String>>,
     agent: Option<bool>,
-    policy: String,
+    policy: Option<String>,
+    stale: Option<String>,
     resolve: Option<Py<PyAny>>,
     check: Option<Py<PyAny>>,
     skip_failures: bool,
@@ -68,8 +69,9 @@ impl Request {
                 Some(resolve) => OnConflict::With(Arc::new(move |about| {
                     Python::attach(|py| ask(resolve.bind(py), about)).map_err(carry)
                 })),
-                None => self.policy.parse()?,
+                None => self.policy.map_or(Ok(OnConflict::Usual), |it| it.parse())?,
             };
+            options.stale = self.stale.map(|it| it.parse()).transpose()?;
             let check = self.check.map(|check| {
                 move |merged: &anabranch::Snapshot| {
                     Python::attach(|py| check.call1(py, (Snapshot(merged.clone()),)).map(drop))
@@ -85,11 +87,17 @@ impl Request {
         py: Python<'py>,
         merge: impl FnOnce(&MergeOptions, Option<MergeCheck<'_>>) -> Result<MergeResult> + Send,
     ) -> PyOutput<'py> {
-        let result = self.call(py, merge)?;
-        let fields = output::MergeResult::new(&result, output::Conflict::from).fields(py)?;
-        let skipped =
-            result.skipped.iter().map(|it| (&it.fork, raise(py, &it.error).into_value(py)));
-        fields.set_item("skipped", skipped.into_py_dict(py)?)?;
-        output::MergeResult::class(py)?.call((), Some(&fields))
+        merge_result(py, &self.call(py, merge)?)
     }
+}
+
+pub fn merge_result<'py>(py: Python<'py>, result: &MergeResult) -> PyOutput<'py> {
+    let fields = output::MergeResult::new(result, output::Conflict::from).fields(py)?;
+    let skipped = result.skipped.iter().map(|it| (&it.fork, raise(py, &it.error).into_value(py)));
+    fields.set_item("skipped", skipped.into_py_dict(py)?)?;
+    output::MergeResult::class(py)?.call((), Some(&fields))
+}
+
+pub fn conflicts<'py>(py: Python<'py>, conflicts: &[Conflict]) -> PyOutput<'py> {
+    conflicts.iter().map(output::Conflict::from).collect::<Vec<_>>().to_python(py)
 }

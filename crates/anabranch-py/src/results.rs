@@ -65,9 +65,10 @@ dataclasses! {
     output::ThreadChange => ThreadChange { id, op, before, after }
     output::ItemChange => ItemChange { namespace as tuple, key, op, before, after }
     output::Conflict => Conflict {
-        table, key, column, kind, base, source, target, fork, other, hint; id: _
+        table, key, column, kind, base, source, target, fork, other, hint, brief, sql, parameters,
+        thread_id, checkpoint_id, node; id: _
     }
-    output::MergeResult => MergeResult { commit, counts as dict, conflicts, resolved, threads }
+    output::MergeResult => MergeResult { commit, counts as dict, conflicts, resolved, threads, note }
     output::AuditReport => AuditReport { entries, anchor }
     Collection => GcReport { objects_removed, bytes_before, bytes_after; .. }
     Verification => CheckReport { objects, bytes; .. }
@@ -133,6 +134,10 @@ conversions! {
         Side::Absent => None,
         Side::Value(value) => Some(sql_values::to_python(py, value)?),
         Side::Row(row) => Some(output::Row(row).to_python(py)?),
+        Side::Rows(rows) => {
+            let tuples = rows.into_iter().map(|row| sql_values::tuple(py, row));
+            Some(PyList::new(py, tuples.collect::<PyResult<Vec<_>>>()?)?.into_any())
+        }
     };
     output::Counts: |output::Counts { table, inserted, updated, deleted }, py| {
         (table, public_class(intern!(py, "Counts"))?.call1((inserted, updated, deleted))?)

@@ -8,12 +8,12 @@ use anabranch::{Error, Rows};
 use pyo3::prelude::*;
 
 use crate::arguments::PyDuration;
+use crate::attempt::Attempt;
 use crate::branch::Branch;
 use crate::call::call;
 use crate::connection::Connection;
 use crate::errors::raise;
 use crate::many_rows::ManyRows;
-use crate::private_fork::PrivateFork;
 use crate::snapshot::Snapshot;
 use crate::sql_values::{self, PyRows};
 use crate::transaction::Transaction;
@@ -32,7 +32,7 @@ impl<'a> Source<'a> {
         } else if let Ok(snapshot) = object.cast_exact::<Snapshot>() {
             Self::Snapshot(&snapshot.get().0)
         } else {
-            Self::PrivateFork(&object.cast_exact::<PrivateFork>()?.get().0)
+            Self::PrivateFork(object.cast_exact::<Attempt>()?.get().0.fork())
         })
     }
 }
@@ -102,6 +102,24 @@ impl SqlRunner {
         sql_values::rows(runner.py(), execute(runner, sql, params)?)
     }
 
+    fn execute_unwatched<'py>(
+        runner: &Bound<'py, Self>,
+        sql: &str,
+        params: &Bound<'py, PyAny>,
+    ) -> PyResult<PyRows<'py>> {
+        let (py, params) = (runner.py(), sql_values::params(params)?);
+        let rows = match Target::of(runner)? {
+            Target::Source(source) => call(py, || match source {
+                Source::Branch(it) => it.execute_unwatched(sql, params),
+                Source::Snapshot(it) => it.execute_unwatched(sql, params),
+                Source::PrivateFork(it) => it.execute_unwatched(sql, params),
+            }),
+            Target::Connection(it) => it.0.with(py, |it| it.execute_unwatched(sql, params)),
+            Target::Transaction(it) => it.with(py, |it| it.execute_unwatched(sql, params)),
+        };
+        sql_values::rows(py, rows?)
+    }
+
     fn executemany<'py>(
         runner: &Bound<'py, Self>,
         sql: &str,
@@ -115,10 +133,10 @@ impl SqlRunner {
         match Target::of(runner)? {
             Target::Source(source) => call(py, || match source {
                 Source::Branch(it) => it.execute_script(script),
-                Source::Snapshot(it) => it.connect()?.execute_script(script, |_| Ok(())),
+                Source::Snapshot(it) => it.connect()?.run_script(script),
                 Source::PrivateFork(it) => it.execute_script(script),
             }),
-            Target::Connection(it) => it.0.with(py, |it| it.execute_script(script, |_| Ok(()))),
+            Target::Connection(it) => it.0.with(py, |it| it.run_script(script)),
             Target::Transaction(it) => it.with(py, |it| it.execute_script(script)),
         }
     }
@@ -138,7 +156,7 @@ fn confinement(py: Python<'_>, limits: PyLimits) -> PyResult<Confinement> {
     Ok(Confinement { access, reads_built_in: false, max_rows, max_bytes, max_changes, timeout })
 }
 
-/// A branch, a snapshot or a private fork.
+/// A branch, a snapshot or an attempt.
 #[pyclass(frozen, subclass, extends = SqlRunner, module = "anabranch._native")]
 pub struct DataSource;
 
@@ -187,4 +205,4 @@ macro_rules! subclasses {
 }
 
 subclasses!(Connection, Transaction => PyClassInitializer::from(SqlRunner));
-subclasses!(Branch, Snapshot, PrivateFork => PyClassInitializer::from(SqlRunner).add_subclass(DataSource));
+subclasses!(Branch, Snapshot, Attempt => PyClassInitializer::from(SqlRunner).add_subclass(DataSource));

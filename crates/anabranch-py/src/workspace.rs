@@ -1,111 +1,181 @@
-//! What the LangGraph workspace calls.
+//! What the adapter of an agent framework calls.
 
-use anabranch::workspace::{DataRef, Publication, PublishCall};
-use anabranch::{CommitId, Origin, Result};
+use anabranch::Origin;
+use anabranch::workspace as core;
 use pyo3::prelude::*;
 
+use crate::attempt::Attempt;
 use crate::branch::Branch;
 use crate::call::call;
 use crate::diff::Diff;
-use crate::errors::raise;
-use crate::merge::Request;
-use crate::private_fork::{PrivateFork, short_call};
+use crate::merge::{Request, conflicts};
 use crate::results::PyOutput;
 use crate::snapshot::Snapshot;
 
 /// Thread, checkpoint and node.
 type PyOrigin = (Option<String>, Option<String>, Option<String>);
-/// Heads, branch, whether a config named it, and whether the run has written.
-type PyRef = (Vec<String>, String, bool, bool);
-/// Thread, data, the path and number of the call, whether it is a replay, and whether to replace.
-type PyPublication = (String, Py<Snapshot>, Option<(Vec<(String, String)>, u32)>, bool, bool);
 
 fn origin((thread, checkpoint, node): PyOrigin) -> Origin {
     Origin { thread, checkpoint, node }
 }
 
-fn commits(ids: &[String]) -> Result<Vec<CommitId>> {
-    ids.iter().map(|id| id.parse()).collect()
-}
-
-#[pyfunction]
-pub fn parse_ref(text: &str) -> Option<PyRef> {
-    let DataRef { heads, branch, is_named, is_dirty } = DataRef::parse(text)?;
-    Some((heads.iter().map(ToString::to_string).collect(), branch, is_named, is_dirty))
-}
-
-#[pyfunction]
-pub fn format_ref(py: Python<'_>, parts: PyRef) -> PyResult<String> {
-    let (heads, branch, is_named, is_dirty) = parts;
-    let heads = commits(&heads).map_err(|error| raise(py, &error))?;
-    Ok(DataRef { heads, branch, is_named, is_dirty }.to_string())
-}
-
-/// A branch, as the place that threads start from and publish to.
 #[pyclass(frozen, module = "anabranch._native")]
-pub struct Workspace(anabranch::Branch);
+pub struct Ref(pub core::Ref);
+
+#[pymethods]
+impl Ref {
+    #[staticmethod]
+    fn parse(text: &str) -> Option<Self> {
+        core::Ref::parse(text).map(Self)
+    }
+
+    #[staticmethod]
+    fn on_branch(head: &Snapshot, branch: &str) -> Self {
+        Self(core::Ref::on_branch(head.0.clone(), branch, false))
+    }
+
+    #[staticmethod]
+    fn union(refs: Vec<Py<Self>>) -> Option<Self> {
+        core::Ref::union(&refs.iter().map(|it| &it.get().0).collect::<Vec<_>>()).map(Self)
+    }
+
+    fn text(&self) -> String {
+        self.0.name.to_string()
+    }
+
+    fn heads(&self) -> Vec<String> {
+        self.0.name.heads.iter().map(ToString::to_string).collect()
+    }
+
+    fn has_several_heads(&self) -> bool {
+        self.0.name.heads.len() > 1
+    }
+
+    fn is_dirty(&self) -> bool {
+        self.0.name.is_dirty
+    }
+
+    fn is_held(&self) -> bool {
+        self.0.is_held()
+    }
+
+    fn cleaned(&self) -> Self {
+        Self(self.0.cleaned())
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Workspace(core::Workspace);
 
 #[pymethods]
 impl Workspace {
     #[new]
-    fn new(branch: &Branch) -> Self {
-        Self(branch.0.clone())
+    fn new(py: Python<'_>, branch: &Branch, defaults: Request) -> PyResult<Self> {
+        defaults.call(py, |options, _| core::Workspace::new(&branch.0, options)).map(Self)
     }
 
-    fn fork(&self, py: Python<'_>, start: &Snapshot, step: PyOrigin) -> PyResult<PrivateFork> {
-        short_call(py, &self.0, || self.0.private_fork(start.0.clone(), origin(step)))
-            .map(PrivateFork)
+    fn add_saver(&self, branch: &str) {
+        self.0.add_saver(branch);
     }
 
-    fn join(
+    fn branch_of(&self, py: Python<'_>, data: &Ref) -> PyResult<Branch> {
+        call(py, || self.0.branch_of(&data.0)).map(Branch)
+    }
+
+    fn fresh(&self, py: Python<'_>, named: Option<&str>, last: Option<&Ref>) -> PyResult<Ref> {
+        call(py, || self.0.fresh(named, last.map(|it| &it.0))).map(Ref)
+    }
+
+    fn continued(
         &self,
         py: Python<'_>,
-        heads: Vec<Py<Snapshot>>,
-        step: PyOrigin,
-        request: Request,
-    ) -> PyResult<Snapshot> {
-        let heads: Vec<_> = heads.iter().map(|head| head.get().0.clone()).collect();
-        request.call(py, |options, _| self.0.join(&heads, options, origin(step))).map(Snapshot)
+        named: Option<&str>,
+        last: Option<&Ref>,
+        thread: &str,
+    ) -> PyResult<Ref> {
+        call(py, || self.0.continued(named, last.map(|it| &it.0), thread)).map(Ref)
     }
 
-    fn descends(
-        &self,
-        py: Python<'_>,
-        head: Option<&str>,
-        ancestors: Vec<String>,
-    ) -> PyResult<bool> {
-        call(py, || self.0.descends(head.map(str::parse).transpose()?, &commits(&ancestors)?))
+    fn require_branch(&self, py: Python<'_>, named: &str, data: &Ref) -> PyResult<()> {
+        call(py, || self.0.require_branch(Some(named), &data.0))
     }
 
-    fn has_write_of(
-        &self,
-        py: Python<'_>,
-        step: PyOrigin,
-        head: &str,
-        others: Vec<String>,
-    ) -> PyResult<bool> {
-        call(py, || self.0.has_write_of(&origin(step), head.parse()?, &commits(&others)?))
+    fn is_published(&self, py: Python<'_>, data: &Ref) -> PyResult<bool> {
+        call(py, || self.0.is_published(&data.0))
     }
 
-    fn unpublished(&self, py: Python<'_>, data: &Snapshot) -> PyResult<Diff> {
-        call(py, || Diff::of(self.0.unpublished(&data.0)?, None))
+    fn has_old_schema(&self, py: Python<'_>, data: &Ref) -> PyResult<bool> {
+        call(py, || self.0.has_old_schema(&data.0))
+    }
+
+    fn head(&self, py: Python<'_>, data: &Ref, step: PyOrigin) -> PyResult<Snapshot> {
+        call(py, || self.0.head(&data.0, &origin(step))).map(Snapshot)
+    }
+
+    fn begin(&self, py: Python<'_>, data: &Ref, step: PyOrigin) -> PyResult<Attempt> {
+        call(py, || self.0.begin(&data.0, origin(step))).map(Attempt)
+    }
+
+    fn unpublished(&self, py: Python<'_>, data: &Ref, step: PyOrigin) -> PyResult<Diff> {
+        call(py, || Diff::of(self.0.unpublished(&data.0, &origin(step))?, None))
     }
 
     fn publish<'py>(
         &self,
         py: Python<'py>,
-        publications: Vec<PyPublication>,
-        step: PyOrigin,
+        threads: Vec<(Py<Ref>, PyOrigin)>,
+        replace: bool,
         request: Request,
     ) -> PyOutput<'py> {
-        let convert = |(thread, data, call, is_replay, replace): PyPublication| Publication {
-            thread,
-            data: data.get().0.clone(),
-            call: call.map(|(path, number)| PublishCall { path, number }),
-            is_replay,
-            replace,
-        };
-        let publications = publications.into_iter().map(convert).collect();
-        request.run(py, |options, check| self.0.publish(publications, origin(step), options, check))
+        let threads: Vec<_> =
+            threads.into_iter().map(|(data, step)| (data.get().0.clone(), origin(step))).collect();
+        request.run(py, |options, check| self.0.publish(&threads, replace, options, check))
+    }
+
+    fn caught_up(&self, py: Python<'_>, data: &Ref, step: PyOrigin) -> PyResult<Ref> {
+        call(py, || self.0.caught_up(&data.0, &origin(step))).map(Ref)
+    }
+
+    fn conflicts<'py>(&self, py: Python<'py>, data: &Ref, step: PyOrigin) -> PyOutput<'py> {
+        conflicts(py, &call(py, || self.0.conflicts(&data.0, &origin(step)))?)
+    }
+
+    fn resolved(
+        &self,
+        py: Python<'_>,
+        data: &Ref,
+        step: PyOrigin,
+        request: Request,
+    ) -> PyResult<Ref> {
+        request.call(py, |options, _| self.0.resolved(&data.0, &origin(step), options)).map(Ref)
+    }
+
+    fn follows_last_publication(
+        &self,
+        py: Python<'_>,
+        data: &Ref,
+        step: PyOrigin,
+    ) -> PyResult<bool> {
+        call(py, || self.0.follows_last_publication(&data.0, &origin(step)))
+    }
+
+    fn require_redoable(
+        &self,
+        py: Python<'_>,
+        newest: &Ref,
+        step: PyOrigin,
+        name: &str,
+    ) -> PyResult<()> {
+        call(py, || self.0.require_redoable(&newest.0, &origin(step), name))
+    }
+
+    fn for_redo(
+        &self,
+        py: Python<'_>,
+        data: &Ref,
+        step: PyOrigin,
+        is_earliest: bool,
+    ) -> PyResult<Ref> {
+        call(py, || self.0.for_redo(&data.0, &origin(step), is_earliest)).map(Ref)
     }
 }

@@ -14,6 +14,7 @@ mod postgres;
 mod server;
 mod stream;
 
+pub use anabranch_pgsql::install as install_dialect;
 pub use config::{Config, Limits, Tls};
 pub use oidc::{Oidc, RoleRule};
 pub use server::Server;

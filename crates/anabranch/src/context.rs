@@ -8,12 +8,16 @@ use anabranch_store::{BranchView, Result, Store};
 use crate::agent::AgentVolumes;
 use crate::diff::reading::Readers;
 use crate::rights::{Caller, Rights};
+use crate::sql::Replayer;
+use crate::sql::script::Watches;
 
 #[derive(Clone)]
 pub(crate) struct Context {
     pub store: Store,
     pub readers: Arc<Readers>,
     pub agents: Arc<AgentVolumes>,
+    pub replayer: Arc<Replayer>,
+    pub watches: Arc<Watches>,
     pub lock_timeout: Duration,
     pub caller: Caller,
 }

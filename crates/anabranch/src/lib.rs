@@ -64,7 +64,7 @@ pub use limits::{MAX_NESTING, MAX_VALUE_BYTES};
 pub use lineage::Blame;
 pub use merge::{
     Conflict, ConflictKind, MergeOptions, MergeResult, OnConflict, Resolution, Resolver, Side,
-    Skipped, conflicts_of,
+    Skipped, Stale, conflicts_of,
 };
 pub use output::ConflictFile;
 pub use retention::RetentionReport;
@@ -94,10 +94,13 @@ pub mod items {
     pub use crate::api::Items;
 }
 
-/// Data as a value in a graph's state, for the adapter of an agent framework.
+/// Data that belongs to a thread until it is published, for the adapter of an agent framework.
 pub mod workspace {
-    pub use crate::agent::{DataRef, FailedAttempt, PublishCall};
-    pub use crate::api::{PrivateFork, Progress, Publication, Savepoint};
+    pub use crate::agent::{CallSite, DataRef, FailedAttempt, PublishCall};
+    pub use crate::api::{
+        Attempt, PrivateFork, Progress, Publication, Published, Ref, Savepoint, Workspace,
+    };
+    pub use crate::merge::Joining;
     pub use crate::sql::{Access, Confinement};
 }
 
@@ -106,7 +109,8 @@ pub mod workspace {
 pub mod dialect {
     pub use crate::sql::{
         Accumulator, ColumnDefinition, Constraint, ConstraintKind, Extension, ForeignKey, Pairs,
-        Scalar, SchemaChanged, SchemaId, TableDefinition, calls_branch_function, is_administration,
+        Scalar, SchemaChanged, SchemaId, TableDefinition, calls_branch_function, install,
+        is_administration,
     };
 }
 

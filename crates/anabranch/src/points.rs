@@ -230,6 +230,10 @@ impl Points<'_> {
     /// The commit that goes with a checkpoint. Parallel tasks leave several, and then it has none.
     pub fn data_commit(&self, outline: &Outline) -> Result<Option<CommitId>> {
         let Some(data) = &outline.data else { return Ok(outline.data_commit) };
-        Ok(<[_; 1]>::try_from(self.newest_of(&data.heads)?).ok().map(|[only]| only))
+        let mut heads = self.newest_of(&data.heads)?;
+        if heads.len() > 1 {
+            heads = self.newest_of(&self.0.store.newest_writes(&heads)?)?;
+        }
+        Ok(<[_; 1]>::try_from(heads).ok().map(|[only]| only))
     }
 }

@@ -1,11 +1,12 @@
-"""One attempt of one task, and the private fork that it works on."""
+"""One attempt of one LangGraph task: when it opens its native attempt, and what may write there."""
 
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import Event, RLock
@@ -16,16 +17,18 @@ from langgraph.errors import GraphBubbleUp
 
 from .. import _native
 from .._errors import Error, MergeConflict, PermissionDenied, WorkspaceError
-from .._merge import MergeOptions, MergeResult
+from .._merge import Conflict, MergeOptions, MergeResult
 from .._workers import in_storage_thread, in_thread, storage_threads
 from . import _private
-from ._data import HOW_TO_GO_ON, Data, Origin
+from ._call_sites import Site
+from ._data import Data, Origin, explained
 from ._refs import Ref, RefChannel, union
-from ._resumed import LOG, Caller
 from ._saver import RUN_OPTION, AnabranchSaver
 from ._task import Task
 
 T = TypeVar("T")
+
+LOG = logging.getLogger("anabranch")
 
 CURRENT: ContextVar[Attempt | None] = ContextVar("anabranch_attempt", default=None)
 
@@ -49,6 +52,10 @@ class Run:
     """Whether it and every graph around it has checkpoints."""
     caller: Sequence[tuple[str, str]] = ()
     """The position of the task that runs it as a subgraph."""
+    is_resumed: bool = False
+    """Whether it goes on from the thread's newest checkpoint, without new input."""
+    has_old_schema: bool = False
+    """Whether it began on a schema that the branch has changed since."""
     channel: RefChannel | None = None
     has_written: bool = False
     leaving: list[Ref] = field(default_factory=list)
@@ -70,21 +77,16 @@ class Savepoint:
 class Attempt:
     """Nothing is opened until it is needed, so that a node without SQL costs almost nothing."""
 
-    fork: _native.PrivateFork | None = None
+    native: _native.Attempt | None = None
     is_closed = False
+    wrote = False
+    """Whether it has finished with other data than it began on."""
     is_chained = False
     """Whether it is one of several tool calls that build on each other."""
     failure: WorkspaceError | None = None
-    publications = 0
     tool_turn: asyncio.Lock | None = None
-    _start: _native.Snapshot
-    _start_version: int
-    _clean_head: str | None = None
-    _bases: Sequence[_native.Snapshot] = ()
     _after: tuple[Event, ...] = ()
-    _from_subgraphs: tuple[_native.Snapshot, ...] = ()
-    _has_unsaved_work = False
-    """Whether a subgraph without checkpoints has written, as it does in every attempt."""
+    _chained_from: Ref | None = None
 
     def __init__(self, data: Data, config: Any, is_cached: bool = False) -> None:
         self.data = data
@@ -112,37 +114,48 @@ class Attempt:
 
     @property
     def must_merge(self) -> bool:
-        return self.ref is not None and len(self.ref.heads) > 1 and not self.is_cached
+        return self.ref is not None and self.ref.native.has_several_heads() and not self.is_cached
 
     def chain(self) -> None:
         """Go on from what the other tool calls of this step have written."""
         self.is_chained = True
         others = self.task.refs_of_other_calls(self.data.key)
-        self.ref = union(others) or self.ref
+        self.ref = self._chained_from = union(others) or self.ref
         self._after = tuple(ref.saved for ref in others if ref.saved)
 
-    def open(self) -> _native.PrivateFork:
+    def open(self) -> _native.Attempt:
         with self._lock:
             if self.is_closed:
                 raise WorkspaceError(ENDED)
-            if self.fork is not None:
-                return self.fork
+            if self.native is not None:
+                return self.native
             if self.is_cached:
                 raise WorkspaceError(
                     f"node {self.task.node!r} has a cache policy, so it cannot use the workspace: "
                     "a hit would skip its writes, or show one thread's rows to another"
                 )
-            ref = self.ref = self.ref or self.data.fresh(self.task.conf, None)
-            self.data.require_branch(self.task.conf, ref)
-            if not ref.held and _private.CHECKPOINTER in self.task.conf:
-                for head in ref.heads:
-                    self.saver._checkpoints.reader().require_own(self.task.thread, head)
-            origin = self.origin
-            self._start = self.data.head(ref, origin)
-            self._clean_head = None if ref.is_dirty else self._start.id()
-            self.fork = self.data.native(ref).fork(self._start, origin)
-            self._start_version = self.fork.version()
-            return self.fork
+            data, task = self.data, self.task
+            ref = self.ref = self.ref or data.fresh(task.conf, None)
+            if named := data.named(task.conf):
+                data.native.require_branch(named, ref.native)
+            if not ref.native.is_held() and _private.CHECKPOINTER in task.conf:
+                for head in ref.native.heads():
+                    self.saver._checkpoints.reader().require_own(task.thread, head)
+            start = self.on_current_schema(ref) if self.run and self.run.has_old_schema else ref
+            with explained() if ref.native.has_several_heads() else nullcontext():
+                native = data.native.begin(start.native, self.origin)
+            if task.may_have_run() and not task.is_replay(self.saver):
+                native.expect_repeats(self.position)
+            self.native = native
+            return native
+
+    def on_current_schema(self, ref: Ref) -> Ref:
+        """Code that has been deployed with a new schema needs it. A conflict can wait."""
+        workspace = self.data.native
+        with suppress(MergeConflict):
+            if workspace.has_old_schema(ref.native):
+                return Ref.of(workspace.caught_up(ref.native, self.origin))
+        return ref
 
     def sql(self, work: Callable[[Any], T], target: object = None) -> T:
         """Run `work` on the fork, or on `target`, unless it would write where it must not."""
@@ -185,7 +198,7 @@ class Attempt:
                 inside = tool.parent_run_id if tool.run_id == inside else inside
         return beside, around
 
-    def _writable(self) -> _native.PrivateFork:
+    def _writable(self) -> _native.Attempt:
         fork = self.open()
         if refusal := self._refusal():
             raise WorkspaceError(refusal)
@@ -193,7 +206,7 @@ class Attempt:
 
     def savepoint(self, run_id: object = None, parent_run_id: object = None) -> Savepoint:
         with self._lock:
-            native = self.fork.savepoint() if self.fork else None
+            native = self.native.savepoint() if self.native else None
             savepoint = Savepoint(native, len(self.connections), run_id, parent_run_id)
             self.savepoints.append(savepoint)
             return savepoint
@@ -201,7 +214,7 @@ class Attempt:
     def release(self, savepoint: Savepoint, keep: bool) -> None:
         with self._lock:
             self.savepoints.remove(savepoint)
-            if self.fork is None or self.is_closed:
+            if self.native is None or self.is_closed:
                 return
             if keep:
                 if not savepoint.is_shared:
@@ -214,43 +227,39 @@ class Attempt:
             else:
                 for connection in self.connections[savepoint.connections :]:
                     connection.close()
-                if savepoint.native is None:
-                    self.fork.move_to(self._start)
-                else:
-                    self.fork.roll_back(savepoint.native)
+                self.native.roll_back(savepoint.native)
 
     def _commit_connections(self, first: int = 0) -> None:
         for connection in self.connections[first:]:
             connection.commit_if_open()
 
-    def _commit(self) -> Ref:
-        fork = self.open()
+    def commit(self) -> Ref:
+        native = self.open()
         self._commit_connections()
-        head = fork.commit()
-        assert self.ref is not None
-        ref = self.ref.moved(head, head.id() != self._clean_head)
-        # Its start is the base of a merge with the tasks beside it.
-        ref.held, ref.bases = (head, self._start), self._bases or ref.bases
-        return ref
+        return Ref.of(native.commit())
 
-    def move_to(self, head: _native.Snapshot, is_dirty: bool) -> None:
-        self.open().move_to(head)
-        self._clean_head = None if is_dirty else head.id()
+    def current(self) -> Ref | None:
+        """Its data so far, without opening it."""
+        return self.commit() if self.native else self.ref
 
-    def restart(self, ref: Ref) -> None:
+    def begin_from(self, ref: Ref) -> None:
         """Begin again from other data, before any SQL has run."""
-        self.ref, self.fork = ref, None
+        self.ref, self.native = ref, None
         self.open()
 
+    def restart(self) -> list[Conflict]:
+        """Drop the thread's unpublished work, and give the reads that now come out otherwise."""
+        self.commit()
+        return self._writable().restart()
+
     def refresh(self, options: MergeOptions) -> None:
-        self._writable()
-        ref = self._commit()
-        ref = self.data.refreshed(ref, ref.held[0], self.origin, options)
-        self.move_to(ref.held[0], ref.is_dirty)
-        self._bases = ref.bases
+        native = self._writable()
+        self._commit_connections()
+        with explained():
+            native.refresh(self.data.request(options))
 
     def has_written(self) -> bool:
-        return self.fork is not None and self.fork.version() != self._start_version
+        return self.native is not None and self.native.has_written()
 
     def _pauses(self) -> Any:
         self._writable()
@@ -261,7 +270,7 @@ class Attempt:
             )
         return self.task.pauses_until_durable(self.saver)
 
-    def publish(self, replace: bool, options: MergeOptions) -> MergeResult:
+    def publish(self, site: Site, replace: bool, options: MergeOptions) -> MergeResult:
         if _private.is_on_its_event_loop(self.task.conf):
             raise WorkspaceError(
                 "ws.publish() would block the event loop that saves the checkpoint which it "
@@ -269,53 +278,41 @@ class Attempt:
             )
         for pause in self._pauses():
             time.sleep(pause)
-        return self._publish(replace, options)
+        return self._publish(site, replace, options)
 
-    async def apublish(self, replace: bool, options: MergeOptions) -> MergeResult:
+    async def apublish(self, site: Site, replace: bool, options: MergeOptions) -> MergeResult:
         for pause in self._pauses():
             await asyncio.sleep(pause)
-        return await in_thread(lambda: self._publish(replace, options))
+        return await in_thread(lambda: self._publish(site, replace, options))
 
-    def _publish(self, replace: bool, options: MergeOptions) -> MergeResult:
-        ref, task = self._commit(), self.task
-        call = (self.position, self.publications)
-        self.publications += not options.get("dry_run")
-        offer = (task.thread, ref.held[0], call, task.is_replay(self.saver), replace)
-        try:
-            result = self.data.native(ref).publish([offer], self.origin, self.data.request(options))
-        except MergeConflict as conflict:
-            conflict.add_note(HOW_TO_GO_ON)
-            raise
-        if not options.get("dry_run"):
-            published = (
-                self.data.at(self.data.home_of(ref), result.commit)
-                if result.commit
-                else ref.held[0]
+    def _publish(self, site: Site, replace: bool, options: MergeOptions) -> MergeResult:
+        native, task, asked = self.open(), self.task, self.data.request(options)
+        self._commit_connections()
+        with explained():
+            result, has_kept_earlier = native.publish(
+                self.position, site, task.is_replay(self.saver), replace, asked
             )
-            if ref.is_dirty and not self.data.native(ref).descends(published.id(), ref.heads):
-                LOG.warning(
-                    "node %r of thread %r keeps what an earlier attempt published as commit %s, in "
-                    "place of what this attempt wrote before that call",
-                    task.node,
-                    task.thread,
-                    result.commit,
-                )
-            # After `resolve` or `reset`, a rerun starts later than what it published before.
-            if self.data.native(ref).descends(self._start.id(), [published.id()]) and result.commit:
-                published = self._start
-            self.move_to(published, is_dirty=False)
-            self._bases = [published]
-            # What is published cannot be undone.
-            for savepoint in self.savepoints:
-                savepoint.native = self.open().savepoint()
+        if has_kept_earlier:
+            LOG.warning(
+                "node %r of thread %r keeps what an earlier attempt published as commit %s, in "
+                "place of what this attempt wrote before that call",
+                task.node,
+                task.thread,
+                result.commit,
+            )
+        # What is published cannot be undone.
+        for savepoint in self.savepoints if not options.get("dry_run") else ():
+            savepoint.native = native.savepoint()
         return result
 
     def enter_subgraph(self, is_saved: bool) -> Run:
         with self._lock:
             if self.is_cached or self._refusal() == _OTHER_TASK:
                 self._writable()
-            start = self._commit() if self.fork or self.ref is None else self.ref
-            run = Run(start, is_saved and (self.run is None or self.run.is_saved), self.position)
+            run = Run(self.current() or self.commit(), is_saved, self.position)
+            if outer := self.run:
+                run.is_saved &= outer.is_saved
+                run.is_resumed, run.has_old_schema = outer.is_resumed, outer.has_old_schema
             self.subgraphs.append(run)
             return run
 
@@ -323,29 +320,21 @@ class Attempt:
         with self._lock:
             self.subgraphs.remove(run)
             last = union([run.channel and run.channel.ref, *run.leaving])
-            if not succeeded or last is None or last.heads == run.start.heads:
+            if not succeeded or last is None or last.native.heads() == run.start.native.heads():
                 return
-            own, head = self._commit(), self.data.head(last, self.origin)
-            self._bases = [*own.bases, *last.bases]
-            self._require_joinable(run, head)
-            caller = Caller(self.data, self.origin, self._start, self._from_subgraphs)
-            joined = caller.joined(own.held[0], head)
-            self.move_to(joined, last.is_dirty or (own.is_dirty and joined.id() != head.id()))
-            self._from_subgraphs += (head,)
-
-    def _require_joinable(self, run: Run, head: _native.Snapshot) -> None:
-        descends, step = self.data.native(run.start).descends, self.task.ref(self.data.key)
-        if step and not descends(head.id(), step.heads):
-            raise WorkspaceError(
-                "the subgraph resumed from data that lacks what this step started with; "
-                "compile it without checkpointer=True"
-            )
-        if self._has_unsaved_work and not descends(head.id(), run.start.heads):
-            raise WorkspaceError(
-                "a subgraph resumed after one with checkpointer=False had run again, whose writes "
-                "could land twice; give that one checkpoints, or a node of its own"
-            )
-        self._has_unsaved_work |= not run.is_saved
+            native, step = self.open(), self.task.ref(self.data.key)
+            self._commit_connections()
+            with explained():
+                has_kept_earlier = native.join_subgraph(
+                    run.start.native, last.native, step.native if step else None, run.is_saved
+                )
+            if has_kept_earlier:
+                LOG.warning(
+                    "node %r of thread %r keeps what an earlier attempt wrote before it called its "
+                    "subgraph, in place of what this attempt wrote there",
+                    self.task.node,
+                    self.task.thread,
+                )
 
     def finish(self, leaves_graph: bool = False) -> Ref | None:
         """The ref to write to the state, if it has changed."""
@@ -356,21 +345,21 @@ class Attempt:
                 "the node ended before its subgraph did, whose writes would be lost; "
                 "run the subgraph to its end"
             )
-        if self.fork is None:
+        if self.native is None:
             return None
-        ref = self._commit()
-        if ref == self.task.ref(self.data.key) or (self.is_chained and ref == self.ref):
+        ref = self.commit()
+        if ref == self.task.ref(self.data.key) or ref == self._chained_from:
             return None
-        ref.after = self._after
-        if self.is_chained and not leaves_graph:
+        ref.after, self.wrote = self._after, self.has_written()
+        if self.is_chained and self.wrote and not leaves_graph:
             ref.saved = Event()
         if self.run:
-            self.run.has_written |= ref.heads != self.run.start.heads
+            self.run.has_written |= self.wrote
             self.run.leaving += [ref] if leaves_graph else []
         return ref
 
     async def afinish(self, leaves_graph: bool = False) -> Ref | None:
-        if self.fork is None:
+        if self.native is None:
             return self.finish()
         return await in_storage_thread(self.finish, leaves_graph)
 
@@ -387,23 +376,28 @@ class Attempt:
         wrote = self.has_written()
 
         def record() -> None:
-            path, task = self.task.path(), self.task
-            if path and (wrote or not isinstance(error, GraphBubbleUp)):
-                # The node's own error is the one to report.
-                with suppress(Error):
-                    self.saver._checkpoints.add_attempt(
-                        (task.thread, *path[-1][:2]),
-                        task.id,
-                        task.node,
-                        type(error).__name__,
-                        wrote,
-                    )
+            if wrote or not isinstance(error, GraphBubbleUp):
+                self.record(type(error).__name__, wrote)
 
         return record
 
+    def record(self, error: str, wrote: bool) -> None:
+        """Add a row to `agent.attempts`."""
+        task = self.task
+        # The node's own error is the one to report.
+        with suppress(Error):
+            for namespace, checkpoint, _ in task.path()[-1:]:
+                key = (task.thread, namespace, checkpoint)
+                self.saver._checkpoints.add_attempt(key, task.id, task.node, error, wrote)
+
+    def send(self, ref: Ref | None) -> None:
+        """Write its last ref to the state. That takes in any that the task has written before."""
+        if ref is not None:
+            _private.replace_write(self.task.conf, self.data.key, ref)
+
     def close(self) -> None:
         self.is_closed = True
-        if self.fork is not None:
-            self.fork.close()
+        if self.native is not None:
+            self.native.close()
             for connection in self.connections:
                 connection.close()

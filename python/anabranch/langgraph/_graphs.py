@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -38,7 +38,7 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
         conf = _private.ensure_config(self.config, config)["configurable"]
         if _private.TASK_ID not in conf:
-            run = Run(self._start(input, conf))
+            run = self._new_run(input, conf)
             yield from super().stream(input, _with_run(config, run), **options)
             return
         parent = self._parent()
@@ -54,7 +54,7 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
         conf = _private.ensure_config(self.config, config)["configurable"]
         parent = self._parent() if _private.TASK_ID in conf else None
         if parent is None:
-            graph, run = self, Run(self._start(input, conf))
+            graph, run = self, self._new_run(input, conf)
         else:
             run = await in_thread(lambda: parent.enter_subgraph(self.checkpointer is not False))
             graph = self._watched(run)
@@ -86,7 +86,7 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
         graph.channels = {**self.channels, self.data.key: channel}
         return graph
 
-    def _start(self, input: Any, conf: dict[str, Any]) -> Ref:
+    def _new_run(self, input: Any, conf: dict[str, Any]) -> Run:
         data = self.data
         saver = data.saver(conf.get(_private.CHECKPOINTER, self.checkpointer))
         if not isinstance(self.builder.channels.get(data.key), RefChannel):
@@ -98,22 +98,31 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
             given.get(data.key) if isinstance(given, Mapping) else getattr(given, data.key, None)
         )
         without_key({data.key: given}, data.key)
-        for head in getattr(Ref.parse(given), "heads", ()):
+        for head in ref.native.heads() if (ref := Ref.parse(given)) else ():
             reader.require_own(thread, head)
 
         named = conf.get("checkpoint_map", {}).get("") if namespace else checkpoint
-        at = named or reader.latest(thread, "")
+        newest = reader.latest(thread, "")
+        at = named or newest
         has_next, _, text = (at and reader.progress((thread, "", at))) or (False, False, None)
-        last = Ref.parse(text)
-        if input is None or isinstance(input, Command):
-            return last.cleaned() if last else data.fresh(conf, None)
-        if has_next and last and last.is_dirty and not named and not data.is_published(last):
+        last, has_input = Ref.parse(text), not (input is None or isinstance(input, Command))
+        if last is None:
+            return Run(data.fresh(conf, None))
+        is_half_done = has_next and last.native.is_dirty() and not named
+        if has_input and is_half_done and not data.native.is_published(last.native):
             raise WorkspaceError(
                 f"the last run of thread {thread!r} did not finish, and new input would go on to "
                 "publish half of its work. Resume it, drop that work with ws.reset(config), or "
                 "keep it with graph.update_state(config, None, as_node=END)"
             )
-        return data.continued(conf, last)
+        run = Run(data.continued(conf, last) if has_input else last.cleaned())
+        # A rewind gets the data as it was.
+        if at == newest:
+            run.is_resumed = not has_input
+            # A thread whose data is gone can still run the nodes that use none.
+            with suppress(WorkspaceError):
+                run.has_old_schema = data.native.has_old_schema(run.start.native)
+        return run
 
 
 def _with_run(config: Any, run: Run) -> Any:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
 
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, hook_config
 from langchain.agents.middleware.types import OmitFromInput
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.config import get_config
 from langgraph.types import Command
 
 from .._errors import InvalidInput, MergeConflict, WorkspaceError
+from .._merge import Conflict
 from .._workers import in_thread
 from . import _private
 from ._attempt import CURRENT, Attempt
 from ._data import Data
 from ._nodes import aattempted, attempted, stays
+from ._notices import drops_in_turn, kind_of, listed, notice
 from ._refs import Ref, RefChannel
 from ._task import Task
 from ._tool_calls import aall_or_nothing, all_or_nothing, is_error
@@ -27,10 +30,12 @@ Publish: TypeAlias = Literal["tool", "turn", "manual"]
 
 
 class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
-    def __init__(self, data: Data, publish: Publish) -> None:
+    def __init__(self, data: Data, publish: Publish, max_conflicts: int) -> None:
         if publish not in ("tool", "turn", "manual"):
             raise InvalidInput(f"publish is 'tool', 'turn' or 'manual', not {publish!r}")
-        self._data, self._publish = data, publish
+        if max_conflicts < 1:
+            raise InvalidInput(f"max_conflicts is at least 1, not {max_conflicts!r}")
+        self._data, self._publish, self._max_conflicts = data, publish, max_conflicts
         fields: Any = {data.key: NotRequired[Annotated[str, RefChannel, OmitFromInput]]}
         make: Any = TypedDict
         self.state_schema = make("WorkspaceState", fields)
@@ -47,9 +52,11 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
             )
         return None
 
-    def _run(self, work: Callable[[Attempt], T], is_tool: bool = False) -> tuple[T, Ref | None]:
+    def _run(
+        self, work: Callable[[Attempt], T], is_tool: bool = False, is_in_turn: bool = True
+    ) -> tuple[T, Ref | None]:
         def from_this_turn() -> T:
-            if self._has_failed_turn(attempt):
+            if is_in_turn and self._has_failed_turn(attempt):
                 self._begin_turn(attempt)
             return work(attempt)
 
@@ -62,10 +69,13 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         return attempted(attempt, from_this_turn, stays)
 
     async def _arun(
-        self, work: Callable[[Attempt], Awaitable[T]], is_tool: bool = False
+        self,
+        work: Callable[[Attempt], Awaitable[T]],
+        is_tool: bool = False,
+        is_in_turn: bool = True,
     ) -> tuple[T, Ref | None]:
         async def from_this_turn() -> T:
-            if self._has_failed_turn(attempt):
+            if is_in_turn and self._has_failed_turn(attempt):
                 await in_thread(lambda: self._begin_turn(attempt))
             return await work(attempt)
 
@@ -88,114 +98,245 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         task, key, ref = attempt.task, self._data.key, attempt.ref
         return (
             self._publish == "turn"
-            and bool(ref and ref.is_dirty and ref == task.ref(key))
+            and bool(ref and ref.native.is_dirty() and ref == task.ref(key))
             and _private.is_older_than_input(task.conf, key)
         )
 
-    def _update(self, ref: Ref | None) -> dict[str, Any] | None:
-        return None if ref is None else {self._data.key: ref}
+    def _update(self, update: dict[str, Any], ref: Ref | None) -> dict[str, Any] | None:
+        return (update if ref is None else {**update, self._data.key: ref}) or None
 
-    def _begin_turn(self, attempt: Attempt) -> None:
+    def _owns_data(self, attempt: Attempt) -> bool:
+        """False if a graph around the agent has a part in the thread's unpublished work."""
+        return attempt.run is None or not attempt.task.is_nested
+
+    def _begin_turn(self, attempt: Attempt) -> dict[str, Any]:
         _ = attempt.saver
-        if attempt.run is None or not attempt.task.is_nested:
-            start = self._data.continued if self._publish == "manual" else self._data.fresh
-            attempt.restart(start(attempt.task.conf, attempt.ref))
+        data, conf, last = self._data, attempt.task.conf, attempt.ref
+        if not self._owns_data(attempt):
+            return {}
+        if self._publish == "manual":
+            attempt.begin_from(attempt.on_current_schema(data.continued(conf, last)))
+            return {}
+        is_abandoned = last is not None and last.native.is_dirty()
+        with suppress(WorkspaceError):
+            is_abandoned = (
+                is_abandoned and last is not None and not data.native.is_published(last.native)
+            )
+        attempt.begin_from(data.fresh(conf, last))
+        if not is_abandoned:
+            return {}
+        attempt.record("TurnAbandoned", wrote=True)
+        return {"messages": [notice("abandoned")]}
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return self._update(self._run(self._begin_turn)[1])
+        return self._update(*self._run(self._begin_turn, is_in_turn=False))
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        _, ref = await self._arun(lambda attempt: in_thread(lambda: self._begin_turn(attempt)))
-        return self._update(ref)
+        return self._update(
+            *await self._arun(lambda it: in_thread(lambda: self._begin_turn(it)), is_in_turn=False)
+        )
+
+    def _drop_turn(
+        self, attempt: Attempt, conflicts: list[Conflict], messages: list[BaseMessage]
+    ) -> BaseMessage:
+        """Go on from the current data, and give what the model must be told."""
+        ref = attempt.commit()
+        has_work = not self._data.native.is_published(ref.native)
+        conflicts = [*conflicts, *attempt.restart()]
+        if not has_work:
+            return notice("stale", conflicts)
+        attempt.record("MergeConflict", wrote=True)
+        is_last = drops_in_turn(messages) + 1 >= self._max_conflicts
+        return notice("failed" if is_last else "dropped", conflicts)
+
+    def _look(self, attempt: Attempt, messages: list[BaseMessage]) -> list[BaseMessage]:
+        """Before a model call, so that it seldom answers for work that cannot land."""
+        if self._has_failed_turn(attempt):
+            return [*self._begin_turn(attempt).get("messages", ())]
+        ref = attempt.current()
+        conflicts = self._data.native.conflicts(ref.native, attempt.origin) if ref else []
+        told = [self._drop_turn(attempt, conflicts, messages)] if conflicts else []
+        last = [*messages[-1:], *told][-1:]
+        if last and kind_of(last[0]) == "failed" and not attempt.task.may_have_run():
+            error = MergeConflict(
+                f"the turn's work conflicted with others' {self._max_conflicts} times, and "
+                "none of it was published; resume the thread to try again"
+            )
+            error.conflicts = conflicts
+            raise error
+        return told
+
+    def _looking(self) -> tuple[Attempt | None, bool]:
+        """The attempt to look with before a model call, and whether it is ours to finish."""
+        if self._publish != "turn":
+            return None, False
+        task = Task(get_config())
+        enclosing = self._enclosing(task)
+        attempt = enclosing or Attempt(self._data, task.config)
+        return attempt if self._owns_data(attempt) else None, enclosing is None
+
+    def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        attempt, is_ours = self._looking()
+        if attempt is None or not (told := self._look(attempt, request.state["messages"])):
+            return handler(request)
+        ref = attempt.finish() if is_ours else None
+        response = handler(request.override(messages=[*request.messages, *told]))
+        attempt.send(ref)
+        return replace(response, result=[*told, *response.result])
+
+    async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        attempt, is_ours = self._looking()
+        if attempt is None or not (
+            told := await in_thread(lambda: self._look(attempt, request.state["messages"]))
+        ):
+            return await handler(request)
+        ref = await attempt.afinish() if is_ours else None
+        response = await handler(request.override(messages=[*request.messages, *told]))
+        attempt.send(ref)
+        return replace(response, result=[*told, *response.result])
 
     def _ends_with_work(self, attempt: Attempt) -> bool:
-        return self._publish == "turn" and attempt.ref is not None and attempt.ref.is_dirty
+        return self._publish == "turn" and attempt.ref is not None and attempt.ref.native.is_dirty()
 
+    def _try_again(self, attempt: Attempt, state: Any, conflict: MergeConflict) -> dict[str, Any]:
+        if not self._owns_data(attempt):
+            raise conflict
+        messages = state["messages"]
+        # The answer speaks of work that has not landed.
+        answers = [it for it in messages[-1:] if isinstance(it, AIMessage) and not it.tool_calls]
+        told = self._drop_turn(attempt, conflict.conflicts, messages)
+        return {
+            "messages": [*(RemoveMessage(str(it.id)) for it in answers), told],
+            "jump_to": "model",
+        }
+
+    @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        def end_turn(attempt: Attempt) -> None:
-            if self._ends_with_work(attempt):
-                attempt.publish(False, {})
+        def end_turn(attempt: Attempt) -> dict[str, Any]:
+            try:
+                if self._ends_with_work(attempt):
+                    attempt.publish("turn", False, {})
+            except MergeConflict as conflict:
+                return self._try_again(attempt, state, conflict)
+            return {}
 
-        return self._update(self._run(end_turn)[1])
+        return self._update(*self._run(end_turn))
 
+    @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        async def end_turn(attempt: Attempt) -> None:
-            if self._ends_with_work(attempt):
-                await attempt.apublish(False, {})
+        async def end_turn(attempt: Attempt) -> dict[str, Any]:
+            try:
+                if self._ends_with_work(attempt):
+                    await attempt.apublish("turn", False, {})
+                return {}
+            except MergeConflict as error:
+                conflict = error
+            return await in_thread(lambda: self._try_again(attempt, state, conflict))
 
-        return self._update((await self._arun(end_turn))[1])
+        return self._update(*await self._arun(end_turn))
 
     def _publishes(self, attempt: Attempt, result: object) -> bool:
         return self._publish == "tool" and not is_error(result) and attempt.has_written()
+
+    def _is_after_pause(self, attempt: Attempt) -> bool:
+        if attempt.run:
+            return attempt.run.is_resumed
+        # An agent inside another graph is given its input again when it resumes.
+        return attempt.task.is_nested or _private.is_resumed(attempt.task.conf)
+
+    def _catch_up(self, attempt: Attempt, request: Any) -> ToolMessage | None:
+        """Gives the tool's result if it must not run."""
+        try:
+            if ref := attempt.current():
+                attempt.begin_from(Ref.of(self._data.native.caught_up(ref.native, attempt.origin)))
+        except MergeConflict as conflict:
+            if self._publish == "turn" and self._owns_data(attempt):
+                return _error(
+                    request,
+                    "This was not run, because someone else changed the data during the wait",
+                    conflict.conflicts,
+                )
+        return None
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         def call(attempt: Attempt) -> Any:
             result = handler(request)
             if self._publishes(attempt, result):
-                attempt.publish(False, {})
+                attempt.publish("tool", False, {})
             return result
 
-        def work(attempt: Attempt) -> Any:
+        def work(attempt: Attempt) -> tuple[Attempt, Any]:
+            if self._is_after_pause(attempt) and (refusal := self._catch_up(attempt, request)):
+                return attempt, refusal
             try:
-                return all_or_nothing(lambda: call(attempt))
+                return attempt, all_or_nothing(lambda: call(attempt))
             except MergeConflict as conflict:
-                return self._refused(attempt, request, conflict)
+                return attempt, self._refused(attempt, request, conflict)
 
-        return self._with_ref(*self._run(work, is_tool=True))
+        (attempt, result), ref = self._run(work, is_tool=True)
+        return self._with_ref(attempt, result, ref)
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         async def call(attempt: Attempt) -> Any:
             result = await handler(request)
             if self._publishes(attempt, result):
-                await attempt.apublish(False, {})
+                await attempt.apublish("tool", False, {})
             return result
 
-        async def work(attempt: Attempt) -> Any:
+        async def work(attempt: Attempt) -> tuple[Attempt, Any]:
+            if self._is_after_pause(attempt) and (
+                refusal := await in_thread(lambda: self._catch_up(attempt, request))
+            ):
+                return attempt, refusal
             try:
-                return await aall_or_nothing(lambda: call(attempt))
+                return attempt, await aall_or_nothing(lambda: call(attempt))
             except MergeConflict as error:
                 conflict = error
-            return await in_thread(lambda: self._refused(attempt, request, conflict))
+            return attempt, await in_thread(lambda: self._refused(attempt, request, conflict))
 
-        return self._with_ref(*await self._arun(work, is_tool=True))
+        (attempt, result), ref = await self._arun(work, is_tool=True)
+        return self._with_ref(attempt, result, ref)
 
     def _refused(self, attempt: Attempt, request: Any, conflict: MergeConflict) -> ToolMessage:
         if self._publish != "tool":
             raise conflict
-        attempt.refresh({})
-        lines = [
-            f"- {it.table} {it.key or ''} {it.column or ''}: it was {it.base!r}, this call made it "
-            f"{it.source!r}, and it is now {it.target!r}"
-            for it in conflict.conflicts[:_CONFLICTS_SHOWN]
-        ]
-        return ToolMessage(
-            "Nothing was written, because someone else changed the same data meanwhile:\n"
-            + "\n".join(line[:_CONFLICT_CHARACTERS] for line in lines)
-            + "\nYou now see the current data. Read it again before you retry.",
-            tool_call_id=request.tool_call["id"],
-            name=request.tool_call["name"],
-            status="error",
+        conflicts = conflict.conflicts
+        if self._data.native.is_published(attempt.commit().native):
+            conflicts = [*conflicts, *attempt.restart()]
+        else:
+            attempt.refresh({})
+        what = "Nothing was written, because someone else changed the same data meanwhile"
+        return _error(
+            request,
+            what,
+            conflicts,
+            "\nYou now see the current data. Read it again before you retry.",
         )
 
-    def _with_ref(self, result: Any, ref: Ref | None) -> Any:
+    def _with_ref(self, attempt: Attempt, result: Any, ref: Ref | None) -> Any:
         """One value, so that whatever drops the result drops its writes too."""
         if ref is None:
             return result
-        key = self._data.key
-        if isinstance(result, ToolMessage):
-            return Command(update={"messages": [result], key: ref})
-        if isinstance(result, Command) and result.graph is None and isinstance(result.update, dict):
-            return replace(result, update={**result.update, key: ref})
-        results = result if isinstance(result, list) else [result]
-        if any(isinstance(it, Command) and it.graph for it in results):
-            if self._publish != "tool":
+        key, results = self._data.key, result if isinstance(result, list) else [result]
+        leaves_graph = any(isinstance(it, Command) and it.graph for it in results)
+        if leaves_graph:
+            if attempt.wrote and self._publish != "tool":
                 raise WorkspaceError(
                     "a tool that writes and hands control to a parent graph would lose its "
                     "writes; compile that graph with ws.compile(builder)"
                 )
             ref.saved = None
+        elif not attempt.wrote:
+            attempt.send(ref)
+        if not attempt.wrote:
+            return result
+        if isinstance(result, ToolMessage):
+            return Command(update={"messages": [result], key: ref})
+        if isinstance(result, Command) and result.graph is None and isinstance(result.update, dict):
+            return replace(result, update={**result.update, key: ref})
         return [*results, Command(update={key: ref})]
 
 
-_CONFLICTS_SHOWN = 10
-_CONFLICT_CHARACTERS = 500
+def _error(request: Any, what: str, conflicts: list[Conflict], advice: str = "") -> ToolMessage:
+    call, text = request.tool_call, f"{what}:\n{listed(conflicts)}{advice}"
+    return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")

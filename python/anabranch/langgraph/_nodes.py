@@ -26,11 +26,6 @@ Check = Callable[[Any], bool]
 """Raises if a result is not fit to be written, and says whether it leaves for a parent graph."""
 
 
-def _send(attempt: Attempt, ref: Ref | None) -> None:
-    if ref is not None:
-        attempt.task.conf[_private.SEND]([(attempt.data.key, ref)])
-
-
 def attempted(attempt: Attempt, work: Callable[[], T], check: Check) -> tuple[T, Ref | None]:
     """The result of `work`, and the ref that must be written with it."""
     tokens = CURRENT.set(attempt), HANDLER.set(TOOL_SAVEPOINTS)
@@ -38,9 +33,9 @@ def attempted(attempt: Attempt, work: Callable[[], T], check: Check) -> tuple[T,
         if attempt.must_merge:
             attempt.open()
         result = work()
-        return result, attempt.finish(attempt.fork is not None and check(result))
+        return result, attempt.finish(attempt.native is not None and check(result))
     except ParentCommand:
-        _send(attempt, attempt.finish(leaves_graph=True))
+        attempt.send(attempt.finish(leaves_graph=True))
         raise
     except Exception as error:
         attempt.record_failure(error)
@@ -59,9 +54,9 @@ async def aattempted(
         if attempt.must_merge:
             await in_thread(attempt.open)
         result = await work()
-        return result, await attempt.afinish(attempt.fork is not None and check(result))
+        return result, await attempt.afinish(attempt.native is not None and check(result))
     except ParentCommand:
-        _send(attempt, await attempt.afinish(leaves_graph=True))
+        attempt.send(await attempt.afinish(leaves_graph=True))
         raise
     except GeneratorExit:
         raise
@@ -144,7 +139,7 @@ class Node(Wrapper):
             lambda: without_key(self.inner.invoke(input, config, **kwargs), key),
             self._check,
         )
-        _send(attempt, ref)
+        attempt.send(ref)
         return result
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -155,7 +150,7 @@ class Node(Wrapper):
             await Task(config).await_earlier_calls()
         attempt = self._attempt(config)
         result, ref = await aattempted(attempt, work, self._check)
-        _send(attempt, ref)
+        attempt.send(ref)
         return result
 
 

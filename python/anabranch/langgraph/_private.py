@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph.constants import START
 from langgraph.errors import ParentCommand
+from langgraph.types import Command
 
 from ._versions import find, missing, refuse
 
@@ -60,6 +61,7 @@ _TASKS = "__pregel_tasks"
 # Keys of a task's `configurable`.
 CHECKPOINTER = "__pregel_checkpointer"
 DURABILITY = "__pregel_durability"
+RESUMING = "__pregel_resuming"
 SEND = "__pregel_send"
 TASK_ID = "__pregel_task_id"
 _CALL = "__pregel_call"
@@ -122,6 +124,14 @@ def channels_and_writes(
     return (read.args[1], read.args[3].writes) if read else ({}, ())
 
 
+def replace_write(conf: Mapping[str, Any], channel: str, value: object) -> None:
+    """Write to a channel, in place of what the task has written to it so far."""
+    writes: Any = channels_and_writes(conf)[1]
+    for earlier in [write for write in writes if write[0] == channel]:
+        writes.remove(earlier)
+    conf[SEND]([(channel, value)])
+
+
 def _loop(conf: Mapping[str, Any]) -> Any:
     return conf[_CALL].keywords["schedule_task"].__self__
 
@@ -129,6 +139,13 @@ def _loop(conf: Mapping[str, Any]) -> Any:
 def step_metadata(conf: Mapping[str, Any]) -> Mapping[str, Any]:
     """That of the checkpoint which the task runs from."""
     return _loop(conf).checkpoint_metadata if _CALL in conf else {}
+
+
+def is_resumed(conf: Mapping[str, Any]) -> bool:
+    """Whether the run goes on from its thread's newest checkpoint, without new input."""
+    loop = _loop(conf)
+    has_no_input = loop.input is None or isinstance(loop.input, Command)
+    return has_no_input and not loop._addressed_checkpoint_superseded
 
 
 def is_older_than_input(conf: Mapping[str, Any], channel: str) -> bool:

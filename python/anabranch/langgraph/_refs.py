@@ -18,15 +18,7 @@ KEYS = {"db"}
 class Ref(str):
     """Its text is all that is stored. While the object lives, so do the commits that it holds."""
 
-    heads: list[str]
-    branch: str
-    is_named: bool
-    """Whether a run's config named the branch."""
-    is_dirty: bool
-    """Whether the current run has written since it began or last published."""
-    held: Sequence[_native.Snapshot] = ()
-    bases: Sequence[_native.Snapshot] = ()
-    """The branch's commits that it stands on, which publishing will need."""
+    native: _native.Ref
     saved: Event | None = None
     """Set once the task's write of it is stored, if other tasks may build on it."""
     after: Sequence[Event] = ()
@@ -35,39 +27,20 @@ class Ref(str):
     """The translator that last stored it, and how."""
 
     @classmethod
+    def of(cls, native: _native.Ref) -> Self:
+        ref = cls(native.text())
+        ref.native = native
+        return ref
+
+    @classmethod
     def parse(cls, value: object) -> Ref | None:
         if isinstance(value, Ref):
             return value
-        if not isinstance(value, str) or (parts := _native.parse_ref(value)) is None:
-            return None
-        ref = cls(value)
-        ref.heads, ref.branch, ref.is_named, ref.is_dirty = parts
-        return ref
-
-    @classmethod
-    def of(
-        cls, heads: list[str], branch: str, is_named: bool, is_dirty: bool, held: Iterable[Any]
-    ) -> Self:
-        ref = cls(_native.format_ref((heads, branch, is_named, is_dirty)))
-        ref.heads, ref.branch, ref.is_named, ref.is_dirty = heads, branch, is_named, is_dirty
-        ref.held = tuple(held)
-        return ref
-
-    @classmethod
-    def on_branch(cls, head: _native.Snapshot, branch: str, is_named: bool) -> Self:
-        ref = cls.of([head.id()], branch, is_named, False, [head])
-        ref.bases = ref.held
-        return ref
-
-    def moved(self, head: _native.Snapshot, is_dirty: bool) -> Ref:
-        ref = Ref.of([head.id()], self.branch, self.is_named, is_dirty, [head])
-        ref.bases = self.bases
-        return ref
+        native = _native.Ref.parse(value) if isinstance(value, str) else None
+        return native and cls.of(native)
 
     def cleaned(self) -> Ref:
-        ref = Ref.of(self.heads, self.branch, self.is_named, False, self.held)
-        ref.bases = self.bases
-        return ref
+        return Ref.of(self.native.cleaned())
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -77,16 +50,12 @@ class Ref(str):
 
 
 def union(values: Iterable[object]) -> Ref | None:
-    """The heads of parallel tasks, in order. It reads nothing, so it can be repeated freely."""
+    """The heads of parallel tasks, in order."""
     refs = [ref for value in values if (ref := Ref.parse(value))]
     if len(refs) <= 1:
         return next(iter(refs), None)
-    heads = list(dict.fromkeys(head for ref in refs for head in ref.heads))
-    held = (snapshot for ref in refs for snapshot in ref.held)
-    last = refs[-1]
-    joined = Ref.of(heads, last.branch, last.is_named, any(ref.is_dirty for ref in refs), held)
-    joined.bases = [*dict.fromkeys(base for ref in refs for base in ref.bases)]
-    return joined
+    native = _native.Ref.union([ref.native for ref in refs])
+    return native and Ref.of(native)
 
 
 class RefChannel(BaseChannel[str, str, str]):

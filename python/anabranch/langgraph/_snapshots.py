@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
@@ -13,9 +14,9 @@ from langgraph.checkpoint.base.id import uuid6
 from langgraph.types import StateSnapshot
 
 from .. import _native
-from .._errors import InvalidInput, NotFound
+from .._errors import InvalidInput, MergeConflict, NotFound
 from .._records import Key
-from ._data import Data, Origin
+from ._data import Data, Origin, explained
 from ._refs import Ref
 from ._saver import AnabranchSaver
 from ._task import COPY_OF
@@ -39,7 +40,37 @@ class Found:
         return self.key[0], self.key[2], None
 
     def head(self) -> _native.Snapshot:
-        return self.data.head(self.ref, self.origin)
+        with explained():
+            return self.data.native.head(self.ref.native, self.origin)
+
+    def parent(self) -> Found | None:
+        config = _load(self.saver, self.key).parent_config
+        with suppress(NotFound):
+            return find(self.data, config) if config else None
+        return None
+
+    def redone(self) -> RunnableConfig:
+        """Go back to the newest checkpoint before anything stale, on the branch's current data."""
+        workspace, step = self.data.native, _load(self.saver, self.key).metadata.get(COPY_OF)
+        workspace.require_redoable(self.ref.native, self.origin, str(step or self.key[2]))
+        found, stale_since = self, None
+        while True:
+            parent = found.parent()
+            is_earliest = parent is None or not workspace.follows_last_publication(
+                parent.ref.native, self.origin
+            )
+            # A checkpoint's id sorts by its time, in subgraphs too.
+            if is_earliest or stale_since is None or found.key[2] <= stale_since:
+                try:
+                    ref = workspace.for_redo(found.ref.native, found.origin, is_earliest)
+                    return found.copy_to_head(Ref.of(ref))
+                except MergeConflict as error:
+                    if parent is None:
+                        raise
+                    steps = (it.checkpoint_id for it in error.conflicts if it.checkpoint_id)
+                    stale_since = min(steps, default=None)
+            assert parent is not None
+            found = parent
 
     def is_newest(self) -> bool:
         return self.saver._checkpoints.reader().latest(*self.key[:2]) == self.key[2]
@@ -119,4 +150,4 @@ def _branch_as_it_was(data: Data, saver: AnabranchSaver, key: Key) -> Ref:
         head = data.branch._native.at(time)
     except NotFound:
         return data.fresh({}, None)
-    return Ref.on_branch(head, data.branch.name, False)
+    return Ref.of(_native.Ref.on_branch(head, data.branch.name))

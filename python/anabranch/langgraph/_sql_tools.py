@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
-from .._errors import ConstraintError, InvalidInput, LimitExceeded, SqlError
+from .._errors import ConstraintError, InvalidInput, LimitExceeded, PermissionDenied, SqlError
 from .._sql import Result
 from .._time import Duration, to_seconds
 
@@ -102,7 +102,7 @@ class SqlTools:
         try:
             run = lambda data: data.execute_confined(sql, parameters or (), limits)  # noqa: E731
             return Result(*self._on_data(run))
-        except (SqlError, ConstraintError, LimitExceeded, InvalidInput) as error:
+        except (SqlError, ConstraintError, LimitExceeded, InvalidInput, PermissionDenied) as error:
             message = self._cut(str(error), self._limits.max_bytes)
             message = message.replace("run several as a script", "call it once for each")
             raise ToolException(f"Error: {message}.{self._hint(error)}") from None
@@ -114,6 +114,8 @@ class SqlTools:
             return self._tables_like(missing[1])
         if isinstance(error, LimitExceeded) and "statement" in str(error):
             return " Nothing was changed. Narrow it with WHERE, or do it in smaller steps."
+        if isinstance(error, PermissionDenied):
+            return " Nothing was changed. Name only the tables and columns that you may use."
         if isinstance(error, ConstraintError) or "column" in str(error):
             return " Nothing was changed. sql_describe shows a table's columns and constraints."
         return " The dialect is SQLite's." if "syntax" in str(error) else ""

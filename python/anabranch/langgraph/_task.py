@@ -15,7 +15,7 @@ from ._refs import Ref, RefChannel, union
 from ._saver import AnabranchSaver
 
 COPY_OF = "anabranch_copy_of"
-"""In the metadata of a checkpoint that `resolve` or `reset` made: the one that it stands for."""
+"""In the metadata of a checkpoint from `redo`, `resolve` or `reset`: the one that it copies."""
 
 _DURABLE_WAIT_SECONDS = 60
 
@@ -92,6 +92,10 @@ class Task:
                     )
                 yield pause
                 pause = min(pause * 1.5, 0.02)
+
+    def may_have_run(self) -> bool:
+        """False in a first attempt."""
+        return bool(self.conf.get(_private.RESUMING)) and _private.CHECKPOINTER in self.conf
 
     def is_replay(self, saver: AnabranchSaver) -> bool:
         """Whether its step was completed before. Resuming an old checkpoint reuses task ids."""

@@ -15,18 +15,19 @@ from .. import _native
 from .._branch import Branch, Snapshot
 from .._database import Database
 from .._diff import Diff
-from .._errors import InvalidInput, MergeConflict, PermissionDenied, WorkspaceError
-from .._merge import MergeOptions, MergeResult, OnConflict
+from .._errors import InvalidInput, PermissionDenied, WorkspaceError
+from .._merge import MergeOptions, MergeResult, OnConflict, Stale
 from .._sql import ForwardedSql, SqlRunner
 from .._time import Duration
 from .._workers import in_thread
 from ..dbapi import Connection
 from . import _private
 from ._attempt import CURRENT, Attempt
-from ._data import Data
+from ._call_sites import Site, call_site
+from ._data import Data, explained
 from ._graphs import Compiler, Graph
 from ._opening import branch_of
-from ._refs import KEYS, RefChannel
+from ._refs import KEYS, Ref, RefChannel
 from ._snapshots import Found, Place, find
 from ._sql_tools import Limits, SqlTools
 
@@ -51,7 +52,9 @@ class Workspace(SqlRunner):
         branch: Where threads start from and publish to. A run's config can name another, as
             `anabranch_branch`.
         key: The key of the state that is declared as `WorkspaceRef`.
-        on_conflict: As for a merge. Among parallel tasks, the source is the later one.
+        on_conflict: As for a merge, but `"replay"` by default. Among parallel tasks, the source is
+            the later one.
+        stale: As for a merge.
     """
 
     _native: _CurrentNode
@@ -61,15 +64,12 @@ class Workspace(SqlRunner):
         branch: Branch | Database | str | os.PathLike[str],
         *,
         key: str = "db",
-        on_conflict: OnConflict = "fail",
+        on_conflict: OnConflict | None = None,
+        stale: Stale | None = None,
     ) -> None:
         _private.require_all()
-        if not callable(on_conflict) and on_conflict not in ("fail", "source", "target"):
-            raise InvalidInput(
-                f"on_conflict is 'fail', 'source', 'target' or a function, not {on_conflict!r}"
-            )
         self.branch = branch_of(branch, "a workspace")
-        self._data = Data(self.branch, key, on_conflict)
+        self._data = Data(self.branch, key, {"on_conflict": on_conflict, "stale": stale})
         self._native = _CurrentNode(self._data)
         self._compiler = Compiler(self._data)
         KEYS.add(key)
@@ -100,11 +100,14 @@ class Workspace(SqlRunner):
                 raise WorkspaceError(f"this graph's state has no `{key}: WorkspaceRef`; add it")
         return self._compiler.graph(builder)
 
-    def middleware(self, *, publish: Publish) -> WorkspaceMiddleware:
-        """For `create_agent`. It publishes each `"tool"` call or `"turn"`, or is `"manual"`."""
+    def middleware(self, *, publish: Publish, max_conflicts: int = 20) -> WorkspaceMiddleware:
+        """For `create_agent`. It publishes each `"tool"` call or `"turn"`, or is `"manual"`.
+
+        A turn whose work has been dropped `max_conflicts` times raises `MergeConflict`.
+        """
         from ._middleware import WorkspaceMiddleware
 
-        return WorkspaceMiddleware(self._data, publish)
+        return WorkspaceMiddleware(self._data, publish, max_conflicts)
 
     def tools(
         self,
@@ -119,48 +122,56 @@ class Workspace(SqlRunner):
         limits = Limits.checked(access, max_rows, max_bytes, max_changes, timeout)
         return SqlTools(lambda work: self._native.attempt().sql(work), limits).all()
 
-    def connect(self) -> Connection:
+    def connect(self, *, watch: bool = True) -> Connection:
         """A PEP 249 connection for this node, whose end commits what it has left open."""
         native = cast("_native.Connection", _NodeConnection(self._native.attempt()))
+        if not watch:
+            native.stop_watching()
         return Connection(self.branch._db, native)
 
-    async def aconnect(self) -> Connection:
-        return await in_thread(self.connect)
+    async def aconnect(self, *, watch: bool = True) -> Connection:
+        return await in_thread(lambda: self.connect(watch=watch))
 
-    def refresh(self, on_conflict: OnConflict | None = None) -> None:
-        """Inside a node, take in what the branch has gained. Unpublished work stays unpublished."""
-        self._native.attempt().refresh(_policy(on_conflict))
+    def refresh(self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None) -> None:
+        """Inside a node, take in what the branch has gained. Unpublished work stays unpublished.
 
-    async def arefresh(self, on_conflict: OnConflict | None = None) -> None:
-        await in_thread(lambda: self.refresh(on_conflict))
+        `stale="ignore"` accepts the thread's stale reads for good.
+        """
+        self._native.attempt().refresh({"on_conflict": on_conflict, "stale": stale})
+
+    async def arefresh(
+        self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None
+    ) -> None:
+        await in_thread(lambda: self.refresh(on_conflict, stale=stale))
 
     def publish(
         self,
         snapshot: Place | None = None,
         *,
         replace: bool = False,
+        key: str | None = None,
         **options: Unpack[MergeOptions],
     ) -> MergeResult:
         """Merge the calling node's data, or a snapshot's, into the branch, once.
 
         Raises `AlreadyPublished` if the thread has published a rival history, unless `replace`
-        reverts that in the same commit. The options are `check`, `on_conflict`, `message` and
-        `dry_run`, as for a merge.
+        reverts that in the same commit. `key` tells a call in a loop from the node's others. The
+        options are `check`, `on_conflict`, `stale`, `message` and `dry_run`, as for a merge.
         """
         if snapshot is None:
-            return self._native.attempt().publish(replace, options)
-        found = find(self._data, snapshot)
-        return self._publish([found], replace, options, "fail")
+            return self._native.attempt().publish(_site(key), replace, options)
+        return self._publish([find(self._data, snapshot)], replace, options, "fail")
 
     async def apublish(
         self,
         snapshot: Place | None = None,
         *,
         replace: bool = False,
+        key: str | None = None,
         **options: Unpack[MergeOptions],
     ) -> MergeResult:
         if snapshot is None:
-            return await self._native.attempt().apublish(replace, options)
+            return await self._native.attempt().apublish(_site(key), replace, options)
         return await in_thread(lambda: self.publish(snapshot, replace=replace, **options))
 
     def publish_all(
@@ -177,24 +188,12 @@ class Workspace(SqlRunner):
     def _publish(
         self, found: list[Found], replace: bool, options: MergeOptions, on_error: str
     ) -> MergeResult:
-        branches = {self._data.branch_of(it.ref) for it in found} or {self.branch}
-        if len(branches) > 1:
-            raise InvalidInput(
-                "the threads work on different branches; publish each branch's apart"
-            )
-        offers, skipped = [], {}
-        for it in found:
-            try:
-                offers.append((it.key[0], it.head(), None, False, replace))
-            except (MergeConflict, WorkspaceError) as error:
-                if on_error != "skip":
-                    raise
-                skipped[it.key[0]] = error
-        origin = found[0].origin if len(found) == 1 else (None, None, None)
-        target = _native.Workspace(branches.pop()._native)
-        result = target.publish([*offers], origin, self._data.request(options, on_error))
-        result.skipped.update(skipped)
-        return result
+        threads, asked = (
+            [(it.ref.native, it.origin) for it in found],
+            self._data.request(options, on_error),
+        )
+        with explained():
+            return self._data.native.publish(threads, replace, asked)
 
     def promote(
         self, snapshot: Place, *, replace: bool = False, **options: Unpack[MergeOptions]
@@ -215,7 +214,7 @@ class Workspace(SqlRunner):
         found = find(self._data, snapshot)
         if against is not None:
             return Snapshot(self.branch._db, found.head()).diff(self.at(against))
-        return Diff(self._data.native(found.ref).unpublished(found.head()))
+        return Diff(self._data.native.unpublished(found.ref.native, found.origin))
 
     def fork(
         self, snapshot: Place, name: str | None = None, *, ttl: Duration | None = None
@@ -223,24 +222,29 @@ class Workspace(SqlRunner):
         """A branch with a snapshot's data."""
         found = find(self._data, snapshot)
         at = Snapshot(self.branch._db, found.head())
-        return self._data.branch_of(found.ref).fork(name, at=at, ttl=ttl)
+        parent = Branch(self.branch._db, self._data.native.branch_of(found.ref.native))
+        return parent.fork(name, at=at, ttl=ttl)
 
-    def resolve(self, config: Place, *, on_conflict: OnConflict) -> RunnableConfig:
+    def redo(self, config: Place) -> RunnableConfig:
+        """Take a thread back to the first step that saw something stale, on the current data.
+
+        What earlier steps wrote is kept. `invoke(None, ws.redo(config))` runs the rest again.
+        """
+        return _of_root(find(self._data, config)).redone()
+
+    async def aredo(self, config: Place) -> RunnableConfig:
+        return await in_thread(lambda: self.redo(config))
+
+    def resolve(self, config: Place, *, on_conflict: OnConflict | None = None) -> RunnableConfig:
         """Decide the conflict that stopped a thread, which `invoke(None, config)` then resumes.
 
-        That is between its parallel tasks if they have one, and otherwise with the branch.
+        That is between its parallel tasks if they have one, and otherwise with the branch. What is
+        stale is accepted for good.
         """
-        data, policy = self._data, _policy(on_conflict)
-        outer = find(data, config)
-        found = outer.innermost()
-        try:
-            head = found.head()
-        except MergeConflict:
-            head = data.join(data.heads(found.ref), found.origin, policy)
-            ref = found.ref.moved(head, found.ref.is_dirty)
-        else:
-            ref = data.refreshed(found.ref, head, found.origin, policy)
-        resolved = found.copy_to_head(ref)
+        data, outer = self._data, find(self._data, config)
+        found, asked = outer.innermost(), data.request({"on_conflict": on_conflict})
+        ref = data.native.resolved(found.ref.native, found.origin, asked)
+        resolved = found.copy_to_head(Ref.of(ref))
         return resolved if found is outer else {"configurable": {"thread_id": outer.key[0]}}
 
     def reset(self, config: Place) -> RunnableConfig:
@@ -250,8 +254,8 @@ class Workspace(SqlRunner):
         return found.copy_to_head(self._data.fresh(conf, found.ref))
 
 
-def _policy(on_conflict: OnConflict | None) -> MergeOptions:
-    return {} if on_conflict is None else {"on_conflict": on_conflict}
+def _site(key: str | None) -> Site:
+    return call_site() if key is None else str(key)
 
 
 def _of_root(found: Found) -> Found:
@@ -275,15 +279,20 @@ class _CurrentNode(ForwardedSql):
     def _run(self, work: Callable[[Any], T]) -> T:
         if CURRENT.get() is not None:
             return self.attempt().sql(work)
-        # An agent's other middleware is inside a run, but has no way to hand back a write.
+        # An agent's other middleware is inside a run, and may read but not write.
         config = var_child_runnable_config.get() or {}
         channels, _ = _private.channels_and_writes(config.get("configurable", {}))
         if not isinstance(channels.get(self._data.key), RefChannel):
             raise WorkspaceError(_OUTSIDE)
+        attempt = Attempt(self._data, config)
         try:
-            return work(Attempt(self._data, config).open().snapshot())
+            result = work(attempt.open().snapshot())
         except PermissionDenied:
             raise WorkspaceError(_OUTSIDE) from None
+        # Around a tool call it reads the step's data, which the call may be about to publish over.
+        if attempt.task.node != "tools":
+            attempt.send(attempt.finish())
+        return result
 
 
 class _NodeConnection(ForwardedSql):

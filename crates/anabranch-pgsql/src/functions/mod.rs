@@ -31,6 +31,7 @@ pub(crate) use patterns::like_as_glob;
 use signature::Library;
 pub(crate) use signature::{Body, Function, Parameter};
 pub(crate) use strings::literal;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Error, Result, Type, catalog};
 
@@ -72,24 +73,32 @@ pub(crate) fn overloads(name: &str) -> &'static [&'static Function] {
 /// What a table is called while it is made anew.
 pub(crate) const SET_ASIDE_PREFIX: &str = "anabranch_old";
 
-pub(crate) fn extension() -> &'static Extension {
-    static EXTENSION: LazyLock<Extension> = LazyLock::new(|| {
-        let own =
-            [("pg_call", true), ("pg_call_volatile", false)].map(|(name, is_deterministic)| {
-                Scalar {
-                    name: name.into(),
-                    is_deterministic,
-                    call: Box::new(|values| Ok(scalar(values)?)),
-                }
-            });
-        Extension {
-            scalars: own.into_iter().chain(catalog::scalars()).collect(),
-            aggregates: aggregates::ACCUMULATORS.into(),
-            collations: order::COLLATIONS.into(),
-            table: ("pg_rows", |values| Ok(rows(values)?)),
-            set_aside_prefix: SET_ASIDE_PREFIX,
-        }
+static EXTENSION: LazyLock<Extension> = LazyLock::new(|| {
+    let own = [("pg_call", true), ("pg_call_volatile", false)].map(|(name, is_deterministic)| {
+        Scalar { name: name.into(), is_deterministic, call: Box::new(|values| Ok(scalar(values)?)) }
     });
+    // A translated statement names a function by its place in the list.
+    let signatures: Vec<_> = FUNCTIONS
+        .iter()
+        .map(|it| format!("{} {}", it.signature, it.kind.map_or(0, Type::oid)))
+        .collect();
+    Extension {
+        version: xxh3_64(signatures.join(";").as_bytes()),
+        scalars: own.into_iter().chain(catalog::scalars()).collect(),
+        aggregates: aggregates::ACCUMULATORS.into(),
+        collations: order::COLLATIONS.into(),
+        table: ("pg_rows", |values| Ok(rows(values)?)),
+        set_aside_prefix: SET_ASIDE_PREFIX,
+    }
+});
+
+/// Lets this process's merges replay statements that were written in PostgreSQL's dialect.
+pub fn install() {
+    anabranch::dialect::install(&EXTENSION);
+}
+
+pub(crate) fn extension() -> &'static Extension {
+    install();
     &EXTENSION
 }
 

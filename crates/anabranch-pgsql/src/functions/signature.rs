@@ -54,6 +54,7 @@ pub(crate) struct Function {
     /// Whether a NULL argument makes the result NULL.
     pub is_strict: bool,
     pub is_volatile: bool,
+    pub signature: &'static str,
 }
 
 impl Function {
@@ -94,6 +95,7 @@ impl Library {
         for kind in (0..kinds.len().max(1)).map(|index| kinds.get(index).copied()) {
             self.0.push(Function {
                 id: self.0.len(),
+                signature,
                 names,
                 parameters: words.clone().map(|word| parameter(word, kind)).collect(),
                 required: words.clone().filter(|word| !word.contains('?')).count(),

@@ -50,6 +50,8 @@ pub enum Event {
 pub struct Session {
     db: Database,
     connection: Connection,
+    /// Whether a merge may have to show its statements in a conflict.
+    is_on_a_fork: bool,
     schemas: Schemas,
     settings: Settings,
     /// As the client last heard of them.
@@ -65,8 +67,10 @@ impl Session {
     pub fn open(db: Database, database: &str, parameters: &[(String, String)]) -> Result<Self> {
         let user = db.token().map_or("admin", |token| &token.role);
         let (settings, events) = startup::settings(Settings::new(database, user), parameters)?;
+        let mut connection = startup::connect(&db, database)?;
         Ok(Self {
-            connection: startup::connect(&db, database)?,
+            is_on_a_fork: connection.is_on_a_fork()?,
+            connection,
             db,
             schemas: Schemas::default(),
             settings,

@@ -86,6 +86,10 @@ impl Session {
             let query = self.for_schema(query, &schema)?;
             let (translation, mut found) = (&query.translation, 0);
             let bound = translation.bind(&query.source, values.clone(), now)?;
+            if self.is_on_a_fork {
+                self.connection
+                    .set_original(Some((query.source.text.clone(), values.clone().into())))?;
+            }
             let outcome = catalog::with_session(&schema, &mut self.settings, || {
                 self.connection.on_schema(id, |connection| {
                     connection.stream(&translation.sql, bound, &mut |row| {
@@ -94,6 +98,9 @@ impl Session {
                     })
                 })
             });
+            if self.is_on_a_fork {
+                self.connection.set_original(None)?;
+            }
             match outcome {
                 Ok(rows) => return Ok(rows.changed.unwrap_or(found)),
                 Err(error) if is_schema_change(&error) && attempts < MAX_ATTEMPTS => attempts += 1,

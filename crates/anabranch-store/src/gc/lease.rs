@@ -112,6 +112,10 @@ impl Hold {
         self.0.lease_record.clone()
     }
 
+    pub fn era(&self) -> u64 {
+        self.0.since
+    }
+
     /// Whether the process has taken another lease since.
     pub fn is_outdated(&self) -> bool {
         self.0.since < self.0.holds.first_current.load(Ordering::SeqCst)
@@ -149,6 +153,10 @@ impl Lease {
 
     fn backend(&self) -> &dyn Backend {
         &*self.objects.backend
+    }
+
+    pub fn is_outdated(&self, era: u64) -> bool {
+        era < self.holds.first_current.load(Ordering::SeqCst)
     }
 
     pub fn is_paused(&self) -> bool {

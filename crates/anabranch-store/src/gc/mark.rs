@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::scripts::Scripts;
 use crate::audit::{LOG_RECORD, Log};
 use crate::backend::ObjectId;
 use crate::history::audited_record::{AuditedRecord, is_audited};
@@ -45,20 +46,21 @@ pub(super) struct Marker<'a> {
     walked: IdSet<CommitId>,
     /// Each version as it was named, and what that stands for.
     versions: IdMap<VersionId, VersionId>,
-    /// Versions that are known to be stored, in ascending order.
+    /// Versions and scripts that are known to be stored, in ascending order.
     stored: Vec<ObjectId>,
+    scripts: Scripts,
 }
 
 impl<'a> Marker<'a> {
     pub fn new(objects: &'a Objects, horizon: Timestamp) -> Self {
-        let (marked, batches, walked, versions, stored) = Default::default();
-        Self { objects, horizon, marked, batches, walked, versions, stored }
+        let (marked, batches, walked, versions, stored, scripts) = Default::default();
+        Self { objects, horizon, marked, batches, walked, versions, stored, scripts }
     }
 
     /// Spares the storage a question about each commit. `stored` ascends.
     pub fn knowing(self, stored: &[ObjectId]) -> Self {
-        let versions = stored.iter().filter(|id| VersionId::of_object(**id).is_some());
-        Self { stored: versions.copied().collect(), ..self }
+        let is_asked_for = |id: &ObjectId| id.is_script() || VersionId::of_object(*id).is_some();
+        Self { stored: stored.iter().copied().filter(is_asked_for).collect(), ..self }
     }
 
     pub fn versions(&self) -> &IdMap<VersionId, VersionId> {
@@ -66,11 +68,11 @@ impl<'a> Marker<'a> {
     }
 
     pub fn keeps(&self, id: ObjectId) -> bool {
-        self.marked.contains(&id) || self.batches.contains(&id.batch())
+        self.marked.contains(&id) || self.scripts.keeps(id) || self.batches.contains(&id.batch())
     }
 
     pub fn into_sorted(self) -> Vec<ObjectId> {
-        let mut ids: Vec<_> = self.marked.into_iter().collect();
+        let mut ids: Vec<_> = self.marked.into_iter().chain(self.scripts.into_kept()).collect();
         ids.sort_unstable();
         ids
     }
@@ -179,6 +181,8 @@ impl<'a> Marker<'a> {
         let mut trunks: Vec<_> =
             branches.clone().filter(|branch| parent_of(branch).is_none()).collect();
         trunks.sort_by_key(|branch| branch.created_at);
+        // A fork that has lost its parent may still be merged into the oldest of them.
+        self.scripts.release_ancestors_of(self.objects, trunks.first().map(|it| it.head))?;
         let trunks = trunks.iter().take(MAX_TRUNKS).map(|branch| branch.head);
         let mut pairs = IdSet::default();
         for branch in branches {
@@ -239,6 +243,12 @@ impl<'a> Marker<'a> {
             if self.enter(header)? {
                 let commit = self.objects.commit_at(header)?;
                 pending.extend(commit.sources().map(CommitId::object));
+                if let Some(script) = commit.script_object()
+                    && (self.stored.binary_search(&script).is_ok()
+                        || (self.stored.is_empty() && self.objects.exists(script)?))
+                {
+                    self.scripts.keep(script, commit.time);
+                }
             }
         }
         Ok(())
@@ -256,7 +266,11 @@ impl<'a> Marker<'a> {
             self.marked.insert(entry.object);
             self.marked.extend(entry.base);
         }
-        self.new_values(version.pins)?.into_iter().try_for_each(|pin| self.commit(pin.object))
+        for pin in self.new_values(version.pins)? {
+            self.commit(pin.object)?;
+            self.scripts.pin(self.objects, pin.object)?;
+        }
+        Ok(())
     }
 
     /// Marks a tree's nodes, and returns the values under those that were not marked yet.

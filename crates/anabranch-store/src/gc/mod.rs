@@ -21,6 +21,7 @@ mod lease;
 mod maintenance;
 mod mark;
 mod purge;
+mod scripts;
 mod verify;
 
 pub use collect::Collection;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::collect::enforce_fences;
 use super::lease::{Hold, Phase, announcement, lease_lost};
 use super::mark::Marker;
+use crate::backend::ObjectId;
 use crate::history::{Cleaner, Cleaning, Entry, REPLACEMENTS_RECORD, Replacements, Tree, records};
 use crate::random::{IdMap, IdSet};
 use crate::{Error, Result, Store, VersionId, interrupt};
@@ -24,6 +25,7 @@ struct Purge<'a> {
     marker: Marker<'a>,
     cleaning: Cleaning<'a>,
     successors: IdMap<VersionId, VersionId>,
+    seen_scripts: IdSet<ObjectId>,
     round: u64,
 }
 
@@ -42,8 +44,29 @@ impl Purge<'_> {
         Ok(new.len())
     }
 
+    /// Drops the scripts among `stored` that may hold what must go.
+    fn drop_scripts(&mut self, stored: &[ObjectId]) -> Result<()> {
+        let mut unclean = Vec::new();
+        for &id in stored.iter().filter(|id| id.is_script() && self.seen_scripts.insert(**id)) {
+            interrupt::check()?;
+            let objects = &self.store.objects;
+            // One without its commit is garbage, which goes when the remains are removed.
+            if objects.exists(id.commit_of_script())?
+                && let Some(script) = objects.script(id)?
+                && !self
+                    .cleaning
+                    .cleaner
+                    .keeps_script(&*objects.commit_at(id.commit_of_script())?, &script)?
+            {
+                unclean.push(id);
+            }
+        }
+        self.store.backend().drop_objects(&unclean)
+    }
+
     fn finish_while_paused(&mut self) -> Result<()> {
         let store = self.store;
+        self.drop_scripts(&store.backend().list_objects()?)?;
         store.mark_holds(&mut self.marker, Phase::Pause, &mut self.round)?;
         enforce_fences(store.backend())?;
         self.catch_up()?;
@@ -64,8 +87,9 @@ impl Purge<'_> {
             return Err(records::contended(REPLACEMENTS_RECORD));
         }
         // Or a fork from a commit that nothing keeps would bring its data back.
-        let clean: IdSet<_> = self.successors.values().collect();
         let mut others = store.backend().list_objects()?;
+        self.drop_scripts(&others)?;
+        let clean: IdSet<_> = self.successors.values().collect();
         others.retain(|id| VersionId::of_object(*id).is_some_and(|id| !clean.contains(&id)));
         store.drop_garbage(&others, &mut self.round)
     }
@@ -84,6 +108,7 @@ impl Store {
             marker: Marker::new(&self.objects, self.horizon()?),
             cleaning: Cleaning::new(self, cleaner),
             successors: IdMap::default(),
+            seen_scripts: IdSet::default(),
         };
         for _ in 0..PASSES_BESIDE_WRITERS {
             if purge.catch_up().map_err(|it| self.explain_takeover(it, round))? <= FEW_VERSIONS {

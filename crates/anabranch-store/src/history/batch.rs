@@ -9,10 +9,11 @@ use crate::checksum::seal;
 use crate::gc::{Hold, Root};
 use crate::{Error, Result, Store, Unpoisoned};
 
-/// Two slots have a fixed use, so that an id alone says what kind of object it names.
+/// Three slots have a fixed use, so that an id alone says what kind of object it names.
 pub(super) const COMMIT_SLOT: u16 = 0;
 pub(super) const VERSION_SLOT: u16 = 1;
 const FIRST_FREE_SLOT: u16 = 2;
+pub(super) const SCRIPT_SLOT: u16 = u16::MAX;
 
 pub(super) const BATCH_BITS: u32 = 40;
 const COUNTER_RECORD: &str = "batches";
@@ -73,7 +74,7 @@ impl Batch {
     }
 
     pub fn add(&mut self, bytes: Vec<u8>) -> Result<ObjectId> {
-        if self.next_slot == u16::MAX || self.bytes >= FULL_BATCH_BYTES {
+        if self.next_slot == SCRIPT_SLOT || self.bytes >= FULL_BATCH_BYTES {
             self.flush()?;
         }
         let id = self.add_at(self.next_slot, bytes)?;

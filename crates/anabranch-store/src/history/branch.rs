@@ -131,12 +131,13 @@ impl BranchView {
         Volume::load(&self.store, self.record.agent, &self.hold)
     }
 
-    /// Whether it is a fork of `other` whose agent volume is still the one that it started with.
+    /// Whether its agent volume is that of `other`, or still the one that it was forked from it with.
     pub fn has_only_the_threads_of(&self, other: &Self) -> bool {
         let fork = self.record.fork.as_ref();
-        fork.is_some_and(|fork| {
-            (fork.parent.id, fork.agent) == (other.record.id, self.record.agent)
-        })
+        self.record.agent == other.record.agent
+            || fork.is_some_and(|fork| {
+                (fork.parent.id, fork.agent) == (other.record.id, self.record.agent)
+            })
     }
 
     /// The branch that this one was forked from, if it still exists.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::batch::{Batch, VERSION_SLOT};
+use super::commit::Commit;
 use super::draft::Draft;
 use super::page::{self, PAGE_SIZE, Page, ZEROS};
 use super::tree::{Entry, Mapping};
@@ -24,10 +25,13 @@ pub trait Cleaner {
 
     /// Zeroes the bytes of a page that are not in use.
     fn tidy(&self, index: u32, page: &mut [u8; PAGE_SIZE]);
+
+    /// Whether a commit's script may stay. It is asked once the versions have been edited.
+    fn keeps_script(&self, commit: &Commit, script: &[u8]) -> Result<bool>;
 }
 
 pub(crate) struct Cleaning<'a> {
-    cleaner: &'a mut dyn Cleaner,
+    pub cleaner: &'a mut dyn Cleaner,
     pub batch: Batch,
     nodes: Mapping,
     pages: CleanPages,

@@ -109,6 +109,8 @@ pub struct MergeParents {
     /// Commits of the first parent's history that reach all it shares with those. The parent
     /// itself will do, and the merge bases save a walk through what it has gained since them.
     pub bases: Vec<CommitId>,
+    /// See [`Commit::reverted`].
+    pub reverted: Option<PartialMerge>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,9 +133,20 @@ pub struct Commit {
     pub(super) oldest_added: Timestamp,
     /// The same, for its jump in place of its first parent.
     pub(super) oldest_in_jump: Timestamp,
+    /// Whether it was stored with a script, which may have been dropped since.
+    #[serde(default)]
+    pub has_script: bool,
+    /// The commit that it undoes, with the tables if it does not undo all.
+    #[serde(default)]
+    pub reverted: Option<PartialMerge>,
 }
 
 impl Commit {
+    /// False if it may have other data.
+    pub fn has_data_of(&self, other: &Self) -> bool {
+        self.version == other.version
+    }
+
     /// Its parents, and then the commits that it has merged in part.
     pub fn sources(&self) -> impl Iterator<Item = CommitId> {
         self.parents.iter().copied().chain(self.partial.iter().map(|merge| merge.commit))
@@ -171,11 +184,13 @@ impl Store {
     pub(super) fn add_commit(
         &self,
         batch: &mut Batch,
-        (first, MergeParents { whole, partial, bases }): (Option<CommitId>, MergeParents),
+        (first, others): (Option<CommitId>, MergeParents),
         version: VersionId,
         branch: &str,
         info: CommitInfo,
+        script: Option<&[u8]>,
     ) -> Result<Arc<Commit>> {
+        let MergeParents { whole, partial, bases, reverted } = others;
         let merged: Vec<_> =
             whole.iter().copied().chain(partial.iter().map(|merge| merge.commit)).collect();
         let mut time = self.now();
@@ -200,7 +215,10 @@ impl Store {
             oldest_in_jump: oldest_skipped
                 .flatten()
                 .map_or(oldest_added, |skipped| skipped.min(oldest_added)),
+            has_script: script.is_some(),
+            reverted,
         });
+        script.map(|script| batch.add_script(script)).transpose()?;
         let object = batch.add_at(COMMIT_SLOT, encode(&*commit))?;
         self.objects.remember(object, commit.clone());
         Ok(commit)

@@ -145,6 +145,21 @@ impl Draft {
         self.batch.keep(volume.hold);
     }
 
+    /// Whether it would be the same as `other` in every byte.
+    pub fn has_pages_of(&self, other: &Volume) -> Result<bool> {
+        if self.page_count != other.page_count() {
+            return Ok(false);
+        }
+        let mut changed = self.changed_pages()?;
+        changed.extend(self.base.pages_changed_in(other)?);
+        for index in changed {
+            if self.page(index)? != other.shared_page(index)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub(super) fn changed_pages(&self) -> Result<BTreeSet<u32>> {
         let spilling = self.spilling.iter().flat_map(|spill| spill.pages.keys());
         let (written, cut) = (self.dirty.keys(), self.base_pages_kept..self.base.page_count());

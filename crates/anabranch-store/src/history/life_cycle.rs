@@ -124,8 +124,14 @@ impl Store {
             |draft: Draft| draft.finish().map(|s| s.expect("a first version is always new"));
         let mut pending = self.pending(Event::new(&info.actor, "create").on(name), Vec::new());
         let mut main = finish(main)?;
-        let commit =
-            self.add_commit(&mut main.batch, (None, MergeParents::default()), main.id, name, info)?;
+        let commit = self.add_commit(
+            &mut main.batch,
+            (None, MergeParents::default()),
+            main.id,
+            name,
+            info,
+            None,
+        )?;
         main.join(&mut pending);
         let record = BranchRecord {
             id: random_u64(),

@@ -192,8 +192,8 @@ mod tests {
             };
             let base_of = |head: &CommitId| store.merge_base(&[*head], &[view.record.head]);
             let bases = merged.iter().flat_map(|head| base_of(head).unwrap().commits).collect();
-            let intake = MergeParents { whole: whole.to_vec(), partial, bases };
-            update.commit_volume(&start.volume, intake, info()).unwrap();
+            let intake = MergeParents { whole: whole.to_vec(), partial, bases, reverted: None };
+            update.commit_volume(&start.volume, intake, info(), None).unwrap();
             let id = update.head();
             update.record(crate::Event::default());
             update.publish().unwrap();

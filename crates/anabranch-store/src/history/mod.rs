@@ -18,6 +18,7 @@ mod page;
 mod point;
 pub(crate) mod records;
 mod replacements;
+mod script;
 mod spill;
 mod tree;
 mod update;

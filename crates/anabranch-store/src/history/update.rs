@@ -40,7 +40,7 @@ impl Update {
     }
 
     /// Commits a draft of the branch's main volume. A draft that changes nothing makes no commit.
-    pub fn commit(&mut self, draft: Draft, info: CommitInfo) -> Result<()> {
+    pub fn commit(&mut self, draft: Draft, info: CommitInfo, script: Option<&[u8]>) -> Result<()> {
         let Some(mut staged) = draft.finish()? else { return Ok(()) };
         let BranchView { store, name, record, .. } = &self.branch;
         let explain = |error| staged.base.explain(error);
@@ -50,7 +50,7 @@ impl Update {
             panic!("the draft is of another commit");
         }
         let lineage = (Some(parent.id), MergeParents::default());
-        let commit = store.add_commit(&mut staged.batch, lineage, staged.id, name, info);
+        let commit = store.add_commit(&mut staged.batch, lineage, staged.id, name, info, script);
         let commit = commit.map_err(explain)?;
         self.head = Some((parent.id, commit.id));
         staged.join(&mut self.pending);
@@ -63,10 +63,11 @@ impl Update {
         volume: &Volume,
         intake: MergeParents,
         info: CommitInfo,
+        script: Option<&[u8]>,
     ) -> Result<()> {
         let BranchView { store, name, record, .. } = &self.branch;
         let (mut batch, lineage) = (Batch::new(store), (Some(record.head), intake));
-        let commit = store.add_commit(&mut batch, lineage, volume.stored_id(), name, info);
+        let commit = store.add_commit(&mut batch, lineage, volume.stored_id(), name, info, script);
         self.head = Some((record.head, commit.map_err(|error| volume.explain(error))?.id));
         self.pending.batches.push(batch);
         self.pending.holds.push(volume.hold.clone());
@@ -200,12 +201,13 @@ impl Store {
         parents: Vec<CommitId>,
         volume: &Volume,
         info: CommitInfo,
+        script: Option<&[u8]>,
     ) -> Result<Snapshot> {
         let (mut batch, mut whole) = (Batch::new(self), parents.into_iter());
         let first = whole.next();
         let bases = first.into_iter().collect();
-        let lineage = (first, MergeParents { whole: whole.collect(), partial: Vec::new(), bases });
-        let commit = self.add_commit(&mut batch, lineage, volume.stored_id(), "", info);
+        let lineage = (first, MergeParents { whole: whole.collect(), bases, ..Default::default() });
+        let commit = self.add_commit(&mut batch, lineage, volume.stored_id(), "", info, script);
         let commit = commit.map_err(|error| volume.explain(error))?;
         batch.flush()?;
         let hold = self.lease.hold_derived(&volume.hold, vec![Root::Commit(commit.id)]);

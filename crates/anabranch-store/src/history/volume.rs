@@ -62,6 +62,11 @@ impl Objects {
 }
 
 impl Store {
+    /// Whether an erasure may have run since a volume had this era.
+    pub fn is_outdated(&self, era: u64) -> bool {
+        self.lease.is_outdated(era)
+    }
+
     /// Held first, so that a version that is still there afterwards will stay.
     pub(super) fn hold_if_stored(&self, id: VersionId, roots: Vec<Root>) -> Result<Option<Hold>> {
         let hold = self.lease.hold_unless_doomed(self.objects.current(id)?, roots);
@@ -113,6 +118,11 @@ impl Volume {
 
     pub fn id(&self) -> Option<VersionId> {
         self.id
+    }
+
+    /// For values that are read from it and kept in memory. See [`Store::is_outdated`].
+    pub fn era(&self) -> u64 {
+        self.hold.era()
     }
 
     pub(super) fn stored_id(&self) -> VersionId {

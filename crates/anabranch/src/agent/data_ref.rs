@@ -122,7 +122,7 @@ impl Tables<'_> {
             };
             if !imported
                 && is_foreign(&snapshot.commit, name)
-                && !self.history.is_in_history(head, &[self.data_head])?
+                && !self.history.holds_all(self.data_head, &self.history.newest_writes(&[head])?)?
             {
                 return Err(foreign(&snapshot.commit, name));
             }

@@ -35,7 +35,7 @@ pub(crate) use read::{Outline, ThreadSummary};
 pub use stored::{Part, Stored};
 pub(crate) use tables::{SCHEMA, Tables, validate_thread_name};
 pub(crate) use task_records::Published;
-pub use task_records::{FailedAttempt, PublishCall};
+pub use task_records::{CallSite, FailedAttempt, PublishCall};
 pub use transcript::{Transcript, TranscriptEntry, TranscriptWrite};
 pub(crate) use transfer::ContentCache;
 pub(crate) use volume::{AgentVolumes, Writer};

@@ -13,9 +13,28 @@ pub struct PublishCall {
     pub path: Vec<(String, String)>,
     /// How many calls the task has made before.
     pub number: u32,
+    #[serde(default)]
+    pub site: Option<CallSite>,
+}
+
+/// What tells a call from the task's others, so that a rerun need not make them all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CallSite {
+    /// A name that the caller has given it.
+    Key(String),
+    Code {
+        /// Changes when the code around the call does.
+        version: String,
+        place: String,
+        is_in_loop: bool,
+    },
 }
 
 impl PublishCall {
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (&self.path, self.number) == (&other.path, other.number)
+    }
+
     /// Whether they are from one step of the outermost graph.
     pub(crate) fn shares_step(&self, other: &Self) -> bool {
         self.path.first().zip(other.path.first()).is_some_and(|(a, b)| a.0 == b.0)

@@ -12,21 +12,24 @@ use super::checkpoints::Checkpoints;
 use super::connection::Connection;
 use super::database::Database;
 use super::remote::Located::{Here, There};
-use super::remote::{self, Place};
+use super::remote::{self, BranchName, Place};
 use super::snapshot::Snapshot;
 use super::statements::Statements;
 use super::thread::Thread;
 use crate::branching::Branches;
 use crate::context::Context;
-use crate::points::SnapshotWithRights;
+use crate::points::{Points, SnapshotWithRights};
 use crate::rights::{Rights, RightsSource};
-use crate::sql::{Confinement, ImportedTable, Mode, Params, Rows, Target};
+use crate::sql::script::Watcher;
+use crate::sql::{Confinement, ImportedTable, Mode, Params, Recorder, Rows, Target};
 
-/// A handle on whichever branch has this name.
+/// A handle on whichever branch has this name. On a fork, what it and its clones read is checked when
+/// the fork is merged, if they have also written to it.
 #[derive(Clone)]
 pub struct Branch {
     pub(super) db: Database,
     name: Arc<str>,
+    pub(super) watcher: Watcher,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +67,7 @@ pub struct ForkOptions {
 
 impl Branch {
     pub(super) fn new(db: &Database, name: &str) -> Self {
-        Self { db: db.clone(), name: name.into() }
+        Self { db: db.clone(), name: name.into(), watcher: db.watcher(None) }
     }
 
     pub fn name(&self) -> &str {
@@ -102,24 +105,35 @@ impl Branch {
             past: None,
             private_fork: None,
             rights_source: RightsSource::default(),
+            recorder: Recorder::Caller(self.watcher.clone()),
         }
     }
 
     pub(super) fn statements(&self) -> Statements {
         let target = match self.is_on_a_server() {
-            true => There(Place::Branch(self.named())),
+            true => There(Place::Branch(BranchName::of(self))),
             false => Here(self.target()),
         };
         Statements { db: self.db.clone(), target }
     }
 
     pub(super) fn snapshot_of(&self, data: SnapshotWithRights) -> Snapshot {
-        Snapshot { branch: self.clone(), past: Here(data), is_committed: true }
+        Snapshot {
+            branch: self.clone(),
+            past: Here(data),
+            is_committed: true,
+            recorder: Recorder::None,
+        }
     }
 
     /// Runs one statement. If it writes, it is a commit.
     pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
         self.statements().execute(sql, params.into())
+    }
+
+    /// [`Self::execute`], for a query that nothing depends on. A merge does not check it.
+    pub fn execute_unwatched(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+        self.statements().execute_unwatched(sql, params.into())
     }
 
     /// [`Self::execute`] for SQL that a model wrote. It commits at once, so `max_changes` is unused.
@@ -176,6 +190,16 @@ impl Branch {
 
     pub fn fork(&self, name: &str) -> Result<Self> {
         self.fork_with(ForkOptions { name: Some(name.to_owned()), ..ForkOptions::default() })
+    }
+
+    /// The data at a point. What is read there is watched if it is a fork's head.
+    pub(super) fn snapshot_at(&self, context: &Context, point: &Point) -> Result<Snapshot> {
+        let view = self.view()?;
+        let mut snapshot = self.snapshot_of(Points(context).resolve(&view, point)?);
+        if view.record.fork_commit().is_some() && snapshot.commit().id == view.record.head {
+            snapshot.recorder = Recorder::CallerOn(self.watcher.clone(), view.record.id);
+        }
+        Ok(snapshot)
     }
 
     pub(super) fn fork_view(

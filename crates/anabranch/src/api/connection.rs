@@ -54,7 +54,8 @@ impl Local {
             };
         }
         let had_transaction = session.in_transaction();
-        let fresh = self.db.session(self.target.clone(), session.mode, None)?;
+        let mut fresh = self.db.session(self.target.clone(), session.mode, None)?;
+        fresh.is_unwatched = session.is_unwatched;
         std::mem::forget(std::mem::replace(session, fresh));
         self.process = Process::current();
         if had_transaction {
@@ -125,6 +126,23 @@ impl Connection {
         }
     }
 
+    /// Whether a merge of the fork checks the queries that follow. It does unless this says otherwise.
+    /// Gives what it was before.
+    pub fn set_watching(&mut self, is_watching: bool) -> Result<bool> {
+        let is_unwatched = match &mut self.0 {
+            Here(local) => &mut local.session()?.is_unwatched,
+            There(remote) => &mut remote.state.is_unwatched,
+        };
+        Ok(!std::mem::replace(is_unwatched, !is_watching))
+    }
+
+    /// [`Self::execute`], for a query that nothing depends on. A merge does not check it.
+    pub fn execute_unwatched(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+        let was_watching = self.set_watching(false)?;
+        let result = self.execute(sql, params);
+        self.set_watching(was_watching).and(result)
+    }
+
     /// Hands the rows to `sink` instead of gathering them: a query's as they are found, and those of
     /// a write once it has taken effect.
     pub fn stream(
@@ -168,8 +186,16 @@ impl Connection {
         mut report: impl FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
         match &mut self.0 {
-            Here(local) => local.session()?.execute_script(script, report),
+            Here(local) => local.session()?.execute_script(script, Some(&mut report)),
             There(remote) => remote.execute_script(script, &mut report),
+        }
+    }
+
+    /// [`Self::execute_script`] without the results, so that a merge has none to compare.
+    pub fn run_script(&mut self, script: &str) -> Result<()> {
+        match &mut self.0 {
+            Here(local) => local.session()?.execute_script(script, None),
+            There(remote) => remote.run(Action::Script(script.to_owned(), false)).map(drop),
         }
     }
 
@@ -248,6 +274,11 @@ impl Transaction {
         self.0.execute(sql, params)
     }
 
+    /// See [`Connection::execute_unwatched`].
+    pub fn execute_unwatched(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+        self.0.execute_unwatched(sql, params)
+    }
+
     pub fn execute_many(
         &mut self,
         sql: &str,
@@ -257,7 +288,7 @@ impl Transaction {
     }
 
     pub fn execute_script(&mut self, script: &str) -> Result<()> {
-        self.0.execute_script(script, |_| Ok(()))
+        self.0.run_script(script)
     }
 
     pub fn commit(mut self) -> Result<()> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
-use anabranch_store::{CommitInfo, Error, Result};
+use anabranch_store::{CommitInfo, Error, Result, random_u64};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::branch::{Branch, BranchInfo};
 use super::engine::{Engine, MAIN, Slot};
@@ -16,6 +17,7 @@ use super::remote::mixed_local_and_remote;
 use crate::context::Context;
 use crate::protocol::{Client, Clients, Dial};
 use crate::rights::{Caller, Identity};
+use crate::sql::script::Watcher;
 use crate::tokens::TokenInfo;
 
 /// Cheap to clone, and safe to share between threads and across `fork()`.
@@ -29,6 +31,8 @@ struct Handle {
     identity: Arc<Identity>,
     /// `None` for whoever has opened the storage itself.
     login: Option<Arc<Login>>,
+    /// Set if all its branch handles count as one caller, whose reads on a fork are watched together.
+    caller_id: Option<u64>,
 }
 
 const PLACES: &str = "a file, :memory:, or a postgres://, s3://, http:// or https:// URL";
@@ -100,7 +104,7 @@ impl Database {
             .filter(|role| *role != actor)
             .map_or_else(|| actor.clone(), |role| format!("{role}:{actor}"));
         let identity = Arc::new(Identity { actor, role, fork: None, sync: None });
-        Self(Arc::new(Handle { storage, options, identity, login: None }))
+        Self(Arc::new(Handle { storage, options, identity, login: None, caller_id: None }))
     }
 
     /// Of the options, only `timeout` and `cache_bytes` are a client's to choose.
@@ -133,7 +137,32 @@ impl Database {
         login: Option<Arc<Login>>,
     ) -> Self {
         let (storage, identity) = (self.0.storage.clone(), Arc::new(identity));
-        Self(Arc::new(Handle { storage, options, identity, login }))
+        let caller_id =
+            login.as_ref().map(|it| xxh3_64(it.token.id.as_bytes())).or(self.0.caller_id);
+        Self(Arc::new(Handle { storage, options, identity, login, caller_id }))
+    }
+
+    /// For a front end that serves one agent, and looks a branch up anew for each of its calls.
+    #[doc(hidden)]
+    pub fn as_one_caller(&self) -> Self {
+        let Handle { storage, options, identity, login, caller_id } = &*self.0;
+        let (storage, options, identity, login) =
+            (storage.clone(), options.clone(), identity.clone(), login.clone());
+        Self(Arc::new(Handle {
+            storage,
+            options,
+            identity,
+            login,
+            caller_id: caller_id.or_else(|| Some(random_u64())),
+        }))
+    }
+
+    /// For a new branch handle, or for one of a client that has told its id.
+    pub(super) fn watcher(&self, client_handle: Option<u64>) -> Watcher {
+        match (self.0.caller_id, client_handle) {
+            (None, None) => Watcher::new_handle(),
+            (own, handle) => Watcher::Shared(own.unwrap_or(0) ^ handle.unwrap_or(0)),
+        }
     }
 
     /// The client's name for itself follows its role, which it cannot choose.

@@ -6,7 +6,7 @@ use anabranch_store::Result;
 
 use super::connection::Connection;
 use super::database::Database;
-use crate::sql::{Extension, SchemaId};
+use crate::sql::{Extension, Params, SchemaId};
 
 #[doc(hidden)]
 impl Database {
@@ -20,6 +20,17 @@ impl Connection {
     /// Call it before the first statement.
     pub fn extend(&mut self, extension: &'static Extension) -> Result<()> {
         self.session()?.extension = Some(extension);
+        Ok(())
+    }
+
+    /// Whether its branch keeps the statements that run on it.
+    pub fn is_on_a_fork(&mut self) -> Result<bool> {
+        self.session()?.is_on_a_fork()
+    }
+
+    /// What the client sent for the statements that follow, to be shown in a conflict.
+    pub fn set_original(&mut self, original: Option<(String, Params)>) -> Result<()> {
+        self.session()?.original = original.map(Into::into);
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use crate::agent::{self, AgentVolumes};
 use crate::context::Context;
 use crate::protocol::closed;
 use crate::rights::{Caller, PolicyCache};
-use crate::sql::{SqlEngine, new_image};
+use crate::sql::{Replayer, SqlEngine, new_image};
 use crate::system_tables::SystemTables;
 
 pub(super) const MAIN: &str = "main";
@@ -42,12 +42,14 @@ impl Engine {
             store: store.clone(),
             readers,
             agents: agents.clone(),
+            replayer: Arc::new(Replayer::new(store.clone())),
+            watches: Arc::default(),
             lock_timeout,
             caller: Caller::system(&Arc::new(PolicyCache::new(store.clone())?)),
         });
         store.set_hooks(Background(Arc::downgrade(&context)));
         let views = SystemTables(context.clone());
-        let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views)));
+        let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views), context.watches.clone()));
         Ok(Self { store, sql, agents, context })
     }
 

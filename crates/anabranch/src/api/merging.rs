@@ -105,6 +105,7 @@ impl Branch {
                 "an attempt cannot use dry_run or skip_failures: it would report success and discard the work",
             ));
         }
+        options.validate()?;
         let fork = Discarded(self.fork_for_attempt(None)?);
         let value = work(&fork.0)?;
         self.merge_attempt(&fork.0, options, None).map(|_| value)

@@ -31,6 +31,7 @@ mod statements;
 mod step;
 mod syncing;
 mod thread;
+mod thread_data;
 mod to_output;
 mod workspace;
 
@@ -52,4 +53,5 @@ pub use snapshot::Snapshot;
 pub use step::Step;
 pub use syncing::{SyncReport, SyncRunner};
 pub use thread::{State, StoredState, Thread, ThreadCheckpoint};
-pub use workspace::Publication;
+pub use thread_data::Publication;
+pub use workspace::{Attempt, Published, Ref, Workspace};

@@ -11,10 +11,12 @@ use super::remote::Located::{self, Here, There};
 use super::remote::{Call, ClosePrivateFork, Place};
 use super::snapshot::Snapshot;
 use super::statements::Statements;
+use crate::agent::PublishCall;
 use crate::points::SnapshotWithRights;
 use crate::protocol::Handle;
+use crate::publishing::{Match, Rerun};
 use crate::rights::{Privilege, RightsSource};
-use crate::sql::{Access, Confinement, Params, PrivateVolume, Rows, Target};
+use crate::sql::{Access, Confinement, LogMark, Params, PrivateVolume, Recorder, Rows, Target};
 
 /// It leaves nothing behind, unless a checkpoint names one of its commits.
 pub struct PrivateFork {
@@ -28,32 +30,49 @@ pub(super) struct State {
     head: Mutex<anabranch_store::Snapshot>,
     info: CommitInfo,
     rights_source: RightsSource,
+    start: Savepoint,
+    rerun: Mutex<Rerun>,
 }
 
 /// A state of a [`PrivateFork`] to go back to.
-pub struct Savepoint(pub(super) Located<(anabranch_store::Snapshot, Volume), Handle>);
+pub struct Savepoint(pub(super) Located<(anabranch_store::Snapshot, Volume, LogMark), Handle>);
 
 impl State {
-    pub fn present(&self) -> Result<SnapshotWithRights> {
+    pub fn present(&self, branch: &Branch) -> Result<Snapshot> {
         let commit = self.head.lock().unpoisoned().commit.clone();
         let data = anabranch_store::Snapshot { commit, volume: self.volume.volume()? };
-        Ok((data, self.rights_source.clone()))
+        let recorder = Recorder::Private(self.volume.clone());
+        Ok(Snapshot {
+            is_committed: false,
+            recorder,
+            ..branch.snapshot_of((data, self.rights_source.clone()))
+        })
     }
 
     pub fn savepoint(&self) -> Result<Savepoint> {
-        Ok(Savepoint(Here((self.head.lock().unpoisoned().clone(), self.volume.volume()?))))
+        Ok(Savepoint(Here((
+            self.head.lock().unpoisoned().clone(),
+            self.volume.volume()?,
+            self.volume.mark(),
+        ))))
     }
 
     pub fn roll_back(&self, Savepoint(to): &Savepoint) -> Result<()> {
-        let (head, volume) = to.here()?;
-        self.volume.set_volume(volume.clone())?;
+        let (head, volume, mark) = to.here()?;
+        self.volume.roll_back(volume.clone(), mark)?;
         *self.head.lock().unpoisoned() = head.clone();
         Ok(())
     }
 
+    pub fn start_over(&self) -> Result<()> {
+        self.roll_back(&self.start)
+    }
+
     pub fn move_to(&self, branch: &Branch, head: &Snapshot) -> Result<()> {
         let (head, _) = branch.admit(head, &self.info.origin, Privilege::Write)?;
-        self.roll_back(&Savepoint(Here((head.clone(), head.volume))))
+        self.volume.move_to(head.volume.clone())?;
+        *self.head.lock().unpoisoned() = head;
+        Ok(())
     }
 
     pub fn version(&self) -> Result<u64> {
@@ -61,13 +80,41 @@ impl State {
     }
 
     pub fn commit(&self, db: &Database) -> Result<SnapshotWithRights> {
-        let (volume, mut head) = (self.volume.volume()?, self.head.lock().unpoisoned());
-        if volume.id() != head.volume.refreshed()?.id() {
-            let (caller, info) = (db.caller()?, self.volume.take_footprint().added_to(&self.info));
-            *head = caller.policies.store.commit_unnamed(vec![head.commit.id], &volume, info)?;
-            caller.note_work_on(head.commit.id);
-        }
+        let (caller, mut head) = (db.caller()?, self.head.lock().unpoisoned());
+        let store = &caller.policies.store;
+        self.volume.commit(store, &mut |volume, footprint, script| {
+            if volume.id() != head.volume.refreshed()?.id() || !script.blocks.is_empty() {
+                let (info, script) = (footprint.added_to(&self.info), script.encode());
+                *head = store.commit_unnamed(vec![head.commit.id], volume, info, Some(&script))?;
+                caller.note_work_on(head.commit.id);
+            }
+            Ok(())
+        })?;
         Ok((head.clone(), self.rights_source.clone()))
+    }
+
+    pub fn expect_repeats(&self, branch: &Branch, path: &[(String, String)]) -> Result<bool> {
+        let (context, thread) =
+            (branch.db.context()?, self.info.origin.thread.as_deref().unwrap_or_default());
+        let rerun = Rerun::of(&context, &branch.view()?, thread, path)?;
+        let head = self.head.lock().unpoisoned().commit.id;
+        self.volume.expect_again(rerun.writes_beyond(&context, head)?);
+        let has_published = !rerun.is_empty();
+        *self.rerun.lock().unpoisoned() = rerun;
+        Ok(has_published)
+    }
+
+    pub fn match_call(&self, branch: &Branch, call: &PublishCall) -> Result<Match> {
+        let (context, (view, rights)) = (branch.db.context()?, branch.open()?);
+        let mut head = self.head.lock().unpoisoned();
+        let found = self.rerun.lock().unpoisoned().settle(
+            (&context, &view, &rights),
+            call,
+            &mut head,
+            &self.info,
+        )?;
+        context.caller.note_work_on(head.commit.id);
+        self.volume.move_to(head.volume.clone()).map(|()| found)
     }
 }
 
@@ -76,7 +123,15 @@ impl PrivateFork {
         let (head, rights_source) = branch.admit(start, &origin, Privilege::Write)?;
         let (volume, info) =
             (PrivateVolume::new(head.volume.clone()), branch.step_info(origin, None));
-        let state = State { volume, head: Mutex::new(head), info, rights_source };
+        let start = Savepoint(Here((head.clone(), head.volume.clone(), volume.mark())));
+        let state = State {
+            volume,
+            head: Mutex::new(head),
+            info,
+            rights_source,
+            start,
+            rerun: Mutex::default(),
+        };
         Ok(Self { branch: branch.clone(), state: Here(state) })
     }
 
@@ -89,6 +144,7 @@ impl PrivateFork {
             Here(state) => Here(Target {
                 private_fork: Some(state.volume.clone()),
                 rights_source: state.rights_source.clone(),
+                recorder: Recorder::Private(state.volume.clone()),
                 ..self.branch.target()
             }),
             There(fork) => There(Place::PrivateFork(fork.clone())),
@@ -98,6 +154,11 @@ impl PrivateFork {
 
     pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
         self.statements().execute(sql, params.into())
+    }
+
+    /// [`Self::execute`], for a query that nothing depends on. A merge does not check it.
+    pub fn execute_unwatched(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+        self.statements().execute_unwatched(sql, params.into())
     }
 
     pub fn execute_many(

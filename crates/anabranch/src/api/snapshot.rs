@@ -10,7 +10,7 @@ use super::remote::Located::{self, Here, There};
 use super::remote::{Place, RemoteSnapshot};
 use super::statements::Statements;
 use crate::points::SnapshotWithRights;
-use crate::sql::{Confinement, Params, Rows, Target};
+use crate::sql::{Confinement, Params, Recorder, Rows, Target};
 
 /// The data of one commit, read-only. It is safe from collection for as long as this lives.
 #[derive(Clone)]
@@ -19,6 +19,7 @@ pub struct Snapshot {
     pub(super) past: Located<SnapshotWithRights, RemoteSnapshot>,
     /// False if it has data that no commit has, such as a merge that is being checked.
     pub(super) is_committed: bool,
+    pub(super) recorder: Recorder,
 }
 
 impl Snapshot {
@@ -39,6 +40,7 @@ impl Snapshot {
             Here((past, rights_source)) => Here(Target {
                 past: Some(past.clone()),
                 rights_source: rights_source.clone(),
+                recorder: self.recorder.clone(),
                 ..self.branch.target()
             }),
             There(past) => There(Place::Snapshot(past.name(self))),
@@ -48,6 +50,11 @@ impl Snapshot {
 
     pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
         self.statements().execute(sql, params.into())
+    }
+
+    /// [`Self::execute`], for a query that nothing depends on. A merge does not check it.
+    pub fn execute_unwatched(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
+        self.statements().execute_unwatched(sql, params.into())
     }
 
     pub fn connect(&self) -> Result<Connection> {

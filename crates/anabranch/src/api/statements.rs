@@ -24,6 +24,18 @@ impl Statements {
         }
     }
 
+    pub fn execute_unwatched(self, sql: &str, params: Params) -> Result<Rows> {
+        match self.target {
+            Here(target) => {
+                let mut session = self.db.session(target, Mode::Single, None)?;
+                session.is_unwatched = true;
+                session.execute(sql, &params)
+            }
+            There(place) => Run { place, action: Action::ExecuteUnwatched(sql.to_owned(), params) }
+                .send(self.db.remote()?),
+        }
+    }
+
     pub fn execute_many(
         self,
         sql: &str,
@@ -40,7 +52,7 @@ impl Statements {
     pub fn execute_script(self, script: &str) -> Result<()> {
         match self.target {
             Here(target) => {
-                self.db.session(target, Mode::Single, None)?.execute_script(script, |_| Ok(()))
+                self.db.session(target, Mode::Single, None)?.execute_script(script, None)
             }
             There(place) => {
                 let action = Action::Script(script.to_owned(), false);

@@ -47,7 +47,7 @@ impl Branches<'_> {
         let event = if rights.is_owner() { event } else { self.0.caller.require_admin(event)? };
         rights.require_unprotected(name, "discard")?;
         rights.require_no_hold(hold_on_branch(self.0, &rights.policy, &view)?, || event.clone())?;
-        view.discard(event)
+        view.discard(event).map(|()| self.0.watches.forget(view.record.id))
     }
 
     /// `rights` are the caller's on the branch. Returns the new head.

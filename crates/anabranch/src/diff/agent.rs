@@ -149,8 +149,7 @@ impl AgentDiff {
         fork: &BranchView,
         parent: BranchView,
     ) -> Result<Option<Arc<Self>>> {
-        let has_nothing_new =
-            fork.has_only_the_threads_of(&parent) || fork.agent()?.id() == parent.agent()?.id();
+        let has_nothing_new = fork.has_only_the_threads_of(&parent);
         Ok((!has_nothing_new).then(|| {
             let (agents, caller, fork) = (agents.clone(), caller.clone(), fork.clone());
             Arc::new(Self { agents, caller, fork, parent, news: OnceLock::new() })

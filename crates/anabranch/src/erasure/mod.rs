@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anabranch_store::backend::Lock;
 use anabranch_store::{
-    Cleaner, CommitId, Draft, Error, Event, PAGE_SIZE, Result, Volume, random_u64,
+    Cleaner, Commit, CommitId, Draft, Error, Event, PAGE_SIZE, Result, Volume, random_u64,
 };
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,7 @@ use crate::context::Context;
 use crate::diff::Row;
 use crate::effects::Effects;
 use crate::rights::{CHECKPOINTS, STORE};
+use crate::sql::script::{Script, Step};
 
 const RECORD: &str = "erasures";
 
@@ -100,6 +101,17 @@ impl Cleaner for VersionCleaner<'_> {
 
     fn tidy(&self, index: u32, page: &mut [u8; PAGE_SIZE]) {
         pages::zero_the_gap(index, page);
+    }
+
+    fn keeps_script(&self, commit: &Commit, script: &[u8]) -> Result<bool> {
+        match self.subject {
+            Subject::Thread(id) => return Ok(commit.info.origin.thread.as_ref() != Some(id)),
+            Subject::Namespace(_) => return Ok(true),
+            Subject::Row(_) => {}
+        }
+        let script = Script::decode(script)?;
+        let runs = script.blocks.iter().flat_map(|block| &block.steps).filter_map(Step::run);
+        Ok(runs.flat_map(|run| run.statement.footprint.tables()).all(|it| self.rows.spares(it)))
     }
 }
 

@@ -34,6 +34,8 @@ pub(super) struct RowEraser {
     /// The tables with rows that were left without their parent.
     orphaned: BTreeSet<String>,
     followed: Option<BTreeMap<Link, Vec<Vec<Value>>>>,
+    /// The tables and views of every version so far, each with whether the row reaches it in any.
+    is_reached: BTreeMap<String, bool>,
 }
 
 /// The newest version with each schema in the history window, from `head` back.
@@ -198,6 +200,12 @@ fn has_query(trigger: &Object) -> bool {
 }
 
 impl RowEraser {
+    /// Whether statements on this table or view can have held none of the row's values. An unknown
+    /// name may be one that the row's table had in between.
+    pub fn spares(&self, name: &str) -> bool {
+        self.is_reached.get(name) == Some(&false)
+    }
+
     /// Also says whether the row was there.
     pub fn erase(&mut self, subject: &RowSubject, volume: &Volume) -> Result<(bool, Draft)> {
         let work = self.readers.open_writable(volume)?;
@@ -205,6 +213,12 @@ impl RowEraser {
         let affected = affected_tables(&schema, subject);
         let is_virtual =
             |name: &String| schema.table(name).is_some_and(|it| it.content().is_some());
+        let views = schema.objects.iter().filter(|it| it.kind == "view").map(|it| &it.name);
+        for name in schema.tables.iter().map(|it| &it.name).chain(views) {
+            // A search index may show the row's words.
+            let is_reached = affected.contains(name) || (is_virtual(name) && !affected.is_empty());
+            *self.is_reached.entry(name.to_ascii_lowercase()).or_default() |= is_reached;
+        }
         let on_affected = |it: &&Object| {
             it.kind == "trigger"
                 && affected.iter().any(|table| table.eq_ignore_ascii_case(&it.table))

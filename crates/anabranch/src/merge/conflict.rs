@@ -1,17 +1,22 @@
 //! Conflicts, and deciding them.
 
+use std::collections::HashSet;
 use std::fmt;
+use std::rc::Rc;
 
-use anabranch_store::{Error, ErrorKind, Result};
+use anabranch_store::{Error, ErrorKind, Origin, Result};
 use serde::{Deserialize, Serialize};
 
+use super::check::ReplayedData;
 use super::options::OnConflict;
 use crate::diff::Row;
 use crate::diff::bag::{Digest, digest};
 use crate::rights::{Object, Privilege, Rights};
 use crate::sql::Value;
+use crate::sql::script::Run;
 
 const CONFLICTS_IN_MESSAGE: usize = 5;
+pub(super) const STALE_ADVICE: &str = "Do the work again on the current data, or if it does not depend on this, merge with stale=\"ignore\".";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -35,6 +40,8 @@ pub enum ConflictKind {
     ForeignKey,
     /// `CHECK`, `NOT NULL` or a strict type.
     Constraint,
+    /// A statement of the source would now have another outcome.
+    Stale,
 }
 
 impl ConflictKind {
@@ -50,6 +57,7 @@ impl ConflictKind {
             Self::Unique => "unique",
             Self::ForeignKey => "foreign_key",
             Self::Constraint => "constraint",
+            Self::Stale => "stale",
         }
     }
 
@@ -69,6 +77,8 @@ pub enum Side {
     /// A cell, or the definition of something in the schema.
     Value(Value),
     Row(Row),
+    /// The first rows of a statement's result.
+    Rows(Vec<Vec<Value>>),
 }
 
 impl From<Option<Row>> for Side {
@@ -83,12 +93,18 @@ impl fmt::Display for Side {
             Self::Absent => "nothing".to_owned(),
             Self::Value(value) => value.to_string(),
             Self::Row(row) => format!("({row})"),
+            Self::Rows(rows) if rows.is_empty() => "no rows".to_owned(),
+            Self::Rows(rows) => rows.iter().map(|row| listed(row)).collect::<Vec<_>>().join(", "),
         };
-        match text.char_indices().nth(120) {
+        match text.char_indices().nth(if matches!(self, Self::Rows(_)) { 600 } else { 120 }) {
             Some((end, _)) => write!(f, "{}...", &text[..end]),
             None => f.write_str(&text),
         }
     }
+}
+
+fn listed(values: &[Value]) -> String {
+    format!("({})", values.iter().map(Value::to_string).collect::<Vec<_>>().join(", "))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +125,14 @@ pub struct Conflict {
     pub hint: String,
     /// Of the whole rows involved, to tell later whether one has moved.
     pub(super) rows: Digest,
+    /// The statement that is stale, cut short if it is long.
+    pub sql: Option<String>,
+    /// Its first parameters.
+    pub parameters: Vec<Value>,
+    /// The step of a thread that ran it.
+    pub origin: Origin,
+    /// SQLite's words for the constraint that refuses the row.
+    pub(super) constraint: Option<String>,
 }
 
 impl Conflict {
@@ -125,7 +149,18 @@ impl Conflict {
             other: None,
             hint: hint.into(),
             rows: Digest::default(),
+            sql: None,
+            parameters: Vec::new(),
+            origin: Origin::default(),
+            constraint: None,
         }
+    }
+
+    pub(crate) fn stale_statement(run: &Run, origin: &Origin, hint: &str) -> Self {
+        let table = run.statement.footprint.tables().next().map_or("", String::as_str);
+        let (fork, sql) =
+            (origin.thread.clone().unwrap_or_default(), Some(run.statement.sql.clone()));
+        Self { fork, sql, origin: origin.clone(), ..Self::new(ConflictKind::Stale, table, hint) }
     }
 
     /// With the base's, the source's and the target's row.
@@ -159,6 +194,46 @@ impl Conflict {
         self.kind.is_a_choice().then(|| self.fingerprint())
     }
 
+    /// One line for whoever did the work, such as a model. It has only the columns that are involved,
+    /// and no advice about merging.
+    pub fn brief(&self) -> String {
+        let Self { base, source, target, .. } = self;
+        let what = match (self.kind, &self.constraint, source) {
+            (_, Some(constraint), Side::Row(row)) => {
+                let words: Vec<_> =
+                    constraint.split(|it: char| !it.is_alphanumeric() && it != '_').collect();
+                let involved = row
+                    .iter()
+                    .filter(|it| words.iter().any(|word| word.eq_ignore_ascii_case(it.0)));
+                let involved: Row =
+                    involved.map(|(name, value)| (name.to_owned(), value.shortened())).collect();
+                format!("{constraint}, for ({involved})")
+            }
+            (ConflictKind::Cell, ..) => {
+                format!("it was {base}, you made it {source}, and it is now {target}")
+            }
+            (ConflictKind::Insert, ..) => {
+                format!("someone else has inserted this key, with {target}")
+            }
+            (ConflictKind::Delete, _, Side::Absent) => {
+                "someone else has changed this row".to_owned()
+            }
+            (ConflictKind::Delete, ..) => "someone else has deleted this row".to_owned(),
+            (ConflictKind::Stale, ..) => {
+                self.hint.trim_end_matches(STALE_ADVICE).trim_end().to_owned()
+            }
+            _ => self.hint.split_inclusive(". ").next().unwrap_or_default().trim_end().to_owned(),
+        };
+        format!("{}: {}{what}", self.place(), self.statement())
+    }
+
+    fn statement(&self) -> String {
+        let Some(sql) = &self.sql else { return String::new() };
+        let parameters =
+            (!self.parameters.is_empty()).then(|| format!(" with {}", listed(&self.parameters)));
+        format!("`{sql}`{}. ", parameters.unwrap_or_default())
+    }
+
     pub(super) fn place(&self) -> String {
         let key = self.key.as_ref().map(|key| format!(" ({key})")).unwrap_or_default();
         let column =
@@ -170,7 +245,16 @@ impl Conflict {
 impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { fork, base, source, target, hint, .. } = self;
-        write!(f, "{}: base {base}, {fork} {source}, target {target}. {hint}", self.place())
+        if self.kind != ConflictKind::Stale {
+            return write!(
+                f,
+                "{}: base {base}, {fork} {source}, target {target}. {hint}",
+                self.place()
+            );
+        }
+        let node =
+            self.origin.node.as_ref().map(|node| format!(", node {node}")).unwrap_or_default();
+        write!(f, "{}: stale in {fork}{node}: {}{hint}", self.place(), self.statement())
     }
 }
 
@@ -189,7 +273,7 @@ pub fn conflicts_of(error: &Error) -> &[Conflict] {
     error.detail::<Vec<Conflict>>().map_or(&[], Vec::as_slice)
 }
 
-pub(super) fn stopped_by(conflicts: Vec<Conflict>) -> Error {
+pub(crate) fn stopped_by(conflicts: Vec<Conflict>) -> Error {
     let count = conflicts.len();
     let mut message = format!(
         "the merge stopped at {count} conflict{}, and changed nothing:",
@@ -229,6 +313,16 @@ pub(super) struct ConflictHandler<'a> {
     pub depends_on_order: bool,
     /// What a merge of some tables took, in lower case and as the source calls it.
     pub tables: Vec<String>,
+    /// What the source's statements give on the target, if they have been replayed.
+    pub replayed: Option<Rc<ReplayedData>>,
+    /// The places at which a rule or a policy has chosen, so that they need not equal the replayed.
+    pub decided: HashSet<Digest>,
+}
+
+/// Names a cell, a row without `column`, or all rows that have no key.
+pub(super) fn place_of(table: &str, key: Option<&[Value]>, column: Option<&str>) -> Digest {
+    let names = [Some(table), column].map(|name| Value::from(name.map(str::to_ascii_lowercase)));
+    digest(names.iter().take(if key.is_some() { 2 } else { 1 }).chain(key.unwrap_or_default()))
 }
 
 impl<'a> ConflictHandler<'a> {
@@ -242,7 +336,19 @@ impl<'a> ConflictHandler<'a> {
             hides_changes: false,
             depends_on_order: false,
             tables: Vec::new(),
+            replayed: None,
+            decided: HashSet::new(),
         }
+    }
+
+    pub fn note_decided(&mut self, conflict: &Conflict) {
+        let key = conflict.key.as_ref().map(|key| &key.values[..]);
+        self.decided.insert(place_of(&conflict.table, key, conflict.column.as_deref()));
+    }
+
+    /// For a stale conflict, which has been hidden as far as need be.
+    pub fn named(&self, conflict: Conflict) -> Conflict {
+        Conflict { fork: self.fork.to_owned(), ..conflict }
     }
 
     /// Also says whether some of it is hidden.
@@ -258,10 +364,12 @@ impl<'a> ConflictHandler<'a> {
 
     /// An undecided conflict leaves the target as it is, so that the others can be found too.
     pub fn decide(&mut self, conflict: Conflict) -> Result<Resolution> {
+        self.note_decided(&conflict);
         let (conflict, is_partial) = self.shown(conflict);
         self.hides_changes = true;
         let resolution = match self.policy {
-            ConflictPolicy::User(OnConflict::Fail) | ConflictPolicy::Symmetric => Resolution::Fail,
+            ConflictPolicy::User(OnConflict::Usual | OnConflict::Fail | OnConflict::Replay)
+            | ConflictPolicy::Symmetric => Resolution::Fail,
             ConflictPolicy::User(OnConflict::Source) => Resolution::Source,
             ConflictPolicy::User(OnConflict::Target) => Resolution::Target,
             ConflictPolicy::User(OnConflict::With(resolve)) => resolve(&conflict)?,
@@ -275,10 +383,10 @@ impl<'a> ConflictHandler<'a> {
         }
         let fits = match (&resolution, conflict.kind) {
             (Resolution::With(side), ConflictKind::Cell | ConflictKind::Insert) => {
-                !matches!(side, Side::Row(_))
+                matches!(side, Side::Value(_) | Side::Absent)
             }
             (Resolution::With(side), ConflictKind::Delete | ConflictKind::Keyless) => {
-                !matches!(side, Side::Value(_))
+                matches!(side, Side::Row(_) | Side::Absent)
             }
             (Resolution::With(_), _) => false,
             _ => true,

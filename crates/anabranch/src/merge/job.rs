@@ -17,6 +17,8 @@ use crate::agent::{Published, Tables, Writer};
 use crate::context::Context;
 use crate::diff::Diff;
 use crate::rights::{Object, Privilege};
+use crate::sql::Footprint;
+use crate::sql::script::{Script, Unstored};
 
 const ATTEMPTS_WITHOUT_LOCK: usize = 3;
 /// Checkpoints wait for a merge only after they have made it start again under the first lock too.
@@ -36,8 +38,8 @@ impl MergeJob<'_> {
         check: Option<Check<'_>>,
         info: &CommitInfo,
     ) -> Result<MergeResult> {
-        info.validate()?;
-        let Context { store, readers, agents, lock_timeout, caller } = self.context;
+        info.validate().and(self.options.validate())?;
+        let Context { store, readers, agents, lock_timeout, caller, .. } = self.context;
         let is_revert = matches!(self.sources[..], [Source::Revert(..)]);
         let lock = || store.lock_head(name, Head::Main, *lock_timeout);
         let mut previous = None;
@@ -90,6 +92,7 @@ impl MergeJob<'_> {
             }
             let Some(caught_up) = self.catch_up(merged, now)? else { continue };
             let head = self.publish(&caught_up, info, caller.event(self.action()))?;
+            caught_up.unstored.iter().for_each(Unstored::forget);
             // Or reverting the result would undo somebody else's commit.
             let commit = Some(head).filter(|head| *head != caught_up.target.record.head);
             return Ok(MergeResult { commit, ..caught_up.result });
@@ -109,7 +112,11 @@ impl MergeJob<'_> {
 
     fn publish(&self, merged: &Merged, info: &CommitInfo, event: Event) -> Result<CommitId> {
         let writes: Vec<_> = merged.result.counts.iter().map(|it| it.table.clone()).collect();
-        let (tables, info) = (writes.join(", "), CommitInfo { writes, ..info.clone() });
+        let (tables, mut info) = (writes.join(", "), CommitInfo { writes, ..info.clone() });
+        let script = merged.script();
+        let mut read = Footprint::default();
+        script.iter().flat_map(Script::footprints).for_each(|it| read.add(it));
+        info.reads = read.added_to(&CommitInfo::default()).reads;
         let mut update = Update::new(&merged.target);
         let whole =
             merged.heads.iter().map(|(head, _)| *head).filter(|_| self.options.tables.is_none());
@@ -119,7 +126,13 @@ impl MergeJob<'_> {
             || merged.main.id() != merged.target.main()?.volume.id()
         {
             let bases = merged.heads.iter().flat_map(|(_, base)| base.commits.clone()).collect();
-            update.commit_volume(&merged.main, MergeParents { whole, partial, bases }, info)?;
+            let parents = MergeParents { whole, partial, bases, reverted: merged.reverted.clone() };
+            update.commit_volume(
+                &merged.main,
+                parents,
+                info,
+                script.map(|it| it.encode()).as_deref(),
+            )?;
         }
         update.set_agent_volume(&merged.agent);
         let head = update.head();
@@ -135,7 +148,7 @@ impl MergeJob<'_> {
         let is_taken = |name: &String| merged.result.skipped.iter().all(|it| it.fork != *name);
         for source in &self.sources {
             update.record(match source {
-                Source::Branch(view) if is_taken(&view.name) => event
+                Source::Branch(view) | Source::Parent(view) if is_taken(&view.name) => event
                     .clone()
                     .about(format!("{}: {tables}", view.name).trim_end_matches([':', ' '])),
                 Source::Publication(it) if is_taken(&it.request.thread) => {

@@ -60,6 +60,15 @@ pub(super) struct Merged {
     pub clashes: Vec<String>,
 }
 
+/// Whether two cells hold the same document, whatever its spacing and the order of its keys.
+pub(super) fn is_same(one: &crate::sql::Value, other: &crate::sql::Value) -> bool {
+    let parse = |cell: &crate::sql::Value| match cell {
+        crate::sql::Value::Text(text) => text.parse::<serde_json::Value>().ok(),
+        _ => None,
+    };
+    parse(one).is_some_and(|one| Some(one) == parse(other))
+}
+
 /// `None` unless all three are objects. Equal new numbers clash, unless `numbers_may_agree`.
 pub(super) fn merge(texts: [&str; 3], numbers_may_agree: bool) -> Option<Merged> {
     let mut clashes = Vec::new();

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use anabranch_store::Result;
 
-use super::conflict::ConflictKind;
+use super::conflict::{ConflictKind, ConflictPolicy};
+use super::options::OnConflict;
 use super::plan::{BASE, SOURCE, TARGET};
 use super::rows::TableMerge;
 use crate::diff::bag::{Digest, digest};
@@ -95,7 +96,17 @@ impl Keyless {
                     merge.handler.hides_changes = true;
                     let versions =
                         [Some(base), self.added.remove(&rowid), theirs.added.remove(&twin)];
-                    if both_added || versions[SOURCE].is_some() || versions[TARGET].is_some() {
+                    // The replay shows whether they are edits of one row, which keeps its rowid.
+                    let is_replayed = merge.handler.replayed.is_some()
+                        && matches!(merge.handler.policy, ConflictPolicy::User(OnConflict::Replay));
+                    if is_replayed
+                        && !is_index
+                        && twin == rowid
+                        && versions.iter().all(Option::is_some)
+                    {
+                        merge.merge_row(versions)?;
+                    } else if both_added || versions[SOURCE].is_some() || versions[TARGET].is_some()
+                    {
                         deleted.extend(versions[TARGET].as_ref().map(|record| record.rowid));
                         let hint = "Both sides replaced this row, which has no key; choose with on_conflict.";
                         merge.choose_row(

@@ -1,22 +1,17 @@
 //! Working a merge out on snapshots, and adding what its target has gained meanwhile.
 
-use anabranch_store::{
-    BranchView, CommitId, ErrorKind, MergeBase, PartialMerge, Result, Snapshot, Volume,
-};
+use anabranch_store::{BranchView, CommitId, ErrorKind, MergeBase, PartialMerge, Result, Volume};
 
-use super::bases::MergeBases;
+use super::check::{Checked, has_touched, seal};
 use super::conflict::{ConflictHandler, ConflictPolicy, stopped_by};
 use super::job::MergeJob;
 use super::options::{MergeResult, Skipped};
-use super::permission::Transfer;
-use super::revision::{has_same_data, moved, revision};
-use super::source::{Publishing, Source};
+use super::source::Source;
 use super::threads::merge_threads;
 use super::three_way::three_way;
-use crate::context::Context;
 use crate::diff::require_tables;
-use crate::points::Points;
 use crate::rights::Rights;
+use crate::sql::script::{ParentOrder, Script, Unstored};
 
 /// The merge as worked out against one view of the target.
 pub(super) struct Merged {
@@ -32,6 +27,25 @@ pub(super) struct Merged {
     /// See [`ConflictHandler::hides_changes`].
     pub hides_changes: bool,
     pub result: MergeResult,
+    /// See [`anabranch_store::Commit::reverted`].
+    pub reverted: Option<PartialMerge>,
+    /// The reads that it has checked, which no commit had stored.
+    pub unstored: Vec<Unstored>,
+    checked: Vec<Checked>,
+    script: Script,
+}
+
+impl Merged {
+    /// For its commit, through which a fork's work is replayed when that fork is merged in turn.
+    pub fn script(&self) -> Option<Script> {
+        let has_statements = self.checked.iter().any(|it| !it.tables.is_empty());
+        let is_needed = has_statements || self.script.order != ParentOrder::InTurn;
+        (is_needed && self.is_into_a_fork()).then(|| seal(self.script.clone(), self.checked.iter()))
+    }
+
+    pub(super) fn is_into_a_fork(&self) -> bool {
+        self.target.record.fork_commit().is_some()
+    }
 }
 
 impl MergeJob<'_> {
@@ -49,10 +63,15 @@ impl MergeJob<'_> {
             published: Vec::new(),
             hides_changes: false,
             result: MergeResult::default(),
+            reverted: None,
+            unstored: Vec::new(),
+            checked: Vec::new(),
+            script: Script::default(),
         };
         for source in &self.sources {
             let name = match source {
                 Source::Branch(view) => view.name.clone(),
+                Source::Parent(_) => merged.target.name.clone(),
                 Source::Revert(_, commit, _) => format!("before {}", commit.commit.id),
                 Source::Publication(publishing) => publishing.request.thread.clone(),
             };
@@ -100,7 +119,7 @@ impl MergeJob<'_> {
         let mut schemas = vec![readers.open(target)?.schema.clone()];
         for source in &self.sources {
             let snapshot = match source {
-                Source::Branch(view) => &view.main()?,
+                Source::Branch(view) | Source::Parent(view) => &view.main()?,
                 Source::Revert(parent, ..) => parent,
                 Source::Publication(publishing) => &publishing.request.head,
             };
@@ -118,107 +137,37 @@ impl MergeJob<'_> {
         merged: &mut Merged,
         handler: &mut ConflictHandler<'_>,
     ) -> Result<()> {
-        let caller = &self.context.caller;
-        let (data, on_source) = match source {
-            Source::Branch(view) => (&view.main()?, caller.on(view)?),
-            Source::Revert(parent, _, rights_source) => {
-                (parent, caller.rights_from(rights_source)?)
-            }
-            Source::Publication(it) => {
-                (&it.request.head, caller.rights_from(&it.request.rights_source)?)
-            }
-        };
-        Points(self.context)
-            .require_nothing_revealed((&on_source, &data.volume), (rights, &merged.main))?;
-        let (readers, only) = (&self.context.readers, self.options.tables.as_deref());
-        let (target_head, mut published) = (merged.target.record.head, None);
-        let (mut main, mut agent, mut head) =
-            (merged.main.clone(), (merged.agent.clone(), 0), None);
-        match source {
-            Source::Revert(parent, commit, _) => {
-                main = three_way(readers, [&commit.volume, &parent.volume, &main], only, handler)?
-            }
-            Source::Publication(publishing) => {
-                let Publishing { request, undo, before_rivals, .. } = &**publishing;
-                for [from, to] in undo {
-                    main = three_way(readers, [from, to, &main], only, handler)?;
-                }
-                head =
-                    self.take_commit(&request.head, *before_rivals, merged, &mut main, handler)?;
-                let base = head.as_ref().and_then(|(_, base)| base.commits.first().copied());
-                published =
-                    (head.is_some() || !undo.is_empty()).then(|| (request.thread.clone(), base));
-            }
-            Source::Branch(view) => {
-                let takes_threads = self.options.agent.unwrap_or(only.is_none());
-                if let Some(reviewed) = &self.options.revision {
-                    let base = self.context.store.merge_base(&[data.commit.id], &[target_head])?;
-                    let now = revision(view, &base)?;
-                    if !has_same_data(reviewed, &now) || (takes_threads && *reviewed != now) {
-                        return Err(moved(&view.name).context("nothing was merged"));
-                    }
-                }
-                head = self.take_commit(data, None, merged, &mut main, handler)?;
-                let own_agent = view.agent()?;
-                let has_nothing_new =
-                    own_agent.id() == agent.0.id() || view.has_only_the_threads_of(&merged.target);
-                if takes_threads && !has_nothing_new {
-                    let transfer = Some(Transfer { source: &on_source, target: rights });
-                    agent = merge_threads(
-                        self.context,
-                        &own_agent,
-                        &agent.0,
-                        target_head,
-                        handler,
-                        transfer,
-                    )?;
-                }
-            }
+        let intake = self.intake(source, rights, merged, handler)?;
+        if !handler.open.is_empty() && self.options.skip_failures {
+            return Ok(());
         }
-        if handler.open.is_empty() || !self.options.skip_failures {
-            (merged.main, merged.agent) = (main, agent.0);
-            merged.result.threads += agent.1;
-            merged.published.extend(published);
-            merged.hides_changes |= handler.hides_changes;
-            if let Some((commit, base)) = head {
-                let tables = std::mem::take(&mut handler.tables);
-                merged
-                    .partial
-                    .extend((!tables.is_empty()).then_some(PartialMerge { commit, tables }));
-                merged.heads.push((commit, base));
-            }
+        (merged.main, merged.agent) = (intake.main, intake.agent);
+        merged.result.threads += intake.threads;
+        merged.result.note = intake.note;
+        merged.published.extend(intake.published);
+        merged.hides_changes |= handler.hides_changes;
+        merged.reverted = intake.reverted;
+
+        let script = &mut merged.script;
+        script.order = intake.order;
+        script.is_incomplete |= intake.has_undone || self.options.tables.is_some();
+        script.has_decisions |= intake.order == ParentOrder::InTurn && !handler.settled.is_empty();
+        if let Some(checked) = intake.checked {
+            script.blocks.extend(intake.unstored.blocks.iter().cloned());
+            checked.add_to(
+                script,
+                intake.head.as_ref().map(|it| it.0).filter(|_| self.sources.len() > 1),
+            );
+            merged.checked.push(checked);
+        }
+        // The reads may have led to the tables that are left out.
+        merged.unstored.extend(self.options.tables.is_none().then_some(intake.unstored));
+        if let Some((commit, base)) = intake.head {
+            let tables = std::mem::take(&mut handler.tables);
+            merged.partial.extend((!tables.is_empty()).then_some(PartialMerge { commit, tables }));
+            merged.heads.push((commit, base));
         }
         Ok(())
-    }
-
-    /// Merges what `source` adds to the target, or to its earlier head `since`, into `main`.
-    /// Gives the commit with its base in the target, unless it adds nothing.
-    fn take_commit(
-        &self,
-        source: &Snapshot,
-        since: Option<CommitId>,
-        merged: &Merged,
-        main: &mut Volume,
-        handler: &mut ConflictHandler<'_>,
-    ) -> Result<Option<(CommitId, MergeBase)>> {
-        let Context { store, readers, .. } = self.context;
-        let (own, target_head) = (source.commit.id, merged.target.record.head);
-        let heads: Vec<_> = merged
-            .heads
-            .iter()
-            .map(|(head, _)| *head)
-            .chain([since.unwrap_or(target_head)])
-            .collect();
-        let base = store.merge_base(&[own], &heads)?;
-        if base.commits == [own] {
-            return Ok(None);
-        }
-        let volumes = [&MergeBases(self.context).volume(&base)?, &source.volume, &*main];
-        *main = three_way(readers, volumes, self.options.tables.as_deref(), handler)?;
-        Ok(Some((
-            own,
-            if heads == [target_head] { base } else { store.merge_base(&[own], &[target_head])? },
-        )))
     }
 
     /// Adds what the target has gained since. `None` if the merge must be worked out again.
@@ -246,6 +195,15 @@ impl MergeJob<'_> {
                 return Ok(None);
             }
             let volumes = [&old.main()?.volume, &now.main()?.volume, &merged.main];
+            let read = merged.checked.iter().flat_map(|it| it.tables.iter().cloned()).collect();
+            if has_touched(
+                &self.context.readers,
+                [volumes[0], volumes[1]],
+                &read,
+                Some(volumes[2]),
+            )? {
+                return Ok(None);
+            }
             merged.main = three_way(&self.context.readers, volumes, None, &mut handler)?;
             if handler.depends_on_order {
                 return Ok(None);

@@ -45,6 +45,25 @@ impl Merger<'_> {
         Ok(result)
     }
 
+    /// Merges a fork's parent into it. For conflicts the fork is the source, as when it is merged.
+    pub fn refresh(
+        &self,
+        fork: &str,
+        options: &MergeOptions,
+        mut info: CommitInfo,
+    ) -> Result<MergeResult> {
+        let view = self.0.open(fork)?.0;
+        let orphaned =
+            || Error::invalid(format!("branch {fork:?} has no parent to refresh it from"));
+        let parent = view.parent()?.ok_or_else(orphaned)?;
+        if options.tables.is_some() {
+            return Err(Error::invalid("a refresh takes in all tables"));
+        }
+        info.message.get_or_insert_with(|| format!("refresh from {}", parent.name));
+        MergeJob { context: self.0, sources: vec![Source::Parent(parent)], options }
+            .run(fork, None, &info)
+    }
+
     /// Merges the way back from a commit to its first parent.
     pub fn revert(
         &self,

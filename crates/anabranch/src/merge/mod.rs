@@ -5,13 +5,16 @@
 //! changed rows into it (`rows`, `keyless`), and checks the references of what changed. Everything
 //! else is built from that step: several bases, many sources, a revert, and catching up with
 //! writers that moved the target meanwhile (`merged`). Only the final swap changes a branch (`job`).
+//! Around that step, `check` makes sure that what the source read still holds.
 
 mod bases;
 mod cells;
+mod check;
 mod conflict;
 mod ddl;
 mod dependents;
 mod failure;
+mod intake;
 mod items;
 mod job;
 mod join;
@@ -23,6 +26,7 @@ mod options;
 mod permission;
 mod plan;
 mod references;
+mod reverting;
 pub(crate) mod revision;
 mod rows;
 mod set_rule;
@@ -33,11 +37,14 @@ mod undecided;
 mod writer;
 
 pub(crate) use bases::MergeBases;
+pub(crate) use check::{own_blocks, renew_reads, run_again};
+pub(crate) use conflict::stopped_by;
 pub use conflict::{Conflict, ConflictKind, Resolution, Side, conflicts_of};
 pub(crate) use failure::Failure;
 pub(crate) use job::MergeJob;
-pub(crate) use join::join;
+pub(crate) use join::Join;
+pub use join::Joining;
 pub(crate) use merger::{Check, Merger, parent_of};
-pub use options::{MergeOptions, MergeResult, OnConflict, Resolver, Skipped};
+pub use options::{MergeOptions, MergeResult, OnConflict, Resolver, Skipped, Stale};
 pub(crate) use set_rule::set_rule;
 pub(crate) use source::{PublishRequest, Publishing, Source};

@@ -15,8 +15,12 @@ pub type Resolver = Arc<dyn Fn(&Conflict) -> Result<Resolution> + Send + Sync>;
 /// No policy decides a conflict of schemas, or lets a constraint break.
 #[derive(Clone, Default)]
 pub enum OnConflict {
+    /// `Replay` in an attempt and in a workspace, if they check their reads. Otherwise `Fail`.
     #[default]
+    Usual,
     Fail,
+    /// Takes the replayed value for a cell that the source computed from itself, as in `n = n - 1`.
+    Replay,
     /// The last write wins.
     Source,
     Target,
@@ -29,11 +33,33 @@ impl FromStr for OnConflict {
     fn from_str(text: &str) -> Result<Self> {
         match text {
             "fail" => Ok(Self::Fail),
+            "replay" => Ok(Self::Replay),
             "source" => Ok(Self::Source),
             "target" => Ok(Self::Target),
             _ => Err(Error::invalid(format!(
-                "{text:?} is not a conflict policy; there are fail, source and target"
+                "{text:?} is not a conflict policy; there are fail, replay, source and target"
             ))),
+        }
+    }
+}
+
+/// What a merge does if one of the source's statements would now have another outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Stale {
+    Fail,
+    Ignore,
+}
+
+impl FromStr for Stale {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "fail" => Ok(Self::Fail),
+            "ignore" => Ok(Self::Ignore),
+            _ => Err(Error::invalid(format!("stale is fail or ignore, not {text:?}"))),
         }
     }
 }
@@ -54,6 +80,32 @@ pub struct MergeOptions {
     pub skip_failures: bool,
     /// That of the source's diff. The merge fails unless it brings just that diff.
     pub revision: Option<String>,
+    /// Default: `Ignore` if `on_conflict` names a side, and otherwise `Fail`.
+    pub stale: Option<Stale>,
+}
+
+impl MergeOptions {
+    pub fn validate(&self) -> Result<()> {
+        if matches!(self.on_conflict, OnConflict::Replay) && self.ignores_stale() {
+            return Err(Error::invalid(
+                "the policy replay takes its values from the check of reads, so stale cannot be ignore",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn ignores_stale(&self) -> bool {
+        let names_a_side = matches!(self.on_conflict, OnConflict::Source | OnConflict::Target);
+        self.stale.map_or(names_a_side, |stale| stale == Stale::Ignore)
+    }
+
+    /// With the defaults of an attempt and of a workspace.
+    pub(crate) fn replaying(mut self) -> Self {
+        if matches!(self.on_conflict, OnConflict::Usual) && !self.ignores_stale() {
+            self.on_conflict = OnConflict::Replay;
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -77,4 +129,6 @@ pub struct MergeResult {
     /// The conflicts that the policy decided.
     pub resolved: Vec<Conflict>,
     pub skipped: Vec<Skipped>,
+    /// Why it changed nothing, where that could surprise: the commit had been reverted already.
+    pub note: Option<String>,
 }

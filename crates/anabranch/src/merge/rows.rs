@@ -3,12 +3,14 @@
 use anabranch_store::Result;
 
 use super::cells::{self, Outcome};
+use super::check::ReplayedCell;
 use super::conflict::{Conflict, ConflictHandler, ConflictKind, ConflictPolicy, Resolution, Side};
 use super::keyless::Keyless;
+use super::options::OnConflict;
 use super::plan::{BASE, ColumnPlan, SOURCE, TARGET, TablePlan};
 use super::three_way::TargetChanges;
-use super::undecided;
 use super::writer::{Cells, Versions, Writer};
+use super::{json, undecided};
 use crate::diff::Comparison;
 use crate::diff::reading::VolumeReader;
 use crate::diff::rows::RowChange;
@@ -77,7 +79,7 @@ impl TableMerge<'_, '_> {
         })
     }
 
-    fn merge_row(&mut self, versions: Versions) -> Result<()> {
+    pub fn merge_row(&mut self, versions: Versions) -> Result<()> {
         let cells = match &versions {
             [None, Some(source), None] => self.plan.cells(SOURCE, source),
             [_, Some(_), Some(_)] => self.merge_cells(&versions)?,
@@ -130,6 +132,22 @@ impl TableMerge<'_, '_> {
         }
     }
 
+    /// `None` if nothing has been replayed, or the replay has no such row.
+    fn replayed_cell(
+        &self,
+        versions: &Versions,
+        column: &ColumnPlan,
+    ) -> Result<Option<ReplayedCell>> {
+        let (plan, record) = (self.plan, versions[TARGET].as_ref());
+        let found = plan.versions[TARGET].as_ref().zip(record).zip(plan.column(column, TARGET));
+        match (&self.handler.replayed, found) {
+            (Some(replayed), Some(((table, record), column))) => {
+                replayed.cell(table, record, column)
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// The cells in which the target's row must change.
     fn merge_cells(&mut self, versions: &Versions) -> Result<Cells> {
         let mut cells = vec![None; self.plan.columns.len()];
@@ -162,10 +180,21 @@ impl TableMerge<'_, '_> {
                 target: Side::Value(target.clone()),
                 ..self.plan.conflict(kind, versions, hint).in_column(&column.name)
             };
+            let is_contested =
+                base.as_ref().is_none_or(|it| !source.is_same(it) && !target.is_same(it));
+            let replayed =
+                is_contested.then(|| self.replayed_cell(versions, column)).transpose()?.flatten();
+            let is_replayed = column.rule.is_none()
+                && matches!(self.handler.policy, ConflictPolicy::User(OnConflict::Replay));
             let (kind, outcome) = match &base {
                 Some(base) if source.is_same(base) => continue,
                 Some(base) if target.is_same(base) => {
                     (ConflictKind::Cell, Outcome::Merged(source.clone()))
+                }
+                _ if let Some(cell) =
+                    replayed.as_ref().filter(|it| is_replayed && it.is_computed(source)) =>
+                {
+                    (ConflictKind::Cell, Outcome::Merged(cell.value.clone()))
                 }
                 Some(base) => {
                     self.handler.depends_on_order |=
@@ -194,7 +223,17 @@ impl TableMerge<'_, '_> {
                 }
             };
             let merged = match outcome {
-                Outcome::Merged(value) => value,
+                Outcome::Merged(value) => {
+                    // A document that was written whole is merged by its keys, as a rule would.
+                    let is_document = |cell: &ReplayedCell| {
+                        column.is_json
+                            && (cell.value.is_same(source) || json::is_same(&cell.value, &value))
+                    };
+                    if replayed.is_some_and(|cell| column.rule.is_some() || is_document(&cell)) {
+                        self.handler.note_decided(&conflict(kind, String::new()));
+                    }
+                    value
+                }
                 Outcome::Clash { hint, choices: [for_source, for_target] } => {
                     match self.handler.decide(conflict(kind, hint))? {
                         Resolution::Fail => continue,

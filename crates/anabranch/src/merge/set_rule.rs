@@ -46,7 +46,7 @@ pub(crate) fn set_rule(
     catalog.set_rule(&table.to_ascii_lowercase(), &column.to_ascii_lowercase(), rule);
     let (mut draft, mut update) = (Draft::new(volume), Update::new(&view));
     draft.set_schema_notes(catalog.to_notes());
-    update.commit(draft, info)?;
+    update.commit(draft, info, None)?;
     update.record(context.caller.event("write").about(table));
     update.publish()
 }

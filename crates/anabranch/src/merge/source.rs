@@ -7,6 +7,8 @@ use crate::rights::RightsSource;
 
 pub(crate) enum Source {
     Branch(BranchView),
+    /// That of the target, which is being refreshed.
+    Parent(BranchView),
     /// A commit's first parent, the commit, and whose rights apply to that parent.
     Revert(Snapshot, Snapshot, RightsSource),
     Publication(Box<Publishing>),

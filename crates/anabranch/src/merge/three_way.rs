@@ -69,7 +69,7 @@ pub(super) fn three_way(
     let result = if target.id() == base.id() && only.is_none() {
         source.clone()
     } else if only.is_none()
-        && let Some(result) = combine_backwards(readers, volumes)?
+        && let Some(result) = combine_backwards(readers, volumes, handler)?
     {
         result
     } else {
@@ -89,6 +89,7 @@ pub(super) fn three_way(
 fn combine_backwards(
     readers: &Arc<Readers>,
     [base, source, target]: [&Volume; 3],
+    forwards: &mut ConflictHandler<'_>,
 ) -> Result<Option<Volume>> {
     if [source, target].iter().any(|side| side.schema_id() != base.schema_id())
         || !base.is_closer_to(target, source)?
@@ -97,6 +98,7 @@ fn combine_backwards(
         return Ok(None);
     }
     let mut handler = ConflictHandler::new(ConflictPolicy::Symmetric, "");
+    handler.replayed = forwards.replayed.clone();
     match combine(readers, [base, target, source], None, &mut handler) {
         Err(error)
             if matches!(
@@ -109,6 +111,7 @@ fn combine_backwards(
         result => {
             let is_alike =
                 handler.open.is_empty() && !handler.hides_changes && !handler.depends_on_order;
+            forwards.decided.extend(handler.decided.into_iter().filter(|_| is_alike));
             Ok(Some(result?).filter(|_| is_alike))
         }
     }

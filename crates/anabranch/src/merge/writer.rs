@@ -302,6 +302,7 @@ impl<'a> Writer<'a> {
         };
         handler.stop(Conflict {
             other,
+            constraint: Some(message.to_owned()),
             ..self.plan.conflict(kind, versions, format!("{hint}, and merge again."))
         });
     }

@@ -1,12 +1,16 @@
 //! Conflicts, and the results of merges.
 
+use anabranch_store::Origin;
 use serde::{Serialize, Serializer};
+use serde_json::Value as Json;
 
 use super::changes::Counts;
 use super::values::{Id, Row};
 use crate::merge::{self, ConflictKind};
+use crate::sql::Value;
 
-/// What one version has at the place of a conflict: a cell, a row, a definition, or null.
+/// What one version has at the place of a conflict: a cell, a row, a definition, the first rows
+/// of a result, or null.
 #[derive(Debug)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = Value))]
 pub struct Side(pub merge::Side);
@@ -17,6 +21,10 @@ impl Serialize for Side {
             merge::Side::Absent => serializer.serialize_none(),
             merge::Side::Value(value) => value.to_json().serialize(serializer),
             merge::Side::Row(row) => row.to_json().serialize(serializer),
+            merge::Side::Rows(rows) => {
+                let row = |row: &Vec<Value>| Json::from_iter(row.iter().map(Value::to_json));
+                Json::from_iter(rows.iter().map(row)).serialize(serializer)
+            }
         }
     }
 }
@@ -40,6 +48,15 @@ pub struct Conflict {
     pub other: Option<Row>,
     /// What happened, and what would settle it.
     pub hint: String,
+    /// One line for whoever did the work, such as a model: only the columns involved, and no advice.
+    pub brief: String,
+    /// The statement that is stale. `base` is what it gave, and `target` what it would give now.
+    pub sql: Option<String>,
+    pub parameters: Vec<Side>,
+    /// The step of a thread that ran it.
+    pub thread_id: Option<String>,
+    pub checkpoint_id: Option<String>,
+    pub node: Option<String>,
 }
 
 impl Conflict {
@@ -51,6 +68,7 @@ impl Conflict {
 
 impl From<&merge::Conflict> for Conflict {
     fn from(conflict: &merge::Conflict) -> Self {
+        let brief = conflict.brief();
         let merge::Conflict {
             fork,
             kind,
@@ -62,11 +80,33 @@ impl From<&merge::Conflict> for Conflict {
             target,
             other,
             hint,
+            sql,
+            parameters,
+            origin: Origin { thread: thread_id, checkpoint: checkpoint_id, node },
             ..
         } = conflict.clone();
         let [base, source, target] = [base, source, target].map(Side);
         let (key, other) = (key.map(Row), other.map(Row));
-        Self { id: None, fork, kind, table, key, column, base, source, target, other, hint }
+        let parameters = parameters.into_iter().map(|it| Side(merge::Side::Value(it))).collect();
+        Self {
+            id: None,
+            fork,
+            kind,
+            table,
+            key,
+            column,
+            base,
+            source,
+            target,
+            other,
+            hint,
+            brief,
+            sql,
+            parameters,
+            thread_id,
+            checkpoint_id,
+            node,
+        }
     }
 }
 
@@ -83,6 +123,8 @@ pub struct MergeResult {
     pub conflicts: Vec<Conflict>,
     /// Those that `on_conflict` decided.
     pub resolved: Vec<Conflict>,
+    /// Why it changed nothing, where that could surprise.
+    pub note: Option<String>,
 }
 
 impl MergeResult {
@@ -97,6 +139,7 @@ impl MergeResult {
             threads: result.threads,
             conflicts: result.conflicts.iter().map(&show).collect(),
             resolved: result.resolved.iter().map(&show).collect(),
+            note: result.note.clone(),
         }
     }
 }

@@ -5,6 +5,10 @@
 
 mod ancestry;
 mod publish;
+mod reruns;
 
-pub(crate) use ancestry::{has_write_of, require_own};
+pub use ancestry::{LastPublication, Standing};
+pub(crate) use ancestry::{has_write_of, last_publication, require_own, standing, without_reads};
 pub(crate) use publish::Publisher;
+pub use reruns::Match;
+pub(crate) use reruns::Rerun;

@@ -97,16 +97,13 @@ impl Publisher<'_> {
                 if !has(branch.record.head, earlier.commit)? {
                     return Ok(true);
                 }
-                if call.is_some() && earlier.call.as_ref() == call {
+                let calls = call.zip(earlier.call.as_ref());
+                if calls.is_some_and(|(a, b)| a.is_same_as(b)) {
                     done = Some(earlier.commit);
                     return Ok(false);
                 }
                 // The same heads may have been joined twice, by two processes.
-                let source = self.0.store.commit(earlier.source)?;
-                let is_join = source.branch.is_empty() && source.parents.len() > 1;
-                let parts = if is_join { &source.parents[..] } else { &[source.id] };
-                let calls = call.zip(earlier.call.as_ref());
-                if self.0.store.holds_all(head, parts)? {
+                if self.0.store.holds_all(head, &self.0.store.newest_writes(&[earlier.source])?)? {
                     // After a refresh, a rerun holds what its step published after this very call.
                     if calls.is_some_and(|(a, b)| a.shares_step(b)) {
                         return Ok(true);
@@ -114,7 +111,8 @@ impl Publisher<'_> {
                     // It was checked against those before it, though not against those beside it.
                     return Ok(earlier.call.is_some() && !has(head, earlier.commit)?);
                 }
-                if !calls.is_some_and(|(a, b)| a.is_parallel_to(b)) {
+                // A rerun that has skipped one of its task's calls is no other history.
+                if !calls.is_some_and(|(a, b)| a.is_parallel_to(b) || a.path == b.path) {
                     rivals.push(earlier);
                 }
                 Ok(true)

@@ -44,6 +44,13 @@ impl Caller {
         Self { policies: policies.clone(), identity: Arc::new(identity) }
     }
 
+    /// Whoever wrote a statement that is being replayed for this caller.
+    pub fn as_writer(&self, role: Option<&str>) -> Self {
+        let (actor, role) = (self.actor().to_owned(), role.map(str::to_owned));
+        let identity = Arc::new(Identity { actor, role, fork: None, sync: None });
+        Self { policies: self.policies.clone(), identity }
+    }
+
     pub fn actor(&self) -> &str {
         &self.identity.actor
     }

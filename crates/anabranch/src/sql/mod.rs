@@ -12,7 +12,10 @@ mod connection;
 mod executor;
 mod external;
 mod ids;
+mod inputs;
 mod permissions;
+mod replay;
+pub(crate) mod script;
 mod session;
 mod syntax;
 mod value;
@@ -20,12 +23,16 @@ mod vfs;
 
 pub use catalog::MergeRule;
 pub(crate) use catalog::{Catalog, Counter};
+pub(crate) use compiler::{Footprint, RecordedStatement};
 pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
-pub use external::{Accumulator, Extension, Pairs, Scalar};
+pub use external::{Accumulator, Extension, Pairs, Scalar, install};
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
 pub use permissions::{Access, Confinement};
+pub(crate) use replay::{Replay, Replayer, Unrepeatable};
 pub use session::{ImportedTable, SchemaChanged, SchemaId};
-pub(crate) use session::{Mode, PrivateVolume, Session, SqlEngine, Target, copy_source};
+pub(crate) use session::{
+    LogMark, Mode, PrivateVolume, Recorder, Session, SqlEngine, Target, copy_source,
+};
 pub use syntax::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
     calls_branch_function, is_administration, is_complete, quote_identifier, statements,

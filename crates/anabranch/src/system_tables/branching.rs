@@ -159,12 +159,13 @@ pub(super) fn fork(source: &Source, values: &[Value], _: &CommitInfo) -> Result<
 
 /// Returns the merge's commit, or NULL if it needed none.
 pub(super) fn merge(source: &Source, values: &[Value], info: &CommitInfo) -> Result<Value> {
-    const USAGE: &str = "anabranch_merge(branch [, into [, on_conflict]])";
-    let [name, into, policy] = arguments(USAGE, values)?;
+    const USAGE: &str = "anabranch_merge(branch [, into [, on_conflict [, stale]]])";
+    let [name, into, policy, stale] = arguments(USAGE, values)?;
     let name = required(USAGE, name)?;
     let into = into.map_or_else(|| parent_of(&source.context.open(&name)?.0), Ok)?;
     let options = MergeOptions {
         on_conflict: policy.as_deref().unwrap_or("fail").parse()?,
+        stale: stale.as_deref().map(str::parse).transpose()?,
         ..MergeOptions::default()
     };
     Ok(Merger(&source.context)

@@ -51,7 +51,7 @@ operations! {
             delivery: REPEATABLE,
             // Any right on the point's branch, and time_travel for its past.
             needs: CheckedInside,
-            run: |context| Ok(self.snapshot_of(Points(&context).resolve(&self.view()?, &point)?)),
+            run: |context| self.snapshot_at(&context, &point),
         }
 
         /// Names the head, or `at`, and keeps its data until the tag is deleted.

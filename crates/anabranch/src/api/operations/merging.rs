@@ -5,7 +5,7 @@ use anabranch_store::Point;
 use super::operations;
 use super::rules::{AlreadyOpen, CheckedInside, Granted};
 use crate::agent::ItemKey;
-use crate::api::remote::MergeRequest;
+use crate::api::remote::{BranchName, MergeRequest};
 use crate::api::{Branch, Changes, Diff, MergeCheck, Snapshot};
 use crate::branching::Differ;
 use crate::diff::{ItemChange, SchemaChange, TableCounts, ThreadChange};
@@ -50,16 +50,29 @@ operations! {
         #[doc(hidden)]
         pub fn merge_attempt(
             &self,
-            fork: &Branch as String,
+            fork: &Branch as BranchName,
             options: &MergeOptions as MergeRequest,
             check: Option<MergeCheck<'_>> as bool,
         ) -> MergeResult {
             delivery: ONCE,
             // Any right on the fork, and those of a merge.
             needs: CheckedInside,
-            run: |_| {
+            run: |context| {
                 let _lock = fork.lock_finished_attempt()?;
-                self.merge_all(std::slice::from_ref(fork), options, check)
+                // All of an attempt's reads count, even if it wrote only through a saver or a store.
+                context.watches.with(&fork.watcher, fork.view()?.record.id, true, |_| {});
+                self.merge_all(std::slice::from_ref(fork), &options.clone().replaying(), check)
+            },
+        }
+
+        /// Takes in what the parent has gained. It fails where merging this fork would, so for
+        /// `on_conflict` the fork is the source.
+        pub fn refresh(&self, options: &MergeOptions as MergeRequest) -> MergeResult {
+            delivery: ONCE,
+            // Those of a merge of the parent into this fork.
+            needs: CheckedInside,
+            run: |context| {
+                Merger(&context).refresh(self.name(), options, self.db.commit_info(options.message.as_deref()))
             },
         }
 

@@ -3,14 +3,19 @@
 use anabranch_store::{CommitId, Origin, Point};
 
 use super::operations;
-use super::rules::{AlreadyOpen, AnyRight, CheckedInside};
+use super::rules::{AlreadyOpen, AnyRight, CheckedInside, Granted};
+use crate::agent::PublishCall;
 use crate::api::remote::{MergeRequest, SnapshotName};
 use crate::api::{Branch, Diff, MergeCheck, PrivateFork, Publication, Savepoint, Snapshot};
 use crate::branching::Differ;
-use crate::merge::{MergeOptions, MergeResult};
+use crate::merge::{Conflict, Joining, MergeOptions, MergeResult};
 use crate::points::Points;
 use crate::protocol::{Handle, ONCE, REPEATABLE};
-use crate::publishing::has_write_of;
+use crate::publishing::{
+    LastPublication, Match, Standing, has_write_of, last_publication, standing,
+};
+use crate::rights::Object;
+use crate::rights::Privilege::Read;
 
 operations! {
     impl Branch {
@@ -44,25 +49,71 @@ operations! {
             heads: &[Snapshot] as Vec<SnapshotName>,
             options: &MergeOptions as MergeRequest,
             origin: Origin,
+            joining: Joining,
+            accepts_stale: bool,
         ) -> Snapshot {
             delivery: REPEATABLE,
             // And to read the origin's thread, and all that the result would show.
             needs: AnyRight,
-            run: |permit| self.join_heads(&permit, heads, options, origin),
+            run: |permit| self.join_heads(&permit, heads, options, origin, (joining, accepts_stale)),
         }
 
-        /// Whether each of `commits` is `head`, or else the branch's head, or an ancestor of it.
-        pub fn descends(
-            &self,
-            head: Option<CommitId>,
-            commits: &[CommitId] as Vec<CommitId>,
-        ) -> bool {
+        /// Whether `head` has all that `commits` have written.
+        pub(in crate::api) fn has_writes_of(&self, head: CommitId, commits: &[CommitId] as Vec<CommitId>) -> bool {
             delivery: REPEATABLE,
             needs: AnyRight,
             run: |permit| {
-                let head = head.map_or_else(|| permit.view().map(|view| view.record.head), Ok)?;
-                permit.context.store.holds_all(head, commits)
+                let store = &permit.context.store;
+                store.holds_all(head, &store.newest_writes(commits)?)
             },
+        }
+
+        pub(in crate::api) fn standing(&self, heads: &[CommitId] as Vec<CommitId>) -> Standing {
+            delivery: REPEATABLE,
+            needs: AnyRight,
+            run: |permit| standing(&permit.context.store, &permit.view()?, heads),
+        }
+
+        pub(in crate::api) fn last_publication(&self, thread: &str as String) -> Option<LastPublication> {
+            delivery: REPEATABLE,
+            needs: Granted(&[Read], Object::thread(thread)),
+            run: |permit| last_publication(&permit.context, &permit.view()?, thread),
+        }
+
+        /// The same data, without the commits on top that only note what was read.
+        pub(in crate::api) fn without_reads(&self, head: &Snapshot as SnapshotName, origin: Origin) -> Snapshot {
+            delivery: REPEATABLE,
+            // Those of `join`.
+            needs: AnyRight,
+            run: |permit| self.strip_reads(&permit, head, &origin),
+        }
+
+        /// `data`, with the reads of `reader` watched on it as they come out there. They are those that
+        /// `data` lacks, or else those that were not in the branch before `publication`.
+        pub(in crate::api) fn with_reads_of(
+            &self,
+            reader: &Snapshot as SnapshotName,
+            data: &Snapshot as SnapshotName,
+            publication: Option<CommitId>,
+            origin: Origin,
+        ) -> Snapshot {
+            delivery: REPEATABLE,
+            // Those of `join`.
+            needs: AnyRight,
+            run: |permit| Ok(self.take_reads_anew(&permit, [reader, data], publication, origin, true)?.0),
+        }
+
+        /// The reads of `reader` that come out otherwise on `data`.
+        pub(in crate::api) fn stale_reads(
+            &self,
+            reader: &Snapshot as SnapshotName,
+            data: &Snapshot as SnapshotName,
+            origin: Origin,
+        ) -> Vec<Conflict> {
+            delivery: REPEATABLE,
+            // Those of `join`. A conflict leaves out what the caller may not read.
+            needs: AnyRight,
+            run: |permit| Ok(self.take_reads_anew(&permit, [reader, data], None, origin, false)?.1),
         }
 
         /// Whether `head` has an unpublished write of `origin` that is in none of `others`.
@@ -107,10 +158,7 @@ operations! {
         pub fn snapshot(&self) -> Snapshot {
             delivery: REPEATABLE,
             needs: AlreadyOpen,
-            run: |()| {
-                let data = self.state.here()?.present()?;
-                Ok(Snapshot { is_committed: false, ..self.branch.snapshot_of(data) })
-            },
+            run: |()| self.state.here()?.present(&self.branch),
         }
 
         pub fn savepoint(&self) -> Savepoint {
@@ -123,6 +171,27 @@ operations! {
             delivery: REPEATABLE,
             needs: AlreadyOpen,
             run: |()| self.state.here()?.roll_back(to),
+        }
+
+        /// Rolls back to where it began.
+        pub fn start_over(&self) -> () {
+            delivery: REPEATABLE,
+            needs: AlreadyOpen,
+            run: |()| self.state.here()?.start_over(),
+        }
+
+        /// Gives statements the ids that they had when the task at `path` published them, if it has.
+        pub(in crate::api) fn expect_repeats(&self, path: Vec<(String, String)>) -> bool {
+            delivery: REPEATABLE,
+            needs: AlreadyOpen,
+            run: |()| self.state.here()?.expect_repeats(&self.branch, &path),
+        }
+
+        /// After that: whether publishing the head would repeat one of those publications.
+        pub(in crate::api) fn match_call(&self, call: PublishCall) -> Match {
+            delivery: ONCE.in_session(),
+            needs: AlreadyOpen,
+            run: |()| self.state.here()?.match_call(&self.branch, &call),
         }
 
         /// Goes on from another commit, and drops what has not been committed.
@@ -140,7 +209,7 @@ operations! {
             run: |()| self.state.here()?.version(),
         }
 
-        /// Makes one commit of the changes so far, if there are any, and returns the head.
+        /// Makes one commit of what has been written and read so far, if anything has, and returns the head.
         pub fn commit(&self) -> Snapshot {
             delivery: REPEATABLE,
             needs: AlreadyOpen,

@@ -8,7 +8,7 @@ use anabranch_store::{Result, Unpoisoned, random_u64};
 use serde::{Deserialize, Serialize};
 
 use super::sql::Open;
-use super::{ClientSession, SnapshotName, Subject, mixed_local_and_remote};
+use super::{BranchName, ClientSession, SnapshotName, Subject, mixed_local_and_remote};
 use crate::api::checkpoints::RunLock;
 use crate::api::effects::Intent;
 use crate::api::{Branch, MergeCheck, Publication, Savepoint, Snapshot, Step};
@@ -131,15 +131,15 @@ impl<'a> Argument<'a, Option<String>> for Option<&'a str> {
     }
 }
 
-impl<'a> Argument<'a, String> for &'a Branch {
+impl<'a> Argument<'a, BranchName> for &'a Branch {
     type Received = Branch;
 
-    fn send(self, _: &mut Callbacks<'a>) -> Result<String> {
-        Ok(self.named())
+    fn send(self, _: &mut Callbacks<'a>) -> Result<BranchName> {
+        Ok(BranchName::of(self))
     }
 
-    fn receive(wire: String, session: &ClientSession) -> Result<Self::Received> {
-        Ok(session.branch(&wire))
+    fn receive(wire: BranchName, session: &ClientSession) -> Result<Self::Received> {
+        Ok(wire.find(session))
     }
 
     fn pass(received: &'a mut Self::Received) -> Self {
@@ -274,6 +274,8 @@ enum ConflictPolicy {
     Source,
     Target,
     Ask,
+    Usual,
+    Replay,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -287,6 +289,8 @@ impl<'a> Argument<'a, MergeRequest> for &'a MergeOptions {
 
     fn send(self, callbacks: &mut Callbacks<'a>) -> Result<MergeRequest> {
         let on_conflict = match &self.on_conflict {
+            OnConflict::Usual => ConflictPolicy::Usual,
+            OnConflict::Replay => ConflictPolicy::Replay,
             OnConflict::Fail => ConflictPolicy::Fail,
             OnConflict::Source => ConflictPolicy::Source,
             OnConflict::Target => ConflictPolicy::Target,
@@ -300,6 +304,8 @@ impl<'a> Argument<'a, MergeRequest> for &'a MergeOptions {
 
     fn receive(wire: MergeRequest, _: &ClientSession) -> Result<Self::Received> {
         let on_conflict = match wire.on_conflict {
+            ConflictPolicy::Usual => OnConflict::Usual,
+            ConflictPolicy::Replay => OnConflict::Replay,
             ConflictPolicy::Fail => OnConflict::Fail,
             ConflictPolicy::Source => OnConflict::Source,
             ConflictPolicy::Target => OnConflict::Target,

@@ -28,6 +28,7 @@ impl RemoteConnection {
             message: None,
             functions: Vec::new(),
             has_settings: false,
+            is_unwatched: false,
         };
         Self { db: db.clone(), state, functions: Vec::new() }
     }

@@ -28,7 +28,7 @@ pub(super) use self::files::{download_backup, download_sqlite, upload_sqlite};
 pub(super) use self::replies::{JsonList, Reply};
 pub(super) use self::server::{ClientSession, Entry, serve};
 pub(super) use self::sql::{Action, ClosePrivateFork, Place, Run, RunConfined};
-pub(super) use self::subjects::{RemoteSnapshot, SnapshotName, Subject};
+pub(super) use self::subjects::{BranchName, RemoteSnapshot, SnapshotName, Subject};
 use crate::protocol::{Client, Delivery};
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::calls::calls;
-use super::{Call, ClientSession, SnapshotName, Subject};
+use super::{BranchName, Call, ClientSession, SnapshotName, Subject};
 use crate::api::statements::Statements;
 use crate::api::{Connection, PrivateFork, Snapshot, Step};
 use crate::protocol::{Client, Delivery, Handle, Keep, ONCE, Question, REPEATABLE, ask, lost};
@@ -20,7 +20,7 @@ const BYTES_PER_BATCH: usize = 32 << 10;
 /// Where SQL runs.
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::api) enum Place {
-    Branch(String),
+    Branch(BranchName),
     Snapshot(SnapshotName),
     PrivateFork(Handle),
 }
@@ -38,6 +38,7 @@ pub(in crate::api) enum Action {
     Script(String, bool),
     Commit,
     Rollback,
+    ExecuteUnwatched(String, Params),
 }
 
 /// All that it takes to open the connection again, should the server have lost it.
@@ -53,6 +54,7 @@ pub(in crate::api) struct ConnectionState {
     pub in_transaction: bool,
     /// Whether it may have temporary objects or pragmas.
     pub has_settings: bool,
+    pub is_unwatched: bool,
 }
 
 /// What the server holds for a connection.
@@ -98,7 +100,7 @@ impl Action {
     fn delivery(&self) -> Delivery {
         match self {
             Self::Nothing | Self::Rollback => REPEATABLE,
-            Self::Execute(sql, _) if is_query(sql) => REPEATABLE,
+            Self::Execute(sql, _) | Self::ExecuteUnwatched(sql, _) if is_query(sql) => REPEATABLE,
             _ => ONCE,
         }
     }
@@ -114,8 +116,12 @@ impl Action {
                     ))
                 });
             }
+            Self::ExecuteUnwatched(sql, params) => {
+                connection.set_watching(false)?;
+                return Self::Execute(sql, params).run(connection, max_bytes);
+            }
             Self::ExecuteMany(sql, first) => return connection.execute_many(&sql, all_rows(first)),
-            Self::Script(script, false) => connection.execute_script(&script, |_| Ok(()))?,
+            Self::Script(script, false) => connection.run_script(&script)?,
             Self::Script(script, true) => {
                 connection.execute_script(&script, |rows| ask(Question::TakeResult(rows)))?
             }
@@ -129,7 +135,7 @@ impl Action {
 impl ClientSession {
     fn statements(&self, place: &Place) -> Result<Statements> {
         Ok(match place {
-            Place::Branch(name) => self.branch(name).statements(),
+            Place::Branch(name) => name.find(self).statements(),
             Place::Snapshot(name) => Snapshot::find(name.clone(), self)?.statements(),
             Place::PrivateFork(handle) => PrivateFork::find(handle.clone(), self)?.statements(),
         })
@@ -139,7 +145,7 @@ impl ClientSession {
         let id = state.handle.id;
         if !self.resources.has(id) && !state.in_transaction && !state.has_settings {
             let connection = match state.place.as_ref().ok_or_else(lost)? {
-                Place::Branch(name) => self.branch(name).connect()?,
+                Place::Branch(name) => name.find(self).connect()?,
                 place => self.statements(place)?.connect()?,
             };
             self.keep(id, Keep::WhileConnected, Open::Connection(connection, 0))?;
@@ -161,6 +167,7 @@ impl ClientSession {
                 Open::Transaction(connection) => connection,
                 Open::Step(step) => &mut step.transaction().0,
             };
+            connection.set_watching(!state.is_unwatched)?;
             let result = action.run(connection, self.max_result_bytes);
             let is_open = connection.in_transaction();
             self.resources

@@ -14,6 +14,7 @@ use crate::api::{
     Branch, Checkpoints, Database, Diff, Feed, Items, PrivateFork, Reader, Snapshot, Thread,
 };
 use crate::protocol::{Handle, Keep};
+use crate::sql::Recorder;
 
 /// Only the session holds a thread's new commit, until a checkpoint names it.
 const UNNAMED_COMMIT_LIFE: Duration = Duration::from_secs(600);
@@ -55,19 +56,35 @@ impl Subject for Database {
     }
 }
 
+/// A branch, and which of the client's handles on it is calling.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::api) struct BranchName(String, u64);
+
+impl BranchName {
+    pub fn of(branch: &Branch) -> Self {
+        Self(branch.named(), branch.watcher.id())
+    }
+
+    pub fn find(&self, session: &ClientSession) -> Branch {
+        let mut branch = session.branch(&self.0);
+        branch.watcher = session.db.watcher(Some(self.1));
+        branch
+    }
+}
+
 impl Subject for Branch {
-    type Name = String;
+    type Name = BranchName;
 
     fn place(&self) -> (&Database, &str) {
         (&self.db, self.name())
     }
 
-    fn remote_name(&self) -> Result<String> {
-        Ok(self.named())
+    fn remote_name(&self) -> Result<BranchName> {
+        Ok(BranchName::of(self))
     }
 
-    fn find(name: String, session: &ClientSession) -> Result<Arc<Self>> {
-        Ok(Arc::new(session.branch(&name)))
+    fn find(name: BranchName, session: &ClientSession) -> Result<Arc<Self>> {
+        Ok(Arc::new(name.find(session)))
     }
 }
 
@@ -154,7 +171,7 @@ impl Subject for PrivateFork {
 /// A thread, and what the client's handle on it has last seen.
 #[derive(Serialize, Deserialize)]
 pub(in crate::api) struct ThreadName {
-    branch: String,
+    branch: BranchName,
     id: String,
     position: Option<Position>,
 }
@@ -168,14 +185,14 @@ impl Subject for Thread {
 
     fn remote_name(&self) -> Result<ThreadName> {
         Ok(ThreadName {
-            branch: self.branch.named(),
+            branch: BranchName::of(&self.branch),
             id: self.id().to_owned(),
             position: self.position(),
         })
     }
 
     fn find(name: ThreadName, session: &ClientSession) -> Result<Arc<Self>> {
-        Ok(Arc::new(session.branch(&name.branch).thread(&name.id)?.at_position(name.position)))
+        Ok(Arc::new(name.branch.find(session).thread(&name.id)?.at_position(name.position)))
     }
 }
 
@@ -241,7 +258,7 @@ impl Snapshot {
             handle.keep_session_for(UNNAMED_COMMIT_LIFE);
         }
         let past = Located::There(RemoteSnapshot { commit, handle });
-        Self { branch: branch.clone(), past, is_committed }
+        Self { branch: branch.clone(), past, is_committed, recorder: Recorder::None }
     }
 }
 

@@ -27,6 +27,17 @@ const STORAGE_PRAGMAS: &[&str] = &[
     "writable_schema",
 ];
 
+/// Pragmas that are off by default, and change what a statement gives or does.
+const SWITCHES: &[&str] = &[
+    "case_sensitive_like",
+    "count_changes",
+    "defer_foreign_keys",
+    "ignore_check_constraints",
+    "legacy_alter_table",
+    "recursive_triggers",
+    "reverse_unordered_selects",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     Read,
@@ -117,17 +128,25 @@ pub(super) struct Observations {
     pub writes_temp: bool,
     /// Leaves a setting or a temporary object on the connection.
     pub leaves_session_state: bool,
-    /// Outlasts the statement, even one that fails: some pragmas take effect as they are parsed.
-    pub has_session_state: bool,
+    pub calls_own_function: bool,
+    pub session: SessionState,
+}
+
+/// It outlasts a statement, even one that fails: some pragmas take effect as they are parsed.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SessionState {
+    pub exists: bool,
+    /// Those that the user has added, in lower case.
+    pub functions: Vec<String>,
+    /// The [`SWITCHES`] that are on.
+    pub switches: Vec<String>,
 }
 
 impl Observations {
     /// Gives the notes so far, and starts new ones.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(
-            self,
-            Self { has_session_state: self.has_session_state, ..Self::default() },
-        )
+        let session = std::mem::take(&mut self.session);
+        std::mem::replace(self, Self { session, ..Self::default() })
     }
 
     pub fn authorize(&mut self, context: AuthContext<'_>) -> Authorization {
@@ -135,7 +154,7 @@ impl Observations {
         let new = self.is_compiling.then(|| TableAccess::of(&context)).flatten();
         self.accesses.extend(new.filter(|new| !self.accesses.contains(new)));
         let verdict = self.judge(context);
-        self.has_session_state |= self.leaves_session_state;
+        self.session.exists |= self.leaves_session_state;
         match verdict {
             Ok(()) => Authorization::Allow,
             Err(refusal) => {
@@ -157,6 +176,10 @@ impl Observations {
             }
             AuthAction::Function { function_name: "load_extension" } => {
                 return Err("loading extensions is not available".into());
+            }
+            AuthAction::Function { function_name } => {
+                self.calls_own_function |=
+                    self.session.functions.iter().any(|it| it.eq_ignore_ascii_case(function_name));
             }
             AuthAction::AlterTable { table_name, .. } => {
                 self.altered.get_or_insert_with(|| table_name.to_ascii_lowercase());
@@ -198,6 +221,10 @@ impl Observations {
             return Err(format!("PRAGMA {name} cannot be set: Anabranch manages the storage"));
         }
         self.leaves_session_state |= pragma.leaves_setting();
+        if let Some(is_on) = pragma.turns_on().filter(|_| pragma.is_any(SWITCHES)) {
+            self.session.switches.retain(|it| it != name);
+            self.session.switches.extend(is_on.then(|| name.clone()));
+        }
         self.pragma.get_or_insert(pragma);
         Ok(())
     }

@@ -1,9 +1,11 @@
-//! The tables and columns that statements touch, for the audit trail and for lineage.
+//! The tables and columns that statements touch, for the audit trail, lineage and merges.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anabranch_store::CommitInfo;
+use anabranch_store::{CommitInfo, Result};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
 
 use super::authorizer::{Action, TableAccess};
 use crate::sql::connection::vectors::is_shadow_ending;
@@ -15,19 +17,27 @@ const SHADOW_ENDINGS: &[&str] = &[
     "stat",
 ];
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Footprint {
     pub reads: BTreeMap<String, BTreeSet<String>>,
     pub writes: BTreeSet<String>,
 }
 
 impl Footprint {
-    pub(super) fn of(accesses: &[TableAccess]) -> Self {
+    /// Stands for every column of a table.
+    pub const ALL: &str = "*";
+
+    pub(super) fn of(db: &Connection, accesses: &[TableAccess]) -> Result<Self> {
         // A virtual table prepares statements on these as it connects.
-        let is_shadow = |name: &str| {
-            let endings =
-                accesses.iter().filter_map(|it| name.strip_prefix(&it.table)?.strip_prefix('_'));
-            endings.into_iter().any(|it| SHADOW_ENDINGS.contains(&it) || is_shadow_ending(it))
+        let is_shadow = |name: &str| -> Result<bool> {
+            let owner = accesses.iter().map(|it| &it.table).find(|table| {
+                let ending = name.strip_prefix(*table).and_then(|rest| rest.strip_prefix('_'));
+                ending.is_some_and(|it| SHADOW_ENDINGS.contains(&it) || is_shadow_ending(it))
+            });
+            let Some(owner) = owner else { return Ok(false) };
+            let select = "SELECT 1 FROM main.sqlite_schema
+                          WHERE name = ? COLLATE NOCASE AND type = 'table' AND rootpage != 0";
+            Ok(!db.prepare_cached(select)?.exists([owner])?)
         };
         let mut footprint = Self::default();
         for TableAccess { action, table, column, .. } in
@@ -35,7 +45,7 @@ impl Footprint {
         {
             match action {
                 _ if table.starts_with("sqlite_") || table.starts_with("pragma_") => {}
-                _ if table.contains('_') && is_shadow(table) => {}
+                _ if table.contains('_') && is_shadow(table)? => {}
                 Action::Read => {
                     let columns = footprint.reads.entry(table.clone()).or_default();
                     columns.extend((!column.is_empty()).then(|| column.clone()));
@@ -43,7 +53,40 @@ impl Footprint {
                 _ => _ = footprint.writes.insert(table.clone()),
             }
         }
+        Ok(footprint)
+    }
+
+    /// What a commit's header says. All that it wrote counts as having depended on the tables' rows.
+    pub fn of_commit(info: &CommitInfo) -> Self {
+        let mut footprint = Self::default();
+        for (table, columns) in &info.reads {
+            footprint.read(table).extend(columns.iter().cloned());
+        }
+        for table in info.writes.iter().map(|table| table.to_ascii_lowercase()) {
+            footprint.read(&table);
+            footprint.writes.insert(table);
+        }
         footprint
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.reads.is_empty() && self.writes.is_empty()
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &String> {
+        self.reads.keys().chain(&self.writes)
+    }
+
+    /// Notes that it depends on which rows the table has, and gives the columns that it reads.
+    pub fn read(&mut self, table: &str) -> &mut BTreeSet<String> {
+        self.reads.entry(table.to_owned()).or_default()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (table, columns) in &other.reads {
+            self.read(table).extend(columns.iter().cloned());
+        }
+        self.writes.extend(other.writes.iter().cloned());
     }
 
     pub fn added_to(self, info: &CommitInfo) -> CommitInfo {
@@ -73,12 +116,7 @@ impl Footprints {
 
     pub fn take(&mut self) -> Footprint {
         let mut all = Footprint::default();
-        for one in self.0.drain(..) {
-            for (table, columns) in &one.reads {
-                all.reads.entry(table.clone()).or_default().extend(columns.iter().cloned());
-            }
-            all.writes.extend(one.writes.iter().cloned());
-        }
+        self.0.drain(..).for_each(|one| all.add(&one));
         all
     }
 }

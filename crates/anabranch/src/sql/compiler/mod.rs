@@ -8,6 +8,7 @@ mod definitions;
 mod footprint;
 mod joins;
 mod plan;
+mod recorded;
 mod stand_ins;
 mod user_connection;
 
@@ -16,4 +17,5 @@ pub(crate) use definitions::{Definition, DefinitionKind, Definitions};
 pub(crate) use footprint::{Footprint, Footprints};
 pub(crate) use joins::joined_columns;
 pub(crate) use plan::Plan;
+pub(crate) use recorded::RecordedStatement;
 pub(crate) use user_connection::UserConnection;

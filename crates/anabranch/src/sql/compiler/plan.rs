@@ -1,7 +1,7 @@
 //! What is known of a compiled statement. It is kept with the statement, and so is worked out once.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use anabranch_store::Result;
 use rusqlite::{Connection, Statement};
@@ -9,6 +9,7 @@ use rusqlite::{Connection, Statement};
 use super::authorizer::{Observations, TableAccess};
 use super::footprint::Footprint;
 use super::joins::possibly_joined_columns;
+use super::recorded::RecordedStatement;
 use crate::sql::ids::IdTable;
 use crate::sql::syntax::{Command, StatementKind, StatementText, mentions};
 
@@ -45,6 +46,9 @@ pub(crate) struct Plan {
     /// The tables for which it may generate ids.
     pub id_tables: Vec<IdTable>,
     pub is_cacheable: bool,
+    /// Whether it needs nothing but the branch: no temporary or system table, and no user's function.
+    pub is_repeatable: bool,
+    pub(super) recorded: OnceLock<Arc<RecordedStatement>>,
 }
 
 /// The external tables and functions that are registered for the present statement.
@@ -107,6 +111,10 @@ impl Plan {
             is_cacheable: externals.is_empty()
                 && !matches!(kind, StatementKind::Define | StatementKind::Pragma)
                 && sql.as_str().len() <= MAX_CACHED_SQL_BYTES,
+            is_repeatable: externals.is_empty()
+                && !observed.calls_own_function
+                && !observed.accesses.iter().any(|it| it.is_temporary),
+            recorded: OnceLock::new(),
             sql,
             kind,
             accesses: observed.accesses,
@@ -147,8 +155,8 @@ fn footprint(
 ) -> Result<Footprint> {
     let joined = possibly_joined_columns(db, sql)?;
     let mut footprint = match joined.is_empty() {
-        true => Footprint::of(accesses),
-        false => Footprint::of(&[accesses, &joined].concat()),
+        true => Footprint::of(db, accesses)?,
+        false => Footprint::of(db, &[accesses, &joined].concat())?,
     };
     for (name, full_name) in &externals.tables {
         let columns = footprint.reads.remove(name).unwrap_or_default();

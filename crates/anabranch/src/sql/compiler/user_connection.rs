@@ -48,11 +48,24 @@ impl UserConnection {
 
     /// Whether it has settings, functions or temporary objects, and so must not serve anyone else.
     pub fn has_session_state(&self) -> bool {
-        self.observed.lock().unpoisoned().has_session_state
+        self.observed.lock().unpoisoned().session.exists
     }
 
     pub fn note_session_state(&self) {
-        self.observed.lock().unpoisoned().has_session_state = true;
+        self.observed.lock().unpoisoned().session.exists = true;
+    }
+
+    pub fn note_function(&mut self, name: &str) {
+        self.observed.lock().unpoisoned().session.functions.push(name.to_ascii_lowercase());
+        self.forget_plans();
+    }
+
+    /// The pragmas that are not at their defaults, of those that change what a statement does.
+    pub fn switches(&self) -> Vec<String> {
+        let mut switches = self.observed.lock().unpoisoned().session.switches.clone();
+        let has_keys = self.db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY).unwrap_or(true);
+        switches.extend((!has_keys).then(|| "foreign_keys".to_owned()));
+        switches
     }
 
     /// Whether a dialect is making a table anew, or was cut short in that. Foreign keys are then off.

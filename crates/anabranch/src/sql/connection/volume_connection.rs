@@ -11,6 +11,7 @@ use rusqlite::{Connection, MAIN_DB};
 use super::build_options::explain_missing_function;
 use super::{stable_math, vectors};
 use crate::limits::MAX_VALUE_BYTES;
+use crate::sql::inputs;
 use crate::sql::vfs::{self, Pager, SharedPager};
 
 pub(crate) const CACHED_STATEMENTS: usize = 128;
@@ -44,6 +45,7 @@ impl VolumeConnection {
     pub fn open_for_users(volume: Volume) -> Result<Self> {
         let mut connection = Self::open(volume)?;
         stable_math::register(&connection)?;
+        inputs::register(&connection)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES as i32)?;

@@ -1,10 +1,14 @@
 //! Binding a statement's parameters, stepping it, and gathering its rows.
 
+use std::cell::RefCell;
+
 use anabranch_store::Result;
 
 use super::multi_row_insert::MultiRowInsert;
 use crate::sql::compiler::{Plan, UserConnection};
+use crate::sql::inputs;
 use crate::sql::permissions::Confinement;
+use crate::sql::script::Observer;
 use crate::sql::syntax::StatementKind;
 use crate::sql::value::{Params, RowSink, Rows, Value};
 
@@ -15,12 +19,19 @@ pub(crate) struct Execution<'a> {
     /// The statement runs once for each.
     pub runs: &'a [Params],
     pub confinement: Option<Confinement>,
+    /// For a statement that a script records or replays.
+    pub observer: Option<&'a RefCell<Observer>>,
 }
 
 impl Execution<'_> {
     /// The rows go to `sink`, if there is one.
     pub fn run(self, mut sink: Option<&mut RowSink<'_>>) -> Result<Rows> {
-        let Self { connection, plan, runs, confinement } = self;
+        let Self { connection, plan, runs, confinement, observer } = self;
+        let mut observer = observer.map(RefCell::borrow_mut);
+        if let Some(observer) = &mut observer {
+            observer.rewind();
+            inputs::rewind();
+        }
         let (mut result, mut bytes) = (Rows::default(), 0);
         let left =
             MultiRowInsert::of(plan, runs.len()).map(|it| it.run(connection, runs, &mut result));
@@ -32,15 +43,18 @@ impl Execution<'_> {
             while let Some(row) = rows.next()? {
                 let cell = |index| Value::from_sqlite(row.get_ref(index)?);
                 let width = row.as_ref().column_count();
-                let values = (0..width).map(cell).collect::<Result<_>>()?;
+                let values: Vec<_> = (0..width).map(cell).collect::<Result<_>>()?;
+                observer.iter_mut().for_each(|it| it.add(&values));
                 let wants_more = match &mut sink {
-                    Some(sink) => sink(values)?,
+                    Some(sink) => sink(values),
                     None => {
                         result.rows.push(values);
-                        !confinement.is_some_and(|it| it.is_passed_by(&result, &mut bytes))
+                        Ok(!confinement.is_some_and(|it| it.is_passed_by(&result, &mut bytes)))
                     }
                 };
-                if !wants_more {
+                if !matches!(wants_more, Ok(true)) {
+                    observer.iter_mut().for_each(|it| it.stop_early());
+                    wants_more?;
                     break;
                 }
             }

@@ -9,6 +9,7 @@ use super::transaction_metadata::TransactionMetadata;
 use crate::rights::Rights;
 use crate::sql::catalog::introspection::{column_names, table_names};
 use crate::sql::ids::{IdAllocator, Reservation, set_last_rowid};
+use crate::sql::inputs::GeneratedIds;
 use crate::sql::permissions::permit_rename;
 use crate::sql::syntax::StatementKind;
 use crate::sql::value::Rows;
@@ -22,6 +23,9 @@ pub(crate) struct StatementRunner<'a> {
     pub id_allocator: &'a IdAllocator,
     pub metadata: &'a mut TransactionMetadata,
     pub rights: &'a Rights,
+    /// The ids to generate again, where the tables allow. Afterwards, those that were generated.
+    /// `None` in a replay, which claims none.
+    pub ids: Option<&'a mut Vec<GeneratedIds>>,
 }
 
 /// What becomes of a statement's writes. `OR FAIL` keeps them with an error.
@@ -88,7 +92,7 @@ impl<'a> StatementRunner<'a> {
     fn execute(&mut self) -> Result<Rows> {
         let Self { execution: Execution { plan, connection, .. }, id_allocator, .. } = *self;
         let returning = plan.writes && plan.kind.changes_rows() && plan.returns_rows;
-        if plan.id_tables.is_empty() && !returning {
+        if self.ids.is_none() || (plan.id_tables.is_empty() && !returning) {
             return self.execution.run(None);
         }
         let outermost = connection.is_autocommit();
@@ -99,6 +103,10 @@ impl<'a> StatementRunner<'a> {
             Ok(Outcome::Undo(result)) => (false, result),
             Err(error) => (false, Err(error)),
         };
+        if let Some(ids) = &mut self.ids {
+            **ids =
+                reservations.iter().filter(|_| keep).filter_map(Reservation::generated).collect();
+        }
         for reservation in &reservations {
             if keep {
                 id_allocator
@@ -135,7 +143,16 @@ impl<'a> StatementRunner<'a> {
         let Self { execution: Execution { plan, connection, .. }, id_allocator, .. } = *self;
         for table in &plan.id_tables {
             let counter = self.metadata.catalog(self.volume)?.counter_name(&table.name);
-            reservations.push(id_allocator.reserve(connection, table, counter)?);
+            let mut earlier = self.ids.iter().flat_map(|ids| ids.iter());
+            let again = earlier.find(|ids| ids.table.eq_ignore_ascii_case(&table.name));
+            let again = again
+                .map(|ids| Reservation::again(connection, table, &counter, ids))
+                .transpose()?;
+            reservations.push(
+                again
+                    .flatten()
+                    .map_or_else(|| id_allocator.reserve(connection, table, counter), Ok)?,
+            );
         }
         let last_rowid = connection.last_insert_rowid();
         for _ in 0..MAX_RUNS {

@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use anabranch_store::Result;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
@@ -13,10 +13,20 @@ use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 use super::source::{Cells, ExternalTable, Scan};
 use super::virtual_table::{guarded, register_table};
 use crate::sql::connection::VolumeConnection;
+use crate::sql::inputs;
 use crate::sql::value::Value;
 use crate::sql::vfs::SharedPager;
 
+static INSTALLED: OnceLock<&'static LazyLock<Extension>> = OnceLock::new();
+
+/// Lets the merges of this process replay the dialect's statements.
+pub fn install(extension: &'static LazyLock<Extension>) {
+    INSTALLED.get_or_init(|| extension);
+}
+
 pub struct Extension {
+    /// Equal in two releases only if a translated statement means the same in both.
+    pub version: u64,
     pub scalars: Vec<Scalar>,
     pub aggregates: Vec<(&'static str, NewAccumulator)>,
     pub collations: Vec<(&'static str, Collation)>,
@@ -48,13 +58,21 @@ pub trait Accumulator: Send {
 }
 
 impl Extension {
-    pub(in crate::sql) fn install(&'static self, connection: &VolumeConnection) -> Result<()> {
+    pub(in crate::sql) fn installed() -> Option<&'static Self> {
+        INSTALLED.get().map(|extension| LazyLock::force(extension))
+    }
+
+    pub(in crate::sql) fn add_to(&'static self, connection: &VolumeConnection) -> Result<()> {
         let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
         for scalar in &self.scalars {
             let (mut flags, pager) = (flags, connection.shared_pager.clone());
             flags.set(FunctionFlags::SQLITE_DETERMINISTIC, scalar.is_deterministic);
             connection.create_scalar_function(scalar.name.as_str(), -1, flags, move |call| {
-                guarded(&pager, || (scalar.call)(&arguments(call)?))
+                let run = || (scalar.call)(&arguments(call)?);
+                guarded(
+                    &pager,
+                    || if scalar.is_deterministic { run() } else { inputs::volatile(run) },
+                )
             })?;
         }
         for &(name, new) in &self.aggregates {

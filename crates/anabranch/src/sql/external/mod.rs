@@ -9,6 +9,6 @@ mod extension;
 mod source;
 mod virtual_table;
 
-pub use extension::{Accumulator, Extension, Pairs, Scalar};
+pub use extension::{Accumulator, Extension, Pairs, Scalar, install};
 pub(crate) use source::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
 pub(crate) use virtual_table::{register_function, register_table, unregister_table};

@@ -8,6 +8,7 @@ use anabranch_store::{RangeSet, Result, Store, Unpoisoned};
 use rusqlite::Connection;
 
 use super::table::IdTable;
+use crate::sql::inputs::GeneratedIds;
 
 /// A process claims ahead as many ids as it has just used, up to this. A crash skips them.
 const MAX_LOOKAHEAD: u64 = 4096;
@@ -48,9 +49,41 @@ pub(crate) struct Reservation<'a> {
     top: i64,
     /// What was claimed beyond the block, if the statement made long jumps.
     scattered: RangeSet,
+    /// Whether the block is one that a published row has, and so must never become spare.
+    is_borrowed: bool,
 }
 
-impl Reservation<'_> {
+impl<'a> Reservation<'a> {
+    /// For a statement that repeats an earlier one. `None` if the table has gone past those ids.
+    pub fn again(
+        db: &Connection,
+        table: &'a IdTable,
+        counter: &str,
+        ids: &GeneratedIds,
+    ) -> Result<Option<Self>> {
+        let (largest, sequence) = table.marks(db)?;
+        let (natural_floor, floor) = (largest.max(sequence).max(0), ids.floor);
+        Ok((natural_floor <= floor).then(|| Self {
+            table,
+            counter: counter.to_owned(),
+            natural_floor,
+            floor,
+            owned_until: ids.top,
+            top: floor,
+            scattered: RangeSet::default(),
+            is_borrowed: true,
+        }))
+    }
+
+    pub fn generated(&self) -> Option<GeneratedIds> {
+        let Self { floor, top, .. } = *self;
+        (top > floor).then(|| GeneratedIds {
+            table: self.table.name.to_ascii_lowercase(),
+            floor,
+            top,
+        })
+    }
+
     /// Points the table at the reserved ids, before each run of the statement.
     pub fn apply(&self, db: &Connection) -> Result<()> {
         if self.floor > self.natural_floor {
@@ -113,7 +146,16 @@ impl IdAllocator {
             }
         };
         let scattered = RangeSet::default();
-        Ok(Reservation { table, counter, natural_floor, floor, owned_until, top: floor, scattered })
+        Ok(Reservation {
+            table,
+            counter,
+            natural_floor,
+            floor,
+            owned_until,
+            top: floor,
+            scattered,
+            is_borrowed: false,
+        })
     }
 
     /// Makes the ids that the statement used ours. False if some are taken: the reservation then has a
@@ -158,7 +200,7 @@ impl IdAllocator {
         if !won {
             self.cancel(reservation);
             (reservation.floor, reservation.owned_until) = block;
-            reservation.scattered = RangeSet::default();
+            (reservation.scattered, reservation.is_borrowed) = (RangeSet::default(), false);
         } else if dense {
             reservation.owned_until = block.1;
         } else {
@@ -169,7 +211,11 @@ impl IdAllocator {
 
     /// Ends a reservation whose statement is kept.
     pub fn settle(&self, reservation: &Reservation<'_>, mut note_used: impl FnMut(&str, Ids)) {
-        let Reservation { ref counter, floor, owned_until, top, .. } = *reservation;
+        let Reservation { ref counter, floor, owned_until, top, is_borrowed: false, .. } =
+            *reservation
+        else {
+            return;
+        };
         let in_block = top.min(owned_until);
         let used = reservation.scattered.iter().chain([above(floor, in_block)]);
         used.filter(|ids| !ids.is_empty()).for_each(|ids| note_used(counter, ids));
@@ -185,6 +231,9 @@ impl IdAllocator {
 
     /// Ends a reservation whose statement is undone.
     pub fn cancel(&self, reservation: &Reservation<'_>) {
+        if reservation.is_borrowed {
+            return;
+        }
         let owned =
             reservation.scattered.iter().chain([above(reservation.floor, reservation.owned_until)]);
         owned.for_each(|ids| self.give_back(&reservation.counter, ids));

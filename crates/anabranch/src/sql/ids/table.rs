@@ -17,6 +17,7 @@ pub(crate) fn with_autoincrement(sql: &str) -> Option<String> {
 /// A table with an `AUTOINCREMENT` key.
 pub(crate) struct IdTable {
     pub name: String,
+    pub key: String,
     /// Whether the statement may also delete from it.
     pub(super) loses_rows: bool,
     select_marks: String,
@@ -34,15 +35,17 @@ impl IdTable {
         if !db.column_metadata(Some("main"), name, key.as_str()).is_ok_and(|column| column.4) {
             return Ok(None);
         }
-        let (table, key) = (quote_identifier(name), quote_identifier(&key));
+        let (table, column) = (quote_identifier(name), key.to_ascii_lowercase());
+        let key = quote_identifier(&key);
         Ok(Some(Self {
             name: name.to_owned(),
+            key: column,
             loses_rows,
             select_marks: format!(
                 "SELECT ifnull((SELECT max({key}) FROM main.{table}), 0),
                     ifnull((SELECT CAST(seq AS INTEGER) FROM main.sqlite_sequence WHERE name = ?), 0)"
             ),
-            select_above: format!("SELECT {key} FROM main.{table} WHERE {key} > ?"),
+            select_above: format!("SELECT {key} FROM main.{table} WHERE {key} > ? ORDER BY {key}"),
         }))
     }
 
@@ -61,6 +64,13 @@ impl IdTable {
             set_last_rowid(db, last_rowid);
         }
         Ok(())
+    }
+
+    pub fn first_id_above(&self, db: &Connection, floor: i64) -> Result<Option<i64>> {
+        Ok(db
+            .prepare_cached(&self.select_above)?
+            .query_row([floor], |row| row.get(0))
+            .optional()?)
     }
 
     pub(super) fn ids_above(&self, db: &Connection, floor: i64) -> Result<RangeSet> {

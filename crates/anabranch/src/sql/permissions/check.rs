@@ -1,5 +1,7 @@
 //! Holding what a statement requires against a role's rights.
 
+use std::sync::atomic::Ordering;
+
 use anabranch_store::Result;
 use rusqlite::config::DbConfig;
 
@@ -9,6 +11,7 @@ use crate::rights::{Privilege, Rights};
 use crate::sql::catalog::Catalog;
 use crate::sql::catalog::introspection::{lower, pragma};
 use crate::sql::compiler::{Action, Definitions, Plan, TableAccess, UserConnection};
+use crate::sql::external::Extension;
 use crate::sql::syntax::{Command, StatementKind};
 
 /// Refuses a write, an admin's too, to a branch that is protected or a table that a sync job keeps.
@@ -30,17 +33,45 @@ pub(crate) fn require_writable(plan: &Plan, branch: &str, rights: &Rights) -> Re
     plan.footprint.writes.iter().try_for_each(|table| rights.require_unsynced(branch, table))
 }
 
-pub(crate) struct PermissionCheck<'a> {
-    pub db: &'a UserConnection,
-    pub definitions: &'a Definitions,
-    pub catalog: &'a Catalog,
-    pub rights: &'a Rights,
+/// Fails unless `rights` are enough for the statement.
+pub(crate) fn permit(
+    connection: &mut UserConnection,
+    plan: &Plan,
+    catalog: &Catalog,
+    rights: &Rights,
+    dialect: Option<&Extension>,
+) -> Result<()> {
+    let definitions = connection.definitions()?;
+    let exempt_prefix =
+        dialect.filter(|_| connection.is_rebuilding()).map(|it| it.set_aside_prefix);
+    let check = PermissionCheck {
+        db: connection,
+        definitions: &definitions,
+        catalog,
+        rights,
+        exempt_prefix,
+    };
+    check.permit(plan).map_err(|error| connection.explain(error))?;
+    plan.permitted_to.store(rights.fingerprint(), Ordering::Relaxed);
+    Ok(())
+}
+
+/// Whether [`permit`] can be skipped.
+pub(crate) fn is_permitted(plan: &Plan, rights: &Rights) -> bool {
+    rights.is_full() || plan.permitted_to.load(Ordering::Relaxed) == rights.fingerprint()
+}
+
+struct PermissionCheck<'a> {
+    db: &'a UserConnection,
+    definitions: &'a Definitions,
+    catalog: &'a Catalog,
+    rights: &'a Rights,
     /// Tables whose names start like this require nothing. A dialect sets one aside as it rebuilds it.
-    pub exempt_prefix: Option<&'a str>,
+    exempt_prefix: Option<&'a str>,
 }
 
 impl PermissionCheck<'_> {
-    pub fn permit(&self, plan: &Plan) -> Result<()> {
+    fn permit(&self, plan: &Plan) -> Result<()> {
         let mut unmet = self.unmet(plan, &plan.accesses)?;
         // The first look also sees what SQLite reads for itself.
         if !unmet.is_empty() && plan.kind != StatementKind::Pragma {

@@ -8,7 +8,7 @@ mod renames;
 mod replacements;
 mod requirement;
 
-pub(crate) use check::{PermissionCheck, require_writable};
+pub(crate) use check::{is_permitted, permit, require_writable};
 pub use confinement::{Access, Confinement};
 pub(crate) use pragmas::permit_pragma;
 pub(crate) use renames::permit_rename;

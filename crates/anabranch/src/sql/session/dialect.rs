@@ -38,6 +38,10 @@ impl Session {
         }
     }
 
+    pub fn is_on_a_fork(&self) -> Result<bool> {
+        Ok(self.engine.store.branch(&self.target.branch)?.record.fork_commit().is_some())
+    }
+
     pub(super) fn require_expected_schema(&self) -> Result<()> {
         match self.expected_schema.zip(self.open.as_ref()) {
             Some((expected, open)) if expected != self.id_of(&open.volume) => {

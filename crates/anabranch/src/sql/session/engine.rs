@@ -1,11 +1,14 @@
 //! What all sessions of a database share.
 
+use std::sync::Arc;
+
 use anabranch_store::{Result, Store, Volume, random_u64};
 
 use crate::sql::compiler::UserConnection;
 use crate::sql::connection::Pool;
 use crate::sql::external::{Extension, TableSource};
 use crate::sql::ids::IdAllocator;
+use crate::sql::script::Watches;
 
 /// A server's sessions take a connection for each statement, and many run at once.
 const MAX_IDLE_EXTENDED: usize = 64;
@@ -17,10 +20,11 @@ pub(crate) struct SqlEngine {
     extended_pool: Pool<UserConnection>,
     pub(super) id_allocator: IdAllocator,
     pub(super) tables: Box<dyn TableSource>,
+    pub(super) watches: Arc<Watches>,
 }
 
 impl SqlEngine {
-    pub fn new(store: Store, tables: Box<dyn TableSource>) -> Self {
+    pub fn new(store: Store, tables: Box<dyn TableSource>, watches: Arc<Watches>) -> Self {
         Self {
             id: random_u64(),
             id_allocator: IdAllocator::new(store.clone()),
@@ -28,6 +32,7 @@ impl SqlEngine {
             pool: Pool::default(),
             extended_pool: Pool::with_room_for(MAX_IDLE_EXTENDED),
             tables,
+            watches,
         }
     }
 
@@ -54,7 +59,7 @@ impl SqlEngine {
             return Ok(connection);
         }
         let connection = UserConnection::open(volume.clone())?;
-        extension.map(|extension| extension.install(&connection)).transpose()?;
+        extension.map(|extension| extension.add_to(&connection)).transpose()?;
         Ok(connection)
     }
 }

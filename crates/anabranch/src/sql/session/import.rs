@@ -7,7 +7,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 
-use super::Session;
+use super::{Recorder, Session};
 use crate::rights::{Object, Privilege};
 use crate::sql::ids::IdTable;
 use crate::sql::syntax::quote_identifier;
@@ -87,6 +87,8 @@ impl Session {
         rights.require_granted(Privilege::Schema, Object::Everything)?;
         rights.require_granted(Privilege::Write, Object::Everything)?;
         let (source, entries) = open_source(path)?;
+        // The rows are copied by no statement of the session's.
+        self.target.recorder = Recorder::None;
         self.with_own_connection(|target| {
             // Rows arrive in no particular order, and search indexes are copied as they are.
             target.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, false)?;

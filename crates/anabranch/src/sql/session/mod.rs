@@ -9,12 +9,13 @@ mod compile;
 mod dialect;
 mod engine;
 mod import;
+mod many_statements;
 mod private_volume;
+mod recording;
 mod rights;
-mod script;
 mod transaction;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,13 +26,17 @@ pub use self::dialect::{SchemaChanged, SchemaId};
 pub(crate) use self::engine::SqlEngine;
 pub use self::import::ImportedTable;
 pub(crate) use self::import::copy_source;
-pub(crate) use self::private_volume::PrivateVolume;
+pub(crate) use self::private_volume::{LogMark, PrivateVolume};
+pub(crate) use self::recording::Recorder;
+use self::recording::Recording;
 use self::transaction::{BEGIN_WRITING, OpenTransaction, rolled_back};
 use crate::rights::{Caller, Rights, RightsSource};
 use crate::sql::compiler::{Footprints, Plan, UserConnection};
 use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
+use crate::sql::inputs::{self, GeneratedIds};
 use crate::sql::permissions::Confinement;
+use crate::sql::script::Observer;
 use crate::sql::syntax::{StatementKind, is_administration};
 use crate::sql::value::{Params, RowSink, Rows, Value};
 
@@ -44,6 +49,7 @@ pub(crate) struct Target {
     pub private_fork: Option<Arc<PrivateVolume>>,
     /// Whose rights apply to either of those.
     pub rights_source: RightsSource,
+    pub recorder: Recorder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +79,12 @@ pub(crate) struct Session {
     pub extension: Option<&'static Extension>,
     pub expected_schema: Option<SchemaId>,
     pub lock_timeout: Duration,
+    /// Whether the caller has said that nothing depends on what it reads.
+    pub is_unwatched: bool,
+    /// What the caller sent, if a dialect has translated that into the next statement.
+    pub original: Option<Arc<(String, Params)>>,
+    hides_results: bool,
+    recording: Recording,
     connection: Option<UserConnection>,
     open: Option<OpenTransaction>,
     metadata: TransactionMetadata,
@@ -100,6 +112,10 @@ impl Session {
             extension: None,
             expected_schema: None,
             lock_timeout,
+            is_unwatched: false,
+            original: None,
+            hides_results: false,
+            recording: Recording::default(),
             connection: None,
             open: None,
             metadata,
@@ -196,7 +212,9 @@ impl Session {
                 let result = values.collect::<Result<_>>().and_then(&function);
                 result.map_err(|error| rusqlite::Error::UserFunctionError(error.into()))
             })?)
-        })
+        })?;
+        self.connection.iter_mut().for_each(|connection| connection.note_function(name));
+        Ok(())
     }
 
     /// Runs `work` on the connection itself, which from then on serves this session alone.
@@ -277,20 +295,24 @@ impl Session {
                 Mode::Implicit => plan.kind.changes_rows() || plan.kind == StatementKind::Savepoint,
                 mode => mode == Mode::Script,
             };
-        let Self { engine, connection: Some(connection), open: Some(open), metadata, .. } = self
-        else {
-            unreachable!("a transaction has been started");
-        };
         if begins {
-            connection.run("BEGIN")?;
+            self.parts().0.run("BEGIN")?;
         }
-        let (volume, id_allocator) = (&open.volume, &engine.id_allocator);
-        let execution = Execution { connection, plan, runs, confinement: self.confinement };
-        let result = if sink.is_some() && !plan.has_effect() {
-            execution.run(sink)
-        } else {
-            StatementRunner { execution, volume, id_allocator, metadata, rights }.run()
+        let result = match self.statement_to_record(plan)? {
+            Some(statement) => {
+                let observer = RefCell::new(Observer::new(statement.is_ordered));
+                let mut inputs = self.inputs_of_earlier_attempt(&statement);
+                let mut ids = std::mem::take(&mut inputs.ids);
+                let run = || self.run_once(plan, rights, runs, sink, Some(&observer), &mut ids);
+                let result = inputs::with(&mut inputs, run);
+                inputs.ids = ids;
+                self.record(plan, statement, runs, observer.into_inner().finish(&result), inputs);
+                result
+            }
+            None => self.run_once(plan, rights, runs, sink, None, &mut Vec::new()),
         };
+        self.record_transaction_control(plan, result.is_ok());
+        let (connection, _) = self.parts();
         if result.is_err()
             || matches!(
                 plan.kind,
@@ -310,6 +332,28 @@ impl Session {
             self.rollback();
         }
         result
+    }
+
+    fn run_once(
+        &mut self,
+        plan: &Plan,
+        rights: &Rights,
+        runs: &[Params],
+        sink: Option<&mut RowSink<'_>>,
+        observer: Option<&RefCell<Observer>>,
+        ids: &mut Vec<GeneratedIds>,
+    ) -> Result<Rows> {
+        let Self { engine, connection: Some(connection), open: Some(open), metadata, .. } = self
+        else {
+            unreachable!("a transaction has been started");
+        };
+        let (volume, id_allocator) = (&open.volume, &engine.id_allocator);
+        let execution =
+            Execution { connection, plan, runs, confinement: self.confinement, observer };
+        if sink.is_some() && !plan.has_effect() {
+            return execution.run(sink);
+        }
+        StatementRunner { execution, volume, id_allocator, metadata, rights, ids: Some(ids) }.run()
     }
 
     /// Between transactions, gives the connection back if it can serve someone else.

@@ -1,12 +1,14 @@
 //! The volume of a private fork, which has no name and lives in memory. Its transactions are stored
 //! as versions that nothing names, so dropping it leaves nothing behind.
 
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::Duration;
 
-use anabranch_store::{Error, ErrorKind, Result, Unpoisoned, Volume};
+use anabranch_store::{Error, ErrorKind, Result, Store, Unpoisoned, Volume};
 
 use crate::sql::compiler::{Footprint, Footprints};
+use crate::sql::inputs::Inputs;
+use crate::sql::script::{Block, Log, Run, Script};
 
 pub(crate) struct PrivateVolume {
     state: Mutex<State>,
@@ -18,7 +20,16 @@ struct State {
     volume: Option<Volume>,
     has_writer: bool,
     footprints: Footprints,
+    /// What has run since the last commit.
+    log: Log,
+    /// A commit leaves the log here, for the marks that were made in it.
+    ended_log: Arc<OnceLock<Log>>,
+    /// The writes that an earlier attempt published, and that this one has not made yet.
+    earlier_writes: Vec<Run>,
 }
+
+/// A moment to roll back to.
+pub(crate) struct LogMark(u64, Arc<OnceLock<Log>>);
 
 /// The write lock.
 pub(crate) struct PrivateVolumeLock(Arc<PrivateVolume>);
@@ -29,12 +40,21 @@ fn closed() -> Error {
     Error::new(ErrorKind::Workspace, message)
 }
 
+impl State {
+    fn end_log(&mut self) {
+        let _ = std::mem::take(&mut self.ended_log).set(std::mem::take(&mut self.log));
+    }
+}
+
 impl PrivateVolume {
     pub fn new(volume: Volume) -> Arc<Self> {
         let state = Mutex::new(State {
             volume: Some(volume),
             has_writer: false,
             footprints: Footprints::default(),
+            log: Log::default(),
+            ended_log: Arc::default(),
+            earlier_writes: Vec::new(),
         });
         Arc::new(Self { state, freed: Condvar::new() })
     }
@@ -50,18 +70,59 @@ impl PrivateVolume {
         self.state.lock().unpoisoned().footprints.add(footprint);
     }
 
-    /// What its statements have touched since the last call.
-    pub fn take_footprint(&self) -> Footprint {
-        self.state.lock().unpoisoned().footprints.take()
+    /// For a transaction that began on `from`, and changed nothing.
+    pub(super) fn note_block(&self, from: &Volume, block: Block) {
+        let mut state = self.state.lock().unpoisoned();
+        match state.volume.as_ref().map(|volume| volume.id() == from.id()) {
+            Some(true) => state.log.add(block),
+            Some(false) => state.log.add_late(block),
+            None => {}
+        }
     }
 
-    pub fn set_volume(&self, volume: Volume) -> Result<()> {
-        *self.state.lock().unpoisoned().volume.as_mut().ok_or_else(closed)? = volume;
+    /// Gives `commit` the data, with what has been run and touched since the last time.
+    pub fn commit(
+        &self,
+        store: &Store,
+        commit: &mut dyn FnMut(&Volume, Footprint, Script) -> Result<()>,
+    ) -> Result<()> {
+        let mut state = self.state.lock().unpoisoned();
+        let volume = state.volume.as_ref().ok_or_else(closed)?.refreshed()?;
+        let script = Script::of(state.log.clone().take(store));
+        let mut footprint = state.footprints.take();
+        script.footprints().for_each(|it| footprint.add(it));
+        commit(&volume, footprint, script)?;
+        state.end_log();
+        Ok(())
+    }
+
+    /// Goes on from other data, and drops what has not been committed.
+    pub fn move_to(&self, volume: Volume) -> Result<()> {
+        let mut state = self.state.lock().unpoisoned();
+        *state.volume.as_mut().ok_or_else(closed)? = volume;
+        state.end_log();
+        Ok(())
+    }
+
+    pub fn mark(&self) -> LogMark {
+        let state = self.state.lock().unpoisoned();
+        LogMark(state.log.mark(), state.ended_log.clone())
+    }
+
+    /// Goes back to `volume`, which it had at the mark. What was read since stays watched.
+    pub fn roll_back(&self, volume: Volume, LogMark(mark, log): &LogMark) -> Result<()> {
+        let mut state = self.state.lock().unpoisoned();
+        *state.volume.as_mut().ok_or_else(closed)? = volume;
+        if let Some(ended) = log.get() {
+            state.end_log();
+            state.log = ended.clone();
+        }
+        state.log.undo_since(*mark);
         Ok(())
     }
 
     /// Commits a transaction that began on `from`.
-    pub fn advance(&self, from: &Volume, to: Volume) -> Result<()> {
+    pub(super) fn advance(&self, from: &Volume, to: Volume, block: Option<Block>) -> Result<()> {
         let mut state = self.state.lock().unpoisoned();
         let volume = state.volume.as_mut().ok_or_else(closed)?;
         if volume.id() != from.id() {
@@ -70,7 +131,21 @@ impl PrivateVolume {
             ));
         }
         *volume = to;
+        block.into_iter().for_each(|block| state.log.add(block));
         Ok(())
+    }
+
+    /// Each of these statements will get the ids, time and random numbers that it had.
+    pub fn expect_again(&self, writes: Vec<Run>) {
+        self.state.lock().unpoisoned().earlier_writes = writes;
+    }
+
+    pub(super) fn take_earlier_inputs(&self, sql: &str) -> Option<Inputs> {
+        let writes = &mut self.state.lock().unpoisoned().earlier_writes;
+        let first = writes.iter().position(|run| run.statement.sql == sql)?;
+        let mut inputs = *writes.remove(first).inputs?;
+        inputs.is_repeated = true;
+        Some(inputs)
     }
 
     pub fn close(&self) {

@@ -1,19 +1,17 @@
 //! The rights of a session's caller, and what the audit trail notes of its statements.
 
-use std::sync::atomic::Ordering;
-
 use anabranch_store::Result;
 
 use super::{Mode, Session, Target};
 use crate::rights::{Object, Privilege, Rights};
 use crate::sql::compiler::Plan;
-use crate::sql::permissions::{PermissionCheck, require_writable};
+use crate::sql::permissions::{is_permitted, permit, require_writable};
 use crate::sql::syntax::StatementKind;
 
 impl Session {
     /// On what the open transaction reads.
     pub(super) fn rights(&self) -> Result<Rights> {
-        let Target { branch, past, private_fork, rights_source } = &self.target;
+        let Target { branch, past, private_fork, rights_source, .. } = &self.target;
         match self.open.as_ref().and_then(|open| open.view.as_ref()) {
             Some(view) => self.caller.on(view),
             None if private_fork.is_some() => {
@@ -62,22 +60,11 @@ impl Session {
         {
             require_writable(plan, &self.target.branch, rights)?;
         }
-        if rights.is_full() || plan.permitted_to.load(Ordering::Relaxed) == rights.fingerprint() {
+        if is_permitted(plan, rights) {
             return Ok(());
         }
         let (connection, open) =
             self.connection.as_mut().zip(self.open.as_ref()).expect("it is compiled");
-        let definitions = connection.definitions()?;
-        let rebuilder = self.extension.filter(|_| connection.is_rebuilding());
-        let check = PermissionCheck {
-            db: connection,
-            definitions: &definitions,
-            catalog: self.metadata.catalog(&open.volume)?,
-            rights,
-            exempt_prefix: rebuilder.map(|dialect| dialect.set_aside_prefix),
-        };
-        check.permit(plan).map_err(|error| connection.explain(error))?;
-        plan.permitted_to.store(rights.fingerprint(), Ordering::Relaxed);
-        Ok(())
+        permit(connection, plan, self.metadata.catalog(&open.volume)?, rights, self.extension)
     }
 }

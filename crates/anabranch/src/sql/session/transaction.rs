@@ -171,29 +171,21 @@ impl Session {
         if !committed {
             metadata.roll_back(&self.engine.id_allocator);
         }
-        let Some(OpenTransaction { view, volume, lock: Some(lock) }) = open else { return Ok(()) };
-        let footprint = self.footprints.take();
-        if let Some(draft) = draft.as_mut().filter(|_| schema_changed) {
-            draft.set_schema_notes(metadata.catalog(&volume)?.to_notes());
+        let Some(mut open) = open else { return Ok(()) };
+        let block = self.take_block(&open.volume, committed);
+        if let Some(draft) = draft.as_mut().filter(|_| schema_changed && open.lock.is_some()) {
+            draft.set_schema_notes(metadata.catalog(&open.volume)?.to_notes());
         }
-        match lock {
-            WriteLock::PrivateVolume(_held) => {
-                let fork = self.target.private_fork.as_ref().zip(draft);
-                fork.map_or(Ok(()), |(fork, draft)| fork.advance(&volume, draft.save()?))
+        match (open.lock.take(), self.target.private_fork.as_ref(), draft) {
+            (Some(WriteLock::Branch(turn)), _, draft) => {
+                self.commit_to_branch(&open, turn, draft, block, publish)
             }
-            WriteLock::Branch(turn) => {
-                let mut update = Update::new(&view.expect("a branch is read through a view"));
-                let (info, head) = (footprint.added_to(&self.info), update.head());
-                let event = self.caller.event("write").about(info.writes.join(", "));
-                draft.map(|draft| update.commit(draft, info)).transpose()?;
-                if update.head() != head {
-                    update.record(event.in_thread(self.info.origin.thread.as_deref()));
-                }
-                // The next writer wants the pages that this connection has cached.
-                if self.extension.is_some() || matches!(self.mode, Mode::Single | Mode::Managed) {
-                    self.rest();
-                }
-                publish(turn, update)
+            (Some(WriteLock::PrivateVolume(_held)), Some(fork), Some(draft)) => {
+                fork.advance(&open.volume, draft.save()?, block)
+            }
+            _ => {
+                block.into_iter().for_each(|block| self.keep_for_later(&open, block));
+                Ok(())
             }
         }
     }

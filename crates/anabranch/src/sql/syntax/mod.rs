@@ -8,6 +8,7 @@ mod administration;
 #[cfg(test)]
 mod against_sqlite;
 mod cursor;
+mod insert;
 mod kind;
 mod parser;
 mod pragma;
@@ -21,6 +22,7 @@ mod virtual_table;
 mod walk;
 
 pub(crate) use administration::policy_changes;
+pub(crate) use insert::{Insert, rewrite_inserts};
 pub use kind::is_administration;
 pub(crate) use kind::{StatementKind, is_pragma};
 pub(crate) use pragma::Pragma;
@@ -33,6 +35,6 @@ pub use table_definition::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
 };
 pub use tokens::quote_identifier;
-pub(crate) use tokens::{is_same_sql, mentions, tokens};
+pub(crate) use tokens::{is_ordered, is_same_sql, mentions, tokens};
 pub(crate) use trigger::{TriggerEvent, temporary_trigger, trigger_event, trigger_steps};
 pub(crate) use virtual_table::VirtualTableDefinition;

@@ -30,10 +30,14 @@ impl Pragma {
         names.contains(&self.name.as_str())
     }
 
+    /// Its value, as a switch.
+    pub fn turns_on(&self) -> Option<bool> {
+        Some(["1", "on", "true", "yes"].contains(&self.value.as_deref()?))
+    }
+
     /// Whether it turns foreign keys on or off, if it does either.
     pub fn sets_foreign_keys(&self) -> Option<bool> {
-        let value = self.value.as_deref().filter(|_| self.name == "foreign_keys")?;
-        Some(["1", "on", "true", "yes"].contains(&value))
+        self.turns_on().filter(|_| self.name == "foreign_keys")
     }
 
     /// Whether the connection may differ from a new one afterwards.

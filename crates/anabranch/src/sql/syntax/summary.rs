@@ -7,15 +7,15 @@ use std::sync::OnceLock;
 use sqlite3_parser::ast::{
     AlterTableBody, Cmd, ColumnConstraint, ColumnDefinition, CreateTableBody, Expr, FromClause,
     InsertBody, JoinConstraint, JoinOperator, JoinType, Literal, OneSelect, PragmaBody,
-    QualifiedName, ResolveType, Select, SelectBody, SelectTable, Stmt, TableConstraint, TriggerCmd,
-    UnaryOperator,
+    QualifiedName, ResolveType, Select, SelectBody, SelectTable, Set, Stmt, TableConstraint,
+    TriggerCmd, UnaryOperator, UpsertDo,
 };
 
 use super::kind::StatementKind;
 use super::parser::{ParseError, parse};
 use super::pragma::Pragma;
 use super::tokens::unquote;
-use super::walk::{Node, tables_of, walk};
+use super::walk::{Node, tables_of, walk, walk_expr};
 
 /// The text of one statement. It is parsed at most once, and only if something asks.
 pub(crate) struct StatementText {
@@ -50,6 +50,8 @@ pub(crate) struct Summary {
     pub writes: Vec<Write>,
     /// The tables that the foreign keys that it declares refer to.
     pub parent_tables: Vec<String>,
+    /// The columns that it sets to an expression of their own values, as in `n = n - 1`.
+    pub self_computed: BTreeSet<String>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -152,7 +154,33 @@ impl Summary {
         if let Command::Pragma(pragma) = &self.command { Some(pragma) } else { None }
     }
 
+    fn add_assignments(&mut self, sets: &[Set<'_>]) {
+        for set in sets {
+            let named = walk_expr(&set.expr).filter_map(|node| match node {
+                Node::Expr(Expr::Id(name)) => Some(lower(name.0)),
+                Node::Expr(Expr::Qualified(table, _)) if lower(table.0) == "excluded" => None,
+                Node::Expr(
+                    Expr::Name(name) | Expr::Qualified(_, name) | Expr::DoublyQualified(_, _, name),
+                ) => Some(lower(name.0)),
+                _ => None,
+            });
+            let is_set = |name: &String| set.col_names.iter().any(|it| lower(it.0) == *name);
+            self.self_computed.extend(named.filter(is_set));
+        }
+    }
+
     fn add_statement(&mut self, statement: &Stmt<'_>) {
+        match statement {
+            Stmt::Update { sets, .. } => self.add_assignments(sets),
+            Stmt::Insert { body: InsertBody::Select(_, first), .. } => {
+                for upsert in std::iter::successors(*first, |it| it.next) {
+                    if let UpsertDo::Set { sets, .. } = &upsert.do_clause {
+                        self.add_assignments(sets);
+                    }
+                }
+            }
+            _ => {}
+        }
         match statement {
             Stmt::Insert { tbl_name, or_conflict, .. }
             | Stmt::Update { tbl_name, or_conflict, .. } => self.add_write(tbl_name, *or_conflict),

@@ -82,6 +82,22 @@ pub(crate) fn tokens(sql: &str) -> impl Iterator<Item = Token<'_>> + Clone {
     })
 }
 
+/// Leaves out what is between parentheses too.
+pub(super) fn outermost_tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
+    let mut depth = 0isize;
+    tokens(sql).filter(move |token| {
+        depth -= isize::from(token.kind == TK_RP);
+        let is_outermost = depth == 0;
+        depth += isize::from(token.kind == TK_LP);
+        is_outermost
+    })
+}
+
+/// Whether a query says in which order its rows come.
+pub(crate) fn is_ordered(sql: &str) -> bool {
+    mentions(sql, &["order"]) && outermost_tokens(sql).any(|token| token.kind == TK_ORDER)
+}
+
 /// Whether one of `words` is a keyword or a name in `sql`. It spares a parse that would find nothing.
 pub(crate) fn mentions(sql: &str, words: &[&str]) -> bool {
     let is_in_text = |word: &&str| {

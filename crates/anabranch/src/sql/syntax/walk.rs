@@ -23,6 +23,14 @@ pub(crate) enum Node<'a> {
 pub(crate) fn walk<'a>(statement: &'a Stmt<'a>) -> impl Iterator<Item = Node<'a>> {
     let mut pending = Pending(Vec::new());
     pending.statement(statement);
+    visit(pending)
+}
+
+pub(super) fn walk_expr<'a>(expr: &'a Expr<'a>) -> impl Iterator<Item = Node<'a>> {
+    visit(Pending(vec![Node::Expr(expr)]))
+}
+
+fn visit(mut pending: Pending<'_>) -> impl Iterator<Item = Node<'_>> {
     std::iter::from_fn(move || {
         let node = pending.0.pop()?;
         match node {

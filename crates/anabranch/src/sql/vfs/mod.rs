@@ -16,6 +16,8 @@ use journal::{Journal, OpenJournal};
 pub(super) use pager::Pager;
 use rusqlite::{Connection, OpenFlags, ffi};
 
+use crate::sql::inputs;
+
 const NAME: &CStr = c"anabranch";
 
 pub(super) type SharedPager = Arc<Mutex<Pager>>;
@@ -66,6 +68,7 @@ fn default_vfs() -> *mut ffi::sqlite3_vfs {
             xDelete: Some(delete),
             xAccess: Some(access),
             xFullPathname: Some(full_pathname),
+            xCurrentTimeInt64: Some(current_time),
             ..*default
         };
         ffi::sqlite3_vfs_register(Box::leak(Box::new(ours)), 0);
@@ -157,6 +160,17 @@ unsafe extern "C" fn full_pathname(
     // SAFETY: `out` holds `mxPathname` bytes, which is hundreds.
     unsafe { NAME.as_ptr().copy_to_nonoverlapping(out, NAME.count_bytes() + 1) };
     ffi::SQLITE_OK
+}
+
+/// A statement that is replayed keeps the time at which it first ran.
+unsafe extern "C" fn current_time(_: *mut ffi::sqlite3_vfs, out: *mut i64) -> c_int {
+    let default = default_vfs();
+    // SAFETY: the default VFS is static, and SQLite passes a valid place for the answer.
+    unsafe {
+        let code = (*default).xCurrentTimeInt64.map_or(ffi::SQLITE_ERROR, |now| now(default, out));
+        *out = inputs::time(*out);
+        code
+    }
 }
 
 /// Runs `work` on a file's contents. SQLite only takes a code, so the error waits in the pager.

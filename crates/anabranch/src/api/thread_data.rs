@@ -1,6 +1,6 @@
-//! Data as a value in a graph's state, as the adapter of an agent framework needs it.
+//! The work behind the operations on a thread's own data.
 
-use anabranch_store::{CommitInfo, Origin, Result};
+use anabranch_store::{CommitId, CommitInfo, Origin, Result};
 use serde::{Deserialize, Serialize};
 
 use super::branch::Branch;
@@ -9,10 +9,14 @@ use super::operations::BranchPermit;
 use super::snapshot::Snapshot;
 use crate::agent::PublishCall;
 use crate::context::Context;
-use crate::merge::{MergeOptions, MergeResult, PublishRequest, join};
+use crate::merge::{
+    Conflict, Join, Joining, MergeOptions, MergeResult, PublishRequest, renew_reads,
+};
 use crate::points::{Points, SnapshotWithRights};
-use crate::publishing::Publisher;
+use crate::publishing::{Publisher, without_reads};
 use crate::rights::{Object, Privilege};
+use crate::sql::Footprint;
+use crate::sql::script::{ParentOrder, Script};
 
 #[derive(Serialize, Deserialize)]
 pub struct Publication<Data = Snapshot> {
@@ -67,13 +71,71 @@ impl Branch {
         heads: &[Snapshot],
         options: &MergeOptions,
         origin: Origin,
+        (joining, accepts): (Joining, bool),
     ) -> Result<Snapshot> {
         let admitted = heads.iter().map(|head| self.admit(head, &origin, Privilege::Read));
         let (heads, mut rights_sources): (Vec<_>, Vec<_>) = admitted.collect::<Result<_>>()?;
         let (context, info) = (&permit.context, self.step_info(origin, options.message.as_deref()));
-        let past = join(context, &heads, &options.on_conflict, info, &permit.rights)?;
+        let join = Join {
+            context,
+            branch: &permit.view()?,
+            viewer: &permit.rights,
+            options,
+            joining,
+            accepts,
+        };
+        let past = join.run(&heads, info)?;
         context.caller.note_work_on(past.commit.id);
         Ok(self.snapshot_of((past, rights_sources.swap_remove(0))))
+    }
+
+    pub(super) fn strip_reads(
+        &self,
+        permit: &BranchPermit,
+        head: &Snapshot,
+        origin: &Origin,
+    ) -> Result<Snapshot> {
+        let (context, (head, rights_source)) =
+            (&permit.context, self.admit(head, origin, Privilege::Read)?);
+        let past = context.store.snapshot(without_reads(&context.store, &head)?)?;
+        context.caller.note_work_on(past.commit.id);
+        Ok(self.snapshot_of((past, rights_source)))
+    }
+
+    /// Gives what the reads say on `data`, and with `is_kept` a commit that watches them there.
+    pub(super) fn take_reads_anew(
+        &self,
+        permit: &BranchPermit,
+        [reader, data]: [&Snapshot; 2],
+        publication: Option<CommitId>,
+        origin: Origin,
+        is_kept: bool,
+    ) -> Result<(Snapshot, Vec<Conflict>)> {
+        let (context, store) = (&permit.context, &permit.context.store);
+        let (reader, _) = self.admit(reader, &origin, Privilege::Read)?;
+        let (mut data, rights_source) = self.admit(data, &origin, Privilege::Read)?;
+        let before = publication.map(|id| store.find_commit(id)).transpose()?.flatten();
+        let since = before.and_then(|it| it.parents.first().copied()).unwrap_or(data.commit.id);
+        let (blocks, stale) =
+            renew_reads(context, &permit.view()?, (&reader, since), &data.volume, &permit.rights)?;
+        // Parallel tasks may join it with `reader`, whose old reads must not come back then.
+        let mut parents = vec![data.commit.id];
+        let is_clean = store.holds_all(parents[0], &store.newest_writes(&[reader.commit.id])?)?;
+        parents.extend(
+            (is_clean && !store.holds_all(parents[0], &[reader.commit.id])?)
+                .then_some(reader.commit.id),
+        );
+        if is_kept && (!blocks.is_empty() || parents.len() > 1) {
+            let (script, mut read) = (
+                Script { order: ParentOrder::FirstOnly, ..Script::of(blocks) },
+                Footprint::default(),
+            );
+            script.footprints().for_each(|it| read.add(it));
+            let info = read.added_to(&self.step_info(origin, None));
+            data = store.commit_unnamed(parents, &data.volume, info, Some(&script.encode()))?;
+            context.caller.note_work_on(data.commit.id);
+        }
+        Ok((self.snapshot_of((data, rights_source)), stale))
     }
 
     pub(super) fn publish_threads(

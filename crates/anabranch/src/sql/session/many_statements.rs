@@ -108,7 +108,7 @@ impl Session {
         result
     }
 
-    /// Runs a script, handing each statement's result to `report`.
+    /// Runs a script, handing each statement's result to `report`, if there is one.
     ///
     /// Inside a transaction it simply joins in. Otherwise it is one transaction of its own, which
     /// ends early only where the script says so: at its own `BEGIN` or `COMMIT`, or to change
@@ -116,9 +116,10 @@ impl Session {
     pub fn execute_script(
         &mut self,
         script: &str,
-        mut report: impl FnMut(Rows) -> Result<()>,
+        mut report: Option<&mut dyn FnMut(Rows) -> Result<()>>,
     ) -> Result<()> {
         let mode = self.mode;
+        self.hides_results = report.is_none();
         let joins = self.in_transaction() || mode == Mode::Managed;
         let mut ours = !joins;
         if !joins {
@@ -131,7 +132,8 @@ impl Session {
                 if ours && must_run_alone(sql, kind) {
                     self.commit()?;
                 }
-                report(self.execute(sql, &().into())?)
+                let rows = self.execute(sql, &().into())?;
+                report.as_mut().map_or(Ok(()), |report| report(rows))
             };
             run().map_err(|error| {
                 let line = 1 + script[..statement.start].matches('\n').count();
@@ -151,7 +153,7 @@ impl Session {
         if result.is_err() && !joins {
             self.rollback();
         }
-        self.mode = mode;
+        (self.mode, self.hides_results) = (mode, false);
         result
     }
 }

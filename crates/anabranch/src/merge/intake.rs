@@ -1,0 +1,280 @@
+//! What one source adds to a merge: a branch, a parent's news, a thread's publication or a revert.
+
+use anabranch_store::{BranchView, CommitId, MergeBase, PartialMerge, Result, Snapshot, Volume};
+
+use super::bases::MergeBases;
+use super::check::{Checked, ReadCheck};
+use super::conflict::{ConflictHandler, ConflictPolicy};
+use super::job::MergeJob;
+use super::merged::Merged;
+use super::options::OnConflict;
+use super::permission::Transfer;
+use super::reverting::reverts_in_force;
+use super::revision::{has_same_data, moved, revision};
+use super::source::{Publishing, Source};
+use super::threads::merge_threads;
+use super::three_way::three_way;
+use crate::points::Points;
+use crate::rights::Rights;
+use crate::sql::script::{ParentOrder, Unstored};
+
+pub(super) struct Intake {
+    pub main: Volume,
+    pub agent: Volume,
+    pub threads: u64,
+    /// The source's commit with its base in the target, unless it adds nothing.
+    pub head: Option<(CommitId, MergeBase)>,
+    pub published: Option<(String, Option<CommitId>)>,
+    pub checked: Option<Checked>,
+    pub unstored: Unstored,
+    pub order: ParentOrder,
+    /// Whether it has reverted rival publications.
+    pub has_undone: bool,
+    pub reverted: Option<PartialMerge>,
+    pub note: Option<String>,
+}
+
+/// When a source's reads are checked.
+#[derive(Clone, Copy, PartialEq)]
+enum Reads {
+    /// A branch without a parent keeps no scripts.
+    Never,
+    WithRows,
+    /// They may have led to its threads and items.
+    Always,
+}
+
+struct Taking<'a, 'h> {
+    job: &'a MergeJob<'a>,
+    merged: &'a Merged,
+    handler: &'a mut ConflictHandler<'h>,
+    intake: Intake,
+}
+
+impl MergeJob<'_> {
+    pub(super) fn intake(
+        &self,
+        source: &Source,
+        rights: &Rights,
+        merged: &Merged,
+        handler: &mut ConflictHandler<'_>,
+    ) -> Result<Intake> {
+        let caller = &self.context.caller;
+        let (data, on_source) = match source {
+            Source::Branch(view) | Source::Parent(view) => (&view.main()?, caller.on(view)?),
+            Source::Revert(parent, _, rights_source) => {
+                (parent, caller.rights_from(rights_source)?)
+            }
+            Source::Publication(it) => {
+                (&it.request.head, caller.rights_from(&it.request.rights_source)?)
+            }
+        };
+        Points(self.context)
+            .require_nothing_revealed((&on_source, &data.volume), (rights, &merged.main))?;
+        let intake = Intake {
+            main: merged.main.clone(),
+            agent: merged.agent.clone(),
+            threads: 0,
+            head: None,
+            published: None,
+            checked: None,
+            unstored: Unstored::default(),
+            order: ParentOrder::InTurn,
+            has_undone: false,
+            reverted: None,
+            note: None,
+        };
+        let mut taking = Taking { job: self, merged, handler, intake };
+        let transfer = Transfer { source: &on_source, target: rights };
+        match source {
+            Source::Branch(view) => taking.branch(view, data, transfer),
+            Source::Parent(view) => taking.parent(view, data, transfer),
+            Source::Revert(parent, commit, _) => taking.revert(parent, commit),
+            Source::Publication(publishing) => taking.publication(publishing),
+        }?;
+        Ok(taking.intake)
+    }
+}
+
+impl Taking<'_, '_> {
+    fn branch(&mut self, view: &BranchView, data: &Snapshot, transfer: Transfer<'_>) -> Result<()> {
+        let MergeJob { context, options, .. } = self.job;
+        let takes_threads = options.agent.unwrap_or(options.tables.is_none());
+        if let Some(reviewed) = &options.revision {
+            let base =
+                context.store.merge_base(&[data.commit.id], &[self.merged.target.record.head])?;
+            let now = revision(view, &base)?;
+            if !has_same_data(reviewed, &now) || (takes_threads && *reviewed != now) {
+                return Err(moved(&view.name).context("nothing was merged"));
+            }
+        }
+        let brings_threads = takes_threads && !view.has_only_the_threads_of(&self.merged.target);
+        let reads = match view.record.fork_commit() {
+            None => Reads::Never,
+            Some(_) if brings_threads => Reads::Always,
+            Some(_) => Reads::WithRows,
+        };
+        self.intake.unstored = context.watches.unstored(view.record.id, &context.store);
+        self.commit(data, None, reads)?;
+        if brings_threads { self.threads(view, transfer) } else { Ok(()) }
+    }
+
+    fn threads(&mut self, view: &BranchView, transfer: Transfer<'_>) -> Result<()> {
+        let Self { job, merged, handler, intake } = self;
+        let head = merged.target.record.head;
+        (intake.agent, intake.threads) = merge_threads(
+            job.context,
+            &view.agent()?,
+            &intake.agent,
+            head,
+            handler,
+            Some(transfer),
+        )?;
+        Ok(())
+    }
+
+    /// The fork's own work is checked against the parent, as a merge into that would check it.
+    fn parent(
+        &mut self,
+        parent: &BranchView,
+        news: &Snapshot,
+        transfer: Transfer<'_>,
+    ) -> Result<()> {
+        let (MergeJob { context, options, .. }, fork) = (self.job, &self.merged.target);
+        let (source, heads) = (&fork.main()?, &[news.commit.id]);
+        let base = context.store.merge_base(heads, &[source.commit.id])?;
+        let volumes = [&MergeBases(context).volume(&base)?, &source.volume, &news.volume];
+        let intake = &mut self.intake;
+        intake.unstored = context.watches.unstored(fork.record.id, &context.store);
+        (intake.main, intake.order) = (news.volume.clone(), ParentOrder::LastOnly);
+        if source.volume.id() != volumes[0].id() {
+            let (unstored, accepts) = (&intake.unstored.blocks[..], options.ignores_stale());
+            let check = ReadCheck {
+                context,
+                source,
+                unstored,
+                heads,
+                base: &base,
+                branch: parent,
+                only_writes: false,
+                accepts,
+            };
+            let (main, checked) = check.merge(volumes, None, true, self.handler)?;
+            (intake.main, intake.checked, intake.order) =
+                (main, Some(checked), ParentOrder::Reversed);
+        }
+        // The sides have changed places, so catching up with the fork's writers would not do.
+        self.handler.hides_changes = true;
+        let has_accepted = intake.checked.as_ref().is_some_and(Checked::has_accepted);
+        if base.commits != heads || has_accepted {
+            intake.head = Some((news.commit.id, base));
+        } else if intake.checked.is_some() {
+            // No commit will store them.
+            intake.unstored = Unstored::default();
+        }
+        if !options.agent.unwrap_or(true) || parent.has_only_the_threads_of(fork) {
+            return Ok(());
+        }
+        self.handler.policy = match &options.on_conflict {
+            OnConflict::Source => ConflictPolicy::User(&OnConflict::Target),
+            OnConflict::Target => ConflictPolicy::User(&OnConflict::Source),
+            _ => self.handler.policy,
+        };
+        self.threads(parent, transfer)
+    }
+
+    fn revert(&mut self, parent: &Snapshot, commit: &Snapshot) -> Result<()> {
+        let (MergeJob { context, options, .. }, id) = (self.job, commit.commit.id);
+        let earlier =
+            reverts_in_force(&context.store, self.merged.target.record.head, &commit.commit)?;
+        let mut only = options.tables.clone();
+        if let Some((by, _)) = earlier.first() {
+            let is_reverted = |table: &String| {
+                earlier.iter().any(|it| {
+                    it.1.tables.is_empty() || it.1.tables.contains(&table.to_ascii_lowercase())
+                })
+            };
+            let left = only.get_or_insert(context.store.commit(id)?.info.writes.clone());
+            left.retain(|table| !is_reverted(table));
+            if left.is_empty() {
+                self.intake.note =
+                    Some(format!("commit {id} has been reverted already, by commit {by}"));
+                return Ok(());
+            }
+        }
+        let volumes = [&commit.volume, &parent.volume, &self.intake.main];
+        self.intake.main = three_way(&context.readers, volumes, only.as_deref(), self.handler)?;
+        let tables = options.tables.iter().flatten().map(|it| it.to_ascii_lowercase()).collect();
+        self.intake.reverted = Some(PartialMerge { commit: id, tables });
+        // The commit that gets in first may be a revert of the same.
+        self.handler.hides_changes = true;
+        Ok(())
+    }
+
+    fn publication(
+        &mut self,
+        Publishing { request, undo, before_rivals, .. }: &Publishing,
+    ) -> Result<()> {
+        let (context, only) = (self.job.context, self.job.options.tables.as_deref());
+        let writes = context.store.newest_writes(&[request.head.commit.id])?;
+        if undo.is_empty() && context.store.holds_all(self.merged.target.record.head, &writes)? {
+            return Ok(());
+        }
+        for [from, to] in undo {
+            self.intake.main =
+                three_way(&context.readers, [from, to, &self.intake.main], only, self.handler)?;
+        }
+        self.intake.has_undone = !undo.is_empty();
+        self.commit(&request.head, *before_rivals, Reads::WithRows)?;
+        let head = &self.intake.head;
+        let base = head.as_ref().and_then(|(_, base)| base.commits.first().copied());
+        self.intake.published =
+            (head.is_some() || !undo.is_empty()).then(|| (request.thread.clone(), base));
+        Ok(())
+    }
+
+    /// Merges what `source` adds to the target, or to its earlier head `since`.
+    fn commit(&mut self, source: &Snapshot, since: Option<CommitId>, reads: Reads) -> Result<()> {
+        let (MergeJob { context, options, .. }, merged) = (self.job, self.merged);
+        let (own, target_head) = (source.commit.id, merged.target.record.head);
+        let earlier = merged.heads.iter().map(|(head, _)| *head);
+        let heads: &[_] = &earlier.chain([since.unwrap_or(target_head)]).collect::<Vec<_>>();
+        let base = context.store.merge_base(&[own], heads)?;
+        let adds_nothing = base.commits == [own];
+        if adds_nothing && reads != Reads::Always {
+            return Ok(());
+        }
+        let (intake, only) = (&mut self.intake, options.tables.as_deref());
+        let volumes = [&MergeBases(context).volume(&base)?, &source.volume, &intake.main];
+        let (accepts, keeps_script) = (options.ignores_stale(), merged.is_into_a_fork());
+        let is_checked = (keeps_script || !accepts)
+            && (reads == Reads::Always
+                || (reads == Reads::WithRows && volumes[0].id() != volumes[1].id()));
+        if is_checked {
+            let (unstored, branch) = (&intake.unstored.blocks[..], &merged.target);
+            let check = ReadCheck {
+                context,
+                source,
+                unstored,
+                heads,
+                base: &base,
+                branch,
+                only_writes: false,
+                accepts,
+            };
+            let (main, checked) = check.merge(volumes, only, keeps_script, self.handler)?;
+            (intake.main, intake.checked) = (main, Some(checked));
+        } else {
+            intake.main = three_way(&context.readers, volumes, only, self.handler)?;
+        }
+        if !adds_nothing {
+            let base = if heads == [target_head] {
+                base
+            } else {
+                context.store.merge_base(&[own], &[target_head])?
+            };
+            intake.head = Some((own, base));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! What a statement takes from outside the database: the time, chance, and the ids that it generates.
+//!
+//! While a statement runs under [`with`], it is given the inputs that are known already, and any
+//! others that it asks for are added. So recording a statement and replaying it are the same call.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_int};
+
+use anabranch_store::{Result, random_u64};
+use rusqlite::{Connection, ffi};
+use serde::{Deserialize, Serialize};
+
+use super::value::Value;
+use crate::limits::MAX_VALUE_BYTES;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Inputs {
+    pub ids: Vec<GeneratedIds>,
+    /// As SQLite counts it.
+    time: Option<i64>,
+    /// Of a secure generator, since users make tokens with `randomblob`.
+    seed: Option<[u64; 4]>,
+    /// What a dialect's volatile functions gave, in order.
+    results: Vec<Value>,
+    /// Whether they were taken over from an earlier attempt of the same task.
+    pub is_repeated: bool,
+}
+
+/// The ids above `floor`, up to and including `top`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GeneratedIds {
+    pub table: String,
+    pub floor: i64,
+    pub top: i64,
+}
+
+#[derive(Default)]
+struct InUse {
+    inputs: Inputs,
+    random: Option<Box<blake3::OutputReader>>,
+    results_taken: usize,
+    /// For each of the `ids`, the last that has been given.
+    last_ids: Vec<i64>,
+}
+
+thread_local! {
+    static IN_USE: RefCell<Option<InUse>> = const { RefCell::new(None) };
+}
+
+impl Inputs {
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty() && self.time.is_none() && self.seed.is_none() && self.results.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.results.iter().map(Value::bytes).sum::<usize>()
+    }
+}
+
+pub(super) fn with<T>(inputs: &mut Inputs, work: impl FnOnce() -> T) -> T {
+    /// A function of the user's can run a statement inside another, or panic.
+    struct Scope<'a>(&'a mut Inputs, Option<InUse>);
+
+    impl Drop for Scope<'_> {
+        fn drop(&mut self) {
+            *self.0 = IN_USE.replace(self.1.take()).map(|it| it.inputs).unwrap_or_default();
+        }
+    }
+
+    let outer = IN_USE.replace(Some(InUse { inputs: std::mem::take(inputs), ..InUse::default() }));
+    let _scope = Scope(inputs, outer);
+    work()
+}
+
+fn in_use<T>(work: impl FnOnce(&mut InUse) -> T) -> Option<T> {
+    IN_USE.with_borrow_mut(|it| it.as_mut().map(work))
+}
+
+/// For a statement that starts again.
+pub(super) fn rewind() {
+    in_use(|it| (it.random, it.results_taken, it.last_ids) = Default::default());
+}
+
+pub(super) fn time(now: i64) -> i64 {
+    in_use(|it| *it.inputs.time.get_or_insert(now)).unwrap_or(now)
+}
+
+pub(super) fn volatile(call: impl FnOnce() -> Result<Value>) -> Result<Value> {
+    let known = in_use(|it| it.inputs.results.get(it.results_taken).cloned()).flatten();
+    let value = known.map_or_else(call, Ok)?;
+    in_use(|it| {
+        it.inputs
+            .results
+            .extend((it.results_taken == it.inputs.results.len()).then(|| value.clone()));
+        it.results_taken += 1;
+    });
+    Ok(value)
+}
+
+/// The id that SQLite gave the table's next row. `None` once those are used up.
+pub(super) fn next_id(table: &str, given: Option<i64>) -> Option<i64> {
+    let next = |it: &mut InUse| {
+        if it.last_ids.is_empty() {
+            it.last_ids.extend(it.inputs.ids.iter().map(|ids| ids.floor));
+        }
+        let index = it.inputs.ids.iter().position(|ids| ids.table == table)?;
+        let last = &mut it.last_ids[index];
+        *last = given.map_or(last.saturating_add(1), |given| given.max(*last));
+        Some(*last).filter(|last| *last <= it.inputs.ids[index].top)
+    };
+    in_use(next).flatten()
+}
+
+fn fill_randomly(bytes: &mut [u8]) {
+    let seeded = |it: &mut InUse| {
+        let seed = *it.inputs.seed.get_or_insert_with(|| [(); 4].map(|()| random_u64()));
+        let start = || {
+            blake3::Hasher::new().update(seed.map(u64::to_le_bytes).as_flattened()).finalize_xof()
+        };
+        it.random.get_or_insert_with(|| Box::new(start())).fill(bytes);
+    };
+    if in_use(seeded).is_none() {
+        // SAFETY: it writes that many bytes, which are no more than a value can hold.
+        unsafe { ffi::sqlite3_randomness(bytes.len() as c_int, bytes.as_mut_ptr().cast()) }
+    }
+}
+
+unsafe extern "C" fn random(
+    call: *mut ffi::sqlite3_context,
+    _: c_int,
+    _: *mut *mut ffi::sqlite3_value,
+) {
+    let mut bytes = [0; 8];
+    fill_randomly(&mut bytes);
+    // SAFETY: SQLite passes the running call. The smallest integer would overflow `abs`.
+    unsafe { ffi::sqlite3_result_int64(call, i64::from_le_bytes(bytes).max(-i64::MAX)) }
+}
+
+unsafe extern "C" fn random_blob(
+    call: *mut ffi::sqlite3_context,
+    _: c_int,
+    arguments: *mut *mut ffi::sqlite3_value,
+) {
+    // SAFETY: SQLite passes the running call with its one argument, and copies the result.
+    unsafe {
+        let length = ffi::sqlite3_value_int64(*arguments).max(1);
+        if length > MAX_VALUE_BYTES as i64 {
+            return ffi::sqlite3_result_error_toobig(call);
+        }
+        let mut bytes = vec![0; length as usize];
+        fill_randomly(&mut bytes);
+        ffi::sqlite3_result_blob(
+            call,
+            bytes.as_ptr().cast(),
+            length as c_int,
+            ffi::SQLITE_TRANSIENT(),
+        );
+    }
+}
+
+/// Puts ours in the place of SQLite's `random` and `randomblob`.
+pub(super) fn register(db: &Connection) -> Result<()> {
+    type Function =
+        unsafe extern "C" fn(*mut ffi::sqlite3_context, c_int, *mut *mut ffi::sqlite3_value);
+    let functions: [(&CStr, c_int, Function); 2] =
+        [(c"random", 0, random), (c"randomblob", 1, random_blob)];
+    for (name, count, function) in functions {
+        let (flags, data) = (ffi::SQLITE_UTF8 | ffi::SQLITE_INNOCUOUS, std::ptr::null_mut());
+        // SAFETY: the handle is open, and the function keeps no data.
+        let code = unsafe {
+            ffi::sqlite3_create_function_v2(
+                db.handle(),
+                name.as_ptr(),
+                count,
+                flags,
+                data,
+                Some(function),
+                None,
+                None,
+                None,
+            )
+        };
+        if code != ffi::SQLITE_OK {
+            return Err(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None).into());
+        }
+    }
+    Ok(())
+}

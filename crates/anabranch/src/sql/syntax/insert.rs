@@ -1,0 +1,115 @@
+//! Rewriting the inserts of a statement or a trigger, for a replay.
+
+use std::fmt::Write as _;
+
+use sqlite3_parser::dialect::TokenType::*;
+
+use super::tokens::{Token, outermost_tokens, quote_identifier, tokens};
+
+/// The part of an `INSERT` between its table and its conflict clauses.
+pub(crate) struct Insert<'a> {
+    /// In lower case, as the columns are.
+    pub table: String,
+    /// `None` if it names none.
+    pub columns: Option<Vec<String>>,
+    /// The `VALUES` or the query. `None` for `DEFAULT VALUES`.
+    pub source: Option<&'a str>,
+}
+
+impl Insert<'_> {
+    pub fn with_columns(&self, columns: &[String]) -> String {
+        format!("({}) {}", quoted(columns), self.source.unwrap_or_default())
+    }
+
+    /// With each row's value for `key`, or NULL, passed through `wrap`.
+    pub fn with_key(&self, columns: &[String], key: &str, wrap: impl Fn(&str) -> String) -> String {
+        let Some(source) = self.source else {
+            return format!("({}) VALUES ({})", quote_identifier(key), wrap("NULL"));
+        };
+        let names: Vec<_> = (0..columns.len()).map(|index| format!("c{index}")).collect();
+        let (mut columns, mut values) = (columns.to_vec(), names.clone());
+        let is_key = |name: &String| [key, "rowid", "oid", "_rowid_"].contains(&name.as_str());
+        match columns.iter().position(|name| name == key).or(columns.iter().position(is_key)) {
+            Some(index) => values[index] = wrap(&values[index]),
+            None => {
+                columns.push(key.to_owned());
+                values.push(wrap("NULL"));
+            }
+        }
+        // Without a `WHERE`, the `ON` of a conflict clause would be read as a join's.
+        format!(
+            "({}) SELECT {} FROM (WITH anabranch_rows({}) AS ({source}\n) SELECT * FROM anabranch_rows) WHERE true",
+            quoted(&columns),
+            values.join(", "),
+            names.join(", "),
+        )
+    }
+}
+
+fn quoted(columns: &[String]) -> String {
+    columns.iter().map(|name| quote_identifier(name)).collect::<Vec<_>>().join(", ")
+}
+
+fn lower(token: &Token<'_>) -> String {
+    token.name().to_ascii_lowercase()
+}
+
+/// `sql`, which SQLite has accepted, with that part of each insert replaced as `rewrite` says.
+pub(crate) fn rewrite_inserts(
+    sql: &str,
+    rewrite: &mut dyn FnMut(&Insert<'_>) -> Option<String>,
+) -> String {
+    let outer: Vec<_> = outermost_tokens(sql).collect();
+    let kind = |index: usize| outer.get(index).map(|token| token.kind);
+    let start = |index: usize| outer.get(index).map_or(sql.len(), |token| token.start);
+    let (mut result, mut copied) = (String::new(), 0);
+    for into in (0..outer.len()).filter(|index| kind(*index) == Some(TK_INTO)) {
+        let name = into + if kind(into + 2) == Some(TK_DOT) { 3 } else { 1 };
+        let list = name + if kind(name + 1) == Some(TK_AS) { 3 } else { 1 };
+        let has_list = kind(list) == Some(TK_LP);
+        let source = list + if has_list { 2 } else { 0 };
+        let is_end = |index: &usize| match kind(*index) {
+            Some(TK_ON) => kind(index + 1) == Some(TK_CONFLICT),
+            other => matches!(other, None | Some(TK_SEMI | TK_RETURNING)),
+        };
+        let (Some(table), Some(end)) = (outer.get(name), (source..).find(is_end)) else { break };
+        let listed = tokens(&sql[start(list)..start(source)]);
+        let names = listed.filter(|token| !matches!(token.kind, TK_LP | TK_RP | TK_COMMA));
+        let insert = Insert {
+            table: lower(table),
+            columns: has_list.then(|| names.map(|token| lower(&token)).collect()),
+            source: (kind(source) != Some(TK_DEFAULT)).then(|| &sql[start(source)..start(end)]),
+        };
+        if let Some(new) = rewrite(&insert) {
+            let _ = write!(result, "{} {new} ", &sql[copied..start(list)]);
+            copied = start(end);
+        }
+    }
+    result + &sql[copied..]
+}
+
+#[test]
+fn a_rewritten_insert_adds_the_same_rows_under_the_given_key() {
+    let all = ["id", "a b"].map(str::to_owned);
+    for sql in [
+        "insert into t values (null, 1), (null, 2) -- end",
+        "insert into main.\"T\" as x (\"a b\") values (1), (2) on conflict do nothing returning id",
+        "with w(n) as (values (1), (2)) replace into t ([a b], rowid) select n, null from w;",
+        "create trigger g after insert on u begin select 1; insert into t (`a b`) select new.n; end;
+         insert into u values (1), (2)",
+    ] {
+        let db = rusqlite::Connection::open_in_memory().unwrap();
+        db.execute_batch("create table t (id integer primary key, \"a b\"); create table u (n)").unwrap();
+        let rewritten = rewrite_inserts(sql, &mut |insert| {
+            let columns = insert.columns.as_deref().unwrap_or(&all);
+            let value = columns.iter().position(|name| name == "a b")?;
+            (insert.table == "t").then(|| insert.with_key(columns, "id", |id| format!("ifnull({id}, c{value} * 10)")))
+        });
+        match sql.contains("returning") {
+            true => db.query_row(&rewritten, [], |_| Ok(())).unwrap(),
+            false => db.execute_batch(&rewritten).unwrap(),
+        }
+        let rows = "select group_concat(id || ':' || \"a b\") from t";
+        assert_eq!(db.query_row(rows, [], |row| row.get::<_, String>(0)).unwrap(), "10:1,20:2", "{rewritten}");
+    }
+}
