@@ -49,6 +49,13 @@ def adding(ws, amount):
     return node
 
 
+def setting(ws, amount):
+    def node(state):
+        ws.execute("update accounts set balance = ?", (amount,))
+
+    return node
+
+
 def log(data):
     return sorted(what for (what,) in data.execute("select what from log"))
 
@@ -88,7 +95,7 @@ def calls(*wanted):
 
 
 class Scripted(BaseChatModel):
-    """Answers with its script's messages in turn, raising those that are exceptions."""
+    """Answers with its script's messages in turn. It raises exceptions, and calls functions."""
 
     script: list
 
@@ -103,4 +110,5 @@ class Scripted(BaseChatModel):
         answer = self.script.pop(0) if self.script else AIMessage("done")
         if isinstance(answer, Exception):
             raise answer
+        answer = answer() if callable(answer) else answer
         return ChatResult(generations=[ChatGeneration(message=answer)])

@@ -35,6 +35,7 @@ from .parts import (
     noting,
     parallel,
     publishing,
+    setting,
 )
 
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False, retry_on=ValueError)
@@ -305,7 +306,7 @@ def test_a_ref_is_bound_to_its_thread(ws, saver):
 
 @pytest.mark.parametrize(("policy", "expected"), [("source", 102), ("target", 101), (None, 100)])
 def test_a_conflict_between_nodes_is_an_error_that_can_be_settled(ws, saver, run, policy, expected):
-    graph = ws.compile(parallel(adding(ws, 1), adding(ws, 2), then=noting(ws, "then")), saver)
+    graph = ws.compile(parallel(setting(ws, 101), setting(ws, 102), then=noting(ws, "then")), saver)
     with pytest.raises(MergeConflict) as raised:
         run(graph, {}, T)
     assert [(it.fork, it.source, it.target) for it in raised.value.conflicts] == [("p1", 102, 101)]

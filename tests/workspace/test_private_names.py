@@ -3,7 +3,7 @@
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
 
 from anabranch.langgraph import _private
 from anabranch.langgraph._refs import RefChannel
@@ -27,11 +27,30 @@ def test_a_tasks_config(saver, run):
         assert _private.step_metadata(conf)["step"] == 0
         assert not _private.is_older_than_input(conf, "done")
         assert not _private.is_on_its_event_loop(conf)
+        _private.replace_write(conf, "done", [number])
+        assert list(_private.channels_and_writes(conf)[1]) == [("done", [number])]
 
     builder = StateGraph(State).add_node(node)
     builder.add_conditional_edges(START, lambda state: [Send("node", n) for n in range(2)])
     run(builder.compile(saver), {}, {**T, "max_concurrency": 1}, durability="sync")
     assert seen == {0: (True, []), 1: (True, [("done", [0])])}
+
+
+def test_whether_a_task_is_resumed(saver, run):
+    seen = []
+
+    def node(state, config):
+        conf = config["configurable"]
+        seen.append((_private.is_resumed(conf), bool(conf.get(_private.RESUMING))))
+        interrupt("go on?")
+
+    graph = StateGraph(State).add_node(node).add_edge(START, "node").compile(saver)
+    run(graph, {}, T)
+    paused = graph.get_state(T).config
+    run(graph, Command(resume=True), T)
+    run(graph, None, paused)
+    assert [is_resumed for is_resumed, _ in seen] == [False, True, False]
+    assert [may_have_run for _, may_have_run in seen[:2]] == [False, True]
 
 
 def test_a_nodes_writers():

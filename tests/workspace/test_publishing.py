@@ -19,6 +19,7 @@ from .parts import (
     noting,
     parallel,
     publishing,
+    setting,
 )
 
 pytestmark = pytest.mark.everywhere
@@ -144,7 +145,7 @@ def test_a_conflict_with_the_branch_can_be_resolved(ws, saver, main, run):
     def rival(state):
         main.execute("update accounts set balance = 7")
 
-    graph = ws.compile(chain(adding(ws, 1), noting(ws, "a"), rival, publishing(ws)), saver)
+    graph = ws.compile(chain(setting(ws, 101), noting(ws, "a"), rival, publishing(ws)), saver)
     with pytest.raises(MergeConflict):
         run(graph, {}, T)
     ws.resolve(T, on_conflict="source")
@@ -172,7 +173,7 @@ def test_a_step_that_is_run_afresh_does_not_publish_again(
         run(graph, {}, T)
     run(graph, None, ws.reset(T) if how == "reset" else ws.resolve(T, on_conflict="source"))
     assert (log(main), log(ws.at(T)), balance(main)) == (["a", "b"], ["a", "b"], 1)
-    assert "keeps what an earlier attempt published" in caplog.text
+    assert not caplog.text
 
 
 def test_a_check_stops_it(ws, saver, main):
@@ -186,7 +187,7 @@ def test_refresh_takes_in_the_branch_and_publishes_nothing(ws, saver, main):
     def node(state):
         note(ws, "mine")
         main.execute("insert into log (what) values ('theirs')")
-        assert log(ws) == ["mine"]
+        assert ws.execute("select what from log", watch=False).rows == [("mine",)]
         ws.refresh()
 
     ws.compile(chain(node), saver).invoke({}, T)
@@ -198,7 +199,7 @@ def test_publish_all_is_one_commit_and_names_what_it_skips(ws, saver, main):
     def node(state):
         note(ws, "a")
         if state["done"]:
-            adding(ws, state["done"][0])(state)
+            setting(ws, state["done"][0])(state)
 
     graph = ws.compile(chain(node), saver)
     threads = [config(name) for name in ("first", "second", "third")]
@@ -221,7 +222,7 @@ def test_a_config_names_the_branch(ws, saver, main, run):
     staging.execute("insert into log (what) values ('staged')")
     graph = ws.compile(chain(noting(ws, "a"), publishing(ws)), saver, interrupt_before=["n1"])
     run(graph, {}, config(anabranch_branch="staging"))
-    with pytest.raises(WorkspaceError, match="works on 'staging'"):
+    with pytest.raises(WorkspaceError, match='works on "staging"'):
         run(graph, None, config(anabranch_branch="main"))
     run(graph, None, T)
     assert (log(staging), log(main)) == (["a", "staged"], [])

@@ -7,7 +7,7 @@ from langgraph.types import Command, Send, interrupt
 
 from anabranch import MergeConflict, WorkspaceError
 
-from .parts import T, adding, balance, chain, log, note, noting, parallel, publishing
+from .parts import T, balance, chain, log, note, noting, parallel, publishing, setting
 
 
 class Keyless(TypedDict, total=False):
@@ -176,7 +176,7 @@ def test_a_failed_subgraph_that_is_caught_leaves_nothing(ws, saver):
 
 
 def test_a_conflict_inside_a_subgraph_can_be_resolved(ws, saver, run):
-    clash = parallel(adding(ws, 1), adding(ws, 2), then=noting(ws, "then")).compile()
+    clash = parallel(setting(ws, 101), setting(ws, 102), then=noting(ws, "then")).compile()
     graph = ws.compile(chain(noting(ws, "a"), clash), saver)
     with pytest.raises(MergeConflict):
         run(graph, {}, T)

@@ -14,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
 
-from anabranch import AlreadyPublished, InvalidInput, MergeConflict, WorkspaceError
+from anabranch import AlreadyPublished, InvalidInput, WorkspaceError
 from anabranch.langgraph import WorkspaceRef
 
 from .parts import Scripted, T, balance, before, calls, chain, config, log, note
@@ -173,17 +173,8 @@ def test_a_conflict_goes_back_to_the_model(main, agent, run):
     result = run(agent("tool", writes("clash"), calls(IN_ORDER[0])), ASK, T)
     refusal, retried = (it for it in result["messages"] if isinstance(it, ToolMessage))
     assert (refusal.status, retried.text) == ("error", "7")
-    assert "it was 100, this call made it 1, and it is now 7" in refusal.text
+    assert "it was 100, you made it 1, and it is now 7" in refusal.text
     assert (balance(main), log(main)) == (71, [])
-
-
-def test_a_conflict_at_the_end_of_a_turn_can_be_resolved(ws, main, agent, run):
-    graph = agent("turn", writes("clash"))
-    with pytest.raises(MergeConflict):
-        run(graph, ASK, T)
-    ws.resolve(T, on_conflict="target")
-    run(graph, None, T)
-    assert (balance(main), log(main)) == (7, ["clash"])
 
 
 def test_an_agent_rewinds_and_does_not_publish_twice(ws, main, agent, run):

@@ -144,7 +144,9 @@ class Attempt:
             start = self.on_current_schema(ref) if self.run and self.run.has_old_schema else ref
             with explained() if ref.native.has_several_heads() else nullcontext():
                 native = data.native.begin(start.native, self.origin)
-            if task.may_have_run() and not task.is_replay(self.saver):
+            # A subgraph starts afresh when the step around it does.
+            is_in_resumed = task.is_nested and (self.run is None or self.run.is_resumed)
+            if (task.may_have_run() or is_in_resumed) and not task.is_replay(self.saver):
                 native.expect_repeats(self.position)
             self.native = native
             return native
