@@ -66,10 +66,11 @@ def test_pip_install_gives_the_package_and_the_command(tmp_path, source):
     run(programs / "python", "-m", "support.installed", cwd=ROOT)
 
 
-def test_the_demo_charges_once_and_publishes_one_of_two_histories(tmp_path):
+def test_the_demo_charges_once_keeps_one_history_and_stops_a_stale_offer(tmp_path):
     told = run(sys.executable, ROOT / "examples/mortgage/demo.py", tmp_path, cwd=tmp_path).stdout
-    assert (tmp_path / "bureau-ledger.txt").read_text() == "bureau:loan-17\n"
-    intro, killed, resumed, _, tried, _, histories = re.split(r"^\d\. ", told, flags=re.MULTILINE)
+    assert (tmp_path / "bureau-ledger.txt").read_text() == "bureau:loan-17\nbureau:loan-18\n"
+    scenes = re.split(r"^\d\. ", told, flags=re.MULTILINE)
+    intro, killed, resumed, _, tried, _, histories, _, stopped, redone = scenes
     assert "scripted" in intro
     assert "died of SIGKILL" in killed
     assert "Bureau charges: 1. Findings: 3 in the thread, 0 on main." in killed
@@ -77,10 +78,13 @@ def test_the_demo_charges_once_and_publishes_one_of_two_histories(tmp_path):
     offers = [("cautious", "360000"), ("growth", "400000")]
     assert re.findall(r"insert offers: .* policy (\w+), amount (\d+)", tried) == offers
     assert re.findall(r"(\w+) +Offers .* insert offers +1", histories) == ["cautious", "growth"]
+    assert "gave 742, and gives 655 now" in stopped
+    assert re.findall(r"^   ([a-z_]+) +[A-Z]", redone, flags=re.MULTILINE) == ["make_offer"]
     with anabranch.open(tmp_path / "loans.db") as db:
-        assert db.main.execute("select policy, amount from offers").rows == [("growth", 400_000)]
-        assert db.main.execute("select status from applications").rows == [("offered",)]
-        assert db.main.execute("select count(*) from findings").rows == [(5,)]
+        offers = db.main.execute("select policy, amount, rate from offers order by application")
+        assert offers.rows == [("growth", 400_000, 6.6), ("growth", 400_000, 8.1)]
+        assert db.main.execute("select status from applications").rows == [("offered",)] * 2
+        assert db.main.execute("select count(*) from findings").rows == [(10,)]
         assert db.main.thread("loan-17").history()[0].state["policy"] == "growth"
 
 

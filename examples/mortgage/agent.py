@@ -19,6 +19,7 @@ from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
 
 SCHEMA = """
 create table applications (id text primary key, applicant text, status text);
+create table credit_scores (applicant text primary key, score integer);
 create table findings (application text, name text, value integer, primary key (application, name));
 create table offers (application text primary key, policy text, amount integer, rate real);
 """
@@ -36,6 +37,11 @@ class Policy(NamedTuple):
 
 
 POLICIES = {"cautious": Policy(0.75, 6.1), "growth": Policy(0.90, 6.6)}
+PRIME_SCORE = 700
+SUBPRIME_SURCHARGE = 1.5
+
+# Another system keeps these scores up to date, on main.
+SCORE = "select score from credit_scores join applications using (applicant) where id = ?"
 
 
 class Application(MessagesState):
@@ -54,7 +60,7 @@ def scripted_bureau(reference: str, ledger: Path) -> dict[str, int]:
     """Stands in for a paid service. Its ledger, outside the database, has a line a charge."""
     with ledger.open("a") as file:
         print(reference, file=file)
-    return {"credit_score": 742, "debts": 1150}
+    return {"late_payments": 0, "debts": 1150}
 
 
 def says(text: str, **update: Any) -> dict[str, Any]:
@@ -89,10 +95,10 @@ def build(
         report = db.once(f"bureau:{state['id']}", lambda key: scripted_bureau(key, ledger))
         record(state, report)
         after_charge()
-        return says("Score {credit_score}, debts ${debts:,}/month.".format(**report))
+        return says("Debts ${debts:,}/month, {late_payments} late payments.".format(**report))
 
     def underwrite(state: Application) -> dict[str, Any]:
-        approved = interrupt(f"Approve, with a score of {findings(state)['credit_score']}?")
+        approved = interrupt(f"Approve, with debts of ${findings(state)['debts']:,}/month?")
         status = "approved" if approved else "declined"
         set_status(state, status)
         return says(f"The underwriter has {status} it.", approved=approved)
@@ -103,12 +109,13 @@ def build(
     def make_offer(state: Application) -> dict[str, Any]:
         found, policy = findings(state), POLICIES[state["policy"]]
         amount = min(found["requested"], round(found["home_value"] * policy.max_loan_to_value))
+        [(score,)] = ws.execute(SCORE, (state["id"],))
+        rate = policy.rate + (0 if score >= PRIME_SCORE else SUBPRIME_SURCHARGE)
         ws.execute(
-            "insert into offers values (?, ?, ?, ?)",
-            (state["id"], state["policy"], amount, policy.rate),
+            "insert into offers values (?, ?, ?, ?)", (state["id"], state["policy"], amount, rate)
         )
         set_status(state, "offered" if amount == found["requested"] else "counteroffered")
-        return says(f"Offers ${amount:,} at {policy.rate}%.")
+        return says(f"Offers ${amount:,} at {rate:.1f}%, for a score of {score}.")
 
     builder = StateGraph(Application)
     builder.add_sequence([read_documents, pull_bureau, underwrite]).add_node(make_offer)

@@ -1,4 +1,4 @@
-"""Kill the mortgage agent, resume it, try two lending policies, and keep one.
+"""Kill the mortgage agent, resume it, try two lending policies, and stop a stale offer.
 
 Usage: python demo.py FOLDER
 """
@@ -20,11 +20,12 @@ import anabranch
 from anabranch.langgraph import AnabranchSaver, Workspace
 
 CONFIG: RunnableConfig = {"configurable": {"thread_id": "loan-17"}}
+SECOND: RunnableConfig = {"configurable": {"thread_id": "loan-18"}}
 CHOSEN = "growth"
 
 PUBLISHED = """\
 select id, status, policy, amount, rate,
-       (select count(*) from findings) as findings
+       (select count(*) from findings where application = id) as findings
 from applications left join offers on application = id"""
 
 # Promoting a history that is not the newest copies its last checkpoint, hence `distinct`.
@@ -41,14 +42,19 @@ def say(text: str) -> None:
     print(textwrap.indent(text, "   "))
 
 
-def run(graph: CompiledStateGraph, start: Any) -> None:
+def run(graph: CompiledStateGraph, start: Any, config: RunnableConfig = CONFIG) -> None:
     # Under "sync", a step's checkpoint is on the disk before the next step starts.
-    for event in graph.stream(start, CONFIG, stream_mode="updates", durability="sync"):
+    for event in graph.stream(start, config, stream_mode="updates", durability="sync"):
         for node, update in event.items():
             if node != "__interrupt__":
                 say(f"{node:15} {update['messages'][0].text}")
             elif update:
                 say(f"{'(paused)':15} {update[0].value}")
+
+
+def apply(main: anabranch.Branch, loan: str, applicant: str) -> None:
+    main.execute("insert into applications values (?, ?, 'new')", (loan, applicant))
+    main.execute("insert into credit_scores values (?, 742)", (applicant,))
 
 
 def die() -> None:
@@ -103,7 +109,7 @@ class Demo:
 
         with anabranch.open(self.database) as db:
             db.main.executescript(SCHEMA)
-            db.main.execute("insert into applications values ('loan-17', 'Ann', 'new')")
+            apply(db.main, "loan-17", "Ann")
             ws = Workspace(db.main)
             graph = build(db, ws, self.ledger)
 
@@ -127,9 +133,12 @@ class Demo:
             ws.promote(outcomes[CHOSEN])
             self.show(PUBLISHED)
 
-        print("6. Both histories remain. SQL shows what each step said and wrote.\n")
-        say(HISTORIES + "\n")
-        self.show(HISTORIES)
+            print("6. Both histories remain. SQL shows what each step said and wrote.\n")
+            say(HISTORIES + "\n")
+            self.show(HISTORIES)
+
+            self.price_on_a_falling_score(graph, ws)
+
         command = os.path.relpath(Path(sys.executable).with_name("anabranch"))
         print(f"Look around yourself: {command} sql {self.database}")
 
@@ -145,6 +154,28 @@ class Demo:
             for change in ws.diff(outcome, against=approved):
                 say(f"  {describe(change)}")
         return outcomes
+
+    def price_on_a_falling_score(self, graph: CompiledStateGraph, ws: Workspace) -> None:
+        print("7. Bob applies. While the underwriter thinks, his score falls from 742 to 655.")
+        apply(ws.branch, "loan-18", "Bob")
+        run(graph, {"id": "loan-18", "policy": CHOSEN}, SECOND)
+        ws.branch.execute("update credit_scores set score = 655 where applicant = 'Bob'")
+        run(graph, Command(resume=True), SECOND)
+        run(graph, None, SECOND)
+
+        print("\n8. The publication is stopped, because the price rests on the old score.")
+        try:
+            ws.publish(SECOND)
+        except anabranch.MergeConflict as error:
+            for conflict in error.conflicts:
+                say(f"{conflict.node:15} {conflict.sql}")
+                say(f"{'':15} gave {conflict.base[0][0]}, and gives {conflict.target[0][0]} now.")
+
+        print("\n9. ws.redo runs only the pricing again. The findings and the approval stay.")
+        run(graph, None, ws.redo(SECOND))
+        ws.publish(SECOND)
+        print()
+        self.show(PUBLISHED)
 
 
 if __name__ == "__main__":
