@@ -1,6 +1,8 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -49,3 +51,19 @@ def test_fallback(capsys):
         "the large model times out after one row, and is retried",
         "published: ['conference', 'hotel', 'train']",
     ]
+
+
+@pytest.mark.parametrize("publish", ["tool", "turn"])
+def test_loan_desk(db, publish):
+    desk = runpy.run_path(EXAMPLES / "loan_desk.py")
+    told = desk["serve"](db, publish)
+    paid = {loan: sum(it for it in told if it % 5 + 1 == loan) for loan in range(1, 6)}
+    assert db.main.execute(desk["LEDGER"]).rows == [
+        (loan, 1000 - amount, 6, amount) for loan, amount in paid.items()
+    ]
+    winners = [customer for (customer,) in db.main.execute("select customer from winners")]
+    assert (len(winners), db.main.execute("select * from promotions").rows) == (10, [(0,)])
+    assert told == {
+        customer: [desk["PAID"], desk["WON" if customer in winners else "SOLD_OUT"]]
+        for customer in range(1, 31)
+    }
