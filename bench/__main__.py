@@ -17,6 +17,7 @@ from . import (
     search,
     shared,
     sql,
+    stale,
     store,
     workspace,
 )
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "scale": scale.run,
     "fork": fork.run,
     "merge": merge.run,
+    "stale": stale.run,
     "workspace": workspace.run,
     "store": store.run,
     "governance": governance.run,
