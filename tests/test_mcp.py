@@ -134,11 +134,13 @@ async def test_main_and_others_forks_are_safe_by_default(connect, db):
         "write",
         "fork",
         "merge",
+        "refresh",
         "discard",
     }
     assert {it.name for it in tools if it.annotations.destructive_hint} == {
         "write",
         "merge",
+        "refresh",
         "discard",
     }
     assert all(it.description for it in tools)
@@ -236,3 +238,43 @@ async def test_a_diff_has_threads_and_items(connect, db):
         assert (len(diff["threads"]), diff["items"], diff["revision"]) == (1, [], None)
         assert [it["table"] for it in diff["agent_counts"]] == ["agent.threads"]
         assert "cannot read" in diff["cut"]
+
+
+TOTAL = "select sum(score) from leads"
+
+
+async def test_a_merge_checks_the_queries_of_earlier_calls(connect, db):
+    async with connect(allow=["merge"]) as call:
+        for name in ("a", "b"):
+            await call("fork", name=name)
+            assert (await call("query", branch=name, sql=TOTAL))["rows"] == [[12]]
+            await call("write", branch=name, sql="insert into leads (score) values (-10)")
+        await call("merge", branch="a")
+        [stale] = (await call("merge", branch="b", dry_run=True))["conflicts"]
+        assert [stale[it] for it in ("sql", "base", "target")] == [TOTAL, [[12]], [[2]]]
+        for tool in ("merge", "refresh"):
+            for policy in ("fail", "replay", "source", "target"):
+                assert TOTAL in await call.refused(tool, branch="b", on_conflict=policy)
+        assert "unknown field" in await call.refused("refresh", branch="b", stale="ignore")
+        # The reads are stored, so a person who merges from another process is stopped too.
+        with pytest.raises(anabranch.MergeConflict, match="stale"):
+            db.branch("mcp/b").merge()
+        assert sum(scores(db.main)) == 2
+        await call("merge", branch="b", stale="ignore")
+    assert sum(scores(db.main)) == -8
+
+
+async def test_a_fork_is_refreshed_and_its_increment_replayed(connect, db):
+    db.main.fork("staging")
+    increment = "update leads set score = score + 1 where id = 1"
+    async with connect(allow=["merge"]) as call:
+        fork = (await call("write", sql=increment))["branch"]
+        db.main.execute(increment)
+        await call.refused("refresh", branch=fork)
+        assert (await call("refresh", branch=fork, on_conflict="replay"))["into"] == fork
+        assert scores(db.branch(fork)) == [7, 7]
+        assert "writes go to a fork" in await call.refused("refresh", branch="staging")
+        await call.refused("query", sql="select anabranch_refresh('staging')")
+        db.main.execute(increment)
+        await call("merge", branch=fork, on_conflict="replay")
+    assert (scores(db.main), scores(db.branch("staging"))) == ([8, 7], [5, 7])

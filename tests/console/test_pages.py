@@ -87,6 +87,26 @@ def test_a_merge_brings_only_the_diff_that_was_shown(tab, db):
     assert db.main.thread("unreviewed").load() is None
 
 
+def test_a_stale_read_is_shown_and_stops_the_merge_until_it_is_ignored(tab, db):
+    fork, sql = db.main.fork("rates"), "select rate from loans where id = ?"
+    fork.execute(sql, [14])
+    fork.execute("update loans set rate = 7 where id in (15, 16)")
+    db.main.execute("update loans set rate = 8.25 where id in (14, 15, 16)")
+    page = tab.visit("review", branch="rates")
+    tab.sees("main has changed what the fork read")
+    card = page.get_by_role("group").filter(has_text="stale")
+    for text in (sql, "with [14]", "Then, in rates6.4", "Now, on main8.25"):
+        expect(card).to_contain_text(text)
+    page.get_by_label("For every conflict without a choice").select_option("source")
+    tab.sees("1 left to resolve")
+    expect(page.get_by_role("button", name="Merge into main")).to_be_disabled()
+    tab.shoot("stale")
+    page.get_by_label("Ignore stale reads").check()
+    tab.click("button", "Merge into main")
+    tab.sees("Merged into main")
+    assert db.main.execute("select rate from loans where id = 15").rows == [(7,)]
+
+
 def test_a_review_shows_threads_and_items(tab, db):
     fork = db.main.fork("learned")
     fork.thread("new-chat").save({})

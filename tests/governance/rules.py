@@ -50,6 +50,7 @@ RULES = [
     Rule("read", sql="select * from anabranch_diff('{fork.name}')"),
     Rule("fork", sql="select anabranch_fork()"),
     Rule("write merge", sql="select anabranch_merge('{fork.name}')"),
+    Rule("write merge", sql="select anabranch_refresh('{behind.name}')"),
     Rule("admin", sql="select anabranch_discard('{fork.name}')"),
     Rule(
         "write",
@@ -144,6 +145,7 @@ RULES = [
     Rule("read time_travel", "[*branch.at(old).diff(branch, tables=['t'])]"),
     Rule("write merge", "fork.merge()", "merge {fork.name}", ("merge", {}, "fork")),
     Rule("write merge", "branch.merge_all([fork])", http=("merge_all", {"forks": ["{fork.name}"]})),
+    Rule("write merge", "behind.refresh()", "refresh {behind.name}", ("refresh", {}, "behind")),
     Rule(
         "write time_travel",
         "branch.revert(last)",
@@ -184,6 +186,7 @@ RULES = [
     Rule("read write merge", "workspace.publish_all([snapshot])"),
     Rule("read write merge", "workspace.promote(snapshot)"),
     Rule("read write time_travel", "workspace.reset(config)"),
+    Rule("read write time_travel", "workspace.redo(stale_thread)"),
     # The store and effects
     Rule("read", "store.get(('n',), 'k')", http=("get_item", ITEM)),
     Rule("read", "store.search(('n',))", http=("search_items", {})),

@@ -68,6 +68,12 @@ class Scene:
         return self.db.branch(fork.name)
 
     @cached_property
+    def behind(self):
+        fork = self._base.fork()
+        self._base.execute("update t set n = 2")
+        return self.db.branch(fork.name)
+
+    @cached_property
     def protected(self):
         self._base.protect()
         return self.branch
@@ -133,6 +139,12 @@ class Scene:
         graph = sql_agent(self._base)[1]
         graph.invoke({"messages": ["update t set n = 3"]}, self.config)
         return graph.get_state(self.config)
+
+    @cached_property
+    def stale_thread(self):
+        assert self.snapshot
+        self._base.execute("insert into t values (2, 0)")
+        return self.config
 
     @cached_property
     def latest(self):

@@ -32,6 +32,7 @@ CLASSES = {
     "db": anabranch.Database,
     "branch": anabranch.Branch,
     "fork": anabranch.Branch,
+    "behind": anabranch.Branch,
     "protected": anabranch.Branch,
     "at": anabranch.Snapshot,
     "diff": anabranch.Diff,

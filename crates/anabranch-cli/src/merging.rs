@@ -1,13 +1,17 @@
-//! What `merge` and `revert` share: their options, and telling how they ended.
+//! What `merge`, `refresh` and `revert` share: their options, and telling how they ended.
 
 use anabranch::output::{self, Object};
 use anabranch::{
-    Conflict, Error, ErrorKind, MergeOptions, MergeResult, OnConflict, Result, conflicts_of,
+    Conflict, ConflictKind, Error, ErrorKind, MergeOptions, MergeResult, OnConflict, Result, Stale,
+    Value, conflicts_of,
 };
 use serde_json::json;
 
 use crate::args::FormatArg;
 use crate::output::{Output, changes, note, text, units};
+
+const STALE_ADVICE: &str = "A stale read cannot be decided row by row: do the work again on a new fork, or \
+                            if it does not depend on what has changed, pass --stale ignore";
 
 #[derive(clap::Args)]
 pub struct MergeArgs {
@@ -27,8 +31,17 @@ pub struct MergeArgs {
 #[derive(clap::ValueEnum, Clone, Copy)]
 enum Policy {
     Fail,
+    Replay,
     Source,
     Target,
+}
+
+#[derive(clap::Args)]
+pub struct StaleArg {
+    /// Whether to stop if a statement of the fork would now give something else
+    /// [default: fail, or ignore if --on-conflict names a side]
+    #[arg(long, value_name = "fail|ignore")]
+    pub stale: Option<Stale>,
 }
 
 /// A source that was left out, and why.
@@ -61,6 +74,7 @@ impl MergeArgs {
         options.dry_run = self.dry_run;
         options.on_conflict = match self.on_conflict {
             Policy::Fail => OnConflict::Fail,
+            Policy::Replay => OnConflict::Replay,
             Policy::Source => OnConflict::Source,
             Policy::Target => OnConflict::Target,
         };
@@ -91,6 +105,8 @@ impl MergeArgs {
         }
         let choices = result.conflicts.iter().filter(|c| c.kind.is_a_choice()).count();
         let advice = match choices {
+            // Choosing a side would hide it.
+            _ if result.conflicts.iter().any(is_stale) => STALE_ADVICE.to_owned(),
             0 => "No policy decides this kind: change one of the branches".to_owned(),
             all if all == result.conflicts.len() => advice.to_owned(),
             _ => format!("{advice}. A schema or a constraint needs a change on a branch"),
@@ -109,6 +125,9 @@ impl MergeArgs {
         }
         if !result.conflicts.is_empty() {
             return;
+        }
+        if let Some(why) = &result.note {
+            return note(format_args!("The {what} changed nothing: {why}"));
         }
         let resolved = result.resolved.len() as u64;
         let extras = [(resolved, "conflict", "resolved"), (result.threads, "thread", "merged")];
@@ -154,21 +173,48 @@ fn reason(error: &Error) -> String {
     }
 }
 
+fn is_stale(conflict: &Conflict) -> bool {
+    conflict.kind == ConflictKind::Stale
+}
+
 fn print_conflict(conflict: &Conflict, out: &mut Output) -> Result<()> {
-    let Conflict { fork, kind, table, key, column, base, source, target, other, hint, .. } =
-        conflict;
+    let Conflict { fork, kind, table, key, column, hint, .. } = conflict;
+    let table = if table.is_empty() { "a hidden table" } else { table };
     let key = key.as_ref().map(|key| format!(" ({key})")).unwrap_or_default();
     let column = column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
     // The library names its own option.
-    let hint = hint.replace("with on_conflict", "with --on-conflict");
+    let hint = hint
+        .replace("with on_conflict", "with --on-conflict")
+        .replace("on_conflict=\"replay\"", "--on-conflict replay")
+        .replace("stale=\"ignore\"", "--stale ignore");
+    let title = format!("{} conflict in {table}{key}{column}, from {fork}", kind.as_str());
+    let details = if is_stale(conflict) { stale_details(conflict) } else { sides(conflict) };
+    let lines = [vec![title], details, vec![format!("  {hint}"), String::new()]].concat();
+    lines.iter().try_for_each(|line| out.line(text::escape(line)))
+}
+
+/// It has none for a statement that is hidden from the role, or that could not be replayed.
+fn stale_details(Conflict { sql, parameters, origin, base, target, .. }: &Conflict) -> Vec<String> {
+    let parameters = Vec::from_iter(parameters.iter().map(Value::to_string)).join(", ");
+    let query = sql.iter().flat_map(|sql| sql.lines()).enumerate().map(|(number, line)| {
+        let label = if number == 0 { "query:" } else { "" };
+        format!("  {label:7} {}", line.replace('\t', "    "))
+    });
+    let rest = [
+        (!parameters.is_empty()).then(|| format!("  with:   {parameters}")),
+        origin.node.as_ref().map(|node| format!("  node:   {node}")),
+        (base != target).then(|| format!("  then:   {base}")),
+        (base != target).then(|| format!("  now:    {target}")),
+    ];
+    query.chain(rest.into_iter().flatten()).collect()
+}
+
+fn sides(Conflict { base, source, target, other, .. }: &Conflict) -> Vec<String> {
     let lines = [
-        Some(format!("{} conflict in {table}{key}{column}, from {fork}", kind.as_str())),
         Some(format!("  base:   {base}")),
         Some(format!("  source: {source}")),
         Some(format!("  target: {target}")),
         other.as_ref().map(|other| format!("  other:  ({other})")),
-        Some(format!("  {hint}")),
-        Some(String::new()),
     ];
-    lines.iter().flatten().try_for_each(|line| out.line(text::escape(line)))
+    lines.into_iter().flatten().collect()
 }

@@ -29,6 +29,7 @@ enum Accepts {
 }
 
 const KNOWN: &[(&str, &str, Accepts)] = &[
+    ("anabranch.watch", "on", Accepts::Bool),
     ("application_name", "", Accepts::Anything),
     ("bytea_output", "hex", Accepts::Only(&["hex"])),
     ("check_function_bodies", "on", Accepts::Bool),
@@ -216,6 +217,11 @@ impl Settings {
 
     pub fn is_read_only(&self) -> bool {
         self.given("transaction_read_only") == Some("on")
+    }
+
+    /// Whether a merge of the fork checks the session's queries.
+    pub fn is_watching(&self) -> bool {
+        self.given("anabranch.watch") != Some("off")
     }
 
     /// Whether all of a transaction reads one snapshot.

@@ -11,7 +11,7 @@ use anabranch::{
 };
 
 use crate::args::DatabaseArg;
-use crate::merging::{MergeArgs, Outcome, Skip, with_conflicts};
+use crate::merging::{MergeArgs, Outcome, Skip, StaleArg, with_conflicts};
 use crate::output::{Output, note, units};
 use crate::script;
 
@@ -43,6 +43,8 @@ pub struct Args {
     resolve: Option<PathBuf>,
     #[command(flatten)]
     merge: MergeArgs,
+    #[command(flatten)]
+    reads: StaleArg,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result<()> {
@@ -82,6 +84,7 @@ fn merge(db: &Database, args: &Args, decisions: Option<&Arc<ConflictFile>>) -> R
     let mut options = args.merge.options();
     options.tables = Some(args.tables.clone()).filter(|tables| !tables.is_empty());
     options.agent = args.no_agent.then_some(false);
+    options.stale = args.reads.stale;
     options.skip_failures = args.skip_failures;
     if let Some(file) = decisions {
         options.on_conflict = file.policy(Resolution::Fail);

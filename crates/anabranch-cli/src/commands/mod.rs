@@ -24,6 +24,7 @@ mod log;
 mod mcp;
 mod merge;
 mod protect;
+mod refresh;
 mod reset;
 mod retention;
 mod revert;
@@ -68,6 +69,8 @@ pub enum Command {
     Diff(diff::Args),
     /// Merge branches into their parent, or into another branch
     Merge(merge::Args),
+    /// Bring what a fork's parent has gained into the fork
+    Refresh(refresh::Args),
     /// Undo a commit or a merge with a new commit
     Revert(revert::Args),
     /// List or set the merge rules of columns
@@ -136,6 +139,7 @@ impl Command {
             Self::Log(args) => log::run(args, out),
             Self::Diff(args) => diff::run(args, out),
             Self::Merge(args) => merge::run(args, out),
+            Self::Refresh(args) => refresh::run(args, out),
             Self::Revert(args) => revert::run(args, out),
             Self::Rule(args) => rule::run(args, out),
             Self::Discard(args) => discard::run(args),

@@ -33,6 +33,8 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
         given => given.clone(),
     };
     let work = |db: &Database| {
+        // What the shell has read on a fork still counts when it comes back to that fork.
+        let db = &db.as_one_caller();
         let (at, message) = (args.at.as_deref(), args.message.as_deref());
         let mut session = Session::open(args.branch.of(db)?, at, message)?;
         let Some(sql) = &sql else { return shell::run(db, session, args.format, out) };

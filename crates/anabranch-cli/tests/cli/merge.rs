@@ -12,7 +12,7 @@ fn scores(sandbox: &Sandbox) -> Json {
 
 /// Both sides have changed both scores.
 fn in_conflict() -> Sandbox {
-    let sandbox = Sandbox::with_fork("update leads set score = score + 10");
+    let sandbox = Sandbox::with_fork("update leads set score = score + 10 where id < 3");
     sandbox.sql("update leads set score = score + 100");
     sandbox
 }

@@ -314,6 +314,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/branches/{branch}/refresh": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Take in what this fork's parent has gained. For conflicts, the fork is the source */
+    post: operations["refresh"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/branches/{branch}/reset": {
     parameters: {
       query?: never;
@@ -667,6 +684,11 @@ export interface components {
       /** @description Instead of `statements`, one text in which semicolons end them. */
       script?: string | null;
       statements?: components["schemas"]["Statement"][] | null;
+      /**
+       * @description False if nothing depends on its queries, so that a merge of this fork does not check them.
+       * @default true
+       */
+      watch?: boolean | null;
     };
     BatchResults: {
       /** @description One for each statement. */
@@ -719,6 +741,9 @@ export interface components {
     CommitId: string;
     Conflict: {
       base: components["schemas"]["Side"];
+      /** @description One line for whoever did the work, such as a model: only the columns involved, and no advice. */
+      brief: string;
+      checkpoint_id: string | null;
       column: string | null;
       fork: string;
       /** @description What happened, and what would settle it. */
@@ -727,10 +752,16 @@ export interface components {
       id: string | null;
       key: components["schemas"]["Row"] | null;
       kind: components["schemas"]["ConflictKind"];
+      node: string | null;
       other: components["schemas"]["Row"] | null;
+      parameters: components["schemas"]["Side"][];
       source: components["schemas"]["Side"];
+      /** @description The statement that is stale. `base` is what it gave, and `target` what it would give now. */
+      sql: string | null;
       table: string;
       target: components["schemas"]["Side"];
+      /** @description The step of a thread that ran it. */
+      thread_id: string | null;
     };
     /** @enum {string} */
     ConflictKind:
@@ -743,9 +774,10 @@ export interface components {
       | "schema"
       | "unique"
       | "foreign_key"
-      | "constraint";
+      | "constraint"
+      | "stale";
     /** @enum {string} */
-    ConflictPolicy: "fail" | "source" | "target";
+    ConflictPolicy: "fail" | "replay" | "source" | "target";
     Counts: {
       /** Format: int64 */
       deleted: number;
@@ -813,6 +845,11 @@ export interface components {
       params?: components["schemas"]["Parameters"] | null;
       /** @example select 1 */
       sql: string;
+      /**
+       * @description False for a query that nothing depends on, so that a merge of this fork does not check it.
+       * @default true
+       */
+      watch?: boolean | null;
     };
     Fork: {
       /** @description Where it starts: a point for a branch, a checkpoint's id for a thread. Default: now. */
@@ -881,6 +918,7 @@ export interface components {
       resolutions?: JsonObject | null;
       /** @description That of the diff that was reviewed. If the fork has moved since, the merge gives 409. */
       revision?: string | null;
+      stale?: components["schemas"]["Stale"] | null;
       /** @description Only these tables. */
       tables?: string[] | null;
     };
@@ -894,6 +932,7 @@ export interface components {
       on_conflict?: components["schemas"]["ConflictPolicy"];
       /** @description `skip` leaves out the forks that cannot be merged. */
       on_error?: components["schemas"]["ErrorPolicy"];
+      stale?: components["schemas"]["Stale"] | null;
       /** @description Only these tables. */
       tables?: string[] | null;
     };
@@ -902,6 +941,8 @@ export interface components {
       /** @description Those that would stop the merge. Only a dry run has any. */
       conflicts: components["schemas"]["Conflict"][];
       counts: components["schemas"]["Counts"][];
+      /** @description Why it changed nothing, where that could surprise. */
+      note: string | null;
       /** @description Those that `on_conflict` decided. */
       resolved: components["schemas"]["Conflict"][];
       /**
@@ -1090,6 +1131,17 @@ export interface components {
       /** @description The embeddings of its texts, for a search by vector. */
       vectors?: number[][];
     };
+    Refresh: {
+      /** @description Whether threads and the store are merged. Default: yes, unless `tables` is given. */
+      agent?: boolean | null;
+      /** @description Reports what would happen, conflicts included, and changes nothing. */
+      dry_run?: boolean;
+      message?: string | null;
+      on_conflict?: components["schemas"]["ConflictPolicy"];
+      stale?: components["schemas"]["Stale"] | null;
+      /** @description Only these tables. */
+      tables?: string[] | null;
+    };
     Reset: {
       /** @description A branch, a tag, a commit id or a time. */
       point: string;
@@ -1182,12 +1234,20 @@ export interface components {
       database: string;
       role: string;
     };
-    /** @description What one version has at the place of a conflict: a cell, a row, a definition, or null. */
+    /**
+     * @description What one version has at the place of a conflict: a cell, a row, a definition, the first rows
+     *     of a result, or null.
+     */
     Side: Json;
     Skipped: {
       error: components["schemas"]["Error"];
       fork: string;
     };
+    /**
+     * @description What a merge does if one of the source's statements would now have another outcome.
+     * @enum {string}
+     */
+    Stale: "fail" | "ignore";
     Statement: {
       params?: components["schemas"]["Parameters"] | null;
       /** @example select 1 */
@@ -1283,6 +1343,7 @@ export type PageThread = components["schemas"]["Page_Thread"];
 export type PageThreadChange = components["schemas"]["Page_ThreadChange"];
 export type Parameters = components["schemas"]["Parameters"];
 export type Put = components["schemas"]["Put"];
+export type Refresh = components["schemas"]["Refresh"];
 export type Reset = components["schemas"]["Reset"];
 export type Retention = components["schemas"]["Retention"];
 export type Revert = components["schemas"]["Revert"];
@@ -1296,6 +1357,7 @@ export type Search = components["schemas"]["Search"];
 export type Session = components["schemas"]["Session"];
 export type Side = components["schemas"]["Side"];
 export type Skipped = components["schemas"]["Skipped"];
+export type Stale = components["schemas"]["Stale"];
 export type Statement = components["schemas"]["Statement"];
 export type Status = components["schemas"]["Status"];
 export type Storage = components["schemas"]["Storage"];
@@ -2011,6 +2073,48 @@ export interface operations {
     requestBody: {
       content: {
         "application/json": components["schemas"]["MergeAll"];
+      };
+    };
+    responses: {
+      /** @description Success */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["MergeResult"];
+        };
+      };
+      /** @description Failure */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Error"];
+        };
+      };
+    };
+  };
+  refresh: {
+    parameters: {
+      query?: never;
+      header?: {
+        /** @description For a day, a repeat of the request gets the first response. */
+        "Idempotency-Key"?: string;
+      };
+      path: {
+        /**
+         * @description The branch's name, with any `/` as `%2F`.
+         * @example main
+         */
+        branch: string;
+      };
+      cookie?: never;
+    };
+    requestBody: {
+      content: {
+        "application/json": components["schemas"]["Refresh"];
       };
     };
     responses: {

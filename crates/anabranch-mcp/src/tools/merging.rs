@@ -1,4 +1,4 @@
-//! Diffs and merges.
+//! Diffs, merges and refreshes.
 
 use anabranch::output::{
     Change, Conflict, DiffSummary, ItemChange, MergeResult, Object, ThreadChange,
@@ -58,7 +58,8 @@ impl Tool for Diff {
 }
 
 /// Apply a fork's changes of the tables to its parent, all or none. Merging into main may be
-/// refused, so that a person reviews the fork first.
+/// refused, so that a person reviews the fork first. If it stops because a read is stale, the data
+/// that you relied on has changed: do the work again on a new fork.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Merge {
@@ -67,9 +68,14 @@ pub(super) struct Merge {
     /// Default: the fork's parent.
     into: Option<String>,
     message: Option<String>,
-    /// Who wins where both have changed the same thing. Default: fail.
-    #[schemars(with = "String", default, extend("enum" = ["fail", "source", "target"]))]
+    /// Who wins where both have changed the same thing. replay runs a statement such as n = n + 1
+    /// again on the current value. Default: fail.
+    #[schemars(with = "String", default, extend("enum" = ["fail", "replay", "source", "target"]))]
     on_conflict: Option<String>,
+    /// ignore merges even if your work rests on data that has changed since. Use it only if the user
+    /// says so. Default: fail.
+    #[schemars(with = "String", default, extend("enum" = ["fail", "ignore"]))]
+    stale: Option<String>,
     /// Changes nothing, and lists any conflicts.
     #[serde(default)]
     dry_run: bool,
@@ -87,21 +93,58 @@ impl Tool for Merge {
         if !self.dry_run {
             agent.permit_merge(&target)?;
         }
-        let mut options = MergeOptions::default();
+        let mut options = options(self.on_conflict.as_deref(), self.stale.as_deref())?;
         (options.message, options.dry_run) = (self.message, self.dry_run);
-        (options.revision, options.agent) = (self.revision, Some(false));
-        options.on_conflict = self.on_conflict.as_deref().unwrap_or("fail").parse()?;
-        let (mut result, limit) =
-            (target.merge_all(&[source], &options, None)?, truncation::limit(None)?);
-        let advice = format!("There are {}.", result.conflicts.len());
-        // What will not be shown is not converted. One more tells that the list is cut.
-        result.conflicts.truncate(limit + 1);
-        result.resolved.clear();
-        let shown = Object::of(MergeResult::new(&result, Conflict::from));
-        let mut shown =
-            Json::from(shown.without(&["threads", "resolved"]).with("into", target.name()));
-        truncator.list_in(&mut shown["conflicts"], limit, ("conflicts", &advice))?;
-        truncator.list_in(&mut shown["counts"], usize::MAX, COUNTS)?;
-        Ok(shown)
+        options.revision = self.revision;
+        shown(target.merge_all(&[source], &options, None)?, target.name(), truncator)
     }
+}
+
+/// Bring a fork's tables up to date with its parent, and keep the fork's own changes. It stops at the
+/// same conflicts and stale reads as `merge`.
+// It cannot ignore stale reads, since that would hide them from the person who merges the fork later.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Refresh {
+    /// The fork.
+    branch: String,
+    /// As for `merge`: source keeps the fork's value, and target takes the parent's. Default: fail.
+    #[schemars(with = "String", default, extend("enum" = ["fail", "replay", "source", "target"]))]
+    on_conflict: Option<String>,
+}
+
+impl Tool for Refresh {
+    const NAME: &str = "refresh";
+    const EFFECT: Effect = Effect::Destroys;
+
+    fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
+        let fork = agent.branch(Some(&self.branch))?;
+        agent.permit_write(&fork)?;
+        shown(fork.refresh(&options(self.on_conflict.as_deref(), None)?)?, fork.name(), truncator)
+    }
+}
+
+/// Elsewhere, choosing a side also ignores stale reads. A model has to ask for that by name.
+fn options(on_conflict: Option<&str>, stale: Option<&str>) -> Result<MergeOptions> {
+    let mut options = MergeOptions::default();
+    options.on_conflict = on_conflict.unwrap_or("fail").parse()?;
+    (options.stale, options.agent) = (Some(stale.unwrap_or("fail").parse()?), Some(false));
+    Ok(options)
+}
+
+fn shown(
+    mut result: anabranch::MergeResult,
+    into: &str,
+    truncator: &mut Truncator,
+) -> Result<Json> {
+    let (limit, advice) =
+        (truncation::limit(None)?, format!("There are {}.", result.conflicts.len()));
+    // What will not be shown is not converted. One more tells that the list is cut.
+    result.conflicts.truncate(limit + 1);
+    result.resolved.clear();
+    let shown = Object::of(MergeResult::new(&result, Conflict::from));
+    let mut shown = Json::from(shown.without(&["threads", "resolved"]).with("into", into));
+    truncator.list_in(&mut shown["conflicts"], limit, ("conflicts", &advice))?;
+    truncator.list_in(&mut shown["counts"], usize::MAX, COUNTS)?;
+    Ok(shown)
 }

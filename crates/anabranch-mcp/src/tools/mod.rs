@@ -34,7 +34,7 @@ pub(crate) struct Entry {
     pub call: fn(&Agent, JsonObject) -> Result<Json>,
 }
 
-pub(crate) static TOOLS: [Entry; 12] = [
+pub(crate) static TOOLS: [Entry; 13] = [
     entry::<sql::ListTables>(),
     entry::<sql::DescribeTable>(),
     entry::<sql::Query>(),
@@ -43,6 +43,7 @@ pub(crate) static TOOLS: [Entry; 12] = [
     entry::<branches::Fork>(),
     entry::<merging::Diff>(),
     entry::<merging::Merge>(),
+    entry::<merging::Refresh>(),
     entry::<branches::Discard>(),
     entry::<branches::Log>(),
     entry::<threads::ListThreads>(),

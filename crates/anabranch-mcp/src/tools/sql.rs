@@ -113,7 +113,7 @@ pub(super) struct Query {
     #[serde(default)]
     #[schemars(with = "Vec<Option<Scalar>>")]
     params: Vec<Json>,
-    /// Default: main.
+    /// Default: main. Name your fork if a write will depend on the result, so that its merge checks it.
     branch: Option<String>,
     /// Reads the past: a commit id, a tag, or a time such as 2026-03-01T09:30:00Z.
     at: Option<String>,

@@ -37,6 +37,7 @@ pub(super) fn define(library: &mut Library) {
     for (signature, sql) in [
         ("anabranch_fork(text?, text?, text?) text", "anabranch_fork({*})"),
         ("anabranch_merge(text, text?, text?, text?) text", "anabranch_merge({*})"),
+        ("anabranch_refresh(text, text?, text?) text", "anabranch_refresh({*})"),
         ("anabranch_discard(text) text", "anabranch_discard({*})"),
     ] {
         library.add(&[], signature, super::Body::Sql(sql)).volatile();

@@ -87,6 +87,7 @@ impl Session {
             let (translation, mut found) = (&query.translation, 0);
             let bound = translation.bind(&query.source, values.clone(), now)?;
             if self.is_on_a_fork {
+                self.connection.set_watching(self.settings.is_watching())?;
                 self.connection
                     .set_original(Some((query.source.text.clone(), values.clone().into())))?;
             }

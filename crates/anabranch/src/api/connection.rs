@@ -274,6 +274,11 @@ impl Transaction {
         self.0.execute(sql, params)
     }
 
+    /// See [`Connection::set_watching`].
+    pub fn set_watching(&mut self, is_watching: bool) -> Result<bool> {
+        self.0.set_watching(is_watching)
+    }
+
     /// See [`Connection::execute_unwatched`].
     pub fn execute_unwatched(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
         self.0.execute_unwatched(sql, params)

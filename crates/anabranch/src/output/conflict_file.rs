@@ -11,7 +11,7 @@ use crate::merge::{Conflict, ConflictKind, OnConflict, Resolution, Side};
 use crate::sql::Value;
 
 const VERSION: u64 = 1;
-const HELP: &str = r#"Set each "resolution" to "source", "target", {"value": ...} for a cell, or {"row": {...}} or "delete" for a row. Conflicts without that field need a change on one of the branches."#;
+const HELP: &str = r#"Set each "resolution" to "source", "target", {"value": ...} for a cell, or {"row": {...}} or "delete" for a row. Conflicts without that field need a change on one of the branches. A stale one cannot be decided row by row: do the fork's work again, or merge with stale set to ignore."#;
 
 /// The decisions in an edited file.
 pub struct ConflictFile {
@@ -85,6 +85,11 @@ impl ConflictFile {
                     }
                 }
                 None if decision == Resolution::Fail => {}
+                None if entry["kind"] == ConflictKind::Stale.as_str() => {
+                    return Err(Error::invalid(format!(
+                        "{place} is a stale read, which cannot be decided row by row; do the fork's work again, or merge with stale set to ignore"
+                    )));
+                }
                 None => {
                     return Err(Error::invalid(format!(
                         "{place} cannot be resolved in the file: {}",

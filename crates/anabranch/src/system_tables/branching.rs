@@ -163,16 +163,28 @@ pub(super) fn merge(source: &Source, values: &[Value], info: &CommitInfo) -> Res
     let [name, into, policy, stale] = arguments(USAGE, values)?;
     let name = required(USAGE, name)?;
     let into = into.map_or_else(|| parent_of(&source.context.open(&name)?.0), Ok)?;
-    let options = MergeOptions {
-        on_conflict: policy.as_deref().unwrap_or("fail").parse()?,
-        stale: stale.as_deref().map(str::parse).transpose()?,
-        ..MergeOptions::default()
-    };
+    let options = merge_options(policy, stale)?;
     Ok(Merger(&source.context)
         .merge(&into, &[&name], &options, None, info.clone())?
         .commit
         .map(text)
         .into())
+}
+
+/// Returns the fork's new commit, or NULL if it needed none.
+pub(super) fn refresh(source: &Source, values: &[Value], info: &CommitInfo) -> Result<Value> {
+    const USAGE: &str = "anabranch_refresh(branch [, on_conflict [, stale]])";
+    let [name, policy, stale] = arguments(USAGE, values)?;
+    let (name, options) = (required(USAGE, name)?, merge_options(policy, stale)?);
+    Ok(Merger(&source.context).refresh(&name, &options, info.clone())?.commit.map(text).into())
+}
+
+fn merge_options(policy: Option<String>, stale: Option<String>) -> Result<MergeOptions> {
+    Ok(MergeOptions {
+        on_conflict: policy.as_deref().unwrap_or("fail").parse()?,
+        stale: stale.as_deref().map(str::parse).transpose()?,
+        ..MergeOptions::default()
+    })
 }
 
 /// Returns the branch's name.

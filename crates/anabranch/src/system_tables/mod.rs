@@ -52,6 +52,7 @@ type FunctionFn = fn(&Source, &[Value], &CommitInfo) -> Result<Value>;
 const FUNCTIONS: &[(&str, FunctionFn)] = &[
     ("anabranch_fork", branching::fork),
     ("anabranch_merge", branching::merge),
+    ("anabranch_refresh", branching::refresh),
     ("anabranch_discard", branching::discard),
 ];
 

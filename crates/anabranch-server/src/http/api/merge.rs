@@ -1,7 +1,9 @@
-//! Merges and reverts.
+//! Merges, refreshes and reverts.
 
 use anabranch::output::{self, Conflict};
-use anabranch::{ConflictFile, MergeOptions, OnConflict, Resolution, Result, Snapshot};
+use anabranch::{
+    ConflictFile, Error, MergeOptions, OnConflict, Resolution, Result, Snapshot, Stale,
+};
 use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -15,7 +17,11 @@ use super::failure::Failure;
 use super::input::Input;
 
 pub(super) fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(merge)).routes(routes!(merge_all)).routes(routes!(revert))
+    OpenApiRouter::new()
+        .routes(routes!(merge))
+        .routes(routes!(merge_all))
+        .routes(routes!(refresh))
+        .routes(routes!(revert))
 }
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
@@ -23,6 +29,7 @@ pub(super) fn routes() -> OpenApiRouter {
 enum ConflictPolicy {
     #[default]
     Fail,
+    Replay,
     Source,
     Target,
 }
@@ -62,6 +69,7 @@ macro_rules! with_options {
                 (options.tables, options.agent) = (self.tables.clone(), self.agent);
                 options.on_conflict = match self.on_conflict {
                     ConflictPolicy::Fail => OnConflict::Fail,
+                    ConflictPolicy::Replay => OnConflict::Replay,
                     ConflictPolicy::Source => OnConflict::Source,
                     ConflictPolicy::Target => OnConflict::Target,
                 };
@@ -80,6 +88,8 @@ with_options!(Merge {
     /// or `"delete"` for a row. `on_conflict` decides the others.
     #[schema(value_type = Option<Object>)]
     resolutions: Option<serde_json::Map<String, Json>>,
+    /// Whether a stale read stops it. Default: `fail`, or `ignore` if `on_conflict` names a side.
+    stale: Option<Stale>,
     /// The most that the result lists in `conflicts`, and in `resolved`.
     max_conflicts: Option<u32>,
 });
@@ -89,6 +99,13 @@ with_options!(MergeAll {
     /// `skip` leaves out the forks that cannot be merged.
     #[serde(default)]
     on_error: ErrorPolicy,
+    /// Whether a stale read stops it. Default: `fail`, or `ignore` if `on_conflict` names a side.
+    stale: Option<Stale>,
+});
+
+with_options!(Refresh {
+    /// `ignore` accepts stale reads for good. Default: `fail`, or `ignore` if `on_conflict` names a side.
+    stale: Option<Stale>,
 });
 
 with_options!(Revert {
@@ -132,14 +149,22 @@ async fn merge(call: Call, Path(branch): Path<OnBranch>, Input(merge): Input<Mer
         let target = merge.into.as_ref().map_or_else(|| source.parent(), |name| db.branch(name))?;
         let mut options = merge.options();
         options.revision.clone_from(&merge.revision);
+        options.stale = merge.stale;
         let given = merge.resolutions.as_ref().filter(|it| !it.is_empty());
         let decisions = given.map(ConflictFile::of).transpose()?;
         if let Some(decisions) = &decisions {
-            options.on_conflict = decisions.policy(match merge.on_conflict {
-                ConflictPolicy::Fail => Resolution::Fail,
-                ConflictPolicy::Source => Resolution::Source,
-                ConflictPolicy::Target => Resolution::Target,
-            });
+            let (otherwise, stale) = match merge.on_conflict {
+                ConflictPolicy::Fail => (Resolution::Fail, Stale::Fail),
+                ConflictPolicy::Source => (Resolution::Source, Stale::Ignore),
+                ConflictPolicy::Target => (Resolution::Target, Stale::Ignore),
+                ConflictPolicy::Replay => {
+                    return Err(Error::invalid(
+                        "`resolutions` cannot be combined with the policy replay",
+                    ));
+                }
+            };
+            options.on_conflict = decisions.policy(otherwise);
+            options.stale.get_or_insert(stale);
         }
         let check = decisions.map(|decisions| move |_: &Snapshot| decisions.require_current());
         let mut result = target.merge_all(&[source], &options, check.as_ref().map(|it| it as _))?;
@@ -159,8 +184,20 @@ async fn merge_all(call: Call, Path(branch): Path<OnBranch>, Input(all): Input<M
     call.write(|db| {
         let forks = all.forks.iter().map(|name| db.branch(name)).collect::<Result<Vec<_>>>()?;
         let mut options = all.options();
+        options.stale = all.stale;
         options.skip_failures = all.on_error == ErrorPolicy::Skip;
         branch.of(db)?.merge_all(&forks, &options, None).map(MergeResult::from)
+    })
+}
+
+/// Take in what this fork's parent has gained. For conflicts, the fork is the source
+#[utoipa::path(post, path = "/v1/branches/{branch}/refresh", tag = "merging", params(OnBranch),
+    request_body = Refresh, responses((status = OK, body = MergeResult)))]
+async fn refresh(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<Refresh>) -> Reply {
+    call.write(|db| {
+        let mut options = input.options();
+        options.stale = input.stale;
+        branch.of(db)?.refresh(&options).map(MergeResult::from)
     })
 }
 

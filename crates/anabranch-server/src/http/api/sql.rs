@@ -57,6 +57,9 @@ struct Execute {
     limit: Option<u32>,
     /// The `next` of the page before.
     cursor: Option<String>,
+    /// False for a query that nothing depends on, so that a merge of this fork does not check it.
+    #[schema(default = true)]
+    watch: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -141,7 +144,9 @@ async fn execute(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<E
         let (limit, mut budget) =
             (paging.limit()?, ByteBudget { limit: call.max_bytes(), used: 0 });
         let (mut rows, mut to_skip, mut has_more) = (Vec::new(), shown, false);
-        let read = snapshot.connect()?.stream(sql, params.clone(), &mut |row| {
+        let mut connection = snapshot.connect()?;
+        connection.set_watching(input.watch.unwrap_or(true))?;
+        let read = connection.stream(sql, params.clone(), &mut |row| {
             has_more =
                 rows.len() == limit || budget.used >= FULL_BYTES.min(budget.limit / 2).max(1);
             match to_skip.checked_sub(1) {
@@ -151,6 +156,7 @@ async fn execute(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<E
             }
             Ok(!has_more)
         });
+        drop(connection);
         match read {
             Ok(result) if !result.columns.is_empty() => {
                 let (commit, shown) = (snapshot.commit().id, shown.saturating_add(rows.len()));
@@ -194,6 +200,9 @@ struct Batch {
     message: Option<String>,
     /// A point to read instead. The batch then cannot write, and waits for no writer.
     at: Option<String>,
+    /// False if nothing depends on its queries, so that a merge of this fork does not check them.
+    #[schema(default = true)]
+    watch: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -229,11 +238,14 @@ impl Batch {
 async fn batch(call: Call, Path(branch): Path<OnBranch>, Input(batch): Input<Batch>) -> Reply {
     call.write(|db| {
         let (branch, budget) = (branch.of(db)?, ByteBudget { limit: call.max_bytes(), used: 0 });
+        let is_watching = batch.watch.unwrap_or(true);
         if let Some(point) = point(&batch.at) {
             let mut past = branch.at(point)?.connect()?;
+            past.set_watching(is_watching)?;
             return batch.run(budget, |sql, params, sink| past.stream(sql, params, sink));
         }
         let mut transaction = branch.transaction(batch.message.as_deref())?;
+        transaction.set_watching(is_watching)?;
         let results =
             batch.run(budget, |sql, params, sink| transaction.stream(sql, params, sink))?;
         transaction.commit().map(|()| results)

@@ -7,6 +7,7 @@ import { useAction, useLoad } from "../../hooks";
 import { Icon } from "../../components/Icon";
 import { Failure, Spinner } from "../../components/states";
 import { ConflictCard, type Resolution } from "./ConflictCard";
+import { StaleCard } from "./StaleCard";
 
 const CONFLICTS_SHOWN = 100;
 
@@ -32,6 +33,9 @@ function Verdict(props: {
   const { fork, trial, open, agent } = props;
   const changes = agent ? "changes below" : "changes to the tables below";
   const total = trial.conflict_count;
+  const cause = trial.conflicts.some((it) => it.kind === "stale")
+    ? `${fork.parent} has changed what the fork read, so its work should be done again.`
+    : "Both sides have changed the same thing.";
   const [title, detail] =
     total === 0
       ? [`No conflicts with ${fork.parent}`, `The merge applies the ${changes}, and no others.`]
@@ -42,7 +46,7 @@ function Verdict(props: {
           ]
         : [
             `${count(total, "conflict")} with ${fork.parent}`,
-            `Both sides have changed the same thing. ${grouped(open)} left to resolve.`,
+            `${cause} ${grouped(open)} left to resolve.`,
           ];
   return (
     <div class={`verdict ${open === 0 ? "clean" : "blocked"}`} role="status">
@@ -83,6 +87,7 @@ export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
   const [agent, setAgent] = useState(false);
   const [choices, setChoices] = useState(new Map<string, Resolution | undefined>());
   const [others, setOthers] = useState<ConflictPolicy>("fail");
+  const [ignoresStale, setIgnoresStale] = useState(false);
   const [message, setMessage] = useState("");
   const common = {
     revision: fork.revision,
@@ -110,30 +115,53 @@ export function MergeBox({ fork, reload, onMerged }: Props): JSX.Element {
     id && choices.get(id) ? [[id, choices.get(id)] as const] : [],
   );
   const stuck = conflicts.filter((it) => it.id === null).length;
-  const open = others === "fail" ? total - decided.length : stuck;
+  const stale = conflicts.filter((it) => it.kind === "stale").length;
+  const accepted = ignoresStale ? stale : 0;
+  const open = (others === "fail" ? total - decided.length : stuck) - accepted;
   const isEmpty = total === 0 && counts.length === 0 && !fork.altersSchema && !agent;
   const isReady = open === 0 && !isEmpty && trial.value !== undefined && !merging.isBusy;
   const merge = (event: Event): void => {
     event.preventDefault();
     // By id where that can be, so that a conflict which has arisen since is not decided unseen.
-    const rest = others === "fail" ? [] : conflicts.map(({ id }) => [id, others]);
+    const rest = others === "fail" ? [] : conflicts.flatMap(({ id }) => (id ? [[id, others]] : []));
     const resolutions = Object.fromEntries([...rest, ...decided]) as Record<string, Resolution>;
     const policy = total > conflicts.length ? others : "fail";
-    const body = { ...common, resolutions, on_conflict: policy, message: message || undefined };
+    const body: Merge = {
+      ...common,
+      resolutions,
+      on_conflict: policy,
+      // Or choosing a side would ignore them too.
+      stale: accepted > 0 ? "ignore" : "fail",
+      message: message || undefined,
+    };
     if (isReady) merging.run(() => send(body).then(onMerged));
   };
   return (
     <section class="box merge" aria-label="Merge">
       {!error && <Verdict fork={fork} trial={trial.latest} open={open} agent={agent} />}
       <Rules fork={fork} tables={counts.map((it) => it.table)} />
-      {conflicts.map((conflict, at) => (
-        <ConflictCard
-          key={`${conflict.id} ${at}`}
-          {...{ conflict, fork }}
-          choice={choices.get(conflict.id ?? "")}
-          choose={(choice) => setChoices(new Map(choices).set(conflict.id!, choice))}
-        />
-      ))}
+      {conflicts.map((conflict, at) =>
+        conflict.kind === "stale" ? (
+          <StaleCard key={at} {...{ conflict, fork }} />
+        ) : (
+          <ConflictCard
+            key={`${conflict.id} ${at}`}
+            {...{ conflict, fork }}
+            choice={choices.get(conflict.id ?? "")}
+            choose={(choice) => setChoices(new Map(choices).set(conflict.id!, choice))}
+          />
+        ),
+      )}
+      {stale > 0 && (
+        <label class="choice padded">
+          <input
+            type="checkbox"
+            checked={ignoresStale}
+            onChange={() => setIgnoresStale(!ignoresStale)}
+          />
+          Ignore stale reads: the fork's changes do not depend on them
+        </label>
+      )}
       {total - stuck > 1 && (
         <label class="choice padded">
           {total > conflicts.length && `The first ${conflicts.length} are shown. `}
