@@ -5,6 +5,8 @@ from contextlib import closing, suppress
 
 from xxhash import xxh3_64_intdigest
 
+SCRIPT_SLOT = 0xFFFF
+
 
 def varint(data, at):
     """A number, and where it ends."""
@@ -68,6 +70,9 @@ def traces(path, marker):
     with closing(sqlite3.connect(path)) as outer:
         for _, objects in packs(outer):
             places.update({f"object {id}": unpack(data) for id, data in objects.items()})
+            # A script starts with its length.
+            scripts = {id: data[4:] for id, data in objects.items() if id & 0xFFFF == SCRIPT_SLOT}
+            places.update({f"script {id}": unpack(data) for id, data in scripts.items()})
     return [name for name, data in places.items() if any(part in data for part in parts)]
 
 

@@ -6,13 +6,14 @@
 mod pages;
 mod rows;
 mod synced_copies;
+mod values;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
 use anabranch_store::{
-    Cleaner, Commit, CommitId, Draft, Error, Event, PAGE_SIZE, Result, Volume, random_u64,
+    Cleaner, Commit, CommitId, Draft, Error, Event, Origin, PAGE_SIZE, Result, Volume, random_u64,
 };
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,7 @@ use crate::context::Context;
 use crate::diff::Row;
 use crate::effects::Effects;
 use crate::rights::{CHECKPOINTS, STORE};
-use crate::sql::script::{Script, Step};
+use crate::sql::script::{Run, Script, Step};
 
 const RECORD: &str = "erasures";
 
@@ -104,14 +105,22 @@ impl Cleaner for VersionCleaner<'_> {
     }
 
     fn keeps_script(&self, commit: &Commit, script: &[u8]) -> Result<bool> {
-        match self.subject {
-            Subject::Thread(id) => return Ok(commit.info.origin.thread.as_ref() != Some(id)),
-            Subject::Namespace(_) => return Ok(true),
-            Subject::Row(_) => {}
-        }
-        let script = Script::decode(script)?;
-        let runs = script.blocks.iter().flat_map(|block| &block.steps).filter_map(Step::run);
-        Ok(runs.flat_map(|run| run.statement.footprint.tables()).all(|it| self.rows.spares(it)))
+        let blocks = Script::decode(script)?.blocks;
+        Ok(match self.subject {
+            Subject::Thread(id) => {
+                let is_other = |origin: &Origin| origin.thread.as_ref() != Some(id);
+                is_other(&commit.info.origin)
+                    && blocks.iter().filter_map(|it| it.origin.as_deref()).all(is_other)
+            }
+            Subject::Namespace(_) => true,
+            Subject::Row(_) => {
+                let is_clean = |run: &Run| {
+                    run.statement.footprint.tables().all(|it| self.rows.spares(it))
+                        && !self.rows.values.are_in(run)
+                };
+                blocks.iter().flat_map(|block| &block.steps).filter_map(Step::run).all(is_clean)
+            }
+        })
     }
 }
 

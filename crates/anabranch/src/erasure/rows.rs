@@ -11,6 +11,7 @@ use rusqlite::params_from_iter;
 use serde::{Deserialize, Serialize};
 
 use super::synced_copies::{ErasedRow, Erasing, Followed, Link};
+use super::values::ErasedValues;
 use crate::diff::Row;
 use crate::diff::reading::{Readers, VolumeReader};
 use crate::diff::schema::{Content, Object, Reference, Schema, Table, all};
@@ -36,6 +37,8 @@ pub(super) struct RowEraser {
     followed: Option<BTreeMap<Link, Vec<Vec<Value>>>>,
     /// The tables and views of every version so far, each with whether the row reaches it in any.
     is_reached: BTreeMap<String, bool>,
+    /// Those of the rows that it has deleted from any version so far.
+    pub values: ErasedValues,
 }
 
 /// The newest version with each schema in the history window, from `head` back.
@@ -308,6 +311,7 @@ impl RowEraser {
             if rows.is_empty() {
                 continue;
             }
+            rows.iter().flatten().for_each(|value| self.values.add(value));
             work.execute(
                 &format!("DELETE FROM main.{} WHERE {condition}", quote(&table.name)),
                 params_from_iter(&values),

@@ -201,6 +201,16 @@ impl Grant {
             && self.namespace.as_ref().is_none_or(is_above)
     }
 
+    /// Whether it covers all that `other` does, on whichever branches each of them is.
+    pub(super) fn has_objects_of(&self, other: &Self) -> bool {
+        let has_columns = |own: &Vec<String>| {
+            other.columns.as_ref().is_some_and(|all| all.iter().all(|it| own.contains(it)))
+        };
+        Self { branch: None, ..self.clone() }.includes(other)
+            && other.table.as_deref().is_none_or(|it| matches_table(self.table.as_deref(), it))
+            && self.columns.as_ref().is_none_or(has_columns)
+    }
+
     /// Whether both cover something, as far as comparing their patterns tells.
     pub(super) fn overlaps(&self, other: &Self) -> bool {
         fn meet<T>(a: &Option<T>, b: &Option<T>, is_within: impl Fn(&T, &T) -> bool) -> bool {

@@ -182,6 +182,22 @@ impl Rights {
         self.lack(privilege, object).is_none()
     }
 
+    /// Whether it may read whatever `role` may, and so any value that the role can have put in a
+    /// statement. `None` is whoever opened the storage itself.
+    pub fn reads_as_much_as(&self, role: Option<&str>) -> bool {
+        let Some(scope) = self.scope.as_ref().filter(|_| role != self.caller.role()) else {
+            return true;
+        };
+        let known = role.and_then(|it| self.policy.roles.get(it)).filter(|it| !it.is_admin());
+        let Some(other) = known else { return self.allows(Privilege::Read, Object::Everything) };
+        other.grants.iter().filter(|it| it.privilege == Privilege::Read).all(|grant| {
+            scope
+                .levels
+                .iter()
+                .all(|level| level.grants.iter().any(|own| own.has_objects_of(grant)))
+        })
+    }
+
     pub fn require(&self, privilege: Privilege, object: Object<'_>) -> Result<()> {
         self.lack(privilege, object)
             .map_or(Ok(()), |(lacking, on)| Err(self.refuse(lacking, object, on)))

@@ -9,8 +9,7 @@ use crate::rights::{Object, Privilege, Rights};
 use crate::sql::script::{Outcome, Run, Step};
 use crate::sql::{Footprint, Params, RecordedStatement, Value};
 
-const HIDDEN: &str =
-    "The role may not read all that the statement used, so it is left out; an admin sees it.";
+const HIDDEN: &str = "The role may not read all that the statement or its writer could, so it is left out; an admin sees it.";
 const SHOWN_SQL_BYTES: usize = 2000;
 const SHOWN_PARAMETERS: usize = 20;
 
@@ -22,6 +21,8 @@ pub(super) struct Finding {
     pub excused_by_rows_in: BTreeSet<String>,
     /// What it tells of. `None` if that is not known by today's names.
     reveals: Option<Footprint>,
+    /// The roles whose values it shows. A parameter or a literal can come from anything that they read.
+    writers: BTreeSet<Option<String>>,
 }
 
 fn count(number: u64) -> String {
@@ -90,6 +91,11 @@ impl Finding {
             fingerprint: step.map(Step::fingerprint),
             excused_by_rows_in: BTreeSet::new(),
             reveals: Some(reveals),
+            writers: placed
+                .zip(step.and_then(Step::run))
+                .map(|it| it.0.block.role.clone())
+                .into_iter()
+                .collect(),
         }
     }
 
@@ -178,6 +184,8 @@ impl Finding {
         };
         // The value may have come from anything that any statement has read.
         finding.reveals.take_if(|_| has_other_names);
+        let authors = program.placed().filter(|it| it.checked_steps().any(|it| it.run().is_some()));
+        finding.writers.extend(authors.map(|it| it.block.role.clone()));
         if let Some(reveals) = &mut finding.reveals {
             reveals.add(&program.summary());
             reveals.read(&name).insert(Footprint::ALL.to_owned());
@@ -187,7 +195,7 @@ impl Finding {
 
     /// Without what the viewer may not read.
     pub fn shown_to(self, viewer: Option<&Rights>) -> Conflict {
-        let Self { mut conflict, reveals, .. } = self;
+        let Self { mut conflict, reveals, writers, .. } = self;
         let Some(rights) = viewer.filter(|it| !it.is_full()) else { return conflict };
         let may_read = |object| rights.allows(Privilege::Read, object);
         let may_read_table = |(table, columns): (&String, &BTreeSet<String>)| {
@@ -202,6 +210,7 @@ impl Finding {
         let thread = conflict.origin.thread.clone();
         let may_read_thread = thread.as_ref().is_none_or(|it| may_read(Object::thread(it)));
         if may_read_thread
+            && writers.iter().all(|role| rights.reads_as_much_as(role.as_deref()))
             && reveals
                 .map_or(may_read(Object::Everything), |it| it.reads.iter().all(may_read_table))
         {
