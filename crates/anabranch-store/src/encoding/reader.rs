@@ -56,7 +56,6 @@ impl<'de> Reader<'de> {
         Error::DeserializeBadEncoding
     }
 
-    #[inline]
     fn field_count(&mut self, fields: Names) -> Result<usize> {
         match self.layout {
             Layout::Counted => self.number(),
@@ -65,7 +64,6 @@ impl<'de> Reader<'de> {
     }
 
     /// Its index, and the number of its fields.
-    #[inline]
     fn variant(&mut self, name: &'static str, variants: Names) -> Result<(u32, usize)> {
         let tag: u32 = self.number()?;
         if let Layout::Format1 = self.layout {
@@ -219,7 +217,8 @@ impl<'de> SeqAccess<'de> for Fields<'_, 'de> {
     type Error = Error;
 
     /// On `None`, serde takes the field's default, or fails if it has none.
-    #[inline]
+    // One copy for each type of field, and not for each field, shortens the build.
+    #[inline(never)]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(left) = self.left.checked_sub(1) else {
             return Ok(seed.deserialize(Missing).ok());

@@ -54,20 +54,17 @@ impl Writer {
         &mut self.postcard.output.0
     }
 
-    #[inline]
     fn length(&mut self, length: Option<usize>) -> Result<&mut Self> {
         length.ok_or(Error::SerializeSeqLengthUnknown)?.serialize(&mut self.postcard)?;
         Ok(self)
     }
 
-    #[inline]
     fn tag(&mut self, index: u32, shape: u32) -> Result<&mut Self> {
         self.composites += 1;
         (index << SHAPE_BITS | shape).serialize(&mut self.postcard)?;
         Ok(self)
     }
 
-    #[inline]
     fn fields(&mut self, count: usize) -> Result<Fields<'_>> {
         if count > MAX_FIELDS {
             return Err(Error::WontImplement);
@@ -221,6 +218,8 @@ struct Fields<'a> {
 }
 
 impl Fields<'_> {
+    // One copy for each type of field, and not for each field, shortens the build.
+    #[inline(never)]
     fn add<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         let (start, composites) = (self.writer.bytes().len(), self.writer.composites);
         value.serialize(&mut *self.writer)?;
