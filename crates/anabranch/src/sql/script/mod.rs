@@ -58,7 +58,7 @@ pub(crate) struct Block {
     pub after: Option<CommitId>,
     /// `None` for whoever opened the storage itself.
     pub role: Option<String>,
-    /// Of reads that were taken anew: the step that first made them.
+    /// Of reads that were taken anew, or that waited for a commit: the step that first made them.
     pub origin: Option<Box<Origin>>,
     #[serde(skip)]
     pub place: Place,

@@ -190,6 +190,8 @@ impl Session {
         let Some((watcher, fork)) = self.watched_fork(open) else { return };
         let head = open.view.as_ref().map(|view| view.record.head);
         block.after = head.or(self.target.past.as_ref().map(|past| past.commit.id));
+        // The commit that stores it may be of another thread, and erasure and rights go by thread.
+        block.origin = self.info.origin.thread.is_some().then(|| self.info.origin.clone().into());
         self.engine.watches.with(watcher, fork, block.writes(), |log| log.add(block));
     }
 
