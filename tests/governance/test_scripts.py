@@ -6,13 +6,15 @@ import subprocess
 
 import psycopg
 import pytest
+from langgraph.graph import START, StateGraph
 
 import anabranch
 from anabranch import MergeConflict
+from anabranch.langgraph import AnabranchSaver, Workspace
 from support.server import Server, command
 
 from ..server.clients import api
-from .loans import SCHEMA, SECRET, column, on_thread, sql_agent
+from .loans import SCHEMA, SECRET, State, column, on_thread, sql_agent
 from .stored import traces
 from .test_erasure import KEPT, MARKER, assert_gone
 
@@ -80,6 +82,7 @@ def test_an_erased_value_leaves_stored_scripts_and_their_reads_still_count(path,
     assert_gone(path, MARKER.upper())
 
 
+@pytest.mark.everywhere
 @pytest.mark.parametrize("eraser", ["this process", "another"])
 @pytest.mark.parametrize("commits", [True, False])
 def test_reads_that_wait_in_memory_do_not_bring_it_back(db, path, spawn, eraser, commits):
@@ -140,6 +143,44 @@ def test_an_erased_thread_leaves_no_statement(path, publishes):
         db.branch("side").merge()
         assert len(column(db.main, "select id from log")) == 2 * publishes
     assert_gone(path)
+
+
+def test_an_erased_threads_read_leaves_the_commit_of_another(path):
+    with anabranch.open(path) as db:
+        db.main.executescript(f"create table log (what); insert into log values ('{KEPT}')")
+        fork = db.main.fork("side")
+        with fork.thread("ann").step() as step:
+            step.execute("select * from log where what = ?", [MARKER])
+        fork.execute(NOTE)
+    assert scripts_with(path, MARKER)
+    with anabranch.open(path) as db:
+        db.erase(thread="ann")
+    assert_gone(path)
+
+
+def test_a_node_that_runs_during_an_erasure_stores_none_of_it(path):
+    with anabranch.open(path) as db:
+        db.main.executescript(PEOPLE)
+        workspace = Workspace(db.main)
+
+        def work(state: State):
+            workspace.execute("select name from people")
+            erase_person(db)
+            workspace.execute(NOTE)
+
+        builder = StateGraph(State).add_node(work).add_edge(START, "work")
+        workspace.compile(builder, AnabranchSaver(db)).invoke({"messages": []}, on_thread("t"))
+        db.main.executescript(CHANGE)
+        assert_stale_without_the_person(lambda: workspace.publish(on_thread("t")))
+    assert_gone(path)
+
+
+def test_a_refresh_leaves_out_threads_if_the_role_may_not_read_them_all(db, agent):
+    own, admins = agent.main.fork(), db.main.fork()
+    db.main.thread("hidden").save({})
+    db.main.execute("update notes set body = 'news'")
+    assert (own.refresh().threads, admins.refresh().threads) == (0, 1)
+    assert column(own, "select body from notes") == ["news"]
 
 
 @pytest.fixture

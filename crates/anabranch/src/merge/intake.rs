@@ -15,7 +15,7 @@ use super::source::{Publishing, Source};
 use super::threads::merge_threads;
 use super::three_way::three_way;
 use crate::points::Points;
-use crate::rights::Rights;
+use crate::rights::{CHECKPOINTS, Object, Privilege, Rights, STORE};
 use crate::sql::script::{ParentOrder, Unstored};
 
 pub(super) struct Intake {
@@ -172,7 +172,10 @@ impl Taking<'_, '_> {
             // No commit will store them.
             intake.unstored = Unstored::default();
         }
-        if !options.agent.unwrap_or(true) || parent.has_only_the_threads_of(fork) {
+        // Or one hidden thread would keep a role from ever taking in the tables.
+        let may_read = |table| transfer.source.allows(Privilege::Read, Object::table(table));
+        let takes_threads = options.agent.unwrap_or(may_read(CHECKPOINTS) && may_read(STORE));
+        if !takes_threads || parent.has_only_the_threads_of(fork) {
             return Ok(());
         }
         self.handler.policy = match &options.on_conflict {
