@@ -1,12 +1,16 @@
 """What the middleware does when others change an agent's data."""
 
+import json
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.types import Command, interrupt
 
+import anabranch
 from anabranch import MergeConflict
+from anabranch.langgraph import AnabranchSaver, Workspace
 
 from .parts import Scripted, T, balance, calls, log
 
@@ -180,3 +184,23 @@ def test_a_unique_conflict_names_the_constraint_and_only_its_columns(main, agent
     assert "people.email" in told
     assert "ann@example.com" in told
     assert "ssn" not in told
+
+
+@pytest.mark.parametrize("place", ["server"], indirect=True)
+def test_a_query_beyond_a_column_grant_is_an_error_for_the_model(db, ws, place):
+    db.create_role("clerk")
+    db.grant("clerk", "read", table="accounts", columns=["id"])
+    for privilege in ("read", "write"):
+        db.grant("clerk", privilege, threads="*")
+    script = [calls(("sql_query", {"sql": f"select {it} from accounts"})) for it in ("*", "id")]
+    with anabranch.open(place, token=db.create_token("clerk")) as confined:
+        own = Workspace(confined.main)
+        graph = create_agent(
+            Scripted(script=script),
+            own.tools(access="read"),
+            checkpointer=AnabranchSaver(confined.main),
+            middleware=[own.middleware(publish="tool")],
+        )
+        refusal, rows = results(graph.invoke(ASK, T))
+    assert ("balance" in refusal, "100" in refusal) == (True, False)
+    assert json.loads(rows)["rows"] == [[1]]

@@ -10,6 +10,7 @@ from .parts import (
     T,
     adding,
     balance,
+    before,
     chain,
     config,
     log,
@@ -166,6 +167,28 @@ def test_redo_stays_after_the_last_publication(ws, saver, main):
     graph.invoke(None, ws.redo(T))
     ws.publish(T)
     assert log(main) == ["first saw 100", "second saw 7"]
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_replacement_is_checked_without_the_publication_that_it_reverts(
+    ws, saver, main, has_moved
+):
+    def pay(state):
+        ws.execute("update accounts set balance = ?", (balance(ws) - 10,))
+
+    def remark(state):
+        note(ws, f"saw {log(ws)}")
+
+    graph = ws.compile(chain(pay, remark), saver)
+    graph.invoke({}, T)
+    ws.publish(T)
+    graph.invoke(None, before(graph, "n0").config)
+    if has_moved:
+        main.execute("insert into log (what) values ('other')")
+        assert refusal(lambda: ws.publish(T, replace=True)).target == [("other",)]
+    else:
+        ws.publish(T, replace=True)
+        assert (balance(main), log(main)) == (90, ["saw []"])
 
 
 @pytest.mark.parametrize("how", ["resolve", "publish", "workspace"])
