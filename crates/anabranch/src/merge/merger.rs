@@ -7,6 +7,7 @@ use super::options::{MergeOptions, MergeResult, Skipped};
 use super::source::Source;
 use crate::context::Context;
 use crate::points::Points;
+use crate::sql::script::Watcher;
 
 /// Reads the merged data before it is committed, and stops the merge by failing.
 pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
@@ -49,6 +50,7 @@ impl Merger<'_> {
     pub fn refresh(
         &self,
         fork: &str,
+        watcher: Option<&Watcher>,
         options: &MergeOptions,
         mut info: CommitInfo,
     ) -> Result<MergeResult> {
@@ -60,8 +62,16 @@ impl Merger<'_> {
             return Err(Error::invalid("a refresh takes in all tables"));
         }
         info.message.get_or_insert_with(|| format!("refresh from {}", parent.name));
-        MergeJob { context: self.0, sources: vec![Source::Parent(parent)], options }
-            .run(fork, None, &info)
+        let news = parent.main()?.volume.id();
+        let reads = watcher.map(|it| self.0.watches.marked(it, view.record.id)).unwrap_or_default();
+        let result = MergeJob { context: self.0, sources: vec![Source::Parent(parent)], options }
+            .run(fork, None, &info)?;
+        // The merge knows only the reads of callers that have written, and this one may be about to.
+        let head = result.commit.unwrap_or(view.record.head);
+        if !options.dry_run && self.0.store.snapshot(head).is_ok_and(|it| it.volume.id() == news) {
+            reads.forget();
+        }
+        Ok(result)
     }
 
     /// Merges the way back from a commit to its first parent.

@@ -176,7 +176,8 @@ pub(super) fn refresh(source: &Source, values: &[Value], info: &CommitInfo) -> R
     const USAGE: &str = "anabranch_refresh(branch [, on_conflict [, stale]])";
     let [name, policy, stale] = arguments(USAGE, values)?;
     let (name, options) = (required(USAGE, name)?, merge_options(policy, stale)?);
-    Ok(Merger(&source.context).refresh(&name, &options, info.clone())?.commit.map(text).into())
+    let (merger, watcher) = (Merger(&source.context), source.watcher.as_ref());
+    Ok(merger.refresh(&name, watcher, &options, info.clone())?.commit.map(text).into())
 }
 
 fn merge_options(policy: Option<String>, stale: Option<String>) -> Result<MergeOptions> {

@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::rights::{
     self, AUDIT, Caller, EFFECTS, Object, Privilege, Rights, STORE, THREAD_TABLES, Within,
 };
+use crate::sql::script::Watcher;
 use crate::sql::{Cells, ExternalFunction, ExternalTable, Scan, TableSource, Value};
 
 type Columns = &'static [(&'static str, &'static str)];
@@ -66,13 +67,15 @@ struct Source {
     context: Arc<Context>,
     branch: Arc<BranchView>,
     rights: Rights,
+    /// Whoever calls the function.
+    watcher: Option<Watcher>,
 }
 
 impl SystemTables {
     fn source(&self, name: &'static str, caller: &Caller, branch: BranchView) -> Result<Source> {
         let rights = if name == EFFECTS { caller.on_database()? } else { caller.on(&branch)? };
         let context = Arc::new(Context { caller: caller.clone(), ..Context::clone(&self.0) });
-        Ok(Source { name, context, branch: Arc::new(branch), rights })
+        Ok(Source { name, context, branch: Arc::new(branch), rights, watcher: None })
     }
 }
 
@@ -152,11 +155,13 @@ impl TableSource for SystemTables {
         caller: &Caller,
         branch: &dyn Fn() -> Result<BranchView>,
         info: &CommitInfo,
+        watcher: Option<&Watcher>,
     ) -> Result<Option<ExternalFunction>> {
         let Some(&(name, call)) = FUNCTIONS.iter().find(|function| function.0 == name) else {
             return Ok(None);
         };
-        let (source, info) = (self.source(name, caller, branch()?)?, info.clone());
+        let source = Source { watcher: watcher.cloned(), ..self.source(name, caller, branch()?)? };
+        let info = info.clone();
         Ok(Some(Box::new(move |values| call(&source, values, &info))))
     }
 }

@@ -72,7 +72,8 @@ operations! {
             // Those of a merge of the parent into this fork.
             needs: CheckedInside,
             run: |context| {
-                Merger(&context).refresh(self.name(), options, self.db.commit_info(options.message.as_deref()))
+                let info = self.db.commit_info(options.message.as_deref());
+                Merger(&context).refresh(self.name(), Some(&self.watcher), options, info)
             },
         }
 

@@ -154,7 +154,7 @@ impl Finding {
             let statement = step.run().map(|run| &run.statement);
             let sets_it =
                 statement.zip(cell.as_ref()).is_some_and(|(it, cell)| it.updated.contains(cell));
-            (sets_it, statement.is_some_and(|it| !it.is_plain_insert()))
+            (sets_it, statement.is_some_and(|it| !it.is_plain_insert() && !it.is_commit()))
         };
         let writer = writers.max_by_key(|it| likelihood(it.1));
 

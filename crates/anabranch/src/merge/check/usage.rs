@@ -184,6 +184,21 @@ fn changes(
     Ok(changes)
 }
 
+/// The tables on which the target has gained a trigger since `seen`.
+fn with_new_triggers(
+    check: &ReadCheck<'_>,
+    seen: CommitId,
+    target: &Volume,
+) -> Result<Vec<String>> {
+    let Some(seen) = check.data_of(seen)?.filter(|it| it.schema_id() != target.schema_id()) else {
+        return Ok(Vec::new());
+    };
+    let (then, now) = (check.context.readers.open(&seen)?, check.context.readers.open(target)?);
+    let triggers = now.schema.objects.iter().filter(|it| it.kind == "trigger");
+    let new = triggers.filter(|it| then.schema.objects.iter().all(|old| old.sql != it.sql));
+    Ok(new.map(|it| it.table.to_ascii_lowercase()).collect())
+}
+
 /// Judges the summaries, or with `is_all` every step, by the tables and columns that they used.
 pub(super) fn judge(
     check: &ReadCheck<'_>,
@@ -199,7 +214,13 @@ pub(super) fn judge(
         }
     }
     let mut findings = Vec::new();
-    for (commit, steps) in by_commit {
+    for (commit, mut steps) in by_commit {
+        // A bulk load reads nothing, but would set off a trigger.
+        for table in with_new_triggers(check, commit, target)? {
+            for (.., summary) in steps.iter_mut().filter(|it| it.2.writes.contains(&table)) {
+                summary.read(&table);
+            }
+        }
         let tables: BTreeSet<_> = steps.iter().flat_map(|it| it.2.reads.keys().cloned()).collect();
         if tables.is_empty() {
             continue;

@@ -27,6 +27,10 @@ pub(crate) struct RecordedStatement {
     pub is_definition: bool,
     /// Whether a trigger, a view or a common table expression touches a table.
     pub has_nested_accesses: bool,
+    /// Whether it writes, and a foreign key may be checked only when that is committed.
+    pub may_defer_keys: bool,
+    /// Whether it, or a table that it writes, says what to do about a row that breaks a constraint.
+    pub has_conflict_clause: bool,
     /// See [`UserConnection::switches`].
     pub switches: Vec<String>,
     /// The version of the dialect that it was translated from.
@@ -34,6 +38,18 @@ pub(crate) struct RecordedStatement {
 }
 
 impl RecordedStatement {
+    pub const COMMIT: &str = "COMMIT";
+    /// The switch that SQLite turns off at the end of each transaction.
+    pub const DEFERRING: &str = "defer_foreign_keys";
+
+    pub fn is_commit(&self) -> bool {
+        self.sql == Self::COMMIT
+    }
+
+    pub fn is_deferring(&self) -> bool {
+        self.switches.iter().any(|it| it == Self::DEFERRING)
+    }
+
     pub fn writes(&self) -> bool {
         !self.footprint.writes.is_empty()
     }
@@ -45,20 +61,20 @@ impl RecordedStatement {
             && self.columns.is_empty()
             && !self.has_nested_accesses
             && StatementKind::of(&self.sql) == StatementKind::Insert
-            && !mentions(&self.sql, &["select", "conflict", "replace", "ignore"])
+            && !self.has_conflict_clause
+            && !mentions(&self.sql, &["select"])
             && (!mentions(&self.sql, &["in"]) || Summary::of(&self.sql).is_ok_and(is_alone))
     }
 
     /// What it is judged by if it is not replayed: the `reads` are all that its outcome may depend on.
     pub fn summary(&self, has_failed: bool) -> Footprint {
         let mut summary = self.footprint.clone();
-        if !has_failed && (self.is_definition || self.is_plain_insert()) {
+        if !has_failed && (self.is_definition || self.is_commit() || self.is_plain_insert()) {
             summary.reads.clear();
             return summary;
         }
         // A constraint can look at any column.
-        let meets_constraints =
-            has_failed || mentions(&self.sql, &["conflict", "replace", "ignore"]);
+        let meets_constraints = has_failed || self.has_conflict_clause;
         for table in &self.footprint.writes {
             summary.read(table).extend(meets_constraints.then(|| Footprint::ALL.to_owned()));
         }
@@ -90,7 +106,22 @@ impl Plan {
             .retain(|name, _| !externals.contains(&name.rsplit('.').next().unwrap_or(name)));
         let updates = self.accesses.iter().filter(|it| it.action == Action::Update);
         let updated = updates.filter(|it| footprint.writes.contains(&it.table));
+        let says = |tables: &mut dyn Iterator<Item = &String>, word| -> Result<bool> {
+            let select = "SELECT 1 FROM main.sqlite_schema
+                          WHERE name = ? COLLATE NOCASE AND type = 'table' AND instr(lower(sql), ?)";
+            for table in tables.filter(|_| !footprint.writes.is_empty()) {
+                if connection.prepare_cached(select)?.exists((table, word))? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        let may_defer_keys = says(&mut footprint.tables(), "deferred")?;
+        let has_conflict_clause = mentions(sql, &["conflict", "replace", "ignore"])
+            || says(&mut footprint.writes.iter(), "conflict")?;
         let recorded = RecordedStatement {
+            may_defer_keys,
+            has_conflict_clause,
             sql: sql.to_owned(),
             updated: updated.map(|it| (it.table.clone(), it.column.clone())).collect(),
             footprint,

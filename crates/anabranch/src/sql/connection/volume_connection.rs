@@ -93,6 +93,16 @@ impl VolumeConnection {
         interrupt::shielded(|| Ok(self.prepare_cached(sql)?.execute([]).map(drop)?))
     }
 
+    /// Whether a deferred foreign key would refuse a commit.
+    #[allow(unsafe_code)]
+    pub fn has_broken_keys(&self) -> bool {
+        let (mut now, mut most) = (0, 0);
+        let status = rusqlite::ffi::SQLITE_DBSTATUS_DEFERRED_FKS;
+        // SAFETY: the handle is open, and this only writes the two numbers.
+        unsafe { rusqlite::ffi::sqlite3_db_status(self.handle(), status, &mut now, &mut most, 0) };
+        now != 0
+    }
+
     /// Gives the storage's failure instead, which SQLite may have reported as anything.
     pub fn explain(&self, error: Error) -> Error {
         self.pager().failure.take().unwrap_or_else(|| explain_missing_function(error))

@@ -8,7 +8,7 @@ use super::execution::Execution;
 use super::transaction_metadata::TransactionMetadata;
 use crate::rights::Rights;
 use crate::sql::catalog::introspection::{column_names, table_names};
-use crate::sql::ids::{IdAllocator, Reservation, set_last_rowid};
+use crate::sql::ids::{IdAllocator, Reservation, restore_changes, set_last_rowid};
 use crate::sql::inputs::GeneratedIds;
 use crate::sql::permissions::permit_rename;
 use crate::sql::syntax::StatementKind;
@@ -107,10 +107,15 @@ impl<'a> StatementRunner<'a> {
             **ids =
                 reservations.iter().filter(|_| keep).filter_map(Reservation::generated).collect();
         }
+        // A replay needs a recorded statement's ids even if it is rolled back, so nobody else gets them.
+        let may_give_back = self.execution.observer.is_none();
         for reservation in &reservations {
             if keep {
-                id_allocator
-                    .settle(reservation, |counter, ids| self.metadata.note_used(counter, ids));
+                id_allocator.settle(reservation, |counter, ids| {
+                    if may_give_back {
+                        self.metadata.note_used(counter, ids)
+                    }
+                });
             } else {
                 id_allocator.cancel(reservation);
             }
@@ -154,9 +159,10 @@ impl<'a> StatementRunner<'a> {
                     .map_or_else(|| id_allocator.reserve(connection, table, counter), Ok)?,
             );
         }
-        let last_rowid = connection.last_insert_rowid();
+        let (last_rowid, last_changes) = (connection.last_insert_rowid(), connection.changes());
         for _ in 0..MAX_RUNS {
             reservations.iter().try_for_each(|reservation| reservation.apply(connection))?;
+            restore_changes(connection, plan.sql.as_str(), last_changes)?;
             let changes_before = connection.total_changes();
             let result = self.execution.run(None);
             let changes = connection.total_changes() - changes_before;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anabranch_store::{BranchView, CommitInfo, Result};
 
 use crate::rights::Caller;
+use crate::sql::script::Watcher;
 use crate::sql::value::Value;
 
 /// One row, which computes a column only when the query reads it.
@@ -42,5 +43,6 @@ pub(crate) trait TableSource: Send + Sync {
         caller: &Caller,
         branch: &dyn Fn() -> Result<BranchView>,
         info: &CommitInfo,
+        watcher: Option<&Watcher>,
     ) -> Result<Option<ExternalFunction>>;
 }

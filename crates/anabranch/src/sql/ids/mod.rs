@@ -9,4 +9,4 @@ mod allocator;
 mod table;
 
 pub(crate) use allocator::{IdAllocator, Ids, Reservation};
-pub(crate) use table::{IdTable, set_last_rowid, with_autoincrement};
+pub(crate) use table::{IdTable, restore_changes, set_last_rowid, with_autoincrement};

@@ -3,7 +3,7 @@
 use anabranch_store::{RangeSet, Result};
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::sql::syntax::{TableDefinition, quote_identifier};
+use crate::sql::syntax::{TableDefinition, mentions, quote_identifier};
 
 /// `sql` with the keyword added, if it creates a table with a primary key that lacks it.
 /// Whether that key is an integer rowid is left to SQLite, which refuses the result otherwise.
@@ -81,6 +81,20 @@ impl IdTable {
         }
         Ok(ids)
     }
+}
+
+/// Moving a sequence is a write, which `changes()` in `sql` must not tell of. SQLite has no call that
+/// sets the count, so this writes one row back unchanged that many times.
+pub(crate) fn restore_changes(db: &Connection, sql: &str, count: u64) -> Result<()> {
+    if db.changes() != count && mentions(sql, &["changes"]) {
+        let last_rowid = db.last_insert_rowid();
+        let rewrite = "REPLACE INTO main.sqlite_sequence (rowid, name, seq)
+            WITH RECURSIVE times(n) AS (SELECT 1 WHERE ?1 > 0 UNION ALL SELECT n + 1 FROM times WHERE n < ?1)
+            SELECT one.* FROM (SELECT rowid, name, seq FROM main.sqlite_sequence LIMIT 1) AS one, times";
+        db.prepare_cached(rewrite)?.execute([count as i64])?;
+        set_last_rowid(db, last_rowid);
+    }
+    Ok(())
 }
 
 #[allow(unsafe_code)]

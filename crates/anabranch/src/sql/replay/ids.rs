@@ -1,4 +1,4 @@
-//! Making a replayed insert add the rows that it added before: the same ids, in the same columns.
+//! Making a replayed insert add the rows that it added before, with the same ids.
 //!
 //! SQLite never generates an id below the table's largest. So where the table has gained a larger one,
 //! each insert into it, those of triggers too, is rewritten to ask a function for its ids.
@@ -11,8 +11,8 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
 
 use super::Replay;
+use super::columns::insertable_columns;
 use crate::rights::Rights;
-use crate::sql::catalog::introspection::{lower, pragma};
 use crate::sql::compiler::Plan;
 use crate::sql::inputs::{self, GeneratedIds};
 use crate::sql::syntax::{Insert, quote_identifier, rewrite_inserts};
@@ -32,11 +32,6 @@ pub(super) fn register(db: &Connection) -> Result<()> {
             }
         })
     })?)
-}
-
-/// Those that an insert without a list gives values for.
-fn insertable_columns(db: &Connection, table: &str) -> Result<Vec<String>> {
-    pragma(db, "main.table_info", table, |row| Ok(lower(row, 1)?.unwrap_or_default()))
 }
 
 /// A table whose inserts must be given their ids.
@@ -59,27 +54,6 @@ impl Overtaken {
 }
 
 impl Replay<'_> {
-    /// An insert without a list of columns keeps to those that its table had.
-    pub(super) fn plan_as_written(&mut self, sql: &str) -> Result<Arc<Plan>> {
-        let error = match self.plan(sql) {
-            Err(error) => error,
-            plan => return plan,
-        };
-        let count =
-            error.message().split_once(" columns but ").and_then(|it| it.1.split_once(" values"));
-        let Some(count) = count.and_then(|it| it.0.parse::<usize>().ok()) else {
-            return Err(error);
-        };
-        let connection = self.connection();
-        let listed =
-            rewrite_inserts(sql, &mut |insert| {
-                Some(insert.with_columns(
-                    insertable_columns(connection, &insert.table).ok()?.get(..count)?,
-                ))
-            });
-        self.plan(&listed)
-    }
-
     /// Gives the plan to run in place of `plan`.
     pub(super) fn with_recorded_ids(
         &mut self,
@@ -96,7 +70,7 @@ impl Replay<'_> {
             };
             match table.first_id_above(connection, ids.floor)? {
                 None => table.set_sequence(connection, ids.floor)?,
-                // They were given back when the statement was undone, and have been used since.
+                // A row has been given one of them by hand, or by an earlier attempt of the task.
                 Some(taken) if taken <= ids.top => {}
                 Some(_) => {
                     // A vector table takes its ids from a shadow table.

@@ -1,5 +1,6 @@
 //! Running a script's statements again, on a private copy of other data.
 
+mod columns;
 mod ids;
 mod switches;
 
@@ -14,7 +15,7 @@ use crate::sql::compiler::{Plan, RecordedStatement, UserConnection};
 use crate::sql::connection::Pool;
 use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
-use crate::sql::ids::{IdAllocator, set_last_rowid};
+use crate::sql::ids::{IdAllocator, restore_changes, set_last_rowid};
 use crate::sql::inputs::{self, Inputs};
 use crate::sql::permissions::{is_permitted, permit};
 use crate::sql::script::{Observer, Outcome, Run, Step};
@@ -45,6 +46,8 @@ pub(crate) struct Replay<'a> {
     metadata: TransactionMetadata,
     switches: Vec<String>,
     depth: usize,
+    /// The data at each [`Step::Mark`] that has not been gone back to.
+    marks: Vec<Volume>,
 }
 
 /// What a statement gives now.
@@ -72,8 +75,17 @@ impl Replayer {
         connection.point_at(volume.clone())?;
         connection.allow_writes();
         let (connection, volume) = (Some(connection), volume.clone());
-        let (metadata, switches) = Default::default();
-        Ok(Replay { replayer: self, connection, dialect, volume, metadata, switches, depth: 0 })
+        let (metadata, switches, marks) = Default::default();
+        Ok(Replay {
+            replayer: self,
+            connection,
+            dialect,
+            volume,
+            metadata,
+            switches,
+            depth: 0,
+            marks,
+        })
     }
 }
 
@@ -86,6 +98,7 @@ impl Replay<'_> {
     pub fn step(&mut self, step: &Step, rights: &Rights) -> Result<Option<Replayed>> {
         interrupt::check()?;
         match step {
+            Step::Run(run) if run.statement.is_commit() => return Ok(Some(self.try_commit())),
             Step::Run(run) => return self.run(run, rights).map(Some),
             Step::Summary(_) => {}
             Step::Begin => {
@@ -94,8 +107,33 @@ impl Replay<'_> {
                 self.depth += 1;
             }
             Step::Keep | Step::Undo => self.end_savepoint(matches!(step, Step::Keep))?,
+            // A savepoint would put off deferred keys, and would not outlast an `OR ROLLBACK`.
+            Step::Mark => {
+                let volume = self.take_draft()?.save()?;
+                self.marks.push(volume.clone());
+                self.move_to(volume)?;
+            }
+            Step::Rewind => {
+                if let Some(volume) = self.marks.pop() {
+                    self.take_draft()?;
+                    self.move_to(volume)?;
+                }
+            }
         }
         Ok(None)
+    }
+
+    fn move_to(&mut self, volume: Volume) -> Result<()> {
+        self.connection().point_at(volume.clone())?;
+        self.connection().allow_writes();
+        (self.volume, self.metadata) = (volume, TransactionMetadata::default());
+        Ok(())
+    }
+
+    fn try_commit(&mut self) -> Replayed {
+        let refusal = || (ErrorKind::Constraint, "FOREIGN KEY constraint failed".to_owned());
+        let error = self.connection().has_broken_keys().then(refusal);
+        Replayed { outcome: Outcome { error, ..Outcome::default() }, statement: None }
     }
 
     fn end_savepoint(&mut self, keeps: bool) -> Result<()> {
@@ -162,7 +200,7 @@ impl Replay<'_> {
         observer: &RefCell<Observer>,
         compiled: &mut Option<Arc<RecordedStatement>>,
     ) -> Result<Rows> {
-        let plan = self.plan_as_written(&run.statement.sql)?;
+        let plan = self.plan_as_written(&run.statement)?;
         let connection = self.connection.as_mut().expect("only taken on drop");
         if !is_permitted(&plan, rights) {
             permit(connection, &plan, self.metadata.catalog(&self.volume)?, rights, None)?;
@@ -170,7 +208,9 @@ impl Replay<'_> {
         let now = compiled.insert(plan.recorded(connection, self.dialect)?.clone());
         observer.replace(Observer::like(run, &now.columns));
         let mut inputs: Inputs = run.inputs.as_deref().cloned().unwrap_or_default();
+        let last_changes = self.connection().changes();
         let plan = self.with_recorded_ids(plan, &inputs.ids, rights)?;
+        restore_changes(self.connection(), &run.statement.sql, last_changes)?;
         set_last_rowid(self.connection(), run.last_rowid);
         let most_rows = run.outcome.rows_to_compare();
         inputs::with(&mut inputs, || {
@@ -217,6 +257,10 @@ impl Replay<'_> {
 
     /// The data after all that has run.
     pub fn finish(mut self) -> Result<Draft> {
+        self.take_draft()
+    }
+
+    fn take_draft(&mut self) -> Result<Draft> {
         while self.depth > 0 {
             self.end_savepoint(true)?;
         }

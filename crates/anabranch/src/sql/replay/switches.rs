@@ -4,6 +4,7 @@ use anabranch_store::Result;
 use rusqlite::config::DbConfig;
 
 use super::Replay;
+use crate::sql::compiler::RecordedStatement;
 use crate::sql::syntax::quote_identifier;
 
 impl Replay<'_> {
@@ -11,15 +12,16 @@ impl Replay<'_> {
     pub const WITHOUT_EFFECTS: [&'static str; 2] = ["foreign_keys", "triggers"];
 
     pub(super) fn set_switches(&mut self, wanted: &[String]) -> Result<()> {
-        if self.switches == wanted {
+        if self.switches == wanted && !wanted.iter().any(|it| it == RecordedStatement::DEFERRING) {
             return Ok(());
         }
         // Both are listed meanwhile, so that a failure keeps the connection out of the pool.
         let before = self.switches.clone();
         self.switches.extend_from_slice(wanted);
-        let connection = self.connection();
+        let (connection, ended) =
+            (self.connection(), before.iter().filter(|it| !wanted.contains(it)));
         for (name, is_flipped) in
-            before.iter().map(|it| (it, false)).chain(wanted.iter().map(|it| (it, true)))
+            ended.map(|it| (it, false)).chain(wanted.iter().map(|it| (it, true)))
         {
             match name.as_str() {
                 "foreign_keys" => drop(

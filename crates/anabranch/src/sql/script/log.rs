@@ -100,10 +100,10 @@ impl Log {
                 place: like.place,
                 ..Block::default()
             };
-            let [begin, undo] =
-                [Step::Begin, Step::Undo].map(|step| marker(step, &self.blocks[first]));
-            self.blocks.insert(first, begin);
-            self.add(undo);
+            let [mark, rewind] =
+                [Step::Mark, Step::Rewind].map(|step| marker(step, &self.blocks[first]));
+            self.blocks.insert(first, mark);
+            self.add(rewind);
         }
     }
 
@@ -176,7 +176,7 @@ pub(crate) fn drop_repeated_reads(blocks: &mut [&mut Block]) {
     for block in blocks.iter_mut().rev() {
         block.steps.reverse();
         block.steps.retain(|step| match step {
-            _ if step.writes() || matches!(step, Step::Undo) => {
+            _ if step.writes() || matches!(step, Step::Undo | Step::Rewind) => {
                 later.clear();
                 true
             }

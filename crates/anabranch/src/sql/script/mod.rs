@@ -9,7 +9,7 @@ mod watch;
 
 use std::sync::Arc;
 
-use anabranch_store::{CommitId, Origin, Result, VersionId, decode, encode, fixed};
+use anabranch_store::{CommitId, Error, Origin, Result, VersionId, decode, encode, fixed};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -83,6 +83,9 @@ pub(crate) enum Step {
     Undo,
     /// See [`RecordedStatement::summary`].
     Summary(Box<Footprint>),
+    /// Before whole transactions, which the next undoes although they were committed.
+    Mark,
+    Rewind,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -100,6 +103,17 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    /// The moment at which deferred foreign keys are checked. It ends nothing.
+    pub fn commit(footprint: Footprint, error: Option<&Error>) -> Self {
+        let error = error.map(|it| (it.kind(), it.message().to_owned()));
+        let sql = RecordedStatement::COMMIT.to_owned();
+        Self {
+            statement: RecordedStatement { sql, footprint, ..RecordedStatement::default() }.into(),
+            outcome: Outcome { error, ..Outcome::default() },
+            ..Self::default()
+        }
+    }
+
     /// Equal for two runs of the same statement with the same values.
     pub fn request(&self) -> u64 {
         xxh3_64(&encode(&(&self.statement.sql, &self.params)))
@@ -175,7 +189,10 @@ impl Script {
         let is_bulk_load = from_first_write().map(Step::bytes).sum::<usize>()
             > MAX_PLAIN_INSERT_BYTES
             && from_first_write().all(|step| match step {
-                Step::Run(run) => run.outcome.error.is_none() && run.statement.is_plain_insert(),
+                Step::Run(run) => {
+                    run.outcome.error.is_none()
+                        && (run.statement.is_plain_insert() || run.statement.is_commit())
+                }
                 other => matches!(other, Step::Begin | Step::Keep),
             });
         let is_incomplete =

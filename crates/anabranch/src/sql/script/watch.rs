@@ -177,6 +177,19 @@ impl Watches {
         unstored
     }
 
+    /// Only to forget what one caller has not stored yet, whether or not it has written.
+    pub fn marked(&self, watcher: &Watcher, fork: u64) -> Unstored {
+        let watch = match watcher {
+            Watcher::Handle(watch) if watch.process.is_current() => Some(watch.clone()),
+            other => self.listed.lock().unpoisoned().get(&(fork, Key::Shared(other.id()))).cloned(),
+        };
+        let marked = watch.and_then(|watch| {
+            let state = watch.state.lock().unpoisoned();
+            (state.fork == fork).then(|| (watch.clone(), state.log.mark()))
+        });
+        Unstored { blocks: Vec::new(), marks: Vec::from_iter(marked) }
+    }
+
     /// For a fork that has been discarded.
     pub fn forget(&self, fork: u64) {
         self.listed.lock().unpoisoned().extract_if(of_fork(fork), |_, _| true).for_each(drop);

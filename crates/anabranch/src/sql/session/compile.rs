@@ -38,8 +38,9 @@ impl Session {
             Some(limits) if !limits.reads_built_in => Ok(None),
             _ => engine.tables.table(name, caller, &branch),
         };
-        let plan = connection
-            .plan(sql, &table, &|name| engine.tables.function(name, caller, &branch, info))?;
+        let plan = connection.plan(sql, &table, &|name| {
+            engine.tables.function(name, caller, &branch, info, target.recorder.watcher())
+        })?;
         let is_ignored = |on| {
             !connection.is_autocommit()
                 && connection

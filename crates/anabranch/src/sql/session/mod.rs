@@ -311,7 +311,7 @@ impl Session {
             }
             None => self.run_once(plan, rights, runs, sink, None, &mut Vec::new()),
         };
-        self.record_transaction_control(plan, result.is_ok());
+        self.record_transaction_control(plan, result.as_ref().err());
         let (connection, _) = self.parts();
         if result.is_err()
             || matches!(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_store::{Draft, Result, Turn, Update, Volume};
+use anabranch_store::{Draft, Error, ErrorKind, Result, Turn, Update, Volume};
 
 use super::private_volume::PrivateVolume;
 use super::transaction::OpenTransaction;
@@ -23,6 +23,15 @@ pub(crate) enum Recorder {
     /// The same, for a snapshot of the head of the fork with this id.
     CallerOn(Watcher, u64),
     Private(Arc<PrivateVolume>),
+}
+
+impl Recorder {
+    pub(super) fn watcher(&self) -> Option<&Watcher> {
+        match self {
+            Self::Caller(watcher) | Self::CallerOn(watcher, _) => Some(watcher),
+            _ => None,
+        }
+    }
 }
 
 /// The steps of the open transaction.
@@ -64,7 +73,30 @@ impl Recording {
         }
     }
 
+    /// Deferred foreign keys give a commit an outcome of its own.
+    fn add_commit(&mut self, error: Option<&Error>) {
+        let mut footprint = Footprint::default();
+        for step in self.block.steps.iter().filter(|step| step.writes()) {
+            let defers = |run: &Run| run.statement.may_defer_keys || run.statement.is_deferring();
+            if error.is_some() || step.run().is_some_and(defers) {
+                step.footprint().into_iter().for_each(|it| footprint.add(it));
+            }
+        }
+        if !footprint.is_empty() {
+            self.add(Step::Run(Run::commit(footprint, error)));
+        }
+    }
+
+    pub fn add_refused_commit(&mut self, error: &Error) {
+        if error.kind() == ErrorKind::Constraint {
+            self.add_commit(Some(error));
+        }
+    }
+
     fn into_steps(mut self, is_committed: bool) -> Vec<Step> {
+        if is_committed && self.is_transaction {
+            self.add_commit(None);
+        }
         let end = if is_committed { Step::Keep } else { Step::Undo };
         self.end_savepoints(0, &end);
         let mut steps = self.block.steps;
@@ -113,7 +145,14 @@ impl Session {
             return Ok(None);
         };
         let statement = plan.recorded(connection, self.extension)?;
-        Ok((!statement.footprint.is_empty()).then(|| statement.clone()))
+        let mut statement = statement.clone();
+        let name = RecordedStatement::DEFERRING;
+        if statement.is_deferring()
+            && !connection.pragma_query_value(None, name, |row| row.get::<_, bool>(0))?
+        {
+            Arc::make_mut(&mut statement).switches.retain(|it| it != name);
+        }
+        Ok(Some(statement).filter(|it| !it.footprint.is_empty()))
     }
 
     pub(super) fn inputs_of_earlier_attempt(&self, statement: &RecordedStatement) -> Inputs {
@@ -154,9 +193,12 @@ impl Session {
         }));
     }
 
-    pub(super) fn record_transaction_control(&mut self, plan: &Plan, has_succeeded: bool) {
+    pub(super) fn record_transaction_control(&mut self, plan: &Plan, error: Option<&Error>) {
         self.recording.is_transaction |= self.in_transaction();
-        let Some(name) = plan.savepoint.as_ref().filter(|_| has_succeeded && self.is_recording())
+        if let Some(error) = error.filter(|_| plan.kind.controls_transaction()) {
+            self.recording.add_refused_commit(error);
+        }
+        let Some(name) = plan.savepoint.as_ref().filter(|_| error.is_none() && self.is_recording())
         else {
             return;
         };

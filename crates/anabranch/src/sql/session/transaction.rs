@@ -49,7 +49,10 @@ impl Session {
         };
         match connection.run("COMMIT").map_err(|error| connection.explain(error)) {
             Ok(()) => self.finish(publish),
-            Err(error) if self.in_transaction() => Err(error),
+            Err(error) if self.in_transaction() => {
+                self.recording.add_refused_commit(&error);
+                Err(error)
+            }
             Err(error) => {
                 self.rollback();
                 Err(error)

@@ -1,4 +1,4 @@
-//! Rewriting the inserts of a statement or a trigger, for a replay.
+//! Rewriting a statement or a trigger, and above all its inserts, for a replay.
 
 use std::fmt::Write as _;
 
@@ -86,6 +86,16 @@ pub(crate) fn rewrite_inserts(
         }
     }
     result + &sql[copied..]
+}
+
+/// `sql` with these first in its `WITH` clause.
+pub(crate) fn with_common_tables(sql: &str, tables: &[String]) -> String {
+    let keywords = tokens(sql).take_while(|token| matches!(token.kind, TK_WITH | TK_RECURSIVE));
+    match (keywords.last().map(|token| sql.split_at(token.end())), tables.join(", ")) {
+        _ if tables.is_empty() => sql.to_owned(),
+        (Some((keywords, rest)), tables) => format!("{keywords} {tables}, {rest}"),
+        (None, tables) => format!("WITH {tables} {sql}"),
+    }
 }
 
 #[test]
