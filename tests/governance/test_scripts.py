@@ -316,3 +316,14 @@ def test_no_system_table_shows_a_statement(db, loans):
     for table in tables:
         assert SECRET not in repr(fork.execute(f"select * from {table}").rows)
     assert SECRET not in repr([fork.log(), fork.lineage()])
+
+
+def test_a_table_that_a_role_made_on_its_fork_is_replayed_too(db, agent):
+    fork = agent.main.fork("scratch")
+    fork.execute("create table kept as select 1 as id where false")
+    fork.execute("insert into kept select count(*) from notes where body = 'open'")
+    assert fork.execute("select id from kept").rows == [(1,)]
+    db.main.execute("insert into notes (body) values ('other')")
+    assert db.branch("scratch").merge(dry_run=True).conflicts == []
+    db.main.execute("insert into notes (body) values ('open')")
+    assert {it.kind for it in db.branch("scratch").merge(dry_run=True).conflicts} == {"stale"}

@@ -162,8 +162,8 @@ impl<'a> Replaying<'a> {
         let own = (!key.1.is_empty()).then(|| context.store.branch(&key.1).ok()).flatten();
         let rights =
             context.caller.as_writer(role.as_deref()).try_on(own.as_ref().unwrap_or(target))?;
-        let rights =
-            rights.ok_or_else(|| Error::not_found("its writer has lost all rights"))?.in_private();
+        let rights = rights.ok_or_else(|| Error::not_found("its writer has lost all rights"))?;
+        let rights = if own.is_some() { rights } else { rights.in_private() };
         Ok(self.rights.entry(key).or_insert(rights).clone())
     }
 
