@@ -119,4 +119,16 @@ pub mod fixed {
     pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
         postcard::from_bytes(bytes).map_err(undecodable::<T>)
     }
+
+    pub fn append<T: Serialize>(bytes: &mut Vec<u8>, value: &T) {
+        *bytes = postcard::to_extend(value, std::mem::take(bytes))
+            .expect("stored lists have a known length");
+    }
+
+    /// Reads the first of the values that were appended, and leaves the rest in `bytes`.
+    pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
+        let value;
+        (value, *bytes) = postcard::take_from_bytes(bytes).map_err(undecodable::<T>)?;
+        Ok(value)
+    }
 }

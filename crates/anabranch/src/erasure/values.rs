@@ -85,6 +85,6 @@ impl ErasedValues {
                 .iter()
                 .chain(original.as_ref().map(|it| &it.1))
                 .any(|it| self.are_in_params(it))
-            || outcome.sample.iter().any(|it| self.are_in_bytes(&bytes_of(it)))
+            || outcome.sample().iter().any(|it| self.are_in_bytes(&bytes_of(it)))
     }
 }

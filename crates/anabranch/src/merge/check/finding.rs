@@ -40,7 +40,7 @@ fn shown(outcome: &Outcome, width: usize) -> (Side, String) {
             (Side::Value(Value::Integer(changed as i64)), format!("changes {}", count(changed)))
         }
         _ => {
-            let rows: Vec<_> = outcome.sample.chunks(width.max(1)).map(<[_]>::to_vec).collect();
+            let rows: Vec<_> = outcome.sample().chunks(width.max(1)).map(<[_]>::to_vec).collect();
             let more = match outcome.rows.saturating_sub(rows.len() as u64) {
                 0 => String::new(),
                 _ if outcome.is_cut => " and more".to_owned(),

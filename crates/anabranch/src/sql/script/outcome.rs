@@ -1,6 +1,6 @@
 //! What a statement showed its caller: a digest to compare, and the first rows to show in a conflict.
 
-use anabranch_store::{ErrorKind, Result};
+use anabranch_store::{ErrorKind, Result, fixed};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -10,13 +10,15 @@ use crate::sql::value::{Rows, Value};
 const SAMPLE_ROWS: u64 = 10;
 const SAMPLE_BYTES: usize = 2048;
 const SAMPLE_VALUE_BYTES: usize = 200;
+const SAMPLE_VALUE_OVERHEAD_BYTES: usize = 11;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub digest: u64,
     pub rows: u64,
-    /// The first rows, one after the other, with long values cut short.
-    pub sample: Vec<Value>,
+    /// See [`Self::sample`]. It is kept encoded, which takes a read one allocation.
+    #[serde(with = "serde_bytes")]
+    pub encoded_sample: Vec<u8>,
     pub changed: Option<u64>,
     pub error: Option<(ErrorKind, String)>,
     /// Whether the caller stopped before the end of the rows.
@@ -27,8 +29,25 @@ pub(crate) struct Outcome {
 
 impl Outcome {
     pub fn bytes(&self) -> usize {
-        self.sample.iter().map(Value::bytes).sum::<usize>()
-            + self.error.as_ref().map_or(0, |it| it.1.len())
+        self.encoded_sample.capacity() + self.error.as_ref().map_or(0, |it| it.1.len())
+    }
+
+    /// The first rows, one after the other, with long values cut short.
+    pub fn sample(&self) -> Vec<Value> {
+        let mut rest = &self.encoded_sample[..];
+        std::iter::from_fn(|| fixed::take(&mut rest).ok()).collect()
+    }
+
+    fn add_to_sample(&mut self, row: &[Value]) {
+        let length = |value: &Value| value.bytes() - size_of::<Value>();
+        let most = |value| length(value).min(SAMPLE_VALUE_BYTES) + SAMPLE_VALUE_OVERHEAD_BYTES;
+        self.encoded_sample.reserve(row.iter().map(most).sum());
+        for value in row {
+            match length(value) <= SAMPLE_VALUE_BYTES {
+                true => fixed::append(&mut self.encoded_sample, value),
+                false => fixed::append(&mut self.encoded_sample, &value.shortened()),
+            }
+        }
     }
 
     /// Whether the caller could tell `now` from it.
@@ -52,7 +71,6 @@ impl Outcome {
 #[derive(Default)]
 pub(crate) struct Observer {
     outcome: Outcome,
-    sample_bytes: usize,
     is_ordered: bool,
     /// The columns that count, if not all do.
     only: Option<Vec<usize>>,
@@ -77,7 +95,7 @@ impl Observer {
 
     /// For a statement that starts again.
     pub fn rewind(&mut self) {
-        (self.outcome, self.sample_bytes) = Default::default();
+        self.outcome = Outcome::default();
     }
 
     pub fn add(&mut self, row: &[Value]) {
@@ -90,9 +108,8 @@ impl Observer {
         let start = if self.is_ordered { outcome.digest } else { 0 };
         outcome.digest = outcome.digest.wrapping_add(row.iter().fold(start, hash));
         outcome.rows += 1;
-        if outcome.rows <= SAMPLE_ROWS && self.sample_bytes < SAMPLE_BYTES {
-            outcome.sample.extend(row.iter().map(Value::shortened));
-            self.sample_bytes = outcome.bytes();
+        if outcome.rows <= SAMPLE_ROWS && outcome.encoded_sample.len() < SAMPLE_BYTES {
+            outcome.add_to_sample(row);
         }
     }
 

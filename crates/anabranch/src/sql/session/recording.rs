@@ -55,6 +55,8 @@ impl Recording {
             return last.add(next);
         }
         self.bytes += step.bytes();
+        // Most blocks have one step, and thousands of them wait in memory.
+        self.block.steps.reserve_exact(usize::from(self.block.steps.is_empty()));
         self.block.steps.push(step);
         if self.bytes > MAX_LOG_BYTES {
             self.block.shrink();
