@@ -13,7 +13,7 @@ use crate::peer::Ending;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-pub(crate) struct Metrics {
+pub struct Metrics {
     registry: Registry,
     connections: Family<Labels<1>, Gauge>,
     requests: Family<Labels<2>, Histogram, fn() -> Histogram>,
@@ -42,20 +42,20 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn count_connections(&self, protocol: Protocol, change: i64) {
+    pub(crate) fn count_connections(&self, protocol: Protocol, change: i64) {
         self.connections.get_or_create(&[protocol.label()]).inc_by(change);
     }
 
-    pub fn note_request(&self, protocol: Protocol, succeeded: bool, time: Duration) {
+    pub(crate) fn note_request(&self, protocol: Protocol, succeeded: bool, time: Duration) {
         let outcome = ("outcome", if succeeded { "ok" } else { "error" });
         self.requests.get_or_create(&[protocol.label(), outcome]).observe(time.as_secs_f64());
     }
 
-    pub fn note_ending(&self, protocol: Protocol, ending: Ending) {
+    pub(crate) fn note_ending(&self, protocol: Protocol, ending: Ending) {
         self.endings.get_or_create(&[protocol.label(), ("reason", ending.name())]).inc();
     }
 
-    pub fn note_refused_login(&self, protocol: Protocol) {
+    pub(crate) fn note_refused_login(&self, protocol: Protocol) {
         self.refused_logins.get_or_create(&[protocol.label()]).inc();
     }
 

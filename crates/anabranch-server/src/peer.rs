@@ -25,7 +25,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 const PRESENCE_CHECK: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
+pub enum Phase {
     LoggingIn,
     /// Waiting, for a client that would just connect again. It does not keep the process alive.
     Resting,
@@ -39,7 +39,7 @@ pub(crate) enum Phase {
 
 /// Why the server ends a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub enum Ending {
     LoginTimeout,
     IdleTimeout,
     IdleTransactionTimeout,
@@ -75,7 +75,7 @@ impl Ending {
 
 /// Why work was interrupted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stopped {
+pub enum Stopped {
     Cancelled,
     TimedOut(Duration),
     ClientGone,
@@ -103,11 +103,11 @@ struct State {
     ending: Option<(Ending, Instant)>,
 }
 
-pub(crate) struct Peer {
+pub struct Peer {
     pub server: Arc<Shared>,
     /// Never reused while the process lives.
     pub id: u64,
-    pub protocol: Protocol,
+    pub(crate) protocol: Protocol,
     pub address: SocketAddr,
     /// It is only to be told that there are too many connections, or to cancel a statement.
     pub is_over_limit: bool,
@@ -119,7 +119,7 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub fn new(
+    pub(crate) fn new(
         server: Arc<Shared>,
         id: u64,
         protocol: Protocol,

@@ -11,13 +11,14 @@ use anabranch::{Database, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustls::pki_types::CertificateDer;
 
 use crate::jobs::Jobs;
 use crate::listeners::{self, Listener, Protocol};
 use crate::metrics::Metrics;
 use crate::oidc::Issuer;
 use crate::peer::Peer;
-use crate::{Config, Limits, http, postgres, stream};
+use crate::{Config, Limits, postgres, stream};
 
 /// How often the time limits are checked.
 const TICK: Duration = Duration::from_millis(50);
@@ -27,22 +28,27 @@ const SPARE_CONNECTIONS: usize = 64;
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
 /// SQLite and the translator recurse. Only the part that is used takes memory.
-pub(crate) const STACK_BYTES: usize = 16 << 20;
+pub const STACK_BYTES: usize = 16 << 20;
 
 /// What all connections share.
-pub(crate) struct Shared {
+pub struct Shared {
     /// With every right. A client's requests use the handle that its login gives.
     pub db: Database,
     pub name: String,
     pub limits: Limits,
-    pub hosts: http::Hosts,
+    pub allowed_hosts: Vec<String>,
+    pub certificate: Option<CertificateDer<'static>>,
     pub mcp: anabranch_mcp::Options,
     pub tls: Option<Arc<rustls::ServerConfig>>,
-    pub issuer: Option<Issuer>,
+    pub(crate) issuer: Option<Issuer>,
     pub metrics: Metrics,
     pub sessions: Arc<Sessions>,
+    serve_http: ServeHttp,
     connections: Mutex<Connections>,
 }
+
+/// Answers one HTTP connection, on its own thread.
+pub type ServeHttp = fn(&Arc<Peer>) -> io::Result<()>;
 
 struct Connections {
     open: HashMap<u64, Arc<Peer>>,
@@ -86,7 +92,11 @@ pub struct Server {
 
 impl Server {
     /// Listens, and calls `open` only if that has worked. Clients wait until [`Self::run`].
-    pub fn bind(config: &Config, open: impl FnOnce() -> Result<Database>) -> Result<Self> {
+    pub fn bind(
+        config: &Config,
+        serve_http: ServeHttp,
+        open: impl FnOnce() -> Result<Database>,
+    ) -> Result<Self> {
         let (tls, certificate) = config.tls.as_ref().map(stream::load_tls).transpose()?.unzip();
         let issuer = config.oidc.as_ref().map(Issuer::new).transpose()?;
         let listeners = listeners::open(config)?;
@@ -104,7 +114,9 @@ impl Server {
             db,
             name: config.name.clone(),
             limits: config.limits,
-            hosts: http::Hosts { allowed: config.allowed_hosts.clone(), certificate },
+            allowed_hosts: config.allowed_hosts.clone(),
+            certificate,
+            serve_http,
             mcp: config.mcp,
             tls,
             issuer,
@@ -212,7 +224,7 @@ impl Server {
             }
             let served = match protocol {
                 Protocol::Postgres => postgres::serve(peer),
-                Protocol::Http => http::serve(peer),
+                Protocol::Http => (peer.server.serve_http)(peer),
             };
             if let Err(error) = served {
                 tracing::info!(%error, "connection failed");

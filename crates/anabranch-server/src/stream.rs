@@ -12,7 +12,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use crate::Tls;
 
 /// Shared with the thread that ends it when it passes a limit.
-pub(crate) struct Socket(pub Arc<TcpStream>);
+pub struct Socket(pub Arc<TcpStream>);
 
 pub(crate) enum Stream {
     Plain(Socket),

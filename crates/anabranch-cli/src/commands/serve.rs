@@ -165,7 +165,7 @@ pub fn run(args: &Args) -> Result<()> {
     let log = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false);
     // It fails only if the host program has a log of its own, which then gets ours.
     let _ = log.with_target(false).with_max_level(args.log).with_writer(io::stderr).try_init();
-    let server = Server::bind(&config, || args.database.open_file(options))?;
+    let server = Server::bind(&config, anabranch_http::serve, || args.database.open_file(options))?;
     announce(args, &server)?;
     interrupt::shielded(|| server.run(signals::received))
 }

@@ -43,7 +43,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     (config.postgres, config.http) = (None, Some((Ipv4Addr::LOCALHOST, port).into()));
     (config.name, config.runs_jobs) = (args.database.name(), false);
     signals::catch_sigterm();
-    let server = Server::bind(&config, || args.database.existing())?;
+    let server = Server::bind(&config, anabranch_http::serve, || args.database.existing())?;
     let address = server.http_address().expect("it listens for HTTP");
     show(args, &format!("http://{address}"), &code()?, out)?;
     note("Ctrl-C stops the console.");

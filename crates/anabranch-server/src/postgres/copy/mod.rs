@@ -4,10 +4,9 @@ mod input;
 mod lines;
 mod output;
 
+use anabranch_pgsql::{Copy, CopyFormat, Error};
 pub(super) use input::receive;
 pub(super) use output::send;
-
-use anabranch_pgsql::{Copy, CopyFormat, Error};
 
 const BINARY_SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 /// Alone on a line, it ends the data.

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use anabranch::{Feed, FeedOptions, output};
+use anabranch_server::{Peer, Phase};
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
@@ -24,7 +25,6 @@ use super::branches::OnBranch;
 use super::call::{Call, Done, Reply};
 use super::failure::Failure;
 use super::input::Input;
-use crate::peer::{Peer, Phase};
 
 pub(super) const EVENT_STREAM: &str = "text/event-stream";
 const POLL: Duration = Duration::from_millis(50);

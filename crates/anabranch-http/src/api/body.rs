@@ -6,12 +6,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use anabranch_server::{Ending, Peer, Phase};
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
 use hyper::body::{Frame, SizeHint};
 
 use super::failure::{Failure, Kind};
-use crate::peer::{Ending, Peer, Phase};
 
 /// A body has the login timeout for each of these, so that it can be large but cannot trickle.
 const BODY_STEP_BYTES: usize = 1 << 20;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anabranch::remote::{Host, Link};
 use anabranch::{Database, Error, ErrorKind, Result};
 use anabranch_client::{PATH, PROTOCOL};
+use anabranch_server::{Ending, Peer, Phase, Stopped};
 use axum::body::Body;
 use hyper::header::{
     CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, UPGRADE,
@@ -15,7 +16,6 @@ use hyper::{Request, Response, StatusCode};
 use tungstenite::handshake::derive_accept_key;
 
 use super::api::bearer_token;
-use crate::peer::{Ending, Peer, Phase, Stopped};
 
 /// Any request that this does not accept is the JSON API's to refuse.
 pub(super) fn accept<B>(peer: &Peer, request: &Request<B>) -> Option<(Database, Response<Body>)> {

@@ -28,7 +28,6 @@ mod status;
 mod store;
 mod threads;
 
-pub(crate) use allowed_hosts::Hosts;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::from_fn;
 use axum::{Extension, Router};

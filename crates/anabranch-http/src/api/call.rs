@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anabranch::{Database, Result};
+use anabranch_server::{Peer, Stopped};
 use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -11,7 +12,6 @@ use serde::Serialize;
 
 use super::failure::{Failure, Kind};
 use super::idempotency::Key;
-use crate::peer::{Peer, Stopped};
 
 pub(super) type Reply = Result<Response, Failure>;
 

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use anabranch_server::Shared;
 use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::uri::Authority;
@@ -13,19 +14,23 @@ use super::failure::{Failure, Kind};
 
 /// The names under which the server may be reached. Anyone can point another name at it, and so
 /// make a browser take it for a part of their own site.
-pub(crate) struct Hosts {
-    pub allowed: Vec<String>,
-    pub certificate: Option<CertificateDer<'static>>,
+pub(super) struct Hosts<'a> {
+    allowed: &'a [String],
+    certificate: Option<&'a CertificateDer<'static>>,
 }
 
-impl Hosts {
+impl<'a> Hosts<'a> {
+    pub fn of(server: &'a Shared) -> Self {
+        Self { allowed: &server.allowed_hosts, certificate: server.certificate.as_ref() }
+    }
+
     fn is_listed(&self, name: &str) -> bool {
         self.allowed.iter().any(|it| it.eq_ignore_ascii_case(name))
     }
 
     fn has(&self, name: &str) -> bool {
         let is_certified = || {
-            let parsed = ParsedCertificate::try_from(self.certificate.as_ref()?).ok()?;
+            let parsed = ParsedCertificate::try_from(self.certificate?).ok()?;
             verify_server_name(&parsed, &ServerName::try_from(name).ok()?).ok()
         };
         name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()

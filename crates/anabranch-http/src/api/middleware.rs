@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anabranch::{Database, ErrorKind};
+use anabranch_server::{Peer, Phase};
 use axum::Extension;
 use axum::body::{Body, to_bytes};
 use axum::extract::{MatchedPath, Request};
@@ -12,6 +13,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use super::allowed_hosts::Hosts;
 use super::body::{ChunkedResponse, PUBLIC_BODY_BYTES, ended, read};
 use super::call::Call;
 use super::changes::EVENT_STREAM;
@@ -20,7 +22,6 @@ use super::idempotency::Key;
 use super::openapi::Document;
 use super::status::HEALTH;
 use super::{console, mcp, security_headers};
-use crate::peer::{Peer, Phase};
 
 pub(super) async fn handle(
     Extension(peer): Extension<Arc<Peer>>,
@@ -84,7 +85,7 @@ async fn admit(
         return Ok(request);
     }
     let (mut head, body) = request.into_parts();
-    peer.server.hosts.admit(&head.headers, is_public && head.method == Method::GET)?;
+    Hosts::of(&peer.server).admit(&head.headers, is_public && head.method == Method::GET)?;
     if is_public {
         return Ok(Request::from_parts(head, read(peer, body, PUBLIC_BODY_BYTES).await?.into()));
     }

@@ -1,4 +1,6 @@
-//! HTTP. A connection's thread runs a runtime of its own, so handlers simply block.
+//! The server's HTTP side. A connection's thread runs a runtime of its own, so handlers simply block.
+//!
+//! It is a crate of its own because it is large, and need not be optimized for speed.
 
 mod api;
 mod session;
@@ -10,6 +12,7 @@ use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 
 use anabranch::Database;
+use anabranch_server::{Peer, STACK_BYTES};
 use axum::Router;
 use axum::body::Body;
 use hyper::Request;
@@ -22,15 +25,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tower_service::Service;
 
-pub(crate) use self::api::Hosts;
-use crate::peer::Peer;
-use crate::server::STACK_BYTES;
-
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 static ROUTER: LazyLock<Router> = LazyLock::new(api::router);
 
-pub(crate) fn serve(peer: &Arc<Peer>) -> io::Result<()> {
+pub fn serve(peer: &Arc<Peer>) -> io::Result<()> {
     let socket = peer.socket().0.try_clone()?;
     socket.set_nonblocking(true)?;
     let upgraded = tokio::runtime::Builder::new_current_thread()

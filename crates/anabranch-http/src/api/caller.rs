@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anabranch::ErrorKind;
+use anabranch_server::Peer;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,6 @@ use utoipa_axum::routes;
 use super::call::{Call, Done, Reply};
 use super::failure::{Failure, Kind};
 use super::input::Input;
-use crate::peer::Peer;
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(log_in)).routes(routes!(get_session, end_session))
