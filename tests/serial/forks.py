@@ -153,6 +153,7 @@ class Forks:
                 fork.trace, fork.unstored = [], set()
             elif fork.is_writer and branch.head != head:
                 fork.unstored = set()
+            fork.has_commits &= branch.head == head or data.rows != fork.base.rows
         fork.data.require(rows_in(branch))
 
     def end(self, fork, has_merged):

@@ -206,10 +206,9 @@ class Threads:
 
     def settle(self, thread, refusal):
         main = self.world.main
-        merge = thread.merged_into(main.data)
-        # A thread that has changed nothing has its place in the order where it read.
-        if refusal or thread.data.rows != thread.base.rows or not merge.differences:
-            main.data = self.world.judge("publication", merge, refusal)
+        # A thread with no change to publish has its place in the order where it read.
+        if refusal or thread.data.rows != thread.base.rows:
+            main.data = self.world.judge("publication", thread.merged_into(main.data), refusal)
 
     def redo(self, thread):
         process, now = self.world.process, self.world.main.data
