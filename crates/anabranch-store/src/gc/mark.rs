@@ -181,8 +181,9 @@ impl<'a> Marker<'a> {
         let mut trunks: Vec<_> =
             branches.clone().filter(|branch| parent_of(branch).is_none()).collect();
         trunks.sort_by_key(|branch| branch.created_at);
-        // A fork that has lost its parent may still be merged into the oldest of them.
-        self.scripts.release_ancestors_of(self.objects, trunks.first().map(|it| it.head))?;
+        // A fork that has lost its parent may still be merged into another branch.
+        let root = trunks.iter().find(|branch| branch.fork.is_none());
+        self.scripts.release_ancestors_of(self.objects, root.map(|it| it.head))?;
         let trunks = trunks.iter().take(MAX_TRUNKS).map(|branch| branch.head);
         let mut pairs = IdSet::default();
         for branch in branches {

@@ -2,12 +2,19 @@
 
 use std::time::Duration;
 
-use anabranch::{Branch, Database, ForkOptions, MergeOptions, MergeRule};
+use anabranch::{Branch, Database, ForkOptions, MergeOptions, MergeRule, Stale};
 
 use crate::support::*;
 
 fn merge(source: &Branch, target: &Branch) {
     target.merge_all(std::slice::from_ref(source), &MergeOptions::default(), None).unwrap();
+}
+
+/// The check of reads could not replay the fork's own merges, whose commits have expired.
+fn merge_unchecked(source: &Branch) {
+    let mut options = MergeOptions::default();
+    options.stale = Some(Stale::Ignore);
+    source.merge(&options).unwrap();
 }
 
 fn add(branch: &Branch, amount: u32) {
@@ -88,14 +95,14 @@ fn collection_keeps_the_bases_of_a_criss_cross() {
         add(&main, 1);
         add(&fork, 10);
         let earlier = main.fork_with(ForkOptions::default()).unwrap();
-        merge(&fork, &main);
+        merge_unchecked(&fork);
         merge(&earlier, &fork);
         earlier.discard().unwrap();
         add(&main, 100);
         add(&fork, 1000);
         collect();
     }
-    merge(&fork, &main);
+    merge_unchecked(&fork);
     assert_eq!(main.sql("select n from t"), "3333");
 }
 
@@ -112,6 +119,6 @@ fn a_table_that_two_branches_took_from_a_third_counts_once() {
     }
     third.discard().unwrap();
     collect();
-    merge(&fork, &main);
+    merge_unchecked(&fork);
     assert_eq!(main.sql("select n from t"), "111");
 }

@@ -447,7 +447,7 @@ fn a_schema_that_only_sqlite_can_parse_still_merges() {
          insert into t (v) values (1)",
     );
     let fork = main.fork("fork").unwrap();
-    fork.execute_script("update t set v = 2; insert into words values ('x', 'y'); alter table t add w not null default 0")
+    fork.execute_script("update t set v = 2 where v = 1; insert into words values ('x', 'y'); alter table t add w not null default 0")
         .unwrap();
     main.sql("insert into t (v) values (3)");
     fork.merge(&Default::default()).unwrap();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anabranch::{
-    Branch, Conflict, ErrorKind, MergeOptions, MergeResult, OnConflict, Resolution, Result, State,
-    conflicts_of,
+    Branch, Conflict, ErrorKind, MergeOptions, MergeResult, OnConflict, Resolution, Result, Stale,
+    State, conflicts_of,
 };
 
 use crate::support::{Sql as _, *};
@@ -45,6 +45,12 @@ pub fn with(change: impl FnOnce(&mut MergeOptions)) -> MergeOptions {
 
 pub fn policy(on_conflict: OnConflict) -> MergeOptions {
     with(|options| options.on_conflict = on_conflict)
+}
+
+/// For what the three-way merge makes of rows, where no serial order would give them.
+pub fn unchecked(mut options: MergeOptions) -> MergeOptions {
+    options.stale = Some(Stale::Ignore);
+    options
 }
 
 pub fn resolver(
@@ -89,6 +95,11 @@ pub fn merge(source: &Branch, target: &Branch) -> MergeResult {
 }
 
 #[track_caller]
+pub fn merge_unchecked(source: &Branch, target: &Branch) -> MergeResult {
+    try_merge(source, target, &unchecked(MergeOptions::default())).unwrap()
+}
+
+#[track_caller]
 pub fn conflicts(result: Result<MergeResult>) -> Vec<Conflict> {
     let error = result.expect_err("the merge should stop");
     assert_eq!(error.kind(), ErrorKind::MergeConflict, "{error:?}");
@@ -107,12 +118,15 @@ pub fn kinds(conflicts: &[Conflict]) -> String {
 pub enum Expected {
     /// A query, and its rows.
     Gives(&'static str, &'static str),
+    /// The same, but only if reads are not checked: one side is stale on the other.
+    GivesUnchecked(&'static str, &'static str),
     /// The kinds of the conflicts.
     Stops(&'static str),
 }
 
 /// Merges each side into the other, each time in a new database.
 pub fn both_ways(base: &str, one: &str, other: &str, expected: &Expected) {
+    let mut is_stale = false;
     for (in_source, in_target) in [(one, other), (other, one)] {
         println!("source: {in_source}\ntarget: {in_target}");
         let (source, target) = diverged(base, in_source, in_target);
@@ -125,6 +139,12 @@ pub fn both_ways(base: &str, one: &str, other: &str, expected: &Expected) {
                 merge(&target, &source);
                 assert_eq!(source.sql(query), *rows);
             }
+            Expected::GivesUnchecked(query, rows) => {
+                let tried = try_merge(&source, &target, &with(|it| it.dry_run = true)).unwrap();
+                is_stale |= kinds(&tried.conflicts).contains("stale");
+                merge_unchecked(&source, &target);
+                assert_eq!(target.sql(query), *rows);
+            }
             Expected::Stops(expected) => {
                 let found = stopped(&source, &target);
                 assert_eq!(kinds(&found), *expected, "{found:#?}");
@@ -136,6 +156,7 @@ pub fn both_ways(base: &str, one: &str, other: &str, expected: &Expected) {
             }
         }
     }
+    assert_eq!(is_stale, matches!(expected, Expected::GivesUnchecked(..)));
 }
 
 /// Each case is `name: base, one side, the other => outcome;`.

@@ -230,14 +230,14 @@ fn web_of_merges(with_partial_merges: bool) {
                 4 if with_partial_merges => {
                     let table = rng.usize(..3);
                     println!("only {}", tables[table]);
-                    try_merge(&source, &target, &only(tables[table])).unwrap();
+                    try_merge(&source, &target, &unchecked(only(tables[table]))).unwrap();
                     branches[other].1[table].extend(&sent[table]);
                 }
                 _ => {
                     if action == 5 {
                         let before = target.fork("before").unwrap();
-                        merge(&source, &target);
-                        merge(&before, &source);
+                        merge_unchecked(&source, &target);
+                        merge_unchecked(&before, &source);
                         before.discard().unwrap();
                         branches[one]
                             .1
@@ -245,7 +245,7 @@ fn web_of_merges(with_partial_merges: bool) {
                             .zip(had)
                             .for_each(|(writes, more)| writes.extend(more));
                     } else {
-                        merge(&source, &target);
+                        merge_unchecked(&source, &target);
                     }
                     branches[other]
                         .1

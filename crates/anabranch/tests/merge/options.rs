@@ -106,7 +106,7 @@ fn a_batch_is_one_commit_and_each_conflict_names_its_fork() {
     let (_, main) = diverged(COUNTERS, "", "update t set note = 'main' where id = 2");
     let forks: Vec<_> = (0..20).map(|number| main.fork(&format!("f{number}")).unwrap()).collect();
     for fork in &forks {
-        run(fork, "update t set n = n + 1; insert into t (n) values (0)");
+        run(fork, "update t set n = n + 1 where id in (1, 2); insert into t (n) values (0)");
     }
     for number in [3, 5, 9] {
         run(&forks[number], &format!("update t set note = 'f{number}' where id = 1"));

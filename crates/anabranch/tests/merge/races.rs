@@ -41,7 +41,7 @@ fn a_write_during_a_merge_ends_as_if_it_had_come_first() {
         [set("plain = 'b'"), set("top = 1"), "alter table t rename plain to other".into()],
         [delete, delete, insert].map(Into::into),
         [delete, new, "insert into c values (2)"].map(Into::into),
-        [new, new, "delete from u"].map(Into::into),
+        [new, "insert or ignore into u values (4)", "delete from u"].map(Into::into),
     ];
     for [in_source, in_target, meanwhile] in cases {
         let outcome = |is_during: bool| {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use anabranch_store::ErrorKind;
+
 use super::history::{Placed, Program};
 use super::replayed::Difference;
 use crate::merge::conflict::{Conflict, ConflictKind, STALE_ADVICE, Side};
@@ -121,6 +123,10 @@ impl Finding {
             Self::new(Some(placed), Some(step), table.map_or("", String::as_str), &what);
         (finding.conflict.base, finding.conflict.target) = (base, target);
         finding.excused_by_rows_in = footprint.writes.clone();
+        // A broken foreign key is reported for the table that has the key.
+        if matches!(now.error, Some((ErrorKind::Constraint, _))) {
+            finding.excused_by_rows_in.extend(footprint.reads.keys().cloned());
+        }
         finding.reveals.take_if(|_| has_other_names);
         finding
             .reveals

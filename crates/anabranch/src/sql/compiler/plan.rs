@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anabranch_store::Result;
 use rusqlite::{Connection, Statement};
 
-use super::authorizer::{Observations, TableAccess};
+use super::authorizer::{Action, Observations, TableAccess};
 use super::footprint::Footprint;
 use super::joins::possibly_joined_columns;
 use super::recorded::RecordedStatement;
@@ -106,6 +106,12 @@ impl Plan {
             }
         }
         let sql = StatementText::new(sql.to_owned());
+        // Altering or dropping any table has SQLite go through the temporary schema too.
+        let is_upkeep = |it: &TableAccess| {
+            kind == StatementKind::Define
+                && it.table.starts_with("sqlite_")
+                && it.action != Action::Insert
+        };
         Ok(Self {
             footprint: Arc::new(footprint(db, &sql, &observed.accesses, externals)?),
             is_cacheable: externals.is_empty()
@@ -113,7 +119,7 @@ impl Plan {
                 && sql.as_str().len() <= MAX_CACHED_SQL_BYTES,
             is_repeatable: externals.is_empty()
                 && !observed.calls_own_function
-                && !observed.accesses.iter().any(|it| it.is_temporary),
+                && !observed.accesses.iter().any(|it| it.is_temporary && !is_upkeep(it)),
             recorded: OnceLock::new(),
             sql,
             kind,

@@ -10,7 +10,7 @@ use super::footprint::Footprint;
 use super::plan::Plan;
 use super::user_connection::UserConnection;
 use crate::sql::external::Extension;
-use crate::sql::syntax::{StatementKind, Summary, is_ordered, mentions};
+use crate::sql::syntax::{StatementKind, Summary, is_create_view, is_ordered, mentions};
 
 /// All names of tables and columns are in lower case.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -129,7 +129,8 @@ impl Plan {
             is_ordered: self.kind == StatementKind::Query && is_ordered(sql),
             is_definition: self.kind == StatementKind::Define
                 && !(self.accesses.iter().any(|it| it.action == Action::Create)
-                    && mentions(sql, &["select"])),
+                    && mentions(sql, &["select"])
+                    && !is_create_view(sql)),
             has_nested_accesses: self.accesses.iter().any(|it| it.is_nested),
             switches: connection.switches(),
             dialect: dialect.map(|it| it.version),

@@ -26,24 +26,42 @@ impl Insert<'_> {
         let Some(source) = self.source else {
             return format!("({}) VALUES ({})", quote_identifier(key), wrap("NULL"));
         };
-        let names: Vec<_> = (0..columns.len()).map(|index| format!("c{index}")).collect();
-        let (mut columns, mut values) = (columns.to_vec(), names.clone());
         let is_key = |name: &String| [key, "rowid", "oid", "_rowid_"].contains(&name.as_str());
-        match columns.iter().position(|name| name == key).or(columns.iter().position(is_key)) {
-            Some(index) => values[index] = wrap(&values[index]),
-            None => {
-                columns.push(key.to_owned());
-                values.push(wrap("NULL"));
+        let position = columns.iter().position(|name| name == key);
+        let position = position.or(columns.iter().position(is_key));
+        let keyed = |mut values: Vec<String>| {
+            match position.and_then(|index| values.get_mut(index)) {
+                Some(given) => *given = wrap(given),
+                None => values.push(wrap("NULL")),
             }
+            values.join(", ")
+        };
+        let added = position.is_none().then(|| key.to_owned());
+        let listed = quoted(&[columns, added.as_slice()].concat());
+        // A subquery would lose what marks a value as a vector of some type.
+        if let Some(values) = single_row(source) {
+            return format!("({listed}) VALUES ({})", keyed(values));
         }
+        let names: Vec<_> = (0..columns.len()).map(|index| format!("c{index}")).collect();
         // Without a `WHERE`, the `ON` of a conflict clause would be read as a join's.
         format!(
-            "({}) SELECT {} FROM (WITH anabranch_rows({}) AS ({source}\n) SELECT * FROM anabranch_rows) WHERE true",
-            quoted(&columns),
-            values.join(", "),
+            "({listed}) SELECT {} FROM (WITH anabranch_rows({}) AS ({source}\n) SELECT * FROM anabranch_rows) WHERE true",
+            keyed(names.clone()),
             names.join(", "),
         )
     }
+}
+
+/// The expressions of a `VALUES` that has one row.
+fn single_row(source: &str) -> Option<Vec<String>> {
+    let [keyword, open, close] = &outermost_tokens(source).take(4).collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let row = source.get(open.end()..close.start).filter(|_| keyword.kind == TK_VALUES)?;
+    let commas = outermost_tokens(row).filter(|token| token.kind == TK_COMMA);
+    let mut start = 0;
+    let expression = |end: usize| row[std::mem::replace(&mut start, end + 1)..end].to_owned();
+    Some(commas.map(|comma| comma.start).chain([row.len()]).map(expression).collect())
 }
 
 fn quoted(columns: &[String]) -> String {

@@ -35,6 +35,6 @@ pub use table_definition::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
 };
 pub use tokens::quote_identifier;
-pub(crate) use tokens::{is_ordered, is_same_sql, mentions, tokens};
+pub(crate) use tokens::{is_create_view, is_ordered, is_same_sql, mentions, tokens};
 pub(crate) use trigger::{TriggerEvent, temporary_trigger, trigger_event, trigger_steps};
 pub(crate) use virtual_table::VirtualTableDefinition;

@@ -93,6 +93,10 @@ pub(super) fn outermost_tokens(sql: &str) -> impl Iterator<Item = Token<'_>> {
     })
 }
 
+pub(crate) fn is_create_view(sql: &str) -> bool {
+    tokens(sql).take(2).map(|token| token.kind).eq([TK_CREATE, TK_VIEW])
+}
+
 /// Whether a query says in which order its rows come.
 pub(crate) fn is_ordered(sql: &str) -> bool {
     mentions(sql, &["order"]) && outermost_tokens(sql).any(|token| token.kind == TK_ORDER)
