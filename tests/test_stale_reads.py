@@ -1,5 +1,7 @@
 """A merge of a named fork or of an attempt checks what it read."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from anabranch import InvalidInput, MergeConflict
@@ -266,3 +268,28 @@ def test_refresh_takes_in_the_parents_news_and_can_accept_stale_reads(main):
     assert (fork.execute(SUM, watch=False).rows, one(main, SUM)) == ([(25,)], 105)
     fork.merge()
     assert one(main, SUM) == 25
+
+
+@pytest.mark.parametrize("is_attempt", [False, True])
+def test_a_write_that_changed_nothing_and_would_now(main, is_attempt):
+    main.executescript(LEDGER)
+    cap = "update ledger set amount = 100 where amount > 100"
+
+    def work(rival):
+        with main.attempt() if is_attempt else nullcontext(main.fork()) as fork:
+            fork.execute(cap)
+            main.execute(rival)
+            is_attempt or fork.merge()
+
+    work("insert into ledger values (2, 5)")
+    assert refusal(work, "update ledger set amount = 101 where id = 2").sql == cap
+
+
+def test_a_read_counts_when_its_caller_merges_work_into_the_fork(main):
+    main.executescript(LEDGER)
+    fork = main.fork()
+    assert one(fork, SUM) == 100
+    with fork.attempt() as inner:
+        inner.execute(WITHDRAW)
+    main.execute(WITHDRAW)
+    assert refusal(fork.merge).sql == SUM

@@ -35,9 +35,10 @@ class Fork:
         self.trace = [] if self.is_writer else [self.trace[it] for it in sorted(self.unstored)]
         self.unstored = set(range(len(self.trace)))
 
-    def merged_into(self, target, refusal):
-        """A fork that has changed nothing may take its place in the order where it read."""
-        work = self.watched() if self.has_commits or refusal else []
+    def merged_into(self, target, refusal, is_refresh=False):
+        """A fork that has only read may take its place in the order where it read."""
+        has_tried = not is_refresh and any(it.is_write for it in self.watched())
+        work = self.watched() if self.has_commits or has_tried or refusal else []
         return Merge([[work]], self.base, self.data, target)
 
 
@@ -121,14 +122,19 @@ class Forks:
 
     def settle(self, forks, refusals, options):
         parent, replays = forks[0].parent, options["on_conflict"] == "replay"
+        has_commit = any(it.has_commits for it in forks if it.name not in refusals)
         for fork in forks:
             refusal = refusals.get(fork.name)
             merge = fork.merged_into(parent.data, refusal)
             kind = "attempt" if fork.is_attempt else "fork of a fork" if parent.parent else "fork"
             parent.data = self.world.judge(kind, merge, refusal, replays)
             if not refusal:
+                first = len(parent.trace)
                 parent.trace += merge.work[0][0]
+                if not has_commit:
+                    parent.unstored |= set(range(first, len(parent.trace)))
                 parent.has_commits |= fork.has_commits
+                parent.is_writer |= bool(merge.work[0][0])
                 fork.base, fork.has_commits = fork.data, False
                 fork.keep_only_unwatched()
             if refusal or fork.is_attempt or self.world.chance.random() < 0.6:
@@ -145,7 +151,7 @@ class Forks:
             branch.refresh(**options)
         except anabranch.MergeConflict as error:
             refusal = error
-        merge = fork.merged_into(fork.parent.data, refusal)
+        merge = fork.merged_into(fork.parent.data, refusal, is_refresh=True)
         data = self.world.judge("refresh", merge, refusal, options["on_conflict"] == "replay")
         if not refusal:
             fork.base, fork.data = fork.parent.data, data

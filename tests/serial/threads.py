@@ -202,12 +202,13 @@ class Threads:
             steps = [[thread.reads], *(step.tasks for step in thread.unpublished)]
             reads = [it for step in steps for task in step for it in task if it.is_read]
             thread.reads, thread.unpublished = [main.data.renewed(it) for it in reads], []
-            thread.base = thread.data = main.data
+        thread.base = thread.data = main.data
 
     def settle(self, thread, refusal):
         main = self.world.main
-        # A thread with no change to publish has its place in the order where it read.
-        if refusal or thread.data.rows != thread.base.rows:
+        # A thread that has only read has its place in the order where it read.
+        ran = [it for step in thread.unpublished for task in step.tasks for it in task]
+        if refusal or any(it.is_write for it in ran):
             main.data = self.world.judge("publication", thread.merged_into(main.data), refusal)
 
     def redo(self, thread):
@@ -215,7 +216,7 @@ class Threads:
         thread.redos += 1
         if thread.redos > 2:
             return self.live.remove(thread)
-        process.ws.redo(thread.config)
+        process.ws.redo(thread.config, stale="ignore")
         [*upcoming] = process.graph.get_state(thread.config).next
         self.world.note(f"{thread.name} goes back to {upcoming}")
         thread.place = STEPS.index(sorted(upcoming))

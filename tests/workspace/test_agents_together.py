@@ -12,7 +12,7 @@ import anabranch
 from anabranch import MergeConflict
 from anabranch.langgraph import AnabranchSaver, Workspace
 
-from .parts import Scripted, T, balance, calls, log
+from .parts import Scripted, T, balance, calls, log, note
 
 ASK = {"messages": [("user", "go")]}
 BALANCE = "select balance from accounts"
@@ -72,9 +72,17 @@ def agent(ws, saver):
         interrupt(sql)
         return run_sql.func(sql)
 
+    @tool
+    def pay_off() -> str:
+        """Charge the whole balance, once a person agrees."""
+        amount = balance(ws)
+        interrupt(f"charge {amount}?")
+        note(ws, f"charged {amount}")
+        return "charged"
+
     def make(publish, *script, **options):
         model, middleware = Scripted(script=list(script)), ws.middleware(publish=publish, **options)
-        tools = [run_sql, run_approved, *ws.tools()]
+        tools = [run_sql, run_approved, pay_off, *ws.tools()]
         return create_agent(model, tools, checkpointer=saver, middleware=[middleware])
 
     return make
@@ -108,6 +116,38 @@ def test_what_the_model_read_before_the_wait_stays_watched(main, agent, run, pub
     state = run(graph, Command(resume=True), T)
     assert "gives (100), and on the current data it gives (50)" in results(state)[-1]
     assert balance(main) == 50
+
+
+@BOTH
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("now", [100, 9000])
+def test_an_approval_holds_only_for_what_was_asked(main, agent, run, publish, by_id, now):
+    graph = agent(publish, calls(("pay_off", {})))
+    [asked] = run(graph, ASK, T)["__interrupt__"]
+    main.execute("insert into log (what) values ('other')")
+    main.execute("update accounts set balance = ?", (now,))
+    state = run(graph, Command(resume={asked.id: True} if by_id else True), T)
+    assert log(main) == (["charged 100", "other"] if now == 100 else ["other"])
+    assert any("gives (9000)" in it.text for it in state["messages"]) == (now == 9000)
+
+
+@pytest.mark.parametrize("second", ["run_sql", "run_approved"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_no_call_of_a_message_lands_after_another_was_stale(main, agent, rival, run, second, order):
+    both = [("run_sql", {"sql": "insert into log (what) values ('paid')"}), (second, {"sql": PAY})]
+    message = rival("update accounts set balance = 50", calls(*both[::order]))
+    graph = agent("tool", sql(BALANCE), message)
+    if "__interrupt__" in run(graph, ASK, T):
+        run(graph, Command(resume=True), T)
+    assert (balance(main), log(main)) == (50, [])
+
+
+@BOTH
+def test_a_write_that_changed_nothing_on_old_data_is_not_lost(main, agent, rival, run, publish):
+    restore = "update accounts set balance = 100"
+    graph = agent(publish, rival("update accounts set balance = 5", sql(restore)), sql(restore))
+    run(graph, ASK, T)
+    assert balance(main) == 100
 
 
 def test_a_turn_is_not_stale_against_its_own_publications(main, agent, run):

@@ -37,12 +37,14 @@ def test_a_tasks_config(saver, run):
 
 
 def test_whether_a_task_is_resumed(saver, run):
-    seen = []
+    seen, waiting = [], []
 
     def node(state, config):
         conf = config["configurable"]
         seen.append((_private.is_resumed(conf), bool(conf.get(_private.RESUMING))))
+        waiting.append(_private.answers_waiting(conf))
         interrupt("go on?")
+        assert _private.answers_taken(conf) == 1
 
     graph = StateGraph(State).add_node(node).add_edge(START, "node").compile(saver)
     run(graph, {}, T)
@@ -51,6 +53,7 @@ def test_whether_a_task_is_resumed(saver, run):
     run(graph, None, paused)
     assert [is_resumed for is_resumed, _ in seen] == [False, True, False]
     assert [may_have_run for _, may_have_run in seen[:2]] == [False, True]
+    assert waiting[:2] == [0, 1]
 
 
 def test_a_nodes_writers():

@@ -71,6 +71,8 @@ def test_parallel_nodes_cannot_both_take_one_seat(ws, saver, book, run):
     graph = ws.compile(parallel(book, book, then=noting(ws, "then")), saver)
     conflict = refusal(run, graph, {}, T)
     assert (conflict.kind, conflict.sql, conflict.node) == ("stale", TAKE_SEAT, "p1")
+    with pytest.raises(WorkspaceError, match="would do so again"):
+        ws.redo(T)
 
 
 def test_parallel_nodes_that_read_one_row_and_set_different_columns(ws, saver, main, book, run):
@@ -169,6 +171,51 @@ def test_redo_stays_after_the_last_publication(ws, saver, main):
     assert log(main) == ["first saw 100", "second saw 7"]
 
 
+def test_redo_does_not_accept_a_stale_step_that_it_cannot_repeat(ws, saver, main):
+    def look(state):
+        return {"done": [balance(ws)]}
+
+    def pay(state):
+        note(ws, f"paid {state['done'][0]}")
+        ws.publish()
+
+    builder = chain(look, noting(ws, "audit"), publishing(ws), pay)
+    graph = ws.compile(builder, saver, interrupt_before=["n3"])
+    graph.invoke({}, T)
+    main.execute("update accounts set balance = 5")
+    assert refusal(graph.invoke, None, T).node == "n0"
+    with pytest.raises(WorkspaceError, match="'n0' saw something stale"):
+        ws.redo(T)
+    assert log(main) == ["audit"]
+    graph.invoke(None, ws.redo(T, stale="ignore"))
+    assert log(main) == ["audit", "paid 100"]
+
+
+def test_a_new_index_does_not_move_an_approval_to_other_values(ws, saver, main, run):
+    def charge(state):
+        amount = balance(ws)
+        interrupt(f"charge {amount}?")
+        note(ws, f"charged {amount}")
+        ws.publish()
+
+    graph = ws.compile(chain(charge), saver)
+    run(graph, {}, T)
+    main.executescript("update accounts set balance = 9000; create index whats on log (what)")
+    assert refusal(run, graph, Command(resume=True), T).target == [(9000,)]
+    assert run(graph, None, ws.redo(T))["__interrupt__"][0].value == "charge 9000?"
+
+
+def test_a_publish_with_nothing_new_takes_in_the_branch(ws, saver, main):
+    def node(state):
+        ws.publish()
+        return {"done": [balance(ws)]}
+
+    graph = ws.compile(chain(node), saver)
+    graph.invoke({}, T)
+    main.execute("update accounts set balance = 5")
+    assert graph.invoke({}, T)["done"] == [100, 5]
+
+
 @pytest.mark.parametrize("has_moved", [False, True])
 def test_a_replacement_is_checked_without_the_publication_that_it_reverts(
     ws, saver, main, has_moved
@@ -218,9 +265,12 @@ def test_a_read_of_an_earlier_run_that_wrote_nothing_is_forgotten(ws, saver, mai
     assert log(main) == ["a"]
 
 
-def test_a_column_that_is_added_during_a_pause(ws, saver, main, run):
+@pytest.mark.parametrize("asks_first", [True, False])
+def test_a_column_that_is_added_during_a_pause(ws, saver, main, run, asks_first):
     def uses_it(state):
+        asks_first and pausing(state)
         ws.execute("update accounts set owner = 'ann'")
+        asks_first or pausing(state)
 
     run(ws.compile(chain(noting(ws, "a"), pausing, publishing(ws)), saver), {}, T)
     main.execute("alter table accounts add column owner")

@@ -61,6 +61,14 @@ impl Attempt {
         self.on_fork(py, |_| self.0.has_written())
     }
 
+    fn has_idle_write(&self, py: Python<'_>) -> PyResult<bool> {
+        self.on_fork(py, core::PrivateFork::has_idle_write)
+    }
+
+    fn catch_up(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.0.catch_up())
+    }
+
     fn expect_repeats(&self, py: Python<'_>, path: Vec<(String, String)>) -> PyResult<()> {
         call(py, || self.0.expect_repeats(path))
     }

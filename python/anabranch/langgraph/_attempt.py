@@ -16,7 +16,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
 from .. import _native
-from .._errors import Error, MergeConflict, PermissionDenied, WorkspaceError
+from .._errors import Error, MergeConflict, PermissionDenied, SqlError, WorkspaceError
 from .._merge import Conflict, MergeOptions, MergeResult
 from .._workers import in_storage_thread, in_thread, storage_threads
 from . import _private
@@ -83,6 +83,8 @@ class Attempt:
     """Whether it has finished with other data than it began on."""
     is_chained = False
     """Whether it is one of several tool calls that build on each other."""
+    is_behind = False
+    """Whether it will take in the branch's news once `interrupt` has given it its answers."""
     failure: WorkspaceError | None = None
     tool_turn: asyncio.Lock | None = None
     _after: tuple[Event, ...] = ()
@@ -98,6 +100,7 @@ class Attempt:
         self.subgraphs: list[Run] = []
         self.connections: list[_native.Connection] = []
         self._lock = RLock()
+        self._answers = _private.answers_waiting(task.conf)
 
     @property
     def origin(self) -> Origin:
@@ -115,6 +118,11 @@ class Attempt:
     @property
     def must_merge(self) -> bool:
         return self.ref is not None and self.ref.native.has_several_heads() and not self.is_cached
+
+    @property
+    def awaits_answer(self) -> bool:
+        """Until then it must read what it read when it asked, since the answer rests on that."""
+        return self._answers > 0 and _private.answers_taken(self.task.conf) < self._answers
 
     def chain(self) -> None:
         """Go on from what the other tool calls of this step have written."""
@@ -148,7 +156,7 @@ class Attempt:
             is_in_resumed = task.is_nested and (self.run is None or self.run.is_resumed)
             if (task.may_have_run() or is_in_resumed) and not task.is_replay(self.saver):
                 native.expect_repeats(self.position)
-            self.native = native
+            self.native, self._start = native, start
             return native
 
     def on_current_schema(self, ref: Ref) -> Ref:
@@ -156,12 +164,35 @@ class Attempt:
         workspace = self.data.native
         with suppress(MergeConflict):
             if workspace.has_old_schema(ref.native):
+                if self.awaits_answer:
+                    self.is_behind = True
+                    return ref
                 return Ref.of(workspace.caught_up(ref.native, self.origin))
         return ref
 
     def sql(self, work: Callable[[Any], T], target: object = None) -> T:
         """Run `work` on the fork, or on `target`, unless it would write where it must not."""
         fork = self.open()
+        if self.is_behind and not self.awaits_answer:
+            self._catch_up(fork)
+        try:
+            return self._sql(fork, work, target)
+        except SqlError:
+            needs_news = self.is_behind and self.data.native.has_old_schema(self._start.native)
+            if not (needs_news and self._catch_up(fork)):
+                raise
+        return self._sql(fork, work, target)
+
+    def _catch_up(self, fork: _native.Attempt) -> bool:
+        """If it cannot, its publication finds what is stale."""
+        with self._lock, suppress(MergeConflict):
+            if not (self._refusal() or any(it.in_transaction for it in self.connections)):
+                self.is_behind = False
+                fork.catch_up()
+                return True
+        return False
+
+    def _sql(self, fork: _native.Attempt, work: Callable[[Any], T], target: object) -> T:
         refusal = self._refusal()
         if refusal is None:
             beside, before = self._tools_beside()[0], fork.version()
@@ -262,6 +293,10 @@ class Attempt:
 
     def has_written(self) -> bool:
         return self.native is not None and self.native.has_written()
+
+    def has_run_a_write(self) -> bool:
+        """One that changed nothing may change something on the branch's current data."""
+        return self.has_written() or (self.native is not None and self.native.has_idle_write())
 
     def _pauses(self) -> Any:
         self._writable()

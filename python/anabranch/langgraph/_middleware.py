@@ -20,7 +20,7 @@ from . import _private
 from ._attempt import CURRENT, Attempt
 from ._data import Data
 from ._nodes import aattempted, attempted, stays
-from ._notices import drops_in_turn, kind_of, listed, notice
+from ._notices import drops_in_turn, is_refusal, kind_of, notice, refusal
 from ._refs import Ref, RefChannel
 from ._task import Task
 from ._tool_calls import aall_or_nothing, all_or_nothing, is_error
@@ -236,7 +236,7 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         return self._update(*await self._arun(end_turn))
 
     def _publishes(self, attempt: Attempt, result: object) -> bool:
-        return self._publish == "tool" and not is_error(result) and attempt.has_written()
+        return self._publish == "tool" and not is_error(result) and attempt.has_run_a_write()
 
     def _is_after_pause(self, attempt: Attempt) -> bool:
         if attempt.run:
@@ -244,18 +244,24 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         # An agent inside another graph is given its input again when it resumes.
         return attempt.task.is_nested or _private.is_resumed(attempt.task.conf)
 
+    def _follows_refusal(self, attempt: Attempt, request: Any) -> ToolMessage | None:
+        """The calls of one message rest on the same reads, and the model has yet to hear of it."""
+        writes = _private.sibling_writes(attempt.task.conf) if self._publish == "tool" else []
+        updates = (it if isinstance(it, list) else [it] for key, it in writes if key == "messages")
+        if any(is_refusal(message) for messages in updates for message in messages):
+            return refusal(request.tool_call, "skipped")
+        return None
+
     def _catch_up(self, attempt: Attempt, request: Any) -> ToolMessage | None:
         """Gives the tool's result if it must not run."""
         try:
             if ref := attempt.current():
-                attempt.begin_from(Ref.of(self._data.native.caught_up(ref.native, attempt.origin)))
+                now = Ref.of(self._data.native.caught_up(ref.native, attempt.origin))
+                attempt.is_behind = attempt.awaits_answer
+                attempt.begin_from(ref if attempt.is_behind else now)
         except MergeConflict as conflict:
             if self._publish == "turn" and self._owns_data(attempt):
-                return _error(
-                    request,
-                    "This was not run, because someone else changed the data during the wait",
-                    conflict.conflicts,
-                )
+                return refusal(request.tool_call, "waited", conflict.conflicts)
         return None
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
@@ -266,8 +272,10 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
             return result
 
         def work(attempt: Attempt) -> tuple[Attempt, Any]:
-            if self._is_after_pause(attempt) and (refusal := self._catch_up(attempt, request)):
-                return attempt, refusal
+            if refused := self._follows_refusal(attempt, request):
+                return attempt, refused
+            if self._is_after_pause(attempt) and (refused := self._catch_up(attempt, request)):
+                return attempt, refused
             try:
                 return attempt, all_or_nothing(lambda: call(attempt))
             except MergeConflict as conflict:
@@ -284,10 +292,12 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
             return result
 
         async def work(attempt: Attempt) -> tuple[Attempt, Any]:
+            if refused := self._follows_refusal(attempt, request):
+                return attempt, refused
             if self._is_after_pause(attempt) and (
-                refusal := await in_thread(lambda: self._catch_up(attempt, request))
+                refused := await in_thread(lambda: self._catch_up(attempt, request))
             ):
-                return attempt, refusal
+                return attempt, refused
             try:
                 return attempt, await aall_or_nothing(lambda: call(attempt))
             except MergeConflict as error:
@@ -305,13 +315,7 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
             conflicts = [*conflicts, *attempt.restart()]
         else:
             attempt.refresh({})
-        what = "Nothing was written, because someone else changed the same data meanwhile"
-        return _error(
-            request,
-            what,
-            conflicts,
-            "\nYou now see the current data. Read it again before you retry.",
-        )
+        return refusal(request.tool_call, "undone", conflicts)
 
     def _with_ref(self, attempt: Attempt, result: Any, ref: Ref | None) -> Any:
         """One value, so that whatever drops the result drops its writes too."""
@@ -335,8 +339,3 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         if isinstance(result, Command) and result.graph is None and isinstance(result.update, dict):
             return replace(result, update={**result.update, key: ref})
         return [*results, Command(update={key: ref})]
-
-
-def _error(request: Any, what: str, conflicts: list[Conflict], advice: str = "") -> ToolMessage:
-    call, text = request.tool_call, f"{what}:\n{listed(conflicts)}{advice}"
-    return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")

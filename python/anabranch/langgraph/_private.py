@@ -66,6 +66,7 @@ SEND = "__pregel_send"
 TASK_ID = "__pregel_task_id"
 _CALL = "__pregel_call"
 _READ = "__pregel_read"
+_SCRATCHPAD = "__pregel_scratchpad"
 
 
 def require_all() -> None:
@@ -146,6 +147,19 @@ def is_resumed(conf: Mapping[str, Any]) -> bool:
     loop = _loop(conf)
     has_no_input = loop.input is None or isinstance(loop.input, Command)
     return has_no_input and not loop._addressed_checkpoint_superseded
+
+
+def answers_waiting(conf: Mapping[str, Any]) -> int:
+    """At the start of a task: how many of its calls of `interrupt` will return an answer."""
+    if not conf.get(RESUMING) or _CALL not in conf:
+        return 0
+    scratchpad, writes = conf[_SCRATCHPAD], _loop(conf).checkpoint_pending_writes
+    has_asked = any(write[:2] == (conf[TASK_ID], "__interrupt__") for write in writes.copy())
+    return len(scratchpad.resume) + (has_asked and scratchpad.get_null_resume(False) is not None)
+
+
+def answers_taken(conf: Mapping[str, Any]) -> int:
+    return sum(channel == "__resume__" for channel, _ in [*channels_and_writes(conf)[1]])
 
 
 def is_older_than_input(conf: Mapping[str, Any], channel: str) -> bool:

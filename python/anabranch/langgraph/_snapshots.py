@@ -14,7 +14,7 @@ from langgraph.checkpoint.base.id import uuid6
 from langgraph.types import StateSnapshot
 
 from .. import _native
-from .._errors import InvalidInput, MergeConflict, NotFound
+from .._errors import InvalidInput, MergeConflict, NotFound, WorkspaceError
 from .._records import Key
 from ._data import Data, Origin, explained
 from ._refs import Ref
@@ -24,6 +24,17 @@ from ._translate import config_of, locate
 
 Place: TypeAlias = StateSnapshot | RunnableConfig
 """A snapshot from `get_state` or `get_state_history`, or the config of a thread or a checkpoint."""
+
+_PARALLEL = (
+    "parallel nodes of one step conflict with each other, and would do so again. Run them one "
+    "after the other, decide with ws.resolve(config, on_conflict=...), or drop the thread's "
+    "unpublished work with ws.reset(config)"
+)
+_TOO_EARLY = (
+    "node {node!r} saw something stale, but the thread has published since, so it cannot run "
+    "again: {stale}\nIf the later steps do not depend on that, call ws.redo(config, "
+    'stale="ignore"). Otherwise call ws.reset(config), and start the work again with new input'
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,10 +60,14 @@ class Found:
             return find(self.data, config) if config else None
         return None
 
-    def redone(self) -> RunnableConfig:
+    def redone(self, accepts_older: bool) -> RunnableConfig:
         """Go back to the newest checkpoint before anything stale, on the branch's current data."""
-        workspace, step = self.data.native, _load(self.saver, self.key).metadata.get(COPY_OF)
-        workspace.require_redoable(self.ref.native, self.origin, str(step or self.key[2]))
+        workspace = self.data.native
+        try:
+            workspace.head(self.ref.native, self.origin)
+        except MergeConflict as error:
+            raise WorkspaceError(_PARALLEL) from error
+        workspace.require_redoable(self.ref.native, self.origin, self.first_id())
         found, stale_since = self, None
         while True:
             parent = found.parent()
@@ -61,6 +76,8 @@ class Found:
             )
             # A checkpoint's id sorts by its time, in subgraphs too.
             if is_earliest or stale_since is None or found.key[2] <= stale_since:
+                if is_earliest and not accepts_older:
+                    self._require_nothing_stale_before(found)
                 try:
                     ref = workspace.for_redo(found.ref.native, found.origin, is_earliest)
                     return found.copy_to_head(Ref.of(ref))
@@ -71,6 +88,17 @@ class Found:
                     stale_since = min(steps, default=None)
             assert parent is not None
             found = parent
+
+    def _require_nothing_stale_before(self, earliest: Found) -> None:
+        """The thread's state may hold what such a step read, and it will not run again."""
+        for it in self.data.native.conflicts(self.ref.native, self.origin):
+            step = it.checkpoint_id or ""
+            if it.kind == "stale" and "" < step < earliest.first_id():
+                raise WorkspaceError(_TOO_EARLY.format(node=it.node, stale=it.brief))
+
+    def first_id(self) -> str:
+        """Its id, or that of the checkpoint that it is a copy of."""
+        return str(_load(self.saver, self.key).metadata.get(COPY_OF, self.key[2]))
 
     def is_newest(self) -> bool:
         return self.saver._checkpoints.reader().latest(*self.key[:2]) == self.key[2]

@@ -225,15 +225,19 @@ class Workspace(SqlRunner):
         parent = Branch(self.branch._db, self._data.native.branch_of(found.ref.native))
         return parent.fork(name, at=at, ttl=ttl)
 
-    def redo(self, config: Place) -> RunnableConfig:
+    def redo(self, config: Place, *, stale: Stale = "fail") -> RunnableConfig:
         """Take a thread back to the first step that saw something stale, on the current data.
 
         What earlier steps wrote is kept. `invoke(None, ws.redo(config))` runs the rest again.
+        A step before the thread's last publication cannot run again. If one is stale, this raises,
+        unless `stale` is `"ignore"`.
         """
-        return _of_root(find(self._data, config)).redone()
+        if stale not in ("fail", "ignore"):
+            raise InvalidInput(f"stale is fail or ignore, not {stale!r}")
+        return _of_root(find(self._data, config)).redone(stale == "ignore")
 
-    async def aredo(self, config: Place) -> RunnableConfig:
-        return await in_thread(lambda: self.redo(config))
+    async def aredo(self, config: Place, *, stale: Stale = "fail") -> RunnableConfig:
+        return await in_thread(lambda: self.redo(config, stale=stale))
 
     def resolve(self, config: Place, *, on_conflict: OnConflict | None = None) -> RunnableConfig:
         """Decide the conflict that stopped a thread, which `invoke(None, config)` then resumes.

@@ -79,6 +79,10 @@ impl State {
         Ok(self.volume.volume()?.id().map_or(0, VersionId::bits))
     }
 
+    pub fn has_idle_write(&self) -> bool {
+        self.volume.has_idle_write()
+    }
+
     pub fn commit(&self, db: &Database) -> Result<SnapshotWithRights> {
         let (caller, mut head) = (db.caller()?, self.head.lock().unpoisoned());
         let store = &caller.policies.store;

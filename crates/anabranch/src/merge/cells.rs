@@ -101,8 +101,8 @@ pub(super) fn merge(
             return Ok(Outcome::Merged(target.clone()));
         }
         true => {
-            "Both sides arrived at this number, which may be two increments. The merge rule sum adds \
-             both changes, and the rule same accepts one."
+            "Both sides arrived at this number, which may be two increments. The policy replay or \
+             the merge rule sum adds both changes, and the rule same accepts one."
         }
         false => {
             "Both sides changed the cell; choose with on_conflict, or set a merge rule such as sum."

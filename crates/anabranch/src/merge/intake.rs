@@ -16,7 +16,7 @@ use super::threads::merge_threads;
 use super::three_way::three_way;
 use crate::points::Points;
 use crate::rights::{CHECKPOINTS, Object, Privilege, Rights, STORE};
-use crate::sql::script::{ParentOrder, Unstored};
+use crate::sql::script::{Block, ParentOrder, Unstored};
 
 pub(super) struct Intake {
     pub main: Volume,
@@ -39,7 +39,8 @@ pub(super) struct Intake {
 enum Reads {
     /// A branch without a parent keeps no scripts.
     Never,
-    WithRows,
+    /// If it has run a write. One that changed nothing might change something now.
+    WithWrites,
     /// They may have led to its threads and items.
     Always,
 }
@@ -112,7 +113,7 @@ impl Taking<'_, '_> {
         let reads = match view.record.fork_commit() {
             None => Reads::Never,
             Some(_) if brings_threads => Reads::Always,
-            Some(_) => Reads::WithRows,
+            Some(_) => Reads::WithWrites,
         };
         self.intake.unstored = context.watches.unstored(view.record.id, &context.store);
         self.commit(data, None, reads)?;
@@ -221,6 +222,8 @@ impl Taking<'_, '_> {
         let (context, only) = (self.job.context, self.job.options.tables.as_deref());
         let writes = context.store.newest_writes(&[request.head.commit.id])?;
         if undo.is_empty() && context.store.holds_all(self.merged.target.record.head, &writes)? {
+            self.commit(&request.head, None, Reads::WithWrites)?;
+            (self.intake.main, self.intake.head) = (self.merged.main.clone(), None);
             return Ok(());
         }
         for [from, to] in undo {
@@ -228,7 +231,7 @@ impl Taking<'_, '_> {
                 three_way(&context.readers, [from, to, &self.intake.main], only, self.handler)?;
         }
         self.intake.has_undone = !undo.is_empty();
-        self.commit(&request.head, *before_rivals, Reads::WithRows)?;
+        self.commit(&request.head, *before_rivals, Reads::WithWrites)?;
         let head = &self.intake.head;
         let base = head.as_ref().and_then(|(_, base)| base.commits.first().copied());
         self.intake.published =
@@ -244,27 +247,31 @@ impl Taking<'_, '_> {
         let heads: &[_] = &earlier.chain([since.unwrap_or(target_head)]).collect::<Vec<_>>();
         let base = context.store.merge_base(&[own], heads)?;
         let adds_nothing = base.commits == [own];
-        if adds_nothing && reads != Reads::Always {
+        let has_idle_writes = self.intake.unstored.blocks.iter().any(Block::writes);
+        if adds_nothing && reads != Reads::Always && !has_idle_writes {
             return Ok(());
         }
         let (intake, only) = (&mut self.intake, options.tables.as_deref());
         let volumes = [&MergeBases(context).volume(&base)?, &source.volume, &intake.main];
         let (accepts, keeps_script) = (options.ignores_stale(), merged.is_into_a_fork());
+        let (unstored, branch) = (&intake.unstored.blocks[..], &merged.target);
+        let check = ReadCheck {
+            context,
+            source,
+            unstored,
+            heads,
+            base: &base,
+            branch,
+            only_writes: false,
+            accepts,
+        };
         let is_checked = (keeps_script || !accepts)
-            && (reads == Reads::Always
-                || (reads == Reads::WithRows && volumes[0].id() != volumes[1].id()));
-        if is_checked {
-            let (unstored, branch) = (&intake.unstored.blocks[..], &merged.target);
-            let check = ReadCheck {
-                context,
-                source,
-                unstored,
-                heads,
-                base: &base,
-                branch,
-                only_writes: false,
-                accepts,
+            && match reads {
+                Reads::Never => false,
+                Reads::WithWrites => volumes[0].id() != volumes[1].id() || check.has_writes()?,
+                Reads::Always => true,
             };
+        if is_checked {
             let (main, checked) = check.merge(volumes, only, keeps_script, self.handler)?;
             (intake.main, intake.checked) = (main, Some(checked));
         } else {

@@ -7,7 +7,7 @@ use super::options::{MergeOptions, MergeResult, Skipped};
 use super::source::Source;
 use crate::context::Context;
 use crate::points::Points;
-use crate::sql::script::Watcher;
+use crate::sql::script::{Block, Watcher};
 
 /// Reads the merged data before it is committed, and stops the merge by failing.
 pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
@@ -16,9 +16,10 @@ pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
 pub(crate) struct Merger<'a>(pub &'a Context);
 
 impl Merger<'_> {
+    /// `watcher` is the caller on the target.
     pub fn merge(
         &self,
-        target: &str,
+        (target, watcher): (&str, Option<&Watcher>),
         sources: &[&str],
         options: &MergeOptions,
         check: Option<Check<'_>>,
@@ -40,8 +41,27 @@ impl Merger<'_> {
                 view => views.push(Source::Branch(view?)),
             }
         }
+        let fork = watcher.filter(|_| !options.dry_run).and_then(|watcher| {
+            let fork = self.0.store.branch(target).ok()?.record;
+            fork.fork_commit().map(|_| (watcher, fork))
+        });
+        let mut idle = Vec::new();
+        for source in views.iter().filter(|_| fork.is_some() && !options.ignores_stale()) {
+            let Source::Branch(view) = source else { continue };
+            let blocks = self.0.watches.unstored(view.record.id, &self.0.store).blocks;
+            idle.extend(blocks.iter().any(Block::writes).then(|| (view.name.clone(), blocks)));
+        }
         let mut result =
             MergeJob { context: self.0, sources: views, options }.run(target, check, &info)?;
+        // The caller has now written to the fork. Writes that made no commit wait for its next one.
+        idle.retain(|it| result.commit.is_none() && result.skipped.iter().all(|s| s.fork != it.0));
+        if let Some((watcher, fork)) = fork.filter(|_| result.commit.is_some() || !idle.is_empty())
+        {
+            let blocks = idle.into_iter().flat_map(|it| it.1);
+            self.0.watches.with(watcher, fork.id, true, |log| {
+                blocks.for_each(|block| log.add(Block { after: Some(fork.head), ..block }));
+            });
+        }
         result.skipped.splice(..0, skipped);
         Ok(result)
     }

@@ -165,7 +165,7 @@ pub(super) fn merge(source: &Source, values: &[Value], info: &CommitInfo) -> Res
     let into = into.map_or_else(|| parent_of(&source.context.open(&name)?.0), Ok)?;
     let options = merge_options(policy, stale)?;
     Ok(Merger(&source.context)
-        .merge(&into, &[&name], &options, None, info.clone())?
+        .merge((&into, None), &[&name], &options, None, info.clone())?
         .commit
         .map(text)
         .into())

@@ -140,7 +140,9 @@ pub fn both_ways(base: &str, one: &str, other: &str, expected: &Expected) {
                 assert_eq!(source.sql(query), *rows);
             }
             Expected::GivesUnchecked(query, rows) => {
-                let tried = try_merge(&source, &target, &with(|it| it.dry_run = true)).unwrap();
+                let tried = target
+                    .merge_all(std::slice::from_ref(&source), &with(|it| it.dry_run = true), None)
+                    .unwrap();
                 is_stale |= kinds(&tried.conflicts).contains("stale");
                 merge_unchecked(&source, &target);
                 assert_eq!(target.sql(query), *rows);

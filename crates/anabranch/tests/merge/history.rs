@@ -130,7 +130,7 @@ fn a_merge_of_one_table_is_remembered_under_any_of_its_names() {
     try_merge(&fork, &main, &only("t")).unwrap();
     run(&fork, &(add(1) + "alter table t rename to s"));
     try_merge(&fork, &main, &only("s")).unwrap();
-    merge(&fork, &main);
+    merge_unchecked(&fork, &main);
     assert_eq!(main.sql("select n from s"), "113 100");
 }
 

@@ -41,7 +41,8 @@ operations! {
             run: |context| {
                 let sources: Vec<_> = sources.iter().map(String::as_str).collect();
                 self.merging(&context, options, check, |check, info| {
-                    Merger(&context).merge(self.name(), &sources, options, check, info)
+                    let target = (self.name(), Some(&self.watcher));
+                    Merger(&context).merge(target, &sources, options, check, info)
                 })
             },
         }

@@ -209,6 +209,13 @@ operations! {
             run: |()| self.state.here()?.version(),
         }
 
+        /// Whether it has run a write that changed nothing.
+        pub fn has_idle_write(&self) -> bool {
+            delivery: REPEATABLE,
+            needs: AlreadyOpen,
+            run: |()| Ok(self.state.here()?.has_idle_write()),
+        }
+
         /// Makes one commit of what has been written and read so far, if anything has, and returns the head.
         pub fn commit(&self) -> Snapshot {
             delivery: REPEATABLE,

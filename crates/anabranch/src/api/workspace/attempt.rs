@@ -115,6 +115,11 @@ impl Attempt {
         )?)
     }
 
+    /// See [`Workspace::caught_up`].
+    pub fn catch_up(&self) -> Result<()> {
+        self.move_to(self.workspace.caught_up(&self.commit()?, &self.origin)?)
+    }
+
     /// See [`Workspace::restarted`].
     pub fn restart(&self) -> Result<Vec<Conflict>> {
         let (data, stale) = self.workspace.restarted(&self.commit()?, &self.origin)?;
@@ -169,7 +174,9 @@ impl Attempt {
     }
 
     fn go_on_after(&self, data: &Ref, result: &MergeResult) -> Result<()> {
-        let Some(commit) = result.commit else { return self.move_to(data.cleaned()) };
+        let Some(commit) = result.commit else {
+            return self.move_to(self.workspace.caught_up(data, &self.origin)?.cleaned());
+        };
         let (branch, last) = (self.fork.branch(), self.state().after_publishing.clone());
         // A rerun may have got further than what it published before, as after a reset.
         let own = last.unwrap_or_else(|| self.start.clone());

@@ -137,7 +137,7 @@ impl Finding {
     }
 
     pub fn of_usage(placed: &Placed, step: &Step, table: &str, column: Option<&String>) -> Self {
-        let what = "A statement that cannot be replayed has used this, and the target has changed it since.";
+        let what = "The target has changed this since the work used it, and the work cannot be replayed to see whether that matters. It may be too large, or use a temporary table or a function of your own.";
         let mut finding = Self::new(Some(placed), Some(step), table, what);
         finding.conflict.column = column.cloned();
         finding.excused_by_rows_in =
@@ -175,7 +175,7 @@ impl Finding {
         };
         let (target, base) = (side(0), side(1));
         let what = format!(
-            "Its changes leave {base} here, but on the current data it would leave {target}."
+            "Merging its rows would leave {base} here, but running it on the current data would leave {target}."
         );
         let mut finding =
             Self::new(writer.map(|it| it.0), writer.map(|it| it.1), &merged.name, &what);

@@ -106,6 +106,11 @@ impl ReadCheck<'_> {
         Ok((merged, checked))
     }
 
+    /// Whether it has run a write that the target lacks, even one that changed nothing.
+    pub fn has_writes(&self) -> Result<bool> {
+        Ok(Program::of(self)?.steps().any(Step::writes))
+    }
+
     /// Leaves the replayed data with the handler.
     fn replay_or_judge(
         &self,

@@ -49,7 +49,8 @@ impl Overtaken {
         let is_wanted =
             insert.table == self.name && !insert.source.is_some_and(|it| it.contains(&call));
         let columns = insert.columns.as_ref().unwrap_or(&self.columns);
-        is_wanted.then(|| insert.with_key(columns, &self.key, |given| format!("{call}, {given})")))
+        let key = (self.key.as_str(), self.name != self.counter);
+        is_wanted.then(|| insert.with_key(columns, key, |given| format!("{call}, {given})")))
     }
 }
 

@@ -19,6 +19,8 @@ struct State {
     /// `None` once closed.
     volume: Option<Volume>,
     has_writer: bool,
+    /// Whether it has run a write that changed nothing.
+    has_idle_write: bool,
     footprints: Footprints,
     /// What has run since the last commit.
     log: Log,
@@ -51,6 +53,7 @@ impl PrivateVolume {
         let state = Mutex::new(State {
             volume: Some(volume),
             has_writer: false,
+            has_idle_write: false,
             footprints: Footprints::default(),
             log: Log::default(),
             ended_log: Arc::default(),
@@ -73,11 +76,16 @@ impl PrivateVolume {
     /// For a transaction that began on `from`, and changed nothing.
     pub(super) fn note_block(&self, from: &Volume, block: Block) {
         let mut state = self.state.lock().unpoisoned();
+        state.has_idle_write |= block.writes();
         match state.volume.as_ref().map(|volume| volume.id() == from.id()) {
             Some(true) => state.log.add(block),
             Some(false) => state.log.add_late(block),
             None => {}
         }
+    }
+
+    pub fn has_idle_write(&self) -> bool {
+        self.state.lock().unpoisoned().has_idle_write
     }
 
     /// Gives `commit` the data, with what has been run and touched since the last time.

@@ -22,7 +22,12 @@ impl Insert<'_> {
     }
 
     /// With each row's value for `key`, or NULL, passed through `wrap`.
-    pub fn with_key(&self, columns: &[String], key: &str, wrap: impl Fn(&str) -> String) -> String {
+    pub fn with_key(
+        &self,
+        columns: &[String],
+        (key, is_virtual): (&str, bool),
+        wrap: impl Fn(&str) -> String,
+    ) -> String {
         let Some(source) = self.source else {
             return format!("({}) VALUES ({})", quote_identifier(key), wrap("NULL"));
         };
@@ -38,8 +43,9 @@ impl Insert<'_> {
         };
         let added = position.is_none().then(|| key.to_owned());
         let listed = quoted(&[columns, added.as_slice()].concat());
-        // A subquery would lose what marks a value as a vector of some type.
-        if let Some(values) = single_row(source) {
+        // A subquery would lose what marks a value as a vector of some type. But without one, a table
+        // with a `BEFORE` trigger has its key computed twice.
+        if let Some(values) = single_row(source).filter(|_| is_virtual) {
             return format!("({listed}) VALUES ({})", keyed(values));
         }
         let names: Vec<_> = (0..columns.len()).map(|index| format!("c{index}")).collect();
@@ -131,7 +137,7 @@ fn a_rewritten_insert_adds_the_same_rows_under_the_given_key() {
         let rewritten = rewrite_inserts(sql, &mut |insert| {
             let columns = insert.columns.as_deref().unwrap_or(&all);
             let value = columns.iter().position(|name| name == "a b")?;
-            (insert.table == "t").then(|| insert.with_key(columns, "id", |id| format!("ifnull({id}, c{value} * 10)")))
+            (insert.table == "t").then(|| insert.with_key(columns, ("id", false), |id| format!("ifnull({id}, c{value} * 10)")))
         });
         match sql.contains("returning") {
             true => db.query_row(&rewritten, [], |_| Ok(())).unwrap(),
