@@ -46,10 +46,11 @@ def test_from_a_thread_to_a_merge(tab, db):
     db.main.execute("update loans set rate = 6.3 where id = 17")
 
     tab.click("link", "See the changes")
-    tab.sees("2 conflicts with main")
+    tab.sees("3 conflicts with main")
+    page.get_by_label("Ignore stale reads").check()
     merge = page.get_by_role("button", name="Merge into main")
     rate, status = (
-        page.get_by_role("group").filter(has_text=it).first for it in ("rate", "status")
+        page.get_by_role("group", name=f"loans id = 17 {it}") for it in ("rate", "status")
     )
     rate.get_by_label("Value", exact=True).fill("6.05")
     expect(merge).to_be_disabled()

@@ -26,12 +26,12 @@ pub(crate) use catalog::{Catalog, Counter};
 pub(crate) use compiler::{Footprint, RecordedStatement};
 pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
 pub use external::{Accumulator, Extension, Pairs, Scalar, install};
-pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan, TableSource};
+pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan};
 pub use permissions::{Access, Confinement};
 pub(crate) use replay::{Replay, Replayer, Unrepeatable};
 pub use session::{ImportedTable, SchemaChanged, SchemaId};
 pub(crate) use session::{
-    LogMark, Mode, PrivateVolume, Recorder, Session, SqlEngine, Target, copy_source,
+    LogMark, Mode, PrivateVolume, Recorder, Session, SqlEngine, TableSource, Target, copy_source,
 };
 pub use syntax::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,

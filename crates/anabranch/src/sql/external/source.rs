@@ -1,11 +1,7 @@
 //! What the layers above supply: read-only tables, and functions with effects.
 
-use std::sync::Arc;
+use anabranch_store::Result;
 
-use anabranch_store::{BranchView, CommitInfo, Result};
-
-use crate::rights::Caller;
-use crate::sql::script::Watcher;
 use crate::sql::value::Value;
 
 /// One row, which computes a column only when the query reads it.
@@ -25,24 +21,4 @@ pub(crate) trait ExternalTable: Send + Sync {
     /// `given` are the arguments or, in a table that takes none, perhaps values that its key columns
     /// must equal. Rows with the same key come together.
     fn scan(&self, given: &[Value]) -> Result<Scan>;
-}
-
-pub(crate) trait TableSource: Send + Sync {
-    /// `name` is in lower case. `branch` gives the branch as the statement sees it.
-    fn table(
-        &self,
-        name: &str,
-        caller: &Caller,
-        branch: &dyn Fn() -> Result<BranchView>,
-    ) -> Result<Option<Arc<dyn ExternalTable>>>;
-
-    /// `info` goes into the commits that the function makes.
-    fn function(
-        &self,
-        name: &str,
-        caller: &Caller,
-        branch: &dyn Fn() -> Result<BranchView>,
-        info: &CommitInfo,
-        watcher: Option<&Watcher>,
-    ) -> Result<Option<ExternalFunction>>;
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anabranch_store::{Result, Store, Volume, random_u64};
 
+use super::table_source::TableSource;
 use crate::sql::compiler::UserConnection;
 use crate::sql::connection::Pool;
-use crate::sql::external::{Extension, TableSource};
+use crate::sql::external::Extension;
 use crate::sql::ids::IdAllocator;
 use crate::sql::script::Watches;
 

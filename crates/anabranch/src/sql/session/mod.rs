@@ -13,6 +13,7 @@ mod many_statements;
 mod private_volume;
 mod recording;
 mod rights;
+mod table_source;
 mod transaction;
 
 use std::cell::{Cell, RefCell};
@@ -29,6 +30,7 @@ pub(crate) use self::import::copy_source;
 pub(crate) use self::private_volume::{LogMark, PrivateVolume};
 pub(crate) use self::recording::Recorder;
 use self::recording::Recording;
+pub(crate) use self::table_source::TableSource;
 use self::transaction::{BEGIN_WRITING, OpenTransaction, rolled_back};
 use crate::rights::{Caller, Rights, RightsSource};
 use crate::sql::compiler::{Footprints, Plan, UserConnection};
