@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
 
@@ -109,6 +108,13 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         """False if a graph around the agent has a part in the thread's unpublished work."""
         return attempt.run is None or not attempt.task.is_nested
 
+    def _has_unpublished_work(self, ref: Ref) -> bool:
+        try:
+            return ref.native.is_dirty() and not self._data.native.is_published(ref.native)
+        except WorkspaceError:
+            # Its data is gone, and with it whatever the turn wrote.
+            return True
+
     def _begin_turn(self, attempt: Attempt) -> dict[str, Any]:
         _ = attempt.saver
         data, conf, last = self._data, attempt.task.conf, attempt.ref
@@ -117,11 +123,7 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         if self._publish == "manual":
             attempt.begin_from(attempt.on_current_schema(data.continued(conf, last)))
             return {}
-        is_abandoned = last is not None and last.native.is_dirty()
-        with suppress(WorkspaceError):
-            is_abandoned = (
-                is_abandoned and last is not None and not data.native.is_published(last.native)
-            )
+        is_abandoned = last is not None and self._has_unpublished_work(last)
         attempt.begin_from(data.fresh(conf, last))
         if not is_abandoned:
             return {}

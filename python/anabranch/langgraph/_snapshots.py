@@ -77,7 +77,7 @@ class Found:
             # A checkpoint's id sorts by its time, in subgraphs too.
             if is_earliest or stale_since is None or found.key[2] <= stale_since:
                 if is_earliest and not accepts_older:
-                    self._require_nothing_stale_before(found)
+                    self._require_nothing_stale_before(found.first_id())
                 try:
                     ref = workspace.for_redo(found.ref.native, found.origin, is_earliest)
                     return found.copy_to_head(Ref.of(ref))
@@ -89,11 +89,10 @@ class Found:
             assert parent is not None
             found = parent
 
-    def _require_nothing_stale_before(self, earliest: Found) -> None:
+    def _require_nothing_stale_before(self, checkpoint_id: str) -> None:
         """The thread's state may hold what such a step read, and it will not run again."""
         for it in self.data.native.conflicts(self.ref.native, self.origin):
-            step = it.checkpoint_id or ""
-            if it.kind == "stale" and "" < step < earliest.first_id():
+            if it.kind == "stale" and it.checkpoint_id and it.checkpoint_id < checkpoint_id:
                 raise WorkspaceError(_TOO_EARLY.format(node=it.node, stale=it.brief))
 
     def first_id(self) -> str:
