@@ -39,6 +39,10 @@ SAVED = {
     "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
+    "mixed line ends": CLEAN.replace("\n", "\r", 1).replace("\n", "\r\n", 1).encode(),
+    "doubled cr": CLEAN.replace("\n", "\r\r\n").encode(),
+    "comments": f"# export, May\n# by Ann, Bo, Cy, Di, Ed, Flo, Gus\n{CLEAN}".encode(),
+    "spaces after commas": CLEAN.replace(",", ", ").replace(",  ", ", ").encode(),
     "no last line end": CLEAN.strip().encode(),
     "semicolons": EUROPEAN.encode(),
     "excel in germany": f"sep=;\n{EUROPEAN}".replace("\n", "\r\n").encode("cp1252"),
@@ -104,6 +108,45 @@ def test_quotes_are_never_dropped(load):
         load('a\tb\n"open\t1\nmid\t2\n5"\t3\n')
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_line_ends_inside_a_cell_are_kept(load, end):
+    cells = ["a\r\nb", "a\nb", "a\rb"]
+    assert load(end.join(["s,n", *(f'"{it}",1' for it in cells)])) == [(it, 1) for it in cells]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("tag\none\ntwo\na;b\n", [("one",), ("two",), ("a;b",)]),
+        ("tag\na|b\none\ntwo\n", [("a|b",), ("one",), ("two",)]),
+        ("ab,c\nx,y\na,bc\n", [("x", "y"), ("a", "bc")]),
+        ("#,name\nx,y\n", [("x", "y")]),
+        ("# of legs,name\n4,cat\n", [(4, "cat")]),
+        ("#tag\n#one\n", [("#one",)]),
+        ("Report\nname,city\nx,y\n", [("x", "y")]),
+        ("Umsatz\nname;netto\nx;1\n", [("x", 1)]),
+        ("People\nMay\n\nname,city\nx,y\n", [("x", "y")]),
+        ("# export, May\nname;city\nx;y\n", [("x", "y")]),
+    ],
+)
+def test_titles_are_skipped_and_rows_are_not(load, content, rows):
+    assert load(content) == rows
+
+
+def test_an_apostrophe_is_not_removed_in_silence(load):
+    with pytest.warns(UserWarning, match='"\'05" on line 3 .* give raw'):
+        assert load("year,n\nnone,1\n'05,2\n") == [("none", 1), ("05", 2)]
+    assert load("year,n\n'05,2\n", "u", raw=True) == [("'05", 2)]
+    assert load.report.notes == []
+
+
+def test_the_encoding_holds_for_the_whole_file(load):
+    with pytest.warns(UserWarning, match="read as Windows-1252"):
+        assert load(b"s,n\n" + b"x,1\n" * 100_000 + b"Jos\xe9,2")[-1] == ("Jos\xe9", 2)
+    with pytest.raises(anabranch.FormatError, match="line 2: this is not Shift_JIS"):
+        load(b"s,n\n\x81 ,1\n", encoding="shift_jis")
+
+
 def test_addresses_stay_text_among_decimal_commas(load):
     assert load("v;n\n192.168.100.200;1,5\n") == [("192.168.100.200", 1.5)]
 
@@ -143,12 +186,33 @@ def test_the_last_row_counts_towards_a_column_s_type(load):
         ),
         ("Report\n\nemail\nx\n", "line 1: .*title .* line 3", {"header": 3}, [("x",)]),
         ("Of:,Ann\nIn:,EUR\n\na,b\nx,y\n", "line 1: .*line 4", {"header": 4}, [("x", "y")]),
+        ("# export, May\na,b\nx,y\n", "line 1: .*title .* line 2", {"header": 2}, [("x", "y")]),
+        ("# export\remail\rx\r", "line 1: .*title .* line 2", {"header": 2}, [("x",)]),
+        ("tag\na;b\nc;d\n", 'line 2: .*row under "tag"', {"header": 1}, [("a;b",), ("c;d",)]),
+        (
+            "tag\none\na;b\nc;1\n",
+            'line 3: .*row under "tag"',
+            {"header": 1},
+            [("one",), ("a;b",), ("c;1",)],
+        ),
+        (
+            "name,\nAnn,\nBo,late\nCy,5\n",
+            'line 3: .*row under "name"',
+            {"header": 1},
+            [("Ann", None), ("Bo", "late"), ("Cy", "5")],
+        ),
+        (
+            ",a,b\n\nx,y,z\np,q,r\n",
+            "line 3: .*on line 1",
+            {"header": 1},
+            [("x", "y", "z"), ("p", "q", "r")],
+        ),
         ("price\n1,50\n2,75\n", "line 2: .*decimal comma", {"delimiter": ";"}, [(1.5,), (2.75,)]),
         ("a,b\nx,1\nTotal,1\n", "line 3: .*a sum", {"header": 1}, [("x", 1), ("Total", 1)]),
         ("n\nLee, Ann\nLi, Bo\n", "line 2", {"delimiter": "|"}, [("Lee, Ann",), ("Li, Bo",)]),
         (
             f"a,b\n{RUSSIAN},1\n".encode("cp1251"),
-            "line 2 is not UTF-8, and may be windows-1251",
+            "not UTF-8, and may be windows-1251",
             {"encoding": "windows-1251"},
             [(RUSSIAN, 1)],
         ),
@@ -168,9 +232,11 @@ def test_what_is_ambiguous_is_asked(load, content, message, options, rows):
             'a,b\r\n"x\r\ny",1\r\n\r\nz,2,3\r\n',
             "line 5: the table has 2 columns, and this line has 3",
         ),
+        ('a,b\r"x\ry",1\r\rz,2,3\r', "line 5: the table has 2 columns"),
+        ("tag\none\ntwo\na,b\n", 'line 4: .*row under "tag"'),
         ("a,b\nx,1\nexported today\n", "line 3: the table has 2 columns, and this line has 1"),
         ('a,b\nx,1\ny,"open\nz,3\n', "line 3: a quote is opened and never closed"),
-        ("a,b\né,è\n".encode() + b"\xe9,1\n", "line 3 is not UTF-8, unlike the rest"),
+        ("a,b\né,è\n".encode() + b"\xe9,1\n", "line 3: this is not UTF-8"),
         (b"PK\x03\x04....", "a workbook"),
         ("", "no header"),
     ],

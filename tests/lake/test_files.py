@@ -33,7 +33,10 @@ def test_json_lines_keep_every_digit(main, tmp_path):
     ("content", "message"),
     [
         ('{"n": 1}\n{"n": 1,\n', "line 2: .*each line must be one JSON object"),
-        ('[{"n": 1}]', "line 1: .*expected an object"),
+        ('{"n": 1}\r\n\r\n[1]', "line 3: .*expected an object"),
+        ('[{"n": 1}, 2]', "item 2: .*expected an object"),
+        ('[{"n": 1}, {"n": 2}', "its array is never closed"),
+        ('[{"n": 1}]\n[{"n": 2}]', "more follows its array"),
         ('{"n": 1, "n": 2}', 'line 1: "n" is given twice'),
         ('{"n": 1}\n{"n": "007"}', 'line 2: column "n" is INTEGER, which would not keep "007"'),
     ],
@@ -44,6 +47,33 @@ def test_bad_json_lines_change_nothing(local, tmp_path, content, message):
     with pytest.raises(anabranch.Error, match=message):
         local.main.import_file(file)
     assert local.main.execute("select * from t").rows == []
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        json.dumps,
+        lambda rows: "\n" + json.dumps(rows, indent=2),
+        lambda rows: "\r".join(map(json.dumps, rows)),
+    ],
+    ids=["array", "indented", "lines"],
+)
+def test_json_as_python_writes_it(local, tmp_path, write):
+    nan, inf = float("nan"), float("inf")
+    rows = [{"x": nan, "s": 'NaN"],\\', "in": [nan, -inf]}, {"x": -inf, "s": "Infinity"}, {"x": 1}]
+    (file := tmp_path / "t.json").write_text(write(rows))
+    assert local.main.import_file(file).notes == []
+    assert repr(local.main.execute("select * from t").rows) == repr(
+        [("NaN", 'NaN"],\\', '["NaN","-Infinity"]'), (-inf, "Infinity", None), (1.0, None, None)]
+    )
+
+
+def test_keys_that_differ_in_case_share_a_column_unless_an_object_has_both(local, tmp_path):
+    (file := tmp_path / "t.jsonl").write_text('{"Name":"a","id":1}\n{"name":"b","id":2,"ID":3}')
+    with pytest.warns(UserWarning, match='"name" is read as "Name"|"ID" is the column "ID_2"'):
+        assert len(local.main.import_file(file).notes) == 2
+    result = local.main.execute("select * from t")
+    assert (result.columns, result.rows) == (["Name", "id", "ID_2"], [("a", 1, None), ("b", 2, 3)])
 
 
 def test_parquet_s_types_arrive_and_no_decimal_is_rounded(local, tmp_path):

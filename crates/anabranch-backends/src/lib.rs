@@ -42,7 +42,7 @@ pub use opening::{create, open};
 pub use place::{is_url, shown};
 #[cfg(feature = "network")]
 #[doc(hidden)]
-pub use postgres::postgres_settings;
+pub use {postgres::PostgresSource, s3::Hedging, tokio_postgres::Row as PostgresRow};
 
 #[cfg(not(feature = "network"))]
 pub use self::opening::{create, open};

@@ -6,6 +6,14 @@ use anabranch::{Error, ErrorKind, Result, interrupt};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// AWS advises sending a small request again after 2 s, and then after 4 s more.
+pub(crate) const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
+const SLOW_BYTES_PER_SECOND: f64 = (512 << 10) as f64;
+
+/// How much longer a request of this size may take before it counts as hung.
+pub(crate) fn upload_time(bytes: usize) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / SLOW_BYTES_PER_SECOND)
+}
 
 pub(crate) enum Failure {
     /// Another attempt would end the same way.
@@ -54,9 +62,18 @@ impl Attempts {
         Ok(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0))
     }
 
-    pub fn run<T>(&mut self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+    /// It doubles with each attempt that hangs. The last has all of the patience, so that a request
+    /// which is only slow can finish.
+    fn timeout(&self) -> Duration {
+        let elapsed = self.started.elapsed();
+        let timeout = elapsed + FIRST_TIMEOUT;
+        if elapsed + timeout < self.patience { timeout } else { self.patience }
+    }
+
+    /// Each attempt is given its timeout.
+    pub fn run<T>(&mut self, mut attempt: impl FnMut(Duration) -> Result<T, Failure>) -> Result<T> {
         loop {
-            match attempt() {
+            match attempt(self.timeout()) {
                 Ok(value) => return Ok(value),
                 Err(failure) => std::thread::sleep(self.after(failure)?),
             }

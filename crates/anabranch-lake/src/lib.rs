@@ -20,6 +20,7 @@ mod format;
 mod import;
 mod loading;
 mod numbers;
+mod parquet_footer;
 mod spreadsheet;
 
 pub use export::{ExportOptions, export, export_to, to_arrow_stream};

@@ -1,130 +1,36 @@
-//! A blocking connection. `tokio-postgres` speaks the protocol, and the calling thread drives it.
-//! A runtime would add two changes of thread to each round trip, and could not be entered from the
-//! HTTP server's own.
+//! A blocking connection, opened as libpq opens one. `tokio-postgres` speaks the protocol.
 
 use std::error::Error as _;
-use std::io::{self, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
+use std::io;
+use std::net::ToSocketAddrs;
+use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use anabranch::{Error, ErrorKind, interrupt};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_postgres::config::{Host, SslMode};
+use anabranch::{Error, ErrorKind, Result};
+use futures_util::TryStreamExt;
+use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
+use tokio_postgres::config::{SslMode, SslNegotiation};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Row};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::settings::{ConnectionSettings, Server};
+use super::tls::{self, TlsMode};
+use super::wire::{Address, Stream, Wire};
 use crate::retry::Failure;
-
-const CONNECT_WAIT: Duration = Duration::from_secs(5);
-const INTERRUPT_POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 type Traffic = Pin<Box<dyn Future<Output = Result<(), tokio_postgres::Error>> + Send>>;
-
-enum Socket {
-    Tcp(TcpStream),
-    Unix(UnixStream),
-}
-
-impl Socket {
-    /// Through the standard library, which keeps a broken connection from raising SIGPIPE.
-    fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        match self {
-            Self::Tcp(stream) => (&*stream).write(bytes),
-            Self::Unix(stream) => (&*stream).write(bytes),
-        }
-    }
-}
-
-impl AsFd for Socket {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        match self {
-            Self::Tcp(stream) => stream.as_fd(),
-            Self::Unix(stream) => stream.as_fd(),
-        }
-    }
-}
-
-struct Wire {
-    socket: Socket,
-    /// Whether a read or a write would block. Only `poll` clears them, which saves system calls.
-    is_drained: AtomicBool,
-    is_full: AtomicBool,
-    was_woken: AtomicBool,
-}
-
-impl Wake for Wire {
-    fn wake(self: Arc<Self>) {
-        self.was_woken.store(true, Ordering::Relaxed);
-    }
-}
-
-struct Stream(Arc<Wire>);
-
-impl AsyncRead for Stream {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if self.0.is_drained.load(Ordering::Relaxed) {
-            return Poll::Pending;
-        }
-        let room = buffer.remaining();
-        let read = rustix::io::read(&self.0.socket, buffer.initialize_unfilled());
-        self.0.is_drained.store(!read.is_ok_and(|count| count == room), Ordering::Relaxed);
-        match read {
-            Err(Errno::AGAIN | Errno::INTR) => Poll::Pending,
-            read => Poll::Ready(read.map(|count| buffer.advance(count)).map_err(Into::into)),
-        }
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        match self.0.socket.write(bytes) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                ) =>
-            {
-                self.0.is_full.store(true, Ordering::Relaxed);
-                Poll::Pending
-            }
-            sent => Poll::Ready(sent),
-        }
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
 
 fn classify(error: tokio_postgres::Error) -> Failure {
     let Some(refusal) = error.as_db_error() else {
         let why =
             error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
         let is_broken = error.is_closed() || error.source().is_some_and(|it| it.is::<io::Error>());
-        return match is_broken && !why.contains("certificate") {
+        return match is_broken {
             true => Failure::Unanswered(why),
             false => Error::new(ErrorKind::PermissionDenied, why).into(),
         };
@@ -143,52 +49,33 @@ fn classify(error: tokio_postgres::Error) -> Failure {
     Error::new(kind, why).into()
 }
 
-impl Wire {
-    fn dial(host: &Host, port: u16) -> io::Result<Arc<Self>> {
-        let socket = match host {
-            Host::Unix(folder) => {
-                Socket::Unix(UnixStream::connect(folder.join(format!(".s.PGSQL.{port}")))?)
-            }
-            Host::Tcp(name) => {
-                let mut dialled = Err(io::ErrorKind::HostUnreachable.into());
-                for address in (name.as_str(), port).to_socket_addrs()? {
-                    dialled =
-                        dialled.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_WAIT));
-                }
-                dialled.and_then(|it| it.set_nodelay(true).map(|()| Socket::Tcp(it)))?
-            }
-        };
-        rustix::io::ioctl_fionbio(&socket, true)?;
-        let (is_drained, is_full, was_woken) = Default::default();
-        Ok(Arc::new(Self { socket, is_drained, is_full, was_woken }))
-    }
-
-    /// Calls `step` whenever it may get further, until the server has been silent for `silence`.
-    fn drive<T>(
-        self: &Arc<Self>,
-        silence: Duration,
-        mut step: impl FnMut(&mut Context<'_>) -> Poll<Result<T, tokio_postgres::Error>>,
-    ) -> Result<T, Failure> {
-        let (waker, mut heard_at) = (Waker::from(self.clone()), Instant::now());
-        loop {
-            if let Poll::Ready(result) = step(&mut Context::from_waker(&waker)) {
-                return result.map_err(classify);
-            }
-            if self.was_woken.swap(false, Ordering::Relaxed) {
-                continue;
-            }
-            let mut wanted = PollFlags::IN;
-            wanted.set(PollFlags::OUT, self.is_full.swap(false, Ordering::Relaxed));
-            if poll(&mut [PollFd::new(&self.socket, wanted)], Some(&INTERRUPT_POLL)) == Ok(1) {
-                self.is_drained.store(false, Ordering::Relaxed);
-                heard_at = Instant::now();
-            } else if heard_at.elapsed() > silence {
-                return Err(Failure::Unanswered("it does not answer".to_owned()));
-            } else {
-                interrupt::check()?;
-            }
+/// While a connection is opened, an error of TLS comes from the settings of one side.
+fn classify_at_login(error: tokio_postgres::Error) -> Failure {
+    let cause = error.source().and_then(|it| it.downcast_ref::<io::Error>()?.get_ref());
+    let Some(cause) = cause.and_then(|it| it.downcast_ref::<rustls::Error>()) else {
+        return classify(error);
+    };
+    let advice = match cause {
+        rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "connect by a name that the certificate has, or use sslmode=verify-ca with sslrootcert"
         }
-    }
+        rustls::Error::InvalidCertificate(_) => {
+            "set sslrootcert to a file with the certificate of the authority that issued it"
+        }
+        _ => "check sslcert and sslkey, or use sslmode=disable to go without encryption",
+    };
+    Error::new(ErrorKind::PermissionDenied, format!("TLS failed: {cause}; {advice}")).into()
+}
+
+fn addresses(server: &Server) -> io::Result<Vec<Address>> {
+    let Server { host, port, .. } = server;
+    Ok(match server.address {
+        Some(address) => vec![Address::Tcp((address, *port).into())],
+        None if server.is_local_socket() => {
+            vec![Address::Unix(Path::new(host).join(format!(".s.PGSQL.{port}")))]
+        }
+        None => (host.as_str(), *port).to_socket_addrs()?.map(Address::Tcp).collect(),
+    })
 }
 
 pub(super) struct Connection {
@@ -199,56 +86,107 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// To the first host that is no standby, which could give outdated records.
+    /// To the first server that has the wanted kind of session. Each address has `timeout` to answer.
     pub fn open(
-        config: &Config,
-        tls: &MakeRustlsConnect,
-        silence: Duration,
+        settings: &ConnectionSettings,
+        password: Option<&str>,
+        timeout: Duration,
     ) -> Result<Self, Failure> {
-        let mut last = Error::invalid("the URL names no host").into();
-        for (at, host) in config.get_hosts().iter().enumerate() {
-            let port =
-                config.get_ports().get(at).or(config.get_ports().first()).map_or(5432, |it| *it);
-            let opened = Self::open_one(config, tls, (host, port), silence).or_else(|failure| {
-                let is_untrusted = matches!(&failure, Failure::Lasting(it) if it.message().contains("certificate"));
-                // `prefer`, the default, takes a plain connection where it gets no trusted one.
-                match is_untrusted && config.get_ssl_mode() == SslMode::Prefer {
-                    true => Self::open_one(config.clone().ssl_mode(SslMode::Disable), tls, (host, port), silence),
-                    false => Err(failure),
-                }
-            });
-            last = match opened {
-                Err(Failure::Refused(why) | Failure::Unanswered(why)) => Failure::Refused(why),
-                settled => return settled,
-            };
+        let mut servers: Vec<_> = settings.servers.iter().collect();
+        if settings.is_order_random {
+            fastrand::shuffle(&mut servers);
         }
-        Err(last)
+        let (mut why, mut second_best) = (String::new(), None);
+        for server in servers {
+            let found = addresses(server).inspect_err(|it| why = format!("cannot connect: {it}"));
+            for address in found.unwrap_or_default() {
+                let opened = Self::log_in(settings, server, &address, password, timeout)
+                    .and_then(|mut it| Ok((it.mismatch(settings.wanted_session, timeout)?, it)));
+                match opened {
+                    Ok((None, connection)) => return Ok(connection),
+                    Ok((_, connection)) if settings.wanted_session == "prefer-standby" => {
+                        second_best.get_or_insert(connection);
+                    }
+                    Ok((Some(mismatch), _)) => why = mismatch.to_owned(),
+                    Err(Failure::Refused(cause) | Failure::Unanswered(cause)) => why = cause,
+                    Err(lasting) => return Err(lasting),
+                }
+            }
+        }
+        second_best.ok_or(Failure::Refused(why))
     }
 
-    fn open_one(
-        config: &Config,
-        tls: &MakeRustlsConnect,
-        (host, port): (&Host, u16),
-        silence: Duration,
+    /// `allow` and `prefer` try the other way only if the server's rules refuse the first. A failed
+    /// handshake does not count, since libpq's might have succeeded.
+    fn log_in(
+        settings: &ConnectionSettings,
+        server: &Server,
+        address: &Address,
+        password: Option<&str>,
+        timeout: Duration,
     ) -> Result<Self, Failure> {
-        let wire = Wire::dial(host, port)
-            .map_err(|it| Failure::Refused(format!("cannot connect: {it}")))?;
-        let name = if let Host::Tcp(name) = host { name } else { "localhost" };
-        let tls = MakeTlsConnect::<Stream>::make_tls_connect(&mut tls.clone(), name)
-            .map_err(|_| Error::invalid("the URL has no valid host"))?;
-        let mut handshake = pin!(config.connect_raw(Stream(wire.clone()), tls));
-        let (client, traffic) = wire.drive(silence, |context| handshake.as_mut().poll(context))?;
-        let mut connection = Self { client, traffic: Some(Box::pin(traffic)), wire };
-        match connection.query("SELECT pg_is_in_recovery()", &[], silence)?[0].get(0) {
-            true => Err(Failure::Refused("it is a standby".to_owned())),
-            false => Ok(connection),
+        let (mut login, started) = (settings.login(server, password), Instant::now());
+        let mode = if server.is_local_socket() { TlsMode::Disable } else { settings.tls_mode };
+        let (first, second) = match mode {
+            TlsMode::Disable => (SslMode::Disable, None),
+            TlsMode::Allow => (SslMode::Disable, Some(SslMode::Prefer)),
+            TlsMode::Prefer => (SslMode::Prefer, Some(SslMode::Disable)),
+            _ => (SslMode::Require, None),
+        };
+        if mode == TlsMode::Disable {
+            login.ssl_negotiation(SslNegotiation::Postgres);
         }
+        let attempt = |login: &Config| {
+            let left = || timeout.saturating_sub(started.elapsed());
+            let mode =
+                if login.get_ssl_mode() == SslMode::Disable { TlsMode::Disable } else { mode };
+            let mut tls = tls::connector(&settings.parameters, mode)?;
+            let tls = MakeTlsConnect::<Stream>::make_tls_connect(&mut tls, &server.host)
+                .map_err(|_| Error::invalid("the URL has no valid host"))?;
+            let wire = Wire::dial(address, &settings.keepalive, left())?;
+            let mut handshake = pin!(login.connect_raw(Stream(wire.clone()), tls));
+            let ended = wire.drive(left(), |context| handshake.as_mut().poll(context))?;
+            let connection =
+                |(client, traffic)| Self { client, traffic: Some(Box::pin(traffic)), wire };
+            Ok::<_, Failure>(ended.map(connection))
+        };
+        let is_ruled_out = |error: &tokio_postgres::Error| {
+            error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+        };
+        match (attempt(login.ssl_mode(first))?, second) {
+            (Err(error), Some(second)) if is_ruled_out(&error) => {
+                // Where both are refused, the reason for the encrypted one says more.
+                let keeps_first = |it: &_| is_ruled_out(it) && second == SslMode::Disable;
+                attempt(login.ssl_mode(second))?
+                    .map_err(|it| if keeps_first(&it) { error } else { it })
+            }
+            (ended, _) => ended,
+        }
+        .map_err(classify_at_login)
+    }
+
+    /// Why its session is not what a value of `target_session_attrs` asks for.
+    fn mismatch(
+        &mut self,
+        wanted: &str,
+        timeout: Duration,
+    ) -> Result<Option<&'static str>, Failure> {
+        let is_standby = "SELECT pg_is_in_recovery()";
+        let is_read_only = "SELECT current_setting('transaction_read_only')::boolean";
+        let (question, answer, mismatch) = match wanted {
+            "any" => return Ok(None),
+            "primary" => (is_standby, false, "it is a standby"),
+            "read-write" => (is_read_only, false, "it is read-only"),
+            "read-only" => (is_read_only, true, "it is not read-only"),
+            _ => (is_standby, true, "it is no standby"),
+        };
+        let found = self.query(question, &[], timeout)?.first().map(|row| row.get::<_, bool>(0));
+        Ok((found != Some(answer)).then_some(mismatch))
     }
 
     /// A server that has stopped meanwhile has said so, or hung up.
     pub fn is_quiet(&self) -> bool {
-        poll(&mut [PollFd::new(&self.wire.socket, PollFlags::IN)], Some(&Timespec::default()))
-            == Ok(0)
+        !self.wire.has_input()
     }
 
     fn wait_for<T>(
@@ -266,7 +204,8 @@ impl Connection {
                 *traffic = None;
             }
             answer
-        })
+        })?
+        .map_err(classify)
     }
 
     pub fn query(
@@ -284,5 +223,25 @@ impl Connection {
 
     pub fn run_script(&mut self, script: &str, silence: Duration) -> Result<(), Failure> {
         Self::wait_for((&self.wire, &mut self.traffic), silence, self.client.batch_execute(script))
+    }
+
+    /// Runs `COPY ... TO STDOUT`, and gives `visit` each row. The inner error is that of `visit`.
+    pub fn copy_out(
+        &mut self,
+        sql: &str,
+        silence: Duration,
+        visit: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<Result<()>, Failure> {
+        let client = &self.client;
+        let copy = async {
+            let mut rows = pin!(client.copy_out(sql).await?);
+            while let Some(row) = rows.try_next().await? {
+                if let Err(error) = visit(&row) {
+                    return Ok(Err(error));
+                }
+            }
+            Ok(Ok(()))
+        };
+        Self::wait_for((&self.wire, &mut self.traffic), silence, copy)
     }
 }

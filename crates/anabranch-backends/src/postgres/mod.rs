@@ -4,8 +4,13 @@
 //! leaves nothing in the session for a pooler to lose.
 
 mod connection;
+mod parameters;
 mod pool;
 mod settings;
+mod source;
+mod tls;
+mod verifier;
+mod wire;
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -18,7 +23,7 @@ use tokio_postgres::types::Type;
 
 use self::connection::Parameter;
 use self::pool::Pool;
-pub use self::settings::postgres_settings;
+pub use self::source::PostgresSource;
 use crate::opening::Settings;
 use crate::pack;
 use crate::retry::{Attempts, in_doubt};
@@ -78,9 +83,10 @@ impl Postgres {
 
     /// For a statement that can be repeated.
     fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
-        self.query_for(self.patience, sql, parameters)
+        self.query_for(Duration::ZERO, sql, parameters)
     }
 
+    /// It waits at least `silence` for a reply.
     fn query_for(
         &self,
         silence: Duration,
@@ -88,13 +94,16 @@ impl Postgres {
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>> {
         let sql = self.in_schema(sql);
-        self.pool.run(&mut Attempts::new(self.patience), |it| it.query(&sql, parameters, silence))
+        self.pool.run(&mut Attempts::new(self.patience), |it, timeout| {
+            it.query(&sql, parameters, silence.max(timeout))
+        })
     }
 
     /// It is one transaction.
     pub fn run_script(&self, script: &str) -> Result<()> {
         let script = self.in_schema(script);
-        self.pool.run(&mut Attempts::new(self.patience), |it| it.run_script(&script, self.patience))
+        self.pool
+            .run(&mut Attempts::new(self.patience), |it, _| it.run_script(&script, self.patience))
     }
 
     /// The packs from the one that would hold `id` on.
@@ -171,7 +180,7 @@ impl Storage for Postgres {
         let call = self.in_schema("SELECT {s}.write_v2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)");
         let mut attempts = Attempts::new(self.patience);
         let rows = interrupt::shielded(|| {
-            self.pool.run(&mut attempts, |it| it.query(&call, &parameters, self.patience))
+            self.pool.run(&mut attempts, |it, timeout| it.query(&call, &parameters, timeout))
         });
         self.writers.lock().unpoisoned().push((writer, number));
         let rows = rows
@@ -311,7 +320,7 @@ impl Storage for Postgres {
                 "SET LOCAL lock_timeout = '300ms'; CLUSTER {{s}}.{table} USING {table}_pkey"
             );
             let (script, mut attempts) = (self.in_schema(&rewrite), Attempts::new(self.patience));
-            let done = self.pool.run(&mut attempts, |it| it.run_script(&script, LONG_SILENCE));
+            let done = self.pool.run(&mut attempts, |it, _| it.run_script(&script, LONG_SILENCE));
             done.map_err(|it| {
                 it.context("a rewrite takes the tables' owner, and no dump or other long reader")
             })?;

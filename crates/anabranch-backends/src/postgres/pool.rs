@@ -5,11 +5,9 @@ use std::time::{Duration, Instant};
 
 use anabranch::{Error, ErrorKind, Result};
 use anabranch_store::Unpoisoned;
-use tokio_postgres::Config;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::connection::Connection;
-use super::postgres_settings;
+use super::settings::ConnectionSettings;
 use crate::opening::{OPTIONS, Settings};
 use crate::retry::{Attempts, Failure};
 use crate::{Password, shown};
@@ -26,8 +24,7 @@ struct Connections {
 
 pub(super) struct Pool {
     place: String,
-    config: Config,
-    tls: MakeRustlsConnect,
+    target: ConnectionSettings,
     password: Option<Password>,
     patience: Duration,
     connections: Mutex<Connections>,
@@ -48,39 +45,27 @@ impl Drop for Loan<'_> {
 
 impl Pool {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let (mut config, tls) = postgres_settings(&settings.url, &OPTIONS)?;
-        if config.get_application_name().is_none() {
-            config.application_name("anabranch");
-        }
-        if let (None, Ok(user)) =
-            (config.get_user(), std::env::var("PGUSER").or(std::env::var("USER")))
-        {
-            config.user(user);
-        }
+        let mut target = ConnectionSettings::of(&settings.url, &OPTIONS)?;
+        // A standby could give outdated records.
+        target.wanted_session = "primary";
         let (place, password) = (shown(&settings.url), settings.password.clone());
         let (connections, returned) = Default::default();
-        Ok(Self {
-            place,
-            config,
-            tls,
-            password,
-            patience: settings.patience,
-            connections,
-            returned,
-        })
+        Ok(Self { place, target, password, patience: settings.patience, connections, returned })
     }
 
-    fn connect(&self) -> Result<Connection, Failure> {
-        let mut config = self.config.clone();
+    fn connect(&self, timeout: Duration) -> Result<Connection, Failure> {
+        let mut fresh = None;
         if let Some(password) = self.password.clone() {
             // It may wait for Python's lock, whose holder may be waiting for this thread.
             let (sender, answer) = mpsc::channel();
             let asked = std::thread::Builder::new().spawn(move || sender.send(password()));
             asked.map_err(|error| Error::io("cannot start a thread", &error))?;
             let silent = |_| Error::new(ErrorKind::Storage, "the password did not come in time");
-            config.password(answer.recv_timeout(self.patience).map_err(silent)??);
+            fresh = Some(answer.recv_timeout(self.patience).map_err(silent)??);
         }
-        Connection::open(&config, &self.tls, self.patience)
+        let given =
+            self.target.connect_timeout.map(|it| if it.is_zero() { self.patience } else { it });
+        Connection::open(&self.target, fresh.as_deref(), given.unwrap_or(timeout))
     }
 
     fn lend(&self) -> Result<Loan<'_>, Failure> {
@@ -96,16 +81,24 @@ impl Pool {
         Ok(Loan(self, connections.idle.pop().map(|it| it.0)))
     }
 
+    /// `work` is told how long this attempt should wait for a server that is silent.
     pub fn run<T>(
         &self,
         attempts: &mut Attempts,
-        work: impl Fn(&mut Connection) -> Result<T, Failure>,
+        work: impl Fn(&mut Connection, Duration) -> Result<T, Failure>,
     ) -> Result<T> {
-        let attempt = || {
+        let attempt = |timeout| {
             let mut loan = self.lend()?;
             let open = loan.1.take().filter(Connection::is_quiet);
-            let mut connection = open.map_or_else(|| self.connect(), Ok)?;
-            work(&mut connection).inspect(|_| loan.1 = Some(connection))
+            let mut connection = open.map_or_else(|| self.connect(timeout), Ok)?;
+            let result = work(&mut connection, timeout);
+            match &result {
+                Ok(_) => loan.1 = Some(connection),
+                // Whatever cut this one off, such as a firewall, may have cut off the others.
+                Err(Failure::Unanswered(_)) => self.close_idle(),
+                Err(_) => {}
+            }
+            result
         };
         attempts.run(attempt).map_err(|error| match error.kind() {
             ErrorKind::Interrupted => error,

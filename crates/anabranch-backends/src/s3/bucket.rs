@@ -1,18 +1,21 @@
 //! Single requests, with retries. The library's own would hide that a write is in doubt.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use anabranch::{Error, ErrorKind, Result, Timestamp};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, S3ConditionalPut};
+use object_store::aws::{AmazonS3, AmazonS3Builder, S3ConditionalPut};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{
-    ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload,
-    RetryConfig, UpdateVersion,
+    GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig,
+    UpdateVersion,
 };
 
+use super::hedging::Hedging;
 use crate::opening::Settings;
-use crate::retry::{Attempts, Failure};
+use crate::retry::{Attempts, FIRST_TIMEOUT, Failure};
 
 const PARALLEL_REQUESTS: usize = 32;
 const FILES_PER_PAGE: usize = 1000;
@@ -111,11 +114,10 @@ impl Bucket {
         if bucket.is_empty() || bucket.contains(':') || place.contains('@') {
             return Err(wrong());
         }
-        let timeout = format!("{}ms", settings.patience.as_millis());
         let builder = AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
             .with_conditional_put(S3ConditionalPut::ETagMatch)
-            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout)
+            .with_http_connector(Hedging { patience: settings.patience })
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
         let store = builder.build().map_err(|error| Error::invalid(error.to_string()))?;
         Ok(Self {
@@ -145,7 +147,11 @@ impl Bucket {
         attempt: impl Fn() -> F,
     ) -> Result<Option<T>> {
         loop {
-            match answered(attempt().await) {
+            let started = Instant::now();
+            let reply = attempt().await;
+            // It may have been sent twice, and the copy that got no reply may have taken effect.
+            attempts.is_in_doubt |= started.elapsed() >= FIRST_TIMEOUT;
+            match answered(reply) {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => tokio::time::sleep(attempts.after(failure)?).await,
             }
@@ -203,11 +209,20 @@ impl Bucket {
         self.list_up_to(self.prefix.clone(), FILES_PER_PAGE).await
     }
 
+    /// Each page is retried by itself, so a listing may take any time.
     async fn list_up_to(&self, path: Path, count: usize) -> Result<Vec<File>> {
-        let list = || self.store.list(Some(&path)).take(count).try_collect();
-        let found: Option<Vec<_>> = Self::retried(&mut self.attempts(), list).await?;
-        let found = found.ok_or_else(|| Error::not_found("there is no such bucket"))?;
-        Ok(found.into_iter().map(|meta| self.file(meta, Vec::new())).collect())
+        let prefix = (!path.as_ref().is_empty()).then(|| format!("{path}/"));
+        let (mut files, mut options) = (Vec::new(), PaginatedListOptions::default());
+        loop {
+            let list = || self.store.list_paginated(prefix.as_deref(), options.clone());
+            let page = Self::retried(&mut self.attempts(), list).await?;
+            let page = page.ok_or_else(|| Error::not_found("there is no such bucket"))?;
+            files.extend(page.result.objects.into_iter().map(|meta| self.file(meta, Vec::new())));
+            options.page_token = page.page_token.filter(|it| !it.is_empty());
+            if options.page_token.is_none() || files.len() >= count {
+                return Ok(files);
+            }
+        }
     }
 
     /// Whether the prefix runs through a `folder` that has `key` beside it, as far as can be seen.

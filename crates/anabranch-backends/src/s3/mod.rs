@@ -2,6 +2,7 @@
 
 mod batches;
 mod bucket;
+mod hedging;
 mod keys;
 mod records;
 
@@ -16,6 +17,7 @@ use tokio::runtime::Runtime;
 
 use self::batches::Batches;
 use self::bucket::{Bucket, Condition};
+pub use self::hedging::Hedging;
 use self::records::Records;
 use crate::opening::Settings;
 use crate::shown;

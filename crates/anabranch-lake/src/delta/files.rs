@@ -6,13 +6,17 @@ use anabranch::{Result, interrupt};
 use delta_kernel::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use delta_kernel::arrow::compute::{cast, concat_batches};
 use delta_kernel::arrow::datatypes::{DataType, Float64Type, Int64Type, SchemaRef};
-use delta_kernel::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use delta_kernel::parquet::arrow::arrow_reader::{
+    ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use delta_kernel::parquet::arrow::{ArrowWriter, ProjectionMask};
+use delta_kernel::parquet::file::metadata::ParquetMetaDataReader;
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
 use super::storage::{Folder, unusable};
 use crate::columns::parquet_settings;
+use crate::parquet_footer::mended;
 
 /// An update rewrites a whole file, so they are kept far smaller than is usual in a lake.
 pub(super) const ROWS_PER_FILE: usize = 100_000;
@@ -87,8 +91,11 @@ impl DataFile {
     /// The columns of `schema`, by name. One that the file is too old to have is null.
     pub fn read(&self, folder: &Folder, schema: &SchemaRef) -> Result<RecordBatch> {
         interrupt::check()?;
-        let opened =
-            ParquetRecordBatchReaderBuilder::try_new(folder.read(&self.path)?).map_err(unusable)?;
+        let bytes = folder.read(&self.path)?;
+        let footer = ParquetMetaDataReader::new().parse_and_finish(&bytes);
+        let footer =
+            footer.and_then(|it| mended(it, ArrowReaderOptions::new(), &[])).map_err(unusable)?;
+        let opened = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, footer);
         let rows = opened.metadata().file_metadata().num_rows() as usize;
         let wanted =
             schema.fields().iter().filter_map(|it| opened.schema().index_of(it.name()).ok());

@@ -4,6 +4,7 @@
 //! to the oldest protocol, which any engine reads, and a removed file leaves no statistics behind,
 //! which an erasure needs.
 
+mod engine;
 mod erase;
 mod fields;
 mod files;

@@ -1,10 +1,10 @@
 //! A folder on a disk or in S3, through blocking calls.
 
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch::{Error, ErrorKind, Result};
+use anabranch_backends::Hedging;
 use bytes::Bytes;
 use delta_kernel::object_store::aws::AmazonS3Builder;
 use delta_kernel::object_store::local::LocalFileSystem;
@@ -13,13 +13,13 @@ use delta_kernel::object_store::{
     self, DynObjectStore, ListResult, ObjectStoreExt, PutMode, RetryConfig,
 };
 use delta_kernel::{Engine, KernelError};
-use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::TaskExecutor;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use url::Url;
 
-const FILES_READ_AHEAD: NonZero<usize> = NonZero::new(4).unwrap();
-const ROWS_PER_BATCH: NonZero<usize> = NonZero::new(8192).unwrap();
+use super::engine::MendedEngine;
+
+const PATIENCE: Duration = Duration::from_secs(30);
 const RETRIES: usize = 4;
 
 pub(super) struct Credentials {
@@ -121,7 +121,10 @@ impl Folder {
                 retry_timeout: Duration::from_secs(60),
                 ..RetryConfig::default()
             };
-            let mut s3 = AmazonS3Builder::from_env().with_url(url.as_str()).with_retry(retry);
+            let mut s3 = AmazonS3Builder::from_env()
+                .with_url(url.as_str())
+                .with_retry(retry)
+                .with_http_connector(Hedging { patience: PATIENCE });
             if let Some(Credentials { key_id, secret, token }) = credentials {
                 s3 = s3.with_access_key_id(key_id).with_secret_access_key(secret);
                 s3 = token.into_iter().fold(s3, AmazonS3Builder::with_token);
@@ -131,10 +134,7 @@ impl Folder {
         let executor = Arc::new(
             TokioMultiThreadExecutor::new_owned_runtime(Some(2), None).map_err(kernel_failed)?,
         );
-        let engine = DefaultEngineBuilder::new(store.clone()).with_task_executor(executor.clone());
-        let engine = Arc::new(
-            engine.with_buffer_size(FILES_READ_AHEAD).with_batch_size(ROWS_PER_BATCH).build(),
-        );
+        let engine = Arc::new(MendedEngine::new(store.clone(), executor.clone()));
         Ok(Self { url, store, executor, engine })
     }
 
@@ -171,10 +171,21 @@ impl Folder {
 
     /// Durable when it returns. It fails as `AlreadyExists` rather than overwrite.
     pub fn create(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let bytes = Bytes::from(bytes);
+        let payload = bytes.clone().into();
         let put = |store: Arc<DynObjectStore>, path| async move {
-            store.put_opts(&path, bytes.into(), PutMode::Create.into()).await
+            store.put_opts(&path, payload, PutMode::Create.into()).await
         };
-        self.call(name, put).map(drop)
+        match self.call(name, put) {
+            // The request may have been sent twice, and the file be our own.
+            Err(error)
+                if error.kind() == ErrorKind::AlreadyExists
+                    && self.read(name).is_ok_and(|found| found == bytes) =>
+            {
+                Ok(())
+            }
+            created => created.map(drop),
+        }
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {

@@ -1,8 +1,7 @@
-//! JSON Lines: an object on each line. A first pass finds the columns, and a second loads them.
+//! JSON Lines, or an array of objects. A first pass finds the columns, and a second loads them.
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
 
 use anabranch::{Error, ErrorKind, Result, Value, interrupt};
 use foldhash::HashMap;
@@ -10,7 +9,8 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Target;
-use super::text::{Text, unreadable};
+use super::json_objects::{NOT_FINITE, Place, each_item};
+use super::text::Text;
 use crate::excerpt;
 use crate::loading::Column;
 use crate::numbers::{Number, exact_float, exactly};
@@ -57,6 +57,10 @@ fn read(raw: &RawValue) -> serde_json::Result<Option<(Seen, Value)>> {
     Ok(Some(match text.as_bytes()[0] {
         b'n' => return Ok(None),
         b't' | b'f' => (Seen::Flag, (text == "true").into()),
+        b'"' if let Some((word, _, number)) = NOT_FINITE.iter().find(|it| it.1 == text) => {
+            // SQLite would make NULL of NaN.
+            (Seen::Real, if number.is_nan() { (*word).into() } else { (*number).into() })
+        }
         b'"' => (Seen::Text, serde_json::from_str::<String>(text)?.into()),
         b'{' | b'[' => {
             let is_tagged = text.starts_with("{\"$") && !text.contains(',');
@@ -92,33 +96,34 @@ fn compact(json: &str) -> String {
 }
 
 fn each_object(
-    input: impl std::io::Read,
-    mut visit: impl FnMut(Object<'_>, u64, u64) -> Result<()>,
+    text: &Text<'_>,
+    mut visit: impl FnMut(Object<'_>, Place) -> Result<()>,
 ) -> Result<()> {
-    let (mut input, mut text, mut bytes) = (BufReader::new(input), String::new(), 0);
-    for line in 1.. {
-        text.clear();
-        bytes += input.read_line(&mut text).map_err(unreadable)? as u64;
-        if text.is_empty() {
-            break;
-        }
-        let bare = text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{1a}".contains(c));
-        if !bare.is_empty() {
-            visit(serde_json::from_str(bare).map_err(|error| at_line(line, &error))?, line, bytes)?;
-        }
-    }
-    Ok(())
+    each_item(text, &mut |item, place| {
+        visit(serde_json::from_str(item).map_err(|error| malformed(place, &error))?, place)
+    })
 }
 
-fn at_line(line: u64, error: &serde_json::Error) -> Error {
-    let why = error.to_string().replace(" at line 1 column", " at column");
-    Error::new(ErrorKind::Format, format!("line {line}: {why}; each line must be one JSON object"))
+fn malformed(place: Place, error: &serde_json::Error) -> Error {
+    let why = error
+        .to_string()
+        .replace(" at line 1 column", " at column")
+        .replace(" at line", " at its line");
+    Error::new(
+        ErrorKind::Format,
+        format!("{place}: {why}; each {} must be one JSON object", place.unit),
+    )
 }
 
 struct Field {
     name: String,
     seen: Vec<Seen>,
-    last_line: u64,
+    /// The number of the last object that has it.
+    last_place: u64,
+    /// The first field with this name in any case, which may be itself.
+    twin: usize,
+    /// Whether an object has two fields of this first twin.
+    has_twins_together: bool,
 }
 
 impl Field {
@@ -138,49 +143,93 @@ impl Field {
     }
 }
 
+/// Names of columns ignore case. So keys that differ only in case share a column, unless an object
+/// has both. Also gives the column of each field.
+fn columns(fields: &[Field], notes: &mut Vec<String>) -> (Vec<Column>, Vec<usize>) {
+    let (mut merged, mut places) = (Vec::<Field>::new(), Vec::<usize>::new());
+    for (at, field) in fields.iter().enumerate() {
+        let (own, twin, mut name) = (&field.name, &fields[field.twin], field.name.clone());
+        if field.twin != at && !twin.has_twins_together {
+            notes.push(format!("the key {own:?} is read as {:?}", twin.name));
+            merged[places[field.twin]].seen.extend(&field.seen);
+            places.push(places[field.twin]);
+            continue;
+        }
+        if field.twin != at {
+            let is_free = |name: &String| {
+                !fields.iter().chain(&merged).any(|it| it.name.eq_ignore_ascii_case(name))
+            };
+            name = (2..).map(|number| format!("{own}_{number}")).find(is_free).unwrap_or(name);
+            notes.push(format!(
+                "an object has the key {:?} in two cases, so {own:?} is the column {name:?}",
+                twin.name
+            ));
+        }
+        places.push(merged.len());
+        merged.push(Field { name, seen: field.seen.clone(), ..*field });
+    }
+    let column = |it: Field| Column { declared: it.declared().to_owned(), name: it.name };
+    (merged.into_iter().map(column).collect(), places)
+}
+
 pub(super) fn import(file: &File, target: &mut Target<'_>) -> Result<u64> {
     target.refuse_csv_options()?;
     let text = Text::open(file, target.options.encoding.as_deref(), &mut target.notes)?;
-    let (mut fields, mut places) = (Vec::<Field>::new(), HashMap::<String, usize>::default());
-    each_object(text.read(), |Object(entries), line, bytes| {
+    let (mut fields, mut by_key) = (Vec::<Field>::new(), HashMap::<String, usize>::default());
+    // By each name in small letters, its first field. By that field, the last object with the name.
+    let (mut twins, mut last_places, mut unit) = (HashMap::default(), Vec::new(), "line");
+    each_object(&text, |Object(entries), place| {
         for (name, raw) in entries {
-            if !places.contains_key(&*name) {
-                places.insert(name.to_string(), fields.len());
-                fields.push(Field { name: name.to_string(), seen: Vec::new(), last_line: 0 });
+            if !by_key.contains_key(&*name) {
+                let twin = *twins.entry(name.to_ascii_lowercase()).or_insert(fields.len());
+                by_key.insert(name.to_string(), fields.len());
+                let (seen, last_place, has_twins_together) = Default::default();
+                fields.push(Field {
+                    name: name.to_string(),
+                    seen,
+                    last_place,
+                    twin,
+                    has_twins_together,
+                });
+                last_places.push(0);
             }
-            let field = &mut fields[places[&*name]];
-            if std::mem::replace(&mut field.last_line, line) == line {
+            let field = &mut fields[by_key[&*name]];
+            if std::mem::replace(&mut field.last_place, place.number) == place.number {
                 return Err(Error::new(
                     ErrorKind::Format,
-                    format!("line {line}: {name:?} is given twice"),
+                    format!("{place}: {name:?} is given twice"),
                 ));
             }
-            let seen = read(raw).map_err(|error| at_line(line, &error))?.map(|it| it.0);
-            let seen = seen.filter(|it| !field.seen.contains(it));
+            let seen = read(raw).map_err(|error| malformed(place, &error))?.map(|it| it.0);
+            let (seen, twin) = (seen.filter(|it| !field.seen.contains(it)), field.twin);
             field.seen.extend(seen);
+            fields[twin].has_twins_together |=
+                std::mem::replace(&mut last_places[twin], place.number) == place.number;
             target.notes.extend((seen == Some(Seen::Inexact)).then(|| {
                 let number = excerpt(raw.get());
-                format!("in column {name:?}, {number} on line {line} and its like have too many digits for a number, and are kept as text")
+                format!("in column {name:?}, {number} on {place} and its like have too many digits for a number, and are kept as text")
             }));
         }
-        if line % 4096 == 0 {
-            (target.progress)(bytes / 2, text.bytes)?;
+        if place.number % 4096 == 0 {
+            (target.progress)(text.position() / 2, text.bytes)?;
         }
+        unit = place.unit;
         interrupt::check()
     })?;
-    let column = |it: &Field| Column { name: it.name.clone(), declared: it.declared().to_owned() };
-    let (input, total) = (text.read(), text.bytes);
-    target.load(fields.iter().map(column).collect(), ("line", total), |hopper| {
-        each_object(input, |Object(entries), line, bytes| {
-            let mut row = vec![Value::Null; fields.len()];
+    let (columns, places) = columns(&fields, &mut target.notes);
+    let width = columns.len();
+    target.load(columns, (unit, text.bytes), |hopper| {
+        each_object(&text, |Object(entries), place| {
+            let mut row = vec![Value::Null; width];
             for (name, raw) in entries {
-                let at = places
+                let at = by_key
                     .get(&*name)
                     .ok_or_else(|| Error::busy("it changed while it was read"))?;
-                row[*at] = read(raw).map_err(|error| at_line(line, &error))?.map(|it| it.1).into();
+                row[places[*at]] =
+                    read(raw).map_err(|error| malformed(place, &error))?.map(|it| it.1).into();
             }
             row.into_iter().for_each(|value| hopper.push(value));
-            hopper.end_row(line, (total + bytes) / 2)
+            hopper.end_row(place.number, (text.bytes + text.position()) / 2)
         })
     })
 }

@@ -1,7 +1,9 @@
 //! Importing a file or a PostgreSQL database, in one commit.
 
 mod csv;
+mod encoding;
 mod json_lines;
+mod json_objects;
 mod parquet;
 mod postgres;
 mod references;

@@ -56,6 +56,8 @@ pub(super) struct Profile {
     doubt: Witness,
     beyond_floats: Witness,
     missing: Witness,
+    /// A cell that is marked as text for a spreadsheet.
+    pub marked: Witness,
     has_numbers: bool,
     /// Whether a cell is anything else than an IP address, which looks like thousands.
     has_plain_numbers: bool,
@@ -83,6 +85,9 @@ pub(super) struct Habits {
 
 impl Profile {
     pub fn add(&mut self, cell: &str, line: u64) {
+        if self.marked.is_none() && unmarked(cell).is_some() {
+            note(&mut self.marked, line, cell);
+        }
         let [with_point, with_comma] = &self.attempts;
         let is_nothing_new = with_comma.failure.is_some()
             && (with_point.failure.is_some()

@@ -1,6 +1,7 @@
 //! CSV and TSV. A first pass judges each column from all of its cells, and a second loads them.
 
 mod cells;
+mod header;
 mod layout;
 mod quotes;
 mod records;
@@ -9,8 +10,9 @@ use std::fs::File;
 
 use anabranch::{Error, Result, interrupt};
 
-use self::cells::{Habits, Profile};
-use self::layout::{Layout, unspaced};
+use self::cells::{Habits, Profile, Reading};
+use self::layout::Layout;
+use self::quotes::Fault;
 use self::records::{Records, at_line, is_blank};
 use super::Target;
 use super::text::Text;
@@ -28,31 +30,45 @@ struct Rows<'a> {
     layout: &'a Layout,
     /// The first line that repeats the header.
     repeat: Option<u64>,
+    /// The first line of TSV with a quoted cell that could be several rows.
+    rows_in_quotes: Option<u64>,
 }
 
 impl<'a> Rows<'a> {
-    fn new(text: &Text<'a>, layout: &'a Layout) -> Self {
+    fn new(text: &'a Text<'a>, layout: &'a Layout) -> Self {
         Self {
-            records: Records::with_quoting(text.read(), layout.delimiter, layout.has_quoting),
+            records: Records::new(text, layout.dialect, u64::MAX),
             layout,
             repeat: None,
+            rows_in_quotes: None,
         }
     }
 
     fn advance(&mut self) -> Result<bool> {
-        let Layout { names, header, header_line, .. } = self.layout;
+        let Layout { dialect, names, header, header_line } = self.layout;
         while self.records.advance()? {
             let Records { record, line, .. } = &self.records;
+            if line >= header_line {
+                self.records.check_quotes()?;
+            }
             if line <= header_line {
                 continue;
             }
             let is_header = |header: &csv::StringRecord| {
                 header.len() > 1
-                    && header.as_slice() == record.as_slice().trim_start_matches('\u{feff}')
+                    && header.iter().eq(record.iter().map(|it| it.trim_start_matches('\u{feff}')))
             };
             if header.as_ref().is_some_and(is_header) {
                 self.repeat.get_or_insert(*line);
                 continue;
+            }
+            let has_rows =
+                |cell: &str| cell.split_once(['\r', '\n']).is_some_and(|it| it.1.contains('\t'));
+            if dialect.delimiter == b'\t'
+                && record.as_slice().contains('\t')
+                && record.iter().any(has_rows)
+            {
+                self.rows_in_quotes.get_or_insert(*line);
             }
             let (found, named) =
                 (record.len(), names.iter().rposition(|it| !it.is_empty()).map_or(0, |at| at + 1));
@@ -74,32 +90,12 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// Whether quotes enclose cells. Many programs write TSV in which they are plain text.
-fn has_quoting(found: &quotes::Oddities, layout: &Layout, notes: &mut Vec<String>) -> Result<bool> {
-    match (layout.delimiter, found.text_after_quote, found.rows_in_quotes) {
-        (b'\t', Some(line), _) => {
-            notes.push(format!("quotes are read as text, as they must be on line {line}"))
-        }
-        (_, Some(line), _) => {
-            return Err(at_line(
-                line,
-                "a quoted cell goes on after its closing quote; a quote inside one is written twice, as in \"5\"\" disk\"",
-            ));
-        }
-        (b'\t', _, Some(line)) => notes.push(format!(
-            "the quote on line {line} makes one cell of several lines with tabs in them"
-        )),
-        _ => {}
-    }
-    Ok(found.text_after_quote.is_none())
-}
-
-/// Its columns' profiles, and the first line that repeats the header.
+/// Its columns' profiles, and notes.
 fn first_pass(
     text: &Text<'_>,
     layout: &Layout,
     target: &Target<'_>,
-) -> Result<(Vec<Profile>, Option<u64>)> {
+) -> Result<(Vec<Profile>, Vec<String>)> {
     let (mut rows, mut profiles) =
         (Rows::new(text, layout), vec![Profile::default(); layout.names.len()]);
     let first = rows.advance()?.then(|| (rows.records.record.clone(), rows.records.line));
@@ -112,7 +108,7 @@ fn first_pass(
         total = is_total.then(|| (*line, excerpt(label)));
         if line % LINES_PER_REPORT == 0 {
             interrupt::check()?;
-            (target.progress)(rows.records.progress() / FIRST_PASS_SHARE, text.bytes)?;
+            (target.progress)(text.position() / FIRST_PASS_SHARE, text.bytes)?;
         }
     }
     if let Some((record, line)) = first {
@@ -139,7 +135,14 @@ fn first_pass(
             ),
         ));
     }
-    Ok((profiles, rows.repeat))
+    let notes = [
+        rows.rows_in_quotes.map(|line| {
+            format!("the quote on line {line} makes one cell of several lines with tabs in them")
+        }),
+        rows.repeat
+            .map(|line| format!("line {line} repeats the header; it and its like were skipped")),
+    ];
+    Ok((profiles, notes.into_iter().flatten().collect()))
 }
 
 pub(super) fn import(file: &File, format: Format, target: &mut Target<'_>) -> Result<u64> {
@@ -154,20 +157,20 @@ pub(super) fn import(file: &File, format: Format, target: &mut Target<'_>) -> Re
     if layout.header.is_none() && target.existing.len() == layout.names.len() {
         layout.names = target.existing.iter().map(|it| it.name.clone()).collect();
     }
-    let (quotes, mut profiles) = std::thread::scope(|scope| {
-        let scan = scope.spawn(|| quotes::scan(text.read(), layout.delimiter, layout.header_line));
-        let profiles = first_pass(&text, &layout, target);
-        (scan.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), profiles)
-    });
-    if !has_quoting(&quotes?, &layout, &mut target.notes)? {
-        layout.has_quoting = false;
-        profiles = first_pass(&text, &layout, target);
+    let mut passed = first_pass(&text, &layout, target);
+    if let Some((Fault::TextAfterQuote, line)) =
+        passed.as_ref().err().and_then(Error::detail::<(Fault, u64)>)
+        && layout.dialect.delimiter == b'\t'
+    {
+        target.notes.push(format!("quotes are read as text, as they must be on line {line}"));
+        layout.dialect.has_quoting = false;
+        passed = first_pass(&text, &layout, target);
     }
-    let (profiles, repeat) = profiles?;
-    let note = |line| format!("line {line} repeats the header; it and its like were skipped");
-    target.notes.extend(repeat.map(note));
+    let (profiles, notes) = passed?;
+    target.notes.extend(notes);
     let proven = [0, 1].map(|mark| profiles.iter().any(|it| it.proves(mark)));
-    let habits = Habits { delimiter: layout.delimiter, given_mark: options.decimal, proven };
+    let habits =
+        Habits { delimiter: layout.dialect.delimiter, given_mark: options.decimal, proven };
     let (mut columns, mut readings) = (Vec::new(), Vec::new());
     for (at, (name, profile)) in layout.names.iter().zip(&profiles).enumerate() {
         if name.is_empty() && !profile.is_used {
@@ -177,17 +180,22 @@ pub(super) fn import(file: &File, format: Format, target: &mut Target<'_>) -> Re
         let declared = target.declared(&name);
         let (reading, declared) =
             profile.decide(&name, declared.as_deref(), &habits, &mut target.notes)?;
+        if let Some((line, cell)) =
+            profile.marked.as_ref().filter(|_| reading == Reading::Text && !options.raw)
+        {
+            target.notes.push(format!(
+                "in column {name:?}, {cell} on line {line} and its like lose the mark that makes them text in a spreadsheet; give raw to keep it"
+            ));
+        }
         readings.push((at, reading, name.clone()));
         columns.push(Column { name, declared: declared.to_owned() });
     }
     let (mut rows, done) = (Rows::new(&text, &layout), text.bytes / FIRST_PASS_SHARE);
-    let is_spaced = layout.is_spaced;
-    target.load(columns, ("line", text.bytes), move |hopper| {
+    target.load(columns, ("line", text.bytes), |hopper| {
         while rows.advance()? {
-            let (Records { record, line, .. }, read) = (&rows.records, rows.records.progress());
+            let (Records { record, line, .. }, read) = (&rows.records, text.position());
             for (at, reading, name) in &readings {
                 let cell = record.get(*at).unwrap_or_default();
-                let cell = if is_spaced { unspaced(cell) } else { cell };
                 hopper.push(reading.value(cell, options.raw).map_err(|wanted| {
                     at_line(
                         *line,

@@ -1,9 +1,7 @@
 //! What PostgreSQL's catalog says of the tables to copy.
 
 use anabranch::{Error, Result};
-use postgres::Transaction;
-
-use super::connect::failed;
+use anabranch_backends::{PostgresRow, PostgresSource};
 
 pub(super) struct Table {
     pub name: String,
@@ -72,18 +70,16 @@ const TRIGGERS: &str =
 
 /// Without `wanted`, the tables of the current schema. A view that is wanted becomes a table.
 pub(super) fn read(
-    source: &mut Transaction<'_>,
+    source: &mut PostgresSource,
     wanted: &[String],
     notes: &mut Vec<String>,
 ) -> Result<Vec<Table>> {
-    let all = source.query(TABLES, &[]).map_err(failed)?;
-    let (name, schema) = (
-        |row: &postgres::Row| row.get::<_, String>(1),
-        |row: &postgres::Row| row.get::<_, String>(2),
-    );
-    let is_current = |row: &&postgres::Row| row.get::<_, Option<bool>>(3) == Some(true);
+    let all = source.query(TABLES, None)?;
+    let (name, schema) =
+        (|row: &PostgresRow| row.get::<_, String>(1), |row: &PostgresRow| row.get::<_, String>(2));
+    let is_current = |row: &&PostgresRow| row.get::<_, Option<bool>>(3) == Some(true);
     let find = |text: &String| {
-        let is_it = |row: &&postgres::Row| {
+        let is_it = |row: &&PostgresRow| {
             (is_current(row) && name(row) == *text)
                 || format!("{}.{}", schema(row), name(row)) == *text
         };
@@ -106,9 +102,9 @@ pub(super) fn read(
             "PostgreSQL's current schema has no tables; name some as schema.table",
         ));
     }
-    let mut table = |row: &postgres::Row| {
-        let mut rows = |sql| source.query(sql, &[&row.get::<_, u32>(0)]).map_err(failed);
-        let column = |row: postgres::Row| Column {
+    let mut table = |row: &PostgresRow| {
+        let mut rows = |sql| source.query(sql, Some(row.get(0)));
+        let column = |row: PostgresRow| Column {
             name: row.get(0),
             declared: row.get(1),
             base: row.get(2),

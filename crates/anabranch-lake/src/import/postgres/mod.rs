@@ -1,19 +1,14 @@
 //! Copying tables from a live PostgreSQL database, as of one snapshot.
 
 mod catalog;
-mod connect;
 mod schema;
-
-use std::io::BufRead;
 
 use anabranch::dialect::TableDefinition;
 use anabranch::{Branch, Connection, Error, ErrorKind, Result, Value, quote_identifier};
+use anabranch_backends::PostgresSource;
 use anabranch_pgsql::Type;
-use postgres::{IsolationLevel, Transaction};
 
 use self::catalog::Table;
-pub use self::connect::is_postgres_url;
-use self::connect::{connect, failed};
 use self::schema::AsText;
 use super::{ImportReport, Progress};
 use crate::columns::Inexact;
@@ -22,9 +17,14 @@ use crate::loading::{Column, Load, columns_of, quoted_list};
 use crate::numbers::exact_decimal;
 
 /// With row security on, rows that a policy hides would be left out in silence.
-const SETTINGS: &str = "SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = 'UTC';
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = 'UTC';
     SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;
     SET LOCAL row_security = off; SET LOCAL statement_timeout = 0";
+
+pub fn is_postgres_url(text: &str) -> bool {
+    ["postgres://", "postgresql://"].iter().any(|scheme| text.starts_with(scheme))
+}
 
 pub(super) fn import(
     branch: &Branch,
@@ -32,10 +32,8 @@ pub(super) fn import(
     wanted: &[String],
     progress: Progress<'_>,
 ) -> Result<ImportReport> {
-    let mut client = connect(url)?;
-    let begin = client.build_transaction().isolation_level(IsolationLevel::RepeatableRead);
-    let mut source = begin.read_only(true).start().map_err(failed)?;
-    source.batch_execute(SETTINGS).map_err(failed)?;
+    let mut source = PostgresSource::connect(url)?;
+    source.run_script(BEGIN)?;
     let (mut notes, mut as_text) = (Vec::new(), AsText::new());
     let tables = catalog::read(&mut source, wanted, &mut notes)?;
     let mut target = branch.connect()?;
@@ -47,6 +45,8 @@ pub(super) fn import(
         let Err((table, error)) = copied else {
             let mut report = copied.map_err(|failure| failure.1)?;
             report.notes.splice(..0, notes);
+            // The rows are stored, and closing the connection would end the transaction too.
+            let _ = source.run_script("ROLLBACK");
             return Ok(report);
         };
         target.rollback();
@@ -61,7 +61,7 @@ pub(super) fn import(
 
 /// An error comes with the table whose rows caused it.
 fn copy_all<'a>(
-    source: &mut Transaction<'_>,
+    source: &mut PostgresSource,
     target: &mut Connection,
     tables: &'a [Table],
     as_text: &AsText,
@@ -88,7 +88,7 @@ fn copy_all<'a>(
 }
 
 fn copy(
-    source: &mut Transaction<'_>,
+    source: &mut PostgresSource,
     target: &mut Connection,
     table: &Table,
     stored: &[(String, Type)],
@@ -104,10 +104,11 @@ fn copy(
     );
     let load = Load { table: &name, columns: &columns, key: &[], unit: "row" };
     let rows = load.run(target, progress, |hopper| {
-        let lines = source.copy_out(&select).map_err(failed)?.lines();
-        lines.zip(1..).try_for_each(|(line, count)| {
-            let line = line
-                .map_err(|error| Error::new(ErrorKind::Storage, format!("PostgreSQL: {error}")))?;
+        let mut count = 0;
+        source.copy_out(&select, &mut |row| {
+            let line = str::from_utf8(row.strip_suffix(b"\n").unwrap_or(row))
+                .map_err(|error| Error::new(ErrorKind::Format, format!("PostgreSQL: {error}")))?;
+            count += 1;
             for (cell, (name, kind)) in line.split('\t').zip(stored) {
                 hopper.push(
                     value(cell, *kind)
