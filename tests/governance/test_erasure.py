@@ -6,6 +6,8 @@ import struct
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -223,3 +225,20 @@ def test_a_mistaken_subject_erases_nothing(db):
     with pytest.raises(anabranch.NotFound):
         db.erase(table="nobody", key={"id": 1})
     assert column(db.main, "select count(*) from people") == [119]
+
+
+def test_a_thread_keeps_its_data_while_another_handle_erases_rows(path):
+    with anabranch.open(path, durability="relaxed") as db, anabranch.open(path) as other:
+        db.main.executescript("create table secrets (id primary key); create table notes (body)")
+        db.main.executemany("insert into secrets values (?)", [(n,) for n in range(1, 9)])
+        (workspace, graph), config = sql_agent(db.main), on_thread("t")
+        graph.invoke({"messages": ["insert into notes (body) values ('kept')"]}, config)
+        with ThreadPoolExecutor(1) as pool:
+            for number in range(1, 9):
+                erasing = pool.submit(other.erase, table="secrets", key={"id": number})
+                while not erasing.done():
+                    with suppress(Busy):
+                        assert "kept" in column(workspace.at(config), "select body from notes")
+                erasing.result()
+        workspace.publish(config)
+        assert column(db.main, "select body from notes") == ["kept"]

@@ -69,10 +69,18 @@ impl Store {
 
     /// Held first, so that a version that is still there afterwards will stay.
     pub(super) fn hold_if_stored(&self, id: VersionId, roots: Vec<Root>) -> Result<Option<Hold>> {
-        let hold = self.lease.hold_unless_doomed(self.objects.current(id)?, roots);
-        let is_stored =
-            hold.is_some() && self.objects.exists(self.objects.current(id)?.object())?;
-        Ok(hold.filter(|_| is_stored))
+        loop {
+            let current = self.objects.current(id)?;
+            let hold = self.lease.hold_unless_doomed(current, roots.clone());
+            if hold.is_some() && self.objects.exists(current.object())? {
+                return Ok(hold);
+            }
+            // An erasure may have replaced it since this process last listened.
+            self.lease.renew()?;
+            if self.objects.current(id)? == current {
+                return Ok(None);
+            }
+        }
     }
 }
 
