@@ -7,7 +7,7 @@ use super::log::{BROKEN, LOG_RECORD, LogEdit};
 use super::{Event, Link, SYSTEM_ACTOR, StoredEvent, Trail};
 use crate::backend::Lock;
 use crate::history::audited_record::{self, AuditedRecord};
-use crate::{Error, ErrorKind, Result, Store, interrupt};
+use crate::{Error, ErrorKind, Result, Store, Timestamp, interrupt};
 
 const SEALING_WAIT: Duration = Duration::from_secs(120);
 
@@ -27,15 +27,20 @@ impl Store {
             interrupt::check()?;
             let Some(mut trail) = AuditedRecord::parse(&name, &bytes)?.trail()? else { continue };
             trail.sealed = taken.get(&trail.id).copied().unwrap_or(trail.sealed);
-            events.extend(self.unsealed(&name, &trail)?);
+            // A trail keeps its own order, even if its writers' clocks disagree.
+            let mut latest = Timestamp::default();
+            for stored in self.unsealed(&name, &trail)? {
+                latest = latest.max(stored.event.time);
+                events.push((latest, stored));
+            }
             edit.log.taken.push((trail.id, trail.head));
             sealed.push((name, trail.id, trail.head));
         }
         if sealed.is_empty() {
             return Ok(());
         }
-        events.sort_by_key(|it| it.event.time);
-        edit.append(events)?;
+        events.sort_by_key(|it| it.0);
+        edit.append(events.into_iter().map(|it| it.1).collect())?;
         let ours = edit.log.taken.clone();
         edit.publish()?;
         sealed.iter().try_for_each(|(name, id, end)| self.trim(name, *id, *end))?;

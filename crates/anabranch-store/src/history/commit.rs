@@ -186,14 +186,14 @@ impl Store {
         batch: &mut Batch,
         (first, others): (Option<CommitId>, MergeParents),
         version: VersionId,
-        branch: &str,
+        (branch, earliest): (&str, Timestamp),
         info: CommitInfo,
         script: Option<&[u8]>,
     ) -> Result<Arc<Commit>> {
         let MergeParents { whole, partial, bases, reverted } = others;
         let merged: Vec<_> =
             whole.iter().copied().chain(partial.iter().map(|merge| merge.commit)).collect();
-        let mut time = self.now();
+        let mut time = self.now().max(earliest);
         for id in first.iter().chain(&merged) {
             time = time.max(self.commit(*id)?.time.plus(Duration::from_micros(1)));
         }

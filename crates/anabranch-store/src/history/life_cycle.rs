@@ -128,7 +128,7 @@ impl Store {
             &mut main.batch,
             (None, MergeParents::default()),
             main.id,
-            name,
+            (name, Default::default()),
             info,
             None,
         )?;

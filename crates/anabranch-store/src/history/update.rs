@@ -11,7 +11,7 @@ use super::point::Snapshot;
 use super::volume::{VersionId, Volume};
 use crate::backend::Object;
 use crate::gc::Root;
-use crate::{Error, Event, Result, Store, encode};
+use crate::{Error, Event, Result, Store, Timestamp, encode};
 
 /// A move of one or both heads of a branch, which takes effect at once or not at all.
 pub struct Update {
@@ -42,7 +42,7 @@ impl Update {
     /// Commits a draft of the branch's main volume. A draft that changes nothing makes no commit.
     pub fn commit(&mut self, draft: Draft, info: CommitInfo, script: Option<&[u8]>) -> Result<()> {
         let Some(mut staged) = draft.finish()? else { return Ok(()) };
-        let BranchView { store, name, record, .. } = &self.branch;
+        let BranchView { store, record, .. } = &self.branch;
         let explain = |error| staged.base.explain(error);
         let parent = store.commit(record.head).map_err(explain)?;
         if staged.base.id != Some(store.objects.current(parent.version).map_err(explain)?) {
@@ -50,7 +50,8 @@ impl Update {
             panic!("the draft is of another commit");
         }
         let lineage = (Some(parent.id), MergeParents::default());
-        let commit = store.add_commit(&mut staged.batch, lineage, staged.id, name, info, script);
+        let place = self.branch.next_place().map_err(explain)?;
+        let commit = store.add_commit(&mut staged.batch, lineage, staged.id, place, info, script);
         let commit = commit.map_err(explain)?;
         self.head = Some((parent.id, commit.id));
         staged.join(&mut self.pending);
@@ -65,9 +66,9 @@ impl Update {
         info: CommitInfo,
         script: Option<&[u8]>,
     ) -> Result<()> {
-        let BranchView { store, name, record, .. } = &self.branch;
+        let (BranchView { store, record, .. }, place) = (&self.branch, self.branch.next_place()?);
         let (mut batch, lineage) = (Batch::new(store), (Some(record.head), intake));
-        let commit = store.add_commit(&mut batch, lineage, volume.stored_id(), name, info, script);
+        let commit = store.add_commit(&mut batch, lineage, volume.stored_id(), place, info, script);
         self.head = Some((record.head, commit.map_err(|error| volume.explain(error))?.id));
         self.pending.batches.push(batch);
         self.pending.holds.push(volume.hold.clone());
@@ -148,7 +149,8 @@ impl Update {
         let bytes = after.own_bytes();
         store.objects.end_preview(&previewed);
         let bytes = bytes?;
-        if bytes <= room || bytes <= self.branch.own_bytes()? {
+        // A commit has a script, so one that frees nothing takes more.
+        if bytes <= room || bytes + u64::from(self.head.is_some()) <= self.branch.own_bytes()? {
             return Ok(());
         }
         for event in &self.pending.events {
@@ -166,6 +168,14 @@ impl Update {
 }
 
 impl BranchView {
+    /// The branch's name, and the earliest time that its next commit can have. Only their times tell
+    /// the commits that came after a reset from those that it went back to.
+    fn next_place(&self) -> Result<(&str, Timestamp)> {
+        let last_reset = self.earlier_heads().next().transpose()?;
+        let after = last_reset.map(|(time, _)| time.plus(Duration::from_micros(1)));
+        Ok((&self.name, after.unwrap_or_default()))
+    }
+
     /// Moves the main head to `target`. The caller holds that head's lock.
     pub fn reset(&self, target: &Snapshot, actor: &str) -> Result<()> {
         let BranchRecord { head: old_head, last_reset: previous, .. } = self.record;
@@ -176,6 +186,7 @@ impl BranchView {
         let earliest = self.store.commit(old_head)?.time.plus(Duration::from_micros(1));
         let previous_time = self.earlier_heads().next().transpose()?.map(|(time, _)| time);
         let time = self.store.now().max(earliest).max(previous_time.unwrap_or_default());
+        let time = time.max(target.commit.time);
         let mut batch = Batch::new(&self.store);
         let reset = batch.add(encode(&Reset { time, old_head, previous }))?;
         let holds = vec![self.hold.clone(), target.volume.hold.clone()];
@@ -207,7 +218,8 @@ impl Store {
         let first = whole.next();
         let bases = first.into_iter().collect();
         let lineage = (first, MergeParents { whole: whole.collect(), bases, ..Default::default() });
-        let commit = self.add_commit(&mut batch, lineage, volume.stored_id(), "", info, script);
+        let place = ("", Timestamp::default());
+        let commit = self.add_commit(&mut batch, lineage, volume.stored_id(), place, info, script);
         let commit = commit.map_err(|error| volume.explain(error))?;
         batch.flush()?;
         let hold = self.lease.hold_derived(&volume.hold, vec![Root::Commit(commit.id)]);

@@ -107,6 +107,20 @@ fn a_commit_is_found_at_its_own_time_although_the_clock_steps_back() {
 }
 
 #[test]
+fn a_commit_after_a_reset_is_found_although_the_clock_steps_back() {
+    let (db, clock) = with_clock();
+    let main = db.main();
+    main.execute_script(COUNTER).unwrap();
+    let (first, _) = (set(&main, 1), set(&main, 2));
+    clock.advance(DAY);
+    main.reset(first).unwrap();
+    clock.set(clock.now().minus(DAY));
+    let third = set(&main, 3);
+    let time = main.at(third).unwrap().commit().time;
+    assert_eq!(main.at(time).unwrap().sql(READ), "3");
+}
+
+#[test]
 fn a_child_outlives_its_discarded_parent() {
     let (db, clock) = with_clock();
     db.main().execute_script(COUNTER).unwrap();
