@@ -1,3 +1,5 @@
+import dataclasses
+import enum
 import math
 import os
 import random
@@ -313,3 +315,41 @@ def test_bad_input(store, main):
         with pytest.raises(InvalidInput, match=message):
             wrong()
     assert contents(store) == {(NS, "k"): {"text": "a"}}
+
+
+class Tier(enum.Enum):
+    GOLD = "gold"
+
+
+@dataclasses.dataclass
+class Customer:
+    name: str
+    tiers: list
+    _cached: int = 0
+
+
+def test_enums_and_dataclasses_are_stored_as_sqlite_s_store_has_them(main):
+    value = {"tier": Tier.GOLD, "who": [Customer("Ann", [Tier.GOLD])]}
+    ours = AnabranchStore(main)
+    with SqliteStore.from_conn_string(":memory:") as theirs:
+        theirs.setup()
+        for store in (ours, theirs):
+            store.put(("n",), "k", value)
+        assert ours.get(("n",), "k").value == theirs.get(("n",), "k").value
+    assert [it.key for it in ours.search(("n",), filter={"tier": Tier.GOLD})] == ["k"]
+
+
+@pytest.mark.parametrize("base", [2**53, -(2**53) - 2, 2**63, 2**200])
+@pytest.mark.parametrize("spell", [int, str])
+def test_a_filter_compares_large_integers_exactly(main, base, spell):
+    store = AnabranchStore(main)
+    for step in range(3):
+        store.put(("n",), str(step), {"n": spell(base + step)})
+
+    def found(operator, operand):
+        return [it.key for it in store.search(("n",), filter={"n": {operator: operand}})]
+
+    assert found("$gt", base + 1) == ["2"]
+    assert found("$lte", base + 1) == ["0", "1"]
+    assert found("$gt", float(base)) == ["1", "2"]
+    assert found("$eq", spell(base + 1)) == ["1"]

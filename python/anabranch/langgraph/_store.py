@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
+from enum import Enum
 from typing import Any, Self
 
 from langgraph.store.base import (
@@ -24,7 +26,7 @@ from langgraph.store.base import (
 from .. import _native
 from .._branch import Branch
 from .._database import Database
-from .._errors import Error, InvalidInput
+from .._errors import Error, InvalidInput, LimitExceeded
 from .._records import ItemRecord, NewItem
 from .._time import from_micros, to_micros
 from .._workers import in_storage_thread
@@ -33,6 +35,7 @@ from ._opening import OnBranch
 
 _ITEMS_PER_IMPORT = 500
 _NO_LIMIT = 2**62
+_MAX_NESTING = 200
 
 
 class AnabranchStore(OnBranch, BaseStore):
@@ -120,7 +123,7 @@ class AnabranchStore(OnBranch, BaseStore):
         if isinstance(op, GetOp):
             return _segments(op.namespace), op.key
         if isinstance(op, SearchOp):
-            wanted = self._codec.encode_once(dict(op.filter)) if op.filter else None
+            wanted = self._encode(dict(op.filter)) if op.filter else None
             vector = vectors[0] if vectors else None
             return _segments(op.namespace_prefix), wanted, vector, *_page(op), False
         if not isinstance(op, ListNamespacesOp):
@@ -141,12 +144,19 @@ class AnabranchStore(OnBranch, BaseStore):
         if op.value is not None and not hasattr(op.value, "keys"):
             raise InvalidInput(f"an item's value is a dictionary, not a {type(op.value).__name__}")
         try:
-            value = None if op.value is None else self._codec.encode_once(dict(op.value))
+            value = None if op.value is None else self._encode(dict(op.value))
         except Error as error:
             error.add_note(f"It is in item {op.key!r} of namespace {op.namespace!r}.")
             raise
         seconds = None if op.ttl is None else op.ttl * 60
         return _segments(op.namespace), op.key, value, seconds, vectors, times
+
+    def _encode(self, value: dict[str, Any]) -> _native.Stored:
+        try:
+            return self._codec.encode_once(value)
+        except InvalidInput:
+            # Few values need it, so the others are spared the walk.
+            return self._codec.encode_once(_as_data(value))
 
     def _fields(self, record: ItemRecord) -> dict[str, Any]:
         created = from_micros(record[3])
@@ -209,6 +219,23 @@ class AnabranchStore(OnBranch, BaseStore):
                 for n, (it, op) in enumerate(zip(items, ops, strict=True))
             ]
         )
+
+
+def _as_data(value: Any, depth: int = 0) -> Any:
+    """With each enum as its value and each dataclass as a dictionary, as SQLite's store has it."""
+    if depth > _MAX_NESTING:
+        raise LimitExceeded(f"a value can be nested {_MAX_NESTING} levels deep")
+    if isinstance(value, Enum):
+        return _as_data(value.value, depth + 1)
+    if is_dataclass(value) and not isinstance(value, type):
+        names = getattr(value, "__dict__", None) or [field.name for field in fields(value)]
+        value = {name: getattr(value, name) for name in names if not name.startswith("_")}
+    if isinstance(value, dict):
+        return {_as_data(key, depth + 1): _as_data(it, depth + 1) for key, it in value.items()}
+    for kind in (list, tuple, set, frozenset):
+        if isinstance(value, kind):
+            return kind([_as_data(item, depth + 1) for item in value])
+    return value
 
 
 def _micros(time: datetime) -> int:

@@ -31,20 +31,37 @@ fn validate(wanted: &Json) -> Result<()> {
     }
 }
 
+/// The sign and the digits of a whole number, however it is written.
+fn whole_digits(value: &Json) -> Option<(bool, String)> {
+    let text = match value {
+        Json::String(text) => text.trim().to_owned(),
+        Json::Number(number) if !number.is_f64() => number.to_string(),
+        _ => format!("{:.0}", value.as_f64().filter(|real| real.fract() == 0.0)?),
+    };
+    let digits = text.trim_start_matches(['+', '-', '0']);
+    let is_whole = digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_whole.then(|| (text.starts_with('-'), digits.to_owned()))
+}
+
 /// Integers exactly, and a boolean as 0 or 1.
 fn compare_numbers(a: &Json, b: &Json) -> Option<Ordering> {
-    let whole =
-        |value: &Json| value.as_bool().map(i128::from).or_else(|| value.as_number()?.as_i128());
+    const LARGEST_EXACT: f64 = (1_u64 << 53) as f64;
     let real = |value: &Json| {
         value
             .as_f64()
-            .or_else(|| Some(whole(value)? as f64))
+            .or_else(|| value.as_bool().map(f64::from))
             .or_else(|| value.as_str()?.trim().parse().ok())
     };
-    match (whole(a), whole(b)) {
-        (Some(a), Some(b)) => Some(a.cmp(&b)),
-        _ => real(a)?.partial_cmp(&real(b)?),
+    let (first, second) = (real(a)?, real(b)?);
+    // Different integers can round to one float.
+    if first == second
+        && first.abs() >= LARGEST_EXACT
+        && let Some(((is_negative, a), (_, b))) = whole_digits(a).zip(whole_digits(b))
+    {
+        let by_size = (a.len(), &a).cmp(&(b.len(), &b));
+        return Some(if is_negative { by_size.reverse() } else { by_size });
     }
+    first.partial_cmp(&second)
 }
 
 fn equal(a: &Json, b: &Json) -> bool {

@@ -147,7 +147,8 @@ impl Tables<'_> {
         let (writer, tick) = self.next_item_stamp(false)?;
         self.execute(
             "INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?7, ?8, ?9, ?10) ON CONFLICT (id) DO UPDATE
-             SET created_at = iif(expires_at <= ?11, ?3, created_at), updated_at = ?4, ttl = ?5,
+             SET created_at = iif(expires_at <= ?11, ?3, created_at),
+                 updated_at = iif(expires_at <= ?11, ?4, max(?4, updated_at)), ttl = ?5,
                  expires_at = ?6, writer = ?7, tick = ?8, kind = ?9, value = ?10",
             (id, &key.key, created_at, updated_at, ttl, expires_at, writer, tick, value.kind(), value.bytes(), self.now.micros()),
         )?;
