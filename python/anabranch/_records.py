@@ -53,6 +53,7 @@ class NewCheckpoint(NamedTuple):
     channels: list[tuple[str, Stored | None, str | None]]
     transcripts: list[TranscriptRecord]
     data: str | None
+    follows_newest: bool
 
 
 class CheckpointRecord(TypedDict):

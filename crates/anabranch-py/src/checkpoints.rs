@@ -52,6 +52,7 @@ struct PyNewCheckpoint {
     channels: Vec<(String, Option<Stored>, Option<String>)>,
     transcripts: Vec<PyTranscriptWrite>,
     data: Option<String>,
+    follows_newest: bool,
 }
 
 #[derive(FromPyObject)]
@@ -72,6 +73,7 @@ impl PyNewCheckpoint {
         (new.parent, new.enclosing, new.step) = (self.parent, self.enclosing, self.step);
         (new.run, new.has_next, new.head) = (self.run, self.has_next, Some(self.head.into_part()?));
         new.data = self.data.as_deref().and_then(DataRef::parse);
+        new.follows_newest = self.follows_newest;
         for (name, value, version) in self.channels {
             new.channels.push(Channel { name, value: value.map(|value| value.0), version });
         }
@@ -206,15 +208,16 @@ impl Checkpoints {
         call(py, || self.0.reader()).map(Reader)
     }
 
-    /// The checkpoint with this id, or the newest.
-    fn get(
+    /// The checkpoint with this id or the newest, and the time that new ids must be later than.
+    fn load(
         &self,
         py: Python<'_>,
         thread: String,
         namespace: String,
         id: Option<String>,
-    ) -> PyResult<Option<PyCheckpoint>> {
-        Ok(call(py, || self.0.get(thread, namespace, id))?.map(Into::into))
+    ) -> PyResult<(Option<PyCheckpoint>, Option<i64>)> {
+        let (found, newest) = call(py, || self.0.load(thread, namespace, id))?;
+        Ok((found.map(Into::into), newest.map(Timestamp::micros)))
     }
 }
 

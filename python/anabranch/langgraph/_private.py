@@ -5,9 +5,11 @@ values only for the channels that use them, and the store needs none.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from langgraph.checkpoint.base import id as ids
 from langgraph.constants import START
 from langgraph.errors import ParentCommand
 from langgraph.types import Command
@@ -52,11 +54,17 @@ __all__ = [
     "has_own_hook",
     "is_edge",
     "is_join",
+    "keep_ids_after",
     "require_known_classes",
 ]
 
 CHECKPOINT_FORMAT = 4
 _TASKS = "__pregel_tasks"
+
+_HAS_LAST_ID = hasattr(ids, "_last_v6_timestamp")
+_TICKS_BEFORE_1970 = 0x01B21DD213814000
+_MOST_SECONDS_AHEAD = 1000 * 365 * 86400
+"""An id from further ahead could make the ids of every thread in this process wrap around."""
 
 # Keys of a task's `configurable`.
 CHECKPOINTER = "__pregel_checkpointer"
@@ -83,6 +91,18 @@ def require_known_classes(values: Iterable[object]) -> None:
 def _is_unknown(value: object) -> bool:
     is_known = isinstance(value, DeltaSnapshot | TranscriptRef | TranscriptWrite)
     return type(value).__module__.startswith("langgraph.checkpoint.") and not is_known
+
+
+def keep_ids_after(micros: int) -> None:
+    """Have LangGraph's next checkpoint ids sort after this time, even if the clock is behind it.
+
+    It already keeps them after the last one that this process made.
+    """
+    if _HAS_LAST_ID and micros / 1e6 < time.time() + _MOST_SECONDS_AHEAD:
+        ticks = (micros + 1) * 10 + _TICKS_BEFORE_1970
+        # No call in between, so that no other thread can run.
+        if (ids._last_v6_timestamp or 0) < ticks:
+            ids._last_v6_timestamp = ticks  # type: ignore[assignment]
 
 
 def has_own_hook(serde: Any) -> bool:
@@ -135,6 +155,14 @@ def replace_write(conf: Mapping[str, Any], channel: str, value: object) -> None:
 
 def _loop(conf: Mapping[str, Any]) -> Any:
     return conf[_CALL].keywords["schedule_task"].__self__
+
+
+def save_error(conf: Mapping[str, Any]) -> BaseException | None:
+    """Why the task's graph, or one around it, has stopped saving checkpoints."""
+    if _CALL not in conf:
+        return None
+    loop = _loop(conf)
+    return loop._put_checkpoint_error or save_error(loop.config["configurable"])
 
 
 def step_metadata(conf: Mapping[str, Any]) -> Mapping[str, Any]:

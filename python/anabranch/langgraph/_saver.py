@@ -30,9 +30,9 @@ from ._importing import Importer
 from ._late_runs import LateRuns
 from ._lock import ThreadLock
 from ._opening import OnBranch
-from ._private import Transcript, TranscriptEntry, TranscriptRef
+from ._private import Transcript, TranscriptEntry, TranscriptRef, keep_ids_after
 from ._refs import Ref
-from ._translate import Translator, config_of, locate, version, with_config_metadata
+from ._translate import Translator, config_of, follows_newest, locate, version, with_config_metadata
 
 _LISTED_PER_THREAD_HOP = 16
 _EARLIER_WRITE_SECONDS = 120
@@ -90,7 +90,9 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         thread, namespace, checkpoint_id = locate(config)
         if not namespace:
             self._late_runs.forget(thread)
-        record = self._checkpoints.get(thread, namespace, checkpoint_id)
+        record, newest = self._checkpoints.load(thread, namespace, checkpoint_id)
+        if newest is not None:
+            keep_ids_after(newest)
         return None if record is None else self._translator.checkpoint_tuple(record)
 
     def list(
@@ -134,7 +136,10 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         merged = with_config_metadata(config, metadata)
         run = config["configurable"].get(RUN_OPTION)
         start = run and str(run.start)
-        new = self._translator.new_checkpoint(key, parent, checkpoint, merged, new_versions, start)
+        follows = not namespace and follows_newest(config, metadata)
+        new = self._translator.new_checkpoint(
+            key, parent, checkpoint, merged, new_versions, start, follows
+        )
         try:
             self._checkpoints.put(new)
         except AlreadyExists as conflict:

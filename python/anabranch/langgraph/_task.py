@@ -85,10 +85,12 @@ class Task:
         deadline, pause = time.monotonic() + _DURABLE_WAIT_SECONDS, 0.0001
         for namespace, checkpoint, _ in self.path():
             while not saver._checkpoints.reader().progress((self.thread, namespace, checkpoint)):
+                if error := _private.save_error(self.conf):
+                    raise error
                 if time.monotonic() > deadline:
                     raise WorkspaceError(
                         f"checkpoint {checkpoint} was not saved in {_DURABLE_WAIT_SECONDS} "
-                        "seconds, so nothing was published; was the thread deleted?"
+                        "seconds, so nothing was published"
                     )
                 yield pause
                 pause = min(pause * 1.5, 0.02)

@@ -57,6 +57,17 @@ def config_of(key: Key) -> RunnableConfig:
     return {"configurable": {"thread_id": key[0], "checkpoint_ns": key[1], "checkpoint_id": key[2]}}
 
 
+def follows_newest(config: RunnableConfig, metadata: Mapping[str, Any]) -> bool:
+    """Whether a checkpoint is from a run or an update whose caller named no checkpoint.
+
+    By now the config names the parent either way, but LangGraph has copied the caller's own thread
+    and checkpoint into its `metadata`.
+    """
+    given = config.get("metadata") or {}
+    is_named = given.get("checkpoint_id") or config["configurable"].get("checkpoint_map")
+    return "thread_id" in given and not is_named and metadata.get("source") != "fork"
+
+
 def with_config_metadata(config: RunnableConfig, metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Add the config's scalars, as every saver does, but leave NUL characters in."""
     merged = dict(metadata)
@@ -99,6 +110,7 @@ class Translator:
         metadata: Mapping[str, Any],
         new_versions: ChannelVersions,
         start: str | None = None,
+        follows_newest: bool = False,
     ) -> NewCheckpoint:
         thread, values = key[0], checkpoint["channel_values"]
         versions = checkpoint["channel_versions"]
@@ -139,6 +151,7 @@ class Translator:
             transcripts=transcripts,
             # The state gets a run's starting data one step after its input.
             data=(start or data) if metadata.get("source") == "input" else (data or start),
+            follows_newest=follows_newest,
         )
 
     def _encoded_ref(self, thread: str, ref: str) -> Stored:

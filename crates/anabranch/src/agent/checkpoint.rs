@@ -48,6 +48,10 @@ pub struct NewCheckpoint {
     pub data: Option<DataRef>,
     #[serde(skip)]
     pub(crate) data_commit: Option<CommitId>,
+    /// Whether its run began at the thread's newest checkpoint, and not at one that it named. Of two
+    /// such runs at once, only one can go on.
+    #[serde(default)]
+    pub follows_newest: bool,
 }
 
 impl NewCheckpoint {
@@ -66,6 +70,7 @@ impl NewCheckpoint {
             transcripts: Vec::new(),
             data: None,
             data_commit: None,
+            follows_newest: false,
         }
     }
 }
@@ -126,6 +131,9 @@ pub(super) struct Body {
     pub channels: Vec<(String, Ref, Option<String>)>,
     /// Set once ancestors have been deleted: all that they contributed to its channels.
     pub inherited: Option<Vec<(String, ChannelHistory<Ref>)>>,
+    /// See [`NewCheckpoint::follows_newest`].
+    #[serde(default)]
+    pub follows_newest: bool,
 }
 
 impl Body {

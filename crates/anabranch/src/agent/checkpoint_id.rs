@@ -10,7 +10,7 @@ fn ticks(id: &str) -> Option<i64> {
     i64::from_str_radix(&digits, 16).ok().filter(|_| id.len() == 36)
 }
 
-pub(super) fn time_of(id: &str) -> Option<Timestamp> {
+pub(crate) fn time_of(id: &str) -> Option<Timestamp> {
     Some(Timestamp::from_micros((ticks(id)? - EPOCH_TICKS) / 10))
 }
 

@@ -45,6 +45,14 @@ impl Tables<'_> {
             .collect()
     }
 
+    /// Whether the checkpoint's own state may need these channels' histories. That of any other
+    /// channel is only its earlier values.
+    pub fn rebuilds(&self, key: &CheckpointKey, channels: &[String]) -> Result<bool> {
+        let Some((_, body)) = self.body_of(key)? else { return Ok(true) };
+        let is_rebuilt = |name: &String| !is_control_channel(name) && body.channel(name).is_none();
+        Ok(body.head.is_some() && channels.iter().all(is_rebuilt))
+    }
+
     /// All that a checkpoint would lose with its ancestors.
     pub(super) fn inheritance(
         &self,

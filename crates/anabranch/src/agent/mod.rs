@@ -28,7 +28,7 @@ pub(crate) use batch_delay::RunWrite;
 pub use checkpoint::{
     Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Query, TaskWrite,
 };
-pub(crate) use checkpoint_id::new_checkpoint_id;
+pub(crate) use checkpoint_id::{new_checkpoint_id, time_of};
 pub use data_ref::DataRef;
 pub use items::{Item, ItemKey, NamespaceQuery, NewItem, Search};
 pub(crate) use read::{Outline, ThreadSummary};

@@ -123,7 +123,7 @@ impl Tables<'_> {
         Ok(self.body_of(key)?.is_some_and(|(_, body)| body.head.is_some()))
     }
 
-    fn body_of(&self, key: &CheckpointKey) -> Result<Option<(ThreadId, Body)>> {
+    pub(super) fn body_of(&self, key: &CheckpointKey) -> Result<Option<(ThreadId, Body)>> {
         let Some(thread) = self.find_thread(&key.thread)? else { return Ok(None) };
         Ok(self.body(thread, &key.namespace, &key.id)?.map(|(_, body)| (thread, body)))
     }

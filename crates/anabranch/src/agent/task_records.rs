@@ -120,8 +120,9 @@ impl Tables<'_> {
         let FailedAttempt { checkpoint: key, task, node, error, wrote } = attempt;
         let thread = self.thread_for_writes(key)?;
         self.execute(
-            "INSERT INTO attempts SELECT ?1, ?2, ?3, count(*), ?4, ?5, ?6, ?7, ?8 FROM attempts
-             WHERE (thread, ns, checkpoint) = (?1, ?2, ?3)",
+            "INSERT INTO attempts SELECT ?1, ?2, ?3, count(*), ?4, ?5, ?6, ?7,
+             max(?8, ifnull((SELECT max(time) + 1 FROM attempts WHERE thread = ?1), ?8))
+             FROM attempts WHERE (thread, ns, checkpoint) = (?1, ?2, ?3)",
             (thread, &key.namespace, &key.id, task, node, error, wrote, self.now.micros()),
         )?;
         self.stamp(thread)

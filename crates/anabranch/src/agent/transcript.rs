@@ -56,6 +56,15 @@ fn require(holds: bool, write: &TranscriptWrite, rule: &str) -> Result<()> {
 }
 
 impl Tables<'_> {
+    /// Whether the newest checkpoint has the transcript, up to `head` at least.
+    pub fn is_in_newest(&self, thread: &str, namespace: &str, id: &str, head: i64) -> Result<bool> {
+        let newest = self.latest(thread, namespace)?.map(|key| self.body_of(&key));
+        let Some((_, body)) = newest.transpose()?.flatten() else { return Ok(true) };
+        let has_it =
+            |it: &Ref| matches!(it, Ref::Transcript(own, end) if own == id && *end >= head);
+        Ok(body.channels.iter().any(|channel| has_it(&channel.1)))
+    }
+
     /// `replayed` is the stored checkpoint of the same id, if this put repeats one.
     pub(super) fn put_transcripts(
         &self,

@@ -5,7 +5,7 @@ use anabranch_store::{Error, ErrorKind, Result, Timestamp, encode};
 use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::checkpoint_id::time_of;
 use super::data_ref::DataRef;
-use super::tables::{Tables, ThreadId};
+use super::tables::{Tables, ThreadId, decode_column};
 
 /// A run may still be going when its thread is deleted. Its late writes must not bring the
 /// thread back in part, yet a run that starts afterwards may use the id.
@@ -25,6 +25,18 @@ impl Tombstone {
     }
 }
 
+/// A thread is read in the order of its ids, so such a checkpoint would be saved and never loaded.
+fn require_later_than_parent(new: &NewCheckpoint) -> Result<()> {
+    let id = &new.key.id;
+    match new.parent.as_ref().filter(|parent| *parent > id) {
+        Some(parent) if time_of(parent).and(time_of(id)).is_some() => Err(Error::invalid(format!(
+            "checkpoint {id} has an earlier id than its parent {parent}; make the id after loading \
+             the parent, and check the clocks"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 impl Tables<'_> {
     /// The inner error is a refusal, whose traces the caller must still commit.
     pub fn put(&self, new: &NewCheckpoint) -> Result<Result<()>> {
@@ -34,7 +46,9 @@ impl Tables<'_> {
             let is_late = match &new.parent {
                 Some(parent) => !self.has_checkpoint(thread, namespace, parent)?,
                 None => {
-                    let mut is_late = new.time <= tombstone.deleted_at;
+                    // Its id says more than its time, which a slow clock can put before the deletion.
+                    let made_at = time_of(id).map_or(new.time, |time| time.max(new.time));
+                    let mut is_late = made_at <= tombstone.deleted_at;
                     for id in &new.enclosing {
                         let stored = "SELECT 1 FROM checkpoints WHERE thread = ? AND id = ?";
                         is_late |= time_of(id).is_some_and(|time| time <= tombstone.refused_until)
@@ -58,7 +72,40 @@ impl Tables<'_> {
                 return Ok(Err(tombstone.refusal(name)));
             }
         }
-        self.insert(thread, new, false).map(Ok)
+        require_later_than_parent(new)?;
+        let replaced = match new.follows_newest {
+            true => self.require_not_overtaken(thread, new)?,
+            false => self.body(thread, namespace, id)?.map(|(_, body)| body),
+        };
+        self.insert(thread, new, replaced, false).map(Ok)
+    }
+
+    /// Fails if another run that follows the newest checkpoint has saved one since `new`'s parent.
+    /// If `new` itself is among those, it is being sent again, and this gives its stored body.
+    fn require_not_overtaken(&self, thread: ThreadId, new: &NewCheckpoint) -> Result<Option<Body>> {
+        let CheckpointKey { thread: name, namespace, id } = &new.key;
+        let select = "SELECT id = ?, body FROM checkpoints WHERE thread = ? AND ns = ? AND id > ?";
+        let place = (id, thread, namespace, new.parent.as_deref().unwrap_or_default());
+        let later: Vec<(bool, Body)> =
+            self.rows(select, place, |row| Ok((row.get(0)?, decode_column(row, 1)?)))?;
+        let has_rival = later.iter().any(|(_, body)| body.follows_newest);
+        match later.into_iter().find(|(is_own, _)| *is_own) {
+            None if has_rival => Err(Error::busy(format!(
+                "another run has gone on with thread {name:?} since this one loaded it, so this \
+                 one's step was not saved; retry when that run has ended, or have runs take the \
+                 thread's lock"
+            ))),
+            own => Ok(own.map(|(_, body)| body)),
+        }
+    }
+
+    /// What the ids of a run that starts now must be later than, for it to be the thread's newest.
+    pub fn newest_id_time(&self, thread: &str, namespace: &str) -> Result<Option<Timestamp>> {
+        if let Some(newest) = self.latest(thread, namespace)? {
+            return Ok(time_of(&newest.id));
+        }
+        let select = "SELECT refused_until FROM threads WHERE name = ? AND refused_until NOT NULL";
+        self.row(select, [thread], |row| Ok(Timestamp::from_micros(row.get(0)?)))
     }
 
     /// Adds a checkpoint from another saver, with its writes. False if it is here already.
@@ -67,12 +114,19 @@ impl Tables<'_> {
         if self.has_checkpoint(thread, &new.key.namespace, &new.key.id)? {
             return Ok(false);
         }
-        self.insert(thread, new, true)?;
+        self.insert(thread, new, None, true)?;
         self.insert_writes(thread, &new.key, writes, true)?;
         Ok(true)
     }
 
-    fn insert(&self, thread: ThreadId, new: &NewCheckpoint, imported: bool) -> Result<()> {
+    /// `replaced` is the stored checkpoint of the same id.
+    fn insert(
+        &self,
+        thread: ThreadId,
+        new: &NewCheckpoint,
+        replaced: Option<Body>,
+        imported: bool,
+    ) -> Result<()> {
         let CheckpointKey { namespace, id, .. } = &new.key;
         let needs_parent =
             !new.transcripts.is_empty() || new.channels.iter().any(|c| c.version.is_some());
@@ -82,7 +136,6 @@ impl Tables<'_> {
             }
             _ => None,
         };
-        let replaced = self.body(thread, namespace, id)?.map(|(_, body)| body);
         if imported {
             new.transcripts
                 .iter()
@@ -119,13 +172,16 @@ impl Tables<'_> {
             metadata: self.store_unshared(thread, &new.metadata)?,
             channels,
             inherited: replaced.and_then(|body| body.inherited),
+            follows_newest: new.follows_newest,
         };
         let data_ref = new.data.as_ref().map(DataRef::to_string);
         self.pin_ref((thread, &new.key.thread), new.data.as_ref(), imported)?;
         let data_commit = new.data_commit.map(|commit| commit.bits() as i64);
         self.execute(
-            "INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO
-             UPDATE SET parent = ?4, time = ?5, step = ?6, run = ?7, has_next = ?9, data_ref = ?10, body = ?11",
+            "INSERT INTO checkpoints VALUES (?1, ?2, ?3, ?4,
+             max(?5, ifnull((SELECT time FROM checkpoints WHERE (thread, ns, id) = (?1, ?2, ?4)), ?5)),
+             ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO
+             UPDATE SET parent = ?4, time = excluded.time, step = ?6, run = ?7, has_next = ?9, data_ref = ?10, body = ?11",
             (thread, namespace, id, &new.parent, new.time.micros(), new.step, &new.run, data_commit, new.has_next, data_ref, encode(&body)),
         )?;
         self.pins_touched.borrow_mut().extend(new.data_commit);

@@ -11,7 +11,9 @@ use super::operations::BranchPermit;
 use super::reader::{Reader, permit_past};
 use super::remote::Located::{Here, There};
 use super::remote::LockName;
-use crate::agent::{CheckpointKey, DataRef, NewCheckpoint, RunWrite, Tables, TaskWrite};
+use crate::agent::{
+    Checkpoint, CheckpointKey, DataRef, NewCheckpoint, RunWrite, Tables, TaskWrite,
+};
 use crate::protocol::Keep;
 use crate::rights::{CHECKPOINTS, Object, Privilege, Rights};
 
@@ -104,8 +106,18 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// Fails as `NotFound` if it comes from a run whose thread has since been deleted, and as
-    /// `AlreadyExists` if another run has appended to the same transcript.
+    /// The checkpoint with this id, or the newest.
+    pub fn get(
+        &self,
+        thread: String,
+        namespace: String,
+        id: Option<String>,
+    ) -> Result<Option<Checkpoint>> {
+        Ok(self.load(thread, namespace, id)?.0)
+    }
+
+    /// Fails as `NotFound` if it comes from a run whose thread has since been deleted, as `Busy` if
+    /// another run has overtaken it, and as `AlreadyExists` if one has appended to its transcript.
     pub fn put(&self, checkpoint: NewCheckpoint) -> Result<()> {
         self.put_under(self.run_lock(&checkpoint.key.thread), checkpoint)
     }

@@ -37,8 +37,17 @@ pub struct Reader {
 
 /// Loading a checkpoint that is not the newest of its namespace is time travel.
 pub(super) fn permit_past(rights: &Rights, tables: &Tables<'_>, key: &CheckpointKey) -> Result<()> {
-    let thread = Object::thread(&key.thread);
-    if rights.allows(Privilege::TimeTravel, thread) || !tables.is_superseded(key)? {
+    permit_unless(rights, &key.thread, || Ok(!tables.is_superseded(key)?))
+}
+
+/// Requires `time_travel` on the thread, unless what is read belongs to its present state.
+pub(super) fn permit_unless(
+    rights: &Rights,
+    thread: &str,
+    is_present: impl FnOnce() -> Result<bool>,
+) -> Result<()> {
+    let thread = Object::thread(thread);
+    if rights.allows(Privilege::TimeTravel, thread) || is_present()? {
         return Ok(());
     }
     rights.require(Privilege::TimeTravel, thread)

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::CommitId;
+use anabranch_store::{CommitId, Timestamp};
 
 use super::operations;
 use super::rules::{AnyRight, AuditedRead, Granted};
 use crate::agent::{
     ChannelHistory, Checkpoint, CheckpointKey, FailedAttempt, NewCheckpoint, Part, Query,
-    TaskWrite, Transcript,
+    TaskWrite, Transcript, time_of,
 };
 use crate::api::checkpoints::RunLock;
-use crate::api::reader::{permit_past, threads_of};
+use crate::api::reader::{permit_past, permit_unless, threads_of};
 use crate::api::remote::LockName;
 use crate::api::{Checkpoints, Progress, Reader, ThreadLock};
 use crate::protocol::{ONCE, REPEATABLE};
@@ -116,23 +116,26 @@ operations! {
             run: |permit| ThreadLock::take(&self.branch.db, &permit.view()?, thread, wait),
         }
 
-        /// The checkpoint with this id, or the newest.
-        pub fn get(
+        /// The checkpoint with this id, or the newest. With it comes a time that the ids of a run which
+        /// goes on from there must be later than, whatever the caller's clock says.
+        pub fn load(
             &self,
             thread: String,
             namespace: String,
             id: Option<String>,
-        ) -> Option<Checkpoint> {
+        ) -> (Option<Checkpoint>, Option<Timestamp>) {
             delivery: REPEATABLE,
             // And time_travel, for any but the newest.
             needs: AuditedRead(Object::thread(&thread)),
             run: |permit| permit.context.agents.read(&permit.view()?, |tables| {
-                let key = match id {
-                    Some(id) => Some(CheckpointKey { thread, namespace, id }),
-                    None => tables.latest(&thread, &namespace)?,
-                };
-                let Some(key) = key else { return Ok(None) };
-                permit_past(&permit.rights, tables, &key).and_then(|()| tables.checkpoint(&key))
+                if id.is_none() && let Some(key) = tables.latest(&thread, &namespace)? {
+                    return Ok((tables.checkpoint(&key)?, time_of(&key.id)));
+                }
+                let newest = tables.newest_id_time(&thread, &namespace)?;
+                let Some(id) = id else { return Ok((None, newest)) };
+                let key = CheckpointKey { thread, namespace, id };
+                permit_past(&permit.rights, tables, &key)?;
+                Ok((tables.checkpoint(&key)?, newest))
             }),
         }
     }
@@ -177,11 +180,12 @@ operations! {
             channels: &[String] as Vec<String>,
         ) -> Vec<ChannelHistory> {
             delivery: REPEATABLE,
-            // And time_travel, for any but the newest.
+            // And time_travel, for any but the newest, and for a channel that is not rebuilt.
             needs: AuditedRead(Object::thread(&key.thread)),
-            run: |permit| {
-                self.read_at(&permit.rights, key, |tables| tables.channel_histories(key, channels))
-            },
+            run: |permit| self.read_at(&permit.rights, key, |tables| {
+                permit_unless(&permit.rights, &key.thread, || tables.rebuilds(key, channels))?;
+                tables.channel_histories(key, channels)
+            }),
         }
 
         pub fn progress(&self, key: &CheckpointKey as CheckpointKey) -> Option<Progress> {
@@ -205,8 +209,13 @@ operations! {
             head: i64,
         ) -> Transcript {
             delivery: REPEATABLE,
+            // And time_travel, for more than the newest checkpoint has of it.
             needs: AuditedRead(Object::thread(thread)),
-            run: |_| self.read(|tables| tables.transcript(thread, namespace, id, head)),
+            run: |permit| self.read(|tables| {
+                let is_present = || tables.is_in_newest(thread, namespace, id, head);
+                permit_unless(&permit.rights, thread, is_present)?;
+                tables.transcript(thread, namespace, id, head)
+            }),
         }
 
         /// Fails if the commit is the unpublished work of another thread, and was not copied with it.
