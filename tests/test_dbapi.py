@@ -283,3 +283,33 @@ def test_settings_of_sqlite3_are_honoured_or_refused(connection, monkeypatch):
     for name in ("text_factory", "autocommit"):
         with pytest.raises(AttributeError, match=name):
             setattr(connection, name, True)
+
+
+def test_an_adapter_applies_to_a_subclass_of_one_of_sql_s_types(main, monkeypatch):
+    class Cents(int):
+        pass
+
+    class Name(str):
+        pass
+
+    monkeypatch.setitem(sqlite3.adapters, (Cents, sqlite3.PrepareProtocol), lambda it: it / 100)
+    assert main.execute("select ?, ?, ?", (Cents(250), Name("a"), True)).rows == [(2.5, "a", 1)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select last_insert_rowid()",
+        "select CHANGES()",
+        "insert into o values (last_insert_rowid())",
+    ],
+)
+def test_a_call_without_a_connection_cannot_ask_about_an_earlier_one(main, sql):
+    main.executescript("create table c (id integer primary key); create table o (c)")
+    main.execute("insert into c values (7)")
+    with pytest.raises(anabranch.SqlError, match="lastrowid"):
+        main.execute(sql)
+    with main.transaction() as tx:
+        tx.execute("insert into c values (8)")
+        tx.execute("insert into o values (last_insert_rowid())")
+    assert main.execute("select c from o").rows == [(8,)]

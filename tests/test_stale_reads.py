@@ -293,3 +293,14 @@ def test_a_read_counts_when_its_caller_merges_work_into_the_fork(main):
         inner.execute(WITHDRAW)
     main.execute(WITHDRAW)
     assert refusal(fork.merge).sql == SUM
+
+
+def test_a_fork_that_is_looked_up_for_each_call_has_its_reads_checked(db, main):
+    main.executescript(LEDGER)
+    main.fork("proposal")
+    assert one(db.branch("proposal"), SUM) == 100
+    db.branch("proposal").execute(WITHDRAW)
+    main.execute(WITHDRAW)
+    with pytest.raises(MergeConflict) as caught:
+        db.branch("proposal").merge()
+    assert [(it.kind, it.sql) for it in caught.value.conflicts] == [("stale", SUM)]

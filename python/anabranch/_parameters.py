@@ -12,6 +12,8 @@ from ._errors import InvalidInput
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
+_SQL_TYPES = (str, int, float, bytes, type(None))
+
 
 def adapt_parameters(parameters: object) -> tuple[object, ...] | dict[str, object]:
     if parameters is None:
@@ -30,10 +32,9 @@ def adapt_value(value: object) -> object:
     adapter = sqlite3.adapters.get((type(value), sqlite3.PrepareProtocol))
     # The module's own adapters are deprecated, and give the same text as below.
     if adapter and getattr(adapter, "__module__", None) != "sqlite3.dbapi2":
-        adapted = adapter(value)
-        if isinstance(adapted, str | int | float | bytes | None):
-            return adapted
-        value = adapted
+        value = adapter(value)
+    if isinstance(value, _SQL_TYPES):
+        return value
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, datetime):

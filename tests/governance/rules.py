@@ -60,6 +60,7 @@ RULES = [
     Rule("write", f"branch.executescript({WRITE!r})"),
     Rule("write", f"within(branch.transaction(), {WRITE!r})"),
     Rule("read", f"branch.connect().execute({READ!r})"),
+    Rule("read time_travel", "branch.execute('select * from words_data')"),
     Rule(
         "write schema", "branch.import_sqlite(sqlite_file)", "import -b {branch.name} {sqlite_file}"
     ),
@@ -144,6 +145,9 @@ RULES = [
     Rule("read", "fork.diff().patch('sqlite')", "diff {fork.name} --sql sqlite"),
     Rule("read time_travel", "[*branch.at(old).diff(branch, tables=['t'])]"),
     Rule("write merge", "fork.merge()", "merge {fork.name}", ("merge", {}, "fork")),
+    Rule("write merge", "fork.merge(dry_run=True)", "merge {fork.name} --dry-run"),
+    Rule("write time_travel", "branch.revert(last, dry_run=True)"),
+    Rule("time_travel", sql="select * from anabranch_diff('{old}', '{last}')"),
     Rule("write merge", "branch.merge_all([fork])", http=("merge_all", {"forks": ["{fork.name}"]})),
     Rule("write merge", "behind.refresh()", "refresh {behind.name}", ("refresh", {}, "behind")),
     Rule(
@@ -162,10 +166,15 @@ RULES = [
     Rule("read time_travel", http=("inspect", {"at": "{first}"})),
     Rule("write", "branch.thread(new).save({})", http=("save", {"state": {}})),
     Rule("read write", f"within(thread.step(), {WRITE!r})"),
+    Rule("read time_travel fork", "thread.fork(at=first)", http=("fork_thread", {"at": "{first}"})),
     Rule("read fork", "thread.fork()", http=("fork_thread", {})),
     Rule("read time_travel", "[*saver.list(None)]"),
     Rule("read", "saver.tip(latest)"),
-    Rule("read", "saver.get_delta_channel_history(config=latest, channels=['messages'])"),
+    Rule("read", "saver.get_delta_channel_history(config=latest, channels=['rebuilt'])"),
+    Rule(
+        "read time_travel", "saver.get_delta_channel_history(config=latest, channels=['messages'])"
+    ),
+    Rule("read time_travel", "saver.get_transcript(config=config, ref=earlier_transcript)"),
     Rule("write", "saver.put(on(new), checkpoint(), {}, {})"),
     Rule("write", "saver.put_writes(latest, [('a', 1)], 'task')"),
     Rule("write", "saver.delete_thread('chat')", http=("delete_thread",)),
@@ -242,6 +251,6 @@ WITHOUT_A_RULE = {
     "is a part of a graph's run, or of a call that has a rule": """
         Workspace.execute Workspace.executemany Workspace.executescript Workspace.connect
         Workspace.refresh Workspace.resolve Workspace.middleware Workspace.tools
-        AnabranchSaver.get_transcript AnabranchStore.batch
+        AnabranchStore.batch
     """,
 }

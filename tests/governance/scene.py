@@ -12,6 +12,7 @@ from langgraph.store.memory import InMemoryStore
 
 from anabranch import UnknownOutcome
 from anabranch.langgraph import AnabranchSaver, AnabranchStore, Workspace
+from anabranch.langgraph._private import TranscriptRef
 
 from .loans import State, sql_agent
 
@@ -31,6 +32,7 @@ def prepare(main):
     main.executescript("""
         create table t (id integer primary key, n integer);
         create table spare (id integer primary key);
+        create virtual table words using fts5(body);
         insert into t values (1, 0);
     """)
     AnabranchStore(main).put(("n",), "k", {})
@@ -149,6 +151,10 @@ class Scene:
     @cached_property
     def latest(self):
         return self.snapshot.config
+
+    @cached_property
+    def earlier_transcript(self):
+        return TranscriptRef("earlier", 0)
 
     @cached_property
     def saver(self):

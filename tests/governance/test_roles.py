@@ -165,3 +165,15 @@ def test_tokens_expire_and_a_fork_s_token_dies_with_it(path):
             time.sleep(4.1)
             with refused():
                 brief.main.execute("select * from t")
+
+
+def test_a_quota_counts_the_statements_that_a_fork_keeps(db, agent):
+    db.set_quota("agent", bytes=300_000)
+    fork = agent.main.fork()
+    update = "update notes set body = length(?)"
+    for size in (120_000, 120_001, 120_002):
+        fork.execute(update, ("x" * size,))
+    with pytest.raises(LimitExceeded, match="quota"):
+        fork.execute(update, ("x" * 120_003,))
+    fork.discard()
+    agent.main.fork().execute("update notes set body = 'there is room again'")

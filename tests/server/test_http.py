@@ -1,5 +1,6 @@
 """Every route of the HTTP API."""
 
+import time
 from decimal import Decimal
 from typing import TypedDict
 from urllib.parse import quote
@@ -224,11 +225,8 @@ def test_a_token_for_a_fork_sees_nothing_of_the_parents_items(shared, branch):
     with api(shared) as client:
         client.headers["Authorization"] = f"Bearer {token}"
         seen = Branch(client, fork.name)
-        items = ok(seen.get("/diff/items"))["items"]
-        assert [(it["op"], it["before"], it["after"]) for it in items] == [
-            ("update", None, {"n": 1})
-        ] * 2
-        assert ok(seen.get("/diff"))["revision"] is None
+        for route in ("/diff", "/diff/rows", "/diff/threads", "/diff/items"):
+            assert seen.get(route).status_code == 403
 
 
 def test_a_conflict_is_data(branch):
@@ -313,3 +311,17 @@ def test_the_store_is_shared_with_python(branch, embedded):
     assert ok(branch.post("/store/namespaces", suffix=["ann"], max_depth=1))["items"] == [["users"]]
     ok(branch.post("/store/delete", namespace=ann, key="cat"))
     assert failure(branch.post("/store/get", namespace=ann, key="cat")) == (404, "not_found")
+
+
+def test_the_pages_of_a_query_share_its_time_and_its_random_numbers(branch):
+    sql = """
+        with recursive n(i) as (select 1 union all select i + 1 from n where i < 60)
+        select i, unixepoch('subsec') from n order by random()
+    """
+    rows, more = [], {}
+    while not rows or more["cursor"]:
+        page = ok(branch.post("/sql", sql=sql, limit=7, **more))
+        rows, more = rows + page["rows"], {"cursor": page["next"]}
+    assert sorted(number for number, _ in rows) == [*range(1, 61)]
+    [moment] = {moment for _, moment in rows}
+    assert abs(moment - time.time()) < 600

@@ -3,7 +3,8 @@
 use anabranch::{Error, Params, Rows, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::errors::raise;
 
@@ -11,6 +12,22 @@ use crate::errors::raise;
 pub type PyRows<'py> = (Vec<String>, Bound<'py, PyList>, i64, Option<i64>);
 
 pub fn value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
+    let is_plain = object.is_exact_instance_of::<PyString>()
+        || object.is_exact_instance_of::<PyInt>()
+        || object.is_exact_instance_of::<PyFloat>()
+        || object.is_none()
+        || object.is_exact_instance_of::<PyBool>()
+        || object.is_exact_instance_of::<PyBytes>();
+    if is_plain {
+        return adapted_value(object);
+    }
+    // Even a subclass of those may have an adapter.
+    static ADAPT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let adapt = ADAPT.import(object.py(), "anabranch._parameters", "adapt_value")?;
+    adapted_value(&adapt.call1((object,))?)
+}
+
+fn adapted_value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     let py = object.py();
     Ok(if object.is_none() {
         Value::Null
@@ -26,10 +43,8 @@ pub fn value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
         Value::Integer(object.extract().map_err(|error: PyErr| raise(py, &refused(error)))?)
     } else if let Ok(number) = object.cast::<PyFloat>() {
         Value::Real(number.value())
-    } else if let Ok(bytes) = object.cast::<PyBytes>() {
-        bytes.as_bytes().into()
     } else {
-        value(&py.import("anabranch._parameters")?.call_method1("adapt_value", (object,))?)?
+        object.cast::<PyBytes>()?.as_bytes().into()
     })
 }
 

@@ -73,8 +73,8 @@ pub use rights::{
     UnityCatalog,
 };
 pub use sql::{
-    ImportedTable, MergeRule, Params, RowSink, Rows, Value, is_complete, quote_identifier,
-    statements,
+    ImportedTable, MergeRule, Params, QueryInputs, RowSink, Rows, Value, is_complete,
+    quote_identifier, statements,
 };
 pub use tokens::{TokenInfo, TokenOptions};
 pub use units::{parse_duration, parse_size};

@@ -73,6 +73,9 @@ impl Points<'_> {
         savers: &[String],
         commit: CommitId,
     ) -> Result<bool> {
+        if self.0.caller.is_before_its_token(view, commit)? {
+            return Ok(false);
+        }
         let others = savers
             .iter()
             .filter(|name| **name != view.name)

@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use anabranch_store::{BranchView, Error, ErrorKind, Result, Store, Timestamp, random_u64};
+use anabranch_store::{
+    BranchView, CommitId, Error, ErrorKind, Result, Store, Timestamp, random_u64,
+};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -37,6 +39,9 @@ pub struct TokenInfo {
     /// The only branch that it opens, and ends with.
     pub branch: Option<String>,
     pub(crate) branch_id: Option<u64>,
+    /// That branch's head when the token was made.
+    #[serde(default)]
+    pub(crate) branch_head: Option<CommitId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -133,6 +138,7 @@ impl Tokens {
             expires_at: ttl.map(|ttl| now.plus(ttl)),
             branch: fork.map(|fork| fork.name.clone()),
             branch_id: fork.map(|fork| fork.record.id),
+            branch_head: fork.map(|fork| fork.record.head),
         };
         self.mint(caller, &info, Purpose::Any, None)
     }
@@ -159,6 +165,7 @@ impl Tokens {
             expires_at: Some(now.plus(LOGIN_CODE_TTL)),
             branch: token.and_then(|it| it.branch.clone()),
             branch_id: token.and_then(|it| it.branch_id),
+            branch_head: token.and_then(|it| it.branch_head),
         };
         self.mint(caller, &info, Purpose::LoginCode, origin.map(|it| it.info.id))
     }

@@ -3,7 +3,9 @@
 //! A statement is first tried on a snapshot of the head. If it is a query, each later page runs it
 //! again on that commit; if the snapshot refuses it, it is a write.
 
-use anabranch::{CommitId, Error, ErrorKind, Params, Point, Result, RowSink, Rows, Value};
+use anabranch::{
+    CommitId, Error, ErrorKind, Params, Point, QueryInputs, Result, RowSink, Rows, Value,
+};
 use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -125,6 +127,7 @@ struct Position {
     commit: CommitId,
     shown: usize,
     fingerprint: String,
+    inputs: QueryInputs,
 }
 
 /// Run one statement
@@ -135,10 +138,10 @@ async fn execute(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<E
         let (branch, sql, params) = (branch.of(db)?, &input.sql, to_params(&input.params)?);
         let paging = Paging { limit: input.limit.or(Some(DEFAULT_ROWS)), cursor: input.cursor };
         let fingerprint = || fingerprint_of(&(sql, &input.params));
-        let (past, shown) = match paging.position::<Position>()? {
+        let (past, shown, inputs) = match paging.position::<Position>()? {
             Some(position) if position.fingerprint != fingerprint() => return Err(foreign_cursor()),
-            Some(position) => (Some(Point::Commit(position.commit)), position.shown),
-            None => (point(&input.at), 0),
+            Some(it) => (Some(Point::Commit(it.commit)), it.shown, Some(it.inputs)),
+            None => (point(&input.at), 0, None),
         };
         let snapshot = branch.at(past.clone().unwrap_or_else(|| branch.name().into()))?;
         let (limit, mut budget) =
@@ -146,6 +149,7 @@ async fn execute(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<E
         let (mut rows, mut to_skip, mut has_more) = (Vec::new(), shown, false);
         let mut connection = snapshot.connect()?;
         connection.set_watching(input.watch.unwrap_or(true))?;
+        let inputs = connection.fix_inputs(inputs)?;
         let read = connection.stream(sql, params.clone(), &mut |row| {
             has_more =
                 rows.len() == limit || budget.used >= FULL_BYTES.min(budget.limit / 2).max(1);
@@ -160,7 +164,8 @@ async fn execute(call: Call, Path(branch): Path<OnBranch>, Input(input): Input<E
         match read {
             Ok(result) if !result.columns.is_empty() => {
                 let (commit, shown) = (snapshot.commit().id, shown.saturating_add(rows.len()));
-                let position = || cursor(&Position { commit, shown, fingerprint: fingerprint() });
+                let position =
+                    || cursor(&Position { commit, shown, fingerprint: fingerprint(), inputs });
                 Ok(StatementResult {
                     next: has_more.then(position),
                     ..StatementResult::new(result, rows)

@@ -8,7 +8,7 @@ use super::database::Database;
 use super::remote::Located::{self, Here, There};
 use super::remote::{Action, Place, RemoteConnection, mixed_local_and_remote};
 use crate::protocol::Keep;
-use crate::sql::{Mode, Params, RowSink, Rows, Session, Target, Value};
+use crate::sql::{Mode, Params, QueryInputs, RowSink, Rows, Session, Target, Value};
 
 impl Database {
     pub(super) fn session(
@@ -143,6 +143,13 @@ impl Connection {
         self.set_watching(was_watching).and(result)
     }
 
+    /// Gives the queries that follow the time and the random numbers of `earlier`, or new ones, and
+    /// returns those. It is for a server that runs a query again for each page.
+    #[doc(hidden)]
+    pub fn fix_inputs(&mut self, earlier: Option<QueryInputs>) -> Result<QueryInputs> {
+        Ok(self.session()?.fix_inputs(earlier))
+    }
+
     /// Hands the rows to `sink` instead of gathering them: a query's as they are found, and those of
     /// a write once it has taken effect.
     pub fn stream(
@@ -257,6 +264,13 @@ impl Transaction {
         let mut connection =
             Connection::local(&branch.db, branch.target(), Mode::Managed, message)?;
         connection.session()?.begin()?;
+        Ok(Self(connection))
+    }
+
+    /// For a caller who may not take the write lock.
+    pub(super) fn begin_reading(branch: &Branch) -> Result<Self> {
+        let mut connection = Connection::local(&branch.db, branch.target(), Mode::Managed, None)?;
+        connection.session()?.begin_reading()?;
         Ok(Self(connection))
     }
 

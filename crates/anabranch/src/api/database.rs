@@ -33,6 +33,8 @@ struct Handle {
     login: Option<Arc<Login>>,
     /// Set if all its branch handles count as one caller, whose reads on a fork are watched together.
     caller_id: Option<u64>,
+    /// Otherwise, the one caller that stands for the branch handles that it looks up by name.
+    lookup_id: u64,
 }
 
 const PLACES: &str = "a file, :memory:, or a postgres://, s3://, http:// or https:// URL";
@@ -103,8 +105,9 @@ impl Database {
             .as_ref()
             .filter(|role| *role != actor)
             .map_or_else(|| actor.clone(), |role| format!("{role}:{actor}"));
-        let identity = Arc::new(Identity { actor, role, fork: None, sync: None });
-        Self(Arc::new(Handle { storage, options, identity, login: None, caller_id: None }))
+        let identity = Arc::new(Identity { actor, role, fork: None, fork_head: None, sync: None });
+        let (login, caller_id, lookup_id) = (None, None, random_u64());
+        Self(Arc::new(Handle { storage, options, identity, login, caller_id, lookup_id }))
     }
 
     /// Of the options, only `timeout` and `cache_bytes` are a client's to choose.
@@ -139,13 +142,14 @@ impl Database {
         let (storage, identity) = (self.0.storage.clone(), Arc::new(identity));
         let caller_id =
             login.as_ref().map(|it| xxh3_64(it.token.id.as_bytes())).or(self.0.caller_id);
-        Self(Arc::new(Handle { storage, options, identity, login, caller_id }))
+        let lookup_id = self.0.lookup_id;
+        Self(Arc::new(Handle { storage, options, identity, login, caller_id, lookup_id }))
     }
 
     /// For a front end that serves one agent, and looks a branch up anew for each of its calls.
     #[doc(hidden)]
     pub fn as_one_caller(&self) -> Self {
-        let Handle { storage, options, identity, login, caller_id } = &*self.0;
+        let Handle { storage, options, identity, login, caller_id, lookup_id } = &*self.0;
         let (storage, options, identity, login) =
             (storage.clone(), options.clone(), identity.clone(), login.clone());
         Self(Arc::new(Handle {
@@ -154,6 +158,7 @@ impl Database {
             identity,
             login,
             caller_id: caller_id.or_else(|| Some(random_u64())),
+            lookup_id: *lookup_id,
         }))
     }
 
@@ -167,9 +172,10 @@ impl Database {
 
     /// The client's name for itself follows its role, which it cannot choose.
     pub(super) fn for_client(&self, name: Option<String>, timeout: Duration) -> Self {
-        let Identity { actor, role, fork, .. } = &*self.0.identity;
+        let Identity { actor, role, fork, fork_head, .. } = &*self.0.identity;
         let actor = name.map_or_else(|| actor.clone(), |name| format!("{actor}:{name}"));
-        let identity = Identity { actor, role: role.clone(), fork: *fork, sync: None };
+        let (role, fork, fork_head) = (role.clone(), *fork, *fork_head);
+        let identity = Identity { actor, role, fork, fork_head, sync: None };
         self.with(Options { timeout, ..self.options().clone() }, identity, self.0.login.clone())
     }
 
@@ -230,15 +236,23 @@ impl Database {
         Branch::new(self, MAIN)
     }
 
+    /// On a fork, all the handles that this gives count as one caller.
     pub fn branch(&self, name: &str) -> Result<Branch> {
-        let branch = Branch::new(self, name);
+        let branch = self.looked_up(name);
         branch.head().map(|_| branch)
+    }
+
+    /// A program may look a fork up for a read, and again for the write that rests on it.
+    fn looked_up(&self, name: &str) -> Branch {
+        let mut branch = Branch::new(self, name);
+        branch.watcher = Watcher::Shared(self.0.caller_id.unwrap_or(self.0.lookup_id));
+        branch
     }
 
     /// [`Self::branch`] without the look-up.
     #[doc(hidden)]
     pub fn listed_branch(&self, info: &BranchInfo) -> Branch {
-        Branch::new(self, &info.name)
+        self.looked_up(&info.name)
     }
 
     /// Closes it for every handle. Commits are stored whether or not this is ever called.

@@ -1,15 +1,19 @@
 //! Writing a snapshot out as a plain SQLite file.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anabranch_store::{Error, Result, interrupt};
+use anabranch_store::{Error, PAGE_SIZE, Result, interrupt};
 use rusqlite::backup::{Backup, StepResult};
 
 use super::remote;
 use super::remote::Located::There;
 use super::snapshot::Snapshot;
 use crate::atomic_file::write_new;
+use crate::erasure::{is_recognisable, zero_the_gap};
 use crate::rights::{Object, Privilege};
+use crate::sql::quote_identifier;
 
 const PAGES_PER_STEP: i32 = 4096;
 
@@ -38,8 +42,38 @@ impl Snapshot {
             while backup.step(PAGES_PER_STEP)? != StepResult::Done {
                 interrupt::check()?;
             }
+            drop(backup);
+            // A search index keeps the words of deleted rows until its segments are merged.
+            target.pragma_update(None, "secure_delete", true)?;
+            let indexes = source.schema.tables.iter().filter(|it| it.options.starts_with("fts"));
+            for index in indexes.filter(|it| it.has_shadows()) {
+                let name = quote_identifier(&index.name);
+                target.execute(&format!("INSERT INTO {name} ({name}) VALUES ('optimize')"), [])?;
+            }
             Ok(())
         };
-        copy().map_err(|error: Error| source.explain(error))
+        copy().map_err(|error: Error| source.explain(error))?;
+        if is_recognisable(&data.volume) {
+            clear_old_cells(path)
+        } else {
+            rights.require(Privilege::TimeTravel, Object::Everything)
+        }
     }
+}
+
+/// Whoever gets the file must not find deleted or overwritten values between its rows.
+fn clear_old_cells(path: &Path) -> Result<()> {
+    let failed = |error| Error::io(format_args!("cannot write the export"), &error);
+    let file = File::options().read(true).write(true).open(path).map_err(failed)?;
+    let (mut stored, size) = ([0; PAGE_SIZE], PAGE_SIZE as u64);
+    for index in 0..file.metadata().map_err(failed)?.len() / size {
+        interrupt::check()?;
+        file.read_exact_at(&mut stored, index * size).map_err(failed)?;
+        let mut page = stored;
+        zero_the_gap(index as u32, &mut page);
+        if page != stored {
+            file.write_all_at(&page, index * size).map_err(failed)?;
+        }
+    }
+    Ok(())
 }

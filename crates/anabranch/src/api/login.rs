@@ -60,8 +60,9 @@ impl Database {
         // Its holder is not the admin who made it.
         let actor =
             if token.branch_id.is_some() { format!("{actor}:token-{}", token.id) } else { actor };
-        let identity =
-            Identity { actor, role: Some(token.role.clone()), fork: token.branch_id, sync: None };
+        let (role, fork, fork_head) =
+            (Some(token.role.clone()), token.branch_id, token.branch_head);
+        let identity = Identity { actor, role, fork, fork_head, sync: None };
         let login = Login { token, checked_at: checked_at.map(Mutex::new) };
         self.with(self.options().clone(), identity, Some(Arc::new(login)))
     }
@@ -88,6 +89,7 @@ impl Database {
             expires_at: Some(until),
             branch: None,
             branch_id: None,
+            branch_head: None,
         };
         Ok(policies
             .policy()?

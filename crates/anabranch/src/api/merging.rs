@@ -83,7 +83,7 @@ impl Branch {
 
     /// Fails if a transaction is still open on this fork.
     pub(super) fn lock_finished_attempt(&self) -> Result<HeadLock> {
-        self.open()?;
+        self.open()?.1.require_lock(self.name())?;
         let lock = self.db.engine()?.store.lock_head(self.name(), Head::Main, Duration::ZERO);
         lock.map_err(|error| match error.kind() {
             ErrorKind::Busy => Error::invalid(

@@ -7,7 +7,7 @@ use super::operations::BranchPermit;
 use super::remote::mixed_local_and_remote;
 use super::thread::{Position, State, StoredState, Thread, ThreadCheckpoint, append};
 use crate::agent::{Checkpoint, Writer, new_checkpoint_id};
-use crate::rights::CHECKPOINTS;
+use crate::rights::{CHECKPOINTS, Rights};
 use crate::sql::{Params, Rows};
 
 /// A transaction that ends in a checkpoint. Dropping it undoes both.
@@ -20,8 +20,11 @@ pub struct Step {
 }
 
 impl Step {
-    pub(super) fn begin(thread: &Thread, message: Option<&str>) -> Result<Self> {
-        let mut transaction = thread.branch.transaction(message)?;
+    pub(super) fn begin(thread: &Thread, rights: &Rights, message: Option<&str>) -> Result<Self> {
+        let mut transaction = match rights.may_lock(thread.branch.name()) {
+            true => thread.branch.transaction(message)?,
+            false => Transaction::begin_reading(&thread.branch)?,
+        };
         let rewound = thread.position().filter(|at| at.loaded != at.newest);
         let at = rewound.as_ref().and_then(|position| position.loaded.as_deref());
         let start = thread
@@ -65,15 +68,23 @@ impl Step {
         thread.commit_step(self, state).inspect(|id| thread.move_to(Position::after_saving(id)))
     }
 
-    pub(super) fn commit_here(self, permit: &BranchPermit, state: &StoredState) -> Result<String> {
+    pub(super) fn commit_here(self, permit: &BranchPermit, state: StoredState) -> Result<String> {
         let Self { thread, mut transaction, next, .. } = self;
         let ((id, position), agents) =
             (next.ok_or_else(mixed_local_and_remote)?, &permit.context.agents);
+        if !transaction.0.session()?.has_lock() {
+            transaction.commit()?;
+            let name = thread.id().to_owned();
+            let events = vec![permit.write_event(CHECKPOINTS, &name)];
+            return thread.branch.checkpoints().write(events, move |tables| {
+                append(tables, &name, Some(&position), Some(&id), &state, tables.data_head)
+            });
+        }
         transaction.0.session()?.commit_with(|mut update: Update| {
             let _lock = agents.lock(thread.branch.name())?;
             let view = thread.branch.view()?;
             let (_, draft) = agents.edit(view.agent()?, Writer::of(&view), |tables| {
-                append(tables, thread.id(), Some(&position), Some(&id), state, update.head())
+                append(tables, thread.id(), Some(&position), Some(&id), &state, update.head())
             })?;
             draft.map(|draft| update.set_agent(draft)).transpose()?;
             update.record(permit.write_event(CHECKPOINTS, thread.id()));

@@ -116,6 +116,9 @@ impl Branch {
         let (mut data, rights_source) = self.admit(data, &origin, Privilege::Read)?;
         let before = publication.map(|id| store.find_commit(id)).transpose()?.flatten();
         let since = before.and_then(|it| it.parents.first().copied()).unwrap_or(data.commit.id);
+        if publication.is_some() && context.caller.is_before_its_token(&permit.view()?, since)? {
+            permit.rights.require(Privilege::TimeTravel, Object::Anything)?;
+        }
         let (blocks, stale) =
             renew_reads(context, &permit.view()?, (&reader, since), &data.volume, &permit.rights)?;
         // Parallel tasks may join it with `reader`, whose old reads must not come back then.

@@ -28,9 +28,10 @@ impl Differ<'_> {
 
     /// From `against`, or else from the merge base with the branch's parent.
     pub fn diff(&self, branch: &BranchView, against: Option<&Point>) -> Result<Diff> {
-        self.0.caller.on(branch)?.require(Privilege::Read, Object::Anything)?;
+        let rights = self.0.caller.on(branch)?;
+        rights.require(Privilege::Read, Object::Anything)?;
         let (head, rights_source) = Points(self.0).present(branch)?;
-        let (mut named, mut agent) = (None, None);
+        let (mut named, mut agent, mut is_past) = (None, None, false);
         let volume = match (against, branch.parent()?, branch.record.fork_commit()) {
             (Some(point), ..) => {
                 return Ok(self.compare(
@@ -41,11 +42,18 @@ impl Differ<'_> {
             }
             (None, Some(parent), _) => {
                 let base = self.0.store.merge_base(&[branch.record.head], &[parent.record.head])?;
+                // What a role may read in a fork it may read in the parent. A fork's token may not.
+                let on_parent = self.0.caller.on(&parent);
+                on_parent.map_err(|it| it.context("a fork's diff shows its parent's values"))?;
                 named = Some(revision(branch, &base)?);
                 agent = AgentDiff::of(&self.0.agents, &self.0.caller, branch, parent)?;
                 MergeBases(self.0).volume(&base)?
             }
-            (None, None, Some(start)) => self.0.store.snapshot(start)?.volume,
+            // No branch shows those values any more.
+            (None, None, Some(start)) => {
+                is_past = !rights.is_owner();
+                self.0.store.snapshot(start)?.volume
+            }
             (None, None, None) => {
                 return Err(Error::invalid(format!(
                     "branch {:?} is no fork; name a point to compare it with",
@@ -53,7 +61,9 @@ impl Differ<'_> {
                 )));
             }
         };
-        let base = (Snapshot { volume, ..head.clone() }, rights_source.clone());
+        is_past.then(|| rights.require(Privilege::TimeTravel, Object::Anything)).transpose()?;
+        let older = self.0.caller.rights_source(branch, is_past);
+        let base = (Snapshot { volume, ..head.clone() }, older);
         let mut diff = self.compare(&branch.name, base, (head, rights_source));
         (diff.revision, diff.agent) = (named, agent);
         Ok(diff)

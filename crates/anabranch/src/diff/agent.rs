@@ -79,30 +79,22 @@ struct News {
 struct Sides<'a> {
     fork: &'a Tables<'a>,
     parent: &'a Tables<'a>,
+    /// Whatever they let it read in the fork, it may read in the parent too.
     on_fork: Rights,
-    /// `None` for a caller who has no right there, as with a token for the fork alone.
-    on_parent: Option<Rights>,
     news: &'a News,
+}
+
+fn op_between<T>(before: &Option<T>, after: &Option<T>) -> Op {
+    match (before, after) {
+        (_, None) => Op::Delete,
+        (None, Some(_)) => Op::Insert,
+        (Some(_), Some(_)) => Op::Update,
+    }
 }
 
 impl Sides<'_> {
     fn shows(&self, object: Object<'_>) -> bool {
         self.on_fork.allows(Privilege::Read, object)
-    }
-
-    fn shows_older(&self, object: Object<'_>) -> bool {
-        self.on_parent.as_ref().is_some_and(|rights| rights.allows(Privilege::Read, object))
-    }
-
-    /// The op, and what is shown of `before`. The op must not tell what a hidden parent has.
-    fn older<T>(&self, object: Object<'_>, before: Option<T>, exists: bool) -> (Op, Option<T>) {
-        let is_shown = self.shows_older(object);
-        let op = match exists {
-            false => Op::Delete,
-            true if is_shown && before.is_none() => Op::Insert,
-            true => Op::Update,
-        };
-        (op, before.filter(|_| is_shown))
     }
 
     fn thread(&self, id: &str) -> Result<Option<ThreadChange>> {
@@ -111,8 +103,8 @@ impl Sides<'_> {
         if !self.shows(object) {
             return Ok(None);
         }
-        let after = describe_thread(self.fork, id)?;
-        let (op, before) = self.older(object, describe_thread(self.parent, id)?, after.is_some());
+        let (before, after) = (describe_thread(self.parent, id)?, describe_thread(self.fork, id)?);
+        let op = op_between(&before, &after);
         Ok(Some(ThreadChange { id: id.to_owned(), op, before, after }))
     }
 
@@ -125,10 +117,10 @@ impl Sides<'_> {
         let [before, after] =
             [self.parent.item(key)?, self.fork.item(key)?].map(|it| it.map(|item| item.value));
         // It has expired, and replaces nothing.
-        if before.is_none() && after.is_none() && self.shows_older(object) {
+        if before.is_none() && after.is_none() {
             return Ok(None);
         }
-        let (op, before) = self.older(object, before, after.is_some());
+        let op = op_between(&before, &after);
         Ok(Some(ItemChange { key: key.clone(), op, before, after }))
     }
 }
@@ -168,10 +160,10 @@ impl AgentDiff {
     }
 
     fn read(&self, work: &mut dyn FnMut(&Sides<'_>) -> Result<()>) -> Result<()> {
-        let (on_fork, on_parent) = (self.caller.on(&self.fork)?, self.caller.try_on(&self.parent)?);
+        let on_fork = self.caller.on(&self.fork)?;
         self.agents.read(&self.fork, |fork| {
             self.agents.read(&self.parent, |parent| {
-                work(&Sides { fork, parent, on_fork, on_parent, news: self.news(fork, parent)? })
+                work(&Sides { fork, parent, on_fork, news: self.news(fork, parent)? })
             })
         })
     }
@@ -235,13 +227,13 @@ impl AgentDiff {
         Ok([threads, items].into_iter().filter(has_any).collect())
     }
 
-    /// Whether the caller is shown every change, with both of its sides.
+    /// Whether the caller is shown every change.
     pub(super) fn is_whole(&self) -> Result<bool> {
         let mut is_whole = true;
         self.read(&mut |sides| {
             let threads = sides.news.threads.iter().map(|id| Object::thread(id));
             let items = sides.news.items.iter().map(|key| Object::namespace(&key.namespace));
-            is_whole = threads.chain(items).all(|it| sides.shows(it) && sides.shows_older(it));
+            is_whole = threads.chain(items).all(|it| sides.shows(it));
             Ok(())
         })?;
         Ok(is_whole)

@@ -17,6 +17,7 @@ use anabranch_store::{
 };
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::pages::{is_recognisable, zero_the_gap};
 use self::rows::{RowEraser, RowSubject};
 use self::synced_copies::{EraseCopies, Followed};
 pub use self::synced_copies::{ErasedRow, Erasing, Link};

@@ -10,14 +10,18 @@ const FILE_HEADER_BYTES: usize = 100;
 /// b-tree page's type.
 const MAX_PAGES: u32 = 2 << 24;
 
+pub(crate) fn is_recognisable(volume: &Volume) -> bool {
+    volume.page_count() < MAX_PAGES
+}
+
 pub(super) fn require_recognisable(volume: &Volume) -> Result<()> {
-    match volume.page_count() < MAX_PAGES {
+    match is_recognisable(volume) {
         true => Ok(()),
         false => Err(Error::limit("erasure works on branches of up to 128 GiB")),
     }
 }
 
-pub(super) fn zero_the_gap(index: u32, page: &mut [u8; PAGE_SIZE]) {
+pub(crate) fn zero_the_gap(index: u32, page: &mut [u8; PAGE_SIZE]) {
     let start = if index == 0 { FILE_HEADER_BYTES } else { 0 };
     let header_bytes = match page[start] {
         _ if is_pointer_map(index + 1) => return,

@@ -10,13 +10,13 @@ use anabranch_store::{
 
 use super::merged::Merged;
 use super::merger::Check;
-use super::options::{MergeOptions, MergeResult};
+use super::options::{MergeOptions, MergeResult, OnConflict};
 use super::permission::{require_changes, require_synced_tables_kept};
 use super::source::Source;
 use crate::agent::{Published, Tables, Writer};
 use crate::context::Context;
 use crate::diff::Diff;
-use crate::rights::{Object, Privilege};
+use crate::rights::{CHECKPOINTS, Object, Privilege};
 use crate::sql::Footprint;
 use crate::sql::script::{Script, Unstored};
 
@@ -44,9 +44,9 @@ impl MergeJob<'_> {
         let lock = || store.lock_head(name, Head::Main, *lock_timeout);
         let mut previous = None;
         for attempt in 0..MAX_ATTEMPTS {
-            let held = (attempt >= ATTEMPTS_WITHOUT_LOCK).then(lock).transpose()?;
-            let agent_held =
-                (attempt >= ATTEMPTS_WITHOUT_AGENT_LOCK).then(|| agents.lock(name)).transpose()?;
+            let [locks_tables, locks_threads] = self.early_locks(name, attempt, check.is_some())?;
+            let held = locks_tables.then(lock).transpose()?;
+            let agent_held = locks_threads.then(|| agents.lock(name)).transpose()?;
             let (target, rights) = self.context.open(name)?;
             match is_revert {
                 true => rights
@@ -100,6 +100,19 @@ impl MergeJob<'_> {
         Err(Error::busy(format!(
             "branch {name:?} kept changing what the merge changes; nothing was merged, retry"
         )))
+    }
+
+    /// Whether this attempt holds the lock of the tables throughout, and that of the threads. The
+    /// caller's own functions can take any time, so they run only under locks on what it may write.
+    fn early_locks(&self, name: &str, attempt: usize, has_check: bool) -> Result<[bool; 2]> {
+        if attempt < ATTEMPTS_WITHOUT_LOCK {
+            return Ok([false; 2]);
+        }
+        let rights = self.context.caller.on_named(name)?;
+        let is_brief = !has_check && !matches!(self.options.on_conflict, OnConflict::With(_));
+        let tables = is_brief || rights.may_change_tables();
+        let threads = is_brief || rights.allows(Privilege::Write, Object::table(CHECKPOINTS));
+        Ok([tables, tables && threads && attempt >= ATTEMPTS_WITHOUT_AGENT_LOCK])
     }
 
     fn action(&self) -> &'static str {

@@ -21,6 +21,8 @@ pub(crate) struct Identity {
     pub role: Option<String>,
     /// The id of the only branch that its token opens.
     pub fork: Option<u64>,
+    /// That branch's head when the token was made. What came before is the past to it.
+    pub fork_head: Option<CommitId>,
     /// The sync job that it is.
     pub sync: Option<String>,
 }
@@ -39,15 +41,20 @@ pub(crate) struct RightsSource(Option<(BranchView, bool)>);
 impl Caller {
     /// The database itself.
     pub fn system(policies: &Arc<PolicyCache>) -> Self {
-        let identity =
-            Identity { actor: SYSTEM_ACTOR.to_owned(), role: None, fork: None, sync: None };
+        let identity = Identity {
+            actor: SYSTEM_ACTOR.to_owned(),
+            role: None,
+            fork: None,
+            fork_head: None,
+            sync: None,
+        };
         Self { policies: policies.clone(), identity: Arc::new(identity) }
     }
 
     /// Whoever wrote a statement that is being replayed for this caller.
     pub fn as_writer(&self, role: Option<&str>) -> Self {
         let (actor, role) = (self.actor().to_owned(), role.map(str::to_owned));
-        let identity = Arc::new(Identity { actor, role, fork: None, sync: None });
+        let identity = Arc::new(Identity { actor, role, fork: None, fork_head: None, sync: None });
         Self { policies: self.policies.clone(), identity }
     }
 
@@ -204,14 +211,27 @@ impl Caller {
 
     /// A commit that a workspace has been given stays open to it when the branch moves on.
     pub fn note_work_on(&self, commit: CommitId) {
-        if let Some(role) = self.role() {
-            self.policies.worked_on.insert((xxh3_64(role.as_bytes()), commit), ());
+        if let Some(worker) = self.worker() {
+            self.policies.worked_on.insert((worker, commit), ());
         }
     }
 
     pub fn has_worked_on(&self, commit: CommitId) -> bool {
-        let is_known =
-            |role: &str| self.policies.worked_on.get(&(xxh3_64(role.as_bytes()), commit));
-        self.role().is_none_or(|role| is_known(role).is_some())
+        self.worker().is_none_or(|it| self.policies.worked_on.get(&(it, commit)).is_some())
+    }
+
+    /// A fork's token has its maker's role, but must not inherit what that role has worked on.
+    fn worker(&self) -> Option<u64> {
+        let Identity { fork, fork_head, .. } = *self.identity;
+        let token = fork.unwrap_or(0) ^ fork_head.map_or(0, CommitId::bits);
+        self.role().map(|role| xxh3_64(role.as_bytes()) ^ token)
+    }
+
+    /// Whether it has a token for `view` alone, and the commit may have values that the branch had
+    /// lost by the time that the token was made.
+    pub fn is_before_its_token(&self, view: &BranchView, commit: CommitId) -> Result<bool> {
+        let Identity { fork: Some(_), fork_head, .. } = *self.identity else { return Ok(false) };
+        let (store, first) = (&self.policies.store, fork_head.unwrap_or(view.record.head));
+        Ok(store.find_commit(first)?.is_none() || !store.is_in_history(first, &[commit])?)
     }
 }

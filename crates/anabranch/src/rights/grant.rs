@@ -83,9 +83,12 @@ pub(super) fn matches(pattern: &str, text: &str) -> bool {
     }
 }
 
+fn is_ours(table: &str) -> bool {
+    table.starts_with("agent.") || table.starts_with("system.")
+}
+
 /// `pattern` is in lower case. Ours are matched only on purpose: `a*` is not about `agent.threads`.
 pub(crate) fn matches_table(pattern: Option<&str>, table: &str) -> bool {
-    let is_ours = |name: &str| name.starts_with("agent.") || name.starts_with("system.");
     match pattern {
         None => table != AUDIT,
         Some(pattern) => {
@@ -168,6 +171,9 @@ impl Grant {
             _ if privilege != self.privilege => return false,
             Object::Anything => return true,
             Object::Everything => return is_of_all_rows && self.table.is_none(),
+            Object::AnyTable => {
+                return is_of_all_rows && !self.table.as_deref().is_some_and(is_ours);
+            }
             Object::Table(table, columns, within) => (table, columns, within),
         };
         let has_columns = match (columns, &self.columns) {

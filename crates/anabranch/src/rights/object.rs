@@ -17,6 +17,8 @@ pub(crate) enum Object<'a> {
     Anything,
     /// Only a grant that is narrowed to no table will do.
     Everything,
+    /// A grant on any of the user's tables will do, but not one on threads, items or `system.*`.
+    AnyTable,
     Table(&'a str, Columns<'a>, Within<'a>),
 }
 
@@ -67,7 +69,7 @@ impl<'a> Object<'a> {
     /// For the audit trail, which must not keep a namespace: that can be erased.
     pub(super) fn name(self) -> String {
         match self {
-            Self::Anything => String::new(),
+            Self::Anything | Self::AnyTable => String::new(),
             Self::Everything => "*".to_owned(),
             Self::Table(table, Columns::One(column), _) => format!("{table}.{column}"),
             Self::Table(table, ..) => table.to_owned(),
@@ -81,6 +83,7 @@ impl fmt::Display for Object<'_> {
         match *self {
             Self::Anything => Ok(()),
             Self::Everything => f.write_str(" on all tables"),
+            Self::AnyTable => f.write_str(" on any table"),
             Self::Table(table, _, Within::Thread(id)) => write!(f, " on {table} of thread {id:?}"),
             Self::Table(table, _, Within::Namespace(path) | Within::PartOfNamespace(path)) => {
                 write!(f, " on {table} under {path:?}")

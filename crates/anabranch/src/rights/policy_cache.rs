@@ -32,10 +32,12 @@ pub(crate) struct PolicyCache {
     pub trusted_for: Duration,
     known: RwLock<Known>,
     pub(super) scopes: Cache<ScopeKey, Arc<Scope>>,
-    /// By the hash of a role, the commits that its workspaces have been given.
+    /// By the hash of a role or a fork's token, the commits that its workspaces have been given.
     pub(super) worked_on: Cache<(u64, CommitId), ()>,
     forks_of: Cache<String, (Instant, Arc<[String]>)>,
     fork_bytes: Cache<(u64, CommitId, Option<VersionId>), u64>,
+    /// By a fork's id and head.
+    script_bytes: Cache<(u64, CommitId), u64>,
 }
 
 impl PolicyCache {
@@ -50,6 +52,7 @@ impl PolicyCache {
             worked_on: Cache::new(REMEMBERED_COMMITS),
             forks_of: Cache::new(CACHED_SCOPES),
             fork_bytes: Cache::new(CACHED_SCOPES),
+            script_bytes: Cache::new(CACHED_SCOPES),
         })
     }
 
@@ -106,7 +109,7 @@ impl PolicyCache {
         self.forks_of.remove(role);
     }
 
-    /// What its owner's quota leaves for a fork.
+    /// What its owner's quota leaves for a fork's pages.
     pub fn room_for(&self, fork: &BranchView) -> Result<Option<u64>> {
         let (policy, owner) = (self.policy()?, fork.record.owner.as_deref().unwrap_or_default());
         let Some(mut room) = policy.roles.get(owner).and_then(|role| role.quota.bytes) else {
@@ -118,8 +121,27 @@ impl PolicyCache {
         for other in others.filter_map(|name| self.store.branch(name).ok()) {
             let key = (other.record.id, other.record.head, other.agent()?.id());
             room = room
-                .saturating_sub(self.fork_bytes.get_or_insert_with(&key, || other.own_bytes())?);
+                .saturating_sub(self.fork_bytes.get_or_insert_with(&key, || other.own_bytes())?)
+                .saturating_sub(self.script_bytes_of(&other)?);
         }
-        Ok(Some(room))
+        Ok(Some(room.saturating_sub(self.script_bytes_of(fork)?)))
+    }
+
+    /// The size of the statements that the fork's own commits keep.
+    fn script_bytes_of(&self, fork: &BranchView) -> Result<u64> {
+        let (record, mut bytes) = (&fork.record, 0);
+        for commit in self.store.line(record.head) {
+            let commit = commit?;
+            if let Some(known) = self.script_bytes.get(&(record.id, commit.id)) {
+                bytes += known;
+                break;
+            }
+            if commit.branch != fork.name || Some(commit.id) == record.fork_commit() {
+                break;
+            }
+            bytes += self.store.script(&commit)?.map_or(0, |script| script.len() as u64);
+        }
+        self.script_bytes.insert((record.id, record.head), bytes);
+        Ok(bytes)
     }
 }

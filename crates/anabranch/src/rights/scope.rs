@@ -279,6 +279,27 @@ impl Rights {
         Err(self.caller.refuse(self.caller.event("write").on(branch), message))
     }
 
+    /// Whether it may hold the write lock of the branch's tables while its own code runs. Whoever
+    /// cannot write to them must not be able to hold up those who can.
+    pub fn may_lock(&self, branch: &str) -> bool {
+        self.is_full()
+            || self.is_private
+            || (self.may_change_tables()
+                && self.policy.protections.get(branch) != Some(&Protection::MergesOnly))
+    }
+
+    pub fn may_change_tables(&self) -> bool {
+        [Privilege::Write, Privilege::Schema].iter().any(|it| self.allows(*it, Object::AnyTable))
+    }
+
+    pub fn require_lock(&self, branch: &str) -> Result<()> {
+        if self.may_lock(branch) {
+            return Ok(());
+        }
+        self.require(Privilege::Write, Object::AnyTable)?;
+        self.require_open_to_writes(branch)
+    }
+
     /// For a change of a table, which a sync job may keep for itself.
     pub fn require_unsynced(&self, branch: &str, table: &str) -> Result<()> {
         let mut jobs = self.policy.syncs.values();

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_int};
 
-use anabranch_store::{Result, random_u64};
+use anabranch_store::{Result, Timestamp, random_u64};
 use rusqlite::{Connection, ffi};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,27 @@ pub(crate) struct Inputs {
     results: Vec<Value>,
     /// Whether they were taken over from an earlier attempt of the same task.
     pub is_repeated: bool,
+}
+
+/// The time and the chance that a query is given, so that it can be run again for its next page.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct QueryInputs {
+    unix_millis: i64,
+    seed: [u64; 4],
+}
+
+impl QueryInputs {
+    pub(crate) fn new(now: Timestamp) -> Self {
+        Self { unix_millis: now.micros() / 1000, seed: [(); 4].map(|()| random_u64()) }
+    }
+}
+
+impl From<QueryInputs> for Inputs {
+    fn from(given: QueryInputs) -> Self {
+        const JULIAN_MILLIS_IN_1970: i64 = 210_866_760_000_000;
+        let time = Some(given.unix_millis.saturating_add(JULIAN_MILLIS_IN_1970));
+        Self { time, seed: Some(given.seed), ..Self::default() }
+    }
 }
 
 /// The ids above `floor`, up to and including `top`.

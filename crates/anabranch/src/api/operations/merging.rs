@@ -56,7 +56,7 @@ operations! {
             check: Option<MergeCheck<'_>> as bool,
         ) -> MergeResult {
             delivery: ONCE,
-            // Any right on the fork, and those of a merge.
+            // To write to the fork, whose lock it takes, and those of a merge.
             needs: CheckedInside,
             run: |context| {
                 let _lock = fork.lock_finished_attempt()?;

@@ -35,7 +35,7 @@ operations! {
             delivery: ONCE.in_session(),
             // And to read the thread.
             needs: Granted(&[Write], Object::thread(self.id())),
-            run: |_| Step::begin(self, message),
+            run: |permit| Step::begin(self, &permit.rights, message),
         }
 
         pub(in crate::api) fn commit_step(
@@ -45,7 +45,7 @@ operations! {
         ) -> String {
             delivery: ONCE,
             needs: Granted(&[Write], Object::thread(self.id())),
-            run: |permit| step.commit_here(&permit, &state),
+            run: |permit| step.commit_here(&permit, state),
         }
 
         pub fn history_stored(&self, limit: Option<u32>) -> Vec<Checkpoint> {

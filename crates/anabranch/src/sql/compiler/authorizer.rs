@@ -129,6 +129,8 @@ pub(super) struct Observations {
     /// Leaves a setting or a temporary object on the connection.
     pub leaves_session_state: bool,
     pub calls_own_function: bool,
+    /// Outside a trigger, it asks what the connection's last write did.
+    pub asks_for_last_write: bool,
     pub session: SessionState,
 }
 
@@ -178,6 +180,9 @@ impl Observations {
                 return Err("loading extensions is not available".into());
             }
             AuthAction::Function { function_name } => {
+                self.asks_for_last_write |= self.is_compiling
+                    && context.accessor.is_none()
+                    && matches!(function_name, "last_insert_rowid" | "changes" | "total_changes");
                 self.calls_own_function |=
                     self.session.functions.iter().any(|it| it.eq_ignore_ascii_case(function_name));
             }

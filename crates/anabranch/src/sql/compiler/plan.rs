@@ -11,7 +11,7 @@ use super::footprint::Footprint;
 use super::joins::possibly_joined_columns;
 use super::recorded::RecordedStatement;
 use crate::sql::ids::IdTable;
-use crate::sql::syntax::{Command, StatementKind, StatementText, mentions};
+use crate::sql::syntax::{Command, StatementKind, StatementText, lists_several_rows, mentions};
 
 /// A longer statement is data spelled out, and will not come again.
 const MAX_CACHED_SQL_BYTES: usize = 16 << 10;
@@ -34,6 +34,8 @@ pub(crate) struct Plan {
     pub parameter_count: usize,
     /// Leaves a setting or a temporary object on the connection.
     pub leaves_session_state: bool,
+    /// Asks for the rowid or the count of a write that an earlier statement made.
+    pub needs_earlier_write: bool,
     /// Changes the options of a search index, which SQLite caches along with the schema.
     pub configures_search: bool,
     /// Calls a function that forks, merges or discards.
@@ -105,6 +107,10 @@ impl Plan {
                     && mentions(sql, &["rank"]);
             }
         }
+        // A later row of an insert, or its `RETURNING`, can mean the insert itself.
+        let needs_earlier_write = observed.asks_for_last_write
+            && !(kind == StatementKind::Insert
+                && (statement.column_count() > 0 || lists_several_rows(sql)));
         let sql = StatementText::new(sql.to_owned());
         // Altering or dropping any table has SQLite go through the temporary schema too.
         let is_upkeep = |it: &TableAccess| {
@@ -131,6 +137,7 @@ impl Plan {
             returns_rows: statement.column_count() > 0,
             parameter_count: statement.parameter_count(),
             leaves_session_state: observed.leaves_session_state,
+            needs_earlier_write,
             configures_search,
             calls_branch_function: !externals.functions.is_empty(),
             sets_foreign_keys: observed.pragma.and_then(|pragma| pragma.sets_foreign_keys()),

@@ -9,7 +9,7 @@ use anabranch_store::{Error, Result};
 use super::replacements::Replacements;
 use super::requirement::{Requirement, Resource};
 use crate::rights::Caller;
-use crate::rights::Privilege::{self, Read, Schema, Write};
+use crate::rights::Privilege::{self, Read, Schema, TimeTravel, Write};
 use crate::sql::catalog::introspection::{column_names, pragma};
 use crate::sql::compiler::{
     Action, Definition, DefinitionKind, Definitions, Plan, TableAccess, UserConnection,
@@ -190,6 +190,10 @@ impl<'a> Analysis<'a> {
         match action {
             Action::Read | Action::Insert | Action::Update | Action::Delete
                 if definition.kind == DefinitionKind::View => {}
+            // A shadow table keeps traces of deleted rows.
+            Action::Read if owner.is_some_and(|it| it.name != access.table) => {
+                [Read, TimeTravel].into_iter().for_each(|it| self.require(it, whole()))
+            }
             // A search looks at all columns, whichever it returns.
             Action::Read if owner.is_some() => self.require(Read, whole()),
             Action::Read if column.is_empty() || is_rowid => {

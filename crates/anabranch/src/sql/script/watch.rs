@@ -22,7 +22,7 @@ const MAX_CALLERS: usize = 100_000;
 pub(crate) enum Watcher {
     /// A handle in this process, with its connections and snapshots.
     Handle(Arc<Watch>),
-    /// A token, or a handle of a server's client.
+    /// A token, a handle of a server's client, or those that one database has looked up by name.
     Shared(u64),
 }
 

@@ -76,6 +76,11 @@ impl Session {
             (Mode::Single, _) if plan.leaves_session_state => {
                 "a setting or a temporary object would end with this call; use connect() to keep it"
             }
+            (mode, _)
+                if plan.needs_earlier_write && (mode == Mode::Single || target.past.is_some()) =>
+            {
+                "last_insert_rowid() and changes() know nothing of an earlier call; use that call's lastrowid or rowcount, RETURNING, or a transaction"
+            }
             (Mode::Managed, StatementKind::Begin | StatementKind::End) => {
                 "this transaction ends with its block; use savepoints inside it"
             }

@@ -36,7 +36,7 @@ use crate::rights::{Caller, Rights, RightsSource};
 use crate::sql::compiler::{Footprints, Plan, UserConnection};
 use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
-use crate::sql::inputs::{self, GeneratedIds};
+use crate::sql::inputs::{self, GeneratedIds, QueryInputs};
 use crate::sql::permissions::Confinement;
 use crate::sql::script::Observer;
 use crate::sql::syntax::{StatementKind, is_administration};
@@ -85,6 +85,8 @@ pub(crate) struct Session {
     pub is_unwatched: bool,
     /// What the caller sent, if a dialect has translated that into the next statement.
     pub original: Option<Arc<(String, Params)>>,
+    /// If set, each statement is given these.
+    fixed_inputs: Option<QueryInputs>,
     hides_results: bool,
     recording: Recording,
     connection: Option<UserConnection>,
@@ -116,6 +118,7 @@ impl Session {
             lock_timeout,
             is_unwatched: false,
             original: None,
+            fixed_inputs: None,
             hides_results: false,
             recording: Recording::default(),
             connection: None,
@@ -123,6 +126,11 @@ impl Session {
             metadata,
             last_rowid: 0,
         }
+    }
+
+    pub fn fix_inputs(&mut self, earlier: Option<QueryInputs>) -> QueryInputs {
+        let inputs = earlier.unwrap_or_else(|| QueryInputs::new(self.engine.store.now()));
+        *self.fixed_inputs.insert(inputs)
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -311,7 +319,14 @@ impl Session {
                 self.record(plan, statement, runs, observer.into_inner().finish(&result), inputs);
                 result
             }
-            None => self.run_once(plan, rights, runs, sink, None, &mut Vec::new()),
+            None => {
+                let fixed = self.fixed_inputs;
+                let run = || self.run_once(plan, rights, runs, sink, None, &mut Vec::new());
+                match fixed {
+                    Some(fixed) => inputs::with(&mut fixed.into(), run),
+                    None => run(),
+                }
+            }
         };
         self.record_transaction_control(plan, result.as_ref().err());
         let (connection, _) = self.parts();

@@ -159,7 +159,8 @@ impl Session {
 
     pub(super) fn inputs_of_earlier_attempt(&self, statement: &RecordedStatement) -> Inputs {
         let fork = self.target.private_fork.as_ref().filter(|_| statement.writes());
-        fork.and_then(|fork| fork.take_earlier_inputs(&statement.sql)).unwrap_or_default()
+        let earlier = fork.and_then(|fork| fork.take_earlier_inputs(&statement.sql));
+        earlier.or(self.fixed_inputs.map(Into::into)).unwrap_or_default()
     }
 
     pub(super) fn record(

@@ -3,7 +3,7 @@
 use anabranch_store::Result;
 
 use super::{Mode, Session, Target};
-use crate::rights::{Object, Privilege, Rights};
+use crate::rights::Rights;
 use crate::sql::compiler::Plan;
 use crate::sql::permissions::{is_permitted, permit, require_writable};
 use crate::sql::syntax::StatementKind;
@@ -22,15 +22,8 @@ impl Session {
         }
     }
 
-    /// Whoever cannot write must not be able to hold up those who can.
     pub(super) fn may_lock(&self) -> Result<bool> {
-        if self.caller.role().is_none() {
-            return Ok(true);
-        }
-        let rights = self.rights()?;
-        Ok([Privilege::Write, Privilege::Schema]
-            .iter()
-            .any(|it| rights.allows(*it, Object::Anything)))
+        Ok(self.caller.role().is_none() || self.rights()?.may_lock(&self.target.branch))
     }
 
     pub(super) fn note_footprint(&mut self, plan: &Plan, rights: &Rights) {

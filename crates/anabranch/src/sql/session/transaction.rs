@@ -5,7 +5,6 @@ use anabranch_store::{BranchView, Error, ErrorKind, Result, Turn, Update, Volume
 use rusqlite::TransactionState;
 
 use super::{Mode, Session};
-use crate::rights::{Object, Privilege};
 use crate::sql::compiler::UserConnection;
 use crate::sql::ids::set_last_rowid;
 
@@ -27,10 +26,23 @@ pub(super) enum WriteLock {
 impl Session {
     /// Begins a transaction that holds the write lock.
     pub fn begin(&mut self) -> Result<()> {
+        self.begin_by(BEGIN_WRITING)
+    }
+
+    /// Begins a transaction that takes no lock unless it writes.
+    pub fn begin_reading(&mut self) -> Result<()> {
+        self.begin_by("BEGIN")
+    }
+
+    fn begin_by(&mut self, sql: &str) -> Result<()> {
         let mode = std::mem::replace(&mut self.mode, Mode::Autocommit);
-        let begun = self.execute(BEGIN_WRITING, &().into());
+        let begun = self.execute(sql, &().into());
         self.mode = mode;
         begun.map(drop)
+    }
+
+    pub fn has_lock(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.lock.is_some())
     }
 
     pub fn commit(&mut self) -> Result<()> {
@@ -72,11 +84,11 @@ impl Session {
 
     /// True if the transaction has moved to the head, which it can do until it has read.
     pub fn take_lock(&mut self) -> Result<bool> {
-        if self.open.as_ref().is_some_and(|open| open.lock.is_some()) {
+        if self.has_lock() {
             return Ok(false);
         }
         if self.target.past.is_none() && !self.may_lock()? {
-            self.rights()?.require(Privilege::Write, Object::Anything)?;
+            self.rights()?.require_lock(&self.target.branch)?;
         }
         let lock = self.lock()?;
         if !self.has_snapshot() {

@@ -58,6 +58,12 @@ impl Insert<'_> {
     }
 }
 
+/// Whether an insert has a `VALUES` of more than one row.
+pub(crate) fn lists_several_rows(sql: &str) -> bool {
+    let mut from_values = outermost_tokens(sql).skip_while(|token| token.kind != TK_VALUES);
+    from_values.nth(3).is_some_and(|token| token.kind == TK_COMMA)
+}
+
 /// The expressions of a `VALUES` that has one row.
 fn single_row(source: &str) -> Option<Vec<String>> {
     let [keyword, open, close] = &outermost_tokens(source).take(4).collect::<Vec<_>>()[..] else {

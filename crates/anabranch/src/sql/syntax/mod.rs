@@ -22,7 +22,7 @@ mod virtual_table;
 mod walk;
 
 pub(crate) use administration::policy_changes;
-pub(crate) use insert::{Insert, rewrite_inserts, with_common_tables};
+pub(crate) use insert::{Insert, lists_several_rows, rewrite_inserts, with_common_tables};
 pub use kind::is_administration;
 pub(crate) use kind::{StatementKind, is_pragma};
 pub(crate) use pragma::Pragma;
