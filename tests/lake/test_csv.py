@@ -147,6 +147,14 @@ def test_the_encoding_holds_for_the_whole_file(load):
         load(b"s,n\n\x81 ,1\n", encoding="shift_jis")
 
 
+@pytest.mark.parametrize("at", range(4))
+def test_numbers_that_one_cell_keeps_as_text_get_a_note_wherever_it_is(load, at):
+    cells = ["1.5", "2", "30"]
+    cells.insert(at, "(0.25)")
+    assert load("\n".join(["n", *cells])) == [(it,) for it in cells]
+    assert load.report.notes == [f'column "n" is kept as text, for "(0.25)" on line {at + 2}']
+
+
 def test_addresses_stay_text_among_decimal_commas(load):
     assert load("v;n\n192.168.100.200;1,5\n") == [("192.168.100.200", 1.5)]
 
@@ -237,6 +245,8 @@ def test_what_is_ambiguous_is_asked(load, content, message, options, rows):
         ("a,b\nx,1\nexported today\n", "line 3: the table has 2 columns, and this line has 1"),
         ('a,b\nx,1\ny,"open\nz,3\n', "line 3: a quote is opened and never closed"),
         ("a,b\né,è\n".encode() + b"\xe9,1\n", "line 3: this is not UTF-8"),
+        ("name\nAnn\n".encode("utf-32"), "UTF-32"),
+        ("street\nElm, Nr. 4\nOak, 12\n", 'line 2: .*row under "street"'),
         (b"PK\x03\x04....", "a workbook"),
         ("", "no header"),
     ],

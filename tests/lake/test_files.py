@@ -34,6 +34,8 @@ def test_json_lines_keep_every_digit(main, tmp_path):
     [
         ('{"n": 1}\n{"n": 1,\n', "line 2: .*each line must be one JSON object"),
         ('{"n": 1}\r\n\r\n[1]', "line 3: .*expected an object"),
+        ('// export\n{"n": 1}', 'line 1: expected an object, and found "// export"'),
+        ("[]", "it is empty"),
         ('[{"n": 1}, 2]', "item 2: .*expected an object"),
         ('[{"n": 1}, {"n": 2}', "its array is never closed"),
         ('[{"n": 1}]\n[{"n": 2}]', "more follows its array"),

@@ -100,6 +100,10 @@ fn each_object(
     mut visit: impl FnMut(Object<'_>, Place) -> Result<()>,
 ) -> Result<()> {
     each_item(text, &mut |item, place| {
+        if !item.starts_with('{') {
+            let why = format!("{place}: expected an object, and found {}", excerpt(item));
+            return Err(Error::new(ErrorKind::Format, why));
+        }
         visit(serde_json::from_str(item).map_err(|error| malformed(place, &error))?, place)
     })
 }
@@ -216,6 +220,9 @@ pub(super) fn import(file: &File, target: &mut Target<'_>) -> Result<u64> {
         unit = place.unit;
         interrupt::check()
     })?;
+    if fields.is_empty() {
+        return Err(Error::invalid("it is empty, or its objects have no keys"));
+    }
     let (columns, places) = columns(&fields, &mut target.notes);
     let width = columns.len();
     target.load(columns, (unit, text.bytes), |hopper| {

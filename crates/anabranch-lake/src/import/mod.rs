@@ -226,6 +226,11 @@ impl Target<'_> {
             return Err(Error::invalid("it has no columns"));
         }
         for (at, Column { name, .. }) in columns.iter().enumerate() {
+            if name.contains('\0') {
+                let why =
+                    "a column's name has a NUL; it may be binary or UTF-32, so save it as UTF-8";
+                return Err(Error::new(ErrorKind::Format, why));
+            }
             if is_among(&columns[..at], name) {
                 return Err(Error::invalid(format!(
                     "two columns are named {name:?}, apart from case; rename one"

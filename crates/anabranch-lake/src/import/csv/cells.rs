@@ -61,6 +61,8 @@ pub(super) struct Profile {
     has_numbers: bool,
     /// Whether a cell is anything else than an IP address, which looks like thousands.
     has_plain_numbers: bool,
+    /// Once it is known to be text: how many more of the later cells are numbers than are not.
+    surplus_of_numbers: i64,
     pub is_used: bool,
 }
 
@@ -89,9 +91,14 @@ impl Profile {
             note(&mut self.marked, line, cell);
         }
         let [with_point, with_comma] = &self.attempts;
+        if with_point.failure.is_some() && with_comma.failure.is_some() && !cell.is_empty() {
+            let is_number = plain_integer(cell).is_some() || short_decimal(cell).is_some();
+            self.surplus_of_numbers += if is_number { 1 } else { -1 };
+            return;
+        }
         let is_nothing_new = with_comma.failure.is_some()
-            && (with_point.failure.is_some()
-                || (with_point.proof.is_some() && short_decimal(cell).is_some()));
+            && with_point.proof.is_some()
+            && short_decimal(cell).is_some();
         let cell = if is_nothing_new { return } else { trimmed(cell) };
         if is_blank(cell) {
             return;
@@ -204,7 +211,8 @@ impl Profile {
                 let after_zero = cell.strip_prefix("\"0");
                 after_zero.is_some_and(|rest| !rest.starts_with(MARKS)) || cell.starts_with("\"'")
             };
-            let is_notable = self.has_numbers && self.has_plain_numbers;
+            let is_notable =
+                (self.has_numbers && self.has_plain_numbers) || self.surplus_of_numbers > 0;
             if let Some((line, cell)) = obstacle.filter(|it| is_notable && !is_code(&it.1)) {
                 notes.push(format!("column {name:?} is kept as text, for {cell} on line {line}"));
             }

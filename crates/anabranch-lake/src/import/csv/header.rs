@@ -94,6 +94,14 @@ pub(super) fn rival_above<'a>(
     };
     let fits_the_table = first.cells.len() >= width;
     let fits_a_list = first.cells.len() == 1 && !is_usual_delimiter;
+    // A list of names such as `Lee, Ann` under its header looks just like a table under a title.
+    if first.cells.len() == 1
+        && !header.follows_blank
+        && width == 2
+        && header.cells[1].starts_with(' ')
+    {
+        return Some(first);
+    }
     let signs_of_rows = [
         !more.is_empty(),
         fits_a_list || (fits_the_table && first.filled() + 1 >= width),

@@ -153,13 +153,7 @@ impl Layout {
                 )));
             }
             (None, Some(_)) => {
-                // A list of names such as `Lee, Ann` under its header looks like a table too.
-                let is_like_prose = !first.follows_blank
-                    && first.cells.len() == 2
-                    && first.cells[1].starts_with(' ');
-                if let Some(rival) =
-                    rival_above(above, first, &rest[1..], delimiter == usual && !is_like_prose)
-                {
+                if let Some(rival) = rival_above(above, first, &rest[1..], delimiter == usual) {
                     return Err(doubt(format!(
                         "this may be the header, or a row under {} on line {}",
                         excerpt(&rival.cells[0]),
