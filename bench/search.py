@@ -43,7 +43,7 @@ class Ours:
                 transaction.execute(sql)
 
     def discard(self, name: str) -> None:
-        self.db.branch(name).discard()
+        self.db.branch(name).discard(purge=True)
 
     def collect(self) -> None:
         self.db.gc()

@@ -36,7 +36,7 @@ def one_round(db: anabranch.Database, number: int, texts: list[str]) -> None:
         update = "update accounts set note = hex(randomblob(40)) where id = ?"
         fork.executemany(update, [(random.randint(1, ROWS),) for _ in range(10)])
     merged.merge()
-    merged.discard()
+    merged.discard(purge=True)
 
 
 def control(texts: list[str]) -> None:

@@ -43,7 +43,7 @@ class Accounts:
 
         read_all(False)
         seconds = timed(read_all, stale == "fail")
-        fork.discard()
+        fork.discard(purge=True)
         return seconds / READS
 
     def merge_beside_other_table(self, stale: Stale) -> float:
@@ -51,7 +51,7 @@ class Accounts:
         fork.execute(READ, ids[:1])
         self.main.execute("insert into visits default values")
         seconds = timed(lambda: fork.merge(stale=stale))
-        fork.discard()
+        fork.discard(purge=True)
         return seconds
 
     def merge_forks(self, count: int, stale: Stale) -> float:
@@ -64,7 +64,7 @@ class Accounts:
 
         seconds = timed(fork_and_merge)
         for fork in forks:
-            fork.discard()
+            fork.discard(purge=True)
         return seconds
 
 

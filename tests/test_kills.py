@@ -36,7 +36,7 @@ WRITER = """
         else:
             scratch.execute("update log set filler = randomblob(3000) where id % 50 = 0")
             scratch, old = scratch.fork(ttl="1h"), scratch
-            old.discard()
+            old.discard(purge=n % 2 == 0)
             db.main.execute("insert into log (key) values (?)", (key,))
         print(key)
 """

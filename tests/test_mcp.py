@@ -100,13 +100,17 @@ async def test_fork_write_diff_and_merge(connect, db, mode):
         await call("discard", branch=fork)
         listed = (await call("list_branches"))["branches"]
         assert [it["branch"] for it in listed] == ["main", nested, past]
+        await call("restore", branch=fork)
+        assert fork in [it["branch"] for it in (await call("list_branches"))["branches"]]
 
 
 async def test_main_and_others_forks_are_safe_by_default(connect, db):
     db.main.fork("staging")
+    db.main.fork("rejected").discard()
     db.create_role("other")
     head = db.main.head
     async with connect() as call:
+        assert "only a fork that `fork` made" in await call.refused("restore", branch="rejected")
         fork = (await call("write", sql="update leads set score = 0"))["branch"]
         assert scores(db.branch(fork)) == [0, 0]
         for branch in ("main", "staging"):
@@ -118,6 +122,7 @@ async def test_main_and_others_forks_are_safe_by_default(connect, db):
         for sql in [
             f"select anabranch_merge('{fork}')",
             "select anabranch_discard('staging')",
+            "select anabranch_restore('rejected')",
             f"insert into leads (score) select anabranch_merge('{fork}')",
             "grant admin to other",
             "select 1; delete from leads",
@@ -136,6 +141,7 @@ async def test_main_and_others_forks_are_safe_by_default(connect, db):
         "merge",
         "refresh",
         "discard",
+        "restore",
     }
     assert {it.name for it in tools if it.annotations.destructive_hint} == {
         "write",

@@ -205,6 +205,9 @@ def test_it_goes_with_a_fork_that_had_the_last_copy_of_its_thread(db, pull):
     assert len(effects(db)) == 2
     db.once("of a new thread with its id", pull, thread="t")
     fork.discard()
+    db.gc()
+    assert len(effects(db)) == 3
+    db.restore(fork.name).discard(purge=True)
     db.hold("everything")
     db.gc()
     assert len(effects(db)) == 3

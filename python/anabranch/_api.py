@@ -1,7 +1,7 @@
 """The names of the package."""
 
 from ._branch import Branch, Snapshot
-from ._database import CheckReport, Database, GcReport, TokenInfo, open
+from ._database import CheckReport, Database, DiscardedBranch, GcReport, TokenInfo, open
 from ._diff import Change, Counts, Diff, ItemChange, SchemaChange, ThreadChange
 from ._errors import (
     AlreadyExists,
@@ -48,6 +48,7 @@ __all__ = [
     "Counts",
     "Database",
     "Diff",
+    "DiscardedBranch",
     "ErasureReport",
     "Error",
     "FeedEntry",

@@ -335,20 +335,23 @@ class Branch(DataSource):
     ) -> Iterator[Branch]:
         """Give a fork that is merged if the block succeeds, and discarded either way.
 
-        `on_conflict` is `"replay"` by default. The fork expires after `ttl`, an hour by default,
-        which is how a crashed process's attempts go.
+        `on_conflict` is `"replay"` by default. The fork never expires while the block runs. If the
+        process dies, it goes `ttl` after it was made, an hour by default.
         """
         if options.get("dry_run"):
             raise InvalidInput("an attempt cannot be a dry run: it would discard the work")
         asked = request(options, self._snapshot)
-        fork = self._native.fork_for_attempt(ttl, asked)
+        fork, running = self._native.fork_for_attempt(ttl, asked)
         try:
             yield Branch(self._db, fork)
             self._native.merge_attempt(fork, asked)
         finally:
-            # A legal hold may keep it.
-            with suppress(NotFound, PermissionDenied):
-                fork.discard()
+            try:
+                # A legal hold may keep it.
+                with suppress(NotFound, PermissionDenied):
+                    fork.discard(purge=True)
+            finally:
+                running.release()
 
     def _named(self, branch: Branch | str) -> Branch:
         if not isinstance(branch, Branch | str):
@@ -358,9 +361,13 @@ class Branch(DataSource):
     def _snapshot(self, native: core.Snapshot) -> Snapshot:
         return Snapshot(self._db, native)
 
-    def discard(self) -> None:
-        """Delete the branch. Its forks keep everything."""
-        self._native.discard()
+    def discard(self, *, purge: bool = False) -> None:
+        """Delete the branch. Its forks keep everything.
+
+        `Database.restore` can bring it back, for a day by default. With `purge` it cannot, and the
+        next collection frees its space.
+        """
+        self._native.discard(purge)
 
     def thread(self, thread_id: str) -> Thread:
         """A thread of checkpoints, for an agent without a framework."""

@@ -47,6 +47,21 @@ class TokenInfo:
     """The only branch that it opens."""
 
 
+@dataclass(frozen=True, slots=True)
+class DiscardedBranch:
+    """A branch that `Database.restore` can bring back."""
+
+    name: str
+    id: str
+    """Tells it from others of the same name."""
+    parent: str | None
+    head: str
+    discarded_at: datetime
+    discarded_by: str
+    expires_at: datetime | None
+    """`None` if it is kept for ever, or by a hold."""
+
+
 def _canonical(path: str) -> str | None:
     if "://" in path:
         return path.rstrip("/")
@@ -76,6 +91,20 @@ class Database(Governed):
     def branches(self) -> list[Branch]:
         """Every branch, in order of name."""
         return [Branch(self, native) for native in self._native.branches()]
+
+    def discarded(self) -> list[DiscardedBranch]:
+        """The branches that can be restored, by name, and the last to be discarded first."""
+        return self._native.discarded()
+
+    def restore(self, name: str, *, new_name: str | None = None, id: str | None = None) -> Branch:
+        """Bring a discarded branch back, with its history, threads and store items.
+
+        Args:
+            name: The name that it had.
+            new_name: The name to give it, for when the old one has been taken.
+            id: Which of several in `discarded()`. By default, the last to be discarded.
+        """
+        return Branch(self, self._native.restore(name, id, new_name))
 
     def tags(self) -> dict[str, str]:
         """Every tag, with its commit id."""

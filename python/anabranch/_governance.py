@@ -42,6 +42,8 @@ class RetentionReport:
     audit_entries: int
     kept: dict[str, str]
     """What is old enough and stays, with the reason."""
+    discarded: list[str]
+    """The discarded branches that could no longer be restored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +130,7 @@ class Governed:
         items: Duration | None = None,
         forks: Duration | None = None,
         audit: Duration | None = None,
+        discarded: Duration | None = None,
         dry_run: bool = False,
     ) -> RetentionReport | None:
         """Set how long things are kept. What is not given stays as it is; `math.inf` is for ever.
@@ -138,9 +141,10 @@ class Governed:
             items: After a store item's last update.
             forks: After a fork's last write.
             audit: After an entry is made.
+            discarded: How long a discarded branch can be restored. It starts at one day.
             dry_run: Change nothing, and return what would be deleted now.
         """
-        windows = [history, threads, items, forks, audit]
+        windows = [history, threads, items, forks, audit, discarded]
         if dry_run:
             return self._governance.preview_retention(windows)
         self._governance.set_retention(windows)

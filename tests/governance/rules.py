@@ -52,6 +52,8 @@ RULES = [
     Rule("write merge", sql="select anabranch_merge('{fork.name}')"),
     Rule("write merge", sql="select anabranch_refresh('{behind.name}')"),
     Rule("admin", sql="select anabranch_discard('{fork.name}')"),
+    Rule("admin", sql="select anabranch_restore('{discarded.name}')"),
+    Rule("any", sql="select * from system.discarded"),
     Rule(
         "write",
         f"branch.executemany({WRITE!r}, [()])",
@@ -124,6 +126,13 @@ RULES = [
     ),
     Rule("fork write merge", f"within(branch.attempt(), {WRITE!r})"),
     Rule("admin", "branch.discard()", "discard {branch.name}", ("discard",)),
+    Rule("", "db.discarded()", "restore", ("list_discarded",)),
+    Rule(
+        "admin",
+        "db.restore(discarded.name)",
+        "restore {discarded.name}",
+        ("restore", {}, "discarded"),
+    ),
     Rule(
         "write schema time_travel",
         "branch.reset(old)",

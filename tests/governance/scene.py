@@ -76,6 +76,11 @@ class Scene:
         return self.db.branch(fork.name)
 
     @cached_property
+    def discarded(self):
+        (fork := self._base.fork()).discard()
+        return fork
+
+    @cached_property
     def protected(self):
         self._base.protect()
         return self.branch

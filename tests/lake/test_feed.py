@@ -107,7 +107,7 @@ def test_replaying_the_feed_gives_the_table(local, seed):
         match pick.randrange(12):
             case _ if target != main:
                 target.merge() if pick.random() < 0.7 else main.reset(target)
-                target.discard()
+                target.discard(purge=True)
             case 0:
                 main.execute("delete from t where id % 3 = ?", (pick.randrange(3),))
             case 1:

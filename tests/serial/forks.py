@@ -172,7 +172,7 @@ class Forks:
         if attempt := self.world.process.attempts.pop(fork.name, None):
             attempt.gen.close()
         elif not fork.is_attempt:
-            self.handle(fork).discard()
+            self.handle(fork).discard(purge=True)
 
     def lose_callers(self):
         """What no commit has stored dies with its process."""

@@ -130,7 +130,7 @@ def test_a_collection_keeps_a_script_until_its_fork_is_merged_or_gone(db, shop, 
     assert db.check().bytes > MEGABYTE
     assert [it.base for it in stale(fork)] == [[(5,), (5,)]]
 
-    fork.merge(stale="ignore") if end == "merge" else fork.discard()
+    fork.merge(stale="ignore") if end == "merge" else fork.discard(purge=True)
     db.gc()
     assert db.check().bytes < MEGABYTE / 4
 

@@ -68,6 +68,21 @@ impl Agent {
         )))
     }
 
+    /// The name of the discarded branch that `name` means, which is one that it could discard.
+    pub fn restorable(&self, name: &str) -> Result<String> {
+        let (own, all) = (fork_name(Some(name)), self.db.discarded()?);
+        let is_discarded = |name: &str| all.iter().any(|it| it.name == name);
+        if is_discarded(&own) || !is_discarded(name) {
+            return Ok(own);
+        }
+        if self.db.is_admin()? {
+            return Err(refusal(format!(
+                "only a fork that `fork` made can be restored here, and not {name:?}"
+            )));
+        }
+        Ok(name.to_owned())
+    }
+
     pub fn permit_discard(&self, branch: &Branch) -> Result<()> {
         if !self.is_out_of_bounds(branch)? {
             return Ok(());

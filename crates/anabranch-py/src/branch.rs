@@ -10,6 +10,7 @@ use crate::arguments::{PyDuration, PyKey, PyPoint};
 use crate::call::call;
 use crate::checkpoints::Checkpoints;
 use crate::diff::Diff;
+use crate::exclusive::Exclusive;
 use crate::feed::Feed;
 use crate::merge::Request;
 use crate::results::{PyOutput, ToPython};
@@ -192,16 +193,17 @@ impl Branch {
         py: Python<'_>,
         ttl: Option<PyDuration>,
         request: Request,
-    ) -> PyResult<Self> {
+    ) -> PyResult<(Self, AttemptLock)> {
         // The options are refused before the block does its work.
         let fork = |options: &anabranch::MergeOptions| {
             options.validate().and_then(|()| self.0.fork_for_attempt(ttl.map(Into::into)))
         };
-        request.call(py, |options, _| fork(options)).map(Self)
+        let fork = request.call(py, |options, _| fork(options))?;
+        Ok((Self(fork.branch.clone()), AttemptLock(Exclusive::new(fork, "the attempt has ended"))))
     }
 
-    fn discard(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || self.0.discard())
+    fn discard(&self, py: Python<'_>, purge: bool) -> PyResult<()> {
+        call(py, || if purge { self.0.purge() } else { self.0.discard() })
     }
 
     fn thread(&self, py: Python<'_>, id: &str) -> PyResult<Thread> {
@@ -210,5 +212,16 @@ impl Branch {
 
     fn checkpoints(&self) -> Checkpoints {
         Checkpoints(self.0.checkpoints())
+    }
+}
+
+/// Keeps the fork of an attempt from expiring.
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct AttemptLock(Exclusive<anabranch::AttemptFork>);
+
+#[pymethods]
+impl AttemptLock {
+    fn release(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.close(py)
     }
 }

@@ -124,6 +124,22 @@ impl Database {
         Ok(call(py, || self.0.branches())?.into_iter().map(handle).collect())
     }
 
+    fn discarded<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
+        let all = call(py, || self.0.discarded())?.into_iter();
+        all.map(anabranch::output::DiscardedBranch::from).collect::<Vec<_>>().to_python(py)
+    }
+
+    fn restore(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        id: Option<String>,
+        new_name: Option<String>,
+    ) -> PyResult<Branch> {
+        let options = anabranch::RestoreOptions { id, new_name };
+        call(py, || self.0.restore_with(name, options)).map(Branch)
+    }
+
     fn tags<'py>(&self, py: Python<'py>) -> PyOutput<'py> {
         call(py, || self.0.tags())?.to_python(py)
     }

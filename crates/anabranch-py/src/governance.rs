@@ -12,8 +12,8 @@ type Text = Option<String>;
 type Names = Option<Vec<String>>;
 /// Privilege, branch, table, columns, threads and namespace.
 type PyGrant = (String, Text, Text, Names, Text, Names);
-/// How long history, threads, items, forks and audit entries are kept.
-type PyWindows = [Option<PyDuration>; 5];
+/// How long history, threads, items, forks, audit entries and discarded branches are kept.
+type PyWindows = [Option<PyDuration>; 6];
 
 fn grant((privilege, branch, table, columns, threads, namespace): PyGrant) -> Result<Grant> {
     let mut grant = Grant::new(privilege.parse()?);
@@ -24,7 +24,7 @@ fn grant((privilege, branch, table, columns, threads, namespace): PyGrant) -> Re
 
 fn retention(windows: PyWindows) -> Retention {
     let mut all = Retention::default();
-    [all.history, all.threads, all.items, all.forks, all.audit] =
+    [all.history, all.threads, all.items, all.forks, all.audit, all.discarded] =
         windows.map(|window| window.map(Into::into));
     all
 }

@@ -45,7 +45,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         attempt::{Attempt, Savepoint},
-        branch::Branch,
+        branch::{AttemptLock, Branch},
         call::Cancellation,
         checkpoints::{Checkpoints, Reader, ThreadLock},
         codec::{Codec, Stored, pack, unpack},

@@ -60,6 +60,9 @@ dataclasses! {
     output::Commit => Commit {
         id, parents, time, actor, message, branch, thread_id, checkpoint_id, node, reads as dict, writes
     }
+    output::DiscardedBranch => DiscardedBranch {
+        name, id, parent, head, discarded_at, discarded_by, expires_at
+    }
     output::Blame => Blame { commit, columns, merge, exact }
     output::SchemaChange => SchemaChange { op, kind, table, name, before, after }
     output::ThreadChange => ThreadChange { id, op, before, after }
@@ -74,7 +77,7 @@ dataclasses! {
     Verification => CheckReport { objects, bytes; .. }
     TokenInfo => TokenInfo { id, role, note, created_at, expires_at, branch; .. }
     RetentionReport => RetentionReport {
-        history_before, threads, items, forks, audit_entries, kept as dict; ..
+        history_before, threads, items, forks, audit_entries, kept as dict, discarded; ..
     }
     ErasureReport => ErasureReport { versions, unreached; .. }
     SyncReport => SyncReport { name, position, rows; .. }

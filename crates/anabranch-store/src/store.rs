@@ -81,6 +81,9 @@ pub trait StoreHooks: Send + Sync {
     /// Deletes what has expired, before each collection.
     fn expire(&self) -> Result<()>;
 
+    /// Whether a fork whose `ttl` is over stays all the same.
+    fn outlasts_ttl(&self, fork: &BranchView) -> Result<bool>;
+
     /// Finishes what another process has left half done.
     fn resume(&self) -> Result<()>;
 

@@ -11,6 +11,7 @@ use anabranch_store::{Error, ErrorKind, Result, Store, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Part, validate_thread_name};
+use crate::rights::{Caller, PolicyCache};
 
 const EFFECTS: &str = "effect/";
 /// Lists of keys, which may also name effects that have since been forgotten or replaced.
@@ -80,7 +81,7 @@ pub(crate) struct Lingering {
 }
 
 #[derive(Clone)]
-pub(crate) struct Effects(pub Store);
+pub(crate) struct Effects(pub Store, Arc<PolicyCache>);
 
 fn digest(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
@@ -103,14 +104,30 @@ fn name(key: &str) -> String {
 }
 
 impl Effects {
+    pub fn of(caller: &Caller) -> Self {
+        Self(caller.policies.store.clone(), caller.policies.clone())
+    }
+
     fn lock(&self, key: &str, wait: Duration) -> Result<Lock> {
         let running =
             || Error::busy(format!("effect {key:?} is running now; retry when it has ended"));
         self.0.lock(&name(key), wait)?.ok_or_else(running)
     }
 
-    fn is_live(&self, record: &Record) -> bool {
-        record.expires_at().is_none_or(|time| time > self.0.now())
+    /// A hold keeps it beyond its `ttl`, unless it is only a server's reply.
+    fn is_live(&self, record: &Record) -> Result<bool> {
+        if record.expires_at().is_none_or(|time| time > self.0.now()) {
+            return Ok(true);
+        }
+        let policy = self.1.policy()?;
+        let hold =
+            record.thread.as_ref().map_or(policy.hold_on_all(), |it| policy.hold_on_thread(it));
+        Ok(hold.is_some() && !record.is_reply())
+    }
+
+    fn if_live(&self, record: Option<Record>) -> Result<Option<Record>> {
+        let Some(record) = record else { return Ok(None) };
+        Ok(self.is_live(&record)?.then_some(record))
     }
 
     /// Fails as `Busy` if another caller is still acting after `wait`.
@@ -126,7 +143,8 @@ impl Effects {
         }
         let _lock = self.lock(key, wait)?;
         let found: Option<Record> = self.0.note(&name(key))?;
-        let earlier = found.as_ref().filter(|record| self.is_live(record));
+        let earlier = self.if_live(found.clone())?;
+        let earlier = earlier.as_ref();
         if let Some(result) = earlier.map(Record::result).transpose()?.flatten() {
             return Ok(Claim::Done(result));
         }
@@ -232,12 +250,13 @@ impl Effects {
     }
 
     pub fn find(&self, key: &str) -> Result<Option<Record>> {
-        Ok(self.0.note(&name(key))?.filter(|record| self.is_live(record)))
+        self.if_live(self.0.note(&name(key))?)
     }
 
     pub fn all(&self) -> Result<Vec<Record>> {
         let records = self.0.notes::<Record>(EFFECTS)?.into_iter().map(|(_, record)| record);
-        let mut records: Vec<_> = records.filter(|record| self.is_live(record)).collect();
+        let live = records.filter_map(|record| self.if_live(Some(record)).transpose());
+        let mut records = live.collect::<Result<Vec<_>>>()?;
         records.sort_by_key(|record| record.started_at);
         Ok(records)
     }
@@ -317,10 +336,15 @@ impl Effects {
     }
 
     pub fn remove_expired(&self) -> Result<()> {
-        let (mut entries, now) =
-            (self.0.notes(BY_EXPIRY)?, format!("{:019}", self.0.now().micros()));
-        entries.retain(|(entry, _)| *entry < now);
-        self.remove_listed(BY_EXPIRY, entries, |record| !self.is_live(record))
+        let (now, mut due) = (self.0.now(), Vec::new());
+        let (entries, end) = (self.0.notes::<String>(BY_EXPIRY)?, format!("{:019}", now.micros()));
+        let is_over = |record: &Record| record.expires_at().is_some_and(|time| time <= now);
+        for (entry, key) in entries.into_iter().filter(|(entry, _)| *entry < end) {
+            // One that is held stays in the list, for when the hold is released.
+            let is_held = self.find(&key)?.as_ref().is_some_and(is_over);
+            due.extend((!is_held).then_some((entry, key)));
+        }
+        self.remove_listed(BY_EXPIRY, due, |record| matches!(self.is_live(record), Ok(false)))
     }
 }
 

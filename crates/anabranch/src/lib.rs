@@ -54,6 +54,7 @@ pub use api::{
     MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint,
     Transaction,
 };
+pub use branching::{DiscardedInfo, RestoreOptions};
 pub use diff::{
     Change, Dialect, ItemChange, Op, Row, SchemaChange, SchemaOp, TableCounts, ThreadChange,
 };
@@ -116,7 +117,7 @@ pub mod dialect {
 
 #[doc(hidden)]
 pub use {
-    api::{Claim, Effect},
+    api::{AttemptFork, Claim, Effect},
     effects::REPLY_PREFIX,
 };
 

@@ -14,6 +14,9 @@ pub struct Args {
     /// The branches to delete
     #[arg(value_name = "NAME", required = true)]
     names: Vec<String>,
+    /// Leave no way to restore them, so that the next collection frees their space
+    #[arg(long)]
+    purge: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -24,7 +27,7 @@ pub fn run(args: &Args) -> Result<()> {
             names.into_iter().map(|name| db.branch(name)).collect::<Result<_>>()?;
         for branch in branches {
             interrupt::check()?;
-            branch.discard()?;
+            if args.purge { branch.purge() } else { branch.discard() }?;
             note(format_args!("Discarded {}", branch.name()));
         }
         Ok(())

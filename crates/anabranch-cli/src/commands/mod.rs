@@ -26,6 +26,7 @@ mod merge;
 mod protect;
 mod refresh;
 mod reset;
+mod restore;
 mod retention;
 mod revert;
 mod role;
@@ -77,6 +78,8 @@ pub enum Command {
     Rule(rule::Args),
     /// Delete branches; their forks keep everything
     Discard(discard::Args),
+    /// Bring a discarded branch back, or list those that can be
+    Restore(restore::Args),
     /// Move a branch's head to a point
     Reset(reset::Args),
     /// List, make or delete tags
@@ -143,6 +146,7 @@ impl Command {
             Self::Revert(args) => revert::run(args, out),
             Self::Rule(args) => rule::run(args, out),
             Self::Discard(args) => discard::run(args),
+            Self::Restore(args) => restore::run(args, out),
             Self::Reset(args) => reset::run(args, out),
             Self::Tag(args) => tag::run(args, out),
             Self::Threads(args) => threads::run(args, out),

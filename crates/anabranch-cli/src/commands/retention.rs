@@ -28,6 +28,9 @@ pub struct Args {
     /// Set how long an audit entry is kept
     #[arg(long, value_name = "DURATION", value_parser = window)]
     audit: Option<Duration>,
+    /// Set how long a discarded branch can be restored
+    #[arg(long, value_name = "DURATION", value_parser = window)]
+    discarded: Option<Duration>,
     /// Change nothing, and show what would be deleted now
     #[arg(long)]
     dry_run: bool,
@@ -42,7 +45,7 @@ fn window(text: &str) -> Result<Duration> {
 pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     let mut change = Retention::default();
     (change.history, change.threads, change.items) = (args.history, args.threads, args.items);
-    (change.forks, change.audit) = (args.forks, args.audit);
+    (change.forks, change.audit, change.discarded) = (args.forks, args.audit, args.discarded);
     if args.dry_run {
         return preview(args.database.open(|db| db.preview_retention(change))?, args.format, out);
     }
@@ -61,13 +64,23 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
 }
 
 fn preview(report: RetentionReport, format: FormatArg, out: &mut Output) -> Result<()> {
-    let RetentionReport { history_before, threads, items, forks, audit_entries, kept, .. } = report;
+    let RetentionReport {
+        history_before,
+        threads,
+        items,
+        forks,
+        audit_entries,
+        kept,
+        discarded,
+        ..
+    } = report;
     if format.json {
         return out.json(json!({
             "history_before": history_before.map(|time| time.to_string()),
             "threads": threads,
             "items": items,
             "forks": forks,
+            "discarded": discarded,
             "audit_entries": audit_entries,
             "kept": Json::from_iter(kept),
         }));
@@ -76,6 +89,7 @@ fn preview(report: RetentionReport, format: FormatArg, out: &mut Output) -> Resu
         .chain(threads.iter().map(|(branch, thread)| format!("thread {thread} on {branch}")))
         .chain((items > 0).then(|| units::count(items, "store item")))
         .chain(forks.iter().map(|name| format!("fork {name}")))
+        .chain(discarded.iter().map(|name| format!("discarded {name}")))
         .chain((audit_entries > 0).then(|| units::count(audit_entries, "audit event")));
     let rows = deleted.map(|what| [what, "deleted".to_owned()]);
     let rows = rows.chain(kept.into_iter().map(|(what, why)| [what, format!("kept: {why}")]));

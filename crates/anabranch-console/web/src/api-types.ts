@@ -348,6 +348,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/branches/{branch}/restore": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Bring a discarded branch back */
+    post: operations["restore"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/branches/{branch}/revert": {
     parameters: {
       query?: never;
@@ -563,6 +580,23 @@ export interface paths {
     };
     /** Show a checkpoint as `agent.checkpoints` does, with its conversation */
     get: operations["inspect"];
+    put?: never;
+    post?: never;
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/discarded": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    /** List the discarded branches that can be restored, by id */
+    get: operations["list_discarded"];
     put?: never;
     post?: never;
     delete?: never;
@@ -801,6 +835,18 @@ export interface components {
        *     if the caller cannot read all of each changed table, thread and item.
        */
       revision: string | null;
+    };
+    /** @description The names are those of `system.discarded`. */
+    DiscardedBranch: {
+      discarded_at: components["schemas"]["Time"];
+      discarded_by: string;
+      expires_at: components["schemas"]["Time"] | null;
+      head: components["schemas"]["CommitId"];
+      /** @description Tells it from others of the same name. */
+      id: string;
+      name: string;
+      /** @description The branch that it was forked from, if that existed when it was discarded. */
+      parent: string | null;
     };
     /** @description The answer of a write that has nothing to tell. */
     Done: JsonObject;
@@ -1045,6 +1091,21 @@ export interface components {
       /** @description The cursor of the next page, or null on the last. */
       next: string | null;
     };
+    Page_DiscardedBranch: {
+      items: {
+        discarded_at: components["schemas"]["Time"];
+        discarded_by: string;
+        expires_at: components["schemas"]["Time"] | null;
+        head: components["schemas"]["CommitId"];
+        /** @description Tells it from others of the same name. */
+        id: string;
+        name: string;
+        /** @description The branch that it was forked from, if that existed when it was discarded. */
+        parent: string | null;
+      }[];
+      /** @description The cursor of the next page, or null on the last. */
+      next: string | null;
+    };
     Page_Item: {
       items: {
         /** Format: date-time */
@@ -1146,10 +1207,18 @@ export interface components {
       /** @description A branch, a tag, a commit id or a time. */
       point: string;
     };
+    Restore: {
+      /** @description Which of several discarded branches with that name. Default: the last to be discarded. */
+      id?: string | null;
+      /** @description Default: the name that it had. */
+      new_name?: string | null;
+    };
     /** @description In seconds. Null is for ever. */
     Retention: {
       /** Format: int64 */
       audit: number | null;
+      /** Format: int64 */
+      discarded: number | null;
       /** Format: int64 */
       forks: number | null;
       /** Format: int64 */
@@ -1310,6 +1379,7 @@ export type ConflictPolicy = components["schemas"]["ConflictPolicy"];
 export type Counts = components["schemas"]["Counts"];
 export type CursorName = components["schemas"]["CursorName"];
 export type DiffSummary = components["schemas"]["DiffSummary"];
+export type DiscardedBranch = components["schemas"]["DiscardedBranch"];
 export type Done = components["schemas"]["Done"];
 export type Error = components["schemas"]["Error"];
 export type ErrorKind = components["schemas"]["ErrorKind"];
@@ -1335,6 +1405,7 @@ export type PageBranch = components["schemas"]["Page_Branch"];
 export type PageChange = components["schemas"]["Page_Change"];
 export type PageCheckpoint = components["schemas"]["Page_Checkpoint"];
 export type PageCommit = components["schemas"]["Page_Commit"];
+export type PageDiscardedBranch = components["schemas"]["Page_DiscardedBranch"];
 export type PageItem = components["schemas"]["Page_Item"];
 export type PageItemChange = components["schemas"]["Page_ItemChange"];
 export type PageNamespace = components["schemas"]["Page_Namespace"];
@@ -1345,6 +1416,7 @@ export type Parameters = components["schemas"]["Parameters"];
 export type Put = components["schemas"]["Put"];
 export type Refresh = components["schemas"]["Refresh"];
 export type Reset = components["schemas"]["Reset"];
+export type Restore = components["schemas"]["Restore"];
 export type Retention = components["schemas"]["Retention"];
 export type Revert = components["schemas"]["Revert"];
 export type Row = components["schemas"]["Row"];
@@ -1588,7 +1660,10 @@ export interface operations {
   };
   discard: {
     parameters: {
-      query?: never;
+      query?: {
+        /** @description Leaves no way to restore it, so that the next collection frees its space. */
+        purge?: boolean;
+      };
       header?: {
         /** @description For a day, a repeat of the request gets the first response. */
         "Idempotency-Key"?: string;
@@ -2167,6 +2242,48 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Head"];
+        };
+      };
+      /** @description Failure */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Error"];
+        };
+      };
+    };
+  };
+  restore: {
+    parameters: {
+      query?: never;
+      header?: {
+        /** @description For a day, a repeat of the request gets the first response. */
+        "Idempotency-Key"?: string;
+      };
+      path: {
+        /**
+         * @description The branch's name, with any `/` as `%2F`.
+         * @example main
+         */
+        branch: string;
+      };
+      cookie?: never;
+    };
+    requestBody: {
+      content: {
+        "application/json": components["schemas"]["Restore"];
+      };
+    };
+    responses: {
+      /** @description Success */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Branch"];
         };
       };
       /** @description Failure */
@@ -2769,6 +2886,40 @@ export interface operations {
         };
         content: {
           "application/json": components["schemas"]["Inspection"];
+        };
+      };
+      /** @description Failure */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Error"];
+        };
+      };
+    };
+  };
+  list_discarded: {
+    parameters: {
+      query?: {
+        /** @description The most items on the page. */
+        limit?: number;
+        /** @description The `next` of the page before. */
+        cursor?: string;
+      };
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    requestBody?: never;
+    responses: {
+      /** @description Success */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Page_DiscardedBranch"];
         };
       };
       /** @description Failure */

@@ -1,9 +1,10 @@
-//! Listing, forking and discarding branches.
+//! Listing, forking, discarding and restoring branches.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anabranch::output::Branch;
-use anabranch::{Database, ForkOptions, Point, Result, interrupt, parse_duration};
+use anabranch::output::{Branch, DiscardedBranch};
+use anabranch::{Database, ForkOptions, Point, RestoreOptions, Result, interrupt, parse_duration};
 use axum::extract::{Path, Query};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -19,6 +20,8 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(list_branches))
         .routes(routes!(get_branch, discard))
         .routes(routes!(fork))
+        .routes(routes!(list_discarded))
+        .routes(routes!(restore))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -60,6 +63,22 @@ pub(super) struct Fork {
     pub ttl: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Discarding {
+    /// Leaves no way to restore it, so that the next collection frees its space.
+    purge: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Restore {
+    /// Which of several discarded branches with that name. Default: the last to be discarded.
+    id: Option<String>,
+    /// Default: the name that it had.
+    new_name: Option<String>,
+}
+
 /// List the branches, by name
 #[utoipa::path(get, path = "/v1/branches", tag = "branches", params(Paging),
     responses((status = OK, body = Page<Branch>)))]
@@ -75,10 +94,33 @@ async fn get_branch(call: Call, Path(branch): Path<OnBranch>) -> Reply {
 }
 
 /// Discard a branch; its forks keep everything
-#[utoipa::path(delete, path = "/v1/branches/{branch}", tag = "branches", params(OnBranch),
+#[utoipa::path(delete, path = "/v1/branches/{branch}", tag = "branches", params(OnBranch, Discarding),
     responses((status = OK, body = Done)))]
-async fn discard(call: Call, Path(branch): Path<OnBranch>) -> Reply {
-    call.write(|db| branch.of(db)?.discard().map(|()| Done {}))
+async fn discard(call: Call, Path(branch): Path<OnBranch>, Query(how): Query<Discarding>) -> Reply {
+    call.write(|db| {
+        let branch = branch.of(db)?;
+        if how.purge == Some(true) { branch.purge() } else { branch.discard() }.map(|()| Done {})
+    })
+}
+
+/// List the discarded branches that can be restored, by id
+#[utoipa::path(get, path = "/v1/discarded", tag = "branches", params(Paging),
+    responses((status = OK, body = Page<DiscardedBranch>)))]
+async fn list_discarded(call: Call, Query(paging): Query<Paging>) -> Reply {
+    call.read(|db| {
+        let all = db.discarded()?.into_iter().map(|it| (it.id.clone(), DiscardedBranch::from(it)));
+        paging.by_name(all.collect::<BTreeMap<_, _>>().into_values(), |it| &it.id)
+    })
+}
+
+/// Bring a discarded branch back
+#[utoipa::path(post, path = "/v1/branches/{branch}/restore", tag = "branches", params(OnBranch),
+    request_body = Restore, responses((status = OK, body = Branch)))]
+async fn restore(call: Call, Path(on): Path<OnBranch>, Input(restore): Input<Restore>) -> Reply {
+    call.write(|db| {
+        let options = RestoreOptions { id: restore.id, new_name: restore.new_name };
+        just_forked(&db.restore_with(&on.branch, options)?)
+    })
 }
 
 /// Fork a branch

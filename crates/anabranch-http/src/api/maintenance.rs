@@ -27,6 +27,7 @@ struct RetentionSeconds {
     items: Option<u64>,
     forks: Option<u64>,
     audit: Option<u64>,
+    discarded: Option<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -39,10 +40,11 @@ struct Storage {
 #[utoipa::path(get, path = "/v1/storage", tag = "server", responses((status = OK, body = Storage)))]
 async fn storage(call: Call) -> Reply {
     call.read(|db| {
-        let Retention { history, threads, items, forks, audit, .. } = db.retention()?;
-        let [history, threads, items, forks, audit] =
-            [history, threads, items, forks, audit].map(|it| it.as_ref().map(Duration::as_secs));
-        let retention = RetentionSeconds { history, threads, items, forks, audit };
+        let Retention { history, threads, items, forks, audit, discarded, .. } = db.retention()?;
+        let [history, threads, items, forks, audit, discarded] =
+            [history, threads, items, forks, audit, discarded]
+                .map(|it| it.as_ref().map(Duration::as_secs));
+        let retention = RetentionSeconds { history, threads, items, forks, audit, discarded };
         Ok(Storage { bytes: db.stored_bytes()?, retention })
     })
 }

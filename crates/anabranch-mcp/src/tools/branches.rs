@@ -1,9 +1,11 @@
-//! Listing, forking and discarding branches, and their logs.
+//! Listing, forking, discarding and restoring branches, and their logs.
 
 use std::cmp::Reverse;
 
 use anabranch::output::{self, Object};
-use anabranch::{BranchInfo, ForkOptions, Point, Result, interrupt, parse_duration};
+use anabranch::{
+    BranchInfo, ForkOptions, Point, RestoreOptions, Result, interrupt, parse_duration,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -70,7 +72,7 @@ impl Tool for Fork {
     }
 }
 
-/// Delete a fork, with whatever it has not merged. This cannot be undone.
+/// Delete a fork, with whatever it has not merged. `restore` undoes this, for a day by default.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Discard {
@@ -85,6 +87,27 @@ impl Tool for Discard {
         let branch = agent.branch(Some(&self.branch))?;
         agent.permit_discard(&branch)?;
         branch.discard().map(|()| json!({"discarded": branch.name()}))
+    }
+}
+
+/// Bring back a fork that was discarded. system.discarded lists them.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Restore {
+    branch: String,
+    /// For when its name has been taken. It gets mcp/ in front.
+    new_name: Option<String>,
+}
+
+impl Tool for Restore {
+    const NAME: &str = "restore";
+    const EFFECT: Effect = Effect::Adds;
+
+    fn run(self, agent: &Agent, _: &mut Truncator) -> Result<Json> {
+        let new_name = self.new_name.map(|name| fork_name(Some(&name)));
+        let options = RestoreOptions { id: None, new_name };
+        let branch = agent.db.restore_with(&agent.restorable(&self.branch)?, options)?;
+        interrupt::shielded(|| branch.info()).map(shown)
     }
 }
 

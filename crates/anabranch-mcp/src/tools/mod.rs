@@ -34,7 +34,7 @@ pub(crate) struct Entry {
     pub call: fn(&Agent, JsonObject) -> Result<Json>,
 }
 
-pub(crate) static TOOLS: [Entry; 13] = [
+pub(crate) static TOOLS: [Entry; 14] = [
     entry::<sql::ListTables>(),
     entry::<sql::DescribeTable>(),
     entry::<sql::Query>(),
@@ -45,6 +45,7 @@ pub(crate) static TOOLS: [Entry; 13] = [
     entry::<merging::Merge>(),
     entry::<merging::Refresh>(),
     entry::<branches::Discard>(),
+    entry::<branches::Restore>(),
     entry::<branches::Log>(),
     entry::<threads::ListThreads>(),
     entry::<threads::ReadCheckpoint>(),

@@ -193,6 +193,6 @@ impl Tool for Write {
         }
         let options = ForkOptions { name: Some(fork_name(None)), ..ForkOptions::default() };
         let fork = agent.db.main().fork_with(options)?;
-        self.on(&fork, truncator).inspect_err(|_| drop(interrupt::shielded(|| fork.discard())))
+        self.on(&fork, truncator).inspect_err(|_| drop(interrupt::shielded(|| fork.purge())))
     }
 }

@@ -38,7 +38,8 @@ pub(super) fn define(library: &mut Library) {
         ("anabranch_fork(text?, text?, text?) text", "anabranch_fork({*})"),
         ("anabranch_merge(text, text?, text?, text?) text", "anabranch_merge({*})"),
         ("anabranch_refresh(text, text?, text?) text", "anabranch_refresh({*})"),
-        ("anabranch_discard(text) text", "anabranch_discard({*})"),
+        ("anabranch_discard(text, text?) text", "anabranch_discard({*})"),
+        ("anabranch_restore(text, text?, text?) text", "anabranch_restore({*})"),
     ] {
         library.add(&[], signature, super::Body::Sql(sql)).volatile();
     }

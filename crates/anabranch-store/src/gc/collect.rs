@@ -11,7 +11,7 @@ use super::mark::Marker;
 use crate::audit::LOG_RECORD;
 use crate::backend::{Backend, Lock, ObjectId};
 use crate::history::{
-    CURSOR_PREFIX, REF_PREFIX, REPLACEMENTS_RECORD, Ref, audited_record, records,
+    CURSOR_PREFIX, DISCARDED_PREFIX, REF_PREFIX, REPLACEMENTS_RECORD, Ref, audited_record, records,
 };
 use crate::{
     Error, ErrorKind, Event, Result, SYSTEM_ACTOR, Store, Timestamp, VersionId, interrupt,
@@ -35,7 +35,8 @@ fn taken_over() -> Error {
 /// Afterwards no write that was begun under a revoked lease can succeed.
 pub(crate) fn enforce_fences(backend: &dyn Backend) -> Result<()> {
     backend.enforce_fences(
-        &[&audited_record::PREFIXES[..], &[LOG_RECORD, REPLACEMENTS_RECORD]].concat(),
+        &[&audited_record::PREFIXES[..], &[DISCARDED_PREFIX, LOG_RECORD, REPLACEMENTS_RECORD]]
+            .concat(),
     )
 }
 
@@ -62,24 +63,25 @@ impl Store {
         // It goes on if these fail, since it may free the very room that was lacking.
         let expired = self.hooks.get().map_or(Ok(()), |hooks| hooks.expire());
         let prepared = expired.and(self.remove_expired_forks()).and(self.seal_audit());
-        let prepared = prepared.and(self.remove_stray_cursors());
+        let prepared = prepared.and(self.remove_stray_cursors()).and(self.set_discarded_aside());
         let collection = self.sweep(thorough)?;
         prepared.map(|()| Collection { bytes_before, ..collection })
     }
 
     fn remove_expired_forks(&self) -> Result<()> {
         for (name, found) in audited_record::list::<Ref>(self.backend(), REF_PREFIX)? {
-            let has_expired =
-                |it: &Ref| matches!(it, Ref::Branch(it) if it.has_expired(self.now()));
-            if !has_expired(&found) {
+            let has_expired = |it: Option<Ref>| match it {
+                Some(Ref::Branch(it)) => self.has_expired(&name, &it),
+                _ => Ok(false),
+            };
+            if !has_expired(Some(found))? {
                 continue;
             }
             let mut pending =
                 self.pending(Event::new(SYSTEM_ACTOR, "expire").on(&name), Vec::new());
             pending.is_relaxed = true;
             let gone = || Error::not_found("another branch has taken the name");
-            let remove =
-                |found: Option<Ref>| found.filter(has_expired).map(|_| None).ok_or_else(gone);
+            let remove = |found| has_expired(found)?.then_some(None).ok_or_else(gone);
             match self.swap_ref(&name, pending, remove) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 removed => removed?,
@@ -163,6 +165,7 @@ impl Store {
         // Cursors first: one that moves on meanwhile then still lies behind its branch's head.
         let mut all = self.backend().list_records(CURSOR_PREFIX)?;
         all.extend(audited_record::list_all(self.backend())?);
+        all.extend(self.backend().list_records(DISCARDED_PREFIX)?);
         for name in [LOG_RECORD, REPLACEMENTS_RECORD] {
             all.extend(self.backend().read_record(name)?.map(|bytes| (name.to_owned(), bytes)));
         }

@@ -5,19 +5,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::merge_bases::merge_bases_among;
 use super::scripts::Scripts;
 use crate::audit::{LOG_RECORD, Log};
 use crate::backend::ObjectId;
 use crate::history::audited_record::{AuditedRecord, is_audited};
 use crate::history::{
-    CURSOR_PREFIX, Cursor, Entry, Objects, REF_PREFIX, REPLACEMENTS_RECORD, Ref, Replacements,
-    Reset, Tree, records,
+    CURSOR_PREFIX, Cursor, DISCARDED_PREFIX, DiscardedRecord, Entry, Objects, REF_PREFIX,
+    REPLACEMENTS_RECORD, Ref, Replacements, Reset, Tree, records,
 };
 use crate::random::{IdMap, IdSet};
 use crate::{BranchRecord, Commit, CommitId, Result, Timestamp, VersionId, interrupt};
-
-/// Every branch is compared with this many of the oldest that have no parent, `main` among them.
-const MAX_TRUNKS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Root {
@@ -88,25 +86,32 @@ impl<'a> Marker<'a> {
                 self.new_values(records::from_bytes::<Replacements>(name, bytes)?.tree)?;
             } else if name.starts_with(CURSOR_PREFIX) {
                 cursors.push(records::from_bytes::<Cursor>(name, bytes)?);
+            } else if name.starts_with(DISCARDED_PREFIX) {
+                let found: DiscardedRecord = records::from_bytes(name, bytes)?;
+                refs.push((found.name.clone(), Ref::Discarded(found)));
             } else if is_audited(name) {
                 let record = AuditedRecord::parse(name, bytes)?;
                 let trail = record.trail()?.map(|trail| trail.objects(self.objects)).transpose()?;
                 self.marked.extend(trail.into_iter().flatten());
                 let Some(label) = name.strip_prefix(REF_PREFIX) else { continue };
-                let Some(found) = record.value::<Ref>()? else { continue };
-                let marked = found.roots().into_iter().try_for_each(|root| self.mark(root));
-                marked.map_err(|error| error.context(format_args!("in {label:?}")))?;
-                refs.push(found);
+                refs.extend(record.value::<Ref>()?.map(|found| (label.to_owned(), found)));
             }
         }
-        for found in &refs {
-            let Ref::Branch(branch) = found else { continue };
+        let mut branches = Vec::new();
+        for (label, found) in &refs {
+            let marked = found.roots().into_iter().try_for_each(|root| self.mark(root));
+            marked.map_err(|error| error.context(format_args!("in {label:?}")))?;
+            if let Ref::Branch(branch) | Ref::Discarded(DiscardedRecord { branch, .. }) = found {
+                branches.push(branch);
+            }
+        }
+        for branch in &branches {
             cursors
                 .iter()
                 .filter(|it| it.is_on(branch))
                 .try_for_each(|it| self.cursor(it, branch))?;
         }
-        self.mark_merge_bases(&refs)
+        self.mark_merge_bases(&branches)
     }
 
     /// A cursor gives its branch a history window of its own.
@@ -169,46 +174,14 @@ impl<'a> Marker<'a> {
         if present { self.mark(root) } else { Ok(()) }
     }
 
-    /// Keeps what each branch needs to merge with its parent, or with a branch that has none.
-    fn mark_merge_bases(&mut self, refs: &[Ref]) -> Result<()> {
-        let branches = refs
-            .iter()
-            .filter_map(|found| if let Ref::Branch(branch) = found { Some(branch) } else { None });
-        let heads: IdMap<u64, CommitId> =
-            branches.clone().map(|branch| (branch.id, branch.head)).collect();
-        let parent_of =
-            |branch: &BranchRecord| heads.get(&branch.fork.as_ref()?.parent.id).copied();
-        let mut trunks: Vec<_> =
-            branches.clone().filter(|branch| parent_of(branch).is_none()).collect();
-        trunks.sort_by_key(|branch| branch.created_at);
+    /// Keeps what any two of the branches need to merge.
+    fn mark_merge_bases(&mut self, branches: &[&BranchRecord]) -> Result<()> {
         // A fork that has lost its parent may still be merged into another branch.
-        let root = trunks.iter().find(|branch| branch.fork.is_none());
+        let root = branches.iter().find(|branch| branch.fork.is_none());
         self.scripts.release_ancestors_of(self.objects, root.map(|it| it.head))?;
-        let trunks = trunks.iter().take(MAX_TRUNKS).map(|branch| branch.head);
-        let mut pairs = IdSet::default();
-        for branch in branches {
-            pairs.extend(trunks.clone().chain(parent_of(branch)).map(|other| (branch.head, other)));
-        }
-        let mut pending: Vec<_> = pairs.iter().copied().collect();
-        while let Some((a, b)) = pending.pop() {
-            let base = self.objects.merge_base(&[a], &[b])?;
-            let needed: Vec<_> = base
-                .commits
-                .into_iter()
-                .chain(base.partial.iter().map(|merge| merge.commit))
-                .collect();
-            for (index, commit) in needed.iter().enumerate() {
-                self.mark_held(Root::Commit(*commit))?;
-                // Several bases are first merged with each other.
-                pending.extend(
-                    needed[..index]
-                        .iter()
-                        .map(|other| (*commit, *other))
-                        .filter(|pair| pairs.insert(*pair)),
-                );
-            }
-        }
-        Ok(())
+        let heads = branches.iter().map(|branch| branch.head).collect();
+        let bases = merge_bases_among(self.objects, heads)?;
+        bases.into_iter().try_for_each(|commit| self.mark_held(Root::Commit(commit)))
     }
 
     fn has_data(&self, commit: CommitId) -> Result<bool> {

@@ -1,6 +1,6 @@
 //! Garbage collection: mark and sweep, beside writers in any number of processes.
 //!
-//! What is alive is named by records (branches, tags and cursors) and by *holds*, which are what each
+//! What is alive is named by records (branches, discarded ones too, tags and cursors) and by *holds*, which are what each
 //! process is reading or writing right now. Holds live in memory and cost no I/O. The collector
 //! asks for them twice, through each process's lease:
 //!
@@ -20,6 +20,7 @@ mod collect;
 mod lease;
 mod maintenance;
 mod mark;
+mod merge_bases;
 mod purge;
 mod scripts;
 mod verify;

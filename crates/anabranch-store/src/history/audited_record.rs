@@ -95,6 +95,26 @@ pub(crate) fn change_trail(
     Err(records::contended(name))
 }
 
+/// For a value that has lost its meaning, so that removing it is no event.
+pub(crate) fn clear_value_if<T: DeserializeOwned>(
+    backend: &dyn Backend,
+    name: &str,
+    is_wanted: impl Fn(T) -> bool,
+) -> Result<()> {
+    for _ in 0..MAX_SWAP_ATTEMPTS {
+        let expected = backend.read_record(name)?;
+        let old = AuditedRecord::parse_if_any(name, expected.as_deref())?;
+        if !old.value()?.is_some_and(&is_wanted) {
+            return Ok(());
+        }
+        let new = to_bytes(name, old.trail()?.as_ref(), &[]);
+        if records::swap_bytes(backend, name, expected, new, false)? {
+            return Ok(());
+        }
+    }
+    Err(records::contended(name))
+}
+
 /// What goes with a swap: new objects, the holds on what they refer to, and its events.
 #[derive(Default)]
 pub(crate) struct Pending {
@@ -169,6 +189,19 @@ impl Store {
             let (objects, swap, fence) = (batch.take(), Some(swap), Some(hold.lease()));
             self.is_done(self.backend().write(Write { objects, swap, fence, durable: true })?)
         })
+    }
+
+    /// Makes a record without a trail, unless it exists. It names what `hold` holds.
+    pub(crate) fn create_fenced<T: Serialize>(
+        &self,
+        name: &str,
+        value: &T,
+        hold: &Hold,
+    ) -> Result<()> {
+        let new = Some(records::to_bytes(name, value));
+        let swap = Some(Swap { name: name.to_owned(), expected: None, new });
+        let write = Write { swap, fence: Some(hold.lease()), ..Write::default() };
+        self.is_done(self.backend().write(write)?).map(drop)
     }
 
     fn is_done(&self, outcome: Outcome) -> Result<bool> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::audited_record::{self, Pending};
 use super::commit::{Commit, CommitId};
+use super::discarded::DiscardedRecord;
 use super::life_cycle::Ancestor;
 use super::names;
 use super::objects::{Cacheable, Objects};
@@ -22,6 +23,8 @@ pub(crate) const REF_PREFIX: &str = "ref/";
 pub(crate) enum Ref {
     Branch(BranchRecord),
     Tag(CommitId),
+    /// The name is free.
+    Discarded(DiscardedRecord),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +39,9 @@ pub struct BranchRecord {
     pub(crate) agent: VersionId,
     pub(crate) fork: Option<ForkPoint>,
     pub(crate) last_reset: Option<ObjectId>,
+    /// How often it has been restored.
+    #[serde(default)]
+    pub(crate) restores: u32,
 }
 
 /// Where a branch left its parent. Both volumes are kept as they were then.
@@ -68,34 +74,41 @@ impl BranchRecord {
         self.fork.as_ref().map(|fork| fork.commit)
     }
 
-    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
-        self.expires_at.is_some_and(|time| time <= now)
+    /// Takes the versions that have replaced those that it names.
+    pub(super) fn follow_replacements(&mut self, objects: &Objects) -> Result<()> {
+        for agent in self.fork.iter_mut().map(|it| &mut it.agent).chain([&mut self.agent]) {
+            *agent = objects.current(*agent)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn roots(&self) -> Vec<Root> {
+        let mut roots = vec![Root::Commit(self.head), Root::Version(self.agent)];
+        if let Some(fork) = &self.fork {
+            roots.extend([Root::Commit(fork.commit), Root::Version(fork.agent)]);
+            roots.extend(fork.parent.parent.map(Root::Ancestor));
+        }
+        roots.push(Root::History { head: self.head, last_reset: self.last_reset });
+        roots
     }
 }
 
 impl Ref {
     /// With the versions that have replaced those that it names.
     fn current(mut self, objects: &Objects) -> Result<Self> {
-        if let Self::Branch(branch) = &mut self {
-            for agent in branch.fork.iter_mut().map(|it| &mut it.agent).chain([&mut branch.agent]) {
-                *agent = objects.current(*agent)?;
-            }
+        if let Self::Branch(branch) | Self::Discarded(DiscardedRecord { branch, .. }) = &mut self {
+            branch.follow_replacements(objects)?;
         }
         Ok(self)
     }
 
     pub fn roots(&self) -> Vec<Root> {
-        let branch = match self {
-            Self::Tag(commit) => return vec![Root::Commit(*commit)],
-            Self::Branch(branch) => branch,
-        };
-        let mut roots = vec![Root::Commit(branch.head), Root::Version(branch.agent)];
-        if let Some(fork) = &branch.fork {
-            roots.extend([Root::Commit(fork.commit), Root::Version(fork.agent)]);
-            roots.extend(fork.parent.parent.map(Root::Ancestor));
+        match self {
+            Self::Tag(commit) => vec![Root::Commit(*commit)],
+            Self::Branch(branch) | Self::Discarded(DiscardedRecord { branch, .. }) => {
+                branch.roots()
+            }
         }
-        roots.push(Root::History { head: branch.head, last_reset: branch.last_reset });
-        roots
     }
 }
 
@@ -198,7 +211,7 @@ impl BranchView {
     }
 }
 
-fn record_name(name: &str) -> String {
+pub(super) fn record_name(name: &str) -> String {
     [REF_PREFIX, name].concat()
 }
 
@@ -233,14 +246,27 @@ impl Store {
     pub(super) fn live_branch(&self, name: &str, found: Option<Ref>) -> Result<BranchRecord> {
         match found {
             Some(Ref::Branch(record)) => match record.expires_at {
-                Some(time) if record.has_expired(self.now()) => {
+                Some(time) if self.has_expired(name, &record)? => {
                     Err(Error::not_found(format!("branch {name:?} expired at {time}")))
                 }
                 _ => Ok(record),
             },
             Some(Ref::Tag(_)) => Err(Error::not_found(format!("{name:?} is a tag, not a branch"))),
-            None => Err(Error::not_found(format!("there is no branch {name:?}"))),
+            Some(Ref::Discarded(_)) | None => {
+                Err(Error::not_found(format!("there is no branch {name:?}")))
+            }
         }
+    }
+
+    /// Whether its `ttl` is over, and the layers above have no reason to keep it.
+    pub(crate) fn has_expired(&self, name: &str, record: &BranchRecord) -> Result<bool> {
+        if record.expires_at.is_none_or(|time| time > self.now()) {
+            return Ok(false);
+        }
+        let Some(hooks) = self.hooks.get() else { return Ok(true) };
+        let (name, hold) = (name.to_owned(), self.lease.hold(record.roots()));
+        let view = BranchView { store: self.clone(), name, record: record.clone(), hold };
+        Ok(!hooks.outlasts_ttl(&view)?)
     }
 
     pub fn branch(&self, name: &str) -> Result<BranchView> {
@@ -252,14 +278,15 @@ impl Store {
     /// Every branch that has not expired, in order of name.
     pub fn branches(&self) -> Result<Vec<BranchView>> {
         let (refs, hold) = self.hold_refs()?;
-        let now = self.now();
-        let view = |(name, found)| match found {
-            Ref::Branch(record) if !record.has_expired(now) => {
-                Some(BranchView { store: self.clone(), name, record, hold: hold.clone() })
+        let mut views = Vec::new();
+        for (name, found) in refs {
+            if let Ref::Branch(record) = found
+                && !self.has_expired(&name, &record)?
+            {
+                views.push(BranchView { store: self.clone(), name, record, hold: hold.clone() });
             }
-            _ => None,
-        };
-        Ok(refs.into_iter().filter_map(view).collect())
+        }
+        Ok(views)
     }
 
     pub fn tags(&self) -> Result<Vec<(String, CommitId)>> {

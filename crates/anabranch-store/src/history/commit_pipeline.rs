@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use super::branch::{Ref, lock_is_taken};
+use super::branch::lock_is_taken;
 use super::{BranchView, CommitId, Head, HeadLock, Update};
 use crate::backend::locks::{Deadline, LockTable, Ticket};
 use crate::group::{BatchTarget, Group};
@@ -139,7 +139,7 @@ impl Turn {
         {
             // Until the head is stored, the holds of its own update keep what it is made of.
             view.record.head = head;
-            let roots = Ref::Branch(view.record.clone()).roots();
+            let roots = view.record.roots();
             view.hold = store.lease.hold_derived(&view.hold, roots);
         }
         Ok(view)

@@ -213,10 +213,10 @@ impl BranchView {
 }
 
 impl Store {
-    /// Those of discarded branches keep nothing, so this is only tidying up.
+    /// Those of branches that are gone keep nothing, so this is only tidying up.
     pub(crate) fn remove_stray_cursors(&self) -> Result<()> {
         let cursors = records::list::<Cursor>(self.backend(), CURSOR_PREFIX)?;
-        let branches = if cursors.is_empty() { Vec::new() } else { self.branches()? };
+        let branches = if cursors.is_empty() { Vec::new() } else { self.branches_and_discarded()? };
         for (name, cursor) in cursors {
             if !branches.iter().any(|view| cursor.is_on(&view.record)) {
                 let record = [CURSOR_PREFIX, &name].concat();

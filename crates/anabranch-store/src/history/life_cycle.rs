@@ -89,25 +89,32 @@ impl BranchView {
             agent: staged.map_or(fork.agent, |staged| staged.join(&mut pending)),
             fork: Some(fork),
             last_reset: None,
+            restores: 0,
         };
         store.create_ref(&name, &Ref::Branch(record), pending).map(|()| name)
     }
 
-    /// Unless another branch has taken its name since.
-    pub fn discard(&self, event: Event) -> Result<()> {
-        self.discard_if(event, |_| true)
-    }
-
-    pub fn discard_if_unchanged(&self, event: Event) -> Result<()> {
-        self.discard_if(event, |record| *record == self.record)
-    }
-
-    fn discard_if(&self, event: Event, is_wanted: impl Fn(&BranchRecord) -> bool) -> Result<()> {
-        let event = Event { commit: Some(self.record.head), ..event.on(&self.name) };
+    /// Removes it for good, unless another branch has taken its name since.
+    pub fn purge(&self, event: Event) -> Result<()> {
         self.store.note_lost_history();
-        self.store.swap_ref(&self.name, self.store.pending(event, Vec::new()), |found| {
-            if is_wanted(&self.same_branch(found)?) { Ok(None) } else { Err(self.moved()) }
-        })
+        self.store.remove_copies_of(&self.record)?;
+        self.end(event, |_| Ok(None))
+    }
+
+    pub fn purge_if_unchanged(&self, event: Event) -> Result<()> {
+        self.store.note_lost_history();
+        self.end(event, |record| if record == self.record { Ok(None) } else { Err(self.moved()) })
+    }
+
+    /// Swaps the branch for what `remains` makes of its present record.
+    pub(super) fn end(
+        &self,
+        event: Event,
+        remains: impl Fn(BranchRecord) -> Result<Option<Ref>>,
+    ) -> Result<()> {
+        let event = Event { commit: Some(self.record.head), ..event.on(&self.name) };
+        let pending = self.store.pending(event, Vec::new());
+        self.store.swap_ref(&self.name, pending, |found| remains(self.same_branch(found)?))
     }
 }
 
@@ -142,6 +149,7 @@ impl Store {
             agent: finish(agent)?.join(&mut pending),
             fork: None,
             last_reset: None,
+            restores: 0,
         };
         self.create_ref(name, &Ref::Branch(record), pending)
     }
@@ -161,12 +169,13 @@ impl Store {
         })
     }
 
-    fn create_ref(&self, name: &str, new: &Ref, pending: Pending) -> Result<()> {
+    pub(super) fn create_ref(&self, name: &str, new: &Ref, pending: Pending) -> Result<()> {
         names::validate(name)?;
         self.swap_ref(name, pending, |found| {
             let taken_by = match found {
-                Some(Ref::Branch(record)) if !record.has_expired(self.now()) => "branch",
+                Some(Ref::Branch(record)) if !self.has_expired(name, &record)? => "branch",
                 Some(Ref::Tag(_)) => "tag",
+                Some(Ref::Discarded(_)) => return self.set_aside(name).map(|()| Some(new.clone())),
                 _ => return Ok(Some(new.clone())),
             };
             Err(Error::new(

@@ -90,7 +90,7 @@ impl BranchView {
             },
             Point::Name(name) => match store.hold_ref(name)? {
                 (Some(Ref::Tag(commit)), hold) => Snapshot::load(store, commit, &hold),
-                (None, _) => Err(Error::not_found(format!(
+                (None | Some(Ref::Discarded(_)), _) => Err(Error::not_found(format!(
                     "{name:?} is not a branch, a tag, a commit id, or a time with a zone such as \
                      2026-03-01T09:30:00Z"
                 ))),

@@ -90,6 +90,10 @@ impl Update {
         Ok(())
     }
 
+    pub(super) fn into_pending(self) -> Pending {
+        self.pending
+    }
+
     /// The branch's id and its new commit, if there is one.
     pub(super) fn tip(&self) -> Option<(u64, CommitId)> {
         assert!(self.agent.is_none(), "only the main head is passed on");

@@ -6,6 +6,7 @@ use anabranch_store::{CommitId, Error, Event, Result, Snapshot, Store, Timestamp
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::parts::PartCache;
+use crate::rights::PolicyCache;
 
 const MAX_THREAD_NAME_BYTES: usize = 4096;
 
@@ -68,6 +69,7 @@ pub(crate) struct Tables<'a> {
     pub(super) db: &'a Connection,
     pub(super) cache: &'a PartCache,
     pub(super) history: &'a Store,
+    pub(super) policies: &'a PolicyCache,
     pub now: Timestamp,
     /// The head of the branch's data, which is held while this lives.
     pub data_head: CommitId,

@@ -14,6 +14,7 @@ use anabranch_store::{
 use super::batch_delay::{BatchDelay, RunWrite};
 use super::parts::PartCache;
 use super::tables::Tables;
+use crate::rights::PolicyCache;
 use crate::sql::{Pool, VolumeConnection};
 
 /// No caller's code runs under this lock, so only a stopped process holds it for long.
@@ -87,6 +88,7 @@ impl Writer {
 
 pub(crate) struct AgentVolumes {
     pub store: Store,
+    policies: Arc<PolicyCache>,
     pool: Pool<VolumeConnection>,
     cache: PartCache,
     /// Only for branches that are being written right now.
@@ -95,10 +97,12 @@ pub(crate) struct AgentVolumes {
 }
 
 impl AgentVolumes {
-    pub fn new(store: Store, cache_bytes: usize) -> Self {
+    pub fn new(policies: Arc<PolicyCache>, cache_bytes: usize) -> Self {
+        let store = policies.store.clone();
         Self {
             cache: PartCache::new(store.clone(), cache_bytes),
             store,
+            policies,
             pool: Pool::default(),
             queues: Mutex::default(),
             batch_delay: BatchDelay::new(),
@@ -193,6 +197,7 @@ impl AgentVolumes {
             db: &inner,
             cache: &self.cache,
             history: &self.store,
+            policies: &self.policies,
             now: self.store.now(),
             data_head: writer.data_head,
             writer: writer.id,

@@ -249,6 +249,11 @@ impl Database {
         branch
     }
 
+    /// Brings back the last discarded branch of this name.
+    pub fn restore(&self, name: &str) -> Result<Branch> {
+        self.restore_with(name, Default::default())
+    }
+
     /// [`Self::branch`] without the look-up.
     #[doc(hidden)]
     pub fn listed_branch(&self, info: &BranchInfo) -> Branch {

@@ -52,7 +52,7 @@ impl Database {
         thread: Option<Option<&str>>,
     ) -> Result<(Effects, Event)> {
         let caller = self.caller()?;
-        let (effects, rights) = (Effects(caller.policies.store.clone()), caller.on_database()?);
+        let (effects, rights) = (Effects::of(&caller), caller.on_database()?);
         let event = caller.event("effect").in_thread(thread.flatten());
         if rights.is_full() {
             return Ok((effects, event));

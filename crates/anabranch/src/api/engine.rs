@@ -36,7 +36,8 @@ impl Engine {
             let info = CommitInfo { actor, message, ..CommitInfo::default() };
             Ok(Seed { branch: MAIN, main: new_image("")?, agent: new_image(agent::SCHEMA)?, info })
         })?;
-        let agents = Arc::new(AgentVolumes::new(store.clone(), options.value_cache_bytes()));
+        let policies = Arc::new(PolicyCache::new(store.clone())?);
+        let agents = Arc::new(AgentVolumes::new(policies.clone(), options.value_cache_bytes()));
         let (readers, lock_timeout) = (Arc::default(), options.timeout);
         let context = Arc::new(Context {
             store: store.clone(),
@@ -45,7 +46,7 @@ impl Engine {
             replayer: Arc::new(Replayer::new(store.clone())),
             watches: Arc::default(),
             lock_timeout,
-            caller: Caller::system(&Arc::new(PolicyCache::new(store.clone())?)),
+            caller: Caller::system(&policies),
         });
         store.set_hooks(Background(Arc::downgrade(&context)));
         let views = SystemTables(context.clone());
@@ -56,7 +57,7 @@ impl Engine {
     pub fn check(&self) -> Result<Verification> {
         let verified = self.store.verify()?;
         let mut checked = HashSet::new();
-        for branch in self.store.branches()? {
+        for branch in self.store.branches_and_discarded()? {
             let mut check = || {
                 let main = branch.main()?.volume;
                 if checked.insert(main.id()) {

@@ -8,7 +8,7 @@ use anabranch_store::{BranchView, Result, StoreHooks};
 use super::connector::eraser;
 use crate::context::Context;
 use crate::protocol::closed;
-use crate::retention::{apply_retention, history_window};
+use crate::retention::{apply_retention, history_window, hold_against_expiry, is_running_attempt};
 
 /// Weak, because the store keeps it.
 pub(super) struct Background(pub Weak<Context>);
@@ -27,6 +27,13 @@ impl StoreHooks for Background {
 
     fn expire(&self) -> Result<()> {
         self.with(|it| apply_retention(it, it.caller.policies.policy()?.retention, false)).map(drop)
+    }
+
+    fn outlasts_ttl(&self, fork: &BranchView) -> Result<bool> {
+        self.with(|it| {
+            Ok(hold_against_expiry(it, &*it.caller.policies.policy()?, fork)?.is_some()
+                || is_running_attempt(&it.store, &fork.name)?)
+        })
     }
 
     fn resume(&self) -> Result<()> {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anabranch_store::{CommitInfo, Error, ErrorKind, Head, HeadLock, Result, random_u64};
+use anabranch_store::backend::Lock;
+use anabranch_store::{CommitInfo, Error, ErrorKind, Head, HeadLock, Result};
 
 use super::Diff;
 use super::branch::{Branch, ForkOptions};
@@ -10,21 +11,36 @@ use super::snapshot::Snapshot;
 use crate::context::Context;
 use crate::merge::revision::{has_same_data, moved};
 use crate::merge::{Check, MergeOptions, MergeResult};
+use crate::retention::begin_attempt;
 
 /// Reads the merged data before it is committed, and stops the merge by failing. It runs again if
 /// the target moves meanwhile, so the data that it last saw is the data that is committed.
 pub type MergeCheck<'a> = &'a dyn Fn(&Snapshot) -> Result<()>;
 
-/// How long the fork of an attempt outlives a process that died in it.
+/// When the fork of an attempt expires, if its process has died.
 const ATTEMPT_TTL: Duration = Duration::from_secs(3600);
 
-/// A fork that is discarded when this is dropped, in a panic too.
-struct Discarded(Branch);
+/// A fork that does not expire while this lives.
+pub struct AttemptFork {
+    pub branch: Branch,
+    pub(super) _running: Lock,
+}
+
+impl AttemptFork {
+    pub(super) fn of(parent: &Branch, context: &Context, ttl: Option<Duration>) -> Result<Self> {
+        let (name, _running) = begin_attempt(&context.store)?;
+        let options = ForkOptions { name: Some(name), at: None, ttl: ttl.or(Some(ATTEMPT_TTL)) };
+        Ok(Self { branch: parent.fork_with(options)?, _running })
+    }
+}
+
+/// A fork that is purged when this is dropped, in a panic too.
+struct Discarded(AttemptFork);
 
 impl Drop for Discarded {
     fn drop(&mut self) {
         // If this fails, the fork still expires.
-        let _ = self.0.discard();
+        let _ = self.0.branch.purge();
     }
 }
 
@@ -74,13 +90,6 @@ impl Branch {
         run(check, self.db.commit_info(options.message.as_deref()))
     }
 
-    /// The fork of an attempt, for a front end that merges and discards it itself.
-    #[doc(hidden)]
-    pub fn fork_for_attempt(&self, ttl: Option<Duration>) -> Result<Self> {
-        let name = Some(format!("attempt-{:012x}", random_u64() >> 16));
-        self.fork_with(ForkOptions { name, at: None, ttl: Some(ttl.unwrap_or(ATTEMPT_TTL)) })
-    }
-
     /// Fails if a transaction is still open on this fork.
     pub(super) fn lock_finished_attempt(&self) -> Result<HeadLock> {
         self.open()?.1.require_lock(self.name())?;
@@ -107,7 +116,7 @@ impl Branch {
         }
         options.validate()?;
         let fork = Discarded(self.fork_for_attempt(None)?);
-        let value = work(&fork.0)?;
-        self.merge_attempt(&fork.0, options, None).map(|_| value)
+        let value = work(&fork.0.branch)?;
+        self.merge_attempt(&fork.0.branch, options, None).map(|_| value)
     }
 }

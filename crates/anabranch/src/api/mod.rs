@@ -45,7 +45,7 @@ pub use effects::{Claim, Effect};
 pub use feed::Feed;
 pub use inspection::Inspection;
 pub use items::Items;
-pub use merging::MergeCheck;
+pub use merging::{AttemptFork, MergeCheck};
 pub use options::Options;
 pub use private_fork::{PrivateFork, Savepoint};
 pub use reader::{Progress, Reader};

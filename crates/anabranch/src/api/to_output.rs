@@ -3,12 +3,23 @@
 use anabranch_store::Result;
 
 use super::{BranchInfo, Diff, ThreadCheckpoint};
-use crate::output::{Branch, Checkpoint, Counts, DiffSummary, Id, SchemaChange, Time};
+use crate::branching::DiscardedInfo;
+use crate::output::{
+    Branch, Checkpoint, Counts, DiffSummary, DiscardedBranch, Id, SchemaChange, Time,
+};
 
 impl From<BranchInfo> for Branch {
     fn from(BranchInfo { name, parent, head, created_at, expires_at }: BranchInfo) -> Self {
         let (created_at, expires_at) = (Time(created_at), expires_at.map(Time));
         Self { name, parent, head: Id(head), created_at, expires_at }
+    }
+}
+
+impl From<DiscardedInfo> for DiscardedBranch {
+    fn from(info: DiscardedInfo) -> Self {
+        let DiscardedInfo { name, id, parent, head, discarded_at, discarded_by, expires_at } = info;
+        let (discarded_at, expires_at) = (Time(discarded_at), expires_at.map(Time));
+        Self { name, id, parent, head: Id(head), discarded_at, discarded_by, expires_at }
     }
 }
 

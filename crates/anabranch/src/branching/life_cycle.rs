@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anabranch_store::backend::Lock;
 use anabranch_store::{BranchView, CommitId, Error, Head, NewBranch, Point, Result};
 
 use crate::context::Context;
@@ -27,27 +28,39 @@ impl Branches<'_> {
         let Some(role) = caller.role().filter(|_| !rights.is_full()) else {
             return view.fork(new, caller.actor(), None);
         };
-        let quota = rights.policy.role(role)?.quota.forks;
-        let _counting =
-            quota.map(|_| self.0.store.lock(&format!("forks/{role}"), QUOTA_WAIT)).transpose()?;
-        if let Some(most) = quota
-            && caller.policies.list_forks_of(role)?.len() as u64 >= most
-        {
-            self.0.store.record(caller.event("fork").about(&view.name).refused());
+        let _counting = self.count_fork(&rights, role, &view.name)?;
+        view.fork(new, caller.actor(), Some(role)).inspect(|_| caller.policies.note_fork_of(role))
+    }
+
+    /// Fails unless the role's quota has room for one more fork. Keep the lock until that is made.
+    pub(super) fn count_fork(
+        &self,
+        rights: &Rights,
+        role: &str,
+        source: &str,
+    ) -> Result<Option<Lock>> {
+        let Context { store, caller, .. } = self.0;
+        let Some(most) = rights.policy.role(role)?.quota.forks else { return Ok(None) };
+        let lock = store.lock(&format!("forks/{role}"), QUOTA_WAIT)?;
+        if caller.policies.list_forks_of(role)?.len() as u64 >= most {
+            store.record(caller.event("fork").about(source).refused());
             return Err(Error::limit(format!(
                 "role {role:?} has used its quota of {most} forks; discard one, or have the quota raised"
             )));
         }
-        view.fork(new, caller.actor(), Some(role)).inspect(|_| caller.policies.note_fork_of(role))
+        Ok(lock)
     }
 
-    pub fn discard(&self, name: &str) -> Result<()> {
+    /// With `purge`, it cannot be restored.
+    pub fn discard(&self, name: &str, purge: bool) -> Result<()> {
         let (view, rights) = self.0.open(name)?;
         let event = self.0.caller.event("discard").on(name);
+        let event = if purge { event.about("purge") } else { event };
         let event = if rights.is_owner() { event } else { self.0.caller.require_admin(event)? };
         rights.require_unprotected(name, "discard")?;
         rights.require_no_hold(hold_on_branch(self.0, &rights.policy, &view)?, || event.clone())?;
-        view.discard(event).map(|()| self.0.watches.forget(view.record.id))
+        let ended = if purge { view.purge(event) } else { view.discard(event, rights.is_owner()) };
+        ended.map(|()| self.0.watches.forget(view.record.id))
     }
 
     /// `rights` are the caller's on the branch. Returns the new head.

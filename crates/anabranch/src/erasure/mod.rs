@@ -199,7 +199,7 @@ impl Eraser<'_> {
     }
 
     fn run_erasure(&self, mut job: Job) -> Result<ErasureReport> {
-        let (mut report, effects) = (ErasureReport::default(), Effects(self.context.store.clone()));
+        let (mut report, effects) = (ErasureReport::default(), Effects::of(&self.context.caller));
         if let Some(subject) = &job.subject.take() {
             let mut eraser = VersionCleaner {
                 context: self.context,
@@ -242,7 +242,7 @@ impl Eraser<'_> {
                 _ => {}
             }
         }
-        let effects = Effects(self.context.store.clone()).all()?;
+        let effects = Effects::of(&self.context.caller).all()?;
         let count = effects.iter().filter(|record| !record.is_reply()).count();
         places
             .extend((count > 0).then(|| format!("the {count} records of once in system.effects")));

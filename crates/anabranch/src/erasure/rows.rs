@@ -56,7 +56,7 @@ pub(super) fn schemas_of(store: &Store, head: CommitId) -> Result<Vec<Volume>> {
 impl RowSubject {
     /// Fails if erasing it would break a foreign key on a branch.
     pub fn find(store: &Store, table: String, key: Row, cascade: bool) -> Result<Self> {
-        let (mut eraser, branches) = (RowEraser::default(), store.branches()?);
+        let (mut eraser, branches) = (RowEraser::default(), store.branches_and_discarded()?);
         let mut found = Vec::new();
         for is_past in [false, true] {
             let mut seen = HashSet::new();
@@ -94,7 +94,8 @@ impl RowSubject {
             (key.iter().map(part).collect::<Result<_>>()?, found.iter().map(|it| it.id).collect());
         let subject = Self { table, table_ids, key, cascade };
         let mut tried = HashSet::new();
-        for branch in branches.iter().filter(|branch| tried.insert(branch.record.head)) {
+        // Nobody can mend a discarded branch, so it is treated as a past version is.
+        for branch in store.branches()?.iter().filter(|branch| tried.insert(branch.record.head)) {
             eraser.delete_rows(&subject, &eraser.readers.open_writable(&branch.main()?.volume)?)?;
             if let Some(child) = eraser.orphaned.first() {
                 return Err(Error::new(
@@ -117,7 +118,7 @@ impl RowSubject {
     pub fn reach(&self, store: &Store) -> Result<Vec<Followed>> {
         let (mut eraser, mut seen) = (RowEraser::default(), HashSet::new());
         eraser.followed = Some(BTreeMap::new());
-        for branch in store.branches()? {
+        for branch in store.branches_and_discarded()? {
             for volume in schemas_of(store, branch.record.head)? {
                 if seen.insert(volume.id()) {
                     eraser.delete_rows(self, &eraser.readers.open_writable(&volume)?)?;

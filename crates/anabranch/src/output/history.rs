@@ -18,6 +18,22 @@ pub struct Branch {
     pub expires_at: Option<Time>,
 }
 
+/// The names are those of `system.discarded`.
+#[derive(Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct DiscardedBranch {
+    pub name: String,
+    /// Tells it from others of the same name.
+    pub id: String,
+    /// The branch that it was forked from, if that existed when it was discarded.
+    pub parent: Option<String>,
+    pub head: Id,
+    pub discarded_at: Time,
+    pub discarded_by: String,
+    /// Until when it can be restored. Null if it is kept for ever, or by a hold.
+    pub expires_at: Option<Time>,
+}
+
 /// The tables that a transaction read, each with the columns.
 #[derive(Debug)]
 pub struct Reads(pub Vec<(String, Vec<String>)>);

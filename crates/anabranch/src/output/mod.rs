@@ -18,7 +18,7 @@ pub use changes::{
     Change, Counts, DiffSummary, FeedEntry, ItemChange, ItemValue, SchemaChange, ThreadChange,
 };
 pub use conflict_file::ConflictFile;
-pub use history::{AuditReport, Blame, Branch, Checkpoint, Commit, Reads};
+pub use history::{AuditReport, Blame, Branch, Checkpoint, Commit, DiscardedBranch, Reads};
 pub use merges::{Conflict, MergeResult, Side};
 pub use object::Object;
 pub use values::{Id, Infinity, Row, Time};

@@ -5,7 +5,8 @@ use anabranch_store::{BranchView, Result, Timestamp};
 use crate::context::Context;
 use crate::effects::Effects;
 
-/// An effect stays for as long as any branch has its thread, which could otherwise repeat it.
+/// An effect stays for as long as any branch has its thread, which could otherwise repeat it. A
+/// discarded branch counts, since it can be restored.
 pub(crate) fn delete_effects_of(context: &Context, threads: &[String]) -> Result<()> {
     let now = context.store.now();
     forget_effects(context, threads.iter().map(|thread| (thread.clone(), now)))
@@ -22,10 +23,10 @@ pub(super) fn forget_effects(
             if any_has(context, &branches, &thread)? {
                 return Ok(false);
             }
-            branches = context.store.branches()?;
+            branches = context.store.branches_and_discarded()?;
             Ok(!any_has(context, &branches, &thread)?)
         };
-        Effects(context.store.clone()).forget_thread(&thread, time, is_gone)?;
+        Effects::of(&context.caller).forget_thread(&thread, time, is_gone)?;
     }
     Ok(())
 }

@@ -9,6 +9,8 @@ use std::time::Duration;
 use anabranch_store::{BranchView, ErrorKind, Result, Timestamp, interrupt};
 use serde::{Deserialize, Serialize};
 
+use super::attempts::is_running_attempt;
+use super::discarded::{Fate, fate_of};
 use super::effects::{delete_effects_of, forget_effects};
 use super::holds::history_window;
 use crate::agent::Tables;
@@ -33,6 +35,9 @@ pub struct RetentionReport {
     pub audit_entries: u64,
     /// What is old enough and stays, each with the reason.
     pub kept: Vec<(String, String)>,
+    /// The discarded branches that can no longer be restored.
+    #[serde(default)]
+    pub discarded: Vec<String>,
 }
 
 /// Why an idle thread stays.
@@ -67,13 +72,15 @@ pub(crate) fn apply_retention(
         }
     }
     before(settings.forks).map(|time| pass.forks(&branches, time)).transpose()?;
+    pass.discarded(settings)?;
     if let Some(time) = before(settings.audit).filter(|_| policy.hold_on_all().is_none()) {
         pass.report.audit_entries = store.expire_audit(time, dry_run)?;
     }
     if !dry_run {
         Tokens(store.clone()).remove_expired()?;
-        Effects(store.clone()).remove_expired()?;
-        let lingering = Effects(store.clone()).lingering_threads()?.into_iter();
+        let effects = Effects::of(&context.caller);
+        effects.remove_expired()?;
+        let lingering = effects.lingering_threads()?.into_iter();
         let lingering = lingering.map(|it| (it.thread, it.deleted_at));
         forget_effects(context, lingering.filter(|it| policy.hold_on_thread(&it.0).is_none()))?;
     }
@@ -133,6 +140,28 @@ impl Pass<'_> {
         Ok(())
     }
 
+    fn discarded(&mut self, settings: Retention) -> Result<()> {
+        let Context { caller, store, .. } = self.context;
+        for branch in store.discarded()? {
+            interrupt::check()?;
+            let (policy, name) = (caller.policies.policy()?, &branch.view.name);
+            match fate_of(self.context, (&policy, settings), &branch)? {
+                Fate::KeptUntil(_) => {}
+                Fate::Held(hold) => {
+                    self.report.kept.push((format!("discarded {name}"), format!("hold {hold}")))
+                }
+                Fate::Due => {
+                    if !self.dry_run {
+                        branch.remove()?;
+                        store.record(caller.event("purge").on(name));
+                    }
+                    self.report.discarded.push(name.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn forks(&mut self, branches: &[BranchView], idle_since: Timestamp) -> Result<()> {
         let Context { agents, caller, store, .. } = self.context;
         let (mut idle, mut parents, mut in_use) = (Vec::new(), HashSet::new(), HashSet::new());
@@ -162,11 +191,11 @@ impl Pass<'_> {
                 Some(hold) => format!("hold {hold}"),
                 _ if policy.protections.contains_key(&fork.name) => "it is protected".to_owned(),
                 _ if in_use.contains(&fork.name) => "a thread that can resume needs it".to_owned(),
+                _ if is_running_attempt(store, &fork.name)? => "its attempt is running".to_owned(),
                 _ if parents.contains(&fork.record.id) => "it has forks".to_owned(),
                 _ if fork.parent()?.is_none() => "its parent is gone".to_owned(),
                 _ => {
-                    match (!self.dry_run).then(|| fork.discard_if_unchanged(caller.event("expire")))
-                    {
+                    match (!self.dry_run).then(|| fork.purge_if_unchanged(caller.event("expire"))) {
                         Some(Err(error))
                             if error.is_stale() || error.kind() == ErrorKind::NotFound => {}
                         done => {

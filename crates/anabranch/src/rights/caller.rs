@@ -129,12 +129,15 @@ impl Caller {
         if self.policies.policy()?.roles.contains_key(role) {
             return Ok(());
         }
-        self.policies.list_forks_of(role)?.first().map_or(Ok(()), |fork| {
-            Err(Error::invalid(format!(
+        if let Some(fork) = self.policies.list_forks_of(role)?.first() {
+            return Err(Error::invalid(format!(
                 "fork {fork:?} belongs to an earlier role named {role:?}; discard that role's forks, \
                  or choose another name"
-            )))
-        })
+            )));
+        }
+        let discarded = self.policies.store.discarded()?;
+        let mut own = discarded.iter().filter(|it| it.view.record.owner.as_deref() == Some(role));
+        own.try_for_each(|it| it.disown())
     }
 
     fn rights(&self, view: Option<&BranchView>) -> Result<Rights> {

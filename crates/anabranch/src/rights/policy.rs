@@ -10,6 +10,8 @@ use super::grant::{Grant, Privilege, matches, matches_table};
 use super::object::Object;
 use super::sync_job::SyncJob;
 
+const DISCARDED_BY_DEFAULT: Duration = Duration::from_secs(24 * 3600);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Policy {
     pub roles: BTreeMap<String, Role>,
@@ -61,6 +63,9 @@ pub struct Retention {
     /// After a fork's last write.
     pub forks: Option<Duration>,
     pub audit: Option<Duration>,
+    /// How long a discarded branch can be restored.
+    #[serde(default)]
+    pub discarded: Option<Duration>,
 }
 
 /// Stops retention, deletion and erasure. With neither field, it is on the whole database.
@@ -97,14 +102,15 @@ impl Retention {
     pub const FOREVER: Duration = Duration::MAX;
 
     /// Each setting with its name.
-    pub fn windows(&self) -> [(&'static str, Option<Duration>); 5] {
-        let Self { history, threads, items, forks, audit } = *self;
+    pub fn windows(&self) -> [(&'static str, Option<Duration>); 6] {
+        let Self { history, threads, items, forks, audit, discarded } = *self;
         [
             ("history", history),
             ("threads", threads),
             ("items", items),
             ("forks", forks),
             ("audit", audit),
+            ("discarded", discarded),
         ]
     }
 
@@ -116,7 +122,18 @@ impl Retention {
             items: pick(change.items, self.items),
             forks: pick(change.forks, self.forks),
             audit: pick(change.audit, self.audit),
+            // Earlier releases stored none, so here `None` stands for the default.
+            discarded: change.discarded.or(self.discarded),
         }
+    }
+
+    /// The stored settings as they are shown, where `None` is always for ever.
+    pub(crate) fn shown(self) -> Self {
+        Self { discarded: Some(self.discarded_window()).filter(|it| *it != Self::FOREVER), ..self }
+    }
+
+    pub(crate) fn discarded_window(self) -> Duration {
+        self.discarded.unwrap_or(DISCARDED_BY_DEFAULT)
     }
 }
 

@@ -117,8 +117,8 @@ impl PolicyCache {
         };
         let listed = self.forks_of.get(owner).filter(|it| it.0.elapsed() < FORKS_TRUSTED_FOR);
         let names = listed.map_or_else(|| self.list_forks_of(owner), |it| Ok(it.1))?;
-        let others = names.iter().filter(|name| **name != fork.name);
-        for other in others.filter_map(|name| self.store.branch(name).ok()) {
+        let all = names.iter().filter_map(|name| self.store.branch(name).ok());
+        for other in all.filter(|other| other.record.id != fork.record.id) {
             let key = (other.record.id, other.record.head, other.agent()?.id());
             room = room
                 .saturating_sub(self.fork_bytes.get_or_insert_with(&key, || other.own_bytes())?)

@@ -4,7 +4,7 @@ use anabranch_store::{CommitInfo, Error, ErrorKind, NewBranch, Point, Result, ra
 use serde_json::{Value as Json, json};
 
 use super::{Columns, Source, cells, text, unknown_column};
-use crate::branching::{Branches, Differ};
+use crate::branching::{Branches, Differ, RestoreOptions};
 use crate::diff::{Change, ItemChange, Op, Row, SchemaChange, ThreadChange, all_pages};
 use crate::merge::{MergeOptions, Merger, parent_of};
 use crate::points::Points;
@@ -190,8 +190,19 @@ fn merge_options(policy: Option<String>, stale: Option<String>) -> Result<MergeO
 
 /// Returns the branch's name.
 pub(super) fn discard(source: &Source, values: &[Value], _: &CommitInfo) -> Result<Value> {
-    const USAGE: &str = "anabranch_discard(branch)";
-    let [name] = arguments(USAGE, values)?;
+    const USAGE: &str = "anabranch_discard(branch) or anabranch_discard(branch, 'purge')";
+    let [name, how] = arguments(USAGE, values)?;
     let name = required(USAGE, name)?;
-    Branches(&source.context).discard(&name).map(|()| name.into())
+    if how.as_ref().is_some_and(|how| how != "purge") {
+        return Err(Error::invalid(format!("the second argument is unknown: {USAGE}")));
+    }
+    Branches(&source.context).discard(&name, how.is_some()).map(|()| name.into())
+}
+
+/// Returns the name that the branch has now.
+pub(super) fn restore(source: &Source, values: &[Value], _: &CommitInfo) -> Result<Value> {
+    const USAGE: &str = "anabranch_restore(branch [, new_name [, id]])";
+    let [name, new_name, id] = arguments(USAGE, values)?;
+    let (name, options) = (required(USAGE, name)?, RestoreOptions { id, new_name });
+    Branches(&source.context).restore(&name, options).map(Value::Text)
 }

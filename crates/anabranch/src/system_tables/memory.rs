@@ -64,7 +64,7 @@ pub(crate) fn item_cells(item: Item) -> Cells {
 }
 
 pub(super) fn effects(source: &Source, given: &[Value]) -> Result<Scan> {
-    let effects = Effects(source.context.store.clone());
+    let effects = Effects::of(&source.context.caller);
     let records = match narrowing_key(given) {
         Some(key) => effects.find(key)?.into_iter().collect(),
         None => effects.all()?,

@@ -35,6 +35,7 @@ const TABLES: &[(&str, Columns, ScanFn)] = &[
     (STORE, memory::STORE, memory::store),
     (EFFECTS, memory::EFFECTS, memory::effects),
     ("system.branches", system::BRANCHES, system::branches),
+    ("system.discarded", system::DISCARDED, system::discarded),
     ("system.commits", system::COMMITS, system::commits),
     ("system.tags", system::TAGS, system::tags),
     ("system.merge_rules", branching::RULES, branching::rules),
@@ -55,6 +56,7 @@ const FUNCTIONS: &[(&str, FunctionFn)] = &[
     ("anabranch_merge", branching::merge),
     ("anabranch_refresh", branching::refresh),
     ("anabranch_discard", branching::discard),
+    ("anabranch_restore", branching::restore),
 ];
 
 pub(crate) struct SystemTables(pub Arc<Context>);

@@ -7,6 +7,7 @@ use anabranch_store::{Commit, CommitId, Error, ErrorKind, Result, Store};
 use serde_json::Value as Json;
 
 use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
+use crate::branching::Branches;
 use crate::points::Points;
 use crate::rights::{Object, Privilege, Protection, Rights};
 use crate::sql::{Cells, Scan, Value};
@@ -20,6 +21,16 @@ pub(super) const BRANCHES: Columns = &[
     ("own_bytes", "INTEGER"),
     ("owner", "TEXT"),
     ("protection", "TEXT"),
+];
+
+pub(super) const DISCARDED: Columns = &[
+    ("name", "TEXT"),
+    ("id", "TEXT"),
+    ("parent", "TEXT"),
+    ("head", "TEXT"),
+    ("discarded_at", "TEXT"),
+    ("discarded_by", "TEXT"),
+    ("expires_at", "TEXT"),
 ];
 
 pub(super) const TAGS: Columns = &[("name", "TEXT"), ("commit_id", "TEXT")];
@@ -65,6 +76,23 @@ pub(super) fn branches(source: &Source, given: &[Value]) -> Result<Scan> {
                 "own_bytes" => (view.own_bytes()? as i64).into(),
                 "owner" => view.record.owner.clone().into(),
                 "protection" => protection.into(),
+                other => return Err(unknown_column(other)),
+            })
+        }))
+    })))
+}
+
+pub(super) fn discarded(source: &Source, _: &[Value]) -> Result<Scan> {
+    Ok(Box::new(Branches(&source.context).discarded()?.into_iter().map(|branch| {
+        Ok(cells(move |column| {
+            Ok(match column {
+                "name" => text(&branch.name),
+                "id" => text(&branch.id),
+                "parent" => branch.parent.clone().into(),
+                "head" => text(branch.head),
+                "discarded_at" => branch.discarded_at.into(),
+                "discarded_by" => text(&branch.discarded_by),
+                "expires_at" => branch.expires_at.into(),
                 other => return Err(unknown_column(other)),
             })
         }))

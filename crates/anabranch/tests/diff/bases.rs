@@ -80,7 +80,7 @@ fn collection_keeps_what_the_fork_of_a_discarded_fork_needs() {
     [(&child, 10), (&main, 100), (&parent, 1000)]
         .into_iter()
         .for_each(|(branch, n)| add(branch, n));
-    parent.discard().unwrap();
+    parent.purge().unwrap();
     collect();
     assert_eq!(child.diff(None).unwrap().counts().unwrap()[0].updated, 1);
     merge(&child, &main);
@@ -97,7 +97,7 @@ fn collection_keeps_the_bases_of_a_criss_cross() {
         let earlier = main.fork_with(ForkOptions::default()).unwrap();
         merge_unchecked(&fork);
         merge(&earlier, &fork);
-        earlier.discard().unwrap();
+        earlier.purge().unwrap();
         add(&main, 100);
         add(&fork, 1000);
         collect();
@@ -117,7 +117,7 @@ fn a_table_that_two_branches_took_from_a_third_counts_once() {
         add(branch, amount);
         branch.merge_all(std::slice::from_ref(&third), &only_t, None).unwrap();
     }
-    third.discard().unwrap();
+    third.purge().unwrap();
     collect();
     merge_unchecked(&fork);
     assert_eq!(main.sql("select n from t"), "111");

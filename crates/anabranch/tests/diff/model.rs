@@ -217,8 +217,6 @@ pub fn random_change(rng: &mut Rng, tables: &mut Vec<Table>) -> String {
             format!("alter table {name} rename {old} to {new}")
         }
         6 if is_ordinary => {
-            table.id = rng.u64(..);
-            table.columns.iter_mut().for_each(|column| column.id = rng.u64(..));
             if rng.bool() {
                 table.columns[table.shape.leading.len()..].reverse();
             }

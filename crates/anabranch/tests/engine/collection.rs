@@ -26,12 +26,37 @@ fn collection_gives_the_disk_back() {
     let fork = db.main().fork("fork").unwrap();
     fill(&fork, "big", 4000);
     assert!(file.disk_bytes() > 4_000_000);
-    fork.discard().unwrap();
+    fork.purge().unwrap();
     let collection = db.gc().unwrap();
     assert!(collection.bytes_before - collection.bytes_after > 3_900_000, "{collection:?}");
     assert!(file.disk_bytes() < 300_000, "{} bytes", file.disk_bytes());
     assert_eq!(db.gc().unwrap().objects_removed, 0);
     db.check().unwrap();
+}
+
+#[test]
+fn a_discarded_fork_is_kept_for_a_day_and_a_trunk_for_the_history_window() {
+    let (db, clock) = with_clock();
+    fill(&db.main(), "t", 20);
+    let summary = db.main().sql(SUMMARY);
+    for name in ["early", "late"] {
+        db.main().fork(name).unwrap().discard().unwrap();
+    }
+    db.main().discard().unwrap();
+    let wait = |time| {
+        clock.advance(time);
+        db.gc().unwrap();
+        db.check().unwrap();
+    };
+    wait(DAY * 3 / 4);
+    assert_eq!(db.restore("early").unwrap().sql(SUMMARY), summary);
+    wait(DAY / 2);
+    fails(db.restore("late"), NotFound, "no discarded branch");
+    wait(5 * DAY);
+    assert_eq!(db.restore("main").unwrap().sql(SUMMARY), summary);
+    db.main().discard().unwrap();
+    wait(8 * DAY);
+    assert!(db.discarded().unwrap().is_empty());
 }
 
 #[test]
@@ -100,7 +125,7 @@ fn a_fork_keeps_the_point_that_it_left() {
     assert_keeps(|_, main| {
         let fork = main.fork("fork").unwrap();
         fork.sql(REWRITE);
-        Box::new(move || fork.discard().unwrap())
+        Box::new(move || fork.purge().unwrap())
     });
 }
 
@@ -173,14 +198,14 @@ fn collection_runs_by_itself() {
 }
 
 #[test]
-fn collection_comes_for_a_discarded_fork_s_history() {
+fn collection_comes_for_a_purged_fork_s_history() {
     let storage = storage();
     let db = Probe::on(&storage).open(|options| options.automatic_gc = true);
     let fork = db.main().fork("fork").unwrap();
     fill(&fork, "t", 100);
     (0..80).for_each(|_| drop(fork.sql(REWRITE)));
     let largest = storage.stored_bytes().unwrap();
-    fork.discard().unwrap();
+    fork.purge().unwrap();
     eventually(|| storage.stored_bytes().unwrap() < largest / 2);
 }
 
@@ -206,7 +231,7 @@ fn churn(db: &Database, name: &str, rng: &mut fastrand::Rng) {
     let child = thread.fork(None, Some(&checkpoint), None).unwrap().branch().clone();
     fork.discard().unwrap();
     assert_eq!(child.sql(total), "0|40000");
-    child.discard().unwrap();
+    child.purge().unwrap();
 }
 
 /// Runs `work` while other handles write, fork, read, and come and go.

@@ -39,6 +39,8 @@ const STEPS: &[fn(&Database) -> Result<()>] = &[
     |db| db.main().reset("v1").map(drop),
     |db| keep_history(db, Duration::ZERO),
     |db| db.branch("fork")?.discard(),
+    |db| db.restore("fork").map(drop),
+    |db| db.branch("fork")?.purge(),
     |db| db.gc().map(drop),
 ];
 

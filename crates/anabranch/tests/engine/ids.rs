@@ -144,7 +144,7 @@ fn triggers_generate_distinct_ids() {
     ));
     let forks = ["a", "b"].map(|name| main.fork(name).unwrap());
     for sql in
-        ["insert into inbox values (1)", "delete from parent where id = 1", "drop table parent"]
+        ["insert into inbox values (1)", "delete from parent where id = 1", "delete from parent"]
     {
         forks.iter().for_each(|fork| drop(fork.sql(sql)));
     }

@@ -143,7 +143,7 @@ impl World {
             self.db.delete_tag(&tag).unwrap();
         } else if self.branches.len() > 1 {
             let name = self.pick();
-            self.db.branch(&name).unwrap().discard().unwrap();
+            self.db.branch(&name).unwrap().purge().unwrap();
             self.branches.remove(&name);
         }
     }

@@ -17,7 +17,7 @@ fn cross(a: &Branch, b: &Branch, options: &MergeOptions) {
     let before = a.fork("before").unwrap();
     try_merge(b, a, options).unwrap();
     try_merge(&before, b, options).unwrap();
-    before.discard().unwrap();
+    before.purge().unwrap();
 }
 
 #[test]
@@ -244,7 +244,7 @@ fn histories_may_cross_any_number_of_times() {
 }
 
 #[test]
-fn an_expired_base_is_an_error() {
+fn collection_keeps_the_base_that_two_forks_took_from_a_third() {
     let (db, clock) = with_clock();
     let main = db.main();
     run(&main, COUNTERS);
@@ -254,8 +254,9 @@ fn an_expired_base_is_an_error() {
         run(branch, &add(10));
         merge(&shared, branch);
     }
-    shared.discard().unwrap();
+    shared.purge().unwrap();
     clock.advance(60 * DAY);
     db.gc().unwrap();
-    fails(try_merge(&one, &other, &MergeOptions::default()), NotFound, "the merge base is gone");
+    merge(&one, &other);
+    assert_eq!(other.sql(N), "121");
 }

@@ -101,8 +101,8 @@ export function DiscardButton(props: { branch: string; parent: string | null }):
           action={{ label: "Discard branch", isDangerous: true, run }}
         >
           <p>
-            Whatever <b>{branch}</b> has not merged is lost, its threads too. Its own forks keep
-            everything. This cannot be undone.
+            Whatever <b>{branch}</b> has not merged goes with it, its threads too. Its own forks
+            keep everything. <code>anabranch restore</code> can bring it back, for a day by default.
           </p>
         </Dialog>
       )}

@@ -25,7 +25,7 @@ const MAX_KEY_BYTES: usize = 4096;
 const REFRESH_SHARE: i64 = 100;
 /// What [`Tables::read_item`] reads.
 const COLUMNS: &str = "key, kind, value, created_at, updated_at, ttl, expires_at";
-/// Takes the time as `?1`.
+/// Takes [`Tables::expiry_time`] as `?1`.
 const IS_LIVE: &str = "(expires_at IS NULL OR expires_at > ?1)";
 
 /// Says which namespaces count.
@@ -72,6 +72,12 @@ fn vector_bytes(vector: &[f32]) -> Result<Vec<u8>> {
 }
 
 impl Tables<'_> {
+    /// The time against which the lifetimes of a namespace's items count. Under a hold none is over.
+    fn expiry_time(&self, namespace: &[String]) -> Result<i64> {
+        let is_held = self.policies.policy()?.hold_on_items_in(namespace).is_some();
+        Ok(if is_held { i64::MIN } else { self.now.micros() })
+    }
+
     fn find_item(&self, key: &ItemKey) -> Result<Option<i64>> {
         let select = "SELECT i.id FROM namespaces n JOIN items i ON i.id >> 32 = +n.id WHERE n.path = ? AND i.key = ?";
         self.row(select, (namespaces::path(&key.namespace), &key.key), |row| Ok(row.get(0)?))
@@ -96,11 +102,13 @@ impl Tables<'_> {
 
     fn live_item(&self, namespace: &[String], id: i64) -> Result<Option<Item>> {
         let select = format!("SELECT {COLUMNS} FROM items WHERE id = ?2 AND {IS_LIVE}");
-        self.row(&select, (self.now.micros(), id), |row| self.read_item(namespace.to_vec(), row))
+        self.row(&select, (self.expiry_time(namespace)?, id), |row| {
+            self.read_item(namespace.to_vec(), row)
+        })
     }
 
     pub fn item(&self, key: &ItemKey) -> Result<Option<Item>> {
-        self.item_live_at(key, self.now.micros())
+        self.item_live_at(key, self.expiry_time(&key.namespace)?)
     }
 
     /// Even if it has expired, until it is swept.
@@ -150,7 +158,7 @@ impl Tables<'_> {
              SET created_at = iif(expires_at <= ?11, ?3, created_at),
                  updated_at = iif(expires_at <= ?11, ?4, max(?4, updated_at)), ttl = ?5,
                  expires_at = ?6, writer = ?7, tick = ?8, kind = ?9, value = ?10",
-            (id, &key.key, created_at, updated_at, ttl, expires_at, writer, tick, value.kind(), value.bytes(), self.now.micros()),
+            (id, &key.key, created_at, updated_at, ttl, expires_at, writer, tick, value.kind(), value.bytes(), self.expiry_time(&key.namespace)?),
         )?;
         if found.is_some() {
             self.execute("DELETE FROM item_vectors WHERE item = ?", [id])?;
@@ -174,8 +182,9 @@ impl Tables<'_> {
 
     /// It is no change of the item, as far as a merge is concerned.
     pub fn refresh_item(&self, key: &ItemKey) -> Result<()> {
-        let update = "UPDATE items SET expires_at = min(?1, 9223372036854775807 - ttl) + ttl WHERE id = ?2 AND expires_at > ?1";
-        self.execute(update, (self.now.micros(), self.find_item(key)?)).map(drop)
+        let update = "UPDATE items SET expires_at = min(?1, 9223372036854775807 - ttl) + ttl WHERE id = ?2 AND expires_at > ?3";
+        let time = self.expiry_time(&key.namespace)?;
+        self.execute(update, (self.now.micros(), self.find_item(key)?, time)).map(drop)
     }
 
     /// Those whose lifetime is over, or that were last updated before `time`.

@@ -107,15 +107,17 @@ impl Tables<'_> {
             query.prefixes.first().and_then(|prefix| prefix.split(|segment| segment == "*").next());
         let [first, beyond] = range(literal.unwrap_or_default());
         let mut select = self.db.prepare_cached(&format!(
-            "SELECT path FROM namespaces n WHERE path >= ?2 AND path < ?3 AND EXISTS (SELECT 1 FROM items
-             WHERE id BETWEEN n.id << 32 AND (n.id << 32) + 0xffffffff AND {IS_LIVE}) ORDER BY path"
+            "SELECT path, EXISTS (SELECT 1 FROM items WHERE id BETWEEN n.id << 32 AND (n.id << 32) + 0xffffffff
+             AND {IS_LIVE}) FROM namespaces n WHERE path >= ?2 AND path < ?3 ORDER BY path"
         ))?;
         let (mut rows, mut found) = (select.query((self.now.micros(), first, beyond))?, Vec::new());
         while found.len() < query.offset.saturating_add(query.limit)
             && let Some(row) = rows.next()?
         {
             let mut namespace = segments(&row.get::<_, Vec<u8>>(0)?);
-            if query.matches(&namespace) && is_shown(&namespace) {
+            // No namespace is stored without items.
+            let is_live = row.get(1)? || self.expiry_time(&namespace)? < self.now.micros();
+            if is_live && query.matches(&namespace) && is_shown(&namespace) {
                 namespace.truncate(query.max_depth.unwrap_or(usize::MAX));
                 found.extend((found.last() != Some(&namespace)).then_some(namespace));
             }

@@ -98,7 +98,7 @@ impl Tables<'_> {
             }
             interrupt::check()?;
             let (first, last) = Self::row_ids(*number);
-            let mut rows = select.query((self.now.micros(), first, last))?;
+            let mut rows = select.query((self.expiry_time(&segments(path))?, first, last))?;
             while !page.is_full()
                 && let Some(row) = rows.next()?
             {

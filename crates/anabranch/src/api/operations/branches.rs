@@ -88,12 +88,21 @@ operations! {
             },
         }
 
-        /// Deletes the branch. Its forks keep everything.
+        /// Deletes the branch, which [`restore`](crate::Database::restore) can undo for a time. Its
+        /// forks keep everything.
         pub fn discard(&self) -> () {
             delivery: ONCE,
             // To be an admin, or the fork's owner.
             needs: CheckedInside,
-            run: |context| Branches(&context).discard(self.name()),
+            run: |context| Branches(&context).discard(self.name(), false),
+        }
+
+        /// Discards the branch for good, so that the next collection frees its space.
+        pub fn purge(&self) -> () {
+            delivery: ONCE,
+            // To be an admin, or the fork's owner.
+            needs: CheckedInside,
+            run: |context| Branches(&context).discard(self.name(), true),
         }
 
         /// Takes the branch's write lock until the transaction is committed or dropped.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use anabranch_store::{Collection, CommitId, Verification};
 
 use super::operations;
-use super::rules::{Admin, LoggedIn};
+use super::rules::{Admin, CheckedInside, LoggedIn};
 use crate::api::connector::eraser;
-use crate::api::{BranchInfo, Database};
+use crate::api::{Branch, BranchInfo, Database};
+use crate::branching::{Branches, DiscardedInfo, RestoreOptions};
 use crate::points::Points;
 use crate::protocol::{ONCE, REPEATABLE};
 
@@ -21,6 +22,21 @@ operations! {
                 let visible = context.caller.visible(context.store.branches()?)?;
                 visible.iter().map(BranchInfo::of).collect()
             },
+        }
+
+        /// The branches that can be restored, by name, and the last to be discarded first.
+        pub fn discarded(&self) -> Vec<DiscardedInfo> {
+            delivery: REPEATABLE,
+            needs: LoggedIn,
+            run: |context| Branches(&context).discarded(),
+        }
+
+        /// Brings a discarded branch back, with its history, threads and store items.
+        pub fn restore_with(&self, name: &str as String, options: RestoreOptions) -> Branch {
+            delivery: ONCE,
+            // To be an admin, or the owner who discarded it, with the fork privilege and room.
+            needs: CheckedInside,
+            run: |context| Ok(Branch::new(self, &Branches(&context).restore(name, options)?)),
         }
 
         /// Every tag with its commit, in order of name.

@@ -88,14 +88,17 @@ operations! {
         pub fn retention(&self) -> Retention {
             delivery: REPEATABLE,
             needs: LoggedIn,
-            run: |context| Ok(context.caller.policies.policy()?.retention),
+            run: |context| Ok(context.caller.policies.policy()?.retention.shown()),
         }
 
         /// What a collection would delete now, after `change`. Nothing is changed.
         pub fn preview_retention(&self, change: Retention) -> RetentionReport {
             delivery: REPEATABLE.untimed(),
             needs: Admin("retention"),
-            run: |context| apply_retention(&context, self.retention()?.with(change), true),
+            run: |context| {
+                let settings = context.caller.policies.policy()?.retention.with(change);
+                apply_retention(&context, settings, true)
+            },
         }
 
         /// Removes it from every branch, tag and past version, and from every byte of the storage.

@@ -1,12 +1,14 @@
 //! Operations that compare and merge.
 
+use std::time::Duration;
+
 use anabranch_store::Point;
 
 use super::operations;
 use super::rules::{AlreadyOpen, CheckedInside, Granted};
 use crate::agent::ItemKey;
 use crate::api::remote::{BranchName, MergeRequest};
-use crate::api::{Branch, Changes, Diff, MergeCheck, Snapshot};
+use crate::api::{AttemptFork, Branch, Changes, Diff, MergeCheck, Snapshot};
 use crate::branching::Differ;
 use crate::diff::{ItemChange, SchemaChange, TableCounts, ThreadChange};
 use crate::merge::{MergeOptions, MergeResult, Merger, set_rule};
@@ -45,6 +47,15 @@ operations! {
                     Merger(&context).merge(target, &sources, options, check, info)
                 })
             },
+        }
+
+        /// The fork of an attempt, for a front end that merges and purges it itself.
+        #[doc(hidden)]
+        pub fn fork_for_attempt(&self, ttl: Option<Duration>) -> AttemptFork {
+            delivery: ONCE,
+            // Those of a fork.
+            needs: CheckedInside,
+            run: |context| AttemptFork::of(self, &context, ttl),
         }
 
         /// Merges the fork of an attempt, unless that would leave uncommitted work behind.

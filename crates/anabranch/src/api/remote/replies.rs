@@ -15,8 +15,8 @@ use super::{RemoteConnection, Subject, diff};
 use crate::agent::{Checkpoint, Part};
 use crate::api::effects::Intent;
 use crate::api::{
-    Branch, Changes, Checkpoints, Claim, Connection, Database, Diff, Effect, Feed, PrivateFork,
-    Savepoint, Snapshot, Step, Thread, ThreadLock, Transaction,
+    AttemptFork, Branch, Changes, Checkpoints, Claim, Connection, Database, Diff, Effect, Feed,
+    PrivateFork, Savepoint, Snapshot, Step, Thread, ThreadLock, Transaction,
 };
 use crate::protocol::{Handle, Keep, unexpected};
 
@@ -77,6 +77,19 @@ impl<S: Subject> Reply<S> for Branch {
 
     fn receive(wire: Self::Wire, _: Option<Handle>, subject: &S) -> Result<Self> {
         Ok(Self::new(subject.place().0, &wire))
+    }
+}
+
+impl Reply<Branch> for AttemptFork {
+    const KEEP: Option<Keep> = Some(Keep::WithHeartbeat);
+    type Wire = String;
+
+    fn send(self) -> (Self::Wire, Option<Kept>) {
+        (self.branch.named(), Some(Box::new(self)))
+    }
+
+    fn receive(wire: Self::Wire, handle: Option<Handle>, subject: &Branch) -> Result<Self> {
+        Ok(Self { branch: Branch::new(&subject.db, &wire), _running: Box::new(given(handle)?) })
     }
 }
 

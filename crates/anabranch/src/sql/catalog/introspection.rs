@@ -40,3 +40,13 @@ pub(crate) fn pragma<T>(
 pub(crate) fn lower(row: &Row<'_>, column: usize) -> rusqlite::Result<Option<String>> {
     Ok(row.get::<_, Option<String>>(column)?.map(|name| name.to_ascii_lowercase()))
 }
+
+/// The tables that have a foreign key to `parent`. All names are in lower case.
+pub(crate) fn children_of(db: &Connection, parent: &str) -> Result<Vec<String>> {
+    let mut children = Vec::new();
+    for table in table_names(db)?.into_keys() {
+        let parents = pragma(db, "main.foreign_key_list", &table, |row| lower(row, 2))?;
+        children.extend(parents.iter().flatten().any(|it| it == parent).then_some(table));
+    }
+    Ok(children)
+}

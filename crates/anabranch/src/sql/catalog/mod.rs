@@ -34,8 +34,12 @@ pub(crate) struct Catalog {
     makers: BTreeMap<String, u64>,
 }
 
-/// A table name, and how many tables of that name were dropped before.
+/// A table name, and a generation, which goes up by one for each table of that name that is dropped.
 pub(crate) type Counter = (String, u32);
+
+pub(in crate::sql) fn counter_name((table, generation): &Counter) -> String {
+    format!("ids/{generation}/{table}")
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Identity {
@@ -62,8 +66,26 @@ impl Catalog {
 
     /// Takes the name in any case.
     pub fn counter_name(&self, table: &str) -> String {
-        let (name, generation) = self.counter(&table.to_ascii_lowercase());
-        format!("ids/{generation}/{name}")
+        counter_name(&self.counter(&table.to_ascii_lowercase()))
+    }
+
+    /// Each table with its counter.
+    pub(in crate::sql) fn counters_in_use(&self) -> Vec<(String, Counter)> {
+        self.identities.keys().map(|table| (table.clone(), self.counter(table))).collect()
+    }
+
+    /// The counter for a table that is about to be created. `None` if that is a step of a rebuild.
+    pub(in crate::sql) fn next_counter(&self, table: &str) -> Option<Counter> {
+        match self.dropped.iter().find(|(name, _)| name == table) {
+            Some((_, (name, generation))) => Some((name.clone(), generation.wrapping_add(1))),
+            None => (!self.counters.contains_key(table)).then(|| self.counter(table)),
+        }
+    }
+
+    pub(in crate::sql) fn set_counter(&mut self, table: &str, counter: Counter) {
+        if self.counter(table) != counter {
+            self.counters.insert(table.to_owned(), counter);
+        }
     }
 
     pub fn counter(&self, table: &str) -> Counter {
@@ -111,13 +133,21 @@ impl Catalog {
 
     /// Describes a table that a merge has made or changed.
     pub fn define(&mut self, table: &str, id: u64, counter: Counter, columns: Vec<(String, u64)>) {
+        self.set_ids(table, id, columns);
+        self.take_dropped(table);
+        self.set_counter(table, counter);
+    }
+
+    /// The present name of the table with this id.
+    pub(in crate::sql) fn table_with_id(&self, id: u64) -> Option<&str> {
+        self.identities.iter().find(|(_, it)| it.id == id).map(|(name, _)| name.as_str())
+    }
+
+    /// Gives a rebuilt table the ids of the one that it has replaced.
+    pub(in crate::sql) fn set_ids(&mut self, table: &str, id: u64, columns: Vec<(String, u64)>) {
         let columns =
             columns.into_iter().filter(|(name, column)| *column != original_column_id(id, name));
         self.identities.insert(table.to_owned(), Identity { id, columns: columns.collect() });
-        self.take_dropped(table);
-        if self.counter(table) != counter {
-            self.counters.insert(table.to_owned(), counter);
-        }
     }
 
     /// Follows an `ALTER TABLE`, given the table's columns before and after it.
@@ -178,7 +208,7 @@ impl Catalog {
         gone.into_iter().for_each(|table| self.note_dropped(table));
         for table in new {
             if let Some((name, generation)) = self.take_dropped(table) {
-                self.counters.insert(table.clone(), (name, generation + 1));
+                self.counters.insert(table.clone(), (name, generation.wrapping_add(1)));
             }
         }
     }

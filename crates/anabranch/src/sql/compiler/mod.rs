@@ -4,6 +4,7 @@
 //! parsed again only when something asks for what SQLite does not tell.
 
 mod authorizer;
+mod copied_table;
 mod definitions;
 mod footprint;
 mod joins;
@@ -13,6 +14,7 @@ mod stand_ins;
 mod user_connection;
 
 pub(crate) use authorizer::{Action, TableAccess};
+pub(crate) use copied_table::CopiedTable;
 pub(crate) use definitions::{Definition, DefinitionKind, Definitions};
 pub(crate) use footprint::{Footprint, Footprints};
 pub(crate) use joins::joined_columns;

@@ -7,6 +7,7 @@ use anabranch_store::Result;
 use rusqlite::{Connection, Statement};
 
 use super::authorizer::{Action, Observations, TableAccess};
+use super::copied_table::CopiedTable;
 use super::footprint::Footprint;
 use super::joins::possibly_joined_columns;
 use super::recorded::RecordedStatement;
@@ -15,6 +16,8 @@ use crate::sql::syntax::{Command, StatementKind, StatementText, lists_several_ro
 
 /// A longer statement is data spelled out, and will not come again.
 const MAX_CACHED_SQL_BYTES: usize = 16 << 10;
+/// Enough to name each column of the widest table twice.
+const MAX_COPY_SQL_BYTES: usize = 256 << 10;
 /// Pragmas whose value belongs to a transaction.
 const TRANSACTIONAL_PRAGMAS: &[&str] = &["application_id", "defer_foreign_keys", "user_version"];
 
@@ -45,6 +48,12 @@ pub(crate) struct Plan {
     pub savepoint: Option<String>,
     /// The table of an `ALTER TABLE`, in lower case.
     pub altered: Option<String>,
+    /// The table of a `DROP TABLE`, in lower case.
+    pub dropped: Option<String>,
+    /// Whether foreign keys are on, and refer to that table. The statement runs with them off, or
+    /// SQLite would first delete its rows, and others' with them.
+    pub drops_parent: bool,
+    pub copied: Option<CopiedTable>,
     /// The tables for which it may generate ids.
     pub id_tables: Vec<IdTable>,
     pub is_cacheable: bool,
@@ -93,7 +102,6 @@ impl Plan {
         };
         let (mut id_tables, mut configures_search) = (Vec::new(), false);
         for table in &observed.inserts {
-            // Even `DROP TABLE` can generate ids, through a cascade that fires a trigger.
             if writes_branch
                 && !table.starts_with("sqlite_")
                 && observed.dropped.as_ref() != Some(table)
@@ -111,6 +119,13 @@ impl Plan {
         let needs_earlier_write = observed.asks_for_last_write
             && !(kind == StatementKind::Insert
                 && (statement.column_count() > 0 || lists_several_rows(sql)));
+        let may_copy = kind == StatementKind::Insert
+            && writes_branch
+            && statement.parameter_count() == 0
+            && sql.len() <= MAX_COPY_SQL_BYTES
+            && observed.accesses.iter().any(|it| it.action == Action::Read && !it.is_nested)
+            && mentions(sql, &["select"]);
+        let copied = may_copy.then(|| CopiedTable::of(db, sql)).transpose()?.flatten();
         let sql = StatementText::new(sql.to_owned());
         // Altering or dropping any table has SQLite go through the temporary schema too.
         let is_upkeep = |it: &TableAccess| {
@@ -143,6 +158,9 @@ impl Plan {
             sets_foreign_keys: observed.pragma.and_then(|pragma| pragma.sets_foreign_keys()),
             savepoint: observed.savepoint,
             altered: observed.altered,
+            dropped: observed.dropped.map(|table| table.to_ascii_lowercase()),
+            drops_parent: false,
+            copied,
             id_tables,
         })
     }

@@ -12,6 +12,7 @@ use super::authorizer::{Observations, TableAccess};
 use super::definitions::Definitions;
 use super::plan::{Externals, Plan};
 use super::stand_ins::with_stand_ins;
+use crate::sql::catalog::introspection::children_of;
 use crate::sql::connection::{CACHED_STATEMENTS, VolumeConnection};
 use crate::sql::external::{
     ExternalFunction, ExternalTable, register_function, register_table, unregister_table,
@@ -204,7 +205,24 @@ impl UserConnection {
             statement.discard();
             (statement, observed) = observe()?;
         }
-        Plan::new(self, (sql, kind), &statement, observed, &self.externals)
+        let mut drops_parent = false;
+        if let Some(table) = observed.dropped.as_ref().map(|it| it.to_ascii_lowercase())
+            && self.db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY)?
+            && !children_of(self, &table)?.is_empty()
+        {
+            statement.discard();
+            ((statement, observed), drops_parent) = (self.without_keys(observe)?, true);
+        }
+        let plan = Plan::new(self, (sql, kind), &statement, observed, &self.externals)?;
+        Ok(Plan { drops_parent, ..plan })
+    }
+
+    /// For a connection whose foreign keys are on. Unlike the pragma, it works inside a transaction.
+    pub fn without_keys<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
+        let result = work();
+        self.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
+        result
     }
 
     pub fn finish_statement(&mut self) {

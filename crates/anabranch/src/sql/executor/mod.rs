@@ -2,6 +2,7 @@
 
 mod execution;
 mod multi_row_insert;
+mod rebuilds;
 mod statement;
 mod transaction_metadata;
 

@@ -7,11 +7,13 @@ use anabranch_store::{Error, ErrorKind, Result, Volume, interrupt};
 use super::execution::Execution;
 use super::transaction_metadata::TransactionMetadata;
 use crate::rights::Rights;
-use crate::sql::catalog::introspection::{column_names, table_names};
+use crate::sql::catalog::Counter;
+use crate::sql::catalog::introspection::{TableNames, column_names, table_names};
+use crate::sql::compiler::Action;
 use crate::sql::ids::{IdAllocator, Reservation, restore_changes, set_last_rowid};
 use crate::sql::inputs::GeneratedIds;
 use crate::sql::permissions::permit_rename;
-use crate::sql::syntax::StatementKind;
+use crate::sql::syntax::{StatementKind, mentions};
 use crate::sql::value::Rows;
 
 /// A rerun has a block reserved for it, so only a statement that grows each time needs several.
@@ -26,6 +28,8 @@ pub(crate) struct StatementRunner<'a> {
     /// The ids to generate again, where the tables allow. Afterwards, those that were generated.
     /// `None` in a replay, which claims none.
     pub ids: Option<&'a mut Vec<GeneratedIds>>,
+    /// The branch that it writes, and whether in a private fork of that. `None` in a replay.
+    pub branch: Option<(&'a str, bool)>,
 }
 
 /// What becomes of a statement's writes. `OR FAIL` keeps them with an error.
@@ -38,6 +42,10 @@ impl<'a> StatementRunner<'a> {
     pub fn run(mut self) -> Result<Rows> {
         let Execution { connection, plan, .. } = self.execution;
         connection.pager().schema_touched |= plan.configures_search;
+        if let Some(copy) = &plan.copied {
+            let (catalog, rebuilds) = self.metadata.catalog_and_rebuilds(self.volume)?;
+            rebuilds.note_copy(copy, catalog);
+        }
         match plan.kind {
             StatementKind::Define if plan.writes_branch => self.define(),
             kind if kind.controls_transaction() => interrupt::shielded(|| self.control()),
@@ -71,10 +79,18 @@ impl<'a> StatementRunner<'a> {
             let catalog = self.metadata.catalog(self.volume)?;
             permit_rename(plan.command(), table, columns, catalog, self.rights)?;
         }
-        let rows = self.execute()?;
+        let new_counter = self.counter_for_new_table(&before)?;
+        let rows = match plan.dropped.as_ref().filter(|_| plan.drops_parent) {
+            Some(table) => {
+                self.metadata.rebuilds.note_dropped_parent(connection, table)?;
+                connection.without_keys(|| self.execute())?
+            }
+            None => self.execute()?,
+        };
         let (after, columns_after) =
             interrupt::shielded(|| Ok::<_, Error>((table_names(connection)?, columns()?)))?;
-        let catalog = Arc::make_mut(self.metadata.catalog(self.volume)?);
+        let (catalog, rebuilds) = self.metadata.catalog_and_rebuilds(self.volume)?;
+        let catalog = Arc::make_mut(catalog);
         match (altered, columns_before, columns_after) {
             (Some(table), Some(old), Some(new)) if before == after => {
                 catalog.follow_columns(table, &old, &new)
@@ -84,7 +100,34 @@ impl<'a> StatementRunner<'a> {
         for table in after.keys().filter(|name| !before.contains_key(*name)) {
             catalog.set_maker(table, self.rights.own_fork());
         }
+        if let Some((table, counter)) = new_counter.filter(|it| after.contains_key(&it.0)) {
+            catalog.set_counter(&table, counter);
+        }
+        rebuilds.follow(catalog);
         Ok(rows)
+    }
+
+    /// The table with generated ids that the statement is about to create, if any, with its counter.
+    fn counter_for_new_table(&mut self, tables: &TableNames) -> Result<Option<(String, Counter)>> {
+        let plan = self.execution.plan;
+        let says = |word| mentions(plan.sql.as_str(), &[word]);
+        let created = plan.accesses.iter().find_map(|it| match it.action {
+            _ if it.is_temporary || it.table.starts_with("sqlite_") => None,
+            Action::Create if says("autoincrement") => Some(it.table.clone()),
+            // A vector table takes its ids from this shadow table.
+            Action::CreateVirtual if says("vec0") => Some(format!("{}_rowids", it.table)),
+            _ => None,
+        });
+        let Some(table) = created.filter(|it| !tables.contains_key(it)) else { return Ok(None) };
+        let Some(usual) = self.metadata.catalog(self.volume)?.next_counter(&table) else {
+            return Ok(None);
+        };
+        let counters = self.id_allocator.counters();
+        let counter = match self.branch {
+            Some((branch, is_private)) => counters.choose(usual, branch, is_private)?,
+            None => counters.current(usual)?,
+        };
+        Ok(Some((table, counter)))
     }
 
     /// Uses a savepoint where we may have to undo what SQLite has finished: ids can turn out to

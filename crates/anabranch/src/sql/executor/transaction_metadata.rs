@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anabranch_store::{Result, Volume};
 
+use super::rebuilds::Rebuilds;
 use crate::sql::catalog::Catalog;
 use crate::sql::ids::{IdAllocator, Ids};
 
@@ -13,6 +14,7 @@ pub(crate) struct TransactionMetadata {
     catalog: Option<Arc<Catalog>>,
     /// Each with its counter.
     used_ids: Vec<(String, Ids)>,
+    pub rebuilds: Rebuilds,
     savepoints: Vec<Savepoint>,
 }
 
@@ -20,12 +22,21 @@ struct Savepoint {
     name: String,
     catalog: Option<Arc<Catalog>>,
     used_ids: usize,
+    rebuilds: Rebuilds,
 }
 
 impl TransactionMetadata {
     pub fn catalog(&mut self, volume: &Volume) -> Result<&mut Arc<Catalog>> {
         let catalog = self.catalog.take().map_or_else(|| Catalog::of(volume).map(Arc::new), Ok)?;
         Ok(self.catalog.insert(catalog))
+    }
+
+    pub fn catalog_and_rebuilds(
+        &mut self,
+        volume: &Volume,
+    ) -> Result<(&mut Arc<Catalog>, &mut Rebuilds)> {
+        let catalog = self.catalog(volume)?.clone();
+        Ok((self.catalog.insert(catalog), &mut self.rebuilds))
     }
 
     pub fn replace_catalog(&mut self, catalog: Arc<Catalog>) {
@@ -48,7 +59,8 @@ impl TransactionMetadata {
 
     pub fn savepoint(&mut self, name: &str) {
         let (catalog, used_ids) = (self.catalog.clone(), self.used_ids.len());
-        self.savepoints.push(Savepoint { name: name.to_owned(), catalog, used_ids });
+        let rebuilds = self.rebuilds.clone();
+        self.savepoints.push(Savepoint { name: name.to_owned(), catalog, used_ids, rebuilds });
     }
 
     pub fn release(&mut self, name: &str) {
@@ -59,6 +71,7 @@ impl TransactionMetadata {
         let Some(position) = self.position(name) else { return };
         self.savepoints.truncate(position + 1);
         self.catalog = self.savepoints[position].catalog.clone();
+        self.rebuilds = self.savepoints[position].rebuilds.clone();
         self.give_back_from(self.savepoints[position].used_ids, allocator);
     }
 

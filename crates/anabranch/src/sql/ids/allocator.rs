@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use anabranch_store::{RangeSet, Result, Store, Unpoisoned};
 use rusqlite::Connection;
 
+use super::counters::Counters;
 use super::table::IdTable;
 use crate::sql::inputs::GeneratedIds;
 
@@ -111,6 +112,10 @@ impl<'a> Reservation<'a> {
 impl IdAllocator {
     pub fn new(store: Store) -> Self {
         Self { store, by_counter: Mutex::default() }
+    }
+
+    pub fn counters(&self) -> Counters<'_> {
+        Counters(&self.store)
     }
 
     fn with_spare<T>(&self, counter: &str, work: impl FnOnce(&mut Spare) -> T) -> T {

@@ -6,7 +6,9 @@
 //! statement is undone and runs again inside a block reserved for it. No lock is held meanwhile.
 
 mod allocator;
+mod counters;
 mod table;
 
 pub(crate) use allocator::{IdAllocator, Ids, Reservation};
+pub(crate) use counters::Counters;
 pub(crate) use table::{IdTable, restore_changes, set_last_rowid, with_autoincrement};

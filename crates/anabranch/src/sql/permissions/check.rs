@@ -138,10 +138,10 @@ impl PermissionCheck<'_> {
         let (db, sql, keys) = (self.db, plan.sql.as_str(), DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY);
         let mut accesses = db.accesses_of(sql)?;
         if plan.writes && db.db_config(keys)? {
-            db.set_db_config(keys, false)?;
-            let without_keys = db.accesses_of(sql);
-            db.set_db_config(keys, true)?;
-            let without_keys = without_keys?;
+            let without_keys = db.without_keys(|| db.accesses_of(sql))?;
+            if plan.drops_parent {
+                return Ok(without_keys);
+            }
             accesses.retain(|it| {
                 it.action != Action::Read || it.is_nested || without_keys.contains(it)
             });

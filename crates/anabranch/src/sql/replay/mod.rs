@@ -247,8 +247,16 @@ impl Replay<'_> {
             }));
         }
         let id_allocator = &replayer.id_allocator;
-        let result =
-            StatementRunner { execution, volume, id_allocator, metadata, rights, ids: None }.run();
+        let result = StatementRunner {
+            execution,
+            volume,
+            id_allocator,
+            metadata,
+            rights,
+            ids: None,
+            branch: None,
+        }
+        .run();
         if plan.kind == StatementKind::Define {
             connection.forget_plans();
         }

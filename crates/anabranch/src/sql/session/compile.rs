@@ -60,7 +60,7 @@ impl Session {
             _ if plan.calls_branch_function && target.private_fork.is_some() => {
                 "a workspace cannot fork, merge or discard a branch, since that could not be undone with its node"
             }
-            // SQLite would ignore it, and the DROP TABLE that follows would cascade.
+            // SQLite would ignore it, and a DELETE that follows would cascade.
             _ if plan.sets_foreign_keys.is_some_and(is_ignored) => {
                 "PRAGMA foreign_keys has no effect inside a transaction; set it before the transaction begins"
             }

@@ -370,7 +370,9 @@ impl Session {
         if sink.is_some() && !plan.has_effect() {
             return execution.run(sink);
         }
-        StatementRunner { execution, volume, id_allocator, metadata, rights, ids: Some(ids) }.run()
+        let (ids, branch) =
+            (Some(ids), Some((&*self.target.branch, self.target.private_fork.is_some())));
+        StatementRunner { execution, volume, id_allocator, metadata, rights, ids, branch }.run()
     }
 
     /// Between transactions, gives the connection back if it can serve someone else.

@@ -10,7 +10,7 @@ use super::{Mode, Session};
 use crate::sql::compiler::{Footprint, Plan, RecordedStatement};
 use crate::sql::inputs::Inputs;
 use crate::sql::script::{Block, MAX_LOG_BYTES, Outcome, Run, Script, Step, Watcher};
-use crate::sql::syntax::StatementKind;
+use crate::sql::syntax::{StatementKind, TableCopy};
 use crate::sql::value::Params;
 
 /// Where a session's statements are kept until a commit stores them.
@@ -95,6 +95,24 @@ impl Recording {
         }
     }
 
+    /// For a commit that is refused after SQLite has made it. Even a lone statement is then undone.
+    pub fn add_undone_commit(&mut self) {
+        self.is_transaction = true;
+    }
+
+    /// A rebuild copies whatever rows the table has, so their number is no outcome to check.
+    fn ignore_count_of_copies(&mut self, dropped: &str) {
+        for step in &mut self.block.steps {
+            if let Step::Run(Run { statement, outcome, .. }) = step
+                && statement.columns.is_empty()
+                && statement.footprint.reads.contains_key(dropped)
+                && TableCopy::read(&statement.sql).is_some_and(|copy| copy.from == dropped)
+            {
+                outcome.is_unseen = true;
+            }
+        }
+    }
+
     fn into_steps(mut self, is_committed: bool) -> Vec<Step> {
         if is_committed && self.is_transaction {
             self.add_commit(None);
@@ -172,6 +190,9 @@ impl Session {
         inputs: Inputs,
     ) {
         let Some(mut outcome) = outcome else { return };
+        if let Some(table) = plan.dropped.as_ref().filter(|_| outcome.error.is_none()) {
+            self.recording.ignore_count_of_copies(table);
+        }
         let is_rebuilding = self.extension.is_some() && self.parts().0.is_rebuilding();
         let is_repeatable = plan.is_repeatable
             && !is_rebuilding

@@ -7,6 +7,8 @@ use rusqlite::TransactionState;
 use super::{Mode, Session};
 use crate::sql::compiler::UserConnection;
 use crate::sql::ids::set_last_rowid;
+use crate::sql::permissions::permit_rename;
+use crate::sql::syntax::Command;
 
 pub(super) const BEGIN_WRITING: &str = "BEGIN IMMEDIATE";
 
@@ -171,11 +173,34 @@ impl Session {
         self.connection.as_mut().zip(self.open.as_mut()).expect("a transaction has been started")
     }
 
+    /// What SQLite has not checked of a transaction that it has committed.
+    fn check_rebuilds(&mut self) -> Result<()> {
+        let is_due =
+            |it: &&UserConnection| !self.metadata.rebuilds.is_empty() && it.pager().committed;
+        let Some((connection, open)) =
+            self.connection.as_ref().filter(is_due).zip(self.open.as_ref())
+        else {
+            return Ok(());
+        };
+        let rights = self.rights()?;
+        let (catalog, rebuilds) = self.metadata.catalog_and_rebuilds(&open.volume)?;
+        for (table, [old, new]) in &rebuilds.renamed {
+            let command = Command::RenameColumn { old: old.clone(), new: new.clone() };
+            permit_rename(&command, table, std::slice::from_ref(old), catalog, &rights)?;
+        }
+        rebuilds.require_parents(connection).map_err(|error| connection.explain(error))
+    }
+
     /// Ends the transaction. If SQLite committed it, the caller publishes the update.
     pub(super) fn finish(
         &mut self,
         publish: impl FnOnce(Turn, Update) -> Result<()>,
     ) -> Result<()> {
+        if let Err(error) = self.check_rebuilds() {
+            self.recording.add_undone_commit();
+            self.rollback();
+            return Err(error);
+        }
         let (open, mut metadata) = (self.open.take(), std::mem::take(&mut self.metadata));
         let Some(connection) = &self.connection else { return Ok(()) };
         let mut draft = connection.release();

@@ -15,6 +15,7 @@ mod pragma;
 mod script;
 mod side_effects;
 mod summary;
+mod table_copy;
 mod table_definition;
 mod tokens;
 mod trigger;
@@ -31,6 +32,7 @@ pub(crate) use script::{single_statement, split};
 pub use side_effects::calls_branch_function;
 pub(crate) use side_effects::{is_query, leaves_settings};
 pub(crate) use summary::{Command, ConflictClause, StatementText, Summary, TableName};
+pub(crate) use table_copy::{CopiedValue, TableCopy};
 pub use table_definition::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
 };

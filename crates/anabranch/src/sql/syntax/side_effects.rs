@@ -6,8 +6,13 @@ use super::summary::{Command, Summary};
 use super::tokens::mentions;
 
 /// Each commits by itself. SQLite refuses them in views and triggers.
-const BRANCH_FUNCTIONS: &[&str] =
-    &["anabranch_fork", "anabranch_merge", "anabranch_refresh", "anabranch_discard"];
+const BRANCH_FUNCTIONS: &[&str] = &[
+    "anabranch_fork",
+    "anabranch_merge",
+    "anabranch_refresh",
+    "anabranch_discard",
+    "anabranch_restore",
+];
 
 /// Whether running it twice is the same as running it once. It errs on the side of no.
 pub(crate) fn is_query(sql: &str) -> bool {
@@ -17,7 +22,7 @@ pub(crate) fn is_query(sql: &str) -> bool {
         && (!sql.contains(';') || statements(sql).count() == 1)
 }
 
-/// Whether it forks, merges, refreshes or discards a branch. It errs on the side of yes.
+/// Whether it forks, merges, refreshes, discards or restores a branch. It errs on the side of yes.
 pub fn calls_branch_function(sql: &str) -> bool {
     let calls = |it: Summary| BRANCH_FUNCTIONS.iter().any(|name| it.functions.contains(*name));
     matches!(StatementKind::of(sql), StatementKind::Query | StatementKind::Explain)

@@ -10,7 +10,7 @@ export const BUILT_IN = {
   agent: ["threads", "checkpoints", "messages", "writes", "attempts", "store"],
   system: [
     ...["branches", "commits", "tags", "audit", "lineage", "effects", "roles", "grants"],
-    ...["holds", "merge_rules", "cursors", "syncs"],
+    ...["holds", "merge_rules", "cursors", "syncs", "discarded"],
   ],
 };
 
