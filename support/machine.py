@@ -1,8 +1,10 @@
 """What the throw-away servers need of the machine."""
 
 import os
+import resource
 import socket
 import sys
+from collections.abc import Callable
 
 IS_ROOT = os.geteuid() == 0
 IS_LINUX = sys.platform == "linux"
@@ -26,3 +28,13 @@ class ReservedPort:
 
     def release(self) -> None:
         self._holder.close()
+
+
+def capped(memory_bytes: int = 1 << 30, cpu_seconds: int = 120) -> Callable[[], None]:
+    """A `preexec_fn` that limits a child's address space and its time."""
+
+    def limit() -> None:
+        resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
+        resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds))
+
+    return limit

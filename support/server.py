@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,7 +31,11 @@ def run(*arguments: object) -> str:
 class Server:
     """It runs from its creation until `stop`, or the end of a `with` block."""
 
-    def __init__(self, path: Path | str, *flags: object) -> None:
+    def __init__(
+        self, path: Path | str, *flags: object, prepare: Callable[[], None] | None = None
+    ) -> None:
+        """`prepare` runs in the server's process before it starts."""
+        self._prepare = prepare
         self.path, self._flags = path if "://" in str(path) else Path(path), [*map(str, flags)]
         with anabranch.open(path) as db:
             self.token = db.create_token("admin")
@@ -49,6 +54,7 @@ class Server:
                     *("--http", f"127.0.0.1:{self.http_port}"),
                 ],
                 stderr=log,
+                preexec_fn=self._prepare,
             )
         deadline = time.monotonic() + _START_SECONDS
         while not (found := self.events("listening")):

@@ -220,6 +220,8 @@ def open(
     durability: Literal["full", "relaxed"] = "full",
     timeout: Duration = 10.0,
     cache_bytes: int = 128 << 20,
+    statement_memory_bytes: int | None = None,
+    statement_disk_bytes: int | None = None,
     actor: str | None = None,
     role: str | None = None,
     token: str | None = None,
@@ -237,6 +239,10 @@ def open(
         timeout: How long a write waits for another transaction on its branch before `Busy`,
             and a call for a server that is away.
         cache_bytes: The size of the cache that all branches share.
+        statement_memory_bytes: The most memory for one statement, its result included. By default,
+            half of what the process may use.
+        statement_disk_bytes: The most temporary disk space for one statement. By default, half of
+            what is free.
         actor: The name recorded in each commit. By default, the operating system's user. A server
             records the token's role, and this after it.
         role: Confine this handle to a role's rights. Without one it is the database's admin.
@@ -249,20 +255,25 @@ def open(
         raise InvalidInput(f"durability is 'full' or 'relaxed', not {durability!r}")
     if cache_bytes < _MIN_CACHE_BYTES:
         raise InvalidInput(f"cache_bytes must be at least {_MIN_CACHE_BYTES}, not {cache_bytes}")
+    budget = (statement_memory_bytes, statement_disk_bytes)
+    if any(it is not None and it <= 0 for it in budget):
+        raise InvalidInput("statement_memory_bytes and statement_disk_bytes must be above 0")
     place, relaxed = os.fspath(path), durability == "relaxed"
     if password is not None and not (callable(password) and place.startswith("postgres")):
         raise InvalidInput("password is a function, and is for postgres:// storage")
     if _native.is_url(place):
         if relaxed:
             raise InvalidInput("durability is the server's to choose; see `anabranch serve --help`")
+        if budget != (None, None):
+            raise InvalidInput("a statement's limits are the server's to choose, by its flags")
         if role is not None:
             raise InvalidInput("on a server the token decides the role; leave role out")
         native = _native.Database.on_server(place, token, ca_file, cache_bytes, timeout, actor)
     elif token is not None or ca_file is not None:
         raise InvalidInput("token and ca_file are for a server's URL, which starts with http")
     else:
-        access = (create, password)
-        native = _native.Database(path, access, relaxed, cache_bytes, timeout, (actor, role))
+        access, sizes = (create, password), (cache_bytes, *budget)
+        native = _native.Database(path, access, relaxed, sizes, timeout, (actor, role))
     return Database(native, _native.Database.shown(place) if "://" in place else place, cache_bytes)
 
 

@@ -74,6 +74,7 @@ _Origin: TypeAlias = tuple[str | None, str | None, str | None]
 _Call: TypeAlias = tuple[list[tuple[str, str]], int]
 _Limits: TypeAlias = tuple[str, int, int, int, float]
 
+def is_query(sql: str) -> bool: ...
 def run_command(arguments: list[str]) -> int: ...
 def is_url(place: str) -> bool: ...
 def parse_duration(text: str) -> float: ...
@@ -128,7 +129,7 @@ class Database:
         path: str | os.PathLike[str],
         access: tuple[bool | None, Callable[[], str] | None],
         relaxed: bool,
-        cache_bytes: int,
+        sizes: tuple[int, int | None, int | None],
         timeout: Duration,
         who: tuple[str | None, str | None],
     ) -> Self: ...

@@ -58,6 +58,8 @@ class ForwardedSql(ABC):
 
 class SqlRunner:
     _native: core.SqlRunner | ForwardedSql
+    _takes_lock = True
+    """Whether a write waits for a lock that all writers of the branch share."""
 
     def execute(self, sql: str, parameters: Parameters = (), *, watch: bool = True) -> Result:
         """Run one statement, with `?` or `:name` parameters.
@@ -73,7 +75,10 @@ class SqlRunner:
         self, sql: str, parameters: Parameters = (), *, watch: bool = True
     ) -> Result:
         """`execute` on a worker thread. Cancelling it stops a statement that is still running."""
-        return await in_thread(lambda: self.execute(sql, parameters, watch=watch))
+        may_wait = self._takes_lock and not core.is_query(sql)
+        return await in_thread(
+            lambda: self.execute(sql, parameters, watch=watch), may_wait=may_wait
+        )
 
     def executemany(self, sql: str, rows: Iterable[Parameters]) -> Result:
         """Run one statement for every row, or for none."""
@@ -88,6 +93,7 @@ class Transaction(SqlRunner):
     """SQL that commits when its `with` block ends, and is undone by an exception."""
 
     _native: core.Transaction
+    _takes_lock = False
 
     def __init__(self, native: core.Transaction) -> None:
         self._native = native

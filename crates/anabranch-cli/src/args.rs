@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anabranch::{Branch, Database, Error, Options, Params, Result, Rows, Value, interrupt};
+use anabranch::{Branch, Budget, Database, Error, Options, Params, Result, Rows, Value, interrupt};
 use anabranch_client::ClientOptions;
 
 use crate::output::note;
@@ -12,9 +12,40 @@ pub struct DatabaseArg {
     /// A file, postgres:// or s3:// storage, or a server's URL with its token in ANABRANCH_TOKEN
     #[arg(value_name = "DATABASE")]
     pub path: PathBuf,
+    #[arg(skip)]
+    statement_budget: Option<Budget>,
+}
+
+#[derive(clap::Args)]
+pub struct BudgetArgs {
+    /// The most memory for one statement [default: a quarter of what the process may use]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    statement_memory: Option<usize>,
+    /// The most temporary disk space for one statement [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    statement_disk: Option<usize>,
+}
+
+impl BudgetArgs {
+    pub fn budget(&self) -> Budget {
+        let usual = Budget::quarters(1, 2);
+        Budget {
+            memory_bytes: self.statement_memory.unwrap_or(usual.memory_bytes),
+            disk_bytes: self.statement_disk.unwrap_or(usual.disk_bytes),
+        }
+    }
 }
 
 impl DatabaseArg {
+    pub fn with_budget(&self, args: &BudgetArgs) -> Result<Self> {
+        if self.server_url().is_some() && args.statement_memory.or(args.statement_disk).is_some() {
+            return Err(Error::invalid(
+                "a statement's limits are the server's to choose; see `anabranch serve --help`",
+            ));
+        }
+        Ok(Self { path: self.path.clone(), statement_budget: Some(args.budget()) })
+    }
+
     /// Runs `work` on a database that must exist, so that a mistyped path leaves no file behind.
     pub fn open<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
         close_after(self.existing()?, work)
@@ -52,7 +83,8 @@ impl DatabaseArg {
         anabranch_backends::shown(&self.path.to_string_lossy())
     }
 
-    fn open_storage(&self, options: Options) -> Result<Database> {
+    fn open_storage(&self, mut options: Options) -> Result<Database> {
+        options.statement_budget = self.statement_budget.unwrap_or(options.statement_budget);
         match self.storage_url() {
             Some(url) => anabranch_backends::open(url, options, None),
             None => Database::open_with(&self.path, options),

@@ -76,7 +76,7 @@ impl Dialer {
         request.headers_mut().insert(AUTHORIZATION, self.authorization.clone());
         request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(PROTOCOL));
         match client_with_config(request, stream, Some(link::config(None))) {
-            Ok((socket, _)) => Ok(Box::new(WebSocketLink { socket, wait })),
+            Ok((socket, _)) => Ok(Box::new(WebSocketLink { socket, wait, intake: None })),
             Err(HandshakeError::Interrupted(_)) => Err(self.unreachable("it does not answer")),
             Err(HandshakeError::Failure(error)) => Err(self.explain(error)),
         }

@@ -2,20 +2,27 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use anabranch::budget::Held;
 use anabranch::remote::Link;
 use anabranch::{Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::{ServerConnection, StreamOwned};
+use tungstenite::protocol::frame::Frame;
+use tungstenite::protocol::frame::coding::{Data, OpCode};
 use tungstenite::protocol::{Role, WebSocketConfig};
-use tungstenite::{Message, WebSocket};
+use tungstenite::{Bytes, Message, WebSocket};
 
 pub const PATH: &str = "/v1/session";
 pub const PROTOCOL: &str = "anabranch.1";
 /// Each read clears the buffer first, so a large one costs every small message.
 const READ_BUFFER_BYTES: usize = 16 << 10;
+/// Both ends keep a buffer as large as the largest frame, for as long as they are connected.
+const FRAME_BYTES: usize = 256 << 10;
+/// A call is in memory as a message, as its arguments, and as what SQLite makes of them.
+const COPIES_OF_A_CALL: usize = 3;
 
 pub(crate) trait Duplex: Read + Write + Send {}
 
@@ -35,11 +42,26 @@ impl Wait {
     }
 }
 
-pub(crate) struct Socket(TcpStream, Wait);
+/// The bytes of the message that a server is receiving or running, and the memory for them.
+#[derive(Default)]
+pub(crate) struct Intake {
+    bytes: usize,
+    arriving: Held,
+    running: Held,
+    refusal: Option<Error>,
+}
+
+type SharedIntake = Option<Arc<Mutex<Intake>>>;
+
+fn lock(intake: &SharedIntake) -> Option<MutexGuard<'_, Intake>> {
+    intake.as_ref().map(|it| it.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+pub(crate) struct Socket(TcpStream, Wait, SharedIntake);
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
-        Self(stream, Wait::default())
+        Self(stream, Wait::default(), None)
     }
 
     pub fn wait(&self) -> Wait {
@@ -61,6 +83,15 @@ impl Read for Socket {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 // After a plain end of input, the WebSocket would refuse to send a last message.
                 Ok(0) if !buffer.is_empty() => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(count) if let Some(mut intake) = lock(&self.2) => {
+                    intake.bytes += count;
+                    let bytes = COPIES_OF_A_CALL * intake.bytes;
+                    if let Err(refusal) = intake.arriving.grow_to(bytes) {
+                        intake.refusal = Some(refusal);
+                        return Err(io::ErrorKind::OutOfMemory.into());
+                    }
+                    return Ok(count);
+                }
                 result => return result,
             }
         }
@@ -85,6 +116,8 @@ impl Write for Socket {
 pub(crate) struct WebSocketLink {
     pub socket: WebSocket<Box<dyn Duplex>>,
     pub wait: Wait,
+    /// `None` at the client's end.
+    pub intake: SharedIntake,
 }
 
 pub(crate) fn config(max_message_bytes: Option<usize>) -> WebSocketConfig {
@@ -99,7 +132,8 @@ pub fn accept(
     early: Vec<u8>,
     max_message_bytes: usize,
 ) -> Box<dyn Link> {
-    let socket = Socket::new(stream);
+    let intake = Some(Arc::default());
+    let socket = Socket(stream, Wait::default(), intake.clone());
     let wait = socket.wait();
     let stream: Box<dyn Duplex> = match tls {
         Some(connection) => Box::new(StreamOwned::new(connection, socket)),
@@ -109,6 +143,7 @@ pub fn accept(
     Box::new(WebSocketLink {
         socket: WebSocket::from_partially_read(stream, early, Role::Server, config),
         wait,
+        intake,
     })
 }
 
@@ -123,14 +158,33 @@ fn failed(error: tungstenite::Error) -> Error {
 
 impl Link for WebSocketLink {
     fn send(&mut self, message: Vec<u8>) -> Result<()> {
-        self.socket.send(Message::binary(message)).map_err(failed)
+        if message.len() <= FRAME_BYTES {
+            return self.socket.send(Message::binary(message)).map_err(failed);
+        }
+        let (mut rest, mut kind) = (Bytes::from(message), Data::Binary);
+        while !rest.is_empty() {
+            let piece = rest.split_to(rest.len().min(FRAME_BYTES));
+            let frame = Frame::message(piece, OpCode::Data(kind), rest.is_empty());
+            self.socket.send(Message::Frame(frame)).map_err(failed)?;
+            kind = Data::Continue;
+        }
+        Ok(())
     }
 
     fn receive(&mut self, wait: Option<Duration>) -> Result<Option<Vec<u8>>> {
         self.wait.set(wait);
+        // Only between calls does a server wait without a limit.
+        if let Some(mut intake) = lock(&self.intake).filter(|_| wait.is_none()) {
+            intake.running = Held::default();
+        }
         loop {
             match self.socket.read() {
-                Ok(Message::Binary(message)) => return Ok(Some(message.into())),
+                Ok(Message::Binary(message)) => {
+                    if let Some(mut intake) = lock(&self.intake) {
+                        (intake.bytes, intake.running) = (0, std::mem::take(&mut intake.arriving));
+                    }
+                    return Ok(Some(message.into()));
+                }
                 Ok(Message::Text(_)) => {
                     return Err(Error::invalid("a message is text, not binary"));
                 }
@@ -141,7 +195,10 @@ impl Link for WebSocketLink {
                 {
                     return Ok(None);
                 }
-                Err(error) => return Err(failed(error)),
+                Err(error) => {
+                    let refusal = lock(&self.intake).and_then(|mut it| it.refusal.take());
+                    return Err(refusal.unwrap_or_else(|| failed(error)));
+                }
             }
         }
     }

@@ -107,6 +107,8 @@ impl<'a> Reader<'a> {
     }
 
     fn elements(&mut self, element: Type) -> Result<Vec<Value>> {
+        // An element takes four bytes at least, and most take eight or more.
+        array::require_items(self.rest.len() / 8, self.rest.len())?;
         let (dimensions, _has_nulls, oid) = (self.i32()?, self.i32()?, self.i32()? as u32);
         if oid != element.oid() {
             let message = format!("an array of the type with OID {oid} was sent for {}", self.kind);

@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+use anabranch::budget::{self, Purpose};
+
 use crate::command::Command;
 use crate::lexer::{Kind, Syntax, Token, tokens};
 use crate::translate::Translation;
@@ -14,13 +16,20 @@ const MAX_SHAPE_BYTES: usize = 16 << 10;
 /// A chain of operators makes a tree as deep as it is long, and trees are dropped by recursion.
 const MAX_CHAINED_TOKENS: usize = 10_000;
 
+/// What it takes to split a script, for each statement and for each byte.
+const BYTES_PER_STATEMENT: usize = 384;
+const COPIES_OF_TEXT: usize = 3;
+
 /// Splits a script. It is empty if there is only white space and comments.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     if sql.contains('\0') {
         return Err(crate::types::text::holds_nul());
     }
+    let mut literals = 0;
     let (mut statements, mut rest) = (Vec::new(), tokens(sql, Syntax::Postgres).peekable());
     while let Some(first) = rest.find(|token| !token.is(";")) {
+        let bytes = COPIES_OF_TEXT * sql.len() + BYTES_PER_STATEMENT * statements.len();
+        budget::require(Purpose::Work, bytes + literals * size_of::<[String; 2]>())?;
         let mut source = Source { shape: String::with_capacity(128), ..Source::default() };
         let (mut end, mut chains) = (first.start, Chains::default());
         for token in std::iter::once(first).chain(rest.by_ref().take_while(|it| !it.is(";"))) {
@@ -32,9 +41,24 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
         if source.text.len() > MAX_SHAPE_BYTES {
             (source.shape, source.literals) = Default::default();
         }
+        literals += source.literals.len();
         statements.push(Statement(Arc::new(source)));
     }
     Ok(statements)
+}
+
+/// Call it before parsing a statement, whose tokens and tree take far more than its text.
+pub(crate) fn require_room_to_read(sql: &str) -> Result<()> {
+    const BYTES_PER_TOKEN: usize = 512;
+    /// `sqlparser` makes a token of each.
+    const BYTES_PER_SPACE: usize = 256;
+    if sql.len() <= MAX_SHAPE_BYTES {
+        return Ok(());
+    }
+    let (count, length) = tokens(sql, Syntax::Postgres)
+        .fold((0, 0), |(count, length), token| (count + 1, length + token.text.len()));
+    let bytes = count * BYTES_PER_TOKEN + (sql.len() - length) * BYTES_PER_SPACE + 8 * length;
+    Ok(budget::require(Purpose::Work, bytes)?)
 }
 
 /// How many tokens are chained in each open parenthesis.

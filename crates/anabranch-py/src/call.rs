@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anabranch::{Error, ErrorKind, Result, interrupt};
+use anabranch::{Error, ErrorKind, Result, interrupt, stack};
 use pyo3::prelude::*;
 
 use crate::errors::raise;
@@ -18,21 +18,21 @@ thread_local! {
     static CANCELLED: RefCell<Option<Arc<AtomicBool>>> = const { RefCell::new(None) };
 }
 
-/// Lets an async task stop the call that a worker thread is making for it.
-#[derive(Default)]
+/// Lets an async task stop the call that a worker thread is making for it. The call's `timeout`
+/// counts from when this was made.
 #[pyclass(frozen, module = "anabranch._native")]
-pub struct Cancellation(Arc<AtomicBool>);
+pub struct Cancellation(Arc<AtomicBool>, Instant);
 
 #[pymethods]
 impl Cancellation {
     #[new]
     fn new() -> Self {
-        Self::default()
+        Self(Arc::default(), Instant::now())
     }
 
     fn run<'py>(&self, work: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let outer = CANCELLED.replace(Some(self.0.clone()));
-        let result = work.call0();
+        let result = interrupt::after_queueing(self.1.elapsed(), || work.call0());
         CANCELLED.set(outer);
         result
     }
@@ -48,6 +48,11 @@ pub fn carry(exception: PyErr) -> Error {
     Error::new(ErrorKind::Interrupted, "stopped by a Python exception")
 }
 
+/// Python's threads can have tiny stacks.
+pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    stack::with_room(stack::USUAL_BYTES, work)
+}
+
 pub fn call<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     let result = py.detach(|| {
         let (last_poll, stopped) = (Cell::new(Instant::now()), Cell::new(false));
@@ -60,7 +65,7 @@ pub fn call<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) ->
             }
             stopped.get() || cancelled.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
         };
-        interrupt::scope(should_stop, work)
+        interrupt::scope(should_stop, || with_stack(work))
     });
     match PENDING.take() {
         Some(exception) => Err(exception),

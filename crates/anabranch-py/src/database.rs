@@ -46,7 +46,7 @@ impl Database {
         path: PathBuf,
         access: (Option<bool>, Option<Py<PyAny>>),
         relaxed: bool,
-        cache_bytes: usize,
+        sizes: (usize, Option<usize>, Option<usize>),
         timeout: PyDuration,
         who: (Option<String>, Option<String>),
     ) -> PyResult<Self> {
@@ -54,6 +54,9 @@ impl Database {
         let (create, password) = access;
         options.create = create.unwrap_or(true);
         options.durability = if relaxed { Durability::Relaxed } else { Durability::Full };
+        let ((cache_bytes, memory, disk), budget) = (sizes, &mut options.statement_budget);
+        budget.memory_bytes = memory.unwrap_or(budget.memory_bytes);
+        budget.disk_bytes = disk.unwrap_or(budget.disk_bytes);
         options.cache_bytes = cache_bytes;
         options.timeout = timeout.0;
         let (actor, role) = who;

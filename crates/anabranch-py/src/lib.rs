@@ -85,6 +85,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn is_query(sql: &str) -> bool {
+        crate::call::with_stack(|| anabranch::is_query(sql))
+    }
+
+    #[pyfunction]
     fn parse_duration(py: Python<'_>, text: &str) -> PyResult<f64> {
         let duration =
             anabranch::parse_duration(text).map_err(|error| crate::errors::raise(py, &error))?;

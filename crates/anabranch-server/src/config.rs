@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anabranch::Budget;
+
 use crate::Oidc;
 
 #[derive(Clone, Debug)]
@@ -62,6 +64,9 @@ pub struct Limits {
     pub max_connections: usize,
     /// Of one message or request body, and of a result that is not streamed.
     pub max_message_bytes: usize,
+    /// Of all statements, messages and waiting results in the process. That of one statement is an
+    /// option of the database.
+    pub total_budget: Budget,
     pub statement_timeout: Duration,
     /// How long a client may be silent inside a transaction.
     pub idle_transaction_timeout: Duration,
@@ -77,11 +82,20 @@ pub struct Limits {
     pub drain_timeout: Duration,
 }
 
+impl Limits {
+    /// The default of `max_message_bytes`. A message is in memory several times over.
+    pub fn usual_message_bytes(total: Budget) -> usize {
+        (total.memory_bytes / 4).min(512 << 20)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
+        let total_budget = Budget::quarters(2, 3);
         Self {
             max_connections: 2000,
-            max_message_bytes: 512 << 20,
+            max_message_bytes: Self::usual_message_bytes(total_budget),
+            total_budget,
             statement_timeout: Duration::from_secs(300),
             idle_transaction_timeout: Duration::from_secs(60),
             idle_timeout: Duration::from_secs(3600),

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use anabranch::{Database, interrupt};
+use anabranch::{Database, budget, interrupt};
 use anabranch_store::platform;
 
 use crate::Limits;
@@ -237,7 +237,9 @@ impl Peer {
             }));
             verdict.get().is_some()
         };
-        let result = interrupt::scope(should_stop, work);
+        let result = budget::request(self.server.db.statement_budget(), || {
+            interrupt::scope(should_stop, work)
+        });
         self.server.metrics.note_request(self.protocol, result.is_ok(), started.elapsed());
         if let Some(stopped) = stopped.get().filter(|_| result.is_err()) {
             tracing::info!(reason = ?stopped, "request stopped");

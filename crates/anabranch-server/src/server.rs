@@ -101,6 +101,7 @@ impl Server {
         let issuer = config.oidc.as_ref().map(Issuer::new).transpose()?;
         let listeners = listeners::open(config)?;
         raise_file_limit();
+        anabranch::budget::limit_process(config.limits.total_budget);
         let connections =
             Connections { open: HashMap::new(), next_id: 1, last_busy: Instant::now() };
         let Limits { max_message_bytes, reconnect_timeout, idle_transaction_timeout, .. } =

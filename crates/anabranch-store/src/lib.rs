@@ -6,6 +6,7 @@
 
 mod audit;
 pub mod backend;
+pub mod budget;
 mod checksum;
 mod encoding;
 mod error;
@@ -18,6 +19,7 @@ pub mod platform;
 pub mod process;
 mod random;
 mod ranges;
+pub mod stack;
 mod store;
 mod time;
 mod unpoisoned;

@@ -8,20 +8,48 @@
 //! - Both have locks that belong to an open file description, with 64-bit offsets.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{CString, c_int};
 use std::io;
 use std::net::TcpStream;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 #[cfg(target_os = "linux")]
 mod system {
+    use std::path::Path;
+
     use super::{Duration, c_int};
 
     pub const URL_OPENER: &str = "xdg-open";
     pub const POLL_HANG_UP: i16 = libc::POLLRDHUP;
     pub const TCP_SEND_TIMEOUT: c_int = libc::TCP_USER_TIMEOUT;
     pub const TCP_SEND_TIMEOUT_UNIT: Duration = Duration::from_millis(1);
+
+    /// The least limit of the process's control group and of those above it, in either version.
+    pub fn container_memory_bytes() -> Option<usize> {
+        let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+        let limit = |line: &str| {
+            let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+            let (root, file) = match controllers {
+                "" => ("/sys/fs/cgroup", "memory.max"),
+                "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+                _ => return None,
+            };
+            let read = |group| std::fs::read_to_string(Path::new(root).join(group).join(file));
+            Path::new(group).ancestors().filter_map(|it| read(it).ok()?.trim().parse().ok()).min()
+        };
+        groups.lines().filter_map(limit).min()
+    }
+
+    /// glibc sets 64 MiB of addresses aside for each of up to eight heaps a core.
+    pub fn use_few_heaps() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it only sets a number.
+        unsafe {
+            libc::mallopt(libc::M_ARENA_MAX, 2)
+        };
+    }
 }
 
 #[cfg(target_os = "macos")]
@@ -34,6 +62,12 @@ mod system {
     /// `TCP_RXT_CONNDROPTIME` of `<netinet/tcp.h>`, which the `libc` crate lacks.
     pub const TCP_SEND_TIMEOUT: c_int = 0x80;
     pub const TCP_SEND_TIMEOUT_UNIT: Duration = Duration::from_secs(1);
+
+    pub fn container_memory_bytes() -> Option<usize> {
+        None
+    }
+
+    pub fn use_few_heaps() {}
 }
 
 /// The program that shows a URL in the user's browser.
@@ -59,6 +93,48 @@ pub fn set_unacknowledged_timeout(socket: &TcpStream, timeout: Duration) -> io::
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// The process's limits on its address space and on its data.
+fn resource_limits() -> [usize; 2] {
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        // SAFETY: it only writes to `limit`.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        if limit.rlim_cur == libc::RLIM_INFINITY { usize::MAX } else { limit.rlim_cur as usize }
+    })
+}
+
+/// The least of the machine's memory, the container's, and the process's resource limits.
+pub(crate) fn usable_memory_bytes() -> usize {
+    // SAFETY: it only reads a setting.
+    let setting = |name| usize::try_from(unsafe { libc::sysconf(name) }).unwrap_or(usize::MAX);
+    let machine = setting(libc::_SC_PHYS_PAGES).saturating_mul(setting(libc::_SC_PAGESIZE));
+    resource_limits().into_iter().chain(system::container_memory_bytes()).fold(machine, usize::min)
+}
+
+/// Under a limit on address space, keeps the allocator from taking much of it for many threads.
+pub(crate) fn save_address_space() {
+    if resource_limits()[0] != usize::MAX {
+        system::use_few_heaps();
+    }
+}
+
+/// In the folder that SQLite chooses for its temporary files.
+pub(crate) fn free_temporary_bytes() -> usize {
+    let named = ["SQLITE_TMPDIR", "TMPDIR"].into_iter().filter_map(std::env::var_os);
+    let mut folders = named.chain(["/var/tmp", "/usr/tmp", "/tmp", "."].map(Into::into));
+    let free = folders.find_map(|folder| {
+        let path = CString::new(folder.into_vec()).ok()?;
+        // SAFETY: the path is terminated, and zeros are valid in every field of the answer.
+        unsafe {
+            let mut status: libc::statvfs = std::mem::zeroed();
+            let is_usable = libc::access(path.as_ptr(), libc::W_OK | libc::X_OK) == 0
+                && libc::statvfs(path.as_ptr(), &mut status) == 0;
+            is_usable.then(|| (status.f_bavail as usize).saturating_mul(status.f_frsize as usize))
+        }
+    });
+    free.unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -51,6 +51,7 @@ pub fn initialize() {
     ONCE.call_once(|| unsafe {
         // The statistics put one global mutex around every allocation.
         ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
+        crate::budget::install();
         ffi::sqlite3_initialize();
         libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
     });

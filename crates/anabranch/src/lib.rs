@@ -45,6 +45,7 @@ mod tokens;
 mod units;
 
 pub use agent::messages::Message;
+pub use anabranch_store::budget::Budget;
 pub use anabranch_store::{
     Anchor, Clock, Collection, Commit, CommitId, CommitInfo, Durability, Error, ErrorKind, Origin,
     Point, Result, Timestamp, Verification, interrupt,
@@ -117,8 +118,10 @@ pub mod dialect {
 
 #[doc(hidden)]
 pub use {
+    anabranch_store::{budget, stack},
     api::{AttemptFork, Claim, Effect},
     effects::REPLY_PREFIX,
+    sql::is_query,
 };
 
 /// For the crate that moves data in and out.

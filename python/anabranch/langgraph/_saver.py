@@ -25,7 +25,7 @@ from .._errors import AlreadyExists, InvalidInput, NotFound, WorkspaceError
 from .._history import checked_limit
 from .._thread import thread_name
 from .._time import Duration, to_seconds
-from .._workers import in_storage_thread
+from .._workers import in_loading_thread, in_storage_thread
 from ._importing import Importer
 from ._late_runs import LateRuns
 from ._lock import ThreadLock
@@ -259,7 +259,7 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         return await in_storage_thread(importer.flush)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await in_storage_thread(self.get_tuple, config)
+        return await in_loading_thread(self.get_tuple, config)
 
     async def alist(
         self,
@@ -270,7 +270,7 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         listing = self.list(config, filter=filter, before=before, limit=limit)
-        while page := await in_storage_thread(lambda: [*islice(listing, _LISTED_PER_THREAD_HOP)]):
+        while page := await in_loading_thread(lambda: [*islice(listing, _LISTED_PER_THREAD_HOP)]):
             for found in page:
                 yield found
 
@@ -308,13 +308,13 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         read = self.get_delta_channel_history
-        return await in_storage_thread(read, config=config, channels=channels)
+        return await in_loading_thread(read, config=config, channels=channels)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
-        return await in_storage_thread(self.get_transcript, config=config, ref=ref)
+        return await in_loading_thread(self.get_transcript, config=config, ref=ref)
 
     async def atip(self, config: RunnableConfig) -> RunnableConfig:
-        return await in_storage_thread(self.tip, config)
+        return await in_loading_thread(self.tip, config)
 
 
 def _ids(ids: Sequence[str]) -> Iterator[str]:

@@ -29,7 +29,7 @@ from .._database import Database
 from .._errors import Error, InvalidInput, LimitExceeded
 from .._records import ItemRecord, NewItem
 from .._time import from_micros, to_micros
-from .._workers import in_storage_thread
+from .._workers import in_loading_thread, in_storage_thread
 from ._embedding import Embedder, Vectors
 from ._opening import OnBranch
 
@@ -80,7 +80,8 @@ class AnabranchStore(OnBranch, BaseStore):
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         ops = [*ops]
-        return await in_storage_thread(self._run, ops, await self._embedder.aembed(ops))
+        run = in_storage_thread if any(isinstance(op, PutOp) for op in ops) else in_loading_thread
+        return await run(self._run, ops, await self._embedder.aembed(ops))
 
     def get(
         self, namespace: tuple[str, ...], key: str, *, refresh_ttl: bool | None = None

@@ -9,7 +9,7 @@ use anabranch::{Durability, Error, Options, Result, TokenOptions, interrupt, par
 use anabranch_server::{Config, Limits, Oidc, RoleRule, Server, Tls};
 use tracing::level_filters::LevelFilter;
 
-use crate::args::{DatabaseArg, size};
+use crate::args::{BudgetArgs, DatabaseArg, size};
 use crate::output::note;
 use crate::signals;
 
@@ -72,9 +72,17 @@ struct LimitArgs {
     /// Of both protocols together [default: 2000]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: Option<u32>,
-    /// Of one message, request body, or result that is not streamed [default: 512MiB]
+    /// Of one message, request body, or result that is not streamed [default: 512MiB, or a quarter of --total-memory if that is less]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_message: Option<usize>,
+    #[command(flatten)]
+    statement: BudgetArgs,
+    /// The most memory for all clients together [default: half of what the process may use]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    total_memory: Option<usize>,
+    /// The most temporary disk space for all clients together [default: three quarters of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    total_disk: Option<usize>,
     /// How long a statement may run [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     statement_timeout: Option<Duration>,
@@ -105,7 +113,15 @@ impl LimitArgs {
     fn apply(&self, limits: &mut Limits) {
         limits.max_connections =
             self.max_connections.map_or(limits.max_connections, |n| n as usize);
-        limits.max_message_bytes = self.max_message.unwrap_or(limits.max_message_bytes);
+
+        // A statement's limit that has been raised must not be cut short by the default of the sum.
+        let (total, statement) = (&mut limits.total_budget, self.statement.budget());
+        let room_for = |bytes: usize| bytes.saturating_add(bytes / 4);
+        total.memory_bytes =
+            self.total_memory.unwrap_or(total.memory_bytes.max(room_for(statement.memory_bytes)));
+        total.disk_bytes =
+            self.total_disk.unwrap_or(total.disk_bytes.max(room_for(statement.disk_bytes)));
+        limits.max_message_bytes = self.max_message.unwrap_or(Limits::usual_message_bytes(*total));
         for (given, limit) in [
             (self.statement_timeout, &mut limits.statement_timeout),
             (self.idle_transaction_timeout, &mut limits.idle_transaction_timeout),
@@ -159,6 +175,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut options = Options::default();
     options.cache_bytes = args.cache.unwrap_or(options.cache_bytes);
     options.timeout = args.limits.lock_timeout.unwrap_or(options.timeout);
+    options.statement_budget = args.limits.statement.budget();
     options.durability = if args.relaxed { Durability::Relaxed } else { Durability::Full };
 
     signals::catch_sigterm();

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anabranch::{Database, Error, ErrorKind, Result};
 
-use crate::args::{BranchArg, DatabaseArg, FormatArg};
+use crate::args::{BranchArg, BudgetArgs, DatabaseArg, FormatArg};
 use crate::output::Output;
 use crate::shell::Session;
 use crate::{script, shell};
@@ -25,6 +25,8 @@ pub struct Args {
     message: Option<String>,
     #[command(flatten)]
     format: FormatArg,
+    #[command(flatten)]
+    budget: BudgetArgs,
 }
 
 pub fn run(args: &Args, out: &mut Output) -> Result<()> {
@@ -45,9 +47,10 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
         }
         Ok(())
     };
+    let database = args.database.with_budget(&args.budget)?;
     if args.branch.is_main() && args.at.is_none() {
-        args.database.open_or_create(work)
+        database.open_or_create(work)
     } else {
-        args.database.open(work)
+        database.open(work)
     }
 }

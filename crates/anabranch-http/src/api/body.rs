@@ -6,6 +6,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use anabranch::budget::Held;
+use anabranch::output::count_values;
 use anabranch_server::{Ending, Peer, Phase};
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
@@ -19,8 +21,19 @@ pub(super) const PUBLIC_BODY_BYTES: usize = 1 << 10;
 /// A response has the write timeout for each of these.
 const RESPONSE_STEP_BYTES: usize = 64 << 10;
 
-pub(super) async fn read(peer: &Peer, mut body: Body, limit: usize) -> Result<Bytes, Failure> {
-    let (mut bytes, mut next_step) = (Vec::new(), 0);
+/// A body is in memory as it came, as JSON, and as values.
+const COPIES_OF_A_BODY: usize = 4;
+const BYTES_PER_JSON_VALUE: usize = 128;
+
+/// Also gives the memory that the request will need for it.
+pub(super) async fn read(
+    peer: &Peer,
+    mut body: Body,
+    limit: usize,
+) -> Result<(Bytes, Held), Failure> {
+    let (mut bytes, mut next_step, mut memory) = (Vec::new(), 0, Held::default());
+    let too_large =
+        |error: anabranch::Error| Failure::from(error).with_status(StatusCode::PAYLOAD_TOO_LARGE);
     loop {
         if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
             let message = match limit {
@@ -30,12 +43,18 @@ pub(super) async fn read(peer: &Peer, mut body: Body, limit: usize) -> Result<By
             let failure = Failure::new(Kind::LimitExceeded, message);
             return Err(failure.with_status(StatusCode::PAYLOAD_TOO_LARGE));
         }
+        memory.grow_to(COPIES_OF_A_BODY * bytes.len()).map_err(too_large)?;
         if bytes.len() >= next_step {
             peer.enter(Phase::LoggingIn).map_err(|ending| ended(peer, ending))?;
             next_step = bytes.len() + BODY_STEP_BYTES;
         }
         match poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
-            None => return Ok(bytes.into()),
+            None => {
+                let needed =
+                    COPIES_OF_A_BODY * bytes.len() + BYTES_PER_JSON_VALUE * count_values(&bytes);
+                memory.grow_to(needed).map_err(too_large)?;
+                return Ok((bytes.into(), memory));
+            }
             Some(Ok(frame)) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
             Some(Err(error)) => {
                 let broken = || Failure::new(Kind::InvalidInput, error.to_string());
@@ -63,6 +82,7 @@ pub(super) fn ended(peer: &Peer, ending: Ending) -> Failure {
 pub(super) struct ChunkedResponse {
     pub peer: Arc<Peer>,
     pub rest: Bytes,
+    pub _memory: Held,
 }
 
 impl HttpBody for ChunkedResponse {

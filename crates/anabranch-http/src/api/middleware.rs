@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use anabranch::budget::Held;
 use anabranch::{Database, ErrorKind};
 use anabranch_server::{Peer, Phase};
 use axum::Extension;
@@ -35,7 +36,7 @@ pub(super) async fn handle(
     let (method, route) = (request.method().clone(), route.as_ref().map(MatchedPath::as_str));
     let is_public = route.is_some_and(|route| route == HEALTH || console::has_route(route));
     let mut response = match admit(&peer, request, route, is_public).await {
-        Ok(request) => {
+        Ok((request, _memory)) => {
             let query = request.uri().query().zip(route.filter(|route| *route != HEALTH));
             match query.map(|(query, route)| document.require_known(route, method.as_str(), query))
             {
@@ -63,7 +64,8 @@ pub(super) async fn handle(
     }
     let (head, body) = response.into_parts();
     let rest = to_bytes(body, usize::MAX).await.expect("every other response is in memory");
-    Response::from_parts(head, Body::new(ChunkedResponse { peer, rest }))
+    let _memory = Held::already_allocated(rest.len());
+    Response::from_parts(head, Body::new(ChunkedResponse { peer, rest, _memory }))
 }
 
 /// Only a client with a token may keep one of the server's connections.
@@ -77,24 +79,25 @@ async fn admit(
     request: Request,
     route: Option<&str>,
     is_public: bool,
-) -> Result<Request, Failure> {
+) -> Result<(Request, Held), Failure> {
     if peer.is_over_limit {
         return Err(Failure::new(Kind::Unavailable, peer.too_many_connections()));
     }
     if route == Some(HEALTH) {
-        return Ok(request);
+        return Ok((request, Held::default()));
     }
     let (mut head, body) = request.into_parts();
     Hosts::of(&peer.server).admit(&head.headers, is_public && head.method == Method::GET)?;
     if is_public {
-        return Ok(Request::from_parts(head, read(peer, body, PUBLIC_BODY_BYTES).await?.into()));
+        let (body, memory) = read(peer, body, PUBLIC_BODY_BYTES).await?;
+        return Ok((Request::from_parts(head, body.into()), memory));
     }
     let db = log_in(peer, &head.headers)?;
-    let body = read(peer, body, peer.server.limits.max_message_bytes).await?;
+    let (body, memory) = read(peer, body, peer.server.limits.max_message_bytes).await?;
     peer.enter(Phase::Working).map_err(|ending| ended(peer, ending))?;
     let call = Call { peer: peer.clone(), db, key: Key::of(&head, &body)? };
     head.extensions.insert(call);
-    Ok(Request::from_parts(head, body.into()))
+    Ok((Request::from_parts(head, body.into()), memory))
 }
 
 pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {

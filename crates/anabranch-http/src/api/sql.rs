@@ -3,6 +3,7 @@
 //! A statement is first tried on a snapshot of the head. If it is a query, each later page runs it
 //! again on that commit; if the snapshot refuses it, it is a write.
 
+use anabranch::budget::{self, Purpose};
 use anabranch::{
     CommitId, Error, ErrorKind, Params, Point, QueryInputs, Result, RowSink, Rows, Value,
 };
@@ -99,12 +100,15 @@ struct ByteBudget {
 
 impl ByteBudget {
     fn take(&mut self, row: &[Value]) -> Result<Vec<Json>> {
+        budget::require(Purpose::Row, 4 * row.iter().map(Value::bytes).sum::<usize>())?;
         let (row, limit) = (to_json(row), self.limit);
         // A short value takes far more memory than text, and the limit is there to bound memory.
         self.used += json_bytes(&row).max((row.len() + 1) * size_of::<Json>());
         let full =
             || Error::limit(format!("the rows pass the server's --max-message of {limit} bytes"));
-        (self.used <= limit).then_some(row).ok_or_else(full)
+        let row = (self.used <= limit).then_some(row).ok_or_else(full)?;
+        // As JSON, and as its text in a buffer that grows by doubling.
+        budget::require(Purpose::Result, 3 * self.used).map(|()| row)
     }
 
     fn collect_rows(

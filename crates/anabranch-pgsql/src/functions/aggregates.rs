@@ -3,15 +3,17 @@
 //! SQLite allows `DISTINCT` only with one argument, so our accumulators take one. Most aggregates
 //! collect their values in an array, and a scalar function finishes the work.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use anabranch::Value;
+use anabranch::budget::Held;
 use anabranch::dialect::Accumulator;
 use bigdecimal::{BigDecimal, Zero};
 
-use super::call::require_room;
+use super::call::require_length;
 use super::maths::{approximate, product};
-use super::order::compare;
+use super::order::collated;
 use super::signature::Code;
 use super::{Body, Call, Library};
 use crate::Type::{self, Float4, Float8, Int2, Int4, Int8, Numeric};
@@ -24,7 +26,7 @@ type New = fn() -> Box<dyn Accumulator>;
 
 pub(super) const ACCUMULATORS: &[(&str, New)] = &[
     ("pg_collect", || Box::<Collect>::default()),
-    ("pg_only", || Box::new(Only(None))),
+    ("pg_only", || Box::new(Only(None, Held::default()))),
     ("pg_sum", || Sum::start(Total::Exact(BigDecimal::zero()), false)),
     ("pg_avg", || Sum::start(Total::Exact(BigDecimal::zero()), true)),
     ("pg_sum_float", || Sum::start(Total::Float(0.0), false)),
@@ -87,7 +89,7 @@ pub(super) fn define(library: &mut Library) {
     });
     library.scalar("#mode(T[]) T", |c| {
         let values = present(c, c.kind)?;
-        let runs = values.chunk_by(|a, b| compare(c.kind, a, b).is_ok_and(|order| order.is_eq()));
+        let runs = values.chunk_by(|a, b| collated(c.kind, a, b).is_some_and(Ordering::is_eq));
         Ok(runs.rev().max_by_key(|run| run.len()).map(|run| run[0].clone()).into())
     });
 
@@ -150,6 +152,9 @@ fn spread(call: &Call<'_>, fewer: usize, is_root: bool) -> Result<Value> {
 struct Collect {
     values: VecDeque<Value>,
     bytes: usize,
+    /// For the values, and for making an array of them.
+    working_bytes: usize,
+    memory: Held,
 }
 
 impl Accumulator for Collect {
@@ -158,24 +163,29 @@ impl Accumulator for Collect {
         let bytes = plain(&value).len() + 1;
         if is_leaving {
             self.bytes = self.bytes.saturating_sub(bytes);
+            self.working_bytes = self.working_bytes.saturating_sub(value.bytes_to_work_on());
             self.values.pop_front();
         } else {
             self.bytes += bytes;
+            self.working_bytes += value.bytes_to_work_on();
+            self.memory.grow_to(self.working_bytes)?;
             self.values.push_back(value);
         }
-        Ok(require_room(self.bytes)?)
+        Ok(require_length(self.bytes)?)
     }
 
     fn value(&self) -> anabranch::Result<Value> {
+        anabranch::interrupt::spend(self.working_bytes)?;
         Ok((!self.values.is_empty()).then(|| array::store(&self.values)).into())
     }
 }
 
 /// The one row of a scalar subquery. SQLite by itself would take the first of many.
-struct Only(Option<Value>);
+struct Only(Option<Value>, Held);
 
 impl Accumulator for Only {
     fn step(&mut self, arguments: &[Value], _: bool) -> anabranch::Result<()> {
+        self.1.grow_to(arguments.first().map_or(0, Value::bytes))?;
         if self.0.replace(arguments.first().cloned().into()).is_some() {
             let message = "more than one row returned by a subquery used as an expression";
             return Err(Error::new("21000", message).into());

@@ -1,8 +1,9 @@
 //! Arrays of one dimension, whose first element has the subscript 1.
 
-use anabranch::Value;
+use anabranch::{Value, interrupt};
 
-use super::order::compare;
+use super::call::require_items;
+use super::order::is_equal;
 use super::{Call, Library, dispatch, run};
 use crate::types::array::store;
 use crate::{Result, Type};
@@ -53,13 +54,17 @@ pub(super) fn define(library: &mut Library) {
         .takes_null();
     library
         .scalar("array_position(T[], T) int4", |c| {
-            Ok(position(c.kind, &c.items(0)?, c.value(1)).map(|at| at as i64 + 1).into())
+            Ok(position(c.kind, &c.items(0)?, c.value(1))?.map(|at| at as i64 + 1).into())
         })
         .takes_null();
     library
         .scalar("array_remove(T[], T) T[]", |c| {
-            let mut items = c.items(0)?;
-            items.retain(|item| position(c.kind, &c.values[1..], item).is_none());
+            let mut items = Vec::new();
+            for item in c.items(0)? {
+                if position(c.kind, &c.values[1..], &item)?.is_none() {
+                    items.push(item);
+                }
+            }
             Ok(c.has(0).then(|| store(&items)).into())
         })
         .takes_null();
@@ -70,16 +75,22 @@ pub(super) fn define(library: &mut Library) {
     library.scalar("string_to_array(text, text, text?) text[]", from_string).takes_null();
 }
 
-fn position(kind: Type, items: &[Value], wanted: &Value) -> Option<usize> {
-    items.iter().position(|item| compare(kind, item, wanted).is_ok_and(|order| order.is_eq()))
+fn position(kind: Type, items: &[Value], wanted: &Value) -> Result<Option<usize>> {
+    for (index, item) in items.iter().enumerate() {
+        interrupt::spend(item.bytes() + wanted.bytes())?;
+        if is_equal(kind, item, wanted)? {
+            return Ok(Some(index));
+        }
+    }
+    Ok(None)
 }
 
 /// For each element of one argument, whether the other has it.
 fn found_in(call: &Call<'_>, whole: usize, part: usize) -> Result<Vec<bool>> {
     let whole = call.items(whole)?;
     let is_found =
-        |item: &Value| *item != Value::Null && position(call.kind, &whole, item).is_some();
-    Ok(call.items(part)?.iter().map(is_found).collect())
+        |item: &Value| Ok(*item != Value::Null && position(call.kind, &whole, item)?.is_some());
+    call.items(part)?.iter().map(is_found).collect()
 }
 
 /// `left operator ANY (array)`, or `ALL`. Its arguments: the operator's id and OID, the left side, the
@@ -88,6 +99,7 @@ fn quantified(call: &Call<'_>) -> Result<Value> {
     let (operator, Call { kind, .. }) = dispatch(call.values)?;
     let (decisive, mut is_unsure) = (call.value(4), !call.has(3));
     for item in call.items(3)? {
+        interrupt::spend(item.bytes() + call.value(2).bytes())?;
         let outcome = run(operator, &Call { kind, values: &[call.value(2).clone(), item] })?;
         if outcome == *decisive {
             return Ok(outcome);
@@ -111,6 +123,8 @@ fn to_string(call: &Call<'_>) -> Result<Value> {
 
 fn from_string(call: &Call<'_>) -> Result<Value> {
     let (text, separator) = (call.text(0), call.text(1));
+    let count = if separator.is_empty() { text.len() } else { text.matches(&*separator).count() };
+    require_items(if call.has(1) && separator.is_empty() { 1 } else { count }, text.len())?;
     let parts: Vec<&str> = match call.has(1) {
         _ if text.is_empty() => Vec::new(),
         false => text.split_inclusive(|_| true).collect(),

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 
+use anabranch::budget::{self, Purpose};
 use anabranch::{MAX_VALUE_BYTES, Value};
 use bigdecimal::BigDecimal;
 use jiff::civil::DateTime;
 
+pub(super) use crate::types::array::require_items;
 use crate::types::interval::Interval;
 use crate::types::json::Json;
 use crate::types::text::{plain, real};
@@ -93,10 +95,15 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Call it before making a value that can be much larger than the arguments.
-pub(super) fn require_room(bytes: usize) -> Result<()> {
+pub(super) fn require_length(bytes: usize) -> Result<()> {
     if bytes > MAX_VALUE_BYTES {
         return Err(Error::new("54000", "requested length too large"));
     }
     Ok(())
+}
+
+/// Call it before making a value that can be much larger than the arguments.
+pub(super) fn require_room(bytes: usize) -> Result<()> {
+    // It may grow by doubling.
+    require_length(bytes).and_then(|()| Ok(budget::require(Purpose::Work, 2 * bytes)?))
 }

@@ -1,15 +1,20 @@
 //! What only `jsonb` can do: searching and changing.
 
-use anabranch::Value;
+use std::collections::HashSet;
 
+use anabranch::{Value, interrupt};
+
+use super::call::require_room;
 use super::json::index;
 use super::{Call, Library};
 use crate::types::json::{Json, quote};
 use crate::{Error, Result, Type};
 
+const STEPS_PER_COMPARISON: usize = 32;
+
 pub(super) fn define(library: &mut Library) {
-    library.scalar("@>(jsonb, jsonb) bool", |c| Ok(includes(&c.json(0)?, &c.json(1)?).into()));
-    library.scalar("<@(jsonb, jsonb) bool", |c| Ok(includes(&c.json(1)?, &c.json(0)?).into()));
+    library.scalar("@>(jsonb, jsonb) bool", |c| Ok(includes(&c.json(0)?, &c.json(1)?)?.into()));
+    library.scalar("<@(jsonb, jsonb) bool", |c| Ok(includes(&c.json(1)?, &c.json(0)?)?.into()));
     library.scalar("?(jsonb, text) bool", |c| Ok(has(&c.json(0)?, &c.text(1)).into()));
     library.scalar("?|(jsonb, text[]) bool", |c| Ok(has_each(c)?.contains(&true).into()));
     library.scalar("?&(jsonb, text[]) bool", |c| Ok((!has_each(c)?.contains(&false)).into()));
@@ -26,7 +31,11 @@ pub(super) fn define(library: &mut Library) {
     library.scalar("jsonb_set(jsonb, text[], jsonb, bool?) jsonb", |c| {
         edit(c, &path(c)?, Some(c.json(2)?))
     });
-    library.scalar("jsonb_pretty(jsonb) text", |c| Ok(pretty(&c.json(0)?, 0).into()));
+    library.scalar("jsonb_pretty(jsonb) text", |c| {
+        let json = c.json(0)?;
+        require_room(margins(&json, 1))?;
+        Ok(pretty(&json, 0).into())
+    });
     library.scalar("jsonb_strip_nulls(jsonb) jsonb", |c| {
         let mut json = c.json(0)?;
         strip_nulls(&mut json);
@@ -35,22 +44,26 @@ pub(super) fn define(library: &mut Library) {
 }
 
 /// At the top, an array also includes a bare element of its own.
-fn includes(whole: &Json, part: &Json) -> bool {
+fn includes(whole: &Json, part: &Json) -> Result<bool> {
     let is_scalar = !matches!(part, Json::Array(_) | Json::Object(_));
-    contains(whole, part)
-        || matches!(whole, Json::Array(items) if is_scalar && items.contains(part))
+    Ok(contains(whole, part)?
+        || matches!(whole, Json::Array(items) if is_scalar && items.contains(part)))
 }
 
-fn contains(whole: &Json, part: &Json) -> bool {
-    match (whole, part) {
-        (Json::Object(whole), Json::Object(part)) => {
-            part.iter().all(|(key, part)| whole.get(key).is_some_and(|whole| contains(whole, part)))
-        }
+fn contains(whole: &Json, part: &Json) -> Result<bool> {
+    interrupt::spend(STEPS_PER_COMPARISON)?;
+    let is_not = |usual: bool| move |found: &Result<bool>| found.as_ref().ok() != Some(&usual);
+    let first_missing = match (whole, part) {
+        (Json::Object(whole), Json::Object(part)) => (part.iter())
+            .map(|(key, part)| whole.get(key).map_or(Ok(false), |whole| contains(whole, part)))
+            .find(is_not(true)),
         (Json::Array(whole), Json::Array(part)) => {
-            part.iter().all(|part| whole.iter().any(|whole| contains(whole, part)))
+            let anywhere = |part| whole.iter().map(|it| contains(it, part)).find(is_not(false));
+            part.iter().map(|part| anywhere(part).unwrap_or(Ok(false))).find(is_not(true))
         }
-        _ => whole == part,
-    }
+        _ => return Ok(whole == part),
+    };
+    first_missing.unwrap_or(Ok(true))
 }
 
 fn is_string(json: &Json, text: &str) -> bool {
@@ -67,7 +80,9 @@ fn has(json: &Json, key: &str) -> bool {
 
 fn has_each(call: &Call<'_>) -> Result<Vec<bool>> {
     let json = call.json(0)?;
-    Ok(call.texts(1)?.iter().map(|key| has(&json, key)).collect())
+    let length = if let Json::Array(items) = &json { items.len() } else { 1 };
+    let has = |key: &String| Ok(interrupt::spend(length).map(|()| has(&json, key))?);
+    call.texts(1)?.iter().map(has).collect()
 }
 
 fn concatenate(left: Json, right: Json) -> Json {
@@ -85,10 +100,12 @@ fn scalar() -> Error {
 }
 
 fn without(call: &Call<'_>, keys: &[String]) -> Result<Value> {
-    let mut json = call.json(0)?;
+    let (mut json, keys) = (call.json(0)?, keys.iter().collect::<HashSet<_>>());
     match &mut json {
         Json::Object(members) => members.retain(|key, _| !keys.contains(key)),
-        Json::Array(items) => items.retain(|item| !keys.iter().any(|key| is_string(item, key))),
+        Json::Array(items) => {
+            items.retain(|item| !matches!(item, Json::String(it) if keys.contains(it)))
+        }
         _ => return Err(scalar()),
     }
     Ok(json.to_string().into())
@@ -148,6 +165,16 @@ fn strip_nulls(json: &mut Json) {
         }
         Json::Array(items) => items.iter_mut().for_each(strip_nulls),
         _ => {}
+    }
+}
+
+/// The bytes by which [`pretty`] indents.
+fn margins(json: &Json, depth: usize) -> usize {
+    let line = |item| 4 * depth + margins(item, depth + 1);
+    match json {
+        Json::Array(items) => items.iter().map(line).sum(),
+        Json::Object(members) => members.values().map(line).sum(),
+        _ => 0,
     }
 }
 

@@ -9,6 +9,7 @@ mod arrays;
 mod calendar;
 mod call;
 mod conversions;
+mod expression;
 mod json;
 mod jsonb;
 mod maths;

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use anabranch::Value;
+use anabranch::{ErrorKind, Value, budget};
 use bigdecimal::ToPrimitive;
 
 use super::{Call, Library};
@@ -10,7 +10,7 @@ use crate::types::interval::Interval;
 use crate::types::json::Json;
 use crate::types::text::{plain, real};
 use crate::types::{array, numeric};
-use crate::{Result, Type};
+use crate::{Error, Result, Type};
 
 type Collation = fn(&str, &str) -> Ordering;
 
@@ -37,7 +37,24 @@ pub(crate) fn collation_of(kind: Type) -> Option<&'static str> {
 }
 
 fn collate(kind: Type, a: &str, b: &str) -> Ordering {
-    compare(kind, &a.into(), &b.into()).unwrap_or_else(|_| a.cmp(b))
+    collated(kind, &a.into(), &b.into()).unwrap_or_else(|| a.cmp(b))
+}
+
+/// [`compare`], for a caller that takes no error. An interrupt or a limit still fails the statement.
+pub(super) fn collated(kind: Type, a: &Value, b: &Value) -> Option<Ordering> {
+    match compare(kind, a, b) {
+        Err(error) if is_stop(&error) => {
+            let is_limit = error.code == "54000";
+            let kind = if is_limit { ErrorKind::LimitExceeded } else { ErrorKind::Interrupted };
+            budget::fail_later(anabranch::Error::new(kind, error.message.clone()));
+            None
+        }
+        order => order.ok(),
+    }
+}
+
+fn is_stop(error: &Error) -> bool {
+    ["54000", "57014"].contains(&error.code)
 }
 
 pub(super) fn define(library: &mut Library) {
@@ -78,6 +95,14 @@ fn extreme(call: &Call<'_>, wanted: Ordering) -> Result<Value> {
         }
     }
     Ok(best.clone())
+}
+
+/// A value that is not of the type equals nothing. An interrupt or a limit is still an error.
+pub(super) fn is_equal(kind: Type, a: &Value, b: &Value) -> Result<bool> {
+    match compare(kind, a, b) {
+        Err(error) if is_stop(&error) => Err(error),
+        order => Ok(order.is_ok_and(Ordering::is_eq)),
+    }
 }
 
 /// NULL comes last, and equals itself.

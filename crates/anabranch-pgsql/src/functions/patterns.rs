@@ -1,23 +1,18 @@
 //! `LIKE`, `SIMILAR TO` and regular expressions.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use anabranch::dialect::Pairs;
 use anabranch::{Value, interrupt};
-use regex::{Captures, Regex, RegexBuilder};
 
-use super::call::require_room;
+use super::call::{require_items, require_room};
+use super::expression::{Expression, Match};
 use super::sets::column;
 use super::strings::recase;
 use super::{Body, Call, Library};
 use crate::types::array;
 use crate::types::text::plain;
 use crate::{Error, Result};
-
-const CACHED_EXPRESSIONS: usize = 8;
-/// Room for `\w{255}`, PostgreSQL's longest repetition of a class that spans all of Unicode.
-const MAX_COMPILED_BYTES: usize = 32 << 20;
 
 pub(super) fn define(library: &mut Library) {
     library.scalar("~~(text, text) bool", |c| Ok(like(&c.text(0), &c.text(1))?.into()));
@@ -37,15 +32,10 @@ pub(super) fn define(library: &mut Library) {
     library.scalar("!~*(text, text) bool", |c| Ok((!finds(c, "i")?).into()));
     library.scalar("regexp_like(text, text, text?) bool", |c| Ok(finds(c, &c.text(2))?.into()));
     library.scalar("substring(text, text) text", |c| {
-        let text = c.text(0);
-        Ok(compile(c, "")?.captures(&text).map_or(Value::Null, |found| groups(&found).remove(0)))
+        Ok(first(c, "")?.map(|mut groups| groups.remove(0)).into())
     });
     library.scalar("regexp_match(text, text, text?) text[]", |c| {
-        let text = c.text(0);
-        Ok(compile(c, &c.text(2))?
-            .captures(&text)
-            .map(|found| array::store(&groups(&found)))
-            .into())
+        Ok(first(c, &c.text(2))?.map(|groups| array::store(&groups)).into())
     });
     library.scalar("regexp_replace(text, text, text, text?) text", replace);
     library.scalar("regexp_split_to_array(text, text, text?) text[]", |c| {
@@ -67,6 +57,7 @@ enum Piece {
 }
 
 fn pieces(pattern: &str) -> Result<Vec<Piece>> {
+    require_items(pattern.len() / 16, 0)?;
     let (mut chars, mut pieces) = (pattern.chars(), Vec::new());
     let unfinished = || Error::new("22025", "LIKE pattern must not end with escape character");
     while let Some(next) = chars.next() {
@@ -97,9 +88,7 @@ fn like(text: &str, pattern: &str) -> Result<bool> {
             }
             (_, _, None) => return Ok(false),
             (_, _, Some((from, start))) => {
-                if at - *start > 1000 {
-                    interrupt::check()?;
-                }
+                interrupt::spend(1 + at - *start)?;
                 from.next();
                 (rest, at) = (from.clone(), *start);
             }
@@ -155,67 +144,25 @@ fn similar(call: &Call<'_>) -> Result<Value> {
 }
 
 /// The expression in the second argument.
-fn compile(call: &Call<'_>, flags: &str) -> Result<Rc<Regex>> {
-    thread_local!(static RECENT: RefCell<Vec<(String, Rc<Regex>)>> = RefCell::default());
-    if let Some(flag) = flags.chars().find(|flag| !"gicnms".contains(*flag)) {
-        return Err(Error::unsupported(format!("the regular expression flag \"{flag}\"")));
-    }
-    let (pattern, has_lines) = (call.text(1), flags.contains(['n', 'm']));
-    let key = format!("{flags}/{pattern}");
-    RECENT.with_borrow_mut(|recent| {
-        if let Some((_, found)) = recent.iter().find(|(other, _)| *other == key) {
-            return Ok(found.clone());
-        }
-        let regex = RegexBuilder::new(&respell(&pattern))
-            .case_insensitive(flags.contains('i'))
-            .multi_line(has_lines)
-            .dot_matches_new_line(!has_lines)
-            .size_limit(MAX_COMPILED_BYTES)
-            .build()
-            .map(Rc::new)
-            .map_err(invalid_expression)?;
-        recent.truncate(CACHED_EXPRESSIONS - 1);
-        recent.insert(0, (key, regex.clone()));
-        Ok(regex)
-    })
-}
-
-/// The library's lines before the last quote the expression as it was respelled.
-fn invalid_expression(error: regex::Error) -> Error {
-    let text = error.to_string();
-    let why = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
-    Error::new("2201B", format!("invalid regular expression: {why}"))
-}
-
-/// PostgreSQL has its own letters for the edges of a word and of the text, and only ten digits.
-fn respell(pattern: &str) -> String {
-    let (mut result, mut chars) = (String::new(), pattern.chars());
-    while let Some(next) = chars.next() {
-        match (next == '\\').then(|| chars.next()).flatten() {
-            Some('y') => result += r"\b",
-            Some('Y') => result += r"\B",
-            Some('m') => result += r"\b{start}",
-            Some('M') => result += r"\b{end}",
-            Some('Z') => result += r"\z",
-            Some('b') => result += r"\x08",
-            Some('B') => result += r"\\",
-            Some('d') => result += "[0-9]",
-            Some('D') => result += "[^0-9]",
-            Some(sign @ ('<' | '>')) => result += &format!(r"\x{:x}", sign as u8),
-            other => result.extend([next].into_iter().chain(other)),
-        }
-    }
-    result
+fn compile(call: &Call<'_>, flags: &str) -> Result<Rc<Expression>> {
+    Expression::compile(&call.text(1), flags)
 }
 
 fn finds(call: &Call<'_>, flags: &str) -> Result<bool> {
-    Ok(compile(call, flags)?.is_match(&call.text(0)))
+    compile(call, flags)?.is_match(&call.text(0))
 }
 
 /// The whole match, if the expression has no groups.
-fn groups(found: &Captures<'_>) -> Vec<Value> {
-    let groups = found.iter().skip(usize::from(found.len() > 1));
-    groups.map(|group| group.map(|group| group.as_str()).into()).collect()
+fn groups(found: &Match<'_>) -> Result<Vec<Value>> {
+    let indexes = usize::from(found.group_count() > 1)..found.group_count();
+    require_room(indexes.clone().filter_map(|index| found.group(index)).map(str::len).sum())?;
+    Ok(indexes.map(|index| found.group(index).into()).collect())
+}
+
+/// The groups of the first match.
+fn first(call: &Call<'_>, flags: &str) -> Result<Option<Vec<Value>>> {
+    let (text, expression) = (call.text(0), compile(call, flags)?);
+    expression.matches(&text).next().map(|found| groups(&found?)).transpose()
 }
 
 fn how_many(flags: &str) -> usize {
@@ -223,38 +170,46 @@ fn how_many(flags: &str) -> usize {
 }
 
 fn matches(call: &Call<'_>) -> Result<Pairs> {
-    let (text, flags) = (call.text(0), call.text(2));
-    let regex = compile(call, &flags)?;
-    let found = regex.captures_iter(&text).take(how_many(&flags));
-    Ok(column(found.map(|found| array::store(&groups(&found))).collect()))
+    let (text, flags, mut rows, mut bytes) = (call.text(0), call.text(2), Vec::new(), 0);
+    for found in compile(call, &flags)?.matches(&text).take(how_many(&flags)) {
+        let row = array::store(&groups(&found?)?);
+        bytes += row.bytes();
+        rows.push(row);
+        require_items(rows.len(), bytes)?;
+    }
+    Ok(column(rows))
 }
 
 fn replace(call: &Call<'_>) -> Result<Value> {
     let (text, template, flags) = (call.text(0), call.text(2), call.text(3));
     let (mut result, mut copied) = (String::new(), 0);
-    for found in compile(call, &flags)?.captures_iter(&text).take(how_many(&flags)) {
-        let group = |index| found.get(index).map_or("", |group| group.as_str());
-        let whole = found.get(0).map_or(copied..copied, |whole| whole.range());
-        result += &text[copied..whole.start];
+    for found in compile(call, &flags)?.matches(&text).take(how_many(&flags)) {
+        let found = found?;
+        interrupt::spend(template.len())?;
+        result += &text[copied..found.range().start];
         let mut chars = template.chars().peekable();
         while let Some(next) = chars.next() {
             match chars.next_if(|it| next == '\\' && matches!(it, '1'..='9' | '&' | '\\')) {
                 Some('\\') | None => result.push(next),
-                Some(which) => result += group(which.to_digit(10).unwrap_or(0) as usize),
+                Some(which) => {
+                    result += found.group(which.to_digit(10).unwrap_or(0) as usize).unwrap_or("")
+                }
             }
             require_room(result.len())?;
         }
-        copied = whole.end;
+        copied = found.range().end;
     }
     Ok((result + &text[copied..]).into())
 }
 
 fn split(call: &Call<'_>) -> Result<Vec<Value>> {
     let (text, mut parts, mut start) = (call.text(0), Vec::new(), 0);
-    for found in compile(call, &call.text(2))?.find_iter(&text) {
-        if !found.is_empty() || (start < found.start() && found.end() < text.len()) {
-            parts.push(text[start..found.start()].into());
-            start = found.end();
+    for found in compile(call, &call.text(2))?.matches(&text) {
+        let found = found?.range();
+        if !found.is_empty() || (start < found.start && found.end < text.len()) {
+            require_items(parts.len(), text.len())?;
+            parts.push(text[start..found.start].into());
+            start = found.end;
         }
     }
     parts.push(text[start..].into());

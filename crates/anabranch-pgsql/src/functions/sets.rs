@@ -89,6 +89,7 @@ fn series<T: Ord + 'static>(
 fn zip(call: &Call<'_>) -> Result<Pairs> {
     let load =
         |it: &Value| if *it == Value::Null { Ok(Vec::new()) } else { array::load(Type::Text, it) };
+    array::require_items(call.text(0).matches(',').count(), call.text(0).len())?;
     let arrays: Vec<_> = call.items_of(Type::Text, 0)?.iter().map(load).collect::<Result<_>>()?;
     Ok(Box::new((0..arrays.iter().map(Vec::len).max().unwrap_or(0)).map(move |at| {
         let row: Vec<_> = arrays.iter().map(|items| items.get(at).cloned().into()).collect();

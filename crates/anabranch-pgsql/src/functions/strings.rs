@@ -1,12 +1,14 @@
 //! Text and bytes. Positions count characters, from 1.
 
+use std::collections::HashMap;
+
 use anabranch::Value;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use md5::Md5;
 use sha2::{Digest, Sha256};
 
-use super::call::require_room;
+use super::call::{require_items, require_room};
 use super::{Call, Library};
 use crate::Type::{self, Bytea, Int4, Int8, Text};
 use crate::lexer::{quote_name, quote_text};
@@ -56,8 +58,11 @@ pub(super) fn define(library: &mut Library) {
     library.scalar("split_part(text, text, int4) text", split_part);
     library.scalar("translate(text, text, text) text", |c| {
         let (from, to) = (c.text(1), c.text(2));
-        let change =
-            |c| from.chars().position(|it| it == c).map_or(Some(c), |at| to.chars().nth(at));
+        let mut changes = HashMap::new();
+        for (old, new) in from.chars().zip(to.chars().map(Some).chain(std::iter::repeat(None))) {
+            changes.entry(old).or_insert(new);
+        }
+        let change = |c| changes.get(&c).copied().unwrap_or(Some(c));
         Ok(c.text(0).chars().filter_map(change).collect::<String>().into())
     });
     library.scalar("chr(int4) text", |c| {
@@ -77,6 +82,7 @@ pub(super) fn define(library: &mut Library) {
         .stock("concat({*})");
     library
         .scalar("concat_ws(text, shown...) text", |c| {
+            require_room(c.values.len().saturating_sub(2) * c.text(0).len())?;
             Ok(if c.has(0) { join(&c.values[1..], &c.text(0)) } else { Value::Null })
         })
         .takes_null()
@@ -168,6 +174,9 @@ fn pad(call: &Call<'_>) -> Result<(String, String)> {
 
 fn split_part(call: &Call<'_>) -> Result<Value> {
     let (text, separator) = (call.text(0), call.text(1));
+    if !separator.is_empty() {
+        require_items(text.matches(&*separator).count() / 4, text.len())?;
+    }
     let parts: Vec<_> =
         if separator.is_empty() { vec![&*text] } else { text.split(&*separator).collect() };
     let index = match call.int(2)? {
@@ -197,7 +206,8 @@ fn format(call: &Call<'_>) -> Result<Value> {
     let mut rest = &*template;
     while let Some((before, after)) = rest.split_once('%') {
         (result, rest) = (result + before, after);
-        if let Some((position, after)) = rest.split_once('$')
+        let (position, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+        if let Some(after) = after.strip_prefix('$')
             && let Ok(position @ 1..) = position.parse()
         {
             (next, rest) = (position, after);

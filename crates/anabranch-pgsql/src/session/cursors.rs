@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anabranch::Value;
+use anabranch::budget::Held;
 
 use super::Session;
 use crate::command::Motion;
@@ -20,6 +21,7 @@ struct Cursor {
     columns: Vec<Column>,
     rows: Vec<Vec<Value>>,
     bytes: usize,
+    _memory: Held,
     /// Counts from 1. It can also stand before the first row and after the last.
     position: i64,
     holds: bool,
@@ -29,15 +31,6 @@ struct Cursor {
 
 fn missing(name: &str) -> Error {
     Error::new("34000", format!("cursor \"{name}\" does not exist"))
-}
-
-fn size(value: &Value) -> usize {
-    size_of::<Value>()
-        + match value {
-            Value::Text(text) => text.len(),
-            Value::Blob(bytes) => bytes.len(),
-            _ => 0,
-        }
 }
 
 impl Session {
@@ -58,24 +51,25 @@ impl Session {
             return Err(Error::new("42P03", format!("cursor \"{name}\" already exists")));
         }
         let others: usize = self.cursors.0.values().map(|cursor| cursor.bytes).sum();
-        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let (mut rows, mut bytes, mut memory) = (Vec::new(), 0, Held::default());
         let mut charge = |more| {
             bytes += more;
             if others + bytes <= MAX_BYTES {
-                return Ok(());
+                return Ok(memory.grow_to(2 * bytes)?);
             }
             Err(Error::new("54000", "the cursors of a session can hold 64 MiB of rows")
                 .with_hint("A plain query streams its rows."))
         };
         charge(1024 + name.len())?;
         self.run(query, values, true, &mut |row| {
-            charge(row.iter().map(size).sum()).map(|()| rows.push(row))
+            charge(row.iter().map(Value::bytes).sum()).map(|()| rows.push(row))
         })?;
         let columns = query.translation.columns.clone().unwrap_or_default();
         let depth = Some(self.savepoint_depth());
-        self.cursors
-            .0
-            .insert(name.into(), Cursor { columns, rows, bytes, position: 0, holds, depth });
+        self.cursors.0.insert(
+            name.into(),
+            Cursor { columns, rows, bytes, _memory: memory, position: 0, holds, depth },
+        );
         Ok("DECLARE CURSOR".into())
     }
 }

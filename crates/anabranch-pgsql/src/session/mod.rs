@@ -21,7 +21,7 @@ use self::cursors::Cursors;
 use self::transaction::Transaction;
 use crate::command::Command;
 use crate::settings::Settings;
-use crate::statement::Action;
+use crate::statement::{Action, require_room_to_read};
 use crate::{Column, Error, Prepared, Result, Statement, Type};
 
 /// Takes a result's rows one by one. An error stops the statement, and is its outcome.
@@ -83,6 +83,7 @@ impl Session {
 
     /// `given` are the types that the client has chosen for its parameters.
     pub fn prepare(&mut self, statement: &Statement, given: &[Option<Type>]) -> Result<Prepared> {
+        require_room_to_read(&statement.0.text)?;
         let command = Command::parse(&statement.0.text);
         if !matches!(&command, Ok(Some(command)) if command.ends_failure()) {
             self.require_working()?;

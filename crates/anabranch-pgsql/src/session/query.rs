@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use anabranch::Value;
+use anabranch::budget::{self, Purpose};
 
 use super::cache::{self, MAX_ATTEMPTS, is_schema_change};
 use super::{RowSink, Session, Status};
@@ -11,6 +12,11 @@ use crate::schema::Schema;
 use crate::statement::{Query, Source};
 use crate::translate::Verb;
 use crate::{Error, Result, Type, catalog};
+
+/// With its text, in a buffer that grows by doubling.
+fn bytes_to_send(value: &Value) -> usize {
+    value.bytes() * if let Value::Blob(_) = value { 6 } else { 3 }
+}
 
 impl Query {
     /// The command's tag, without its count.
@@ -95,6 +101,7 @@ impl Session {
                 self.connection.on_schema(id, |connection| {
                     connection.stream(&translation.sql, bound, &mut |row| {
                         found += 1;
+                        budget::require(Purpose::Row, row.iter().map(bytes_to_send).sum())?;
                         Ok(sink(row).map(|()| true)?)
                     })
                 })

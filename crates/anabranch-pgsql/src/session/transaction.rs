@@ -211,7 +211,7 @@ impl Session {
         } else {
             let message = format!("savepoint \"{name}\" was lost with the rest of its transaction");
             return Err(Error::new("40000", message)
-                .with_detail("A write that is cancelled rolls back its whole transaction."));
+                .with_detail("A write that is cancelled, or a statement that runs out of memory or temporary disk space, rolls back its whole transaction."));
         }
         if self.schemas.has_uncommitted {
             self.schemas.forget();

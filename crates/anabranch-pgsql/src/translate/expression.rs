@@ -1,5 +1,6 @@
 //! The kinds of expression, each sent to where it is translated.
 
+use anabranch::budget::{self, Purpose};
 use sqlparser::ast::{
     AccessExpr, CaseWhen, CastKind, CeilFloorKind, DateTimeField, Expr, ObjectName, Subscript,
     TrimWhereField,
@@ -51,6 +52,8 @@ impl Translator<'_> {
         {
             return Err(Error::too_complex());
         }
+        // An operand can appear several times in its translation, so nesting multiplies it.
+        budget::require(Purpose::Work, 8 * term.sql.len())?;
         Ok(term)
     }
 

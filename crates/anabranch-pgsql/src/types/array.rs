@@ -1,12 +1,31 @@
 //! Arrays of one dimension: `{1,2}` for a client, `[1,2]` in SQLite.
 
 use anabranch::Value;
+use anabranch::budget::{self, Purpose};
 use serde_json::Value as Json;
 
 use super::Type;
 use super::text::plain;
 use crate::error::excerpt;
 use crate::{Error, Result};
+
+/// As a value and as JSON, in lists that grow by doubling.
+const BYTES_PER_ITEM: usize = 192;
+
+/// Call it before making a list of `count` items, whose text has `bytes` in all.
+pub(crate) fn require_items(count: usize, bytes: usize) -> Result<()> {
+    Ok(budget::require(Purpose::Work, count * BYTES_PER_ITEM + 4 * bytes)?)
+}
+
+/// [`require_items`], for all that an array or a JSON document in this text can hold.
+pub(crate) fn require_items_in(text: &str) -> Result<()> {
+    // A short text cannot hold enough to count.
+    if text.len() < 1024 {
+        return Ok(());
+    }
+    anabranch::interrupt::spend(text.len())?;
+    require_items(anabranch::output::count_values(text.as_bytes()), text.len())
+}
 
 /// The stored form of an array with these stored elements.
 pub(crate) fn store<'a>(elements: impl IntoIterator<Item = &'a Value>) -> Value {
@@ -22,6 +41,7 @@ pub(crate) fn store<'a>(elements: impl IntoIterator<Item = &'a Value>) -> Value 
 /// The stored elements of a stored array.
 pub(crate) fn load(element: Type, array: &Value) -> Result<Vec<Value>> {
     let text = plain(array);
+    require_items_in(&text)?;
     let items: Vec<Json> = serde_json::from_str(&text).map_err(|_| malformed(&text))?;
     let load = |item| match item {
         Json::Null => Ok(Value::Null),
@@ -43,6 +63,7 @@ fn malformed(text: &str) -> Error {
 pub(crate) fn parse(element: Type, text: &str) -> Result<Vec<Value>> {
     let inside = text.trim().strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
     let inside = inside.ok_or_else(|| malformed(text))?;
+    require_items_in(text)?;
     let (mut chars, mut elements) = (inside.chars().peekable(), Vec::new());
     let mut more = !inside.trim().is_empty();
     while more {

@@ -6,7 +6,7 @@ use std::fmt;
 use bigdecimal::BigDecimal;
 use serde_json::value::RawValue;
 
-use super::{Type, numeric};
+use super::{Type, array, numeric};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,14 +21,15 @@ pub(crate) enum Json {
 
 impl Json {
     pub fn parse(text: &str) -> Result<Self> {
-        Self::from_raw(read(text)?, 0)
+        Self::from_raw(read(text)?, 0, &mut 0)
     }
 
-    fn from_raw(raw: &RawValue, depth: usize) -> Result<Self> {
+    /// `digits` counts those of the numbers so far, which an exponent can multiply.
+    fn from_raw(raw: &RawValue, depth: usize, digits: &mut usize) -> Result<Self> {
         if depth > anabranch::MAX_NESTING {
             return Err(Error::new("54001", "the JSON is nested too deeply"));
         }
-        let (text, inner) = (raw.get(), |raw| Self::from_raw(raw, depth + 1));
+        let (text, mut inner) = (raw.get(), |raw| Self::from_raw(raw, depth + 1, digits));
         Ok(match text.as_bytes().first() {
             Some(b'n') => Self::Null,
             Some(b't' | b'f') => Self::Bool(text == "true"),
@@ -42,12 +43,22 @@ impl Json {
                     members.map(|(key, raw)| Ok((key, inner(raw)?))).collect::<Result<_>>()?,
                 )
             }
-            _ => Self::Number(numeric::parse(text)?),
+            _ => {
+                let number = numeric::parse(text)?;
+                *digits += number.digits() as usize
+                    + number.fractional_digit_count().unsigned_abs() as usize;
+                array::require_items(0, *digits)?;
+                Self::Number(number)
+            }
         })
     }
 }
 
 pub(crate) fn read<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T> {
+    // One string is one value, however long.
+    if !text.starts_with('"') {
+        array::require_items_in(text)?;
+    }
     serde_json::from_str(text)
         .map_err(|error| Error::bad_text(Type::Json, text).with_detail(error.to_string()))
 }

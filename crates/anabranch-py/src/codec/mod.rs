@@ -24,6 +24,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use quick_cache::sync::Cache;
 
+use crate::call::with_stack;
 use crate::errors::raise;
 
 /// Beyond these, a dictionary is data rather than a state with lists in it.
@@ -89,7 +90,7 @@ impl Codec {
     }
 
     fn encode(&self, thread: &str, value: &Bound<'_, PyAny>) -> PyResult<Stored> {
-        self.split(self.hasher.hash_one(thread), value, 0).map(Stored)
+        with_stack(|| self.split(self.hasher.hash_one(thread), value, 0)).map(Stored)
     }
 
     fn decode<'py>(
@@ -98,7 +99,7 @@ impl Codec {
         thread: &str,
         stored: &Stored,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.join(py, self.hasher.hash_one(thread), &stored.0)
+        with_stack(|| self.join(py, self.hasher.hash_one(thread), &stored.0))
     }
 
     /// For the many short lists that a channel is rebuilt from.
@@ -118,20 +119,24 @@ impl Codec {
             items.map(|items| Ok(PyList::new(py, items)?.into_any())).transpose()
         };
         let clones = values.iter().map(|stored| clone(&stored.0));
-        let clones = ffi::without_gc(py, || clones.collect::<PyResult<Vec<_>>>())?;
-        let values = values.iter().zip(clones);
-        values
-            .map(|(stored, clone)| clone.map_or_else(|| self.join(py, thread, &stored.0), Ok))
-            .collect()
+        with_stack(|| {
+            let clones = ffi::without_gc(py, || clones.collect::<PyResult<Vec<_>>>())?;
+            let values = values.iter().zip(clones);
+            values
+                .map(|(stored, clone)| clone.map_or_else(|| self.join(py, thread, &stored.0), Ok))
+                .collect()
+        })
     }
 
     /// For a value that will not come again.
     fn encode_once(&self, value: &Bound<'_, PyAny>) -> PyResult<Stored> {
-        self.serialize(value).map(Into::into)
+        with_stack(|| self.serialize(value)).map(Into::into)
     }
 
     fn decode_once<'py>(&self, py: Python<'py>, stored: Stored) -> PyResult<Bound<'py, PyAny>> {
-        self.deserialize(py, &*stored.into_part().map_err(|error| raise(py, &error))?)
+        with_stack(|| {
+            self.deserialize(py, &*stored.into_part().map_err(|error| raise(py, &error))?)
+        })
     }
 }
 

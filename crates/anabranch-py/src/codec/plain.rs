@@ -7,6 +7,7 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString};
 use rmpv::Value as Pack;
 
 use super::inspect::too_deep;
+use crate::call::with_stack;
 use crate::errors::raise;
 
 /// An extension adds a list around what it holds, and the reader counts each level twice.
@@ -14,12 +15,12 @@ const MAX_DEPTH: usize = 3 * MAX_NESTING + 8;
 
 #[pyfunction]
 pub fn pack<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    Ok(PyBytes::new(value.py(), &to_bytes(value, 0)?))
+    Ok(PyBytes::new(value.py(), &with_stack(|| to_bytes(value, 0))?))
 }
 
 #[pyfunction]
 pub fn unpack<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    from_bytes(py, bytes, 0)
+    with_stack(|| from_bytes(py, bytes, 0))
 }
 
 fn to_bytes(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<Vec<u8>> {

@@ -6,6 +6,7 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anabranch::budget::Held;
 use anabranch_pgsql::Error;
 use bytes::BytesMut;
 use pgwire::messages::Message;
@@ -21,6 +22,8 @@ const INPUT_BYTES: usize = 16 << 10;
 const OUTPUT_BYTES: usize = 64 << 10;
 /// How long input is still taken after a fatal error.
 const LINGER: Duration = Duration::from_millis(500);
+/// A message is in memory as it came, decoded, and as values.
+const COPIES_OF_A_MESSAGE: usize = 3;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 /// The longest message, and how to name that limit.
@@ -35,12 +38,21 @@ pub(super) struct Channel {
     scratch: BytesMut,
     /// Whether the client sent its last message right after our reply.
     is_prompt: bool,
+    /// For the last message, until the next one.
+    message_memory: Held,
 }
 
 impl Channel {
     pub fn new(peer: Arc<Peer>) -> Self {
         let stream = BufReader::with_capacity(INPUT_BYTES, Stream::Plain(peer.socket()));
-        Self { peer, stream, output: Vec::new(), scratch: BytesMut::new(), is_prompt: false }
+        Self {
+            peer,
+            stream,
+            output: Vec::new(),
+            scratch: BytesMut::new(),
+            is_prompt: false,
+            message_memory: Held::default(),
+        }
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -121,7 +133,18 @@ impl Channel {
             return Err(Failure::fatal("54000", message));
         }
         let mut body = BytesMut::new();
-        self.read(length, |bytes| body.extend_from_slice(bytes)).map(|()| body)
+        let (mut memory, mut admitted) = (Held::default(), Ok(()));
+        // A message that is refused is still read to its end, so that the client gets the error.
+        self.read(length, |bytes| {
+            if admitted.is_ok() {
+                admitted = memory.grow_to(COPIES_OF_A_MESSAGE * (body.len() + bytes.len()));
+                body.extend_from_slice(bytes);
+            } else {
+                (body, memory) = Default::default();
+            }
+        })?;
+        self.message_memory = memory;
+        admitted.map(|()| body).map_err(|error| Failure::Fatal(error.into()))
     }
 
     pub fn receive_within(&mut self, limit: Limit) -> Result<Frame> {
@@ -132,6 +155,7 @@ impl Channel {
     /// Waits in `phase` for a message, and then counts as working.
     pub fn receive(&mut self, phase: Phase) -> Result<Frame> {
         self.enter(phase)?;
+        self.message_memory = Held::default();
         let frame = self.receive_within(self.limit())?;
         self.enter(Phase::Working).map(|()| frame)
     }

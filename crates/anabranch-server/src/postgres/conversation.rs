@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use anabranch::budget::Held;
 use anabranch::{Value, interrupt};
 use anabranch_pgsql::{Column, Error, Event, Prepared, Session, Status, parse};
 use pgwire::messages::response::{
@@ -24,7 +25,7 @@ pub(super) struct Conversation<'a> {
     pub channel: &'a mut Channel,
     pub session: Session,
     /// `None` for an empty query. The unnamed statement and portal have the empty name.
-    pub statements: HashMap<String, Option<Prepared>>,
+    pub statements: HashMap<String, (Option<Prepared>, Held)>,
     pub portals: HashMap<String, Portal>,
     /// Whether a statement has run since the last `Sync`, and so may hold a lock.
     pub awaits_sync: bool,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anabranch::Value;
+use anabranch::budget::{self, Held};
 use anabranch_pgsql::{Error, Prepared, Status, Type, parse};
 use pgwire::messages::data::ParameterDescription;
 use pgwire::messages::extendedquery::{
@@ -20,6 +21,9 @@ use crate::peer::Phase;
 
 /// The OIDs by which a client leaves a parameter's type to the server.
 const UNSPECIFIED: [u32; 2] = [0, 705];
+
+/// A prepared statement keeps its text, its literals and its translation.
+const COPIES_OF_A_STATEMENT: usize = 4;
 
 /// What a connection keeps by name.
 struct Named {
@@ -74,7 +78,10 @@ impl Conversation<'_> {
     pub fn extended(&mut self, frame: Frame) -> Result<()> {
         match frame.tag {
             b'P' => self.limited(|this| this.parse(frame.decode()?)),
-            b'B' => self.bind(frame.decode()?),
+            b'B' => {
+                let budget = self.channel.peer.server.db.statement_budget();
+                budget::request(budget, || self.bind(frame.decode()?))
+            }
             b'D' => self.describe(frame.decode()?),
             b'E' => self.execute_portal(frame.decode()?),
             b'C' => self.close(frame.decode()?),
@@ -103,7 +110,8 @@ impl Conversation<'_> {
         if parameters(&prepared).len() > u16::MAX.into() {
             return Err(Error::new("54000", "a statement can have 65535 parameters").into());
         }
-        self.statements.insert(name, prepared);
+        let memory = Held::memory(COPIES_OF_A_STATEMENT * (name.len() + query.len()))?;
+        self.statements.insert(name, (prepared, memory));
         self.channel.send(ParseComplete::new());
         Ok(())
     }
@@ -111,7 +119,7 @@ impl Conversation<'_> {
     fn bind(&mut self, bind: Bind) -> Result<()> {
         let name = bind.portal_name.unwrap_or_default();
         PORTAL.make_room(&mut self.portals, &name)?;
-        let prepared =
+        let (prepared, _) =
             STATEMENT.find(&self.statements, &bind.statement_name.unwrap_or_default())?;
         let (kinds, given) = (parameters(prepared), bind.parameters.len());
         if given != kinds.len() {
@@ -127,13 +135,15 @@ impl Conversation<'_> {
             Some(bytes) if formats.is_binary(index) => kind.parse_binary(bytes),
             Some(bytes) => kind.parse_utf8(bytes),
         };
-        let progress =
-            Progress::Bound(kinds.iter().enumerate().map(read).collect::<Result<_, _>>()?);
+        let values: Vec<_> = kinds.iter().enumerate().map(read).collect::<Result<_, _>>()?;
+        let _memory = Held::memory(name.len() + values.iter().map(Value::bytes).sum::<usize>())?;
+        let progress = Progress::Bound(values);
         let formats = match columns(prepared) {
             Some(all) => Formats::new(bind.result_column_format_codes, all.len(), "columns")?,
             None => Formats::default(),
         };
-        self.portals.insert(name, Portal { prepared: prepared.clone(), formats, progress });
+        self.portals
+            .insert(name, Portal { prepared: prepared.clone(), formats, progress, _memory });
         self.channel.send(BindComplete::new());
         Ok(())
     }
@@ -142,7 +152,7 @@ impl Conversation<'_> {
         let name = name.unwrap_or_default();
         match target_type {
             b'S' => {
-                let prepared = STATEMENT.find(&self.statements, &name)?;
+                let (prepared, _) = STATEMENT.find(&self.statements, &name)?;
                 let oids = parameters(prepared).iter().map(|kind| kind.oid()).collect();
                 self.channel.send(ParameterDescription::new(oids));
                 rows::describe(self.channel, columns(prepared), &Formats::default());

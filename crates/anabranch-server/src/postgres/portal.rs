@@ -5,6 +5,7 @@
 
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
+use anabranch::budget::Held;
 use anabranch::{Value, interrupt};
 use anabranch_pgsql::{Error, Prepared};
 use tempfile::SpooledTempFile;
@@ -20,6 +21,8 @@ pub(super) struct Portal {
     pub prepared: Option<Prepared>,
     pub formats: Formats,
     pub progress: Progress,
+    /// For its parameters.
+    pub _memory: Held,
 }
 
 pub(super) enum Progress {
@@ -38,11 +41,17 @@ pub(super) struct Spool {
     file: BufWriter<SpooledTempFile>,
     rows: usize,
     bytes: usize,
+    disk: Held,
 }
 
 impl Spool {
     pub fn new() -> Self {
-        Self { file: BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES)), rows: 0, bytes: 0 }
+        Self {
+            file: BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES)),
+            rows: 0,
+            bytes: 0,
+            disk: Held::empty_file(),
+        }
     }
 
     pub fn push(&mut self, message: &[u8], Limit(limit, name): Limit) -> Result<(), Error> {
@@ -53,19 +62,21 @@ impl Spool {
             let hint = "Fetch all rows at once, which streams them, or use LIMIT.";
             return Err(Error::new("54000", message).with_hint(hint));
         }
+        self.disk.grow_to(self.bytes)?;
         self.file.write_all(message).map_err(failed)
     }
 
     pub fn finish(self) -> Result<Waiting, Error> {
         let mut file = self.file.into_inner().map_err(|error| failed(error.into_error()))?;
         file.rewind().map_err(failed)?;
-        Ok(Waiting { file: BufReader::new(file), rows: self.rows })
+        Ok(Waiting { file: BufReader::new(file), rows: self.rows, _disk: self.disk })
     }
 }
 
 pub(super) struct Waiting {
     file: BufReader<SpooledTempFile>,
     pub rows: usize,
+    _disk: Held,
 }
 
 impl Waiting {

@@ -306,7 +306,8 @@ impl Store {
     }
 
     pub fn lock_head(&self, branch: &str, head: Head, wait: Duration) -> Result<HeadLock> {
-        self.try_lock_head(branch, head, wait)?.ok_or_else(|| lock_is_taken(branch, wait))
+        let left = wait.saturating_sub(crate::interrupt::time_queued());
+        self.try_lock_head(branch, head, left)?.ok_or_else(|| lock_is_taken(branch, wait))
     }
 
     pub(super) fn try_lock_head(

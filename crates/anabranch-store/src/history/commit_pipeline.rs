@@ -53,7 +53,8 @@ pub struct Turn {
 impl Store {
     /// Like the lock of the main head, for a writer that reads the branch through the result.
     pub fn take_turn(&self, branch: &str, wait: Duration) -> Result<Turn> {
-        let (deadline, taken) = (Deadline::after(wait), || lock_is_taken(branch, wait));
+        let deadline = Deadline::after(wait.saturating_sub(crate::interrupt::time_queued()));
+        let taken = || lock_is_taken(branch, wait);
         let ticket = Some(self.pipelines.turns.acquire(branch, deadline)?.ok_or_else(taken)?);
         let known =
             self.pipelines.by_branch.lock().unpoisoned().get(branch).and_then(Weak::upgrade);

@@ -18,6 +18,8 @@ use crate::limits::MAX_NESTING;
 const EXACT_PREFIX: &str = "exact:";
 /// A list is split into its items if the first or the last is at least this long.
 const SPLIT_ITEM_BYTES: usize = 128;
+/// Of a key that is not text. Each map that is a key in another doubles the escapes of its own keys.
+const MAX_SPELLED_KEY_BYTES: usize = 4096;
 
 pub(crate) fn from_stored(value: &Stored) -> Json {
     match value {
@@ -83,7 +85,7 @@ fn from_bytes(kind: &str, bytes: &[u8]) -> Json {
         "null" => Some(Json::Null),
         "bytes" | "bytearray" => Some(hex(bytes)),
         "json" => serde_json::from_slice(bytes).ok(),
-        "msgpack" => from_msgpack(bytes, 0),
+        "msgpack" => read_msgpack(bytes, 0).and_then(|value| from_pack(value, 0)),
         _ => None,
     };
     let shown = if exact.is_some() { shown.and_then(without_stand_ins) } else { shown };
@@ -98,10 +100,10 @@ fn hex(bytes: &[u8]) -> Json {
     json!({"$hex": text})
 }
 
-fn from_msgpack(mut bytes: &[u8], depth: usize) -> Option<Json> {
+fn read_msgpack(mut bytes: &[u8], depth: usize) -> Option<Pack> {
     // The reader counts two for each level.
     let limit = 2 * (2 * MAX_NESTING).checked_sub(depth)?;
-    from_pack(rmpv::decode::read_value_with_max_depth(&mut bytes, limit).ok()?, depth)
+    rmpv::decode::read_value_with_max_depth(&mut bytes, limit).ok()
 }
 
 fn from_pack(value: Pack, depth: usize) -> Option<Json> {
@@ -120,11 +122,15 @@ fn from_pack(value: Pack, depth: usize) -> Option<Json> {
         }
         Pack::Map(entries) => {
             let entry = |(key, value)| {
-                Some((as_key(from_pack(key, depth + 1)?), from_pack(value, depth + 1)?))
+                let key = from_pack(key, depth + 1)?;
+                let is_text = key.is_string();
+                let key =
+                    Some(as_key(key)).filter(|it| is_text || it.len() <= MAX_SPELLED_KEY_BYTES)?;
+                Some((key, from_pack(value, depth + 1)?))
             };
             Json::Object(entries.into_iter().map(entry).collect::<Option<_>>()?)
         }
-        Pack::Ext(code, bytes) => extension(code, &bytes, depth + 1)?,
+        Pack::Ext(code, bytes) => extension(code, bytes, depth + 1)?,
     })
 }
 
@@ -142,11 +148,14 @@ fn as_key(key: Json) -> String {
 }
 
 /// LangGraph's extension types. Those up to 5 hold a module, a class and its arguments.
-fn extension(code: i8, bytes: &[u8], depth: usize) -> Option<Json> {
+fn extension(code: i8, bytes: Vec<u8>, depth: usize) -> Option<Json> {
     if !(0..=8).contains(&code) {
         return Some(json!({"$opaque": format!("extension {code}"), "bytes": bytes.len()}));
     }
-    let mut fields = from_msgpack(bytes, depth)?;
+    let packed = read_msgpack(&bytes, depth)?;
+    // Otherwise each level would keep a copy of all that is below it.
+    drop(bytes);
+    let mut fields = from_pack(packed, depth)?;
     Some(match code {
         6 => json!({"$ndarray": fields.get(0)?, "shape": fields.get(1)?}),
         7 => fields,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anabranch_store::Result;
+use anabranch_store::budget::Budget;
 
 use super::connection::Connection;
 use super::database::Database;
@@ -12,6 +13,10 @@ use crate::sql::{Extension, Params, SchemaId};
 impl Database {
     pub fn lock_timeout(&self) -> Duration {
         self.options().timeout
+    }
+
+    pub fn statement_budget(&self) -> Budget {
+        self.options().statement_budget
     }
 }
 

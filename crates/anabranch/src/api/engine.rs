@@ -43,14 +43,15 @@ impl Engine {
             store: store.clone(),
             readers,
             agents: agents.clone(),
-            replayer: Arc::new(Replayer::new(store.clone())),
+            replayer: Arc::new(Replayer::new(store.clone(), options.statement_budget)),
             watches: Arc::default(),
             lock_timeout,
             caller: Caller::system(&policies),
         });
         store.set_hooks(Background(Arc::downgrade(&context)));
         let views = SystemTables(context.clone());
-        let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views), context.watches.clone()));
+        let (watches, budget) = (context.watches.clone(), options.statement_budget);
+        let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views), watches, budget));
         Ok(Self { store, sql, agents, context })
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anabranch_store::budget::Budget;
 use anabranch_store::{Clock, Durability, StoreOptions};
 
 #[derive(Clone)]
@@ -16,6 +17,9 @@ pub struct Options {
     pub cache_bytes: usize,
     /// How long a write waits for another transaction on the same branch. Default: 10 seconds.
     pub timeout: Duration,
+    /// The most that one statement may use. Default: half of the memory that the process may use, and
+    /// half of the free space in the temporary folder.
+    pub statement_budget: Budget,
     /// Recorded in each commit. Default: the name of the operating system's user.
     pub actor: String,
     /// Confines the handle to this role's rights. Default: none, which is the storage's admin.
@@ -35,6 +39,7 @@ impl Default for Options {
             durability: store.durability,
             cache_bytes: store.cache_bytes,
             timeout: Duration::from_secs(10),
+            statement_budget: Budget::quarters(2, 2),
             actor: std::env::var("USER")
                 .or_else(|_| std::env::var("LOGNAME"))
                 .unwrap_or_else(|_| "local".into()),

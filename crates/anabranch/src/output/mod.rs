@@ -21,4 +21,4 @@ pub use conflict_file::ConflictFile;
 pub use history::{AuditReport, Blame, Branch, Checkpoint, Commit, DiscardedBranch, Reads};
 pub use merges::{Conflict, MergeResult, Side};
 pub use object::Object;
-pub use values::{Id, Infinity, Row, Time};
+pub use values::{Id, Infinity, Row, Time, count_values};

@@ -95,3 +95,21 @@ impl Serialize for Time {
         serializer.collect_str(&self.0)
     }
 }
+
+/// For how many values a JSON text needs room, found without reading them. A value can take far more
+/// memory than its text.
+#[doc(hidden)]
+pub fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut in_text, mut is_escaped) = (1, false, false);
+    for &byte in json {
+        in_text ^= byte == b'"' && !is_escaped;
+        is_escaped = in_text && byte == b'\\' && !is_escaped;
+        count += match byte {
+            b',' | b':' if !in_text => 1,
+            // A list starts with room for several.
+            b'[' | b'{' if !in_text => 3,
+            _ => 0,
+        };
+    }
+    count
+}

@@ -251,6 +251,7 @@ impl Client {
                 number,
                 is_retry: attempt > 0,
                 released: released.clone(),
+                queued: interrupt::time_queued(),
             });
             let (message, _in_flight) =
                 self.content.request(attempt == 0, || (call.encode)(&header));

@@ -41,6 +41,9 @@ pub(super) struct CallHeader {
     /// Asks for a reply that leaves no content out.
     pub is_retry: bool,
     pub released: Vec<u64>,
+    /// How long it waited in the client, which counts towards the client's `timeout`.
+    #[serde(default)]
+    pub queued: Duration,
 }
 
 #[derive(Serialize, Deserialize)]

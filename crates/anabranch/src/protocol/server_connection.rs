@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, TryLockError};
 use std::time::{Duration, Instant};
 
+use anabranch_store::budget::{self, Held};
 use anabranch_store::{Error, ErrorKind, Result, interrupt};
 use serde::de::DeserializeOwned;
 
@@ -221,9 +222,11 @@ impl ServerConnection {
             match messages::split(&message)? {
                 (ToServer::Call(header), body) => {
                     link.session.note(|presence| presence.running_calls += 1);
-                    let reply = self.answer(host, header, body);
+                    let reply = budget::with_reply(|| self.answer(host, header, body));
                     link.session.note(|presence| presence.running_calls -= 1);
-                    link.send(reply.unwrap_or_else(failed))?;
+                    let reply = reply.unwrap_or_else(failed);
+                    let _unsent = Held::already_allocated(reply.len());
+                    link.send(reply)?;
                 }
                 (ToServer::Leave { lane, ends_session }, _) => {
                     link.session.leave(lane, ends_session);
@@ -283,7 +286,8 @@ impl ServerConnection {
         lane.is_cancelled.store(false, Ordering::Relaxed);
         let (link, mut job, mut reply) = (self.link.clone(), Some(job), None);
         let outcome = host.run(delivery.is_timed, Box::new(move || link.is_wanted()), &mut || {
-            reply = job.take().map(|job| job()).transpose()?;
+            reply =
+                job.take().map(|job| interrupt::after_queueing(header.queued, job)).transpose()?;
             Ok(())
         });
         let reply = outcome.and_then(|()| reply.ok_or_else(messages::unexpected));

@@ -7,6 +7,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_int};
 
+use anabranch_store::budget::{self, Purpose};
 use anabranch_store::{Result, Timestamp, random_u64};
 use rusqlite::{Connection, ffi};
 use serde::{Deserialize, Serialize};
@@ -61,6 +62,7 @@ struct InUse {
     inputs: Inputs,
     random: Option<Box<blake3::OutputReader>>,
     results_taken: usize,
+    results_bytes: usize,
     /// For each of the `ids`, the last that has been given.
     last_ids: Vec<i64>,
 }
@@ -100,7 +102,7 @@ fn in_use<T>(work: impl FnOnce(&mut InUse) -> T) -> Option<T> {
 
 /// For a statement that starts again.
 pub(super) fn rewind() {
-    in_use(|it| (it.random, it.results_taken, it.last_ids) = Default::default());
+    in_use(|it| (it.random, it.results_taken, it.results_bytes, it.last_ids) = Default::default());
 }
 
 pub(super) fn time(now: i64) -> i64 {
@@ -115,7 +117,10 @@ pub(super) fn volatile(call: impl FnOnce() -> Result<Value>) -> Result<Value> {
             .results
             .extend((it.results_taken == it.inputs.results.len()).then(|| value.clone()));
         it.results_taken += 1;
-    });
+        it.results_bytes += 2 * value.bytes();
+        budget::require(Purpose::Work, it.results_bytes)
+    })
+    .transpose()?;
     Ok(value)
 }
 
@@ -163,20 +168,20 @@ unsafe extern "C" fn random_blob(
     _: c_int,
     arguments: *mut *mut ffi::sqlite3_value,
 ) {
-    // SAFETY: SQLite passes the running call with its one argument, and copies the result.
+    // SAFETY: SQLite passes the running call with its one argument, and takes over the memory that
+    // it has allocated.
     unsafe {
         let length = ffi::sqlite3_value_int64(*arguments).max(1);
         if length > MAX_VALUE_BYTES as i64 {
             return ffi::sqlite3_result_error_toobig(call);
         }
-        let mut bytes = vec![0; length as usize];
-        fill_randomly(&mut bytes);
-        ffi::sqlite3_result_blob(
-            call,
-            bytes.as_ptr().cast(),
-            length as c_int,
-            ffi::SQLITE_TRANSIENT(),
-        );
+        let bytes = ffi::sqlite3_malloc64(length as u64);
+        if bytes.is_null() {
+            return ffi::sqlite3_result_error_nomem(call);
+        }
+        bytes.write_bytes(0, length as usize);
+        fill_randomly(std::slice::from_raw_parts_mut(bytes.cast(), length as usize));
+        ffi::sqlite3_result_blob(call, bytes, length as c_int, Some(ffi::sqlite3_free));
     }
 }
 

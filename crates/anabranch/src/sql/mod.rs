@@ -37,10 +37,9 @@ pub(crate) use session::{
 };
 pub use syntax::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
-    calls_branch_function, is_administration, is_complete, quote_identifier, statements,
+    calls_branch_function, is_administration, is_complete, is_query, quote_identifier, statements,
 };
 pub(crate) use syntax::{
-    VirtualTableDefinition, is_query, is_same_sql, leaves_settings, temporary_trigger,
-    trigger_steps,
+    VirtualTableDefinition, is_same_sql, leaves_settings, temporary_trigger, trigger_steps,
 };
 pub use value::{Params, RowSink, Rows, Value};

@@ -1,9 +1,14 @@
 //! What goes into a statement and what comes out.
 
+use anabranch_store::budget::{self, Purpose};
 use anabranch_store::{Error, ErrorKind, Result};
+use rusqlite::functions::Context;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Statement, ToSql};
 use serde::{Deserialize, Serialize};
+
+/// What a row takes in a list, beside its values.
+pub(crate) const ROW_OVERHEAD_BYTES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
@@ -55,16 +60,47 @@ impl Value {
         })
     }
 
+    /// The arguments of a function, if the statement has the memory to work on them.
+    pub(crate) fn arguments(call: &Context<'_>) -> Result<Vec<Self>> {
+        let mut bytes = 0;
+        let argument = |index| {
+            let value = call.get_raw(index);
+            bytes += Self::working_bytes(value);
+            budget::require(Purpose::Work, bytes).and_then(|()| Self::from_sqlite(value))
+        };
+        (0..call.len()).map(argument).collect()
+    }
+
+    /// Room for a copy and a result, which may be in hexadecimal or have JSON's escapes.
+    fn working_bytes(value: ValueRef<'_>) -> usize {
+        match value {
+            ValueRef::Text(text) if text.len() > 1024 => {
+                4 * text.len() + 12 * text.iter().filter(|byte| **byte < b' ').count()
+            }
+            ValueRef::Blob(blob) => 8 * blob.len(),
+            other => 4 * Self::bytes_of(other),
+        }
+    }
+
+    /// What a dialect's function needs to work on it.
+    #[doc(hidden)]
+    pub fn bytes_to_work_on(&self) -> usize {
+        Self::working_bytes(self.as_sqlite())
+    }
+
+    #[inline]
+    pub(crate) fn bytes_of(value: ValueRef<'_>) -> usize {
+        match value {
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => size_of::<Self>() + bytes.len(),
+            _ => size_of::<Self>(),
+        }
+    }
+
     /// Roughly what it takes in memory.
     #[doc(hidden)]
     #[inline]
     pub fn bytes(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Text(text) => text.len(),
-                Self::Blob(blob) => blob.len(),
-                _ => 0,
-            }
+        Self::bytes_of(self.as_sqlite())
     }
 
     pub(crate) fn as_sqlite(&self) -> ValueRef<'_> {

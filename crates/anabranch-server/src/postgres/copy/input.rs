@@ -1,5 +1,6 @@
 //! `COPY ... FROM STDIN`: the client's messages as one stream of bytes, and the binary format.
 
+use anabranch::budget::Held;
 use anabranch::{Value, interrupt};
 use anabranch_pgsql::{Copy, CopyFormat, Error, RowSource};
 use bytes::{Buf, BytesMut};
@@ -17,7 +18,13 @@ pub(in crate::postgres) fn receive(
     copy: &Copy,
     run: impl FnOnce(&mut RowSource<'_>) -> Result<String, Error>,
 ) -> Result<String> {
-    let mut input = Input { channel, arrived: BytesMut::new(), has_ended: false, row_bytes: 0 };
+    let mut input = Input {
+        channel,
+        arrived: BytesMut::new(),
+        has_ended: false,
+        row_bytes: 0,
+        row_memory: Held::default(),
+    };
     let (mut lines, mut number, mut detour) = (Lines::new(copy), 0u64, Detour::default());
     let mut next = || {
         (number, input.row_bytes) = (number + 1, 0);
@@ -45,6 +52,8 @@ pub(super) struct Input<'a> {
     arrived: BytesMut,
     has_ended: bool,
     row_bytes: usize,
+    /// For the longest row so far: its line, a field, its values, and those as they are stored.
+    row_memory: Held,
 }
 
 impl Input<'_> {
@@ -82,6 +91,7 @@ impl Input<'_> {
                 Error::new("54000", format!("a row is over {name} of {limit} bytes")).into()
             );
         }
+        self.row_memory.grow_to(5 * self.row_bytes)?;
         into.extend_from_slice(&self.arrived[..count]);
         self.arrived.advance(count);
         Ok(())

@@ -1,6 +1,7 @@
 //! SQLite connections on volumes, and their pools.
 
 mod build_options;
+mod built_ins;
 mod pool;
 mod stable_math;
 pub(crate) mod vectors;

@@ -3,7 +3,7 @@
 //! A stored index on an expression holds its results. If one changed, even in its last digit, a search
 //! through the index would miss rows, in every past version too. So these keep their results for good.
 
-use anabranch_store::Result;
+use anabranch_store::{Result, budget};
 use rusqlite::Connection;
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
@@ -14,7 +14,7 @@ fn positive(x: f64) -> f64 {
 }
 
 fn argument(call: &Context<'_>, index: usize) -> f64 {
-    match call.get_raw(index) {
+    match budget::exempt(|| call.get_raw(index)) {
         ValueRef::Integer(number) => number as f64,
         ValueRef::Real(number) => number,
         // Rust would also read "inf" and "nan" as numbers.

@@ -3,12 +3,13 @@
 use std::ops::Deref;
 use std::sync::MutexGuard;
 
-use anabranch_store::{Draft, Error, PAGE_SIZE, Result, Unpoisoned, Volume, interrupt};
+use anabranch_store::{Draft, Error, PAGE_SIZE, Result, Unpoisoned, Volume, budget, interrupt};
 use rusqlite::config::DbConfig;
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, MAIN_DB};
 
 use super::build_options::explain_missing_function;
+use super::built_ins::{self, LikeFunctions};
 use super::{stable_math, vectors};
 use crate::limits::MAX_VALUE_BYTES;
 use crate::sql::inputs;
@@ -17,6 +18,8 @@ use crate::sql::vfs::{self, Pager, SharedPager};
 pub(crate) const CACHED_STATEMENTS: usize = 128;
 /// About a tenth of a millisecond of work.
 const STEPS_BETWEEN_INTERRUPT_CHECKS: i32 = 10_000;
+/// For a statement with large values, on which one step can take that long and more.
+const STEPS_BETWEEN_CLOSE_CHECKS: i32 = 100;
 
 /// Freed pages are zeroed, so that they take no room and deleted rows leave nothing in them.
 /// Any `mmap_size` makes SQLite read pages in place, in the shared cache.
@@ -26,12 +29,14 @@ const SETTINGS: &str = "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = OFF
 pub(crate) struct VolumeConnection {
     pub(in crate::sql) db: Connection,
     pub(in crate::sql) shared_pager: SharedPager,
+    like_functions: LikeFunctions,
 }
 
 impl VolumeConnection {
     pub fn open(volume: Volume) -> Result<Self> {
         let shared_pager = SharedPager::default();
-        let connection = Self { db: vfs::connect(&shared_pager)?, shared_pager };
+        let (db, like_functions) = (vfs::connect(&shared_pager)?, LikeFunctions::default());
+        let connection = Self { db, shared_pager, like_functions };
         connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         // Otherwise a partial index on a table makes SQLite compile its queries again for each value.
         connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
@@ -46,14 +51,23 @@ impl VolumeConnection {
         let mut connection = Self::open(volume)?;
         stable_math::register(&connection)?;
         inputs::register(&connection)?;
+        connection.like_functions = built_ins::register(&connection, &connection.shared_pager)
+            .map_err(|error| connection.explain(error))?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES as i32)?;
-        connection.db.progress_handler(
-            STEPS_BETWEEN_INTERRUPT_CHECKS,
-            Some(|| interrupt::check().is_err()),
-        )?;
+        let mut steps = 0;
+        let should_stop = move || {
+            steps = (steps + STEPS_BETWEEN_CLOSE_CHECKS) % STEPS_BETWEEN_INTERRUPT_CHECKS;
+            budget::should_stop(steps == 0)
+        };
+        connection.db.progress_handler(STEPS_BETWEEN_CLOSE_CHECKS, Some(should_stop))?;
         Ok(connection)
+    }
+
+    /// Call it before each of the user's statements.
+    pub(in crate::sql) fn reinstate_like(&self) {
+        self.like_functions.reinstate();
     }
 
     pub(in crate::sql) fn pager(&self) -> MutexGuard<'_, Pager> {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use anabranch_store::Result;
+use anabranch_store::budget::{self, Purpose};
 
 use super::multi_row_insert::MultiRowInsert;
 use crate::sql::compiler::{Plan, UserConnection};
@@ -10,7 +11,7 @@ use crate::sql::inputs;
 use crate::sql::permissions::Confinement;
 use crate::sql::script::Observer;
 use crate::sql::syntax::StatementKind;
-use crate::sql::value::{Params, RowSink, Rows, Value};
+use crate::sql::value::{Params, ROW_OVERHEAD_BYTES, RowSink, Rows, Value};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Execution<'a> {
@@ -32,7 +33,8 @@ impl Execution<'_> {
             observer.rewind();
             inputs::rewind();
         }
-        let (mut result, mut bytes) = (Rows::default(), 0);
+        connection.reinstate_like();
+        let (mut result, mut bytes, mut gathered) = (Rows::default(), 0, 0);
         let left =
             MultiRowInsert::of(plan, runs.len()).map(|it| it.run(connection, runs, &mut result));
         let runs = left.unwrap_or(Ok(runs)).map_err(|error| connection.explain(error))?;
@@ -41,15 +43,27 @@ impl Execution<'_> {
             params.bind(&mut statement)?;
             let mut rows = statement.raw_query();
             while let Some(row) = rows.next()? {
-                let cell = |index| Value::from_sqlite(row.get_ref(index)?);
+                budget::take_failure()?;
+                let mut row_bytes = ROW_OVERHEAD_BYTES;
+                let cell = |index| {
+                    let value = row.get_ref(index)?;
+                    row_bytes += Value::bytes_of(value);
+                    budget::require(Purpose::Row, row_bytes)
+                        .and_then(|()| Value::from_sqlite(value))
+                };
                 let width = row.as_ref().column_count();
-                let values: Vec<_> = (0..width).map(cell).collect::<Result<_>>()?;
+                // Reading text can allocate, and `rusqlite` panics if that fails.
+                let values: Vec<_> =
+                    budget::exempt(|| (0..width).map(cell).collect::<Result<_>>())?;
                 observer.iter_mut().for_each(|it| it.add(&values));
                 let wants_more = match &mut sink {
                     Some(sink) => sink(values),
                     None => {
                         result.rows.push(values);
-                        Ok(!confinement.is_some_and(|it| it.is_passed_by(&result, &mut bytes)))
+                        gathered += row_bytes;
+                        budget::require_for_returning(gathered).map(|()| {
+                            !confinement.is_some_and(|it| it.is_passed_by(&result, &mut bytes))
+                        })
                     }
                 };
                 if !matches!(wants_more, Ok(true)) {
@@ -59,6 +73,7 @@ impl Execution<'_> {
                 }
             }
             drop(rows);
+            budget::take_failure()?;
             if plan.writes && plan.kind.changes_rows() {
                 *result.changed.get_or_insert(0) += connection.changes();
             }

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use anabranch_store::Result;
+use anabranch_store::{Result, interrupt};
 use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 
 use super::source::{Cells, ExternalTable, Scan};
@@ -91,7 +91,8 @@ impl Extension {
 }
 
 fn arguments(call: &Context<'_>) -> Result<Vec<Value>> {
-    (0..call.len()).map(|index| Value::from_sqlite(call.get_raw(index))).collect()
+    let values = Value::arguments(call)?;
+    interrupt::spend(values.iter().map(Value::bytes).sum()).map(|()| values)
 }
 
 struct Fold(NewAccumulator, SharedPager);

@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
+use anabranch_store::budget;
 use anabranch_store::{Error, ErrorKind, Result, Unpoisoned};
 use rusqlite::functions::FunctionFlags;
 use rusqlite::vtab::{
@@ -40,11 +41,13 @@ pub(super) fn guarded<T>(
 ) -> rusqlite::Result<T> {
     let panicked =
         |_| Err(Error::new(ErrorKind::Internal, "a function or a system table panicked"));
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked).map_err(|error| {
-        let message = error.to_string();
-        pager.lock().unpoisoned().failure.get_or_insert(error);
-        rusqlite::Error::ModuleError(message)
-    })
+    catch_unwind(AssertUnwindSafe(|| budget::exempt(work))).unwrap_or_else(panicked).map_err(
+        |error| {
+            let message = error.to_string();
+            pager.lock().unpoisoned().failure.get_or_insert(error);
+            rusqlite::Error::ModuleError(message)
+        },
+    )
 }
 
 pub(crate) fn register_table(

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anabranch_store::budget::{self, Budget};
 use anabranch_store::{Draft, Error, ErrorKind, Result, Store, Volume, interrupt};
 
 use crate::rights::Rights;
@@ -34,6 +35,7 @@ pub(crate) struct Replayer {
     pools: [Pool<UserConnection>; 2],
     /// It is never asked for an id.
     id_allocator: IdAllocator,
+    budget: Budget,
 }
 
 /// Dropping it undoes all that it has run.
@@ -58,8 +60,8 @@ pub(crate) struct Replayed {
 }
 
 impl Replayer {
-    pub fn new(store: Store) -> Self {
-        Self { pools: Default::default(), id_allocator: IdAllocator::new(store) }
+    pub fn new(store: Store, budget: Budget) -> Self {
+        Self { pools: Default::default(), id_allocator: IdAllocator::new(store), budget }
     }
 
     pub fn begin(&self, volume: &Volume, needs_dialect: bool) -> Result<Replay<'_>> {
@@ -172,8 +174,9 @@ impl Replay<'_> {
         let (started, mut statement) = (Instant::now(), None);
         let observer = RefCell::new(Observer::default());
         let is_late = move || started.elapsed() > LONGEST_STATEMENT;
-        let result =
-            interrupt::also(is_late, || self.try_run(run, rights, &observer, &mut statement));
+        let result = budget::statement(self.replayer.budget, run.statement.sql.len(), || {
+            interrupt::also(is_late, || self.try_run(run, rights, &observer, &mut statement))
+        });
         let result = result.map_err(|error| self.connection().explain(error));
         if result.is_err() {
             self.connection().forget_plans();

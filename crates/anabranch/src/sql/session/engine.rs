@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_store::budget::Budget;
 use anabranch_store::{Result, Store, Volume, random_u64};
 
 use super::table_source::TableSource;
@@ -22,10 +23,17 @@ pub(crate) struct SqlEngine {
     pub(super) id_allocator: IdAllocator,
     pub(super) tables: Box<dyn TableSource>,
     pub(super) watches: Arc<Watches>,
+    /// Of each statement.
+    pub(super) budget: Budget,
 }
 
 impl SqlEngine {
-    pub fn new(store: Store, tables: Box<dyn TableSource>, watches: Arc<Watches>) -> Self {
+    pub fn new(
+        store: Store,
+        tables: Box<dyn TableSource>,
+        watches: Arc<Watches>,
+        budget: Budget,
+    ) -> Self {
         Self {
             id: random_u64(),
             id_allocator: IdAllocator::new(store.clone()),
@@ -34,6 +42,7 @@ impl SqlEngine {
             extended_pool: Pool::with_room_for(MAX_IDLE_EXTENDED),
             tables,
             watches,
+            budget,
         }
     }
 

@@ -1,10 +1,11 @@
 //! Calls that run many statements: a script, or one statement for many rows.
 
+use anabranch_store::budget::{self, Held};
 use anabranch_store::{Error, ErrorKind, Result, interrupt};
 
 use super::{Mode, Session};
 use crate::sql::syntax::{StatementKind, Summary, calls_branch_function, split};
-use crate::sql::value::{Params, Rows};
+use crate::sql::value::{Params, ROW_OVERHEAD_BYTES, Rows, Value};
 
 /// Rows are taken this many at a time, since a run may have to be repeated.
 const ROWS_PER_RUN: usize = 2048;
@@ -57,13 +58,16 @@ impl Session {
         }
         self.all_or_nothing(|session| {
             let mut total = Rows { changed: Some(0), ..Rows::default() };
-            let mut runs = Vec::new();
+            let (mut runs, mut returned, mut returned_bytes) = (Vec::new(), Held::default(), 0);
             loop {
                 let has_more = refill(&mut runs, &mut rows)?;
                 let Rows { columns, rows, changed, last_rowid } =
                     session.execute_each(sql, &runs)?;
                 total.columns = columns;
+                returned_bytes += rows.iter().flatten().map(Value::bytes).sum::<usize>();
                 total.rows.extend(rows);
+                let bytes = 2 * (returned_bytes + total.rows.len() * ROW_OVERHEAD_BYTES);
+                budget::request(session.engine.budget, || returned.grow_to(bytes))?;
                 total.changed = total.changed.map(|sum| sum + changed.unwrap_or(0));
                 total.last_rowid = last_rowid.or(total.last_rowid);
                 if !has_more {

@@ -20,6 +20,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anabranch_store::budget::{self, Purpose};
 use anabranch_store::{CommitInfo, Error, ErrorKind, Result, Snapshot, Turn};
 use rusqlite::functions::FunctionFlags;
 
@@ -40,7 +41,7 @@ use crate::sql::inputs::{self, GeneratedIds, QueryInputs};
 use crate::sql::permissions::Confinement;
 use crate::sql::script::Observer;
 use crate::sql::syntax::{StatementKind, is_administration};
-use crate::sql::value::{Params, RowSink, Rows, Value};
+use crate::sql::value::{Params, ROW_OVERHEAD_BYTES, RowSink, Rows, Value};
 
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -159,7 +160,12 @@ impl Session {
         let mut gather = |row: Vec<Value>| {
             bytes += row.iter().map(Value::bytes).sum::<usize>();
             rows.push(row);
-            if bytes <= max_bytes { Ok(true) } else { Err(too_large()) }
+            if bytes > max_bytes {
+                return Err(too_large());
+            }
+            // The message that they are encoded into grows by doubling.
+            budget::require(Purpose::Result, 3 * bytes + rows.len() * ROW_OVERHEAD_BYTES)
+                .map(|()| true)
         };
         let mut result = self.execute_into(sql, std::slice::from_ref(params), Some(&mut gather))?;
         result.rows.append(&mut rows);
@@ -218,8 +224,7 @@ impl Session {
             let mut flags = FunctionFlags::SQLITE_UTF8;
             flags.set(FunctionFlags::SQLITE_DETERMINISTIC, deterministic);
             Ok(connection.create_scalar_function(name, arguments, flags, move |call| {
-                let values = (0..call.len()).map(|index| Value::from_sqlite(call.get_raw(index)));
-                let result = values.collect::<Result<_>>().and_then(&function);
+                let result = budget::exempt(|| Value::arguments(call).and_then(&function));
                 result.map_err(|error| rusqlite::Error::UserFunctionError(error.into()))
             })?)
         })?;
@@ -247,7 +252,9 @@ impl Session {
         runs: &[Params],
         sink: Option<&mut RowSink<'_>>,
     ) -> Result<Rows> {
-        let result = self.plan(sql).and_then(|(plan, rights)| self.run(&plan, &rights, runs, sink));
+        let result = budget::statement(self.engine.budget, sql.len(), || {
+            self.plan(sql).and_then(|(plan, rights)| self.run(&plan, &rights, runs, sink))
+        });
         let Some(connection) = &mut self.connection else { return result };
         let result = result.map_err(|error| connection.explain(error));
         connection.finish_statement();
@@ -343,8 +350,12 @@ impl Session {
         }
         // Nobody expects to hold the write lock because of a statement that failed. And an
         // interrupted write ends its transaction, even if SQLite noticed too late to do that.
-        let ends =
-            |error: &Error| begins || (plan.writes && error.kind() == ErrorKind::Interrupted);
+        let ends = |error: &Error| {
+            begins
+                || (plan.writes
+                    && (error.kind() == ErrorKind::Interrupted
+                        || error.detail::<budget::Late>().is_some()))
+        };
         if result.as_ref().is_err_and(ends) {
             self.rollback();
         }

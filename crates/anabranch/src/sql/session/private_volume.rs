@@ -4,11 +4,14 @@
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::Duration;
 
-use anabranch_store::{Error, ErrorKind, Result, Store, Unpoisoned, Volume};
+use anabranch_store::backend::locks::Deadline;
+use anabranch_store::{Error, ErrorKind, Result, Store, Unpoisoned, Volume, interrupt};
 
 use crate::sql::compiler::{Footprint, Footprints};
 use crate::sql::inputs::Inputs;
 use crate::sql::script::{Block, Log, Run, Script};
+
+const INTERRUPT_POLL: Duration = Duration::from_millis(50);
 
 pub(crate) struct PrivateVolume {
     state: Mutex<State>,
@@ -161,9 +164,14 @@ impl PrivateVolume {
     }
 
     pub fn lock(self: &Arc<Self>, wait: Duration) -> Result<PrivateVolumeLock> {
-        let state = self.state.lock().unpoisoned();
-        let (mut state, _) =
-            self.freed.wait_timeout_while(state, wait, |it| it.has_writer).unpoisoned();
+        let deadline = Deadline::after(wait.saturating_sub(interrupt::time_queued()));
+        let mut state = self.state.lock().unpoisoned();
+        while state.has_writer && !deadline.remaining().is_zero() {
+            drop(self.freed.wait_timeout(state, deadline.remaining().min(INTERRUPT_POLL)));
+            // Without the state, since a signal handler may run.
+            interrupt::check().inspect_err(|_| self.freed.notify_one())?;
+            state = self.state.lock().unpoisoned();
+        }
         if std::mem::replace(&mut state.has_writer, true) {
             return Err(Error::busy(
                 "another connection of this node has a transaction open; commit it first",

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use anabranch_store::budget::{self, Purpose};
 use sqlite3_parser::ast::Cmd;
 use sqlite3_parser::dialect::TokenType::{self, *};
 use sqlite3_parser::lexer::sql::{Error, Parser};
@@ -19,6 +20,8 @@ const MAX_DEPTH: usize = 2500;
 const MAX_LIST_ITEMS: usize = 8000;
 /// Only the name of a type can go on for ever.
 const MAX_WORDS_IN_A_ROW: usize = 32;
+/// Of the tree, at most.
+const BYTES_PER_TOKEN: usize = 128;
 const MAX_REASON_BYTES: usize = 200;
 
 /// Why a statement has no tree. SQLite may still accept it.
@@ -62,7 +65,8 @@ fn checked_text(sql: &str) -> Result<Cow<'_, str>, ParseError> {
     }
     let (mut limits, mut end, mut is_plain) = (Limits::default(), 0, true);
     let is_blank = |gap: &str| gap.bytes().all(|byte| byte.is_ascii_whitespace());
-    for token in tokens(sql) {
+    for (count, token) in tokens(sql).enumerate() {
+        budget::require(Purpose::Work, count * BYTES_PER_TOKEN).map_err(ParseError::new)?;
         if token.kind == TK_ILLEGAL {
             return Err(ParseError::new(format_args!("unrecognized token: {:?}", token.text)));
         }

@@ -15,7 +15,7 @@ const BRANCH_FUNCTIONS: &[&str] = &[
 ];
 
 /// Whether running it twice is the same as running it once. It errs on the side of no.
-pub(crate) fn is_query(sql: &str) -> bool {
+pub fn is_query(sql: &str) -> bool {
     matches!(StatementKind::of(sql), StatementKind::Query | StatementKind::Explain)
         && !is_pragma(sql)
         && !calls_branch_function(sql)

@@ -1,17 +1,18 @@
 //! The SQLite VFS: the C callbacks, and nothing else. The database file is a [`Pager`], its
-//! journal a [`Journal`], and temporary files are the operating system's.
+//! journal a [`Journal`], and temporary files are in [`temporary`].
 #![allow(unsafe_code)]
 
 mod journal;
 mod pager;
 mod recent;
+mod temporary;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use anabranch_store::{Error, ErrorKind, PAGE_SIZE, Result, Unpoisoned};
+use anabranch_store::{Error, ErrorKind, PAGE_SIZE, Result, Unpoisoned, budget};
 use journal::{Journal, OpenJournal};
 pub(super) use pager::Pager;
 use rusqlite::{Connection, OpenFlags, ffi};
@@ -62,7 +63,7 @@ fn default_vfs() -> *mut ffi::sqlite3_vfs {
         let default = ffi::sqlite3_vfs_find(std::ptr::null());
         let ours = ffi::sqlite3_vfs {
             zName: NAME.as_ptr(),
-            szOsFile: (*default).szOsFile.max(size_of::<File>() as c_int),
+            szOsFile: temporary::file_bytes(&*default).max(size_of::<File>()) as c_int,
             pNext: std::ptr::null_mut(),
             xOpen: Some(open),
             xDelete: Some(delete),
@@ -115,10 +116,7 @@ unsafe extern "C" fn open(
             let database = ffi::sqlite3_database_file_object(name).cast::<File>();
             (Some((*database).pager.clone()), Some(Journal::EMPTY))
         } else if name.is_null() {
-            let default = default_vfs();
-            let open = (*default).xOpen;
-            return open
-                .map_or(ffi::SQLITE_CANTOPEN, |open| open(default, name, file, flags, out_flags));
+            return temporary::open(file, flags, out_flags);
         } else {
             (None, None)
         };
@@ -191,7 +189,7 @@ unsafe fn with_contents(
 
 fn with_pager(pager: &SharedPager, work: impl FnOnce(&mut Pager) -> Result<c_int>) -> c_int {
     let mut pager = pager.lock().unpoisoned();
-    let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut pager)));
+    let outcome = catch_unwind(AssertUnwindSafe(|| budget::exempt(|| work(&mut pager))));
     let panicked = |_| Err(Error::new(ErrorKind::Internal, "the storage layer panicked"));
     outcome
         .unwrap_or_else(panicked)

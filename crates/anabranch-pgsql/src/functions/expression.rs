@@ -1,0 +1,281 @@
+//! Compiling a regular expression, and searching with it in a way that a timeout can stop.
+//!
+//! A search can take the size of the expression times the length of the text, and the library cannot
+//! be interrupted. So where that product is large we step its automata ourselves to find the match,
+//! and leave only that part of the text to the library.
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+
+use anabranch::budget::{self, Held, Purpose};
+use anabranch::interrupt;
+use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::util::captures::Captures;
+use regex_automata::util::syntax;
+use regex_automata::{Anchored, Input, MatchKind, meta};
+use regex_syntax::hir::{Hir, HirKind};
+
+use crate::{Error, Result};
+
+const CACHED_EXPRESSIONS: usize = 8;
+/// Room for `\w{255}`, PostgreSQL's longest repetition of a class that spans all of Unicode.
+const MAX_COMPILED_BYTES: usize = 32 << 20;
+/// Each can take kilobytes, and a millisecond to fold its case.
+const MAX_CLASSES: usize = 5_000;
+/// Steps of a search at its worst. So many take about a second.
+const UNSUPERVISED_STEPS: usize = 50_000_000;
+/// A search that we cannot step ourselves is refused beyond this.
+const MAX_STEPS: usize = 1_000_000_000;
+const BYTES_PER_REPORT: usize = 64;
+
+/// Forwards and backwards.
+type Automata = RefCell<[(DFA, Cache); 2]>;
+
+pub(super) struct Expression {
+    regex: meta::Regex,
+    tree: Hir,
+    /// How many steps one byte of text can take.
+    width: usize,
+    automata: OnceCell<Option<Automata>>,
+    _memory: Held,
+}
+
+fn too_complex() -> Error {
+    Error::new("2201B", "invalid regular expression: regular expression is too complex")
+}
+
+/// The library's lines before the last quote the expression as it was respelled.
+fn invalid(error: impl ToString) -> Error {
+    let text = error.to_string();
+    let why = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    Error::new("2201B", format!("invalid regular expression: {why}"))
+}
+
+/// PostgreSQL has its own letters for the edges of a word and of the text, and only ten digits.
+fn respell(pattern: &str) -> String {
+    let (mut result, mut chars) = (String::new(), pattern.chars());
+    while let Some(next) = chars.next() {
+        match (next == '\\').then(|| chars.next()).flatten() {
+            Some('y') => result += r"\b",
+            Some('Y') => result += r"\B",
+            Some('m') => result += r"\b{start}",
+            Some('M') => result += r"\b{end}",
+            Some('Z') => result += r"\z",
+            Some('b') => result += r"\x08",
+            Some('B') => result += r"\\",
+            Some('d') => result += "[0-9]",
+            Some('D') => result += "[^0-9]",
+            Some(sign @ ('<' | '>')) => result += &format!(r"\x{:x}", sign as u8),
+            other => result.extend([next].into_iter().chain(other)),
+        }
+    }
+    result
+}
+
+/// The places that a search can be in at once, with repetitions written out.
+fn places(tree: &Hir) -> usize {
+    match tree.kind() {
+        HirKind::Empty | HirKind::Class(_) | HirKind::Look(_) => 1,
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Capture(group) => places(&group.sub).saturating_add(1),
+        HirKind::Repetition(it) => {
+            places(&it.sub).saturating_mul(it.max.unwrap_or(it.min).max(1) as usize)
+        }
+        HirKind::Concat(all) | HirKind::Alternation(all) => {
+            all.iter().map(places).fold(0, usize::saturating_add)
+        }
+    }
+}
+
+impl Expression {
+    pub fn compile(pattern: &str, flags: &str) -> Result<Rc<Self>> {
+        thread_local!(static RECENT: RefCell<Vec<(String, Rc<Expression>)>> = RefCell::default());
+        if let Some(flag) = flags.chars().find(|flag| !"gicnms".contains(*flag)) {
+            return Err(Error::unsupported(format!("the regular expression flag \"{flag}\"")));
+        }
+        let key = format!("{flags}/{pattern}");
+        RECENT.with_borrow_mut(|recent| {
+            if let Some((_, found)) = recent.iter().find(|(other, _)| *other == key) {
+                return Ok(found.clone());
+            }
+            recent.truncate(CACHED_EXPRESSIONS - 1);
+            let expression = Rc::new(Self::new(pattern, flags)?);
+            recent.insert(0, (key, expression.clone()));
+            Ok(expression)
+        })
+    }
+
+    fn new(pattern: &str, flags: &str) -> Result<Self> {
+        let is_class =
+            |pair: &&[u8]| matches!(pair, [b'[', _] | [b'\\', b'w' | b'W' | b'p' | b'P']);
+        let classes = pattern.as_bytes().windows(2).filter(is_class).count();
+        if classes > MAX_CLASSES {
+            return Err(too_complex());
+        }
+        let tree_bytes = 512 * pattern.len() + (8 << 10) * classes;
+        budget::require(Purpose::Work, tree_bytes)?;
+        interrupt::check()?;
+        let has_lines = flags.contains(['n', 'm']);
+        let options = syntax::Config::new()
+            .case_insensitive(flags.contains('i'))
+            .multi_line(has_lines)
+            .dot_matches_new_line(!has_lines);
+        let tree = syntax::parse_with(&respell(pattern), &options).map_err(invalid)?;
+        let config = meta::Config::new().nfa_size_limit(Some(MAX_COMPILED_BYTES));
+        let regex = meta::Builder::new().configure(config).build_from_hir(&tree);
+        let regex = regex.map_err(|_| too_complex())?;
+        // A search keeps each group's ends for each state, twice. A state takes about 16 bytes.
+        let groups = regex.captures_len();
+        let search_bytes = regex.memory_usage().saturating_mul(groups);
+        let _memory = Held::memory(search_bytes.saturating_add(tree_bytes + regex.memory_usage()))?;
+        let width = places(&tree).saturating_mul(1 + groups / 8);
+        Ok(Self { regex, tree, width, automata: OnceCell::new(), _memory })
+    }
+
+    pub fn is_match(&self, text: &str) -> Result<bool> {
+        let input = Input::new(text).earliest(true);
+        if self.steps(&input) > UNSUPERVISED_STEPS
+            && let Scanned::Edge(end) = self.scan(&input, false)?
+        {
+            return Ok(end.is_some());
+        }
+        self.permit(&input).map(|()| self.regex.is_match(input))
+    }
+
+    /// The matches from left to right. An empty one cannot follow another directly.
+    pub fn matches<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Result<Match<'a>>> {
+        let (mut from, mut last_end) = (Some(0), None);
+        let mut next = move || {
+            while let Some(start) = from.take() {
+                let Some(found) = self.find(text, start)? else { break };
+                let Range { start, end } = found.range();
+                let after_one_more = || text[end..].chars().next().map(|it| end + it.len_utf8());
+                from = if start < end { Some(end) } else { after_one_more() };
+                if last_end.replace(end) != Some(end) {
+                    return Ok(Some(found));
+                }
+            }
+            Ok(None)
+        };
+        std::iter::from_fn(move || next().transpose())
+    }
+
+    fn find<'a>(&self, text: &'a str, from: usize) -> Result<Option<Match<'a>>> {
+        let mut input = Input::new(text).range(from..);
+        if self.steps(&input) > UNSUPERVISED_STEPS
+            && let Scanned::Edge(end) = self.scan(&input, false)?
+        {
+            let Some(end) = end else { return Ok(None) };
+            input.set_end(end);
+            if let Scanned::Edge(Some(start)) =
+                self.scan(&input.clone().anchored(Anchored::Yes), true)?
+            {
+                input = input.range(start..end).anchored(Anchored::Yes);
+                if self.regex.captures_len() == 1 {
+                    return Ok(Some(Match { text, whole: start..end, groups: None }));
+                }
+            }
+        }
+        self.permit(&input)?;
+        let mut groups = self.regex.create_captures();
+        self.regex.search_captures(&input, &mut groups);
+        Ok(groups.get_match().map(|it| Match { text, whole: it.range(), groups: Some(groups) }))
+    }
+
+    fn steps(&self, input: &Input<'_>) -> usize {
+        self.width.saturating_mul(input.get_span().len())
+    }
+
+    /// Call it before each search that is left to the library.
+    fn permit(&self, input: &Input<'_>) -> Result<()> {
+        if self.steps(input) > MAX_STEPS {
+            let message = "the regular expression is too complex for such a long text";
+            return Err(Error::new("54000", message));
+        }
+        Ok(interrupt::spend(self.steps(input))?)
+    }
+
+    /// Where the first match ends or, backwards, where it starts.
+    fn scan(&self, input: &Input<'_>, is_backwards: bool) -> Result<Scanned> {
+        let Some(automata) = self.automata.get_or_init(|| self.build_automata()) else {
+            return Ok(Scanned::GaveUp);
+        };
+        let (dfa, cache) = &mut automata.borrow_mut()[usize::from(is_backwards)];
+        let (text, Range { start, end }) = (input.haystack(), input.get_span().range());
+        let (first, mut found) = match is_backwards {
+            true => (dfa.start_state_reverse(cache, input), None),
+            false => (dfa.start_state_forward(cache, input), None),
+        };
+        let Ok(mut state) = first else { return Ok(Scanned::GaveUp) };
+        // A state tells of a match one byte late.
+        for count in 0..=end - start {
+            let at = if is_backwards { end - count } else { start + count };
+            let next = match text.get(at.wrapping_sub(is_backwards.into())) {
+                Some(byte) => dfa.next_state(cache, state, *byte),
+                None => dfa.next_eoi_state(cache, state),
+            };
+            let Some(next) = next.ok().filter(|it| !it.is_quit()) else {
+                return Ok(Scanned::GaveUp);
+            };
+            state = next;
+            found = state.is_match().then_some(at).or(found);
+            if state.is_dead() || (found.is_some() && input.get_earliest()) {
+                break;
+            }
+            if count % BYTES_PER_REPORT == 0 {
+                interrupt::spend(self.width.saturating_mul(BYTES_PER_REPORT))?;
+            }
+        }
+        Ok(Scanned::Edge(found))
+    }
+
+    fn build_automata(&self) -> Option<Automata> {
+        let build = |is_backwards, kind| {
+            let config = thompson::Config::new()
+                .nfa_size_limit(Some(MAX_COMPILED_BYTES))
+                .which_captures(WhichCaptures::None)
+                .reverse(is_backwards);
+            let nfa =
+                thompson::Compiler::new().configure(config).build_from_hir(&self.tree).ok()?;
+            let config = DFA::config()
+                .match_kind(kind)
+                .unicode_word_boundary(true)
+                .skip_cache_capacity_check(true);
+            let dfa = DFA::builder().configure(config).build_from_nfa(nfa).ok()?;
+            let cache = dfa.create_cache();
+            Some((dfa, cache))
+        };
+        Some(RefCell::new([build(false, MatchKind::LeftmostFirst)?, build(true, MatchKind::All)?]))
+    }
+}
+
+enum Scanned {
+    /// `None` if there is no match.
+    Edge(Option<usize>),
+    /// The automata cannot tell the edge of a word next to a letter outside ASCII.
+    GaveUp,
+}
+
+pub(super) struct Match<'a> {
+    text: &'a str,
+    whole: Range<usize>,
+    groups: Option<Captures>,
+}
+
+impl<'a> Match<'a> {
+    pub fn range(&self) -> Range<usize> {
+        self.whole.clone()
+    }
+
+    /// The whole match is group 0, and counts.
+    pub fn group_count(&self) -> usize {
+        self.groups.as_ref().map_or(1, Captures::group_len)
+    }
+
+    pub fn group(&self, index: usize) -> Option<&'a str> {
+        let inner = || Some(self.groups.as_ref()?.get_group(index)?.range());
+        self.text.get(if index == 0 { self.range() } else { inner()? })
+    }
+}
