@@ -26,7 +26,8 @@ def find_pooler() -> str | None:
 class Postgres:
     """A server with its default durability. It runs until the end of a `with` block."""
 
-    def __init__(self, programs: Path) -> None:
+    def __init__(self, programs: Path, primary: Self | None = None) -> None:
+        """With a `primary`, it is a streaming replica of that."""
         self._programs = programs
         self.folder = Path(tempfile.mkdtemp(prefix="anabranch-postgres-"))
         if USER:
@@ -35,7 +36,10 @@ class Postgres:
         self.port = self._reserved.number
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
         options = ["--username=postgres", "--auth=trust", "--no-sync", "-E", "UTF8", "--no-locale"]
-        self._run("initdb", *options)
+        if primary:
+            primary.copy_to(self.folder / "data", "--write-recovery-conf")
+        else:
+            self._run("initdb", *options)
         self.start()
 
     def _run(self, program: str, *arguments: str) -> None:
@@ -45,6 +49,14 @@ class Postgres:
     def start(self) -> None:
         settings = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
         self._run("pg_ctl", "--wait", "--log", f"{self.folder}/log", "-o", settings, "start")
+
+    def copy_to(self, folder: Path, *options: str) -> None:
+        """A base backup of the running server."""
+        command = [self._programs / "pg_basebackup", "-d", self.url, "-D", folder, *options]
+        subprocess.run([*command, "--checkpoint=fast", "--no-sync"], check=True, cwd="/", user=USER)
+
+    def promote(self) -> None:
+        self._run("pg_ctl", "--wait", "promote")
 
     def crash(self) -> None:
         self._run("pg_ctl", "--wait", "--mode=immediate", "stop")

@@ -27,6 +27,10 @@ class Proxy:
         target = self.losses + 1
         self.loses = lambda going, _: going == direction and self.losses < target
 
+    def redirect(self, port: int) -> None:
+        """For the connections that follow."""
+        self._target = ("127.0.0.1", port)
+
     def cut(self) -> None:
         for end in list(self._open):
             _shut(end)

@@ -1,5 +1,7 @@
 """A throw-away S3 server on a free loopback port: MinIO."""
 
+import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -54,6 +56,18 @@ class Minio:
         except BaseException:
             self.crash()
             raise
+
+    def let_anyone_read(self, prefix: str) -> None:
+        """A request without credentials may then list the bucket, and read under `prefix`."""
+        resources = [f"arn:aws:s3:::{BUCKET}", f"arn:aws:s3:::{BUCKET}/{prefix}/*"]
+        actions = ["s3:ListBucket", "s3:GetObject"]
+        rule = {"Effect": "Allow", "Principal": "*", "Action": actions, "Resource": resources}
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+        digest = f"x-amz-content-sha256: {hashlib.sha256(policy.encode()).hexdigest()}"
+        signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", f"{_USER}:{_PASSWORD}", "-H", digest]
+        url = f"http://127.0.0.1:{self.port}/{BUCKET}?policy="
+        command = ["curl", "-fsS", "--noproxy", "*", *signed, "-X", "PUT", "-d", policy, url]
+        subprocess.run(command, check=True)
 
     def crash(self) -> None:
         self._process.kill()

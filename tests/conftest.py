@@ -100,9 +100,10 @@ def spawn(request, path):
     path = request.getfixturevalue("place") if "place" in request.fixturenames else path
     started = []
 
-    def start(code, *args):
+    def start(code, *args, within=()):
         prelude = "import os, sys, time, anabranch\npath, *args = sys.argv[1:]\n"
         command = [
+            *within,
             sys.executable,
             "-u",
             "-c",
@@ -119,6 +120,15 @@ def spawn(request, path):
     for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture(scope="session")
+def own_mounts():
+    """The start of a command whose mounts no other process sees."""
+    command = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*command, "true"], check=False).returncode != 0:
+        pytest.skip("this machine allows no user namespaces")
+    return command
 
 
 @pytest.fixture(scope="session")

@@ -118,29 +118,6 @@ def test_ctrl_c_stops_a_call(spawn, blocked):
     assert process.communicate(timeout=60)[0] == "[(0,)]\n"
 
 
-@pytest.mark.parametrize("exists", [False, True])
-def test_a_read_only_folder_is_named(spawn, exists):
-    process = spawn(
-        """
-        import tempfile
-        from anabranch import open
-        # Root may write anywhere, and other users cannot enter its temporary folders.
-        if os.geteuid() == 0:
-            os.seteuid(65534)
-        with tempfile.TemporaryDirectory() as folder:
-            if args[0] == "True":
-                open(f"{folder}/a.db").close()
-            os.chmod(folder, 0o555)
-            try:
-                open(f"{folder}/a.db")
-            except anabranch.PermissionDenied as error:
-                print(error)
-        """,
-        exists,
-    )
-    assert "a.db or its folder is read-only" in process.communicate()[0]
-
-
 def test_a_repeated_read_sees_each_commit_of_another_process(main, spawn):
     main.executescript("create table t (n); insert into t values (0)")
     writer = spawn("""

@@ -124,7 +124,7 @@ impl Settings {
         if is_ours { Ok(true) } else { self.is_marked(storage).map(|_| false) }
     }
 
-    fn node(self) -> Result<Node> {
+    pub fn node(self) -> Result<Node> {
         let storage = self.connect()?;
         let Some(mark) = self.read_mark(&*storage)? else {
             let advice = "holds no Anabranch database; make one with `anabranch init`, or anabranch.open(url, create=True)";

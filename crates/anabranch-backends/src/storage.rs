@@ -55,6 +55,14 @@ pub(crate) trait Storage: Send + Sync {
 
     fn enforce_fences(&self, prefixes: &[&str]) -> Result<()>;
 
+    /// As `Backend::is_superseded`.
+    fn is_restored(&self) -> bool;
+
+    /// It changes when objects that were read ahead, and that no record has led to, may be gone.
+    fn generation(&self) -> u64 {
+        0
+    }
+
     /// Closes idle connections.
     fn rest(&self) {}
 

@@ -57,6 +57,8 @@ pub struct Error {
     detail: Option<Arc<dyn Any + Send + Sync>>,
 }
 
+struct Restored;
+
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), stale: false, detail: None }
@@ -85,6 +87,24 @@ impl Error {
     /// A `Busy` that came from working on an outdated snapshot, so that an immediate rerun helps.
     pub(crate) fn stale(message: impl Into<String>) -> Self {
         Self { stale: true, ..Self::busy(message) }
+    }
+
+    /// See [`Backend::is_superseded`](crate::backend::Backend::is_superseded).
+    #[doc(hidden)]
+    pub fn restored() -> Self {
+        let message = "the storage has been restored or replaced, or has failed over to an earlier \
+                       state, since this work began; nothing was changed, start again";
+        Self::busy(message).with_detail(Restored)
+    }
+
+    #[doc(hidden)]
+    pub fn is_restored(&self) -> bool {
+        self.kind == ErrorKind::Busy && self.detail::<Restored>().is_some()
+    }
+
+    /// Whether it may come from storage that is full or read-only, where reading goes on.
+    pub fn forbids_writing(&self) -> bool {
+        matches!(self.kind, ErrorKind::Storage | ErrorKind::PermissionDenied)
     }
 
     /// Describes a failed file operation on `subject`.
@@ -175,7 +195,7 @@ impl From<rusqlite::Error> for Error {
                 return Self::corrupt(message);
             }
             Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch) => ErrorKind::Constraint,
-            Some(ErrorCode::DatabaseBusy) => ErrorKind::Busy,
+            Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => ErrorKind::Busy,
             Some(ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::PermissionDenied,
             Some(ErrorCode::TooBig | ErrorCode::OutOfMemory) => ErrorKind::LimitExceeded,
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => {

@@ -29,10 +29,10 @@ pub use encoding::{FORMAT_VERSION, decode, encode, fixed, message, newer_format}
 pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
-    Ancestor, BranchRecord, BranchView, Cleaner, Commit, CommitId, CommitInfo, Cursor, Discard,
-    DiscardedBranch, Draft, FutureVersion, Head, HeadLock, MAX_NAME_BYTES, MergeBase, MergeParents,
-    NewBranch, Origin, PAGE_SIZE, PartialMerge, Point, Position, RecentNodes, Snapshot, Turn,
-    Update, VersionId, Volume,
+    Ancestor, BATCH_COUNTER_RECORD, BranchRecord, BranchView, Cleaner, Commit, CommitId,
+    CommitInfo, Cursor, Discard, DiscardedBranch, Draft, FutureVersion, Head, HeadLock,
+    MAX_NAME_BYTES, MergeBase, MergeParents, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point,
+    Position, RecentNodes, Snapshot, Turn, Update, VersionId, Volume,
 };
 pub use random::{IdHasher, random_u64, seed_this_thread};
 pub use ranges::RangeSet;

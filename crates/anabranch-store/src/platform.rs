@@ -13,13 +13,40 @@ use std::io;
 use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 use std::time::Duration;
 
 #[cfg(target_os = "linux")]
 mod system {
-    use std::path::Path;
+    use std::os::unix::fs::MetadataExt;
 
-    use super::{Duration, c_int};
+    use rustix::fs::{AtFlags, CWD, StatxFlags, major, minor, stat, statfs, statx};
+    use rustix::io::Errno;
+
+    use super::{Duration, Path, c_int};
+
+    /// Of ext4, XFS, Btrfs, tmpfs and overlayfs, which spare a look at the list of mounts.
+    const LOCAL_TYPES: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
+
+    pub fn file_system(path: &Path) -> Option<String> {
+        if LOCAL_TYPES.contains(&(statfs(path).ok()?.f_type as u32)) {
+            return None;
+        }
+        let device = path.metadata().ok()?.dev();
+        let mounts = std::fs::read("/proc/self/mountinfo").ok()?;
+        let (mounts, device) =
+            (String::from_utf8_lossy(&mounts), format!("{}:{}", major(device), minor(device)));
+        let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some(&device))?;
+        Some(mount.split_once(" - ")?.1.split(' ').next()?.to_owned())
+    }
+
+    /// Asking for a file's times too would make its next sync slower.
+    pub fn inode_at(path: &Path) -> Result<u64, Errno> {
+        match statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+            Err(Errno::NOSYS) => stat(path).map(|it| it.st_ino),
+            found => found.map(|it| it.stx_ino),
+        }
+    }
 
     pub const URL_OPENER: &str = "xdg-open";
     pub const POLL_HANG_UP: i16 = libc::POLLRDHUP;
@@ -54,7 +81,19 @@ mod system {
 
 #[cfg(target_os = "macos")]
 mod system {
-    use super::{Duration, c_int};
+    use rustix::fs::{stat, statfs};
+    use rustix::io::Errno;
+
+    use super::{Duration, Path, c_int};
+
+    pub fn file_system(path: &Path) -> Option<String> {
+        let name = statfs(path).ok()?.f_fstypename;
+        Some(name.iter().take_while(|it| **it != 0).map(|it| char::from(*it as u8)).collect())
+    }
+
+    pub fn inode_at(path: &Path) -> Result<u64, Errno> {
+        stat(path).map(|it| it.st_ino)
+    }
 
     pub const URL_OPENER: &str = "open";
     /// It is reported as soon as the peer stops sending, but only along with `POLLIN`.
@@ -72,6 +111,25 @@ mod system {
 
 /// The program that shows a URL in the user's browser.
 pub const URL_OPENER: &str = system::URL_OPENER;
+
+/// As the list of mounts names them, without `fuse.`. Sandboxes and virtual machines show local disks
+/// as `9p` or `virtiofs`, so those are not here.
+const NETWORK_FILE_SYSTEMS: &str = "afpfs afs beegfs blobfuse blobfuse2 ceph ceph-fuse cifs davfs gcsfuse \
+    gfs2 glusterfs gpfs juicefs lustre mountpoint-s3 nfs nfs4 ocfs2 rclone s3fs smb3 smbfs sshfs webdav";
+
+/// The kind of file system that `path` is on, if that is shared over a network.
+pub(crate) fn network_file_system(path: &Path) -> Option<String> {
+    let is_listed = |name: &str| NETWORK_FILE_SYSTEMS.split_whitespace().any(|it| it == name);
+    system::file_system(path).filter(|name| is_listed(name.trim_start_matches("fuse.")))
+}
+
+/// `None` if there is no such file.
+pub(crate) fn inode_at(path: &Path) -> io::Result<Option<u64>> {
+    match system::inode_at(path) {
+        Err(rustix::io::Errno::NOENT) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
 
 /// Whether the peer has closed the connection, even if some of what it sent is still unread.
 pub fn has_hung_up(socket: &TcpStream) -> bool {

@@ -1,9 +1,8 @@
 //! Surviving `fork()`.
 //!
-//! SQLite tracks its file locks in process memory. A child inherits that memory but not the locks,
-//! so even a new connection there believes it holds locks that it does not, and the parent may
-//! delete the write-ahead log under it. Every outer connection is therefore closed just before a
-//! fork and reopened on demand. Everything else that a child inherits is abandoned, never dropped.
+//! A child shares the locks of each descriptor that it inherits, and would keep them alive after its
+//! parent's death. Every outer connection is therefore closed just before a fork, and reopened on
+//! demand. Everything else that a child inherits is abandoned, never dropped.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;

@@ -19,7 +19,6 @@ use crate::{
 
 const SETTINGS_RECORD: &str = "settings";
 const NOTE_PREFIX: &str = "note/";
-const CREATION_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Durability {
@@ -35,6 +34,8 @@ pub struct StoreOptions {
     pub durability: Durability,
     pub cache_bytes: usize,
     pub automatic_collection: bool,
+    /// How long to wait for a lock under which no caller's code runs.
+    pub timeout: Duration,
     /// How long a collection waits for a live process that does not answer.
     pub lease_timeout: Duration,
     pub clock: Arc<dyn Clock>,
@@ -46,6 +47,7 @@ impl Default for StoreOptions {
             durability: Durability::Full,
             cache_bytes: 128 << 20,
             automatic_collection: true,
+            timeout: Duration::from_secs(10),
             lease_timeout: Duration::from_secs(30),
             clock: Arc::new(SystemClock),
         }
@@ -153,7 +155,8 @@ impl Store {
     }
 
     fn create(&self, seed: Seed) -> Result<()> {
-        let lock = self.backend().lock(SETTINGS_RECORD, CREATION_WAIT)?;
+        self.lease.require_membership()?;
+        let lock = self.backend().lock(SETTINGS_RECORD, self.options.timeout)?;
         let _creating =
             lock.ok_or_else(|| Error::busy("another process is creating the database"))?;
         if self.settings()?.is_some() {
@@ -193,6 +196,25 @@ impl Store {
         &*self.objects.backend
     }
 
+    /// See [`Backend::is_superseded`].
+    pub fn is_superseded(&self) -> bool {
+        self.backend().is_superseded()
+    }
+
+    /// Ends every snapshot and draft of a store that has been superseded.
+    pub fn retire(&self) {
+        self.lease.outdate_all();
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.options.timeout
+    }
+
+    /// How long rights that have been read may be relied on. Nobody waits for a guest to see a change.
+    pub fn trust(&self) -> Duration {
+        if self.lease.is_guest() { Duration::ZERO } else { self.backend().timings().trust }
+    }
+
     /// Leaves `bytes` of the cache's budget to a cache of the layer above.
     pub fn share_cache(&self, bytes: usize) {
         self.objects.set_capacity(self.options.cache_bytes.saturating_sub(bytes));
@@ -210,7 +232,7 @@ impl Store {
         self.settings()?.ok_or_else(|| Error::corrupt("the settings record is missing"))
     }
 
-    pub(crate) fn created_at(&self) -> Result<Timestamp> {
+    pub fn created_at(&self) -> Result<Timestamp> {
         Ok(self.existing_settings()?.created_at)
     }
 
@@ -221,6 +243,7 @@ impl Store {
 
     /// A database-wide lock for the layers above. `None` if it is still taken after `wait`.
     pub fn lock(&self, name: &str, wait: Duration) -> Result<Option<Lock>> {
+        self.lease.require_membership()?;
         self.backend().lock(&format!("named/{name}"), wait)
     }
 

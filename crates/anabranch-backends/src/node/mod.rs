@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anabranch::{Clock, Result};
+use anabranch::{Clock, Error, Result};
 use anabranch_store::backend::{Backend, Lock, ObjectId, Outcome, Timings, Write};
 use quick_cache::sync::Cache;
 
@@ -29,6 +29,8 @@ pub(crate) struct Node {
     presence: Arc<Presence>,
     locks: Arc<Locks>,
     objects: ObjectCache,
+    /// The storage's, when `objects` was last emptied.
+    generation: AtomicU64,
     records: Cache<String, Vec<u8>>,
     /// The database's size after the last collection, and what this node has written since.
     baseline_bytes: AtomicU64,
@@ -42,6 +44,7 @@ impl Node {
             timings: storage.traits().timings,
             locks: Locks::new(storage.clone(), presence.clone()),
             objects: ObjectCache::new(settings.disk_cache_bytes),
+            generation: AtomicU64::new(0),
             records: Cache::new(RECALLED_RECORDS),
             baseline_bytes: AtomicU64::new(u64::MAX),
             written_bytes: AtomicU64::new(0),
@@ -57,6 +60,10 @@ impl Node {
         self.presence.clock()
     }
 
+    fn require_same_history(&self) -> Result<()> {
+        if self.is_superseded() { Err(Error::restored()) } else { Ok(()) }
+    }
+
     fn note(&self, name: &str, bytes: Option<&Vec<u8>>) {
         match bytes.filter(|it| it.len() <= MAX_RECALLED_BYTES) {
             Some(bytes) => self.records.insert(name.to_owned(), bytes.clone()),
@@ -69,7 +76,7 @@ impl Backend for Node {
     fn write(&self, mut write: Write) -> Result<Outcome> {
         // A node outlives a crash of its storage, and would go on to build on what that has lost.
         write.durable = true;
-        self.presence.require_same_database()?;
+        self.require_same_history()?;
         write.objects.sort_unstable_by_key(|it| it.id);
         let (objects, swap) = (write.objects.clone(), write.swap.clone());
         let outcome = self.storage.write(write)?;
@@ -83,6 +90,12 @@ impl Backend for Node {
     }
 
     fn read_object(&self, id: ObjectId) -> Result<Option<Vec<u8>>> {
+        self.require_same_history()?;
+        let generation = self.storage.generation();
+        if self.generation.load(Ordering::SeqCst) != generation {
+            self.objects.clear();
+            self.generation.store(generation, Ordering::SeqCst);
+        }
         self.objects.get_or_fetch(id, |ahead_bytes| self.storage.fetch(id, ahead_bytes))
     }
 
@@ -95,11 +108,12 @@ impl Backend for Node {
     }
 
     fn drop_objects(&self, ids: &[ObjectId]) -> Result<()> {
+        self.require_same_history()?;
         self.storage.drop_objects(ids)
     }
 
     fn read_record(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.presence.require_same_database()?;
+        self.require_same_history()?;
         let bytes = self.storage.read(name)?.map(|it| it.bytes);
         self.note(name, bytes.as_ref());
         Ok(bytes)
@@ -110,7 +124,7 @@ impl Backend for Node {
     }
 
     fn list_records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
-        self.presence.require_same_database()?;
+        self.require_same_history()?;
         self.storage.list(prefix)
     }
 
@@ -164,13 +178,17 @@ impl Backend for Node {
         self.timings
     }
 
+    fn is_superseded(&self) -> bool {
+        self.presence.is_replaced() || self.storage.is_restored()
+    }
+
     fn rest(&self) {
         self.locks.rest();
         self.storage.rest();
     }
 
     fn reopen(&self) -> Result<Arc<dyn Backend>> {
-        Ok(Arc::new(Self::new(self.settings.clone(), self.settings.connect()?)))
+        Ok(Arc::new(self.settings.clone().node()?))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, RwLock, Weak};
 use std::time::{Duration, Instant};
 
-use anabranch::{Clock, Error, Result, Timestamp, interrupt};
+use anabranch::{Clock, Error, ErrorKind, Result, Timestamp, interrupt};
 use anabranch_store::fixed::encode;
 use anabranch_store::process::Process;
 use anabranch_store::{Unpoisoned, random_u64};
@@ -96,14 +96,8 @@ impl Presence {
         })
     }
 
-    pub fn require_same_database(&self) -> Result<()> {
-        let replaced =
-            "the database has been deleted or replaced since it was opened; open it again";
-        if self.is_replaced.load(Ordering::Relaxed) {
-            Err(Error::not_found(replaced))
-        } else {
-            Ok(())
-        }
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced.load(Ordering::Relaxed)
     }
 
     fn look_at_the_mark(&self) -> Result<()> {
@@ -129,7 +123,10 @@ impl Presence {
         if let Some(id) = self.current_id() {
             return Ok(id);
         }
-        self.look_at_the_mark().and_then(|()| self.require_same_database())?;
+        self.look_at_the_mark()?;
+        if self.is_replaced() {
+            return Err(Error::restored());
+        }
         let (id, weak, interval) =
             (random_u64(), Arc::downgrade(self), self.lease / BEATS_PER_LEASE);
         self.storage.swap(&record(id), [None, Some(encode(&0u64))], true)?;
@@ -142,19 +139,24 @@ impl Presence {
     }
 
     pub fn clock(self: &Arc<Self>) -> Result<Arc<dyn Clock>> {
-        self.id()?;
-        self.storage_time().map(|_| self.clock.clone() as _)
+        match self.id() {
+            // A node that cannot write expires nothing for the others.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+            alive => _ = alive.and_then(|_| self.storage_time())?,
+        }
+        Ok(self.clock.clone())
     }
 
     /// False once this life is over.
     fn beat(&self, id: u64) -> Result<bool> {
         let changing = self.changing.lock().unpoisoned();
         let Some(mut life) = self.life().filter(|it| it.id == id) else { return Ok(false) };
-        self.look_at_the_mark()?;
-        if self.require_same_database().is_err() {
+        let looked = self.look_at_the_mark();
+        if self.is_replaced() || self.storage.is_restored() {
             *self.life.lock().unpoisoned() = None;
             return Ok(false);
         }
+        looked?;
         let mut expected = Some(encode(&life.beats));
         life.beats = random_u64();
         // An earlier beat may have been stored though it failed.

@@ -184,6 +184,10 @@ impl Connection {
         Ok((found != Some(answer)).then_some(mismatch))
     }
 
+    pub fn is_read_only(&mut self, timeout: Duration) -> bool {
+        matches!(self.mismatch("read-only", timeout), Ok(None))
+    }
+
     /// A server that has stopped meanwhile has said so, or hung up.
     pub fn is_quiet(&self) -> bool {
         !self.wire.has_input()

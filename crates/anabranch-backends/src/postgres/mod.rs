@@ -6,6 +6,7 @@
 mod connection;
 mod parameters;
 mod pool;
+mod restores;
 mod settings;
 mod source;
 mod tls;
@@ -23,6 +24,7 @@ use tokio_postgres::types::Type;
 
 use self::connection::Parameter;
 use self::pool::Pool;
+use self::restores::{Restores, Writes};
 pub use self::source::PostgresSource;
 use crate::opening::Settings;
 use crate::pack;
@@ -30,6 +32,9 @@ use crate::retry::{Attempts, in_doubt};
 use crate::storage::{CONTROL, MARK, Stamped, Storage, Traits};
 
 pub(crate) const SCHEMA: &str = include_str!("schema.sql");
+/// A record with the write that has made it. `writers` forgets one after a day.
+const RECORD_COLUMNS: &str = "name, data, changed,
+    CASE WHEN changed > now() - interval '12 hours' THEN written_by END, write_number";
 const PACK_BYTES: usize = 16 << 10;
 /// What is read ahead is counted in packs, as if each were this large.
 const USUAL_PACK_BYTES: usize = 8 << 10;
@@ -46,6 +51,7 @@ pub(crate) struct Postgres {
     patience: Duration,
     /// Rows of the table `writers` that no write is using, each with its last number.
     writers: Mutex<Vec<(i64, i64)>>,
+    restores: Restores,
 }
 
 fn key(id: ObjectId) -> i64 {
@@ -62,6 +68,12 @@ fn ids_in(row: &Row) -> Result<impl Iterator<Item = ObjectId>> {
     directory(row).map(|(batch, directory)| pack::entries(batch, directory).map(|it| it.0))
 }
 
+/// `sql` with a condition in place of `{same}`, which fails in any other incarnation.
+fn within(incarnation: &str, sql: &str) -> String {
+    let text = incarnation.replace(['\'', '\\'], "");
+    sql.replace("{same}", &format!("{{s}}.incarnation('{text}') IS NOT NULL"))
+}
+
 impl Postgres {
     pub fn new(settings: &Settings) -> Result<Self> {
         let name = settings.schema.clone();
@@ -74,6 +86,7 @@ impl Postgres {
             name,
             patience: settings.patience,
             writers: Mutex::default(),
+            restores: Restores::default(),
         })
     }
 
@@ -99,6 +112,48 @@ impl Postgres {
         })
     }
 
+    /// The present incarnation, and whether it has all of `writes`.
+    fn look_up(&self, writes: &Writes) -> Result<(String, bool)> {
+        let (writers, numbers): (Vec<i64>, Vec<i64>) = writes.iter().unzip();
+        let select = "SELECT {s}.incarnation(NULL), count(*) FROM unnest($1, $2) seen (id, number)
+            JOIN {s}.writers w ON w.id = seen.id AND w.number >= seen.number";
+        let rows =
+            self.query(select, &[(&writers, Type::INT8_ARRAY), (&numbers, Type::INT8_ARRAY)])?;
+        Ok((rows[0].get(0), rows[0].get::<_, i64>(1) == writes.len() as i64))
+    }
+
+    /// [`Self::query`], for a statement with the condition `{same}`. Also gives its incarnation.
+    fn checked(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<(Vec<Row>, String)> {
+        let query = |incarnation: &str| self.query(&within(incarnation, sql), parameters);
+        self.restores.run(&|writes| self.look_up(writes), query)
+    }
+
+    /// Each has [`RECORD_COLUMNS`].
+    fn records(&self, condition: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
+        let select = format!(
+            "SELECT {RECORD_COLUMNS} FROM {{s}}.records_v2 WHERE {condition} AND {{same}} ORDER BY name"
+        );
+        let (rows, incarnation) = self.checked(&select, parameters)?;
+        // Some locks are not written durably, and a crash may take them back.
+        let lasting =
+            rows.iter().filter(|row| !row.get::<_, &[u8]>(0).starts_with(CONTROL.as_bytes()));
+        let writes = lasting.filter_map(|row| row.get::<_, Option<i64>>(3).zip(row.get(4)));
+        self.restores.note_writes(&incarnation, writes);
+        Ok(rows)
+    }
+
+    /// Only a look at the mark expects that there may be no tables, or those of another format.
+    fn mark(&self) -> Result<Vec<Row>> {
+        let read_from = |table: &str| {
+            let select = format!("SELECT name, data, changed FROM {{s}}.{table} WHERE name = $1");
+            self.query(&select, &[(&MARK.as_bytes(), Type::BYTEA)])
+        };
+        let is_absent = |error: &Error| error.kind() == ErrorKind::NotFound;
+        read_from("records_v2")
+            .or_else(|error| if is_absent(&error) { read_from("records") } else { Err(error) })
+            .or_else(|error| if is_absent(&error) { Ok(Vec::new()) } else { Err(error) })
+    }
+
     /// It is one transaction.
     pub fn run_script(&self, script: &str) -> Result<()> {
         let script = self.in_schema(script);
@@ -110,9 +165,9 @@ impl Postgres {
     fn packs_from(&self, columns: &str, id: ObjectId, count: usize) -> Result<Vec<Row>> {
         let select = format!(
             "SELECT {columns} FROM {{s}}.packs_v2 WHERE first >= (SELECT max(first) FROM {{s}}.packs_v2 WHERE first <= $1)
-             ORDER BY first LIMIT {count}"
+             AND {{same}} ORDER BY first LIMIT {count}"
         );
-        self.query(&select, &[(&key(id), Type::INT8)])
+        Ok(self.checked(&select, &[(&key(id), Type::INT8)])?.0)
     }
 
     fn vacuum(&self, how: &str) -> Result<()> {
@@ -145,7 +200,7 @@ impl Storage for Postgres {
         self.run_script(&SCHEMA.replacen(";\n", &format!(";\n{schema}\n"), 1))
     }
 
-    fn write(&self, Write { objects, swap, fence, durable }: Write) -> Result<Outcome> {
+    fn write(&self, Write { objects, swap, fence, durable, .. }: Write) -> Result<Outcome> {
         let (mut firsts, mut directories, mut contents) = (Vec::new(), Vec::new(), Vec::new());
         for mut batch in objects.chunk_by(|a, b| a.id.batch() == b.id.batch()) {
             while let Some(first) = batch.first() {
@@ -177,14 +232,20 @@ impl Storage for Postgres {
             (new, Type::BYTEA),
             (&fence, Type::BYTEA),
         ];
-        let call = self.in_schema("SELECT {s}.write_v2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)");
-        let mut attempts = Attempts::new(self.patience);
-        let rows = interrupt::shielded(|| {
+        let call = "SELECT {s}.write_v2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) WHERE {same}";
+        let (mut attempts, seen) = (Attempts::new(self.patience), self.restores.seen_so_far());
+        let write = |incarnation: &str| {
+            let call = self.in_schema(&within(incarnation, call));
             self.pool.run(&mut attempts, |it, timeout| it.query(&call, &parameters, timeout))
-        });
-        self.writers.lock().unpoisoned().push((writer, number));
-        let rows = rows
+        };
+        let written = interrupt::shielded(|| self.restores.run(&|it| self.look_up(it), write));
+        // After a failure the writer is not used again, or its next write could pass for this one.
+        let (rows, incarnation) = written
             .map_err(|it| if attempts.is_in_doubt && swap.is_some() { in_doubt(it) } else { it })?;
+        self.writers.lock().unpoisoned().push((writer, number));
+        if durable {
+            self.restores.note_own_write(&incarnation, (writer, number), &seen);
+        }
         Ok(match rows[0].get::<_, i32>(0) {
             0 => Outcome::Done,
             1 => Outcome::Lost,
@@ -193,20 +254,15 @@ impl Storage for Postgres {
     }
 
     fn read(&self, name: &str) -> Result<Option<Stamped>> {
-        let read_from = |table: &str| {
-            let select = format!("SELECT data, changed FROM {{s}}.{table} WHERE name = $1");
-            self.query(&select, &[(&name.as_bytes(), Type::BYTEA)])
+        let rows = match name {
+            MARK => self.mark()?,
+            _ => self.records("name = $1", &[(&name.as_bytes(), Type::BYTEA)])?,
         };
-        // Only a look at the mark expects that there may be no tables, or those of another format.
-        let is_absent = |error: &Error| error.kind() == ErrorKind::NotFound && name == MARK;
-        let rows = read_from("records_v2")
-            .or_else(|error| if is_absent(&error) { read_from("records") } else { Err(error) })
-            .or_else(|error| if is_absent(&error) { Ok(Vec::new()) } else { Err(error) })?;
         Ok(rows.first().map(|row| {
             let since =
-                row.get::<_, std::time::SystemTime>(1).duration_since(std::time::UNIX_EPOCH);
+                row.get::<_, std::time::SystemTime>(2).duration_since(std::time::UNIX_EPOCH);
             Stamped {
-                bytes: row.get(0),
+                bytes: row.get(1),
                 time: Timestamp::default().plus(since.unwrap_or_default()),
             }
         }))
@@ -216,9 +272,8 @@ impl Storage for Postgres {
         // No UTF-8 text holds the byte 0xff.
         let end =
             if prefix.is_empty() { CONTROL.into() } else { [prefix.as_bytes(), &[0xff]].concat() };
-        let select =
-            "SELECT name, data FROM {s}.records_v2 WHERE name >= $1 AND name < $2 ORDER BY name";
-        let rows = self.query(select, &[(&prefix.as_bytes(), Type::BYTEA), (&end, Type::BYTEA)])?;
+        let ends: [Parameter<'_>; 2] = [(&prefix.as_bytes(), Type::BYTEA), (&end, Type::BYTEA)];
+        let rows = self.records("name >= $1 AND name < $2", &ends)?;
         Ok(rows
             .iter()
             .map(|row| (String::from_utf8_lossy(row.get(0)).into_owned(), row.get(1)))
@@ -242,12 +297,11 @@ impl Storage for Postgres {
     }
 
     fn list_objects(&self) -> Result<Vec<ObjectId>> {
-        let select =
-            "SELECT first, directory FROM {s}.packs_v2 WHERE first > $1 ORDER BY first LIMIT $2";
+        let select = "SELECT first, directory FROM {s}.packs_v2 WHERE first > $1 AND {same} ORDER BY first LIMIT $2";
         let (mut ids, mut after) = (Vec::new(), 0i64);
         loop {
-            let rows =
-                self.query(select, &[(&after, Type::INT8), (&ROWS_PER_LISTING, Type::INT8)])?;
+            let (rows, _) =
+                self.checked(select, &[(&after, Type::INT8), (&ROWS_PER_LISTING, Type::INT8)])?;
             rows.iter().try_for_each(|row| ids_in(row).map(|own| ids.extend(own)))?;
             match rows.last().filter(|_| rows.len() as i64 == ROWS_PER_LISTING) {
                 Some(last) => after = last.get(0),
@@ -258,10 +312,10 @@ impl Storage for Postgres {
 
     fn drop_objects(&self, ids: &[ObjectId]) -> Result<()> {
         let select = "SELECT first, directory, data FROM {s}.packs_v2 WHERE first IN (
-            SELECT (SELECT max(first) FROM {s}.packs_v2 WHERE first <= id) FROM unnest($1) id)";
+            SELECT (SELECT max(first) FROM {s}.packs_v2 WHERE first <= id) FROM unnest($1) id) AND {same}";
         // A pack that someone else has rewritten meanwhile is left alone, and looked at again.
         let rewrite =
-            "WITH given (first, old, directory, data) AS (SELECT * FROM unnest($1, $2, $3, $4)),
+            "WITH given (first, old, directory, data) AS (SELECT * FROM unnest($1, $2, $3, $4) WHERE {same}),
             deleted AS (DELETE FROM {s}.packs_v2 p USING given g
                 WHERE (p.first, p.directory) = (g.first, g.old) AND g.directory = '' RETURNING 1),
             changed AS (UPDATE {s}.packs_v2 p SET directory = g.directory, data = g.data FROM given g
@@ -270,7 +324,7 @@ impl Storage for Postgres {
         let mut chunks = ids.chunks(OBJECTS_PER_DROP).peekable();
         while let Some(chunk) = chunks.peek() {
             let keys: Vec<_> = chunk.iter().copied().map(key).collect();
-            let rows = self.query(select, &[(&keys, Type::INT8_ARRAY)])?;
+            let (rows, _) = self.checked(select, &[(&keys, Type::INT8_ARRAY)])?;
             let (mut firsts, mut olds, mut directories, mut contents) =
                 (Vec::<i64>::new(), Vec::new(), Vec::new(), Vec::new());
             for row in &rows {
@@ -291,7 +345,7 @@ impl Storage for Postgres {
                 (&contents, bytes),
             ];
             if firsts.is_empty()
-                || self.query(rewrite, &parameters)?[0].get::<_, i64>(0) == firsts.len() as i64
+                || self.checked(rewrite, &parameters)?.0[0].get::<_, i64>(0) == firsts.len() as i64
             {
                 chunks.next();
             }
@@ -330,6 +384,14 @@ impl Storage for Postgres {
 
     fn enforce_fences(&self, _: &[&str]) -> Result<()> {
         Ok(())
+    }
+
+    fn is_restored(&self) -> bool {
+        self.restores.has_happened()
+    }
+
+    fn generation(&self) -> u64 {
+        self.restores.restarts()
     }
 
     fn rest(&self) {

@@ -90,12 +90,17 @@ impl Pool {
         let attempt = |timeout| {
             let mut loan = self.lend()?;
             let open = loan.1.take().filter(Connection::is_quiet);
+            let is_new = open.is_none();
             let mut connection = open.map_or_else(|| self.connect(timeout), Ok)?;
             let result = work(&mut connection, timeout);
             match &result {
                 Ok(_) => loan.1 = Some(connection),
                 // Whatever cut this one off, such as a firewall, may have cut off the others.
                 Err(Failure::Unanswered(_)) => self.close_idle(),
+                // It has just said that it is no standby, so no failover will end this.
+                Err(Failure::Refused(why)) if is_new && connection.is_read_only(timeout) => {
+                    return Err(Error::new(ErrorKind::PermissionDenied, why).into());
+                }
                 Err(_) => {}
             }
             result

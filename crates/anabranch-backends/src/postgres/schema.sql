@@ -16,6 +16,10 @@ CREATE TABLE IF NOT EXISTS {s}.records_v2 (
     changed timestamptz NOT NULL
 ) WITH (fillfactor = 50, toast_tuple_target = 8160);
 
+-- The write that has last changed it, by which a node tells whether a failover has lost what it read.
+ALTER TABLE {s}.records_v2
+    ADD COLUMN IF NOT EXISTS written_by bigint, ADD COLUMN IF NOT EXISTS write_number bigint;
+
 -- The last write of each writer, so that one whose reply was lost can be sent again.
 CREATE TABLE IF NOT EXISTS {s}.writers (
     id bigint PRIMARY KEY,
@@ -31,6 +35,20 @@ ALTER TABLE {s}.records_v2 ALTER data SET STORAGE EXTERNAL, ALTER data SET STATI
 -- Where a release of any format finds the version.
 CREATE OR REPLACE VIEW {s}.records AS
 SELECT name, data, changed FROM {s}.records_v2 WHERE name = '~format';
+
+-- One run of one server, with one copy of the tables. It fails if that is not the expected one.
+CREATE OR REPLACE FUNCTION {s}.incarnation(expected text) RETURNS text LANGUAGE plpgsql STABLE AS $body$
+DECLARE
+    present text := concat(
+        extract(epoch FROM pg_postmaster_start_time()), ' ', pg_relation_filepath('{s}.records_v2')
+    );
+BEGIN
+    IF present != expected THEN
+        RAISE EXCEPTION 'the server or its tables have changed';
+    END IF;
+    RETURN present;
+END
+$body$;
 
 -- Gives 0 if it is done, 1 if the swap is lost, and 2 if the fence is gone.
 CREATE OR REPLACE FUNCTION {s}.write_v2(
@@ -69,12 +87,13 @@ BEGIN
         IF expected IS NULL AND replacement IS NULL THEN
             PERFORM WHERE NOT EXISTS (SELECT FROM {s}.records_v2 WHERE name = swapped);
         ELSIF expected IS NULL THEN
-            INSERT INTO {s}.records_v2 VALUES (swapped, replacement, clock_timestamp())
+            INSERT INTO {s}.records_v2 VALUES (swapped, replacement, clock_timestamp(), writer, attempt)
             ON CONFLICT DO NOTHING;
         ELSIF replacement IS NULL THEN
             DELETE FROM {s}.records_v2 WHERE name = swapped AND data = expected;
         ELSE
-            UPDATE {s}.records_v2 SET data = replacement, changed = clock_timestamp()
+            UPDATE {s}.records_v2
+            SET data = replacement, changed = clock_timestamp(), written_by = writer, write_number = attempt
             WHERE name = swapped AND data = expected;
         END IF;
         result := CASE WHEN FOUND THEN 0 ELSE 1 END;

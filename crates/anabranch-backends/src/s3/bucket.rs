@@ -14,6 +14,7 @@ use object_store::{
 };
 
 use super::hedging::Hedging;
+use super::restores::Restores;
 use crate::opening::Settings;
 use crate::retry::{Attempts, FIRST_TIMEOUT, Failure};
 
@@ -41,6 +42,7 @@ pub(super) struct Bucket {
     store: AmazonS3,
     prefix: Path,
     patience: std::time::Duration,
+    pub restores: Restores,
 }
 
 /// Only the reply's code is shown, since its body can repeat the request's credentials.
@@ -124,6 +126,7 @@ impl Bucket {
             store,
             prefix: Path::parse(prefix).map_err(|_| wrong())?,
             patience: settings.patience,
+            restores: Restores::new(),
         })
     }
 
@@ -147,15 +150,44 @@ impl Bucket {
         attempt: impl Fn() -> F,
     ) -> Result<Option<T>> {
         loop {
-            let started = Instant::now();
-            let reply = attempt().await;
-            // It may have been sent twice, and the copy that got no reply may have taken effect.
-            attempts.is_in_doubt |= started.elapsed() >= FIRST_TIMEOUT;
-            match answered(reply) {
-                Ok(answer) => return Ok(answer),
-                Err(failure) => tokio::time::sleep(attempts.after(failure)?).await,
+            if let Some(answer) = Self::try_once(attempts, attempt()).await? {
+                return Ok(answer);
             }
         }
+    }
+
+    /// `None` if it is to be tried again.
+    async fn try_once<T>(
+        attempts: &mut Attempts,
+        attempt: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<Option<Option<T>>> {
+        let started = Instant::now();
+        let reply = attempt.await;
+        // It may have been sent twice, and the copy that got no reply may have taken effect.
+        attempts.is_in_doubt |= started.elapsed() >= FIRST_TIMEOUT;
+        match answered(reply) {
+            Ok(answer) => return Ok(Some(answer)),
+            Err(failure) => tokio::time::sleep(attempts.after(failure)?).await,
+        }
+        Ok(None)
+    }
+
+    /// [`Self::retried`], for a request that changes the bucket. The outage may have been a restore.
+    async fn change<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        attempts: &mut Attempts,
+        attempt: impl Fn() -> F,
+    ) -> Result<Option<T>> {
+        loop {
+            self.rule_out_restore().await?;
+            if let Some(answer) = Self::try_once(attempts, attempt()).await? {
+                return Ok(answer);
+            }
+        }
+    }
+
+    pub async fn rule_out_restore(&self) -> Result<()> {
+        self.restores.rule_out(|key| async move { self.get(&key, None, None).await }).await
     }
 
     /// `None` if it is missing, or no longer has `tag`.
@@ -193,12 +225,12 @@ impl Bucket {
             }
         };
         let put = || self.store.put_opts(&path, payload.clone(), mode.clone().into());
-        Ok(Self::retried(attempts, put).await?.map(|it| it.e_tag.unwrap_or_default()))
+        Ok(self.change(attempts, put).await?.map(|it| it.e_tag.unwrap_or_default()))
     }
 
     pub async fn delete(&self, key: &str) -> Result<()> {
         let path = self.path(key);
-        Self::retried(&mut self.attempts(), || self.store.delete(&path)).await.map(drop)
+        self.change(&mut self.attempts(), || self.store.delete(&path)).await.map(drop)
     }
 
     pub async fn list(&self, folder: &str) -> Result<Vec<File>> {

@@ -5,6 +5,8 @@ mod bucket;
 mod hedging;
 mod keys;
 mod records;
+mod restores;
+mod version;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -13,6 +15,7 @@ use anabranch::{Error, ErrorKind, Result, interrupt};
 use anabranch_store::backend::{Object, ObjectId, Outcome, Timings, Write};
 use anabranch_store::random_u64;
 use futures_util::FutureExt;
+use futures_util::future::try_join;
 use tokio::runtime::Runtime;
 
 use self::batches::Batches;
@@ -73,6 +76,21 @@ impl S3 {
                 }
             }
         }
+    }
+
+    /// [`Self::call`], for what is not from a restored bucket.
+    fn look_up<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Arc<Parts>) -> F,
+    ) -> Result<T> {
+        self.call(|it| {
+            let work = work(it.clone());
+            async move {
+                // The first spares the second its round trip, unless the work has taken long.
+                let (found, ()) = try_join(work, it.bucket.rule_out_restore()).await?;
+                it.bucket.rule_out_restore().await.map(|()| found)
+            }
+        })
     }
 }
 
@@ -142,24 +160,24 @@ impl Storage for S3 {
 
     fn read(&self, name: &str) -> Result<Option<Stamped>> {
         let name = name.to_owned();
-        self.call(async move |it| it.records.read(&name).await)
+        self.look_up(async move |it| it.records.read(&name).await)
     }
 
     fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         let prefix = prefix.to_owned();
-        self.call(async move |it| it.records.list(&prefix).await)
+        self.look_up(async move |it| it.records.list(&prefix).await)
     }
 
     fn fetch(&self, id: ObjectId, ahead_bytes: usize) -> Result<Vec<Object>> {
-        self.call(async move |it| it.batches.fetch(id, ahead_bytes).await)
+        self.look_up(async move |it| it.batches.fetch(id, ahead_bytes).await)
     }
 
     fn has_object(&self, id: ObjectId) -> Result<bool> {
-        self.call(async move |it| it.batches.has(id).await)
+        self.look_up(async move |it| it.batches.has(id).await)
     }
 
     fn list_objects(&self) -> Result<Vec<ObjectId>> {
-        self.call(async |it| it.batches.list().await)
+        self.look_up(async |it| it.batches.list().await)
     }
 
     fn drop_objects(&self, ids: &[ObjectId]) -> Result<()> {
@@ -180,6 +198,10 @@ impl Storage for S3 {
     /// Dropping an object has rewritten its batch already.
     fn scrub(&self) -> Result<()> {
         Ok(())
+    }
+
+    fn is_restored(&self) -> bool {
+        self.parts.bucket.restores.has_happened()
     }
 
     fn enforce_fences(&self, prefixes: &[&str]) -> Result<()> {

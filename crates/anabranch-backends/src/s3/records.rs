@@ -18,79 +18,15 @@ use quick_cache::sync::Cache;
 
 use super::bucket::{Bucket, Condition, File, in_parallel};
 use super::keys::{folder_of, key_of, name_of};
-use crate::migration::OLD_VALUE_PREFIX;
+use super::version::{Body, HEADER_BYTES, REMEMBERED_WRITES, Version};
+use crate::node::LIVE_PREFIX;
 use crate::retry::{Failure, in_doubt};
 use crate::storage::{MARK, Stamped};
 
-/// It names the format, so that no earlier release reads or swaps what this one has written.
-const VALUE_PREFIX: &[u8] = b"2:";
-const REMEMBERED_WRITES: usize = 64;
-/// The number of writes so far, and the ids of the last ones, 8 bytes each.
-const HEADER_BYTES: usize = 8 * (1 + REMEMBERED_WRITES);
 const CACHE_BYTES: u64 = 16 << 20;
 /// These names are random, and never used again.
 const SINGLE_USE: [&str; 2] = ["~live/", "lease/"];
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(24 * 3600);
-
-/// Each has a length of its own, so a listing tells them apart.
-#[derive(Clone, PartialEq)]
-enum Body {
-    Gone,
-    /// A writer with a fence is about to create it.
-    Reserved,
-    Value(Vec<u8>),
-}
-
-#[derive(Clone)]
-struct Version {
-    condition: Condition,
-    count: u64,
-    /// The newest first.
-    writes: [u64; REMEMBERED_WRITES],
-    body: Body,
-    /// The mark always has it, since every release must be able to read that.
-    has_old_prefix: bool,
-}
-
-impl Version {
-    const NONE: Self = Self {
-        condition: Condition::Absent,
-        count: 0,
-        writes: [0; _],
-        body: Body::Gone,
-        has_old_prefix: false,
-    };
-
-    fn parse(file: &File) -> Result<Self> {
-        let damaged = || Error::corrupt(format_args!("{} is no record", file.key));
-        let (header, rest) = file.content.split_at_checked(HEADER_BYTES).ok_or_else(damaged)?;
-        let word = |at: usize| u64::from_le_bytes(header.as_chunks().0[at]);
-        let old = rest.strip_prefix(OLD_VALUE_PREFIX);
-        let body = match rest {
-            [] => Body::Gone,
-            b"?" => Body::Reserved,
-            _ => Body::Value(rest.strip_prefix(VALUE_PREFIX).or(old).ok_or_else(damaged)?.to_vec()),
-        };
-        let (condition, writes) =
-            (Condition::Matches(file.tag.clone()), std::array::from_fn(|at| word(at + 1)));
-        Ok(Self { condition, count: word(0), writes, body, has_old_prefix: old.is_some() })
-    }
-
-    fn to_bytes(&self) -> Vec<u8> {
-        let header = [self.count].into_iter().chain(self.writes).flat_map(u64::to_le_bytes);
-        let (mark, value): (&[u8], &[u8]) = match &self.body {
-            Body::Gone => (b"", b""),
-            Body::Reserved => (b"?", b""),
-            Body::Value(bytes) if self.has_old_prefix => (OLD_VALUE_PREFIX, bytes),
-            Body::Value(bytes) => (VALUE_PREFIX, bytes),
-        };
-        [&header.collect::<Vec<_>>(), mark, value].concat()
-    }
-
-    fn value(&self) -> Option<&Vec<u8>> {
-        if let Body::Value(bytes) = &self.body { Some(bytes) } else { None }
-    }
-}
 
 #[derive(Clone)]
 struct BySize;
@@ -112,8 +48,10 @@ impl Records {
     }
 
     async fn load(&self, name: &str) -> Result<(Version, Timestamp)> {
+        let earlier = self.last_seen.get(name).unwrap_or(Version::NONE);
         let file = self.bucket.get(&key_of(name), None, None).await?;
         let version = file.as_ref().map_or(Ok(Version::NONE), Version::parse)?;
+        self.bucket.restores.compare(&earlier, &version)?;
         self.last_seen.insert(name.to_owned(), version.clone());
         Ok((version, file.map(|it| it.time).unwrap_or_default()))
     }
@@ -139,6 +77,8 @@ impl Records {
                 Ok(Some(tag)) => {
                     next.condition = Condition::Matches(tag);
                     self.last_seen.insert(name.to_owned(), next.clone());
+                    let is_heartbeat = name.starts_with(LIVE_PREFIX) && next.value().is_some();
+                    self.bucket.restores.note_write(name, &next, is_heartbeat);
                     return Ok((true, next));
                 }
                 Ok(None) => {}

@@ -53,6 +53,15 @@ impl Store {
         self.store_events(vec![event])
     }
 
+    /// For a read that must also work where nothing can be written. The event then waits.
+    pub fn record_now_if_possible(&self, event: Event) -> Result<()> {
+        match self.record_now(event.clone()) {
+            Err(error) if error.forbids_writing() => self.record(event),
+            recorded => recorded?,
+        }
+        Ok(())
+    }
+
     pub(crate) fn flush_journal(&self) -> Result<()> {
         let _flushing = self.journal.flushing.lock().unpoisoned();
         let taken = std::mem::take(&mut *self.journal.waiting.lock().unpoisoned());

@@ -1,7 +1,6 @@
 //! Moving events from the trails into the log, each exactly once.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use super::log::{BROKEN, LOG_RECORD, LogEdit};
 use super::{Event, Link, SYSTEM_ACTOR, StoredEvent, Trail};
@@ -9,11 +8,9 @@ use crate::backend::Lock;
 use crate::history::audited_record::{self, AuditedRecord};
 use crate::{Error, ErrorKind, Result, Store, Timestamp, interrupt};
 
-const SEALING_WAIT: Duration = Duration::from_secs(120);
-
 impl Store {
     pub(crate) fn lock_sealing(&self) -> Result<Lock> {
-        let lock = self.backend().lock(LOG_RECORD, SEALING_WAIT)?;
+        let lock = self.backend().lock(LOG_RECORD, self.options.timeout)?;
         lock.ok_or_else(|| Error::busy("another process is sealing the audit trail; retry"))
     }
 

@@ -154,7 +154,7 @@ mod tests {
         let (folder, count) = (tempfile::tempdir().unwrap(), Cell::new(0));
         run(|| {
             let path = folder.path().join(format!("{}.db", count.replace(count.get() + 1)));
-            Arc::new(FileBackend::open(&path, true).unwrap())
+            Arc::new(FileBackend::open(&path, true, Duration::from_secs(60)).unwrap())
         })
         .unwrap();
     }

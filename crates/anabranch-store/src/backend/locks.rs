@@ -43,9 +43,13 @@ impl Deadline {
     }
 }
 
+pub(super) fn key_of(name: &str) -> u64 {
+    xxh3_64(name.as_bytes())
+}
+
 impl LockTable {
     pub fn acquire(self: &Arc<Self>, name: &str, deadline: Deadline) -> Result<Option<Ticket>> {
-        let key = xxh3_64(name.as_bytes());
+        let key = key_of(name);
         let mut queues = self.0.lock().unpoisoned();
         let number = queues.next_ticket;
         queues.next_ticket += 1;

@@ -11,7 +11,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use file::{APPLICATION_ID, FileBackend};
+pub use file::{APPLICATION_ID, FileBackend, require_local_disk};
 pub use memory::MemoryBackend;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,8 @@ use crate::Result;
 
 const SLOT_BITS: u32 = 16;
 
-/// A batch number and a slot in that batch. Never reused, so a cached object is never stale.
+/// A batch number and a slot in that batch. Only a restore of the storage lets one be used again, so
+/// a cached object is never stale unless [`Backend::is_superseded`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "u64")]
 pub struct ObjectId(NonZeroU64);
@@ -86,6 +87,8 @@ pub struct Write {
     /// Whether to wait for the disk. Any other write survives a power cut once a later durable
     /// one has returned.
     pub durable: bool,
+    /// Whether it frees space, or is a small step on the way there. It then works on a full disk.
+    pub may_use_reserve: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +150,23 @@ pub trait Backend: Send + Sync {
     /// Checks the back end's own structure.
     fn verify(&self) -> Result<()>;
 
+    /// Who else has the lock, for an error's message.
+    fn holder(&self, _name: &str) -> Option<String> {
+        None
+    }
+
+    /// Whether another process keeps every write waiting for longer than `wait`.
+    fn is_held_up(&self, _wait: Duration) -> bool {
+        false
+    }
+
+    /// Whether the storage has gone back to an earlier state, or has been replaced. A back end notices
+    /// that before it gives or stores anything, and from then on only fails, with [`crate::Error::restored`].
+    /// Whatever was read through it may have been undone. [`Self::reopen`] gives one that works.
+    fn is_superseded(&self) -> bool {
+        false
+    }
+
     /// Lets go of idle connections and tidies up, as far as other users allow.
     fn rest(&self) {}
 
@@ -184,7 +204,7 @@ pub trait Backend: Send + Sync {
         None
     }
 
-    /// A handle on the same data for the child of a `fork()`.
+    /// A new handle on the same storage, for the child of a `fork()` or after a restore.
     fn reopen(&self) -> Result<Arc<dyn Backend>>;
 }
 

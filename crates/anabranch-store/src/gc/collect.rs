@@ -43,6 +43,7 @@ pub(crate) fn enforce_fences(backend: &dyn Backend) -> Result<()> {
 impl Store {
     /// Collects now, after any collection that is already running.
     pub fn collect(&self) -> Result<Collection> {
+        self.lease.require_membership()?;
         let _collector = self.stop_collection()?;
         self.run_collection(true)
     }
@@ -60,12 +61,20 @@ impl Store {
     /// The caller holds the collector's lock.
     pub(super) fn run_collection(&self, thorough: bool) -> Result<Collection> {
         let bytes_before = self.backend().stored_bytes()?;
-        // It goes on if these fail, since it may free the very room that was lacking.
-        let expired = self.hooks.get().map_or(Ok(()), |hooks| hooks.expire());
-        let prepared = expired.and(self.remove_expired_forks()).and(self.seal_audit());
-        let prepared = prepared.and(self.remove_stray_cursors()).and(self.set_discarded_aside());
-        let collection = self.sweep(thorough)?;
-        prepared.map(|()| Collection { bytes_before, ..collection })
+        let prepare = || {
+            let expired = self.hooks.get().map_or(Ok(()), |hooks| hooks.expire());
+            let prepared = expired.and(self.remove_expired_forks()).and(self.seal_audit());
+            prepared.and(self.remove_stray_cursors()).and(self.set_discarded_aside())
+        };
+        // It goes on if that fails, since it may free the very room that was lacking.
+        let prepared = prepare();
+        let collection = Collection { bytes_before, ..self.sweep(thorough)? };
+        match prepared {
+            Err(error) if error.kind() == ErrorKind::Storage && collection.objects_removed > 0 => {
+                prepare().map(|()| collection)
+            }
+            other => other.map(|()| collection),
+        }
     }
 
     fn remove_expired_forks(&self) -> Result<()> {

@@ -1,4 +1,7 @@
 //! A process's side of collection: its holds, and the lease through which it reports them.
+//!
+//! A process that cannot write is a *guest*, and reads without a lease. No collection waits for it, so
+//! a long read may lose its snapshot, which gives an error. It takes a lease as soon as it can.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -15,6 +18,10 @@ use crate::{Error, ErrorKind, Result, Timestamp, Unpoisoned, random_u64};
 
 pub(crate) const LEASE_PREFIX: &str = "lease/";
 pub(crate) const COLLECTOR_RECORD: &str = "collector";
+/// It never exists, so it fences whatever a guest has begun.
+const GUEST_RECORD: &str = "lease/none";
+/// A process that finds all writes held up for this long opens the database as a guest.
+const JOINING_WAIT: Duration = Duration::from_secs(1);
 
 /// What the collector announces to every process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,8 +62,18 @@ pub(crate) struct Lease {
     objects: Arc<Objects>,
     holds: Arc<Shared>,
     is_paused: AtomicBool,
-    /// Locked across I/O, so that answers are written in order. `None` once closed.
-    membership: Mutex<Option<Membership>>,
+    is_guest: AtomicBool,
+    /// Locked across I/O, so that answers are written in order.
+    standing: Mutex<Standing>,
+}
+
+enum Standing {
+    Member(Membership),
+    /// With whether the storage has refused its writes, which makes it pointless to keep trying.
+    Guest {
+        is_refused: bool,
+    },
+    Closed,
 }
 
 struct Membership {
@@ -130,8 +147,8 @@ impl Hold {
 
 pub(crate) fn lease_lost() -> Error {
     Error::stale(
-        "this snapshot has ended, since an erasure has run or this process was unresponsive for too \
-         long; nothing was changed, start again",
+        "this snapshot has ended, since an erasure has run or this process was unresponsive or \
+         unable to write; nothing was changed, start again",
     )
 }
 
@@ -145,10 +162,62 @@ impl Drop for Held {
 
 impl Lease {
     pub fn join(objects: Arc<Objects>) -> Result<Self> {
-        let (holds, is_paused, membership) = Default::default();
-        let lease = Self { objects, holds, is_paused, membership };
-        *lease.membership.lock().unpoisoned() = Some(lease.enrol(None)?);
+        let holds = Mutex::new(Holds { record: GUEST_RECORD.into(), ..Holds::default() });
+        let lease = Self {
+            objects,
+            holds: Arc::new(Shared { holds, ..Shared::default() }),
+            is_paused: AtomicBool::new(false),
+            is_guest: AtomicBool::new(true),
+            standing: Mutex::new(Standing::Guest { is_refused: false }),
+        };
+        lease.visit(&mut lease.standing.lock().unpoisoned(), JOINING_WAIT)?;
         Ok(lease)
+    }
+
+    pub fn is_guest(&self) -> bool {
+        self.is_guest.load(Ordering::SeqCst)
+    }
+
+    /// Before a write. It fails with the reason that keeps a guest from writing.
+    pub fn require_membership(&self) -> Result<()> {
+        if self.is_guest() { self.admit(&mut self.standing.lock().unpoisoned()) } else { Ok(()) }
+    }
+
+    fn admit(&self, standing: &mut Standing) -> Result<()> {
+        let Standing::Guest { is_refused } = standing else { return Ok(()) };
+        let enrolled = self.enrol(None);
+        *is_refused = enrolled.as_ref().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+        *standing = Standing::Member(enrolled?);
+        self.is_guest.store(false, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// A guest takes a lease if it can. Otherwise it looks for erasures, which do not wait for it.
+    fn visit(&self, standing: &mut Standing, wait: Duration) -> Result<()> {
+        if matches!(standing, Standing::Guest { is_refused: false })
+            && !self.backend().is_held_up(wait)
+        {
+            match self.admit(standing) {
+                Err(error) if error.forbids_writing() || error.kind() == ErrorKind::Busy => {}
+                admitted => return admitted,
+            }
+        }
+        self.follow_erasures()
+    }
+
+    fn follow_erasures(&self) -> Result<()> {
+        if self.objects.read_replacements()? {
+            self.backend().forget_objects();
+            let mut holds = self.holds.lock();
+            holds.epoch += 1;
+            self.holds.first_current.fetch_max(holds.next_number, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    /// No hold is current from now on.
+    pub fn outdate_all(&self) {
+        self.holds.first_current.store(u64::MAX, Ordering::SeqCst);
     }
 
     fn backend(&self) -> &dyn Backend {
@@ -186,6 +255,13 @@ impl Lease {
         &self,
         read: impl Fn() -> Result<(T, Vec<Root>)>,
     ) -> Result<(T, Hold)> {
+        if self.is_guest() {
+            // Another thread may be waiting to write.
+            match self.standing.try_lock() {
+                Ok(mut standing) => self.visit(&mut standing, Duration::ZERO)?,
+                Err(_) => self.follow_erasures()?,
+            }
+        }
         let mut epoch = self.holds.lock().epoch;
         loop {
             let (value, roots) = read()?;
@@ -217,8 +293,12 @@ impl Lease {
     /// Answers the collector if it has asked. It takes a new lease if this one was revoked, and at
     /// each end of a pause.
     pub fn renew(&self) -> Result<()> {
-        let mut membership = self.membership.lock().unpoisoned();
-        let Some(member) = membership.as_mut() else { return Ok(()) };
+        let mut standing = self.standing.lock().unpoisoned();
+        let member = match &mut *standing {
+            Standing::Member(member) => member,
+            Standing::Guest { .. } => return self.visit(&mut standing, Duration::ZERO),
+            Standing::Closed => return Ok(()),
+        };
         let asked = announcement(self.backend())?;
         let is_paused = asked.phase == Phase::Pause;
         // A new round of a pause is another pause, whose start this process may have missed.
@@ -251,7 +331,7 @@ impl Lease {
         self.objects.read_replacements()?;
         let mut holds = self.holds.lock();
         (holds.record, holds.epoch) = (member.record.clone(), holds.epoch + 1);
-        self.holds.first_current.store(holds.next_number, Ordering::SeqCst);
+        self.holds.first_current.fetch_max(holds.next_number, Ordering::SeqCst);
         drop(holds);
         self.is_paused.store(is_paused, Ordering::SeqCst);
         if self.answer(&mut member, asked)? { Ok(member) } else { Err(refused()) }
@@ -294,7 +374,8 @@ impl Lease {
     }
 
     pub fn close(&self) -> Result<()> {
-        let Some(member) = self.membership.lock().unpoisoned().take() else { return Ok(()) };
+        let standing = std::mem::replace(&mut *self.standing.lock().unpoisoned(), Standing::Closed);
+        let Standing::Member(member) = standing else { return Ok(()) };
         // A collector that has been answered once is counting on a second answer.
         let recorded = self.holds.lock().recorded.take();
         let last =

@@ -63,6 +63,12 @@ fn run(store: &WeakStore, tick: Duration, stopping: &AtomicBool) {
             return;
         };
         let _ = store.lease.renew();
+        if store.is_superseded() {
+            return store.retire();
+        }
+        if store.lease.is_guest() {
+            continue;
+        }
         let _ = store.flush_journal();
         let now = Instant::now();
         if now >= next_chores && store.options.automatic_collection {

@@ -18,7 +18,6 @@ use crate::{Error, Result, Store, VersionId, interrupt};
 const PASSES_BESIDE_WRITERS: usize = 4;
 /// Once a pass finds no more than this, the next is short enough for writers to wait for.
 const FEW_VERSIONS: usize = 200;
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
 struct Purge<'a> {
     store: &'a Store,
@@ -129,6 +128,7 @@ impl Store {
 
     /// Fails if what `hold` holds may have been replaced or collected.
     pub(crate) fn require_current(&self, hold: &Hold) -> Result<()> {
+        self.lease.require_membership()?;
         self.wait_out_pause()?;
         if hold.is_outdated() { Err(lease_lost()) } else { Ok(()) }
     }
@@ -136,7 +136,7 @@ impl Store {
     pub(crate) fn wait_out_pause(&self) -> Result<()> {
         let mut started = None;
         while self.lease.is_paused() {
-            if started.get_or_insert_with(Instant::now).elapsed() > LONGEST_PAUSE {
+            if started.get_or_insert_with(Instant::now).elapsed() > self.options.timeout {
                 return Err(Error::busy(
                     "an erasure is holding up writes; nothing was changed, retry",
                 ));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::lease::{COLLECTOR_RECORD, LEASE_PREFIX};
+use super::lease::{COLLECTOR_RECORD, LEASE_PREFIX, announcement};
 use super::mark::Marker;
 use crate::backend::{Backend, Object, ObjectId, Outcome, Swap, Write};
 use crate::history::{CURSOR_PREFIX, Objects, REF_PREFIX, records};
@@ -20,10 +20,28 @@ pub struct Verification {
 
 type Records = Vec<(String, Vec<u8>)>;
 
+/// `None` if the storage is full or read-only.
+fn if_writable<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.forbids_writing() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 impl Store {
     /// Checks that every live object is present and passes its checksum.
     pub fn verify(&self) -> Result<Verification> {
-        let _no_collection = self.stop_collection()?;
+        self.beside_no_collection(|| self.verify_objects())
+    }
+
+    /// A process that cannot write may be unable to take the collector's lock, and goes on without.
+    fn beside_no_collection<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _lock = if_writable(self.stop_collection())?;
+        let round = announcement(self.backend())?.round;
+        work().map_err(|error| self.explain_takeover(error, round))
+    }
+
+    fn verify_objects(&self) -> Result<Verification> {
         self.backend().verify()?;
         let mut totals = Verification { objects: 0, bytes: 0 };
         for id in self.live()?.1 {
@@ -37,8 +55,11 @@ impl Store {
     /// Copies the database as it is now, with its history, into an empty back end.
     /// Writers go on meanwhile.
     pub fn copy_to(&self, target: &dyn Backend) -> Result<()> {
-        let _no_collection = self.stop_collection()?;
-        self.flush_journal()?;
+        self.beside_no_collection(|| self.copy_objects_and_records(target))
+    }
+
+    fn copy_objects_and_records(&self, target: &dyn Backend) -> Result<()> {
+        if_writable(self.flush_journal())?;
         let (records, live) = self.live()?;
         let (mut objects, mut bytes) = (Vec::new(), 0);
         for batch in live.chunk_by(|a, b| a.batch() == b.batch()) {
@@ -58,7 +79,7 @@ impl Store {
         for (count, (name, bytes)) in (1..).zip(records) {
             let swap = Some(Swap { name, expected: None, new: Some(bytes) });
             let objects = std::mem::take(&mut objects);
-            if target.write(Write { objects, swap, fence: None, durable: count == last })?
+            if target.write(Write { objects, swap, durable: count == last, ..Write::default() })?
                 != Outcome::Done
             {
                 return Err(Error::new(
@@ -74,7 +95,7 @@ impl Store {
     fn live(&self) -> Result<(Records, Vec<ObjectId>)> {
         // A listing need not be a snapshot. So a cursor is read before its branch, and that before
         // the counters of its ids, while no event moves from a trail to the log.
-        let sealing = self.lock_sealing()?;
+        let sealing = if_writable(self.lock_sealing())?;
         let mut all = self.backend().list_records(CURSOR_PREFIX)?;
         all.extend(self.backend().list_records(REF_PREFIX)?);
         let is_left_out = |name: &str| {

@@ -123,6 +123,8 @@ pub(crate) struct Pending {
     pub events: Vec<Event>,
     /// Whether it needs no sync, whatever the database's setting.
     pub is_relaxed: bool,
+    /// Whether its commits use fewer pages than those before them.
+    pub frees_pages: bool,
 }
 
 impl Pending {
@@ -147,7 +149,8 @@ impl Store {
         // If any hold is from a revoked lease, the oldest is.
         let oldest = Hold::oldest(&pending.holds).cloned();
         oldest.as_ref().map(|hold| self.require_current(hold)).transpose()?;
-        if pending.batches.is_empty() {
+        let has_objects = !pending.batches.is_empty();
+        if !has_objects {
             pending.batches.push(Batch::new(self));
         }
         let mut recalled = self.backend().recall_record(name);
@@ -164,7 +167,10 @@ impl Store {
             let mut trail = old.trail()?.unwrap_or_else(Trail::start);
             trail.append(&pending.events, &mut pending.batches[0])?;
             let new = to_bytes(name, Some(&trail), &value);
+            // Discarding a branch and changing retention are ways out of a full disk.
+            let is_setting = name.starts_with(KEPT_PREFIX) || !old.value.is_empty();
             let outcome = self.backend().write(Write {
+                may_use_reserve: pending.frees_pages || (is_setting && !has_objects),
                 objects: pending.batches.iter_mut().flat_map(Batch::take).collect(),
                 swap: Some(Swap { name: name.to_owned(), expected, new }),
                 fence: oldest.as_ref().map(Hold::lease),
@@ -187,7 +193,9 @@ impl Store {
     ) -> Result<bool> {
         records::swap(self.backend(), name, [expected, new], |swap| {
             let (objects, swap, fence) = (batch.take(), Some(swap), Some(hold.lease()));
-            self.is_done(self.backend().write(Write { objects, swap, fence, durable: true })?)
+            let may_use_reserve = objects.is_empty();
+            let write = Write { objects, swap, fence, durable: true, may_use_reserve };
+            self.is_done(self.backend().write(write)?)
         })
     }
 
@@ -206,7 +214,7 @@ impl Store {
 
     fn is_done(&self, outcome: Outcome) -> Result<bool> {
         if outcome == Outcome::Fenced {
-            self.lease.renew()?;
+            self.lease.require_membership().and_then(|()| self.lease.renew())?;
             self.wait_out_pause()?;
             return Err(lease_lost());
         }

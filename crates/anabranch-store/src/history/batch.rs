@@ -16,7 +16,7 @@ const FIRST_FREE_SLOT: u16 = 2;
 pub(super) const SCRIPT_SLOT: u16 = u16::MAX;
 
 pub(super) const BATCH_BITS: u32 = 40;
-const COUNTER_RECORD: &str = "batches";
+pub const BATCH_COUNTER_RECORD: &str = "batches";
 const FIRST_LEASE: u64 = 16;
 const LARGEST_LEASE: u64 = 4096;
 const FULL_BATCH_BYTES: usize = 4 << 20;
@@ -30,7 +30,7 @@ impl BatchNumbers {
         let (range, lease_size) = &mut *self.0.lock().unpoisoned();
         if range.is_empty() {
             *lease_size = (*lease_size * 4).clamp(FIRST_LEASE, LARGEST_LEASE);
-            *range = records::modify(backend, COUNTER_RECORD, false, |leased: &mut u64| {
+            *range = records::modify(backend, BATCH_COUNTER_RECORD, false, |leased: &mut u64| {
                 let first = *leased + 1;
                 *leased += *lease_size;
                 Ok(first..*leased + 1)
@@ -104,7 +104,11 @@ impl Batch {
 
     /// Stores the objects so far, ahead of the commit that will refer to them.
     pub fn flush(&mut self) -> Result<()> {
-        let write = Write { objects: self.take(), ..Write::default() };
+        self.flush_as(false)
+    }
+
+    pub fn flush_as(&mut self, may_use_reserve: bool) -> Result<()> {
+        let write = Write { objects: self.take(), may_use_reserve, ..Write::default() };
         self.store.backend().write(write).map(drop)
     }
 

@@ -307,7 +307,8 @@ impl Store {
 
     pub fn lock_head(&self, branch: &str, head: Head, wait: Duration) -> Result<HeadLock> {
         let left = wait.saturating_sub(crate::interrupt::time_queued());
-        self.try_lock_head(branch, head, left)?.ok_or_else(|| lock_is_taken(branch, wait))
+        self.try_lock_head(branch, head, left)?
+            .ok_or_else(|| self.lock_is_taken(branch, head, wait))
     }
 
     pub(super) fn try_lock_head(
@@ -316,18 +317,25 @@ impl Store {
         head: Head,
         wait: Duration,
     ) -> Result<Option<HeadLock>> {
-        let kind = match head {
-            Head::Main => "main",
-            Head::Agent => "agent",
-        };
-        let lock = self.backend().lock(&format!("head/{kind}/{branch}"), wait)?;
+        self.lease.require_membership()?;
+        let lock = self.backend().lock(&lock_name(branch, head), wait)?;
         Ok(lock.map(|lock| HeadLock { _lock: lock }))
+    }
+
+    pub(super) fn lock_is_taken(&self, branch: &str, head: Head, wait: Duration) -> Error {
+        let holder = self.backend().holder(&lock_name(branch, head));
+        let place = holder.map(|holder| format!(", in {holder},")).unwrap_or_default();
+        Error::busy(format!(
+            "another transaction{place} has been writing to branch {branch:?} for over {wait:?}; \
+             finish it, retry later, or work on a fork"
+        ))
     }
 }
 
-pub(super) fn lock_is_taken(branch: &str, wait: Duration) -> Error {
-    Error::busy(format!(
-        "another transaction has been writing to branch {branch:?} for over {wait:?}; finish it, \
-         retry later, or work on a fork"
-    ))
+fn lock_name(branch: &str, head: Head) -> String {
+    let kind = match head {
+        Head::Main => "main",
+        Head::Agent => "agent",
+    };
+    format!("head/{kind}/{branch}")
 }

@@ -178,7 +178,10 @@ impl Objects {
 impl Store {
     /// The header of a commit that a branch, a tag or another commit names.
     pub fn commit(&self, id: CommitId) -> Result<Arc<Commit>> {
-        self.objects.commit_at(id.object())
+        let commit = self.objects.commit_at(id.object())?;
+        // After a restore, a later commit may have its batch number.
+        let unknown = || Error::not_found(format!("there is no commit {id}"));
+        Some(commit).filter(|commit| commit.id == id).ok_or_else(unknown)
     }
 
     pub(super) fn add_commit(

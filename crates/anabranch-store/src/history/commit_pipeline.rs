@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use super::branch::lock_is_taken;
 use super::{BranchView, CommitId, Head, HeadLock, Update};
 use crate::backend::locks::{Deadline, LockTable, Ticket};
 use crate::group::{BatchTarget, Group};
@@ -54,7 +53,7 @@ impl Store {
     /// Like the lock of the main head, for a writer that reads the branch through the result.
     pub fn take_turn(&self, branch: &str, wait: Duration) -> Result<Turn> {
         let deadline = Deadline::after(wait.saturating_sub(crate::interrupt::time_queued()));
-        let taken = || lock_is_taken(branch, wait);
+        let taken = || self.lock_is_taken(branch, Head::Main, wait);
         let ticket = Some(self.pipelines.turns.acquire(branch, deadline)?.ok_or_else(taken)?);
         let known =
             self.pipelines.by_branch.lock().unpoisoned().get(branch).and_then(Weak::upgrade);

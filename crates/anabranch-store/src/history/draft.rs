@@ -11,7 +11,7 @@ use super::spill::Spill;
 use super::tree::Entry;
 use super::volume::{Version, VersionId, Volume};
 use crate::gc::{Root, lease_lost};
-use crate::{Error, Result, encode};
+use crate::{Error, Result, encode, random_u64};
 
 /// While hardly any spilled page is written again, as in a bulk load, spilling starts this early.
 const EAGER_DIRTY_PAGES: usize = 1024;
@@ -45,10 +45,12 @@ pub(super) struct Staged {
     pub id: VersionId,
     pub base: Volume,
     pub batch: Batch,
+    frees_pages: bool,
 }
 
 impl Staged {
     pub fn join(self, pending: &mut Pending) -> VersionId {
+        pending.frees_pages |= self.frees_pages;
         pending.batches.push(self.batch);
         pending.holds.push(self.base.hold);
         self.id
@@ -215,10 +217,19 @@ impl Draft {
         Volume::load(&base.store, staged.id, &hold)
     }
 
+    fn frees_pages(&self) -> Result<bool> {
+        if !self.dirty.contains_key(&0) && !self.spilled.contains_key(&0) {
+            return Ok(false);
+        }
+        let before =
+            self.base.page_count().saturating_sub(page::free_pages(&*self.base.shared_page(0)?));
+        Ok(self.page_count.saturating_sub(page::free_pages(&*self.page(0)?)) < before)
+    }
+
     /// `None` if the result is the same as the base.
     pub(super) fn finish(mut self) -> Result<Option<Staged>> {
         self.settle()?;
-        let store = self.base.store.clone();
+        let (store, frees_pages) = (self.base.store.clone(), self.frees_pages()?);
         for (index, (page, _)) in std::mem::take(&mut self.dirty) {
             self.spilled.insert(index, self.base.store_page(&mut self.batch, index, &page, true)?);
         }
@@ -229,19 +240,21 @@ impl Draft {
         let pages: Vec<_> = self.spilled.into_iter().map(|(i, entry)| (i.into(), entry)).collect();
         let (old, mut batch) = (self.base.version, self.batch);
         let explain = |error| self.base.explain(error);
-        let version = Version {
+        let mut version = Version {
             pages: old.pages.update(&store.objects, &mut batch, &pages).map_err(explain)?,
             page_count: self.page_count,
             schema: self.schema_notes.map(|notes| batch.add(notes)).transpose()?.or(old.schema),
             pins: old.pins.update(&store.objects, &mut batch, &pins).map_err(explain)?,
+            salt: old.salt,
         };
         if version == old && self.base.id.is_some() {
             return Ok(None);
         }
+        version.salt = if version.schema.is_none() { random_u64() as u32 >> 4 } else { 0 };
         let object = batch.add_at(VERSION_SLOT, encode(&version))?;
         store.objects.remember(object, Arc::new(version));
         let id = VersionId(object.batch());
         self.outcome.map(|outcome| outcome.set(id));
-        Ok(Some(Staged { id, base: self.base, batch }))
+        Ok(Some(Staged { id, base: self.base, batch, frees_pages }))
     }
 }

@@ -25,6 +25,7 @@ mod tree;
 mod update;
 mod volume;
 
+pub use batch::BATCH_COUNTER_RECORD;
 pub(crate) use batch::{Batch, BatchNumbers};
 pub use branch::{BranchRecord, BranchView, Head, HeadLock};
 pub(crate) use branch::{REF_PREFIX, Ref, Reset};

@@ -29,6 +29,11 @@ pub(super) static ZEROS: Page = [0; PAGE_SIZE];
 impl Cacheable for Page {}
 
 /// A copy on the heap that never passes through the stack.
+/// How many pages of a volume are unused, as its first page says.
+pub(super) fn free_pages(first: &Page) -> u32 {
+    u32::from_be_bytes([first[36], first[37], first[38], first[39]])
+}
+
 pub(super) fn shared(page: &Page) -> Arc<Page> {
     Arc::<[u8]>::from(&page[..]).try_into().expect("it has the length of a page")
 }

@@ -63,9 +63,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// As `store` has it now: it may have been inherited through `fork()`, or outlived an erasure.
+    /// As `store` has it now: it may have been inherited through `fork()`, or have outlived an erasure or
+    /// a restore.
     pub fn refreshed(&self, store: &Store) -> Result<Self> {
         if !std::ptr::eq::<crate::store::Shared>(&*self.volume.store, &**store) {
+            if self.volume.id != Some(self.commit.version) {
+                self.volume.require_valid()?;
+            }
             return store.snapshot(self.commit.id);
         }
         let volume = self.volume.refreshed_with(Some(Root::Commit(self.commit.id)))?;
@@ -103,7 +107,7 @@ impl BranchView {
 impl Store {
     /// The header of a commit whose id came from outside.
     pub fn find_commit(&self, id: CommitId) -> Result<Option<Arc<Commit>>> {
-        match self.commit(id) {
+        match self.objects.commit_at(id.object()) {
             Err(_) if !self.objects.exists(id.object())? => Ok(None),
             found => Ok(Some(found?).filter(|commit| commit.id == id)),
         }

@@ -73,7 +73,8 @@ pub(crate) fn swap_bytes(
     durable: bool,
 ) -> Result<bool> {
     let swap = Some(Swap { name: name.to_owned(), expected, new });
-    Ok(backend.write(Write { swap, durable, ..Write::default() })? == Outcome::Done)
+    Ok(backend.write(Write { swap, durable, may_use_reserve: true, ..Write::default() })?
+        == Outcome::Done)
 }
 
 /// Swaps a record that need not survive a power cut by itself. False if the swap was lost.

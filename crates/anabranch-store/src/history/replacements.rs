@@ -1,8 +1,8 @@
 //! Which version stands in for which, after an erasure. Commits and records go on naming the old
 //! one, so every commit keeps its id.
 
-use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, RwLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,15 +26,19 @@ pub(crate) struct Replacements {
 pub(super) struct KnownReplacements {
     highest: AtomicU64,
     tree: RwLock<Tree>,
+    reading: Mutex<()>,
 }
 
 impl Objects {
-    pub(crate) fn read_replacements(&self) -> Result<()> {
+    /// Says whether they have changed.
+    pub(crate) fn read_replacements(&self) -> Result<bool> {
+        // Locked first, so that an older copy never overwrites a newer one.
+        let _reading = self.replacements.reading.lock().unpoisoned();
         let found = records::read(&*self.backend, REPLACEMENTS_RECORD)?;
         let Replacements { tree, highest } = found.unwrap_or_default();
-        *self.replacements.tree.write().unpoisoned() = tree;
+        let old = std::mem::replace(&mut *self.replacements.tree.write().unpoisoned(), tree);
         self.replacements.highest.store(highest, Ordering::Release);
-        Ok(())
+        Ok(old != tree)
     }
 
     /// The version that `named` stands for now.

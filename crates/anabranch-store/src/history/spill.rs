@@ -35,8 +35,10 @@ fn store(base: &Volume, pages: &Pages, keeps_cached: bool) -> Result<Stored> {
     let store = |(index, page): (&u32, &Arc<Page>)| {
         Ok((*index, base.store_page(&mut batch, *index, page, keeps_cached)?))
     };
-    let entries = pages.iter().map(store).collect::<Result<_>>()?;
-    batch.flush().map(|()| (entries, batch))
+    let entries: Vec<_> = pages.iter().map(store).collect::<Result<_>>()?;
+    // A large deletion spills too, and the pages that it has freed are zeros.
+    let is_deletion = entries.iter().filter(|it| it.1.is_none()).count() > entries.len() / 2;
+    batch.flush_as(is_deletion).map(|()| (entries, batch))
 }
 
 impl Spill {

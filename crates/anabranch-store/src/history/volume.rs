@@ -51,6 +51,9 @@ pub(crate) struct Version {
     pub schema: Option<ObjectId>,
     /// The commits that this volume's rows name, keyed by their batch number.
     pub pins: Tree,
+    /// Random in an agent volume, which has no commit whose id could stand for it outside.
+    #[serde(default)]
+    pub salt: u32,
 }
 
 impl Cacheable for Version {}
@@ -114,6 +117,7 @@ impl Volume {
 
     pub(super) fn refreshed_with(&self, also: Option<Root>) -> Result<Self> {
         let Some(id) = self.id.filter(|_| self.hold.is_outdated()) else { return Ok(self.clone()) };
+        self.require_valid()?;
         let roots = also.into_iter().chain([Root::Version(id)]).collect();
         Self::load(&self.store, id, &self.store.hold_if_stored(id, roots)?.ok_or_else(lease_lost)?)
     }
@@ -126,6 +130,16 @@ impl Volume {
 
     pub fn id(&self) -> Option<VersionId> {
         self.id
+    }
+
+    /// Unlike its id, it differs from that of a version which a restore of the storage has undone.
+    pub fn fingerprint(&self) -> (Option<VersionId>, u32) {
+        (self.id, self.version.salt)
+    }
+
+    /// Before its ids are used in a cache that outlives it. After a restore they mean other objects.
+    pub fn require_valid(&self) -> Result<()> {
+        if self.store.is_superseded() { Err(Error::restored()) } else { Ok(()) }
     }
 
     /// For values that are read from it and kept in memory. See [`Store::is_outdated`].

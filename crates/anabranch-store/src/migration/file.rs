@@ -9,7 +9,7 @@ use super::NOTICE;
 use crate::Result;
 use crate::gc::LEASE_PREFIX;
 
-/// It is one transaction. The caller holds the writers' lock, which the old release takes too.
+/// It is one transaction.
 pub(crate) fn upgrade(outer: &Connection) -> Result<()> {
     // Only a trigger may raise an error of its own, so a view shows the notice as a bad JSON path.
     let failing = format!("(SELECT json_extract('{{}}', '{NOTICE}') AS it)");

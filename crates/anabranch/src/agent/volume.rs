@@ -4,7 +4,6 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use anabranch_store::group::Group;
 use anabranch_store::{
@@ -16,9 +15,6 @@ use super::parts::PartCache;
 use super::tables::Tables;
 use crate::rights::PolicyCache;
 use crate::sql::{Pool, VolumeConnection};
-
-/// No caller's code runs under this lock, so only a stopped process holds it for long.
-const LOCK_WAIT: Duration = Duration::from_secs(120);
 
 type Reply = Box<dyn Any + Send>;
 type Work = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
@@ -219,7 +215,7 @@ impl AgentVolumes {
     }
 
     pub fn lock(&self, branch: &str) -> Result<HeadLock> {
-        self.store.lock_head(branch, Head::Agent, LOCK_WAIT)
+        self.store.lock_head(branch, Head::Agent, self.store.timeout())
     }
 
     /// Returns once the write is durable. `work` may run more than once, on another thread.

@@ -1,6 +1,7 @@
 //! New files that hold a whole database.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anabranch_store::backend::{Backend, FileBackend};
 use anabranch_store::{Durability, Error, Result, interrupt};
@@ -25,7 +26,9 @@ impl Database {
         self.client().is_none().then(|| self.require_admin("backup")).transpose()?;
         write_new(path, "a backup", |partial| match self.client() {
             Some(client) => remote::download_backup(client, partial, place),
-            None => self.back_up_into(place, || FileBackend::open(partial, true))?.finish(),
+            None => self
+                .back_up_into(place, || FileBackend::open(partial, true, Duration::MAX))?
+                .finish(),
         })
     }
 
@@ -38,7 +41,9 @@ impl Database {
             let db = Self::open_with(aside, options)?;
             let (filled, closed) = (fill(&db), interrupt::shielded(|| db.close()));
             let filled = filled?;
-            closed.and_then(|()| FileBackend::open(aside, false)?.finish()).map(|()| filled)
+            closed
+                .and_then(|()| FileBackend::open(aside, false, Duration::MAX)?.finish())
+                .map(|()| filled)
         })
     }
 
@@ -52,7 +57,7 @@ impl Database {
         let Some(client) = self.client() else {
             let caller = self.require_admin("backup")?;
             let (target, store) = (create()?, &caller.policies.store);
-            store.record_now(caller.event("backup").about(place))?;
+            store.record_now_if_possible(caller.event("backup").about(place))?;
             return store.copy_to(&target).map(|()| target);
         };
         let folder =

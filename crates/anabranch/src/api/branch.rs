@@ -88,15 +88,16 @@ impl Branch {
     }
 
     pub(super) fn view(&self) -> Result<BranchView> {
-        self.db.engine()?.store.branch(&self.name)
+        self.db.on_current_storage(|engine| engine.store.branch(&self.name))
     }
 
     /// Fails if the caller has no right at all on it.
     pub(super) fn open(&self) -> Result<(BranchView, Rights)> {
-        let engine = self.db.engine()?;
-        let view = engine.store.branch(&self.name)?;
-        let rights = self.db.caller_in(&engine).on(&view)?;
-        Ok((view, rights))
+        self.db.on_current_storage(|engine| {
+            let view = engine.store.branch(&self.name)?;
+            let rights = self.db.caller_in(engine).on(&view)?;
+            Ok((view, rights))
+        })
     }
 
     pub(super) fn target(&self) -> Target {

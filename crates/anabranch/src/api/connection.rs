@@ -5,6 +5,7 @@ use anabranch_store::{CommitInfo, Error, Result};
 
 use super::branch::Branch;
 use super::database::Database;
+use super::engine::Engine;
 use super::remote::Located::{self, Here, There};
 use super::remote::{Action, Place, RemoteConnection, mixed_local_and_remote};
 use crate::protocol::Keep;
@@ -13,17 +14,27 @@ use crate::sql::{Mode, Params, QueryInputs, RowSink, Rows, Session, Target, Valu
 impl Database {
     pub(super) fn session(
         &self,
+        target: Target,
+        mode: Mode,
+        message: Option<&str>,
+    ) -> Result<Session> {
+        self.session_in(&*self.engine()?, target, mode, message)
+    }
+
+    pub(super) fn session_in(
+        &self,
+        engine: &Engine,
         mut target: Target,
         mode: Mode,
         message: Option<&str>,
     ) -> Result<Session> {
-        let (engine, info) = (self.engine()?, self.commit_info(message));
+        let info = self.commit_info(message);
         info.validate()?;
         target.past = target.past.map(|past| past.refreshed(&engine.store)).transpose()?;
         Ok(Session::new(
             engine.sql.clone(),
             target,
-            self.caller_in(&engine),
+            self.caller_in(engine),
             mode,
             info,
             self.options().timeout,
@@ -45,13 +56,11 @@ impl Local {
     fn session(&mut self) -> Result<&mut Session> {
         let session = self.session.as_mut().expect("only taken on drop");
         if self.process.is_current() {
-            return match self.db.engine() {
-                Ok(_) => Ok(session),
-                Err(closed) => {
-                    session.rollback();
-                    Err(closed)
-                }
-            };
+            let engine = self.db.engine().inspect_err(|_| session.rollback())?;
+            if !session.is_on(&engine.sql) && !session.in_transaction() {
+                session.move_to(&self.db.session(self.target.clone(), session.mode, None)?);
+            }
+            return Ok(session);
         }
         let had_transaction = session.in_transaction();
         let mut fresh = self.db.session(self.target.clone(), session.mode, None)?;
@@ -64,6 +73,16 @@ impl Local {
             ));
         }
         Ok(session)
+    }
+
+    /// A statement outside a transaction runs again if it was the first to notice a restore.
+    fn execute(&mut self, sql: &str, params: &Params) -> Result<Rows> {
+        let session = self.session()?;
+        let is_alone = !session.in_transaction();
+        match session.execute(sql, params) {
+            Err(error) if error.is_restored() && is_alone => self.session()?.execute(sql, params),
+            result => result,
+        }
     }
 }
 
@@ -121,7 +140,7 @@ impl Connection {
 
     pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
         match &mut self.0 {
-            Here(local) => local.session()?.execute(sql, &params.into()),
+            Here(local) => local.execute(sql, &params.into()),
             There(remote) => remote.run(Action::Execute(sql.to_owned(), params.into())),
         }
     }

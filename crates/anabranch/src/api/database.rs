@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_store::backend::{Backend, FileBackend, MemoryBackend};
+use anabranch_store::backend::{Backend, FileBackend, MemoryBackend, require_local_disk};
 use anabranch_store::{CommitInfo, Error, Result, random_u64};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -82,14 +82,18 @@ impl Database {
                     "SQLite's file: URIs are not supported; give a plain path",
                 ));
             }
-            _ => Arc::new(FileBackend::open(path, options.create && options.role.is_none())?),
+            _ => {
+                require_local_disk(path)?;
+                let create = options.create && options.role.is_none();
+                Arc::new(FileBackend::open(path, create, options.internal_timeout())?)
+            }
         };
         Self::on_backend(backend, options)
     }
 
     #[doc(hidden)]
     pub fn on_backend(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
-        let storage = Here(Arc::new(Slot::open(backend, &options)?));
+        let storage = Here(Arc::new(Slot::open(backend, &options, None)?));
         let db = Self::new(storage, options);
         db.options()
             .role
@@ -212,6 +216,18 @@ impl Database {
         let engine = self.0.storage.here()?.engine(self.options())?;
         self.0.login.as_ref().map(|login| login.require_live(&engine.store)).transpose()?;
         Ok(engine)
+    }
+
+    /// For work that has changed nothing if it fails. It runs again if it was the first to notice that
+    /// the storage has been restored.
+    pub(super) fn on_current_storage<T>(
+        &self,
+        mut work: impl FnMut(&Engine) -> Result<T>,
+    ) -> Result<T> {
+        match self.engine().and_then(|engine| work(&engine)) {
+            Err(error) if error.is_restored() => work(&*self.engine()?),
+            result => result,
+        }
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {

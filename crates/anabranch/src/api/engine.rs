@@ -1,4 +1,4 @@
-//! The layers of one open database, put together, and put together again after `fork()`.
+//! The layers of one open database, put together, and put together again after `fork()` or a restore.
 
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock, RwLock, Weak};
@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, RwLock, Weak};
 use anabranch_store::backend::Backend;
 use anabranch_store::process::Process;
 use anabranch_store::{
-    CommitInfo, Error, ErrorKind, Result, Seed, Store, Unpoisoned, Verification,
+    CommitInfo, Error, ErrorKind, Result, Seed, Store, Timestamp, Unpoisoned, Verification,
 };
 
 use super::maintenance::Background;
@@ -29,13 +29,26 @@ pub(super) struct Engine {
     pub context: Arc<Context>,
 }
 
+fn replaced() -> Error {
+    Error::not_found("the database has been deleted or replaced since it was opened; open it again")
+}
+
 impl Engine {
-    fn open(backend: Arc<dyn Backend>, options: &Options) -> Result<Self> {
+    /// With `created_at`, the storage must hold the database that was created then.
+    fn open(
+        backend: Arc<dyn Backend>,
+        options: &Options,
+        created_at: Option<Timestamp>,
+    ) -> Result<Self> {
         let store = Store::open(backend, options.for_store(), || {
+            created_at.map_or(Ok(()), |_| Err(replaced()))?;
             let (actor, message) = (options.actor.clone(), Some("create the database".into()));
             let info = CommitInfo { actor, message, ..CommitInfo::default() };
             Ok(Seed { branch: MAIN, main: new_image("")?, agent: new_image(agent::SCHEMA)?, info })
         })?;
+        if created_at.is_some() && created_at != Some(store.created_at()?) {
+            return Err(replaced());
+        }
         let policies = Arc::new(PolicyCache::new(store.clone())?);
         let agents = Arc::new(AgentVolumes::new(policies.clone(), options.value_cache_bytes()));
         let (readers, lock_timeout) = (Arc::default(), options.timeout);
@@ -77,9 +90,10 @@ impl Engine {
     fn close(&self) -> Result<()> {
         let released = self.sql.close();
         match self.store.close().and(released) {
-            // On a full disk, this would only hide the error of the write that filled it.
+            // Only tidying up has failed, which would hide the error of the write that failed first.
             Err(error)
-                if matches!(error.kind(), ErrorKind::Storage | ErrorKind::UnknownOutcome) =>
+                if error.forbids_writing()
+                    || matches!(error.kind(), ErrorKind::Busy | ErrorKind::UnknownOutcome) =>
             {
                 Ok(())
             }
@@ -107,55 +121,96 @@ impl Engine {
 /// The engine of the process that opened the database.
 ///
 /// A child of `fork()` must not touch it, not even its lock, which a vanished thread may hold.
-/// So the child hangs a slot of its own on this one, and its children do the same.
+/// So the child hangs a slot of its own on this one, and its children do the same. So does a process
+/// whose storage has been restored, since nothing that the engine has cached can be trusted then.
 pub(super) struct Slot {
     process: Process,
     engine: RwLock<Option<Arc<Engine>>>,
     /// Kept alive by the engine, which a child never drops.
     backend: Weak<dyn Backend>,
-    child: OnceLock<Box<Slot>>,
+    created_at: Timestamp,
+    successor: OnceLock<Box<Slot>>,
     pub is_remote: bool,
 }
 
 impl Slot {
-    pub fn open(backend: Arc<dyn Backend>, options: &Options) -> Result<Self> {
+    pub fn open(
+        backend: Arc<dyn Backend>,
+        options: &Options,
+        created_at: Option<Timestamp>,
+    ) -> Result<Self> {
+        let (is_remote, weak) = (backend.timings().is_remote, Arc::downgrade(&backend));
+        let engine = Engine::open(backend, options, created_at)?;
         Ok(Self {
             process: Process::current(),
-            is_remote: backend.timings().is_remote,
-            backend: Arc::downgrade(&backend),
-            engine: RwLock::new(Some(Arc::new(Engine::open(backend, options)?))),
-            child: OnceLock::new(),
+            is_remote,
+            backend: weak,
+            created_at: engine.store.created_at()?,
+            engine: RwLock::new(Some(Arc::new(engine))),
+            successor: OnceLock::new(),
         })
     }
 
+    fn last(&self) -> &Self {
+        std::iter::successors(Some(self), |it| it.successor.get().map(|it| &**it))
+            .last()
+            .expect("it starts with one")
+    }
+
     pub fn engine(&self, options: &Options) -> Result<Arc<Engine>> {
-        if self.process.is_current() {
-            return self.engine.read().unpoisoned().clone().ok_or_else(closed);
+        loop {
+            let slot = self.last();
+            if !slot.process.is_current() {
+                slot.open_successor(options)?;
+                continue;
+            }
+            let engine = slot.engine.read().unpoisoned().clone();
+            match engine {
+                Some(engine) if engine.store.is_superseded() => slot.replace_engine(options)?,
+                None if slot.successor.get().is_some() => {}
+                engine => return engine.ok_or_else(closed),
+            }
         }
-        if self.child.get().is_none() {
-            let backend = self.backend.upgrade().ok_or_else(closed)?.reopen()?;
-            // If another thread was first, this one is dropped, and so closed.
-            let _ = self.child.set(Box::new(Self::open(backend, options)?));
-        }
-        self.child.get().expect("set above").engine(options)
+    }
+
+    fn open_successor(&self, options: &Options) -> Result<()> {
+        let reopened = self.backend.upgrade().ok_or_else(closed)?.reopen();
+        let backend = reopened
+            .map_err(|it| if it.kind() == ErrorKind::NotFound { replaced() } else { it })?;
+        // If another thread was first, this one is dropped, and so closed.
+        let _ = self.successor.set(Box::new(Self::open(backend, options, Some(self.created_at))?));
+        Ok(())
+    }
+
+    fn replace_engine(&self, options: &Options) -> Result<()> {
+        let mut engine = self.engine.write().unpoisoned();
+        let Some(old) = engine.clone() else { return Ok(()) };
+        old.store.retire();
+        self.open_successor(options)?;
+        *engine = None;
+        drop(engine);
+        old.close_in_time()
     }
 
     pub fn close(&self) -> Result<()> {
-        if self.process.is_current() {
-            let engine = self.engine.write().unpoisoned().take();
-            let close =
-                |it: Arc<Engine>| if self.is_remote { it.close_in_time() } else { it.close() };
-            return engine.map_or(Ok(()), close);
+        let slot = self.last();
+        if !slot.process.is_current() {
+            let unopened = Self {
+                process: Process::current(),
+                engine: RwLock::default(),
+                backend: slot.backend.clone(),
+                successor: OnceLock::new(),
+                ..*slot
+            };
+            let _ = slot.successor.set(Box::new(unopened));
+            return slot.close();
         }
-        let backend = self.backend.clone();
-        let unopened = || Self {
-            process: Process::current(),
-            engine: RwLock::default(),
-            is_remote: self.is_remote,
-            backend,
-            child: OnceLock::new(),
-        };
-        self.child.get_or_init(|| Box::new(unopened())).close()
+        let engine = slot.engine.write().unpoisoned().take();
+        match engine {
+            Some(engine) if slot.is_remote => engine.close_in_time(),
+            Some(engine) => engine.close(),
+            None => slot.successor.get().map_or(Ok(()), |it| it.close()),
+        }
     }
 }
 

@@ -24,7 +24,7 @@ impl Login {
         }
         let Some(checked_at) = &self.checked_at else { return Ok(()) };
         let now = Instant::now();
-        if now.duration_since(*checked_at.lock().unpoisoned()) >= store.backend().timings().trust {
+        if now.duration_since(*checked_at.lock().unpoisoned()) >= store.trust() {
             Tokens(store.clone()).require_live(&self.token.id)?;
             *checked_at.lock().unpoisoned() = now;
         }

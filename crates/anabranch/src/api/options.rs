@@ -6,6 +6,8 @@ use std::time::Duration;
 use anabranch_store::budget::Budget;
 use anabranch_store::{Clock, Durability, StoreOptions};
 
+const LEAST_INTERNAL_TIMEOUT: Duration = Duration::from_secs(2);
+
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
@@ -38,7 +40,7 @@ impl Default for Options {
             create: true,
             durability: store.durability,
             cache_bytes: store.cache_bytes,
-            timeout: Duration::from_secs(10),
+            timeout: store.timeout,
             statement_budget: Budget::quarters(2, 2),
             actor: std::env::var("USER")
                 .or_else(|_| std::env::var("LOGNAME"))
@@ -56,11 +58,18 @@ impl Options {
         self.cache_bytes / 4
     }
 
+    /// For the locks that are only held for a moment. A caller that will not wait for another's
+    /// transaction still waits for these.
+    pub(super) fn internal_timeout(&self) -> Duration {
+        self.timeout.max(LEAST_INTERNAL_TIMEOUT)
+    }
+
     pub(super) fn for_store(&self) -> StoreOptions {
         StoreOptions {
             durability: self.durability,
             cache_bytes: self.cache_bytes,
             automatic_collection: self.automatic_gc,
+            timeout: self.internal_timeout(),
             lease_timeout: self.lease_timeout,
             clock: self.clock.clone(),
         }

@@ -18,7 +18,11 @@ pub(super) struct Statements {
 impl Statements {
     pub fn execute(self, sql: &str, params: Params) -> Result<Rows> {
         match self.target {
-            Here(target) => self.db.session(target, Mode::Single, None)?.execute(sql, &params),
+            Here(target) => self.db.on_current_storage(|engine| {
+                self.db
+                    .session_in(engine, target.clone(), Mode::Single, None)?
+                    .execute(sql, &params)
+            }),
             There(place) => Run { place, action: Action::Execute(sql.to_owned(), params) }
                 .send(self.db.remote()?),
         }

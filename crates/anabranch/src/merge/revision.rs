@@ -9,7 +9,7 @@ const DATA_DIGITS: usize = 16;
 pub(crate) fn revision(fork: &BranchView, base: &MergeBase) -> Result<String> {
     let ends = fixed::encode(&(fork.record.id, fork.record.head, &base.commits, &base.partial));
     let [data, threads] =
-        [ends, fixed::encode(&fork.agent()?.id())].map(|it| blake3::hash(&it).to_hex());
+        [ends, fixed::encode(&fork.agent()?.fingerprint())].map(|it| blake3::hash(&it).to_hex());
     Ok(format!("{data:.DATA_DIGITS$}{threads:.8}"))
 }
 

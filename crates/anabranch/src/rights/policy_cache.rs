@@ -62,11 +62,12 @@ impl PolicyCache {
 
     pub(super) fn numbered(&self) -> Result<(u64, Arc<Policy>)> {
         let known = self.known.read().unpoisoned();
-        if known.read_at.elapsed() < self.trusted_for {
+        let trust = self.store.trust();
+        if known.read_at.elapsed() < trust {
             return Ok((known.number, known.policy.clone()));
         }
         drop(known);
-        self.read_again(self.trusted_for)
+        self.read_again(trust)
     }
 
     fn read_again(&self, if_older_than: Duration) -> Result<(u64, Arc<Policy>)> {

@@ -67,7 +67,9 @@ fn a_bad_path_says_why() {
 fn a_cut_or_overwritten_file_is_damage() {
     let file = File::new();
     fill(&file.open().main(), "t", 200);
-    let whole = fs::read(file.path()).unwrap();
+    let mut whole = fs::read(file.path()).unwrap();
+    // Without the zeros of its reserve.
+    whole.truncate((whole.iter().rposition(|byte| *byte != 0).unwrap() + 1).next_multiple_of(4096));
     let mut overwritten = whole.clone();
     overwritten[whole.len() / 2..][..8192].fill(0x55);
     for damaged in [&whole[..whole.len() / 2], &whole[..100], &overwritten] {
@@ -134,7 +136,7 @@ fn after_a_crash_and_a_collection_every_branch_and_checkpoint_opens() {
 #[test]
 fn an_object_that_another_connection_has_dropped_is_gone() {
     let file = File::new();
-    let backend = FileBackend::open(&file.path(), true).unwrap();
+    let backend = FileBackend::open(&file.path(), true, DAY).unwrap();
     let ids = [2, 3].map(|slot| ObjectId::new(1, slot));
     let objects = ids.map(|id| Object { id, bytes: vec![id.slot() as u8] }).into();
     assert_eq!(backend.write(Write { objects, ..Write::default() }).unwrap(), Outcome::Done);

@@ -9,6 +9,7 @@ mod files;
 mod ids;
 mod import;
 mod model;
+mod restorable;
 mod rights;
 mod simulation;
 mod sql;

@@ -1,8 +1,10 @@
 //! Random operations against a model. One of them is tried with its first back-end call failing,
-//! then its second, and so on, until it has happened, and some others meet one fault.
+//! then its second, and so on, until it has happened, and some others meet one fault. In some seeds the
+//! storage is restored meanwhile. The same operations also run on a file that others tamper with.
 //! `ANABRANCH_SEED=N` replays a seed call for call, and with `ANABRANCH_SEEDS` starts from there.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -10,6 +12,7 @@ use anabranch::{Database, Erasure, ErrorKind, MergeOptions, OnConflict, Result, 
 use anabranch_store::backend::Backend;
 use fastrand::Rng;
 
+use crate::restorable::Restorable;
 use crate::support::*;
 
 const OPERATIONS: usize = 12;
@@ -208,11 +211,16 @@ fn found_in(db: &Database) -> BTreeMap<String, Contents> {
 /// Gives the number of faults, and a hash of every call.
 fn simulate(seed: u64) -> (u64, u64) {
     anabranch_store::seed_this_thread(seed);
-    let (mut rng, clock, storage) = (Rng::with_seed(seed), TestClock::new(), storage());
+    let (mut rng, clock, storage) = (Rng::with_seed(seed), TestClock::new(), Restorable::new());
     let mut operations = rng.fork();
-    let (probe, cache_bytes) =
-        (Probe::on(&storage), [0, TINY_CACHE_BYTES, 8 << 20][rng.usize(..3)]);
-    probe.is_timeless.store(true, SeqCst);
+    let new_probe = || {
+        let probe = Probe::on(&storage.node());
+        probe.is_timeless.store(true, SeqCst);
+        probe
+    };
+    let (mut probe, cache_bytes) = (new_probe(), [0, TINY_CACHE_BYTES, 8 << 20][rng.usize(..3)]);
+    let (copied_at, mut copy) = (rng.usize(..OPERATIONS), None);
+    let restored_at = copied_at + rng.usize(1..OPERATIONS);
     let swept = rng.usize(OPERATIONS / 3..OPERATIONS);
     let open = |backend: Arc<dyn Backend>| {
         let options = options(|it| (it.clock, it.cache_bytes) = (clock.clone(), cache_bytes));
@@ -223,6 +231,32 @@ fn simulate(seed: u64) -> (u64, u64) {
     model.branches.insert("main".to_owned(), Contents::default());
     for number in 0..OPERATIONS {
         clock.advance(DAY * operations.u32(..4));
+        if number == copied_at {
+            copy = Some((storage.copy(), model.clone()));
+        }
+        if let Some((copy, earlier)) = copy.take_if(|_| number == restored_at) {
+            let undone = db.main().head().unwrap();
+            storage.restore(copy);
+            model = earlier;
+            // A new node gives the undone ids to other data, which the one that stayed up then meets.
+            let other = new_probe();
+            for (node, step) in [(&open(other.clone()), 100), (&db, 200)] {
+                let rows = (0..3).map(|_| (operations.i64(0..KEYS), Some(step.to_string())));
+                let write = Write { branch: "main".into(), rows: rows.collect(), step: Some(step) };
+                write.run(node).unwrap();
+                model = write.applied_to(model);
+                assert!(found_in(node) == model.branches, "seed {seed}, after the restore");
+            }
+            let found = db.main().at(undone).map(|it| it.commit().id);
+            assert!(
+                found
+                    .as_ref()
+                    .map_or_else(|it| it.kind() == ErrorKind::NotFound, |it| *it == undone)
+            );
+            drop(db);
+            other.trace.store(probe.trace.load(SeqCst), SeqCst);
+            (db, probe) = (open(other.clone()), other);
+        }
         let operation = Operation::random(&mut operations, &model, number as i64);
         let after = operation.applied_to(model.clone());
         let erases = matches!(operation, EraseRow(_) | EraseThread);
@@ -264,7 +298,7 @@ fn simulate(seed: u64) -> (u64, u64) {
     }
     db.gc().unwrap();
     drop(db);
-    let db = open(storage.clone());
+    let db = open(storage.node());
     assert!(found_in(&db) == model.branches, "seed {seed}");
     db.check().unwrap();
     (faults, probe.trace.load(SeqCst))
@@ -286,4 +320,56 @@ fn a_seed_replays_call_for_call() {
         assert_eq!(simulate(seed), simulate(seed), "seed {seed}");
     }
     assert_ne!(simulate(0).1, simulate(1).1);
+}
+
+#[test]
+fn nothing_that_happens_to_the_files_loses_a_commit_or_undoes_a_restore() {
+    for seed in seeds(12) {
+        let (mut rng, file, mut model) = (Rng::with_seed(seed), File::new(), Model::default());
+        let (path, backup) = (file.path(), file.path().with_file_name("backup.db"));
+        let (mut db, mut backed_up) = (file.open(), None);
+        db.main().sql("create table t (id integer primary key, v text)");
+        model.branches.insert("main".to_owned(), Contents::default());
+        for number in 0..2 * OPERATIONS as i64 {
+            let operation = Operation::random(&mut rng, &model, number);
+            let event = rng.u8(..12);
+            match (event, backed_up.take_if(|_| event < 3)) {
+                (0..3, None) => {
+                    db.backup(&backup).unwrap();
+                    backed_up = Some(model.clone());
+                }
+                (_, Some(earlier)) => {
+                    match event {
+                        0 => fs::rename(&backup, &path).unwrap(),
+                        1 => fs::copy(&backup, &path).map(drop).unwrap(),
+                        _ => {
+                            fs::remove_file(&path).and(fs::copy(&backup, &path)).map(drop).unwrap()
+                        }
+                    }
+                    let _ = fs::remove_file(&backup);
+                    let reopened = rng.bool().then(|| file.open());
+                    fails(operation.run(&db), ErrorKind::Storage, "since it was opened");
+                    (db, model) = (reopened.unwrap_or_else(|| file.open()), earlier);
+                }
+                (3, _) => drop(fs::remove_file(path.with_file_name("test.db-wal"))),
+                (4, _) => drop(fs::remove_file(path.with_file_name("test.db-shm"))),
+                (5, _) => {
+                    let other = rusqlite::Connection::open(&path).unwrap();
+                    other.execute_batch("select count(*) from sqlite_schema").unwrap();
+                }
+                _ => {}
+            }
+            operation.run(&db).unwrap_or_else(|it| panic!("seed {seed}, {number}, {event}: {it}"));
+            model = operation.applied_to(model);
+            assert!(found_in(&db) == model.branches, "seed {seed}, operation {number}");
+        }
+        // The files of an open database are what a crash leaves.
+        let crashed = File::new();
+        for name in ["test.db", "test.db-wal"] {
+            fs::copy(path.with_file_name(name), crashed.path().with_file_name(name)).unwrap();
+        }
+        let db = crashed.open();
+        assert!(found_in(&db) == model.branches, "seed {seed}");
+        db.check().unwrap();
+    }
 }

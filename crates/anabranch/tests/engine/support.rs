@@ -260,6 +260,10 @@ impl Backend for Probe {
         }
     }
 
+    fn is_superseded(&self) -> bool {
+        self.inner.is_superseded()
+    }
+
     fn reopen(&self) -> Result<Arc<dyn Backend>> {
         self.inner.reopen()
     }

@@ -1,92 +1,95 @@
 //! The one descriptor, lock table and connection pool that a process has for a database file.
-//!
-//! Closing any descriptor of a file drops all of the process's POSIX locks on it, SQLite's too.
-//! So every `open` of one file shares a handle, whose descriptor closes after the last connection.
+//! Every `open` of one file shares a handle.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::ops::Deref;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, RwLock};
 use std::time::Duration;
 
-use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags, ffi};
-
-use super::preallocation::LogPreallocator;
-use super::recent::Recent;
+use super::outer::{Access, Outer};
+use super::pairing::log_path;
+use super::watch::{Change, FileKey, Watch, key_of};
+use super::{QueuedWrite, format};
+use crate::backend::Outcome;
 use crate::backend::locks::LockTable;
-use crate::backend::{Outcome, Write};
 use crate::group::Group;
 use crate::process::{self, Process, delay_fork};
-use crate::{Error, ErrorKind, Result, Unpoisoned};
+use crate::{Error, ErrorKind, Result, Unpoisoned, interrupt};
 
 const MAX_IDLE_CONNECTIONS: usize = 8;
-const BUSY_WAIT: Duration = Duration::from_secs(60);
-/// A checkpoint that waits for readers holds up writers, so it gives up early.
-const CHECKPOINT_WAIT: Duration = Duration::from_millis(200);
 
-/// Device and inode.
-type FileKey = (u64, u64);
 /// Each open file, with the number of its users.
-type Registry = BTreeMap<FileKey, (Arc<FileHandle>, usize)>;
+type Registry = Vec<(Arc<FileHandle>, usize)>;
 
-static OPEN_FILES: Mutex<Registry> = Mutex::new(BTreeMap::new());
+static OPEN_FILES: Mutex<Registry> = Mutex::new(Vec::new());
 
 pub(super) struct FileHandle {
     pub path: PathBuf,
+    pub is_read_only: bool,
+    pub process_id: u32,
     pub locks: Arc<LockTable>,
-    pub writes: Group<Write, Outcome>,
+    pub writes: Group<QueuedWrite, Outcome>,
+    key: FileKey,
+    timeout: Duration,
     descriptor: RwLock<Option<File>>,
-    idle: Mutex<Vec<Outer>>,
+    idle: Mutex<Vec<(Outer, Watch)>>,
+    /// Set once the file has been laid out.
+    file_id: OnceLock<u32>,
+    /// Why the path no longer leads to the database that was opened.
+    loss: OnceLock<Error>,
 }
 
 /// One user's share in a [`FileHandle`].
 pub(super) struct Shared {
     handle: Arc<FileHandle>,
-    key: FileKey,
     process: Process,
 }
 
+fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
+}
+
 impl Shared {
-    pub fn open(path: &Path, create: bool) -> Result<Self> {
+    pub fn open(path: &Path, create: bool, timeout: Duration) -> Result<Self> {
         process::initialize();
         let failed = |error| describe_open_failure(path, create, &error);
-        let key_of = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
         let _no_fork = delay_fork();
         let mut open_files = OPEN_FILES.lock().unpoisoned();
-        let known = fs::metadata(path).map(key_of).ok().filter(|key| open_files.contains_key(key));
-        let key = match known {
-            Some(key) => key,
-            None => {
-                let mut options = File::options();
-                let file =
-                    options.read(true).write(true).create(create).open(path).map_err(failed)?;
-                let metadata = file.metadata().map_err(failed)?;
-                if !metadata.is_file() {
-                    return Err(Error::invalid(format!(
-                        "{} is not a regular file",
-                        path.display()
-                    )));
-                }
-                let handle = FileHandle {
-                    path: fs::canonicalize(path).map_err(failed)?,
-                    locks: Arc::default(),
-                    writes: Group::default(),
-                    descriptor: RwLock::new(Some(file)),
-                    idle: Mutex::default(),
-                };
-                let key = key_of(metadata);
-                open_files.insert(key, (Arc::new(handle), 0));
-                key
-            }
+        let (file, is_read_only) =
+            match File::options().read(true).write(true).create(create).open(path) {
+                Err(error) if is_refusal(&error) => (File::open(path).map_err(|_| error), true),
+                opened => (opened, false),
+            };
+        let file = file.map_err(failed)?;
+        let metadata = file.metadata().map_err(failed)?;
+        if !metadata.is_file() {
+            return Err(Error::invalid(format!("{} is not a regular file", path.display())));
+        }
+        let is_it = |(handle, _): &&mut (Arc<FileHandle>, usize)| {
+            (handle.key, handle.is_read_only) == (key_of(&metadata), is_read_only)
+                && handle.is_in_place()
         };
-        let (handle, users) = open_files.get_mut(&key).expect("found or inserted above");
-        *users += 1;
-        Ok(Self { handle: handle.clone(), key, process: Process::current() })
+        if let Some((handle, users)) = open_files.iter_mut().find(is_it) {
+            *users += 1;
+            return Ok(Self { handle: handle.clone(), process: Process::current() });
+        }
+        let handle = Arc::new(FileHandle {
+            path: fs::canonicalize(path).map_err(failed)?,
+            is_read_only,
+            process_id: std::process::id(),
+            locks: Arc::default(),
+            writes: Group::default(),
+            key: key_of(&metadata),
+            timeout,
+            descriptor: RwLock::new(Some(file)),
+            idle: Mutex::default(),
+            file_id: OnceLock::new(),
+            loss: OnceLock::new(),
+        });
+        open_files.push((handle.clone(), 1));
+        Ok(Self { handle, process: Process::current() })
     }
 
     pub fn handle(&self) -> Arc<FileHandle> {
@@ -103,16 +106,13 @@ fn describe_open_failure(path: &Path, create: bool, error: &io::Error) -> Error 
         io::ErrorKind::NotFound => {
             Error::not_found(format!("there is no database at {shown}; `anabranch init` makes one"))
         }
-        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => read_only(path),
+        _ if is_refusal(error) && !path.exists() && create => read_only(path),
         _ => Error::io(format_args!("cannot open {shown}"), error),
     }
 }
 
 fn read_only(path: &Path) -> Error {
-    let message = format!(
-        "{} or its folder is read-only; Anabranch needs to write both, even to read",
-        path.display()
-    );
+    let message = format!("{} or its folder is read-only; nothing was changed", path.display());
     Error::new(ErrorKind::PermissionDenied, message)
 }
 
@@ -131,52 +131,182 @@ impl Drop for Shared {
         }
         let _no_fork = delay_fork();
         let mut open_files = OPEN_FILES.lock().unpoisoned();
-        let Some((_, users)) = open_files.get_mut(&self.key) else { return };
-        *users -= 1;
-        if *users == 0 {
-            self.idle.lock().unpoisoned().clear();
+        let Some(at) = open_files.iter().position(|it| Arc::ptr_eq(&it.0, &self.handle)) else {
+            return;
+        };
+        open_files[at].1 -= 1;
+        if open_files[at].1 == 0 {
+            self.close_idle();
             self.descriptor.write().unpoisoned().take();
-            open_files.remove(&self.key);
+            open_files.swap_remove(at);
         }
     }
 }
 
+/// The public methods delay `fork()`, and the others expect that it is delayed.
 impl FileHandle {
     pub fn with_descriptor<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
         let _no_fork = delay_fork();
+        self.on_descriptor(work)
+    }
+
+    /// For the work that [`Self::read`] or [`Self::write`] runs.
+    pub fn on_descriptor<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
         let descriptor = self.descriptor.read().unpoisoned();
         let file = descriptor.as_ref().ok_or_else(|| Error::invalid("the database is closed"))?;
         work(file).map_err(|error| Error::io(self.path.display(), &error))
     }
 
-    pub fn read_start(&self, length: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        let read = self.with_descriptor(|file| file.read_at(&mut bytes, 0))?;
-        bytes.truncate(read);
-        Ok(bytes)
+    /// From now on, a file with another id is not this database.
+    pub fn note_file_id(&self) -> Result<()> {
+        self.with_descriptor(format::file_id).map(|id| _ = self.file_id.set(id))
+    }
+
+    pub fn require_in_place(&self) -> Result<()> {
+        self.loss.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn read<T>(&self, work: impl Fn(&Outer) -> Result<T>) -> Result<T> {
+        let _no_fork = delay_fork();
+        loop {
+            let (outer, mut watch) = self.connection(false)?;
+            let result = work(&outer).map_err(|error| self.explain(error));
+            // Without an index, no lock keeps out a writer that has just come.
+            if outer.access == Access::Write
+                || watch.has_seen_index() && outer.access == Access::Read
+                || self.look(&mut watch, true)?.is_none()
+            {
+                self.put_back(outer, watch);
+                return result;
+            }
+            interrupt::check()?;
+        }
     }
 
     /// A transaction that `work` leaves open is rolled back.
-    pub fn with_connection<T>(&self, work: impl FnOnce(&Outer) -> Result<T>) -> Result<T> {
+    pub fn write<T>(&self, work: impl FnOnce(&Outer) -> Result<T>) -> Result<T> {
         let _no_fork = delay_fork();
-        let idle = self.idle.lock().unpoisoned().pop();
-        let outer = match idle {
-            Some(outer) => outer,
-            None => Outer::open(&self.path).map_err(|error| self.explain(error))?,
-        };
+        let (outer, watch) = self.connection(true)?;
         let result = work(&outer).map_err(|error| self.explain(error));
-        if outer.is_autocommit() || outer.execute_batch("ROLLBACK").is_ok() {
-            let mut idle = self.idle.lock().unpoisoned();
-            if idle.len() < MAX_IDLE_CONNECTIONS {
-                idle.push(outer);
-            }
-        }
+        self.put_back(outer, watch);
         result
     }
 
     pub fn close_idle_connections(&self) {
         let _no_fork = delay_fork();
+        self.close_idle();
+    }
+
+    fn close_idle(&self) {
+        let idle = std::mem::take(&mut *self.idle.lock().unpoisoned());
+        for (outer, mut watch) in idle {
+            if self.is_usable(&outer, &mut watch, true).is_ok_and(|it| it) {
+                outer.close();
+            }
+        }
+    }
+
+    fn is_in_place(&self) -> bool {
+        let change = self.look(&mut Watch::default(), true);
+        if matches!(change, Ok(Some(Change::Moved | Change::Overwritten))) {
+            // They let go of the log, which the next handle must not share.
+            self.close_idle();
+            return false;
+        }
+        self.loss.get().is_none()
+    }
+
+    fn look(&self, watch: &mut Watch, is_thorough: bool) -> Result<Option<Change>> {
+        let id = self.file_id.get().copied();
+        self.on_descriptor(|file| watch.look((&self.path, file), id, is_thorough))
+    }
+
+    /// A connection whose files are still the ones at the path.
+    fn connection(&self, writes: bool) -> Result<(Outer, Watch)> {
+        loop {
+            self.require_in_place()?;
+            let idle = self.idle.lock().unpoisoned().pop();
+            let Some((outer, mut watch)) = idle else { return self.connect(writes) };
+            match self.is_usable(&outer, &mut watch, writes) {
+                Ok(true) if !writes || outer.access == Access::Write => return Ok((outer, watch)),
+                Ok(_) => {}
+                Err(error) => {
+                    self.put_back(outer, watch);
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    fn is_usable(&self, outer: &Outer, watch: &mut Watch, is_thorough: bool) -> Result<bool> {
+        let save_the_log = || Ok(outer.access != Access::Write || outer.checkpoint(true)?);
+        match self.look(watch, is_thorough)? {
+            None => Ok(true),
+            Some(Change::Written) => Ok(outer.access != Access::Frozen),
+            Some(Change::Log) => match save_the_log() {
+                Ok(true) => Ok(false),
+                failed => {
+                    failed.map_err(|error| self.explain(error)).and(Err(Error::busy(format!(
+                        "the log beside {} has been deleted, and is being saved into it; retry",
+                        self.path.display()
+                    ))))
+                }
+            },
+            Some(change) => {
+                // A file that was renamed is then whole, and the next one finds an empty log.
+                let _ = (change == Change::Moved).then(save_the_log);
+                Err(self.lose(change))
+            }
+        }
+    }
+
+    fn lose(&self, change: Change) -> Error {
+        let how =
+            if change == Change::Moved { "deleted, moved or replaced" } else { "overwritten" };
+        let path = self.path.display();
+        let message = format!(
+            "{path} has been {how} since it was opened; nothing was changed, open it again"
+        );
         self.idle.lock().unpoisoned().clear();
+        self.loss.get_or_init(|| Error::new(ErrorKind::Storage, message)).clone()
+    }
+
+    /// A reader that may not write, or has no room to, goes on without.
+    fn connect(&self, writes: bool) -> Result<(Outer, Watch)> {
+        let open = |access| {
+            let mut watch = Watch::default();
+            let require_in_place = |watch: &mut Watch| match self.look(watch, true)? {
+                Some(change @ (Change::Moved | Change::Overwritten)) => Err(self.lose(change)),
+                _ => Ok(()),
+            };
+            require_in_place(&mut watch)?;
+            let access = match access {
+                Access::Read if !log_path(&self.path).exists() => Access::Frozen,
+                other => other,
+            };
+            let outer = Outer::open(&self.path, access, self.timeout);
+            let outer = outer.map_err(|error| self.explain(error))?;
+            if access != Access::Frozen {
+                watch.forget_log();
+                require_in_place(&mut watch)?;
+            }
+            Ok((outer, watch))
+        };
+        let opened =
+            if self.is_read_only { Err(read_only(&self.path)) } else { open(Access::Write) };
+        match opened {
+            Err(error) if !writes && error.forbids_writing() => open(Access::Read),
+            opened => opened,
+        }
+    }
+
+    fn put_back(&self, outer: Outer, watch: Watch) {
+        if outer.is_autocommit() || outer.execute_batch("ROLLBACK").is_ok() {
+            let mut idle = self.idle.lock().unpoisoned();
+            if idle.len() < MAX_IDLE_CONNECTIONS && self.loss.get().is_none() {
+                idle.push((outer, watch));
+            }
+        }
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -189,6 +319,7 @@ impl FileHandle {
                     "{path}: {error}; nothing was changed. Check the disk's free space, then retry"
                 ),
             ),
+            ErrorKind::Busy => Error::busy(format!("another process has {path} locked; retry")),
             // Our own statements are right, so the tables are not as we left them.
             ErrorKind::Sql | ErrorKind::Constraint => {
                 Error::corrupt(format_args!("{path}: {error}"))
@@ -198,86 +329,20 @@ impl FileHandle {
     }
 }
 
-/// A connection to the outer file.
-pub(super) struct Outer {
-    connection: Connection,
-    durable: Cell<Option<bool>>,
-    pub recent: RefCell<Recent>,
-    pub preallocation: LogPreallocator,
-}
-
-impl Outer {
-    fn open(path: &Path) -> Result<Self> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(path, flags)?;
-        connection.busy_timeout(BUSY_WAIT)?;
-        // The cache is for the trees' upper pages. Objects have their own, decoded.
-        connection.execute_batch(
-            "PRAGMA journal_size_limit = 8388608; PRAGMA trusted_schema = OFF; PRAGMA cache_size = 256;
-             PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON",
-        )?;
-        let (durable, recent, preallocation) = Default::default();
-        Ok(Self { connection, durable, recent, preallocation })
-    }
-
-    pub fn set_durable(&self, durable: bool) -> Result<()> {
-        if self.durable.get() != Some(durable) {
-            self.pragma_update(None, "synchronous", if durable { "FULL" } else { "NORMAL" })?;
-            self.durable.set(Some(durable));
-        }
-        Ok(())
-    }
-
-    pub fn commit(&self) -> Result<()> {
-        match self.prepare_cached("COMMIT")?.execute([]) {
-            // The log holds the commit, so recovery after a crash may still find it.
-            Err(error) if error.sqlite_extended_error_code() == Some(ffi::SQLITE_IOERR_FSYNC) => {
-                let message = "the disk failed to sync a commit; look for it before you retry";
-                Err(Error::new(ErrorKind::UnknownOutcome, message))
-            }
-            result => Ok(result.map(drop)?),
-        }
-    }
-
-    /// Moves the log into the file, which is when a file that has shrunk is cut. False if a reader
-    /// was in the way.
-    pub fn checkpoint(&self, empty_the_log: bool) -> Result<bool> {
-        self.busy_timeout(CHECKPOINT_WAIT)?;
-        let mode = if empty_the_log { "TRUNCATE" } else { "PASSIVE" };
-        let checkpoint = format!("PRAGMA wal_checkpoint({mode})");
-        let is_blocked = self.query_row(&checkpoint, [], |row| row.get::<_, bool>(0));
-        self.busy_timeout(BUSY_WAIT)?;
-        Ok(!is_blocked?)
-    }
-}
-
-impl Deref for Outer {
-    type Target = Connection;
-
-    fn deref(&self) -> &Connection {
-        &self.connection
-    }
-}
-
 /// Every open file, with no connection left on it.
 pub(crate) struct Quiesced(MutexGuard<'static, Registry>);
 
 /// Closes all connections. The caller has made sure that none is in use.
 pub(crate) fn quiesce() -> Quiesced {
     let open_files = OPEN_FILES.lock().unpoisoned();
-    for (handle, _) in open_files.values() {
-        for outer in handle.idle.lock().unpoisoned().drain(..) {
-            // Failing to set this only makes the fork wait for a checkpoint.
-            let _ = outer.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
-        }
-    }
+    open_files.iter().for_each(|(handle, _)| handle.idle.lock().unpoisoned().clear());
     Quiesced(open_files)
 }
 
 impl Quiesced {
     /// Closes a child's copies of the descriptors, which would keep a dead parent's locks alive.
     pub fn abandon(mut self) {
-        for (handle, _) in std::mem::take(&mut *self.0).into_values() {
+        for (handle, _) in std::mem::take(&mut *self.0) {
             handle.descriptor.write().unpoisoned().take();
         }
     }

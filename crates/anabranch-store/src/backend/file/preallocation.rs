@@ -10,6 +10,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::format::PAGE_BYTES;
+use super::pairing::log_path;
 
 /// A log that was lengthened here ends on a multiple of this, which SQLite's frames hardly ever do.
 const STEP_BYTES: u64 = 64 << 10;
@@ -35,8 +36,7 @@ impl LogPreallocator {
 
 /// Gives the log's length.
 fn lengthen(database: &Path) -> io::Result<u64> {
-    let mut log = database.as_os_str().to_owned();
-    log.push("-wal");
+    let log = log_path(database);
     let length = fs::metadata(&log)?.len();
     if length.is_multiple_of(STEP_BYTES) || length >= MAX_LOG_BYTES {
         return Ok(length);

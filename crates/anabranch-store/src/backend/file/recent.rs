@@ -30,6 +30,8 @@ type Header = [u32; HEADER_WORDS];
 pub(super) struct Recent {
     /// Until a read has succeeded, the connection may not have the index.
     has_read: bool,
+    /// A connection that only reads may never have it.
+    is_off: bool,
     header: Option<Header>,
     records: Vec<(String, Option<Vec<u8>>)>,
     pack: Option<SmallPack>,
@@ -37,6 +39,10 @@ pub(super) struct Recent {
 
 /// In each method, `connection` is always the same, is in WAL mode, and has no transaction open.
 impl Recent {
+    pub fn new(is_off: bool) -> Self {
+        Self { is_off, ..Self::default() }
+    }
+
     pub fn record(
         &mut self,
         connection: &Connection,
@@ -72,7 +78,7 @@ impl Recent {
     ///
     /// What is read next may be from a later commit, but is then forgotten before it is used.
     fn catch_up(&mut self, connection: &Connection) -> bool {
-        let now = self.has_read.then(|| header(connection)).flatten();
+        let now = (self.has_read && !self.is_off).then(|| header(connection)).flatten();
         if now != self.header {
             (self.header, self.pack) = (now, None);
             self.records.clear();

@@ -34,6 +34,7 @@ pub(crate) struct VolumeConnection {
 
 impl VolumeConnection {
     pub fn open(volume: Volume) -> Result<Self> {
+        volume.require_valid()?;
         let shared_pager = SharedPager::default();
         let (db, like_functions) = (vfs::connect(&shared_pager)?, LikeFunctions::default());
         let connection = Self { db, shared_pager, like_functions };
@@ -76,6 +77,7 @@ impl VolumeConnection {
 
     /// Shows `volume`, read-only. True if the schema was parsed anew.
     pub fn point_at(&self, volume: Volume) -> Result<bool> {
+        volume.require_valid()?;
         let new_schema = self.pager().point_at(volume);
         if new_schema {
             // SQLite notices only when a statement runs, but we look at statements before that.

@@ -138,6 +138,19 @@ impl Session {
         self.connection.as_ref().is_some_and(|connection| !connection.is_autocommit())
     }
 
+    pub fn is_on(&self, engine: &Arc<SqlEngine>) -> bool {
+        Arc::ptr_eq(&self.engine, engine)
+    }
+
+    /// Goes on where `fresh` is, after a restore of the storage. It keeps its settings, its functions
+    /// and its temporary tables.
+    pub fn move_to(&mut self, fresh: &Self) {
+        self.rollback();
+        self.connection.iter().for_each(|connection| connection.pager().forget_caches());
+        self.engine = fresh.engine.clone();
+        (self.target, self.caller) = (fresh.target.clone(), fresh.caller.clone());
+    }
+
     pub fn execute(&mut self, sql: &str, params: &Params) -> Result<Rows> {
         self.execute_each(sql, std::slice::from_ref(params))
     }
@@ -185,6 +198,10 @@ impl Session {
     ) -> Result<Rows> {
         if self.mode == Mode::Managed && !self.in_transaction() {
             return Err(rolled_back());
+        }
+        // The transaction stays open until it is ended, or its later statements would each commit.
+        if self.engine.store.is_superseded() && StatementKind::of(sql) != StatementKind::End {
+            return Err(Error::restored());
         }
         if is_administration(sql) {
             return self.administer(sql);

@@ -62,6 +62,12 @@ impl Pager {
         new_schema
     }
 
+    /// For when the ids of versions have come to mean other data.
+    pub fn forget_caches(&mut self) {
+        (self.cached_version, self.cached_draft, self.cached_schema) = (None, None, None);
+        self.recent = RecentPages::default();
+    }
+
     pub fn schema_changed(&self) -> bool {
         self.schema_touched || self.schema_cookie != self.cookie_at_start
     }

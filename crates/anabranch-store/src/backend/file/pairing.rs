@@ -1,0 +1,124 @@
+//! Which database file a log belongs to.
+//!
+//! SQLite applies whatever log it finds beside a file. If a backup has been put in the place of a file
+//! that was open, or had crashed, that would undo the restore or damage it. So the log's index
+//! names its file, in bytes that SQLite leaves unused.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{format, log_index};
+use crate::{Error, ErrorKind, Result, fixed};
+
+/// Of the three words of a mark.
+const MARK_OFFSETS: [u64; 3] = [120, 124, 132];
+/// Where the log, and its index, have the number that is new each time the log starts again.
+const SALT_OFFSETS: [usize; 2] = [20, 36];
+
+fn beside(database: &Path, ending: &str) -> PathBuf {
+    let mut path = database.as_os_str().to_owned();
+    path.push(ending);
+    path.into()
+}
+
+pub(super) fn log_path(database: &Path) -> PathBuf {
+    beside(database, "-wal")
+}
+
+pub(super) fn index_path(database: &Path) -> PathBuf {
+    beside(database, "-shm")
+}
+
+pub(super) fn is_log_empty(database: &Path) -> bool {
+    match fs::metadata(log_path(database)) {
+        Ok(log) => log.len() == 0,
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    }
+}
+
+/// A copy has another. Never 0.
+fn inode_hash(file: &File) -> io::Result<u32> {
+    let metadata = file.metadata()?;
+    // The number of a deleted file is soon used again.
+    let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Ok(xxh3_64(&fixed::encode(&(metadata.ino(), born.map(|it| it.as_micros() as u64)))) as u32 | 1)
+}
+
+fn mark_for(index: &File, database: &File) -> io::Result<[u32; 3]> {
+    Ok([format::file_id(database)?, inode_hash(database)?, inode_hash(index)?])
+}
+
+pub(super) fn mark(index: &File, database: &File) -> io::Result<()> {
+    let mut words = mark_for(index, database)?.into_iter().zip(MARK_OFFSETS);
+    words.try_for_each(|(word, offset)| index.write_all_at(&word.to_be_bytes(), offset))
+}
+
+pub(super) enum Owner {
+    /// As far as can be told.
+    ThisFile,
+    AnotherFile,
+    /// A file with this one's id. This one may be an earlier copy of that, or the same data.
+    Unclear,
+}
+
+pub(super) fn owner_of_log(path: &Path, database: &File) -> io::Result<Owner> {
+    let index = match File::open(index_path(path)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Owner::ThisFile),
+        opened => opened?,
+    };
+    // In one read, since the index's first user may be clearing and marking it.
+    let start = format::first_bytes::<136>(&index)?;
+    let marked = MARK_OFFSETS.map(|offset| format::word_at(&start, offset as usize));
+    let now = mark_for(&index, database)?;
+    let [is_same_id, is_same_file, is_same_index] = [0, 1, 2].map(|at| marked[at] == now[at]);
+    // Files that were copied together have all got new inodes.
+    if marked[1..].contains(&0) || (is_same_id && (is_same_file || !is_same_index)) {
+        return Ok(Owner::ThisFile);
+    }
+    if log_index::is_in_use(&index)? || is_log_empty(path) || database.metadata()?.len() == 0 {
+        return Ok(Owner::AnotherFile);
+    }
+    let log = format::first_bytes::<32>(&File::open(log_path(path))?)?;
+    let is_indexed =
+        format::word_at(&log, SALT_OFFSETS[0]) == format::word_at(&start, SALT_OFFSETS[1]);
+    Ok(match (is_indexed, is_same_id) {
+        (false, _) => Owner::ThisFile,
+        (true, false) => Owner::AnotherFile,
+        (true, true) => Owner::Unclear,
+    })
+}
+
+/// Takes the log of another file out of this one's way. The caller holds the writer lock.
+pub(super) fn set_aside_foreign_log(path: &Path, database: &File) -> Result<()> {
+    let (log, index) = (log_path(path), index_path(path));
+    let failed = |error| Error::io(log.display(), &error);
+    match owner_of_log(path, database).map_err(failed)? {
+        Owner::ThisFile => return Ok(()),
+        Owner::AnotherFile => {}
+        Owner::Unclear => {
+            let message = format!(
+                "{} was replaced after a crash, and the earlier file's log is still beside it. If you \
+                 have restored a copy, delete {}. If it is the same data, delete {} instead, which \
+                 keeps the last commits",
+                path.display(),
+                log.display(),
+                index.display()
+            );
+            return Err(Error::new(ErrorKind::Storage, message));
+        }
+    }
+    // The earlier file may only have been renamed, and is not whole without its log.
+    let moved = match is_log_empty(path) || database.metadata().map_err(failed)?.len() == 0 {
+        true => fs::remove_file(&log),
+        false => fs::rename(&log, beside(path, "-wal.replaced")),
+    };
+    match moved {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed(error)),
+        _ => fs::remove_file(&index).map_err(failed),
+    }
+}

@@ -1,0 +1,87 @@
+//! Noticing that the database file, or its log, is no longer the one that a connection has opened.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::format;
+use super::pairing::{index_path, log_path};
+use crate::platform::inode_at;
+
+/// A deleted log does no harm to a read. It is looked for so that it is saved before a crash.
+const LOG_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Device and inode.
+pub(super) type FileKey = (u64, u64);
+
+pub(super) fn key_of(metadata: &fs::Metadata) -> FileKey {
+    (metadata.dev(), metadata.ino())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    /// The path leads to another file, or to none.
+    Moved,
+    /// Another file has been copied into it.
+    Overwritten,
+    /// The log or its index has been deleted, or there is one where there was none.
+    Log,
+    /// It has been written, as it is by each checkpoint.
+    Written,
+}
+
+/// What one connection has last seen of the files.
+#[derive(Default)]
+pub(super) struct Watch {
+    /// The file's last change, its links and its length. A rename changes these too.
+    stamp: Option<(i64, i64, u64, u64)>,
+    log: Option<([Option<u64>; 2], Instant)>,
+}
+
+impl Watch {
+    /// `id` is what the file's header should have. Unless `is_thorough`, it takes one system call.
+    pub fn look(
+        &mut self,
+        (path, file): (&Path, &File),
+        id: Option<u32>,
+        is_thorough: bool,
+    ) -> io::Result<Option<Change>> {
+        let now = file.metadata()?;
+        let stamp = Some((now.ctime(), now.ctime_nsec(), now.nlink(), now.len()));
+        let is_written = stamp != self.stamp;
+        let is_due = is_thorough || self.log.is_none_or(|it| it.1.elapsed() > LOG_CHECK_INTERVAL);
+        if !is_written && !is_due {
+            return Ok(None);
+        }
+        let log = [inode_at(&log_path(path))?, inode_at(&index_path(path))?];
+        let has_other_log = self.log.is_some_and(|it| it.0 != log);
+        // Moving the folder shows in the log alone.
+        if is_written || has_other_log {
+            match fs::metadata(path) {
+                Ok(found) if key_of(&found) == key_of(&now) => {}
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => return Ok(Some(Change::Moved)),
+            }
+            if id.is_some() && id != Some(format::file_id(file)?) {
+                return Ok(Some(Change::Overwritten));
+            }
+        }
+        if has_other_log {
+            return Ok(Some(Change::Log));
+        }
+        let was_seen = std::mem::replace(&mut self.stamp, stamp).is_some();
+        self.log = Some((log, Instant::now()));
+        Ok((is_written && was_seen).then_some(Change::Written))
+    }
+
+    pub fn has_seen_index(&self) -> bool {
+        matches!(self.log, Some(([_, Some(_)], _)))
+    }
+
+    /// For a connection that has just opened the log.
+    pub fn forget_log(&mut self) {
+        self.log = None;
+    }
+}
