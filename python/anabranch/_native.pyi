@@ -32,6 +32,7 @@ from ._time import Duration
 __all__ = [
     "VERSION",
     "Attempt",
+    "AttemptLock",
     "Branch",
     "Cancellation",
     "ChangeStream",
@@ -60,6 +61,7 @@ __all__ = [
     "arrow_stream",
     "export",
     "import_from",
+    "is_query",
     "is_url",
     "pack",
     "parse_duration",

@@ -255,7 +255,11 @@ impl Database {
     /// On a fork, all the handles that this gives count as one caller.
     pub fn branch(&self, name: &str) -> Result<Branch> {
         let branch = self.looked_up(name);
-        branch.head().map(|_| branch)
+        match branch.head() {
+            Err(error) if error.is_restored() => branch.head(),
+            found => found,
+        }
+        .map(|_| branch)
     }
 
     /// A program may look a fork up for a read, and again for the write that rests on it.

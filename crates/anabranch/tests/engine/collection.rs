@@ -29,7 +29,8 @@ fn collection_gives_the_disk_back() {
     fork.purge().unwrap();
     let collection = db.gc().unwrap();
     assert!(collection.bytes_before - collection.bytes_after > 3_900_000, "{collection:?}");
-    assert!(file.disk_bytes() < 300_000, "{} bytes", file.disk_bytes());
+    // The file keeps a reserve of 256 KiB.
+    assert!(file.disk_bytes() < 560_000, "{} bytes", file.disk_bytes());
     assert_eq!(db.gc().unwrap().objects_removed, 0);
     db.check().unwrap();
 }

@@ -331,7 +331,6 @@ fn nothing_that_happens_to_the_files_loses_a_commit_or_undoes_a_restore() {
         db.main().sql("create table t (id integer primary key, v text)");
         model.branches.insert("main".to_owned(), Contents::default());
         for number in 0..2 * OPERATIONS as i64 {
-            let operation = Operation::random(&mut rng, &model, number);
             let event = rng.u8(..12);
             match (event, backed_up.take_if(|_| event < 3)) {
                 (0..3, None) => {
@@ -348,7 +347,7 @@ fn nothing_that_happens_to_the_files_loses_a_commit_or_undoes_a_restore() {
                     }
                     let _ = fs::remove_file(&backup);
                     let reopened = rng.bool().then(|| file.open());
-                    fails(operation.run(&db), ErrorKind::Storage, "since it was opened");
+                    fails(Operation::random(&mut rng, &model, number).run(&db), ErrorKind::Storage, "since it was opened");
                     (db, model) = (reopened.unwrap_or_else(|| file.open()), earlier);
                 }
                 (3, _) => drop(fs::remove_file(path.with_file_name("test.db-wal"))),
@@ -359,6 +358,7 @@ fn nothing_that_happens_to_the_files_loses_a_commit_or_undoes_a_restore() {
                 }
                 _ => {}
             }
+            let operation = Operation::random(&mut rng, &model, number);
             operation.run(&db).unwrap_or_else(|it| panic!("seed {seed}, {number}, {event}: {it}"));
             model = operation.applied_to(model);
             assert!(found_in(&db) == model.branches, "seed {seed}, operation {number}");
