@@ -88,7 +88,9 @@ def main(db):
 
 @pytest.fixture
 def disk_bytes(path):
-    return lambda: sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
+    """Without the least that the file keeps in reserve."""
+    files = f"{path.name}*"
+    return lambda: sum(file.stat().st_size for file in path.parent.glob(files)) - (256 << 10)
 
 
 @pytest.fixture

@@ -7,10 +7,12 @@ import signal
 import sqlite3
 from pathlib import Path
 
+import httpx
 import pytest
 
 import anabranch
 from support.preloading import compile_library
+from support.server import Server
 
 RESTORES = {
     "move": lambda backup, path: backup.rename(path),
@@ -185,3 +187,13 @@ def test_a_process_that_is_stopped_in_a_commit_holds_up_only_writes_and_is_named
         assert stopped.wait() == 0
         later.communicate("\n")
     assert numbers(path) == [1, 2, 3]
+
+
+def test_a_server_whose_file_is_replaced_says_so(backup, path):
+    with Server(path) as server:
+        assert httpx.get(f"{server.url}/health").status_code == 200
+        backup.rename(path)
+        health = httpx.get(f"{server.url}/health")
+        assert (health.status_code, "restart the server" in health.text) == (503, True)
+        with pytest.raises(anabranch.Error, match="moved or replaced"):
+            anabranch.open(server.url, token=server.token, timeout=0)

@@ -1,7 +1,7 @@
 """Roles, audit, retention and erasure."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, TypeAlias, TypedDict, Unpack
 
@@ -42,7 +42,7 @@ class RetentionReport:
     audit_entries: int
     kept: dict[str, str]
     """What is old enough and stays, with the reason."""
-    discarded: list[str]
+    discarded: list[str] = field(repr=False)
     """The discarded branches that could no longer be restored."""
 
 

@@ -178,7 +178,7 @@ def test_every_write_takes_a_key(server):
 
 ITEM = {"namespace": ["a"], "key": "k"}
 BODIES = {
-    **{name: {} for name in ("Fork", "Merge", "Refresh", "Search", "Namespaces")},
+    **{name: {} for name in ("Fork", "Merge", "Refresh", "Restore", "Search", "Namespaces")},
     "Login": {"code": "none"},
     "Execute": {"sql": ""},
     "Batch": {"statements": []},

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -193,6 +194,33 @@ def test_three_busy_nodes_go_on_after_a_restore(restorable, tmp_path):
         assert steps == sorted(op for op in stored if op.startswith("step"))
         assert db.main.execute(UNBALANCED, [bank.OPENING_BALANCE]).rows == []
         db.gc()
+        db.check()
+
+
+def test_a_write_that_waits_for_a_restore_does_not_land_in_it(postgres_url, schema_url):
+    schema = schema_url.split("=")[1]
+    with (
+        anabranch.open(f"{schema_url}&lease=1h", create=True) as db,
+        psycopg.connect(postgres_url) as restore,
+        ThreadPoolExecutor() as pool,
+    ):
+        db.main.executescript("create table t (n); insert into t values (95)")
+        tables = [f"{schema}.{it}" for it in ("writers", "packs_v2", "records_v2")]
+        for at, table in enumerate(tables):
+            restore.execute(f"create temp table copy{at} as table {table}")
+        db.main.execute("update t set n = 5100")
+        connection = db.main.connect()
+        connection.execute("update t set n = n + 10")
+        restore.execute(f"lock table {tables[0]}")
+        commit = pool.submit(connection.commit)
+        waiters = "select from pg_locks where not granted and relation = %s::regclass"
+        eventually(lambda: restore.execute(waiters, tables[:1]).fetchall())
+        for at, table in enumerate(tables):
+            restore.execute(f"truncate {table}; insert into {table} table copy{at}")
+        restore.commit()
+        with pytest.raises((anabranch.Busy, anabranch.UnknownOutcome), match="restored"):
+            commit.result()
+        assert db.main.execute(BALANCE).rows == [(95,)]
         db.check()
 
 

@@ -14,7 +14,7 @@ void kill_at_edge(int edge) { edges_left = edge; }
 
 static int watched(const char *name, int file, int command, struct flock *lock) {
     int (*real)(int, int, ...) = dlsym(RTLD_NEXT, name);
-    int is_edge = command == F_SETLK && lock->l_start == 120 && lock->l_len == 1;
+    int is_edge = command == F_OFD_SETLK && lock->l_start == 120 && lock->l_len == 1;
     if (is_edge && edges_left > 0 && --edges_left == 0) kill(getpid(), SIGKILL);
     return real(file, command, lock);
 }

@@ -115,7 +115,12 @@ impl Dialer {
                 StatusCode::SERVICE_UNAVAILABLE => self.unreachable(
                     "it is shutting down, or has as many connections as its --max-connections",
                 ),
-                status if status.is_server_error() => self.unreachable(status),
+                status if status.is_server_error() => {
+                    // Ours is JSON with the cause. A proxy's page is not worth showing.
+                    let body = response.body().as_deref().filter(|it| it.starts_with(b"{"));
+                    let cause = String::from_utf8_lossy(body.unwrap_or_default());
+                    self.unreachable(format!("{status} {cause:.400}").trim_end())
+                }
                 status => foreign(status.to_string()),
             },
             tungstenite::Error::Io(error) => match error.get_ref().and_then(|it| it.downcast_ref())

@@ -232,7 +232,9 @@ impl Storage for Postgres {
             (new, Type::BYTEA),
             (&fence, Type::BYTEA),
         ];
-        let call = "SELECT {s}.write_v2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) WHERE {same}";
+        // The function may wait for a restore that has the tables locked, so the check is repeated.
+        let call =
+            "SELECT {s}.write_v2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10), {same} WHERE {same}";
         let (mut attempts, seen) = (Attempts::new(self.patience), self.restores.seen_so_far());
         let write = |incarnation: &str| {
             let call = self.in_schema(&within(incarnation, call));

@@ -159,8 +159,10 @@ impl Storage for S3 {
     }
 
     fn read(&self, name: &str) -> Result<Option<Stamped>> {
-        let name = name.to_owned();
-        self.look_up(async move |it| it.records.read(&name).await)
+        let (is_mark, name) = (name == MARK, name.to_owned());
+        let read = async move |it: Arc<Parts>| it.records.read(&name).await;
+        // It is read before a database is known to be there, and leads to no object.
+        if is_mark { self.call(read) } else { self.look_up(read) }
     }
 
     fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {

@@ -1,12 +1,16 @@
 //! What the server says about itself: its health and its metrics.
 
-use axum::Json;
+use std::sync::Arc;
+
+use anabranch_server::Peer;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::call::{Call, Done};
+use super::failure::{Failure, Kind};
 
 pub(super) const HEALTH: &str = "/health";
 
@@ -16,8 +20,12 @@ pub(super) fn routes() -> OpenApiRouter {
 
 /// Whether the server takes requests
 #[utoipa::path(get, path = HEALTH, tag = "server", security(()), responses((status = OK, body = Done)))]
-async fn health() -> Json<Done> {
-    Json(Done {})
+async fn health(Extension(peer): Extension<Arc<Peer>>) -> Result<Json<Done>, Failure> {
+    let lost = "the database's file has been deleted or replaced; restart the server";
+    match peer.server.db.is_lost() {
+        true => Err(Failure::new(Kind::Unavailable, lost)),
+        false => Ok(Json(Done {})),
+    }
 }
 
 /// Metrics for Prometheus

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::{Backend, FileBackend, MemoryBackend, require_local_disk};
-use anabranch_store::{CommitInfo, Error, Result, random_u64};
+use anabranch_store::{CommitInfo, Error, ErrorKind, Result, random_u64};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::branch::{Branch, BranchInfo};
@@ -278,6 +278,13 @@ impl Database {
     #[doc(hidden)]
     pub fn listed_branch(&self, info: &BranchInfo) -> Branch {
         self.looked_up(&info.name)
+    }
+
+    /// Whether its file has been deleted or replaced, which only opening it again can mend.
+    #[doc(hidden)]
+    pub fn is_lost(&self) -> bool {
+        let read = || self.engine()?.store.created_at();
+        !self.is_remote() && read().is_err_and(|error| error.kind() == ErrorKind::Storage)
     }
 
     /// Closes it for every handle. Commits are stored whether or not this is ever called.

@@ -347,7 +347,11 @@ fn nothing_that_happens_to_the_files_loses_a_commit_or_undoes_a_restore() {
                     }
                     let _ = fs::remove_file(&backup);
                     let reopened = rng.bool().then(|| file.open());
-                    fails(Operation::random(&mut rng, &model, number).run(&db), ErrorKind::Storage, "since it was opened");
+                    fails(
+                        Operation::random(&mut rng, &model, number).run(&db),
+                        ErrorKind::Storage,
+                        "since it was opened",
+                    );
                     (db, model) = (reopened.unwrap_or_else(|| file.open()), earlier);
                 }
                 (3, _) => drop(fs::remove_file(path.with_file_name("test.db-wal"))),

@@ -295,11 +295,15 @@ impl Backend for FileBackend {
         self.exclusively(false, |outer| outer.checkpoint(thorough)).map(drop)
     }
 
-    /// Freed pages, the gaps inside pages and the log may all hold old bytes, so all are rewritten.
+    /// Freed pages, the gaps inside pages, the reserve and the log may all hold old bytes, so all are rewritten.
     fn scrub(&self) -> Result<()> {
         self.exclusively(true, |outer| Ok(outer.execute_batch("VACUUM")?))?;
         let started = Instant::now();
-        while !self.exclusively(true, |outer| outer.checkpoint(true))? {
+        let finish = |outer: &Outer| {
+            let is_log_empty = outer.checkpoint(true)?;
+            is_log_empty.then(|| self.file.on_descriptor(reserve::renew)).transpose()
+        };
+        while self.exclusively(true, finish)?.is_none() {
             interrupt::check()?;
             if started.elapsed() > READER_WAIT {
                 let path = self.file.path.display();

@@ -69,3 +69,8 @@ pub(super) fn replenish(file: &File) -> io::Result<()> {
     }
     Ok(())
 }
+
+/// It has the pages that the file has shrunk by. The conditions are those of [`release`].
+pub(super) fn renew(file: &File) -> io::Result<()> {
+    release(file).and_then(|()| file.sync_all()).and_then(|()| replenish(file))
+}
