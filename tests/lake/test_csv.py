@@ -159,6 +159,56 @@ def test_addresses_stay_text_among_decimal_commas(load):
     assert load("v;n\n192.168.100.200;1,5\n") == [("192.168.100.200", 1.5)]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "rate\tborrowers\n4.125\t17,18\n3.875\t21\n",
+        "rate\tborrowers\n4,125\t17,18\n",
+        "rate;amount\n4.125;1250,50\n3.875;80,10\n",
+        "rate;section\n4,125;1.2\n",
+        "rate;a;b\n4.125;1.250,50;2.5\n",
+        'rate,n\n4.125,1\n"3,875",2\n',
+    ],
+)
+def test_weak_or_mixed_signs_of_the_decimal_mark_are_not_enough(load, content):
+    with pytest.raises(anabranch.Error, match=r'column "rate" .* give the decimal mark'):
+        load(content)
+    assert load(content, decimal="." if "4.125" in content else ",")[0][0] == 4.125
+    assert not any("rate" in note for note in load.report.notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "row", "read_as"),
+    [
+        ("n;price\n1.200;12,50\n", (1200, 12.5), "thousands"),
+        ("n\tprice\n1.200\t1.250,50\n", (1200, 1250.5), "thousands"),
+        ("n;price\n4,125;1250,50\n", (4.125, 1250.5), "fractions"),
+        ('n,price\n"1,200",1250.50\n', (1200, 1250.5), "thousands"),
+        ("n\tprice\n1,200\t12.50\n", (1200, 12.5), "thousands"),
+        ("n;price\n4.125;12.50\n", (4.125, 12.5), "fractions"),
+        ("n\tprice\n4.125\t12\n", (4.125, 12), "fractions"),
+    ],
+)
+def test_a_decimal_mark_from_outside_the_column_gets_a_note(load, content, row, read_as):
+    assert load(content) == [row]
+    [note] = load.report.notes
+    assert note.startswith('in column "n"')
+    assert f"read as {read_as}" in note
+
+
+def test_a_column_that_settles_its_decimal_mark_gets_no_note(load):
+    assert load("n;m\n1.200;1\n2,5;2\n") == [(1200, 1), (2.5, 2)]
+    assert load.report.notes == []
+    assert load("n,m\n4.125,1\n", "u") == [(4.125, 1)]
+    assert load.report.notes == []
+
+
+@pytest.mark.parametrize("label", ["Subtotal", "Total", "East Total", "Zwischensumme"])
+def test_a_sum_among_the_rows_gets_a_note(load, label):
+    with pytest.warns(UserWarning, match=f'"{label}" on line 3 looks like a sum'):
+        assert load(f"name,n\nA,1\n{label},1\nB,2\n") == [("A", 1), (label, 1), ("B", 2)]
+
+
 def test_an_empty_id_is_not_made_up(local, load):
     local.main.execute("create table t (id integer primary key, n)")
     with pytest.raises(anabranch.ConstraintError, match=r'line 2: .*"id" is null'):

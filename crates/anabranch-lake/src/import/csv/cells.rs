@@ -40,6 +40,30 @@ fn plain_integer(cell: &str) -> Option<i64> {
     }
 }
 
+/// What shows that a column has one decimal mark, and how it writes thousands.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Evidence {
+    #[default]
+    Nothing,
+    /// `17,18`, which may also be a list.
+    Fraction,
+    /// `1250,50`
+    Ungrouped,
+    /// `1.250,50`
+    Grouped,
+}
+
+impl Evidence {
+    fn of(cell: &str) -> Self {
+        let digits = cell.trim_start_matches('-').bytes().take_while(u8::is_ascii_digit).count();
+        match MARKS.iter().all(|mark| cell.contains(*mark)) {
+            true => Self::Grouped,
+            false if digits > 3 => Self::Ungrouped,
+            false => Self::Fraction,
+        }
+    }
+}
+
 /// The column as numbers with one decimal mark.
 #[derive(Clone, Default)]
 struct Attempt {
@@ -47,13 +71,14 @@ struct Attempt {
     has_fraction: bool,
     /// A number that only this mark explains.
     proof: Witness,
+    evidence: Evidence,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Profile {
     attempts: [Attempt; 2],
-    /// A number that the two marks read differently, such as 1.234.
-    doubt: Witness,
+    /// A number that the two marks read differently: one such as 1.234, and one such as 1,234.
+    doubts: [Witness; 2],
     beyond_floats: Witness,
     missing: Witness,
     /// A cell that is marked as text for a spreadsheet.
@@ -81,8 +106,8 @@ pub(super) enum Reading {
 pub(super) struct Habits {
     pub delimiter: u8,
     pub given_mark: Option<char>,
-    /// For each mark, whether some column certainly has it.
-    pub proven: [bool; 2],
+    /// For each mark, the most that any column shows.
+    pub evidence: [Evidence; 2],
 }
 
 impl Profile {
@@ -125,12 +150,13 @@ impl Profile {
                     attempt.has_fraction = true;
                     if numbers[1 - at].is_none() {
                         note(&mut attempt.proof, line, cell);
+                        attempt.evidence = attempt.evidence.max(Evidence::of(cell));
                     }
                 }
             }
         }
         if matches!(numbers, [Some(one), Some(other)] if one != other) {
-            note(&mut self.doubt, line, cell);
+            note(&mut self.doubts[usize::from(cell.contains(','))], line, cell);
         }
     }
 
@@ -146,42 +172,58 @@ impl Profile {
         is_numeric && !is_blank(cell) && !is_missing(cell.trim())
     }
 
-    pub fn proves(&self, mark: usize) -> bool {
-        self.attempts[mark].failure.is_none() && self.attempts[mark].proof.is_some()
+    pub fn evidence(&self, mark: usize) -> Evidence {
+        let attempt = &self.attempts[mark];
+        if attempt.failure.is_none() { attempt.evidence } else { Evidence::Nothing }
+    }
+
+    /// A cell that is 1000 times as much by one mark as by the other, if no other cell settles it.
+    fn doubt(&self, habits: &Habits) -> Option<&(u64, String)> {
+        let is_open =
+            habits.given_mark.is_none() && self.attempts.iter().all(|it| it.failure.is_none());
+        let [point, comma] = self.doubts.each_ref().map(Option::as_ref);
+        // Between commas, 4.125 is how every program writes a fraction.
+        comma.or(point.filter(|_| habits.delimiter != b',')).filter(|_| is_open)
     }
 
     fn mark(&self, name: &str, habits: &Habits) -> Result<usize> {
-        let ask = |witness: &Witness| {
-            let (line, cell) = witness.clone().unwrap_or_default();
+        use Evidence::{Fraction, Grouped, Nothing, Ungrouped};
+        let ask = |witness: Option<&(u64, String)>| {
+            let (line, cell) = witness.cloned().unwrap_or_default();
             Err(at_line(
                 line,
                 format_args!(
-                    "{cell} in column {name:?} can be read in more than one way; give the decimal mark, or the type text"
+                    "{cell} in column {name:?} can be read in more than one way; give the decimal mark as decimal, or the type text"
                 ),
             ))
         };
         let fits = self.attempts.each_ref().map(|it| it.failure.is_none());
-        let is_pointed = self.doubt.as_ref().is_some_and(|it| it.1.contains('.'));
-        match (habits.given_mark, fits, habits.proven) {
+        let [has_points, has_commas] = self.doubts.each_ref().map(Option::is_some);
+        let doubt = self.doubt(habits);
+        match (habits.given_mark, fits, habits.delimiter, habits.evidence) {
             (Some(mark), ..) => Ok(usize::from(mark == ',')),
             // Between commas, "1,2" is as likely a list.
-            (_, [false, true], _) if habits.delimiter == b',' && self.proves(1) => {
-                ask(&self.attempts[1].proof)
+            (_, [false, true], b',', _) if self.evidence(1) != Nothing => {
+                ask(self.attempts[1].proof.as_ref())
             }
             // Without a decimal comma anywhere, 192.168.100.200 is no number.
-            (_, [false, true], [_, is_proven]) => {
-                Ok(usize::from(is_proven && habits.delimiter != b','))
+            (_, [false, true], delimiter, [_, commas]) => {
+                Ok(usize::from(commas != Nothing && delimiter != b','))
             }
-            _ if fits != [true, true] || self.doubt.is_none() => Ok(0),
-            (.., [true, false]) => Ok(0),
-            (.., [false, true]) if habits.delimiter != b',' => Ok(1),
-            (.., [_, has_commas])
-                if is_pointed
-                    && (habits.delimiter == b',' || (habits.delimiter != b';' && !has_commas)) =>
+            _ if doubt.is_none() => Ok(0),
+            (.., [Grouped, Nothing]) => Ok(0),
+            (.., delimiter, [Nothing, Grouped]) if delimiter != b',' => Ok(1),
+            // A mere fraction counts where the delimiter points the same way. Semicolons go with
+            // decimal commas, but 1250,50 speaks against points between thousands.
+            (.., b';', [Nothing, Fraction]) => Ok(1),
+            (.., b';', [Nothing, Ungrouped]) if !has_points => Ok(1),
+            (.., delimiter, [Fraction | Ungrouped, Nothing])
+                if delimiter != b';' || !has_commas =>
             {
                 Ok(0)
             }
-            _ => ask(&self.doubt),
+            (.., delimiter, [Nothing, Nothing]) if delimiter != b';' && !has_commas => Ok(0),
+            _ => ask(doubt),
         }
     }
 
@@ -221,6 +263,13 @@ impl Profile {
         if let Some((line, cell)) = &self.missing {
             notes.push(format!(
                 "in column {name:?}, {cell} on line {line} and its like are read as NULL"
+            ));
+        }
+        if let Some((line, cell)) = self.doubt(habits) {
+            let role = if cell.contains(MARKS[mark]) { "fractions" } else { "thousands" };
+            notes.push(format!(
+                "in column {name:?}, {cell} on line {line} and its like are read as {role}, with {:?} as the decimal mark; if that is wrong, give decimal",
+                MARKS[mark]
             ));
         }
         let reading = Reading::Number(MARKS[mark], *has_fraction && !must_be_number);

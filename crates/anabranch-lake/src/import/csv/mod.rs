@@ -20,6 +20,8 @@ use crate::loading::Column;
 use crate::{Format, excerpt};
 
 const TOTALS: [&str; 7] = ["total", "totals", "grand total", "sum", "summe", "gesamt", "totaal"];
+/// How the label of a sum among the rows may end, as in a spreadsheet's "East Total".
+const SUBTOTALS: [&str; 5] = ["subtotal", "sub-total", " total", "zwischensumme", " ergebnis"];
 /// The share of the progress that the first pass stands for is one in this many.
 const FIRST_PASS_SHARE: u64 = 4;
 const LINES_PER_REPORT: u64 = 1 << 14;
@@ -99,13 +101,20 @@ fn first_pass(
     let (mut rows, mut profiles) =
         (Rows::new(text, layout), vec![Profile::default(); layout.names.len()]);
     let first = rows.advance()?.then(|| (rows.records.record.clone(), rows.records.line));
-    let mut total = None;
+    let (mut total, mut subtotal) = (None, None);
     while rows.advance()? {
         let Records { record, line, .. } = &rows.records;
         profiles.iter_mut().zip(record).for_each(|(profile, cell)| profile.add(cell, *line));
         let label = record[0].trim().trim_end_matches(':');
         let is_total = record.len() > 1 && TOTALS.iter().any(|it| it.eq_ignore_ascii_case(label));
         total = is_total.then(|| (*line, excerpt(label)));
+        let ends_in = |end: &&str| {
+            let tail = label.get(label.len().saturating_sub(end.len())..);
+            tail.is_some_and(|it| it.eq_ignore_ascii_case(end))
+        };
+        if is_total || (record.len() > 1 && SUBTOTALS.iter().any(ends_in)) {
+            subtotal.get_or_insert_with(|| (*line, excerpt(label)));
+        }
         if line % LINES_PER_REPORT == 0 {
             interrupt::check()?;
             (target.progress)(text.position() / FIRST_PASS_SHARE, text.bytes)?;
@@ -136,6 +145,9 @@ fn first_pass(
         ));
     }
     let notes = [
+        subtotal.map(|(line, label)| {
+            format!("{label} on line {line} looks like a sum; it and its like are imported as rows")
+        }),
         rows.rows_in_quotes.map(|line| {
             format!("the quote on line {line} makes one cell of several lines with tabs in them")
         }),
@@ -168,9 +180,10 @@ pub(super) fn import(file: &File, format: Format, target: &mut Target<'_>) -> Re
     }
     let (profiles, notes) = passed?;
     target.notes.extend(notes);
-    let proven = [0, 1].map(|mark| profiles.iter().any(|it| it.proves(mark)));
+    let evidence =
+        [0, 1].map(|mark| profiles.iter().map(|it| it.evidence(mark)).max().unwrap_or_default());
     let habits =
-        Habits { delimiter: layout.dialect.delimiter, given_mark: options.decimal, proven };
+        Habits { delimiter: layout.dialect.delimiter, given_mark: options.decimal, evidence };
     let (mut columns, mut readings) = (Vec::new(), Vec::new());
     for (at, (name, profile)) in layout.names.iter().zip(&profiles).enumerate() {
         if name.is_empty() && !profile.is_used {
