@@ -412,6 +412,38 @@ def test_a_mirror_that_another_program_has_changed_stops_the_job(local, lake, ed
     assert_synced(local.main, lake, "g")
 
 
+@pytest.mark.parametrize("key", ["primary key", ""])
+@pytest.mark.parametrize("mirror", ["kept", "deleted", "edited"])
+@pytest.mark.parametrize("then", ["update t set n = 5 where id = 4", "alter table t add m"])
+def test_a_history_adds_up_after_the_database_is_restored(local, lake, tmp_path, key, mirror, then):
+    local.main.execute(f"create table t (id integer {key}, n integer)")
+    local.main.execute("insert into t values (1, 1), (3, 3)")
+    local.main.sync_to_delta(lake)
+    local.backup(tmp_path / "copy.db")
+    local.main.executescript("""
+        insert into t values (2, 2); update t set n = 0 where id = 1; delete from t where id = 3;
+        insert or ignore into t values (2, 2)
+    """)
+    local.sync()
+    if mirror == "deleted":
+        shutil.rmtree(lake / "t")
+    elif mirror == "edited":
+        DeltaTable(lake / "t").delete("id = 2")
+    with anabranch.open(tmp_path / "copy.db") as restored:
+        if then.startswith("update"):
+            restored.main.execute("insert into t values (4, 4)")
+        restored.main.execute(then)
+        with pytest.raises(anabranch.AlreadyExists, match="restored"):
+            restored.sync()
+        restored.sync("lake", rebuild=True)
+        assert_synced(restored.main, lake, "t")
+        if then.startswith("update"):
+            assert ("insert", restored.main.log(2)[1].id, 4, 4) in history(lake / "t")
+        restored.main.execute("delete from t where id = 1")
+        restored.sync()
+        assert_synced(restored.main, lake, "t")
+
+
 def test_a_history_that_starts_over_still_adds_up(local, lake):
     local.main.executescript(FAMILY)
     assert local.main.sync_to_delta(lake) == anabranch.SyncReport("lake", local.main.head, 6)

@@ -17,7 +17,7 @@ const BY_KEY: usize = 0;
 const WHOLE: usize = 1;
 
 /// What tells each row from the others: its key or, without a whole key, all of it.
-struct Identities {
+pub(super) struct Identities {
     keys: Option<Rows>,
     wholes: Option<Rows>,
     key_columns: Vec<ArrayRef>,
@@ -29,7 +29,7 @@ fn encoded(columns: &[ArrayRef]) -> Result<Rows> {
 }
 
 impl Identities {
-    fn of(batch: &RecordBatch, key: &[usize]) -> Result<Self> {
+    pub fn of(batch: &RecordBatch, key: &[usize]) -> Result<Self> {
         let key_columns: Vec<_> = key.iter().map(|at| batch.column(*at).clone()).collect();
         let needs_wholes = key.is_empty() || key_columns.iter().any(|it| it.null_count() > 0);
         let keys = (!key.is_empty()).then(|| encoded(&key_columns)).transpose()?;
@@ -38,7 +38,7 @@ impl Identities {
     }
 
     /// With which of the two it is.
-    fn get(&self, row: usize) -> (usize, &[u8]) {
+    pub fn get(&self, row: usize) -> (usize, &[u8]) {
         match self.keys.as_ref().filter(|_| self.key_columns.iter().all(|it| it.is_valid(row))) {
             Some(keys) => (BY_KEY, keys.row(row).data()),
             None => (WHOLE, self.wholes.as_ref().expect("a row has no key").row(row).data()),

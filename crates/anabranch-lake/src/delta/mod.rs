@@ -8,6 +8,7 @@ mod engine;
 mod erase;
 mod fields;
 mod files;
+mod history;
 mod inbound;
 mod mirror;
 mod outbound;

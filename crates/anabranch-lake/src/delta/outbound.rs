@@ -8,10 +8,9 @@ use std::collections::{BTreeMap, HashMap};
 use anabranch::lake::{Round, Run, TableShape, Worker};
 use anabranch::{Error, ErrorKind, FeedEntry, FeedItem, Result, SyncJob};
 use anabranch_store::{decode, encode};
-use delta_kernel::arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use super::files::{BYTES_PER_FILE, DataFile, ROWS_PER_FILE};
+use super::files::{BYTES_PER_FILE, ROWS_PER_FILE};
 use super::sink::Sink;
 use super::storage::Folder;
 use super::unity::Registrar;
@@ -68,8 +67,8 @@ struct Task {
     takes_all_rows: [bool; 2],
     is_done: [bool; 2],
     exists: bool,
-    /// The mirror as it was, if the history starts over. Those rows are deleted there first.
-    outdated: Option<(Vec<DataFile>, SchemaRef)>,
+    /// Whether the history exists, and does not end where this round starts.
+    is_astray: bool,
 }
 
 /// `agent.threads` becomes `agent_threads`, and no name leaves the lake's folder.
@@ -133,6 +132,20 @@ fn pour(
     flush(tasks).map(|()| count)
 }
 
+/// Replaces the rows that a history leads to by the table's. Where it can, it takes those at the
+/// round's start, so that each of the round's changes follows.
+fn restart_history(task: &mut Task, round: &Round) -> Result<()> {
+    let start = if task.takes_changes[HISTORY] { round.start()? } else { None };
+    let from = start.as_ref().unwrap_or(round);
+    (task.takes_changes[HISTORY], task.takes_all_rows[HISTORY]) = (start.is_some(), false);
+    placed(&mut task.sinks[HISTORY], |it| it.delete_all(from.commit(), from.time()?))?;
+    if task.exists {
+        let entries = from.rows_of(&task.table)?;
+        pour(std::slice::from_mut(task), entries, |_| [false, true])?;
+    }
+    Ok(())
+}
+
 impl Outbound {
     pub fn open(job: &SyncJob) -> Result<Self> {
         let (root, registrar) = (
@@ -169,16 +182,14 @@ impl Outbound {
         }
         let (is_done, mut takes_all_rows) =
             (sinks.each_ref().map(|it| it.mark == Some(mark)), [false; 2]);
-        let restarts = !has_past && !is_done[HISTORY] && !sinks[HISTORY].table.files.is_empty();
-        let outdated =
-            restarts.then(|| (sinks[MIRROR].table.files.clone(), sinks[MIRROR].table.schema()));
+        let is_as_left = [MIRROR, HISTORY]
+            .map(|at| sinks[at].mark.is_some_and(|it| Some(it) == synced.marks[at]));
+        let is_continued = is_done[HISTORY] || (has_past && is_as_left[HISTORY]);
+        let is_astray = !is_continued && sinks[HISTORY].table.version.is_some();
         for (at, sink) in sinks.iter_mut().enumerate().filter(|it| !is_done[it.0]) {
             takes_all_rows[at] = placed(sink, |sink| {
                 let is_there = sink.table.version.is_some();
-                if is_there
-                    && (sink.mark.is_none() || sink.mark != synced.marks[at])
-                    && !may_rebuild
-                {
+                if is_there && !is_as_left[at] && !may_rebuild {
                     return Err(Error::new(
                         ErrorKind::AlreadyExists,
                         "it is not as this job left it: another program, job or copy of the database has \
@@ -203,7 +214,7 @@ impl Outbound {
             takes_all_rows,
             is_done,
             exists,
-            outdated,
+            is_astray,
         })
     }
 
@@ -235,6 +246,9 @@ impl Outbound {
                 )?);
             }
         }
+        for task in tasks.iter_mut().filter(|it| it.is_astray) {
+            restart_history(task, &round)?;
+        }
         let changing: Vec<_> = tasks
             .iter()
             .filter(|it| it.takes_changes.contains(&true))
@@ -245,13 +259,6 @@ impl Outbound {
             rows += pour(&mut tasks, round.entries(&changing), |it| it.takes_changes)?;
         }
         for task in tasks.iter_mut().filter(|it| it.takes_all_rows.contains(&true)) {
-            if let Some((files, schema)) = task.outdated.take() {
-                let [mirror, history] = &mut task.sinks;
-                for file in files {
-                    let batch = file.read(&mirror.table.folder, &schema)?;
-                    placed(history, |it| it.add_deletes(&batch, round.commit(), round.time()?))?;
-                }
-            }
             let entries = round.rows_of(&task.table)?;
             rows += pour(std::slice::from_mut(task), entries, |it| it.takes_all_rows)?;
         }

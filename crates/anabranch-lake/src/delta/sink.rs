@@ -10,6 +10,7 @@ use delta_kernel::arrow::array::{
 };
 
 use super::fields::{Field, arrow_schema, kind_for, type_name};
+use super::history::{is_old_image, live_rows};
 use super::mirror;
 use super::storage::{Folder, kernel_failed, unusable};
 use super::table::{Table, snapshot_of};
@@ -221,24 +222,22 @@ impl Sink {
         Ok(())
     }
 
-    pub fn add_deletes(
-        &mut self,
-        rows: &RecordBatch,
-        commit: CommitId,
-        time: Timestamp,
-    ) -> Result<()> {
-        let names: Arc<[_]> =
-            rows.schema_ref().fields().iter().map(|it| it.name().clone()).collect();
-        let columns = rows.columns().iter().map(|it| Ok(values_of(it)?.into_iter()));
-        let mut columns = columns.collect::<Result<Vec<_>>>()?;
-        for _ in 0..rows.num_rows() {
-            let row = Row {
-                columns: names.clone(),
-                values: columns.iter_mut().flat_map(Iterator::next).collect(),
-            };
-            self.push_image(0, row, Image { op: "delete", commit, time })?;
+    /// Gives a history a delete for each row that it leads to. The mirror cannot tell those, since
+    /// it may be ahead, behind, edited or gone.
+    pub fn delete_all(&mut self, commit: CommitId, time: Timestamp) -> Result<()> {
+        let (files, schema) = (self.table.files.clone(), self.table.schema());
+        let live = live_rows(&self.table, &self.key)?;
+        for (file, rows) in files.iter().zip(live).filter(|it| !it.1.is_empty()) {
+            let batch = file.read(&self.table.folder, &schema)?;
+            self.columns = vec![Vec::new(); self.own_fields()];
+            for column in &batch.columns()[self.own_fields()..] {
+                let values = values_of(column)?;
+                self.columns.push(rows.iter().map(|row| values[*row].clone()).collect());
+            }
+            self.images = rows.iter().map(|_| Image { op: "delete", commit, time }).collect();
+            self.flush()?;
         }
-        self.flush()
+        Ok(())
     }
 
     fn push_image(
@@ -339,8 +338,7 @@ impl Sink {
         if self.is_history {
             return self.table.append(&batch);
         }
-        let is_old: Vec<_> =
-            images.iter().map(|it| matches!(it.op, "delete" | "update_preimage")).collect();
+        let is_old: Vec<_> = images.iter().map(|it| is_old_image(it.op)).collect();
         mirror::apply(&mut self.table, &batch, &is_old, &self.key)
     }
 

@@ -10,6 +10,7 @@ use crate::sync_status::cursor_name;
 const MAX_COMMITS: usize = 20_000;
 
 /// Either its schema stays the same throughout, or it is a single commit.
+#[derive(Clone)]
 pub struct Round {
     subscription: Subscription,
     name: String,
@@ -90,6 +91,15 @@ impl Round {
         let start =
             self.cursor.position.map(|it| self.subscription.shapes_at(it.commit)).transpose()?;
         Ok([start.unwrap_or_default(), self.subscription.shapes_at(self.commit())?])
+    }
+
+    /// To read from: a round that ends where this one starts, if the schema is the same there.
+    pub fn start(&self) -> Result<Option<Self>> {
+        let Some(start) = self.cursor.position else { return Ok(None) };
+        let store = &self.subscription.context.store;
+        let schema = |commit| store.snapshot(commit).map(|it| it.volume.schema_id());
+        let is_same = schema(start.commit)? == schema(self.commit())?;
+        Ok(is_same.then(|| Self { positions: vec![start], ..self.clone() }))
     }
 
     pub fn is_first(&self) -> bool {
