@@ -314,3 +314,17 @@ def test_text_that_is_not_utf8_is_reported_with_its_row(db):
     fork.execute("insert into notes values (7, cast(x'ff' as text))")
     with pytest.raises(anabranch.SqlError, match=r'"notes", rowid 7.*UTF-8'):
         fork.merge()
+
+
+@pytest.mark.parametrize(("dropper", "writer"), [("source", "target"), ("target", "source")])
+def test_a_conflict_over_a_dropped_column_says_who_did_what(main, fork, dropper, writer):
+    sides = {"source": fork, "target": main}
+    sides[dropper].execute("alter table accounts drop balance")
+    sides[writer].execute("update accounts set balance = 150 where id = 1")
+    with pytest.raises(anabranch.MergeConflict) as raised:
+        fork.merge()
+    assert (
+        "accounts (id=1), column balance: schema conflict with trial: "
+        f"The {dropper} dropped the column, and the {writer} wrote to it."
+    ) in str(raised.value)
+    assert "integer" not in str(raised.value)

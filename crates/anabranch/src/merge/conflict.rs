@@ -245,6 +245,14 @@ impl Conflict {
 impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { fork, base, source, target, hint, .. } = self;
+        if self.kind == ConflictKind::Schema {
+            write!(f, "{}: schema conflict with {fork}: {hint}", self.place())?;
+            // Beside a row's key, definitions would be taken for its values.
+            if self.key.is_some() || [base, source, target] == [&Side::Absent; 3] {
+                return Ok(());
+            }
+            return write!(f, " Definitions: base {base}, {fork} {source}, target {target}.");
+        }
         if self.kind != ConflictKind::Stale {
             return write!(
                 f,

@@ -233,9 +233,12 @@ fn check_drops<'a>(
             .or(change.before.as_ref().and_then(|before| base.key_row(&before.values))),
         ..conflict
     };
+    let (dropper, writer) =
+        if version == SOURCE { ("target", "source") } else { ("source", "target") };
     if !plan.kept() {
-        let what = "One side dropped or replaced the table, and the other changed it";
-        let conflict = schema_conflict(&plan.name, what, plan.definitions());
+        let what =
+            format!("The {dropper} dropped or replaced the table, and the {writer} changed it");
+        let conflict = schema_conflict(&plan.name, &what, plan.definitions());
         let unreadable =
             table.content() == Some(&Content::Unreadable) && changes()?.may_differ(pair);
         match changes()?.rows(pair)?.next().transpose()? {
@@ -267,9 +270,10 @@ fn check_drops<'a>(
             if edited {
                 let definitions = [BASE, SOURCE, TARGET]
                     .map(|version| Some(plan.column(column, version)?.definition.as_str()));
-                let what = "One side dropped the column, and the other wrote to it";
+                let what =
+                    format!("The {dropper} dropped the column, and the {writer} wrote to it");
                 handler.stop(about(
-                    schema_conflict(&plan.name, what, definitions).in_column(&column.name),
+                    schema_conflict(&plan.name, &what, definitions).in_column(&column.name),
                     &change,
                 ));
                 break;
