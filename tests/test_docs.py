@@ -100,7 +100,7 @@ def commands(page, number=0):
 def test_every_command_has_flags_that_exist(page, tmp_path):
     """Also those that cannot run here, because they never end or need another machine."""
     script = "".join(blocks(page, "sh")).replace("\\\n", "")
-    for command in re.findall(r"^anabranch [^#&\n]*", script, re.MULTILINE):
+    for command in re.findall(r'^anabranch (?:"[^"\n]*"|[^#&\n])*', script, re.MULTILINE):
         shell(f"{command} --help", tmp_path, DATABASE="a.db", NEW="b.db")
 
 
