@@ -37,5 +37,5 @@ pub use history::{
 pub use random::{IdHasher, random_u64, seed_this_thread};
 pub use ranges::RangeSet;
 pub use store::{Durability, Seed, Store, StoreHooks, StoreOptions};
-pub use time::{Clock, SystemClock, Timestamp};
+pub use time::{Clock, CorrectedClock, SystemClock, Timestamp};
 pub use unpoisoned::Unpoisoned;

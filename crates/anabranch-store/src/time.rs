@@ -2,11 +2,16 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
+use std::sync::{Arc, RwLock};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::process::Process;
+use crate::{Error, Result, Unpoisoned};
+
+/// Above what a storage's whole seconds and a slow reply can explain.
+pub(crate) const TOLERATED_SKEW: Duration = Duration::from_secs(5);
 
 /// Microseconds since 1970, UTC. Prints as RFC 3339 with a fixed width, so that text sorts by time.
 #[derive(
@@ -60,6 +65,12 @@ impl FromStr for Timestamp {
 
 pub trait Clock: Send + Sync {
     fn now(&self) -> Timestamp;
+
+    /// A file system's clock may overrule the system's, but none that the caller has chosen.
+    #[doc(hidden)]
+    fn is_system(&self) -> bool {
+        false
+    }
 }
 
 pub struct SystemClock;
@@ -67,5 +78,56 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
         Timestamp(jiff::Timestamp::now().as_microsecond())
+    }
+
+    fn is_system(&self) -> bool {
+        true
+    }
+}
+
+/// It goes by `local` while that agrees with what the storage last said.
+pub struct CorrectedClock {
+    local: Arc<dyn Clock>,
+    said: RwLock<Option<(Timestamp, Instant)>>,
+    process: Process,
+}
+
+impl CorrectedClock {
+    pub fn new(local: Arc<dyn Clock>) -> Self {
+        Self { local, said: RwLock::default(), process: Process::current() }
+    }
+
+    /// The storage's clock showed `time` at that instant.
+    pub fn note(&self, time: Timestamp, at: Instant) {
+        if self.process.is_current() {
+            *self.said.write().unpoisoned() = Some((time, at));
+        }
+    }
+
+    /// What the storage's clock should show now.
+    pub fn storage_time(&self) -> Option<Timestamp> {
+        // After `fork()`, the thread that writes it is gone, and may have held its lock.
+        let (time, at) = match self.process.is_current() {
+            true => *self.said.read().unpoisoned(),
+            false => *self.said.try_read().ok()?,
+        }?;
+        Some(time.plus(at.elapsed()))
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.correction(self.local.now()).is_some()
+    }
+
+    /// The storage's time, if the local one is far from it.
+    fn correction(&self, local: Timestamp) -> Option<Timestamp> {
+        let now = self.storage_time()?;
+        (now < local.minus(TOLERATED_SKEW) || now > local.plus(TOLERATED_SKEW)).then_some(now)
+    }
+}
+
+impl Clock for CorrectedClock {
+    fn now(&self) -> Timestamp {
+        let local = self.local.now();
+        self.correction(local).unwrap_or(local)
     }
 }

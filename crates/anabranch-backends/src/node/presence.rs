@@ -2,21 +2,18 @@
 //! no two machines' clocks are ever compared.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, RwLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use anabranch::{Clock, Error, ErrorKind, Result, Timestamp, interrupt};
 use anabranch_store::fixed::encode;
-use anabranch_store::process::Process;
-use anabranch_store::{Unpoisoned, random_u64};
+use anabranch_store::{CorrectedClock, Unpoisoned, random_u64};
 
 use crate::opening::Settings;
 use crate::storage::{MARK, Storage};
 
 pub(crate) const LIVE_PREFIX: &str = "~live/";
 const BEATS_PER_LEASE: u32 = 5;
-/// Above what S3's whole seconds and a slow reply can explain.
-const TOLERATED_SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 struct Life {
@@ -34,37 +31,10 @@ pub(super) struct Presence {
     life: Mutex<Option<Life>>,
     /// Held across the requests that change it.
     changing: Mutex<()>,
-    clock: Arc<Corrected>,
+    clock: Arc<CorrectedClock>,
     /// It tells this database from a later one at the same URL, whose ids mean other objects.
     marked_at: OnceLock<Option<Timestamp>>,
     is_replaced: AtomicBool,
-}
-
-/// It goes by `local` while that agrees with what the storage last said.
-struct Corrected {
-    local: Arc<dyn Clock>,
-    said: RwLock<Option<(Timestamp, Instant)>>,
-    process: Process,
-}
-
-impl Corrected {
-    /// The storage's time, if the local one is far from it.
-    fn correction(&self, local: Timestamp) -> Option<Timestamp> {
-        // After `fork()`, the thread that writes it is gone, and may have held its lock.
-        let (time, at) = match self.process.is_current() {
-            true => *self.said.read().unpoisoned(),
-            false => *self.said.try_read().ok()?,
-        }?;
-        let now = time.plus(at.elapsed());
-        (now < local.minus(TOLERATED_SKEW) || now > local.plus(TOLERATED_SKEW)).then_some(now)
-    }
-}
-
-impl Clock for Corrected {
-    fn now(&self) -> Timestamp {
-        let local = self.local.now();
-        self.correction(local).unwrap_or(local)
-    }
 }
 
 fn record(id: u64) -> String {
@@ -83,8 +53,7 @@ fn beat_until_gone(presence: &Weak<Presence>, id: u64, interval: Duration) {
 
 impl Presence {
     pub fn new(storage: Arc<dyn Storage>, settings: &Settings) -> Arc<Self> {
-        let (local, process) = (settings.clock.clone(), Process::current());
-        let clock = Arc::new(Corrected { local, said: RwLock::default(), process });
+        let clock = Arc::new(CorrectedClock::new(settings.clock.clone()));
         Arc::new(Self {
             storage,
             lease: settings.lease,
@@ -172,7 +141,7 @@ impl Presence {
         }
         *self.life.lock().unpoisoned() = Some(Life { beaten_at: Instant::now(), ..life });
         drop(changing);
-        if self.clock.correction(self.clock.local.now()).is_some() {
+        if self.clock.is_off() {
             self.storage_time()?;
         }
         Ok(true)
@@ -185,7 +154,7 @@ impl Presence {
         let Some((own, life)) = self.storage.read(&record(id))?.zip(self.life()) else {
             return Ok(None);
         };
-        *self.clock.said.write().unpoisoned() = Some((own.time, life.beaten_at));
+        self.clock.note(own.time, life.beaten_at);
         Ok(Some(own.time.plus(life.beaten_at.elapsed())))
     }
 
@@ -201,9 +170,8 @@ impl Presence {
         if !self.life().is_some_and(is_steady) {
             return Ok(false);
         }
-        let said = *self.clock.said.read().unpoisoned();
         let is_due = |now: Timestamp| seen.time.plus(limit) < now;
-        if said.is_some_and(|(time, at)| !is_due(time.plus(at.elapsed())))
+        if self.clock.storage_time().is_some_and(|now| !is_due(now))
             || !self.storage_time()?.is_some_and(is_due)
         {
             return Ok(false);

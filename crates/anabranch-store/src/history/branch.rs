@@ -15,6 +15,7 @@ use super::point::Snapshot;
 use super::volume::{Version, VersionId, Volume};
 use crate::backend::{Lock, ObjectId};
 use crate::gc::{Hold, Root};
+use crate::time::TOLERATED_SKEW;
 use crate::{Error, ErrorKind, Result, Store, Timestamp, decode};
 
 pub(crate) const REF_PREFIX: &str = "ref/";
@@ -199,6 +200,25 @@ impl BranchView {
 
     /// The commit that was this branch's head at `time`, or before the fork, its parent's.
     pub(super) fn commit_at(&self, time: Timestamp) -> Result<Option<Arc<Commit>>> {
+        let found = self.commit_stamped_by(time)?;
+        let last_reset = self.earlier_heads().next().transpose()?.map(|it| it.0);
+        let newest = self.store.commit(self.record.head)?.time.max(last_reset.unwrap_or_default());
+        let horizon = self.store.now().plus(TOLERATED_SKEW).max(time);
+        // What is dated in the future has really happened at any time since the commit before it.
+        if newest > horizon
+            && let Some(found) = found.as_ref().filter(|it| it.time != time)
+            && self.commit_stamped_by(horizon)?.is_some_and(|it| it.id == found.id)
+        {
+            return Err(Error::invalid(format!(
+                "cannot tell what branch {:?} held at {time}: its later changes are dated in the \
+                 future, up to {newest}, so a clock was or is wrong. Give a commit id or a tag",
+                self.name
+            )));
+        }
+        Ok(found)
+    }
+
+    fn commit_stamped_by(&self, time: Timestamp) -> Result<Option<Arc<Commit>>> {
         let mut head = self.record.head;
         for earlier in self.earlier_heads() {
             let (reset_at, old_head) = earlier?;

@@ -60,7 +60,7 @@ impl Database {
         Self::open_with(path, Options::default())
     }
 
-    pub fn open_with(path: impl AsRef<Path>, options: Options) -> Result<Self> {
+    pub fn open_with(path: impl AsRef<Path>, mut options: Options) -> Result<Self> {
         let path = path.as_ref();
         let backend: Arc<dyn Backend> = match path.to_str() {
             Some(":memory:") => Arc::new(MemoryBackend::default()),
@@ -85,7 +85,9 @@ impl Database {
             _ => {
                 require_local_disk(path)?;
                 let create = options.create && options.role.is_none();
-                Arc::new(FileBackend::open(path, create, options.internal_timeout())?)
+                let file = FileBackend::open(path, create, options.internal_timeout())?;
+                options.clock = file.clock(options.clock);
+                Arc::new(file)
             }
         };
         Self::on_backend(backend, options)

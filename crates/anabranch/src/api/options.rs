@@ -30,6 +30,7 @@ pub struct Options {
     pub automatic_gc: bool,
     /// How long a collection waits for a process that is alive but stopped. Default: 30 seconds.
     pub lease_timeout: Duration,
+    /// Default: the system's, or the storage's if the two are over 5 seconds apart.
     pub clock: Arc<dyn Clock>,
 }
 

@@ -2,6 +2,7 @@
 //! access from many processes.
 
 mod byte_lock;
+mod clock;
 mod format;
 pub(crate) mod handle;
 mod log_index;
@@ -25,7 +26,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::locks::Deadline;
 use super::{Backend, Lock, ObjectId, Outcome, Swap, Write, judge};
-use crate::{Error, ErrorKind, Result, interrupt, platform};
+use crate::{Clock, Error, ErrorKind, Result, interrupt, platform};
 
 /// Writers queue for this rather than in SQLite, whose busy handler is slow and unfair.
 const WRITER_LOCK: &str = "file/writer";
@@ -76,6 +77,11 @@ impl FileBackend {
             }
         }
         file.note_file_id().map(|()| backend)
+    }
+
+    /// `local`, or the file system's clock if `local` is the system's and is far from it.
+    pub fn clock(&self, local: Arc<dyn Clock>) -> Arc<dyn Clock> {
+        clock::corrected(&self.file.path, local)
     }
 
     /// Closes a file that nobody else has open, and makes sure that it is whole without its log.
