@@ -15,7 +15,7 @@ from ._errors import InvalidInput
 from ._governance import Governed
 from ._plain import PLAIN
 from ._sync import SyncReport
-from ._time import Duration
+from ._time import Duration, to_seconds
 from .dbapi import Connection
 
 _MIN_CACHE_BYTES = 1 << 16
@@ -71,12 +71,16 @@ def _canonical(path: str) -> str | None:
 class Database(Governed):
     """An open database. Share it freely between threads, and across `os.fork()`."""
 
-    def __init__(self, native: _native.Database, path: str, cache_bytes: int) -> None:
+    def __init__(
+        self, native: _native.Database, path: str, cache_bytes: int, timeout: float
+    ) -> None:
         self._native = native
         self._governance = _native.Governance(native)
         self._path = path
         self._place = _canonical(path)
+        self._is_remote = "://" in path
         self._cache_bytes = cache_bytes
+        self._timeout = timeout
         self._plain_codec = _native.Codec(PLAIN, cache_bytes)
         self._connections: WeakSet[Connection] = WeakSet()
         _OPEN.add(self)
@@ -274,7 +278,8 @@ def open(
     else:
         access, sizes = (create, password), (cache_bytes, *budget)
         native = _native.Database(path, access, relaxed, sizes, timeout, (actor, role))
-    return Database(native, _native.Database.shown(place) if "://" in place else place, cache_bytes)
+    shown = _native.Database.shown(place) if "://" in place else place
+    return Database(native, shown, cache_bytes, to_seconds(timeout))
 
 
 _OPEN: WeakSet[Database] = WeakSet()

@@ -49,6 +49,7 @@ __all__ = [
     "Items",
     "Reader",
     "Ref",
+    "RunClaim",
     "Savepoint",
     "Snapshot",
     "SqlRunner",
@@ -327,6 +328,8 @@ class Checkpoints:
     def delete_runs(self, runs: list[str]) -> None: ...
     def copy_thread(self, source: str, target: str) -> None: ...
     def lock(self, thread: str, wait: Duration) -> ThreadLock: ...
+    def claim(self, thread: str) -> RunClaim: ...
+    def confirm_claim(self, claim: RunClaim, checkpoint: Key) -> None: ...
     def reader(self) -> Reader: ...
     def load(
         self, thread: str, namespace: str, id: str | None
@@ -334,6 +337,10 @@ class Checkpoints:
 
 @final
 class AttemptLock:
+    def release(self) -> None: ...
+
+@final
+class RunClaim:
     def release(self) -> None: ...
 
 @final

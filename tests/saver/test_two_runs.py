@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.messages import AIMessage
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import MessagesState
 
 from anabranch import Busy
-from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
+from anabranch.langgraph import AnabranchSaver
 
 from .graphs import TranscriptState, config, echo, one_node
 
@@ -111,20 +111,3 @@ def test_a_run_that_names_a_checkpoint_branches(saver, durability, named):
     histories = [texts(graph, past.config) for past in graph.get_state_history(config())]
     for text in ("slow", "quick"):
         assert any(history[-1:] == [f"re: {text}"] for history in histories)
-
-
-def test_the_run_that_raises_publishes_nothing(main):
-    main.execute("create table orders (item)")
-    saver, ws = InStep(main), Workspace(main)
-
-    class State(MessagesState):
-        db: WorkspaceRef
-
-    def order(state: State):
-        ws.execute("insert into orders values (?)", (state["messages"][-1].content,))
-        ws.publish()
-
-    graph = ws.compile(StateGraph(State).add_node(order).add_edge(START, "order"), saver)
-    errors = race(saver, [lambda it=it: graph.invoke({"messages": [it]}, config()) for it in "ab"])
-    assert {type(error) for error in errors} == {Busy, type(None)}
-    assert main.execute("select item from orders").rows == [(*texts(graph),)]

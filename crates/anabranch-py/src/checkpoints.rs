@@ -204,6 +204,14 @@ impl Checkpoints {
         )))
     }
 
+    fn claim(&self, py: Python<'_>, thread: &str) -> PyResult<RunClaim> {
+        Ok(RunClaim(Exclusive::new(call(py, || self.0.claim(thread))?, "the run has ended")))
+    }
+
+    fn confirm_claim(&self, py: Python<'_>, claim: &RunClaim, checkpoint: PyKey) -> PyResult<()> {
+        claim.0.with(py, |claim| self.0.confirm_claim(claim, key(checkpoint)))
+    }
+
     fn reader(&self, py: Python<'_>) -> PyResult<Reader> {
         call(py, || self.0.reader()).map(Reader)
     }
@@ -226,6 +234,16 @@ pub struct ThreadLock(Exclusive<core::ThreadLock>);
 
 #[pymethods]
 impl ThreadLock {
+    fn release(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.close(py)
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct RunClaim(Exclusive<core::RunClaim>);
+
+#[pymethods]
+impl RunClaim {
     fn release(&self, py: Python<'_>) -> PyResult<()> {
         self.0.close(py)
     }

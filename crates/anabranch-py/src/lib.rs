@@ -47,7 +47,7 @@ mod _native {
         attempt::{Attempt, Savepoint},
         branch::{AttemptLock, Branch},
         call::Cancellation,
-        checkpoints::{Checkpoints, Reader, ThreadLock},
+        checkpoints::{Checkpoints, Reader, RunClaim, ThreadLock},
         codec::{Codec, Stored, pack, unpack},
         connection::Connection,
         cursor::Cursor,

@@ -87,7 +87,7 @@ pub mod checkpoints {
         Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Stored,
         TaskWrite, Transcript, TranscriptEntry, TranscriptWrite,
     };
-    pub use crate::api::{Checkpoints, Reader, StoredState, ThreadLock};
+    pub use crate::api::{Checkpoints, Reader, RunClaim, StoredState, ThreadLock};
 }
 
 /// Long-term memory as bytes, for the adapter of an agent framework.

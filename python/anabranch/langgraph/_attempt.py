@@ -325,6 +325,8 @@ class Attempt:
     def _publish(self, site: Site, replace: bool, options: MergeOptions) -> MergeResult:
         native, task, asked = self.open(), self.task, self.data.request(options)
         self._commit_connections()
+        if not options.get("dry_run"):
+            task.confirm_claim()
         with explained():
             result, has_kept_earlier = native.publish(
                 self.position, site, task.is_replay(self.saver), replace, asked

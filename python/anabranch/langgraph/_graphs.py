@@ -21,6 +21,7 @@ from .._errors import WorkspaceError
 from .._workers import in_thread
 from . import _private
 from ._attempt import CURRENT, Attempt, Run
+from ._claims import CLAIM_OPTION, Claim
 from ._data import Data
 from ._nodes import AllOrNothing, Node, Start, stays, without_key
 from ._refs import Ref, RefChannel
@@ -38,8 +39,15 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
         conf = _private.ensure_config(self.config, config)["configurable"]
         if _private.TASK_ID not in conf:
-            run = self._new_run(input, conf)
-            yield from super().stream(input, _with_run(config, run), **options)
+            claim = self._claim(conf)
+            try:
+                if claim:
+                    claim.take()
+                run = self._new_run(input, conf)
+                yield from super().stream(input, _with_run(config, run, claim), **options)
+            finally:
+                if claim:
+                    claim.release()
             return
         parent = self._parent()
         run = parent.enter_subgraph(self.checkpointer is not False)
@@ -52,23 +60,39 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
         conf = _private.ensure_config(self.config, config)["configurable"]
-        parent = self._parent() if _private.TASK_ID in conf else None
-        if parent is None:
-            graph, run = self, self._new_run(input, conf)
-        else:
-            run = await in_thread(lambda: parent.enter_subgraph(self.checkpointer is not False))
-            graph = self._watched(run)
-        chunks: Any = Graph.astream(graph, input, _with_run(config, run), **options)
+        chunks: Any
+        if _private.TASK_ID not in conf:
+            claim = self._claim(conf)
+            try:
+                if claim:
+                    await claim.atake()
+                run = self._new_run(input, conf)
+                chunks = super().astream(input, _with_run(config, run, claim), **options)
+                async with aclosing(chunks):
+                    async for chunk in chunks:
+                        yield chunk
+            finally:
+                if claim:
+                    claim.release()
+            return
+        parent = self._parent()
+        run = await in_thread(lambda: parent.enter_subgraph(self.checkpointer is not False))
+        chunks = Graph.astream(self._watched(run), input, _with_run(config, run), **options)
         try:
             async with aclosing(chunks):
                 async for chunk in chunks:
                     yield chunk
         except BaseException as error:
-            if parent:
-                _leave(parent, run, error)
+            _leave(parent, run, error)
             raise
-        if parent:
-            await in_thread(lambda: _leave(parent, run, None))
+        await in_thread(lambda: _leave(parent, run, None))
+
+    def _claim(self, conf: dict[str, Any]) -> Claim | None:
+        """The saver would take it too late, since `_new_run` reads the thread first."""
+        saver = self.data.saver(conf.get(_private.CHECKPOINTER, self.checkpointer))
+        thread, namespace, checkpoint = locate({"configurable": conf})
+        is_named = conf.get("checkpoint_map", {}).get("") or (checkpoint and not namespace)
+        return None if is_named else saver._claim(thread)
 
     def _parent(self) -> Attempt:
         parent = CURRENT.get()
@@ -125,9 +149,9 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
         return run
 
 
-def _with_run(config: Any, run: Run) -> Any:
-    config = config or {}
-    return {**config, "configurable": {**config.get("configurable", {}), RUN_OPTION: run}}
+def _with_run(config: Any, run: Run, claim: Claim | None = None) -> Any:
+    config, ours = config or {}, {RUN_OPTION: run, **({CLAIM_OPTION: claim} if claim else {})}
+    return {**config, "configurable": {**config.get("configurable", {}), **ours}}
 
 
 def _leave(parent: Attempt, run: Run, error: BaseException | None) -> None:

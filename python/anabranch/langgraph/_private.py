@@ -5,8 +5,9 @@ values only for the channels that use them, and the store needs none.
 """
 
 import asyncio
+import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from langgraph.checkpoint.base import id as ids
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
     from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
     from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
-    from langgraph.pregel._loop import AsyncPregelLoop
+    from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
     from langgraph.pregel._write import ChannelWrite
 else:
     ensure_config = find("langgraph._internal._config", "ensure_config")
@@ -35,6 +36,7 @@ else:
     TranscriptRef = find(_VALUES, "_TranscriptRef")
     TranscriptWrite = find(_VALUES, "_TranscriptWrite")
     AsyncPregelLoop = find("langgraph.pregel._loop", "AsyncPregelLoop")
+    PregelLoop = find("langgraph.pregel._loop", "PregelLoop")
     ChannelWrite = find("langgraph.pregel._write", "ChannelWrite")
 
 for _method in ("_func", "_afunc", "_run_one", "_arun_one"):
@@ -60,6 +62,9 @@ __all__ = [
 
 CHECKPOINT_FORMAT = 4
 _TASKS = "__pregel_tasks"
+
+_MOST_SAVER_FRAMES = 8
+"""Subclasses and wrappers may be between a run and the saver."""
 
 _HAS_LAST_ID = hasattr(ids, "_last_v6_timestamp")
 _TICKS_BEFORE_1970 = 0x01B21DD213814000
@@ -155,6 +160,43 @@ def replace_write(conf: Mapping[str, Any], channel: str, value: object) -> None:
 
 def _loop(conf: Mapping[str, Any]) -> Any:
     return conf[_CALL].keywords["schedule_task"].__self__
+
+
+def loading_loop() -> Any:
+    """For a saver's `get_tuple`: its caller, if that is a run which starts and names no checkpoint.
+
+    LangGraph tells neither a saver nor an agent's middleware when a run starts or ends.
+    """
+    frame: Any = sys._getframe(1)
+    for _ in range(_MOST_SAVER_FRAMES):
+        if (frame := frame.f_back) is None:
+            break
+        if frame.f_code.co_name in ("__enter__", "__aenter__"):
+            loop = frame.f_locals.get("self")
+            if isinstance(loop, PregelLoop):
+                return None if loop.is_nested or loop._addressed else loop
+    return None
+
+
+def at_end(loop: Any, end: Callable[[], None], aend: Callable[[], Awaitable[None]]) -> None:
+    """Call one of them once a loading loop has stored its last write, or has failed to start."""
+    if isinstance(loop, AsyncPregelLoop):
+        loop.stack.push_async_callback(aend)
+    else:
+        loop.stack.callback(end)
+    report = loop.manager.on_chain_error
+
+    def on_chain_error(*args: Any, **kwargs: Any) -> Any:
+        end()
+        return report(*args, **kwargs)
+
+    loop.manager.on_chain_error = on_chain_error
+
+
+def has_asked(loop: Any) -> bool:
+    """Whether a task of this run has called `interrupt`, so that this step is its last."""
+    writes = loop.checkpoint_pending_writes.copy()
+    return any(it[1] == "__interrupt__" and it[0] in loop._written_task_ids for it in writes)
 
 
 def save_error(conf: Mapping[str, Any]) -> BaseException | None:

@@ -26,12 +26,13 @@ from .._history import checked_limit
 from .._thread import thread_name
 from .._time import Duration, to_seconds
 from .._workers import in_loading_thread, in_storage_thread
+from ._claims import CLAIM_OPTION, Claim, has_workspace
 from ._importing import Importer
 from ._late_runs import LateRuns
 from ._lock import ThreadLock
 from ._opening import OnBranch
-from ._private import Transcript, TranscriptEntry, TranscriptRef, keep_ids_after
-from ._refs import Ref
+from ._private import Transcript, TranscriptEntry, TranscriptRef, keep_ids_after, loading_loop
+from ._refs import KEYS, Ref
 from ._translate import Translator, config_of, follows_newest, locate, version, with_config_metadata
 
 _LISTED_PER_THREAD_HOP = 16
@@ -86,7 +87,42 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
             return current + 1
         return version(1 if current is None else int(current.partition(".")[0]) + 1)
 
+    def _claim(self, thread: str) -> Claim:
+        return Claim(self.branch, self._checkpoints, thread, self._standing)
+
+    def _standing(self, thread: str) -> object:
+        record, _ = self._checkpoints.load(thread, "", None)
+        if record is None:
+            return ()
+        newest = self._translator.checkpoint_tuple(record)
+        return newest.checkpoint["id"], repr(newest.pending_writes)
+
+    def _claim_of_run(self, config: RunnableConfig) -> Claim | None:
+        """If a run with a workspace is loading the newest checkpoint."""
+        thread, namespace, checkpoint_id = locate(config)
+        if namespace or checkpoint_id or (loop := loading_loop()) is None:
+            return None
+        claim: Claim | None = loop.config["configurable"].get(CLAIM_OPTION)
+        if claim is None and has_workspace(loop.specs, loop.nodes):
+            claim = self._claim(thread)
+        if claim:
+            claim.last_for(loop)
+        return claim
+
+    def _claim_of_update(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    ) -> Claim | None:
+        """`update_state` must not overtake a run that may have published."""
+        if metadata.get("source") != "update" or CLAIM_OPTION in config["configurable"]:
+            return None
+        thread, namespace, _ = locate(config)
+        has_data = any(Ref.parse(checkpoint["channel_values"].get(key)) for key in KEYS)
+        is_rival = has_data and not namespace and follows_newest(config, metadata)
+        return self._claim(thread) if is_rival else None
+
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        if claim := self._claim_of_run(config):
+            claim.take()
         thread, namespace, checkpoint_id = locate(config)
         if not namespace:
             self._late_runs.forget(thread)
@@ -140,7 +176,10 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         new = self._translator.new_checkpoint(
             key, parent, checkpoint, merged, new_versions, start, follows
         )
+        claim = self._claim_of_update(config, checkpoint, metadata)
         try:
+            if claim:
+                claim.take()
             self._checkpoints.put(new)
         except AlreadyExists as conflict:
             raise TranscriptConflictError(str(conflict)) from None
@@ -149,6 +188,9 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
                 self._late_runs.note(thread, new)
                 self._late_runs.undo_writes(thread)
             raise
+        finally:
+            if claim:
+                claim.release()
         self._late_runs.undo_writes(thread)
         return config_of(key)
 
@@ -259,6 +301,8 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         return await in_storage_thread(importer.flush)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        if claim := self._claim_of_run(config):
+            await claim.atake()
         return await in_loading_thread(self.get_tuple, config)
 
     async def alist(
@@ -281,7 +325,15 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await in_storage_thread(self.put, config, checkpoint, metadata, new_versions)
+        claim = self._claim_of_update(config, checkpoint, metadata)
+        try:
+            if claim:
+                await claim.atake()
+                config = {**config, "configurable": {**config["configurable"], CLAIM_OPTION: claim}}
+            return await in_storage_thread(self.put, config, checkpoint, metadata, new_versions)
+        finally:
+            if claim:
+                claim.release()
 
     async def aput_writes(
         self,

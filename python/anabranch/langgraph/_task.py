@@ -11,6 +11,7 @@ from typing import Any
 
 from .._errors import WorkspaceError
 from . import _private
+from ._claims import CLAIM_OPTION
 from ._refs import Ref, RefChannel, union
 from ._saver import AnabranchSaver
 
@@ -94,6 +95,12 @@ class Task:
                     )
                 yield pause
                 pause = min(pause * 1.5, 0.02)
+
+    def confirm_claim(self) -> None:
+        """Raises `Busy` if its run has lost the thread to another."""
+        claim = self.conf.get(CLAIM_OPTION)
+        if claim and claim.thread == self.thread:
+            claim.confirm(self.path()[0][1])
 
     def may_have_run(self) -> bool:
         """False in a first attempt."""

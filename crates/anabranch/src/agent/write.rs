@@ -99,6 +99,21 @@ impl Tables<'_> {
         }
     }
 
+    /// Fails if a run that follows the newest checkpoint has saved one after `key`.
+    pub fn require_current(&self, key: &CheckpointKey) -> Result<()> {
+        let select = "SELECT body FROM checkpoints WHERE thread = ? AND ns = ? AND id > ?";
+        let place = (self.find_thread(&key.thread)?, &key.namespace, &key.id);
+        let later: Vec<Body> = self.rows(select, place, |row| decode_column(row, 0))?;
+        match later.iter().any(|body| body.follows_newest) {
+            true => Err(Error::busy(format!(
+                "another run has gone on with thread {:?} since this one loaded it, so this one's \
+                 step was not published; retry when that run has ended",
+                key.thread
+            ))),
+            false => Ok(()),
+        }
+    }
+
     /// What the ids of a run that starts now must be later than, for it to be the thread's newest.
     pub fn newest_id_time(&self, thread: &str, namespace: &str) -> Result<Option<Timestamp>> {
         if let Some(newest) = self.latest(thread, namespace)? {

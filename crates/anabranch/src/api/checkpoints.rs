@@ -30,6 +30,28 @@ pub struct ThreadLock {
     pub(super) _db: Database,
 }
 
+/// Keeps other runs off a thread while one that may publish is going. It is apart from the
+/// [`ThreadLock`], which the run's caller may hold.
+pub struct RunClaim {
+    /// What the server calls it.
+    pub(super) id: Option<u64>,
+    pub(super) _lock: Lock,
+    pub(super) _db: Database,
+}
+
+impl RunClaim {
+    pub(super) fn take(db: &Database, branch: &BranchView, thread: &str) -> Result<Self> {
+        let name = format!("run/{:x}/{thread}", branch.record.id);
+        match db.engine()?.store.lock(&name, Duration::ZERO)? {
+            Some(_lock) => Ok(Self { id: None, _lock, _db: db.clone() }),
+            None => Err(Error::busy(format!(
+                "another run of thread {thread:?} is under way; retry when it has ended, or have \
+                 runs wait for the thread's lock"
+            ))),
+        }
+    }
+}
+
 /// The lock on a thread that a client holds, if any, so that the server can tell if it was lost.
 pub(super) struct RunLock(pub Option<LockName>);
 
@@ -189,6 +211,14 @@ impl Checkpoints {
         })
     }
 
+    /// For a run that is about to publish from the step at `key`. Fails as `Busy` if its claim was
+    /// lost and another run has it now, or if one has gone on with the thread.
+    pub fn confirm_claim(&self, claim: &RunClaim, key: CheckpointKey) -> Result<()> {
+        let (branch, thread) = (self.branch.named(), key.thread.clone());
+        let name = claim.id.map(|id| LockName { id, branch, thread, is_claim: true });
+        self.require_current(RunLock(name), key)
+    }
+
     pub fn reader(&self) -> Result<Reader> {
         let view = match self.branch.db.client() {
             Some(client) => There(client.new_handle(Keep::WhileConnected)),
@@ -203,6 +233,7 @@ impl Checkpoints {
             id,
             branch: self.branch.named(),
             thread: thread.to_owned(),
+            is_claim: false,
         }))
     }
 }

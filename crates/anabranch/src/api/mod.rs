@@ -36,7 +36,7 @@ mod to_output;
 mod workspace;
 
 pub use branch::{Branch, BranchInfo, ForkOptions};
-pub use checkpoints::{Checkpoints, ThreadLock};
+pub use checkpoints::{Checkpoints, RunClaim, ThreadLock};
 pub use connection::{Connection, Transaction};
 pub use connector::{Connector, Run, Worker, install};
 pub use database::Database;

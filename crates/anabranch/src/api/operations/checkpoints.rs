@@ -14,7 +14,7 @@ use crate::agent::{
 use crate::api::checkpoints::RunLock;
 use crate::api::reader::{permit_past, permit_unless, threads_of};
 use crate::api::remote::LockName;
-use crate::api::{Checkpoints, Progress, Reader, ThreadLock};
+use crate::api::{Checkpoints, Progress, Reader, RunClaim, ThreadLock};
 use crate::protocol::{ONCE, REPEATABLE};
 use crate::publishing::require_own;
 use crate::retention::delete_effects_of;
@@ -114,6 +114,25 @@ operations! {
             delivery: ONCE.in_session().untimed(),
             needs: Granted(&[Write], Object::thread(thread)),
             run: |permit| ThreadLock::take(&self.branch.db, &permit.view()?, thread, wait),
+        }
+
+        /// Fails as `Busy` if another run, in any process, has claimed the thread.
+        pub fn claim(&self, thread: &str as String) -> RunClaim {
+            delivery: ONCE.in_session(),
+            needs: Granted(&[Write], Object::thread(thread)),
+            run: |permit| RunClaim::take(&self.branch.db, &permit.view()?, thread),
+        }
+
+        pub(in crate::api) fn require_current(
+            &self,
+            _lock: RunLock as Option<LockName>,
+            key: CheckpointKey,
+        ) -> () {
+            delivery: REPEATABLE,
+            needs: Granted(&[Write], Object::thread(&key.thread)),
+            run: |permit| {
+                permit.context.agents.read(&permit.view()?, |tables| tables.require_current(&key))
+            },
         }
 
         /// The checkpoint with this id, or the newest. With it comes a time that the ids of a run which

@@ -350,6 +350,9 @@ pub(in crate::api) struct LockName {
     pub id: u64,
     pub branch: String,
     pub thread: String,
+    /// Whether it is a run's claim, and not the lock that the run's caller took.
+    #[serde(default)]
+    pub is_claim: bool,
 }
 
 /// A run whose lock was lost with its session takes it again, or stops if another has it.
@@ -361,14 +364,19 @@ impl Argument<'_, Option<LockName>> for RunLock {
     }
 
     fn receive(wire: Option<LockName>, session: &ClientSession) -> Result<Self::Received> {
-        let Some(LockName { id, branch, thread }) = wire else { return Ok(()) };
+        let Some(LockName { id, branch, thread, is_claim }) = wire else { return Ok(()) };
         // Several of the run's writes may find it missing at once.
         let _one_at_a_time = session.resources.reopening.lock().unpoisoned();
         if session.resources.has(id) {
             return Ok(());
         }
-        let again = session.branch(&branch).checkpoints().lock(&thread, Duration::ZERO);
+        let checkpoints = session.branch(&branch).checkpoints();
         let lost = "this run's lock was lost with its connection";
+        if is_claim {
+            let again = checkpoints.claim(&thread).map_err(|error| error.context(lost))?;
+            return session.keep(id, Keep::WithHeartbeat, again);
+        }
+        let again = checkpoints.lock(&thread, Duration::ZERO);
         session.keep(id, Keep::WithHeartbeat, again.map_err(|error| error.context(lost))?)
     }
 

@@ -16,7 +16,7 @@ use crate::agent::{Checkpoint, Part};
 use crate::api::effects::Intent;
 use crate::api::{
     AttemptFork, Branch, Changes, Checkpoints, Claim, Connection, Database, Diff, Effect, Feed,
-    PrivateFork, Savepoint, Snapshot, Step, Thread, ThreadLock, Transaction,
+    PrivateFork, RunClaim, Savepoint, Snapshot, Step, Thread, ThreadLock, Transaction,
 };
 use crate::protocol::{Handle, Keep, unexpected};
 
@@ -223,6 +223,20 @@ impl Reply<Checkpoints> for ThreadLock {
         let (branch, handle) = (&subject.branch, given(handle)?);
         branch.db.remote()?.note_thread_lock(branch.named(), wire.clone(), &handle);
         Ok(Self { thread: wire, _lock: Box::new(handle), _db: branch.db.clone() })
+    }
+}
+
+impl Reply<Checkpoints> for RunClaim {
+    const KEEP: Option<Keep> = Some(Keep::WithHeartbeat);
+    type Wire = ();
+
+    fn send(self) -> (Self::Wire, Option<Kept>) {
+        ((), Some(Box::new(self)))
+    }
+
+    fn receive((): Self::Wire, handle: Option<Handle>, subject: &Checkpoints) -> Result<Self> {
+        let handle = given(handle)?;
+        Ok(Self { id: Some(handle.id), _lock: Box::new(handle), _db: subject.branch.db.clone() })
     }
 }
 
