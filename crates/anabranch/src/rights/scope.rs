@@ -3,8 +3,8 @@
 //! What it can read in a fork, it must also be able to read in each branch that the fork descends
 //! from. In a fork of its own it needs no grant beyond those, and may write every table.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use anabranch_store::{BranchView, Commit, Error, Event, Origin, Result};
 
@@ -29,6 +29,7 @@ pub(super) struct Scope {
     own_forks: Vec<u64>,
     is_owner: bool,
     is_for_token: bool,
+    has_column_limits: OnceLock<bool>,
 }
 
 impl Level {
@@ -53,6 +54,7 @@ impl Scope {
             own_forks: Vec::new(),
             is_owner: false,
             is_for_token: false,
+            has_column_limits: OnceLock::new(),
         }
     }
 
@@ -120,6 +122,16 @@ impl Rights {
 
     pub fn is_full(&self) -> bool {
         self.scope.is_none()
+    }
+
+    /// Whether there can be a table of which it may read some columns and not others.
+    pub fn has_column_limits(&self) -> bool {
+        self.scope.as_ref().is_some_and(|scope| {
+            *scope.has_column_limits.get_or_init(|| {
+                let mut grants = scope.levels.iter().flat_map(|level| &level.grants);
+                grants.any(|it| it.privilege == Privilege::Read && it.columns.is_some())
+            })
+        })
     }
 
     pub(super) fn has_any(&self) -> bool {

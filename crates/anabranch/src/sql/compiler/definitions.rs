@@ -75,6 +75,12 @@ impl Definitions {
         self.tables_and_views[usize::from(is_temporary)].get(name)
     }
 
+    /// The names of the branch's ordinary tables.
+    pub fn tables(&self) -> impl Iterator<Item = &str> {
+        let all = self.tables_and_views[0].values();
+        all.filter(|it| it.kind == DefinitionKind::Table).map(|it| it.name.as_str())
+    }
+
     pub fn virtual_tables(&self, is_temporary: bool) -> impl Iterator<Item = &Definition> {
         let all = self.tables_and_views[usize::from(is_temporary)].values();
         all.filter(|definition| definition.kind == DefinitionKind::VirtualTable)

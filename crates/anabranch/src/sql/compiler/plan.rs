@@ -1,7 +1,7 @@
 //! What is known of a compiled statement. It is kept with the statement, and so is worked out once.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anabranch_store::Result;
 use rusqlite::{Connection, Statement};
@@ -28,6 +28,9 @@ pub(crate) struct Plan {
     pub footprint: Arc<Footprint>,
     /// The fingerprint of the rights that were last found to be enough.
     pub permitted_to: AtomicU64,
+    /// The fingerprint of the rights that it last ran with, of those that hide columns, and what
+    /// runs in its place for them.
+    pub hinted: Mutex<(u64, Option<Arc<HintedStatement>>)>,
     pub writes: bool,
     /// Writes to the branch, as opposed to temporary tables only.
     pub writes_branch: bool,
@@ -60,6 +63,13 @@ pub(crate) struct Plan {
     /// Whether it needs nothing but the branch: no temporary or system table, and no user's function.
     pub is_repeatable: bool,
     pub(super) recorded: OnceLock<Arc<RecordedStatement>>,
+}
+
+/// A statement with hints that keep SQLite from some indexes.
+pub(crate) struct HintedStatement {
+    pub sql: String,
+    /// Those of the statement as it was written. SQLite names an expression by its text.
+    pub columns: Vec<String>,
 }
 
 /// The external tables and functions that are registered for the present statement.
@@ -146,6 +156,7 @@ impl Plan {
             kind,
             accesses: observed.accesses,
             permitted_to: AtomicU64::new(0),
+            hinted: Mutex::default(),
             writes,
             writes_branch,
             begins,

@@ -6,7 +6,7 @@ use anabranch_store::Result;
 use anabranch_store::budget::{self, Purpose};
 
 use super::multi_row_insert::MultiRowInsert;
-use crate::sql::compiler::{Plan, UserConnection};
+use crate::sql::compiler::{HintedStatement, Plan, UserConnection};
 use crate::sql::inputs;
 use crate::sql::permissions::Confinement;
 use crate::sql::script::Observer;
@@ -17,6 +17,8 @@ use crate::sql::value::{Params, ROW_OVERHEAD_BYTES, RowSink, Rows, Value};
 pub(crate) struct Execution<'a> {
     pub connection: &'a UserConnection,
     pub plan: &'a Plan,
+    /// If set, this runs in place of the plan's own text.
+    pub hinted: Option<&'a HintedStatement>,
     /// The statement runs once for each.
     pub runs: &'a [Params],
     pub confinement: Option<Confinement>,
@@ -27,7 +29,7 @@ pub(crate) struct Execution<'a> {
 impl Execution<'_> {
     /// The rows go to `sink`, if there is one.
     pub fn run(self, mut sink: Option<&mut RowSink<'_>>) -> Result<Rows> {
-        let Self { connection, plan, runs, confinement, observer } = self;
+        let Self { connection, plan, hinted, runs, confinement, observer } = self;
         let mut observer = observer.map(RefCell::borrow_mut);
         if let Some(observer) = &mut observer {
             observer.rewind();
@@ -38,7 +40,8 @@ impl Execution<'_> {
         let left =
             MultiRowInsert::of(plan, runs.len()).map(|it| it.run(connection, runs, &mut result));
         let runs = left.unwrap_or(Ok(runs)).map_err(|error| connection.explain(error))?;
-        let mut statement = connection.prepare_cached(plan.sql.as_str())?;
+        let sql = hinted.map_or(plan.sql.as_str(), |it| &it.sql);
+        let mut statement = connection.prepare_cached(sql)?;
         let outcome = runs.iter().try_for_each(|params| {
             params.bind(&mut statement)?;
             let mut rows = statement.raw_query();
@@ -79,7 +82,10 @@ impl Execution<'_> {
             }
             Ok(())
         });
-        result.columns = statement.column_names().map(str::to_owned).collect();
+        result.columns = match hinted {
+            Some(hinted) => hinted.columns.clone(),
+            None => statement.column_names().map(str::to_owned).collect(),
+        };
         if plan.kind == StatementKind::Insert && result.changed > Some(0) {
             result.last_rowid = Some(connection.last_insert_rowid());
         }

@@ -6,6 +6,7 @@ use anabranch_store::Result;
 use rusqlite::config::DbConfig;
 
 use super::analysis::Analysis;
+use super::hidden_indexes::columns_of_index;
 use super::requirement::{Requirement, Resource};
 use crate::rights::{Privilege, Rights};
 use crate::sql::catalog::Catalog;
@@ -122,12 +123,12 @@ impl PermissionCheck<'_> {
         for (index, _) in indexes.iter().filter(|(_, is_unique)| *is_unique) {
             // An expression has no name, and can depend on any column.
             let key = pragma(self.db, "main.index_info", index, |row| lower(row, 2))?;
-            if column.is_none() || key.iter().any(|part| part.is_none() || part.as_ref() == column)
-            {
-                reads.extend(key.into_iter().map(|part| match part {
-                    Some(column) => Resource::Column(table.clone(), column),
-                    None => Resource::Table(table.clone()),
-                }));
+            let has_expression = key.contains(&None);
+            // With those of its condition, which decides whether a row is checked.
+            let columns = columns_of_index(self.db, table, index)?;
+            if has_expression || column.is_none_or(|it| columns.contains(it)) {
+                reads.extend(has_expression.then(|| Resource::Table(table.clone())));
+                reads.extend(columns.into_iter().map(|it| Resource::Column(table.clone(), it)));
             }
         }
         Ok(reads.into_iter().map(|resource| Requirement(Privilege::Read, resource)).collect())

@@ -18,7 +18,7 @@ use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
 use crate::sql::ids::{IdAllocator, restore_changes, set_last_rowid};
 use crate::sql::inputs::{self, Inputs};
-use crate::sql::permissions::{is_permitted, permit};
+use crate::sql::permissions::{avoid_hidden_indexes, is_permitted, permit};
 use crate::sql::script::{Observer, Outcome, Run, Step};
 use crate::sql::syntax::StatementKind;
 use crate::sql::value::{Params, Rows};
@@ -242,7 +242,9 @@ impl Replay<'_> {
             unreachable!("only taken on drop");
         };
         let (observer, mut rows_left) = observed.map_or((None, u64::MAX), |it| (Some(it.0), it.1));
-        let execution = Execution { connection, plan, runs, confinement: None, observer };
+        let hinted = avoid_hidden_indexes(connection, plan, rights)?;
+        let hinted = hinted.as_deref();
+        let execution = Execution { connection, plan, hinted, runs, confinement: None, observer };
         if !plan.writes {
             return execution.run(Some(&mut |_| {
                 rows_left = rows_left.saturating_sub(1);

@@ -38,7 +38,7 @@ use crate::sql::compiler::{Footprints, Plan, UserConnection};
 use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
 use crate::sql::inputs::{self, GeneratedIds, QueryInputs};
-use crate::sql::permissions::Confinement;
+use crate::sql::permissions::{Confinement, avoid_hidden_indexes};
 use crate::sql::script::Observer;
 use crate::sql::syntax::{StatementKind, is_administration};
 use crate::sql::value::{Params, ROW_OVERHEAD_BYTES, RowSink, Rows, Value};
@@ -361,6 +361,8 @@ impl Session {
                     | StatementKind::Pragma
                     | StatementKind::RollbackTo
                     | StatementKind::End
+                    // After `ANALYZE`, SQLite may choose other indexes.
+                    | StatementKind::Other
             )
         {
             connection.forget_plans();
@@ -393,8 +395,10 @@ impl Session {
             unreachable!("a transaction has been started");
         };
         let (volume, id_allocator) = (&open.volume, &engine.id_allocator);
+        let hinted = avoid_hidden_indexes(connection, plan, rights)?;
+        let hinted = hinted.as_deref();
         let execution =
-            Execution { connection, plan, runs, confinement: self.confinement, observer };
+            Execution { connection, plan, hinted, runs, confinement: self.confinement, observer };
         if sink.is_some() && !plan.has_effect() {
             return execution.run(sink);
         }

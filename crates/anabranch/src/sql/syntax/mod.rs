@@ -17,6 +17,7 @@ mod side_effects;
 mod summary;
 mod table_copy;
 mod table_definition;
+mod table_references;
 mod tokens;
 mod trigger;
 mod virtual_table;
@@ -36,6 +37,7 @@ pub(crate) use table_copy::{CopiedValue, TableCopy};
 pub use table_definition::{
     ColumnDefinition, Constraint, ConstraintKind, ForeignKey, TableDefinition,
 };
+pub(crate) use table_references::{query_of_view, table_references, without_explain};
 pub use tokens::quote_identifier;
 pub(crate) use tokens::{is_create_view, is_ordered, is_same_sql, mentions, tokens};
 pub(crate) use trigger::{TriggerEvent, temporary_trigger, trigger_event, trigger_steps};
