@@ -1,4 +1,4 @@
-"""A role holds up only those who write what it may write itself."""
+"""A role can hold a lock only where it may write."""
 
 import psycopg
 import pytest

@@ -155,3 +155,19 @@ def test_an_issuer_s_certificate_is_checked(path, certificate, monkeypatch, is_t
             assert (status(server, issuer.token()) == 200) == is_trusted
             assert ("invalid peer certificate" in server.log()) != is_trusted
         issuer.shutdown()
+
+
+def test_dropping_its_role_ends_the_transaction_of_an_access_token(issuer, path):
+    with Server(path, *flags(issuer), "--idle-transaction-timeout", "1h") as server:
+        with server.open(timeout=30) as admin:
+            admin.main.executescript(SCHEMA)
+            admin.create_role("clerk")
+            admin.grant("clerk", "write", table="notes")
+            url = f"postgresql://oidc:{issuer.token()}@127.0.0.1:{server.postgres_port}/main"
+            connection = psycopg.connect(url)
+            connection.execute("insert into notes (body) values ('undone')")
+            admin.drop_role("clerk")
+            admin.main.execute("insert into notes (body) values ('later')")
+            assert column(admin.main, "select body from notes") == ["open", "later"]
+        with pytest.raises(psycopg.OperationalError):
+            connection.commit()

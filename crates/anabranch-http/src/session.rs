@@ -41,7 +41,12 @@ pub(super) fn accept<B>(peer: &Peer, request: &Request<B>) -> Option<(Database, 
 pub(super) fn serve(peer: &Arc<Peer>, db: &Database, link: Box<dyn Link>) -> io::Result<()> {
     let served = db.accept(&peer.server.sessions, link).and_then(|client| {
         peer.stay_while(client.is_holding());
-        client.serve(&Supervised(peer))
+        let release = client.releaser();
+        let served = client.serve(&Supervised(peer));
+        if peer.ending() == Some(Ending::Revoked) {
+            release();
+        }
+        served
     });
     // An ending has been logged already.
     served.or_else(|error| peer.ending().map(drop).ok_or_else(|| io::Error::other(error)))
@@ -56,8 +61,11 @@ impl Host for Supervised<'_> {
     }
 
     fn wake(&self) -> Result<()> {
-        let ended = |ending: Ending| Error::busy(ending.explain(&self.0.server.limits));
-        self.0.enter(Phase::Working).map_err(ended)
+        self.0.enter(Phase::Working).map_err(|ending| {
+            let is_final = ending == Ending::Revoked;
+            let kind = if is_final { ErrorKind::PermissionDenied } else { ErrorKind::Busy };
+            Error::new(kind, ending.explain(&self.0.server.limits))
+        })
     }
 
     fn run(
@@ -72,6 +80,7 @@ impl Host for Supervised<'_> {
                 Err(match stopped {
                     Stopped::TimedOut(_) => Error::limit(stopped.explain()),
                     Stopped::Shutdown => Error::busy(stopped.explain()),
+                    Stopped::Revoked => Error::new(ErrorKind::PermissionDenied, stopped.explain()),
                     Stopped::Cancelled | Stopped::ClientGone => error,
                 })
             }

@@ -10,6 +10,7 @@ mod metrics;
 mod oidc;
 mod peer;
 mod postgres;
+mod revocations;
 mod server;
 mod stream;
 

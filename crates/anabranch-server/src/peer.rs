@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use anabranch::{Database, budget, interrupt};
+use anabranch::{Database, TokenInfo, budget, interrupt};
 use anabranch_store::platform;
 
 use crate::Limits;
@@ -23,6 +23,8 @@ use crate::stream::Socket;
 const FAREWELL: Duration = Duration::from_secs(2);
 /// How often running work looks whether its client is still there.
 const PRESENCE_CHECK: Duration = Duration::from_millis(50);
+const REVOKED: &str = "the token has been revoked or has expired, or its role has been dropped; \
+                       whatever was not committed is undone";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -45,6 +47,8 @@ pub enum Ending {
     IdleTransactionTimeout,
     WriteTimeout,
     Shutdown,
+    /// Its token has been revoked or has expired, or its role has been dropped.
+    Revoked,
 }
 
 impl Ending {
@@ -55,6 +59,7 @@ impl Ending {
             Self::IdleTransactionTimeout => "idle-transaction-timeout",
             Self::WriteTimeout => "write-timeout",
             Self::Shutdown => "shutdown",
+            Self::Revoked => "revoked",
         }
     }
 
@@ -68,6 +73,7 @@ impl Ending {
             ),
             Self::WriteTimeout => ("the client left its results unread for", limits.write_timeout),
             Self::Shutdown => return "the server is shutting down; connect again".to_owned(),
+            Self::Revoked => return REVOKED.to_owned(),
         };
         format!("{what} more than {limit:?}, which is the server's --{}", self.name())
     }
@@ -80,6 +86,7 @@ pub enum Stopped {
     TimedOut(Duration),
     ClientGone,
     Shutdown,
+    Revoked,
 }
 
 impl Stopped {
@@ -89,6 +96,7 @@ impl Stopped {
             Self::TimedOut(limit) => {
                 format!("the statement was stopped at the statement timeout of {limit:?}")
             }
+            Self::Revoked => REVOKED.to_owned(),
             Self::ClientGone => "the statement was stopped, as its client has gone".to_owned(),
             Self::Shutdown => {
                 "the statement was stopped, as the server is shutting down".to_owned()
@@ -101,6 +109,8 @@ struct State {
     phase: Phase,
     since: Instant,
     ending: Option<(Ending, Instant)>,
+    /// Over HTTP, that of the last request.
+    login: Option<Database>,
 }
 
 pub struct Peer {
@@ -114,7 +124,6 @@ pub struct Peer {
     socket: Arc<TcpStream>,
     state: Mutex<State>,
     cancelled: AtomicBool,
-    last_token: Mutex<Option<String>>,
     is_needed: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
@@ -126,8 +135,12 @@ impl Peer {
         (socket, address): (TcpStream, SocketAddr),
         is_over_limit: bool,
     ) -> Self {
-        let state =
-            Mutex::new(State { phase: Phase::LoggingIn, since: Instant::now(), ending: None });
+        let state = Mutex::new(State {
+            phase: Phase::LoggingIn,
+            since: Instant::now(),
+            ending: None,
+            login: None,
+        });
         let (socket, cancelled) = (Arc::new(socket), AtomicBool::new(false));
         Self {
             server,
@@ -139,7 +152,6 @@ impl Peer {
             state,
             cancelled,
             is_needed: OnceLock::new(),
-            last_token: Mutex::default(),
         }
     }
 
@@ -181,12 +193,40 @@ impl Peer {
 
     /// HTTP shows the token with each request, which counts as one login.
     pub fn note_login(&self, db: &Database) {
-        let id = db.token().map(|token| &token.id);
-        let mut last = self.last_token.lock().unwrap_or_else(PoisonError::into_inner);
-        if last.as_ref() != id {
-            *last = id.cloned();
+        let last = self.state().login.replace(db.clone());
+        let id = |db: &Database| db.token().map(|token| token.id.clone());
+        if last.as_ref().and_then(id) != id(db) {
             db.record_login(&self.place());
         }
+    }
+
+    /// Its login, if it is running or holding something. Any other is checked at its next request.
+    pub(crate) fn active_login(&self) -> Option<Database> {
+        let state = self.state();
+        let is_active = match state.phase {
+            Phase::Working | Phase::InTransaction | Phase::Sending => true,
+            Phase::Resting => self.is_needed.get().is_some_and(|check| check()),
+            Phase::LoggingIn | Phase::Idle => false,
+        };
+        state.login.as_ref().filter(|_| is_active && state.ending.is_none()).cloned()
+    }
+
+    /// Ends the connection, unless it has gone on to a request with another token.
+    pub(crate) fn revoke(&self, token: &TokenInfo) {
+        let mut state = self.state();
+        if state.ending.is_none() && state.login.as_ref().and_then(Database::token) == Some(token) {
+            self.end(&mut state, Ending::Revoked, Instant::now());
+        }
+    }
+
+    fn end(&self, state: &mut State, ending: Ending, now: Instant) {
+        state.ending = Some((ending, now));
+        self.server.metrics.note_ending(self.protocol, ending);
+        if ending != Ending::Shutdown {
+            tracing::info!(connection = self.id, reason = ending.name(), "connection ended");
+        }
+        // It fails only if the client has closed the socket already.
+        let _ = self.socket.shutdown(Shutdown::Read);
     }
 
     fn place(&self) -> String {
@@ -230,6 +270,7 @@ impl Peer {
                 () if now - started > timeout => Some(Stopped::TimedOut(timeout)),
                 () if !is_due => None,
                 () if peer.ending() == Some(Ending::Shutdown) => Some(Stopped::Shutdown),
+                () if peer.ending() == Some(Ending::Revoked) => Some(Stopped::Revoked),
                 () => {
                     last_check.set(now);
                     (!is_present()).then_some(Stopped::ClientGone)
@@ -273,18 +314,7 @@ impl Peer {
                 // Not `Both`, which macOS refuses once the reading side is shut.
                 let _ = self.socket.shutdown(Shutdown::Write);
             }
-            (None, Some(ending)) => {
-                state.ending = Some((ending, now));
-                self.server.metrics.note_ending(self.protocol, ending);
-                if ending != Ending::Shutdown {
-                    tracing::info!(
-                        connection = self.id,
-                        reason = ending.name(),
-                        "connection ended"
-                    );
-                }
-                let _ = self.socket.shutdown(Shutdown::Read);
-            }
+            (None, Some(ending)) => self.end(&mut state, ending, now),
             _ => {}
         }
         if state.phase == Phase::Resting && !is_needed { state.since } else { now }

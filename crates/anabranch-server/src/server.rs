@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, iter};
 
 use anabranch::remote::{SessionLimits, Sessions};
-use anabranch::{Database, Result};
+use anabranch::{Database, Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -18,6 +18,7 @@ use crate::listeners::{self, Listener, Protocol};
 use crate::metrics::Metrics;
 use crate::oidc::Issuer;
 use crate::peer::Peer;
+use crate::revocations::RevocationWatch;
 use crate::{Config, Limits, postgres, stream};
 
 /// How often the time limits are checked.
@@ -63,6 +64,10 @@ impl Shared {
             Some(issuer) => issuer.log_in(&self.db, token, None),
             None => self.db.log_in(token),
         }
+    }
+
+    pub(crate) fn peers(&self) -> Vec<Arc<Peer>> {
+        self.connections().open.values().cloned().collect()
     }
 
     fn connections(&self) -> MutexGuard<'_, Connections> {
@@ -147,6 +152,8 @@ impl Server {
     /// lets running work end, and closes the database.
     pub fn run(self, should_stop: impl Fn() -> bool) -> Result<()> {
         let (mut last_check, mut jobs) = (Instant::now(), Jobs::default());
+        let revocations = RevocationWatch::start(self.shared.clone())
+            .map_err(|error| Error::io("cannot start a thread", &error))?;
         let reason = loop {
             self.accept_for_a_tick();
             if should_stop() {
@@ -171,6 +178,7 @@ impl Server {
             supervise(&shared, Some(started.elapsed()));
             std::thread::sleep(TICK / 10);
         }
+        revocations.finish();
         jobs.finish(|| started.elapsed() > shared.limits.drain_timeout && should_stop());
         shared.db.close().inspect(|()| tracing::info!("stopped"))
     }

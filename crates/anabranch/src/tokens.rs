@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anabranch_store::{
-    BranchView, CommitId, Error, ErrorKind, Result, Store, Timestamp, random_u64,
+    BranchView, CommitId, Error, ErrorKind, Result, Store, Timestamp, interrupt, random_u64,
 };
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
@@ -105,10 +105,11 @@ pub(crate) fn change_policy(caller: &Caller, changes: &[PolicyChange]) -> Result
         changes.iter().any(|change| matches!(change, PolicyChange::DropRole(it) if it == role))
     });
     if changes.iter().any(|change| matches!(change, PolicyChange::DropRole(_))) {
-        tokens
-            .live()?
-            .filter(|it| is_dropped(&it.info.role))
-            .try_for_each(|it| tokens.remove(&it).map(drop))?;
+        // A server interrupts a caller who has dropped its own role.
+        interrupt::shielded(|| {
+            let mut ended = tokens.live()?.filter(|it| is_dropped(&it.info.role));
+            ended.try_for_each(|it| tokens.remove(&it).map(drop))
+        })?;
     }
     Ok(())
 }

@@ -68,6 +68,7 @@ pub(super) fn ended(peer: &Peer, ending: Ending) -> Failure {
     let limits = &peer.server.limits;
     let message = match ending {
         Ending::Shutdown => return Failure::new(Kind::Unavailable, ending.explain(limits)),
+        Ending::Revoked => return Failure::new(Kind::Unauthenticated, ending.explain(limits)),
         Ending::LoginTimeout => format!(
             "the request came too slowly: each MiB must come within the server's --{} of {:?}",
             ending.name(),

@@ -43,8 +43,11 @@ impl Call {
     pub fn limited(&self, work: impl FnOnce() -> Reply) -> Reply {
         match self.peer.run(self.peer.server.limits.statement_timeout, work) {
             (Err(Failure { kind: Kind::Interrupted, .. }), Some(stopped)) => {
-                let is_ours = stopped == Stopped::Shutdown;
-                let kind = if is_ours { Kind::Unavailable } else { Kind::Interrupted };
+                let kind = match stopped {
+                    Stopped::Shutdown => Kind::Unavailable,
+                    Stopped::Revoked => Kind::Unauthenticated,
+                    _ => Kind::Interrupted,
+                };
                 Err(Failure::new(kind, stopped.explain()))
             }
             (reply, _) => reply,

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use anabranch::{Feed, FeedOptions, output};
-use anabranch_server::{Peer, Phase};
+use anabranch_server::{Ending, Peer, Phase};
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
@@ -111,12 +111,18 @@ impl Events {
     /// Empty if there is nothing to send yet.
     fn next(&mut self) -> Option<String> {
         let feed = self.feed.as_mut()?;
-        if (self.follows && self.peer.has_hung_up()) || self.peer.enter(Phase::Working).is_err() {
-            return None;
-        }
+        let has_hung_up = self.follows && self.peer.has_hung_up();
+        let fetched = match self.peer.enter(Phase::Working) {
+            Err(Ending::Revoked) => {
+                let reason = Ending::Revoked.explain(&self.peer.server.limits);
+                Err(anabranch::Error::new(anabranch::ErrorKind::PermissionDenied, reason))
+            }
+            Ok(()) if !has_hung_up => feed.fetch(),
+            _ => return None,
+        };
         let mut text = String::new();
         // Writing to a string cannot fail.
-        match feed.fetch() {
+        match fetched {
             Ok(entries) if !entries.is_empty() => entries.into_iter().for_each(|entry| {
                 text.extend(entry.is_last.then(|| format!("id: {}\n", entry.commit)));
                 _ = write!(text, "data: {}\n\n", json!(output::FeedEntry::from(entry)));
@@ -124,7 +130,7 @@ impl Events {
             Ok(_) if !self.follows => return None,
             Ok(_) if self.last_sent.elapsed() > HEARTBEAT => text.push_str(":\n\n"),
             Ok(_) => {
-                self.peer.enter(Phase::Idle).ok()?;
+                let _ = self.peer.enter(Phase::Idle);
                 std::thread::sleep(POLL);
             }
             Err(error) => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anabranch::{Error, ErrorKind};
 use anabranch_mcp::Work;
+use anabranch_server::Stopped;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
@@ -23,7 +24,10 @@ async fn answer(Call { peer, db, .. }: Call, request: Request) -> Response {
     let supervise = move |work: Work<'_>| match peer.run(peer.server.limits.statement_timeout, work)
     {
         (Err(error), Some(stopped)) if error.kind() == ErrorKind::Interrupted => {
-            Err(Error::limit(stopped.explain()))
+            Err(match stopped {
+                Stopped::Revoked => Error::new(ErrorKind::PermissionDenied, stopped.explain()),
+                _ => Error::limit(stopped.explain()),
+            })
         }
         (result, _) => result,
     };

@@ -51,6 +51,7 @@ impl Failure {
             Ending::LoginTimeout => "57014",
             Ending::IdleTransactionTimeout => "25P03",
             Ending::Shutdown => "57P01",
+            Ending::Revoked => "28000",
             _ => "57P05",
         };
         Self::fatal(code, ending.explain(&peer.server.limits))

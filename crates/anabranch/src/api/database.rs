@@ -111,7 +111,7 @@ impl Database {
             .as_ref()
             .filter(|role| *role != actor)
             .map_or_else(|| actor.clone(), |role| format!("{role}:{actor}"));
-        let identity = Arc::new(Identity { actor, role, fork: None, fork_head: None, sync: None });
+        let identity = Arc::new(Identity { actor, role, ..Identity::default() });
         let (login, caller_id, lookup_id) = (None, None, random_u64());
         Self(Arc::new(Handle { storage, options, identity, login, caller_id, lookup_id }))
     }
@@ -178,10 +178,9 @@ impl Database {
 
     /// The client's name for itself follows its role, which it cannot choose.
     pub(super) fn for_client(&self, name: Option<String>, timeout: Duration) -> Self {
-        let Identity { actor, role, fork, fork_head, .. } = &*self.0.identity;
+        let actor = &self.0.identity.actor;
         let actor = name.map_or_else(|| actor.clone(), |name| format!("{actor}:{name}"));
-        let (role, fork, fork_head) = (role.clone(), *fork, *fork_head);
-        let identity = Identity { actor, role, fork, fork_head, sync: None };
+        let identity = Identity { actor, sync: None, ..Identity::clone(&self.0.identity) };
         self.with(Options { timeout, ..self.options().clone() }, identity, self.0.login.clone())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anabranch_store::{Event, Result, Store, Timestamp, Unpoisoned};
+use anabranch_store::{ErrorKind, Event, Result, Store, Timestamp, Unpoisoned};
 
 use super::branch::Branch;
 use super::database::Database;
@@ -62,7 +62,8 @@ impl Database {
             if token.branch_id.is_some() { format!("{actor}:token-{}", token.id) } else { actor };
         let (role, fork, fork_head) =
             (Some(token.role.clone()), token.branch_id, token.branch_head);
-        let identity = Identity { actor, role, fork, fork_head, sync: None };
+        let identity =
+            Identity { actor, role, fork, fork_head, sync: None, token: Some(token.id.clone()) };
         let login = Login { token, checked_at: checked_at.map(Mutex::new) };
         self.with(self.options().clone(), identity, Some(Arc::new(login)))
     }
@@ -96,6 +97,20 @@ impl Database {
             .role(role)
             .ok()
             .map(|_| self.logged_in(token, format!("{role}:{subject}"), None)))
+    }
+
+    /// Whether its token has been revoked or has expired, or its role has been dropped. A failure of
+    /// the storage is none of these.
+    #[doc(hidden)]
+    pub fn has_lost_access(&self) -> bool {
+        let Some(token) = self.token() else { return false };
+        match self.caller() {
+            Ok(caller) => caller.policies.policy().is_ok_and(|it| it.role(&token.role).is_err()),
+            Err(error) => {
+                error.kind() == ErrorKind::PermissionDenied
+                    && error.message() == tokens::refused().message()
+            }
+        }
     }
 
     /// The salt and the number of iterations of SCRAM-SHA-256.

@@ -154,7 +154,7 @@ impl SyncRunner {
         let _running = sync_status::lock(&store, &self.name, Duration::MAX)?;
         let (job, started) = (self.db.sync_job(&self.name)?, store.now());
         let (actor, sync) = (format!("sync:{}", job.name), Some(job.name.clone()));
-        let identity = Identity { actor, role: None, fork: None, fork_head: None, sync };
+        let identity = Identity { actor, sync, ..Identity::default() };
         let db = self.db.with(self.db.options().clone(), identity, None);
         let (branch, before) = (Branch::new(&db, &job.branch), Status::of(&store, &job)?);
         let mut run = JobRun { job: &job, branch, rebuild, status: before.clone(), rows: 0 };
@@ -219,8 +219,7 @@ impl Run for JobRun<'_> {
     fn may_read(&self, role: &str, table: &str) -> Result<[bool; 2]> {
         let policies = self.branch.db.caller()?.policies;
         let role = Some(role.to_owned());
-        let identity =
-            Identity { actor: String::new(), role, fork: None, fork_head: None, sync: None }.into();
+        let identity = Identity { role, ..Identity::default() }.into();
         let rights = Caller { policies, identity }.try_on(&self.branch.view()?)?;
         let may = |privilege| {
             rights.as_ref().is_some_and(|rights| {

@@ -67,7 +67,7 @@ impl Branches<'_> {
     pub fn reset(&self, name: &str, rights: &Rights, point: &Point) -> Result<CommitId> {
         let Context { store, caller, lock_timeout, .. } = self.0;
         rights.require_unprotected(name, "reset")?;
-        let _lock = store.lock_head(name, Head::Main, *lock_timeout)?;
+        let _lock = caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout))?;
         let view = store.branch(name)?;
         let (target, rights_source) = Points(self.0).resolve(&view, point)?;
         Points(self.0).admit(&view, rights, (&target, &rights_source))?;

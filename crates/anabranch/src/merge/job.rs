@@ -41,7 +41,7 @@ impl MergeJob<'_> {
         info.validate().and(self.options.validate())?;
         let Context { store, readers, agents, lock_timeout, caller, .. } = self.context;
         let is_revert = matches!(self.sources[..], [Source::Revert(..)]);
-        let lock = || store.lock_head(name, Head::Main, *lock_timeout);
+        let lock = || caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout));
         let mut previous = None;
         for attempt in 0..MAX_ATTEMPTS {
             let [locks_tables, locks_threads] = self.early_locks(name, attempt, check.is_some())?;

@@ -14,7 +14,8 @@ pub(crate) fn set_rule(
     rule: Option<MergeRule>,
     info: CommitInfo,
 ) -> Result<()> {
-    let _lock = context.store.lock_head(branch, Head::Main, context.lock_timeout)?;
+    let taken = context.store.lock_head(branch, Head::Main, context.lock_timeout);
+    let _lock = context.caller.hold(branch, taken)?;
     let view = context.store.branch(branch)?;
     let volume = view.main()?.volume;
     let schema = context.readers.open(&volume)?.schema.clone();

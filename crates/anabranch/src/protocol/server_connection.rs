@@ -197,6 +197,12 @@ impl ServerConnection {
         move || session.resources.needs_heartbeat()
     }
 
+    /// Ends all that the client holds, without waiting for it to connect again.
+    pub fn releaser(&self) -> impl FnOnce() + 'static {
+        let session = self.link.session.clone();
+        move || session.resources.clear()
+    }
+
     /// Returns when the link ends. An error says why, unless the client has just left.
     pub fn serve(self, host: &dyn Host) -> Result<()> {
         CURRENT_LINK.set(Some(self.link.clone()));

@@ -15,6 +15,7 @@ use super::scope::{Rights, Scope};
 /// Rights on what belongs to no branch, such as the records of `once`, are those on this one.
 const HOME_BRANCH: &str = "main";
 
+#[derive(Clone, Default)]
 pub(crate) struct Identity {
     pub actor: String,
     /// `None` for whoever has opened the storage itself, who is its admin.
@@ -25,6 +26,8 @@ pub(crate) struct Identity {
     pub fork_head: Option<CommitId>,
     /// The sync job that it is.
     pub sync: Option<String>,
+    /// The id of the token that it has logged in with.
+    pub token: Option<String>,
 }
 
 #[derive(Clone)]
@@ -41,20 +44,14 @@ pub(crate) struct RightsSource(Option<(BranchView, bool)>);
 impl Caller {
     /// The database itself.
     pub fn system(policies: &Arc<PolicyCache>) -> Self {
-        let identity = Identity {
-            actor: SYSTEM_ACTOR.to_owned(),
-            role: None,
-            fork: None,
-            fork_head: None,
-            sync: None,
-        };
+        let identity = Identity { actor: SYSTEM_ACTOR.to_owned(), ..Identity::default() };
         Self { policies: policies.clone(), identity: Arc::new(identity) }
     }
 
     /// Whoever wrote a statement that is being replayed for this caller.
     pub fn as_writer(&self, role: Option<&str>) -> Self {
         let (actor, role) = (self.actor().to_owned(), role.map(str::to_owned));
-        let identity = Arc::new(Identity { actor, role, fork: None, fork_head: None, sync: None });
+        let identity = Arc::new(Identity { actor, role, ..Identity::default() });
         Self { policies: self.policies.clone(), identity }
     }
 

@@ -7,6 +7,7 @@
 mod caller;
 mod change;
 mod grant;
+mod lock_holders;
 mod object;
 mod policy;
 mod policy_cache;
@@ -17,6 +18,7 @@ pub(crate) use caller::{Caller, Identity, RightsSource};
 pub(crate) use change::PolicyChange;
 pub(crate) use grant::matches_table;
 pub use grant::{Grant, Privilege};
+pub(crate) use lock_holders::Holding;
 pub(crate) use object::{
     AUDIT, CHECKPOINTS, Columns, EFFECTS, Object, STORE, THREAD_TABLES, THREADS, Within,
 };

@@ -7,6 +7,7 @@ use anabranch_store::{BranchView, CommitId, Event, Result, Store, Unpoisoned, Ve
 use quick_cache::sync::Cache;
 
 use super::change::PolicyChange;
+use super::lock_holders::LockHolders;
 use super::policy::Policy;
 use super::scope::Scope;
 
@@ -34,6 +35,7 @@ pub(crate) struct PolicyCache {
     pub(super) scopes: Cache<ScopeKey, Arc<Scope>>,
     /// By the hash of a role or a fork's token, the commits that its workspaces have been given.
     pub(super) worked_on: Cache<(u64, CommitId), ()>,
+    pub(super) lock_holders: LockHolders,
     forks_of: Cache<String, (Instant, Arc<[String]>)>,
     fork_bytes: Cache<(u64, CommitId, Option<VersionId>), u64>,
     /// By a fork's id and head.
@@ -50,6 +52,7 @@ impl PolicyCache {
             known: RwLock::new(Known { read_at, number: 0, policy }),
             scopes: Cache::new(CACHED_SCOPES),
             worked_on: Cache::new(REMEMBERED_COMMITS),
+            lock_holders: LockHolders::default(),
             forks_of: Cache::new(CACHED_SCOPES),
             fork_bytes: Cache::new(CACHED_SCOPES),
             script_bytes: Cache::new(CACHED_SCOPES),

@@ -5,6 +5,7 @@ use anabranch_store::{BranchView, Error, ErrorKind, Result, Turn, Update, Volume
 use rusqlite::TransactionState;
 
 use super::{Mode, Session};
+use crate::rights::Holding;
 use crate::sql::compiler::UserConnection;
 use crate::sql::ids::set_last_rowid;
 use crate::sql::permissions::permit_rename;
@@ -21,7 +22,7 @@ pub(super) struct OpenTransaction {
 }
 
 pub(super) enum WriteLock {
-    Branch(Turn),
+    Branch(Turn, Holding),
     PrivateVolume(Lock),
 }
 
@@ -128,7 +129,11 @@ impl Session {
         let wait = self.lock_timeout;
         Ok(match &self.target.private_fork {
             Some(fork) => WriteLock::PrivateVolume(Box::new(fork.lock(wait)?)),
-            None => WriteLock::Branch(self.engine.store.take_turn(&self.target.branch, wait)?),
+            None => {
+                let taken = self.engine.store.take_turn(&self.target.branch, wait);
+                let (turn, holding) = self.caller.hold(&self.target.branch, taken)?;
+                WriteLock::Branch(turn, holding)
+            }
         })
     }
 
@@ -138,7 +143,7 @@ impl Session {
             (None, Some(fork)) => (None, fork.volume()?),
             (None, None) => {
                 let view = match lock {
-                    Some(WriteLock::Branch(turn)) => turn.branch()?,
+                    Some(WriteLock::Branch(turn, _)) => turn.branch()?,
                     _ => self.engine.store.branch(&self.target.branch)?,
                 };
                 let volume = view.main()?.volume;
@@ -217,7 +222,7 @@ impl Session {
             draft.set_schema_notes(metadata.catalog(&open.volume)?.to_notes());
         }
         match (open.lock.take(), self.target.private_fork.as_ref(), draft) {
-            (Some(WriteLock::Branch(turn)), _, draft) => {
+            (Some(WriteLock::Branch(turn, _holding)), _, draft) => {
                 self.commit_to_branch(&open, turn, draft, block, publish)
             }
             (Some(WriteLock::PrivateVolume(_held)), Some(fork), Some(draft)) => {
