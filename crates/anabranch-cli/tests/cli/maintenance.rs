@@ -37,8 +37,8 @@ fn check_finds_damage() {
     sandbox.sql("insert into t values (randomblob(200000))");
     assert!(sandbox.json("check db")["bytes"].as_u64().unwrap() > 200_000);
     let mut bytes = fs::read(sandbox.path("db")).unwrap();
-    let middle = bytes.len() / 2 + 100;
-    bytes[middle] ^= 1;
+    // In the middle of the value. The file's second half is its reserve.
+    bytes[120_000] ^= 1;
     fs::write(sandbox.path("db"), bytes).unwrap();
     sandbox.run("check db").fails("damaged");
 }
