@@ -23,6 +23,9 @@ const MAX_IDLE_CONNECTIONS: usize = 8;
 /// Each open file, with the number of its users.
 type Registry = Vec<(Arc<FileHandle>, usize)>;
 
+/// Boxed, since each read takes one from the pool and puts it back.
+type Watched = Box<(Outer, Watch)>;
+
 static OPEN_FILES: Mutex<Registry> = Mutex::new(Vec::new());
 
 pub(super) struct FileHandle {
@@ -34,7 +37,7 @@ pub(super) struct FileHandle {
     key: FileKey,
     timeout: Duration,
     descriptor: RwLock<Option<File>>,
-    idle: Mutex<Vec<(Outer, Watch)>>,
+    idle: Mutex<Vec<Watched>>,
     /// Set once the file has been laid out.
     file_id: OnceLock<u32>,
     /// Why the path no longer leads to the database that was opened.
@@ -169,14 +172,15 @@ impl FileHandle {
     pub fn read<T>(&self, work: impl Fn(&Outer) -> Result<T>) -> Result<T> {
         let _no_fork = delay_fork();
         loop {
-            let (outer, mut watch) = self.connection(false)?;
-            let result = work(&outer).map_err(|error| self.explain(error));
+            let mut connection = self.connection(false)?;
+            let (outer, watch) = &mut *connection;
+            let result = work(outer).map_err(|error| self.explain(error));
             // Without an index, no lock keeps out a writer that has just come.
             if outer.access == Access::Write
                 || watch.has_seen_index() && outer.access == Access::Read
-                || self.look(&mut watch, true)?.is_none()
+                || self.look(watch, true)?.is_none()
             {
-                self.put_back(outer, watch);
+                self.put_back(connection);
                 return result;
             }
             interrupt::check()?;
@@ -186,9 +190,9 @@ impl FileHandle {
     /// A transaction that `work` leaves open is rolled back.
     pub fn write<T>(&self, work: impl FnOnce(&Outer) -> Result<T>) -> Result<T> {
         let _no_fork = delay_fork();
-        let (outer, watch) = self.connection(true)?;
-        let result = work(&outer).map_err(|error| self.explain(error));
-        self.put_back(outer, watch);
+        let connection = self.connection(true)?;
+        let result = work(&connection.0).map_err(|error| self.explain(error));
+        self.put_back(connection);
         result
     }
 
@@ -199,7 +203,7 @@ impl FileHandle {
 
     fn close_idle(&self) {
         let idle = std::mem::take(&mut *self.idle.lock().unpoisoned());
-        for (outer, mut watch) in idle {
+        for (outer, mut watch) in idle.into_iter().map(|it| *it) {
             if self.is_usable(&outer, &mut watch, true).is_ok_and(|it| it) {
                 outer.close();
             }
@@ -222,16 +226,17 @@ impl FileHandle {
     }
 
     /// A connection whose files are still the ones at the path.
-    fn connection(&self, writes: bool) -> Result<(Outer, Watch)> {
+    fn connection(&self, writes: bool) -> Result<Watched> {
         loop {
             self.require_in_place()?;
             let idle = self.idle.lock().unpoisoned().pop();
-            let Some((outer, mut watch)) = idle else { return self.connect(writes) };
-            match self.is_usable(&outer, &mut watch, writes) {
-                Ok(true) if !writes || outer.access == Access::Write => return Ok((outer, watch)),
+            let Some(mut connection) = idle else { return self.connect(writes) };
+            let (outer, watch) = &mut *connection;
+            match self.is_usable(outer, watch, writes) {
+                Ok(true) if !writes || outer.access == Access::Write => return Ok(connection),
                 Ok(_) => {}
                 Err(error) => {
-                    self.put_back(outer, watch);
+                    self.put_back(connection);
                     return Err(error);
                 }
             }
@@ -272,7 +277,7 @@ impl FileHandle {
     }
 
     /// A reader that may not write, or has no room to, goes on without.
-    fn connect(&self, writes: bool) -> Result<(Outer, Watch)> {
+    fn connect(&self, writes: bool) -> Result<Watched> {
         let open = |access| {
             let mut watch = Watch::default();
             let require_in_place = |watch: &mut Watch| match self.look(watch, true)? {
@@ -290,7 +295,7 @@ impl FileHandle {
                 watch.forget_log();
                 require_in_place(&mut watch)?;
             }
-            Ok((outer, watch))
+            Ok(Box::new((outer, watch)))
         };
         let opened =
             if self.is_read_only { Err(read_only(&self.path)) } else { open(Access::Write) };
@@ -300,11 +305,12 @@ impl FileHandle {
         }
     }
 
-    fn put_back(&self, outer: Outer, watch: Watch) {
+    fn put_back(&self, connection: Watched) {
+        let outer = &connection.0;
         if outer.is_autocommit() || outer.execute_batch("ROLLBACK").is_ok() {
             let mut idle = self.idle.lock().unpoisoned();
             if idle.len() < MAX_IDLE_CONNECTIONS && self.loss.get().is_none() {
-                idle.push((outer, watch));
+                idle.push(connection);
             }
         }
     }

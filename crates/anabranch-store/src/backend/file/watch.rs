@@ -36,7 +36,7 @@ pub(super) enum Change {
 #[derive(Default)]
 pub(super) struct Watch {
     /// The file's last change, its links and its length. A rename changes these too.
-    stamp: Option<(i64, i64, u64, u64)>,
+    stamp: Option<[i128; 4]>,
     log: Option<([Option<u64>; 2], Instant)>,
 }
 
@@ -48,8 +48,10 @@ impl Watch {
         id: Option<u32>,
         is_thorough: bool,
     ) -> io::Result<Option<Change>> {
-        let now = file.metadata()?;
-        let stamp = Some((now.ctime(), now.ctime_nsec(), now.nlink(), now.len()));
+        // Every read comes here, and this takes half the time of `File::metadata`.
+        let now = rustix::fs::fstat(file)?;
+        let stamp =
+            Some([now.st_ctime as _, now.st_ctime_nsec as _, now.st_nlink as _, now.st_size as _]);
         let is_written = stamp != self.stamp;
         let is_due = is_thorough || self.log.is_none_or(|it| it.1.elapsed() > LOG_CHECK_INTERVAL);
         if !is_written && !is_due {
@@ -60,7 +62,7 @@ impl Watch {
         // Moving the folder shows in the log alone.
         if is_written || has_other_log {
             match fs::metadata(path) {
-                Ok(found) if key_of(&found) == key_of(&now) => {}
+                Ok(found) if key_of(&found) == key_of(&file.metadata()?) => {}
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => return Ok(Some(Change::Moved)),
             }

@@ -6,6 +6,7 @@ use super::text::next_char;
 
 /// Steps between two reports of the work done.
 const STEPS_PER_REPORT: usize = 1 << 16;
+const UNREPORTED_STEPS: usize = 256;
 
 /// The meanings of a pattern's characters, laid out as SQLite's `compareInfo`. Zero is no character.
 #[derive(Clone, Copy)]
@@ -83,7 +84,12 @@ impl Wildcards {
                 (pattern, text) = (*after_any, *from);
             }
         };
-        interrupt::spend(steps).map(|()| is_match)
+        // SQLite looks for an interrupt often enough between short calls.
+        if steps < UNREPORTED_STEPS {
+            Ok(is_match)
+        } else {
+            interrupt::spend(steps).map(|()| is_match)
+        }
     }
 
     /// Passes over the text at which the pattern's first character cannot match.
