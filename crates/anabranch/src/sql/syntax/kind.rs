@@ -28,8 +28,16 @@ pub(crate) enum StatementKind {
     Other,
 }
 
+/// Most statements start so, which takes no tokenizer to see.
+fn starts_with_select(sql: &str) -> bool {
+    sql.as_bytes().first_chunk::<7>().is_some_and(|it| it.eq_ignore_ascii_case(b"select "))
+}
+
 impl StatementKind {
     pub fn of(sql: &str) -> Self {
+        if starts_with_select(sql) {
+            return Self::Query;
+        }
         let mut tokens = tokens(sql).skip_while(|token| token.kind == TK_SEMI);
         let keyword = match tokens.next() {
             Some(first) if first.kind == TK_WITH => after_common_tables(&mut tokens),
@@ -79,8 +87,9 @@ fn after_common_tables<'a>(tokens: &mut impl Iterator<Item = Token<'a>>) -> Opti
 
 /// Whether it is `GRANT`, `REVOKE`, `CREATE ROLE` or `DROP ROLE`. Each commits by itself.
 pub fn is_administration(sql: &str) -> bool {
-    let first = tokens(sql).find(|token| token.kind != TK_SEMI);
-    first.is_some_and(|token| matches!(token.kind, TK_ID | TK_CREATE | TK_DROP))
+    let first = || tokens(sql).find(|token| token.kind != TK_SEMI);
+    !starts_with_select(sql)
+        && first().is_some_and(|token| matches!(token.kind, TK_ID | TK_CREATE | TK_DROP))
         && StatementKind::of(sql) == StatementKind::Administration
 }
 

@@ -32,7 +32,7 @@ enum Piece {
 }
 
 impl Wildcards {
-    #[inline]
+    #[inline(always)]
     fn next_piece(self, pattern: &mut &[u8], escape: u32) -> Piece {
         match next_char(pattern) {
             0 => Piece::End,
