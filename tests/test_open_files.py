@@ -94,6 +94,14 @@ def test_a_backup_that_takes_the_place_of_the_file_stays_whole(writer, backup, p
     assert numbers(path) == [1]
 
 
+def test_a_log_without_its_index_is_not_applied_to_a_backup(writer, backup, path):
+    writer.send_signal(signal.SIGSTOP)
+    os.waitpid(writer.pid, os.WUNTRACED)
+    Path(f"{path}-shm").unlink()
+    backup.rename(path)
+    assert numbers(path) == [1]
+
+
 def test_a_file_that_is_renamed_takes_its_commits_along(writer, path):
     renamed = path.rename(path.with_name("old.db"))
     assert writer.run("insert into t values (3)").startswith("StorageError")

@@ -18,11 +18,14 @@ const REGION_BYTES: usize = 32 << 10;
 const FIRST_LOCK_BYTE: i64 = 120;
 /// Whoever uses the index shares a lock on this byte. So whoever finds none must not trust it.
 const IN_USE_BYTE: i64 = 128;
-/// They also share this byte of the database file, which tells of them if the index is deleted.
-const DATABASE_IN_USE_BYTE: i64 = 1 << 61;
+/// They also share this byte of the database file and of the log, which tell of them if the index is
+/// deleted.
+const USER_BYTE: i64 = 1 << 61;
 
 pub(super) struct LogIndex {
     file: File,
+    /// Only for its lock.
+    log: Option<File>,
     is_read_only: bool,
     /// Each maps the file from its start, since a region need not begin on a page of memory.
     mappings: Vec<*mut c_void>,
@@ -40,6 +43,13 @@ pub(super) fn is_in_use(index: &File) -> io::Result<bool> {
     Ok(range_lock::find(index, IN_USE_BYTE)?.is_some())
 }
 
+/// Whether those who use `log` have another database file open than `database`.
+pub(super) fn is_used_with_another(log: &File, database: &File) -> io::Result<bool> {
+    let has_users = |file| range_lock::find(file, USER_BYTE).map(|it| it.is_some());
+    // Its users may come and go meanwhile.
+    Ok(!has_users(database)? && has_users(log)? && !has_users(database)?)
+}
+
 impl LogIndex {
     /// A new file gets the permissions and the owner of the database's.
     pub fn open(path: &Path, database: &File, is_read_only: bool) -> io::Result<Self> {
@@ -51,14 +61,14 @@ impl LogIndex {
             let _ = file.set_permissions(model.permissions());
             let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
         }
-        Ok(Self { file, is_read_only, mappings: Vec::new() })
+        Ok(Self { file, log: None, is_read_only, mappings: Vec::new() })
     }
 
     pub fn file(&self) -> &File {
         &self.file
     }
 
-    pub fn attach(&self, database: &File) -> io::Result<Attachment> {
+    pub fn attach(&mut self, database: &File, log: &Path) -> io::Result<Attachment> {
         let in_use = |mode| range_lock::set(&self.file, mode, IN_USE_BYTE..IN_USE_BYTE + 1);
         match range_lock::find(&self.file, IN_USE_BYTE)? {
             Some((Mode::Shared, _)) => {}
@@ -66,7 +76,7 @@ impl LogIndex {
             None if self.is_read_only => return Ok(Attachment::Unreliable),
             None => {
                 // Those who still use a deleted index leave it once they notice.
-                let is_first = range_lock::find(database, DATABASE_IN_USE_BYTE)?.is_none();
+                let is_first = range_lock::find(database, USER_BYTE)?.is_none();
                 if !is_first || !in_use(Mode::Exclusive)? {
                     return Ok(Attachment::Busy);
                 }
@@ -76,12 +86,14 @@ impl LogIndex {
         if !in_use(Mode::Shared)? {
             return Ok(Attachment::Busy);
         }
-        range_lock::set(database, Mode::Shared, DATABASE_IN_USE_BYTE..DATABASE_IN_USE_BYTE + 1)?;
-        Ok(Attachment::Done)
+        range_lock::set(database, Mode::Shared, USER_BYTE..USER_BYTE + 1)?;
+        let log = self.log.insert(File::open(log)?);
+        range_lock::set(log, Mode::Shared, USER_BYTE..USER_BYTE + 1).map(|_| Attachment::Done)
     }
 
     pub fn detach(self, database: &File) {
-        let bytes = DATABASE_IN_USE_BYTE..DATABASE_IN_USE_BYTE + 1;
+        self.log.iter().for_each(range_lock::release_all);
+        let bytes = USER_BYTE..USER_BYTE + 1;
         let _ = range_lock::set(database, Mode::Unlocked, bytes);
     }
 

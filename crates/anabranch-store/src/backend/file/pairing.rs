@@ -66,10 +66,22 @@ pub(super) enum Owner {
     Unclear,
 }
 
+fn open_if_there(path: &Path) -> io::Result<Option<File>> {
+    unless_missing(File::open(path))
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 pub(super) fn owner_of_log(path: &Path, database: &File) -> io::Result<Owner> {
-    let index = match File::open(index_path(path)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Owner::ThisFile),
-        opened => opened?,
+    let Some(index) = open_if_there(&index_path(path))? else {
+        let is_foreign = |log| log_index::is_used_with_another(&log, database);
+        let is_foreign = open_if_there(&log_path(path))?.map_or(Ok(false), is_foreign)?;
+        return Ok(if is_foreign { Owner::AnotherFile } else { Owner::ThisFile });
     };
     // In one read, since the index's first user may be clearing and marking it.
     let start = format::first_bytes::<136>(&index)?;
@@ -117,8 +129,8 @@ pub(super) fn set_aside_foreign_log(path: &Path, database: &File) -> Result<()> 
         true => fs::remove_file(&log),
         false => fs::rename(&log, beside(path, "-wal.replaced")),
     };
-    match moved {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed(error)),
-        _ => fs::remove_file(&index).map_err(failed),
-    }
+    unless_missing(moved)
+        .and_then(|_| unless_missing(fs::remove_file(&index)))
+        .map(drop)
+        .map_err(failed)
 }

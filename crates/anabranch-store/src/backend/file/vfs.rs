@@ -83,7 +83,7 @@ impl Database {
             }
         };
         if !self.is_attached {
-            match index.attach(&self.file)? {
+            match index.attach(&self.file, &pairing::log_path(&self.path))? {
                 Attachment::Busy => return without(ffi::SQLITE_BUSY),
                 Attachment::Unreliable => return without(ffi::SQLITE_READONLY_CANTINIT),
                 Attachment::Done if self.is_read_only => {}
