@@ -127,9 +127,11 @@ def test_the_folder_of_a_crash_can_be_copied(writer, path, tmp_path_factory):
 
 @pytest.mark.parametrize("endings", [["-wal"], ["-shm"], ["-wal", "-shm"]])
 def test_a_deleted_log_is_saved(writer, path, endings):
-    for ending in endings:
-        Path(f"{path}{ending}").unlink()
-    assert writer.run("insert into t values (3)") == "[]"
+    with anabranch.open(path) as other:
+        for ending in endings:
+            Path(f"{path}{ending}").unlink()
+        other.main.execute("insert into t values (3)")
+        assert writer.run("select n from t") == "[(1,), (2,), (3,)]"
     assert numbers(path) == [1, 2, 3]
     assert writer.run("insert into t values (4)") == "[]"
     crash(writer)

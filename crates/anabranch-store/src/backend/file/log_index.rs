@@ -69,15 +69,19 @@ impl LogIndex {
     }
 
     pub fn attach(&mut self, database: &File, log: &Path) -> io::Result<Attachment> {
+        let log = File::open(log)?;
+        // Those who still use a deleted log or index leave it once they notice.
+        let has_users = range_lock::find(database, USER_BYTE)?.is_some();
+        if has_users && range_lock::find(&log, USER_BYTE)?.is_none() {
+            return Ok(Attachment::Busy);
+        }
         let in_use = |mode| range_lock::set(&self.file, mode, IN_USE_BYTE..IN_USE_BYTE + 1);
         match range_lock::find(&self.file, IN_USE_BYTE)? {
             Some((Mode::Shared, _)) => {}
             Some(_) => return Ok(Attachment::Busy),
             None if self.is_read_only => return Ok(Attachment::Unreliable),
             None => {
-                // Those who still use a deleted index leave it once they notice.
-                let is_first = range_lock::find(database, USER_BYTE)?.is_none();
-                if !is_first || !in_use(Mode::Exclusive)? {
+                if has_users || !in_use(Mode::Exclusive)? {
                     return Ok(Attachment::Busy);
                 }
                 self.file.write_all_at(&[0; REGION_BYTES], 0)?;
@@ -87,7 +91,7 @@ impl LogIndex {
             return Ok(Attachment::Busy);
         }
         range_lock::set(database, Mode::Shared, USER_BYTE..USER_BYTE + 1)?;
-        let log = self.log.insert(File::open(log)?);
+        let log = self.log.insert(log);
         range_lock::set(log, Mode::Shared, USER_BYTE..USER_BYTE + 1).map(|_| Attachment::Done)
     }
 
