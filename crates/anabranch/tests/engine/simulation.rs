@@ -367,7 +367,8 @@ fn nothing_that_happens_to_the_files_loses_a_commit_or_undoes_a_restore() {
             model = operation.applied_to(model);
             assert!(found_in(&db) == model.branches, "seed {seed}, operation {number}");
         }
-        // The files of an open database are what a crash leaves.
+        // After a write, which notices a deleted log, the files are what a crash would leave.
+        db.main().sql("create table last (v)");
         let crashed = File::new();
         for name in ["test.db", "test.db-wal"] {
             fs::copy(path.with_file_name(name), crashed.path().with_file_name(name)).unwrap();
