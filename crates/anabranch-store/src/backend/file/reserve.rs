@@ -7,6 +7,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
@@ -24,14 +25,14 @@ fn with_reserve(used: u64) -> u64 {
 }
 
 fn extend(file: &File, from: u64, to: u64) -> io::Result<()> {
-    match fallocate(file, FallocateFlags::empty(), from, to - from) {
-        Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => {
-            // It may have taken all that was free.
-            file.set_len(from).and(Err(error.into()))
-        }
-        // A file system that cannot set space aside goes without.
+    let set_aside = |()| match fallocate(file, FallocateFlags::empty(), from, to - from) {
+        Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(error.into()),
+        // A file system that cannot set space aside still gets the length, and is not asked again.
         _ => Ok(()),
-    }
+    };
+    // A failure may have taken all that was free.
+    let extended = file.write_all_at(&[0], to - 1).and_then(set_aside);
+    extended.or_else(|error| file.set_len(from).and(Err(error)))
 }
 
 /// For a commit that leaves `used` bytes of pages. The caller holds the writer lock.
