@@ -102,6 +102,16 @@ def test_a_log_without_its_index_is_not_applied_to_a_backup(writer, backup, path
     assert numbers(path) == [1]
 
 
+def test_a_log_without_its_index_is_emptied_when_its_file_is_overwritten(writer, backup, path):
+    writer.send_signal(signal.SIGSTOP)
+    os.waitpid(writer.pid, os.WUNTRACED)
+    Path(f"{path}-shm").unlink()
+    shutil.copyfile(backup, path)
+    writer.send_signal(signal.SIGCONT)
+    assert writer.run("select n from t").startswith("StorageError")
+    assert numbers(path) == [1]
+
+
 def test_a_file_that_is_renamed_takes_its_commits_along(writer, path):
     renamed = path.rename(path.with_name("old.db"))
     assert writer.run("insert into t values (3)").startswith("StorageError")

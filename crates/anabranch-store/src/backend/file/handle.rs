@@ -260,6 +260,8 @@ impl FileHandle {
             Some(change) => {
                 // A file that was renamed is then whole, and the next one finds an empty log.
                 let _ = (change == Change::Moved).then(save_the_log);
+                let _ =
+                    (change == Change::Overwritten).then(|| watch.empty_unmarked_log(&self.path));
                 Err(self.lose(change))
             }
         }

@@ -82,6 +82,16 @@ impl Watch {
         matches!(self.log, Some(([_, Some(_)], _)))
     }
 
+    /// For a file that has been overwritten. Only its index shows the next process that the log is not
+    /// the new file's, so a log that has lost its index is emptied.
+    pub fn empty_unmarked_log(&self, path: &Path) -> io::Result<()> {
+        let Some(([log, index], _)) = self.log else { return Ok(()) };
+        let found = File::options().write(true).open(log_path(path))?;
+        let is_unmarked =
+            Some(found.metadata()?.ino()) == log && inode_at(&index_path(path))? != index;
+        if is_unmarked { found.set_len(0) } else { Ok(()) }
+    }
+
     /// For a connection that has just opened the log.
     pub fn forget_log(&mut self) {
         self.log = None;
