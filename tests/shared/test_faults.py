@@ -67,6 +67,16 @@ class Nodes:
             process.wait()
 
 
+def assert_books_agree(db, stored):
+    """The threads and the balances match the operations that are `stored`."""
+    states = [db.main.thread(f"teller-{at}").load() for at in range(2)]
+    steps = sorted(op for state in states for op in state["ops"])
+    assert steps == sorted(op for op in stored if op.startswith("step"))
+    assert db.main.execute(UNBALANCED, [bank.OPENING_BALANCE]).rows == []
+    db.gc()
+    db.check()
+
+
 def test_three_nodes_lose_nothing_and_repeat_nothing(storage, tmp_path, fault_seconds):
     with storage.open() as db:
         db.main.executescript(bank.SCHEMA)
@@ -107,12 +117,7 @@ def test_three_nodes_lose_nothing_and_repeat_nothing(storage, tmp_path, fault_se
             elif op.startswith(("transfer", "step", "merge")):
                 is_in_doubt = ending.startswith(("started", "UnknownOutcome"))
                 assert is_in_doubt or stored[op] == (ending == "done"), (op, ending)
-        states = [db.main.thread(f"teller-{at}").load() for at in range(2)]
-        steps = sorted(op for state in states for op in state["ops"])
-        assert steps == sorted(op for op in stored if op.startswith("step"))
-        assert db.main.execute(UNBALANCED, [bank.OPENING_BALANCE]).rows == []
-        db.gc()
-        db.check()
+        assert_books_agree(db, stored)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from support.proxy import Proxy
 
 from ..lake.reading import eventually
 from . import bank
-from .test_faults import UNBALANCED, Nodes
+from .test_faults import Nodes, assert_books_agree
 
 BALANCE = "select n from t"
 
@@ -189,12 +189,7 @@ def test_three_busy_nodes_go_on_after_a_restore(restorable, tmp_path):
         assert undone
         assert not undone & set(stored)
         assert before_copy | (payments("done") - perhaps_undone) <= set(stored)
-        states = [db.main.thread(f"teller-{at}").load() for at in range(2)]
-        steps = sorted(op for state in states for op in state["ops"])
-        assert steps == sorted(op for op in stored if op.startswith("step"))
-        assert db.main.execute(UNBALANCED, [bank.OPENING_BALANCE]).rows == []
-        db.gc()
-        db.check()
+        assert_books_agree(db, stored)
 
 
 def test_a_write_that_waits_for_a_restore_does_not_land_in_it(postgres_url, schema_url):
