@@ -30,6 +30,11 @@ class Storage:
             return request.startswith(b"PUT") and b"/records/ref/" in request
         return b".write_v2(" in request and b"ref/" in request
 
+    def changes_a_lock(self, request):
+        if self.kind == "s3":
+            return request.startswith(b"PUT") and b"/nodes/lock/" in request
+        return b".write_v2(" in request and b"~lock/" in request
+
 
 @pytest.fixture(params=["postgres", "s3"])
 def url(request):

@@ -1,8 +1,9 @@
 """Requests that hang, or are slow, on storage that is healthy."""
 
+import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psycopg
 import pytest
@@ -59,6 +60,34 @@ def test_a_heartbeat_that_hangs_is_sent_again(storage):
 
     with storage.open("lease=2s&patience=1h"), hanging(storage.proxy, "request", is_a_beat):
         eventually(lambda: len(beats) > 2)
+
+
+def test_a_process_that_ends_while_it_hands_a_lock_back_leaves_none(storage, spawn):
+    has_committed, is_held, is_lost = threading.Event(), threading.Event(), threading.Event()
+
+    def loses(direction, piece):
+        if direction == "request" and storage.is_a_swap(piece):
+            has_committed.set()
+        elif has_committed.is_set() and storage.changes_a_lock(piece) and not is_held.is_set():
+            is_held.set()
+            return is_lost.wait()
+        return False
+
+    storage.proxy.loses = loses
+    code = """
+        with anabranch.open(args[0]) as db:
+            db.main.execute("create table t (n)")
+            input()
+    """
+    node = spawn(code, storage.url_with(PATIENT))
+    eventually(is_held.is_set)
+    # The time for a node that does not wait to be gone. One that waits sends its request again.
+    with suppress(subprocess.TimeoutExpired):
+        node.communicate("\n", timeout=0.5)
+    is_lost.set()
+    assert node.wait() == 0
+    with storage.open(PATIENT, timeout=0) as db:
+        db.main.execute("insert into t values (1)")
 
 
 def test_a_write_that_postgresql_holds_up_is_applied_once(postgres_url, schema_url):

@@ -47,6 +47,9 @@ pub(super) struct Locks {
     /// The threads of one node queue here, so that a record lists each node once.
     threads: Arc<LockTable>,
     unused: Mutex<Unused>,
+    /// Held while unused claims are given up. A node that closes waits for that, since its process
+    /// may end next and leave the others to wait for its lease.
+    giving_up: Mutex<()>,
     in_use: AtomicUsize,
     process: Process,
 }
@@ -70,9 +73,19 @@ fn record(name: &str) -> String {
 impl Locks {
     pub fn new(storage: Arc<dyn Storage>, presence: Arc<Presence>) -> Arc<Self> {
         let (traits, process) = (storage.traits(), Process::current());
-        let (threads, unused, in_use) = Default::default();
+        let (threads, unused, giving_up, in_use) = Default::default();
         let (linger, poll) = (traits.linger, traits.timings.poll);
-        Arc::new(Self { storage, presence, linger, poll, threads, unused, in_use, process })
+        Arc::new(Self {
+            storage,
+            presence,
+            linger,
+            poll,
+            threads,
+            unused,
+            giving_up,
+            in_use,
+            process,
+        })
     }
 
     fn take_up(self: &Arc<Self>, name: &str, deadline: Deadline) -> Result<Option<Held>> {
@@ -174,6 +187,7 @@ impl Locks {
 
     /// Gives up the claims that are due by `time`. False if none is left.
     fn give_up_unused(self: &Arc<Self>, time: Instant) -> bool {
+        let _giving_up = self.giving_up.lock().unpoisoned();
         let unused = self.unused.lock().unpoisoned();
         let due: Vec<_> =
             unused.claims.iter().filter(|it| it.1.1 <= time).map(|it| it.0.clone()).collect();
