@@ -8,6 +8,8 @@ use std::time::Duration;
 use anabranch::{Durability, Error, Options, Result, TokenOptions, interrupt, parse_duration};
 use anabranch_server::{Config, Limits, Oidc, RoleRule, Server, Tls};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::args::{BudgetArgs, DatabaseArg, size};
 use crate::output::note;
@@ -180,8 +182,11 @@ pub fn run(args: &Args) -> Result<()> {
 
     signals::catch_sigterm();
     let log = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false);
+    let log = log.with_target(false).with_max_level(args.log).with_writer(io::stderr).finish();
+    // What a library logs may hold data.
+    let ours = Targets::new().with_target("anabranch", args.log);
     // It fails only if the host program has a log of its own, which then gets ours.
-    let _ = log.with_target(false).with_max_level(args.log).with_writer(io::stderr).try_init();
+    let _ = log.with(ours).try_init();
     let server = Server::bind(&config, anabranch_http::serve, || args.database.open_file(options))?;
     announce(args, &server)?;
     interrupt::shielded(|| server.run(signals::received))
