@@ -12,7 +12,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import anabranch
-from anabranch.langgraph import AnabranchStore
+from anabranch.langgraph import AnabranchSaver, AnabranchStore
 from support.server import Server, run
 
 from .reading import SEEDS, assert_synced, delta_rows, eventually, history
@@ -31,8 +31,7 @@ def test_a_mirror_and_a_history_follow_each_commit(main, lake):
     for sql in ["update leads set score = 9 where id = 1", "delete from leads where id = 2"]:
         main.execute(sql)
         commits.append(main.head)
-    # A server runs a new job by itself too, and may have taken some of them.
-    assert main.sync_to_delta(lake).position == main.head
+    assert main.sync_to_delta(lake) == anabranch.SyncReport("lake", main.head, 2)
     assert delta_rows(lake / "leads") == [(1, "Ann", 9)]
     assert history(lake / "leads") == [
         ("insert", commits[0], 1, "Ann", 5),
@@ -466,9 +465,49 @@ def test_the_server_runs_the_stored_jobs(path, lake, tmp_path):
         eventually(lambda: "id = 2: UNIQUE" in str(db.main.execute(error).rows))
         db.drop_sync("rates")
         db.main.sync_to_delta(lake, every="1h")
-        time.sleep(1)
         db.main.execute("insert into rates values (3)")
     assert len(delta_rows(lake / "rates")) == 3
     [job] = json.loads(run("sync", path, "--list", "--json"))
     assert (job["name"], job["location"], job["lag_seconds"]) == ("lake", str(lake), 0)
     assert json.loads(run("sync", path, "--json"))["rows"] == 0
+
+
+def test_a_server_runs_old_jobs_as_it_starts_and_a_new_one_only_after_its_pause(path, tmp_path):
+    def append(source, id):
+        write_deltalake(tmp_path / source, pa.table({"id": [id]}), mode="append")
+
+    def pull(db, source, every):
+        return db.main.sync_from_delta(tmp_path / source, table=source, key="id", every=every).rows
+
+    def wait_for(db, table, count):
+        eventually(lambda: len(db.main.execute(f"select * from {table}").rows) == count)
+
+    for source in ["old", "new", "often"]:
+        append(source, 1)
+    with anabranch.open(path) as db:
+        pull(db, "old", "1h")
+    append("old", 2)
+    with Server(path) as server, server.open() as db:
+        wait_for(db, "old", 2)
+        assert pull(db, "new", "1h") == 1
+        append("new", 2)
+        # The server has taken up "new" by the time that it runs a later job.
+        pull(db, "often", "1s")
+        append("often", 2)
+        wait_for(db, "often", 2)
+        assert pull(db, "new", "1h") == 1
+    said = {json.loads(line).get("message") for line in server.log().splitlines()}
+    assert said == {"listening", "draining", "stopped"}
+
+
+def test_a_job_that_is_defined_as_the_server_stops_gets_its_last_run(path, lake):
+    with Server(path) as server, server.open() as db:
+        db.main.execute("create table t (n integer)")
+        # The server goes on serving a client that holds a lock.
+        with AnabranchSaver(db).lock("t"):
+            server.process.terminate()
+            eventually(lambda: server.events("draining"))
+            db.main.sync_to_delta(lake)
+            db.main.execute("insert into t values (1)")
+        assert server.process.wait() == 0
+    assert delta_rows(lake / "t") == [(1,)]

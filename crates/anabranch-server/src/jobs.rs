@@ -1,6 +1,5 @@
 //! Running the database's sync jobs, each on a thread of its own.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread::JoinHandle;
@@ -21,14 +20,30 @@ struct Running {
     thread: JoinHandle<()>,
 }
 
+/// A job that has been replaced stays until its thread ends. The job's lock keeps the two apart.
 #[derive(Default)]
-pub(crate) struct Jobs(HashMap<String, Running>);
+pub(crate) struct Jobs(Vec<Running>);
 
-fn work(db: &Database, job: &SyncJob, pause: Duration, order: &AtomicU8) {
+impl Running {
+    fn goes_on(&self) -> bool {
+        self.order.load(Ordering::Relaxed) == GO_ON
+    }
+}
+
+/// It waits for `wait` before the first run, and for `pause` before each of the others.
+fn work(db: &Database, job: &SyncJob, mut wait: Duration, pause: Duration, order: &AtomicU8) {
     let (mut runner, mut backoff) = (SyncRunner::new(db, &job.name), Duration::ZERO);
     let is_outbound = matches!(job.direction, Direction::ToDelta { .. });
     loop {
-        let is_last = order.load(Ordering::Relaxed) == FINISH;
+        let since = Instant::now();
+        while since.elapsed() < wait && order.load(Ordering::Relaxed) == GO_ON {
+            std::thread::sleep(NAP);
+        }
+        let is_last = match order.load(Ordering::Relaxed) {
+            GO_ON => false,
+            FINISH if is_outbound => true,
+            _ => return,
+        };
         match runner.run(false) {
             Ok(report) => {
                 backoff = Duration::ZERO;
@@ -43,43 +58,47 @@ fn work(db: &Database, job: &SyncJob, pause: Duration, order: &AtomicU8) {
                 backoff = (backoff * 2).clamp(Duration::from_secs(1), LONGEST_BACKOFF);
             }
         }
-        let ended = Instant::now();
-        while ended.elapsed() < pause.max(backoff) && order.load(Ordering::Relaxed) == GO_ON {
-            std::thread::sleep(NAP);
+        if is_last {
+            return;
         }
-        match order.load(Ordering::Relaxed) {
-            GO_ON => {}
-            FINISH if is_outbound && !is_last => {}
-            _ => return,
-        }
+        wait = pause.max(backoff);
     }
 }
 
 impl Jobs {
-    /// Starts and stops threads to match the stored definitions.
+    /// Runs the stored jobs at once, for what has changed while no server ran.
+    pub fn start(&mut self, db: &Database) {
+        self.match_definitions(db, |_| Duration::ZERO);
+    }
+
+    /// Whoever defines a job also runs it, and is told of its rows. So a new one first pauses.
     pub fn adjust(&mut self, db: &Database) {
+        self.match_definitions(db, |pause| pause);
+    }
+
+    /// Starts and stops threads to match the stored definitions.
+    fn match_definitions(&mut self, db: &Database, first_wait: fn(Duration) -> Duration) {
         let Ok(defined) = db.syncs() else { return };
-        self.0.retain(|_, running| {
+        self.0.retain(|running| {
             if !defined.contains(&running.job) {
                 running.order.store(STOP, Ordering::Relaxed);
             }
-            !running.thread.is_finished() || running.order.load(Ordering::Relaxed) == GO_ON
+            !running.thread.is_finished() || running.goes_on()
         });
         for job in defined {
-            let Some(pause) = job.pause().filter(|_| !self.0.contains_key(&job.name)) else {
-                continue;
-            };
+            let has_thread = self.0.iter().any(|it| it.job == job && it.goes_on());
+            let Some(pause) = job.pause().filter(|_| !has_thread) else { continue };
             let order = Arc::new(AtomicU8::new(GO_ON));
             let (db, own, orders) = (db.clone(), job.clone(), [order.clone(), order.clone()]);
             let run = move || {
                 let [order, stop] = orders;
                 interrupt::scope(
                     move || stop.load(Ordering::Relaxed) == STOP,
-                    || work(&db, &own, pause, &order),
+                    || work(&db, &own, first_wait(pause), pause, &order),
                 )
             };
             match std::thread::Builder::new().name("sync".into()).spawn(run) {
-                Ok(thread) => _ = self.0.insert(job.name.clone(), Running { job, order, thread }),
+                Ok(thread) => self.0.push(Running { job, order, thread }),
                 Err(error) => tracing::warn!(%error, "cannot start a sync job"),
             }
         }
@@ -87,7 +106,7 @@ impl Jobs {
 
     /// Its changes come without any client, so nothing would start the server for them.
     pub fn follow_a_source(&self) -> bool {
-        let mut jobs = self.0.values().map(|running| &running.job);
+        let mut jobs = self.0.iter().map(|running| &running.job);
         jobs.any(|it| {
             it.mode == SyncMode::Continuous && matches!(it.direction, Direction::FromDelta { .. })
         })
@@ -95,11 +114,9 @@ impl Jobs {
 
     /// Lets each run end, and writes what is new to Delta, until `should_stop`.
     pub fn finish(self, should_stop: impl Fn() -> bool) {
-        while self.0.values().any(|running| !running.thread.is_finished()) {
+        while self.0.iter().any(|running| !running.thread.is_finished()) {
             let order = if should_stop() { STOP } else { FINISH };
-            self.0
-                .values()
-                .for_each(|running| _ = running.order.fetch_max(order, Ordering::Relaxed));
+            self.0.iter().for_each(|running| _ = running.order.fetch_max(order, Ordering::Relaxed));
             std::thread::sleep(NAP / 10);
         }
     }

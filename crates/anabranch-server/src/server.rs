@@ -154,6 +154,9 @@ impl Server {
         let (mut last_check, mut jobs) = (Instant::now(), Jobs::default());
         let revocations = RevocationWatch::start(self.shared.clone())
             .map_err(|error| Error::io("cannot start a thread", &error))?;
+        if self.runs_jobs {
+            jobs.start(&self.shared.db);
+        }
         let reason = loop {
             self.accept_for_a_tick();
             if should_stop() {
@@ -172,13 +175,17 @@ impl Server {
             }
         };
         tracing::info!(reason, "draining");
-        let (Self { shared, listeners, .. }, started) = (self, Instant::now());
+        let (Self { shared, listeners, runs_jobs, .. }, started) = (self, Instant::now());
         drop(listeners);
         while !shared.connections().open.is_empty() {
             supervise(&shared, Some(started.elapsed()));
             std::thread::sleep(TICK / 10);
         }
         revocations.finish();
+        if runs_jobs {
+            // One that the last clients have defined also gets its last run.
+            jobs.adjust(&shared.db);
+        }
         jobs.finish(|| started.elapsed() > shared.limits.drain_timeout && should_stop());
         shared.db.close().inspect(|()| tracing::info!("stopped"))
     }
