@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -60,7 +61,9 @@ class Activator:
         self._is_done = True
         while self._thread.is_alive():
             if pid := self.pid:
-                os.kill(pid, signal.SIGTERM)
+                # It may just have left by itself.
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
             self._thread.join(1)
         for listener in self._sockets:
             listener.close()

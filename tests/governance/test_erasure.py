@@ -15,6 +15,7 @@ import anabranch
 from anabranch import Busy, ConstraintError, InvalidInput
 from anabranch.langgraph import AnabranchStore
 
+from ..server.clients import eventually
 from .loans import column, on_thread, rows, sql_agent
 from .stored import traces
 
@@ -184,11 +185,11 @@ def test_it_runs_beside_writers_and_loses_none_of_their_commits(db, path):
     writer = threading.Thread(target=write)
     writer.start()
     try:
+        eventually(lambda: written)
         db.erase(**ROW)
     finally:
         stop.set()
         writer.join()
-    assert written
     assert column(db.main, "select id from loans where person = 9 order by id") == written
     assert_gone(copy_of(path))
 

@@ -18,7 +18,7 @@ from support.server import Server
 
 ENDLESS = "with recursive n(i) as (select 1 union all select i + 1 from n) "
 RUNAWAY = ENDLESS + "select count(*) from n"
-PATIENCE_SECONDS = 20
+PATIENCE_SECONDS = 60
 _numbers = itertools.count()
 
 

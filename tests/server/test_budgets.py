@@ -16,6 +16,7 @@ pytestmark = pytest.mark.linux_only("a limit on a process's memory")
 
 BIG = "zeroblob(250000000)"
 SQL = "/v1/branches/main/sql"
+STRICT = "--statement-disk", "24MiB", "--total-memory", "160MiB"
 TOO_LARGE = [
     f"select {BIG}",
     f"select {BIG}, {BIG}, {BIG}",
@@ -62,8 +63,13 @@ def small(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
-    flags = ["--statement-timeout", "1s", "--statement-disk", "24MiB", "--total-memory", "160MiB"]
-    yield from capped_server(tmp_path_factory.mktemp("server") / "strict.db", *flags)
+    yield from capped_server(tmp_path_factory.mktemp("server") / "strict.db", *STRICT)
+
+
+@pytest.fixture(scope="module")
+def timed(tmp_path_factory):
+    flags = [*STRICT, "--statement-timeout", "1s"]
+    yield from capped_server(tmp_path_factory.mktemp("server") / "timed.db", *flags)
 
 
 def connect(server):
@@ -175,13 +181,13 @@ def test_temporary_disk_is_limited(strict):
 
 
 @pytest.mark.parametrize("call", SLOW_IN_POSTGRES)
-def test_one_call_of_a_function_ends_at_the_timeout(strict, call):
-    with connect(strict) as connection, pytest.raises(psycopg.errors.QueryCanceled):
+def test_one_call_of_a_function_ends_at_the_timeout(timed, call):
+    with connect(timed) as connection, pytest.raises(psycopg.errors.QueryCanceled):
         connection.execute(f"select {call}")
 
 
-def test_so_does_one_in_sqlites_dialect(strict):
-    with strict.open() as db, pytest.raises(anabranch.LimitExceeded, match="statement timeout"):
+def test_so_does_one_in_sqlites_dialect(timed):
+    with timed.open() as db, pytest.raises(anabranch.LimitExceeded, match="statement timeout"):
         db.main.execute("select ? like ?", ["a" * 10_000_000, "%" + "a" * 40_000 + "b"])
 
 

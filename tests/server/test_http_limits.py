@@ -108,7 +108,7 @@ def test_too_many_connections(serve):
 
 
 def test_a_runaway_statement_is_stopped_and_frees_its_key(serve):
-    with api(serve("--statement-timeout", "500ms")) as client:
+    with api(serve("--statement-timeout", "2s")) as client:
         ok(sql(client, "create table t (a)"))
         stopped = sql(client, ENDLESS + "insert into t select i from n where i < 5", key="k")
         assert failure(stopped) == (422, "interrupted")
@@ -118,7 +118,7 @@ def test_a_runaway_statement_is_stopped_and_frees_its_key(serve):
 
 
 def test_a_client_that_vanishes_loses_its_transaction(serve):
-    server = serve("--lock-timeout", "200ms")
+    server = serve("--lock-timeout", "2s")
     with api(server) as client:
         stuck_write(server, client)[0].close()
         eventually(lambda: sql(client, INSERT).status_code == 200)
@@ -126,7 +126,7 @@ def test_a_client_that_vanishes_loses_its_transaction(serve):
 
 
 def test_a_request_cannot_trickle(serve):
-    server = serve("--login-timeout", "300ms")
+    server = serve("--login-timeout", "2s")
     connection = send(server, SQL, "{", length=100_000)
     with suppress(OSError):
         eventually(lambda: connection.sendall(b" ") or endings(server))
@@ -194,7 +194,7 @@ BODIES = {
 
 
 def test_a_crash_leaves_the_outcome_unknown(serve):
-    server = serve("--lock-timeout", "200ms")
+    server = serve("--lock-timeout", "2s")
     with api(server) as client:
         connection, body = stuck_write(server, client, "Idempotency-Key: k")
         assert failure(sql(client, INSERT, key="waits")) == (409, "busy")

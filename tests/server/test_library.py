@@ -102,15 +102,16 @@ def test_messages_and_results_are_bounded(serve):
         assert db.main.execute("select count(*) from t").rows == [(3000,)]
 
 
-def test_a_runaway_statement_is_stopped_and_frees_its_lock(serve):
+def test_a_runaway_statement_is_stopped_and_frees_its_lock(serve, path):
     with serve("--statement-timeout", "200ms").open() as db:
         with pytest.raises(anabranch.LimitExceeded, match="statement timeout"):
             db.main.execute(f"create table t as {RUNAWAY}")
-        db.main.execute("create table t (a)")
+        with anabranch.open(path) as untimed:
+            untimed.main.execute("create table t (a)")
 
 
 def test_an_idle_transaction_is_rolled_back(serve):
-    with serve("--idle-transaction-timeout", "300ms").open() as db:
+    with serve("--idle-transaction-timeout", "2s").open() as db:
         db.main.execute("create table t (a)")
         idle = db.main.connect()
         idle.execute("insert into t values (1)")

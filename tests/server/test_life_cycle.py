@@ -7,8 +7,8 @@ import re
 import shlex
 import socket
 import subprocess
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -20,7 +20,7 @@ from anabranch.langgraph import AnabranchSaver
 from support.activation import Activator
 from support.server import command
 
-from .clients import RUNAWAY, eventually
+from .clients import PATIENCE_SECONDS, RUNAWAY, eventually
 
 UNITS = Path(__file__).parents[2] / "deploy/systemd"
 FREE_PORTS = "--pg", "127.0.0.1:0", "--http", "127.0.0.1:0"
@@ -91,7 +91,8 @@ def test_the_process_leaves_when_idle_and_returns_for_each_kind_of_client(path, 
                 {"Authorization": f"Bearer {token}"},
             )
             url = f"{it.url}/v1/branches/main/sql"
-            httpx.post(url, json=body, headers=headers, trust_env=False).raise_for_status()
+            options = {"trust_env": False, "timeout": PATIENCE_SECONDS}
+            httpx.post(url, json=body, headers=headers, **options).raise_for_status()
 
         for write in [lambda: db.main.execute("insert into t values (1)"), by_postgres, by_http]:
             eventually(lambda: it.pid is None)
@@ -141,13 +142,14 @@ def test_the_units_start_a_server(path, token):
     assert it.exit_codes == [0]
 
 
-def test_sigterm_lets_a_transaction_finish(server, path):
+def test_sigterm_lets_a_transaction_finish(serve, path):
+    server = serve("--drain-timeout", "1h")
     with server.open() as db, db.main.transaction() as tx:
         tx.execute("create table t (a)")
         server.process.terminate()
         eventually(lambda: server.events("draining"))
         tx.execute("insert into t values (1)")
-    assert server.process.wait(10) == 0
+    assert server.process.wait(PATIENCE_SECONDS) == 0
     assert [file.name for file in path.parent.iterdir()] == [path.name]
     with anabranch.open(path) as db:
         assert db.main.execute("select a from t").rows == [(1,)]
@@ -155,7 +157,18 @@ def test_sigterm_lets_a_transaction_finish(server, path):
 
 def test_sigterm_stops_what_outlasts_the_drain(serve):
     server = serve("--drain-timeout", "100ms")
-    threading.Timer(0.3, server.process.terminate).start()
-    with server.open() as db, pytest.raises(anabranch.Busy, match="shutting down"):
-        db.main.execute(RUNAWAY)
-    assert server.process.wait(10) == 0
+
+    def is_running():
+        try:
+            with other.main.transaction():
+                return False
+        except anabranch.Busy:
+            return True
+
+    with server.open() as db, server.open(timeout=0) as other, ThreadPoolExecutor() as pool:
+        running = pool.submit(db.main.execute, f"create table t as {RUNAWAY}")
+        eventually(is_running)
+        server.process.terminate()
+        with pytest.raises(anabranch.Busy, match="shutting down"):
+            running.result()
+    assert server.process.wait(PATIENCE_SECONDS) == 0

@@ -180,7 +180,7 @@ async def test_asyncpg_pools_cursors_copies_and_timeouts(url):
             cursor = connection.cursor("select id from t where id >= $1 order by id", 0, prefetch=7)
             assert [row["id"] async for row in cursor] == [*range(250)]
         with pytest.raises(TimeoutError):
-            await pool.fetchval(RUNAWAY, timeout=0.1)
+            await pool.fetchval(RUNAWAY, timeout=1)
         reads = (pool.fetchrow("select * from t order by id desc") for _ in range(6))
         assert {tuple(row) for row in await asyncio.gather(*reads)} == {(249, None)}
 

@@ -1,13 +1,13 @@
 """Each limit gives a clear error, frees the client's locks, and leaves others served."""
 
 import select
-import threading
 
 import psycopg
 import pytest
 
 from .clients import (
     ENDLESS,
+    PATIENCE_SECONDS,
     RUNAWAY,
     SYNC,
     Wire,
@@ -66,7 +66,7 @@ def test_a_full_server_refuses_logins_but_takes_a_cancel(serve):
 
 
 def test_a_runaway_statement_is_stopped(serve):
-    server = serve("--statement-timeout", "500ms")
+    server = serve("--statement-timeout", "2s")
     with holding_the_lock(server) as wire:
         assert wire.query(RUNAWAY) == "T ERROR:57014 Z"
         assert "--statement-timeout" in wire.errors[0]
@@ -121,9 +121,9 @@ def test_a_client_that_idles_in_a_transaction_is_ended(serve):
 
 
 def test_silent_connections_are_ended(serve):
-    server = serve("--login-timeout", "1s", "--idle-timeout", "200ms")
-    with Wire(server) as silent, Wire(server).log_in() as idle:
+    with Wire(serve("--idle-timeout", "200ms")).log_in() as idle:
         assert idle.until() == "FATAL:57P05"
+    with Wire(serve("--login-timeout", "200ms")) as silent:
         assert silent.until() == "FATAL:57014"
         assert "--login-timeout" in silent.errors[0]
 
@@ -135,15 +135,19 @@ def test_a_writer_waits_only_so_long_for_another(serve):
         assert other.query("select * from t") == "T C Z"
 
 
-def test_a_shutdown_lets_a_transaction_finish_and_tells_the_rest(serve):
-    server = serve("--drain-timeout", "1s")
-    with Wire(server).log_in() as idle, Wire(server).log_in() as busy:
+def test_a_shutdown_lets_a_transaction_finish_and_tells_the_idle(serve):
+    server = serve("--drain-timeout", "1h")
+    with Wire(server).log_in() as idle, holding_the_lock(server) as writer:
+        server.process.terminate()
+        assert idle.until() == "FATAL:57P01"
+        assert writer.query("commit") == "C Z"
+    assert server.process.wait(PATIENCE_SECONDS) == 0
+
+
+def test_a_shutdown_tells_a_client_whose_result_outlasts_the_drain(serve):
+    server = serve("--drain-timeout", "100ms")
+    with Wire(server).log_in() as busy:
         assert busy.send(message("Q", ENDLESS + "select i from n")).until("D") == "T D"
-        with holding_the_lock(server) as writer:
-            stopping = threading.Thread(target=server.stop)
-            stopping.start()
-            assert idle.until() == "FATAL:57P01"
-            assert writer.query("commit") == "C Z"
+        server.process.terminate()
         assert b"57P01" in busy.input.read()[-200:]
-        stopping.join()
-    assert server.process.returncode == 0
+    assert server.process.wait(PATIENCE_SECONDS) == 0

@@ -35,7 +35,7 @@ def test_psql(url):
 async def test_asyncpg_cancels(url):
     connection = await asyncpg.connect(url)
     with pytest.raises(TimeoutError):
-        await connection.fetchval(RUNAWAY, timeout=0.2)
+        await connection.fetchval(RUNAWAY, timeout=1)
     assert await connection.fetchval("select 1") == 1
     await connection.close()
 

@@ -14,12 +14,16 @@ from support.prose import Prose
 from support.proxy import Proxy
 
 from ..saver.graphs import config, contents, echo
-from .clients import eventually
+from .clients import PATIENCE_SECONDS, eventually
 
 
 @pytest.fixture
-def server(serve):
-    return serve("--reconnect-timeout", "1s")
+def server(serve, request):
+    return serve("--reconnect-timeout", getattr(request, "param", "1h"))
+
+
+def reconnect_timeout(duration):
+    return pytest.mark.parametrize("server", [duration], indirect=True)
 
 
 @pytest.fixture
@@ -30,7 +34,8 @@ def proxy(server):
 
 @pytest.fixture
 def db(server, proxy):
-    with anabranch.open(f"http://127.0.0.1:{proxy.port}", token=server.token) as opened:
+    url = f"http://127.0.0.1:{proxy.port}"
+    with anabranch.open(url, token=server.token, timeout=PATIENCE_SECONDS) as opened:
         opened.main.executescript("create table log (n); create table total as select 0 as n")
         yield opened
 
@@ -170,14 +175,16 @@ def test_a_server_that_stays_away_is_reported(server):
             db.main.execute("create table t (a)")
 
 
+@reconnect_timeout("4s")
 def test_a_lock_outlasts_a_short_break(db, server, proxy):
     with AnabranchSaver(db).lock("t"), server.open() as other:
         proxy.cut()
-        time.sleep(1.5)
+        time.sleep(4.5)
         with pytest.raises(anabranch.Busy), AnabranchSaver(other).lock("t", wait=0):
             pass
 
 
+@reconnect_timeout("300ms")
 def test_a_run_that_has_lost_its_lock_to_another_stops(db, server, proxy):
     saver = AnabranchSaver(db)
     with saver.lock("t"), server.open() as other:
@@ -190,6 +197,7 @@ def test_a_run_that_has_lost_its_lock_to_another_stops(db, server, proxy):
     assert saver.get_tuple(config()) is None
 
 
+@reconnect_timeout("300ms")
 def test_a_client_that_is_cut_off_loses_its_transaction(db, server, proxy):
     connection = db.main.connect()
     connection.execute("insert into log values (1)")

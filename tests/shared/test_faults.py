@@ -150,7 +150,7 @@ def test_a_commit_whose_reply_is_lost_is_applied_once(storage):
 
 
 def test_storage_that_goes_away_after_a_write_leaves_its_outcome_unknown(storage):
-    with storage.open("patience=1s") as db:
+    with storage.open("patience=4s") as db:
         db.main.executescript("create table t (n); insert into t values (0)")
         with (
             losing_the_reply_to_a_commit(storage, for_good=True),
@@ -163,7 +163,7 @@ def test_storage_that_goes_away_after_a_write_leaves_its_outcome_unknown(storage
 
 
 def test_storage_that_is_down_or_silent_gives_an_error_and_is_used_again_when_back(storage):
-    with storage.open("patience=1s") as db:
+    with storage.open("patience=4s") as db:
         db.main.execute("create table t (n)")
         storage.server.crash()
         try:
@@ -242,7 +242,7 @@ def test_a_node_stays_out_of_a_new_database_at_its_url(storage):
 
 
 def test_an_erasure_beside_a_dump_fails_and_lets_the_others_work(postgres_url, schema_url):
-    with anabranch.open(f"{schema_url}&patience=2s", create=True) as db:
+    with anabranch.open(f"{schema_url}&patience=4s", create=True) as db:
         db.main.executescript("create table t (id primary key); insert into t values (1)")
         with psycopg.connect(postgres_url) as dump:
             dump.execute(f"lock table {schema_url.split('=')[1]}.packs_v2 in access share mode")

@@ -138,10 +138,10 @@ def test_a_listing_may_outlast_the_patience_and_lose_a_page(s3_server, monkeypat
 
     with (
         store_in_front_of(s3_server, monkeypatch, answer) as url,
-        anabranch.open(f"{url}?lease=1h&patience=2s", create=True) as db,
+        anabranch.open(f"{url}?lease=1h&patience=4s", create=True) as db,
     ):
         db.main.fork("listed")
-        pages += ["empty"] * 5 + ["lost", "last"]
+        pages += ["empty"] * 9 + ["lost", "last"]
         assert "listed" in repr(db.branches())
         assert (pages, len(whole)) == ([], 1)
 
