@@ -122,6 +122,35 @@ def test_there_is_a_way_out_of_a_full_disk(spawn, own_mounts, filler, way_out):
 
 
 @pytest.mark.linux_only("a small file system")
+def test_a_deletion_on_a_full_disk_has_room_to_fold_the_deferred_writes(spawn, own_mounts):
+    process = spawn(
+        f"""{SMALL_DISK}
+        from anabranch.langgraph import AnabranchSaver, AnabranchStore
+        db = anabranch.open(path)
+        for _ in range(15):
+            db.main.thread("long").save(dict(x=os.urandom(100_000)))
+        store = AnabranchStore(db.main)
+        put = lambda: store.put(("n",), os.urandom(8).hex(), dict(x=os.urandom(950)))
+        for _ in range(60):
+            put()
+        fill_the_rest()
+        db.close()
+        fill_the_rest()
+        with anabranch.open(path) as db:
+            AnabranchSaver(db.main).delete_thread("long")
+            db.gc()
+            store = AnabranchStore(db.main)
+            written = 60 + until_full(put)
+            assert len(store.search((), limit=10**6)) == written > 200
+            db.check()
+        print("done")
+        """,
+        within=own_mounts,
+    )
+    assert process.communicate()[0] == "done\n"
+
+
+@pytest.mark.linux_only("a small file system")
 def test_a_file_without_a_reserve_is_read_on_a_full_disk_and_written_once_it_has_room(
     spawn, own_mounts
 ):

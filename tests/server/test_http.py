@@ -187,6 +187,16 @@ def test_diff(branch):
     assert failure(fork.get("/diff/rows", cursor=cursor)) == (409, "busy")
 
 
+def test_a_revision_outlasts_the_folding_of_deferred_writes(branch):
+    fork, revisions = branch.fork(), []
+    for key in "abcde":
+        ok(fork.post("/store/put", namespace=["n"], key=key, value={}))
+        revisions.append(ok(fork.get("/diff"))["revision"])
+    fork.fork()
+    assert len({*revisions}) == 5
+    assert ok(fork.get("/diff"))["revision"] == revisions[-1]
+
+
 def test_a_diff_has_threads_and_items(shared, branch):
     def put(on, key, n):
         ok(on.post("/store/put", namespace=["n"], key=key, value={"n": n}))

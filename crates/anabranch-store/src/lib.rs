@@ -29,7 +29,7 @@ pub use encoding::{FORMAT_VERSION, decode, encode, fixed, message, newer_format}
 pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
-    Ancestor, BATCH_COUNTER_RECORD, BranchRecord, BranchView, Cleaner, Commit, CommitId,
+    Ancestor, BATCH_COUNTER_RECORD, BranchRecord, BranchView, ChainSize, Cleaner, Commit, CommitId,
     CommitInfo, Cursor, Discard, DiscardedBranch, Draft, FutureVersion, Head, HeadLock,
     MAX_NAME_BYTES, MergeBase, MergeParents, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point,
     Position, RecentNodes, Snapshot, Turn, Update, VersionId, Volume,

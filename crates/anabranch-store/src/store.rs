@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::audit::Journal;
 use crate::backend::{Backend, Lock};
 use crate::gc::{Lease, Maintenance};
-use crate::history::{BatchNumbers, Objects, Pipelines, records};
+use crate::history::{BatchNumbers, Objects, Overlays, Pipelines, records};
 use crate::process::{self, Process};
 use crate::{
     BranchView, Clock, CommitInfo, Draft, Error, ErrorKind, PAGE_SIZE, RangeSet, Result,
@@ -91,6 +91,9 @@ pub trait StoreHooks: Send + Sync {
 
     /// How many bytes of its own a fork with an owner may have, if there is a limit.
     fn room_for(&self, fork: &BranchView) -> Result<Option<u64>>;
+
+    /// Applies what was given to [`crate::Update::defer`], oldest first.
+    fn apply_deferred(&self, volume: Volume, entries: &[&[u8]]) -> Result<Option<Draft>>;
 }
 
 /// Cheap to clone, and safe to share between threads.
@@ -99,6 +102,7 @@ pub struct Store(Arc<Shared>);
 
 pub struct Shared {
     pub(crate) objects: Arc<Objects>,
+    pub(crate) overlays: Overlays,
     pub(crate) journal: Journal,
     pub(crate) batch_numbers: BatchNumbers,
     pub(crate) pipelines: Pipelines,
@@ -136,6 +140,7 @@ impl Store {
         let objects = Arc::new(Objects::new(backend, options.cache_bytes));
         let store = Self(Arc::new(Shared {
             objects: objects.clone(),
+            overlays: Overlays::new(options.cache_bytes),
             journal: Journal::default(),
             batch_numbers: BatchNumbers::default(),
             pipelines: Pipelines::default(),

@@ -23,6 +23,8 @@ class Embedder:
         if self._model is None:
             return {}
         texts, documents, queries = self._texts(ops)
+        if not documents and not queries:
+            return {}
         stored = self._model.embed_documents(documents) if documents else []
         asked = [self._model.embed_query(query) for query in queries]
         return self._assign(

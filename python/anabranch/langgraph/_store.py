@@ -96,6 +96,10 @@ class AnabranchStore(OnBranch, BaseStore):
         return Item(**self._fields(found))
 
     def _run(self, ops: Sequence[Op], vectors: Vectors) -> list[Result]:
+        if len(ops) == 1 and isinstance(ops[0], PutOp):
+            # As `put` gives it, spared the bookkeeping below.
+            self._items.write([self._new_item(ops[0], vectors.get(0, []))], [])
+            return [None]
         results: list[Result] = [None] * len(ops)
         puts, reads, readers = [], [], []
         for number, op in enumerate(ops):

@@ -236,6 +236,12 @@ impl<'a> Marker<'a> {
         }
         let version = self.objects.version(id)?;
         self.marked.extend(version.schema);
+        let mut next = version.chain.map(|chain| chain.newest);
+        while let Some(id) = next
+            && self.enter(id)?
+        {
+            next = self.objects.chain_entry(id)?.previous;
+        }
         for entry in self.new_values(version.pages)? {
             self.marked.insert(entry.object);
             self.marked.extend(entry.base);

@@ -125,6 +125,8 @@ pub(crate) struct Pending {
     pub is_relaxed: bool,
     /// Whether its commits use fewer pages than those before them.
     pub frees_pages: bool,
+    /// Whether it only stores the same contents in another way, which is no event.
+    pub keeps_contents: bool,
 }
 
 impl Pending {
@@ -145,7 +147,7 @@ impl Store {
         mut pending: Pending,
         change: impl Fn(Option<T>) -> Result<Option<T>>,
     ) -> Result<()> {
-        assert!(!pending.events.is_empty(), "every change has an audit event");
+        assert!(pending.keeps_contents || !pending.events.is_empty(), "a change has an event");
         // If any hold is from a revoked lease, the oldest is.
         let oldest = Hold::oldest(&pending.holds).cloned();
         oldest.as_ref().map(|hold| self.require_current(hold)).transpose()?;

@@ -145,6 +145,16 @@ impl BranchView {
         Volume::load(&self.store, self.record.agent, &self.hold)
     }
 
+    /// Cheaper than loading the volume to ask for its id.
+    pub fn agent_id(&self) -> VersionId {
+        self.record.agent
+    }
+
+    /// Without the writes of its chain.
+    pub(super) fn stored_agent(&self) -> Result<Volume> {
+        Volume::load_stored(&self.store, self.record.agent, &self.hold)
+    }
+
     /// Whether its agent volume is that of `other`, or still the one that it was forked from it with.
     pub fn has_only_the_threads_of(&self, other: &Self) -> bool {
         let fork = self.record.fork.as_ref();
@@ -173,7 +183,9 @@ impl BranchView {
             ),
             None => (Version::default(), Version::default()),
         };
-        Ok(self.main()?.volume.bytes_beyond(main)? + self.agent()?.bytes_beyond(agent)?)
+        let own_agent = self.stored_agent()?;
+        let deferred = own_agent.version.chain.map_or(0, |chain| u64::from(chain.size.bytes));
+        Ok(self.main()?.volume.bytes_beyond(main)? + own_agent.bytes_beyond(agent)? + deferred)
     }
 
     /// The heads that this branch had before each of its resets, newest first.

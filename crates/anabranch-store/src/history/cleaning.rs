@@ -73,12 +73,13 @@ impl<'a> Cleaning<'a> {
             pages: nodes.apply(old.pages, (&store.objects, batch), &changes, &mut convert)?,
             page_count: draft.page_count(),
             pins: old.pins.update(&store.objects, batch, &draft.pin_changes())?,
+            chain: None,
             ..old
         };
         if new == old {
             return Ok(id);
         }
-        let object = batch.add_at(VERSION_SLOT, encode(&new))?;
+        let object = batch.add_at(VERSION_SLOT, encode(&Version { fold_of: None, ..new }))?;
         batch.end()?;
         Ok(VersionId(object.batch()))
     }

@@ -163,7 +163,7 @@ impl BranchView {
         let objects = &self.store.objects;
         let version = |id| -> Result<Version> { objects.version(objects.current(id)?) };
         let then = self.as_at(start)?;
-        let mut bytes = then.agent()?.bytes_beyond(version(self.record.agent)?)?;
+        let mut bytes = then.stored_agent()?.bytes_beyond(version(self.record.agent)?)?;
         let mut older = then.main()?.volume;
         for position in self.positions_after(start)? {
             let newer = self.store.snapshot(position.commit)?.volume;

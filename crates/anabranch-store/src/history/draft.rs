@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use super::audited_record::Pending;
-use super::batch::{Batch, VERSION_SLOT};
+use super::batch::Batch;
 use super::commit::CommitId;
+use super::deferred::Overlay;
 use super::page::{self, PAGE_SIZE, Page};
 use super::spill::Spill;
 use super::tree::Entry;
 use super::volume::{Version, VersionId, Volume};
 use crate::gc::{Root, lease_lost};
-use crate::{Error, Result, encode, random_u64};
+use crate::{Error, Result};
 
 /// While hardly any spilled page is written again, as in a bulk load, spilling starts this early.
 const EAGER_DIRTY_PAGES: usize = 1024;
@@ -35,9 +36,11 @@ pub struct Draft {
     pins: BTreeMap<u64, Option<Entry>>,
     batch: Batch,
     outcome: Option<FutureVersion>,
+    /// Whether its one purpose is to store the base without a chain.
+    only_folds: bool,
 }
 
-/// The version that a draft becomes, once it is finished.
+/// The [`Volume::image`] that a draft becomes, once it is finished.
 pub type FutureVersion = Arc<OnceLock<VersionId>>;
 
 /// A finished draft, whose objects are in `batch`.
@@ -72,8 +75,13 @@ impl Draft {
             pins: BTreeMap::new(),
             batch: Batch::new(&base.store),
             outcome: None,
+            only_folds: false,
             base,
         }
+    }
+
+    pub(super) fn folding(base: Volume) -> Self {
+        Self { only_folds: true, ..Self::new(base) }
     }
 
     pub fn base(&self) -> &Volume {
@@ -100,7 +108,7 @@ impl Draft {
         }
         let entry = match self.spilled.get(&index) {
             Some(entry) => *entry,
-            None if index < self.base_pages_kept => self.base.entry(index)?,
+            None if index < self.base_pages_kept => return self.base.shared_page(index),
             None => None,
         };
         self.base.page_at(entry)
@@ -115,7 +123,8 @@ impl Draft {
             && self.rewrites * SPILLED_PER_REWRITE <= self.spilled.len()
             && self.spilling.as_ref().is_none_or(Spill::is_done);
         let in_memory = self.dirty.len() + self.spilling.as_ref().map_or(0, |it| it.pages.len());
-        if is_eager || in_memory > self.base.store.options.max_dirty_pages() {
+        let is_full = in_memory > self.base.store.options.max_dirty_pages();
+        if (is_eager || is_full) && !self.base.is_catching_up {
             self.spill().inspect_err(|error| self.failure = Some(error.clone()))?;
         }
         Ok(())
@@ -162,11 +171,12 @@ impl Draft {
         Ok(true)
     }
 
+    /// Those that may differ from the base's stored ones.
     pub(super) fn changed_pages(&self) -> Result<BTreeSet<u32>> {
         let spilling = self.spilling.iter().flat_map(|spill| spill.pages.keys());
         let (written, cut) = (self.dirty.keys(), self.base_pages_kept..self.base.page_count());
-        let all = written.chain(spilling).chain(self.spilled.keys()).copied().chain(cut).collect();
-        self.failure.clone().map_or(Ok(all), Err)
+        let all = written.chain(spilling).chain(self.spilled.keys()).copied().chain(cut);
+        self.failure.clone().map_or(Ok(all.chain(self.base.overlaid_pages()).collect()), Err)
     }
 
     pub(super) fn pin_changes(&self) -> Vec<(u64, Option<Entry>)> {
@@ -226,10 +236,42 @@ impl Draft {
         Ok(self.page_count.saturating_sub(page::free_pages(&*self.page(0)?)) < before)
     }
 
+    /// For a draft that applies deferred writes. Those neither shorten a volume nor pin anything.
+    pub(super) fn into_overlay(self) -> Arc<Overlay> {
+        debug_assert!(self.pins.is_empty() && self.base_pages_kept == self.base.page_count());
+        let mut pages = self.base.overlay.map(|it| it.pages.clone()).unwrap_or_default();
+        pages.extend(self.dirty.into_iter().map(|(index, (page, _))| (index, page)));
+        let overlay = Overlay::new(pages, self.page_count);
+        self.outcome.map(|outcome| outcome.set(overlay.image));
+        overlay
+    }
+
+    /// Whether it is plain that it has the pages and the pins of its base.
+    fn changes_nothing(&self) -> Result<bool> {
+        for (index, (page, _)) in &self.dirty {
+            if *page != self.base.shared_page(*index)? {
+                return Ok(false);
+            }
+        }
+        let has_others = !self.spilled.is_empty() || !self.pins.is_empty();
+        Ok(!has_others && [self.page_count, self.base_pages_kept] == [self.base.page_count(); 2])
+    }
+
     /// `None` if the result is the same as the base.
     pub(super) fn finish(mut self) -> Result<Option<Staged>> {
         self.settle()?;
         let (store, frees_pages) = (self.base.store.clone(), self.frees_pages()?);
+        if let Some((overlay, chain)) = self.base.overlay.as_ref().zip(self.base.version.chain) {
+            if !self.only_folds && self.changes_nothing()? {
+                return Ok(None);
+            }
+            for (index, page) in overlay.pages.range(..self.base_pages_kept) {
+                if !self.spilled.contains_key(index) {
+                    self.dirty.entry(*index).or_insert_with(|| (page.clone(), 0));
+                }
+            }
+            store.overlays.forget(chain.newest);
+        }
         for (index, (page, _)) in std::mem::take(&mut self.dirty) {
             self.spilled.insert(index, self.base.store_page(&mut self.batch, index, &page, true)?);
         }
@@ -240,20 +282,22 @@ impl Draft {
         let pages: Vec<_> = self.spilled.into_iter().map(|(i, entry)| (i.into(), entry)).collect();
         let (old, mut batch) = (self.base.version, self.batch);
         let explain = |error| self.base.explain(error);
-        let mut version = Version {
+        let version = Version {
             pages: old.pages.update(&store.objects, &mut batch, &pages).map_err(explain)?,
             page_count: self.page_count,
             schema: self.schema_notes.map(|notes| batch.add(notes)).transpose()?.or(old.schema),
             pins: old.pins.update(&store.objects, &mut batch, &pins).map_err(explain)?,
-            salt: old.salt,
+            chain: None,
+            ..old
         };
         if version == old && self.base.id.is_some() {
             return Ok(None);
         }
-        version.salt = if version.schema.is_none() { random_u64() as u32 >> 4 } else { 0 };
-        let object = batch.add_at(VERSION_SLOT, encode(&version))?;
-        store.objects.remember(object, Arc::new(version));
-        let id = VersionId(object.batch());
+        let version = match self.only_folds {
+            true => Version { fold_of: self.base.id, ..version },
+            false => version.changed(),
+        };
+        let id = store.objects.add_version(&mut batch, version)?;
         self.outcome.map(|outcome| outcome.set(id));
         Ok(Some(Staged { id, base: self.base, batch, frees_pages }))
     }

@@ -67,7 +67,9 @@ impl BranchView {
         let name = new.name.map_or_else(|| format!("fork-{:012x}", new.id >> 16), str::to_owned);
         let (store, commit) = (&self.store, new.start.commit.id);
         let event = Event::new(actor, "fork").on(&name).about(&self.name);
-        let holds = vec![self.hold.clone(), new.start.volume.hold.clone()];
+        // Or each fork would fold the chain for itself, and have it counted against its quota.
+        let folded = self.folded()?;
+        let holds = vec![folded.hold, new.start.volume.hold.clone()];
         let mut pending = store.pending(Event { commit: Some(commit), ..event }, holds);
         let staged = new.agent.map(Draft::finish).transpose()?.flatten();
         let mut batch = Batch::new(store);
@@ -79,7 +81,7 @@ impl BranchView {
             parent: grandparent.transpose()?,
         };
         pending.batches.push(batch);
-        let (now, fork) = (store.now(), ForkPoint { parent, commit, agent: self.record.agent });
+        let (now, fork) = (store.now(), ForkPoint { parent, commit, agent: folded.record.agent });
         let record = BranchRecord {
             id: new.id,
             created_at: now,

@@ -8,7 +8,7 @@ use super::branch::{BranchRecord, BranchView, Ref, Reset};
 use super::commit::{CommitId, CommitInfo, MergeParents};
 use super::draft::Draft;
 use super::point::Snapshot;
-use super::volume::{VersionId, Volume};
+use super::volume::{Version, VersionId, Volume};
 use crate::backend::Object;
 use crate::gc::Root;
 use crate::{Error, Event, Result, Store, Timestamp, encode};
@@ -31,6 +31,11 @@ impl Update {
     /// The commit that will be the branch's head.
     pub fn head(&self) -> CommitId {
         self.head.map_or(self.branch.record.head, |(_, new)| new)
+    }
+
+    /// The version that will be the branch's agent volume.
+    pub fn agent_id(&self) -> VersionId {
+        self.agent.map_or(self.branch.record.agent, |(_, new)| new)
     }
 
     /// Adds an audit event, after the commit that it is about. An update needs at least one.
@@ -87,6 +92,17 @@ impl Update {
         let Some(staged) = draft.finish()? else { return Ok(()) };
         self.agent = staged.base.id.map(|old| (old, staged.id));
         staged.join(&mut self.pending);
+        Ok(())
+    }
+
+    /// Adds `count` writes to the chain of the view's agent volume. They must be sure to apply.
+    pub fn defer(&mut self, writes: Vec<u8>, count: u32) -> Result<()> {
+        let (store, base) = (&self.branch.store, self.branch.stored_agent()?);
+        let mut batch = Batch::new(store);
+        let chain = store.objects.extend_chain(&mut batch, base.version.chain, (writes, count))?;
+        let version = Version { chain: Some(chain), ..base.version }.changed();
+        self.agent = Some((base.stored_id(), store.objects.add_version(&mut batch, version)?));
+        self.pending.batches.push(batch);
         Ok(())
     }
 
@@ -148,7 +164,7 @@ impl Update {
         let Some(room) = hooks.room_for(&self.branch)? else { return Ok(()) };
         let mut after = self.branch.clone();
         after.record.head = self.head();
-        after.record.agent = self.agent.map_or(record.agent, |(_, new)| new);
+        after.record.agent = self.agent_id();
         let previewed = store.objects.preview(self.objects());
         let bytes = after.own_bytes();
         store.objects.end_preview(&previewed);

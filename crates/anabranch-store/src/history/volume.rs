@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{BATCH_BITS, Batch, VERSION_SLOT};
+use super::deferred::{Chain, Overlay};
 use super::objects::{Cacheable, Objects};
 use super::page::{self, PAGE_SIZE, Page, ZEROS};
 use super::tree::{Entry, RecentNodes, Tree};
 use crate::backend::ObjectId;
 use crate::gc::{Hold, Root, lease_lost};
-use crate::{Error, Result, Store, decode};
+use crate::{Error, Result, Store, decode, encode, random_u64};
 
 /// Names one state of a volume: equal ids mean equal contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -54,11 +55,31 @@ pub(crate) struct Version {
     /// Random in an agent volume, which has no commit whose id could stand for it outside.
     #[serde(default)]
     pub salt: u32,
+    /// Writes that the pages lack.
+    #[serde(default)]
+    pub chain: Option<Chain>,
+    /// The version with a chain that has the same contents, if this one was only made to fold that.
+    #[serde(default)]
+    pub fold_of: Option<VersionId>,
 }
 
 impl Cacheable for Version {}
 
+impl Version {
+    /// As the successor of the one that it was made from.
+    pub(super) fn changed(self) -> Self {
+        let salt = if self.schema.is_none() { random_u64() as u32 >> 4 } else { 0 };
+        Self { salt, fold_of: None, ..self }
+    }
+}
+
 impl Objects {
+    pub(super) fn add_version(&self, batch: &mut Batch, version: Version) -> Result<VersionId> {
+        let object = batch.add_at(VERSION_SLOT, encode(&version))?;
+        self.remember(object, Arc::new(version));
+        Ok(VersionId(object.batch()))
+    }
+
     pub(crate) fn version(&self, id: VersionId) -> Result<Version> {
         Ok(*self.load(id.object(), |bytes| decode(bytes))?)
     }
@@ -95,10 +116,19 @@ pub struct Volume {
     pub(super) id: Option<VersionId>,
     pub(super) version: Version,
     pub(super) hold: Hold,
+    /// The pages that the version's chain gives, which take the place of the stored ones.
+    pub(super) overlay: Option<Arc<Overlay>>,
+    /// Whether the rest of the chain is being applied to it, which must store nothing.
+    pub(super) is_catching_up: bool,
 }
 
 impl Volume {
     pub(super) fn load(store: &Store, id: VersionId, hold: &Hold) -> Result<Self> {
+        Self::load_stored(store, id, hold)?.with_chain_applied()
+    }
+
+    /// Without the writes of its chain, so only for looking at how it is stored.
+    pub(super) fn load_stored(store: &Store, id: VersionId, hold: &Hold) -> Result<Self> {
         let read = || store.objects.current(id).and_then(|id| Ok((id, store.objects.version(id)?)));
         // An erasure may have replaced it since this process last listened.
         let read_again = |error: Error| match error.kind() {
@@ -107,7 +137,11 @@ impl Volume {
         };
         let (id, version) =
             read().or_else(read_again).map_err(|error| hold.explain(store.backend(), error))?;
-        Ok(Self { store: store.clone(), id: Some(id), version, hold: hold.clone() })
+        Ok(Self::new(store, Some(id), version, hold.clone()))
+    }
+
+    fn new(store: &Store, id: Option<VersionId>, version: Version, hold: Hold) -> Self {
+        Self { store: store.clone(), id, version, hold, overlay: None, is_catching_up: false }
     }
 
     /// Itself or, if an erasure has run since it was loaded, what has taken its place.
@@ -124,17 +158,22 @@ impl Volume {
 
     /// It has no pages, and so no tables.
     pub fn empty(store: &Store) -> Self {
-        let hold = store.lease.hold(Vec::new());
-        Self { store: store.clone(), id: None, version: Version::default(), hold }
+        Self::new(store, None, Version::default(), store.lease.hold(Vec::new()))
     }
 
     pub fn id(&self) -> Option<VersionId> {
         self.id
     }
 
-    /// Unlike its id, it differs from that of a version which a restore of the storage has undone.
+    /// For caches of pages: equal for two volumes only if every byte is.
+    pub fn image(&self) -> Option<VersionId> {
+        self.overlay.as_ref().map_or(self.id, |overlay| Some(overlay.image))
+    }
+
+    /// Unlike its id, it differs from that of a version which a restore of the storage has undone,
+    /// and outlasts the folding of its chain.
     pub fn fingerprint(&self) -> (Option<VersionId>, u32) {
-        (self.id, self.version.salt)
+        (self.version.fold_of.or(self.id), self.version.salt)
     }
 
     /// Before its ids are used in a cache that outlives it. After a restore they mean other objects.
@@ -153,7 +192,15 @@ impl Volume {
 
     /// The pages that are stored differently in `other`, in order. A few may hold the same bytes.
     pub fn pages_changed_in(&self, other: &Self) -> Result<Vec<u32>> {
-        self.first_pages_changed_in(other, usize::MAX)
+        let mut pages = self.first_pages_changed_in(other, usize::MAX)?;
+        for index in self.overlaid_pages().chain(other.overlaid_pages()) {
+            if self.shared_page(index)? != other.shared_page(index)? {
+                pages.push(index);
+            }
+        }
+        pages.sort_unstable();
+        pages.dedup();
+        Ok(pages)
     }
 
     /// Whether `one` differs from this volume in fewer pages than `other` does. The cost follows
@@ -182,7 +229,7 @@ impl Volume {
     }
 
     pub fn page_count(&self) -> u32 {
-        self.version.page_count
+        self.overlay.as_ref().map_or(self.version.page_count, |overlay| overlay.page_count)
     }
 
     /// Equal for two volumes only if their schemas are the same.
@@ -197,13 +244,24 @@ impl Volume {
 
     /// Pages count from 0. One that was never written reads as zeros.
     pub fn shared_page(&self, index: u32) -> Result<Arc<[u8; PAGE_SIZE]>> {
-        self.page_at(self.entry(index)?)
+        self.overlaid(index).map_or_else(|| self.page_at(self.entry(index)?), Ok)
     }
 
     /// [`Self::shared_page`], for a reader of many.
     pub fn page_through(&self, recent: &mut RecentNodes, index: u32) -> Result<Arc<Page>> {
+        if let Some(page) = self.overlaid(index) {
+            return Ok(page);
+        }
         let entry = self.version.pages.get_through(recent, &self.store.objects, index.into());
         self.page_at(entry.map_err(|error| self.explain(error))?)
+    }
+
+    fn overlaid(&self, index: u32) -> Option<Arc<Page>> {
+        self.overlay.as_ref()?.pages.get(&index).cloned()
+    }
+
+    pub(super) fn overlaid_pages(&self) -> impl Iterator<Item = u32> {
+        self.overlay.iter().flat_map(|overlay| overlay.pages.keys().copied())
     }
 
     pub(super) fn entry(&self, index: u32) -> Result<Option<Entry>> {

@@ -8,6 +8,8 @@ use anabranch_store::group::BatchTarget;
 use quick_cache::sync::Cache;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::deferred::Deferrable;
+
 /// After a commit that served this many runs, the next waits to grow as large.
 const MIN_RUNS: usize = 3;
 const RUNS_WAIT: Duration = Duration::from_millis(5);
@@ -19,15 +21,21 @@ const BRANCHES: usize = 64;
 
 /// What a write is to the run that makes it.
 #[derive(Clone, Copy)]
-pub(crate) struct RunWrite {
+pub(super) struct RunWrite {
     /// The hash of its thread.
     run: u64,
     expects_checkpoint: bool,
 }
 
 impl RunWrite {
-    pub fn new(thread: &str, expects_checkpoint: bool) -> Self {
-        Self { run: xxh3_64(thread.as_bytes()), expects_checkpoint }
+    pub fn of(write: &Deferrable) -> Option<Self> {
+        let (key, expects_checkpoint) = match write {
+            Deferrable::Checkpoint { new, .. } => (&new.key, false),
+            // A negative index is an interrupt or an error, after which the run stops.
+            Deferrable::TaskWrites(all) => (&all.0, all.1.iter().all(|write| write.index >= 0)),
+            Deferrable::Items(_) => return None,
+        };
+        Some(Self { run: xxh3_64(key.thread.as_bytes()), expects_checkpoint })
     }
 }
 

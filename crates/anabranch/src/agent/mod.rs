@@ -7,6 +7,7 @@ mod batch_delay;
 mod checkpoint;
 mod checkpoint_id;
 pub(crate) mod data_ref;
+mod deferred;
 mod delta;
 mod items;
 pub(crate) mod json;
@@ -24,12 +25,12 @@ mod transfer;
 mod volume;
 mod write;
 
-pub(crate) use batch_delay::RunWrite;
 pub use checkpoint::{
     Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Query, TaskWrite,
 };
 pub(crate) use checkpoint_id::{new_checkpoint_id, time_of};
 pub use data_ref::DataRef;
+pub(crate) use deferred::Deferrable;
 pub use items::{Item, ItemKey, NamespaceQuery, NewItem, Search};
 pub(crate) use read::{Outline, ThreadSummary};
 pub use stored::{Part, Stored};

@@ -20,10 +20,10 @@ use super::tables::{Tables, ThreadId};
 /// A value this small, such as the ref of a workspace, is cheaper to repeat than to look up.
 const INLINE_BYTES: usize = 48;
 const INSERTS_PER_WEIGHING: u8 = 16;
-const MAX_MAP_DEPTH: usize = 16;
+pub(super) const MAX_MAP_DEPTH: usize = 16;
 
 /// Messages are looked for among a thread's rows, so even the shortest gets one.
-fn inline_limit(part: &Part) -> usize {
+pub(super) fn inline_limit(part: &Part) -> usize {
     let has = |key: &[u8]| part.bytes().windows(key.len()).any(|it| it == key);
     let is_inlined = part.bytes().len() <= INLINE_BYTES && !has(b"content") && !has(b"tool_calls");
     if is_inlined { INLINE_BYTES } else { 0 }
@@ -130,9 +130,10 @@ impl Tables<'_> {
         items.iter().map(|item| self.store_item(thread, item)).collect()
     }
 
-    fn store_item(&self, thread: ThreadId, item: &Item<'_>) -> Result<Number> {
+    pub(super) fn store_item(&self, thread: ThreadId, item: &Item<'_>) -> Result<Number> {
         self.find_or_insert(thread, item.hash(), || {
             let row = match item {
+                Item::Stored(_) => return Err(Error::corrupt("a thread lacks one of its parts")),
                 Item::Group(_, items) => Row::Group(self.store_items(thread, items)?),
                 Item::Part(part) => {
                     let (bytes, mut pieces, mut from) = (part.bytes(), Vec::new(), 0);

@@ -78,6 +78,8 @@ pub(super) fn chunks(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub(super) enum Item<'a> {
     Part(&'a Arc<Part>),
     Group(Hash, Vec<Item<'a>>),
+    /// Either of those, which the thread has already.
+    Stored(&'a Hash),
 }
 
 impl Item<'_> {
@@ -85,6 +87,7 @@ impl Item<'_> {
         match self {
             Self::Part(part) => &part.hash,
             Self::Group(hash, _) => hash,
+            Self::Stored(hash) => hash,
         }
     }
 }

@@ -1,31 +1,45 @@
 //! Running work on a branch's agent volume. Writes to one branch queue up, and one of them
-//! applies them all in one commit.
+//! stores them all in one commit: as deferred writes if it can, and otherwise through SQL.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use anabranch_store::group::Group;
 use anabranch_store::{
-    BranchView, CommitId, Draft, Event, Head, HeadLock, Result, Store, Unpoisoned, Update, Volume,
+    BranchView, CommitId, Draft, Event, Head, HeadLock, Result, Store, Timestamp, Unpoisoned,
+    Update, VersionId, Volume, decode,
 };
 
 use super::batch_delay::{BatchDelay, RunWrite};
+use super::deferred::{Deferrable, Entry, Known};
 use super::parts::PartCache;
 use super::tables::Tables;
 use crate::rights::PolicyCache;
 use crate::sql::{Pool, VolumeConnection};
 
+const MAX_KNOWN_BRANCHES: usize = 256;
+const MAX_FOLDS_AT_CLOSE: usize = 16;
+
 type Reply = Box<dyn Any + Send>;
 type Work = Box<dyn Fn(&Tables<'_>) -> Result<Reply> + Send>;
 
 struct Request {
-    step: Option<RunWrite>,
+    /// What `work` writes. Its reply is then a `Result<()>`.
+    deferrable: Option<Deferrable>,
     events: Vec<Event>,
     work: Work,
 }
 
+fn is_done(reply: &Result<Reply>) -> bool {
+    reply.as_ref().is_ok_and(|reply| matches!(reply.downcast_ref::<Result<()>>(), Some(Ok(()))))
+}
+
 impl Request {
+    fn step(&self) -> Option<RunWrite> {
+        self.deferrable.as_ref().and_then(RunWrite::of)
+    }
+
     fn run(
         &self,
         tables: &Tables<'_>,
@@ -80,6 +94,11 @@ impl Writer {
     pub fn of(view: &BranchView) -> Self {
         Self { id: view.record.id, data_head: view.record.head }
     }
+
+    /// For work that looks at no data, and signs nothing.
+    pub fn nobody() -> Self {
+        Self { id: 0, data_head: CommitId::from_bits(1).expect("it is not zero") }
+    }
 }
 
 pub(crate) struct AgentVolumes {
@@ -90,6 +109,8 @@ pub(crate) struct AgentVolumes {
     /// Only for branches that are being written right now.
     queues: Mutex<HashMap<String, Arc<Group<Request, Reply>>>>,
     batch_delay: BatchDelay,
+    /// For each branch, the version that this process last gave it.
+    known: Mutex<BTreeMap<String, (VersionId, Known)>>,
 }
 
 impl AgentVolumes {
@@ -102,6 +123,7 @@ impl AgentVolumes {
             pool: Pool::default(),
             queues: Mutex::default(),
             batch_delay: BatchDelay::new(),
+            known: Mutex::default(),
         }
     }
 
@@ -176,6 +198,49 @@ impl AgentVolumes {
         Ok((value, draft))
     }
 
+    /// Applies the entries of a chain, oldest first.
+    pub fn apply_deferred(&self, volume: Volume, entries: &[&[u8]]) -> Result<Option<Draft>> {
+        let applied = self.transaction(volume, Writer::nobody(), Usage::Write, |_, inner| {
+            entries.iter().try_for_each(|entry| {
+                let Entry { time, writer, writes } = decode(entry)?;
+                let tables = self.tables(inner, Writer { id: writer, ..Writer::nobody() }, time);
+                writes.into_iter().try_for_each(|write| tables.apply(write))
+            })
+        });
+        Ok(applied?.1)
+    }
+
+    /// Folds the chains that this process has left, which spares the next one applying them.
+    pub fn fold_chains(&self) {
+        let known = std::mem::take(&mut *self.known.lock().unpoisoned());
+        let with_chain = known.into_iter().filter_map(|(branch, (version, _))| {
+            let view = self.store.branch(&branch).ok().filter(|it| it.agent_id() == version)?;
+            (view.chain_size().ok()?.writes > 0).then_some(view)
+        });
+        // A chain that stays is as good.
+        let _ = with_chain.take(MAX_FOLDS_AT_CLOSE).try_for_each(|view| view.folded().map(drop));
+    }
+
+    fn tables<'a>(
+        &'a self,
+        db: &'a VolumeConnection,
+        writer: Writer,
+        now: Timestamp,
+    ) -> Tables<'a> {
+        Tables {
+            db,
+            cache: &self.cache,
+            history: &self.store,
+            policies: &self.policies,
+            now,
+            data_head: writer.data_head,
+            writer: writer.id,
+            pins_touched: Default::default(),
+            held: Default::default(),
+            events: Default::default(),
+        }
+    }
+
     fn transaction<T>(
         &self,
         volume: Volume,
@@ -189,18 +254,7 @@ impl AgentVolumes {
         if usage == Usage::Write {
             inner.allow_writes();
         }
-        let tables = Tables {
-            db: &inner,
-            cache: &self.cache,
-            history: &self.store,
-            policies: &self.policies,
-            now: self.store.now(),
-            data_head: writer.data_head,
-            writer: writer.id,
-            pins_touched: Default::default(),
-            held: Default::default(),
-            events: Default::default(),
-        };
+        let tables = self.tables(&inner, writer, self.store.now());
         let result = match usage {
             Usage::Lookup => work(&tables, &inner),
             Usage::Read | Usage::Write => inner.run("BEGIN").and_then(|()| {
@@ -225,26 +279,42 @@ impl AgentVolumes {
         events: Vec<Event>,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.write_for(None, branch, events, work)
+        self.submit(branch, None, events, work)
     }
 
-    /// [`Self::write`], for a step of a run.
-    pub fn write_for<T: Send + 'static>(
+    /// [`Self::write`], for `work` that checks and stores `write` and does nothing else. It does not
+    /// run at all if the write is deferred. Its inner error is a refusal whose traces are committed.
+    pub fn write_or_defer(
         &self,
-        step: Option<RunWrite>,
         branch: &str,
+        write: Deferrable,
+        events: Vec<Event>,
+        work: impl Fn(&Tables<'_>) -> Result<Result<()>> + Send + 'static,
+    ) -> Result<()> {
+        self.submit(branch, Some(write), events, work)?
+    }
+
+    fn submit<T: Send + 'static>(
+        &self,
+        branch: &str,
+        deferrable: Option<Deferrable>,
         events: Vec<Event>,
         work: impl Fn(&Tables<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let work: Work = Box::new(move |tables| Ok(Box::new(work(tables)?)));
+        let reply = self.queue(branch, Request { deferrable, events, work })?;
+        Ok(*reply.downcast().expect("a reply has the type that its request made"))
+    }
+
+    fn queue(&self, branch: &str, request: Request) -> Result<Reply> {
         let queue = self.queues.lock().unpoisoned().entry(branch.to_owned()).or_default().clone();
-        let request =
-            Request { step, events, work: Box::new(move |tables| Ok(Box::new(work(tables)?))) };
+        let batch_target = self.batch_delay.batch_target(branch, request.step());
         let reply = queue.submit_with(
             request,
             || (),
-            self.batch_delay.batch_target(branch, step),
+            batch_target,
             |requests| {
-                let steps: Vec<_> = requests.iter().map(|request| request.step).collect();
+                let steps: Vec<_> = requests.iter().map(Request::step).collect();
                 self.batch_delay.note_commit(branch, &steps);
                 match self.serve(branch, &requests) {
                     Err(error) if error.is_stale() => self.serve(branch, &requests),
@@ -257,20 +327,72 @@ impl AgentVolumes {
         if queues.get(branch).is_some_and(|queue| Arc::strong_count(queue) == 1) {
             queues.remove(branch);
         }
-        Ok(*reply?.downcast().expect("a reply has the type that its request made"))
+        reply
     }
 
     fn serve(&self, branch: &str, requests: &[Request]) -> Result<Vec<Result<Reply>>> {
         let _lock = self.lock(branch)?;
         let view = self.store.branch(branch)?;
-        let apply = |isolates: bool| {
-            self.edit_with(view.agent()?, Writer::of(&view), |tables, inner| {
+        let writes: Option<Vec<_>> = requests.iter().map(|it| it.deferrable.as_ref()).collect();
+        // It is taken out, so that any failure leaves nothing known.
+        let last = self.known.lock().unpoisoned().remove(branch);
+        // While another process writes too, what was learned would seldom be of use.
+        let mut known = last.filter(|it| it.0 == view.agent_id()).map(|it| it.1);
+        let mut update = Update::new(&view);
+        let mut learner = known.as_mut().zip(writes.as_deref());
+        let entry = match &mut learner {
+            Some((known, writes)) if !self.has_quota(&view)? => {
+                known.defer(writes, view.chain_size()?, (self.store.now(), view.record.id))
+            }
+            _ => None,
+        };
+        let replies = match entry {
+            Some((entry, count)) => {
+                update.defer(entry, count)?;
+                requests.iter().flat_map(|it| &it.events).for_each(|it| update.record(it.clone()));
+                requests.iter().map(|_| Ok(Box::new(Result::<()>::Ok(())) as Reply)).collect()
+            }
+            None => self.run(&view, requests, learner, &mut update)?,
+        };
+        let version = update.agent_id();
+        update.publish()?;
+        // Far storage gains little, and a new node would fetch a chain's entries one by one.
+        if !self.store.backend().timings().is_remote {
+            let mut all = self.known.lock().unpoisoned();
+            if all.len() >= MAX_KNOWN_BRANCHES {
+                all.clear();
+            }
+            // Other work may have changed anything.
+            all.insert(branch.to_owned(), (version, writes.and(known).unwrap_or_default()));
+        }
+        Ok(replies)
+    }
+
+    /// Only the pages of a write tell whether it fits.
+    fn has_quota(&self, view: &BranchView) -> Result<bool> {
+        let Some(owner) = &view.record.owner else { return Ok(false) };
+        Ok(self.policies.policy()?.roles.get(owner).is_some_and(|role| role.quota.bytes.is_some()))
+    }
+
+    fn run(
+        &self,
+        view: &BranchView,
+        requests: &[Request],
+        mut learner: Option<(&mut Known, &[&Deferrable])>,
+        update: &mut Update,
+    ) -> Result<Vec<Result<Reply>>> {
+        let mut apply = |isolates: bool| {
+            self.edit_with(view.agent()?, Writer::of(view), |tables, inner| {
                 let mut events = Vec::new();
                 let replies = requests.iter().map(|request| match isolates {
                     true => request.run_isolated(tables, inner, &mut events),
                     false => request.run(tables, inner, &mut events).map(Ok),
                 });
-                Ok((replies.collect::<Result<Vec<_>>>()?, events))
+                let replies = replies.collect::<Result<Vec<_>>>()?;
+                if let Some((known, writes)) = &mut learner {
+                    known.learn(tables, writes, replies.iter().all(is_done))?;
+                }
+                Ok((replies, events))
             })
         };
         // A savepoint copies each page that is written under it, and few requests fail.
@@ -278,11 +400,9 @@ impl AgentVolumes {
             Err(_) if requests.len() > 1 => apply(true)?,
             applied => applied?,
         };
-        let mut update = Update::new(&view);
         // Without an event, all that was written has been rolled back.
         draft.filter(|_| !events.is_empty()).map(|draft| update.set_agent(draft)).transpose()?;
         events.into_iter().for_each(|event| update.record(event));
-        update.publish()?;
         Ok(replies)
     }
 }

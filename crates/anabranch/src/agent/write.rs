@@ -5,6 +5,7 @@ use anabranch_store::{Error, ErrorKind, Result, Timestamp, encode};
 use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::checkpoint_id::time_of;
 use super::data_ref::DataRef;
+use super::parts::Ref;
 use super::tables::{Tables, ThreadId, decode_column};
 
 /// A run may still be going when its thread is deleted. Its late writes must not bring the
@@ -26,7 +27,7 @@ impl Tombstone {
 }
 
 /// A thread is read in the order of its ids, so such a checkpoint would be saved and never loaded.
-fn require_later_than_parent(new: &NewCheckpoint) -> Result<()> {
+pub(super) fn require_later_than_parent(new: &NewCheckpoint) -> Result<()> {
     let id = &new.key.id;
     match new.parent.as_ref().filter(|parent| *parent > id) {
         Some(parent) if time_of(parent).and(time_of(id)).is_some() => Err(Error::invalid(format!(
@@ -142,6 +143,21 @@ impl Tables<'_> {
         replaced: Option<Body>,
         imported: bool,
     ) -> Result<()> {
+        let store = |channel: usize| {
+            new.channels[channel].value.as_ref().map(|value| self.store(thread, value)).transpose()
+        };
+        self.insert_with(thread, new, replaced, imported, &store)
+    }
+
+    /// `store` stores the value of the channel at an index, if it has one.
+    pub(super) fn insert_with(
+        &self,
+        thread: ThreadId,
+        new: &NewCheckpoint,
+        replaced: Option<Body>,
+        imported: bool,
+        store: &dyn Fn(usize) -> Result<Option<Ref>>,
+    ) -> Result<()> {
         let CheckpointKey { namespace, id, .. } = &new.key;
         let needs_parent =
             !new.transcripts.is_empty() || new.channels.iter().any(|c| c.version.is_some());
@@ -166,21 +182,14 @@ impl Tables<'_> {
         }
 
         let mut channels = Vec::with_capacity(new.channels.len());
-        for channel in &new.channels {
+        for (index, channel) in new.channels.iter().enumerate() {
             let unchanged = parent.iter().flat_map(|parent| &parent.channels).find(|stored| {
                 stored.0 == channel.name && stored.2.is_some() && stored.2 == channel.version
             });
-            match (unchanged, &channel.value) {
-                (Some(stored), _) => channels.push(stored.clone()),
-                (None, Some(value)) => {
-                    channels.push((
-                        channel.name.clone(),
-                        self.store(thread, value)?,
-                        channel.version.clone(),
-                    ));
-                }
-                (None, None) => {}
-            }
+            channels.extend(match unchanged {
+                Some(stored) => Some(stored.clone()),
+                None => store(index)?.map(|it| (channel.name.clone(), it, channel.version.clone())),
+            });
         }
         let body = Body {
             head: new.head.as_ref().map(|head| self.store_unshared(thread, head)).transpose()?,

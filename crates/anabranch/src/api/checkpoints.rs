@@ -1,5 +1,6 @@
 //! A branch's checkpoints, as the adapter of an agent framework needs them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
@@ -12,7 +13,7 @@ use super::reader::{Reader, permit_past};
 use super::remote::Located::{Here, There};
 use super::remote::LockName;
 use crate::agent::{
-    Checkpoint, CheckpointKey, DataRef, NewCheckpoint, RunWrite, Tables, TaskWrite,
+    Checkpoint, CheckpointKey, DataRef, Deferrable, NewCheckpoint, Tables, TaskWrite,
 };
 use crate::protocol::Keep;
 use crate::rights::{CHECKPOINTS, Object, Privilege, Rights};
@@ -147,10 +148,12 @@ impl Checkpoints {
     pub(super) fn store_checkpoint(&self, permit: BranchPermit, new: NewCheckpoint) -> Result<()> {
         self.permit_data(&permit.rights, [&new.data].into_iter())?;
         let events = vec![permit.write_event(CHECKPOINTS, &new.key.thread)];
-        let (step, rights) = (RunWrite::new(&new.key.thread, false), permit.rights);
-        permit.context.agents.write_for(Some(step), self.branch.name(), events, move |tables| {
+        let (new, rights) = (Arc::new(new), permit.rights);
+        let may_time_travel = rights.allows(Privilege::TimeTravel, Object::thread(&new.key.thread));
+        let write = Deferrable::Checkpoint { new: new.clone(), may_time_travel };
+        permit.context.agents.write_or_defer(self.branch.name(), write, events, move |tables| {
             permit_parent(&rights, tables, &new).and_then(|()| tables.put(&new))
-        })?
+        })
     }
 
     pub fn put_writes(&self, key: CheckpointKey, writes: Vec<TaskWrite>) -> Result<()> {
@@ -165,10 +168,10 @@ impl Checkpoints {
     ) -> Result<()> {
         self.permit_data(&permit.rights, writes.iter().map(|write| &write.data))?;
         let events = vec![permit.write_event("agent.writes", &key.thread)];
-        // A negative index is an interrupt or an error, after which the run stops.
-        let step = RunWrite::new(&key.thread, writes.iter().all(|write| write.index >= 0));
-        permit.context.agents.write_for(Some(step), self.branch.name(), events, move |tables| {
-            tables.put_writes(&key, &writes)
+        let all = Arc::new((key, writes));
+        let write = Deferrable::TaskWrites(all.clone());
+        permit.context.agents.write_or_defer(self.branch.name(), write, events, move |tables| {
+            tables.put_writes(&all.0, &all.1).map(Ok)
         })
     }
 

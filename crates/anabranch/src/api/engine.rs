@@ -88,6 +88,7 @@ impl Engine {
     }
 
     fn close(&self) -> Result<()> {
+        self.agents.fold_chains();
         let released = self.sql.close();
         match self.store.close().and(released) {
             // Only tidying up has failed, which would hide the error of the write that failed first.

@@ -1,10 +1,12 @@
 //! A branch's long-term memory, as the adapter of an agent framework needs it.
 
+use std::sync::Arc;
+
 use anabranch_store::{Event, Result};
 
 use super::branch::Branch;
 use super::reader::Reader;
-use crate::agent::{ItemKey, NewItem};
+use crate::agent::{Deferrable, ItemKey, NewItem};
 use crate::rights::{Columns, Object, Privilege, Rights, STORE, Within};
 
 /// Each write is one transaction, and returns once it is durable.
@@ -48,6 +50,15 @@ impl Items {
         refreshed.iter().try_for_each(|key| {
             rights.require(Privilege::Read, Object::namespace(&key.namespace))
         })?;
+        let is_held =
+            |item: &NewItem| rights.policy.hold_on_items_in(&item.key.namespace).is_some();
+        if refreshed.is_empty() && !items.iter().any(is_held) {
+            let (items, agents) = (Arc::new(items), &self.branch.db.engine()?.agents);
+            let write = Deferrable::Items(items.clone());
+            return agents.write_or_defer(self.branch.name(), write, events, move |tables| {
+                items.iter().try_for_each(|item| tables.put_item(item)).map(Ok)
+            });
+        }
         let refusal = events[0].clone().on(self.branch.name());
         self.branch.checkpoints().write(events, move |tables| {
             refreshed.iter().try_for_each(|key| tables.refresh_item(key))?;

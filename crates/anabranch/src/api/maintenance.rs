@@ -3,7 +3,7 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use anabranch_store::{BranchView, Result, StoreHooks};
+use anabranch_store::{BranchView, Draft, Result, StoreHooks, Volume};
 
 use super::connector::eraser;
 use crate::context::Context;
@@ -42,5 +42,9 @@ impl StoreHooks for Background {
 
     fn room_for(&self, fork: &BranchView) -> Result<Option<u64>> {
         self.with(|it| it.caller.policies.room_for(fork))
+    }
+
+    fn apply_deferred(&self, volume: Volume, entries: &[&[u8]]) -> Result<Option<Draft>> {
+        self.with(|it| it.agents.apply_deferred(volume, entries))
     }
 }

@@ -177,7 +177,7 @@ impl Thread {
         at: Option<&str>,
         options: ForkOptions,
     ) -> Result<Self> {
-        let (context, rights, view) = (&permit.context, &permit.rights, permit.view()?);
+        let (context, rights, view) = (&permit.context, &permit.rights, permit.view()?.folded()?);
         let writer = Writer { id: random_u64(), data_head: view.record.head };
         let (point, draft) =
             context.agents.edit(view.agent()?, writer, |tables| {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anabranch_store::backend::Lock;
 use anabranch_store::{
-    Cleaner, Commit, CommitId, Draft, Error, Event, Origin, PAGE_SIZE, Result, Volume, random_u64,
+    Cleaner, Commit, Draft, Error, Event, Origin, PAGE_SIZE, Result, Volume, random_u64,
 };
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +84,7 @@ impl Cleaner for VersionCleaner<'_> {
         pages::require_recognisable(&volume)?;
         // Any change of a user's schema leaves notes, and the agent's tables need more pages than that.
         let is_agent = volume.schema_id().is_none() && volume.page_count() > 2;
-        let writer = Writer { id: 0, data_head: CommitId::from_bits(1).expect("it is not zero") };
+        let writer = Writer::nobody();
         let (was_there, draft) = match (self.subject, is_agent) {
             (Subject::Thread(id), true) => {
                 self.context.agents.edit(volume.clone(), writer, |it| it.erase_thread(id))?

@@ -64,7 +64,7 @@ impl MergeJob<'_> {
         let (data, on_source) = match source {
             Source::Branch(view) | Source::Parent(view) => (&view.main()?, caller.on(view)?),
             Source::Revert(parent, _, rights_source) => {
-                (parent, caller.rights_from(rights_source)?)
+                (&**parent, caller.rights_from(rights_source)?)
             }
             Source::Publication(it) => {
                 (&it.request.head, caller.rights_from(&it.request.rights_source)?)

@@ -118,7 +118,7 @@ impl Merger<'_> {
             .parents
             .first()
             .ok_or_else(|| Error::invalid("the first commit cannot be reverted"))?;
-        let source = Source::Revert(self.0.store.snapshot(*parent)?, commit, rights_source);
+        let source = Source::Revert(self.0.store.snapshot(*parent)?.into(), commit, rights_source);
         info.message.get_or_insert_with(|| format!("revert {id}"));
         MergeJob { context: self.0, sources: vec![source], options }.run(target, check, &info)
     }

@@ -10,7 +10,7 @@ pub(crate) enum Source {
     /// That of the target, which is being refreshed.
     Parent(BranchView),
     /// A commit's first parent, the commit, and whose rights apply to that parent.
-    Revert(Snapshot, Snapshot, RightsSource),
+    Revert(Box<Snapshot>, Snapshot, RightsSource),
     Publication(Box<Publishing>),
 }
 

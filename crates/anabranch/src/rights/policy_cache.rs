@@ -37,7 +37,7 @@ pub(crate) struct PolicyCache {
     pub(super) worked_on: Cache<(u64, CommitId), ()>,
     pub(super) lock_holders: LockHolders,
     forks_of: Cache<String, (Instant, Arc<[String]>)>,
-    fork_bytes: Cache<(u64, CommitId, Option<VersionId>), u64>,
+    fork_bytes: Cache<(u64, CommitId, VersionId), u64>,
     /// By a fork's id and head.
     script_bytes: Cache<(u64, CommitId), u64>,
 }
@@ -123,7 +123,7 @@ impl PolicyCache {
         let names = listed.map_or_else(|| self.list_forks_of(owner), |it| Ok(it.1))?;
         let all = names.iter().filter_map(|name| self.store.branch(name).ok());
         for other in all.filter(|other| other.record.id != fork.record.id) {
-            let key = (other.record.id, other.record.head, other.agent()?.id());
+            let key = (other.record.id, other.record.head, other.agent_id());
             room = room
                 .saturating_sub(self.fork_bytes.get_or_insert_with(&key, || other.own_bytes())?)
                 .saturating_sub(self.script_bytes_of(&other)?);

@@ -3,11 +3,13 @@
 //! storage is restored meanwhile. The same operations also run on a file that others tamper with.
 //! `ANABRANCH_SEED=N` replays a seed call for call, and with `ANABRANCH_SEEDS` starts from there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use anabranch::checkpoints::Part;
+use anabranch::items::{ItemKey, NewItem};
 use anabranch::{Database, Erasure, ErrorKind, MergeOptions, OnConflict, Result, State, Value};
 use anabranch_store::backend::Backend;
 use fastrand::Rng;
@@ -25,6 +27,8 @@ struct Contents {
     rows: Table,
     /// What its one thread has saved last.
     step: Option<i64>,
+    /// The keys in its store.
+    items: BTreeSet<String>,
 }
 
 /// A branch, and its parent or its fork.
@@ -78,6 +82,7 @@ impl Model {
         if forth.has_news_of_thread {
             self.set_step(target, own.step);
         }
+        self.branches.get_mut(target).unwrap().items.extend(own.items);
         // A decided conflict is news to the source too.
         self.link(source, target, back.has_news_of_thread);
     }
@@ -94,6 +99,11 @@ enum Operation {
     Save {
         branch: String,
         step: i64,
+    },
+    /// It comes third in a row, so that it is deferred.
+    Put {
+        branch: String,
+        key: String,
     },
     Fork {
         parent: String,
@@ -126,6 +136,7 @@ impl Operation {
             (8, Some(key)) => EraseRow(*key),
             (9 | 10, _) => Collect,
             (11 | 12, _) => Save { branch, step: number },
+            (13 | 14, _) => Put { branch, key: number.to_string() },
             _ => Write {
                 branch,
                 rows: vec![row(), row(), row()],
@@ -151,6 +162,12 @@ impl Operation {
             Save { branch, step } => {
                 db.branch(branch)?.thread("t")?.save(&state(*step), &State::new()).map(drop)
             }
+            Put { branch, key } => ["", "", key.as_str()].into_iter().try_for_each(|key| {
+                let key = ItemKey { namespace: vec!["n".into()], key: key.into() };
+                let value = Some(Part::new("json", b"{}".to_vec())?);
+                let item = NewItem { key, value, ttl: None, vectors: Vec::new(), times: None };
+                db.branch(branch)?.items().write(vec![item], Vec::new())
+            }),
             Fork { parent, name } => db.branch(parent)?.fork(name).map(drop),
             Merge((source, target)) => {
                 let mut options = MergeOptions::default();
@@ -174,6 +191,9 @@ impl Operation {
                 step.iter().for_each(|step| model.set_step(branch, Some(*step)));
             }
             Save { branch, step } => model.set_step(branch, Some(*step)),
+            Put { branch, key } => {
+                model.branches.get_mut(branch).unwrap().items.insert(key.clone());
+            }
             Fork { parent, name } => {
                 model.branches.insert(name.clone(), model.branches[parent].clone());
                 model.link(parent, name, false);
@@ -203,7 +223,9 @@ fn found_in(db: &Database) -> BTreeMap<String, Contents> {
             other => panic!("{other:?}"),
         });
         let saved = branch.thread("t").unwrap().load(None).unwrap();
-        Contents { rows: rows.collect(), step: saved.and_then(|it| it["step"].as_i64()) }
+        let keys = branch.sql("select ifnull(group_concat(key), '') from agent.store");
+        let items = keys.split(',').filter(|key| !key.is_empty()).map(str::to_owned).collect();
+        Contents { rows: rows.collect(), step: saved.and_then(|it| it["step"].as_i64()), items }
     };
     db.branches().unwrap().into_iter().map(|it| (it.name.clone(), contents(&it.name))).collect()
 }

@@ -64,8 +64,21 @@ pub struct Item {
     pub score: Option<f64>,
 }
 
+impl NewItem {
+    /// Whether it is within the limits that [`Tables::put_item`] checks.
+    pub(super) fn is_valid(&self) -> bool {
+        self.key.key.len() <= MAX_KEY_BYTES
+            && namespaces::path(&self.key.namespace).len() <= namespaces::MAX_PATH_BYTES
+            && self.vectors.iter().all(|vector| is_embedding(vector))
+    }
+}
+
+fn is_embedding(vector: &[f32]) -> bool {
+    !vector.is_empty() && vector.iter().all(|number| number.is_finite())
+}
+
 fn vector_bytes(vector: &[f32]) -> Result<Vec<u8>> {
-    if vector.is_empty() || !vector.iter().all(|number| number.is_finite()) {
+    if !is_embedding(vector) {
         return Err(Error::invalid("an embedding is empty, or holds a number that is not finite"));
     }
     Ok(vector.iter().flat_map(|number| number.to_le_bytes()).collect())
@@ -138,6 +151,10 @@ impl Tables<'_> {
     }
 
     pub fn put_item(&self, item: &NewItem) -> Result<()> {
+        self.put_item_at(item, self.expiry_time(&item.key.namespace)?)
+    }
+
+    pub(super) fn put_item_at(&self, item: &NewItem, expiry_time: i64) -> Result<()> {
         let NewItem { key, value, ttl, vectors, times } = item;
         let found = self.find_item(key)?;
         let Some(value) = value else {
@@ -158,7 +175,7 @@ impl Tables<'_> {
              SET created_at = iif(expires_at <= ?11, ?3, created_at),
                  updated_at = iif(expires_at <= ?11, ?4, max(?4, updated_at)), ttl = ?5,
                  expires_at = ?6, writer = ?7, tick = ?8, kind = ?9, value = ?10",
-            (id, &key.key, created_at, updated_at, ttl, expires_at, writer, tick, value.kind(), value.bytes(), self.expiry_time(&key.namespace)?),
+            (id, &key.key, created_at, updated_at, ttl, expires_at, writer, tick, value.kind(), value.bytes(), expiry_time),
         )?;
         if found.is_some() {
             self.execute("DELETE FROM item_vectors WHERE item = ?", [id])?;

@@ -8,7 +8,7 @@ use crate::agent::tables::Tables;
 
 const END: u8 = 0;
 const ESCAPE: u8 = 1;
-const MAX_PATH_BYTES: usize = 4096;
+pub(super) const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NamespaceQuery {

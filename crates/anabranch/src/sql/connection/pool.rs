@@ -28,7 +28,7 @@ impl<C: Borrow<VolumeConnection>> Pool<C> {
     /// One that has the volume's pages cached, or else its schema.
     pub fn take(&self, volume: &Volume) -> Option<C> {
         let mut idle = self.0.lock().unpoisoned();
-        let same_pages = |c: &C| c.borrow().pager().cached_version() == volume.id();
+        let same_pages = |c: &C| c.borrow().pager().cached_version() == volume.image();
         let same_schema = |c: &C| c.borrow().pager().cached_schema == Some(volume.schema_id());
         let unknown_schema = |c: &C| c.borrow().pager().cached_schema.is_none();
         let index = (idle.iter().rposition(same_pages))

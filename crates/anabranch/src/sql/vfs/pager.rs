@@ -50,11 +50,11 @@ impl Pager {
         if new_schema {
             self.schema_cookie = self.schema_cookie.wrapping_add(1);
         }
-        if new_schema || self.cached_version() != volume.id() {
+        if new_schema || self.cached_version() != volume.image() {
             // SQLite may be one ahead of us, after a commit that failed part way.
             self.change_counter = self.change_counter.wrapping_add(2);
         }
-        (self.cached_version, self.cached_schema) = (volume.id(), Some(volume.schema_id()));
+        (self.cached_version, self.cached_schema) = (volume.image(), Some(volume.schema_id()));
         self.cached_draft = None;
         (self.committed, self.failure, self.cookie_at_start) = (false, None, self.schema_cookie);
         (self.writable, self.schema_touched) = (false, false);

@@ -19,8 +19,8 @@ pub(super) struct RecentPages {
 
 impl RecentPages {
     pub fn get(&mut self, volume: &Volume, index: u32) -> Result<SharedPage> {
-        if self.version != volume.id() || self.slots.is_empty() {
-            self.version = volume.id();
+        if self.version != volume.image() || self.slots.is_empty() {
+            self.version = volume.image();
             self.slots.clear();
             self.slots.resize(SLOTS, None);
         }
