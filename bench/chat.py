@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple, TypedDict
 import psycopg
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
@@ -43,6 +44,23 @@ class Outcome(NamedTuple):
     p99_of_a_turn: float
     peak_bytes: int
     final_bytes: int
+
+
+class IdleSaver(BaseCheckpointSaver[int]):
+    """It only keeps the objects of the last checkpoint, so no saver can be faster."""
+
+    newest: CheckpointTuple | None = None
+
+    def get_tuple(self, config: Any) -> CheckpointTuple | None:
+        return self.newest
+
+    def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        place = {"thread_id": "chat", "checkpoint_ns": "", "checkpoint_id": checkpoint["id"]}
+        self.newest = CheckpointTuple({"configurable": place}, checkpoint, metadata, None, [])
+        return self.newest.config
+
+    def put_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
+        pass
 
 
 def script(turns: int, seed: int) -> Iterator[str]:
@@ -90,6 +108,10 @@ def with_nothing(chat: Chat, _: str | None) -> Outcome:
     return Outcome(*converse(None, chat, lambda: 0), 0)
 
 
+def with_idle_saver(chat: Chat, _: str | None) -> Outcome:
+    return Outcome(*converse(IdleSaver(), chat, lambda: 0), 0)
+
+
 def with_anabranch(chat: Chat, _: str | None) -> Outcome:
     with tempfile.TemporaryDirectory() as name, anabranch.open(f"{name}/chat.db") as db:
         measured = converse(AnabranchSaver(db.main), chat, lambda: folder_bytes(Path(name)))
@@ -134,9 +156,10 @@ def with_postgres(chat: Chat, url: str | None) -> Outcome:
 
 
 def run(quick: bool) -> None:
-    turns, repeats = (50, 1) if quick else (200, 3)
-    for state_class in (MessagesState, DeltaState):
-        compare(Chat(turns, state_class), repeats)
+    if not quick:
+        compare(Chat(200), repeats=3)
+    compare(Chat(50), repeats=1 if quick else 5)
+    compare(Chat(50 if quick else 200, DeltaState), repeats=1 if quick else 3)
 
 
 def compare(chat: Chat, repeats: int) -> None:
@@ -149,6 +172,9 @@ def compare(chat: Chat, repeats: int) -> None:
             contenders["PostgresSaver"] = with_postgres
         else:
             print("PostgreSQL is not installed, so PostgresSaver is skipped")
+        # A `DeltaChannel` needs the earlier checkpoints too.
+        if chat.state_class is MessagesState:
+            contenders["a saver that does nothing"] = with_idle_saver
         contenders["no checkpointer"] = with_nothing
         runs: dict[str, list[Outcome]] = {name: [] for name in contenders}
         for _ in range(repeats):
