@@ -8,6 +8,8 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
+from types import MemberDescriptorType
 from typing import Any, Literal
 from uuid import UUID
 
@@ -24,9 +26,18 @@ def copy_rule(value: Any) -> Literal["share", "model"] | None:
     """How the codec may keep a private copy of `value`, if it can."""
     if type(value) in _IMMUTABLE or isinstance(value, Enum):
         return "share"
-    if _is_model(value) and not value.__pydantic_root_model__:
-        return "model" if value.__pydantic_private__ is None else None
-    return None
+    is_copied = _is_model(value) and _is_only_fields(type(value))  # type: ignore[arg-type]
+    return "model" if is_copied else None
+
+
+@lru_cache(maxsize=256)
+def _is_only_fields(model: Any) -> bool:
+    """Whether an instance has no slots but Pydantic's, and nothing notices when it is freed."""
+    own = set(model.__mro__) - set(sys.modules["pydantic"].BaseModel.__mro__)
+    has_slots = any(
+        isinstance(member, MemberDescriptorType) for it in own for member in vars(it).values()
+    )
+    return not (has_slots or model.__pydantic_root_model__ or hasattr(model, "__del__"))
 
 
 def _fields(value: Any) -> dict[str, Any]:

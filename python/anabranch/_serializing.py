@@ -21,6 +21,8 @@ class Serializer:
     transcript_class: Callable[[str, int], Any]
     splits_dicts: bool
     """Whether the keys of a dictionary may be stored apart from it, and so unencrypted."""
+    is_stock: bool = False
+    """Whether `dumps` is LangGraph's own, whose bytes the codec can write by itself."""
     templated_classes: tuple[type, ...] = ()
     """Messages that `loads_typed` treats alike if only their scalars differ, `type` and `status`
     aside."""

@@ -77,6 +77,24 @@ def test_messages_come_back_as_the_serializer_decodes_them(main, saver, seed):
         assert [*map(described, load(reader))] == wanted
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_values_are_written_as_the_serializer_writes_them(path):
+    class Raw(JsonPlusSerializer):
+        def loads_typed(self, data):
+            return data
+
+    pick = random.Random(0)
+    sizes = [0, 15, 16, 31, 32, 127, 128, 255, 256, 65535, 65536, 2**32]
+    plain = [*SCALARS, *sizes, *(-size - 1 for size in sizes), float("nan"), (1, (), [{}])]
+    plain += [unit * size for size in sizes[:-1] for unit in ("a", b"a", [0])]
+    values = [*plain, *({"key": it} for it in plain), *(random_message(pick) for _ in range(600))]
+    with AnabranchSaver(path) as saver:
+        writer = saver._translator.values
+        reader = AnabranchSaver(saver.branch, serde=Raw())._translator.values
+        for value in values:
+            assert reader.decode_once(writer.encode_once(value)) == saver.serde.dumps_typed(value)
+
+
 def test_calls_that_cannot_be_parsed_do_not_stop_the_next_from_being_parsed(main, saver):
     messages = [AIMessage(""), AIMessage("")]
     for message, arguments in zip(messages, ["[" * 2000, '{"q": 1}'], strict=True):

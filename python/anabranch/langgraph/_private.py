@@ -163,7 +163,7 @@ def _loop(conf: Mapping[str, Any]) -> Any:
 
 
 def loading_loop() -> Any:
-    """For a saver's `get_tuple`: its caller, if that is a run which starts and names no checkpoint.
+    """For a saver's `get_tuple`: its caller, if that is a run which starts.
 
     LangGraph tells neither a saver nor an agent's middleware when a run starts or ends.
     """
@@ -174,8 +174,29 @@ def loading_loop() -> Any:
         if frame.f_code.co_name in ("__enter__", "__aenter__"):
             loop = frame.f_locals.get("self")
             if isinstance(loop, PregelLoop):
-                return None if loop.is_nested or loop._addressed else loop
+                return loop
     return None
+
+
+def starts_at_newest(loop: Any) -> bool:
+    """Whether it is the outermost graph's, and its caller has named no checkpoint."""
+    return not (loop.is_nested or loop._addressed)
+
+
+def free_at_end(loop: Any) -> None:
+    """Have a loading loop freed as soon as its run is over, and the run's messages with it.
+
+    It refers to itself through two attributes that only saving uses. So it would hold the messages
+    until Python's collector came, and none could be handed out again.
+    """
+    if (stack := getattr(loop, "stack", None)) is not None:
+        stack.callback(_drop_own_references, loop)
+
+
+def _drop_own_references(loop: Any) -> None:
+    # Not set to `None`, which LangGraph would take to mean that it has no saver.
+    for name in ("_checkpointer_put_after_previous", "_put_checkpoint_fut"):
+        vars(loop).pop(name, None)
 
 
 def at_end(loop: Any, end: Callable[[], None], aend: Callable[[], Awaitable[None]]) -> None:

@@ -31,7 +31,15 @@ from ._importing import Importer
 from ._late_runs import LateRuns
 from ._lock import ThreadLock
 from ._opening import OnBranch
-from ._private import Transcript, TranscriptEntry, TranscriptRef, keep_ids_after, loading_loop
+from ._private import (
+    Transcript,
+    TranscriptEntry,
+    TranscriptRef,
+    free_at_end,
+    keep_ids_after,
+    loading_loop,
+    starts_at_newest,
+)
 from ._refs import KEYS, Ref
 from ._translate import Translator, config_of, follows_newest, locate, version, with_config_metadata
 
@@ -82,10 +90,10 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         return self._last_translator
 
     def get_next_version(self, current: str | None, channel: None) -> str:
-        if isinstance(current, int | float):
-            # From a saver that counts with numbers, which text would not compare with.
-            return current + 1
-        return version(1 if current is None else int(current.partition(".")[0]) + 1)
+        if isinstance(current, str):
+            return version(int(current.partition(".")[0]) + 1)
+        # A number is from a saver that counts with those, which text would not compare with.
+        return version(1) if current is None else current + 1
 
     def _claim(self, thread: str) -> Claim:
         return Claim(self.branch, self._checkpoints, thread, self._standing)
@@ -97,10 +105,13 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         newest = self._translator.checkpoint_tuple(record)
         return newest.checkpoint["id"], repr(newest.pending_writes)
 
-    def _claim_of_run(self, config: RunnableConfig) -> Claim | None:
-        """If a run with a workspace is loading the newest checkpoint."""
+    def _begin_run(self, config: RunnableConfig) -> Claim | None:
+        """If a run is loading. Gives a claim if it has a workspace and wants the newest state."""
         thread, namespace, checkpoint_id = locate(config)
-        if namespace or checkpoint_id or (loop := loading_loop()) is None:
+        if (loop := loading_loop()) is None:
+            return None
+        free_at_end(loop)
+        if namespace or checkpoint_id or not starts_at_newest(loop):
             return None
         claim: Claim | None = loop.config["configurable"].get(CLAIM_OPTION)
         if claim is None and has_workspace(loop.specs, loop.nodes):
@@ -121,7 +132,7 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         return self._claim(thread) if is_rival else None
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if claim := self._claim_of_run(config):
+        if claim := self._begin_run(config):
             claim.take()
         thread, namespace, checkpoint_id = locate(config)
         if not namespace:
@@ -253,9 +264,12 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         thread, namespace, _ = locate(config)
-        key, decode = (thread, namespace, ref.transcript_id), self._translator.values.decode
+        key = (thread, namespace, ref.transcript_id)
         stored, has_later = self._checkpoints.reader().transcript(key, ref.head)
-        entries = [TranscriptEntry(seq, name, decode(thread, value)) for seq, name, value in stored]
+        values = self._translator.values.decode_each(thread, [value for _, _, value in stored])
+        entries = [
+            TranscriptEntry(*it[:2], value) for it, value in zip(stored, values, strict=True)
+        ]
         return Transcript(ref.transcript_id, entries, has_later)
 
     def tip(self, config: RunnableConfig) -> RunnableConfig:
@@ -301,7 +315,7 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         return await in_storage_thread(importer.flush)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if claim := self._claim_of_run(config):
+        if claim := self._begin_run(config):
             await claim.atake()
         return await in_loading_thread(self.get_tuple, config)
 

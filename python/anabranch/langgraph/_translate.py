@@ -37,11 +37,12 @@ from ._refs import KEYS, Ref
 
 # Not the chunks, whose validation parses their text.
 _MESSAGES = (AIMessage, HumanMessage, SystemMessage, ToolMessage)
+_SCALARS = (str, int, float)
 
 
 def version(number: int) -> str:
     """As wide as the official savers' versions, so that the two compare in an imported thread."""
-    return f"{number:032}"
+    return str(number).zfill(32)
 
 
 def locate(config: RunnableConfig) -> tuple[str, str, str | None]:
@@ -73,9 +74,9 @@ def with_config_metadata(config: RunnableConfig, metadata: Mapping[str, Any]) ->
     merged = dict(metadata)
     for source in (config.get("metadata"), config.get("configurable")):
         for key, value in (source or {}).items():
-            hidden = key in EXCLUDED_METADATA_KEYS or key.startswith("__")
-            if not hidden and isinstance(value, str | int | float):
-                merged.setdefault(key, value)
+            is_new = key not in EXCLUDED_METADATA_KEYS and key not in merged
+            if is_new and isinstance(value, _SCALARS) and not key.startswith("__"):
+                merged[key] = value
     return merged
 
 
@@ -87,6 +88,7 @@ def _codec(serde: SerializerProtocol, cache_bytes: int) -> Codec:
         snapshot_class=DeltaSnapshot,
         transcript_class=TranscriptRef,
         splits_dicts=is_stock,
+        is_stock=is_stock,
         templated_classes=_MESSAGES if is_stock and not has_own_hook(serde) else (),
     )
     return Codec(serializer, cache_bytes)

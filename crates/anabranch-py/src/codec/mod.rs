@@ -3,13 +3,15 @@
 //! A conversation is mostly the same from one checkpoint to the next. So a list is taken item by
 //! item, and each item is first compared with a private copy of one that was serialized before.
 //! Identity would not do, because messages are mutable; for the same reason a decoded item is
-//! kept privately too, and every caller gets a clone.
+//! kept privately too, and every caller gets a clone that nobody else holds.
 
 mod cache;
 mod ffi;
 mod frozen;
 mod inspect;
+mod loans;
 mod plain;
+mod stock;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -17,12 +19,14 @@ use std::sync::Arc;
 use anabranch::checkpoints::{self as core, Part};
 use anabranch::{Error, Result};
 use cache::{ByBytes, CachedList, CachedValue, Key, ListKey};
-use frozen::{CurrentClasses, Frozen, MessageTemplates};
+use frozen::{CurrentClasses, Frozen, MessageTemplates, is_scalar};
+use loans::{Lender, Loans};
 pub use plain::{pack, unpack};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyType};
 use quick_cache::sync::Cache;
+use stock::StockWriter;
 
 use crate::call::with_stack;
 use crate::errors::raise;
@@ -52,8 +56,8 @@ impl From<Arc<Part>> for Stored {
 
 type Decoded<'py> = (Bound<'py, PyAny>, Arc<CachedValue>);
 
-fn list_key(thread: u64, items: &[Bound<'_, PyAny>]) -> ListKey {
-    (thread, items.first().map_or(0, inspect::fingerprint))
+fn list_key(thread: u64, list: &Bound<'_, PyList>) -> ListKey {
+    (thread, list.get_item(0).map_or(0, |first| inspect::fingerprint(&first)))
 }
 
 #[pyclass(frozen, module = "anabranch._native")]
@@ -63,9 +67,12 @@ pub struct Codec {
     snapshot_class: Py<PyAny>,
     transcript_class: Py<PyAny>,
     splits_dicts: bool,
+    /// Only for LangGraph's own serializer.
+    stock: Option<StockWriter>,
     templates: MessageTemplates,
     values: Cache<Key, Arc<CachedValue>, ByBytes>,
     lists: Cache<ListKey, CachedList, ByBytes>,
+    lender: Lender,
     hasher: RandomState,
 }
 
@@ -73,18 +80,24 @@ pub struct Codec {
 impl Codec {
     #[new]
     fn new(serializer: Bound<'_, PyAny>, cache_bytes: usize) -> PyResult<Self> {
+        let messages: Vec<Bound<'_, PyType>> =
+            serializer.getattr("templated_classes")?.extract()?;
+        let is_stock: bool = serializer.getattr("is_stock")?.extract()?;
+        let quarter = cache_bytes as u64 / 4;
         Ok(Self {
             snapshot_class: serializer.getattr("snapshot_class")?.unbind(),
             transcript_class: serializer.getattr("transcript_class")?.unbind(),
             splits_dicts: serializer.getattr("splits_dicts")?.extract()?,
-            templates: MessageTemplates::new(serializer.getattr("templated_classes")?.extract()?),
+            stock: is_stock.then(|| StockWriter::new(&messages)).transpose()?,
+            templates: MessageTemplates::new(messages.into_iter().map(Bound::unbind).collect()),
             serializer: serializer.unbind(),
             values: Cache::with_weighter(
                 (cache_bytes / 2048).clamp(1, 1 << 20),
-                cache_bytes as u64,
+                3 * quarter,
                 ByBytes,
             ),
-            lists: Cache::with_weighter(32, cache_bytes as u64 / 4, ByBytes),
+            lists: Cache::with_weighter(32, quarter, ByBytes),
+            lender: Lender::new(quarter),
             hasher: RandomState::new(),
         })
     }
@@ -102,29 +115,32 @@ impl Codec {
         with_stack(|| self.join(py, self.hasher.hash_one(thread), &stored.0))
     }
 
-    /// For the many short lists that a channel is rebuilt from.
+    /// For the many small values that a channel is rebuilt from. They are lent as one list.
     fn decode_each<'py>(
         &self,
         py: Python<'py>,
         thread: &str,
         values: Vec<PyRef<'py, Stored>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let (thread, mut classes) = (self.hasher.hash_one(thread), CurrentClasses::default());
-        let mut clone = |stored: &core::Stored| {
-            let core::Stored::List(parts) = stored else { return Ok(None) };
-            let clone = |part: &Arc<Part>| {
-                Ok(self.clone_cached(py, thread, part, &mut classes)?.map(|it| it.0))
-            };
-            let items: Option<Vec<_>> = parts.iter().map(clone).collect::<PyResult<_>>()?;
-            items.map(|items| Ok(PyList::new(py, items)?.into_any())).transpose()
-        };
-        let clones = values.iter().map(|stored| clone(&stored.0));
+        let thread = self.hasher.hash_one(thread);
+        let parts = values.iter().flat_map(|stored| match &stored.0 {
+            core::Stored::Part(part) => std::slice::from_ref(part),
+            core::Stored::List(parts) => parts,
+            _ => &[],
+        });
+        let parts: Vec<_> = parts.cloned().collect();
         with_stack(|| {
-            let clones = ffi::without_gc(py, || clones.collect::<PyResult<Vec<_>>>())?;
-            let values = values.iter().zip(clones);
-            values
-                .map(|(stored, clone)| clone.map_or_else(|| self.join(py, thread, &stored.0), Ok))
-                .collect()
+            let (items, loans) = self.decode_items(py, thread, &parts)?;
+            self.lender.keep(loans);
+            let mut items = items.into_iter();
+            let value = |stored: &PyRef<'py, Stored>| match &stored.0 {
+                core::Stored::Part(_) => Ok(items.next().expect("each part has an item")),
+                core::Stored::List(parts) => {
+                    Ok(PyList::new(py, items.by_ref().take(parts.len()))?.into_any())
+                }
+                other => self.join(py, thread, other),
+            };
+            values.iter().map(value).collect()
         })
     }
 
@@ -154,6 +170,10 @@ impl Codec {
             let (id, head) = value.extract()?;
             return Ok(core::Stored::Transcript { id, head });
         }
+        if self.stock.is_some() && is_scalar(value) && !inspect::is_large(value) {
+            // Writing it takes less time than looking it up.
+            return self.serialize(value).map(core::Stored::Part);
+        }
         if !self.is_worth_splitting(value, depth) {
             return Ok(core::Stored::Part(self.encode_item(thread, value)?.part.clone()));
         }
@@ -164,17 +184,20 @@ impl Codec {
                 .map(|(key, item)| Ok((key.extract()?, self.split(thread, &item, depth + 1)?)));
             return entries.collect::<PyResult<_>>().map(core::Stored::Map);
         }
-        let items: Vec<_> = value.cast::<PyList>()?.iter().collect();
-        self.encode_items(thread, &items)
+        self.encode_items(thread, value.cast()?)
     }
 
     /// A list mostly repeats its last form, so each item is first tried against that.
-    fn encode_items(&self, thread: u64, items: &[Bound<'_, PyAny>]) -> PyResult<core::Stored> {
+    fn encode_items(&self, thread: u64, items: &Bound<'_, PyList>) -> PyResult<core::Stored> {
         let key = list_key(thread, items);
-        let mut list = self.lists.remove(&key).map_or_else(CachedList::empty, |(_, last)| last);
+        let mut list = self.take_list(key);
         let parts = list.update_to(items, |item| self.encode_item(thread, item))?;
         self.lists.insert(key, list);
         Ok(core::Stored::List(parts))
+    }
+
+    fn take_list(&self, key: ListKey) -> CachedList {
+        self.lists.remove(&key).map(|(_, last)| last).unwrap_or_default()
     }
 
     fn is_worth_splitting(&self, value: &Bound<'_, PyAny>, depth: usize) -> bool {
@@ -212,6 +235,13 @@ impl Codec {
     }
 
     fn serialize(&self, value: &Bound<'_, PyAny>) -> PyResult<Arc<Part>> {
+        match &self.stock {
+            Some(stock) => stock.serialize(value, || self.call_serializer(value)),
+            None => self.call_serializer(value),
+        }
+    }
+
+    fn call_serializer(&self, value: &Bound<'_, PyAny>) -> PyResult<Arc<Part>> {
         let py = value.py();
         let method = if inspect::needs_stand_ins(value)? {
             intern!(py, "dumps_exactly")
@@ -239,10 +269,14 @@ impl Codec {
                 Ok(clone.map_or_else(|| self.decode_item(py, thread, part), Ok)?.0)
             }
             core::Stored::List(parts) => {
-                let (items, list): (Vec<_>, Vec<_>) =
-                    self.decode_items(py, thread, parts)?.into_iter().unzip();
-                self.lists.insert(list_key(thread, &items), CachedList::new(list, parts.clone()));
-                Ok(PyList::new(py, items)?.into_any())
+                let (items, loans) = self.decode_items(py, thread, parts)?;
+                let items = PyList::new(py, items)?;
+                let key = list_key(thread, &items);
+                let mut list = self.take_list(key);
+                list.set(loans.values(), parts.clone());
+                self.lists.insert(key, list);
+                self.lender.keep(loans);
+                Ok(items.into_any())
             }
             core::Stored::Map(entries) => {
                 let dict = PyDict::new(py);
@@ -265,20 +299,25 @@ impl Codec {
         py: Python<'py>,
         thread: u64,
         parts: &[Arc<Part>],
-    ) -> PyResult<Vec<Decoded<'py>>> {
+    ) -> PyResult<(Vec<Bound<'py, PyAny>>, Loans)> {
         let (mut items, mut classes) = (Vec::with_capacity(parts.len()), CurrentClasses::default());
+        let mut loans = self.lender.take(thread, parts);
         loop {
             // The collector is on again whenever the serializer runs, as other threads then may.
             ffi::without_gc(py, || {
-                while let Some(part) = parts.get(items.len())
-                    && let Some(item) = self.clone_cached(py, thread, part, &mut classes)?
-                {
-                    items.push(item);
+                while let Some(part) = parts.get(items.len()) {
+                    if let Some(item) = loans.lend(py, items.len(), part, &mut classes)? {
+                        items.push(item);
+                    } else if let Some(new) = self.clone_cached(py, thread, part, &mut classes)? {
+                        items.push(loans.start(items.len(), new));
+                    } else {
+                        break;
+                    }
                 }
                 PyResult::Ok(())
             })?;
-            let Some(part) = parts.get(items.len()) else { return Ok(items) };
-            items.push(self.decode_item(py, thread, part)?);
+            let Some(part) = parts.get(items.len()) else { return Ok((items, loans)) };
+            items.push(loans.start(items.len(), self.decode_item(py, thread, part)?));
         }
     }
 

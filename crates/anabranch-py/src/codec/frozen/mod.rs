@@ -1,15 +1,15 @@
 //! A private copy of a Python value, made to be compared with and cloned quickly.
 
+mod compare;
 mod templates;
 
 use anabranch::MAX_NESTING;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
-pub(super) use templates::MessageTemplates;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+pub(super) use templates::{MessageTemplates, PYDANTIC_EXTENSION, shape_of};
 
-use super::ffi;
+use super::ffi::{self, ModelClass};
 
 /// Two words, because comparing a long conversation is bound by the memory that it reads.
 pub(super) enum Frozen {
@@ -35,11 +35,11 @@ pub(super) struct Dict {
 
 /// A Pydantic model, such as a LangChain message.
 pub(super) struct Model {
-    class: Py<PyType>,
+    class: ModelClass,
     /// Where a decoder would look the class up.
     module: Py<PyAny>,
     name: Py<PyString>,
-    fields: Frozen,
+    fields: Dict,
     extra: Frozen,
     fields_set: Py<PyAny>,
 }
@@ -51,17 +51,6 @@ pub(super) fn is_scalar(value: &Bound<'_, PyAny>) -> bool {
         || value.is_exact_instance_of::<PyBool>()
         || value.is_exact_instance_of::<PyFloat>()
         || value.is_exact_instance_of::<PyBytes>()
-}
-
-/// Stricter than `==`, under which `1`, `1.0` and `True` are the same, and so are `0.0` and `-0.0`.
-fn same_atom(ours: &Bound<'_, PyAny>, theirs: &Bound<'_, PyAny>) -> bool {
-    if !is_scalar(ours) || !ours.get_type().is(theirs.get_type()) {
-        return false;
-    }
-    match (ours.cast::<PyFloat>(), theirs.cast::<PyFloat>()) {
-        (Ok(ours), Ok(theirs)) => ours.value().to_bits() == theirs.value().to_bits(),
-        _ => ours.eq(theirs).unwrap_or(false),
-    }
 }
 
 /// `None` if any item gives `None`.
@@ -91,50 +80,30 @@ impl Frozen {
                 all(tuple.iter().map(inner))?.map(|items| Self::Tuple(Box::new(Items(items))))
             );
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
-            let entries =
-                dict.copy()?.into_iter().map(|(key, item)| Ok(inner(key)?.zip(inner(item)?)));
-            return all(entries)?.map_or(Ok(None), |entries| Self::dict(py, entries));
+            if dict.is_empty() {
+                return Ok(Some(Self::EmptyDict));
+            }
+            return Ok(Dict::of(dict, depth)?.map(|dict| Self::Dict(Box::new(dict))));
         }
         let rule = COPY_RULE.import(py, "anabranch._objects", "copy_rule")?.call1((value,))?;
         Ok(match rule.extract::<Option<&str>>()? {
             Some("share") => Some(Self::Atom(value.clone().unbind())),
-            Some("model") => {
-                let class = value.get_type();
-                let fields = inner(value.getattr(intern!(py, "__dict__"))?)?;
-                let extra = inner(value.getattr(intern!(py, "__pydantic_extra__"))?)?;
-                let fields_set = value.getattr(intern!(py, "__pydantic_fields_set__"))?;
-                let fields_set = ffi::new_set(&fields_set)?.unbind();
-                let (module, name) = (class.module()?.into_any().unbind(), class.name()?.unbind());
-                fields.zip(extra).map(|(fields, extra)| {
-                    Self::Model(Box::new(Model {
-                        class: class.unbind(),
-                        module,
-                        name,
-                        fields,
-                        extra,
-                        fields_set,
-                    }))
-                })
-            }
+            Some("model") => Model::of(value, depth)?.map(|model| Self::Model(Box::new(model))),
             _ => None,
         })
     }
 
-    /// Whether `value` would serialize as this did. Runs no Python code.
-    #[inline]
-    pub fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
+    /// About what a clone takes, which shares the atoms.
+    pub fn clone_bytes(&self) -> u64 {
         match self {
-            Self::Atom(atom) => atom.is(value) || same_atom(atom.bind(value.py()), value),
-            Self::EmptyList => value.cast_exact::<PyList>().is_ok_and(|list| list.is_empty()),
-            Self::EmptyDict => value.cast_exact::<PyDict>().is_ok_and(|dict| dict.is_empty()),
-            Self::List(items) => {
-                value.cast_exact::<PyList>().is_ok_and(|list| items.match_all(list.iter()))
+            Self::Atom(_) => 0,
+            Self::EmptyList | Self::EmptyDict => 64,
+            Self::List(items) | Self::Tuple(items) => {
+                64 + items.0.iter().map(|item| 8 + item.clone_bytes()).sum::<u64>()
             }
-            Self::Tuple(items) => {
-                value.cast_exact::<PyTuple>().is_ok_and(|tuple| items.match_all(tuple.iter()))
-            }
-            Self::Dict(ours) => value.cast_exact::<PyDict>().is_ok_and(|dict| ours.matches(dict)),
-            Self::Model(model) => model.matches(value),
+            Self::Dict(dict) => dict.clone_bytes(),
+            // Most of this is the set of its fields' names.
+            Self::Model(model) => 800 + model.fields.clone_bytes() + model.extra.clone_bytes(),
         }
     }
 
@@ -155,60 +124,50 @@ impl Frozen {
             Self::Tuple(items) => {
                 each(items)?.map(|items| Ok(PyTuple::new(py, items)?.into_any())).transpose()
             }
-            Self::Dict(ours) => {
-                let dict = ours.template.bind(py).copy()?;
-                for (index, (key, item)) in ours.entries.iter().enumerate() {
-                    if ours.in_template & Dict::bit(index) == 0 {
-                        let Some(item) = item.thaw(py, current)? else { return Ok(None) };
-                        dict.set_item(key, item)?;
-                    }
-                }
-                Ok(Some(dict.into_any()))
-            }
+            Self::Dict(dict) => Ok(dict.thaw(py, current)?.map(Bound::into_any)),
             Self::Model(model) => model.thaw(py, current),
         }
-    }
-
-    fn dict(py: Python<'_>, pairs: Vec<(Self, Self)>) -> PyResult<Option<Self>> {
-        if pairs.is_empty() {
-            return Ok(Some(Self::EmptyDict));
-        }
-        let (template, mut entries) = (PyDict::new(py), Vec::with_capacity(pairs.len()));
-        let mut in_template = 0;
-        for (index, (key, item)) in pairs.into_iter().enumerate() {
-            let Self::Atom(key) = key else { return Ok(None) };
-            let atom = if let Self::Atom(item) = &item { Some(item) } else { None };
-            template.set_item(&key, atom)?;
-            in_template |= atom.map_or(0, |_| Dict::bit(index));
-            entries.push((key, item));
-        }
-        Ok(Some(Self::Dict(Box::new(Dict { entries, template: template.unbind(), in_template }))))
-    }
-}
-
-impl Items {
-    #[inline(never)]
-    fn match_all<'py>(&self, theirs: impl ExactSizeIterator<Item = Bound<'py, PyAny>>) -> bool {
-        theirs.len() == self.0.len()
-            && self.0.iter().zip(theirs).all(|(ours, theirs)| ours.matches(&theirs))
     }
 }
 
 impl Dict {
+    fn of(dict: &Bound<'_, PyDict>, depth: usize) -> PyResult<Option<Self>> {
+        let (template, mut in_template) = (dict.copy()?, 0);
+        let (mut entries, inner) = (Vec::with_capacity(dict.len()), depth + 1);
+        for (index, (key, item)) in template.iter().enumerate() {
+            let Some(Frozen::Atom(key)) = Frozen::nested(&key, inner)? else { return Ok(None) };
+            let Some(item) = Frozen::nested(&item, inner)? else { return Ok(None) };
+            match item {
+                Frozen::Atom(_) => in_template |= Self::bit(index),
+                _ => template.set_item(&key, dict.py().None())?,
+            }
+            entries.push((key, item));
+        }
+        Ok(Some(Self { entries, template: template.unbind(), in_template }))
+    }
+
     /// Entries after the 64th have none.
     fn bit(index: usize) -> u64 {
         if index < 64 { 1 << index } else { 0 }
     }
 
-    #[inline(never)]
-    fn matches(&self, dict: &Bound<'_, PyDict>) -> bool {
-        let mut entries = self.entries.iter();
-        let same = |key: &Bound<'_, PyAny>, item: &Bound<'_, PyAny>| {
-            entries.next().is_some_and(|(own, ours)| {
-                (own.is(key) || same_atom(own.bind(key.py()), key)) && ours.matches(item)
-            })
-        };
-        ffi::all_entries(dict, same) && entries.next().is_none()
+    fn clone_bytes(&self) -> u64 {
+        160 + self.entries.iter().map(|(_, item)| 32 + item.clone_bytes()).sum::<u64>()
+    }
+
+    fn thaw<'py>(
+        &self,
+        py: Python<'py>,
+        current: &mut CurrentClasses,
+    ) -> PyResult<Option<Bound<'py, PyDict>>> {
+        let dict = self.template.bind(py).copy()?;
+        for (index, (key, item)) in self.entries.iter().enumerate() {
+            if self.in_template & Self::bit(index) == 0 {
+                let Some(item) = item.thaw(py, current)? else { return Ok(None) };
+                dict.set_item(key, item)?;
+            }
+        }
+        Ok(Some(dict))
     }
 }
 
@@ -217,27 +176,36 @@ impl Dict {
 pub(super) struct CurrentClasses(Vec<usize>);
 
 impl Model {
-    #[inline(never)]
-    fn matches(&self, value: &Bound<'_, PyAny>) -> bool {
-        let py = value.py();
-        let same = |name, ours: &Frozen| {
-            ffi::get_slot(value, name).is_ok_and(|theirs| ours.matches(&theirs))
+    fn of(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<Option<Self>> {
+        let of_value = value.get_type();
+        let Some(class) = ModelClass::of(&of_value)? else { return Ok(None) };
+        let Some(parts) = class.parts(value) else { return Ok(None) };
+        let (extra, fields_set) = (parts.extra.to_owned(), parts.fields_set.to_owned());
+        let fields = Dict::of(&parts.fields, depth + 1)?;
+        let Some((fields, extra)) = fields.zip(Frozen::nested(&extra, depth + 1)?) else {
+            return Ok(None);
         };
-        value.get_type_ptr() == self.class.as_ptr().cast()
-            && same(intern!(py, "__dict__"), &self.fields)
-            && same(intern!(py, "__pydantic_extra__"), &self.extra)
+        Ok(Some(Self {
+            class,
+            module: of_value.module()?.into_any().unbind(),
+            name: of_value.name()?.unbind(),
+            fields,
+            extra,
+            fields_set: ffi::new_set(&fields_set)?.unbind(),
+        }))
     }
 
     /// False if its class has been redefined.
     fn is_current(&self, py: Python<'_>, current: &mut CurrentClasses) -> PyResult<bool> {
         static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-        if !current.0.contains(&self.class.as_ptr().addr()) {
+        let class = self.class.class();
+        if !current.0.contains(&class.as_ptr().addr()) {
             let module = MODULES.import(py, "sys", "modules")?.get_item(&self.module)?;
             let defined = module.and_then(|module| module.getattr(self.name.bind(py)).ok());
-            if defined.is_some_and(|defined| !defined.is(&self.class)) {
+            if defined.is_some_and(|defined| !defined.is(class)) {
                 return Ok(false);
             }
-            current.0.push(self.class.as_ptr().addr());
+            current.0.push(class.as_ptr().addr());
         }
         Ok(true)
     }
@@ -255,16 +223,6 @@ impl Model {
         else {
             return Ok(None);
         };
-        // As Pydantic copies a model: past its validation and its own `__setattr__`.
-        let model = ffi::allocate(self.class.bind(py))?;
-        ffi::set_slot(&model, intern!(py, "__dict__"), &fields)?;
-        ffi::set_slot(&model, intern!(py, "__pydantic_extra__"), &extra)?;
-        ffi::set_slot(
-            &model,
-            intern!(py, "__pydantic_fields_set__"),
-            &ffi::new_set(self.fields_set.bind(py))?,
-        )?;
-        ffi::set_slot(&model, intern!(py, "__pydantic_private__"), py.None().bind(py))?;
-        Ok(Some(model))
+        self.class.assemble(&fields, extra, ffi::new_set(self.fields_set.bind(py))?).map(Some)
     }
 }

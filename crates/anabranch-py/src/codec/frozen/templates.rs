@@ -11,7 +11,7 @@ use foldhash::fast::FixedState;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::{PyBytes, PyDict, PyString, PyType};
 use quick_cache::sync::Cache;
 use rmpv::ValueRef as Pack;
 use rmpv::decode::read_value_ref_with_max_depth;
@@ -21,7 +21,7 @@ use super::{CurrentClasses, Dict, Frozen, Items, Model};
 const MAX_TEMPLATES: usize = 128;
 /// Templates are counted and not weighed, and in a long message validation is the smaller cost.
 const MAX_BYTES: usize = 32 << 10;
-const PYDANTIC_EXTENSION: i8 = 5;
+pub const PYDANTIC_EXTENSION: i8 = 5;
 const PACKAGE: &[u8] = b"langchain_core.messages.";
 /// The reader counts each level twice. Anything deeper is left to the serializer.
 const MAX_DEPTH: usize = 64;
@@ -31,13 +31,13 @@ const LITERAL_KEYS: [&[u8]; 2] = [b"type", b"status"];
 type Entries<'a> = [(Pack<'a>, Pack<'a>)];
 
 pub struct MessageTemplates {
-    classes: Vec<Py<PyAny>>,
+    classes: Vec<Py<PyType>>,
     /// `None` for a shape that has failed validation.
     by_shape: Cache<u64, Option<Arc<Frozen>>>,
 }
 
 impl MessageTemplates {
-    pub fn new(classes: Vec<Py<PyAny>>) -> Self {
+    pub fn new(classes: Vec<Py<PyType>>) -> Self {
         Self { classes, by_shape: Cache::new(MAX_TEMPLATES) }
     }
 
@@ -69,6 +69,11 @@ impl MessageTemplates {
         }
         Ok(())
     }
+}
+
+/// `None` unless it is a message that could have a template.
+pub fn shape_of(part: &Part) -> Option<u64> {
+    StoredMessage::parse(part).map(|message| message.shape())
 }
 
 struct StoredMessage<'a> {
@@ -133,16 +138,15 @@ impl<'a> StoredMessage<'a> {
     /// It holds the stored fields and nothing else. `None` if the template does not fit.
     fn fill(&self, py: Python<'_>, template: &Frozen) -> Option<Frozen> {
         let Frozen::Model(model) = template else { return None };
-        let Frozen::Dict(declared) = &model.fields else { return None };
         if !is_text(model.module.bind(py), self.module) || model.name.bind(py) != self.class {
             return None;
         }
-        let (fields, extra) = self.fields.split_at_checked(declared.entries.len())?;
+        let (fields, extra) = self.fields.split_at_checked(model.fields.entries.len())?;
         Some(Frozen::Model(Box::new(Model {
             class: model.class.clone_ref(py),
             module: model.module.clone_ref(py),
             name: model.name.clone_ref(py),
-            fields: model.fields.fill_entries(py, fields)?,
+            fields: model.fields.fill(py, fields)?,
             extra: model.extra.fill_entries(py, extra)?,
             fields_set: model.fields_set.clone_ref(py),
         })))
@@ -211,24 +215,31 @@ impl Frozen {
     }
 
     fn fill_entries(&self, py: Python<'_>, stored: &Entries<'_>) -> Option<Self> {
-        let ours = match self {
-            Self::EmptyDict if stored.is_empty() => return Some(Self::EmptyDict),
-            Self::Dict(ours) if ours.entries.len() == stored.len() => ours,
-            _ => return None,
-        };
-        let (mut entries, mut in_template) = (Vec::with_capacity(stored.len()), ours.in_template);
-        for (index, ((key, earlier), (name, value))) in ours.entries.iter().zip(stored).enumerate()
+        match self {
+            Self::EmptyDict if stored.is_empty() => Some(Self::EmptyDict),
+            Self::Dict(ours) => Some(Self::Dict(Box::new(ours.fill(py, stored)?))),
+            _ => None,
+        }
+    }
+}
+
+impl Dict {
+    fn fill(&self, py: Python<'_>, stored: &Entries<'_>) -> Option<Self> {
+        if self.entries.len() != stored.len() {
+            return None;
+        }
+        let (mut entries, mut in_template) = (Vec::with_capacity(stored.len()), self.in_template);
+        for (index, ((key, earlier), (name, value))) in self.entries.iter().zip(stored).enumerate()
         {
             let Pack::String(name) = name else { return None };
             let item = earlier
                 .fill(py, value)
                 .filter(|_| name.as_str().is_some_and(|name| is_text(key.bind(py), name)))?;
-            if !matches!((earlier, &item), (Self::Atom(old), Self::Atom(new)) if old.is(new)) {
+            if !matches!((earlier, &item), (Frozen::Atom(old), Frozen::Atom(new)) if old.is(new)) {
                 in_template &= !Dict::bit(index);
             }
             entries.push((key.clone_ref(py), item));
         }
-        let template = ours.template.clone_ref(py);
-        Some(Self::Dict(Box::new(Dict { entries, template, in_template })))
+        Some(Self { entries, template: self.template.clone_ref(py), in_template })
     }
 }
