@@ -11,6 +11,7 @@ from support import lending
 from support.server import Server
 
 from ..saver.graphs import TranscriptState, config, contents, echo
+from ..test_paging import by_status
 from .conftest import KILLED
 from .make import LAKE, LONG_STATE, answer, delta_graph, store_on
 
@@ -42,6 +43,16 @@ def test_every_row_is_there_and_in_a_backup(stored, tmp_path):
         db.backup(tmp_path / "backup.db")
     with anabranch.open(tmp_path / "backup.db", create=False) as db:
         require_every_row(db, stored.facts)
+
+
+def test_threads_are_found_by_status_before_and_after_the_index_is_built(stored):
+    with anabranch.open(stored.url, create=False) as db:
+        before = by_status(db.main)
+        db.gc()
+        assert by_status(db.main) == before
+        assert "loan-18" in before[1]
+        assert db.main.execute("select 1 from system.audit where action = 'index'").rows
+        db.check()
 
 
 def test_work_goes_on_where_it_stopped(stored):

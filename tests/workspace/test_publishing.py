@@ -217,6 +217,18 @@ def test_publish_all_is_one_commit_and_names_what_it_skips(ws, saver, main):
         ws.publish(config("unknown"))
 
 
+def test_a_large_batch_is_published_once(ws, saver, main):
+    graph = ws.compile(chain(noting(ws, "a")), saver)
+    threads = [config(str(number)) for number in range(70)]
+    for thread in threads:
+        graph.invoke({}, thread, durability="exit")
+    ws.publish_all(threads[:66])
+    unpublished = "select thread_id from agent.threads where unpublished"
+    assert main.execute(unpublished).rows == [("66",), ("67",), ("68",), ("69",)]
+    ws.publish_all(threads)
+    assert (log(main), main.execute(unpublished).rows) == (["a"] * 70, [])
+
+
 def test_a_config_names_the_branch(ws, saver, main, run):
     staging = main.fork("staging")
     staging.execute("insert into log (what) values ('staged')")

@@ -80,6 +80,9 @@ pub trait StoreHooks: Send + Sync {
     /// How far back every branch can be read.
     fn history_window(&self) -> Result<Duration>;
 
+    /// How long a commit stays in the log, even without its data.
+    fn log_window(&self) -> Result<Duration>;
+
     /// Deletes what has expired, before each collection.
     fn expire(&self) -> Result<()>;
 

@@ -155,10 +155,7 @@ impl Points<'_> {
 
     /// Whether the commit is in the branch's history, or was before a reset.
     fn has_had(&self, view: &BranchView, commit: CommitId) -> Result<bool> {
-        let earlier = view.earlier_heads().map(|earlier| Ok(earlier?.1));
-        let heads =
-            [Ok(view.record.head)].into_iter().chain(earlier).collect::<Result<Vec<_>>>()?;
-        self.0.store.is_in_history(commit, &heads)
+        self.0.store.is_in_history(commit, &view.all_heads()?)
     }
 
     /// Those in the history of a branch that the caller may read.
@@ -168,8 +165,8 @@ impl Points<'_> {
         }
         let heads: Vec<_> =
             self.0.caller.readable_branches()?.iter().map(|it| it.record.head).collect();
-        let shown =
-            |tag: (String, CommitId)| Ok(self.0.store.is_in_history(tag.1, &heads)?.then_some(tag));
+        let mut readable = self.0.store.reachable(&heads)?;
+        let shown = |tag: (String, CommitId)| Ok(readable.contains(tag.1)?.then_some(tag));
         self.0
             .store
             .tags()?

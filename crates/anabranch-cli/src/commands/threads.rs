@@ -24,9 +24,9 @@ pub struct Args {
 
 pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     let columns = if args.format.json { FOR_JSON } else { FOR_TABLE };
+    let filter = if args.status.is_some() { "status = ?" } else { "? IS NULL" };
     let select = format!(
-        "SELECT {columns} FROM agent.threads WHERE ?1 IS NULL OR status = ?1
-         ORDER BY updated_at DESC, thread_id"
+        "SELECT {columns} FROM agent.threads WHERE {filter} ORDER BY updated_at DESC, thread_id"
     );
     let threads =
         args.database.open(|db| args.branch.of(db)?.execute(&select, [args.status.clone()]))?;

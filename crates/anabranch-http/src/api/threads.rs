@@ -14,16 +14,11 @@ use super::call::{Call, Done, Reply};
 use super::input::Input;
 use super::page::{Page, Paging};
 
-/// The limit is applied to the ids alone, so that no other thread is decoded.
 const LIST: &str = "
     SELECT json_object(
         'id', thread_id, 'status', status, 'checkpoints', checkpoints, 'created_at', created_at,
         'updated_at', updated_at, 'unpublished', json(iif(unpublished, 'true', 'false'))), interrupts
-    FROM agent.threads WHERE thread_id IN (
-        SELECT thread_id FROM agent.threads
-        WHERE (?1 IS NULL OR thread_id > ?1) AND (?2 IS NULL OR status = ?2)
-        ORDER BY thread_id LIMIT ?3)
-    ORDER BY thread_id";
+    FROM agent.threads";
 
 pub(super) fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -97,7 +92,11 @@ async fn list_threads(
     call.read(|db| {
         let status = Value::from_json(&serde_json::json!(filter.status))?;
         let (after, limit) = (paging.position::<String>()?, paging.limit()? as i64 + 1);
-        let found = branch.of(db)?.execute(LIST, vec![after.into(), status, limit.into()])?;
+        // Spelled out for each case, so that SQLite passes them on to the table.
+        let start = if after.is_some() { "thread_id > ?" } else { "? IS NULL" };
+        let only = if filter.status.is_some() { "status = ?" } else { "? IS NULL" };
+        let select = format!("{LIST} WHERE {start} AND {only} ORDER BY thread_id LIMIT ?");
+        let found = branch.of(db)?.execute(&select, vec![after.into(), status, limit.into()])?;
         let read = |row: &Vec<Value>| {
             let thread = parse(&row[0]).ok_or_else(|| Error::corrupt("a thread is unreadable"))?;
             Ok(Thread { interrupts: parse(&row[1]), ..thread })

@@ -11,8 +11,6 @@ use super::{Effect, Tool};
 use crate::permissions::Agent;
 use crate::truncation::{self, Truncator};
 
-const THREADS: &str = "SELECT * FROM agent.threads WHERE ?1 IS NULL OR status = ?1
-    ORDER BY updated_at DESC LIMIT ?2";
 const LAST_MESSAGES: usize = 50;
 
 /// List the agent threads of a branch, the most recently active first.
@@ -43,8 +41,11 @@ impl Tool for ListThreads {
     fn run(self, agent: &Agent, truncator: &mut Truncator) -> Result<Json> {
         let limit = truncation::limit(self.limit)?;
         let status = self.status.map(|it| format!("{it:?}").to_lowercase());
+        let filter = if status.is_some() { "status = ?" } else { "? IS NULL" };
+        let select =
+            format!("SELECT * FROM agent.threads WHERE {filter} ORDER BY updated_at DESC LIMIT ?");
         let params = vec![status.into(), (limit as i64 + 1).into()];
-        let found = agent.branch(self.branch.as_deref())?.execute(THREADS, params)?;
+        let found = agent.branch(self.branch.as_deref())?.execute(&select, params)?;
         let advice = ("threads", "Query agent.threads for the others.");
         Ok(json!({"threads": truncator.list(objects(&found), limit, advice)?}))
     }

@@ -7,9 +7,10 @@ use lz4_flex::block;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Link, SYSTEM_ACTOR, StoredEvent, decode_events};
+use crate::backend::ObjectId;
 use crate::gc::{Hold, Root};
 use crate::history::{Batch, Entry, Tree, records};
-use crate::{Error, ErrorKind, Result, Store, Timestamp, decode, encode, interrupt};
+use crate::{Error, ErrorKind, Result, Store, Timestamp, decode, encode};
 
 pub(crate) const LOG_RECORD: &str = "audit";
 /// The outcome of the event that sealing adds when a trail does not match its chain.
@@ -19,18 +20,18 @@ const EVENTS_PER_SEGMENT: usize = 512;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Log {
     pub segments: Tree,
-    first_segment: u64,
-    next_segment: u64,
+    pub(super) first_segment: u64,
+    pub(super) next_segment: u64,
     /// What retention has removed ends here.
-    start: Link,
-    head: Link,
+    pub(super) start: Link,
+    pub(super) head: Link,
     /// By trail, how far it is in the log, until the trail itself says so.
     pub(super) taken: Vec<(u64, Link)>,
 }
 
-struct Segment {
-    events: Vec<StoredEvent>,
-    end: Link,
+pub(super) struct Segment {
+    pub events: Vec<StoredEvent>,
+    pub end: Link,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,7 +44,7 @@ pub(crate) struct StoredSegment<'a> {
 
 /// Names an entry and all before it. Kept elsewhere, it shows whether the chain was rewritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Anchor(Link);
+pub struct Anchor(pub(super) Link);
 
 pub struct AuditEntry {
     pub anchor: Anchor,
@@ -76,7 +77,7 @@ impl FromStr for Anchor {
     }
 }
 
-fn tampered(what: impl fmt::Display) -> Error {
+pub(super) fn tampered(what: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Corrupt, format!("the audit trail has been tampered with: {what}"))
 }
 
@@ -138,7 +139,8 @@ impl LogEdit {
         let (before, read) = (self.log.start.count, self.store.audit_read_by_all()?);
         while self.log.first_segment < self.log.next_segment {
             let number = self.log.first_segment;
-            let Segment { events, end } = self.store.checked_segment(&self.log, number)?;
+            let Segment { events, end } =
+                self.store.checked_segment(&self.log, number, self.log.start)?;
             let numbered = events.iter().zip(self.log.start.count + 1..=read);
             let (old, kept) =
                 events.split_at(numbered.take_while(|it| it.0.event.time < time).count());
@@ -177,7 +179,7 @@ impl LogEdit {
 }
 
 impl Store {
-    fn hold_log(&self) -> Result<(Option<Log>, Hold)> {
+    pub(super) fn hold_log(&self) -> Result<(Option<Log>, Hold)> {
         self.lease.hold_what_is_read(|| {
             let log: Option<Log> = records::read(self.backend(), LOG_RECORD)?;
             let roots = log.iter().map(|log| Root::Index(log.segments)).collect();
@@ -185,78 +187,40 @@ impl Store {
         })
     }
 
-    fn segment(&self, log: &Log, number: u64) -> Result<Segment> {
+    fn segment_object(&self, log: &Log, number: u64) -> Result<ObjectId> {
         let missing = || tampered(format_args!("segment {number} is missing"));
-        let entry = log.segments.get(&self.objects, number)?.ok_or_else(missing)?;
-        self.objects.read_once(entry.object, |bytes| {
+        Ok(log.segments.get(&self.objects, number)?.ok_or_else(missing)?.object)
+    }
+
+    fn segment(&self, log: &Log, number: u64) -> Result<Segment> {
+        self.objects.read_once(self.segment_object(log, number)?, |bytes| {
             let StoredSegment { end, packed } = decode(bytes)?;
             let bytes = block::decompress_size_prepended(packed).map_err(Error::corrupt)?;
             Ok(Segment { events: decode_events(&bytes)?, end })
         })
     }
 
-    /// The segment that follows the log's start.
-    fn checked_segment(&self, log: &Log, number: u64) -> Result<Segment> {
-        let segment = self.segment(log, number)?;
-        if segment.events.iter().fold(log.start, Link::after) == segment.end {
-            return Ok(segment);
-        }
-        let (first, last) = (log.start.count + 1, segment.end.count);
-        Err(tampered(format_args!("one of the entries {first} to {last} was changed or removed")))
+    /// The link of a segment's last event, which costs less than its events.
+    pub(super) fn end_of_segment(&self, log: &Log, number: u64) -> Result<Link> {
+        self.objects.read_once(self.segment_object(log, number)?, |bytes| {
+            Ok(decode::<StoredSegment<'_>>(bytes)?.end)
+        })
     }
 
-    /// Seals what has happened so far, and gives every entry, oldest first. It fails as `Corrupt`
-    /// where the chain is broken.
-    pub fn audit_entries(&self) -> Result<impl Iterator<Item = Result<AuditEntry>> + use<>> {
-        self.seal_audit()?;
-        self.audit_entries_after(0)
+    /// A segment that must follow `start`.
+    pub(super) fn checked_segment(&self, log: &Log, number: u64, start: Link) -> Result<Segment> {
+        let segment = self.segment(log, number)?;
+        if segment.events.iter().fold(start, Link::after) == segment.end {
+            return Ok(segment);
+        }
+        let (first, last) = (start.count + 1, segment.end.count);
+        Err(tampered(format_args!("one of the entries {first} to {last} was changed or removed")))
     }
 
     /// Seals what has happened so far, and gives the number of the last entry.
     pub fn audit_length(&self) -> Result<u64> {
         self.seal_audit()?;
         Ok(self.hold_log()?.0.unwrap_or_default().head.count)
-    }
-
-    /// The sealed entries with a higher number.
-    pub fn audit_entries_after(
-        &self,
-        seen: u64,
-    ) -> Result<impl Iterator<Item = Result<AuditEntry>> + use<>> {
-        let ((log, hold), store) = (self.hold_log()?, self.clone());
-        let mut log = log.unwrap_or_default();
-        for number in (log.first_segment..log.next_segment).rev().filter(|_| seen > 0) {
-            let end = self.segment(&log, number)?.end;
-            if end.count <= seen {
-                (log.first_segment, log.start) = (number + 1, end);
-                break;
-            }
-        }
-        let mut rest = Some(log);
-        let next_segment = move || {
-            let (mut log, _held) = (rest.take()?, &hold);
-            if log.first_segment == log.next_segment {
-                let cut = || tampered(format_args!("it ends at entry {}", log.start.count));
-                return (log.start != log.head).then(|| vec![Err(cut())]);
-            }
-            let segment =
-                interrupt::check().and_then(|()| store.checked_segment(&log, log.first_segment));
-            let events = match segment {
-                Ok(segment) => segment.events,
-                Err(error) => return Some(vec![Err(error)]),
-            };
-            let entry = |stored: StoredEvent| {
-                log.start = log.start.after(&stored);
-                Ok(AuditEntry { anchor: Anchor(log.start), event: stored.event })
-            };
-            let entries = events.into_iter().map(entry).collect();
-            rest = Some(Log { first_segment: log.first_segment + 1, ..log });
-            Some(entries)
-        };
-        let is_new = move |entry: &Result<AuditEntry>| {
-            entry.as_ref().map_or(true, |it| it.anchor.number() > seen)
-        };
-        Ok(std::iter::from_fn(next_segment).flatten().filter(is_new))
     }
 
     /// Follows the whole chain, and gives the number of its entries and the anchor of the last.

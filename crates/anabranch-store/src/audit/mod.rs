@@ -6,6 +6,7 @@
 
 mod journal;
 mod log;
+mod reading;
 mod sealing;
 mod trail;
 

@@ -154,10 +154,23 @@ impl Store {
             let doomed = garbage.iter().filter_map(|id| VersionId::of_object(*id)).collect();
             if self.mark_holds(&mut marker, Phase::Seal(doomed), round)? {
                 garbage.retain(|id| !marker.keeps(*id));
+                garbage.extend(self.release_headers(marker)?);
+                garbage.sort_unstable();
                 return Ok(garbage);
             }
         }
         Err(Error::busy("processes kept dying during the collection; nothing was removed, retry"))
+    }
+
+    /// The headers that are too old for the log, which may be dropped from now on.
+    fn release_headers(&self, marker: Marker<'_>) -> Result<Vec<ObjectId>> {
+        let window = self.hooks.get().map_or(Ok(Duration::MAX), |hooks| hooks.log_window())?;
+        let (headers, log_start) = marker.expired_headers(self.now().minus(window))?;
+        match (!headers.is_empty()).then(|| self.move_log_start(log_start)) {
+            // They can wait, and the rest of the collection may free the room that is lacking.
+            Some(Err(error)) if error.kind() == ErrorKind::Storage => Ok(Vec::new()),
+            moved => moved.transpose().map(|_| headers),
+        }
     }
 
     /// Whether another process, or another handle in this one, may have the database open.

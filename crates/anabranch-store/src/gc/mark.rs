@@ -1,10 +1,12 @@
 //! Finding every object that a set of roots keeps alive.
 
 use std::mem::{replace, take};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::headers::{self, Header};
 use super::merge_bases::merge_bases_among;
 use super::scripts::Scripts;
 use crate::audit::{LOG_RECORD, Log};
@@ -12,7 +14,7 @@ use crate::backend::ObjectId;
 use crate::history::audited_record::{AuditedRecord, is_audited};
 use crate::history::{
     CURSOR_PREFIX, Cursor, DISCARDED_PREFIX, DiscardedRecord, Entry, Objects, REF_PREFIX,
-    REPLACEMENTS_RECORD, Ref, Replacements, Reset, Tree, records,
+    REPLACEMENTS_RECORD, Reachable, Ref, Replacements, Reset, Tree, records,
 };
 use crate::random::{IdMap, IdSet};
 use crate::{BranchRecord, Commit, CommitId, Result, Timestamp, VersionId, interrupt};
@@ -34,30 +36,33 @@ pub(crate) enum Root {
 }
 
 pub(super) struct Marker<'a> {
-    objects: &'a Objects,
+    objects: &'a Arc<Objects>,
     /// The start of the history window.
     horizon: Timestamp,
     /// Objects whose references have been followed.
     marked: IdSet<ObjectId>,
     batches: IdSet<u64>,
+    /// The marked commits.
+    headers: Vec<Header>,
     /// Commits from which the history window has been walked.
     walked: IdSet<CommitId>,
     /// Each version as it was named, and what that stands for.
     versions: IdMap<VersionId, VersionId>,
-    /// Versions and scripts that are known to be stored, in ascending order.
+    /// Commits, versions and scripts that are known to be stored, in ascending order.
     stored: Vec<ObjectId>,
     scripts: Scripts,
 }
 
 impl<'a> Marker<'a> {
-    pub fn new(objects: &'a Objects, horizon: Timestamp) -> Self {
-        let (marked, batches, walked, versions, stored, scripts) = Default::default();
-        Self { objects, horizon, marked, batches, walked, versions, stored, scripts }
+    pub fn new(objects: &'a Arc<Objects>, horizon: Timestamp) -> Self {
+        let (marked, batches, headers, walked, versions, stored, scripts) = Default::default();
+        Self { objects, horizon, marked, batches, headers, walked, versions, stored, scripts }
     }
 
     /// Spares the storage a question about each commit. `stored` ascends.
     pub fn knowing(self, stored: &[ObjectId]) -> Self {
-        let is_asked_for = |id: &ObjectId| id.is_script() || VersionId::of_object(*id).is_some();
+        let is_asked_for =
+            |id: &ObjectId| id.is_commit() || id.is_script() || VersionId::of_object(*id).is_some();
         Self { stored: stored.iter().copied().filter(is_asked_for).collect(), ..self }
     }
 
@@ -69,6 +74,20 @@ impl<'a> Marker<'a> {
         self.marked.contains(&id) || self.scripts.keeps(id) || self.batches.contains(&id.batch())
     }
 
+    /// Once all is marked, the stored headers from before `time` that nothing can need, and the time
+    /// before which commits may lose a parent by that.
+    pub fn expired_headers(mut self, time: Timestamp) -> Result<(Vec<ObjectId>, Timestamp)> {
+        let mut all = take(&mut self.headers);
+        // A process may still take a hold on any commit whose version stays.
+        let is_needed = |it: &Header| {
+            Ok(it.time >= time || self.keeps(self.objects.current(it.version)?.object()))
+        };
+        let (root_time, expired) =
+            headers::expired(self.objects, &mut all, &is_needed)?.unwrap_or_default();
+        let ids = expired.iter().map(|it| it.id.object());
+        Ok((ids.filter(|id| self.stored.binary_search(id).is_ok()).collect(), root_time))
+    }
+
     pub fn into_sorted(self) -> Vec<ObjectId> {
         let mut ids: Vec<_> = self.marked.into_iter().chain(self.scripts.into_kept()).collect();
         ids.sort_unstable();
@@ -77,7 +96,7 @@ impl<'a> Marker<'a> {
 
     /// Marks what these records keep. Anything missing is damage.
     pub fn mark_records(&mut self, all: &[(String, Vec<u8>)]) -> Result<()> {
-        let (mut refs, mut cursors) = (Vec::new(), Vec::new());
+        let (mut refs, mut cursors) = (Vec::new(), IdMap::<u64, Vec<Cursor>>::default());
         for (name, bytes) in all {
             if name == LOG_RECORD {
                 self.mark(Root::Index(records::from_bytes::<Log>(name, bytes)?.segments))?;
@@ -85,7 +104,8 @@ impl<'a> Marker<'a> {
                 // A successor lives only for as long as something names what it replaced.
                 self.new_values(records::from_bytes::<Replacements>(name, bytes)?.tree)?;
             } else if name.starts_with(CURSOR_PREFIX) {
-                cursors.push(records::from_bytes::<Cursor>(name, bytes)?);
+                let cursor: Cursor = records::from_bytes(name, bytes)?;
+                cursors.entry(cursor.branch_id).or_default().push(cursor);
             } else if name.starts_with(DISCARDED_PREFIX) {
                 let found: DiscardedRecord = records::from_bytes(name, bytes)?;
                 refs.push((found.name.clone(), Ref::Discarded(found)));
@@ -97,6 +117,8 @@ impl<'a> Marker<'a> {
                 refs.extend(record.value::<Ref>()?.map(|found| (label.to_owned(), found)));
             }
         }
+        // The trunk first, so that forks find its window walked.
+        refs.sort_by_key(|(_, found)| !matches!(found, Ref::Branch(it) if it.fork.is_none()));
         let mut branches = Vec::new();
         for (label, found) in &refs {
             let marked = found.roots().into_iter().try_for_each(|root| self.mark(root));
@@ -107,8 +129,9 @@ impl<'a> Marker<'a> {
         }
         for branch in &branches {
             cursors
-                .iter()
-                .filter(|it| it.is_on(branch))
+                .get(&branch.id)
+                .into_iter()
+                .flatten()
                 .try_for_each(|it| self.cursor(it, branch))?;
         }
         self.mark_merge_bases(&branches)
@@ -207,22 +230,27 @@ impl<'a> Marker<'a> {
     }
 
     fn commit(&mut self, header: ObjectId) -> Result<()> {
-        self.headers(header)?;
-        self.version(self.objects.commit_at(header)?.version)
+        let commit = self.objects.commit_at(header)?;
+        self.headers(commit.clone())?;
+        self.version(commit.version)
     }
 
-    fn headers(&mut self, header: ObjectId) -> Result<()> {
-        let mut pending = vec![header];
-        while let Some(header) = pending.pop() {
-            if self.enter(header)? {
-                let commit = self.objects.commit_at(header)?;
-                pending.extend(commit.sources().map(CommitId::object));
-                if let Some(script) = commit.script_object()
-                    && (self.stored.binary_search(&script).is_ok()
-                        || (self.stored.is_empty() && self.objects.exists(script)?))
-                {
-                    self.scripts.keep(script, commit.time);
-                }
+    fn headers(&mut self, head: Arc<Commit>) -> Result<()> {
+        let mut pending = vec![head];
+        while let Some(commit) = pending.pop() {
+            if !self.enter(commit.id.object())? {
+                continue;
+            }
+            let Commit { time, id, version, .. } = *commit;
+            self.headers.push(Header { time, id, version });
+            for id in commit.sources().filter(|id| !self.marked.contains(&id.object())) {
+                pending.extend(self.objects.source_of(&commit, id)?);
+            }
+            if let Some(script) = commit.script_object()
+                && (self.stored.binary_search(&script).is_ok()
+                    || (self.stored.is_empty() && self.objects.exists(script)?))
+            {
+                self.scripts.keep(script, time);
             }
         }
         Ok(())
@@ -264,13 +292,13 @@ impl<'a> Marker<'a> {
     }
 
     fn history(&mut self, head: CommitId, mut last_reset: Option<ObjectId>) -> Result<()> {
-        self.headers(head.object())?;
+        self.headers(self.objects.commit_at(head.object())?)?;
         self.window(head)?;
         while let Some(id) = last_reset
             && self.enter(id)?
         {
             let Reset { time, old_head, previous } = self.objects.reset(id)?;
-            self.headers(old_head.object())?;
+            self.objects.old_head(old_head)?.map(|it| self.headers(it)).transpose()?;
             if time > self.horizon {
                 self.window(old_head)?;
             }
@@ -281,30 +309,47 @@ impl<'a> Marker<'a> {
 
     /// Keeps the data from `head` back to the commit that was current when the window began.
     fn window(&mut self, head: CommitId) -> Result<()> {
-        let mut next = Some(head);
-        while let Some(id) = next.filter(|id| self.walked.insert(*id)) {
-            let commit = self.objects.commit_at(id.object())?;
-            // The window may have been shorter, or the line unreachable, at an earlier collection.
-            if self.has_version(commit.version)? {
-                self.version(commit.version)?;
+        let (mut next, mut merges) = (self.objects.old_head(head)?, Vec::new());
+        let mut start = head;
+        while let Some(commit) = next.take() {
+            start = commit.id;
+            if !self.walked.insert(commit.id) {
+                break;
             }
-            next = commit.parents.first().copied().filter(|_| commit.time > self.horizon);
-            next.map(|first| self.merged_by(&commit, first)).transpose()?;
+            self.data_if_stored(&commit)?;
+            if let Some(first) = commit.parents.first().filter(|_| commit.time > self.horizon) {
+                next = self.objects.source_of(&commit, *first)?;
+                merges.extend(commit.sources().nth(1).map(|_| commit.id));
+            }
         }
-        Ok(())
+        if merges.is_empty() { Ok(()) } else { self.merged_by(merges, start) }
     }
 
-    /// Keeps the data of the commits that a merge took in, which tells who wrote each row.
-    fn merged_by(&mut self, merge: &Commit, first_parent: CommitId) -> Result<()> {
-        let mut pending: Vec<_> = merge.sources().skip(1).collect();
-        let mut seen = IdSet::default();
-        while let Some(id) = pending.pop() {
-            if seen.insert(id) && self.objects.oldest_missing(&[id], &[first_parent])?.is_some() {
-                let commit = self.objects.commit_at(id.object())?;
-                self.has_version(commit.version)?
-                    .then(|| self.version(commit.version))
-                    .transpose()?;
-                pending.extend(commit.sources());
+    /// The window may have been shorter, or the commit unreachable, at an earlier collection.
+    fn data_if_stored(&mut self, commit: &Commit) -> Result<()> {
+        if self.has_version(commit.version)? { self.version(commit.version) } else { Ok(()) }
+    }
+
+    /// Keeps the data of the commits that merges have taken in since `start`, which tells who wrote
+    /// each row.
+    fn merged_by(&mut self, merges: Vec<CommitId>, start: CommitId) -> Result<()> {
+        let mut earlier = Reachable::new(self.objects, &[start])?;
+        let mut seen: IdSet<_> = merges.iter().copied().collect();
+        let mut pending: Vec<_> = merges.into_iter().map(|id| (id, false)).collect();
+        while let Some((id, is_walked)) = pending.pop() {
+            interrupt::check()?;
+            let commit = self.objects.commit_at(id.object())?;
+            self.data_if_stored(&commit)?;
+            // Many forks may have taken in the same stretch of their parent's window.
+            let jump = is_walked.then(|| self.objects.jump_within(&commit, Some(self.horizon)));
+            let next: Vec<_> = match jump.transpose()?.flatten() {
+                Some(jump) => vec![jump.id],
+                None => commit.sources().collect(),
+            };
+            for id in next.into_iter().filter(|id| seen.insert(*id)) {
+                if self.objects.source_of(&commit, id)?.is_some() && !earlier.contains(id)? {
+                    pending.push((id, self.walked.contains(&id)));
+                }
             }
         }
         Ok(())

@@ -87,7 +87,9 @@ fn add_bases(
         let partial = commit.partial.iter();
         let partial = partial.filter(|merge| table.is_some_and(|it| merge.tables.contains(it)));
         for parent in commit.parents.iter().chain(partial.map(|merge| &merge.commit)) {
-            waiting.entry(place(*parent)?).or_default().push(reached_by.clone());
+            if let Some(parent) = objects.source_of(&commit, *parent)? {
+                waiting.entry((parent.time, parent.id)).or_default().push(reached_by.clone());
+            }
         }
     }
     Ok(())

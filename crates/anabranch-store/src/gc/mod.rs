@@ -17,6 +17,7 @@
 //! own last one, and what it has announced in step 5 stays garbage whenever it wakes.
 
 mod collect;
+mod headers;
 mod lease;
 mod maintenance;
 mod mark;

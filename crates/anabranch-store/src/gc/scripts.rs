@@ -49,14 +49,16 @@ impl Scripts {
     ) -> Result<()> {
         let loose = self.kept.iter().filter(|(script, _)| !self.pinned.contains(script));
         let Some(oldest) = loose.map(|(_, time)| *time).min() else { return Ok(()) };
+        let head = head.map(|id| objects.commit_at(id.object())).transpose()?;
         let (mut pending, mut seen) = (Vec::from_iter(head), IdSet::default());
-        while let Some(id) = pending.pop() {
+        while let Some(commit) = pending.pop() {
             interrupt::check()?;
-            let commit = objects.commit_at(id.object())?;
-            if commit.time >= oldest && seen.insert(id) {
+            if commit.time >= oldest && seen.insert(commit.id) {
                 let script = commit.script_object().filter(|it| !self.pinned.contains(it));
                 script.map(|script| self.kept.remove(&script));
-                pending.extend(&commit.parents);
+                for parent in &commit.parents {
+                    pending.extend(objects.source_of(&commit, *parent)?);
+                }
             }
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! Reading everything that is alive: to check it, or to copy it.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::lease::{COLLECTOR_RECORD, LEASE_PREFIX, announcement};
@@ -106,7 +108,7 @@ impl Store {
         all.extend(self.backend().list_records("")?.into_iter().filter(|it| !is_left_out(&it.0)));
         drop(sealing);
         // A cache of its own, because the shared one would hide damage.
-        let objects = Objects::new(self.objects.backend.clone(), SCAN_CACHE_BYTES);
+        let objects = Arc::new(Objects::new(self.objects.backend.clone(), SCAN_CACHE_BYTES));
         objects.read_replacements()?;
         let mut marker = Marker::new(&objects, self.horizon()?);
         all.iter().try_for_each(|(name, bytes)| records::payload(name, bytes).map(drop))?;

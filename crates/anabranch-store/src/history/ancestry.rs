@@ -16,9 +16,8 @@ impl Store {
         &self,
         parent: &Commit,
     ) -> Result<(CommitId, Option<Timestamp>)> {
-        let jump_of = |commit: &Commit| commit.jump.map(|id| self.commit(id)).transpose();
-        if let Some(first) = jump_of(parent)?
-            && let Some(second) = jump_of(&first)?
+        if let Some(first) = self.objects.jump_of(parent)?
+            && let Some(second) = self.objects.jump_of(&first)?
             && parent.depth - first.depth == first.depth - second.depth
         {
             return Ok((second.id, Some(parent.oldest_in_jump.min(first.oldest_in_jump))));
@@ -26,30 +25,36 @@ impl Store {
         Ok((parent.id, None))
     }
 
-    /// The newest commit on the line from `head` that is `old_enough`. Every ancestor of such a
-    /// commit must be old enough too.
+    /// The newest commit on the line from `head` that is `old_enough`, if the log reaches back so
+    /// far. Every ancestor of such a commit must be old enough too.
     pub(super) fn newest_where(
         &self,
         head: CommitId,
         old_enough: impl Fn(&Commit) -> bool,
     ) -> Result<Option<Arc<Commit>>> {
-        let mut commit = self.commit(head)?;
-        while !old_enough(&commit) {
-            let (Some(jump), Some(&parent)) = (commit.jump, commit.parents.first()) else {
-                return Ok(None);
+        let mut next = self.objects.old_head(head)?;
+        while let Some(commit) = next.take_if(|commit| !old_enough(commit)) {
+            next = match self.objects.jump_of(&commit)? {
+                Some(far) if !old_enough(&far) => Some(far),
+                _ => self.first_parent(&commit)?,
             };
-            let far = self.commit(jump)?;
-            commit = if old_enough(&far) { self.commit(parent)? } else { far };
         }
-        Ok(Some(commit))
+        Ok(next)
     }
 
-    /// `head` and its first-parent ancestors, newest first.
+    fn first_parent(&self, commit: &Commit) -> Result<Option<Arc<Commit>>> {
+        commit.parents.first().map_or(Ok(None), |id| self.source_of(commit, *id))
+    }
+
+    /// `head` and its first-parent ancestors in the log, newest first.
     pub fn line(&self, head: CommitId) -> impl Iterator<Item = Result<Arc<Commit>>> + use<> {
-        let (store, mut next) = (self.clone(), Some(head));
+        let (store, mut head, mut last) = (self.clone(), Some(head), None::<Arc<Commit>>);
         std::iter::from_fn(move || {
-            let commit = store.commit(next.take()?);
-            next = commit.as_ref().ok().and_then(|commit| commit.parents.first().copied());
+            let commit = match head.take() {
+                Some(head) => store.commit(head),
+                None => store.first_parent(&*last.take()?).transpose()?,
+            };
+            last = commit.as_ref().ok().cloned();
             Some(commit)
         })
     }

@@ -1,4 +1,4 @@
-//! Commit headers. They outlive their data, so history stays readable after it has expired.
+//! Commit headers. They can outlive their data, so the log stays readable after that has expired.
 
 use std::fmt;
 use std::str::FromStr;

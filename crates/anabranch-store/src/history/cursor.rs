@@ -10,6 +10,7 @@ use super::volume::{Version, VersionId};
 use super::{CommitId, names, records};
 use crate::backend::ObjectId;
 use crate::gc::Root;
+use crate::random::IdSet;
 use crate::{Error, ErrorKind, Result, Store, Timestamp, fixed, interrupt};
 
 pub(crate) const CURSOR_PREFIX: &str = "cursor/";
@@ -26,7 +27,7 @@ pub struct Position {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
-    branch_id: u64,
+    pub(crate) branch_id: u64,
     /// The role that made it, unless that was an admin.
     pub owner: Option<String>,
     /// `None` until something has been read.
@@ -56,10 +57,6 @@ impl Position {
 }
 
 impl Cursor {
-    pub(crate) fn is_on(&self, branch: &BranchRecord) -> bool {
-        self.branch_id == branch.id
-    }
-
     pub(crate) fn roots(&self) -> impl Iterator<Item = Root> {
         self.position.iter().chain(&self.goal).flat_map(Position::roots)
     }
@@ -91,6 +88,15 @@ impl BranchView {
             });
             Some(this)
         })
+    }
+
+    /// Its head, and those that its resets have left behind and that are still in the log.
+    pub fn all_heads(&self) -> Result<Vec<CommitId>> {
+        let mut heads = vec![self.record.head];
+        for earlier in self.earlier_heads() {
+            heads.extend(self.store.objects.old_head(earlier?.1)?.map(|it| it.id));
+        }
+        Ok(heads)
     }
 
     /// The last time that the branch was at `commit`, or behind a head that it was reset to.
@@ -129,6 +135,9 @@ impl BranchView {
         for end in self.stretches() {
             let end = end?;
             let began = end.reset.map(|id| self.store.objects.reset(id)).transpose()?;
+            if self.store.objects.old_head(end.commit)?.is_none() {
+                return Err(Error::not_found(format!("commit {} has expired", end.commit)));
+            }
             for commit in self.store.line(end.commit) {
                 let commit = commit?;
                 interrupt::check()?;
@@ -217,8 +226,9 @@ impl Store {
     pub(crate) fn remove_stray_cursors(&self) -> Result<()> {
         let cursors = records::list::<Cursor>(self.backend(), CURSOR_PREFIX)?;
         let branches = if cursors.is_empty() { Vec::new() } else { self.branches_and_discarded()? };
+        let branches: IdSet<_> = branches.iter().map(|view| view.record.id).collect();
         for (name, cursor) in cursors {
-            if !branches.iter().any(|view| cursor.is_on(&view.record)) {
+            if !branches.contains(&cursor.branch_id) {
                 let record = [CURSOR_PREFIX, &name].concat();
                 records::replace(self.backend(), &record, Some(&cursor), None)?;
             }

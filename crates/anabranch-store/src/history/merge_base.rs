@@ -24,6 +24,16 @@ pub struct MergeBase {
     pub partial: Vec<PartialMerge>,
 }
 
+/// How far a walk goes.
+#[derive(Clone, Copy, PartialEq)]
+enum Until {
+    /// The first commit that the target lacks.
+    Missing,
+    /// The source is done. It may miss partial merges.
+    SourceIsDone,
+    End,
+}
+
 #[derive(Default)]
 struct Painting {
     /// The commits that wait for their visit, by colour.
@@ -51,14 +61,14 @@ impl Painting {
 }
 
 impl Objects {
-    /// Without `to_the_end`, it stops once the source is done, and may miss partial merges.
-    /// Those that took in `table` count as merges.
+    /// Partial merges that took in `table` count as merges. `steps` counts the commits that it meets.
     fn paint(
         &self,
         source: &[CommitId],
         target: &[CommitId],
-        to_the_end: bool,
+        until: Until,
         table: Option<&String>,
+        steps: &mut usize,
     ) -> Result<Painting> {
         let mut painting = Painting::default();
         for (heads, colour) in [(source, SOURCE), (target, TARGET)] {
@@ -66,8 +76,11 @@ impl Objects {
                 painting.paint(self.commit_at(head.object())?, colour);
             }
         }
-        let open: &[usize] = if to_the_end { &[SOURCE, TARGET, BOTH] } else { &[SOURCE, BOTH] };
-        while open.iter().any(|colour| !painting.queues[*colour].is_empty())
+        *steps += source.len() + target.len();
+        let open: &[usize] =
+            if until == Until::End { &[SOURCE, TARGET, BOTH] } else { &[SOURCE, BOTH] };
+        let is_open = |it: &Painting| open.iter().any(|colour| !it.queues[*colour].is_empty());
+        while is_open(&painting)
             && let Some((_, colour)) = painting.newest(None)
             && let Some(((_, id), commit)) = painting.queues[colour].pop_last()
         {
@@ -76,8 +89,16 @@ impl Objects {
                 painting.bases.push(id);
             }
             let passed_on = if colour == BOTH { STALE } else { colour };
+            if colour == SOURCE && until == Until::Missing {
+                painting.oldest = Some(commit.time);
+                break;
+            }
+            // It may have thousands of parents.
+            if passed_on == STALE && !is_open(&painting) {
+                break;
+            }
             let rival = painting.newest(Some(passed_on)).map(|((time, _), _)| time);
-            let jump = commit.jump.filter(|_| Some(commit.oldest_in_jump) > rival);
+            let jump = self.jump_within(&commit, rival)?;
             if colour == SOURCE {
                 let oldest =
                     if jump.is_some() { commit.oldest_in_jump } else { commit.oldest_added };
@@ -91,9 +112,11 @@ impl Objects {
             let counts =
                 |merge: &&PartialMerge| table.is_some_and(|table| merge.tables.contains(table));
             let partial = commit.partial.iter().filter(counts).map(|merge| &merge.commit);
-            let parents = if jump.is_some() { jump.as_slice() } else { &commit.parents };
-            for next in parents.iter().chain(partial) {
-                painting.paint(self.commit_at(next.object())?, passed_on);
+            let parents = if jump.is_some() { &[][..] } else { &commit.parents };
+            let others = parents.iter().chain(partial).map(|id| self.source_of(&commit, *id));
+            for next in jump.map(Ok).into_iter().chain(others.filter_map(Result::transpose)) {
+                painting.paint(next?, passed_on);
+                *steps += 1;
             }
         }
         Ok(painting)
@@ -105,14 +128,31 @@ impl Objects {
         source: &[CommitId],
         target: &[CommitId],
     ) -> Result<Option<Timestamp>> {
-        Ok(self.paint(source, target, false, None)?.oldest)
+        Ok(self.paint(source, target, Until::SourceIsDone, None, &mut 0)?.oldest)
     }
 
-    pub(crate) fn merge_base(&self, source: &[CommitId], target: &[CommitId]) -> Result<MergeBase> {
-        let Painting { bases, tables, .. } = self.paint(source, target, true, None)?;
+    /// Whether each of `commits` is one of `heads` or an ancestor of one.
+    pub(super) fn holds_all(
+        &self,
+        commits: &[CommitId],
+        heads: &[CommitId],
+        steps: &mut usize,
+    ) -> Result<bool> {
+        Ok(self.paint(commits, heads, Until::Missing, None, steps)?.oldest.is_none())
+    }
+
+    pub(super) fn merge_base(
+        &self,
+        source: &[CommitId],
+        target: &[CommitId],
+        steps: &mut usize,
+    ) -> Result<MergeBase> {
+        let Painting { bases, tables, .. } = self.paint(source, target, Until::End, None, steps)?;
         let mut newer = BTreeMap::<_, Vec<_>>::new();
         for table in tables {
-            for commit in self.paint(source, target, false, Some(&table))?.bases {
+            for commit in
+                self.paint(source, target, Until::SourceIsDone, Some(&table), steps)?.bases
+            {
                 if !bases.contains(&commit) {
                     let time = self.commit_at(commit.object())?.time;
                     newer.entry((time, commit)).or_default().push(table.clone());
@@ -129,17 +169,17 @@ impl Objects {
 impl Store {
     /// Each side is one head, or several that are being merged.
     pub fn merge_base(&self, source: &[CommitId], target: &[CommitId]) -> Result<MergeBase> {
-        self.objects.merge_base(source, target)
+        self.objects.merge_base(source, target, &mut 0)
     }
 
     /// Whether each of `commits` is `head` or an ancestor of it.
     pub fn holds_all(&self, head: CommitId, commits: &[CommitId]) -> Result<bool> {
-        Ok(self.objects.oldest_missing(commits, &[head])?.is_none())
+        self.objects.holds_all(commits, &[head], &mut 0)
     }
 
     /// Whether `commit` is one of `heads` or an ancestor of one.
     pub fn is_in_history(&self, commit: CommitId, heads: &[CommitId]) -> Result<bool> {
-        Ok(self.objects.oldest_missing(&[commit], heads)?.is_none())
+        self.objects.holds_all(&[commit], heads, &mut 0)
     }
 }
 
@@ -245,6 +285,16 @@ mod tests {
                     reached(&commits, &target, 0).contains(&source[0]),
                     "seed {seed}"
                 );
+                let mut reachable = store.reachable(&target).unwrap();
+                for _ in 0..5 {
+                    let other = commits[rng.usize(..commits.len())].0;
+                    let [listed, walked] = [
+                        reachable.merge_base(other).unwrap().0,
+                        store.merge_base(&[other], &target).unwrap(),
+                    ];
+                    assert_eq!(listed, walked, "seed {seed}");
+                    assert_eq!(reachable.contains(other).unwrap(), walked.commits == [other]);
+                }
                 with_several += u32::from(found.commits.len() > 1);
                 with_partial += u32::from(!found.partial.is_empty());
             }

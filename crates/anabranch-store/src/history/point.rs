@@ -90,6 +90,9 @@ impl BranchView {
             Point::Commit(commit) => store.snapshot(*commit),
             Point::Time(time) => match self.commit_at(*time)? {
                 Some(commit) => store.snapshot(commit.id).map_err(|error| error.context(time)),
+                None if *time >= store.created_at()? => Err(Error::not_found(format!(
+                    "the data of {time} has expired: it left the history window"
+                ))),
                 None => Err(Error::not_found(format!("{time} is before the database was created"))),
             },
             Point::Name(name) => match store.hold_ref(name)? {
@@ -115,8 +118,10 @@ impl Store {
 
     /// The snapshot of a commit that nothing may be keeping any more.
     pub fn snapshot(&self, id: CommitId) -> Result<Snapshot> {
-        let unknown = || Error::not_found(format!("there is no commit {id}"));
-        let commit = self.find_commit(id)?.ok_or_else(unknown)?;
+        let Some(commit) = self.find_commit(id)? else {
+            let or = if self.objects.has_freed_commits()? { ", or it has expired" } else { "" };
+            return Err(Error::not_found(format!("there is no commit {id}{or}")));
+        };
         match self.hold_if_stored(commit.version, vec![Root::Commit(id)])? {
             Some(hold) => Snapshot::load(self, id, &hold),
             None => Err(Error::not_found(format!(

@@ -12,6 +12,10 @@ use crate::backend::ObjectId;
 use crate::{Error, Result, Store};
 
 impl ObjectId {
+    pub(crate) fn is_commit(self) -> bool {
+        self.slot() == COMMIT_SLOT
+    }
+
     pub(crate) fn is_script(self) -> bool {
         self.slot() == SCRIPT_SLOT
     }

@@ -44,7 +44,8 @@ impl Tables<'_> {
         for (table, _) in THREAD_TABLES {
             self.execute(&format!("DELETE FROM {table} WHERE thread = ?"), [thread])?;
         }
-        self.execute("DELETE FROM parts WHERE id BETWEEN ? AND ?", Self::row_ids(thread)).map(drop)
+        self.execute("DELETE FROM parts WHERE id BETWEEN ? AND ?", Self::row_ids(thread))?;
+        self.index_status(thread)
     }
 
     /// Keeps the newest checkpoint of each namespace.
@@ -137,6 +138,7 @@ impl Tables<'_> {
         }
         self.keep_transcripts(thread, transcripts)?;
         self.sweep_pins(thread)?;
+        self.index_status(thread)?;
         self.delete_rows_except(thread, &self.rows_in_use(thread, self.all_refs(thread)?)?)
     }
 
@@ -145,6 +147,7 @@ impl Tables<'_> {
         for thread in self.rows("SELECT id FROM threads", [], |row| Ok(row.get(0)?))? {
             anabranch_store::interrupt::check()?;
             self.rows_in_use(thread, self.all_refs(thread)?)?;
+            self.check_status(thread)?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use anabranch_store::{CommitId, Result, Timestamp};
 use super::checkpoint::{Body, Checkpoint, CheckpointKey, Query, TaskWrite};
 use super::data_ref::DataRef;
 use super::parts::Ref;
+use super::statuses::INTERRUPT_CHANNEL;
 use super::stored::{Part, Stored};
 use super::tables::{Tables, ThreadId, commit_from_column, decode_column};
 
@@ -32,9 +33,6 @@ pub(crate) struct ThreadSummary {
     pub heads: Vec<CommitId>,
     pub branch: Option<String>,
 }
-
-const ERROR_CHANNEL: &str = "__error__";
-const INTERRUPT_CHANNEL: &str = "__interrupt__";
 
 impl Tables<'_> {
     /// The keys that match, newest first.
@@ -221,18 +219,11 @@ impl Tables<'_> {
         let finished: HashSet<_> =
             writes.iter().filter(|w| w.index >= 0).map(|w| w.task.clone()).collect();
         writes.retain(|write| !finished.contains(&write.task));
-        let has = |channel: &str| writes.iter().any(|write| write.channel == channel);
-        let status = match outline.as_ref().is_none_or(|outline| outline.has_next) {
-            _ if has(ERROR_CHANNEL) => "failed",
-            _ if has(INTERRUPT_CHANNEL) => "interrupted",
-            true => "running",
-            false => "done",
-        };
         Ok(ThreadSummary {
             created_at: Timestamp::from_micros(created_at),
             updated_at: Timestamp::from_micros(updated_at),
             checkpoints,
-            status,
+            status: self.status(self.find_thread(name)?)?.as_str(),
             interrupts: writes
                 .into_iter()
                 .filter(|w| w.channel == INTERRUPT_CHANNEL)

@@ -17,11 +17,13 @@ pub(super) type Stamp = (i64, i64);
 pub(super) struct Ticks(HashMap<i64, i64>);
 
 impl Ticks {
-    pub fn of(tables: &Tables<'_>, table: &str) -> Result<Self> {
-        let stamps = tables.rows(&format!("SELECT writer, tick FROM {table}"), [], |row| {
-            Ok(Stamp::try_from(row)?)
-        })?;
-        Ok(Self(stamps.into_iter().collect()))
+    /// Those of a merge's target, and then of its source. The target's are good only for the
+    /// source's stamps, since it gains a writer with each fork that it takes in.
+    pub fn of_sides(target: &Tables<'_>, source: &Tables<'_>, table: &str) -> Result<[Self; 2]> {
+        let select = format!("SELECT writer, tick FROM {table}");
+        let theirs = source.rows(&select, [], |row| Ok(Stamp::try_from(row)?))?;
+        let ours = theirs.iter().map(|(writer, _)| Ok((*writer, target.tick_of(table, *writer)?)));
+        Ok([Self(ours.collect::<Result<_>>()?), Self(theirs.into_iter().collect())])
     }
 
     pub fn lacks(&self, (writer, tick): Stamp) -> bool {
@@ -44,6 +46,11 @@ impl Tables<'_> {
         self.execute(stamp, (writer, thread)).map(drop)
     }
 
+    pub(super) fn tick_of(&self, table: &str, writer: i64) -> Result<i64> {
+        let select = format!("SELECT tick FROM {table} WHERE writer = ?");
+        Ok(self.row(&select, [writer], |row| Ok(row.get(0)?))?.unwrap_or(0))
+    }
+
     /// Makes a thread count as changed here.
     pub fn stamp_anew(&self, name: &str) -> Result<()> {
         self.stamp(self.ensure_thread(name)?)
@@ -51,7 +58,7 @@ impl Tables<'_> {
 
     /// The threads that `source` has changed, each with whether it has changed here too.
     pub fn changes_in(&self, source: &Tables<'_>) -> Result<Vec<(String, bool)>> {
-        let (ours, theirs) = (Ticks::of(self, "ticks")?, Ticks::of(source, "ticks")?);
+        let [ours, theirs] = Ticks::of_sides(self, source, "ticks")?;
         let mut news = Vec::new();
         if ours.lacks_any_of(&theirs) {
             let mut select = source.db.prepare_cached("SELECT writer, tick, name FROM threads")?;
@@ -115,6 +122,7 @@ impl Tables<'_> {
             [first, last, new_first],
             "INSERT INTO parts VALUES (?, ?, ?)",
         )?;
+        self.index_status(to)?;
         self.touch_pins(to)
     }
 

@@ -11,6 +11,7 @@ use crate::rights::PolicyCache;
 const MAX_THREAD_NAME_BYTES: usize = 4096;
 
 /// Part of the storage format. A thread's row outlives the thread, as its tombstone.
+/// `part_hashes` also holds the index of `statuses`.
 pub(crate) const SCHEMA: &str = "
 CREATE TABLE threads (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE,
     deleted_at INTEGER, refused_until INTEGER,
@@ -27,6 +28,7 @@ CREATE TABLE writes (thread INTEGER, ns TEXT, checkpoint TEXT, task TEXT, idx IN
 CREATE TABLE parts (id INTEGER PRIMARY KEY, hash BLOB NOT NULL, body BLOB NOT NULL);
 CREATE TABLE part_hashes (thread INTEGER, hash BLOB, number INTEGER NOT NULL,
     PRIMARY KEY (thread, hash)) WITHOUT ROWID;
+INSERT INTO part_hashes VALUES (0, '', 0);
 CREATE TABLE transcripts (thread INTEGER, ns TEXT, id TEXT, parent TEXT, fork_seq INTEGER NOT NULL,
     PRIMARY KEY (thread, ns, id)) WITHOUT ROWID;
 CREATE TABLE transcript_entries (thread INTEGER, ns TEXT, transcript TEXT, seq INTEGER,

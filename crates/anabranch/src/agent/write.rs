@@ -209,6 +209,7 @@ impl Tables<'_> {
             (thread, namespace, id, &new.parent, new.time.micros(), new.step, &new.run, data_commit, new.has_next, data_ref, encode(&body)),
         )?;
         self.pins_touched.borrow_mut().extend(new.data_commit);
+        self.index_checkpoint(thread, namespace)?;
         self.stamp(thread)
     }
 
@@ -260,7 +261,7 @@ impl Tables<'_> {
                 self.pin_ref((thread, &key.thread), data.as_ref(), imported)?;
             }
         }
-        Ok(())
+        self.index_writes(thread, writes)
     }
 
     pub fn copy_thread(&self, source: &str, target_name: &str) -> Result<()> {

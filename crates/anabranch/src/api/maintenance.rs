@@ -8,7 +8,9 @@ use anabranch_store::{BranchView, Draft, Result, StoreHooks, Volume};
 use super::connector::eraser;
 use crate::context::Context;
 use crate::protocol::closed;
-use crate::retention::{apply_retention, history_window, hold_against_expiry, is_running_attempt};
+use crate::retention::{
+    apply_retention, history_window, hold_against_expiry, is_running_attempt, log_window,
+};
 
 /// Weak, because the store keeps it.
 pub(super) struct Background(pub Weak<Context>);
@@ -23,6 +25,10 @@ impl StoreHooks for Background {
     fn history_window(&self) -> Result<Duration> {
         let policy = self.with(|it| it.caller.policies.policy())?;
         Ok(history_window(&policy, policy.retention))
+    }
+
+    fn log_window(&self) -> Result<Duration> {
+        self.with(|it| Ok(log_window(&*it.caller.policies.policy()?)))
     }
 
     fn expire(&self) -> Result<()> {

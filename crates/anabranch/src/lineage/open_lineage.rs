@@ -90,12 +90,15 @@ pub(crate) fn lineage_events(
             .find_commit(since)?
             .ok_or_else(|| Error::not_found(format!("there is no commit {since}")))?;
     }
-    let (mut pending, mut seen, mut commits) = (vec![head], HashSet::new(), Vec::new());
-    while let Some(id) = pending.pop() {
+    let mut exported = store.reachable(since.as_slice())?;
+    let (mut pending, mut seen, mut commits) =
+        (vec![store.commit(head)?], HashSet::new(), Vec::new());
+    while let Some(commit) = pending.pop() {
         interrupt::check()?;
-        if seen.insert(id) && !since.map_or(Ok(false), |since| store.is_in_history(id, &[since]))? {
-            let commit = store.commit(id)?;
-            pending.extend(commit.sources());
+        if seen.insert(commit.id) && !exported.contains(commit.id)? {
+            for source in commit.sources() {
+                pending.extend(store.source_of(&commit, source)?);
+            }
             commits.push(rights.shown(commit));
         }
     }

@@ -221,7 +221,7 @@ impl Taking<'_, '_> {
     ) -> Result<()> {
         let (context, only) = (self.job.context, self.job.options.tables.as_deref());
         let writes = context.store.newest_writes(&[request.head.commit.id])?;
-        if undo.is_empty() && context.store.holds_all(self.merged.target.record.head, &writes)? {
+        if undo.is_empty() && self.merged.in_target.borrow_mut().contains_all(&writes)? {
             self.commit(&request.head, None, Reads::WithWrites)?;
             (self.intake.main, self.intake.head) = (self.merged.main.clone(), None);
             return Ok(());
@@ -244,8 +244,18 @@ impl Taking<'_, '_> {
         let (MergeJob { context, options, .. }, merged) = (self.job, self.merged);
         let (own, target_head) = (source.commit.id, merged.target.record.head);
         let earlier = merged.heads.iter().map(|(head, _)| *head);
-        let heads: &[_] = &earlier.chain([since.unwrap_or(target_head)]).collect::<Vec<_>>();
-        let base = context.store.merge_base(&[own], heads)?;
+        let (base, heads) = match since {
+            Some(since) => {
+                let heads: Vec<_> = earlier.chain([since]).collect();
+                (context.store.merge_base(&[own], &heads)?, heads)
+            }
+            None => {
+                let (base, mut heads) = merged.in_result.borrow_mut().merge_base(own)?;
+                // The check asks the last two what they have written.
+                heads.extend(earlier.rev().take(1).chain([target_head]));
+                (base, heads)
+            }
+        };
         let adds_nothing = base.commits == [own];
         let has_idle_writes = self.intake.unstored.blocks.iter().any(Block::writes);
         if adds_nothing && reads != Reads::Always && !has_idle_writes {
@@ -259,7 +269,7 @@ impl Taking<'_, '_> {
             context,
             source,
             unstored,
-            heads,
+            heads: &heads,
             base: &base,
             branch,
             only_writes: false,
@@ -278,10 +288,10 @@ impl Taking<'_, '_> {
             intake.main = three_way(&context.readers, volumes, only, self.handler)?;
         }
         if !adds_nothing {
-            let base = if heads == [target_head] {
+            let base = if merged.heads.is_empty() && since.is_none() {
                 base
             } else {
-                context.store.merge_base(&[own], &[target_head])?
+                merged.in_target.borrow_mut().merge_base(own)?.0
             };
             intake.head = Some((own, base));
         }

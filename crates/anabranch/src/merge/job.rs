@@ -4,6 +4,8 @@
 //! changes are merged on top of the result, which costs what they changed and not what the merge
 //! did. Only if that keeps failing is the lock held throughout, so neither side starves.
 
+use std::collections::{HashMap, HashSet};
+
 use anabranch_store::{
     CommitId, CommitInfo, Error, Event, Head, MergeParents, Result, Snapshot, Update,
 };
@@ -158,7 +160,8 @@ impl MergeJob<'_> {
             )?;
             draft.map(|draft| update.set_agent(draft)).transpose()?;
         }
-        let is_taken = |name: &String| merged.result.skipped.iter().all(|it| it.fork != *name);
+        let skipped: HashSet<_> = merged.result.skipped.iter().map(|it| &it.fork).collect();
+        let is_taken = |name: &String| !skipped.contains(name);
         for source in &self.sources {
             update.record(match source {
                 Source::Branch(view) | Source::Parent(view) if is_taken(&view.name) => event
@@ -180,11 +183,12 @@ impl MergeJob<'_> {
         merged: &Merged,
         commit: CommitId,
     ) -> Result<()> {
+        let bases: HashMap<_, _> =
+            merged.published.iter().map(|(name, base)| (name, base)).collect();
         for source in &self.sources {
             let Source::Publication(publishing) = source else { continue };
             let (request, before) = (&publishing.request, merged.target.record.head);
-            let Some((thread, base)) = merged.published.iter().find(|it| it.0 == request.thread)
-            else {
+            let Some((thread, base)) = bases.get_key_value(&request.thread) else {
                 continue;
             };
             if tables.publication_count(thread)? != publishing.seen {

@@ -1,6 +1,10 @@
 //! Working a merge out on snapshots, and adding what its target has gained meanwhile.
 
-use anabranch_store::{BranchView, CommitId, ErrorKind, MergeBase, PartialMerge, Result, Volume};
+use std::cell::RefCell;
+
+use anabranch_store::{
+    BranchView, CommitId, ErrorKind, MergeBase, PartialMerge, Reachable, Result, Volume,
+};
 
 use super::check::{Checked, has_touched, seal};
 use super::conflict::{ConflictHandler, ConflictPolicy, stopped_by};
@@ -20,6 +24,9 @@ pub(super) struct Merged {
     pub agent: Volume,
     /// The heads that it takes in, with their bases in the target.
     pub heads: Vec<(CommitId, MergeBase)>,
+    /// The history of the target as the merge found it, and the same with `heads`.
+    pub in_target: RefCell<Reachable>,
+    pub in_result: RefCell<Reachable>,
     /// What it takes of each head, if not everything.
     pub partial: Vec<PartialMerge>,
     /// The threads whose publications it takes in, each with its merge base.
@@ -54,7 +61,10 @@ impl MergeJob<'_> {
         if let Some(tables) = &self.options.tables {
             self.require(tables, &main)?;
         }
+        let history = || self.context.store.reachable(&[target.record.head]).map(RefCell::new);
         let mut merged = Merged {
+            in_target: history()?,
+            in_result: history()?,
             target,
             main,
             agent,
@@ -166,6 +176,7 @@ impl MergeJob<'_> {
             let tables = std::mem::take(&mut handler.tables);
             merged.partial.extend((!tables.is_empty()).then_some(PartialMerge { commit, tables }));
             merged.heads.push((commit, base));
+            merged.in_result.get_mut().add(commit)?;
         }
         Ok(())
     }
@@ -183,8 +194,9 @@ impl MergeJob<'_> {
             if !store.is_in_history(old.record.head, &[now.record.head])? {
                 return Ok(None);
             }
+            let mut history = store.reachable(&[now.record.head])?;
             for (head, base) in &merged.heads {
-                if store.merge_base(&[*head], &[now.record.head])? != *base {
+                if history.merge_base(*head)?.0 != *base {
                     return Ok(None);
                 }
             }

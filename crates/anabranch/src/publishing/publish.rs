@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anabranch_store::{BranchView, CommitId, CommitInfo, Error, ErrorKind, Result};
+use anabranch_store::{BranchView, CommitId, CommitInfo, Error, ErrorKind, Reachable, Result};
 
 use crate::agent::Published;
 use crate::context::Context;
@@ -14,6 +14,9 @@ use crate::rights::{Object, Privilege};
 
 /// Other publications of the thread hold the lock while their checks run.
 const THREAD_WAIT: Duration = Duration::from_secs(120);
+/// Locks only make publications of a thread queue instead of failing as `Busy`. Each costs more the
+/// more are held, so a larger batch takes none.
+const MAX_LOCKED_THREADS: usize = 64;
 
 enum Checked {
     /// By an earlier run of the same task, as this commit.
@@ -53,7 +56,8 @@ impl Publisher<'_> {
             let lock = self.0.store.lock(&format!("publish/{target}/{thread}"), THREAD_WAIT)?;
             lock.ok_or_else(|| Error::busy(format!("thread {thread:?} is being published; retry")))
         };
-        let _locks = threads.iter().map(lock).collect::<Result<Vec<_>>>()?;
+        let locked = threads.iter().filter(|_| threads.len() <= MAX_LOCKED_THREADS);
+        let _locks = locked.map(lock).collect::<Result<Vec<_>>>()?;
         info.message.get_or_insert_with(|| match &threads[..] {
             [one] => format!("publish {one}"),
             many => format!("publish {} threads", many.len()),
@@ -61,9 +65,10 @@ impl Publisher<'_> {
 
         let (view, mut sources, mut skipped) =
             (self.0.store.branch(target)?, Vec::new(), Vec::new());
+        let mut history = self.0.store.reachable(&[view.record.head])?;
         for request in requests {
             let fork = request.thread.clone();
-            match self.check_against_earlier(&view, request) {
+            match self.check_against_earlier((&view, &mut history), request) {
                 Ok(Checked::Done(commit)) => {
                     return Ok(MergeResult { commit: Some(commit), ..MergeResult::default() });
                 }
@@ -84,7 +89,7 @@ impl Publisher<'_> {
 
     fn check_against_earlier(
         &self,
-        branch: &BranchView,
+        (branch, history): (&BranchView, &mut Reachable),
         request: PublishRequest,
     ) -> Result<Checked> {
         let has = |head: CommitId, commit| self.0.store.is_in_history(commit, &[head]);
@@ -94,7 +99,7 @@ impl Publisher<'_> {
         let seen = self.0.agents.read(branch, |tables| {
             tables.publications(&request.thread, |earlier| {
                 // The branch has been reset to before it.
-                if !has(branch.record.head, earlier.commit)? {
+                if !history.contains(earlier.commit)? {
                     return Ok(true);
                 }
                 let calls = call.zip(earlier.call.as_ref());

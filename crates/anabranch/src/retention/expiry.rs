@@ -13,14 +13,16 @@ use super::attempts::is_running_attempt;
 use super::discarded::{Fate, fate_of};
 use super::effects::{delete_effects_of, forget_effects};
 use super::holds::history_window;
+use super::tombstones::free_tombstones;
 use crate::agent::Tables;
 use crate::context::Context;
 use crate::effects::Effects;
-use crate::rights::{CHECKPOINTS, Policy, Retention, STORE};
+use crate::rights::{CHECKPOINTS, Policy, Retention, STORE, THREADS};
 use crate::tokens::Tokens;
 
 /// Checkpoints get a turn between commits of this many.
 const THREADS_PER_COMMIT: usize = 256;
+const INDEXED_PER_COMMIT: usize = 4096;
 
 /// What retention deletes, or would.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,10 +67,12 @@ pub(crate) fn apply_retention(
     let history = Some(history_window(&policy, settings)).filter(|it| *it != Retention::FOREVER);
     let report = RetentionReport { history_before: before(history), ..Default::default() };
     let (mut pass, branches) = (Pass { context, dry_run, report }, store.branches()?);
+    let mut trunks = Vec::new();
     for branch in &branches {
         if branch.parent()?.is_none() {
             pass.items(branch, before(settings.items))?;
             before(settings.threads).map(|time| pass.threads(branch, time)).transpose()?;
+            trunks.push(branch);
         }
     }
     before(settings.forks).map(|time| pass.forks(&branches, time)).transpose()?;
@@ -77,6 +81,10 @@ pub(crate) fn apply_retention(
         pass.report.audit_entries = store.expire_audit(time, dry_run)?;
     }
     if !dry_run {
+        for trunk in trunks {
+            free_tombstones(context, (&policy, settings), trunk)?;
+            complete_status_index(context, trunk)?;
+        }
         Tokens(store.clone()).remove_expired()?;
         let effects = Effects::of(&context.caller);
         effects.remove_expired()?;
@@ -85,6 +93,19 @@ pub(crate) fn apply_retention(
         forget_effects(context, lingering.filter(|it| policy.hold_on_thread(&it.0).is_none()))?;
     }
     Ok(pass.report)
+}
+
+/// For a branch that an earlier release has made. Its later forks inherit the index.
+fn complete_status_index(context: &Context, branch: &BranchView) -> Result<()> {
+    let Context { agents, caller, .. } = context;
+    let mut next = (!agents.read(branch, |tables| tables.has_status_index())?).then_some(0);
+    while let Some(after) = next {
+        interrupt::check()?;
+        let events = vec![caller.event("index").about(THREADS)];
+        let build = move |tables: &Tables<'_>| tables.build_status_index(after, INDEXED_PER_COMMIT);
+        next = agents.write(&branch.name, events, build)?;
+    }
+    Ok(())
 }
 
 impl Pass<'_> {

@@ -13,6 +13,12 @@ pub(crate) fn history_window(policy: &Policy, settings: Retention) -> Duration {
     settings.history.filter(|_| policy.hold_on_all().is_none()).unwrap_or(Retention::FOREVER)
 }
 
+/// A commit stays in the log for as long as the audit trail may name it.
+pub(crate) fn log_window(policy: &Policy) -> Duration {
+    let audit = policy.retention.audit.unwrap_or(Retention::FOREVER);
+    history_window(policy, policy.retention).max(audit)
+}
+
 /// The name of a hold that keeps a branch beyond its time.
 pub(crate) fn hold_against_expiry<'a>(
     context: &Context,

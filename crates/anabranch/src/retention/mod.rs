@@ -5,10 +5,11 @@ mod discarded;
 mod effects;
 mod expiry;
 mod holds;
+mod tombstones;
 
 pub(crate) use attempts::{begin_attempt, is_running_attempt};
 pub(crate) use discarded::{Fate, fate_of};
 pub(crate) use effects::delete_effects_of;
 pub use expiry::RetentionReport;
 pub(crate) use expiry::apply_retention;
-pub(crate) use holds::{history_window, hold_against_expiry, hold_on_branch};
+pub(crate) use holds::{history_window, hold_against_expiry, hold_on_branch, log_window};

@@ -26,7 +26,7 @@ pub(crate) use catalog::{Catalog, Counter};
 pub(crate) use compiler::{Footprint, RecordedStatement};
 pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
 pub use external::{Accumulator, Extension, Pairs, Scalar, install};
-pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Scan};
+pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
 pub(crate) use ids::Counters;
 pub use inputs::QueryInputs;
 pub use permissions::{Access, Confinement};

@@ -1,14 +1,17 @@
 //! `agent.*`. Each table goes thread by thread, and decodes a value only for a column in use.
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
 
-use anabranch_store::Result;
+use anabranch_store::{BranchView, Reachable, Result, Unpoisoned};
 use serde_json::Value as Json;
 
 use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
 use crate::agent::messages::messages_in;
-use crate::agent::{CheckpointKey, Query, Tables, ThreadSummary, json};
+use crate::agent::{CheckpointKey, Query, Status, Tables, ThreadSummary, json};
+use crate::diff::all_pages;
 use crate::points::Points;
 use crate::rights::{Object, Privilege, Within};
 use crate::sql::{Cells, Scan, Value};
@@ -67,9 +70,33 @@ pub(super) const ATTEMPTS: Columns = &[
     ("time", "TEXT"),
 ];
 
+/// A query with a limit should not pay for many more names than it shows.
+const NAMES_PER_PAGE: usize = 128;
+
+/// For the name of the branch that threads publish to: that branch, and its history together with
+/// that of the statement's.
+pub(super) type Histories = Mutex<HashMap<Option<String>, (Option<BranchView>, Reachable)>>;
+
 impl Source {
     pub(super) fn read<T>(&self, work: impl FnOnce(&Tables<'_>) -> Result<T>) -> Result<T> {
         self.context.agents.read(&self.branch, work)
+    }
+
+    /// In order. Some may be outside what the query asks for.
+    fn thread_names(&self) -> impl Iterator<Item = Result<String>> + use<> {
+        let text = |value: &Option<Value>| match value {
+            Some(Value::Text(text)) => Some(text.clone()),
+            _ => None,
+        };
+        // Which rows are left out would tell the status to a role that may not read it.
+        let may_filter = self.rights.allows(Privilege::Read, Object::column(self.name, "status"));
+        let wanted = text(&self.narrowing.indexed).filter(|_| may_filter);
+        let status = Status::ALL.into_iter().find(|it| Some(it.as_str()) == wanted.as_deref());
+        let (source, lowest) = (self.clone(), text(&self.narrowing.lowest).unwrap_or_default());
+        all_pages(move |last: Option<String>| {
+            let first = last.map_or_else(|| lowest.clone(), |last| last + "\0");
+            source.read(|tables| tables.threads_from(&first, status, NAMES_PER_PAGE))
+        })
     }
 
     fn by_thread(
@@ -78,12 +105,17 @@ impl Source {
         key: Option<&str>,
         rows: fn(&Self, String) -> Result<Vec<Cells>>,
     ) -> Result<Scan> {
-        let mut threads = self.read(|tables| tables.thread_names(key))?;
-        threads.retain(|id| {
-            let part = Object::Table(self.name, crate::rights::Columns::Any, Within::Thread(id));
-            self.rights.allows(Privilege::Read, part)
-        });
-        Ok(self.by_group(threads, move |source, thread: String| {
+        let threads: Box<dyn Iterator<Item = _>> = match key {
+            Some(_) => Box::new(self.read(|tables| tables.thread_names(key))?.into_iter().map(Ok)),
+            None => Box::new(self.thread_names()),
+        };
+        Ok(self.by_group(threads, move |source, thread: Result<String>| {
+            let thread = thread?;
+            let part =
+                Object::Table(source.name, crate::rights::Columns::Any, Within::Thread(&thread));
+            if !source.rights.allows(Privilege::Read, part) {
+                return Ok(Vec::new());
+            }
             let all = rows(source, thread.clone())?.into_iter();
             Ok(all
                 .filter_map(|row| source.guarded(Within::Thread(&thread), columns, row))
@@ -103,7 +135,7 @@ impl Source {
 
     pub(super) fn by_group<T: 'static>(
         &self,
-        groups: Vec<T>,
+        groups: impl IntoIterator<Item = T> + 'static,
         rows: impl Fn(&Self, T) -> Result<Vec<Cells>> + 'static,
     ) -> Scan {
         let source = self.clone();
@@ -115,14 +147,19 @@ impl Source {
 
     /// Whether this branch and the one that the thread publishes to both lack some of its data.
     fn is_unpublished(&self, summary: &ThreadSummary) -> Result<bool> {
-        let own = summary.branch.as_ref().and_then(|name| self.context.store.branch(name).ok());
-        let branches: Vec<_> =
-            own.iter().chain([&*self.branch]).map(|view| view.record.head).collect();
+        let (store, mut histories) = (&self.context.store, self.histories.lock().unpoisoned());
+        let (_, history) = match histories.entry(summary.branch.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let own = summary.branch.as_ref().and_then(|name| store.branch(name).ok());
+                let heads: Vec<_> =
+                    own.iter().chain([&*self.branch]).map(|view| view.record.head).collect();
+                place.insert((own, store.reachable(&heads)?))
+            }
+        };
         for head in &summary.heads {
             // An imported thread may name the commits of another database.
-            if self.context.store.find_commit(*head)?.is_none()
-                || !self.context.store.is_in_history(*head, &branches)?
-            {
+            if store.find_commit(*head)?.is_none() || !history.contains(*head)? {
                 return Ok(true);
             }
         }

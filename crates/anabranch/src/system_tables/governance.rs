@@ -11,7 +11,7 @@ use super::{Columns, Source, cells, text, unknown_column};
 use crate::diff::Row;
 use crate::lineage::{Blame, Blamer};
 use crate::rights::{Object, Privilege};
-use crate::sql::{Cells, Scan, Value};
+use crate::sql::{Cells, Narrowing, Scan, Value};
 
 pub(super) const AUDIT: Columns = &[
     ("seq", "INTEGER"),
@@ -77,9 +77,15 @@ fn listing(columns: Columns, rows: Vec<Vec<Value>>) -> Result<Scan> {
 }
 
 /// An entry goes by the rights on its branch's name, since that branch may be gone.
-pub(super) fn audit(source: &Source, _: &[Value]) -> Result<Scan> {
-    let rights = source.rights.clone();
-    let entries = source.context.store.audit_entries()?;
+pub(super) fn audit(source: &Source, given: &[Value]) -> Result<Scan> {
+    let (rights, Narrowing { lowest, highest, is_reversed, .. }) =
+        (source.rights.clone(), &source.narrowing);
+    let bound = |value: &Option<Value>| match given.first().or(value.as_ref()) {
+        Some(&Value::Integer(number)) => Some(number.max(0) as u64),
+        _ => None,
+    };
+    let numbers = bound(lowest).unwrap_or(0)..=bound(highest).unwrap_or(u64::MAX);
+    let entries = source.context.store.audit_range(numbers, *is_reversed)?;
     let shown = entries.filter(move |entry| {
         entry.as_ref().map_or(true, |it| rights.may_audit(it.event.branch.as_deref()))
     });
@@ -123,7 +129,7 @@ pub(super) fn lineage(source: &Source, given: &[Value]) -> Result<Scan> {
                     .all(|it| schema.is_readable(&source.rights, table, &table.names[it.0]))
         }
     });
-    let groups = tables.map(|table| (table.name.clone(), key.clone())).collect();
+    let groups: Vec<_> = tables.map(|table| (table.name.clone(), key.clone())).collect();
     Ok(source.by_group(groups, |source, (table, only): (String, Option<Row>)| {
         let blamer = Blamer::new(&source.context, &source.branch, &table)?;
         let (keys, blamer) = (blamer.keys(only.as_ref())?, Rc::new(RefCell::new(blamer)));

@@ -16,10 +16,12 @@ pub(crate) use self::governance::audit_cells;
 pub(crate) use self::memory::item_cells;
 use crate::context::Context;
 use crate::rights::{
-    self, AUDIT, Caller, EFFECTS, Object, Privilege, Rights, STORE, THREAD_TABLES, Within,
+    self, AUDIT, Caller, EFFECTS, Object, Privilege, Rights, STORE, THREAD_TABLES, THREADS, Within,
 };
 use crate::sql::script::Watcher;
-use crate::sql::{Cells, ExternalFunction, ExternalTable, Scan, TableSource, Value};
+use crate::sql::{
+    Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan, TableSource, Value,
+};
 
 type Columns = &'static [(&'static str, &'static str)];
 type ScanFn = fn(&Source, &[Value]) -> Result<Scan>;
@@ -27,7 +29,7 @@ type ScanFn = fn(&Source, &[Value]) -> Result<Scan>;
 const LINEAGE: &str = "system.lineage";
 
 const TABLES: &[(&str, Columns, ScanFn)] = &[
-    ("agent.threads", agent::THREADS, agent::threads),
+    (THREADS, agent::THREADS, agent::threads),
     ("agent.checkpoints", agent::CHECKPOINTS, agent::checkpoints),
     ("agent.messages", agent::MESSAGES, agent::messages),
     ("agent.writes", agent::WRITES, agent::writes),
@@ -71,13 +73,24 @@ struct Source {
     rights: Rights,
     /// Whoever calls the function.
     watcher: Option<Watcher>,
+    narrowing: Narrowing,
+    histories: Arc<agent::Histories>,
 }
 
 impl SystemTables {
     fn source(&self, name: &'static str, caller: &Caller, branch: BranchView) -> Result<Source> {
         let rights = if name == EFFECTS { caller.on_database()? } else { caller.on(&branch)? };
         let context = Arc::new(Context { caller: caller.clone(), ..Context::clone(&self.0) });
-        Ok(Source { name, context, branch: Arc::new(branch), rights, watcher: None })
+        let (watcher, narrowing, histories) = Default::default();
+        Ok(Source {
+            name,
+            context,
+            branch: Arc::new(branch),
+            rights,
+            watcher,
+            narrowing,
+            histories,
+        })
     }
 }
 
@@ -119,8 +132,17 @@ impl ExternalTable for View {
         if self.0.name == LINEAGE { 2 } else { 1 }
     }
 
-    fn scan(&self, given: &[Value]) -> Result<Scan> {
-        self.2(&self.0, given)
+    fn ordering(&self) -> Option<Ordering> {
+        let status = || self.1.iter().position(|column| column.0 == "status");
+        match self.0.name {
+            AUDIT => Some(Ordering { is_reversible: true, indexed: None }),
+            THREADS => Some(Ordering { is_reversible: false, indexed: status() }),
+            _ => None,
+        }
+    }
+
+    fn scan(&self, given: &[Value], narrowing: Narrowing) -> Result<Scan> {
+        self.2(&Source { narrowing, ..self.0.clone() }, given)
     }
 }
 

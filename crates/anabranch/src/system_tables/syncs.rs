@@ -78,7 +78,7 @@ impl Source {
 
 pub(super) fn syncs(source: &Source, _: &[Value]) -> Result<Scan> {
     source.rights.require(Privilege::Admin, Object::Anything)?;
-    let jobs = source.rights.policy.syncs.values().cloned().collect();
+    let jobs: Vec<_> = source.rights.policy.syncs.values().cloned().collect();
     Ok(source.by_group(jobs, |source, job: SyncJob| {
         let (status, source) = (Status::of(&source.context.store, &job)?, source.clone());
         Ok(vec![cells(move |column| {

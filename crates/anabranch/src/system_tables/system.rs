@@ -122,8 +122,7 @@ pub(super) fn commits(source: &Source, given: &[Value]) -> Result<Scan> {
     let branches = source.context.caller.readable_branches()?;
     let mut walk = Walk { store, queue: BinaryHeap::new(), seen: HashSet::new() };
     for branch in &branches {
-        walk.push(branch.record.head)?;
-        branch.earlier_heads().try_for_each(|earlier| walk.push(earlier?.1))?;
+        branch.all_heads()?.into_iter().try_for_each(|head| walk.push(head))?;
     }
     Points(&source.context).tags()?.into_iter().try_for_each(|(_, commit)| walk.push(commit))?;
     Ok(Box::new(std::iter::from_fn(move || {
@@ -151,7 +150,11 @@ impl Walk {
         // Its children are all newer, so it cannot come up again.
         self.seen.remove(&id);
         let commit = self.store.commit(id)?;
-        commit.parents.iter().try_for_each(|parent| self.push(*parent))?;
+        for parent in &commit.parents {
+            if self.store.source_of(&commit, *parent)?.is_some() {
+                self.push(*parent)?;
+            }
+        }
         Ok(Some(commit))
     }
 }

@@ -6,6 +6,7 @@ mod collection;
 mod commit_pipeline;
 mod faults;
 mod files;
+mod growth;
 mod ids;
 mod import;
 mod model;

@@ -50,8 +50,7 @@ impl Tables<'_> {
 
     /// The items that `source` has put or deleted, each with whether it has changed here too.
     pub fn item_news_from(&self, source: &Tables<'_>) -> Result<Vec<(ItemKey, bool)>> {
-        let (ours, theirs, mut news) =
-            (Ticks::of(self, TICKS)?, Ticks::of(source, TICKS)?, Vec::new());
+        let ([ours, theirs], mut news) = (Ticks::of_sides(self, source, TICKS)?, Vec::new());
         if ours.lacks_any_of(&theirs) {
             source.each_item(
                 |changed, _| ours.lacks(changed),

@@ -40,7 +40,7 @@ pub(super) struct ReadCheck<'a> {
     pub source: &'a Snapshot,
     /// What its writers have run since its last commit.
     pub unstored: &'a [Block],
-    /// The commits that the target consists of.
+    /// The commits that the target consists of, as far as they bear on the source.
     pub heads: &'a [CommitId],
     pub base: &'a MergeBase,
     /// The branch that the work is bound for.

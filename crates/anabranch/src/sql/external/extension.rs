@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use anabranch_store::{Result, interrupt};
 use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 
-use super::source::{Cells, ExternalTable, Scan};
+use super::source::{Cells, ExternalTable, Narrowing, Scan};
 use super::virtual_table::{guarded, register_table};
 use crate::sql::connection::VolumeConnection;
 use crate::sql::inputs;
@@ -143,7 +143,7 @@ impl ExternalTable for Table {
         1
     }
 
-    fn scan(&self, given: &[Value]) -> Result<Scan> {
+    fn scan(&self, given: &[Value], _: Narrowing) -> Result<Scan> {
         Ok(Box::new(self.0(given)?.zip(1i64..).map(|(pair, number)| {
             let [a, b] = pair?;
             Ok(Box::new(move |column: &str| {

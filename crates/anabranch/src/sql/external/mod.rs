@@ -10,5 +10,5 @@ mod source;
 mod virtual_table;
 
 pub use extension::{Accumulator, Extension, Pairs, Scalar, install};
-pub(crate) use source::{Cells, ExternalFunction, ExternalTable, Scan};
+pub(crate) use source::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
 pub(crate) use virtual_table::{register_function, register_table, unregister_table};

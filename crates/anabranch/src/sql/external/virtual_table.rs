@@ -11,13 +11,18 @@ use std::sync::Arc;
 use anabranch_store::budget;
 use anabranch_store::{Error, ErrorKind, Result, Unpoisoned};
 use rusqlite::functions::FunctionFlags;
+use rusqlite::vtab::IndexConstraintOp::{
+    SQLITE_INDEX_CONSTRAINT_EQ as EQ, SQLITE_INDEX_CONSTRAINT_GE as GE,
+    SQLITE_INDEX_CONSTRAINT_GT as GT, SQLITE_INDEX_CONSTRAINT_LE as LE,
+    SQLITE_INDEX_CONSTRAINT_LT as LT,
+};
 use rusqlite::vtab::{
     Context, Filters, IndexConstraint, IndexConstraintOp, IndexInfo, Module, VTab, VTabConnection,
     VTabCursor,
 };
 use rusqlite::{Connection, ffi};
 
-use super::source::{Cells, ExternalFunction, ExternalTable, Scan};
+use super::source::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
 use crate::sql::connection::VolumeConnection;
 use crate::sql::value::Value;
 use crate::sql::vfs::SharedPager;
@@ -81,6 +86,51 @@ pub(crate) fn unregister_table(db: &Connection, name: &str) {
     unsafe { ffi::sqlite3_create_module_v2(db.handle(), name.as_ptr(), null(), null_mut(), None) };
 }
 
+/// The bits of a plan's number. The first three each stand for an argument.
+const LOWEST: c_int = 1;
+const HIGHEST: c_int = 2;
+const INDEXED: c_int = 4;
+const REVERSED: c_int = 8;
+
+fn constraint_on(info: &IndexInfo, column: usize, any: &[IndexConstraintOp]) -> Option<usize> {
+    info.constraints().enumerate().position(|(index, constraint)| {
+        constraint.is_usable()
+            && constraint.column() == column as c_int
+            && any.contains(&constraint.operator())
+            && info.collation(index).is_ok_and(|name| name.eq_ignore_ascii_case("binary"))
+    })
+}
+
+/// Says how many constraints it uses. SQLite still checks them.
+fn plan_narrowing(info: &mut IndexInfo, ordering: Ordering) -> c_int {
+    let usable = [
+        (LOWEST, constraint_on(info, 0, &[GT, GE])),
+        (HIGHEST, constraint_on(info, 0, &[LT, LE])),
+        (INDEXED, ordering.indexed.and_then(|column| constraint_on(info, column, &[EQ]))),
+    ];
+    let (mut plan, mut count) = (0, 0);
+    for (bit, index) in usable.into_iter().filter_map(|(bit, index)| Some((bit, index?))) {
+        (plan, count) = (plan | bit, count + 1);
+        info.constraint_usage(index).set_argv_index(count);
+    }
+    let order: Vec<_> = info.order_bys().map(|it| (it.column(), it.is_order_by_desc())).collect();
+    if let [(0, is_reversed)] = order[..]
+        && (ordering.is_reversible || !is_reversed)
+    {
+        plan |= if is_reversed { REVERSED } else { 0 };
+        info.set_order_by_consumed(true);
+    }
+    info.set_idx_num(plan);
+    count
+}
+
+/// Takes the plan's arguments out of `values`.
+fn narrowing_of(plan: c_int, values: &mut Vec<Value>) -> Narrowing {
+    let [indexed, highest, lowest] =
+        [INDEXED, HIGHEST, LOWEST].map(|bit| values.pop_if(|_| plan & bit != 0));
+    Narrowing { lowest, highest, is_reversed: plan & REVERSED != 0, indexed }
+}
+
 #[repr(C)]
 struct Table {
     base: ffi::sqlite3_vtab,
@@ -115,14 +165,6 @@ unsafe impl VTab for Table {
     }
 
     fn best_index(&self, info: &mut IndexInfo) -> rusqlite::Result<bool> {
-        let equality_on = |info: &IndexInfo, column: usize| {
-            info.constraints().enumerate().position(|(index, constraint)| {
-                constraint.is_usable()
-                    && constraint.column() == column as c_int
-                    && constraint.operator() == IndexConstraintOp::SQLITE_INDEX_CONSTRAINT_EQ
-                    && info.collation(index).is_ok_and(|name| name.eq_ignore_ascii_case("binary"))
-            })
-        };
         let columns = self.registration.table.columns();
         let first_argument = columns.iter().position(|(_, kind)| *kind == "HIDDEN");
         let wanted = first_argument
@@ -133,12 +175,14 @@ unsafe impl VTab for Table {
         if first_argument.is_some() && info.constraints().any(is_unusable) {
             return Ok(false);
         }
-        let given: Vec<_> = wanted.map_while(|column| equality_on(info, column)).collect();
+        let given: Vec<_> = wanted.map_while(|column| constraint_on(info, column, &[EQ])).collect();
         for (position, &index) in (1..).zip(&given) {
             info.constraint_usage(index).set_argv_index(position);
             info.constraint_usage(index).set_omit(first_argument.is_some());
         }
-        let rows = if given.is_empty() { 1_000_000 } else { 10 };
+        let ordering = self.registration.table.ordering().filter(|_| given.is_empty());
+        let all = 1_000_000 >> ordering.map_or(0, |it| 3 * plan_narrowing(info, it));
+        let rows = if given.is_empty() { all } else { 10 };
         info.set_estimated_rows(rows);
         info.set_estimated_cost(rows as f64);
         Ok(true)
@@ -161,9 +205,17 @@ struct Cursor<'a> {
 
 // SAFETY: the struct is `repr(C)` and starts with the base, as SQLite requires.
 unsafe impl VTabCursor for Cursor<'_> {
-    fn filter(&mut self, _: c_int, _: Option<&CStr>, args: &Filters<'_>) -> rusqlite::Result<()> {
-        let given = || args.iter().map(Value::from_sqlite).collect::<Result<Vec<_>>>();
-        self.scan = self.registration.guarded(|| self.registration.table.scan(&given()?))?;
+    fn filter(
+        &mut self,
+        plan: c_int,
+        _: Option<&CStr>,
+        args: &Filters<'_>,
+    ) -> rusqlite::Result<()> {
+        self.scan = self.registration.guarded(|| {
+            let mut given = args.iter().map(Value::from_sqlite).collect::<Result<Vec<_>>>()?;
+            let narrowing = narrowing_of(plan, &mut given);
+            self.registration.table.scan(&given, narrowing)
+        })?;
         self.row = None;
         self.next()
     }

@@ -15,7 +15,7 @@ import { amend, href } from "../../route";
 
 const PER_PAGE = 50;
 const ENTRIES = `select * from system.audit
-  where (?1 is null or seq < ?1) and (not ?2 or outcome = 'refused')
+  where seq < ifnull(?1, 1 << 62) and (not ?2 or outcome = 'refused')
     and instr(lower(concat_ws(' ', actor, action, branch, object, thread_id, commit_id)), lower(?3))
     and (?4 or action != 'login' or outcome != 'ok')
   order by seq desc limit ?5`;

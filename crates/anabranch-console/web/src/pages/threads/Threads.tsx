@@ -12,11 +12,11 @@ import { amend, href } from "../../route";
 
 const PER_PAGE = 50;
 const STATUSES = ["running", "interrupted", "failed", "done"];
-const LIST = `select * from agent.threads it
+const list = (byStatus: boolean): string => `select * from agent.threads it
   where (instr(lower(thread_id), lower(?1)) or (?2 and exists (
       select 1 from agent.messages
       where thread_id = it.thread_id and instr(lower(content), lower(?1)))))
-    and (?3 is null or status = ?3)
+    and ${byStatus ? "status = ?3" : "?3 is null"}
   order by updated_at desc, thread_id limit ?4 offset ?5`;
 
 export interface Thread {
@@ -48,8 +48,9 @@ export function Threads(): JSX.Element {
   useTitle("Threads");
   const filters = [q, messages !== undefined, status];
   const paging = usePaging<true>([branch, filters]);
+  const query = list(status !== null);
   const loaded = useLoad(
-    (signal) => select<Thread>(branch, LIST, [...filters, PER_PAGE + 1, paging.offset], signal),
+    (signal) => select<Thread>(branch, query, [...filters, PER_PAGE + 1, paging.offset], signal),
     [branch, filters, paging.offset],
   );
   const columns: Column<Thread>[] = [
