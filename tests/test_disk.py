@@ -151,6 +151,49 @@ def test_a_deletion_on_a_full_disk_has_room_to_fold_the_deferred_writes(spawn, o
 
 
 @pytest.mark.linux_only("a small file system")
+@pytest.mark.parametrize("then", ["goes on", "closes", "crashes"])
+@pytest.mark.parametrize("write", ["add(db.main, 3000)", "db.main.fork(ttl='1h')"])
+def test_a_full_commit_log_is_folded_on_a_disk_that_has_filled_up(spawn, own_mounts, write, then):
+    process = spawn(
+        f"""{SMALL_DISK}
+        add = lambda on, size: on.execute("insert into t (x) values (randomblob(?))", [size])
+        def fill():
+            db = anabranch.open(path)
+            db.main.execute("create table t (id integer primary key, x)")
+            add(db.main.fork("big"), 2_000_000)
+            for _ in range(20):
+                add(db.main, 10)
+            assert os.path.exists(path + "-commits")
+            fill_the_rest()
+            for _ in range(80):
+                {write}
+            return db
+
+        if args[0] == "crashes":
+            if not os.fork():
+                db = fill()
+                os._exit(0)
+            assert os.wait()[1] == 0
+        elif args[0] == "closes":
+            fill().close()
+            assert sorted(os.listdir(disk)) == ["a.db", "other"]
+        db = fill() if args[0] == "goes on" else anabranch.open(path)
+        made = lambda: count(db) + len(db.branches()) - 102
+        assert until_full(lambda: {write}) == made()
+        db.set_retention(history="0s")
+        db.branch("big").discard(purge=True)
+        db.gc()
+        add(db.main, 300_000)
+        db.check()
+        print("done")
+        """,
+        then,
+        within=own_mounts,
+    )
+    assert process.communicate()[0] == "done\n"
+
+
+@pytest.mark.linux_only("a small file system")
 def test_a_file_without_a_reserve_is_read_on_a_full_disk_and_written_once_it_has_room(
     spawn, own_mounts
 ):
@@ -182,7 +225,8 @@ def test_a_read_only_mount_is_read_while_others_write(spawn, own_mounts, path, h
         """
         db = anabranch.open(path)
         db.main.executescript("create table t (id primary key); insert into t values ('secret')")
-        db.main.thread("t").save({"step": 1})
+        for step in range(20, 0, -1):
+            db.main.thread("t").save({"step": step})
         os._exit(0) if args[0] == "True" else db.close()
         """,
         has_crashed,
@@ -216,6 +260,8 @@ def test_a_read_only_mount_is_read_while_others_write(spawn, own_mounts, path, h
 
     assert read() == "[('secret',)] [('secret',)]"
     with anabranch.open(path) as db:
+        for _ in range(20):
+            db.main.fork()
         db.main.execute("insert into t values ('while open')")
         assert read() == "[('secret',), ('while open',)] [('secret',)]"
         db.erase(table="t", key={"id": "secret"})

@@ -45,9 +45,9 @@ def backup(path):
     return target
 
 
-@pytest.fixture
-def writer(backup, spawn):
-    """Another process, which has added a second row."""
+@pytest.fixture(params=["few commits", "many commits"])
+def writer(backup, spawn, path, request):
+    """Another process, which has added a second row. After many commits, that is in the commit log."""
     process = spawn(WRITER)
 
     def run(sql):
@@ -55,7 +55,11 @@ def writer(backup, spawn):
         return process.stdout.readline().strip()
 
     process.run = run
-    assert (process.stdout.readline(), run("insert into t values (2)")) == ("open\n", "[]")
+    assert process.stdout.readline() == "open\n"
+    for number in range(20 * (request.param == "many commits")):
+        assert run(f"create table other_{number} (n)") == "[]"
+    assert run("insert into t values (2)") == "[]"
+    assert Path(f"{path}-commits").exists() == (request.param == "many commits")
     return process
 
 
@@ -135,11 +139,13 @@ def test_the_folder_of_a_crash_can_be_copied(writer, path, tmp_path_factory):
     assert numbers(copy / path.name) == [1, 2]
 
 
-@pytest.mark.parametrize("endings", [["-wal"], ["-shm"], ["-wal", "-shm"]])
+@pytest.mark.parametrize(
+    "endings", [["-wal"], ["-shm"], ["-commits"], ["-wal", "-shm", "-commits"]]
+)
 def test_a_deleted_log_is_saved(writer, path, endings):
     with anabranch.open(path) as other:
         for ending in endings:
-            Path(f"{path}{ending}").unlink()
+            Path(f"{path}{ending}").unlink(missing_ok=ending == "-commits")
         other.main.execute("insert into t values (3)")
         assert writer.run("select n from t") == "[(1,), (2,), (3,)]"
     assert numbers(path) == [1, 2, 3]

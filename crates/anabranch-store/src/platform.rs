@@ -8,12 +8,15 @@
 //! - Both have locks that belong to an open file description, with 64-bit offsets.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CString, c_int, c_void};
+use std::fs::File;
 use std::io;
 use std::net::TcpStream;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 #[cfg(target_os = "linux")]
@@ -23,7 +26,7 @@ mod system {
     use rustix::fs::{AtFlags, CWD, StatxFlags, major, minor, stat, statfs, statx};
     use rustix::io::Errno;
 
-    use super::{Duration, Path, c_int};
+    use super::{AtomicU32, Duration, File, Path, Range, c_int, c_void, io};
 
     /// Of ext4, XFS, Btrfs, tmpfs and overlayfs, which spare a look at the list of mounts.
     const LOCAL_TYPES: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
@@ -46,6 +49,41 @@ mod system {
             Err(Errno::NOSYS) => stat(path).map(|it| it.st_ino),
             found => found.map(|it| it.stx_ino),
         }
+    }
+
+    pub fn wait_on_word(word: &AtomicU32, expected: u32, longest: Duration) {
+        let longest =
+            libc::timespec { tv_sec: longest.as_secs() as _, tv_nsec: longest.subsec_nanos() as _ };
+        // SAFETY: both pointers are valid for the call, which only reads them.
+        unsafe {
+            libc::syscall(
+                libc::SYS_futex,
+                word.as_ptr(),
+                libc::FUTEX_WAIT,
+                expected,
+                &raw const longest,
+            )
+        };
+    }
+
+    pub fn wake_word(word: &AtomicU32, wakes_all: bool) {
+        let count = if wakes_all { c_int::MAX } else { 1 };
+        // SAFETY: the call only uses the word's address.
+        unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, count) };
+    }
+
+    /// Here `msync` is an `fdatasync` of a range, however that was written.
+    pub unsafe fn sync_mapped_range(
+        _: &File,
+        mapping: *mut c_void,
+        bytes: Range<usize>,
+    ) -> io::Result<()> {
+        // SAFETY: the range is inside the mapping, as the caller has promised.
+        let code = unsafe {
+            let start = bytes.start - bytes.start % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            libc::msync(mapping.byte_add(start), bytes.end - start, libc::MS_SYNC)
+        };
+        if code == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 
     pub const URL_OPENER: &str = "xdg-open";
@@ -84,7 +122,7 @@ mod system {
     use rustix::fs::{stat, statfs};
     use rustix::io::Errno;
 
-    use super::{Duration, Path, c_int};
+    use super::{AtomicU32, Duration, File, Path, Range, c_int, c_void, io};
 
     pub fn file_system(path: &Path) -> Option<String> {
         let name = statfs(path).ok()?.f_fstypename;
@@ -93,6 +131,36 @@ mod system {
 
     pub fn inode_at(path: &Path) -> Result<u64, Errno> {
         stat(path).map(|it| it.st_ino)
+    }
+
+    // libc++ waits with these. Their public successors need macOS 14.4.
+    unsafe extern "C" {
+        fn __ulock_wait(operation: u32, word: *mut u32, expected: u64, micros: u32) -> c_int;
+        fn __ulock_wake(operation: u32, word: *mut u32, value: u64) -> c_int;
+    }
+    const UL_COMPARE_AND_WAIT_SHARED: u32 = 3;
+    const ULF_WAKE_ALL: u32 = 0x100;
+
+    pub fn wait_on_word(word: &AtomicU32, expected: u32, longest: Duration) {
+        // 0 would mean for ever.
+        let micros = longest.as_micros().clamp(1, u32::MAX.into()) as u32;
+        // SAFETY: the call only reads the word.
+        unsafe { __ulock_wait(UL_COMPARE_AND_WAIT_SHARED, word.as_ptr(), expected.into(), micros) };
+    }
+
+    pub fn wake_word(word: &AtomicU32, wakes_all: bool) {
+        let operation = UL_COMPARE_AND_WAIT_SHARED | if wakes_all { ULF_WAKE_ALL } else { 0 };
+        // SAFETY: the call only uses the word's address.
+        unsafe { __ulock_wake(operation, word.as_ptr(), 0) };
+    }
+
+    /// Only a sync of the whole file empties the drive's cache.
+    pub unsafe fn sync_mapped_range(
+        file: &File,
+        _: *mut c_void,
+        _: Range<usize>,
+    ) -> io::Result<()> {
+        file.sync_data()
     }
 
     pub const URL_OPENER: &str = "open";
@@ -129,6 +197,29 @@ pub(crate) fn inode_at(path: &Path) -> io::Result<Option<u64>> {
         Err(rustix::io::Errno::NOENT) => Ok(None),
         found => Ok(Some(found?)),
     }
+}
+
+/// Sleeps until [`wake_word`] is called in any process that maps the word, unless that no longer holds
+/// `expected`. It may also return for no reason.
+pub(crate) fn wait_on_word(word: &AtomicU32, expected: u32, longest: Duration) {
+    system::wait_on_word(word, expected, longest);
+}
+
+pub(crate) fn wake_word(word: &AtomicU32, wakes_all: bool) {
+    system::wake_word(word, wakes_all);
+}
+
+/// Makes at least those bytes of the file durable.
+///
+/// # Safety
+/// `mapping` is a shared mapping of `file` from its start, and covers `bytes`.
+pub(crate) unsafe fn sync_mapped_range(
+    file: &File,
+    mapping: *mut c_void,
+    bytes: Range<usize>,
+) -> io::Result<()> {
+    // SAFETY: as the caller has promised.
+    unsafe { system::sync_mapped_range(file, mapping, bytes) }
 }
 
 /// Whether the peer has closed the connection, even if some of what it sent is still unread.

@@ -109,9 +109,7 @@ fn after_a_crash_and_a_collection_every_branch_and_checkpoint_opens() {
     thread.branch().sql("delete from t");
     let mut transaction = main.transaction(None).unwrap();
     transaction.sql(&format!("insert into t (v) select randomblob(1000) from {}", series(4000)));
-    for name in ["test.db", "test.db-wal"] {
-        fs::copy(file.path().with_file_name(name), crashed.path().with_file_name(name)).unwrap();
-    }
+    file.copy_as_crashed(&crashed);
 
     let db = crashed.open();
     keep_history(&db, std::time::Duration::ZERO).unwrap();

@@ -378,6 +378,12 @@ fn nothing_that_happens_to_the_files_loses_a_commit_or_undoes_a_restore() {
                 }
                 (3, _) => drop(fs::remove_file(path.with_file_name("test.db-wal"))),
                 (4, _) => drop(fs::remove_file(path.with_file_name("test.db-shm"))),
+                (6, _) => drop(fs::remove_file(path.with_file_name("test.db-commits"))),
+                // Enough writes to start the commit log.
+                (7..10, _) => db
+                    .main()
+                    .execute_script(&"create table x (v); drop table x;".repeat(5))
+                    .unwrap(),
                 (5, _) => {
                     let other = rusqlite::Connection::open(&path).unwrap();
                     other.execute_batch("select count(*) from sqlite_schema").unwrap();
@@ -392,9 +398,7 @@ fn nothing_that_happens_to_the_files_loses_a_commit_or_undoes_a_restore() {
         // After a write, which notices a deleted log, the files are what a crash would leave.
         db.main().sql("create table last (v)");
         let crashed = File::new();
-        for name in ["test.db", "test.db-wal"] {
-            fs::copy(path.with_file_name(name), crashed.path().with_file_name(name)).unwrap();
-        }
+        file.copy_as_crashed(&crashed);
         let db = crashed.open();
         assert!(found_in(&db) == model.branches, "seed {seed}");
         db.check().unwrap();

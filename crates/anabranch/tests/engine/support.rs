@@ -67,7 +67,14 @@ impl File {
         self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect()
     }
 
-    /// With the write-ahead log.
+    /// What a crash would leave of a database that is open.
+    pub fn copy_as_crashed(&self, target: &Self) {
+        for name in self.names_in_folder().iter().filter(|it| *it != "test.db-shm") {
+            std::fs::copy(self.0.path().join(name), target.0.path().join(name)).unwrap();
+        }
+    }
+
+    /// With the logs.
     pub fn disk_bytes(&self) -> u64 {
         self.0
             .path()

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, RwLock};
 use std::time::Duration;
 
+use super::commit_log::{CommitLog, Explained};
 use super::outer::{Access, Outer};
-use super::pairing::log_path;
+use super::pairing::{is_refusal, log_path};
 use super::watch::{Change, FileKey, Watch, key_of};
 use super::{QueuedWrite, format};
 use crate::backend::Outcome;
@@ -34,8 +35,9 @@ pub(super) struct FileHandle {
     pub process_id: u32,
     pub locks: Arc<LockTable>,
     pub writes: Group<QueuedWrite, Outcome>,
+    pub commit_log: CommitLog,
+    pub timeout: Duration,
     key: FileKey,
-    timeout: Duration,
     descriptor: RwLock<Option<File>>,
     idle: Mutex<Vec<Watched>>,
     /// Set once the file has been laid out.
@@ -48,10 +50,6 @@ pub(super) struct FileHandle {
 pub(super) struct Shared {
     handle: Arc<FileHandle>,
     process: Process,
-}
-
-fn is_refusal(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
 }
 
 impl Shared {
@@ -84,6 +82,7 @@ impl Shared {
             process_id: std::process::id(),
             locks: Arc::default(),
             writes: Group::default(),
+            commit_log: CommitLog::default(),
             key: key_of(&metadata),
             timeout,
             descriptor: RwLock::new(Some(file)),
@@ -93,6 +92,11 @@ impl Shared {
         });
         open_files.push((handle.clone(), 1));
         Ok(Self { handle, process: Process::current() })
+    }
+
+    pub fn is_in_commit_log(&self) -> bool {
+        let _no_fork = delay_fork();
+        self.process.is_current() && self.commit_log.has_joined()
     }
 
     pub fn handle(&self) -> Arc<FileHandle> {
@@ -114,7 +118,7 @@ fn describe_open_failure(path: &Path, create: bool, error: &io::Error) -> Error 
     }
 }
 
-fn read_only(path: &Path) -> Error {
+pub(super) fn read_only(path: &Path) -> Error {
     let message = format!("{} or its folder is read-only; nothing was changed", path.display());
     Error::new(ErrorKind::PermissionDenied, message)
 }
@@ -140,6 +144,7 @@ impl Drop for Shared {
         open_files[at].1 -= 1;
         if open_files[at].1 == 0 {
             self.close_idle();
+            self.commit_log.leave(self);
             self.descriptor.write().unpoisoned().take();
             open_files.swap_remove(at);
         }
@@ -201,6 +206,11 @@ impl FileHandle {
         self.close_idle();
     }
 
+    pub fn leave_commit_log(&self) {
+        let _no_fork = delay_fork();
+        self.commit_log.leave(self);
+    }
+
     fn close_idle(&self) {
         let idle = std::mem::take(&mut *self.idle.lock().unpoisoned());
         for (outer, mut watch) in idle.into_iter().map(|it| *it) {
@@ -259,7 +269,10 @@ impl FileHandle {
             },
             Some(change) => {
                 // A file that was renamed is then whole, and the next one finds an empty log.
-                let _ = (change == Change::Moved).then(save_the_log);
+                if change == Change::Moved && outer.access == Access::Write {
+                    let _ = self.commit_log.save((self, outer));
+                    let _ = save_the_log();
+                }
                 let _ =
                     (change == Change::Overwritten).then(|| watch.empty_unmarked_log(&self.path));
                 Err(self.lose(change))
@@ -275,6 +288,7 @@ impl FileHandle {
             "{path} has been {how} since it was opened; nothing was changed, open it again"
         );
         self.idle.lock().unpoisoned().clear();
+        self.commit_log.leave(self);
         self.loss.get_or_init(|| Error::new(ErrorKind::Storage, message)).clone()
     }
 
@@ -320,6 +334,7 @@ impl FileHandle {
     fn explain(&self, error: Error) -> Error {
         let path = self.path.display();
         match error.kind() {
+            _ if error.detail::<Explained>().is_some() => error,
             ErrorKind::PermissionDenied => read_only(&self.path),
             ErrorKind::Storage => Error::new(
                 ErrorKind::Storage,
@@ -352,6 +367,7 @@ impl Quiesced {
     pub fn abandon(mut self) {
         for (handle, _) in std::mem::take(&mut *self.0) {
             handle.descriptor.write().unpoisoned().take();
+            handle.commit_log.abandon();
         }
     }
 }

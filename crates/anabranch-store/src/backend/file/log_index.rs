@@ -6,12 +6,13 @@
 use std::ffi::c_void;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::ptr::null_mut;
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
+use super::pairing;
 use super::range_lock::{self, Mode};
 
 const REGION_BYTES: usize = 32 << 10;
@@ -51,16 +52,8 @@ pub(super) fn is_used_with_another(log: &File, database: &File) -> io::Result<bo
 }
 
 impl LogIndex {
-    /// A new file gets the permissions and the owner of the database's.
     pub fn open(path: &Path, database: &File, is_read_only: bool) -> io::Result<Self> {
-        let (mut options, model) = (File::options(), database.metadata()?);
-        options.read(true).write(!is_read_only).create(!is_read_only).mode(model.mode() & 0o777);
-        let file = options.custom_flags(libc::O_NOFOLLOW).open(path)?;
-        if !is_read_only && file.metadata()?.len() == 0 {
-            // Only the file's owner, or root, may do these.
-            let _ = file.set_permissions(model.permissions());
-            let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
-        }
+        let file = pairing::open_beside(path, database, !is_read_only, !is_read_only)?;
         Ok(Self { file, log: None, is_read_only, mappings: Vec::new() })
     }
 

@@ -1,28 +1,32 @@
 //! The embedded back end: an outer SQLite file in WAL mode, which supplies crash safety and
-//! access from many processes.
+//! access from many processes, and a commit log in front of it.
 
 mod byte_lock;
 mod clock;
+mod commit_log;
 mod format;
 pub(crate) mod handle;
 mod log_index;
 mod outer;
 mod packs;
 mod pairing;
-mod preallocation;
 mod range_lock;
 mod recent;
+mod records;
 mod reserve;
 mod vfs;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use byte_lock::Manner;
+use commit_log::{Entries, GENERATION_RECORD, NextGeneration};
 pub use format::APPLICATION_ID;
 use outer::Outer;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
 use super::locks::Deadline;
 use super::{Backend, Lock, ObjectId, Outcome, Swap, Write, judge};
@@ -31,6 +35,8 @@ use crate::{Clock, Error, ErrorKind, Result, interrupt, platform};
 /// Writers queue for this rather than in SQLite, whose busy handler is slow and unfair.
 const WRITER_LOCK: &str = "file/writer";
 const READER_WAIT: Duration = Duration::from_secs(10);
+/// Whoever keeps the writer lock for longer will tidy up when it closes.
+const CLOSING_WAIT: Duration = Duration::from_secs(1);
 /// Housekeeping goes in steps of this size, so that commits get a turn in between.
 const OBJECTS_PER_DROP: usize = 1024;
 const PAGES_PER_RECLAIM: usize = 512;
@@ -86,11 +92,16 @@ impl FileBackend {
 
     /// Closes a file that nobody else has open, and makes sure that it is whole without its log.
     pub fn finish(self) -> Result<()> {
+        self.writer_lock(self.timeout).and_then(|_writer| self.remove_commit_log())?;
         self.exclusively(true, |outer| outer.checkpoint(true)).map(drop)
     }
 
     fn writer_lock(&self, wait: Duration) -> Result<Lock> {
-        self.lock(WRITER_LOCK, wait)?.ok_or_else(|| {
+        self.take_writer_lock(wait, Manner::InTurn)
+    }
+
+    fn take_writer_lock(&self, wait: Duration, manner: Manner) -> Result<Lock> {
+        byte_lock::acquire(&self.file, WRITER_LOCK, wait, manner)?.ok_or_else(|| {
             let holder = self.holder(WRITER_LOCK).unwrap_or_else(|| "another writer".to_owned());
             let (path, timeout) = (self.file.path.display(), self.timeout);
             Error::busy(format!(
@@ -105,36 +116,58 @@ impl FileBackend {
         self.file.write(|outer| outer.set_durable(durable).and_then(|()| work(outer)))
     }
 
-    /// The caller holds the writer lock. `work` leaves its last swap, since a writer reads that record
-    /// again next.
+    /// The caller holds the writer lock.
     fn transaction<T>(
         &self,
-        (durable, may_use_reserve): (bool, bool),
-        work: impl FnOnce(&Outer, &mut Option<Swap>) -> Result<T>,
+        (durable, may_use_reserve, next_generation): (bool, bool, NextGeneration),
+        work: impl FnOnce(&Outer) -> Result<T>,
     ) -> Result<T> {
         self.file.write(|outer| {
-            outer.set_durable(durable)?;
-            outer.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-            let mut swapped = None;
-            let value = work(outer, &mut swapped)?;
-            let pages: u32 =
-                outer.prepare_cached("PRAGMA page_count")?.query_one([], |it| it.get(0))?;
-            let used = u64::from(pages) * format::PAGE_BYTES;
-            let room =
-                self.file.on_descriptor(|it| Ok(reserve::make_room(it, used, may_use_reserve)));
-            room?.map_err(|error| Error::new(ErrorKind::Storage, error.to_string()))?;
-            outer.commit()?;
-            let frames = outer.recent.borrow_mut().note_commit(outer, swapped);
-            if durable && let Some(frames) = frames {
-                // Without the room, commits are only slower.
-                let _ = outer.preallocation.keep_ahead(&self.file.path, frames);
-            }
-            Ok(value)
+            self.file.commit_log.transaction((&self.file, outer), durable, next_generation, || {
+                let value = work(outer)?;
+                self.make_room(outer, may_use_reserve).map(|()| value)
+            })
         })
+    }
+
+    fn make_room(&self, outer: &Outer, may_use_reserve: bool) -> Result<()> {
+        let pages: u32 =
+            outer.prepare_cached("PRAGMA page_count")?.query_one([], |it| it.get(0))?;
+        let used = u64::from(pages) * format::PAGE_BYTES;
+        let room = self.file.on_descriptor(|it| Ok(reserve::make_room(it, used, may_use_reserve)));
+        room?.map_err(|error| Error::new(ErrorKind::Storage, error.to_string()))
+    }
+
+    /// The caller holds the writer lock.
+    fn remove_commit_log(&self) -> Result<()> {
+        let (file, log) = (&*self.file, &self.file.commit_log);
+        if log.is_absent(file)? && file.read(Outer::generation)?.is_none() {
+            return Ok(());
+        }
+        let remove =
+            || file.write(|outer| log.remove((file, outer), || self.make_room(outer, true)));
+        match remove() {
+            Err(error) if error.kind() == ErrorKind::Storage => {
+                file.write(|outer| log.shed_ballast((file, outer)))?;
+                self.with_reserve(true, remove)
+            }
+            removed => removed,
+        }
     }
 
     /// Tries a write again that has failed, perhaps on a full disk. The caller holds the writer lock.
     fn with_all_room<T>(
+        &self,
+        may_use_reserve: bool,
+        write: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        // If it is in the way, the write fails for the same reason.
+        let _ = self.remove_commit_log();
+        self.file.commit_log.postpone_start();
+        self.with_reserve(may_use_reserve, write)
+    }
+
+    fn with_reserve<T>(
         &self,
         may_use_reserve: bool,
         write: impl FnOnce() -> Result<T>,
@@ -161,12 +194,43 @@ impl FileBackend {
 
     fn write_all(&self, writes: &[QueuedWrite]) -> Result<Vec<Result<Outcome>>> {
         let wait = writes.iter().map(|(_, deadline)| deadline.remaining()).min();
-        let _writer = self.writer_lock(wait.unwrap_or_default())?;
+        let is_small = commit_log::is_small(writes);
+        let manner = if is_small { Manner::AtOnceIfFree } else { Manner::InTurn };
+        let writer = self.take_writer_lock(wait.unwrap_or_default(), manner)?;
+        let file = &*self.file;
+        let append = |outer: &Outer| file.commit_log.append((file, outer), writes);
+        match is_small.then(|| file.write(append)) {
+            Some(Ok(Some(appended))) => {
+                drop(writer);
+                if !appended.wait() {
+                    // The outer file can still make them durable.
+                    let writer = self.writer_lock(self.timeout);
+                    let saved = writer.and_then(|_writer| self.remove_commit_log());
+                    saved.map_err(|_| outer::failed_sync())?;
+                }
+                Ok(appended.outcomes.into_iter().map(Ok).collect())
+            }
+            Some(Err(error)) if error.kind() != ErrorKind::Storage => Err(error),
+            _ => self.write_directly(writes, is_small),
+        }
+    }
+
+    /// The caller holds the writer lock.
+    fn write_directly(
+        &self,
+        writes: &[QueuedWrite],
+        is_small: bool,
+    ) -> Result<Vec<Result<Outcome>>> {
         let together = |writes: &[QueuedWrite]| {
             let durable = writes.iter().any(|(write, _)| write.durable);
             let may_use_reserve = writes.iter().all(|(write, _)| write.may_use_reserve);
-            self.transaction((durable, may_use_reserve), |outer, swapped| {
-                writes.iter().map(|(write, _)| apply(outer, write, swapped).map(Ok)).collect()
+            let next_generation = match (is_small, durable) {
+                (true, _) => NextGeneration::WhenDue,
+                (false, true) => NextGeneration::IfOneEnds,
+                (false, false) => NextGeneration::None,
+            };
+            self.transaction((durable, may_use_reserve, next_generation), |outer| {
+                writes.iter().map(|(write, _)| apply(outer, write).map(Ok)).collect()
             })
         };
         let alone = |write: &QueuedWrite| {
@@ -192,7 +256,11 @@ impl FileBackend {
         while done < count {
             interrupt::check()?;
             let (_writer, end) = (self.writer_lock(self.timeout)?, count.min(done + step));
-            let write = || self.transaction((false, true), |outer, _| work(outer, done..end));
+            let write = || {
+                self.transaction((false, true, NextGeneration::None), |outer| {
+                    work(outer, done..end)
+                })
+            };
             match write()
                 .or_else(|it| if is_full(&it) { self.with_all_room(true, write) } else { Err(it) })
             {
@@ -204,6 +272,15 @@ impl FileBackend {
         Ok(())
     }
 
+    /// Gives `work` what `look` finds in the commit log, and a state of the outer file that is no older.
+    fn read_both<T, U>(
+        &self,
+        look: impl Fn(&Entries) -> Result<T>,
+        work: impl Fn(Option<T>, &Outer) -> Result<U>,
+    ) -> Result<U> {
+        self.file.read(|outer| work(self.file.commit_log.read((&self.file, outer), &look)?, outer))
+    }
+
     fn pragma(&self, name: &str) -> Result<u64> {
         self.file.read(|outer| {
             Ok(outer.pragma_query_value(None, name, |row| row.get::<_, i64>(0))? as u64)
@@ -211,28 +288,21 @@ impl FileBackend {
     }
 }
 
-fn read_record(outer: &Connection, name: &str) -> Result<Option<Vec<u8>>> {
-    let mut select = outer.prepare_cached("SELECT data FROM records_v2 WHERE name = ?")?;
-    Ok(select.query_row([name], |row| row.get(0)).optional()?)
-}
-
-fn apply(outer: &Connection, write: &Write, swapped: &mut Option<Swap>) -> Result<Outcome> {
-    let outcome = judge(write, |name| read_record(outer, name))?;
-    packs::insert(outer, &write.objects)?;
+fn apply(outer: &Connection, write: &Write) -> Result<Outcome> {
+    let outcome = judge(write, |name| records::read(outer, name))?;
+    packs::insert(outer, &Vec::from_iter(write.objects.iter().map(|it| (it.id, &it.bytes[..]))))?;
     if let (Outcome::Done, Some(Swap { name, new, .. })) = (outcome, &write.swap) {
-        *swapped = Some(Swap { name: name.clone(), expected: None, new: new.clone() });
-        match new {
-            Some(data) => outer
-                .prepare_cached(
-                    "INSERT INTO records_v2 VALUES (?1, ?2) ON CONFLICT DO UPDATE SET data = ?2",
-                )?
-                .execute((name, data))?,
-            None => {
-                outer.prepare_cached("DELETE FROM records_v2 WHERE name = ?")?.execute([name])?
-            }
-        };
+        records::write(outer, name, new.as_deref())?;
     }
     Ok(outcome)
+}
+
+impl Drop for FileBackend {
+    fn drop(&mut self) {
+        if self.file.is_in_commit_log() {
+            self.rest();
+        }
+    }
 }
 
 impl Backend for FileBackend {
@@ -242,11 +312,23 @@ impl Backend for FileBackend {
     }
 
     fn read_object(&self, id: ObjectId) -> Result<Option<Vec<u8>>> {
-        self.file.read(|outer| outer.recent.borrow_mut().object(outer, id))
+        self.read_both(
+            |entries| entries.object(id),
+            |logged, outer| logged.flatten().map_or_else(|| outer.object(id), |it| Ok(Some(it))),
+        )
     }
 
     fn list_objects(&self) -> Result<Vec<ObjectId>> {
-        self.file.read(|outer| packs::list(outer))
+        self.read_both(
+            |entries| Ok(Vec::from_iter(entries.objects()?.into_iter().map(|(id, _)| id))),
+            |logged, outer| {
+                let mut ids = packs::list(outer)?;
+                ids.extend(logged.into_iter().flatten());
+                ids.sort();
+                ids.dedup();
+                Ok(ids)
+            },
+        )
     }
 
     fn drop_objects(&self, ids: &[ObjectId]) -> Result<()> {
@@ -254,24 +336,33 @@ impl Backend for FileBackend {
     }
 
     fn read_record(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.file.read(|outer| {
-            outer.recent.borrow_mut().record(outer, name, || read_record(outer, name))
-        })
+        self.read_both(
+            |entries| Ok(entries.record(name)),
+            |logged, outer| logged.flatten().map_or_else(|| outer.record(name), Ok),
+        )
     }
 
     fn list_records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
-        self.file.read(|outer| {
-            // No UTF-8 text holds the byte 0xff.
-            let mut select = outer.prepare_cached(
-                "SELECT name, data FROM records_v2 WHERE name >= ?1 AND name < ?1 || x'ff' ORDER BY name",
-            )?;
-            let rows = select.query_map([prefix], |row| Ok((row.get(0)?, row.get(1)?)))?;
-            Ok(rows.collect::<Result<_, _>>()?)
+        let swapped = |entries: &Entries| {
+            let found = entries.records().filter(|(name, _)| name.starts_with(prefix));
+            Ok(Vec::from_iter(found.map(|(name, bytes)| (name.clone(), bytes.clone()))))
+        };
+        self.read_both(swapped, |logged, outer| {
+            let mut all = BTreeMap::from_iter(records::list(outer, prefix)?);
+            all.remove(GENERATION_RECORD);
+            for (name, bytes) in logged.into_iter().flatten() {
+                match bytes {
+                    Some(bytes) => all.insert(name, bytes),
+                    None => all.remove(&name),
+                };
+            }
+            Ok(all.into_iter().collect())
         })
     }
 
     fn lock(&self, name: &str, wait: Duration) -> Result<Option<Lock>> {
-        byte_lock::acquire(&self.file, name, wait)
+        let lock = byte_lock::acquire(&self.file, name, wait, Manner::InTurn)?;
+        Ok(lock.inspect(|_| self.file.commit_log.note_lock_taken()))
     }
 
     fn holder(&self, name: &str) -> Option<String> {
@@ -284,7 +375,8 @@ impl Backend for FileBackend {
 
     fn stored_bytes(&self) -> Result<u64> {
         let pages = self.pragma("page_count")?.saturating_sub(self.pragma("freelist_count")?);
-        Ok(pages * format::PAGE_BYTES)
+        let logged = self.read_both(|entries| Ok(entries.end()), |bytes, _| Ok(bytes))?;
+        Ok(pages * format::PAGE_BYTES + logged.unwrap_or(0) as u64)
     }
 
     fn reclaim(&self, thorough: bool) -> Result<()> {
@@ -301,8 +393,9 @@ impl Backend for FileBackend {
         self.exclusively(false, |outer| outer.checkpoint(thorough)).map(drop)
     }
 
-    /// Freed pages, the gaps inside pages, the reserve and the log may all hold old bytes, so all are rewritten.
+    /// Freed pages, the gaps inside pages, the reserve and both logs may hold old bytes, so all are rewritten.
     fn scrub(&self) -> Result<()> {
+        self.writer_lock(self.timeout).and_then(|_writer| self.remove_commit_log())?;
         self.exclusively(true, |outer| Ok(outer.execute_batch("VACUUM")?))?;
         let started = Instant::now();
         let finish = |outer: &Outer| {
@@ -323,16 +416,30 @@ impl Backend for FileBackend {
 
     fn verify(&self) -> Result<()> {
         let verdict: String = self.file.read(|outer| {
+            self.file.commit_log.verify((&self.file, outer))?;
             Ok(outer.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?)
         })?;
         if verdict == "ok" { Ok(()) } else { Err(Error::corrupt(verdict)) }
     }
 
-    /// The last connection of all processes moves the log into the file and deletes it.
+    /// The last user of all processes moves the logs into the file and deletes them.
     fn rest(&self) {
-        self.file.close_idle_connections();
-        // The log may have had part of it.
-        if let Ok(_writer) = self.writer_lock(Duration::ZERO) {
+        let (file, log) = (&*self.file, &self.file.commit_log);
+        let has_log = !log.is_absent(file).unwrap_or(true);
+        // Of two that close at once, the second must find that the first has left.
+        let wait = if has_log { CLOSING_WAIT } else { Duration::ZERO };
+        let writer = interrupt::shielded(|| self.writer_lock(wait));
+        if writer.is_ok()
+            && !file.is_read_only
+            && file.read(|_| log.is_shared(file)).is_ok_and(|it| !it)
+        {
+            // If this fails, the log stays for the next process.
+            let _ = self.remove_commit_log();
+        }
+        file.close_idle_connections();
+        file.leave_commit_log();
+        // SQLite's log may have had part of it.
+        if writer.is_ok() {
             self.replenish_reserve();
         }
     }

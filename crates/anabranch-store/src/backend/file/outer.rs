@@ -10,9 +10,10 @@ use std::time::Duration;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, OpenFlags, ffi};
 
-use super::preallocation::LogPreallocator;
+use super::commit_log::Generation;
 use super::recent::Recent;
 use super::vfs;
+use crate::backend::ObjectId;
 use crate::{Error, ErrorKind, Result};
 
 /// A checkpoint that waits for readers holds up writers, so it gives up early.
@@ -34,8 +35,12 @@ pub(super) struct Outer {
     pub access: Access,
     timeout: Duration,
     durable: Cell<Option<bool>>,
-    pub recent: RefCell<Recent>,
-    pub preallocation: LogPreallocator,
+    recent: RefCell<Recent>,
+}
+
+pub(super) fn failed_sync() -> Error {
+    let message = "the disk failed to sync a commit; look for it before you retry";
+    Error::new(ErrorKind::UnknownOutcome, message)
 }
 
 impl Outer {
@@ -59,9 +64,21 @@ impl Outer {
             "PRAGMA journal_size_limit = 8388608; PRAGMA trusted_schema = OFF; PRAGMA cache_size = 256;
              PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON",
         )?;
-        let (durable, preallocation) = Default::default();
         let recent = RefCell::new(Recent::new(access != Access::Write));
-        Ok(Self { connection, access, timeout, durable, recent, preallocation })
+        Ok(Self { connection, access, timeout, durable: Cell::default(), recent })
+    }
+
+    /// Of the commit log. Like the next two, it is not for use inside a transaction.
+    pub fn generation(&self) -> Result<Option<Generation>> {
+        self.recent.borrow_mut().generation(self)
+    }
+
+    pub fn record(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.recent.borrow_mut().record(self, name)
+    }
+
+    pub fn object(&self, id: ObjectId) -> Result<Option<Vec<u8>>> {
+        self.recent.borrow_mut().object(self, id)
     }
 
     /// The last connection of all processes moves the log into the file, and deletes it.
@@ -82,8 +99,7 @@ impl Outer {
         match self.prepare_cached("COMMIT")?.execute([]) {
             // The log holds the commit, so recovery after a crash may still find it.
             Err(error) if error.sqlite_extended_error_code() == Some(ffi::SQLITE_IOERR_FSYNC) => {
-                let message = "the disk failed to sync a commit; look for it before you retry";
-                Err(Error::new(ErrorKind::UnknownOutcome, message))
+                Err(failed_sync())
             }
             result => Ok(result.map(drop)?),
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Row};
 
-use crate::backend::{Object, ObjectId};
+use crate::backend::ObjectId;
 use crate::{Error, Result, fixed};
 
 const PACK_BYTES: usize = 16 << 10;
@@ -49,18 +49,18 @@ fn contents<'a>(row: &'a Row<'_>) -> Result<Vec<(ObjectId, &'a [u8])>> {
 }
 
 /// `objects` ascend by id.
-pub(super) fn insert(outer: &Connection, objects: &[Object]) -> Result<()> {
+pub(super) fn insert(outer: &Connection, objects: &[(ObjectId, impl AsRef<[u8]>)]) -> Result<()> {
     let mut insert = outer.prepare_cached("INSERT INTO packs_v2 VALUES (?, ?, ?)")?;
-    for mut batch in objects.chunk_by(|a, b| a.id.batch() == b.id.batch()) {
-        while let Some(first) = batch.first() {
+    for mut batch in objects.chunk_by(|a, b| a.0.batch() == b.0.batch()) {
+        while let Some(&(first, _)) = batch.first() {
             let (mut directory, mut data) = (Directory::new(), Vec::new());
             while data.len() < PACK_BYTES
-                && let Some(object) = batch.split_off_first()
+                && let Some((id, bytes)) = batch.split_off_first()
             {
-                directory.push((object.id.slot(), object.bytes.len() as u32));
-                data.extend_from_slice(&object.bytes);
+                directory.push((id.slot(), bytes.as_ref().len() as u32));
+                data.extend_from_slice(bytes.as_ref());
             }
-            insert.execute((key(first.id), fixed::encode(&directory), data))?;
+            insert.execute((key(first), fixed::encode(&directory), data))?;
         }
     }
     Ok(())
@@ -127,9 +127,9 @@ pub(super) fn remove(outer: &Connection, mut dead: &[ObjectId]) -> Result<()> {
     let mut select = outer.prepare_cached(SELECT_PACK)?;
     let mut delete = outer.prepare_cached("DELETE FROM packs_v2 WHERE first = ?")?;
     while let Some(&last) = dead.last() {
-        let survivors = |row: &Row<'_>| -> Result<Vec<Object>> {
+        let survivors = |row: &Row<'_>| -> Result<Vec<_>> {
             let kept = contents(row)?.into_iter().filter(|(id, _)| dead.binary_search(id).is_err());
-            Ok(kept.map(|(id, bytes)| Object { id, bytes: bytes.to_vec() }).collect())
+            Ok(kept.map(|(id, bytes)| (id, bytes.to_vec())).collect())
         };
         let pack = select.query_row([key(last)], |row| Ok((row.get::<_, i64>(0)?, survivors(row))));
         let Some((first, survivors)) = pack.optional()? else { break };

@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -34,6 +34,32 @@ pub(super) fn index_path(database: &Path) -> PathBuf {
     beside(database, "-shm")
 }
 
+pub(super) fn commit_log_path(database: &Path) -> PathBuf {
+    beside(database, "-commits")
+}
+
+/// A new file gets the permissions and the owner of the database's.
+pub(super) fn open_beside(
+    path: &Path,
+    database: &File,
+    writes: bool,
+    create: bool,
+) -> io::Result<File> {
+    let (mut options, model) = (File::options(), database.metadata()?);
+    options.read(true).write(writes).create(create).mode(model.mode() & 0o777);
+    let file = options.custom_flags(libc::O_NOFOLLOW).open(path)?;
+    if writes && file.metadata()?.len() == 0 {
+        // Only the file's owner, or root, may do these.
+        let _ = file.set_permissions(model.permissions());
+        let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
+    }
+    Ok(file)
+}
+
+pub(super) fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
+}
+
 pub(super) fn is_log_empty(database: &Path) -> bool {
     match fs::metadata(log_path(database)) {
         Ok(log) => log.len() == 0,
@@ -47,6 +73,11 @@ fn inode_hash(file: &File) -> io::Result<u32> {
     // The number of a deleted file is soon used again.
     let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     Ok(xxh3_64(&fixed::encode(&(metadata.ino(), born.map(|it| it.as_micros() as u64)))) as u32 | 1)
+}
+
+/// It differs for any other file, and for a backup that has been copied into this one.
+pub(super) fn identity(database: &File) -> io::Result<u64> {
+    Ok(u64::from(format::file_id(database)?) << 32 | u64::from(inode_hash(database)?))
 }
 
 fn mark_for(index: &File, database: &File) -> io::Result<[u32; 3]> {
@@ -70,7 +101,7 @@ fn open_if_there(path: &Path) -> io::Result<Option<File>> {
     unless_missing(File::open(path))
 }
 
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
@@ -125,12 +156,14 @@ pub(super) fn set_aside_foreign_log(path: &Path, database: &File) -> Result<()> 
         }
     }
     // The earlier file may only have been renamed, and is not whole without its log.
-    let moved = match is_log_empty(path) || database.metadata().map_err(failed)?.len() == 0 {
-        true => fs::remove_file(&log),
-        false => fs::rename(&log, beside(path, "-wal.replaced")),
+    let is_needed = database.metadata().map_err(failed)?.len() > 0;
+    let set_aside = |file: &Path, is_needed: bool| match is_needed {
+        true => unless_missing(fs::rename(file, beside(file, ".replaced"))),
+        false => unless_missing(fs::remove_file(file)),
     };
-    unless_missing(moved)
-        .and_then(|_| unless_missing(fs::remove_file(&index)))
+    set_aside(&commit_log_path(path), is_needed)
+        .and_then(|_| set_aside(&log, is_needed && !is_log_empty(path)))
+        .and_then(|_| set_aside(&index, false))
         .map(drop)
         .map_err(failed)
 }

@@ -50,9 +50,13 @@ pub(super) fn set(file: &File, mode: Mode, bytes: Range<i64>) -> io::Result<bool
     }
 }
 
-/// Another description's lock on `byte`, with all the bytes that it covers.
 pub(super) fn find(file: &File, byte: i64) -> io::Result<Option<(Mode, Range<i64>)>> {
-    let lock = request(file, libc::F_OFD_GETLK, Mode::Exclusive, byte..byte + 1)?;
+    find_in(file, byte..byte + 1)
+}
+
+/// Another description's lock on any of `bytes`, with all the bytes that it covers.
+pub(super) fn find_in(file: &File, bytes: Range<i64>) -> io::Result<Option<(Mode, Range<i64>)>> {
+    let lock = request(file, libc::F_OFD_GETLK, Mode::Exclusive, bytes)?;
     let mode =
         if lock.l_type == libc::F_RDLCK as libc::c_short { Mode::Shared } else { Mode::Exclusive };
     let is_locked = lock.l_type != libc::F_UNLCK as libc::c_short;

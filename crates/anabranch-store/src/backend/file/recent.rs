@@ -1,4 +1,4 @@
-//! The records, and the last pack, that a connection has read since the last commit to the file.
+//! The log's generation, the records and the last pack that a connection has read since the last commit to the file.
 //!
 //! Every read of a branch starts with its record, and a transaction on the outer file costs two
 //! system calls. SQLite rewrites the header of its shared WAL index at each commit of any process,
@@ -11,16 +11,17 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rusqlite::{Connection, ffi};
 
+use super::commit_log::{Generation, stored_generation};
 use super::packs::{self, SmallPack};
+use super::records;
 use crate::Result;
-use crate::backend::{ObjectId, Swap};
+use crate::backend::ObjectId;
 
 const MAX_RECORDS: usize = 16;
 const MAX_RECORD_BYTES: usize = 1024;
 const INDEX_REGION_BYTES: i32 = 32 << 10;
 /// The header is there twice, and a writer changes the second copy first.
 const HEADER_WORDS: usize = 24;
-const FRAME_COUNT_WORD: usize = 4;
 
 type Header = [u32; HEADER_WORDS];
 
@@ -33,6 +34,7 @@ pub(super) struct Recent {
     /// A connection that only reads may never have it.
     is_off: bool,
     header: Option<Header>,
+    generation: Option<Option<Generation>>,
     records: Vec<(String, Option<Vec<u8>>)>,
     pack: Option<SmallPack>,
 }
@@ -43,17 +45,19 @@ impl Recent {
         Self { is_off, ..Self::default() }
     }
 
-    pub fn record(
-        &mut self,
-        connection: &Connection,
-        name: &str,
-        read: impl FnOnce() -> Result<Option<Vec<u8>>>,
-    ) -> Result<Option<Vec<u8>>> {
+    pub fn generation(&mut self, connection: &Connection) -> Result<Option<Generation>> {
+        let can_keep = self.catch_up(connection);
+        let generation = self.generation.map_or_else(|| stored_generation(connection), Ok)?;
+        (self.has_read, self.generation) = (true, can_keep.then_some(generation));
+        Ok(generation)
+    }
+
+    pub fn record(&mut self, connection: &Connection, name: &str) -> Result<Option<Vec<u8>>> {
         let can_keep = self.catch_up(connection);
         if let Some((_, record)) = self.records.iter().find(|(known, _)| known == name) {
             return Ok(record.clone());
         }
-        let record = read()?;
+        let record = records::read(connection, name)?;
         self.has_read = true;
         if self.records.len() == MAX_RECORDS {
             self.records.clear();
@@ -80,20 +84,10 @@ impl Recent {
     fn catch_up(&mut self, connection: &Connection) -> bool {
         let now = (self.has_read && !self.is_off).then(|| header(connection)).flatten();
         if now != self.header {
-            (self.header, self.pack) = (now, None);
+            (self.header, self.generation, self.pack) = (now, None, None);
             self.records.clear();
         }
         now.is_some()
-    }
-
-    /// After a commit on `connection`, while nobody else can have made one. Gives the number of
-    /// frames in the log.
-    pub fn note_commit(&mut self, connection: &Connection, swapped: Option<Swap>) -> Option<u32> {
-        (self.has_read, self.header, self.pack) = (true, header(connection), None);
-        self.records.clear();
-        let swapped = swapped.filter(|_| self.header.is_some()).map(|swap| (swap.name, swap.new));
-        self.records.extend(swapped.filter(|(_, record)| is_small(record)));
-        Some(self.header?[FRAME_COUNT_WORD])
     }
 }
 

@@ -24,7 +24,7 @@ fn with_reserve(used: u64) -> u64 {
     used + (used / 32).clamp(LEAST_BYTES, MOST_BYTES).next_multiple_of(format::PAGE_BYTES)
 }
 
-fn extend(file: &File, from: u64, to: u64) -> io::Result<()> {
+pub(super) fn extend(file: &File, from: u64, to: u64) -> io::Result<()> {
     let set_aside = |()| match fallocate(file, FallocateFlags::empty(), from, to - from) {
         Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(error.into()),
         // A file system that cannot set space aside still gets the length, and is not asked again.

@@ -11,7 +11,7 @@ use super::pairing::{index_path, log_path};
 use crate::platform::inode_at;
 
 /// A deleted log does no harm to a read. It is looked for so that it is saved before a crash.
-const LOG_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+pub(super) const LOG_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Device and inode.
 pub(super) type FileKey = (u64, u64);
