@@ -47,7 +47,7 @@ def backup(path):
 
 @pytest.fixture(params=["few commits", "many commits"])
 def writer(backup, spawn, path, request):
-    """Another process, which has added a second row. After many commits, that is in the commit log."""
+    """Another process, which has added a second row, to the file or to its commit log."""
     process = spawn(WRITER)
 
     def run(sql):
