@@ -167,6 +167,23 @@ def test_deferring_changes_no_result_and_no_error(tmp_path, seed):
         reader.check()
 
 
+def test_a_get_and_a_search_see_each_put(path):
+    with anabranch.open(path, durability="relaxed") as db, anabranch.open(path) as other:
+        stores, rng, model = [AnabranchStore(it.main) for it in (db, other)], random.Random(2), {}
+        for turn in range(500):
+            key = str(rng.randrange(25))
+            if rng.randrange(2):
+                save(AnabranchSaver(db.main), "t", f"{turn:03}", None, {}, follows=False)
+            else:
+                model[key] = {"n": turn}
+                stores[0].put(NS, key, model[key])
+            store, key = rng.choice(stores), rng.choice([key, str(rng.randrange(25))])
+            if rng.randrange(8):
+                assert getattr(store.get(NS, key), "value", None) == model.get(key)
+            else:
+                assert {it.key: it.value for it in store.search(NS, limit=99)} == model
+
+
 def test_forks_and_merges_have_them_at_once(main):
     put_items(main, range(5))
     chat(main, "ab")

@@ -41,6 +41,16 @@ WRITER = """
         print(key)
 """
 
+# Alone on the branch's agent volume, so that its writes are deferred.
+ITEM_WRITER = """
+    from anabranch.langgraph import AnabranchStore
+
+    store = AnabranchStore(anabranch.open(path))
+    for n in range(10**6):
+        store.put(("n",), key := f"{args[0]}:{n}", {"filler": os.urandom(300)})
+        print(key)
+"""
+
 COLLECTOR = """
     db = anabranch.open(path)
     while True:
@@ -132,6 +142,24 @@ def test_a_power_cut_loses_no_acknowledged_commit(path, spawn, cut_power):
         acknowledged |= work_until_killed(spawn, turn)
         cut_power()
     assert acknowledged <= keys_in(path)
+
+
+@pytest.mark.linux_only("LD_PRELOAD")
+def test_a_power_cut_loses_no_deferred_write(path, spawn, cut_power):
+    acknowledged = set()
+    for turn in range(max(3, KILLS // 32)):
+        writer, collector = spawn(ITEM_WRITER, turn), spawn(COLLECTOR)
+        lines = [writer.stdout.readline() for _ in range(random.Random(turn).randrange(5, 150))]
+        for process in (collector, writer):
+            process.kill()
+            process.wait()
+        acknowledged |= {line[:-1] for line in [*lines, *writer.stdout] if "\n" in line}
+        cut_power()
+    with anabranch.open(path) as db:
+        db.gc()
+        db.check()
+        assert {key for (key,) in db.main.execute("select key from agent.store")} >= acknowledged
+    assert len(acknowledged) >= 15
 
 
 @pytest.mark.linux_only("LD_PRELOAD")

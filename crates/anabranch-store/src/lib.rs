@@ -30,9 +30,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use gc::{Collection, Verification};
 pub use history::{
     Ancestor, BATCH_COUNTER_RECORD, BranchRecord, BranchView, ChainSize, Cleaner, Commit, CommitId,
-    CommitInfo, Cursor, Discard, DiscardedBranch, Draft, FutureVersion, Head, HeadLock,
+    CommitInfo, Cursor, Deferred, Discard, DiscardedBranch, Draft, FutureVersion, Head, HeadLock,
     MAX_NAME_BYTES, MergeBase, MergeParents, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point,
-    Position, Reachable, RecentNodes, Snapshot, Turn, Update, VersionId, Volume,
+    Position, Reachable, RecentNodes, Snapshot, Topics, Turn, Update, VersionId, Volume,
 };
 pub use random::{IdHasher, random_u64, seed_this_thread};
 pub use ranges::RangeSet;

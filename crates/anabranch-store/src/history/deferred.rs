@@ -2,7 +2,7 @@
 //!
 //! A version of an agent volume may be older pages and a short *chain* of such writes. It has an id
 //! like any other, so forks, cursors and holds need not know. Loading it has the layer above apply
-//! the chain, which gives an *overlay* of pages in memory, so no [`Volume`] lacks those writes.
+//! the chain, which gives an *overlay* of pages in memory, so a reader cannot miss those writes.
 //! Any draft of it that is stored *folds* the chain: it stores the overlay too, and has no chain.
 
 use std::collections::BTreeMap;
@@ -41,10 +41,41 @@ pub(crate) struct Chain {
     pub size: ChainSize,
 }
 
+/// Which of 256 topics some writes are about. The layer above says what a topic is.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Topics([u64; 4]);
+
+impl Topics {
+    pub const ALL: Self = Self([u64::MAX; 4]);
+
+    #[must_use]
+    pub fn with(mut self, topic: u8) -> Self {
+        self.0[usize::from(topic / 64)] |= 1 << (topic % 64);
+        self
+    }
+
+    fn union(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+
+    fn overlaps(self, other: Self) -> bool {
+        self.0.iter().zip(other.0).any(|(ours, theirs)| ours & theirs != 0)
+    }
+}
+
+/// Writes to add to a chain.
+pub struct Deferred {
+    pub writes: Vec<u8>,
+    pub count: u32,
+    pub topics: Topics,
+}
+
 /// The writes of one commit.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChainEntry {
     pub previous: Option<ObjectId>,
+    /// With those of all earlier entries.
+    topics: Topics,
     #[serde(with = "serde_bytes")]
     writes: Vec<u8>,
 }
@@ -60,16 +91,18 @@ impl Objects {
         self.load(id, |bytes| decode(bytes))
     }
 
-    /// `chain` and one more entry, which holds `count` writes.
     pub(super) fn extend_chain(
         &self,
         batch: &mut Batch,
         chain: Option<Chain>,
-        (writes, count): (Vec<u8>, u32),
+        Deferred { writes, count, topics }: Deferred,
     ) -> Result<Chain> {
         let before = chain.map(|it| it.size).unwrap_or_default();
         let bytes = before.bytes.saturating_add(writes.len() as u32);
-        let entry = ChainEntry { previous: chain.map(|it| it.newest), writes };
+        let previous = chain.map(|it| it.newest);
+        let earlier = previous.map(|id| self.chain_entry(id)).transpose()?;
+        let topics = earlier.map_or(topics, |earlier| earlier.topics.union(topics));
+        let entry = ChainEntry { previous, topics, writes };
         let newest = batch.add(encode(&entry))?;
         self.remember(newest, Arc::new(entry));
         Ok(Chain { newest, size: ChainSize { writes: before.writes.saturating_add(count), bytes } })
@@ -144,7 +177,7 @@ impl Volume {
         let unapplied = || Error::new(ErrorKind::Internal, "deferred writes were not applied");
         let hooks = self.store.hooks.get().ok_or_else(unapplied)?;
         let writes: Vec<_> = entries.iter().rev().map(|entry| &entry.writes[..]).collect();
-        let behind = Self { overlay: Some(known), is_catching_up: true, ..self.clone() };
+        let behind = Self { overlay: Some(known), is_behind: true, ..self.clone() };
         let draft = interrupt::shielded(|| hooks.apply_deferred(behind, &writes))?;
         let overlay = draft.ok_or_else(unapplied)?.into_overlay();
         overlays.0.insert(newest, overlay.clone());
@@ -154,6 +187,21 @@ impl Volume {
 }
 
 impl BranchView {
+    /// For reading only what has to do with `topics`. It may lack the writes on others, so no draft
+    /// of it can be stored.
+    pub fn agent_on(&self, topics: Topics) -> Result<Volume> {
+        let stored = self.stored_agent()?;
+        let Some(Chain { newest, .. }) = stored.version.chain else { return Ok(stored) };
+        if let Some(overlay) = self.store.overlays.0.get(&newest) {
+            return Ok(Volume { overlay: Some(overlay), ..stored });
+        }
+        let entry = self.store.objects.chain_entry(newest).map_err(|it| stored.explain(it))?;
+        match entry.topics.overlaps(topics) {
+            true => stored.with_chain_applied(),
+            false => Ok(Volume { is_behind: true, ..stored }),
+        }
+    }
+
     pub fn chain_size(&self) -> Result<ChainSize> {
         Ok(self.stored_agent()?.version.chain.map(|chain| chain.size).unwrap_or_default())
     }

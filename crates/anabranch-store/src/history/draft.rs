@@ -124,7 +124,7 @@ impl Draft {
             && self.spilling.as_ref().is_none_or(Spill::is_done);
         let in_memory = self.dirty.len() + self.spilling.as_ref().map_or(0, |it| it.pages.len());
         let is_full = in_memory > self.base.store.options.max_dirty_pages();
-        if (is_eager || is_full) && !self.base.is_catching_up {
+        if (is_eager || is_full) && !self.base.is_behind {
             self.spill().inspect_err(|error| self.failure = Some(error.clone()))?;
         }
         Ok(())
@@ -259,6 +259,7 @@ impl Draft {
 
     /// `None` if the result is the same as the base.
     pub(super) fn finish(mut self) -> Result<Option<Staged>> {
+        assert!(!self.base.is_behind, "the draft lacks deferred writes");
         self.settle()?;
         let (store, frees_pages) = (self.base.store.clone(), self.frees_pages()?);
         if let Some((overlay, chain)) = self.base.overlay.as_ref().zip(self.base.version.chain) {

@@ -6,6 +6,7 @@ use super::audited_record::Pending;
 use super::batch::Batch;
 use super::branch::{BranchRecord, BranchView, Ref, Reset};
 use super::commit::{CommitId, CommitInfo, MergeParents};
+use super::deferred::Deferred;
 use super::draft::Draft;
 use super::point::Snapshot;
 use super::volume::{Version, VersionId, Volume};
@@ -95,11 +96,12 @@ impl Update {
         Ok(())
     }
 
-    /// Adds `count` writes to the chain of the view's agent volume. They must be sure to apply.
-    pub fn defer(&mut self, writes: Vec<u8>, count: u32) -> Result<()> {
+    /// Adds writes to the chain of the view's agent volume. They must be sure to apply.
+    pub fn defer(&mut self, writes: Deferred) -> Result<()> {
         let (store, base) = (&self.branch.store, self.branch.stored_agent()?);
         let mut batch = Batch::new(store);
-        let chain = store.objects.extend_chain(&mut batch, base.version.chain, (writes, count))?;
+        let chain = store.objects.extend_chain(&mut batch, base.version.chain, writes);
+        let chain = chain.map_err(|error| base.explain(error))?;
         let version = Version { chain: Some(chain), ..base.version }.changed();
         self.agent = Some((base.stored_id(), store.objects.add_version(&mut batch, version)?));
         self.pending.batches.push(batch);

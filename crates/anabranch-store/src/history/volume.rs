@@ -118,8 +118,8 @@ pub struct Volume {
     pub(super) hold: Hold,
     /// The pages that the version's chain gives, which take the place of the stored ones.
     pub(super) overlay: Option<Arc<Overlay>>,
-    /// Whether the rest of the chain is being applied to it, which must store nothing.
-    pub(super) is_catching_up: bool,
+    /// Whether it lacks some of its chain. A draft of it then stores nothing.
+    pub(super) is_behind: bool,
 }
 
 impl Volume {
@@ -141,7 +141,7 @@ impl Volume {
     }
 
     fn new(store: &Store, id: Option<VersionId>, version: Version, hold: Hold) -> Self {
-        Self { store: store.clone(), id, version, hold, overlay: None, is_catching_up: false }
+        Self { store: store.clone(), id, version, hold, overlay: None, is_behind: false }
     }
 
     /// Itself or, if an erasure has run since it was loaded, what has taken its place.

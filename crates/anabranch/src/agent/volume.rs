@@ -7,12 +7,13 @@ use std::sync::{Arc, Mutex};
 
 use anabranch_store::group::Group;
 use anabranch_store::{
-    BranchView, CommitId, Draft, Event, Head, HeadLock, Result, Store, Timestamp, Unpoisoned,
-    Update, VersionId, Volume, decode,
+    BranchView, CommitId, Draft, Event, Head, HeadLock, Result, Store, Timestamp, Topics,
+    Unpoisoned, Update, VersionId, Volume, decode,
 };
 
 use super::batch_delay::{BatchDelay, RunWrite};
-use super::deferred::{Deferrable, Entry, Known};
+use super::deferred::{Deferrable, Entry, Known, topic_of};
+use super::items::{Item, ItemKey, NamespaceFilter, Search};
 use super::parts::PartCache;
 use super::tables::Tables;
 use crate::rights::PolicyCache;
@@ -135,14 +136,19 @@ impl AgentVolumes {
         self.read_volume(view.agent()?, view.record.head, work)
     }
 
-    /// A read of one statement.
-    pub fn look_up<T>(
+    pub fn item(&self, view: &BranchView, key: &ItemKey) -> Result<Option<Item>> {
+        let volume = view.agent_on(Topics::default().with(topic_of(key)))?;
+        Ok(self.transaction(volume, Writer::nobody(), Usage::Lookup, |it, _| it.item(key))?.0)
+    }
+
+    pub fn search(
         &self,
         view: &BranchView,
-        work: impl FnOnce(&Tables<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let writer = Writer { id: 0, data_head: view.record.head };
-        Ok(self.transaction(view.agent()?, writer, Usage::Lookup, |tables, _| work(tables))?.0)
+        search: &Search,
+        is_shown: NamespaceFilter<'_>,
+    ) -> Result<Vec<Item>> {
+        let volume = view.agent_on(Topics::ALL)?;
+        self.read_volume(volume, view.record.head, |tables| tables.search(search, is_shown))
     }
 
     pub fn read_volume<T>(
@@ -347,8 +353,8 @@ impl AgentVolumes {
             _ => None,
         };
         let replies = match entry {
-            Some((entry, count)) => {
-                update.defer(entry, count)?;
+            Some(entry) => {
+                update.defer(entry)?;
                 requests.iter().flat_map(|it| &it.events).for_each(|it| update.record(it.clone()));
                 requests.iter().map(|_| Ok(Box::new(Result::<()>::Ok(())) as Reply)).collect()
             }

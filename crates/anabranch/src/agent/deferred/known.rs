@@ -3,10 +3,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anabranch_store::{ChainSize, CommitId, Result, Timestamp, encode};
+use anabranch_store::{ChainSize, CommitId, Deferred, Result, Timestamp, Topics, encode};
 
 use super::values::{Packer, add_named_rows};
-use super::{Checkpoint, Deferrable, Entry, Item, OneTaskWrite, Write};
+use super::{Checkpoint, Deferrable, Entry, Item, OneTaskWrite, Write, topic_of};
 use crate::agent::checkpoint::{CheckpointKey, NewCheckpoint, TaskWrite};
 use crate::agent::data_ref::DataRef;
 use crate::agent::items::NewItem;
@@ -40,14 +40,14 @@ struct KnownThread {
 }
 
 impl Known {
-    /// The entry that holds all of `requests`, and its number of writes, if they can be deferred.
+    /// The entry that holds all of `requests`, if they can be deferred.
     /// Afterwards they count as done, so if they cannot, [`Self::learn`] must follow.
     pub fn defer(
         &mut self,
         requests: &[&Deferrable],
         chain: ChainSize,
         (time, writer): (Timestamp, u64),
-    ) -> Option<(Vec<u8>, u32)> {
+    ) -> Option<Deferred> {
         let count = |request: &&Deferrable| match request {
             Deferrable::Items(items) => items.len(),
             _ => 1,
@@ -56,6 +56,7 @@ impl Known {
         let most_bytes = LONGEST_CHAIN.bytes.checked_sub(chain.bytes)? as usize;
         (LONGEST_CHAIN.writes.checked_sub(chain.writes)? as usize).checked_sub(count)?;
         let (mut writes, mut room) = (Vec::with_capacity(count), most_bytes);
+        let mut topics = Topics::default();
         for request in requests {
             match request {
                 Deferrable::Checkpoint { new, may_time_travel } => {
@@ -69,13 +70,14 @@ impl Known {
                 Deferrable::Items(items) if self.has_item_numbers && !items.is_empty() => {
                     for new in items.iter() {
                         writes.push(item(new, &mut room)?);
+                        topics = topics.with(topic_of(&new.key));
                     }
                 }
                 Deferrable::Items(_) => return None,
             }
         }
-        let entry = encode(&Entry { time, writer, writes });
-        (entry.len() <= most_bytes).then_some((entry, count as u32))
+        let writes = encode(&Entry { time, writer, writes });
+        (writes.len() <= most_bytes).then_some(Deferred { writes, count: count as u32, topics })
     }
 
     /// Takes in requests that SQL has run.

@@ -14,6 +14,7 @@ use anabranch_store::{Result, Timestamp};
 pub(super) use known::Known;
 use serde::{Deserialize, Serialize};
 use values::{Blob, Value};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::checkpoint::{Channel, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::data_ref::DataRef;
@@ -80,6 +81,12 @@ pub(super) struct Item {
     vectors: Vec<Vec<f32>>,
     ttl: Option<Duration>,
     times: Option<[Timestamp; 2]>,
+}
+
+/// A read of an item need not apply a chain without its topic. Checkpoints have none.
+pub(super) fn topic_of(item: &ItemKey) -> u8 {
+    let texts = item.namespace.iter().chain([&item.key]);
+    texts.fold(0, |seed, text| xxh3_64_with_seed(text.as_bytes(), seed)) as u8
 }
 
 impl Tables<'_> {

@@ -39,14 +39,15 @@ operations! {
         pub fn item(&self, key: &ItemKey as ItemKey) -> Option<Item> {
             delivery: REPEATABLE,
             needs: AuditedRead(Object::namespace(&key.namespace)),
-            run: |permit| permit.context.agents.look_up(self.view.here()?, |tables| tables.item(key)),
+            run: |permit| permit.context.agents.item(self.view.here()?, key),
         }
 
         pub fn search(&self, search: &Search as Search) -> Vec<Item> {
             delivery: REPEATABLE,
             needs: AuditedRead(part_of(&search.prefix)),
             run: |permit| {
-                self.read(|tables| tables.search(search, &|path| may_read(&permit.rights, path)))
+                let is_shown = |path: &[String]| may_read(&permit.rights, path);
+                permit.context.agents.search(self.view.here()?, search, &is_shown)
             },
         }
 
