@@ -206,12 +206,14 @@ impl AgentVolumes {
 
     /// Applies the entries of a chain, oldest first.
     pub fn apply_deferred(&self, volume: Volume, entries: &[&[u8]]) -> Result<Option<Draft>> {
-        let applied = self.transaction(volume, Writer::nobody(), Usage::Write, |_, inner| {
-            entries.iter().try_for_each(|entry| {
+        let applied = self.transaction(volume, Writer::nobody(), Usage::Write, |all, inner| {
+            let mut threads = BTreeMap::new();
+            for entry in entries {
                 let Entry { time, writer, writes } = decode(entry)?;
                 let tables = self.tables(inner, Writer { id: writer, ..Writer::nobody() }, time);
-                writes.into_iter().try_for_each(|write| tables.apply(write))
-            })
+                writes.into_iter().try_for_each(|write| tables.apply(write, &mut threads))?;
+            }
+            threads.into_values().try_for_each(|thread| all.index_status(thread))
         });
         Ok(applied?.1)
     }

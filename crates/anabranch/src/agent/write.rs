@@ -132,6 +132,7 @@ impl Tables<'_> {
         }
         self.insert(thread, new, None, true)?;
         self.insert_writes(thread, &new.key, writes, true)?;
+        self.index_writes(thread, writes)?;
         Ok(true)
     }
 
@@ -146,10 +147,12 @@ impl Tables<'_> {
         let store = |channel: usize| {
             new.channels[channel].value.as_ref().map(|value| self.store(thread, value)).transpose()
         };
-        self.insert_with(thread, new, replaced, imported, &store)
+        self.insert_with(thread, new, replaced, imported, &store)?;
+        self.index_checkpoint(thread, &new.key.namespace)
     }
 
-    /// `store` stores the value of the channel at an index, if it has one.
+    /// `store` stores the value of the channel at an index, if it has one. The caller indexes the
+    /// thread's status, here and after [`Self::insert_writes`].
     pub(super) fn insert_with(
         &self,
         thread: ThreadId,
@@ -209,7 +212,6 @@ impl Tables<'_> {
             (thread, namespace, id, &new.parent, new.time.micros(), new.step, &new.run, data_commit, new.has_next, data_ref, encode(&body)),
         )?;
         self.pins_touched.borrow_mut().extend(new.data_commit);
-        self.index_checkpoint(thread, namespace)?;
         self.stamp(thread)
     }
 
@@ -217,6 +219,7 @@ impl Tables<'_> {
     pub fn put_writes(&self, key: &CheckpointKey, writes: &[TaskWrite]) -> Result<()> {
         let thread = self.thread_for_writes(key)?;
         self.insert_writes(thread, key, writes, false)?;
+        self.index_writes(thread, writes)?;
         self.stamp(thread)
     }
 
@@ -231,7 +234,7 @@ impl Tables<'_> {
         Ok(thread)
     }
 
-    fn insert_writes(
+    pub(super) fn insert_writes(
         &self,
         thread: ThreadId,
         key: &CheckpointKey,
@@ -261,7 +264,7 @@ impl Tables<'_> {
                 self.pin_ref((thread, &key.thread), data.as_ref(), imported)?;
             }
         }
-        self.index_writes(thread, writes)
+        Ok(())
     }
 
     pub fn copy_thread(&self, source: &str, target_name: &str) -> Result<()> {

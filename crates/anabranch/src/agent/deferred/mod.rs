@@ -7,6 +7,7 @@
 mod known;
 mod values;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::checkpoint::{Channel, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::data_ref::DataRef;
 use super::items::{ItemKey, NewItem};
-use super::tables::Tables;
+use super::tables::{Tables, ThreadId};
 
 /// What a request writes, if it is of a sort that can be deferred.
 pub(crate) enum Deferrable {
@@ -90,14 +91,30 @@ pub(super) fn topic_of(item: &ItemKey) -> u8 {
 }
 
 impl Tables<'_> {
-    pub(super) fn apply(&self, write: Write) -> Result<()> {
+    /// Adds the threads that it changes to `threads`, for the caller to index each one's status once.
+    pub(super) fn apply(
+        &self,
+        write: Write,
+        threads: &mut BTreeMap<String, ThreadId>,
+    ) -> Result<()> {
+        let mut thread_of = |key: &CheckpointKey| match threads.get(&key.thread) {
+            Some(thread) => Ok(*thread),
+            None => self
+                .ensure_thread(&key.thread)
+                .inspect(|it| _ = threads.insert(key.thread.clone(), *it)),
+        };
         match write {
-            Write::Checkpoint(checkpoint) => self.apply_checkpoint(*checkpoint),
+            Write::Checkpoint(checkpoint) => {
+                self.apply_checkpoint(thread_of(&checkpoint.key)?, *checkpoint)
+            }
             Write::TaskWrites(key, writes) => {
                 let restore = |OneTaskWrite { task, path, index, channel, value, data }| {
                     Ok(TaskWrite { task, path, index, channel, value: value.into_whole()?, data })
                 };
-                self.put_writes(&key, &writes.into_iter().map(restore).collect::<Result<Vec<_>>>()?)
+                let writes = writes.into_iter().map(restore).collect::<Result<Vec<_>>>()?;
+                let thread = thread_of(&key)?;
+                self.insert_writes(thread, &key, &writes, false)?;
+                self.stamp(thread)
             }
             Write::Item(Item { key, value, vectors, ttl, times }) => {
                 let item = NewItem { key, value: Some(value.0), ttl, vectors, times };
@@ -106,7 +123,7 @@ impl Tables<'_> {
         }
     }
 
-    fn apply_checkpoint(&self, deferred: Checkpoint) -> Result<()> {
+    fn apply_checkpoint(&self, thread: ThreadId, deferred: Checkpoint) -> Result<()> {
         let apart = |(name, value, version)| (Channel { name, value: None, version }, value);
         let (channels, values): (_, Vec<Option<Value>>) =
             deferred.channels.into_iter().map(apart).unzip();
@@ -121,7 +138,6 @@ impl Tables<'_> {
             follows_newest: deferred.follows_newest,
             ..NewCheckpoint::new(deferred.key, deferred.time, deferred.metadata.0)
         };
-        let thread = self.ensure_thread(&new.key.thread)?;
         let replaced = self.body(thread, &new.key.namespace, &new.key.id)?.map(|(_, body)| body);
         let store = |channel: usize| {
             values[channel].as_ref().map(|value| self.store_deferred(thread, value)).transpose()
