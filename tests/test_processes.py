@@ -50,9 +50,9 @@ def test_collection_runs_by_itself_and_spares_another_process_s_snapshot(path, s
         for _ in range(60):
             db.main.execute("update t set x = randomblob(500000)")
         deadline = time.monotonic() + 60
-        while disk_bytes() > 20_000_000 and time.monotonic() < deadline:
+        while disk_bytes() > 20_000_000:
+            assert time.monotonic() < deadline
             time.sleep(0.1)
-        assert disk_bytes() <= 20_000_000
         assert reader.communicate("\n")[0].strip() == expected
 
 

@@ -345,7 +345,7 @@ impl Backend for FileBackend {
     fn list_records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         let swapped = |entries: &Entries| {
             let found = entries.records().filter(|(name, _)| name.starts_with(prefix));
-            Ok(Vec::from_iter(found.map(|(name, bytes)| (name.clone(), bytes.clone()))))
+            Ok(Vec::from_iter(found.map(|(name, bytes)| (name.to_owned(), bytes.map(Vec::from)))))
         };
         self.read_both(swapped, |logged, outer| {
             let mut all = BTreeMap::from_iter(records::list(outer, prefix)?);

@@ -12,6 +12,7 @@ mod joins;
 mod plan;
 mod recorded;
 mod stand_ins;
+mod table_facts;
 mod user_connection;
 
 pub(crate) use authorizer::{Action, TableAccess};

@@ -11,6 +11,7 @@ use super::copied_table::CopiedTable;
 use super::footprint::Footprint;
 use super::joins::possibly_joined_columns;
 use super::recorded::RecordedStatement;
+use super::table_facts::TableFacts;
 use crate::sql::ids::IdTable;
 use crate::sql::syntax::{Command, StatementKind, StatementText, lists_several_rows, mentions};
 
@@ -88,7 +89,7 @@ impl Externals {
 
 impl Plan {
     pub(super) fn new(
-        db: &Connection,
+        (db, tables): (&Connection, &TableFacts),
         (sql, kind): (&str, StatementKind),
         statement: &Statement<'_>,
         observed: Observations,
@@ -116,13 +117,12 @@ impl Plan {
                 && !table.starts_with("sqlite_")
                 && observed.dropped.as_ref() != Some(table)
             {
-                id_tables.extend(IdTable::of(db, table, observed.deletes.contains(table))?);
-                // A vector table takes its ids from this shadow table.
-                id_tables.extend(IdTable::of(db, &format!("{table}_rowids"), true)?);
+                let (facts, loses_rows) =
+                    (tables.insertion(db, table)?, observed.deletes.contains(table));
+                id_tables.extend(facts.ids.as_ref().map(|it| it.losing_rows(loses_rows)));
+                id_tables.extend(facts.shadow_ids.as_ref().map(|it| it.losing_rows(true)));
                 // FTS5 takes an option as `INSERT INTO t (t, rank) VALUES (name, value)`.
-                configures_search |= db
-                    .table_exists(Some("main"), format!("{table}_config").as_str())?
-                    && mentions(sql, &["rank"]);
+                configures_search |= facts.has_options && mentions(sql, &["rank"]);
             }
         }
         // A later row of an insert, or its `RETURNING`, can mean the insert itself.

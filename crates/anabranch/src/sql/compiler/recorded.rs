@@ -106,19 +106,13 @@ impl Plan {
             .retain(|name, _| !externals.contains(&name.rsplit('.').next().unwrap_or(name)));
         let updates = self.accesses.iter().filter(|it| it.action == Action::Update);
         let updated = updates.filter(|it| footprint.writes.contains(&it.table));
-        let says = |tables: &mut dyn Iterator<Item = &String>, word| -> Result<bool> {
-            let select = "SELECT 1 FROM main.sqlite_schema
-                          WHERE name = ? COLLATE NOCASE AND type = 'table' AND instr(lower(sql), ?)";
-            for table in tables.filter(|_| !footprint.writes.is_empty()) {
-                if connection.prepare_cached(select)?.exists((table, word))? {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        };
-        let may_defer_keys = says(&mut footprint.tables(), "deferred")?;
-        let has_conflict_clause = mentions(sql, &["conflict", "replace", "ignore"])
-            || says(&mut footprint.writes.iter(), "conflict")?;
+        let (mut may_defer_keys, mut has_conflict_clause) =
+            (false, mentions(sql, &["conflict", "replace", "ignore"]));
+        for table in footprint.tables().filter(|_| !footprint.writes.is_empty()) {
+            let clauses = connection.tables.clauses(connection, table)?;
+            may_defer_keys |= clauses.deferred;
+            has_conflict_clause |= clauses.conflict && footprint.writes.contains(table);
+        }
         let recorded = RecordedStatement {
             may_defer_keys,
             has_conflict_clause,

@@ -12,6 +12,7 @@ use super::authorizer::{Observations, TableAccess};
 use super::definitions::Definitions;
 use super::plan::{Externals, Plan};
 use super::stand_ins::with_stand_ins;
+use super::table_facts::TableFacts;
 use crate::sql::catalog::introspection::children_of;
 use crate::sql::connection::{CACHED_STATEMENTS, VolumeConnection};
 use crate::sql::external::{
@@ -28,6 +29,7 @@ pub(crate) struct UserConnection {
     observed: Arc<Mutex<Observations>>,
     plans: HashMap<String, Arc<Plan>>,
     definitions: Option<Arc<Definitions>>,
+    pub(super) tables: TableFacts,
     externals: Externals,
 }
 
@@ -43,8 +45,8 @@ impl UserConnection {
         connection.db.authorizer(Some(move |context: rusqlite::hooks::AuthContext<'_>| {
             notes.lock().unpoisoned().authorize(context)
         }))?;
-        let (plans, externals) = Default::default();
-        Ok(Self { connection, observed, plans, definitions: None, externals })
+        let (plans, tables, externals) = Default::default();
+        Ok(Self { connection, observed, plans, definitions: None, tables, externals })
     }
 
     /// Whether it has settings, functions or temporary objects, and so must not serve anyone else.
@@ -85,7 +87,7 @@ impl UserConnection {
     /// For when the schema or a setting has changed under them.
     pub fn forget_plans(&mut self) {
         self.plans.clear();
-        self.definitions = None;
+        (self.definitions, self.tables) = Default::default();
     }
 
     pub fn definitions(&mut self) -> Result<Arc<Definitions>> {
@@ -213,7 +215,8 @@ impl UserConnection {
             statement.discard();
             ((statement, observed), drops_parent) = (self.without_keys(observe)?, true);
         }
-        let plan = Plan::new(self, (sql, kind), &statement, observed, &self.externals)?;
+        let plan =
+            Plan::new((self, &self.tables), (sql, kind), &statement, observed, &self.externals)?;
         Ok(Plan { drops_parent, ..plan })
     }
 

@@ -15,6 +15,7 @@ pub(crate) fn with_autoincrement(sql: &str) -> Option<String> {
 }
 
 /// A table with an `AUTOINCREMENT` key.
+#[derive(Clone)]
 pub(crate) struct IdTable {
     pub name: String,
     pub key: String,
@@ -25,7 +26,7 @@ pub(crate) struct IdTable {
 }
 
 impl IdTable {
-    pub fn of(db: &Connection, name: &str, loses_rows: bool) -> Result<Option<Self>> {
+    pub fn of(db: &Connection, name: &str) -> Result<Option<Self>> {
         let mut select =
             db.prepare_cached("SELECT name FROM pragma_table_info(?, 'main') WHERE pk = 1")?;
         let Some(key) = select.query_row([name], |row| row.get::<_, String>(0)).optional()? else {
@@ -40,13 +41,17 @@ impl IdTable {
         Ok(Some(Self {
             name: name.to_owned(),
             key: column,
-            loses_rows,
+            loses_rows: false,
             select_marks: format!(
                 "SELECT ifnull((SELECT max({key}) FROM main.{table}), 0),
                     ifnull((SELECT CAST(seq AS INTEGER) FROM main.sqlite_sequence WHERE name = ?), 0)"
             ),
             select_above: format!("SELECT {key} FROM main.{table} WHERE {key} > ? ORDER BY {key}"),
         }))
+    }
+
+    pub fn losing_rows(&self, loses_rows: bool) -> Self {
+        Self { loses_rows, ..self.clone() }
     }
 
     /// The largest id and the sequence. SQLite generates the next id one above both.

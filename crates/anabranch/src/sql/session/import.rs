@@ -154,7 +154,7 @@ fn copy_rows(source: &Connection, target: &Connection, entry: &Entry) -> Result<
     let all: Vec<(String, i64)> = select
         .query_map([&entry.name], |row| Ok((row.get(0)?, row.get(1)?)))?
         .collect::<Result<_, _>>()?;
-    let id_table = IdTable::of(target, &entry.name, false)?;
+    let id_table = IdTable::of(target, &entry.name)?;
     // Search indexes and applications may refer to rows by a rowid that is no column.
     let rowid = ["rowid", "_rowid_", "oid"].into_iter().find(|alias| {
         entry.has_rowid

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroU64;
+use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -38,12 +38,11 @@ impl Generation {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Body<'a> {
-    writer: u32,
-    #[serde(borrow)]
-    swap: Option<(&'a str, Option<&'a Bytes>)>,
-    objects: Vec<(ObjectId, &'a Bytes)>,
+/// The start of an entry's body: its writer, and the record that it swaps. Its objects follow.
+type Head<'a> = (u32, Option<(&'a str, Option<&'a Bytes>)>);
+
+fn objects_in(mut bytes: &[u8]) -> impl Iterator<Item = Result<(ObjectId, &[u8])>> {
+    std::iter::from_fn(move || (!bytes.is_empty()).then(|| fixed::take(&mut bytes)))
 }
 
 /// Entries on their way into the log.
@@ -55,14 +54,14 @@ pub(super) struct NewEntries {
 impl NewEntries {
     pub fn add(&mut self, writer: u32, write: &Write, swaps: bool) {
         let swap = write.swap.as_ref().filter(|_| swaps);
-        let body = Body {
-            writer,
-            swap: swap.map(|it| (it.name.as_str(), it.new.as_deref().map(Bytes::new))),
-            objects: write.objects.iter().map(|it| (it.id, Bytes::new(&it.bytes))).collect(),
-        };
+        let head: Head<'_> =
+            (writer, swap.map(|it| (it.name.as_str(), it.new.as_deref().map(Bytes::new))));
         let start = self.bytes.len();
         self.bytes.extend([0; HEADER_BYTES]);
-        fixed::append(&mut self.bytes, &body);
+        fixed::append(&mut self.bytes, &head);
+        for object in &write.objects {
+            fixed::append(&mut self.bytes, &(object.id, Bytes::new(&object.bytes)));
+        }
         let (header, body) = self.bytes[start..].split_at_mut(HEADER_BYTES);
         self.checksum = xxh3_64_with_seed(body, self.checksum);
         header[..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
@@ -70,24 +69,29 @@ impl NewEntries {
     }
 }
 
+/// A place in `Entries::bytes`.
+type Span = Range<usize>;
+
 /// An entry that readers may not see yet.
 #[derive(Clone)]
 struct Pending {
     end: usize,
     writer: u32,
-    swap: Option<(String, Option<Vec<u8>>)>,
+    /// A record's name and new value.
+    swap: Option<(Span, Option<Span>)>,
 }
 
-/// The entries of one generation, as far as this process has read them.
+/// The entries of one generation, as far as this process has read them. It takes in every commit of
+/// every other process, so it copies as little as it can.
 #[derive(Clone)]
 pub struct Entries {
     pub(super) generation: Generation,
     bytes: Vec<u8>,
     /// Of the last entry. It seeds the next, so nothing that follows a torn entry ever counts.
     checksum: u64,
-    /// Where the body that has each batch starts.
-    batches: IdMap<u64, usize>,
-    records: HashMap<String, Option<Vec<u8>>, foldhash::fast::RandomState>,
+    /// The objects of each batch.
+    batches: IdMap<u64, Span>,
+    records: HashMap<Box<[u8]>, Option<Span>, foldhash::fast::RandomState>,
     pending: VecDeque<Pending>,
 }
 
@@ -95,6 +99,15 @@ impl Entries {
     pub(super) fn new(generation: Generation) -> Self {
         let (bytes, batches, records, pending) = Default::default();
         Self { generation, checksum: generation.0.get(), bytes, batches, records, pending }
+    }
+
+    /// Like `new`, but it keeps its memory.
+    pub(super) fn restarted(mut self, generation: Generation) -> Self {
+        self.bytes.clear();
+        self.batches.clear();
+        self.records.clear();
+        self.pending.clear();
+        Self { generation, checksum: generation.0.get(), ..self }
     }
 
     pub fn end(&self) -> usize {
@@ -117,12 +130,20 @@ impl Entries {
             && let Some((body, rest)) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)
             && xxh3_64_with_seed(body, self.checksum) == u64::from_le_bytes(*checksum)
         {
-            let (Body { writer, swap, objects }, start) = (fixed::decode(body)?, self.end());
-            for batch in objects.chunk_by(|a, b| a.0.batch() == b.0.batch()) {
-                self.batches.insert(batch[0].0.batch(), start + HEADER_BYTES);
+            let (start, mut objects) = (self.end(), body);
+            let end_of =
+                |part: &[u8]| start + (part.as_ptr_range().end.addr() - bytes.as_ptr().addr());
+            let span_of = |part: &[u8]| end_of(part) - part.len()..end_of(part);
+            let (writer, swap): Head<'_> = fixed::take(&mut objects)?;
+            let mut next = span_of(objects).start;
+            for object in objects_in(objects) {
+                let (id, object) = object?;
+                self.batches.entry(id.batch()).or_insert(next..next).end = end_of(object);
+                next = end_of(object);
             }
             self.bytes.extend_from_slice(&bytes[..HEADER_BYTES + body.len()]);
-            let swap = swap.map(|(name, new)| (name.to_owned(), new.map(|it| it.to_vec())));
+            let swap =
+                swap.map(|(name, new)| (span_of(name.as_bytes()), new.map(|it| span_of(it))));
             self.pending.push_back(Pending { end: self.end(), writer, swap });
             (self.checksum, bytes) = (u64::from_le_bytes(*checksum), rest);
         }
@@ -131,7 +152,11 @@ impl Entries {
 
     pub(super) fn show_up_to(&mut self, visible: usize) {
         while let Some(entry) = self.pending.pop_front_if(|it| it.end <= visible) {
-            self.records.extend(entry.swap);
+            let Some((name, new)) = entry.swap else { continue };
+            match self.records.get_mut(&self.bytes[name.clone()]) {
+                Some(known) => *known = new,
+                None => _ = self.records.insert(self.bytes[name].into(), new),
+            }
         }
     }
 
@@ -139,39 +164,38 @@ impl Entries {
         self.pending.iter().map(|it| it.writer)
     }
 
+    fn value(&self, span: &Option<Span>) -> Option<&[u8]> {
+        span.clone().map(|it| &self.bytes[it])
+    }
+
     /// `None` if no visible entry has swapped it.
     pub fn record(&self, name: &str) -> Option<Option<Vec<u8>>> {
-        self.records.get(name).cloned()
+        self.records.get(name.as_bytes()).map(|it| self.value(it).map(Vec::from))
     }
 
     /// As a swap finds it, which is with the entries that are not visible yet.
     pub(super) fn newest_record(&self, name: &str) -> Option<Option<Vec<u8>>> {
         let mut swaps = self.pending.iter().rev().filter_map(|it| it.swap.as_ref());
-        swaps.find(|it| it.0 == name).map(|it| it.1.clone()).or_else(|| self.record(name))
+        let pending = swaps.find(|it| self.bytes[it.0.clone()] == *name.as_bytes());
+        pending.map(|it| self.value(&it.1).map(Vec::from)).or_else(|| self.record(name))
     }
 
-    pub fn records(&self) -> impl Iterator<Item = (&String, &Option<Vec<u8>>)> {
-        self.records.iter()
-    }
-
-    fn objects_at(&self, body: usize) -> Result<Vec<(ObjectId, &Bytes)>> {
-        Ok(fixed::decode::<Body<'_>>(&self.bytes[body..])?.objects)
+    pub fn records(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+        let text = |name| str::from_utf8(name).expect("it was decoded as text");
+        self.records.iter().map(move |(name, new)| (text(name), self.value(new)))
     }
 
     pub fn object(&self, id: ObjectId) -> Result<Option<Vec<u8>>> {
-        let Some(&body) = self.batches.get(&id.batch()) else { return Ok(None) };
-        Ok(self.objects_at(body)?.iter().find(|it| it.0 == id).map(|it| it.1.to_vec()))
+        let Some(batch) = self.batches.get(&id.batch()) else { return Ok(None) };
+        let mut objects = objects_in(&self.bytes[batch.clone()]);
+        let found = objects.find(|it| it.as_ref().map_or(true, |it| it.0 == id));
+        Ok(found.transpose()?.map(|it| it.1.to_vec()))
     }
 
     /// In ascending order.
     pub fn objects(&self) -> Result<Vec<(ObjectId, &[u8])>> {
-        let (mut bodies, mut all) = (Vec::from_iter(self.batches.values()), Vec::new());
-        bodies.sort_unstable();
-        bodies.dedup();
-        for &body in bodies {
-            all.extend(self.objects_at(body)?.into_iter().map(|(id, bytes)| (id, &**bytes)));
-        }
-        all.sort_by_key(|it| it.0);
-        Ok(all)
+        let mut batches = Vec::from_iter(&self.batches);
+        batches.sort_unstable_by_key(|it| it.0);
+        batches.into_iter().flat_map(|it| objects_in(&self.bytes[it.1.clone()])).collect()
     }
 }

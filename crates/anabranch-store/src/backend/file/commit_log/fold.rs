@@ -59,7 +59,7 @@ impl Sealed {
         let mut swapped = Vec::from_iter(self.entries.records());
         swapped.sort_unstable();
         for (name, bytes) in swapped {
-            records::write(outer, name, bytes.as_deref())?;
+            records::write(outer, name, bytes)?;
         }
         store_generation(outer, None).map(|()| true)
     }
@@ -81,7 +81,7 @@ impl CommitLog {
             (Some(Sealed { file, .. }), _) => {
                 (file.is_in_place()? && file.lay_out().is_ok()).then(|| file.clone())
             }
-            (None, NextGeneration::WhenDue) => self.start_when_due(database),
+            (None, NextGeneration::WhenDue) => self.start_when_due(database, durable),
         };
         self.fold(outer, durable, (sealed, next), work)
     }
@@ -150,8 +150,10 @@ impl CommitLog {
     }
 
     /// Without a log, commits are only slower. So no failure here is an error.
-    fn start_when_due(&self, database: &FileHandle) -> Option<Arc<LogFile>> {
-        if self.direct_writes.fetch_add(1, Ordering::Relaxed) < WRITES_BEFORE_START {
+    fn start_when_due(&self, database: &FileHandle, durable: bool) -> Option<Arc<LogFile>> {
+        let count = self.direct_writes.fetch_add(1, Ordering::Relaxed);
+        let costs_nothing = || count >= 0 && durable && !self.is_absent(database).unwrap_or(true);
+        if count < WRITES_BEFORE_START && !costs_nothing() {
             return None;
         }
         let file = self.take_over(database, true).ok().flatten();

@@ -257,11 +257,9 @@ impl CommitLog {
             };
             if state.as_ref().is_none_or(|it| it.entries.generation != generation) {
                 let file = self.file_of((database, outer), generation)?;
-                *state = file.map(|file| Current {
-                    entries: Entries::new(generation),
-                    file,
-                    seen: None,
-                });
+                let restarted = |last: Current| last.entries.restarted(generation);
+                let entries = state.take().map_or_else(|| Entries::new(generation), restarted);
+                *state = file.map(|file| Current { entries, file, seen: None });
             }
             let Some(current) = &mut *state else {
                 drop(state);
