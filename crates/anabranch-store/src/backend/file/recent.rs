@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rusqlite::{Connection, ffi};
@@ -33,6 +33,7 @@ pub(super) struct Recent {
     has_read: bool,
     /// A connection that only reads may never have it.
     is_off: bool,
+    index: Option<Index>,
     header: Option<Header>,
     generation: Option<Option<Generation>>,
     records: Vec<(String, Option<Vec<u8>>)>,
@@ -82,7 +83,10 @@ impl Recent {
     ///
     /// What is read next may be from a later commit, but is then forgotten before it is used.
     fn catch_up(&mut self, connection: &Connection) -> bool {
-        let now = (self.has_read && !self.is_off).then(|| header(connection)).flatten();
+        if self.index.is_none() && self.has_read && !self.is_off {
+            self.index = Index::of(connection);
+        }
+        let now = self.index.as_ref().and_then(Index::header);
         if now != self.header {
             (self.header, self.generation, self.pack) = (now, None, None);
             self.records.clear();
@@ -95,20 +99,33 @@ fn is_small(record: &Option<Vec<u8>>) -> bool {
     record.as_ref().is_none_or(|bytes| bytes.len() <= MAX_RECORD_BYTES)
 }
 
-/// `None` while a writer is changing it.
-fn header(connection: &Connection) -> Option<Header> {
-    let (mut file, mut region): (*mut ffi::sqlite3_file, *mut c_void) = (null_mut(), null_mut());
-    // SAFETY: the connection is open and in use by this thread alone. It has read its log, so the
-    // first region of the index is mapped, and stays so until the connection closes. Other
-    // processes write it, hence the atomic loads.
-    let words = unsafe {
-        let (control, target) = (ffi::SQLITE_FCNTL_FILE_POINTER, (&raw mut file).cast());
-        ffi::sqlite3_file_control(connection.handle(), c"main".as_ptr(), control, target);
-        let map = file.as_ref()?.pMethods.as_ref()?.xShmMap?;
-        map(file, 0, INDEX_REGION_BYTES, 0, &raw mut region);
-        region.cast::<[AtomicU32; HEADER_WORDS]>().as_ref()?
-    };
-    let header: Header = words.each_ref().map(|word| word.load(Ordering::Acquire));
-    let (first, second) = header.split_at(HEADER_WORDS / 2);
-    (first == second).then_some(header)
+/// The start of a connection's mapping of the index.
+struct Index(NonNull<[AtomicU32; HEADER_WORDS]>);
+
+// SAFETY: it points to atomics, and goes from thread to thread with its connection.
+unsafe impl Send for Index {}
+
+impl Index {
+    fn of(connection: &Connection) -> Option<Self> {
+        let (mut file, mut region): (*mut ffi::sqlite3_file, *mut c_void) =
+            (null_mut(), null_mut());
+        // SAFETY: the connection is open and in use by this thread alone.
+        unsafe {
+            let (control, target) = (ffi::SQLITE_FCNTL_FILE_POINTER, (&raw mut file).cast());
+            ffi::sqlite3_file_control(connection.handle(), c"main".as_ptr(), control, target);
+            let map = file.as_ref()?.pMethods.as_ref()?.xShmMap?;
+            map(file, 0, INDEX_REGION_BYTES, 0, &raw mut region);
+        }
+        NonNull::new(region.cast()).map(Self)
+    }
+
+    /// `None` while a writer is changing it.
+    fn header(&self) -> Option<Header> {
+        // SAFETY: the connection has read its log, so the first region of the index stays mapped until
+        // the connection closes. Other processes write it, hence the atomic loads.
+        let words = unsafe { self.0.as_ref() };
+        let header: Header = words.each_ref().map(|word| word.load(Ordering::Acquire));
+        let (first, second) = header.split_at(HEADER_WORDS / 2);
+        (first == second).then_some(header)
+    }
 }

@@ -15,8 +15,10 @@ use crate::{Error, Result, Unpoisoned};
 
 /// It is a row among the records, but no caller of the back end sees it.
 pub const GENERATION_RECORD: &str = "~generation";
-/// Making the log takes as long as about this many commits, which a short program never makes.
+/// Making the log takes milliseconds, which a program that commits once or twice would not get back.
 const WRITES_BEFORE_START: i32 = 8;
+/// A durable write counts as this many.
+const DURABLE_WEIGHT: i32 = 3;
 const WRITES_AFTER_FAILURE: i32 = 1000;
 
 /// Whether a new generation is to follow a transaction. That makes the transaction durable, since the
@@ -151,7 +153,9 @@ impl CommitLog {
 
     /// Without a log, commits are only slower. So no failure here is an error.
     fn start_when_due(&self, database: &FileHandle, durable: bool) -> Option<Arc<LogFile>> {
-        let count = self.direct_writes.fetch_add(1, Ordering::Relaxed);
+        let count = self
+            .direct_writes
+            .fetch_add(if durable { DURABLE_WEIGHT } else { 1 }, Ordering::Relaxed);
         let costs_nothing = || count >= 0 && durable && !self.is_absent(database).unwrap_or(true);
         if count < WRITES_BEFORE_START && !costs_nothing() {
             return None;
