@@ -121,6 +121,16 @@ def test_the_last_process_to_close_leaves_one_file(writer, path):
     assert checked_numbers(path) == [1, 2]
 
 
+def test_another_database_that_has_the_log_s_name_is_left_alone(path, log):
+    for file in (log, path):
+        with anabranch.open(file) as db:
+            db.main.execute("create table t (n)")
+            for n in range(20):
+                db.main.execute("insert into t values (?)", [n])
+            db.gc()
+    assert checked_numbers(log) == checked_numbers(path) == list(range(20))
+
+
 def test_a_backup_has_the_entries_and_an_erasure_leaves_none(writer, path, tmp_path_factory):
     secret, backup = os.urandom(40), tmp_path_factory.mktemp("backup") / "backup.db"
     run(writer, insert(secret))

@@ -243,9 +243,8 @@ impl Backend for FileBackend {
     /// The last user of all processes moves the logs into the file and deletes them.
     fn rest(&self) {
         let (file, log) = (&*self.file, &self.file.commit_log);
-        let has_log = !log.is_absent(file).unwrap_or(true);
         // Of two that close at once, the second must find that the first has left.
-        let wait = if has_log { CLOSING_WAIT } else { Duration::ZERO };
+        let wait = if pairing::has_commit_log(&file.path) { CLOSING_WAIT } else { Duration::ZERO };
         let writer = interrupt::shielded(|| self.writer_lock(wait));
         if writer.is_ok()
             && !file.is_read_only

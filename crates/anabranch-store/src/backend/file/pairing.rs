@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{format, log_index};
 use crate::{Error, ErrorKind, Result, fixed};
 
+pub(super) const COMMIT_LOG_SIGNATURE: [u8; 8] = *b"AnaB log";
 /// Of the three words of a mark.
 const MARK_OFFSETS: [u64; 3] = [120, 124, 132];
 /// Where the log, and its index, have the number that is new each time the log starts again.
@@ -36,6 +37,16 @@ pub(super) fn index_path(database: &Path) -> PathBuf {
 
 pub(super) fn commit_log_path(database: &Path) -> PathBuf {
     beside(database, "-commits")
+}
+
+/// False for a file of the user's that only has the name of one. A new one is empty at first.
+pub(super) fn is_commit_log(file: &File) -> bool {
+    let is_empty = || file.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+    is_empty() || format::first_bytes(file).is_ok_and(|start| start == COMMIT_LOG_SIGNATURE)
+}
+
+pub(super) fn has_commit_log(database: &Path) -> bool {
+    File::open(commit_log_path(database)).is_ok_and(|file| is_commit_log(&file))
 }
 
 /// A new file gets the permissions and the owner of the database's.
@@ -161,7 +172,9 @@ pub(super) fn set_aside_foreign_log(path: &Path, database: &File) -> Result<()> 
         true => unless_missing(fs::rename(file, beside(file, ".replaced"))),
         false => unless_missing(fs::remove_file(file)),
     };
-    set_aside(&commit_log_path(path), is_needed)
+    has_commit_log(path)
+        .then(|| set_aside(&commit_log_path(path), is_needed))
+        .transpose()
         .and_then(|_| set_aside(&log, is_needed && !is_log_empty(path)))
         .and_then(|_| set_aside(&index, false))
         .map(drop)

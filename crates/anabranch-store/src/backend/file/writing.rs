@@ -65,7 +65,7 @@ impl FileBackend {
     /// The caller holds the writer lock.
     pub(super) fn remove_commit_log(&self) -> Result<()> {
         let (file, log) = (&*self.file, &self.file.commit_log);
-        if log.is_absent(file)? && file.read(Outer::generation)?.is_none() {
+        if !pairing::has_commit_log(&file.path) && file.read(Outer::generation)?.is_none() {
             return Ok(());
         }
         let remove =

@@ -23,6 +23,7 @@ const SEALED: u64 = 1 << 31;
 
 #[repr(C)]
 pub(super) struct Control {
+    _signature: AtomicU64,
     /// The database file that the log's users have open.
     pub owner: AtomicU64,
     /// Where the next entry goes.

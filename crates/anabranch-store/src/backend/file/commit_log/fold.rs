@@ -10,7 +10,6 @@ use super::{CommitLog, Entries, Extent, Generation, Reading};
 use crate::backend::file::handle::{FileHandle, read_only};
 use crate::backend::file::outer::Outer;
 use crate::backend::file::{packs, pairing, records};
-use crate::platform::inode_at;
 use crate::{Error, Result, Unpoisoned};
 
 /// It is a row among the records, but no caller of the back end sees it.
@@ -90,7 +89,7 @@ impl CommitLog {
 
     /// Folds a log that has been deleted, or whose database has been moved. It needs no writer lock.
     pub fn save(&self, (database, outer): (&FileHandle, &Outer)) -> Result<()> {
-        if !self.has_joined() && self.is_absent(database)? {
+        if !self.has_joined() && !pairing::has_commit_log(&database.path) {
             return Ok(());
         }
         let Some(sealed) = self.seal((database, outer), false)? else { return Ok(()) };
@@ -156,7 +155,7 @@ impl CommitLog {
         let count = self
             .direct_writes
             .fetch_add(if durable { DURABLE_WEIGHT } else { 1 }, Ordering::Relaxed);
-        let costs_nothing = || count >= 0 && durable && !self.is_absent(database).unwrap_or(true);
+        let costs_nothing = || count >= 0 && durable && pairing::has_commit_log(&database.path);
         if count < WRITES_BEFORE_START && !costs_nothing() {
             return None;
         }
@@ -184,11 +183,6 @@ impl CommitLog {
         }
         let Joining::Done(file) = joining else { return Ok(None) };
         Ok(self.switch_to(database, Some(file)).filter(|it| it.user.is_some()))
-    }
-
-    pub fn is_absent(&self, database: &FileHandle) -> Result<bool> {
-        let path = pairing::commit_log_path(&database.path);
-        Ok(inode_at(&path).map_err(|error| Error::io(path.display(), &error))?.is_none())
     }
 
     /// Whether another process uses the log.
@@ -234,6 +228,9 @@ impl CommitLog {
 }
 
 fn remove_file(database: &FileHandle) -> Result<()> {
+    if !pairing::has_commit_log(&database.path) {
+        return Ok(());
+    }
     let path = pairing::commit_log_path(&database.path);
     let removed = pairing::unless_missing(std::fs::remove_file(&path));
     removed.map(drop).map_err(|error| Error::io(path.display(), &error))

@@ -83,7 +83,9 @@ impl LogFile {
             Err(error) if !create && pairing::is_refusal(&error) => (open(false)?, false),
             opened => (opened, !database.is_read_only),
         };
-        let Some(file) = pairing::unless_missing(opened).map_err(failed)? else {
+        let Some(file) =
+            pairing::unless_missing(opened).map_err(failed)?.filter(pairing::is_commit_log)
+        else {
             return Ok(Joining::Absent);
         };
         let holder = range_lock::find_in(&file, IN_USE).map_err(failed)?;
@@ -95,7 +97,9 @@ impl LogFile {
         let read_end = CONTROL_BYTES + generation.map_or(0, |_| CAPACITY_BYTES);
         let contents = read_up_to(&file, 0, if is_first { read_end } else { 0 }).map_err(failed)?;
         if is_first && writes && contents.len() < CONTROL_BYTES {
-            file.write_all_at(&[0; CONTROL_BYTES], 0).map_err(failed)?;
+            let mut page = pairing::COMMIT_LOG_SIGNATURE.to_vec();
+            page.resize(CONTROL_BYTES, 0);
+            file.write_all_at(&page, 0).map_err(failed)?;
         }
         let mapping = match is_first && !writes {
             true => Mapping::private(&contents),
