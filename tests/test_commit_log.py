@@ -196,6 +196,17 @@ def test_a_deleted_log_is_saved_by_a_process_that_only_waits(writer, path, log):
     assert checked_numbers(path) == [1]
 
 
+@pytest.mark.parametrize("ending", ["-commits", "-wal"])
+def test_a_write_notices_a_deleted_log_in_a_folder_that_has_long_been_unchanged(
+    writer, path, ending
+):
+    for n in range(5):
+        run(writer, f"import time; time.sleep(0.06); {insert(n)}")
+    send(writer, f"{insert(5)}; os.unlink(path + '{ending}'); {insert(6)}; os._exit(0)")
+    assert writer.wait() == 0
+    assert checked_numbers(path) == list(range(7))
+
+
 def test_processes_that_share_a_branch_lose_no_update_over_many_folds(path, spawn):
     with anabranch.open(path) as db:
         db.main.executescript("create table t (n, filler); insert into t values (0, '')")

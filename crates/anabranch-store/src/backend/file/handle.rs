@@ -242,7 +242,9 @@ impl FileHandle {
             let idle = self.idle.lock().unpoisoned().pop();
             let Some(mut connection) = idle else { return self.connect(writes) };
             let (outer, watch) = &mut *connection;
-            match self.is_usable(outer, watch, writes) {
+            let is_usable = self.is_usable(outer, watch, writes);
+            outer.seen_commit_log = watch.commit_log;
+            match is_usable {
                 Ok(true) if !writes || outer.access == Access::Write => return Ok(connection),
                 Ok(_) => {}
                 Err(error) => {

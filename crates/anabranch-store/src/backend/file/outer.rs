@@ -33,6 +33,8 @@ pub(super) enum Access {
 pub(super) struct Outer {
     connection: Connection,
     pub access: Access,
+    /// The inode at the commit log's path, as this connection's `Watch` has last seen it.
+    pub seen_commit_log: Option<u64>,
     timeout: Duration,
     durable: Cell<Option<bool>>,
     recent: RefCell<Recent>,
@@ -65,7 +67,14 @@ impl Outer {
              PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON",
         )?;
         let recent = RefCell::new(Recent::new(access != Access::Write));
-        Ok(Self { connection, access, timeout, durable: Cell::default(), recent })
+        Ok(Self {
+            connection,
+            access,
+            seen_commit_log: None,
+            timeout,
+            durable: Cell::default(),
+            recent,
+        })
     }
 
     /// Of the commit log. Like the next two, it is not for use inside a transaction.

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::format;
-use super::pairing::{index_path, log_path};
+use super::pairing::{commit_log_path, index_path, log_path};
 use crate::platform::inode_at;
 
 /// A deleted log does no harm to a read. It is looked for so that it is saved before a crash.
-pub(super) const LOG_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+const LOG_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Device and inode.
 pub(super) type FileKey = (u64, u64);
@@ -38,6 +38,28 @@ pub(super) struct Watch {
     /// The file's last change, its links and its length. A rename changes these too.
     stamp: Option<[i128; 4]>,
     log: Option<([Option<u64>; 2], Instant)>,
+    /// The inode at the commit log's path.
+    pub commit_log: Option<u64>,
+    folder: Option<Folder>,
+}
+
+/// While a folder is unchanged, so are the names in it. That takes one system call instead of three.
+struct Folder {
+    /// Its inode and its last change.
+    stamp: [i128; 3],
+    first_seen: Instant,
+    /// Times are coarse, so a change just after the last one may not show.
+    is_settled: bool,
+}
+
+impl Folder {
+    fn of(path: &Path, earlier: Option<&Self>) -> Option<Self> {
+        let now = rustix::fs::stat(path.parent()?).ok()?;
+        let stamp = [now.st_ino as _, now.st_ctime as _, now.st_ctime_nsec as _];
+        let first_seen =
+            earlier.filter(|it| it.stamp == stamp).map_or_else(Instant::now, |it| it.first_seen);
+        Some(Self { stamp, first_seen, is_settled: first_seen.elapsed() > LOG_CHECK_INTERVAL })
+    }
 }
 
 impl Watch {
@@ -53,8 +75,14 @@ impl Watch {
         let stamp =
             Some([now.st_ctime as _, now.st_ctime_nsec as _, now.st_nlink as _, now.st_size as _]);
         let is_written = stamp != self.stamp;
-        let is_due = is_thorough || self.log.is_none_or(|it| it.1.elapsed() > LOG_CHECK_INTERVAL);
-        if !is_written && !is_due {
+        let is_due = is_written || self.log.is_none_or(|it| it.1.elapsed() > LOG_CHECK_INTERVAL);
+        if !is_due && !is_thorough {
+            return Ok(None);
+        }
+        let (earlier, folder) = (self.folder.as_ref(), Folder::of(path, self.folder.as_ref()));
+        if !is_due
+            && earlier.zip(folder.as_ref()).is_some_and(|it| it.0.is_settled && it.1.is_settled)
+        {
             return Ok(None);
         }
         let log = [inode_at(&log_path(path))?, inode_at(&index_path(path))?];
@@ -73,6 +101,7 @@ impl Watch {
         if has_other_log {
             return Ok(Some(Change::Log));
         }
+        (self.folder, self.commit_log) = (folder, inode_at(&commit_log_path(path))?);
         let was_seen = std::mem::replace(&mut self.stamp, stamp).is_some();
         self.log = Some((log, Instant::now()));
         Ok((is_written && was_seen).then_some(Change::Written))

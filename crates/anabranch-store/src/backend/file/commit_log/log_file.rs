@@ -30,7 +30,7 @@ const LONGEST_WAIT_FOR_SYNC: Duration = Duration::from_millis(50);
 pub(super) struct LogFile {
     file: File,
     pub path: PathBuf,
-    inode: u64,
+    pub inode: u64,
     mapping: Mapping,
     /// This process among the log's users. `None` if it may only read.
     pub user: Option<u32>,

@@ -16,7 +16,7 @@ mod log_file;
 
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use self::control::Bell;
 pub(super) use self::entries::{Entries, Generation};
@@ -24,7 +24,6 @@ pub(super) use self::fold::{GENERATION_RECORD, NextGeneration, stored_generation
 use self::log_file::{Joining, LogFile};
 use super::handle::FileHandle;
 use super::outer::Outer;
-use super::watch::LOG_CHECK_INTERVAL;
 use super::{QueuedWrite, pairing};
 use crate::backend::locks::Deadline;
 use crate::backend::{Outcome, Write, judge};
@@ -51,8 +50,6 @@ pub(super) struct CommitLog {
 struct Current {
     entries: Entries,
     file: Arc<LogFile>,
-    /// When the file was last seen at its path.
-    seen: Option<Instant>,
 }
 
 type State<'a> = MutexGuard<'a, Option<Current>>;
@@ -111,7 +108,7 @@ pub(super) fn is_small(writes: &[QueuedWrite]) -> bool {
 
 impl Current {
     fn read_on(&mut self, extent: Extent) -> Result<Reading> {
-        let Self { entries, file, .. } = self;
+        let Self { entries, file } = self;
         let Some(visible) = file.visible.get(entries.generation) else {
             return Ok(Reading::NoMarks);
         };
@@ -126,11 +123,8 @@ impl Current {
         Ok(if entries.end() >= end { Reading::Whole } else { Reading::Short })
     }
 
-    fn is_in_place(&mut self, is_thorough: bool) -> Result<bool> {
-        if is_thorough || self.seen.is_none_or(|it| it.elapsed() > LOG_CHECK_INTERVAL) {
-            self.seen = self.file.is_in_place()?.then(Instant::now);
-        }
-        Ok(self.seen.is_some())
+    fn is_in_place(&self, outer: &Outer) -> Result<bool> {
+        Ok(outer.seen_commit_log == Some(self.file.inode) || self.file.is_in_place()?)
     }
 
     /// A process that was killed while its entry waited for the disk has lost its locks. Their next
@@ -157,9 +151,9 @@ impl CommitLog {
         look: impl FnOnce(&Entries) -> Result<T>,
     ) -> Result<Option<T>> {
         let mut state = self.catch_up((database, outer), Extent::Visible, database.timeout)?;
-        if let Some(current) = &mut *state
+        if let Some(current) = &*state
             && current.file.user.is_some()
-            && !current.is_in_place(false)?
+            && !current.is_in_place(outer)?
         {
             drop(state);
             // It can still be read, and the next write reports what keeps it from being saved.
@@ -172,7 +166,7 @@ impl CommitLog {
     /// Reads the visible entries again, from the file.
     pub fn verify(&self, place: (&FileHandle, &Outer)) -> Result<()> {
         let mut state = self.catch_up(place, Extent::Visible, place.0.timeout)?;
-        let Some(Current { entries, file, .. }) = &mut *state else { return Ok(()) };
+        let Some(Current { entries, file }) = &mut *state else { return Ok(()) };
         let mut stored = Entries::new(entries.generation);
         stored.extend(&file.read(0..entries.end())?)?;
         if stored.end() < entries.end() && place.1.generation()? == Some(entries.generation) {
@@ -206,10 +200,10 @@ impl CommitLog {
         let mut state = self.catch_up((database, outer), Extent::All, database.timeout)?;
         let Some(current) = &mut *state else { return Ok(None) };
         let Some(user) = current.file.user else { return Ok(None) };
-        if !current.is_in_place(true)? {
+        if !current.is_in_place(outer)? {
             return Ok(None);
         }
-        let Current { entries, file, .. } = current;
+        let Current { entries, file } = current;
         let (generation, start) = (entries.generation, entries.end());
         if file.end.get(generation).is_none() {
             file.start_at(generation, 0);
@@ -259,7 +253,7 @@ impl CommitLog {
                 let file = self.file_of((database, outer), generation)?;
                 let restarted = |last: Current| last.entries.restarted(generation);
                 let entries = state.take().map_or_else(|| Entries::new(generation), restarted);
-                *state = file.map(|file| Current { entries, file, seen: None });
+                *state = file.map(|file| Current { entries, file });
             }
             let Some(current) = &mut *state else {
                 drop(state);
