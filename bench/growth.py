@@ -34,16 +34,28 @@ def fill(main: anabranch.Branch) -> None:
     main.executemany("insert into accounts values (?, 0)", [(row,) for row in range(ROWS)])
 
 
-def forks(db: anabranch.Database, count: int) -> Lines:
+def written_forks(db: anabranch.Database, count: int) -> list[anabranch.Branch]:
     fill(db.main)
     made = [db.main.fork() for _ in range(count)]
     for row, fork in enumerate(made):
         fork.execute("update accounts set balance = 1 where id = ?", (row,))
     db.gc()
+    return made
+
+
+def forks(db: anabranch.Database, count: int) -> Lines:
+    made = written_forks(db, count)
     yield "merge_all", timed(db.main.merge_all, made)
     db.gc()
     yield "a later gc", best(db.gc)
     yield "check", timed(db.check)
+
+
+def old_forks(db: anabranch.Database, count: int) -> Lines:
+    made = written_forks(db, count)
+    yield "merge one by one", timed(lambda: [fork.merge() for fork in made])
+    db.gc()
+    yield "a later gc", best(db.gc)
 
 
 def threads(db: anabranch.Database, count: int) -> Lines:
@@ -91,7 +103,7 @@ def measure(work: Callable[[anabranch.Database, int], Lines], count: int) -> dic
 
 def run(quick: bool) -> None:
     lines = []
-    for work, usual in [(forks, 400), (threads, 150), (audit_entries, 5000)]:
+    for work, usual in [(forks, 400), (old_forks, 400), (threads, 150), (audit_entries, 5000)]:
         count = usual // 4 if quick else usual
         # The small size is over so soon that one hiccup would decide the ratio.
         smalls = [in_new_process(measure, work, count) for _ in range(REPEATS)]

@@ -1,4 +1,7 @@
-"""`python -m bench.soak [MINUTES]`: steady work with retention on, which must level off."""
+"""Steady work with retention on, which must level off.
+
+`python -m bench.soak [MINUTES [ROUNDS_PER_SECOND]]`
+"""
 
 import itertools
 import os
@@ -18,8 +21,10 @@ from .chat import agent, script
 from .harness import duration, folder_bytes, megabytes, p99, print_table, timed
 from .merge_work import SCHEMA
 
-ROWS, TURNS, REPORTS = 20_000, 3, 10
-ROUNDS_PER_SECOND = 3
+# A table grows until each of its pages has had a full delta. A small one soon gets there.
+ROWS, TURNS, REPORTS = 2000, 3, 10
+# Everything is kept for this share of the run.
+KEPT = 1 / 30
 CACHE_BYTES = 16 << 20
 
 
@@ -50,14 +55,15 @@ def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def run(minutes: float) -> None:
+def run(minutes: float = 30, rounds_per_second: float = 3) -> None:
     texts, numbers, lines = list(script(100, seed=1)), itertools.count(), []
     with (
         tempfile.TemporaryDirectory() as folder,
         anabranch.open(f"{folder}/soak.db", cache_bytes=CACHE_BYTES) as db,
     ):
         db.main.executescript(";".join(SCHEMA).format(rows=ROWS, indexed="owner"))
-        db.set_retention(history="1m", threads="1m", items="1m", forks="1m", audit="1m")
+        kept = minutes * 60 * KEPT
+        db.set_retention(history=kept, threads=kept, items=kept, forks=kept, audit=kept)
         for report in range(1, REPORTS + 1):
             times, sizes, end = [], [], time.monotonic() + minutes * 60 / REPORTS
             cpu, controls = time.process_time(), []
@@ -66,17 +72,19 @@ def run(minutes: float) -> None:
                 times.append(time.monotonic() - started)
                 sizes.append(folder_bytes(Path(folder)))
                 controls.append(timed(control, texts))
-                time.sleep(max(0, 1 / ROUNDS_PER_SECOND - times[-1] - controls[-1]))
-            used = [megabytes(resident_bytes()), megabytes(max(sizes)), len(os.listdir("/dev/fd"))]
+                time.sleep(max(0, 1 / rounds_per_second - times[-1] - controls[-1]))
             cpu_of_a_round = (time.process_time() - cpu - sum(controls)) / len(times)
+            used = [megabytes(resident_bytes()), megabytes(max(sizes))]
+            used += [f"{db.gc().bytes_after / 1e6:.2f} MB", f"{len(db.main.log()):,}"]
+            used.append(str(len(os.listdir("/dev/fd"))))
             used += map(duration, [median(times), p99(times), cpu_of_a_round])
             used.append(f"{median(times) / median(controls):.1f}x")
-            lines.append([f"{minutes * report / REPORTS:g}", *map(str, used)])
+            lines.append([f"{minutes * report / REPORTS:g}", *used])
         db.check()
-    header = ["minute", "memory", "largest size", "descriptors"]
+    header = ["minute", "memory", "largest size", "collected", "log entries", "descriptors"]
     header += ["a round", "p99", "its processor time", "against the control"]
     print_table("Soak", header, lines)
 
 
 if __name__ == "__main__":
-    run(float(sys.argv[1]) if sys.argv[1:] else 30)
+    run(*map(float, sys.argv[1:]))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::audit::Journal;
 use crate::backend::{Backend, Lock};
 use crate::gc::{Lease, Maintenance};
-use crate::history::{BatchNumbers, Objects, Overlays, Pipelines, records};
+use crate::history::{BatchNumbers, LastTarget, Objects, Overlays, Pipelines, records};
 use crate::process::{self, Process};
 use crate::{
     BranchView, Clock, CommitInfo, Draft, Error, ErrorKind, PAGE_SIZE, RangeSet, Result,
@@ -109,6 +109,7 @@ pub struct Shared {
     pub(crate) journal: Journal,
     pub(crate) batch_numbers: BatchNumbers,
     pub(crate) pipelines: Pipelines,
+    pub(crate) last_target: LastTarget,
     pub(crate) lease: Lease,
     pub(crate) maintenance: Maintenance,
     pub(crate) options: StoreOptions,
@@ -147,6 +148,7 @@ impl Store {
             journal: Journal::default(),
             batch_numbers: BatchNumbers::default(),
             pipelines: Pipelines::default(),
+            last_target: LastTarget::default(),
             lease: Lease::join(objects)?,
             maintenance: Maintenance::default(),
             options,

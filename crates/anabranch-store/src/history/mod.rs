@@ -50,6 +50,7 @@ pub use names::MAX_NAME_BYTES;
 pub(crate) use objects::Objects;
 pub use page::PAGE_SIZE;
 pub use point::{Point, Snapshot};
+pub(crate) use reachable::LastTarget;
 pub use reachable::Reachable;
 pub(crate) use replacements::{REPLACEMENTS_RECORD, Replacements};
 pub use tree::RecentNodes;

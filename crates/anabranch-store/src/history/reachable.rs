@@ -6,13 +6,21 @@
 //! take at most twice as long as the better of the two.
 
 use std::collections::BinaryHeap;
-use std::sync::Arc;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
 
 use super::commit::{Commit, CommitId};
 use super::merge_base::MergeBase;
 use super::objects::Objects;
 use crate::random::IdSet;
-use crate::{Result, Store, Timestamp, interrupt};
+use crate::{Result, Store, Timestamp, Unpoisoned, interrupt};
+
+/// A list is kept for the next merge if it stands for this many steps, and takes only a few MB.
+const WORTH_KEEPING: RangeInclusive<usize> = 64..=200_000;
+
+/// The list of the last merge's target. Many old forks may be merged into it, one after the other.
+#[derive(Default)]
+pub(crate) struct LastTarget(Mutex<Option<Reachable>>);
 
 /// Some heads and their ancestors. The caller holds the heads.
 pub struct Reachable {
@@ -30,6 +38,25 @@ pub struct Reachable {
 impl Store {
     pub fn reachable(&self, heads: &[CommitId]) -> Result<Reachable> {
         Reachable::new(&self.objects, heads)
+    }
+
+    /// It starts with the list that [`Self::keep_target`] was last given, if that is part of it.
+    pub fn reachable_from_target(&self, head: CommitId) -> Result<Reachable> {
+        let last = self.last_target.0.lock().unpoisoned().take();
+        // Nothing has held its heads, so they may be gone.
+        let is_part = |it: &Reachable| self.holds_all(head, &it.heads).unwrap_or(false);
+        let Some(mut last) = last.filter(is_part) else { return self.reachable(&[head]) };
+        last.heads.clear();
+        last.add(head).map(|()| last)
+    }
+
+    pub fn keep_target(&self, target: Reachable) {
+        // A collection may free an old partial merge, which every question would name.
+        if target.partial_merges.is_empty()
+            && WORTH_KEEPING.contains(&(target.listed.len() + target.credit))
+        {
+            *self.last_target.0.lock().unpoisoned() = Some(target);
+        }
     }
 }
 

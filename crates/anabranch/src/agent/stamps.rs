@@ -11,6 +11,9 @@ use rusqlite::params_from_iter;
 
 use super::tables::{THREAD_TABLES, Tables, ThreadId};
 
+/// A look-up costs as much as reading this many rows in order.
+const ROWS_PER_LOOKUP: usize = 8;
+
 pub(super) type Stamp = (i64, i64);
 
 /// The highest tick of each writer that a volume has taken in.
@@ -20,10 +23,18 @@ impl Ticks {
     /// Those of a merge's target, and then of its source. The target's are good only for the
     /// source's stamps, since it gains a writer with each fork that it takes in.
     pub fn of_sides(target: &Tables<'_>, source: &Tables<'_>, table: &str) -> Result<[Self; 2]> {
-        let select = format!("SELECT writer, tick FROM {table}");
-        let theirs = source.rows(&select, [], |row| Ok(Stamp::try_from(row)?))?;
-        let ours = theirs.iter().map(|(writer, _)| Ok((*writer, target.tick_of(table, *writer)?)));
-        Ok([Self(ours.collect::<Result<_>>()?), Self(theirs.into_iter().collect())])
+        let select = format!("SELECT writer, tick FROM {table} LIMIT ?");
+        let read = |side: &Tables<'_>, limit: i64| {
+            side.rows(&select, [limit], |row| Ok(Stamp::try_from(row)?))
+        };
+        let theirs = read(source, -1)?;
+        let limit = (theirs.len() + 1) * ROWS_PER_LOOKUP;
+        let mut ours = read(target, limit as i64)?;
+        if ours.len() == limit {
+            let look_up = |&(writer, _): &Stamp| Ok((writer, target.tick_of(table, writer)?));
+            ours = theirs.iter().map(look_up).collect::<Result<_>>()?;
+        }
+        Ok([ours, theirs].map(|stamps| Self(stamps.into_iter().collect())))
     }
 
     pub fn lacks(&self, (writer, tick): Stamp) -> bool {

@@ -6,7 +6,7 @@ use super::bases::MergeBases;
 use super::check::{Checked, ReadCheck};
 use super::conflict::{ConflictHandler, ConflictPolicy};
 use super::job::MergeJob;
-use super::merged::Merged;
+use super::merged::{Merged, Progress};
 use super::options::OnConflict;
 use super::permission::Transfer;
 use super::reverting::reverts_in_force;
@@ -48,6 +48,7 @@ enum Reads {
 struct Taking<'a, 'h> {
     job: &'a MergeJob<'a>,
     merged: &'a Merged,
+    progress: &'a mut Progress,
     handler: &'a mut ConflictHandler<'h>,
     intake: Intake,
 }
@@ -57,7 +58,7 @@ impl MergeJob<'_> {
         &self,
         source: &Source,
         rights: &Rights,
-        merged: &Merged,
+        (merged, progress): (&Merged, &mut Progress),
         handler: &mut ConflictHandler<'_>,
     ) -> Result<Intake> {
         let caller = &self.context.caller;
@@ -85,7 +86,7 @@ impl MergeJob<'_> {
             reverted: None,
             note: None,
         };
-        let mut taking = Taking { job: self, merged, handler, intake };
+        let mut taking = Taking { job: self, merged, progress, handler, intake };
         let transfer = Transfer { source: &on_source, target: rights };
         match source {
             Source::Branch(view) => taking.branch(view, data, transfer),
@@ -121,7 +122,7 @@ impl Taking<'_, '_> {
     }
 
     fn threads(&mut self, view: &BranchView, transfer: Transfer<'_>) -> Result<()> {
-        let Self { job, merged, handler, intake } = self;
+        let Self { job, merged, handler, intake, .. } = self;
         let head = merged.target.record.head;
         (intake.agent, intake.threads) = merge_threads(
             job.context,
@@ -155,6 +156,7 @@ impl Taking<'_, '_> {
                 source,
                 unstored,
                 heads,
+                written: &self.progress.written,
                 base: &base,
                 branch: parent,
                 only_writes: false,
@@ -221,7 +223,7 @@ impl Taking<'_, '_> {
     ) -> Result<()> {
         let (context, only) = (self.job.context, self.job.options.tables.as_deref());
         let writes = context.store.newest_writes(&[request.head.commit.id])?;
-        if undo.is_empty() && self.merged.in_target.borrow_mut().contains_all(&writes)? {
+        if undo.is_empty() && self.progress.in_target.contains_all(&writes)? {
             self.commit(&request.head, None, Reads::WithWrites)?;
             (self.intake.main, self.intake.head) = (self.merged.main.clone(), None);
             return Ok(());
@@ -250,9 +252,11 @@ impl Taking<'_, '_> {
                 (context.store.merge_base(&[own], &heads)?, heads)
             }
             None => {
-                let (base, mut heads) = merged.in_result.borrow_mut().merge_base(own)?;
-                // The check asks the last two what they have written.
-                heads.extend(earlier.rev().take(1).chain([target_head]));
+                let Progress { in_target, in_result, .. } = &mut self.progress;
+                let history = if merged.heads.is_empty() { in_target } else { in_result };
+                let (base, mut heads) = history.merge_base(own)?;
+                // The check asks the last one what it has written.
+                heads.extend((heads != [target_head]).then_some(target_head));
                 (base, heads)
             }
         };
@@ -270,6 +274,7 @@ impl Taking<'_, '_> {
             source,
             unstored,
             heads: &heads,
+            written: &self.progress.written,
             base: &base,
             branch,
             only_writes: false,
@@ -291,7 +296,7 @@ impl Taking<'_, '_> {
             let base = if merged.heads.is_empty() && since.is_none() {
                 base
             } else {
-                merged.in_target.borrow_mut().merge_base(own)?.0
+                self.progress.in_target.merge_base(own)?.0
             };
             intake.head = Some((own, base));
         }

@@ -114,8 +114,17 @@ impl Join<'_> {
         let base = &context.store.merge_base(&[source.commit.id], heads)?;
         let (only_writes, accepts) =
             (self.joining == Joining::Tasks, self.accepts || self.options.ignores_stale());
-        let check =
-            ReadCheck { context, source, unstored: &[], heads, base, branch, only_writes, accepts };
+        let check = ReadCheck {
+            context,
+            source,
+            unstored: &[],
+            heads,
+            written: &Default::default(),
+            base,
+            branch,
+            only_writes,
+            accepts,
+        };
         check.merge(
             [&MergeBases(context).volume(base)?, &source.volume, target],
             None,

@@ -1,6 +1,6 @@
 //! Working a merge out on snapshots, and adding what its target has gained meanwhile.
 
-use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use anabranch_store::{
     BranchView, CommitId, ErrorKind, MergeBase, PartialMerge, Reachable, Result, Volume,
@@ -24,9 +24,6 @@ pub(super) struct Merged {
     pub agent: Volume,
     /// The heads that it takes in, with their bases in the target.
     pub heads: Vec<(CommitId, MergeBase)>,
-    /// The history of the target as the merge found it, and the same with `heads`.
-    pub in_target: RefCell<Reachable>,
-    pub in_result: RefCell<Reachable>,
     /// What it takes of each head, if not everything.
     pub partial: Vec<PartialMerge>,
     /// The threads whose publications it takes in, each with its merge base.
@@ -40,6 +37,15 @@ pub(super) struct Merged {
     pub unstored: Vec<Unstored>,
     checked: Vec<Checked>,
     script: Script,
+}
+
+/// What a merge learns about its target while it takes its sources in.
+pub(super) struct Progress {
+    /// The target's history, and the same with the sources so far.
+    pub in_target: Reachable,
+    pub in_result: Reachable,
+    /// The tables that those sources have written to, as far as their checks have seen.
+    pub written: BTreeSet<String>,
 }
 
 impl Merged {
@@ -61,10 +67,13 @@ impl MergeJob<'_> {
         if let Some(tables) = &self.options.tables {
             self.require(tables, &main)?;
         }
-        let history = || self.context.store.reachable(&[target.record.head]).map(RefCell::new);
+        let (store, head) = (&self.context.store, target.record.head);
+        let mut progress = Progress {
+            in_target: store.reachable_from_target(head)?,
+            in_result: store.reachable(&[head])?,
+            written: BTreeSet::new(),
+        };
         let mut merged = Merged {
-            in_target: history()?,
-            in_result: history()?,
             target,
             main,
             agent,
@@ -89,7 +98,8 @@ impl MergeJob<'_> {
                 ConflictHandler::new(ConflictPolicy::User(&self.options.on_conflict), &name);
             handler.viewer = Some(rights);
             let skips = self.options.skip_failures;
-            let error = match self.take_in(source, rights, &mut merged, &mut handler) {
+            let taken = self.take_in(source, rights, (&mut merged, &mut progress), &mut handler);
+            let error = match taken {
                 Ok(()) if skips && !handler.open.is_empty() => stopped_by(handler.open),
                 Ok(()) => {
                     let is_clean = handler.open.is_empty();
@@ -118,6 +128,7 @@ impl MergeJob<'_> {
             };
             merged.result.skipped.push(Skipped { fork: name, error });
         }
+        store.keep_target(progress.in_target);
         if !self.options.dry_run && !merged.result.conflicts.is_empty() {
             return Err(stopped_by(merged.result.conflicts));
         }
@@ -144,10 +155,10 @@ impl MergeJob<'_> {
         &self,
         source: &Source,
         rights: &Rights,
-        merged: &mut Merged,
+        (merged, progress): (&mut Merged, &mut Progress),
         handler: &mut ConflictHandler<'_>,
     ) -> Result<()> {
-        let intake = self.intake(source, rights, merged, handler)?;
+        let intake = self.intake(source, rights, (merged, progress), handler)?;
         if !handler.open.is_empty() && self.options.skip_failures {
             return Ok(());
         }
@@ -168,6 +179,7 @@ impl MergeJob<'_> {
                 script,
                 intake.head.as_ref().map(|it| it.0).filter(|_| self.sources.len() > 1),
             );
+            progress.written.extend(checked.written.iter().cloned());
             merged.checked.push(checked);
         }
         // The reads may have led to the tables that are left out.
@@ -176,7 +188,7 @@ impl MergeJob<'_> {
             let tables = std::mem::take(&mut handler.tables);
             merged.partial.extend((!tables.is_empty()).then_some(PartialMerge { commit, tables }));
             merged.heads.push((commit, base));
-            merged.in_result.get_mut().add(commit)?;
+            progress.in_result.add(commit)?;
         }
         Ok(())
     }

@@ -29,9 +29,10 @@ fn forks_of(main: &Branch, count: u64) -> Vec<String> {
     (1..=count).map(fork).collect()
 }
 
+/// At ten times the size.
 #[track_caller]
-fn assert_growth<const N: usize>([small, large]: [[u64; N]; 2], at_most: u64) {
-    let is_within = small.iter().zip(&large).all(|(small, large)| *large <= small * at_most);
+fn assert_growth<const N: usize>([small, large]: [[u64; N]; 2]) {
+    let is_within = small.iter().zip(&large).all(|(small, large)| *large <= small * 13);
     assert!(is_within, "{small:?} reads have become {large:?}");
 }
 
@@ -54,23 +55,22 @@ fn merging_many_forks_and_all_that_follows_grows_with_their_number() {
             probe.reads_during(|| db.check().unwrap()),
         ]
     });
-    // The trees get deeper too.
-    assert_growth(reads, 20);
+    assert_growth(reads);
 }
 
 #[test]
-fn collection_after_many_merges_of_old_forks_grows_with_their_number() {
+fn merging_old_forks_one_by_one_and_collecting_grows_with_their_number() {
     let reads = [20, 200].map(|count| {
         let (probe, options) = (Probe::on(&storage()), MergeOptions::default());
-        let db = probe.open(|_| {});
-        for name in forks_of(&db.main(), count) {
-            db.branch(&name).unwrap().merge(&options).unwrap();
-        }
-        drop(db);
+        let names = forks_of(&probe.open(|_| {}).main(), count);
         let db = uncached(&probe);
-        [probe.reads_during(|| db.gc().unwrap())]
+        let merge = |name: &String| drop(db.branch(name).unwrap().merge(&options).unwrap());
+        [
+            probe.reads_during(|| names.iter().for_each(merge)),
+            probe.reads_during(|| db.gc().unwrap()),
+        ]
     });
-    assert_growth(reads, 13);
+    assert_growth(reads);
 }
 
 fn start_run(branch: &Branch, thread: &str) {

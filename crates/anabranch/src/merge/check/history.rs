@@ -142,6 +142,11 @@ impl Program {
         named.into_iter().cloned().collect()
     }
 
+    pub fn written(&self) -> BTreeSet<String> {
+        let footprints = self.steps().filter_map(Step::footprint);
+        footprints.flat_map(|it| &it.writes).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    }
+
     pub fn summary(&self) -> Footprint {
         let mut summary = Footprint::default();
         self.steps().filter_map(Step::summary).for_each(|it| summary.add(&it));

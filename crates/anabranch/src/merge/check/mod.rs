@@ -42,6 +42,8 @@ pub(super) struct ReadCheck<'a> {
     pub unstored: &'a [Block],
     /// The commits that the target consists of, as far as they bear on the source.
     pub heads: &'a [CommitId],
+    /// Tables that the same merge has written to already.
+    pub written: &'a BTreeSet<String>,
     pub base: &'a MergeBase,
     /// The branch that the work is bound for.
     pub branch: &'a BranchView,
@@ -57,6 +59,8 @@ pub(super) struct Checked {
     /// Of all the source's statements.
     pub summary: Option<Footprint>,
     pub tables: BTreeSet<String>,
+    /// Those of them that it writes to.
+    pub written: BTreeSet<String>,
     pub accepted: Vec<u64>,
     /// They lead from the replayed rows to the merged ones. `None` if there are too many.
     pub corrections: Option<Vec<Step>>,
@@ -96,6 +100,7 @@ impl ReadCheck<'_> {
         let checked = Checked {
             summary: keeps_script.then(|| program.summary()),
             tables: program.tables(),
+            written: program.written(),
             // If the merge goes through, they were accepted or a decision has excused them.
             accepted: findings.iter().filter_map(|it| it.fingerprint).collect(),
             corrections: corrections::steps(&differences),

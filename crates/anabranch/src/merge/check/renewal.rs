@@ -23,6 +23,7 @@ fn check<'a>(
         source,
         unstored: &[],
         heads,
+        written: const { &std::collections::BTreeSet::new() },
         base,
         branch,
         only_writes: false,

@@ -127,7 +127,8 @@ pub(super) fn needs_replay(
         let is_touched = |seen| {
             has_touched(&check.context.readers, [&seen, target], tables, Some(&check.source.volume))
         };
-        if check.has_lately_written(*commit, tables)?
+        if !check.written.is_disjoint(tables)
+            || check.has_lately_written(*commit, tables)?
             || check.data_of(*commit)?.map_or(Ok(true), is_touched)?
         {
             return Ok(true);
