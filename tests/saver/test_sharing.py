@@ -10,6 +10,7 @@ from threading import Lock
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import MessagesState
 from pydantic import BaseModel, PrivateAttr
 
@@ -309,3 +310,14 @@ def test_what_a_dropped_message_frees_may_use_the_saver(saver):
     load(saver)[0].additional_kwargs["reader"] = Reader()
     kept = [load(saver) for _ in range(3)]
     assert seen == [COUNT] == [len(kept[0])]
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_run_that_loads_several_checkpoints_still_saves_its_last(main, durability):
+    class Walking(AnabranchSaver):
+        get_delta_channel_history = BaseCheckpointSaver.get_delta_channel_history
+
+    graph = one_node(DeltaState, lambda _: {"items": ["out"]}, Walking(main))
+    for _ in range(3):
+        graph.invoke({"items": ["in"]}, config(), durability=durability)
+    assert graph.get_state(config()).values == {"items": ["in", "out"] * 3}

@@ -189,8 +189,9 @@ def free_at_end(loop: Any) -> None:
     It refers to itself through two attributes that only saving uses. So it would hold the messages
     until Python's collector came, and none could be handed out again.
     """
-    if (stack := getattr(loop, "stack", None)) is not None:
-        stack.callback(_drop_own_references, loop)
+    # What is added to the stack after its executor would run before the last save.
+    if hasattr(loop, "stack") and not hasattr(loop, "submit"):
+        loop.stack.callback(_drop_own_references, loop)
 
 
 def _drop_own_references(loop: Any) -> None:

@@ -1,5 +1,6 @@
 """LangGraph's checkpoints to Anabranch's records, and back."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, cast
@@ -58,13 +59,19 @@ def config_of(key: Key) -> RunnableConfig:
     return {"configurable": {"thread_id": key[0], "checkpoint_ns": key[1], "checkpoint_id": key[2]}}
 
 
+def _own_metadata(config: RunnableConfig) -> Mapping[str, Any]:
+    given: Any = config.get("metadata")
+    # LangGraph's is a chain, mostly of one, and each look into a chain runs Python code.
+    return given.maps[0] if type(given) is ChainMap and len(given.maps) == 1 else given or {}
+
+
 def follows_newest(config: RunnableConfig, metadata: Mapping[str, Any]) -> bool:
     """Whether a checkpoint is from a run or an update whose caller named no checkpoint.
 
     By now the config names the parent either way, but LangGraph has copied the caller's own thread
     and checkpoint into its `metadata`.
     """
-    given = config.get("metadata") or {}
+    given = _own_metadata(config)
     is_named = given.get("checkpoint_id") or config["configurable"].get("checkpoint_map")
     return "thread_id" in given and not is_named and metadata.get("source") != "fork"
 
@@ -72,7 +79,7 @@ def follows_newest(config: RunnableConfig, metadata: Mapping[str, Any]) -> bool:
 def with_config_metadata(config: RunnableConfig, metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Add the config's scalars, as every saver does, but leave NUL characters in."""
     merged = dict(metadata)
-    for source in (config.get("metadata"), config.get("configurable")):
+    for source in (_own_metadata(config), config.get("configurable")):
         for key, value in (source or {}).items():
             is_new = key not in EXCLUDED_METADATA_KEYS and key not in merged
             if is_new and isinstance(value, _SCALARS) and not key.startswith("__"):
