@@ -24,8 +24,8 @@ def run_capped(*line):
     return subprocess.run(line, preexec_fn=capped(), capture_output=True, text=True, timeout=120)
 
 
-def in_capped_python(code, stack_bytes=0):
-    """Run `code` on a thread, with `main` and `refused`."""
+def in_capped_python(code, stack_bytes=0, main_stack_bytes=0):
+    """Run `code` with `main` and `refused`, on a thread if that is given a stack."""
     start = f"""
         import os, signal, sys, threading, anabranch
         from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +41,9 @@ def in_capped_python(code, stack_bytes=0):
         threading.stack_size({stack_bytes})
         ThreadPoolExecutor().submit(run).result() if {stack_bytes} else run()
     """
-    done = run_capped(sys.executable, "-c", textwrap.dedent(start), textwrap.dedent(code))
+    shell = ["sh", "-c", f'ulimit -s {main_stack_bytes >> 10} && exec "$@"', "sh"]
+    python = [sys.executable, "-c", textwrap.dedent(start), textwrap.dedent(code)]
+    done = run_capped(*(shell if main_stack_bytes else []), *python)
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -147,7 +149,11 @@ def test_searches_take_linear_time():
     """)
 
 
-def test_deep_sql_on_a_small_stack():
+SMALL_STACKS = [(256 << 10, 0), (0, 256 << 10), (0, 1536 << 10)]
+
+
+@pytest.mark.parametrize("stacks", SMALL_STACKS)
+def test_deep_sql_on_a_small_stack(stacks):
     code = """
         def chain(count, terms):
             steps = (f"a{i + 1}(x) as (select x{'+1' * terms} from a{i})" for i in range(count))
@@ -169,10 +175,11 @@ def test_deep_sql_on_a_small_stack():
                 continue
             raise AssertionError(deep[:20])
     """
-    in_capped_python(code, 256 << 10)
+    in_capped_python(code, *stacks)
 
 
-def test_a_deep_state_on_a_small_stack():
+@pytest.mark.parametrize("stacks", SMALL_STACKS)
+def test_a_deep_state_on_a_small_stack(stacks):
     code = """
         from langgraph.checkpoint.base import empty_checkpoint
         from anabranch.langgraph import AnabranchSaver
@@ -190,7 +197,7 @@ def test_a_deep_state_on_a_small_stack():
             assert AnabranchSaver(main).get(config)["channel_values"] == {"deep": deep}
             assert len(main.execute("select state from agent.checkpoints").rows) > 1
     """
-    in_capped_python(code, 256 << 10)
+    in_capped_python(code, *stacks)
 
 
 def test_deep_json_is_merged_in_linear_time():

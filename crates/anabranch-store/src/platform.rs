@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::time::Duration;
 
 #[cfg(target_os = "linux")]
@@ -107,6 +107,12 @@ mod system {
         groups.lines().filter_map(limit).min()
     }
 
+    /// The program's name is among the arguments and the environment, at the top of the stack.
+    pub fn main_stack_top() -> usize {
+        // SAFETY: it only reads a number, and gives 0 if there is none.
+        unsafe { libc::getauxval(libc::AT_EXECFN) as usize }
+    }
+
     /// glibc sets 64 MiB of addresses aside for each of up to eight heaps a core.
     pub fn use_few_heaps() {
         #[cfg(target_env = "gnu")]
@@ -172,6 +178,11 @@ mod system {
 
     pub fn container_memory_bytes() -> Option<usize> {
         None
+    }
+
+    /// Here it costs nothing to ask for a thread's stack.
+    pub fn main_stack_top() -> usize {
+        0
     }
 
     pub fn use_few_heaps() {}
@@ -312,4 +323,23 @@ mod tests {
             std::thread::yield_now();
         }
     }
+}
+
+/// Addresses that belong to the main thread's stack for sure. It may well have more.
+pub(crate) fn sure_main_stack() -> Range<usize> {
+    /// Nothing else is mapped this close to the top, whatever the limit was at the start.
+    const MOST_BYTES: libc::rlim_t = 8 << 20;
+    // Not a `OnceLock`, which `fork()` could leave locked.
+    static TOP: AtomicUsize = AtomicUsize::new(0);
+    static BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
+    if BYTES.load(Ordering::Acquire) == usize::MAX {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointer is valid for the call.
+        unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
+        TOP.store(system::main_stack_top(), Ordering::Relaxed);
+        // The arguments and the environment can take a quarter.
+        BYTES.store(limit.rlim_cur.min(MOST_BYTES) as usize / 4 * 3, Ordering::Release);
+    }
+    let top = TOP.load(Ordering::Relaxed);
+    top.saturating_sub(BYTES.load(Ordering::Relaxed))..top
 }

@@ -47,11 +47,17 @@ fn mix_in(value: &Bound<'_, PyAny>, hash: &mut u64, budget: &mut usize) {
     } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
         tuple.iter().take(rest).for_each(|item| mix_in(&item, hash, budget));
     } else if let Ok(fields) = ffi::get_slot(value, intern!(py, "__dict__")) {
-        // A message is told by its id and content alone, which saves a walk through the rest.
+        // A message is told by its id and the length of its content, which saves reading the rest.
         let field = |name| fields.cast_exact::<PyDict>().ok()?.get_item(name).ok()?;
         match field(intern!(py, "id")).filter(|id| !id.is_none()).zip(field(intern!(py, "content")))
         {
-            Some((id, content)) => [id, content].iter().for_each(|item| mix_in(item, hash, budget)),
+            Some((id, content)) => {
+                mix_in(&id, hash, budget);
+                match content.cast_exact::<PyString>() {
+                    Ok(text) => mix(hash, text.len().unwrap_or(0) as u64),
+                    Err(_) => mix_in(&content, hash, budget),
+                }
+            }
             None => mix_in(&fields, hash, budget),
         }
     }

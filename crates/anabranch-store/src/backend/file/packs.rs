@@ -66,13 +66,13 @@ pub(super) fn insert(outer: &Connection, objects: &[(ObjectId, impl AsRef<[u8]>)
     Ok(())
 }
 
-/// A pack that fits in a page, as that of a small commit does. Its objects are often read together.
-pub(super) struct SmallPack {
+/// One that was read whole, since its objects are often read together.
+pub(super) struct Pack {
     places: Vec<(ObjectId, Range<usize>)>,
     data: Vec<u8>,
 }
 
-impl SmallPack {
+impl Pack {
     pub fn get(&self, id: ObjectId) -> Option<&[u8]> {
         self.data.get(place_of(id, &self.places)?)
     }
@@ -82,11 +82,13 @@ fn place_of(id: ObjectId, places: &[(ObjectId, Range<usize>)]) -> Option<Range<u
     places.iter().find(|(found, _)| *found == id).map(|(_, place)| place.clone())
 }
 
-/// The object, with its pack if that is small.
+/// The object, with its pack if that fits in a page, as that of a small commit does, or if the caller
+/// is scanning.
 pub(super) fn read(
     outer: &Connection,
     id: ObjectId,
-) -> Result<Option<(Vec<u8>, Option<SmallPack>)>> {
+    is_scanning: bool,
+) -> Result<Option<(Vec<u8>, Option<Pack>)>> {
     let mut select = outer.prepare_cached(SELECT_SMALL_PACK)?;
     let mut rows = select.query([key(id)])?;
     let Some(row) = rows.next()? else { return Ok(None) };
@@ -99,12 +101,17 @@ pub(super) fn read(
     let Some(place) = place_of(id, &places) else { return Ok(None) };
     if let ValueRef::Blob(data) = row.get_ref(2)? {
         let bytes = data.get(place).ok_or_else(|| cut_short(id))?.to_vec();
-        return Ok(Some((bytes, Some(SmallPack { places, data: data.to_vec() }))));
+        return Ok(Some((bytes, Some(Pack { places, data: data.to_vec() }))));
     }
     // The statement is still open, so this is the row that it found.
     let data = outer.blob_open(c"main", c"packs_v2", c"data", row.get(0)?, true)?;
     if place.end > data.len() {
         return Err(cut_short(id));
+    }
+    if is_scanning && data.len() <= 2 * PACK_BYTES {
+        let mut whole = vec![0; data.len()];
+        data.read_at_exact(&mut whole, 0)?;
+        return Ok(Some((whole[place].to_vec(), Some(Pack { places, data: whole }))));
     }
     let mut bytes = vec![0; place.len()];
     data.read_at_exact(&mut bytes, place.start)?;

@@ -1,4 +1,4 @@
-//! The log's generation, the records and the last pack that a connection has read since the last commit to the file.
+//! The log's generation, the records and the last packs that a connection has read since the last commit to the file.
 //!
 //! Every read of a branch starts with its record, and a transaction on the outer file costs two
 //! system calls. SQLite rewrites the header of its shared WAL index at each commit of any process,
@@ -12,13 +12,17 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rusqlite::{Connection, ffi};
 
 use super::commit_log::{Generation, stored_generation};
-use super::packs::{self, SmallPack};
+use super::packs::{self, Pack};
 use super::records;
 use crate::Result;
 use crate::backend::ObjectId;
 
 const MAX_RECORDS: usize = 16;
 const MAX_RECORD_BYTES: usize = 1024;
+/// A scan is broken by reads of deltas and of the page map.
+const SCANS: usize = 3;
+/// An object this close to one that was just read is taken to be part of a scan.
+const SCAN_SLOTS: u64 = 2;
 const INDEX_REGION_BYTES: i32 = 32 << 10;
 /// The header is there twice, and a writer changes the second copy first.
 const HEADER_WORDS: usize = 24;
@@ -37,7 +41,9 @@ pub(super) struct Recent {
     header: Option<Header>,
     generation: Option<Option<Generation>>,
     records: Vec<(String, Option<Vec<u8>>)>,
-    pack: Option<SmallPack>,
+    /// In both, the newest comes first.
+    packs: [Option<Pack>; SCANS],
+    last_read: [Option<ObjectId>; SCANS],
 }
 
 /// In each method, `connection` is always the same, is in WAL mode, and has no transaction open.
@@ -71,11 +77,17 @@ impl Recent {
 
     pub fn object(&mut self, connection: &Connection, id: ObjectId) -> Result<Option<Vec<u8>>> {
         let can_keep = self.catch_up(connection);
-        if let Some(bytes) = self.pack.as_ref().and_then(|pack| pack.get(id)) {
+        let is_near = |last: &ObjectId| last.bits().abs_diff(id.bits()) <= SCAN_SLOTS;
+        let is_scanning = can_keep && self.last_read.iter().flatten().any(is_near);
+        put_first(&mut self.last_read, id);
+        if let Some(bytes) = self.packs.iter().flatten().find_map(|pack| pack.get(id)) {
             return Ok(Some(bytes.to_vec()));
         }
-        let (bytes, pack) = packs::read(connection, id)?.unzip();
-        (self.has_read, self.pack) = (true, pack.flatten().filter(|_| can_keep));
+        let (bytes, pack) = packs::read(connection, id, is_scanning)?.unzip();
+        self.has_read = true;
+        if let Some(pack) = pack.flatten().filter(|_| can_keep) {
+            put_first(&mut self.packs, pack);
+        }
         Ok(bytes)
     }
 
@@ -88,11 +100,16 @@ impl Recent {
         }
         let now = self.index.as_ref().and_then(Index::header);
         if now != self.header {
-            (self.header, self.generation, self.pack) = (now, None, None);
+            (self.header, self.generation, self.packs) = (now, None, Default::default());
             self.records.clear();
         }
         now.is_some()
     }
+}
+
+fn put_first<T>(items: &mut [Option<T>], item: T) {
+    items.rotate_right(1);
+    items[0] = Some(item);
 }
 
 fn is_small(record: &Option<Vec<u8>>) -> bool {
