@@ -297,6 +297,25 @@ pub(crate) fn free_temporary_bytes() -> usize {
     free.unwrap_or(0)
 }
 
+/// Addresses that belong to the main thread's stack for sure. It may well have more.
+pub(crate) fn sure_main_stack() -> Range<usize> {
+    /// Nothing else is mapped this close to the top, whatever the limit was at the start.
+    const MOST_BYTES: libc::rlim_t = 8 << 20;
+    // Not a `OnceLock`, which `fork()` could leave locked.
+    static TOP: AtomicUsize = AtomicUsize::new(0);
+    static BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
+    if BYTES.load(Ordering::Acquire) == usize::MAX {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointer is valid for the call.
+        unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
+        TOP.store(system::main_stack_top(), Ordering::Relaxed);
+        // The arguments and the environment can take a quarter.
+        BYTES.store(limit.rlim_cur.min(MOST_BYTES) as usize / 4 * 3, Ordering::Release);
+    }
+    let top = TOP.load(Ordering::Relaxed);
+    top.saturating_sub(BYTES.load(Ordering::Relaxed))..top
+}
+
 #[cfg(test)]
 mod tests {
     use std::io::Write;
@@ -323,23 +342,4 @@ mod tests {
             std::thread::yield_now();
         }
     }
-}
-
-/// Addresses that belong to the main thread's stack for sure. It may well have more.
-pub(crate) fn sure_main_stack() -> Range<usize> {
-    /// Nothing else is mapped this close to the top, whatever the limit was at the start.
-    const MOST_BYTES: libc::rlim_t = 8 << 20;
-    // Not a `OnceLock`, which `fork()` could leave locked.
-    static TOP: AtomicUsize = AtomicUsize::new(0);
-    static BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
-    if BYTES.load(Ordering::Acquire) == usize::MAX {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the pointer is valid for the call.
-        unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
-        TOP.store(system::main_stack_top(), Ordering::Relaxed);
-        // The arguments and the environment can take a quarter.
-        BYTES.store(limit.rlim_cur.min(MOST_BYTES) as usize / 4 * 3, Ordering::Release);
-    }
-    let top = TOP.load(Ordering::Relaxed);
-    top.saturating_sub(BYTES.load(Ordering::Relaxed))..top
 }

@@ -1,4 +1,5 @@
-//! The log's generation, the records and the last packs that a connection has read since the last commit to the file.
+//! The log's generation, the records and the last packs that a connection has read since the last
+//! commit to the outer file.
 //!
 //! Every read of a branch starts with its record, and a transaction on the outer file costs two
 //! system calls. SQLite rewrites the header of its shared WAL index at each commit of any process,
