@@ -15,7 +15,7 @@ from anabranch.langgraph import AnabranchSaver, Workspace, WorkspaceRef
 
 from .harness import duration, in_new_process, print_table, timed
 
-ROWS, WAITING, PAGE = 4000, 10, 50
+ROWS_EACH, WAITING, PAGE = 10, 10, 50
 REPEATS = 3
 Lines = Iterator[tuple[str, float]]
 
@@ -29,13 +29,15 @@ def best(work: Callable[..., object], *arguments: object) -> float:
     return min(timed(work, *arguments) for _ in range(REPEATS))
 
 
-def fill(main: anabranch.Branch) -> None:
+def fill(main: anabranch.Branch, count: int) -> None:
+    """The table grows with the number of those who write to it."""
     main.execute("create table accounts (id integer primary key, balance)")
-    main.executemany("insert into accounts values (?, 0)", [(row,) for row in range(ROWS)])
+    rows = [(row,) for row in range(count * ROWS_EACH)]
+    main.executemany("insert into accounts values (?, 0)", rows)
 
 
 def written_forks(db: anabranch.Database, count: int) -> list[anabranch.Branch]:
-    fill(db.main)
+    fill(db.main, count)
     made = [db.main.fork() for _ in range(count)]
     for row, fork in enumerate(made):
         fork.execute("update accounts set balance = 1 where id = ?", (row,))
@@ -60,7 +62,7 @@ def old_forks(db: anabranch.Database, count: int) -> Lines:
 
 def threads(db: anabranch.Database, count: int) -> Lines:
     main, workspace = db.main, Workspace(db)
-    fill(main)
+    fill(main, count)
 
     def node(state: State) -> None:
         if state["row"] >= count:
@@ -84,7 +86,7 @@ def threads(db: anabranch.Database, count: int) -> Lines:
 
 def audit_entries(db: anabranch.Database, count: int) -> Lines:
     main = db.main
-    fill(main)
+    fill(main, 400)
     for number in range(count):
         main.execute("update accounts set balance = ? where id = 1", (number,))
     newest = f"select * from system.audit order by seq desc limit {PAGE}"

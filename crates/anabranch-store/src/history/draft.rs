@@ -172,7 +172,7 @@ impl Draft {
     }
 
     /// Those that may differ from the base's stored ones.
-    pub(super) fn changed_pages(&self) -> Result<BTreeSet<u32>> {
+    pub fn changed_pages(&self) -> Result<BTreeSet<u32>> {
         let spilling = self.spilling.iter().flat_map(|spill| spill.pages.keys());
         let (written, cut) = (self.dirty.keys(), self.base_pages_kept..self.base.page_count());
         let all = written.chain(spilling).chain(self.spilled.keys()).copied().chain(cut);

@@ -118,7 +118,7 @@ pub struct Volume {
     pub(super) hold: Hold,
     /// The pages that the version's chain gives, which take the place of the stored ones.
     pub(super) overlay: Option<Arc<Overlay>>,
-    /// Whether it lacks some of its chain. A draft of it then stores nothing.
+    /// Whether it lacks some of its chain, or is for scratch. A draft of it then stores nothing.
     pub(super) is_behind: bool,
 }
 
@@ -159,6 +159,11 @@ impl Volume {
     /// It has no pages, and so no tables.
     pub fn empty(store: &Store) -> Self {
         Self::new(store, None, Version::default(), store.lease.hold(Vec::new()))
+    }
+
+    /// A draft of the result stays in memory however large it grows, and must never be finished.
+    pub fn for_scratch(&self) -> Self {
+        Self { is_behind: true, ..self.clone() }
     }
 
     pub fn id(&self) -> Option<VersionId> {

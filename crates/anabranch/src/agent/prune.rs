@@ -7,6 +7,7 @@ use anabranch_store::{Result, encode};
 use super::checkpoint::{Body, CheckpointKey};
 use super::parts::Ref;
 use super::tables::{THREAD_TABLES, Tables, ThreadId, commit_from_column, decode_column};
+use crate::sql::Value;
 
 /// A namespace and a checkpoint id.
 pub(super) type Place = (String, String);
@@ -142,14 +143,39 @@ impl Tables<'_> {
         self.delete_rows_except(thread, &self.rows_in_use(thread, self.all_refs(thread)?)?)
     }
 
-    /// Checks that every value that a checkpoint, a write or a transcript names is there.
-    pub fn check(&self) -> Result<()> {
-        for thread in self.rows("SELECT id FROM threads", [], |row| Ok(row.get(0)?))? {
+    /// Checks that every value that a checkpoint, a write or a transcript names is there. With
+    /// `changed`, it checks only the threads that those rows bear on.
+    pub fn check(&self, changed: Option<&[(String, Vec<Value>)]>) -> Result<()> {
+        let threads = match changed.map(|rows| self.threads_of(rows)).transpose()?.flatten() {
+            Some(threads) => threads,
+            None => self.rows("SELECT id FROM threads", [], |row| Ok(row.get(0)?))?,
+        };
+        for thread in threads {
             anabranch_store::interrupt::check()?;
             self.rows_in_use(thread, self.all_refs(thread)?)?;
             self.check_status(thread)?;
         }
         Ok(())
+    }
+
+    /// The threads that rows with these tables and keys belong to. `None` if they may bear on any.
+    fn threads_of(&self, rows: &[(String, Vec<Value>)]) -> Result<Option<Vec<ThreadId>>> {
+        let mut threads = BTreeSet::new();
+        for (table, key) in rows {
+            let is_by_thread = THREAD_TABLES.iter().any(|it| it.0 == table);
+            let (column, value) = match (table.as_str(), &key[..]) {
+                ("parts", [Value::Integer(id)]) => ("id", Value::Integer(id >> 32)),
+                ("threads", [id]) => ("id", id.clone()),
+                // The index of statuses.
+                ("part_hashes", [Value::Integer(..=-1), name]) => ("name", name.clone()),
+                (_, [id @ Value::Integer(1..), ..]) if is_by_thread => ("id", id.clone()),
+                _ if is_by_thread => return Ok(None),
+                _ => continue,
+            };
+            let select = format!("SELECT id FROM threads WHERE {column} = ?");
+            threads.extend(self.row(&select, [value], |row| Ok(row.get::<_, ThreadId>(0)?))?);
+        }
+        Ok(Some(threads.into_iter().collect()))
     }
 
     fn bodies(&self, thread: ThreadId) -> Result<Vec<(String, Body)>> {

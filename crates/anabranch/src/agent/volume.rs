@@ -17,7 +17,7 @@ use super::items::{Item, ItemKey, NamespaceFilter, Search};
 use super::parts::PartCache;
 use super::tables::Tables;
 use crate::rights::PolicyCache;
-use crate::sql::{Pool, VolumeConnection};
+use crate::sql::{Pool, Value, VolumeConnection};
 
 const MAX_KNOWN_BRANCHES: usize = 256;
 const MAX_FOLDS_AT_CLOSE: usize = 16;
@@ -164,9 +164,12 @@ impl AgentVolumes {
             .0)
     }
 
-    pub fn check(&self, view: &BranchView) -> Result<()> {
+    /// With `changed`, the volume is known to be a sound SQLite database, which differs in only the rows
+    /// with those tables and keys from one that has passed.
+    pub fn check(&self, view: &BranchView, changed: Option<&[(String, Vec<Value>)]>) -> Result<()> {
         self.transaction(view.agent()?, Writer::of(view), Usage::Read, |tables, inner| {
-            inner.check_integrity().and_then(|()| tables.check())
+            changed.map_or_else(|| inner.check_integrity(), |_| Ok(()))?;
+            tables.check(changed)
         })
         .map(drop)
     }

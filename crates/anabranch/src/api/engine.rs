@@ -1,13 +1,10 @@
 //! The layers of one open database, put together, and put together again after `fork()` or a restore.
 
-use std::collections::HashSet;
 use std::sync::{Arc, OnceLock, RwLock, Weak};
 
 use anabranch_store::backend::Backend;
 use anabranch_store::process::Process;
-use anabranch_store::{
-    CommitInfo, Error, ErrorKind, Result, Seed, Store, Timestamp, Unpoisoned, Verification,
-};
+use anabranch_store::{CommitInfo, Error, ErrorKind, Result, Seed, Store, Timestamp, Unpoisoned};
 
 use super::maintenance::Background;
 use super::options::Options;
@@ -66,25 +63,6 @@ impl Engine {
         let (watches, budget) = (context.watches.clone(), options.statement_budget);
         let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views), watches, budget));
         Ok(Self { store, sql, agents, context })
-    }
-
-    pub fn check(&self) -> Result<Verification> {
-        let verified = self.store.verify()?;
-        let mut checked = HashSet::new();
-        for branch in self.store.branches_and_discarded()? {
-            let mut check = || {
-                let main = branch.main()?.volume;
-                if checked.insert(main.id()) {
-                    self.sql.check_integrity(main)?;
-                }
-                if checked.insert(branch.agent()?.id()) {
-                    self.agents.check(&branch)?;
-                }
-                Ok(())
-            };
-            check().map_err(|error: Error| error.context(format_args!("in {:?}", branch.name)))?;
-        }
-        Ok(verified)
     }
 
     fn close(&self) -> Result<()> {

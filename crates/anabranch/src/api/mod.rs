@@ -5,6 +5,7 @@
 
 mod backup;
 mod branch;
+mod checking;
 mod checkpoints;
 mod connection;
 mod connector;

@@ -8,15 +8,15 @@ use anabranch_store::{Error, PAGE_SIZE, Result, Volume};
 
 use crate::sql::Value;
 
-const INDEX_INTERIOR: u8 = 2;
-const TABLE_INTERIOR: u8 = 5;
-const INDEX_LEAF: u8 = 10;
-const TABLE_LEAF: u8 = 13;
+pub(super) const INDEX_INTERIOR: u8 = 2;
+pub(super) const TABLE_INTERIOR: u8 = 5;
+pub(super) const INDEX_LEAF: u8 = 10;
+pub(super) const TABLE_LEAF: u8 = 13;
 
 const MAX_TABLE_LOCAL: usize = PAGE_SIZE - 35;
 const MAX_INDEX_LOCAL: usize = (PAGE_SIZE - 12) * 64 / 255 - 23;
 const MIN_LOCAL: usize = (PAGE_SIZE - 12) * 32 / 255 - 23;
-const OVERFLOW_BYTES: usize = PAGE_SIZE - 4;
+pub(super) const OVERFLOW_BYTES: usize = PAGE_SIZE - 4;
 
 pub(super) struct Page {
     number: u32,
@@ -37,7 +37,7 @@ pub(super) fn be32(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-fn varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
+pub(super) fn varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
     let mut value = 0;
     for index in 0..9 {
         let byte = u64::from(*bytes.get(*at)?);
@@ -51,6 +51,10 @@ fn varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
 }
 
 impl Page {
+    pub fn new(number: u32, bytes: Arc<[u8; PAGE_SIZE]>) -> Self {
+        Self { number, bytes }
+    }
+
     pub fn read(volume: &Volume, number: u32) -> Result<Self> {
         let index =
             number.checked_sub(1).ok_or_else(|| Error::corrupt("a table refers to page 0"))?;
@@ -61,7 +65,7 @@ impl Page {
         Error::corrupt(format_args!("page {} of a table is malformed", self.number))
     }
 
-    fn is_interior(&self) -> bool {
+    pub fn is_interior(&self) -> bool {
         matches!(self.bytes[0], INDEX_INTERIOR | TABLE_INTERIOR)
     }
 
@@ -71,7 +75,7 @@ impl Page {
         &offsets[..offsets.len().min(count.into())]
     }
 
-    fn cell_offsets(&self) -> impl Iterator<Item = usize> {
+    pub fn cell_offsets(&self) -> impl Iterator<Item = usize> {
         self.pointers().iter().map(|offset| u16::from_be_bytes(*offset).into())
     }
 
@@ -105,7 +109,7 @@ impl Page {
         Some(start.unwrap_or(0)..(last + 1) * BLOCK)
     }
 
-    fn cell(&self, offset: usize) -> Option<Cell> {
+    pub fn cell(&self, offset: usize) -> Option<Cell> {
         let (bytes, mut at) = (&*self.bytes, offset + if self.is_interior() { 4 } else { 0 });
         let length = usize::try_from(varint(bytes, &mut at)?).ok()?;
         let (rowid, max_local) = match bytes[0] {
@@ -155,7 +159,7 @@ impl Page {
 }
 
 /// `None` if the record ends too soon.
-fn decode(record: &[u8], count: usize) -> Option<Vec<Result<Value>>> {
+pub(super) fn decode(record: &[u8], count: usize) -> Option<Vec<Result<Value>>> {
     let mut at = 0;
     let (header, mut body) =
         record.split_at_checked(usize::try_from(varint(record, &mut at)?).ok()?)?;

@@ -11,16 +11,17 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::btree::{Page, be32};
 
-const ENTRY_BYTES: usize = 5;
+pub(super) const ENTRY_BYTES: usize = 5;
 /// A map page is followed by the pages that it describes.
 const MAP_STRIDE: u32 = (PAGE_SIZE / ENTRY_BYTES) as u32 + 1;
 /// SQLite leaves the page at 1 GiB unused.
-const LOCK_PAGE: u32 = (1 << 30) / PAGE_SIZE as u32 + 1;
+pub(super) const LOCK_PAGE: u32 = (1 << 30) / PAGE_SIZE as u32 + 1;
 
-const ROOT: u8 = 1;
-const FIRST_OVERFLOW: u8 = 3;
-const LATER_OVERFLOW: u8 = 4;
-const CHILD: u8 = 5;
+pub(super) const ROOT: u8 = 1;
+pub(super) const FREE: u8 = 2;
+pub(super) const FIRST_OVERFLOW: u8 = 3;
+pub(super) const LATER_OVERFLOW: u8 = 4;
+pub(super) const CHILD: u8 = 5;
 
 /// The roots of one b-tree in the older and the newer version.
 pub(super) type Roots = [u32; 2];
@@ -44,7 +45,7 @@ pub(crate) fn is_pointer_map(page: u32) -> bool {
     page >= 2 && map_page_of(page) == page
 }
 
-fn map_page_of(page: u32) -> u32 {
+pub(super) fn map_page_of(page: u32) -> u32 {
     let map = (page - 2) / MAP_STRIDE * MAP_STRIDE + 2;
     map + u32::from(map == LOCK_PAGE)
 }

@@ -2,6 +2,7 @@
 
 mod branches;
 mod caches;
+mod checking;
 mod collection;
 mod commit_pipeline;
 mod faults;
