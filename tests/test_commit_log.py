@@ -190,6 +190,36 @@ def test_a_crash_s_files_without_the_log_do_not_open(writer, path, log, remedy):
     assert checked_numbers(path) == ([1] if remedy == "put it back" else [])
 
 
+@pytest.mark.parametrize("length", [1, 100, FIRST_ENTRY - 1, FIRST_ENTRY, FIRST_ENTRY + 100])
+def test_a_log_that_is_cut_short_is_reported(writer, path, log, length):
+    run(writer, insert(1))
+    crash(writer)
+    os.truncate(log, length)
+    with pytest.raises(anabranch.Error, match=f"{log.name} is (missing or )?damaged"):
+        anabranch.open(path)
+
+
+def test_a_crash_s_files_without_sqlite_s_log_do_not_open_and_lose_nothing(writer, path):
+    run(writer, insert(1))
+    crash(writer)
+    aside = Path(f"{path}-wal").rename(path.with_name("aside"))
+    for _ in range(2):
+        with pytest.raises(anabranch.StorageError, match=f"{path.name}-wal is missing"):
+            anabranch.open(path)
+    aside.rename(f"{path}-wal")
+    assert checked_numbers(path) == [1]
+
+
+def test_the_log_of_a_deleted_database_is_nothing_to_a_new_one(writer, path):
+    run(writer, insert(1))
+    crash(writer)
+    for ending in ("", "-wal", "-shm"):
+        os.unlink(f"{path}{ending}")
+    with anabranch.open(path) as db:
+        db.main.execute("create table t (n)")
+    assert (checked_numbers(path), list(path.parent.iterdir())) == ([], [path])
+
+
 def test_a_deleted_log_is_saved_by_a_process_that_only_waits(writer, path, log):
     run(writer, insert(1))
     log.unlink()

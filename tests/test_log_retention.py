@@ -4,9 +4,13 @@ import random
 from datetime import UTC, datetime
 
 import pytest
+from langgraph.graph import START, MessagesState, StateGraph
 
 import anabranch
 from anabranch import NotFound
+from anabranch.langgraph import AnabranchSaver
+
+from .lake.reading import eventually
 
 
 @pytest.fixture
@@ -96,3 +100,41 @@ def test_forks_that_overlap_merge_rightly_while_the_log_moves_on(db, counter, pa
         collector.backup(path.with_name("copy.db"))
     with anabranch.open(path.with_name("copy.db")) as copy:
         copy.check()
+
+
+@pytest.mark.parametrize("place", ["file"], indirect=True)
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_run_that_outlasts_its_thread_s_tombstone_does_not_bring_it_back(place, durability):
+    with anabranch.open(place, timeout=0) as db:
+        saver, config = AnabranchSaver(db), {"configurable": {"thread_id": "t"}}
+
+        def has_tombstone():
+            probe, key = db.main.fork(), {"checkpoint_ns": "", "checkpoint_id": "1"}
+            try:
+                AnabranchSaver(probe).put_writes(
+                    {"configurable": {"thread_id": "t", **key}}, [("a", 1)], "task"
+                )
+            except NotFound:
+                return True
+            finally:
+                probe.discard(purge=True)
+
+        def node(state):
+            if len(state["messages"]) > 1:
+                if durability != "exit":
+                    eventually(
+                        lambda: (
+                            len(saver.get_tuple(config).checkpoint["channel_values"]["messages"])
+                            > 1
+                        )
+                    )
+                saver.delete_thread("t")
+                db.set_retention(history=0, threads="1s")
+                eventually(lambda: db.gc() and not has_tombstone())
+
+        graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile(saver)
+        graph.invoke({"messages": ["first"]}, config)
+        with pytest.raises(NotFound, match="was deleted"):
+            graph.invoke({"messages": ["secret"]}, config, durability=durability)
+        assert db.main.execute("select * from agent.threads").rows == []
+        assert db.main.execute("select * from agent.messages").rows == []

@@ -123,13 +123,14 @@ def test_a_file_that_is_renamed_takes_its_commits_along(writer, path):
     assert numbers(renamed) == [1, 2]
 
 
-@pytest.mark.parametrize(("deleted", "expected"), [("-wal", [1]), ("-shm", [1, 2])])
+@pytest.mark.parametrize(("deleted", "expected"), [("-wal -commits", [1]), ("-shm", [1, 2])])
 def test_a_plain_copy_beside_the_log_of_a_crash_is_asked_about(writer, path, deleted, expected):
     crash(writer)
     shutil.copy(path, path.with_name("plain.db")).rename(path)
     with pytest.raises(anabranch.StorageError, match="was replaced after a crash"):
         anabranch.open(path)
-    Path(f"{path}{deleted}").unlink()
+    for ending in deleted.split():
+        Path(f"{path}{ending}").unlink(missing_ok=True)
     assert numbers(path) == expected
 
 

@@ -107,7 +107,7 @@ def test_a_run_cannot_bring_its_deleted_thread_back(main, saver, durability):
 
     builder = StateGraph(MessagesState).add_sequence([delete, ("inner", echo(None))])
     graph = builder.add_edge(START, "delete").compile(checkpointer=saver)
-    with pytest.raises(anabranch.NotFound, match=r'thread "t" was deleted at 20\d\d-'):
+    with pytest.raises(anabranch.NotFound, match=r'thread "t" was deleted at or before 20\d\d-'):
         graph.invoke({"messages": ["late"]}, config(), durability=durability)
     assert main.execute("select * from agent.checkpoints").rows == []
     assert main.execute("select * from agent.messages").rows == []

@@ -19,8 +19,8 @@ struct Tombstone {
 impl Tombstone {
     fn refusal(&self, thread: &str) -> Error {
         Error::not_found(format!(
-            "thread {thread:?} was deleted at {}, and this write is from a run that began before \
-             that; start a new run",
+            "thread {thread:?} was deleted at or before {}, and this write is from a run that \
+             began before that; start a new run",
             self.deleted_at
         ))
     }
@@ -42,7 +42,12 @@ impl Tables<'_> {
     /// The inner error is a refusal, whose traces the caller must still commit.
     pub fn put(&self, new: &NewCheckpoint) -> Result<Result<()>> {
         let CheckpointKey { thread: name, namespace, id } = &new.key;
-        let (thread, tombstone) = self.thread_and_tombstone(name)?;
+        let (thread, mut tombstone) = self.thread_and_tombstone(name)?;
+        if tombstone.is_none() && self.has_outlived_tombstone(thread, new)? {
+            let mark = "UPDATE threads SET deleted_at = ?1, refused_until = ?1 WHERE id = ?2";
+            self.execute(mark, (self.now.micros(), thread))?;
+            tombstone = Some(Tombstone { deleted_at: self.now, refused_until: self.now });
+        }
         if let Some(tombstone) = tombstone {
             let is_late = match &new.parent {
                 Some(parent) => !self.has_checkpoint(thread, namespace, parent)?,
@@ -79,6 +84,15 @@ impl Tables<'_> {
             false => self.body(thread, namespace, id)?.map(|(_, body)| body),
         };
         self.insert(thread, new, replaced, false).map(Ok)
+    }
+
+    /// A run has loaded or saved its parent. So if its thread is empty, that has been deleted.
+    fn has_outlived_tombstone(&self, thread: ThreadId, new: &NewCheckpoint) -> Result<bool> {
+        let select = "SELECT 1 FROM checkpoints WHERE thread = ? AND ns = ''";
+        Ok(new.follows_newest
+            && new.parent.is_some()
+            && new.key.namespace.is_empty()
+            && !self.exists(select, [thread])?)
     }
 
     /// Fails if another run that follows the newest checkpoint has saved one since `new`'s parent.

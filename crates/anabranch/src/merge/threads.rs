@@ -30,7 +30,12 @@ pub(super) fn merge_threads(
                     let resolution = match sides.transpose()? {
                         None | Some([None, None]) => Resolution::Source,
                         Some([ours, theirs]) => {
-                            let hint = "Both sides changed the thread; choose one with on_conflict, or leave threads out with agent=False.";
+                            let what = match (&ours, &theirs) {
+                                (None, _) => "The source has deleted the thread, and the target has changed it",
+                                (_, None) => "The target has deleted the thread, and the source has changed it",
+                                _ => "Both sides changed the thread",
+                            };
+                            let hint = format!("{what}; choose one with on_conflict, or leave threads out with agent=False.");
                             let key = Row::from_iter([("thread_id".to_owned(), thread.as_str().into())]);
                             handler.decide(Conflict::new(ConflictKind::Thread, THREADS, hint).about_rows(Some(key), [None, ours, theirs]))?
                         }

@@ -82,6 +82,9 @@ impl FileBackend {
                 format::prepare(file)?;
             }
         }
+        if pairing::is_log_empty(&file.path) && pairing::has_commit_log(&file.path) {
+            commit_log::require_sqlite_log(file)?;
+        }
         file.note_file_id().map(|()| backend)
     }
 

@@ -157,10 +157,11 @@ pub(super) fn set_aside_foreign_log(path: &Path, database: &File) -> Result<()> 
         Owner::Unclear => {
             let message = format!(
                 "{} was replaced after a crash, and the earlier file's log is still beside it. If you \
-                 have restored a copy, delete {}. If it is the same data, delete {} instead, which \
-                 keeps the last commits",
+                 have restored a copy, delete {} and any {}. If it is the same data, delete {} \
+                 instead, which keeps the last commits",
                 path.display(),
                 log.display(),
+                commit_log_path(path).display(),
                 index.display()
             );
             return Err(Error::new(ErrorKind::Storage, message));

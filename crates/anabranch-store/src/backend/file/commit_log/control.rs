@@ -24,7 +24,7 @@ const SEALED: u64 = 1 << 31;
 #[repr(C)]
 pub(super) struct Control {
     _signature: AtomicU64,
-    /// The database file that the log's users have open.
+    /// The database file that the log's users have open: its id, and below that a hash of its inode.
     pub owner: AtomicU64,
     /// Where the next entry goes.
     pub end: Mark,
@@ -81,6 +81,11 @@ impl Mark {
     pub fn seal(&self, generation: Generation) {
         let sealed = |now| offset_in(now, generation).map(|_| now | SEALED);
         let _ = self.0.try_update(SeqCst, SeqCst, sealed);
+    }
+
+    /// In whichever generation.
+    pub fn is_past_start(&self) -> bool {
+        self.0.load(SeqCst) & (SEALED - 1) != 0
     }
 
     pub fn is_sealed(&self, generation: Generation) -> bool {

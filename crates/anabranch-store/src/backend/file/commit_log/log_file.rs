@@ -66,6 +66,26 @@ fn read_up_to(file: &File, start: usize, end: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whether a crash has left entries that do not continue `generation`. Then the outer file has lost the
+/// transaction that began theirs.
+pub(super) fn has_stranded_entries(
+    file: &File,
+    file_id: u32,
+    generation: Option<Generation>,
+) -> io::Result<bool> {
+    let contents = read_up_to(file, 0, CONTROL_BYTES + CAPACITY_BYTES)?;
+    let (control, bytes) = (Mapping::private(&contents)?, contents.get(CONTROL_BYTES..));
+    // After a power cut, the marks may be those of an earlier generation.
+    let has_entries = |generation| {
+        let mut entries = Entries::new(generation);
+        entries.extend(bytes.unwrap_or_default()).is_ok() && entries.end() > 0
+    };
+    Ok(control.owner.load(SeqCst) >> 32 == u64::from(file_id)
+        && control.visible.is_past_start()
+        && generation.is_none_or(|it| control.visible.get(it).is_none() && !has_entries(it))
+        && range_lock::find_in(file, IN_USE)?.is_none())
+}
+
 impl LogFile {
     /// `generation` is the outer file's, and `is_current` says whether it still is.
     pub fn join(
@@ -96,6 +116,9 @@ impl LogFile {
         }
         let read_end = CONTROL_BYTES + generation.map_or(0, |_| CAPACITY_BYTES);
         let contents = read_up_to(&file, 0, if is_first { read_end } else { 0 }).map_err(failed)?;
+        if generation.is_some() && (1..CONTROL_BYTES).contains(&contents.len()) {
+            return Ok(Joining::Absent);
+        }
         if is_first && writes && contents.len() < CONTROL_BYTES {
             let mut page = pairing::COMMIT_LOG_SIGNATURE.to_vec();
             page.resize(CONTROL_BYTES, 0);
@@ -141,7 +164,7 @@ impl LogFile {
                 ErrorKind::Corrupt,
                 format!(
                     "{path} is damaged. It holds the database's last commits; restore a backup, or \
-                     empty that file to go on without them"
+                     move an empty file into its place to go on without them"
                 ),
             ));
         }
@@ -206,7 +229,9 @@ impl LogFile {
 
     /// Gives the space behind `end` back to the file system.
     pub fn cut(&self, end: usize) -> Result<()> {
-        self.attempt(|file| file.set_len((CONTROL_BYTES + end) as u64))
+        self.attempt(|file| {
+            file.set_len((CONTROL_BYTES + end) as u64).and_then(|()| file.sync_data())
+        })
     }
 
     /// It is shorter if the file is.

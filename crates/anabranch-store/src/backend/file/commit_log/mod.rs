@@ -14,6 +14,7 @@ mod entries;
 mod fold;
 mod log_file;
 
+use std::fs::File;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
@@ -24,7 +25,7 @@ pub(super) use self::fold::{GENERATION_RECORD, NextGeneration, stored_generation
 use self::log_file::{Joining, LogFile};
 use super::handle::FileHandle;
 use super::outer::Outer;
-use super::{QueuedWrite, pairing};
+use super::{QueuedWrite, format, pairing};
 use crate::backend::locks::Deadline;
 use crate::backend::{Outcome, Write, judge};
 use crate::{Error, ErrorKind, Result, Unpoisoned, interrupt};
@@ -104,6 +105,26 @@ fn size_of_entries(writes: &[QueuedWrite]) -> usize {
 
 pub(super) fn is_small(writes: &[QueuedWrite]) -> bool {
     size_of_entries(writes) <= MAX_APPEND_BYTES
+}
+
+/// The transaction that began a generation may be only in SQLite's log. Without that, a write would
+/// destroy the commits that the log would have brought back.
+pub(super) fn require_sqlite_log(database: &FileHandle) -> Result<()> {
+    let (path, generation) =
+        (pairing::commit_log_path(&database.path), database.read(Outer::generation)?);
+    let file_id = database.with_descriptor(format::file_id)?;
+    let is_stranded =
+        File::open(&path).and_then(|it| log_file::has_stranded_entries(&it, file_id, generation));
+    if !is_stranded.is_ok_and(|it| it) || !pairing::is_log_empty(&database.path) {
+        return Ok(());
+    }
+    let message = format!(
+        "{} is missing or empty, and the last commits need it. Put it back. If you have restored a \
+         copy, or want to go on without those commits, delete {}",
+        pairing::log_path(&database.path).display(),
+        path.display()
+    );
+    Err(Error::new(ErrorKind::Storage, message))
 }
 
 impl Current {
@@ -301,8 +322,8 @@ impl CommitLog {
             Joining::Absent if !log_file::has_other_users(database)? && is_current()? => {
                 let path = pairing::commit_log_path(&database.path);
                 let message = format!(
-                    "{} is missing. It holds the last commits of a database that was not closed. Put \
-                     it back, or create an empty file of that name to go on without them",
+                    "{} is missing or damaged. It holds the last commits of a database that was not \
+                     closed. Put it back, or move an empty file into its place to go on without them",
                     path.display()
                 );
                 Err(Error::new(ErrorKind::Storage, message).with_detail(Explained))
