@@ -21,8 +21,7 @@ from .chat import agent, script
 from .harness import duration, folder_bytes, megabytes, p99, print_table, timed
 from .merge_work import SCHEMA
 
-# A table grows until each of its pages has had a full delta. A small one soon gets there.
-ROWS, TURNS, REPORTS = 2000, 3, 10
+ROWS, TURNS, REPORTS = 20_000, 3, 10
 # Everything is kept for this share of the run.
 KEPT = 1 / 30
 CACHE_BYTES = 16 << 20

@@ -15,6 +15,7 @@ WRITER = """
     import ctypes
     db = anabranch.open(path)
     db.main.execute("create table t (id integer primary key, n)")
+    db.gc()
     for _ in range(20):
         db.main.fork()
     print("started")

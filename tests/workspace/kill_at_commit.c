@@ -1,12 +1,15 @@
 /* Preloaded, it kills the process at one edge of one storage transaction. SQLite takes byte 120 of
  * its shared-memory file before each write to the log, and frees it after the commit. An append to
- * the commit log has its edges before and after its sync. */
+ * the commit log has edges on both sides of its write, and after its sync. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -18,8 +21,18 @@ static void pass_edge(void) {
     if (edges_left > 0 && --edges_left == 0) kill(getpid(), SIGKILL);
 }
 
+ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t offset) {
+    char link[64], path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    /* A new log is filled with whole pages. */
+    int is_append = count != 4096 && readlink(link, path, sizeof path - 1) > 0 && strstr(path, ".db-commits");
+    if (is_append) pass_edge();
+    ssize_t result = syscall(SYS_pwrite64, file, bytes, count, offset);
+    if (is_append) pass_edge();
+    return result;
+}
+
 int msync(void *address, size_t length, int flags) {
-    pass_edge();
     int result = syscall(SYS_msync, address, length, flags);
     pass_edge();
     return result;
