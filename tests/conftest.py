@@ -5,6 +5,7 @@ import textwrap
 import uuid
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -14,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 import anabranch
 from support import postgres, s3
 from support.machine import IS_LINUX
+from support.preloading import compile_library
 from support.server import Server
 
 from .server.twins import empty_database
@@ -91,6 +93,13 @@ def disk_bytes(path):
     """Without the least that the file keeps in reserve."""
     files = f"{path.name}*"
     return lambda: sum(file.stat().st_size for file in path.parent.glob(files)) - (256 << 10)
+
+
+@pytest.fixture(scope="session")
+def killer(tmp_path_factory):
+    """For `LD_PRELOAD`. Its `kill_at_edge(n)` kills the process at the nth edge of a commit."""
+    source = Path(__file__).with_name("kill_at_commit.c")
+    return compile_library(source, tmp_path_factory.mktemp("killer"))
 
 
 @pytest.fixture

@@ -46,7 +46,11 @@ class Tab:
         expect(self.page.get_by_text(text).first).to_be_visible()
 
     def run(self, sql):
-        self.page.get_by_role("textbox", name="SQL").fill(sql)
+        editor = self.page.get_by_role("textbox", name="SQL")
+        # `fill` selects behind the editor's back, and a redraw then drops that selection.
+        editor.press("ControlOrMeta+a")
+        self.page.keyboard.insert_text(sql)
+        expect(editor).to_have_text(sql)
         self.page.keyboard.press("Control+Enter")
 
     def shoot(self, name):

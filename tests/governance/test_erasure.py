@@ -1,7 +1,9 @@
 """After an erasure its subject is in no version and no byte, and all else is as it was."""
 
 import hashlib
+import itertools
 import random
+import signal
 import struct
 import subprocess
 import threading
@@ -194,16 +196,23 @@ def test_it_runs_beside_writers_and_loses_none_of_their_commits(db, path):
     assert_gone(copy_of(path))
 
 
-def test_one_that_is_killed_is_finished_by_the_next_collection(path, spawn):
+@pytest.mark.linux_only("LD_PRELOAD")
+def test_one_that_is_killed_is_finished_by_the_next_collection(path, spawn, killer):
     with anabranch.open(path) as db:
-        points = fill(db, updates=150)
+        points = fill(db)
         others = contents(db, points, "p.id != 7")
-        eraser = spawn(f"anabranch.open(path).erase(**{ROW}); print('done')")
         outcomes = "select outcome from system.audit where action = 'erase'"
-        while not column(db.main, outcomes):
-            assert eraser.poll() is None
-        eraser.kill()
-        assert eraser.stdout.read() == ""
+        erase = f"""
+            import ctypes
+            db = anabranch.open(path)
+            ctypes.CDLL(None).kill_at_edge(int(args[0]))
+            db.erase(**{ROW})
+        """
+        for edge in itertools.count(1):
+            eraser = spawn(erase, edge, within=["env", f"LD_PRELOAD={killer}"])
+            assert eraser.wait() == -signal.SIGKILL
+            if column(db.main, outcomes):
+                break
         assert "ok" not in column(db.main, outcomes)
         db.gc()
         assert column(db.main, outcomes)[-1] == "ok"

@@ -7,15 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from support.preloading import compile_library
-
 HERE = Path(__file__).parent
 STRIDE = int(os.environ.get("ANABRANCH_CRASH_STRIDE", "10"))
-
-
-@pytest.fixture(scope="module")
-def killer(tmp_path_factory):
-    return compile_library(HERE / "kill_at_commit.c", tmp_path_factory.mktemp("killer"))
 
 
 @pytest.mark.linux_only("LD_PRELOAD")
