@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import MessagesState
 from langgraph.types import Command, interrupt
 
-from anabranch import AlreadyExists, Busy, InvalidInput, NotFound, UnknownOutcome
+from anabranch import AlreadyExists, Busy, InvalidInput, NotDone, NotFound, UnknownOutcome
 from anabranch.langgraph import AnabranchSaver
 
 from .saver.graphs import config, one_node
@@ -64,11 +64,24 @@ def test_a_paid_call_before_an_interrupt_is_made_once(db, pull, calls):
     assert calls == ["bureau"]
 
 
-def test_an_exception_frees_the_key(db, pull):
-    with pytest.raises(ValueError, match="refused"):
-        db.once("k", fails(ValueError("refused")))
-    assert effects(db) == []
+@pytest.mark.parametrize(
+    ("error", "not_done"),
+    [(NotDone("refused"), ()), (KeyError(), LookupError), (OSError(), (KeyError, OSError))],
+)
+def test_an_effect_that_was_not_done_frees_its_key(db, pull, error, not_done):
+    for _ in range(2):
+        with pytest.raises(type(error)) as raised:
+            db.once("k", fails(error), not_done=not_done)
+        assert (raised.value, effects(db)) == (error, [])
     assert db.once("k", pull)["call"] == (1,)
+
+
+def test_what_cannot_say_that_it_was_not_done(db):
+    with pytest.raises(NotDone):
+        db.once("outer", lambda key: db.once("inner", fails(NotDone())))
+    with pytest.raises(TimeoutError):
+        db.once("wrapped", gives_up, not_done=Exception)
+    assert effects(db) == [("outer", "unknown"), ("wrapped", "unknown")]
 
 
 def gives_up(key):
@@ -78,7 +91,10 @@ def gives_up(key):
 @pytest.mark.parametrize(
     ("act", "raised"),
     [
+        (fails(TimeoutError()), TimeoutError),
+        (lambda key: {}["receipt"], KeyError),
         (fails(UnknownOutcome("timed out")), UnknownOutcome),
+        (fails(ExceptionGroup("tasks", [NotDone()])), ExceptionGroup),
         (fails(ExceptionGroup("tasks", [OSError(), UnknownOutcome("timed out")])), ExceptionGroup),
         (gives_up, TimeoutError),
         (fails(KeyboardInterrupt()), KeyboardInterrupt),
@@ -94,8 +110,8 @@ def test_an_unknown_outcome_waits_to_be_settled(db, pull, calls, act, raised):
     assert {status for _, status in effects(db)} == {"unknown"}
     db.resolve("resolved", 5)
     assert (db.forget("forgotten"), db.forget("forgotten")) == (True, False)
-    with pytest.raises(ValueError, match="refused"):
-        db.once("retried", fails(ValueError("refused")), retry=True)
+    with pytest.raises(NotDone):
+        db.once("retried", fails(NotDone()), retry=True)
     assert effects(db) == [("retried", "unknown")]
     db.once("forgotten", pull)
     db.once("retried", pull, retry=True)
@@ -223,7 +239,9 @@ def test_bad_calls(db, pull):
     for key, function in [("", pull), (5, pull), ("k" * 5000, pull), ("k", act), ("k", 5)]:
         with pytest.raises(InvalidInput):
             db.once(key, function)
-    for function in (lambda key: act(key), lambda key: db.once(key, pull)):
+    for function, not_done in [(lambda key: act(key), ()), (pull, KeyboardInterrupt), (pull, "a")]:
         with pytest.raises(InvalidInput):
-            db.once("k", function)
+            db.once("k", function, not_done=not_done)
     assert effects(db) == []
+    with pytest.raises(InvalidInput, match="itself"):
+        db.once("k", lambda key: db.once(key, pull))

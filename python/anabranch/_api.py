@@ -2,6 +2,7 @@
 
 from ._branch import Branch, Snapshot
 from ._database import CheckReport, Database, DiscardedBranch, GcReport, TokenInfo, open
+from ._delivery import DeliveryReport
 from ._diff import Change, Counts, Diff, ItemChange, SchemaChange, ThreadChange
 from ._errors import (
     AlreadyExists,
@@ -14,6 +15,7 @@ from ._errors import (
     InvalidInput,
     LimitExceeded,
     MergeConflict,
+    NotDone,
     NotFound,
     PermissionDenied,
     SqlError,
@@ -47,6 +49,7 @@ __all__ = [
     "Corrupt",
     "Counts",
     "Database",
+    "DeliveryReport",
     "Diff",
     "DiscardedBranch",
     "ErasureReport",
@@ -60,6 +63,7 @@ __all__ = [
     "LimitExceeded",
     "MergeConflict",
     "MergeResult",
+    "NotDone",
     "NotFound",
     "PermissionDenied",
     "Result",

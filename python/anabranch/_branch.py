@@ -16,7 +16,7 @@ from ._feed import FeedEntry, entries
 from ._files import FileOptions, Format, ImportReport, Progress, names, require_lake, run_import
 from ._history import Blame, Commit, checked_limit
 from ._merge import MergeOptions, MergeResult, MergeRule, OnConflict, Stale, request
-from ._sql import SqlRunner, Transaction
+from ._sql import SqlRunner, SqlWriter, Transaction
 from ._sync import SyncOptions, SyncReport, define
 from ._thread import Thread, thread_name
 from ._time import Duration, to_micros
@@ -98,7 +98,7 @@ class Snapshot(DataSource):
         return f"<anabranch.Snapshot {self.commit.id}>"
 
 
-class Branch(DataSource):
+class Branch(DataSource, SqlWriter):
     """A line of history, with its tables and its checkpoints. Each write is a commit."""
 
     _native: core.Branch
@@ -324,6 +324,17 @@ class Branch(DataSource):
     def revert(self, commit: Point, **options: Unpack[MergeOptions]) -> MergeResult:
         """Undo one commit or merge with a new commit, and keep what came after it."""
         return self._native.revert(commit, request(options, self._snapshot))
+
+    def revert_thread(self, thread_id: str, **options: Unpack[MergeOptions]) -> MergeResult:
+        """Undo all that a thread has published here with one commit, and keep what others did.
+
+        The result's `effects` are the keys of the thread's effects, which nothing undoes.
+        """
+        return self._native.revert_thread(thread_name(thread_id), request(options, self._snapshot))
+
+    async def arevert_thread(self, thread_id: str, **options: Unpack[MergeOptions]) -> MergeResult:
+        """`revert_thread` on a worker thread."""
+        return await in_thread(lambda: self.revert_thread(thread_id, **options))
 
     def set_merge_rule(self, table: str, column: str, rule: MergeRule | None) -> None:
         """Set what merges do with a cell of this column that both sides have changed."""

@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, Unpack
 from weakref import WeakSet
 
 from . import _native
 from ._branch import Branch
-from ._effects import Once
+from ._delivery import Delivery, DeliveryOptions, DeliveryReport, Handler
+from ._effects import NotDoneTypes, Once
 from ._errors import InvalidInput
 from ._governance import Governed
 from ._plain import PLAIN
@@ -122,35 +123,53 @@ class Database(Governed):
         key: str,
         act: Callable[[str], Any],
         *,
+        not_done: NotDoneTypes = (),
         retry: bool = False,
         ttl: Duration | None = None,
         thread: str | None = None,
     ) -> Any:
         """Call `act(key)` once, across threads and processes, and give every caller its result.
 
-        An exception frees the key, except `UnknownOutcome`, which `act` raises when it cannot
-        tell. After that, or a crash, this raises `UnknownOutcome` until `resolve` or `forget`.
+        `NotDone` frees the key. After any other exception, or a crash, the next call raises
+        `UnknownOutcome`, until `resolve` or `forget`.
 
         Args:
             key: Names the effect in the whole database.
             act: Returns plain data.
+            not_done: More exceptions that mean that the effect certainly did not happen.
             retry: Call again after an unknown outcome, because the receiver honours the key.
             ttl: Forget the result after this long.
             thread: Forget it when this thread is deleted.
         """
-        return Once(self._native, self._plain_codec, key, retry, ttl, thread).call(act)
+        return Once(self, key, not_done, retry, ttl, thread).call(act)
 
     async def aonce(
         self,
         key: str,
         act: Callable[[str], Any],
         *,
+        not_done: NotDoneTypes = (),
         retry: bool = False,
         ttl: Duration | None = None,
         thread: str | None = None,
     ) -> Any:
         """`once` for an async function. A plain one runs on a worker thread."""
-        return await Once(self._native, self._plain_codec, key, retry, ttl, thread).acall(act)
+        return await Once(self, key, not_done, retry, ttl, thread).acall(act)
+
+    def deliver(
+        self, queue: str, handler: Handler, **options: Unpack[DeliveryOptions]
+    ) -> DeliveryReport:
+        """Call `handler(key, payload)` for each deferred effect that has reached `main`.
+
+        Each is made once, and in order. At the first that fails this returns, unless `follow`.
+        """
+        return Delivery(self._native, queue, handler, options).call()
+
+    async def adeliver(
+        self, queue: str, handler: Handler, **options: Unpack[DeliveryOptions]
+    ) -> DeliveryReport:
+        """`deliver` for an async function. A plain one runs on a worker thread."""
+        return await Delivery(self._native, queue, handler, options).acall()
 
     def resolve(self, key: str, result: object) -> None:
         """Record the result of an effect whose outcome was unknown."""

@@ -81,6 +81,13 @@ class UnknownOutcome(Error, sqlite3.OperationalError):
     """The write may or may not have happened. Look before you retry."""
 
 
+class NotDone(Exception):
+    """For the function of an effect to raise: the effect certainly did not happen."""
+
+
+NotDone.__module__ = "anabranch"
+
+
 # LangGraph's server shows its clients the message of a RuntimeError, and hides most others.
 class WorkspaceError(Error, sqlite3.ProgrammingError, RuntimeError):
     """A graph uses its workspace in a way that could lose or repeat writes. Change the graph."""

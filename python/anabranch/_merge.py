@@ -59,6 +59,8 @@ class MergeResult:
     """How many threads were copied or deleted."""
     note: str | None
     """Why nothing changed, where that could surprise: the commit had been reverted already."""
+    effects: list[str]
+    """After `revert_thread`, the keys of the effects that the thread has made."""
 
 
 OnConflict: TypeAlias = Literal["fail", "replay", "source", "target"] | Callable[[Conflict], Any]

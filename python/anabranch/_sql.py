@@ -1,5 +1,6 @@
 """Running SQL: what branches, snapshots, transactions and workspaces have in common."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 
 from . import _frames
 from . import _native as core
+from ._errors import InvalidInput
 from ._parameters import Parameters
 from ._records import RowsRecord
 from ._workers import in_thread
@@ -55,6 +57,9 @@ class ForwardedSql(ABC):
     def executescript(self, *args: Any) -> None:
         self._run(lambda target: target.executescript(*args))
 
+    def defer(self, *args: Any) -> None:
+        self._run(lambda target: target.defer(*args))
+
 
 class SqlRunner:
     _native: core.SqlRunner | ForwardedSql
@@ -89,7 +94,25 @@ class SqlRunner:
         self._native.executescript(script)
 
 
-class Transaction(SqlRunner):
+class SqlWriter(SqlRunner):
+    def defer(self, queue: str, payload: object) -> None:
+        """Queue an effect with the data, for `db.deliver` to make once that has reached `main`.
+
+        `payload` is anything that `json.dumps` takes.
+        """
+        if not isinstance(queue, str):
+            raise InvalidInput(f"a queue's name is a string, not a {type(queue).__name__}")
+        try:
+            text = json.dumps(payload, ensure_ascii=False, allow_nan=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidInput(f"the payload of an effect must be JSON: {error}") from None
+        self._native.defer(queue, text)
+
+    async def adefer(self, queue: str, payload: object) -> None:
+        await in_thread(lambda: self.defer(queue, payload), may_wait=self._takes_lock)
+
+
+class Transaction(SqlWriter):
     """SQL that commits when its `with` block ends, and is undone by an exception."""
 
     _native: core.Transaction

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,9 @@ from ._time import Duration, from_micros
 
 if TYPE_CHECKING:
     from ._branch import Branch
+    from ._database import Database
+
+_STEP: ContextVar[tuple[Database, _native.EffectStep] | None] = ContextVar("step", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +72,15 @@ class Thread:
 
         `step.state` starts as the newest state, or as an earlier one that was just loaded.
         """
-        native, start = self._native.step(message)
+        (native, start, effect_step), outer = self._native.step(message), _STEP.get()
         try:
+            _STEP.set((self.branch._db, effect_step))
             step = Step(native, {} if start is None else self._state(start))
             yield step
             step.checkpoint_id = native.commit(self._encode(step.state, step.metadata))
         finally:
+            # Not `reset`: the block may end in another context than it began in.
+            _STEP.set(outer)
             native.close()
 
     def history(self, limit: int | None = None) -> list[Checkpoint]:
@@ -112,6 +119,12 @@ class Thread:
 
     def __repr__(self) -> str:
         return f"<anabranch.Thread {self.id!r} on {self.branch.name!r}>"
+
+
+def find_step(db: Database, _: str) -> _native.EffectStep | None:
+    """The `Thread.step` of this database that the caller is inside of."""
+    found = _STEP.get()
+    return found[1] if found and found[0]._is_same_as(db) else None
 
 
 def thread_name(thread_id: object) -> str:

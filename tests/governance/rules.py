@@ -165,6 +165,12 @@ RULES = [
         "revert {last} -b {branch.name}",
         ("revert", {"commit": "{last}"}),
     ),
+    Rule(
+        "read write time_travel",
+        "branch.revert_thread(stepped)",
+        "revert --thread {stepped} -b {branch.name}",
+        ("revert_thread", {"thread": "{stepped}"}),
+    ),
     Rule("schema", "branch.set_merge_rule('t', 'n', 'sum')", "rule -b {branch.name} t n sum"),
     # Threads
     Rule("read", "thread.load()", "history -b {branch.name} chat", ("load",)),
@@ -214,6 +220,9 @@ RULES = [
     Rule("write", "store.sweep_ttl()"),
     Rule("read write", "store.import_from(other_store)"),
     Rule("read write", "db.once(new, str)"),
+    Rule("write", "branch.defer(new, 1)"),
+    Rule("read write", "db.deliver(new, print)"),
+    Rule("read", sql="select * from system.deferred"),
     Rule("read write", "db.forget(new)"),
     Rule("read write", "db.resolve(unknown_effect, 1)"),
     # Governance
@@ -259,7 +268,7 @@ WITHOUT_A_RULE = {
     "can only fail, on what cannot be written": "Snapshot.executemany Snapshot.executescript",
     "is a part of a graph's run, or of a call that has a rule": """
         Workspace.execute Workspace.executemany Workspace.executescript Workspace.connect
-        Workspace.refresh Workspace.resolve Workspace.middleware Workspace.tools
+        Workspace.defer Workspace.refresh Workspace.resolve Workspace.middleware Workspace.tools
         AnabranchStore.batch
     """,
 }

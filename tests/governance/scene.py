@@ -70,6 +70,12 @@ class Scene:
         return self.db.branch(fork.name)
 
     @cached_property
+    def stepped(self):
+        with self._base.thread(self.new).step() as step:
+            step.execute("update t set n = 2")
+        return self.new
+
+    @cached_property
     def behind(self):
         fork = self._base.fork()
         self._base.execute("update t set n = 2")

@@ -126,6 +126,9 @@ impl MergeArgs {
         if !result.conflicts.is_empty() {
             return;
         }
+        for key in &result.effects {
+            note(format_args!("Effect {key:?} cannot be undone"));
+        }
         if let Some(why) = &result.note {
             return note(format_args!("The {what} changed nothing: {why}"));
         }

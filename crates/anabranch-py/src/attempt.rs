@@ -5,6 +5,7 @@ use anabranch::workspace::{self as core, CallSite};
 use pyo3::prelude::*;
 
 use crate::call::call;
+use crate::effects::EffectStep;
 use crate::errors::raise;
 use crate::merge::{Request, conflicts, merge_result};
 use crate::results::PyOutput;
@@ -67,6 +68,10 @@ impl Attempt {
 
     fn catch_up(&self, py: Python<'_>) -> PyResult<()> {
         call(py, || self.0.catch_up())
+    }
+
+    fn effect_step(&self, py: Python<'_>, key: &str) -> PyResult<EffectStep> {
+        self.on_fork(py, |_| self.0.effect_step(key)).map(EffectStep)
     }
 
     fn expect_repeats(&self, py: Python<'_>, path: Vec<(String, String)>) -> PyResult<()> {

@@ -178,6 +178,10 @@ impl Branch {
         request.run(py, |options, check| self.0.revert(commit, options, check))
     }
 
+    fn revert_thread<'py>(&self, py: Python<'py>, thread: &str, request: Request) -> PyOutput<'py> {
+        request.run(py, |options, check| self.0.revert_thread(thread, options, check))
+    }
+
     fn set_merge_rule(
         &self,
         py: Python<'_>,

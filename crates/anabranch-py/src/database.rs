@@ -14,7 +14,7 @@ use crate::arguments::PyDuration;
 use crate::branch::Branch;
 use crate::call::call;
 use crate::codec::Stored;
-use crate::effects::Effect;
+use crate::effects::{Effect, EffectStep, PyDeliveryOptions, deliver};
 use crate::results::{PyOutput, ToPython};
 
 #[derive(IntoPyObject)]
@@ -155,16 +155,27 @@ impl Database {
         &self,
         py: Python<'_>,
         key: &str,
-        retry: bool,
-        ttl: Option<PyDuration>,
-        thread: Option<String>,
+        options: (bool, Option<PyDuration>, Option<String>),
+        step: Option<&EffectStep>,
         wait: PyDuration,
     ) -> PyResult<PyClaim> {
-        let options = OnceOptions { retry, ttl: ttl.map(Into::into), thread };
+        let ((retry, ttl, thread), step) = (options, step.map(|it| it.0.clone()));
+        let options = OnceOptions { retry, ttl: ttl.map(Into::into), thread, step };
         Ok(match call(py, || self.0.claim_effect(key, &options, wait.0))? {
             Claim::Done(result) => PyClaim::Done(result.into()),
             Claim::Ours(effect) => PyClaim::Ours(Effect::new(effect)),
         })
+    }
+
+    fn deliver<'py>(
+        &self,
+        py: Python<'py>,
+        queue: &str,
+        options: PyDeliveryOptions,
+        handler: Py<PyAny>,
+        on_unknown: Py<PyAny>,
+    ) -> PyOutput<'py> {
+        deliver(py, &self.0, queue, options, [handler, on_unknown])
     }
 
     fn resolve_effect(&self, py: Python<'_>, key: &str, result: Stored) -> PyResult<()> {

@@ -53,7 +53,7 @@ mod _native {
         cursor::Cursor,
         database::Database,
         diff::{ChangeStream, Diff},
-        effects::Effect,
+        effects::{Effect, EffectStep},
         feed::Feed,
         governance::Governance,
         items::Items,

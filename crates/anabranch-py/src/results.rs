@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch::{
-    Collection, CommitId, ConflictKind, ErasureReport, Op, RetentionReport, SchemaOp, Side,
-    SyncReport, Timestamp, TokenInfo, Verification, output,
+    Collection, CommitId, ConflictKind, DeliveryReport, ErasureReport, Op, RetentionReport,
+    SchemaOp, Side, SyncReport, Timestamp, TokenInfo, Verification, output,
 };
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -71,7 +71,7 @@ dataclasses! {
         table, key, column, kind, base, source, target, fork, other, hint, brief, sql, parameters,
         thread_id, checkpoint_id, node; id: _
     }
-    output::MergeResult => MergeResult { commit, counts as dict, conflicts, resolved, threads, note }
+    output::MergeResult => MergeResult { commit, counts as dict, conflicts, resolved, threads, note, effects }
     output::AuditReport => AuditReport { entries, anchor }
     Collection => GcReport { objects_removed, bytes_before, bytes_after; .. }
     Verification => CheckReport { objects, bytes; .. }
@@ -80,6 +80,7 @@ dataclasses! {
         history_before, threads, items, forks, audit_entries, kept as dict, discarded; ..
     }
     ErasureReport => ErasureReport { versions, unreached; .. }
+    DeliveryReport => DeliveryReport { delivered, stopped_at, is_unknown; .. }
     SyncReport => SyncReport { name, position, rows; .. }
 }
 

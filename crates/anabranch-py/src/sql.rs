@@ -4,7 +4,7 @@
 //! and a call makes no extra step through Python.
 
 use anabranch::workspace::{Access, Confinement};
-use anabranch::{Error, Rows};
+use anabranch::{Error, ErrorKind, Rows};
 use pyo3::prelude::*;
 
 use crate::arguments::PyDuration;
@@ -138,6 +138,20 @@ impl SqlRunner {
             }),
             Target::Connection(it) => it.0.with(py, |it| it.run_script(script)),
             Target::Transaction(it) => it.with(py, |it| it.execute_script(script)),
+        }
+    }
+
+    fn defer(runner: &Bound<'_, Self>, queue: &str, payload: &str) -> PyResult<()> {
+        let py = runner.py();
+        if let Ok(attempt) = runner.cast_exact::<Attempt>().map(Bound::get) {
+            return call(py, || attempt.0.defer(queue, payload));
+        }
+        match Target::of(runner)? {
+            Target::Source(Source::Branch(it)) => call(py, || it.defer(queue, payload)),
+            Target::Transaction(it) => it.defer(py, queue, payload),
+            _ => {
+                Err(raise(py, &Error::new(ErrorKind::PermissionDenied, "a snapshot is read-only")))
+            }
         }
     }
 }

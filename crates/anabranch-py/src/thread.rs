@@ -9,6 +9,7 @@ use crate::branch::Branch;
 use crate::call::call;
 use crate::checkpoints::PyCheckpoint;
 use crate::codec::Stored;
+use crate::effects::EffectStep;
 use crate::transaction::Transaction;
 
 /// Channels and metadata.
@@ -49,10 +50,11 @@ impl Thread {
         &self,
         py: Python<'_>,
         message: Option<&str>,
-    ) -> PyResult<(Transaction, Option<PyCheckpoint>)> {
+    ) -> PyResult<(Transaction, Option<PyCheckpoint>, EffectStep)> {
         let step = call(py, || self.0.step(message))?;
         let start = step.stored_state().cloned().map(Into::into);
-        Ok((Transaction::step(step), start))
+        let effect_step = EffectStep(step.effect_step());
+        Ok((Transaction::step(step), start, effect_step))
     }
 
     fn history(&self, py: Python<'_>, limit: Option<u32>) -> PyResult<Vec<PyCheckpoint>> {

@@ -36,6 +36,13 @@ impl Transaction {
             Open::Step(step) => work(step.transaction()),
         })
     }
+
+    pub fn defer(&self, py: Python<'_>, queue: &str, payload: &str) -> PyResult<()> {
+        self.0.with(py, |open| match open {
+            Open::Plain(transaction) => transaction.defer(queue, payload),
+            Open::Step(step) => step.defer(queue, payload),
+        })
+    }
 }
 
 #[pymethods]

@@ -47,6 +47,8 @@ pub enum ErrorKind {
     Interrupted,
     /// A bug in Anabranch.
     Internal,
+    /// For the function of an effect to return: the effect certainly did not happen.
+    NotDone,
 }
 
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_store::backend::Lock;
-use anabranch_store::{Error, ErrorKind, Result, Store, Timestamp};
+use anabranch_store::{Error, ErrorKind, Origin, Result, Store, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Part, validate_thread_name};
@@ -31,6 +31,33 @@ pub struct OnceOptions {
     pub ttl: Option<Duration>,
     /// The thread with which it is erased.
     pub thread: Option<String>,
+    /// The step of an agent that makes it.
+    #[serde(default)]
+    pub step: Option<EffectStep>,
+}
+
+/// From [`crate::Step::effect_step`] or [`crate::workspace::Attempt::effect_step`], or from the
+/// [`Origin`] of a step whose data is neither's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EffectStep {
+    pub(crate) origin: Origin,
+    pub(crate) staging: Staging,
+}
+
+/// Where a step keeps its data until that reaches the branch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Staging {
+    Elsewhere,
+    Transaction,
+    Workspace,
+    /// The effect has waited for the data.
+    Deferred,
+}
+
+impl From<Origin> for EffectStep {
+    fn from(origin: Origin) -> Self {
+        Self { origin, staging: Staging::Elsewhere }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,9 +68,16 @@ pub(crate) struct Record {
     pub started_at: Timestamp,
     /// The time, and the result's kind and bytes.
     pub outcome: Option<(Timestamp, String, Vec<u8>)>,
+    #[serde(default)]
+    pub step: Option<EffectStep>,
 }
 
 impl Record {
+    /// The thread that made it, or else the one that it is kept with.
+    pub fn made_by(&self) -> Option<&str> {
+        self.step.as_ref().and_then(|it| it.origin.thread.as_deref()).or(self.thread.as_deref())
+    }
+
     /// An unknown outcome never expires: it waits for someone to settle it.
     pub fn expires_at(&self) -> Option<Timestamp> {
         Some(self.outcome.as_ref()?.0.plus(self.ttl?))
@@ -61,7 +95,7 @@ impl Record {
 pub(crate) enum Claim {
     Done(Arc<Part>),
     /// The intent is recorded: act, and then end it.
-    Ours(Effect),
+    Ours(Box<Effect>),
 }
 
 /// An effect in progress. Dropping it leaves its outcome unknown.
@@ -83,8 +117,14 @@ pub(crate) struct Lingering {
 #[derive(Clone)]
 pub(crate) struct Effects(pub Store, Arc<PolicyCache>);
 
-fn digest(text: &str) -> String {
+pub(crate) fn digest(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
+}
+
+/// What stands for a key in [`anabranch_store::CommitInfo::effects`].
+pub(crate) fn mark(key: &str) -> u64 {
+    let hash = blake3::hash(key.as_bytes());
+    u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("BLAKE3 gives 32 bytes"))
 }
 
 fn thread_list(thread: &str) -> String {
@@ -137,7 +177,9 @@ impl Effects {
                 "an effect's key has from 1 to {MAX_KEY_BYTES} bytes"
             )));
         }
-        options.thread.as_deref().map(validate_thread_name).transpose()?;
+        let origin = options.step.iter().map(|step| &step.origin);
+        let names = origin.flat_map(|it| [&it.thread, &it.checkpoint, &it.node]);
+        names.chain([&options.thread]).flatten().try_for_each(|it| validate_thread_name(it))?;
         if let Some(result) = self.find(key)?.map(|record| record.result()).transpose()?.flatten() {
             return Ok(Claim::Done(result));
         }
@@ -159,19 +201,19 @@ impl Effects {
                 ),
             ));
         }
-        let OnceOptions { ttl, thread, .. } = options.clone();
+        let OnceOptions { ttl, thread, step, .. } = options.clone();
         if let Some(thread) = &thread {
             self.list_under(&thread_list(thread), key)?;
         }
-        let record =
-            Record { key: key.to_owned(), thread, ttl, started_at: self.0.now(), outcome: None };
+        let started_at = self.0.now();
+        let record = Record { key: key.to_owned(), thread, ttl, started_at, outcome: None, step };
         self.replace(key, found.as_ref(), Some(&record))?;
-        Ok(Claim::Ours(Effect {
+        Ok(Claim::Ours(Box::new(Effect {
             effects: self.clone(),
             record,
             is_retry: earlier.is_some(),
             _lock,
-        }))
+        })))
     }
 
     fn list_under(&self, list: &str, key: &str) -> Result<()> {
@@ -265,6 +307,13 @@ impl Effects {
         Ok(self.0.lock(&name(key), Duration::ZERO)?.is_none())
     }
 
+    pub fn is_unknown(&self, record: &Record) -> Result<bool> {
+        // It may have ended since it was read.
+        Ok(record.outcome.is_none()
+            && !self.is_running(&record.key)?
+            && self.find(&record.key)?.as_ref() == Some(record))
+    }
+
     /// Removes the listed effects that are `doomed` and not running, and their places in the list.
     fn remove_listed(
         &self,
@@ -282,10 +331,18 @@ impl Effects {
         Ok(())
     }
 
+    /// An effect that the thread has only made loses its step. It stays, or it could happen again.
     pub fn erase_thread(&self, thread: &str) -> Result<()> {
         let list = thread_list(thread);
         let is_own = |record: &Record| record.thread.as_deref() == Some(thread);
         self.remove_listed(&list, self.0.notes(&list)?, is_own)?;
+        let has_made = |it: &Record| it.step.is_some() && it.made_by() == Some(thread);
+        for (_, made) in self.0.notes::<Record>(EFFECTS)?.into_iter().filter(|it| has_made(&it.1)) {
+            let _lock = self.lock(&made.key, Duration::ZERO)?;
+            if let Some(old) = self.0.note(&name(&made.key))?.filter(has_made) {
+                self.replace(&made.key, Some(&old), Some(&Record { step: None, ..old.clone() }))?;
+            }
+        }
         let note = lingering_note(thread);
         let listed: Option<Lingering> = self.0.note(&note)?;
         listed.map_or(Ok(()), |it| self.0.swap_note(&note, Some(&it), None, false).map(drop))

@@ -25,6 +25,8 @@ mod api;
 mod atomic_file;
 mod branching;
 mod context;
+mod deferred_table;
+mod delivery;
 mod diff;
 mod effects;
 mod erasure;
@@ -51,15 +53,15 @@ pub use anabranch_store::{
     Point, Result, Timestamp, Verification, interrupt,
 };
 pub use api::{
-    Branch, BranchInfo, Changes, Connection, Database, Diff, Feed, ForkOptions, Inspection,
-    MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint,
-    Transaction,
+    Branch, BranchInfo, Changes, Connection, Database, DeliveryOptions, DeliveryReport, Diff, Feed,
+    ForkOptions, Inspection, MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner,
+    Thread, ThreadCheckpoint, Transaction,
 };
 pub use branching::{DiscardedInfo, RestoreOptions};
 pub use diff::{
     Change, Dialect, ItemChange, Op, Row, SchemaChange, SchemaOp, TableCounts, ThreadChange,
 };
-pub use effects::OnceOptions;
+pub use effects::{EffectStep, OnceOptions};
 pub use erasure::{Erasure, ErasureReport};
 pub use feed::{FeedEntry, FeedItem, FeedOptions};
 pub use limits::{MAX_NESTING, MAX_VALUE_BYTES};

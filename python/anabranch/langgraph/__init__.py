@@ -7,9 +7,13 @@ if find_spec("langgraph") is None:
         "anabranch.langgraph needs LangGraph: install anabranch with its [langgraph] extra"
     )
 
+from .._effects import STEP_FINDERS
+from ._effect_steps import find_step
 from ._refs import WorkspaceRef
 from ._saver import AnabranchSaver
 from ._store import AnabranchStore
 from ._workspace import Workspace
+
+STEP_FINDERS.append(find_step)
 
 __all__ = ["AnabranchSaver", "AnabranchStore", "Workspace", "WorkspaceRef"]

@@ -104,8 +104,7 @@ class Attempt:
 
     @property
     def origin(self) -> Origin:
-        path = self.task.path()
-        return self.task.thread, path[-1][1] if path else None, self.task.node
+        return self.task.origin
 
     @property
     def position(self) -> list[tuple[str, str]]:

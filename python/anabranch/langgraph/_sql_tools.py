@@ -19,6 +19,7 @@ _SCHEMA_BYTES = 1 << 24
 _TABLES = r"""
     select name, type from pragma_table_list
     where schema = 'main' and type != 'shadow' and name not like 'sqlite\_%' escape '\'
+        and name != 'anabranch_deferred'
     order by name"""
 
 Values = Annotated[

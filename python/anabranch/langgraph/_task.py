@@ -41,6 +41,12 @@ class Task:
         return str(self.config.get("metadata", {}).get("langgraph_node", "update_state"))
 
     @property
+    def origin(self) -> tuple[str, str | None, str]:
+        """Its thread, checkpoint and node."""
+        path = self.path()
+        return self.thread, path[-1][1] if path else None, self.node
+
+    @property
     def is_nested(self) -> bool:
         return len(self.path()) > 1
 

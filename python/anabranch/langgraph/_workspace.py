@@ -17,7 +17,7 @@ from .._database import Database
 from .._diff import Diff
 from .._errors import InvalidInput, PermissionDenied, WorkspaceError
 from .._merge import MergeOptions, MergeResult, OnConflict, Stale
-from .._sql import ForwardedSql, SqlRunner
+from .._sql import ForwardedSql, SqlWriter
 from .._time import Duration
 from .._workers import in_thread
 from ..dbapi import Connection
@@ -43,7 +43,7 @@ _OUTSIDE = (
 )
 
 
-class Workspace(SqlRunner):
+class Workspace(SqlWriter):
     """SQL that belongs to a thread: it rewinds with the thread, and lands once when published.
 
     Statements run on the data of the node or tool that calls them.

@@ -14,7 +14,11 @@ pub struct Args {
     #[command(flatten)]
     database: DatabaseArg,
     /// The commit or merge to undo: a commit id, or any other point
-    commit: String,
+    #[arg(required_unless_present = "thread")]
+    commit: Option<String>,
+    /// Undo all that this thread has published instead
+    #[arg(long, value_name = "ID", conflicts_with = "commit")]
+    thread: Option<String>,
     #[command(flatten)]
     branch: BranchArg,
     #[command(flatten)]
@@ -23,7 +27,11 @@ pub struct Args {
 
 pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     let result = args.database.open(|db| {
-        with_conflicts(args.branch.of(db)?.revert(&*args.commit, &args.merge.options(), None))
+        let (branch, options) = (args.branch.of(db)?, args.merge.options());
+        with_conflicts(match &args.thread {
+            Some(thread) => branch.revert_thread(thread, &options, None),
+            None => branch.revert(args.commit.as_deref().unwrap_or_default(), &options, None),
+        })
     })?;
     let outcome = Outcome::new(&args.branch.name, result, Vec::new());
     args.merge.report("revert", &outcome, ADVICE, out)

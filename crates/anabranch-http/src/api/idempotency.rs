@@ -64,9 +64,10 @@ impl Key {
             let (status, body) = match work(db) {
                 Ok(value) => (StatusCode::OK, to_text(&value)),
                 Err(error) => match error.kind() {
-                    // Nothing was changed and a retry may work, so any other error frees the key.
+                    // Nothing was changed, and a retry may work.
                     ErrorKind::Busy | ErrorKind::Interrupted | ErrorKind::Storage => {
-                        return Err(Error::busy(passing.insert(error).message()));
+                        let message = passing.insert(error).message();
+                        return Err(Error::new(ErrorKind::NotDone, message));
                     }
                     ErrorKind::UnknownOutcome => return Err(error),
                     _ => {

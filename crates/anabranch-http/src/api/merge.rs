@@ -22,6 +22,7 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(merge_all))
         .routes(routes!(refresh))
         .routes(routes!(revert))
+        .routes(routes!(revert_thread))
 }
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
@@ -111,6 +112,11 @@ with_options!(Refresh {
 with_options!(Revert {
     /// Its id, or any point.
     commit: String,
+});
+
+with_options!(RevertThread {
+    /// Its id.
+    thread: String,
 });
 
 #[derive(Serialize, ToSchema)]
@@ -208,5 +214,18 @@ async fn revert(call: Call, Path(branch): Path<OnBranch>, Input(revert): Input<R
     call.write(|db| {
         let options = revert.options();
         branch.of(db)?.revert(revert.commit.as_str(), &options, None).map(MergeResult::from)
+    })
+}
+
+/// Undo all that a thread has published, and keep what others did
+#[utoipa::path(post, path = "/v1/branches/{branch}/revert_thread", tag = "merging", params(OnBranch),
+    request_body = RevertThread, responses((status = OK, body = MergeResult)))]
+async fn revert_thread(
+    call: Call,
+    Path(branch): Path<OnBranch>,
+    Input(revert): Input<RevertThread>,
+) -> Reply {
+    call.write(|db| {
+        branch.of(db)?.revert_thread(&revert.thread, &revert.options(), None).map(MergeResult::from)
     })
 }

@@ -83,6 +83,9 @@ pub struct CommitInfo {
     pub reads: Vec<(String, Vec<String>)>,
     /// Those that it wrote to.
     pub writes: Vec<String>,
+    /// Digests of the keys of the effects that its step relied on.
+    #[serde(default)]
+    pub effects: Vec<u64>,
 }
 
 impl CommitInfo {
@@ -101,6 +104,14 @@ pub struct PartialMerge {
     pub tables: Vec<String>,
 }
 
+/// A thread's work that a later commit has undone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RevertedWork {
+    pub commit: CommitId,
+    /// If `commit` has published several threads, the parent that is this thread's.
+    pub share: Option<CommitId>,
+}
+
 /// What a new commit takes in besides its first parent.
 #[derive(Default)]
 pub struct MergeParents {
@@ -111,6 +122,8 @@ pub struct MergeParents {
     pub bases: Vec<CommitId>,
     /// See [`Commit::reverted`].
     pub reverted: Option<PartialMerge>,
+    /// See [`Commit::reverted_work`].
+    pub reverted_work: Vec<RevertedWork>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -139,6 +152,9 @@ pub struct Commit {
     /// The commit that it undoes, with the tables if it does not undo all.
     #[serde(default)]
     pub reverted: Option<PartialMerge>,
+    /// The work of a thread that it undoes or replaces.
+    #[serde(default)]
+    pub reverted_work: Vec<RevertedWork>,
 }
 
 impl Commit {
@@ -193,7 +209,7 @@ impl Store {
         info: CommitInfo,
         script: Option<&[u8]>,
     ) -> Result<Arc<Commit>> {
-        let MergeParents { whole, partial, bases, reverted } = others;
+        let MergeParents { whole, partial, bases, reverted, reverted_work } = others;
         let merged: Vec<_> =
             whole.iter().copied().chain(partial.iter().map(|merge| merge.commit)).collect();
         let mut time = self.now().max(earliest);
@@ -220,6 +236,7 @@ impl Store {
                 .map_or(oldest_added, |skipped| skipped.min(oldest_added)),
             has_script: script.is_some(),
             reverted,
+            reverted_work,
         });
         script.map(|script| batch.add_script(script)).transpose()?;
         let object = batch.add_at(COMMIT_SLOT, encode(&*commit))?;

@@ -232,7 +232,8 @@ mod tests {
             };
             let base_of = |head: &CommitId| store.merge_base(&[*head], &[view.record.head]);
             let bases = merged.iter().flat_map(|head| base_of(head).unwrap().commits).collect();
-            let intake = MergeParents { whole: whole.to_vec(), partial, bases, reverted: None };
+            let intake =
+                MergeParents { whole: whole.to_vec(), partial, bases, ..MergeParents::default() };
             update.commit_volume(&start.volume, intake, info(), None).unwrap();
             let id = update.head();
             update.record(crate::Event::default());

@@ -34,7 +34,7 @@ pub use branch::{BranchRecord, BranchView, Head, HeadLock};
 pub(crate) use branch::{REF_PREFIX, Ref, Reset};
 pub use cleaning::Cleaner;
 pub(crate) use cleaning::Cleaning;
-pub use commit::{Commit, CommitId, CommitInfo, MergeParents, Origin, PartialMerge};
+pub use commit::{Commit, CommitId, CommitInfo, MergeParents, Origin, PartialMerge, RevertedWork};
 pub(crate) use commit_pipeline::Pipelines;
 pub use commit_pipeline::Turn;
 pub(crate) use cursor::CURSOR_PREFIX;

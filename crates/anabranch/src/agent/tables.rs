@@ -142,12 +142,20 @@ impl Tables<'_> {
         Ok(self.db.last_insert_rowid())
     }
 
-    pub(super) fn touch_pins(&self, thread: ThreadId) -> Result<()> {
+    fn commits_named_by(&self, thread: ThreadId) -> Result<Vec<CommitId>> {
         let named = "SELECT DISTINCT data_commit FROM checkpoints WHERE thread = ?";
         let commits = self.rows(named, [thread], |row| Ok(commit_from_column(row.get(0)?)))?;
-        self.pins_touched
-            .borrow_mut()
-            .extend(commits.into_iter().flatten().chain(self.pinned_by(thread)?));
+        Ok(commits.into_iter().flatten().collect())
+    }
+
+    /// Those that go with the thread's checkpoints.
+    pub fn data_commits(&self, thread: &str) -> Result<Vec<CommitId>> {
+        self.find_thread(thread)?.map_or(Ok(Vec::new()), |thread| self.commits_named_by(thread))
+    }
+
+    pub(super) fn touch_pins(&self, thread: ThreadId) -> Result<()> {
+        let commits = self.commits_named_by(thread)?;
+        self.pins_touched.borrow_mut().extend(commits.into_iter().chain(self.pinned_by(thread)?));
         Ok(())
     }
 

@@ -56,6 +56,9 @@ pub(crate) struct Published {
     pub before: CommitId,
     /// The merge base, if `commit` holds the work of other threads too.
     pub base: Option<CommitId>,
+    /// The marks of the effects that its steps relied on.
+    #[serde(default)]
+    pub effects: Vec<u64>,
 }
 
 impl Published {

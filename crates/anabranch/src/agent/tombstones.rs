@@ -26,7 +26,12 @@ impl Tables<'_> {
         Ok(deleted)
     }
 
-    fn has_rows_of(&self, name: &str) -> Result<bool> {
+    pub fn is_deleted(&self, name: &str) -> Result<bool> {
+        let select = "SELECT 1 FROM threads WHERE name = ? AND deleted_at NOT NULL";
+        Ok(self.exists(select, [name])? && !self.has_rows_of(name)?)
+    }
+
+    pub fn has_rows_of(&self, name: &str) -> Result<bool> {
         let Some(thread) = self.find_thread(name)? else { return Ok(false) };
         for (table, _) in THREAD_TABLES {
             if self.exists(&format!("SELECT 1 FROM {table} WHERE thread = ?"), [thread])? {

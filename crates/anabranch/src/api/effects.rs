@@ -83,8 +83,8 @@ impl Database {
 
     /// Calls `act` with `key` once, in whichever process comes first, and gives every caller its result.
     ///
-    /// An error frees the key, except `UnknownOutcome`, which `act` returns when it cannot tell.
-    /// After that, or a crash, this fails as `UnknownOutcome` until the key is settled.
+    /// An error of the kind `NotDone` frees the key. After any other, or a crash, this fails as
+    /// `UnknownOutcome` until the key is settled.
     pub fn once(
         &self,
         key: &str,
@@ -98,12 +98,8 @@ impl Database {
         let outcome = act(key);
         interrupt::shielded(|| match outcome {
             Ok(result) => effect.finish(&json::to_part(&result)?).map(|()| result),
-            Err(error)
-                if matches!(error.kind(), ErrorKind::UnknownOutcome | ErrorKind::Interrupted) =>
-            {
-                Err(error)
-            }
-            Err(error) => effect.cancel().and(Err(error)),
+            Err(error) if error.kind() == ErrorKind::NotDone => effect.cancel().and(Err(error)),
+            Err(error) => Err(error),
         })
     }
 
@@ -115,10 +111,22 @@ impl Database {
             effects::Claim::Done(result) => permitted().map(|_| Claim::Done(result))?,
             effects::Claim::Ours(effect) => {
                 (!key.starts_with(effects::REPLY_PREFIX)).then(|| effects.0.record(event));
-                let intent = Intent::Here(Box::new(effect));
+                let intent = Intent::Here(effect);
                 Claim::Ours(Effect { db: self.clone(), key: key.to_owned(), intent })
             }
         })
+    }
+
+    /// The keys of the effects that `thread` has made, oldest first, as far as the caller may read them.
+    pub(super) fn effects_of(&self, thread: &str) -> Result<Vec<String>> {
+        let caller = self.caller()?;
+        let rights = caller.on_database()?;
+        let is_shown = |record: &effects::Record| {
+            let within = record.thread.as_deref().map_or(Within::AllRows, Within::Thread);
+            let key = Object::Table(EFFECTS, Columns::Every, within);
+            record.made_by() == Some(thread) && rights.allows(Privilege::Read, key)
+        };
+        Ok(Effects::of(&caller).all()?.into_iter().filter(is_shown).map(|it| it.key).collect())
     }
 
     /// Records the result of an effect whose outcome was unknown.

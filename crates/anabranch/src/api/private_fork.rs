@@ -12,6 +12,7 @@ use super::remote::{Call, ClosePrivateFork, Place};
 use super::snapshot::Snapshot;
 use super::statements::Statements;
 use crate::agent::PublishCall;
+use crate::effects;
 use crate::points::SnapshotWithRights;
 use crate::protocol::Handle;
 use crate::publishing::{Match, Rerun};
@@ -32,10 +33,19 @@ pub(super) struct State {
     rights_source: RightsSource,
     start: Savepoint,
     rerun: Mutex<Rerun>,
+    /// The marks of the effects that its work relies on.
+    effects: Mutex<Vec<u64>>,
+}
+
+pub(super) struct Moment {
+    head: anabranch_store::Snapshot,
+    volume: Volume,
+    log: LogMark,
+    effects: usize,
 }
 
 /// A state of a [`PrivateFork`] to go back to.
-pub struct Savepoint(pub(super) Located<(anabranch_store::Snapshot, Volume, LogMark), Handle>);
+pub struct Savepoint(pub(super) Located<Moment, Handle>);
 
 impl State {
     pub fn present(&self, branch: &Branch) -> Result<Snapshot> {
@@ -50,17 +60,24 @@ impl State {
     }
 
     pub fn savepoint(&self) -> Result<Savepoint> {
-        Ok(Savepoint(Here((
-            self.head.lock().unpoisoned().clone(),
-            self.volume.volume()?,
-            self.volume.mark(),
-        ))))
+        let (head, volume) = (self.head.lock().unpoisoned().clone(), self.volume.volume()?);
+        let (log, effects) = (self.volume.mark(), self.effects.lock().unpoisoned().len());
+        Ok(Savepoint(Here(Moment { head, volume, log, effects })))
     }
 
     pub fn roll_back(&self, Savepoint(to): &Savepoint) -> Result<()> {
-        let (head, volume, mark) = to.here()?;
-        self.volume.roll_back(volume.clone(), mark)?;
+        let Moment { head, volume, log, effects } = to.here()?;
+        self.volume.roll_back(volume.clone(), log)?;
         *self.head.lock().unpoisoned() = head.clone();
+        self.effects.lock().unpoisoned().truncate(*effects);
+        Ok(())
+    }
+
+    pub fn note_effect(&self, key: &str) -> Result<()> {
+        let (mark, mut effects) = (effects::mark(key), self.effects.lock().unpoisoned());
+        if !effects.contains(&mark) {
+            effects.push(mark);
+        }
         Ok(())
     }
 
@@ -86,9 +103,14 @@ impl State {
     pub fn commit(&self, db: &Database) -> Result<SnapshotWithRights> {
         let (caller, mut head) = (db.caller()?, self.head.lock().unpoisoned());
         let store = &caller.policies.store;
+        let effects = self.effects.lock().unpoisoned().clone();
+        let has_new_effects = !effects.is_empty() && effects != head.commit.info.effects;
         self.volume.commit(store, &mut |volume, footprint, script| {
-            if volume.id() != head.volume.refreshed()?.id() || !script.blocks.is_empty() {
-                let (info, script) = (footprint.added_to(&self.info), script.encode());
+            let has_written = volume.id() != head.volume.refreshed()?.id();
+            if has_written || !script.blocks.is_empty() || has_new_effects {
+                let info =
+                    CommitInfo { effects: effects.clone(), ..footprint.added_to(&self.info) };
+                let script = script.encode();
                 *head = store.commit_unnamed(vec![head.commit.id], volume, info, Some(&script))?;
                 caller.note_work_on(head.commit.id);
             }
@@ -127,14 +149,20 @@ impl PrivateFork {
         let (head, rights_source) = branch.admit(start, &origin, Privilege::Write)?;
         let (volume, info) =
             (PrivateVolume::new(head.volume.clone()), branch.step_info(origin, None));
-        let start = Savepoint(Here((head.clone(), head.volume.clone(), volume.mark())));
+        let start = Moment {
+            head: head.clone(),
+            volume: head.volume.clone(),
+            log: volume.mark(),
+            effects: 0,
+        };
         let state = State {
             volume,
             head: Mutex::new(head),
             info,
             rights_source,
-            start,
+            start: Savepoint(Here(start)),
             rerun: Mutex::default(),
+            effects: Mutex::default(),
         };
         Ok(Self { branch: branch.clone(), state: Here(state) })
     }

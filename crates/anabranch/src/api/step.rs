@@ -1,12 +1,16 @@
 //! A step of a thread without a framework: SQL and a checkpoint that commit together.
 
-use anabranch_store::{Result, Update};
+use std::fmt::Display;
+
+use anabranch_store::{Origin, Result, Update};
 
 use super::connection::Transaction;
+use super::deferring::defer;
 use super::operations::BranchPermit;
 use super::remote::mixed_local_and_remote;
 use super::thread::{Position, State, StoredState, Thread, ThreadCheckpoint, append};
 use crate::agent::{Checkpoint, Writer, new_checkpoint_id};
+use crate::effects::{EffectStep, Staging};
 use crate::rights::{CHECKPOINTS, Rights};
 use crate::sql::{Params, Rows};
 
@@ -14,8 +18,10 @@ use crate::sql::{Params, Rows};
 pub struct Step {
     pub(super) thread: Thread,
     pub(super) transaction: Transaction,
-    /// The id of its checkpoint, and where the thread must still be by then. A server keeps its own.
-    pub(super) next: Option<(String, Position)>,
+    /// Of its checkpoint.
+    pub(super) id: String,
+    /// Where the thread must still be when it commits. A server keeps its own.
+    pub(super) position: Option<Position>,
     pub(super) start: Option<Checkpoint>,
 }
 
@@ -37,8 +43,8 @@ impl Step {
         let id = new_checkpoint_id(thread.branch.db.engine()?.store.now(), newest.as_deref());
         let origin = &mut transaction.0.session()?.info.origin;
         (origin.thread, origin.checkpoint) = (Some(thread.id().to_owned()), Some(id.clone()));
-        let position = Position { loaded, newest };
-        Ok(Self { thread: thread.clone(), transaction, next: Some((id, position)), start })
+        let position = Some(Position { loaded, newest });
+        Ok(Self { thread: thread.clone(), transaction, id, position, start })
     }
 
     /// The state that the step starts from; empty in a new thread.
@@ -52,6 +58,22 @@ impl Step {
 
     pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
         self.transaction.execute(sql, params)
+    }
+
+    fn origin(&self) -> Origin {
+        let (thread, checkpoint) = (Some(self.thread.id().to_owned()), Some(self.id.clone()));
+        Origin { thread, checkpoint, node: None }
+    }
+
+    /// See [`super::Branch::defer`].
+    pub fn defer(&mut self, queue: &str, payload: impl Display) -> Result<()> {
+        let origin = self.origin();
+        defer(|sql, params| self.execute(sql, params), &origin, queue, payload)
+    }
+
+    /// For the options of an effect that this step makes.
+    pub fn effect_step(&self) -> EffectStep {
+        EffectStep { origin: self.origin(), staging: Staging::Transaction }
     }
 
     pub fn transaction(&mut self) -> &mut Transaction {
@@ -69,9 +91,9 @@ impl Step {
     }
 
     pub(super) fn commit_here(self, permit: &BranchPermit, state: StoredState) -> Result<String> {
-        let Self { thread, mut transaction, next, .. } = self;
-        let ((id, position), agents) =
-            (next.ok_or_else(mixed_local_and_remote)?, &permit.context.agents);
+        let Self { thread, mut transaction, id, position, .. } = self;
+        let (position, agents) =
+            (position.ok_or_else(mixed_local_and_remote)?, &permit.context.agents);
         if !transaction.0.session()?.has_lock() {
             transaction.commit()?;
             let name = thread.id().to_owned();

@@ -1,6 +1,8 @@
 //! What one source adds to a merge: a branch, a parent's news, a thread's publication or a revert.
 
-use anabranch_store::{BranchView, CommitId, MergeBase, PartialMerge, Result, Snapshot, Volume};
+use anabranch_store::{
+    BranchView, CommitId, Error, MergeBase, PartialMerge, Result, RevertedWork, Snapshot, Volume,
+};
 
 use super::bases::MergeBases;
 use super::check::{Checked, ReadCheck};
@@ -9,11 +11,12 @@ use super::job::MergeJob;
 use super::merged::{Merged, Progress};
 use super::options::OnConflict;
 use super::permission::Transfer;
-use super::reverting::reverts_in_force;
+use super::reverting::{Landed, Left, Reverts, landed_by, undo};
 use super::revision::{has_same_data, moved, revision};
 use super::source::{Publishing, Source};
 use super::threads::merge_threads;
 use super::three_way::three_way;
+use crate::context::Context;
 use crate::points::Points;
 use crate::rights::{CHECKPOINTS, Object, Privilege, Rights, STORE};
 use crate::sql::script::{Block, ParentOrder, Unstored};
@@ -31,6 +34,7 @@ pub(super) struct Intake {
     /// Whether it has reverted rival publications.
     pub has_undone: bool,
     pub reverted: Option<PartialMerge>,
+    pub reverted_work: Vec<RevertedWork>,
     pub note: Option<String>,
 }
 
@@ -62,17 +66,11 @@ impl MergeJob<'_> {
         handler: &mut ConflictHandler<'_>,
     ) -> Result<Intake> {
         let caller = &self.context.caller;
-        let (data, on_source) = match source {
-            Source::Branch(view) | Source::Parent(view) => (&view.main()?, caller.on(view)?),
-            Source::Revert(parent, _, rights_source) => {
-                (&**parent, caller.rights_from(rights_source)?)
-            }
-            Source::Publication(it) => {
-                (&it.request.head, caller.rights_from(&it.request.rights_source)?)
-            }
+        let admit = |data: &Snapshot, on_source: Rights| {
+            Points(self.context)
+                .require_nothing_revealed((&on_source, &data.volume), (rights, &merged.main))
+                .map(|()| on_source)
         };
-        Points(self.context)
-            .require_nothing_revealed((&on_source, &data.volume), (rights, &merged.main))?;
         let intake = Intake {
             main: merged.main.clone(),
             agent: merged.agent.clone(),
@@ -84,15 +82,36 @@ impl MergeJob<'_> {
             order: ParentOrder::InTurn,
             has_undone: false,
             reverted: None,
+            reverted_work: Vec::new(),
             note: None,
         };
         let mut taking = Taking { job: self, merged, progress, handler, intake };
-        let transfer = Transfer { source: &on_source, target: rights };
         match source {
-            Source::Branch(view) => taking.branch(view, data, transfer),
-            Source::Parent(view) => taking.parent(view, data, transfer),
-            Source::Revert(parent, commit, _) => taking.revert(parent, commit),
-            Source::Publication(publishing) => taking.publication(publishing),
+            Source::Branch(view) | Source::Parent(view) => {
+                let data = &view.main()?;
+                let transfer = Transfer { source: &admit(data, caller.on(view)?)?, target: rights };
+                match source {
+                    Source::Branch(_) => taking.branch(view, data, transfer),
+                    _ => taking.parent(view, data, transfer),
+                }
+            }
+            Source::Revert(parent, commit, rights_source) => {
+                admit(parent, caller.rights_from(rights_source)?)?;
+                taking.revert(parent, commit)
+            }
+            Source::ThreadRevert(thread) => {
+                let all = landed_by(self.context, &merged.target, thread)?;
+                for Landed { way_back: [_, before], .. } in &all {
+                    let (data, rights_source) =
+                        Points(self.context).resolve(&merged.target, &(*before).into())?;
+                    admit(&data, caller.rights_from(&rights_source)?)?;
+                }
+                taking.thread_revert(thread, &all)
+            }
+            Source::Publication(it) => {
+                admit(&it.request.head, caller.rights_from(&it.request.rights_source)?)?;
+                taking.publication(it)
+            }
         }?;
         Ok(taking.intake)
     }
@@ -191,25 +210,37 @@ impl Taking<'_, '_> {
 
     fn revert(&mut self, parent: &Snapshot, commit: &Snapshot) -> Result<()> {
         let (MergeJob { context, options, .. }, id) = (self.job, commit.commit.id);
-        let earlier =
-            reverts_in_force(&context.store, self.merged.target.record.head, &commit.commit)?;
-        let mut only = options.tables.clone();
-        if let Some((by, _)) = earlier.first() {
-            let is_reverted = |table: &String| {
-                earlier.iter().any(|it| {
-                    it.1.tables.is_empty() || it.1.tables.contains(&table.to_ascii_lowercase())
-                })
-            };
-            let left = only.get_or_insert(context.store.commit(id)?.info.writes.clone());
-            left.retain(|table| !is_reverted(table));
-            if left.is_empty() {
+        let (landed, head) = (Landed::whole(id, parent.commit.id), self.merged.target.record.head);
+        let reverts = Reverts::before_undoing(&context.store, head, &[landed])?;
+        let only = match reverts.left_of(landed.work)? {
+            Left::All => options.tables.clone(),
+            Left::Tables(mut left) => {
+                let is_asked = |table: &String| {
+                    let asked = options.tables.as_ref();
+                    asked.is_none_or(|all| all.iter().any(|it| it.eq_ignore_ascii_case(table)))
+                };
+                left.retain(is_asked);
+                if left.is_empty() {
+                    let note = format!("those tables of commit {id} have been reverted already");
+                    self.intake.note = Some(note);
+                    return Ok(());
+                }
+                Some(left)
+            }
+            Left::OtherShares(by) => {
+                return Err(Error::invalid(format!(
+                    "commit {id} has published several threads, and commit {by} has reverted one \
+                     of them; revert the others with revert_thread"
+                )));
+            }
+            Left::Nothing(by) => {
                 self.intake.note =
                     Some(format!("commit {id} has been reverted already, by commit {by}"));
                 return Ok(());
             }
-        }
+        };
         let volumes = [&commit.volume, &parent.volume, &self.intake.main];
-        self.intake.main = three_way(&context.readers, volumes, only.as_deref(), self.handler)?;
+        self.intake.main = undo(&context.readers, volumes, only.as_deref(), self.handler)?;
         let tables = options.tables.iter().flatten().map(|it| it.to_ascii_lowercase()).collect();
         self.intake.reverted = Some(PartialMerge { commit: id, tables });
         // The commit that gets in first may be a revert of the same.
@@ -217,21 +248,46 @@ impl Taking<'_, '_> {
         Ok(())
     }
 
+    fn thread_revert(&mut self, thread: &str, all: &[Landed]) -> Result<()> {
+        self.undo_all(all)?;
+        let why =
+            if all.is_empty() { "has published nothing here" } else { "has been reverted already" };
+        self.intake.note =
+            self.intake.reverted_work.is_empty().then(|| format!("thread {thread:?} {why}"));
+        Ok(())
+    }
+
+    /// Undoes what is still in force of a thread's work, which is given newest first.
+    fn undo_all(&mut self, all: &[Landed]) -> Result<()> {
+        let Context { store, readers, .. } = self.job.context;
+        let reverts = Reverts::before_undoing(store, self.merged.target.record.head, all)?;
+        for &Landed { work, way_back: [from, to] } in all {
+            let only = match reverts.left_of(work)? {
+                Left::Nothing(_) => continue,
+                Left::Tables(left) => Some(left),
+                Left::All | Left::OtherShares(_) => None,
+            };
+            let volumes =
+                [&store.snapshot(from)?.volume, &store.snapshot(to)?.volume, &self.intake.main];
+            self.intake.main = undo(readers, volumes, only.as_deref(), self.handler)?;
+            self.intake.reverted_work.push(work);
+            // The commit that gets in first may be a revert of the same.
+            self.handler.hides_changes = true;
+        }
+        Ok(())
+    }
+
     fn publication(
         &mut self,
         Publishing { request, undo, before_rivals, .. }: &Publishing,
     ) -> Result<()> {
-        let (context, only) = (self.job.context, self.job.options.tables.as_deref());
-        let writes = context.store.newest_writes(&[request.head.commit.id])?;
+        let writes = self.job.context.store.newest_writes(&[request.head.commit.id])?;
         if undo.is_empty() && self.progress.in_target.contains_all(&writes)? {
             self.commit(&request.head, None, Reads::WithWrites)?;
             (self.intake.main, self.intake.head) = (self.merged.main.clone(), None);
             return Ok(());
         }
-        for [from, to] in undo {
-            self.intake.main =
-                three_way(&context.readers, [from, to, &self.intake.main], only, self.handler)?;
-        }
+        self.undo_all(undo)?;
         self.intake.has_undone = !undo.is_empty();
         self.commit(&request.head, *before_rivals, Reads::WithWrites)?;
         let head = &self.intake.head;

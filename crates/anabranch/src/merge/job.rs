@@ -42,7 +42,7 @@ impl MergeJob<'_> {
     ) -> Result<MergeResult> {
         info.validate().and(self.options.validate())?;
         let Context { store, readers, agents, lock_timeout, caller, .. } = self.context;
-        let is_revert = matches!(self.sources[..], [Source::Revert(..)]);
+        let is_revert = matches!(self.sources[..], [Source::Revert(..) | Source::ThreadRevert(_)]);
         let lock = || caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout));
         let mut previous = None;
         for attempt in 0..MAX_ATTEMPTS {
@@ -119,7 +119,7 @@ impl MergeJob<'_> {
 
     fn action(&self) -> &'static str {
         match self.sources.first() {
-            Some(Source::Revert(..)) => "revert",
+            Some(Source::Revert(..) | Source::ThreadRevert(_)) => "revert",
             Some(Source::Publication(_)) => "publish",
             _ => "merge",
         }
@@ -141,7 +141,8 @@ impl MergeJob<'_> {
             || merged.main.id() != merged.target.main()?.volume.id()
         {
             let bases = merged.heads.iter().flat_map(|(_, base)| base.commits.clone()).collect();
-            let parents = MergeParents { whole, partial, bases, reverted: merged.reverted.clone() };
+            let (reverted, reverted_work) = (merged.reverted.clone(), merged.reverted_work.clone());
+            let parents = MergeParents { whole, partial, bases, reverted, reverted_work };
             update.commit_volume(
                 &merged.main,
                 parents,
@@ -171,6 +172,9 @@ impl MergeJob<'_> {
                     event.clone().about(&tables).in_thread(Some(&it.request.thread))
                 }
                 Source::Revert(..) => event.clone().about(&tables),
+                Source::ThreadRevert(thread) => {
+                    event.clone().about(&tables).in_thread(Some(thread))
+                }
                 _ => continue,
             });
         }
@@ -198,10 +202,9 @@ impl MergeJob<'_> {
             }
             let (source, base) =
                 (request.head.commit.id, base.filter(|_| merged.published.len() > 1));
-            tables.add_publication(
-                thread,
-                &Published { call: request.call.clone(), source, commit, before, base },
-            )?;
+            let (call, effects) = (request.call.clone(), publishing.effects.clone());
+            let published = Published { call, source, commit, before, base, effects };
+            tables.add_publication(thread, &published)?;
         }
         Ok(())
     }

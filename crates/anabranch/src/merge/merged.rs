@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use anabranch_store::{
-    BranchView, CommitId, ErrorKind, MergeBase, PartialMerge, Reachable, Result, Volume,
+    BranchView, CommitId, ErrorKind, MergeBase, PartialMerge, Reachable, Result, RevertedWork,
+    Volume,
 };
 
 use super::check::{Checked, has_touched, seal};
@@ -33,6 +34,7 @@ pub(super) struct Merged {
     pub result: MergeResult,
     /// See [`anabranch_store::Commit::reverted`].
     pub reverted: Option<PartialMerge>,
+    pub reverted_work: Vec<RevertedWork>,
     /// The reads that it has checked, which no commit had stored.
     pub unstored: Vec<Unstored>,
     checked: Vec<Checked>,
@@ -83,6 +85,7 @@ impl MergeJob<'_> {
             hides_changes: false,
             result: MergeResult::default(),
             reverted: None,
+            reverted_work: Vec::new(),
             unstored: Vec::new(),
             checked: Vec::new(),
             script: Script::default(),
@@ -92,6 +95,7 @@ impl MergeJob<'_> {
                 Source::Branch(view) => view.name.clone(),
                 Source::Parent(_) => merged.target.name.clone(),
                 Source::Revert(_, commit, _) => format!("before {}", commit.commit.id),
+                Source::ThreadRevert(thread) => format!("before {thread}"),
                 Source::Publication(publishing) => publishing.request.thread.clone(),
             };
             let mut handler =
@@ -142,6 +146,7 @@ impl MergeJob<'_> {
             let snapshot = match source {
                 Source::Branch(view) | Source::Parent(view) => &view.main()?,
                 Source::Revert(parent, ..) => parent,
+                Source::ThreadRevert(_) => continue,
                 Source::Publication(publishing) => &publishing.request.head,
             };
             schemas.push(readers.open(&snapshot.volume)?.schema.clone());
@@ -168,6 +173,7 @@ impl MergeJob<'_> {
         merged.published.extend(intake.published);
         merged.hides_changes |= handler.hides_changes;
         merged.reverted = intake.reverted;
+        merged.reverted_work.extend(intake.reverted_work);
 
         let script = &mut merged.script;
         script.order = intake.order;

@@ -122,6 +122,32 @@ impl Merger<'_> {
         info.message.get_or_insert_with(|| format!("revert {id}"));
         MergeJob { context: self.0, sources: vec![source], options }.run(target, check, &info)
     }
+
+    /// Merges the ways back from all that a thread has brought to `target`, newest first.
+    pub fn revert_thread(
+        &self,
+        target: &str,
+        thread: &str,
+        options: &MergeOptions,
+        check: Option<Check<'_>>,
+        mut info: CommitInfo,
+    ) -> Result<MergeResult> {
+        if options.tables.is_some() || options.agent.is_some() {
+            return Err(Error::invalid("the revert of a thread takes neither tables nor agent"));
+        }
+        let is_known = self
+            .0
+            .agents
+            .read(&self.0.store.branch(target)?, |tables| tables.has_rows_of(thread))?;
+        if !is_known {
+            return Err(Error::not_found(format!(
+                "branch {target:?} has no thread {thread:?}, and no record of what one has published"
+            )));
+        }
+        info.message.get_or_insert_with(|| format!("revert thread {thread}"));
+        let sources = vec![Source::ThreadRevert(thread.to_owned())];
+        MergeJob { context: self.0, sources, options }.run(target, check, &info)
+    }
 }
 
 /// Where a branch is merged if nothing else is said.

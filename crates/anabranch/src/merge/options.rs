@@ -131,4 +131,7 @@ pub struct MergeResult {
     pub skipped: Vec<Skipped>,
     /// Why it changed nothing, where that could surprise: the commit had been reverted already.
     pub note: Option<String>,
+    /// After the revert of a thread, the keys of the effects that it has made. Nothing undoes those.
+    #[serde(default)]
+    pub effects: Vec<String>,
 }

@@ -4,6 +4,7 @@ use anabranch_store::{ErrorKind, Result, Volume};
 
 use super::conflict::{Conflict, ConflictKind, Side};
 use crate::context::Context;
+use crate::deferred_table::makes_deferred_table;
 use crate::diff::schema::Content;
 use crate::diff::{Comparison, Diff, Row, SchemaOp};
 use crate::rights::{Object, Privilege, Rights};
@@ -96,7 +97,13 @@ pub(super) fn require_changes(
         }
     }
     for change in Diff::new(&context.readers, before.clone(), after.clone()).schema()? {
-        require(Privilege::Schema, &change.table, Object::table(&change.table))?;
+        let is_ours = change.after.as_deref().is_some_and(makes_deferred_table);
+        let privilege = if is_ours && change.op == SchemaOp::Create {
+            Privilege::Write
+        } else {
+            Privilege::Schema
+        };
+        require(privilege, &change.table, Object::table(&change.table))?;
         match (change.op, change.kind.as_str(), &change.before) {
             (SchemaOp::Rename, "table", Some(old)) => {
                 rights.require(Privilege::Schema, Object::table(old))?

@@ -1,7 +1,8 @@
 //! What a merge can take in.
 
-use anabranch_store::{BranchView, CommitId, Snapshot, Volume};
+use anabranch_store::{BranchView, CommitId, Snapshot};
 
+use super::reverting::Landed;
 use crate::agent::PublishCall;
 use crate::rights::RightsSource;
 
@@ -11,6 +12,8 @@ pub(crate) enum Source {
     Parent(BranchView),
     /// A commit's first parent, the commit, and whose rights apply to that parent.
     Revert(Box<Snapshot>, Snapshot, RightsSource),
+    /// The undoing of all that this thread has brought to the target.
+    ThreadRevert(String),
     Publication(Box<Publishing>),
 }
 
@@ -31,8 +34,10 @@ pub(crate) struct Publishing {
     pub request: PublishRequest,
     /// How many of those there were.
     pub seen: i64,
-    /// For each rival, newest first, the versions that lead back from it.
-    pub undo: Vec<[Volume; 2]>,
+    /// Its rivals, newest first.
+    pub undo: Vec<Landed>,
     /// The branch's head before the oldest rival.
     pub before_rivals: Option<CommitId>,
+    /// See [`crate::agent::Published::effects`].
+    pub effects: Vec<u64>,
 }

@@ -10,6 +10,7 @@ use rusqlite::{ErrorCode, ffi, params_from_iter};
 
 use super::conflict::{Conflict, ConflictHandler, ConflictKind};
 use super::plan::{TARGET, TablePlan};
+use crate::deferred_table::is_deferred_table;
 use crate::diff::Row;
 use crate::diff::bag::{Digest, digest};
 use crate::diff::reading::{Record, VolumeReader};
@@ -239,7 +240,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The row keeps its hidden rowid if that is free, since a search index may refer to it.
+    /// The row keeps its hidden rowid if that is free, since a search index may refer to it. A
+    /// deferred effect goes to the end of its queue instead.
     fn insert(
         &self,
         cells: &Cells,
@@ -250,7 +252,8 @@ impl<'a> Writer<'a> {
         let rowid = Value::from(versions.iter().flatten().last().map(|record| record.rowid));
         if let Some(name) = self.hidden_rowid {
             let taken = format!("SELECT 1 FROM main.{} WHERE {name} = ?", quote(&self.plan.name));
-            if rowid != Value::Null && !self.work.prepare_cached(&taken)?.exists([&rowid])? {
+            let may_keep = rowid != Value::Null && !is_deferred_table(&self.plan.name);
+            if may_keep && !self.work.prepare_cached(&taken)?.exists([&rowid])? {
                 names.push(name.to_owned());
                 values.push(&rowid);
             } else {

@@ -125,6 +125,8 @@ pub struct MergeResult {
     pub resolved: Vec<Conflict>,
     /// Why it changed nothing, where that could surprise.
     pub note: Option<String>,
+    /// After the revert of a thread, the keys of the effects that it has made. Nothing undoes those.
+    pub effects: Vec<String>,
 }
 
 impl MergeResult {
@@ -140,6 +142,7 @@ impl MergeResult {
             conflicts: result.conflicts.iter().map(&show).collect(),
             resolved: result.resolved.iter().map(&show).collect(),
             note: result.note.clone(),
+            effects: result.effects.clone(),
         }
     }
 }

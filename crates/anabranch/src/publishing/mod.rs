@@ -4,11 +4,13 @@
 //! ends with back into the state.
 
 mod ancestry;
+mod effects;
 mod publish;
 mod reruns;
 
 pub use ancestry::{LastPublication, Standing};
 pub(crate) use ancestry::{has_write_of, last_publication, require_own, standing, without_reads};
+pub(crate) use effects::PublishedEffects;
 pub(crate) use publish::Publisher;
 pub use reruns::Match;
 pub(crate) use reruns::Rerun;

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use anabranch_store::{BranchView, CommitId, CommitInfo, Error, ErrorKind, Reachable, Result};
 
+use super::effects::effects_beyond;
 use crate::agent::Published;
 use crate::context::Context;
 use crate::merge::{
-    Check, MergeJob, MergeOptions, MergeResult, PublishRequest, Publishing, Skipped, Source,
+    Check, Landed, Left, MergeJob, MergeOptions, MergeResult, PublishRequest, Publishing, Reverts,
+    Skipped, Source,
 };
 use crate::rights::{Object, Privilege};
 
@@ -127,7 +129,12 @@ impl Publisher<'_> {
         if let Some(commit) = done {
             return Ok(Checked::Done(commit));
         }
-        if let Some(rival) = rivals.first().filter(|_| !request.replace) {
+        let undo: Vec<_> = rivals.iter().map(Landed::of).collect();
+        let reverts = Reverts::before_undoing(&self.0.store, branch.record.head, &undo)?;
+        for rival in undo.iter().map(|it| it.work).filter(|_| !request.replace) {
+            if matches!(reverts.left_of(rival)?, Left::Nothing(_)) {
+                continue;
+            }
             return Err(Error::new(
                 ErrorKind::AlreadyPublished,
                 format!(
@@ -137,13 +144,13 @@ impl Publisher<'_> {
                 ),
             ));
         }
-        let way_back = |rival: &Published| {
-            let [from, to] =
-                rival.base.map_or([rival.commit, rival.before], |base| [rival.source, base]);
-            Ok([self.0.store.snapshot(from)?.volume, self.0.store.snapshot(to)?.volume])
-        };
-        let undo = rivals.iter().map(way_back).collect::<Result<_>>()?;
         let before_rivals = rivals.last().map(|rival| rival.before);
-        Ok(Checked::New(Box::new(Publishing { request, seen, undo, before_rivals })))
+        let effects = match before_rivals {
+            Some(head) => {
+                effects_beyond(&self.0.store, &request, &mut self.0.store.reachable(&[head])?)
+            }
+            None => effects_beyond(&self.0.store, &request, history),
+        }?;
+        Ok(Checked::New(Box::new(Publishing { request, seen, undo, before_rivals, effects })))
     }
 }

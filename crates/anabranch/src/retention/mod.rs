@@ -13,3 +13,4 @@ pub(crate) use effects::delete_effects_of;
 pub use expiry::RetentionReport;
 pub(crate) use expiry::apply_retention;
 pub(crate) use holds::{history_window, hold_against_expiry, hold_on_branch, log_window};
+pub(crate) use tombstones::tombstones_kept_since;

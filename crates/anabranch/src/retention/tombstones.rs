@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anabranch_store::{BranchView, Result, interrupt};
+use anabranch_store::{BranchView, Result, Store, Timestamp, interrupt};
 
 use super::holds::history_window;
 use crate::context::Context;
@@ -14,6 +14,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Checkpoints get a turn between commits of this many.
 const TOMBSTONES_PER_COMMIT: usize = 2048;
 
+pub(crate) fn tombstones_kept_since(
+    store: &Store,
+    policy: &Policy,
+    settings: Retention,
+) -> Timestamp {
+    let window = history_window(policy, settings).max(settings.threads.unwrap_or(LONGEST_PAUSE));
+    // A fork that was being made at the time of the deletion must have appeared by now.
+    store.now().minus(window.max(store.timeout()))
+}
+
 /// Frees those that are too old to meet a late write, and that no merge needs.
 pub(super) fn free_tombstones(
     context: &Context,
@@ -21,9 +31,7 @@ pub(super) fn free_tombstones(
     branch: &BranchView,
 ) -> Result<()> {
     let Context { agents, caller, store, .. } = context;
-    let window = history_window(policy, settings).max(settings.threads.unwrap_or(LONGEST_PAUSE));
-    // A fork that was being made at the time of the deletion must have appeared by now.
-    let before = store.now().minus(window.max(store.timeout()));
+    let before = tombstones_kept_since(store, policy, settings);
     let mut due = agents.read(branch, |tables| tables.threads_deleted_before(before))?;
     let others = if due.is_empty() { Vec::new() } else { store.branches_and_discarded()? };
     let mut seen = HashSet::new();

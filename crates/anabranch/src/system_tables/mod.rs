@@ -3,6 +3,7 @@
 
 mod agent;
 mod branching;
+mod effects;
 mod governance;
 mod memory;
 mod syncs;
@@ -35,7 +36,8 @@ const TABLES: &[(&str, Columns, ScanFn)] = &[
     ("agent.writes", agent::WRITES, agent::writes),
     ("agent.attempts", agent::ATTEMPTS, agent::attempts),
     (STORE, memory::STORE, memory::store),
-    (EFFECTS, memory::EFFECTS, memory::effects),
+    (EFFECTS, effects::EFFECTS, effects::effects),
+    ("system.deferred", effects::DEFERRED, effects::deferred),
     ("system.branches", system::BRANCHES, system::branches),
     ("system.discarded", system::DISCARDED, system::discarded),
     ("system.commits", system::COMMITS, system::commits),

@@ -1,15 +1,19 @@
-//! Operations on effects that happen once.
+//! Operations on effects that happen once, and on those that are deferred.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::operations;
-use super::rules::{AlreadyOpen, CheckedInside};
+use super::rules::{AlreadyOpen, CheckedInside, Granted};
 use crate::agent::Part;
 use crate::api::effects::Intent;
-use crate::api::{Claim, Database};
+use crate::api::{Branch, Claim, Database};
+use crate::deferred_table::DEFERRED_TABLE;
+use crate::delivery::{Next, Queues};
 use crate::effects::OnceOptions;
 use crate::protocol::{Handle, ONCE, REPEATABLE};
+use crate::rights::Object;
+use crate::rights::Privilege::{Read, Write};
 
 operations! {
     impl Database {
@@ -69,6 +73,31 @@ operations! {
                 let (effects, event) = self.permit_effect(key, None)?;
                 effects.forget(key).inspect(|_| effects.0.record(event.about("forget")))
             },
+        }
+    }
+
+    impl Branch {
+        pub(in crate::api) fn next_deferred(&self, queue: &str as String) -> Option<Next> {
+            delivery: REPEATABLE,
+            needs: Granted(&[Read, Write], Object::table(DEFERRED_TABLE)),
+            run: |permit| {
+                let info = self.db.commit_info(Some(&format!("deliver {queue}")));
+                let next = Queues(&permit.context).next(self.name(), queue, &info)?;
+                next.iter().for_each(|_| permit.rights.note_read(self.name(), DEFERRED_TABLE, None));
+                Ok(next)
+            },
+        }
+
+        pub(in crate::api) fn note_failed_delivery(
+            &self,
+            queue: &str as String,
+            key: &str as String,
+            error: &str as String,
+            backoff: Duration,
+        ) -> () {
+            delivery: ONCE,
+            needs: Granted(&[Read, Write], Object::table(DEFERRED_TABLE)),
+            run: |permit| Queues(&permit.context).note_failure((queue, key), error, backoff),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_store::Point;
+use anabranch_store::{Point, interrupt};
 
 use super::operations;
 use super::rules::{AlreadyOpen, CheckedInside, Granted};
@@ -15,7 +15,7 @@ use crate::merge::{MergeOptions, MergeResult, Merger, set_rule};
 use crate::points::Points;
 use crate::protocol::{ONCE, REPEATABLE};
 use crate::rights::Object;
-use crate::rights::Privilege::Schema;
+use crate::rights::Privilege::{Read, Schema};
 use crate::sql::MergeRule;
 
 operations! {
@@ -102,6 +102,27 @@ operations! {
             run: |context| self.merging(&context, options, check, |check, info| {
                 Merger(&context).revert(self.name(), &commit, options, check, info)
             }),
+        }
+
+        /// Undoes all that a thread has published here with one new commit, and keeps what others did.
+        pub fn revert_thread(
+            &self,
+            thread: &str as String,
+            options: &MergeOptions as MergeRequest,
+            check: Option<MergeCheck<'_>> as bool,
+        ) -> MergeResult {
+            delivery: ONCE,
+            // And those of a revert.
+            needs: Granted(&[Read], Object::thread(thread)),
+            run: |permit| {
+                let context = &permit.context;
+                let mut result = self.merging(context, options, check, |check, info| {
+                    Merger(context).revert_thread(self.name(), thread, options, check, info)
+                })?;
+                // Afterwards, so that no deferred effect can start unseen.
+                result.effects = interrupt::shielded(|| self.db.effects_of(thread))?;
+                Ok(result)
+            },
         }
 
         /// Sets what merges do with a cell of this column that both sides have changed.

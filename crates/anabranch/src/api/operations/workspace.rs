@@ -209,6 +209,13 @@ operations! {
             run: |()| self.state.here()?.version(),
         }
 
+        /// Its next commit will say that its work relies on the effect with this key.
+        pub(in crate::api) fn note_effect(&self, key: &str as String) -> () {
+            delivery: REPEATABLE,
+            needs: AlreadyOpen,
+            run: |()| self.state.here()?.note_effect(key),
+        }
+
         /// Whether it has run a write that changed nothing.
         pub fn has_idle_write(&self) -> bool {
             delivery: REPEATABLE,

@@ -199,15 +199,15 @@ impl Reply<Branch> for Transaction {
 
 impl Reply<Thread> for Step {
     const KEEP: Option<Keep> = Some(Keep::WhileUsed);
-    type Wire = Option<Checkpoint>;
+    type Wire = (String, Option<Checkpoint>);
 
     fn send(self) -> (Self::Wire, Option<Kept>) {
-        (self.start.clone(), Some(Box::new(Open::Step(Box::new(self)))))
+        ((self.id.clone(), self.start.clone()), Some(Box::new(Open::Step(Box::new(self)))))
     }
 
     fn receive(wire: Self::Wire, handle: Option<Handle>, subject: &Thread) -> Result<Self> {
         let transaction = transaction(&subject.branch.db, handle)?;
-        Ok(Self { thread: subject.clone(), transaction, next: None, start: wire })
+        Ok(Self { thread: subject.clone(), transaction, id: wire.0, position: None, start: wire.1 })
     }
 }
 

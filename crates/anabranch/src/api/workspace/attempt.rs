@@ -1,12 +1,15 @@
 //! One attempt of one task, on a private fork of its thread's data.
 
+use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard};
 
 use anabranch_store::{Origin, Result, Unpoisoned};
 
 use super::{Ref, Workspace};
 use crate::agent::{CallSite, PublishCall};
+use crate::api::deferring::defer;
 use crate::api::{MergeCheck, PrivateFork, Publication, Snapshot};
+use crate::effects::{EffectStep, Staging};
 use crate::merge::{Conflict, Joining, MergeOptions, MergeResult};
 use crate::publishing::Match;
 
@@ -77,6 +80,17 @@ impl Attempt {
 
     pub fn has_written(&self) -> Result<bool> {
         Ok(self.fork.version()? != self.start_version)
+    }
+
+    /// See [`crate::Branch::defer`].
+    pub fn defer(&self, queue: &str, payload: impl Display) -> Result<()> {
+        defer(|sql, params| self.fork.execute(sql, params), &self.origin, queue, payload)
+    }
+
+    /// For the options of the effect with this key. That counts as published once this attempt is.
+    pub fn effect_step(&self, key: &str) -> Result<EffectStep> {
+        self.fork.note_effect(key)?;
+        Ok(EffectStep { origin: self.origin.clone(), staging: Staging::Workspace })
     }
 
     /// Call it before any SQL if the task may have run before. `path` is that of its calls of `publish`.

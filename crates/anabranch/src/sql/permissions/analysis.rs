@@ -8,6 +8,7 @@ use anabranch_store::{Error, Result};
 
 use super::replacements::Replacements;
 use super::requirement::{Requirement, Resource};
+use crate::deferred_table::{DEFERRED_TABLE, makes_deferred_table};
 use crate::rights::Caller;
 use crate::rights::Privilege::{self, Read, Schema, TimeTravel, Write};
 use crate::sql::catalog::introspection::{column_names, pragma};
@@ -50,6 +51,9 @@ impl<'a> Analysis<'a> {
     ) -> Result<Vec<Requirement>> {
         if plan.sql.summary().is_ok_and(|summary| summary.kind != plan.kind) {
             return Err(self.unchecked("this statement", "it can be read in two ways"));
+        }
+        if makes_deferred_table(plan.sql.as_str()) {
+            return Ok(vec![Requirement(Write, Resource::Table(DEFERRED_TABLE.to_owned()))]);
         }
         self.add_statement(&plan.sql, accesses, &self.db.external_table_names())?;
         Ok(self.requirements)

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sql::compiler::Plan;
-use crate::sql::syntax::StatementKind;
+use crate::deferred_table::{DEFERRED_TABLE, is_deferred_table};
+use crate::sql::compiler::{Footprint, Plan};
+use crate::sql::syntax::{Command, StatementKind};
 use crate::sql::value::{Rows, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,7 +18,7 @@ pub enum Access {
     Schema,
 }
 
-/// A confined statement cannot fork, merge, discard or grant.
+/// A confined statement cannot fork, merge, discard, grant or defer.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Confinement {
     pub access: Access,
@@ -33,7 +34,14 @@ pub struct Confinement {
 
 impl Confinement {
     pub(in crate::sql) fn refusal(&self, plan: &Plan) -> Option<&'static str> {
+        let Footprint { reads, writes } = &*plan.footprint;
+        let takes_its_name = plan.kind == StatementKind::Define
+            && matches!(plan.command(), Command::RenameTable { new } if is_deferred_table(new));
+        let is_hidden = !self.reads_built_in && reads.contains_key(DEFERRED_TABLE);
         match (self.access, plan.kind) {
+            _ if writes.contains(DEFERRED_TABLE) || takes_its_name || is_hidden => {
+                Some("the table of deferred effects cannot be used here")
+            }
             (Access::Read, _) => {
                 plan.writes.then_some("only a query can run here, and this statement writes")
             }

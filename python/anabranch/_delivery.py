@@ -1,0 +1,106 @@
+"""Delivering deferred effects."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import isawaitable, iscoroutinefunction
+from typing import Any, TypeAlias, TypedDict
+
+from . import _native
+from ._effects import Act, NotDoneTypes, require_not_acting
+from ._errors import InvalidInput
+from ._time import Duration
+from ._workers import in_thread
+
+Handler: TypeAlias = Callable[[str, Any], object]
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveryReport:
+    delivered: int
+    stopped_at: str | None
+    """The key of the effect that holds up the queue, unless that is empty."""
+    is_unknown: bool
+    """Whether that effect's outcome is unknown. Otherwise it waits for its next try."""
+
+
+class DeliveryOptions(TypedDict, total=False):
+    follow: bool
+    """Go on waiting for effects, and for the next try of one that has failed."""
+    not_done: NotDoneTypes
+    """As for `once`. After these exceptions the effect is tried again."""
+    retry: bool
+    """Try again after an unknown outcome too, because the receiver honours the key."""
+    backoff: Duration
+    """The pause after a first failure, one second by default. It doubles, up to five minutes."""
+    ttl: Duration | None
+    """How long the record of a delivered effect is kept."""
+
+
+class Delivery:
+    """One call of `deliver`."""
+
+    def __init__(
+        self, db: _native.Database, queue: str, handler: Handler, options: DeliveryOptions
+    ) -> None:
+        # Imported late, because the command does not need it.
+        import logging
+
+        if unknown := options.keys() - DeliveryOptions.__annotations__.keys():
+            raise TypeError(f"deliver has no option {min(unknown)!r}")
+        if not isinstance(queue, str) or not callable(handler):
+            raise InvalidInput("deliver takes the name of a queue, and a function")
+        # No effect has an empty key, so this stands for the queue.
+        self._name = (id(db), "", queue)
+        require_not_acting(self._name, f"the handler of queue {queue!r}")
+        self._db, self._queue, self._handler, self._options = db, queue, handler, options
+        self._not_done = Act.checked(options.get("not_done", ()))
+        self._log = logging.getLogger("anabranch")
+
+    def call(self) -> DeliveryReport:
+        if iscoroutinefunction(self._handler):
+            raise InvalidInput("deliver takes a plain function; for an async one, use adeliver")
+        return self._run(Act.refuse_coroutine)
+
+    async def acall(self) -> DeliveryReport:
+        import asyncio
+
+        loop, running = asyncio.get_running_loop(), []
+
+        async def awaited(result: Any) -> Any:
+            return await result
+
+        def finish(result: Any, _: Act) -> None:
+            if isawaitable(result):
+                running[:] = [future := asyncio.run_coroutine_threadsafe(awaited(result), loop)]
+                future.result()
+
+        try:
+            return await in_thread(lambda: self._run(finish))
+        finally:
+            for future in running:
+                future.cancel()
+
+    def _run(self, finish: Callable[[Any, Act], object]) -> DeliveryReport:
+        def handle(key: str, payload: str) -> tuple[str, bool] | None:
+            """The type of its exception, and whether it certainly had no effect."""
+            act = Act(self._not_done, self._name, (id(self._db), key))
+            try:
+                with act:
+                    finish(self._handler(key, json.loads(payload)), act)
+            except Exception as error:
+                self._log.warning("the delivery of effect %r has failed", key, exc_info=True)
+                return type(error).__name__, act.is_not_done
+            return None
+
+        def on_unknown(key: str) -> None:
+            self._log.error(
+                "queue %r waits for effect %r, whose outcome is unknown. Find out what happened, "
+                "and settle it with resolve or forget",
+                self._queue,
+                key,
+            )
+
+        get = self._options.get
+        options = (get("follow", False), get("retry", False), get("backoff"), get("ttl"))
+        return self._db.deliver(self._queue, options, handle, on_unknown)
