@@ -116,3 +116,23 @@ def test_a_step_goes_on_from_the_checkpoint_that_was_loaded(thread):
     with thread.step() as step:
         step.state["n"] += 10
     assert (thread.load(), thread.history()[0].parent) == ({"n": 11}, first)
+
+
+async def test_a_status_a_lock_and_async_calls(db, main):
+    thread = main.thread("t")
+    shown = "select status, interrupts from agent.threads"
+    for status in ("running", "failed", "done", None):
+        await thread.asave({"n": 1}, status=status)
+        assert main.execute(shown).rows == [(status or "done", "[]")]
+    async with thread.lock(), thread.step() as step:
+        with pytest.raises(anabranch.Busy), main.thread("t").lock():
+            pass
+        await step.aexecute("create table loans (id)")
+        step.interrupts["approve"] = {"loan": 17}
+    assert main.execute(shown).rows == [("interrupted", '[{"id":"approve","value":{"loan":17}}]')]
+    db.set_retention(threads=0)
+    db.gc()
+    assert (await thread.ahistory())[0].id == step.checkpoint_id
+    assert await (await thread.afork()).aload() == {"n": 1}
+    with pytest.raises(anabranch.InvalidInput):
+        thread.save({}, status="done", interrupts={"a": 1})

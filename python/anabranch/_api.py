@@ -32,6 +32,7 @@ from ._native import VERSION as __version__
 from ._sql import Result, Transaction
 from ._sync import SyncReport, UnityCatalog
 from ._thread import Checkpoint, Step, Thread
+from ._workspace import Workspace, WorkspaceStep
 
 __all__ = [
     "AlreadyExists",
@@ -80,7 +81,9 @@ __all__ = [
     "Transaction",
     "UnityCatalog",
     "UnknownOutcome",
+    "Workspace",
     "WorkspaceError",
+    "WorkspaceStep",
     "__version__",
     "open",
 ]

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from . import _native
 from ._errors import Busy, Error, InvalidInput, NotDone, UnknownOutcome
-from ._thread import find_step, thread_name
+from ._steps import find_step
+from ._thread import thread_name
 from ._time import Duration
 from ._workers import in_storage_thread, in_thread
 

@@ -26,8 +26,10 @@ GrantRecord: TypeAlias = tuple[
 ]
 """Privilege, branch, table, columns, threads and namespace."""
 
-StateRecord: TypeAlias = tuple[list[tuple[str, Stored]], Stored]
-"""Channels and metadata."""
+StateRecord: TypeAlias = tuple[
+    list[tuple[str, Stored]], Stored, str | None, Stored | None, str | None
+]
+"""Channels, metadata, status, interrupts, and the data in a workspace."""
 
 
 class TranscriptRecord(NamedTuple):
@@ -61,6 +63,7 @@ class CheckpointRecord(TypedDict):
     parent: str | None
     time: int
     data_commit: str | None
+    data: str | None
     head: Stored | None
     metadata: Stored
     channels: list[tuple[str, Stored]]

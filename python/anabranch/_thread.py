@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -12,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 from . import _native
 from ._errors import InvalidInput
 from ._history import checked_limit
+from ._lock import ThreadLock
 from ._records import CheckpointRecord, StateRecord
 from ._sql import Transaction
-from ._time import Duration, from_micros
+from ._steps import NextCheckpoint, Status, StepBlock, Work
+from ._time import Duration, from_micros, to_seconds
+from ._workers import in_loading_thread, in_storage_thread, in_thread
 
 if TYPE_CHECKING:
     from ._branch import Branch
-    from ._database import Database
-
-_STEP: ContextVar[tuple[Database, _native.EffectStep] | None] = ContextVar("step", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,15 +32,12 @@ class Checkpoint:
     """The commit of the branch's tables that goes with this state."""
 
 
-class Step(Transaction):
+class Step(Transaction, NextCheckpoint):
     """A transaction that ends in a checkpoint of `state` and `metadata`."""
 
     def __init__(self, native: _native.Transaction, state: dict[str, Any]) -> None:
-        super().__init__(native)
-        self.state = state
-        self.metadata: dict[str, Any] = {}
-        self.checkpoint_id: str | None = None
-        """Set once the step has committed."""
+        Transaction.__init__(self, native)
+        NextCheckpoint.__init__(self, state)
 
 
 class Thread:
@@ -56,32 +51,53 @@ class Thread:
 
     def load(self, at: str | Checkpoint | None = None) -> dict[str, Any] | None:
         """The newest state, or the one at a checkpoint. The next `save` continues from it."""
-        record = self._native.load(_checkpoint_id(at))
+        record = self._native.load(checkpoint_id(at))
         return None if record is None else self._state(record)
 
-    def save(self, state: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> str:
-        """Add a checkpoint, and return its id.
+    async def aload(self, at: str | Checkpoint | None = None) -> dict[str, Any] | None:
+        return await in_loading_thread(self.load, at)
+
+    def save(
+        self,
+        state: Mapping[str, Any],
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        status: Status | None = None,
+        interrupts: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Add a checkpoint, and return its id. `interrupts` are what the thread asks, by id.
 
         Raises `Busy` if another writer has moved the thread since this object loaded or saved it.
         """
-        return self._native.save(self._encode(state, metadata or {}))
+        checkpoint = NextCheckpoint(state)  # type: ignore[arg-type]
+        checkpoint.metadata, checkpoint.interrupts = dict(metadata or {}), dict(interrupts or {})
+        checkpoint.status = status
+        return self._native.save(self._encode(checkpoint))
 
-    @contextmanager
-    def step(self, message: str | None = None) -> Iterator[Step]:
-        """Commit SQL and the next checkpoint together, or not at all.
+    async def asave(
+        self,
+        state: Mapping[str, Any],
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        status: Status | None = None,
+        interrupts: Mapping[str, Any] | None = None,
+    ) -> str:
+        save = self.save
+        return await in_storage_thread(save, state, metadata, status=status, interrupts=interrupts)
+
+    def step(self, message: str | None = None) -> StepBlock[Step]:
+        """Commit SQL and the next checkpoint together, or not at all, by `with` or `async with`.
 
         `step.state` starts as the newest state, or as an earlier one that was just loaded.
         """
-        (native, start, effect_step), outer = self._native.step(message), _STEP.get()
-        try:
-            _STEP.set((self.branch._db, effect_step))
-            step = Step(native, {} if start is None else self._state(start))
-            yield step
-            step.checkpoint_id = native.commit(self._encode(step.state, step.metadata))
-        finally:
-            # Not `reset`: the block may end in another context than it began in.
-            _STEP.set(outer)
-            native.close()
+        return _TransactionBlock(self, message)
+
+    def lock(self, wait: Duration = 0) -> ThreadLock:
+        """Allow one worker on the thread at a time, across processes, by `with` or `async with`.
+
+        Entering raises `Busy` if the lock is still taken after `wait`. A holder's death frees it.
+        """
+        return ThreadLock(self.branch._native.checkpoints(), self.id, to_seconds(wait))
 
     def history(self, limit: int | None = None) -> list[Checkpoint]:
         """The checkpoints, newest first."""
@@ -97,6 +113,9 @@ class Thread:
             for record in self._native.history(checked_limit(limit))
         ]
 
+    async def ahistory(self, limit: int | None = None) -> list[Checkpoint]:
+        return await in_thread(lambda: self.history(limit), may_wait=False)
+
     def fork(
         self,
         name: str | None = None,
@@ -105,26 +124,59 @@ class Thread:
         ttl: Duration | None = None,
     ) -> Thread:
         """This thread on a new branch, with its state and the data as of checkpoint `at`."""
-        native = self._native.fork(name, _checkpoint_id(at), ttl)
+        native = self._native.fork(name, checkpoint_id(at), ttl)
         return Thread(type(self.branch)(self.branch._db, native.branch()), native)
 
-    def _state(self, record: CheckpointRecord) -> dict[str, Any]:
-        return {name: self._codec.decode(self.id, value) for name, value in record["channels"]}
+    async def afork(
+        self,
+        name: str | None = None,
+        *,
+        at: str | Checkpoint | None = None,
+        ttl: Duration | None = None,
+    ) -> Thread:
+        return await in_thread(lambda: self.fork(name, at=at, ttl=ttl))
 
-    def _encode(self, state: Mapping[str, Any], metadata: Mapping[str, Any]) -> StateRecord:
+    def _state(self, record: CheckpointRecord | None) -> dict[str, Any]:
+        channels = record["channels"] if record else []
+        return {name: self._codec.decode(self.id, value) for name, value in channels}
+
+    def _encode(self, new: NextCheckpoint, data: _native.Ref | None = None) -> StateRecord:
+        state, status = new.state, new.status or ("interrupted" if new.interrupts else None)
         if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
             raise InvalidInput("a state is a dictionary with text keys")
-        channels = [(name, self._codec.encode(self.id, value)) for name, value in state.items()]
-        return channels, self._codec.encode_once(dict(metadata))
+        if new.interrupts and status != "interrupted":
+            raise InvalidInput(f"a thread with interrupts is interrupted, and not {status!r}")
+        asked = [{"id": str(id), "value": value} for id, value in new.interrupts.items()]
+        return (
+            [(name, self._codec.encode(self.id, value)) for name, value in state.items()],
+            self._codec.encode_once(dict(new.metadata)),
+            None if status is None else str(status),
+            self._codec.encode_once(asked) if asked else None,
+            data and data.text(),
+        )
 
     def __repr__(self) -> str:
         return f"<anabranch.Thread {self.id!r} on {self.branch.name!r}>"
 
 
-def find_step(db: Database, _: str) -> _native.EffectStep | None:
-    """The `Thread.step` of this database that the caller is inside of."""
-    found = _STEP.get()
-    return found[1] if found and found[0]._is_same_as(db) else None
+class _TransactionBlock(StepBlock[Step]):
+    def __init__(self, thread: Thread, message: str | None) -> None:
+        self._thread, self._message = thread, message
+
+    def _begin(self) -> tuple[Step, Work]:
+        self._native, start, effect_step = self._thread._native.step(self._message)
+        try:
+            step = Step(self._native, self._thread._state(start))
+        except BaseException:
+            self._close()
+            raise
+        return step, Work(self._thread.branch._db, lambda _: effect_step)
+
+    def _commit(self, step: Step) -> str | None:
+        return self._native.commit(self._thread._encode(step))
+
+    def _close(self) -> None:
+        self._native.close()
 
 
 def thread_name(thread_id: object) -> str:
@@ -134,5 +186,5 @@ def thread_name(thread_id: object) -> str:
     return str(thread_id)
 
 
-def _checkpoint_id(at: str | Checkpoint | None) -> str | None:
+def checkpoint_id(at: str | Checkpoint | None) -> str | None:
     return at.id if isinstance(at, Checkpoint) else at

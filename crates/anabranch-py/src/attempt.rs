@@ -1,5 +1,7 @@
 //! One attempt of a graph's node. It runs SQL through `sql.rs`.
 
+use std::sync::Arc;
+
 use anabranch::Result;
 use anabranch::workspace::{self as core, CallSite};
 use pyo3::prelude::*;
@@ -24,7 +26,7 @@ enum PySite {
 pub struct Savepoint(core::Savepoint);
 
 #[pyclass(frozen, extends = DataSource, module = "anabranch._native")]
-pub struct Attempt(pub core::Attempt);
+pub struct Attempt(pub Arc<core::Attempt>);
 
 impl Attempt {
     fn on_fork<T: Send>(

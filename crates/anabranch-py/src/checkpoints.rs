@@ -110,17 +110,29 @@ pub struct PyCheckpoint {
     metadata: Stored,
     channels: Vec<(String, Stored)>,
     writes: Vec<(String, String, Stored)>,
+    data: Option<String>,
 }
 
 impl From<Checkpoint> for PyCheckpoint {
     fn from(checkpoint: Checkpoint) -> Self {
-        let Checkpoint { key, parent, time, data_commit, head, metadata, channels, writes, .. } =
-            checkpoint;
+        let Checkpoint {
+            key,
+            parent,
+            time,
+            data_commit,
+            head,
+            metadata,
+            channels,
+            writes,
+            data,
+            ..
+        } = checkpoint;
         Self {
             key: (key.thread, key.namespace, key.id),
             parent,
             time: time.micros(),
             data_commit: data_commit.map(|commit| commit.to_string()),
+            data: data.map(|data| data.to_string()),
             head: head.map(Into::into),
             metadata: metadata.into(),
             channels: channels.into_iter().map(|(name, value)| (name, Stored(value))).collect(),

@@ -62,7 +62,7 @@ mod _native {
         sync::Syncs,
         thread::Thread,
         transaction::Transaction,
-        workspace::{Ref, Workspace},
+        workspace::{Ref, Workspace, WorkspaceStep},
     };
 
     #[pymodule_export]

@@ -1,6 +1,7 @@
 //! A thread of checkpoints, for an agent without a framework.
 
 use anabranch::checkpoints::StoredState;
+use anabranch::workspace::DataRef;
 use anabranch::{Error, Result};
 use pyo3::prelude::*;
 
@@ -12,16 +13,21 @@ use crate::codec::Stored;
 use crate::effects::EffectStep;
 use crate::transaction::Transaction;
 
-/// Channels and metadata.
+/// Channels, metadata, status, interrupts, and the data in a workspace.
 #[derive(FromPyObject)]
-pub struct PyState(Vec<(String, Stored)>, Stored);
+pub struct PyState(Vec<(String, Stored)>, Stored, Option<String>, Option<Stored>, Option<String>);
 
 impl TryFrom<PyState> for StoredState {
     type Error = Error;
 
-    fn try_from(PyState(channels, metadata): PyState) -> Result<Self> {
-        let channels = channels.into_iter().map(|(name, value)| (name, value.0)).collect();
-        Ok(Self { channels, metadata: metadata.into_part()? })
+    fn try_from(PyState(channels, metadata, status, interrupts, data): PyState) -> Result<Self> {
+        Ok(Self {
+            channels: channels.into_iter().map(|(name, value)| (name, value.0)).collect(),
+            metadata: metadata.into_part()?,
+            status: status.map(|it| it.parse()).transpose()?,
+            interrupts: interrupts.map(|it| it.0),
+            data: data.as_deref().and_then(DataRef::parse),
+        })
     }
 }
 

@@ -7,10 +7,12 @@ use pyo3::prelude::*;
 use crate::attempt::Attempt;
 use crate::branch::Branch;
 use crate::call::call;
+use crate::checkpoints::PyCheckpoint;
 use crate::diff::Diff;
 use crate::merge::{Request, conflicts};
 use crate::results::PyOutput;
 use crate::snapshot::Snapshot;
+use crate::thread::{PyState, Thread};
 
 /// Thread, checkpoint and node.
 type PyOrigin = (Option<String>, Option<String>, Option<String>);
@@ -65,6 +67,24 @@ impl Ref {
 }
 
 #[pyclass(frozen, module = "anabranch._native")]
+pub struct WorkspaceStep(core::WorkspaceStep);
+
+#[pymethods]
+impl WorkspaceStep {
+    fn attempt(&self) -> Attempt {
+        Attempt(self.0.attempt().clone())
+    }
+
+    fn start(&self) -> Option<PyCheckpoint> {
+        self.0.stored_state().cloned().map(Into::into)
+    }
+
+    fn commit(&self, py: Python<'_>, state: PyState) -> PyResult<String> {
+        call(py, || self.0.commit(state.try_into()?))
+    }
+}
+
+#[pyclass(frozen, module = "anabranch._native")]
 pub struct Workspace(core::Workspace);
 
 #[pymethods]
@@ -113,7 +133,45 @@ impl Workspace {
     }
 
     fn begin(&self, py: Python<'_>, data: &Ref, step: PyOrigin) -> PyResult<Attempt> {
-        call(py, || self.0.begin(&data.0, origin(step))).map(Attempt)
+        call(py, || self.0.begin(&data.0, origin(step))).map(|it| Attempt(it.into()))
+    }
+
+    fn step(&self, py: Python<'_>, thread: &Thread, node: Option<&str>) -> PyResult<WorkspaceStep> {
+        call(py, || self.0.step(&thread.0, node)).map(WorkspaceStep)
+    }
+
+    fn data_of(
+        &self,
+        py: Python<'_>,
+        thread: &Thread,
+        at: Option<&str>,
+    ) -> PyResult<(Ref, PyOrigin)> {
+        let (data, Origin { thread, checkpoint, node }) =
+            call(py, || self.0.data_of(&thread.0, at))?;
+        Ok((Ref(data), (thread, checkpoint, node)))
+    }
+
+    fn for_next_step(&self, py: Python<'_>, last: Option<&Ref>, thread: &str) -> PyResult<Ref> {
+        call(py, || self.0.for_next_step(last.map(|it| &it.0), thread)).map(Ref)
+    }
+
+    fn at_end_of_run(&self, py: Python<'_>, data: &Ref, thread: &str) -> PyResult<Ref> {
+        call(py, || self.0.at_end_of_run(&data.0, thread)).map(Ref)
+    }
+
+    fn reset_thread(&self, py: Python<'_>, thread: &Thread) -> PyResult<String> {
+        call(py, || self.0.reset(&thread.0))
+    }
+
+    fn resolve_thread(
+        &self,
+        py: Python<'_>,
+        thread: &Thread,
+        request: Request,
+    ) -> PyResult<String> {
+        request.call(py, |options, _| {
+            self.0.move_thread(&thread.0, |data, origin| self.0.resolved(data, origin, options))
+        })
     }
 
     fn unpublished(&self, py: Python<'_>, data: &Ref, step: PyOrigin) -> PyResult<Diff> {

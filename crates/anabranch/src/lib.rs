@@ -46,6 +46,7 @@ mod system_tables;
 mod tokens;
 mod units;
 
+pub use agent::Status;
 pub use agent::messages::Message;
 pub use anabranch_store::budget::Budget;
 pub use anabranch_store::{
@@ -103,6 +104,7 @@ pub mod workspace {
     pub use crate::agent::{CallSite, DataRef, FailedAttempt, PublishCall};
     pub use crate::api::{
         Attempt, PrivateFork, Progress, Publication, Published, Ref, Savepoint, Workspace,
+        WorkspaceStep,
     };
     pub use crate::merge::Joining;
     pub use crate::sql::{Access, Confinement};

@@ -19,9 +19,10 @@ from .. import _native
 from .._errors import Error, MergeConflict, PermissionDenied, SqlError, WorkspaceError
 from .._merge import Conflict, MergeOptions, MergeResult
 from .._workers import in_storage_thread, in_thread, storage_threads
+from .._workspace import Origin
 from . import _private
 from ._call_sites import Site
-from ._data import Data, Origin, explained
+from ._data import Data, explained
 from ._refs import Ref, RefChannel, union
 from ._saver import RUN_OPTION, AnabranchSaver
 from ._task import Task

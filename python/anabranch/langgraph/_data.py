@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
-from .. import _native
-from .._branch import Branch, Snapshot
 from .._errors import MergeConflict, WorkspaceError
-from .._merge import MergeOptions, Request, request
+from .._workspace import Workspace
 from ._refs import Ref
 from ._saver import AnabranchSaver
 
 BRANCH_OPTION = "anabranch_branch"
-
-Origin: TypeAlias = tuple[str | None, str | None, str | None]
-"""The thread, checkpoint and node that a commit records."""
 
 _HOW_TO_GO_ON = (
     "To go on with the thread, do its stale steps again with ws.redo(config), decide the conflict "
@@ -34,10 +29,9 @@ def explained() -> Iterator[None]:
 
 
 class Data:
-    def __init__(self, branch: Branch, key: str, defaults: MergeOptions) -> None:
-        self.branch = branch
-        self.key = key
-        self.native = _native.Workspace(branch._native, self.request(defaults))
+    def __init__(self, workspace: Workspace, key: str) -> None:
+        self.branch, self.key = workspace.branch, key
+        self.native, self.request = workspace._workspace, workspace._request
         self.savers: dict[str, AnabranchSaver] = {}
         """Those that its graphs have used, by branch."""
 
@@ -58,11 +52,6 @@ class Data:
         self.savers[saver.branch.name] = saver
         self.native.add_saver(saver.branch.name)
         return saver
-
-    def request(self, options: MergeOptions, on_error: str = "fail") -> Request:
-        if unfit := options.keys() & {"tables", "agent"}:
-            raise TypeError(f"a workspace's merges have no option {min(unfit)!r}")
-        return request(options, lambda native: Snapshot(self.branch._db, native), on_error)
 
     def named(self, configurable: Mapping[str, Any]) -> str | None:
         """The branch that a run's config names."""

@@ -23,14 +23,14 @@ from .._branch import Branch
 from .._database import Database
 from .._errors import AlreadyExists, InvalidInput, NotFound, WorkspaceError
 from .._history import checked_limit
+from .._lock import ThreadLock
+from .._opening import OnBranch
 from .._thread import thread_name
 from .._time import Duration, to_seconds
 from .._workers import in_loading_thread, in_storage_thread
 from ._claims import CLAIM_OPTION, Claim, has_workspace
 from ._importing import Importer
 from ._late_runs import LateRuns
-from ._lock import ThreadLock
-from ._opening import OnBranch
 from ._private import (
     Transcript,
     TranscriptEntry,

@@ -16,7 +16,8 @@ from langgraph.types import StateSnapshot
 from .. import _native
 from .._errors import InvalidInput, MergeConflict, NotFound, WorkspaceError
 from .._records import Key
-from ._data import Data, Origin, explained
+from .._workspace import Origin
+from ._data import Data, explained
 from ._refs import Ref
 from ._saver import AnabranchSaver
 from ._task import COPY_OF

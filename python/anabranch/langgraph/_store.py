@@ -27,11 +27,11 @@ from .. import _native
 from .._branch import Branch
 from .._database import Database
 from .._errors import Error, InvalidInput, LimitExceeded
+from .._opening import OnBranch
 from .._records import ItemRecord, NewItem
 from .._time import from_micros, to_micros
 from .._workers import in_loading_thread, in_storage_thread
 from ._embedding import Embedder, Vectors
-from ._opening import OnBranch
 
 _ITEMS_PER_IMPORT = 500
 _NO_LIMIT = 2**62

@@ -17,16 +17,18 @@ from .._database import Database
 from .._diff import Diff
 from .._errors import InvalidInput, PermissionDenied, WorkspaceError
 from .._merge import MergeOptions, MergeResult, OnConflict, Stale
-from .._sql import ForwardedSql, SqlWriter
+from .._sql import ForwardedSql
+from .._thread import Checkpoint, Thread
 from .._time import Duration
 from .._workers import in_thread
+from .._workspace import CurrentStep, Origin
+from .._workspace import Workspace as PlainWorkspace
 from ..dbapi import Connection
 from . import _private
 from ._attempt import CURRENT, Attempt
 from ._call_sites import Site, call_site
 from ._data import Data, explained
 from ._graphs import Compiler, Graph
-from ._opening import branch_of
 from ._refs import KEYS, Ref, RefChannel
 from ._snapshots import Found, Place, find
 from ._sql_tools import Limits, SqlTools
@@ -43,10 +45,11 @@ _OUTSIDE = (
 )
 
 
-class Workspace(SqlWriter):
+class Workspace(PlainWorkspace):
     """SQL that belongs to a thread: it rewinds with the thread, and lands once when published.
 
-    Statements run on the data of the node or tool that calls them.
+    Statements run on the data of the node or tool that calls them. A call that takes a snapshot
+    also takes a thread or its id.
 
     Args:
         branch: Where threads start from and publish to. A run's config can name another, as
@@ -58,6 +61,7 @@ class Workspace(SqlWriter):
     """
 
     _native: _CurrentNode
+    _takes_lock = True
 
     def __init__(
         self,
@@ -68,14 +72,11 @@ class Workspace(SqlWriter):
         stale: Stale | None = None,
     ) -> None:
         _private.require_all()
-        self.branch = branch_of(branch, "a workspace")
-        self._data = Data(self.branch, key, {"on_conflict": on_conflict, "stale": stale})
+        super().__init__(branch, on_conflict=on_conflict, stale=stale)
+        self._data = Data(self, key)
         self._native = _CurrentNode(self._data)
         self._compiler = Compiler(self._data)
         KEYS.add(key)
-
-    def __deepcopy__(self, _: object) -> Workspace:
-        return self
 
     def compile(
         self,
@@ -146,7 +147,7 @@ class Workspace(SqlWriter):
 
     def publish(
         self,
-        snapshot: Place | None = None,
+        snapshot: Place | Thread | str | None = None,
         *,
         replace: bool = False,
         key: str | None = None,
@@ -160,11 +161,11 @@ class Workspace(SqlWriter):
         """
         if snapshot is None:
             return self._native.attempt().publish(_site(key), replace, options)
-        return self._publish([find(self._data, snapshot)], replace, options, "fail")
+        return self._publish([self._data_of(snapshot)], replace, options, "fail")
 
     async def apublish(
         self,
-        snapshot: Place | None = None,
+        snapshot: Place | Thread | str | None = None,
         *,
         replace: bool = False,
         key: str | None = None,
@@ -176,45 +177,58 @@ class Workspace(SqlWriter):
 
     def publish_all(
         self,
-        snapshots: Iterable[Place],
+        snapshots: Iterable[Place | Thread | str],
         *,
         on_error: Literal["fail", "skip"] = "fail",
         **options: Unpack[MergeOptions],
     ) -> MergeResult:
         """Publish many threads as one commit. `skipped` and each conflict name their thread."""
-        found = [find(self._data, snapshot) for snapshot in snapshots]
+        found = [self._data_of(snapshot) for snapshot in snapshots]
         return self._publish(found, False, options, on_error)
 
+    def _data_of(
+        self, thread: Place | Thread | str, checkpoint: str | Checkpoint | None = None
+    ) -> tuple[_native.Ref, Origin]:
+        if isinstance(thread, Thread | str):
+            return super()._data_of(thread, checkpoint)
+        if checkpoint is not None:
+            raise InvalidInput("a snapshot or a config names its checkpoint itself")
+        found = find(self._data, thread)
+        return found.ref.native, found.origin
+
     def _publish(
-        self, found: list[Found], replace: bool, options: MergeOptions, on_error: str
+        self,
+        threads: list[tuple[_native.Ref, Origin]],
+        replace: bool,
+        options: MergeOptions,
+        on_error: str,
     ) -> MergeResult:
-        threads, asked = (
-            [(it.ref.native, it.origin) for it in found],
-            self._data.request(options, on_error),
-        )
         with explained():
-            return self._data.native.publish(threads, replace, asked)
+            return self._workspace.publish(threads, replace, self._request(options, on_error))
 
     def promote(
         self, snapshot: Place, *, replace: bool = False, **options: Unpack[MergeOptions]
     ) -> MergeResult:
         """Publish a snapshot, and make its history the one that the thread goes on from."""
         found = _of_root(find(self._data, snapshot))
-        result = self._publish([found], replace, options, "fail")
+        result = self._publish([(found.ref.native, found.origin)], replace, options, "fail")
         if not options.get("dry_run") and not found.is_newest():
             found.copy_to_head(found.ref.cleaned())
         return result
 
-    def at(self, snapshot: Place) -> Snapshot:
+    def at(
+        self, snapshot: Place | Thread | str, checkpoint: str | Checkpoint | None = None
+    ) -> Snapshot:
         """The data as of a checkpoint, read-only."""
-        return Snapshot(self.branch._db, find(self._data, snapshot).head())
+        with explained():
+            head = self._workspace.head(*self._data_of(snapshot, checkpoint))
+        return Snapshot(self.branch._db, head)
 
-    def diff(self, snapshot: Place, against: Place | None = None) -> Diff:
+    def diff(self, snapshot: Place | Thread | str, against: Place | None = None) -> Diff:
         """What a snapshot has that is unpublished, or what has changed since another."""
-        found = find(self._data, snapshot)
         if against is not None:
-            return Snapshot(self.branch._db, found.head()).diff(self.at(against))
-        return Diff(self._data.native.unpublished(found.ref.native, found.origin))
+            return self.at(snapshot).diff(self.at(against))
+        return Diff(self._workspace.unpublished(*self._data_of(snapshot)))
 
     def fork(
         self, snapshot: Place, name: str | None = None, *, ttl: Duration | None = None
@@ -239,23 +253,35 @@ class Workspace(SqlWriter):
     async def aredo(self, config: Place, *, stale: Stale = "fail") -> RunnableConfig:
         return await in_thread(lambda: self.redo(config, stale=stale))
 
-    def resolve(self, config: Place, *, on_conflict: OnConflict | None = None) -> RunnableConfig:
+    def resolve(
+        self, config: Place | Thread | str, *, on_conflict: OnConflict | None = None
+    ) -> RunnableConfig:
         """Decide the conflict that stopped a thread, which `invoke(None, config)` then resumes.
 
         That is between its parallel tasks if they have one, and otherwise with the branch. What is
         stale is accepted for good.
         """
+        if isinstance(config, Thread | str):
+            super().resolve(config, on_conflict=on_conflict)
+            return _config_of(self._thread(config))
         data, outer = self._data, find(self._data, config)
         found, asked = outer.innermost(), data.request({"on_conflict": on_conflict})
         ref = data.native.resolved(found.ref.native, found.origin, asked)
         resolved = found.copy_to_head(Ref.of(ref))
         return resolved if found is outer else {"configurable": {"thread_id": outer.key[0]}}
 
-    def reset(self, config: Place) -> RunnableConfig:
+    def reset(self, config: Place | Thread | str) -> RunnableConfig:
         """Drop a thread's unpublished work, and go on from the branch's current data."""
+        if isinstance(config, Thread | str):
+            super().reset(config)
+            return _config_of(self._thread(config))
         found = _of_root(find(self._data, config))
         conf = (config.config if isinstance(config, tuple) else config)["configurable"]
         return found.copy_to_head(self._data.fresh(conf, found.ref))
+
+
+def _config_of(thread: Thread) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread.id}}
 
 
 def _site(key: str | None) -> Site:
@@ -268,10 +294,11 @@ def _of_root(found: Found) -> Found:
     return found
 
 
-class _CurrentNode(ForwardedSql):
+class _CurrentNode(CurrentStep):
     """Runs statements on the data of the node or tool that calls it."""
 
     def __init__(self, data: Data) -> None:
+        super().__init__(data.native)
         self._data = data
 
     def attempt(self) -> Attempt:
@@ -281,6 +308,8 @@ class _CurrentNode(ForwardedSql):
         return attempt
 
     def _run(self, work: Callable[[Any], T]) -> T:
+        if step := self.find():
+            return work(step)
         if CURRENT.get() is not None:
             return self.attempt().sql(work)
         # An agent's other middleware is inside a run, and may read but not write.

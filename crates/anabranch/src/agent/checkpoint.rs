@@ -102,6 +102,9 @@ pub struct Checkpoint {
     pub channels: Vec<(String, Stored)>,
     /// In the order in which they apply.
     pub writes: Vec<TaskWrite>,
+    /// The data that a workspace keeps with this state.
+    #[serde(default)]
+    pub data: Option<DataRef>,
 }
 
 /// Which checkpoints to list. A field left at `None` matches all.

@@ -66,6 +66,22 @@ impl Tables<'_> {
         self.find_thread(thread)?.map_or(Ok(false), |thread| self.is_pinned_by(thread, commit))
     }
 
+    /// Fails if the commit is gone, or is another thread's work that the branch does not have.
+    pub fn require_own(&self, thread: &str, commit: CommitId) -> Result<()> {
+        if self.has_pinned(thread, commit)? {
+            return Ok(());
+        }
+        self.require_not_foreign(thread, &self.history.snapshot(commit)?.commit)
+    }
+
+    fn require_not_foreign(&self, thread: &str, commit: &Commit) -> Result<()> {
+        let writes = || self.history.newest_writes(&[commit.id]);
+        if is_foreign(commit, thread) && !self.history.holds_all(self.data_head, &writes()?)? {
+            return Err(foreign(commit, thread));
+        }
+        Ok(())
+    }
+
     pub fn threads_naming(&self, commit: CommitId) -> Result<Vec<String>> {
         let select =
             "SELECT name FROM threads WHERE id IN (SELECT thread FROM pins WHERE data_commit = ?1
@@ -120,11 +136,8 @@ impl Tables<'_> {
                 Err(error) if imported && error.kind() == ErrorKind::NotFound => return Ok(()),
                 found => found?,
             };
-            if !imported
-                && is_foreign(&snapshot.commit, name)
-                && !self.history.holds_all(self.data_head, &self.history.newest_writes(&[head])?)?
-            {
-                return Err(foreign(&snapshot.commit, name));
+            if !imported {
+                self.require_not_foreign(name, &snapshot.commit)?;
             }
             may_need_bases = true;
             self.hold_and_pin(thread, snapshot)?;

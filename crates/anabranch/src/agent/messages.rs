@@ -6,8 +6,8 @@ use anabranch_store::Result;
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::json;
 use super::tables::Tables;
+use super::{json, message_formats};
 
 /// A chat message, as in `agent.messages`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -57,6 +57,9 @@ impl Message {
 }
 
 fn collect(value: &Json, found: &mut impl FnMut(Message)) {
+    if let Some(messages) = message_formats::read(value) {
+        return messages.into_iter().for_each(found);
+    }
     match (Message::from_json(value), value) {
         (Some(message), _) => found(message),
         (None, Json::Array(items)) => items.iter().for_each(|item| collect(item, found)),

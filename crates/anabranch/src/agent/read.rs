@@ -110,6 +110,7 @@ impl Tables<'_> {
             metadata: self.load_part(thread, &body.metadata)?,
             channels: channels.collect::<Result<_>>()?,
             writes: self.writes(key)?,
+            data: outline.data,
         }))
     }
 

@@ -4,17 +4,21 @@
 //! stops. Every version of every agent volume has the same schema, so the index has no table of its
 //! own. It is in `part_hashes`, under numbers that no thread has: the status, and then the name.
 
+use std::str::FromStr;
+
 use anabranch_store::{Error, Result};
+use serde::{Deserialize, Serialize};
 
 use super::checkpoint::TaskWrite;
+use super::stored::Stored;
 use super::tables::{Tables, ThreadId};
 
-const ERROR_CHANNEL: &str = "__error__";
+pub(super) const ERROR_CHANNEL: &str = "__error__";
 pub(super) const INTERRUPT_CHANNEL: &str = "__interrupt__";
 
 /// The numbers are part of the storage format. The row under 0 says that the index is complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Status {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
     Done = 0,
     Running = -1,
     Interrupted = -2,
@@ -33,8 +37,45 @@ impl Status {
         }
     }
 
+    /// The write that gives a checkpoint this status, if it takes one. `value` says why.
+    pub(crate) fn mark(self, task: &str, value: Stored) -> Option<TaskWrite> {
+        let (index, channel) = match self {
+            Self::Interrupted => (-3, INTERRUPT_CHANNEL.to_owned()),
+            Self::Failed => (-1, ERROR_CHANNEL.to_owned()),
+            Self::Done | Self::Running => return None,
+        };
+        Some(TaskWrite {
+            task: task.to_owned(),
+            path: String::new(),
+            index,
+            channel,
+            value,
+            data: None,
+        })
+    }
+
+    pub(crate) fn marked_by(write: &TaskWrite) -> Option<Self> {
+        match write.channel.as_str() {
+            INTERRUPT_CHANNEL => Some(Self::Interrupted),
+            ERROR_CHANNEL => Some(Self::Failed),
+            _ => None,
+        }
+    }
+
     fn from_column(number: i64) -> Self {
         Self::ALL.into_iter().find(|it| *it as i64 == number).unwrap_or(Self::Done)
+    }
+}
+
+impl FromStr for Status {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|it| it.as_str() == text).ok_or_else(|| {
+            Error::invalid(format!(
+                "a status is done, running, interrupted or failed, not {text:?}"
+            ))
+        })
     }
 }
 
@@ -93,8 +134,7 @@ impl Tables<'_> {
 
     /// As [`Self::index_checkpoint`].
     pub(super) fn index_writes(&self, thread: ThreadId, writes: &[TaskWrite]) -> Result<()> {
-        let is_mark = |it: &TaskWrite| [ERROR_CHANNEL, INTERRUPT_CHANNEL].contains(&&*it.channel);
-        let may_change = writes.iter().any(is_mark)
+        let may_change = writes.iter().any(|it| Status::marked_by(it).is_some())
             || matches!(self.listed_status(thread)?, Status::Failed | Status::Interrupted);
         if may_change { self.index_status(thread) } else { Ok(()) }
     }

@@ -110,7 +110,7 @@ impl Checkpoints {
     }
 
     /// Naming a commit in a checkpoint must not be a way to read it.
-    fn permit_data<'a>(
+    pub(super) fn permit_data<'a>(
         &self,
         rights: &Rights,
         refs: impl Iterator<Item = &'a Option<DataRef>>,

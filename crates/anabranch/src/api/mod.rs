@@ -57,4 +57,4 @@ pub use step::Step;
 pub use syncing::{SyncReport, SyncRunner};
 pub use thread::{State, StoredState, Thread, ThreadCheckpoint};
 pub use thread_data::Publication;
-pub use workspace::{Attempt, Published, Ref, Workspace};
+pub use workspace::{Attempt, Published, Ref, Workspace, WorkspaceStep};

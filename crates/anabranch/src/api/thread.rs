@@ -10,8 +10,8 @@ use super::branch::{Branch, ForkOptions};
 use super::operations::BranchPermit;
 use super::reader::permit_past;
 use crate::agent::{
-    Channel, Checkpoint, CheckpointKey, NewCheckpoint, Part, Stored, Tables, Writer, json,
-    new_checkpoint_id, validate_thread_name,
+    Channel, Checkpoint, CheckpointKey, DataRef, NewCheckpoint, Part, Status, Stored, Tables,
+    Writer, json, new_checkpoint_id, validate_thread_name,
 };
 use crate::points::Points;
 use crate::rights::{CHECKPOINTS, Rights};
@@ -23,16 +23,30 @@ pub type State = serde_json::Map<String, Json>;
 pub struct StoredState {
     pub channels: Vec<(String, Stored)>,
     pub metadata: Arc<Part>,
+    /// Without one the thread shows as done, but a workspace does not take its run to have ended.
+    #[serde(default)]
+    pub status: Option<Status>,
+    /// What an interrupted thread asks: a list of objects with an `id` and a `value`.
+    #[serde(default)]
+    pub interrupts: Option<Stored>,
+    /// Without any, the thread keeps what it has in a workspace.
+    #[serde(default)]
+    pub data: Option<DataRef>,
 }
 
 impl StoredState {
-    pub(super) fn from_json(state: &State, metadata: &State) -> Result<Self> {
+    pub fn new(channels: Vec<(String, Stored)>, metadata: Arc<Part>) -> Self {
+        Self { channels, metadata, status: None, interrupts: None, data: None }
+    }
+
+    pub(super) fn ends_run(&self) -> bool {
+        self.status == Some(Status::Done)
+    }
+
+    pub fn from_json(state: &State, metadata: &State) -> Result<Self> {
         let channels =
             state.iter().map(|(name, value)| Ok((name.clone(), json::to_stored(value)?)));
-        Ok(Self {
-            channels: channels.collect::<Result<_>>()?,
-            metadata: json::to_part(&metadata.clone().into())?,
-        })
+        Ok(Self::new(channels.collect::<Result<_>>()?, json::to_part(&metadata.clone().into())?))
     }
 }
 
@@ -124,6 +138,28 @@ impl Thread {
         tables.checkpoint(&root_key(&self.id, id))?.ok_or_else(unknown).map(Some)
     }
 
+    /// A handle of its own for a step, and the checkpoint that the step starts from.
+    pub(super) fn for_step(&self) -> Result<(Self, Option<Checkpoint>)> {
+        let rewound = self.position().filter(|at| at.loaded != at.newest);
+        let (start, position) =
+            self.read_state(rewound.as_ref().and_then(|at| at.loaded.as_deref()))?;
+        Ok((self.clone().at_position(rewound.or(Some(position))), start))
+    }
+
+    /// Saves the checkpoint at its position again, with the same status and other data.
+    pub(super) fn copy_with_data(&self, data: DataRef) -> Result<String> {
+        let missing = || Error::not_found(format!("thread {:?} has no checkpoints", self.id));
+        let Checkpoint { key, channels, metadata, writes, .. } =
+            self.read_state(None)?.0.ok_or_else(missing)?;
+        let has_next =
+            self.branch.checkpoints().reader()?.progress(&key)?.is_some_and(|it| it.has_next);
+        let mark =
+            writes.into_iter().find_map(|write| Some((Status::marked_by(&write)?, write.value)));
+        let (status, interrupts) = mark.unzip();
+        let status = status.or(has_next.then_some(Status::Running));
+        self.save_stored(StoredState { channels, metadata, status, interrupts, data: Some(data) })
+    }
+
     /// The newest state, or the one at a checkpoint. The next save continues from it.
     pub fn load(&self, at: Option<&str>) -> Result<Option<State>> {
         Ok(self.load_stored(at)?.map(|checkpoint| ThreadCheckpoint::from(checkpoint).state))
@@ -159,6 +195,7 @@ impl Thread {
     }
 
     pub(super) fn append(&self, permit: &BranchPermit, state: StoredState) -> Result<String> {
+        self.branch.checkpoints().permit_data(&permit.rights, [&state.data].into_iter())?;
         let (thread, position) = (self.id.clone(), self.position());
         let events = vec![permit.write_event(CHECKPOINTS, &thread)];
         self.branch.checkpoints().write(events, move |tables| {
@@ -235,6 +272,7 @@ pub(super) fn append(
              change its state through the framework"
         )));
     }
+    let is_step = id.is_some();
     let id = id.map_or_else(|| new_checkpoint_id(tables.now, newest.as_deref()), str::to_owned);
     let parent = position.map_or(newest, |position| position.loaded.clone());
     let previous = parent
@@ -247,14 +285,25 @@ pub(super) fn append(
         value: Some(value.clone()),
         version: None,
     };
+    let data = state.data.clone().or_else(|| previous.as_ref()?.data.clone());
+    // An import would not look at whose it is.
+    for head in state.data.iter().flat_map(|it| &it.heads) {
+        tables.require_own(thread, *head)?;
+    }
+    let status = state.status.unwrap_or(Status::Done);
     let checkpoint = NewCheckpoint {
         parent,
         step: Some(previous.and_then(|previous| previous.step).map_or(0, |step| step + 1)),
+        has_next: status != Status::Done,
         channels: state.channels.iter().map(channel).collect(),
-        data_commit: Some(data_commit),
+        data_commit: (is_step || data.is_none()).then_some(data_commit),
+        data,
         ..NewCheckpoint::new(root_key(thread, &id), tables.now, state.metadata.clone())
     };
+    let unnamed = || json::to_stored(&serde_json::json!([{"id": "interrupt", "value": null}]));
+    let why = || state.interrupts.clone().map_or_else(unnamed, Ok);
+    let marks = (status != Status::Done).then(why).transpose()?.and_then(|it| status.mark("", it));
     // The position shows that this is no late write to a deleted thread.
-    tables.import(&checkpoint, &[])?;
+    tables.import(&checkpoint, marks.as_slice())?;
     Ok(id)
 }

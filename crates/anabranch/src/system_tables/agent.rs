@@ -248,12 +248,18 @@ fn state(tables: &Tables<'_>, key: &CheckpointKey) -> Result<Json> {
 pub(super) fn messages(source: &Source, given: &[Value]) -> Result<Scan> {
     source.by_thread(MESSAGES, narrowing_key(given), |source, thread| {
         let messages = source.read(|tables| {
-            if source.rights.allows(Privilege::TimeTravel, Object::thread(&thread)) {
+            let newest = tables.latest(&thread, "")?;
+            // Its messages have no ids by which those of several states could be put together.
+            let is_of_workspace = |key: &CheckpointKey| -> Result<bool> {
+                let has_data = tables.outline(key)?.is_some_and(|it| it.data.is_some());
+                Ok(has_data && !tables.is_from_a_framework(key)?)
+            };
+            if source.rights.allows(Privilege::TimeTravel, Object::thread(&thread))
+                && !newest.as_ref().map_or(Ok(false), is_of_workspace)?
+            {
                 return tables.messages(&thread);
             }
-            let newest = source.keys(tables, thread.clone())?.into_iter();
-            let own = newest.filter(|key| key.namespace.is_empty()).map(|key| state(tables, &key));
-            Ok(own.collect::<Result<Vec<_>>>()?.iter().flat_map(messages_in).collect())
+            newest.map_or(Ok(Vec::new()), |key| Ok(messages_in(&state(tables, &key)?)))
         })?;
         let rows = messages.into_iter().zip(1i64..).map(|(message, position)| {
             let thread = thread.clone();

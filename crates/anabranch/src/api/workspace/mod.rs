@@ -7,6 +7,7 @@
 mod attempt;
 mod recovery;
 mod reference;
+mod steps;
 mod subgraphs;
 
 use std::sync::{Arc, Mutex};
@@ -17,6 +18,7 @@ use quick_cache::sync::Cache;
 
 pub use self::attempt::{Attempt, Published};
 pub use self::reference::Ref;
+pub use self::steps::WorkspaceStep;
 use super::{Branch, Diff, MergeCheck, Publication, Snapshot};
 use crate::merge::{Joining, MergeOptions, MergeResult, OnConflict, Skipped};
 

@@ -13,9 +13,15 @@ pub struct Ref {
     pub(super) bases: Vec<Snapshot>,
 }
 
+impl From<DataRef> for Ref {
+    fn from(name: DataRef) -> Self {
+        Self { name, held: Vec::new(), bases: Vec::new() }
+    }
+}
+
 impl Ref {
     pub fn parse(text: &str) -> Option<Self> {
-        Some(Self { name: DataRef::parse(text)?, held: Vec::new(), bases: Vec::new() })
+        DataRef::parse(text).map(Self::from)
     }
 
     /// For a commit of the branch itself.

@@ -1,10 +1,9 @@
 """One run at a time on a thread."""
 
-import asyncio
 import time
 
-from .. import _native
-from .._errors import Busy
+from . import _native
+from ._errors import Busy
 
 _POLL_SECONDS = 0.01
 
@@ -27,6 +26,8 @@ class ThreadLock:
             held.release()
 
     async def __aenter__(self) -> None:
+        import asyncio
+
         # Polled: waiting on worker threads could starve the holder of them, and a cancelled
         # waiter would still take the lock.
         deadline = time.monotonic() + self._wait

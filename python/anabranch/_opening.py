@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator
 from typing import Self
 
-from .._branch import Branch
-from .._database import Database, open
-from .._errors import InvalidInput
-from .._workers import in_storage_thread
+from ._branch import Branch
+from ._database import Database, open
+from ._errors import InvalidInput
+from ._workers import in_storage_thread
 
 
 def branch_of(place: Branch | Database | str | os.PathLike[str], user: str) -> Branch:

@@ -1,0 +1,178 @@
+"""The workspace without a framework: SQL that belongs to a thread until it is published."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack
+
+from . import _native
+from ._branch import Branch, Snapshot
+from ._database import Database
+from ._diff import Diff
+from ._errors import WorkspaceError
+from ._merge import MergeOptions, MergeResult, OnConflict, Request, Stale, request
+from ._opening import branch_of
+from ._sql import ForwardedSql, SqlWriter
+from ._steps import CURRENT_WORK, NextCheckpoint, StepBlock, Work
+from ._thread import Checkpoint, Thread, checkpoint_id
+from ._workers import in_thread
+
+T = TypeVar("T")
+
+Origin: TypeAlias = tuple[str | None, str | None, str | None]
+"""The thread, checkpoint and node that a commit records."""
+
+
+class Workspace(SqlWriter):
+    """SQL that belongs to a thread: it rewinds with the thread, and lands once when published.
+
+    Statements run on the data of the step or the tool that calls them.
+
+    Args:
+        branch: Where threads start from and publish to.
+        on_conflict: As for a merge, but `"replay"` by default.
+        stale: As for a merge.
+    """
+
+    _native: ForwardedSql
+    _takes_lock = False
+
+    def __init__(
+        self,
+        branch: Branch | Database | str | os.PathLike[str],
+        *,
+        on_conflict: OnConflict | None = None,
+        stale: Stale | None = None,
+    ) -> None:
+        self.branch = branch_of(branch, "a workspace")
+        defaults = self._request({"on_conflict": on_conflict, "stale": stale})
+        self._workspace = _native.Workspace(self.branch._native, defaults)
+        self._native = CurrentStep(self._workspace)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def step(self, thread: Thread | str, name: str | None = None) -> StepBlock[WorkspaceStep]:
+        """Run SQL on a private fork, and save it with the thread's next checkpoint, or not at all.
+
+        It holds no lock. Of two steps of one thread at once, the later raises `Busy` at its end.
+        """
+        return _WorkspaceBlock(self, self._thread(thread), name)
+
+    def at(self, thread: Thread | str, /, checkpoint: str | Checkpoint | None = None) -> Snapshot:
+        """The data as of a thread's checkpoint, or of its newest, read-only."""
+        return Snapshot(self.branch._db, self._workspace.head(*self._data_of(thread, checkpoint)))
+
+    def diff(self, thread: Thread | str, /) -> Diff:
+        """What the thread has that is unpublished."""
+        return Diff(self._workspace.unpublished(*self._data_of(thread)))
+
+    def publish(
+        self, thread: Thread | str, /, *, replace: bool = False, **options: Unpack[MergeOptions]
+    ) -> MergeResult:
+        """Merge the thread's data into the branch, once.
+
+        Raises `MergeConflict` if what it read has changed, and `AlreadyPublished` if it has been
+        rewound since an earlier publication, unless `replace` reverts that in the same commit.
+        """
+        return self._workspace.publish([self._data_of(thread)], replace, self._request(options))
+
+    async def apublish(
+        self, thread: Thread | str, /, *, replace: bool = False, **options: Unpack[MergeOptions]
+    ) -> MergeResult:
+        return await in_thread(lambda: self.publish(thread, replace=replace, **options))
+
+    def publish_all(
+        self,
+        threads: Iterable[Thread | str],
+        /,
+        *,
+        on_error: Literal["fail", "skip"] = "fail",
+        **options: Unpack[MergeOptions],
+    ) -> MergeResult:
+        """Publish many threads as one commit. `skipped` and each conflict name their thread."""
+        found = [self._data_of(thread) for thread in threads]
+        return self._workspace.publish(found, False, self._request(options, on_error))
+
+    def resolve(self, thread: Thread | str, /, *, on_conflict: OnConflict | None = None) -> object:
+        """Decide the thread's conflicts with the branch, and accept its stale reads for good."""
+        asked = self._request({"on_conflict": on_conflict})
+        return self._workspace.resolve_thread(self._thread(thread)._native, asked)
+
+    def reset(self, thread: Thread | str, /) -> object:
+        """Drop the thread's unpublished work. It goes on from the branch's current data."""
+        return self._workspace.reset_thread(self._thread(thread)._native)
+
+    def _thread(self, thread: Thread | str) -> Thread:
+        return thread if isinstance(thread, Thread) else self.branch.thread(thread)
+
+    def _data_of(
+        self, thread: Thread | str, checkpoint: str | Checkpoint | None = None
+    ) -> tuple[_native.Ref, Origin]:
+        return self._workspace.data_of(self._thread(thread)._native, checkpoint_id(checkpoint))
+
+    def _request(self, options: MergeOptions, on_error: str = "fail") -> Request:
+        if unfit := options.keys() & {"tables", "agent"}:
+            raise TypeError(f"a workspace's merges have no option {min(unfit)!r}")
+        return request(options, lambda native: Snapshot(self.branch._db, native), on_error)
+
+    def _work(self, attempt: _native.Attempt) -> Work:
+        return Work(self.branch._db, attempt.effect_step, self._workspace, attempt)
+
+
+class CurrentStep(ForwardedSql):
+    """Runs statements on the data of the step or tool that calls it."""
+
+    def __init__(self, workspace: _native.Workspace) -> None:
+        self._workspace = workspace
+
+    def find(self) -> _native.Attempt | None:
+        work = CURRENT_WORK.get()
+        return work.attempt if work and work.workspace is self._workspace else None
+
+    def _run(self, work: Callable[[Any], T]) -> T:
+        attempt = self.find()
+        if attempt is None:
+            raise WorkspaceError(
+                "this is not inside a step or a tool of this workspace; in a thread of your own, "
+                "run it in a copy of their contextvars. Elsewhere, use ws.at(thread) or the branch"
+            )
+        return work(attempt)
+
+
+class WorkspaceStep(SqlWriter, NextCheckpoint):
+    """SQL on a thread's own data, which ends in a checkpoint of `state`."""
+
+    _native: _native.Attempt
+    _takes_lock = False
+
+    def __init__(self, workspace: Workspace, attempt: _native.Attempt, state: dict[str, Any]):
+        super().__init__(state)
+        self._workspace, self._native = workspace, attempt
+
+    def refresh(self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None) -> None:
+        """Take in what the branch has gained. Unpublished work stays unpublished."""
+        self._native.refresh(self._workspace._request({"on_conflict": on_conflict, "stale": stale}))
+
+    async def arefresh(
+        self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None
+    ) -> None:
+        await in_thread(lambda: self.refresh(on_conflict, stale=stale))
+
+
+class _WorkspaceBlock(StepBlock[WorkspaceStep]):
+    def __init__(self, workspace: Workspace, thread: Thread, name: str | None) -> None:
+        self._workspace, self._thread, self._name = workspace, thread, name
+
+    def _begin(self) -> tuple[WorkspaceStep, Work]:
+        self._native = self._workspace._workspace.step(self._thread._native, self._name)
+        self._attempt, state = self._native.attempt(), self._thread._state(self._native.start())
+        step = WorkspaceStep(self._workspace, self._attempt, state)
+        return step, self._workspace._work(self._attempt)
+
+    def _commit(self, step: WorkspaceStep) -> str:
+        return self._native.commit(self._thread._encode(step))
+
+    def _close(self) -> None:
+        self._attempt.close()
