@@ -20,6 +20,7 @@ from ._sql import SqlRunner, SqlWriter, Transaction
 from ._sync import SyncOptions, SyncReport, define
 from ._thread import Thread, thread_name
 from ._time import Duration, to_micros
+from ._tracing import span
 from ._workers import in_thread
 from .dbapi import Connection
 
@@ -265,7 +266,8 @@ class Branch(DataSource, SqlWriter):
 
         It is discarded after `ttl`, if one is given.
         """
-        return Branch(self._db, self._native.fork(name, at, ttl))
+        with span("fork"):
+            return Branch(self._db, self._native.fork(name, at, ttl))
 
     def diff(self, against: Point | None = None, *, tables: Iterable[str] | None = None) -> Diff:
         """What has changed since the merge base with the parent, or since `against`."""
@@ -302,7 +304,8 @@ class Branch(DataSource, SqlWriter):
         if isinstance(forks, str):
             raise InvalidInput(f"give a list of branches, such as [{forks!r}], not one name")
         sources = [self._named(fork)._native for fork in forks]
-        return self._native.merge_all(sources, request(options, self._snapshot, on_error))
+        with span("merge"):
+            return self._native.merge_all(sources, request(options, self._snapshot, on_error))
 
     def refresh(
         self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None
@@ -355,7 +358,8 @@ class Branch(DataSource, SqlWriter):
         fork, running = self._native.fork_for_attempt(ttl, asked)
         try:
             yield Branch(self._db, fork)
-            self._native.merge_attempt(fork, asked)
+            with span("merge"):
+                self._native.merge_attempt(fork, asked)
         finally:
             try:
                 # A legal hold may keep it.

@@ -10,6 +10,7 @@ from . import _native
 from ._effects import Act, NotDoneTypes, require_not_acting
 from ._errors import InvalidInput
 from ._time import Duration
+from ._tracing import span
 from ._workers import in_thread
 
 Handler: TypeAlias = Callable[[str, Any], object]
@@ -86,7 +87,7 @@ class Delivery:
             """The type of its exception, and whether it certainly had no effect."""
             act = Act(self._not_done, self._name, (id(self._db), key))
             try:
-                with act:
+                with span("deliver", queue=self._queue), act:
                     finish(self._handler(key, json.loads(payload)), act)
             except Exception as error:
                 self._log.warning("the delivery of effect %r has failed", key, exc_info=True)

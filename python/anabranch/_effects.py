@@ -13,6 +13,7 @@ from ._errors import Busy, Error, InvalidInput, NotDone, UnknownOutcome
 from ._steps import find_step
 from ._thread import thread_name
 from ._time import Duration
+from ._tracing import span
 from ._workers import in_storage_thread, in_thread
 
 if TYPE_CHECKING:
@@ -159,7 +160,7 @@ class Once:
     @contextmanager
     def _acting(self, effect: _native.Effect) -> Iterator[None]:
         try:
-            with self._act:
+            with span("effect"), self._act:
                 yield
         except BaseException:
             try:

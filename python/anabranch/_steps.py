@@ -9,10 +9,12 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from . import _native
+from ._tracing import span
 from ._workers import in_storage_thread, in_thread
 
 if TYPE_CHECKING:
     from ._database import Database
+    from ._thread import Thread
 
 Status: TypeAlias = Literal["done", "running", "interrupted", "failed"]
 
@@ -65,6 +67,8 @@ S = TypeVar("S", bound=NextCheckpoint)
 class StepBlock(ABC, Generic[S]):
     """Use it with `with` or `async with`."""
 
+    _thread: Thread
+
     @abstractmethod
     def _begin(self) -> tuple[S, Work]: ...
 
@@ -82,7 +86,8 @@ class StepBlock(ABC, Generic[S]):
     def _end(self, has_succeeded: bool) -> None:
         try:
             if has_succeeded:
-                self._step.checkpoint_id = self._commit(self._step)
+                with span("checkpoint", thread_id=self._thread.id):
+                    self._step.checkpoint_id = self._commit(self._step)
         finally:
             self._close()
 

@@ -15,6 +15,7 @@ from ._records import CheckpointRecord, StateRecord
 from ._sql import Transaction
 from ._steps import NextCheckpoint, Status, StepBlock, Work
 from ._time import Duration, from_micros, to_seconds
+from ._tracing import span
 from ._workers import in_loading_thread, in_storage_thread, in_thread
 
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ class Thread:
         checkpoint = NextCheckpoint(state)  # type: ignore[arg-type]
         checkpoint.metadata, checkpoint.interrupts = dict(metadata or {}), dict(interrupts or {})
         checkpoint.status = status
-        return self._native.save(self._encode(checkpoint))
+        with span("checkpoint", thread_id=self.id):
+            return self._native.save(self._encode(checkpoint))
 
     async def asave(
         self,
@@ -91,6 +93,29 @@ class Thread:
         `step.state` starts as the newest state, or as an earlier one that was just loaded.
         """
         return _TransactionBlock(self, message)
+
+    def answer(
+        self, value: object, *, interrupt_id: str | None = None, revision: str | None = None
+    ) -> None:
+        """Store a person's answer to an interrupt, for the worker that takes the thread up.
+
+        Raises `AlreadyExists` if it has been answered, and `NotFound` if the interrupt has passed
+        or the thread no longer has `revision`, which is a column of `agent.threads`.
+        """
+        with span("answer", thread_id=self.id):
+            self._native.answer(self._codec.encode_once(value), interrupt_id, revision)
+
+    async def aanswer(
+        self, value: object, *, interrupt_id: str | None = None, revision: str | None = None
+    ) -> None:
+        await in_storage_thread(self.answer, value, interrupt_id=interrupt_id, revision=revision)
+
+    def answers(self) -> dict[str, Any]:
+        """The answers to the interrupts that the thread waits at, by id."""
+        return {id: self._codec.decode_once(value) for id, value in self._native.answers()}
+
+    async def aanswers(self) -> dict[str, Any]:
+        return await in_loading_thread(self.answers)
 
     def lock(self, wait: Duration = 0) -> ThreadLock:
         """Allow one worker on the thread at a time, across processes, by `with` or `async with`.

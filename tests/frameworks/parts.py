@@ -74,8 +74,8 @@ class BaseDriver(ABC):
 
     @abstractmethod
     async def say(self, text, *script):
-        """Runs a turn, until it ends or pauses for approval. Each entry of `script` is one message of
-        the model: a list of (tool, arguments). After those the model answers "done"."""
+        """Runs a turn, until it ends or pauses for approval. Each entry of `script` is one message
+        of the model: a list of (tool, arguments). After those the model answers "done"."""
 
     @abstractmethod
     async def load_paused(self):
@@ -88,4 +88,4 @@ class BaseDriver(ABC):
 
     @abstractmethod
     async def fork(self, name):
-        """Gives the driver of a copy of the conversation, in the framework's own way if it has one."""
+        """Gives the driver of a copy of the conversation, made in the framework's way if any."""

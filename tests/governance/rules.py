@@ -174,6 +174,14 @@ RULES = [
     Rule("schema", "branch.set_merge_rule('t', 'n', 'sum')", "rule -b {branch.name} t n sum"),
     # Threads
     Rule("read", "thread.load()", "history -b {branch.name} chat", ("load",)),
+    Rule(
+        "read write",
+        "thread.answer(1)",
+        "answer -b {branch.name} chat 1",
+        ("answer", {"value": 1}),
+    ),
+    Rule("read", "thread.answers()"),
+    Rule("write", "within(thread.lock())"),
     Rule("read time_travel", "thread.history()", http=("history",)),
     Rule("read", "saver.get_tuple(config)", "threads -b {branch.name}", ("list_threads",)),
     Rule("read time_travel", "thread.load(at=first)", http=("load", {"at": "{first}"})),
@@ -196,6 +204,7 @@ RULES = [
     Rule("write", "saver.delete_for_runs(['run'])"),
     Rule("write", "saver.prune(['chat'])"),
     Rule("write", "within(saver.lock('chat'))"),
+    Rule("any", "saver.resume_all(workspace.compile(builder, saver))"),
     Rule("read write", "saver.copy_thread('chat', new)"),
     Rule("write", "saver.import_from(other_saver)"),
     # The workspace
@@ -268,7 +277,7 @@ WITHOUT_A_RULE = {
     "can only fail, on what cannot be written": "Snapshot.executemany Snapshot.executescript",
     "is a part of a graph's run, or of a call that has a rule": """
         Workspace.execute Workspace.executemany Workspace.executescript Workspace.connect
-        Workspace.defer Workspace.refresh Workspace.resolve Workspace.middleware Workspace.tools
-        AnabranchStore.batch
+        Workspace.refresh Workspace.resolve Workspace.middleware Workspace.tools
+        Workspace.step Workspace.defer AnabranchStore.batch
     """,
 }

@@ -45,7 +45,9 @@ class Scene:
         self.old = self._base.head
         self._base.execute("update t set n = 1")
         self.last = self._base.head
-        self.first, _ = (self._base.thread("chat").save({"n": n}) for n in range(2))
+        self.first, _ = (
+            self._base.thread("chat").save({"n": n}, status="interrupted") for n in range(2)
+        )
         self.config = on("graph")
         self.on, self.within, self.checkpoint = on, within, empty_checkpoint
 

@@ -1,13 +1,16 @@
 """Checkpoints as SQL shows them."""
 
 import json
+import operator
 from datetime import date
 from decimal import Decimal
+from typing import Annotated, TypedDict
 from uuid import UUID
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.channels import DeltaChannel
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send
 
 import anabranch
@@ -137,3 +140,30 @@ def test_system_tables(main):
     assert commits == [(commit.id, commit.branch, commit.message) for commit in fork.log()]
     with pytest.raises(anabranch.SqlError, match="may not be modified"):
         main.execute("delete from system.branches")
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("channel", ["add_messages", "operator.add", "DeltaChannel"])
+def test_a_message_given_as_text_or_as_a_pair_is_listed(main, saver, channel, durability):
+    def extend(messages, writes):
+        return [*messages, *(it for write in writes for it in write)]
+
+    reducers = {"add_messages": add_messages, "operator.add": operator.add}
+
+    class State(TypedDict):
+        messages: Annotated[list, reducers.get(channel, DeltaChannel(extend))]
+
+    def answer(state):
+        return {"messages": [AIMessage(f"answer {len(state['messages'])}")]}
+
+    graph = one_node(State, answer, saver)
+    for said in [[("system", "be brief"), ("user", "yes")], ["yes"], [("human", "yes")]]:
+        graph.invoke({"messages": said}, config(), durability=durability)
+    assert main.execute("select role, content from agent.messages").rows == [
+        ("system", "be brief"),
+        *(
+            row
+            for count in (2, 4, 6)
+            for row in [("user", "yes"), ("assistant", f"answer {count}")]
+        ),
+    ]

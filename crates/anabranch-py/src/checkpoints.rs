@@ -1,7 +1,7 @@
 //! What the LangGraph saver calls. The shapes here are declared in `_records.py`.
 
 use anabranch::checkpoints::{
-    self as core, Channel, Checkpoint, CheckpointKey, NewCheckpoint, Query, TaskWrite,
+    self as core, Channel, Checkpoint, CheckpointKey, NewCheckpoint, Query, Resumption, TaskWrite,
     TranscriptEntry, TranscriptWrite,
 };
 use anabranch::workspace::{DataRef, FailedAttempt};
@@ -19,6 +19,8 @@ type PyKey = (String, String, String);
 type PyWrite = (String, String, i64, String, Stored, Option<String>);
 /// Sequence number, message id and value.
 type PyEntry = (i64, String, Stored);
+/// By interrupt.
+type PyAnswers = Vec<(String, Stored)>;
 /// The seed, the task of each write, and the writes.
 type PyHistory = (Option<Stored>, Vec<String>, Vec<Stored>);
 
@@ -218,6 +220,39 @@ impl Checkpoints {
 
     fn claim(&self, py: Python<'_>, thread: &str) -> PyResult<RunClaim> {
         Ok(RunClaim(Exclusive::new(call(py, || self.0.claim(thread))?, "the run has ended")))
+    }
+
+    fn attend(&self, py: Python<'_>, thread: &str) -> PyResult<RunClaim> {
+        Ok(RunClaim(Exclusive::new(call(py, || self.0.attend(thread))?, "the run has ended")))
+    }
+
+    fn note_run(&self, py: Python<'_>, checkpoint: PyKey, is_going: bool) -> PyResult<()> {
+        call(py, || self.0.note_run(key(checkpoint), is_going))
+    }
+
+    fn resumable(&self, py: Python<'_>, pattern: &str) -> PyResult<Vec<String>> {
+        call(py, || self.0.resumable(pattern))
+    }
+
+    /// The answers if it has begun, and whether it was given up.
+    fn begin_resumption(
+        &self,
+        py: Python<'_>,
+        checkpoint: PyKey,
+        max_attempts: u32,
+        may_have_stopped: bool,
+    ) -> PyResult<(Option<PyAnswers>, bool)> {
+        Ok(
+            match call(py, || {
+                self.0.begin_resumption(key(checkpoint), max_attempts, may_have_stopped)
+            })? {
+                Resumption::Begun(all) => {
+                    (Some(all.into_iter().map(|it| (it.0, it.1.into())).collect()), false)
+                }
+                Resumption::Unneeded => (None, false),
+                Resumption::GivenUp => (None, true),
+            },
+        )
     }
 
     fn confirm_claim(&self, py: Python<'_>, claim: &RunClaim, checkpoint: PyKey) -> PyResult<()> {

@@ -2,7 +2,7 @@
 
 use anabranch::checkpoints::StoredState;
 use anabranch::workspace::DataRef;
-use anabranch::{Error, Result};
+use anabranch::{AnswerOptions, Error, Result};
 use pyo3::prelude::*;
 
 use crate::arguments::PyDuration;
@@ -21,13 +21,12 @@ impl TryFrom<PyState> for StoredState {
     type Error = Error;
 
     fn try_from(PyState(channels, metadata, status, interrupts, data): PyState) -> Result<Self> {
-        Ok(Self {
-            channels: channels.into_iter().map(|(name, value)| (name, value.0)).collect(),
-            metadata: metadata.into_part()?,
-            status: status.map(|it| it.parse()).transpose()?,
-            interrupts: interrupts.map(|it| it.0),
-            data: data.as_deref().and_then(DataRef::parse),
-        })
+        let channels = channels.into_iter().map(|(name, value)| (name, value.0)).collect();
+        let mut state = Self::new(channels, metadata.into_part()?);
+        state.status = status.map(|it| it.parse()).transpose()?;
+        state.interrupts = interrupts.map(|it| it.0);
+        state.data = data.as_deref().and_then(DataRef::parse);
+        Ok(state)
     }
 }
 
@@ -61,6 +60,25 @@ impl Thread {
         let start = step.stored_state().cloned().map(Into::into);
         let effect_step = EffectStep(step.effect_step());
         Ok((Transaction::step(step), start, effect_step))
+    }
+
+    fn answer(
+        &self,
+        py: Python<'_>,
+        value: Stored,
+        interrupt_id: Option<String>,
+        revision: Option<String>,
+    ) -> PyResult<()> {
+        call(py, || {
+            self.0.answer_stored(value.into_part()?, AnswerOptions { interrupt_id, revision })
+        })
+    }
+
+    fn answers(&self, py: Python<'_>) -> PyResult<Vec<(String, Stored)>> {
+        Ok(call(py, || self.0.stored_answers())?
+            .into_iter()
+            .map(|it| (it.0, it.1.into()))
+            .collect())
     }
 
     fn history(&self, py: Python<'_>, limit: Option<u32>) -> PyResult<Vec<PyCheckpoint>> {

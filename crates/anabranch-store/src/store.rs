@@ -257,6 +257,10 @@ impl Store {
         self.backend().lock(&format!("named/{name}"), wait)
     }
 
+    pub fn is_locked(&self, name: &str) -> Result<bool> {
+        self.backend().is_locked(&format!("named/{name}"))
+    }
+
     /// Only the first call counts.
     pub fn set_hooks(&self, hooks: impl StoreHooks + 'static) {
         self.hooks.get_or_init(|| Box::new(hooks));

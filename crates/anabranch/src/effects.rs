@@ -304,7 +304,7 @@ impl Effects {
     }
 
     pub fn is_running(&self, key: &str) -> Result<bool> {
-        Ok(self.0.lock(&name(key), Duration::ZERO)?.is_none())
+        self.0.is_locked(&name(key))
     }
 
     pub fn is_unknown(&self, record: &Record) -> Result<bool> {

@@ -45,6 +45,7 @@ mod sync_status;
 mod system_tables;
 mod tokens;
 mod units;
+mod workers;
 
 pub use agent::Status;
 pub use agent::messages::Message;
@@ -54,9 +55,9 @@ pub use anabranch_store::{
     Point, Result, Timestamp, Verification, interrupt,
 };
 pub use api::{
-    Branch, BranchInfo, Changes, Connection, Database, DeliveryOptions, DeliveryReport, Diff, Feed,
-    ForkOptions, Inspection, MergeCheck, Options, Snapshot, State, Step, SyncReport, SyncRunner,
-    Thread, ThreadCheckpoint, Transaction,
+    AnswerOptions, Branch, BranchInfo, Changes, Connection, Database, DeliveryOptions,
+    DeliveryReport, Diff, Feed, ForkOptions, Inspection, MergeCheck, Options, Snapshot, State,
+    Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint, Transaction,
 };
 pub use branching::{DiscardedInfo, RestoreOptions};
 pub use diff::{
@@ -90,7 +91,7 @@ pub mod checkpoints {
         Channel, ChannelHistory, Checkpoint, CheckpointKey, NewCheckpoint, Part, Query, Stored,
         TaskWrite, Transcript, TranscriptEntry, TranscriptWrite,
     };
-    pub use crate::api::{Checkpoints, Reader, RunClaim, StoredState, ThreadLock};
+    pub use crate::api::{Checkpoints, Reader, Resumption, RunClaim, StoredState, ThreadLock};
 }
 
 /// Long-term memory as bytes, for the adapter of an agent framework.

@@ -10,10 +10,11 @@ if find_spec("langgraph") is None:
 from .._effects import STEP_FINDERS
 from ._effect_steps import find_step
 from ._refs import WorkspaceRef
+from ._resuming import ResumeReport
 from ._saver import AnabranchSaver
 from ._store import AnabranchStore
 from ._workspace import Workspace
 
 STEP_FINDERS.append(find_step)
 
-__all__ = ["AnabranchSaver", "AnabranchStore", "Workspace", "WorkspaceRef"]
+__all__ = ["AnabranchSaver", "AnabranchStore", "ResumeReport", "Workspace", "WorkspaceRef"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from itertools import islice, repeat
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -18,6 +18,7 @@ from langgraph.checkpoint.base import (
     TranscriptConflictError,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.pregel import Pregel
 
 from .._branch import Branch
 from .._database import Database
@@ -25,12 +26,15 @@ from .._errors import AlreadyExists, InvalidInput, NotFound, WorkspaceError
 from .._history import checked_limit
 from .._lock import ThreadLock
 from .._opening import OnBranch
+from .._records import Key
 from .._thread import thread_name
 from .._time import Duration, to_seconds
+from .._tracing import span
 from .._workers import in_loading_thread, in_storage_thread
 from ._claims import CLAIM_OPTION, Claim, has_workspace
 from ._importing import Importer
 from ._late_runs import LateRuns
+from ._presence import PRESENCE_OPTION, Presence
 from ._private import (
     Transcript,
     TranscriptEntry,
@@ -41,6 +45,7 @@ from ._private import (
     starts_at_newest,
 )
 from ._refs import KEYS, Ref
+from ._resuming import ResumeOptions, Resumer, ResumeReport
 from ._translate import Translator, config_of, follows_newest, locate, version, with_config_metadata
 
 _LISTED_PER_THREAD_HOP = 16
@@ -105,20 +110,22 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         newest = self._translator.checkpoint_tuple(record)
         return newest.checkpoint["id"], repr(newest.pending_writes)
 
-    def _begin_run(self, config: RunnableConfig) -> Claim | None:
-        """If a run is loading. Gives a claim if it has a workspace and wants the newest state."""
+    def _begin_run(self, config: RunnableConfig) -> tuple[Claim | None, Presence | None]:
+        """If a run is loading. It gets a claim if it has a workspace and wants the newest state."""
         thread, namespace, checkpoint_id = locate(config)
         if (loop := loading_loop()) is None:
-            return None
+            return None, None
         free_at_end(loop)
-        if namespace or checkpoint_id or not starts_at_newest(loop):
-            return None
-        claim: Claim | None = loop.config["configurable"].get(CLAIM_OPTION)
-        if claim is None and has_workspace(loop.specs, loop.nodes):
-            claim = self._claim(thread)
+        if namespace or loop.is_nested:
+            return None, None
+        claim: Claim | None = None
+        if not checkpoint_id and starts_at_newest(loop):
+            claim = loop.config["configurable"].get(CLAIM_OPTION)
+            if claim is None and has_workspace(loop.specs, loop.nodes):
+                claim = self._claim(thread)
         if claim:
             claim.last_for(loop)
-        return claim
+        return claim, Presence(self._checkpoints, thread, loop, self.branch._db._is_remote)
 
     def _claim_of_update(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
@@ -132,12 +139,22 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         return self._claim(thread) if is_rival else None
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if claim := self._begin_run(config):
+        claim, presence = self._begin_run(config)
+        if claim:
             claim.take()
+        elif presence:
+            presence.attend()
+        found = self._load(config)
+        if found and presence and presence.is_resuming:
+            presence.note(_key_of(found), is_going=True)
+        return found
+
+    def _load(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, namespace, checkpoint_id = locate(config)
         if not namespace:
             self._late_runs.forget(thread)
-        record, newest = self._checkpoints.load(thread, namespace, checkpoint_id)
+        with span("load", thread_id=thread):
+            record, newest = self._checkpoints.load(thread, namespace, checkpoint_id)
         if newest is not None:
             keep_ids_after(newest)
         return None if record is None else self._translator.checkpoint_tuple(record)
@@ -191,7 +208,10 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         try:
             if claim:
                 claim.take()
-            self._checkpoints.put(new)
+            elif presence := config["configurable"].get(PRESENCE_OPTION):
+                presence.attend()
+            with span("checkpoint", thread_id=thread, checkpoint_id=key[2]):
+                self._checkpoints.put(new)
         except AlreadyExists as conflict:
             raise TranscriptConflictError(str(conflict)) from None
         except NotFound:
@@ -288,6 +308,28 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         """
         return ThreadLock(self._checkpoints, thread_name(thread_id), to_seconds(wait))
 
+    def resume_all(
+        self,
+        graph: Pregel[Any, Any, Any, Any],
+        *,
+        follow: bool = False,
+        **options: Unpack[ResumeOptions],
+    ) -> ResumeReport:
+        """Run the graph on each of its threads that has been answered, or whose worker has died.
+
+        Any number of workers may call it, and each thread gets one. `follow` keeps it looking.
+        """
+        return Resumer(self, graph, options).call(follow)
+
+    async def aresume_all(
+        self,
+        graph: Pregel[Any, Any, Any, Any],
+        *,
+        follow: bool = False,
+        **options: Unpack[ResumeOptions],
+    ) -> ResumeReport:
+        return await Resumer(self, graph, options).acall(follow)
+
     def import_from(self, source: BaseCheckpointSaver[Any]) -> int:
         """Copy another saver's checkpoints with their ids and pending writes.
 
@@ -315,9 +357,15 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         return await in_storage_thread(importer.flush)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if claim := self._begin_run(config):
+        claim, presence = self._begin_run(config)
+        if claim:
             await claim.atake()
-        return await in_loading_thread(self.get_tuple, config)
+        elif presence:
+            await presence.aattend()
+        found = await in_loading_thread(self.get_tuple, config)
+        if found and presence and presence.is_resuming:
+            await in_storage_thread(presence.note, _key_of(found), is_going=True)
+        return found
 
     async def alist(
         self,
@@ -381,6 +429,10 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
 
     async def atip(self, config: RunnableConfig) -> RunnableConfig:
         return await in_loading_thread(self.tip, config)
+
+
+def _key_of(found: CheckpointTuple) -> Key:
+    return (*locate(found.config)[:2], found.checkpoint["id"])
 
 
 def _ids(ids: Sequence[str]) -> Iterator[str]:

@@ -108,6 +108,16 @@ impl Locks {
         Ok(is_ours.then(|| Box::new(held) as Lock))
     }
 
+    pub fn is_taken(&self, name: &str) -> Result<bool> {
+        if self.threads.is_taken(name) {
+            return Ok(true);
+        }
+        let Some(&holder) = self.read(&record(name))?.first() else { return Ok(false) };
+        // Only a member can judge another. One that may not write takes the holder to be alive.
+        let Ok(own) = self.presence.id() else { return Ok(true) };
+        Ok(holder != own && !self.presence.is_gone(holder, self.presence.lease)?)
+    }
+
     fn read(&self, record: &str) -> Result<Vec<u64>> {
         self.storage.read(record)?.map_or(Ok(Vec::new()), |it| decode(&it.bytes))
     }

@@ -132,6 +132,10 @@ impl Backend for Node {
         self.locks.acquire(name, wait)
     }
 
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        self.locks.is_taken(name)
+    }
+
     fn stored_bytes(&self) -> Result<u64> {
         self.storage.stored_bytes()
     }

@@ -1,5 +1,6 @@
 //! The commands, one to a file.
 
+mod answer;
 mod audit;
 mod backup;
 mod blame;
@@ -88,6 +89,8 @@ pub enum Command {
     Threads(threads::Args),
     /// Show a thread's checkpoints, newest first
     History(history::Args),
+    /// Answer the interrupt that a thread waits at
+    Answer(answer::Args),
     /// Make, list or remove roles, and set their quotas
     Role(role::Args),
     /// Give a role a right
@@ -151,6 +154,7 @@ impl Command {
             Self::Tag(args) => tag::run(args, out),
             Self::Threads(args) => threads::run(args, out),
             Self::History(args) => history::run(args, out),
+            Self::Answer(args) => answer::run(args),
             Self::Role(args) => role::run(args, out),
             Self::Grant(args) => grant::run(args, Database::grant),
             Self::Revoke(args) => grant::run(args, Database::revoke),

@@ -5,7 +5,8 @@ use anabranch::Result;
 use crate::args::{BranchArg, DatabaseArg, FormatArg};
 use crate::output::{Cell, Output, Table};
 
-const FOR_JSON: &str = "thread_id, status, checkpoints, created_at, updated_at, interrupts";
+const FOR_JSON: &str = "thread_id, status, checkpoints, created_at, updated_at, interrupts,
+    answers, revision, alive";
 const FOR_TABLE: &str = "thread_id, status, checkpoints, substr(updated_at, 1, 19) || 'Z',
     nullif(interrupts, '[]')";
 
@@ -31,7 +32,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
     let threads =
         args.database.open(|db| args.branch.of(db)?.execute(&select, [args.status.clone()]))?;
     if args.format.json {
-        return out.json_rows(&threads, &["interrupts"]);
+        return out.json_rows(&threads, &["interrupts", "answers"]);
     }
     let rows = threads.rows.iter().map(|row| std::array::from_fn(|at| Cell::plain(&row[at])));
     Table::listing(["thread", "status", "checkpoints", "updated", "interrupts"], rows).print(out)

@@ -2,7 +2,7 @@
 
 use anabranch::checkpoints::Query as KeyQuery;
 use anabranch::output::{Branch, Checkpoint};
-use anabranch::{Database, Error, Result, State, ThreadCheckpoint, Value};
+use anabranch::{AnswerOptions, Database, Error, Result, State, ThreadCheckpoint, Value};
 use axum::extract::{Path, Query};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -17,7 +17,9 @@ use super::page::{Page, Paging};
 const LIST: &str = "
     SELECT json_object(
         'id', thread_id, 'status', status, 'checkpoints', checkpoints, 'created_at', created_at,
-        'updated_at', updated_at, 'unpublished', json(iif(unpublished, 'true', 'false'))), interrupts
+        'updated_at', updated_at, 'unpublished', json(iif(unpublished, 'true', 'false')),
+        'revision', revision, 'alive', json(CASE alive WHEN 1 THEN 'true' WHEN 0 THEN 'false' END)),
+        interrupts
     FROM agent.threads";
 
 pub(super) fn routes() -> OpenApiRouter {
@@ -26,6 +28,7 @@ pub(super) fn routes() -> OpenApiRouter {
         .routes(routes!(load, delete_thread))
         .routes(routes!(history, save))
         .routes(routes!(inspect))
+        .routes(routes!(answer))
         .routes(routes!(fork_thread))
 }
 
@@ -68,6 +71,10 @@ struct Thread {
     updated_at: Option<String>,
     /// Whether its last checkpoint names data that is not in the branch's history.
     unpublished: bool,
+    /// For an answer to its interrupts.
+    revision: Option<String>,
+    /// Whether a worker is on it. Null if it has none, and is not meant to.
+    alive: Option<bool>,
     /// What an interrupted thread waits for.
     #[schema(value_type = Value)]
     interrupts: Option<Box<serde_json::value::RawValue>>,
@@ -158,6 +165,27 @@ async fn inspect(
         let namespace = place.namespace.unwrap_or_default();
         let found = path.of(db)?.inspect(&namespace, query.at.as_deref())?;
         Ok(Inspection { checkpoint: found.checkpoint.into(), messages: found.messages })
+    })
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Answer {
+    #[schema(value_type = Value)]
+    value: serde_json::Value,
+    /// Needed if the thread waits at several.
+    interrupt_id: Option<String>,
+    /// The thread's, when its question was shown. If it has moved on since, this gives 404.
+    revision: Option<String>,
+}
+
+/// Answer the interrupt that a thread waits at
+#[utoipa::path(post, path = "/v1/branches/{branch}/threads/{thread}/answer", tag = "threads",
+    params(OnThread), request_body = Answer, responses((status = OK, body = Done)))]
+async fn answer(call: Call, Path(path): Path<OnThread>, Input(answer): Input<Answer>) -> Reply {
+    call.write(|db| {
+        let Answer { value, interrupt_id, revision } = answer;
+        path.of(db)?.answer(&value, &AnswerOptions { interrupt_id, revision }).map(|()| Done {})
     })
 }
 

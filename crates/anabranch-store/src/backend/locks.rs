@@ -48,6 +48,10 @@ pub(super) fn key_of(name: &str) -> u64 {
 }
 
 impl LockTable {
+    pub fn is_taken(&self, name: &str) -> bool {
+        self.0.lock().unpoisoned().by_key.contains_key(&key_of(name))
+    }
+
     pub fn acquire(self: &Arc<Self>, name: &str, deadline: Deadline) -> Result<Option<Ticket>> {
         let key = key_of(name);
         let mut queues = self.0.lock().unpoisoned();

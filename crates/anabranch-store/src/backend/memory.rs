@@ -84,6 +84,10 @@ impl Backend for MemoryBackend {
         Ok(ticket.map(|ticket| Box::new(ticket) as Lock))
     }
 
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        Ok(self.locks.is_taken(name))
+    }
+
     fn stored_bytes(&self) -> Result<u64> {
         self.read(|contents| contents.object_bytes)
     }

@@ -137,6 +137,9 @@ pub trait Backend: Send + Sync {
     /// Takes an exclusive lock, queueing for up to `wait`. `None` if it is still taken by then.
     fn lock(&self, name: &str, wait: Duration) -> Result<Option<Lock>>;
 
+    /// Whether anyone has the lock. Asking must not make a holder's own try fail.
+    fn is_locked(&self, name: &str) -> Result<bool>;
+
     /// The space in use, which paces collection.
     fn stored_bytes(&self) -> Result<u64>;
 

@@ -8,8 +8,8 @@ use anabranch_store::{CommitId, Result, Timestamp};
 use super::checkpoint::{Body, Checkpoint, CheckpointKey, Query, TaskWrite};
 use super::data_ref::DataRef;
 use super::parts::Ref;
-use super::statuses::INTERRUPT_CHANNEL;
-use super::stored::{Part, Stored};
+use super::runs::is_note;
+use super::stored::Part;
 use super::tables::{Tables, ThreadId, commit_from_column, decode_column};
 
 /// A checkpoint's row, with none of its values read.
@@ -28,7 +28,6 @@ pub(crate) struct ThreadSummary {
     pub updated_at: Timestamp,
     pub checkpoints: i64,
     pub status: &'static str,
-    pub interrupts: Vec<Stored>,
     /// The commits that its last checkpoint and that one's writes name, and where they are published.
     pub heads: Vec<CommitId>,
     pub branch: Option<String>,
@@ -150,7 +149,8 @@ impl Tables<'_> {
                 data: None,
             })
         };
-        self.write_rows(thread, &key.namespace, &key.id)?.into_iter().map(load).collect()
+        let rows = self.write_rows(thread, &key.namespace, &key.id)?.into_iter();
+        rows.filter(|row| !is_note(&row.1)).map(load).collect()
     }
 
     /// Path, task, index, channel and value, in the order in which they apply.
@@ -215,21 +215,11 @@ impl Tables<'_> {
         let branch = refs.iter().flatten().next().map(|data| data.branch.clone());
         let heads = refs.into_iter().flatten().flat_map(|data| data.heads);
         let heads = heads.chain(outline.as_ref().and_then(|outline| outline.data_commit)).collect();
-        let mut writes = last.map(|key| self.writes(&key)).transpose()?.unwrap_or_default();
-        // A task that was resumed and has finished keeps the marks of its earlier attempts.
-        let finished: HashSet<_> =
-            writes.iter().filter(|w| w.index >= 0).map(|w| w.task.clone()).collect();
-        writes.retain(|write| !finished.contains(&write.task));
         Ok(ThreadSummary {
             created_at: Timestamp::from_micros(created_at),
             updated_at: Timestamp::from_micros(updated_at),
             checkpoints,
             status: self.status(self.find_thread(name)?)?.as_str(),
-            interrupts: writes
-                .into_iter()
-                .filter(|w| w.channel == INTERRUPT_CHANNEL)
-                .map(|w| w.value)
-                .collect(),
             heads,
             branch,
         })

@@ -165,6 +165,16 @@ impl Tables<'_> {
         Err(Error::corrupt(format_args!("a thread that is {status} is listed as {listed}")))
     }
 
+    /// Those that are running or interrupted, and whose names match the pattern as in `GLOB`.
+    /// Others may be among them.
+    pub fn unfinished_threads(&self, pattern: &str) -> Result<Vec<String>> {
+        let select = match self.has_status_index()? {
+            true => "SELECT hash FROM part_hashes WHERE thread IN (-1, -2) AND hash GLOB ?",
+            false => "SELECT name FROM threads WHERE name GLOB ?",
+        };
+        self.rows(select, [pattern], |row| Ok(row.get(0)?))
+    }
+
     /// The first threads with checkpoints from the name `first` on. Those with another status than
     /// `status` are left out if the index is complete.
     pub fn threads_from(

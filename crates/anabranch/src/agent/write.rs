@@ -6,6 +6,7 @@ use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::checkpoint_id::time_of;
 use super::data_ref::DataRef;
 use super::parts::Ref;
+use super::statuses::INTERRUPT_CHANNEL;
 use super::tables::{Tables, ThreadId, decode_column};
 
 /// A run may still be going when its thread is deleted. Its late writes must not bring the
@@ -259,6 +260,9 @@ impl Tables<'_> {
             let place = (thread, &key.namespace, &key.id, task, index);
             let taken =
                 "SELECT 1 FROM writes WHERE (thread, ns, checkpoint, task, idx) = (?, ?, ?, ?, ?)";
+            if channel == INTERRUPT_CHANNEL {
+                self.drop_answers_to((thread, &key.thread), value)?;
+            }
             if *index < 0 || !self.exists(taken, place)? {
                 let value = encode(&self.store(thread, value)?);
                 self.execute(

@@ -17,6 +17,7 @@ use crate::agent::{
 };
 use crate::protocol::Keep;
 use crate::rights::{CHECKPOINTS, Object, Privilege, Rights};
+use crate::workers::WorkerLock;
 
 /// Each write returns once it is durable. Writes that arrive together share one commit.
 #[derive(Clone)]
@@ -42,8 +43,16 @@ pub struct RunClaim {
 
 impl RunClaim {
     pub(super) fn take(db: &Database, branch: &BranchView, thread: &str) -> Result<Self> {
-        let name = format!("run/{:x}/{thread}", branch.record.id);
-        match db.engine()?.store.lock(&name, Duration::ZERO)? {
+        Self::take_lock(db, branch, thread, WorkerLock::Claim)
+    }
+
+    pub(super) fn take_lock(
+        db: &Database,
+        branch: &BranchView,
+        thread: &str,
+        lock: WorkerLock,
+    ) -> Result<Self> {
+        match db.engine()?.store.lock(&lock.name(branch, thread), Duration::ZERO)? {
             Some(_lock) => Ok(Self { id: None, _lock, _db: db.clone() }),
             None => Err(Error::busy(format!(
                 "another run of thread {thread:?} is under way; retry when it has ended, or have \
@@ -63,8 +72,7 @@ impl ThreadLock {
         thread: &str,
         wait: Duration,
     ) -> Result<Self> {
-        let lock =
-            db.engine()?.store.lock(&format!("thread/{:x}/{thread}", branch.record.id), wait)?;
+        let lock = db.engine()?.store.lock(&WorkerLock::Thread.name(branch, thread), wait)?;
         let busy = || {
             Error::busy(format!(
                 "another run holds the lock on thread {thread:?}; retry when it has ended"

@@ -92,7 +92,7 @@ impl Step {
 
     pub(super) fn commit_here(self, permit: &BranchPermit, state: StoredState) -> Result<String> {
         let Self { thread, mut transaction, id, position, .. } = self;
-        thread.branch.checkpoints().permit_data(&permit.rights, [&state.data].into_iter())?;
+        let state = thread.admit(permit, state)?;
         let (position, agents) =
             (position.ok_or_else(mixed_local_and_remote)?, &permit.context.agents);
         if !transaction.0.session()?.has_lock() {

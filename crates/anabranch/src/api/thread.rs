@@ -10,11 +10,12 @@ use super::branch::{Branch, ForkOptions};
 use super::operations::BranchPermit;
 use super::reader::permit_past;
 use crate::agent::{
-    Channel, Checkpoint, CheckpointKey, DataRef, NewCheckpoint, Part, Status, Stored, Tables,
-    Writer, json, new_checkpoint_id, validate_thread_name,
+    Channel, Checkpoint, CheckpointKey, DataRef, NewCheckpoint, Part, RunNote, Status, Stored,
+    Tables, Writer, json, new_checkpoint_id, validate_thread_name,
 };
 use crate::points::Points;
 use crate::rights::{CHECKPOINTS, Rights};
+use crate::workers::{WorkerLock, holds_any};
 
 pub type State = serde_json::Map<String, Json>;
 
@@ -32,11 +33,14 @@ pub struct StoredState {
     /// Without any, the thread keeps what it has in a workspace.
     #[serde(default)]
     pub data: Option<DataRef>,
+    /// Whether a worker holds the thread's lock, so that it has died if that is free.
+    #[serde(skip)]
+    pub(super) has_worker: bool,
 }
 
 impl StoredState {
     pub fn new(channels: Vec<(String, Stored)>, metadata: Arc<Part>) -> Self {
-        Self { channels, metadata, status: None, interrupts: None, data: None }
+        Self { channels, metadata, status: None, interrupts: None, data: None, has_worker: false }
     }
 
     pub(super) fn ends_run(&self) -> bool {
@@ -157,7 +161,8 @@ impl Thread {
             writes.into_iter().find_map(|write| Some((Status::marked_by(&write)?, write.value)));
         let (status, interrupts) = mark.unzip();
         let status = status.or(has_next.then_some(Status::Running));
-        self.save_stored(StoredState { channels, metadata, status, interrupts, data: Some(data) })
+        let state = StoredState::new(channels, metadata);
+        self.save_stored(StoredState { status, interrupts, data: Some(data), ..state })
     }
 
     /// The newest state, or the one at a checkpoint. The next save continues from it.
@@ -194,9 +199,17 @@ impl Thread {
         self.append_state(state).inspect(|id| self.move_to(Position::after_saving(id)))
     }
 
-    pub(super) fn append(&self, permit: &BranchPermit, state: StoredState) -> Result<String> {
+    /// Checks a state that is about to be saved, and adds what only the database knows of it.
+    pub(super) fn admit(&self, permit: &BranchPermit, state: StoredState) -> Result<StoredState> {
         self.branch.checkpoints().permit_data(&permit.rights, [&state.data].into_iter())?;
-        let (thread, position) = (self.id.clone(), self.position());
+        let has_worker = state.status == Some(Status::Running)
+            && holds_any(&permit.context.store, &permit.view()?, &self.id, &[WorkerLock::Thread])?;
+        Ok(StoredState { has_worker, ..state })
+    }
+
+    pub(super) fn append(&self, permit: &BranchPermit, state: StoredState) -> Result<String> {
+        let (thread, position, state) =
+            (self.id.clone(), self.position(), self.admit(permit, state)?);
         let events = vec![permit.write_event(CHECKPOINTS, &thread)];
         self.branch.checkpoints().write(events, move |tables| {
             append(tables, &thread, position.as_ref(), None, &state, tables.data_head)
@@ -302,8 +315,11 @@ pub(super) fn append(
     };
     let unnamed = || json::to_stored(&serde_json::json!([{"id": "interrupt", "value": null}]));
     let why = || state.interrupts.clone().map_or_else(unnamed, Ok);
-    let marks = (status != Status::Done).then(why).transpose()?.and_then(|it| status.mark("", it));
+    let mark = match state.has_worker {
+        true => Some(RunNote { is_going: true, attempts: 0 }.to_write()?),
+        false => (status != Status::Done).then(why).transpose()?.and_then(|it| status.mark("", it)),
+    };
     // The position shows that this is no late write to a deleted thread.
-    tables.import(&checkpoint, marks.as_slice())?;
+    tables.import(&checkpoint, mark.as_slice())?;
     Ok(id)
 }

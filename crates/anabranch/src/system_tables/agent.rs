@@ -10,11 +10,13 @@ use serde_json::Value as Json;
 
 use super::{Columns, Source, cells, narrowing_key, text, unknown_column};
 use crate::agent::messages::messages_in;
-use crate::agent::{CheckpointKey, Query, Status, Tables, ThreadSummary, json};
+use crate::agent::{CheckpointKey, Query, Run, Status, Tables, ThreadSummary, json};
+use crate::context::Context;
 use crate::diff::all_pages;
 use crate::points::Points;
 use crate::rights::{Object, Privilege, Within};
 use crate::sql::{Cells, Scan, Value};
+use crate::workers::{WorkerLock, holds_any};
 
 pub(super) const THREADS: Columns = &[
     ("thread_id", "TEXT"),
@@ -24,6 +26,10 @@ pub(super) const THREADS: Columns = &[
     ("status", "TEXT"),
     ("interrupts", "TEXT"),
     ("unpublished", "INTEGER"),
+    ("answers", "TEXT"),
+    ("revision", "TEXT"),
+    // Last, since it is no part of the data, and the feed leaves it out.
+    ("alive", "INTEGER"),
 ];
 
 pub(super) const CHECKPOINTS: Columns = &[
@@ -145,6 +151,39 @@ impl Source {
         }))
     }
 
+    fn run_cell(&self, thread: &str, column: &str) -> Result<Value> {
+        let run = self.read(|tables| tables.run(thread))?;
+        Ok(match column {
+            "interrupts" => text(Json::from(run.map(|it| it.interrupts).unwrap_or_default())),
+            "answers" => {
+                let answers = run.into_iter().flat_map(|it| it.answers);
+                text(answers.map(|(id, value)| (id, json::from_part(&value))).collect::<Json>())
+            }
+            "revision" => run.map(|it| it.revision()).into(),
+            _ => run.map(|it| self.is_alive(it)).transpose()?.flatten().map(i64::from).into(),
+        })
+    }
+
+    /// Whether it has a worker. `None` if it has none, and is not meant to.
+    fn is_alive(&self, mut run: Run) -> Result<Option<bool>> {
+        let Context { store, agents, .. } = &*self.context;
+        if run.status == Status::Done {
+            return Ok(None);
+        }
+        if holds_any(store, &self.branch, &run.key.thread, &WorkerLock::ALL)? {
+            return Ok(Some(true));
+        }
+        if run.should_be_going() {
+            // It may have ended since the statement began.
+            let now = store.branch(&self.branch.name)?;
+            let Some(newest) = agents.read(&now, |it| it.run(&run.key.thread))? else {
+                return Ok(None);
+            };
+            run = newest;
+        }
+        Ok(run.should_be_going().then_some(false))
+    }
+
     /// Whether this branch and the one that the thread publishes to both lack some of its data.
     fn is_unpublished(&self, summary: &ThreadSummary) -> Result<bool> {
         let (store, mut histories) = (&self.context.store, self.histories.lock().unpoisoned());
@@ -183,6 +222,9 @@ pub(super) fn threads(source: &Source, given: &[Value]) -> Result<Scan> {
             if column == "thread_id" {
                 return Ok(text(&thread));
             }
+            if ["interrupts", "answers", "revision", "alive"].contains(&column) {
+                return source.run_cell(&thread, column);
+            }
             let summary: &Result<ThreadSummary> =
                 summary.get_or_init(|| source.read(|tables| tables.summary(&thread)));
             let summary = summary.as_ref().map_err(Clone::clone)?;
@@ -191,16 +233,6 @@ pub(super) fn threads(source: &Source, given: &[Value]) -> Result<Scan> {
                 "updated_at" => summary.updated_at.into(),
                 "checkpoints" => summary.checkpoints.into(),
                 "status" => summary.status.into(),
-                "interrupts" => {
-                    let each =
-                        summary.interrupts.iter().flat_map(|value| {
-                            match json::from_stored(value) {
-                                Json::Array(several) => several,
-                                one => vec![one],
-                            }
-                        });
-                    text(each.collect::<Json>())
-                }
                 "unpublished" => source.is_unpublished(summary)?.into(),
                 other => return Err(unknown_column(other)),
             })

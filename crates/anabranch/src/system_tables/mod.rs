@@ -192,8 +192,10 @@ impl TableSource for SystemTables {
     }
 }
 
+/// Those whose values are stored.
 pub(crate) fn columns_of(table: &str) -> Columns {
-    TABLES.iter().find(|it| it.0 == table).map_or(&[], |it| it.1)
+    let all: Columns = TABLES.iter().find(|it| it.0 == table).map_or(&[], |it| it.1);
+    if table == THREADS { &all[..all.len() - 1] } else { all }
 }
 
 /// One thread's rows in one of the agent's tables, as the context's caller would see them.

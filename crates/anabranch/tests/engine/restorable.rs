@@ -86,6 +86,10 @@ impl Backend for Node {
         self.storage()?.lock(name, wait)
     }
 
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        self.storage()?.is_locked(name)
+    }
+
     fn stored_bytes(&self) -> Result<u64> {
         self.storage()?.stored_bytes()
     }

@@ -244,6 +244,10 @@ impl Backend for Probe {
         self.call(name, || self.inner.lock(name, wait))
     }
 
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        self.call(name, || self.inner.is_locked(name))
+    }
+
     fn stored_bytes(&self) -> Result<u64> {
         self.call("size", || self.inner.stored_bytes())
     }

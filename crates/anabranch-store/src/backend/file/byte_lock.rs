@@ -85,11 +85,20 @@ pub(super) fn acquire(
     Ok(Some(Box::new(lock)))
 }
 
+/// The length of the lock that another process holds.
+fn held_bytes(file: &Shared, name: &str) -> Result<Option<i64>> {
+    let first = turnstile_of(key_of(name)) + 1;
+    let found = file.with_descriptor(|file| range_lock::find(file, first))?;
+    Ok(found.map(|(_, bytes)| bytes.end - first))
+}
+
+pub(super) fn is_taken(file: &Shared, name: &str) -> Result<bool> {
+    Ok(file.locks.is_taken(name) || held_bytes(file, name)?.is_some())
+}
+
 /// The id of the other process that holds the lock.
 pub(super) fn holder(file: &Shared, name: &str) -> Option<u32> {
-    let first = turnstile_of(key_of(name)) + 1;
-    let (_, bytes) = file.with_descriptor(|file| range_lock::find(file, first)).ok()??;
-    (bytes.end - first - 1).try_into().ok()
+    (held_bytes(file, name).ok()?? - 1).try_into().ok()
 }
 
 impl ByteLock {

@@ -183,6 +183,10 @@ impl Backend for FileBackend {
         Ok(lock.inspect(|_| self.file.commit_log.note_lock_taken()))
     }
 
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        byte_lock::is_taken(&self.file, name)
+    }
+
     fn holder(&self, name: &str) -> Option<String> {
         byte_lock::holder(&self.file, name).map(|id| format!("process {id}"))
     }

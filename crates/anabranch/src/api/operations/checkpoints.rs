@@ -14,12 +14,13 @@ use crate::agent::{
 use crate::api::checkpoints::RunLock;
 use crate::api::reader::{permit_past, permit_unless, threads_of};
 use crate::api::remote::LockName;
-use crate::api::{Checkpoints, Progress, Reader, RunClaim, ThreadLock};
+use crate::api::{Checkpoints, Progress, Reader, Resumption, RunClaim, ThreadLock};
 use crate::protocol::{ONCE, REPEATABLE};
 use crate::publishing::require_own;
 use crate::retention::delete_effects_of;
-use crate::rights::Privilege::{TimeTravel, Write};
+use crate::rights::Privilege::{Read, TimeTravel, Write};
 use crate::rights::{CHECKPOINTS, Object};
+use crate::workers::WorkerLock;
 
 operations! {
     impl Checkpoints {
@@ -121,6 +122,38 @@ operations! {
             delivery: ONCE.in_session(),
             needs: Granted(&[Write], Object::thread(thread)),
             run: |permit| RunClaim::take(&self.branch.db, &permit.view()?, thread),
+        }
+
+        /// For a run without a claim: shows that its worker is alive. Fails as `Busy` if another does so.
+        pub fn attend(&self, thread: &str as String) -> RunClaim {
+            delivery: ONCE.in_session(),
+            needs: Granted(&[Write], Object::thread(thread)),
+            run: |permit| {
+                RunClaim::take_lock(&self.branch.db, &permit.view()?, thread, WorkerLock::Presence)
+            },
+        }
+
+        /// Says that a run goes on from the thread's newest checkpoint, or has stopped there on purpose.
+        pub fn note_run(&self, key: CheckpointKey, is_going: bool) -> () {
+            delivery: REPEATABLE,
+            needs: Granted(&[Write], Object::thread(&key.thread)),
+            run: |permit| self.store_run_note(&permit, key, is_going),
+        }
+
+        /// A framework's threads that have been answered or abandoned, oldest first. `pattern` is as in `GLOB`.
+        pub fn resumable(&self, pattern: &str as String) -> Vec<String> {
+            delivery: REPEATABLE,
+            // It leaves out the threads that the caller may not read and write.
+            needs: AnyRight,
+            run: |permit| self.find_resumable(&permit, pattern),
+        }
+
+        /// For a worker that holds the thread's lock, and is about to go on from `key`.
+        /// `may_have_stopped` says that it is at a breakpoint, where its run may have died unnoted.
+        pub fn begin_resumption(&self, key: CheckpointKey, max_attempts: u32, may_have_stopped: bool) -> Resumption {
+            delivery: ONCE,
+            needs: Granted(&[Read, Write], Object::thread(&key.thread)),
+            run: |permit| self.count_resumption(&permit, key, max_attempts, may_have_stopped),
         }
 
         pub(in crate::api) fn require_current(

@@ -1,15 +1,16 @@
 //! Operations on one thread, for an agent without a framework.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::operations;
 use super::rules::{AuditedRead, CheckedInside, Granted};
-use crate::agent::{Checkpoint, Query};
+use crate::agent::{Checkpoint, Part, Query};
 use crate::api::thread::Position;
-use crate::api::{ForkOptions, Step, StoredState, Thread};
+use crate::api::{AnswerOptions, ForkOptions, Step, StoredState, Thread};
 use crate::protocol::{Handle, ONCE, REPEATABLE};
 use crate::rights::Object;
-use crate::rights::Privilege::Write;
+use crate::rights::Privilege::{Read, Write};
 
 operations! {
     impl Thread {
@@ -46,6 +47,23 @@ operations! {
             delivery: ONCE,
             needs: Granted(&[Write], Object::thread(self.id())),
             run: |permit| step.commit_here(&permit, state),
+        }
+
+        #[doc(hidden)]
+        pub fn answer_stored(&self, value: Arc<Part>, options: AnswerOptions) -> () {
+            delivery: ONCE,
+            needs: Granted(&[Read, Write], Object::thread(self.id())),
+            run: |permit| self.store_answer(&permit, value, options),
+        }
+
+        #[doc(hidden)]
+        pub fn stored_answers(&self) -> Vec<(String, Arc<Part>)> {
+            delivery: REPEATABLE,
+            needs: AuditedRead(Object::thread(self.id())),
+            run: |permit| {
+                let run = permit.context.agents.read(&permit.view()?, |it| it.run(self.id()))?;
+                Ok(run.map(|it| it.answers).unwrap_or_default())
+            },
         }
 
         pub fn history_stored(&self, limit: Option<u32>) -> Vec<Checkpoint> {

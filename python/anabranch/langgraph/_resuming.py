@@ -1,0 +1,152 @@
+"""Taking up the threads that have been answered, or whose worker has died."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+
+from .._errors import Busy, InvalidInput
+from .._tracing import span
+from .._workers import in_storage_thread, in_thread
+
+if TYPE_CHECKING:
+    from ._saver import AnabranchSaver
+
+LOG = logging.getLogger("anabranch")
+
+_POLL_SECONDS = 0.25
+
+
+class ResumeOptions(TypedDict, total=False):
+    threads: str
+    """Only those whose id matches this pattern, as in SQL's `GLOB`."""
+    max_attempts: int
+    """How often a thread is resumed from one checkpoint before it is marked as failed."""
+    config: Callable[[str], RunnableConfig]
+    """Gives the rest of the config for a thread's id."""
+    context: Callable[[str], Any]
+    """Gives the run's `context` for a thread's id."""
+
+
+@dataclass(frozen=True, slots=True)
+class ResumeReport:
+    resumed: list[str] = field(default_factory=list)
+    """The threads whose run has finished, or has paused again."""
+    failed: dict[str, Exception] = field(default_factory=dict)
+    given_up: list[str] = field(default_factory=list)
+
+
+class Resumer:
+    """One call of `resume_all`."""
+
+    def __init__(
+        self, saver: AnabranchSaver, graph: Pregel[Any, Any, Any, Any], options: ResumeOptions
+    ) -> None:
+        if unknown := options.keys() - ResumeOptions.__annotations__.keys():
+            raise TypeError(f"resume_all has no option {min(unknown)!r}")
+        own = getattr(getattr(graph, "checkpointer", None), "anabranch_saver", None)
+        if not (own and own.branch._db._is_same_as(saver.branch._db)) or (
+            own.branch.name != saver.branch.name
+        ):
+            raise InvalidInput("resume_all needs a graph that was compiled with this saver")
+        self._saver, self._graph, self._options = saver, graph, options
+        self._checkpoints, self._report = saver._checkpoints, ResumeReport()
+        self._foreign: set[str] = set()
+
+    def call(self, follow: bool) -> ResumeReport:
+        while True:
+            for thread in self._waiting():
+                with ExitStack() as held, self._reported(thread):
+                    if arguments := self._take_up(thread, held):
+                        with span("resume", thread_id=thread):
+                            self._graph.invoke(**arguments)
+                        self._report.resumed.append(thread)
+            if not follow:
+                return self._report
+            self._report = ResumeReport()
+            time.sleep(_POLL_SECONDS)
+
+    async def acall(self, follow: bool) -> ResumeReport:
+        while True:
+            for thread in await in_storage_thread(self._waiting):
+                await self._aresume(thread)
+            if not follow:
+                return self._report
+            self._report = ResumeReport()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _aresume(self, thread: str) -> None:
+        with ExitStack() as held, self._reported(thread):
+            if arguments := await in_thread(lambda: self._take_up(thread, held)):
+                with span("resume", thread_id=thread):
+                    await self._graph.ainvoke(**arguments)
+                self._report.resumed.append(thread)
+
+    def _waiting(self) -> list[str]:
+        waiting = self._checkpoints.resumable(self._options.get("threads", "*"))
+        self._foreign &= {*waiting}
+        return [thread for thread in waiting if thread not in self._foreign]
+
+    @contextmanager
+    def _reported(self, thread: str) -> Iterator[None]:
+        """One thread's error must not stop the others."""
+        try:
+            yield
+        except Exception as error:
+            LOG.warning("thread %r failed when it was resumed", thread, exc_info=True)
+            self._report.failed[thread] = error
+
+    def _take_up(self, thread: str, held: ExitStack) -> dict[str, Any] | None:
+        """The arguments of the run, if this worker is to make it."""
+        try:
+            held.enter_context(self._saver.lock(thread))
+        except Busy:
+            return None
+        given = self._options["config"](thread) if "config" in self._options else {}
+        configurable = {**given.get("configurable", {}), "thread_id": thread}
+        config: RunnableConfig = {**given, "configurable": configurable}
+        saved = self._saver.get_tuple(config)
+        if saved is None or not self._is_of_this_graph(saved.checkpoint["channel_versions"]):
+            LOG.info("thread %r has nodes or channels that this graph lacks", thread)
+            self._foreign.add(thread)
+            return None
+        key = (thread, "", saved.checkpoint["id"])
+        attempts, may_have_stopped = self._options.get("max_attempts", 3), self._stops_at(config)
+        answers, is_given_up = self._checkpoints.begin_resumption(key, attempts, may_have_stopped)
+        if is_given_up:
+            LOG.error("gave up on thread %r, whose worker died %d times", thread, attempts)
+            self._report.given_up.append(thread)
+        if answers is None:
+            return None
+        decode = self._saver.branch._db._plain_codec.decode_once
+        resume = {interrupt: decode(value) for interrupt, value in answers}
+        context = self._options["context"](thread) if "context" in self._options else None
+        start: Command[Any] | None = Command(resume=resume) if resume else None
+        return {"input": start, "config": config, "context": context}
+
+    def _is_of_this_graph(self, channels: dict[str, Any]) -> bool:
+        return all(it in self._graph.channels or it.startswith("__") for it in channels)
+
+    def _stops_at(self, config: RunnableConfig) -> bool:
+        """Whether the thread is at a breakpoint of the graph, which a resumed run would pass."""
+        graph = self._graph
+        if not (graph.interrupt_before_nodes or graph.interrupt_after_nodes):
+            return False
+        state = graph.get_state(config)
+        has_run = graph.get_state(state.parent_config).next if state.parent_config else ()
+        return any(
+            nodes and (stops == "*" or {*nodes} & {*stops})
+            for nodes, stops in [
+                (state.next, graph.interrupt_before_nodes),
+                (has_run, graph.interrupt_after_nodes),
+            ]
+        )
