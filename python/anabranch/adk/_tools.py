@@ -1,0 +1,111 @@
+"""Tools whose SQL is stored with the event that reports them."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import ContextVar
+from typing import Any
+
+from google.adk.sessions import BufferedSessionService
+from google.adk.tools import BaseTool, FunctionTool, ToolContext
+
+from .. import _native
+from .._errors import InvalidInput, WorkspaceError
+from .._steps import CURRENT_WORK, working
+from .._workers import in_storage_thread
+from ._log import Log
+
+_INNER_TURN: ContextVar[asyncio.Lock | None] = ContextVar("anabranch_adk_turn", default=None)
+"""The calls that a tool's own agent makes share its data, so they take turns."""
+
+
+class _NoEvent(Exception):
+    """Leaves a call unstaged."""
+
+
+def workspace_tool(tool: BaseTool | Callable[..., Any]) -> BaseTool:
+    """A copy of a tool, or a tool of a function, that can run SQL through the session's workspace.
+
+    Its writes are undone if it raises, returns an `"error"`, or asks for a confirmation or for
+    credentials, after which ADK runs it again.
+    """
+    if not isinstance(tool, BaseTool) and not callable(tool):
+        raise InvalidInput(f"this takes one tool or function, not a {type(tool).__name__}")
+    inner = tool if isinstance(tool, BaseTool) else FunctionTool(tool)
+
+    async def run_async(*, args: dict[str, Any], tool_context: ToolContext) -> Any:
+        if log := Log.of(tool_context.session):
+            return await _run_staged(log, inner, args, tool_context)
+        if turn := _INNER_TURN.get():
+            # An `AgentTool` keeps its agent's events to itself, so they are a part of its call.
+            async with turn:
+                return await _run(inner, args, tool_context)
+        raise WorkspaceError(
+            f"tool {inner.name!r} needs a Runner whose session_service is an "
+            "AnabranchSessionService; if its agent is in an AgentTool, give that to "
+            "workspace_tool too"
+        )
+
+    # Not a class around it, because ADK treats tools differently by their classes.
+    wrapped = copy.copy(inner)
+    wrapped.run_async = run_async  # type: ignore[method-assign]
+    return wrapped
+
+
+async def _run_staged(log: Log, tool: BaseTool, args: dict[str, Any], context: ToolContext) -> Any:
+    if isinstance(context.get_invocation_context().session_service, BufferedSessionService):
+        raise WorkspaceError(
+            f"tool {tool.name!r} cannot run under a BufferedSessionService, which would store its "
+            "result without its SQL; give the Runner the AnabranchSessionService itself"
+        )
+    batch = log.batch(context.session, context.function_call_id, context.branch)
+    if batch is None:
+        raise WorkspaceError(
+            f"no model has called tool {tool.name!r}, so no event would report its SQL; give it to "
+            "an LlmAgent, and do not make it a node of a Workflow"
+        )
+    # A sub-agent's call has an event of its own here, so it is no part of the call around it.
+    outer, result = CURRENT_WORK.get(), None
+    try:
+        with working(outer._replace(attempt=None)) if outer else nullcontext():
+            async with batch.tool_call(context.function_call_id or "", tool.name):
+                result = await _run(tool, args, context)
+                if tool.is_long_running and not result:
+                    raise _NoEvent
+    except _NoEvent:
+        pass
+    return result
+
+
+async def _run(tool: BaseTool, args: dict[str, Any], context: ToolContext) -> Any:
+    attempt = _current_attempt()
+    start, version = await in_storage_thread(lambda: (attempt.savepoint(), attempt.version()))
+    outer_turn = _INNER_TURN.set(asyncio.Lock())
+    try:
+        result = await tool.run_async(args=args, tool_context=context)
+        if tool.is_long_running and not result and attempt.version() != version:
+            raise WorkspaceError(
+                f"long-running tool {tool.name!r} wrote, but returned nothing for an event to "
+                'report; return a first result, such as {"status": "pending"}'
+            )
+    except Exception:
+        await in_storage_thread(attempt.roll_back, start)
+        raise
+    finally:
+        _INNER_TURN.reset(outer_turn)
+    actions = context.actions
+    runs_again = actions.requested_tool_confirmations or actions.requested_auth_configs
+    if runs_again or (isinstance(result, dict) and result.get("error")):
+        # What it read stays watched, since its result or its question rests on that.
+        await in_storage_thread(attempt.roll_back, start)
+    return result
+
+
+def _current_attempt() -> _native.Attempt:
+    work = CURRENT_WORK.get()
+    assert work is not None
+    assert work.attempt is not None
+    return work.attempt
