@@ -3,11 +3,16 @@
 import asyncio
 import json
 import random
+import re
+import subprocess
+import sys
 from datetime import date
 from pathlib import Path
 
 import pytest
 from google.adk.agents import ParallelAgent, SequentialAgent
+from google.adk.agents.run_config import RunConfig, ToolThreadPoolConfig
+from google.adk.apps import App, ResumabilityConfig
 from google.adk.artifacts import InMemoryArtifactService
 from google.adk.artifacts.artifact_util import get_artifact_uri
 from google.adk.errors import StaleSessionError
@@ -258,6 +263,56 @@ async def test_a_cancelled_run_reports_no_sql_with_its_errors(agent):
     assert (len(answers), "booked" in "".join(answers), rows(agent)) == (2, False, [None] * 3)
 
 
+@pytest.mark.parametrize("kind", ["thread", "generator"])
+async def test_other_kinds_of_tool_are_stored_or_undone(agent, ws, kind):
+    def thread(cents: int):
+        ws.execute("insert into payments (cents) values (?)", [cents])
+        return {"error": cents < 0}
+
+    async def generator(cents: int):
+        yield thread(cents)
+
+    tool = workspace_tool(locals()[kind])
+    clerk = scripted_agent([tool], [(kind, {"cents": cents}) for cents in (1, -1, 2)])
+    config = RunConfig(tool_thread_pool_config=ToolThreadPoolConfig())
+    await agent.run(agent.runner(clerk), run_config=config)
+    assert payments(ws.at(agent.thread)) == [1, 2]
+
+
+async def test_a_resumable_app_runs_again_only_the_call_that_has_no_result(agent, ws, service):
+    def runner(*script):
+        steps = [scripted_agent(agent.tools(), *script), scripted_agent([], name="last")]
+        root = SequentialAgent(name="all", sub_agents=steps)
+        app = App(
+            name=APP, root_agent=root, resumability_config=ResumabilityConfig(is_resumable=True)
+        )
+        return Runner(app=app, session_service=service, auto_create_session=True)
+
+    def crash(tool, **_):
+        if tool.name == "book":
+            raise OSError("gone")
+
+    events = await agent.run(runner([PAY]))
+    assert listed(agent) == "interrupted"
+    failing = runner([book(1)])
+    failing.agent.sub_agents[0].after_tool_callback = crash
+    with pytest.raises(OSError, match="gone"):
+        await agent.run(failing, approval(events))
+    assert (payments(ws.at(agent.thread)), rows(agent)[0]) == ([500], None)
+    await agent.run(runner(), None, invocation_id=events[0].invocation_id)
+    assert (payments(ws.at(agent.thread)), rows(agent)[0], listed(agent)) == ([500], "ann", "done")
+
+
+async def test_a_model_may_use_a_call_id_again(agent):
+    def renumber(llm_response, **_):
+        for call in llm_response.get_function_calls():
+            call.id = "call_0"
+
+    clerk = scripted_agent(agent.tools(), [book(1)], [book(2)], after_model_callback=renumber)
+    await agent.run(agent.runner(clerk))
+    assert rows(agent) == ["ann", "ann", None]
+
+
 # Approvals and two runs
 
 
@@ -402,6 +457,14 @@ async def test_only_an_events_content_is_a_message_and_only_once(agent, service)
         await service.append_events(session, [said("lost"), events[0]])
     assert messages(agent) == ["yes", "yes"]
     assert (await agent.session()).events == session.events == events
+
+
+async def test_a_loaded_event_is_the_callers_own(agent, service):
+    await service.append_event(await service.create_session(**agent.key), said("hi"))
+    for _ in range(4):
+        [part] = (await service.get_session(**agent.key)).events[0].content.parts
+        assert part.text == "hi"
+        part.text = "changed"
 
 
 async def test_sessions_are_copied_and_deleted(agent, ws, service):
@@ -626,3 +689,10 @@ async def test_artifacts_rewind_with_the_session(agent, main):
     for expected in (types.Part(text="one"), None):
         await agent.rewind(artifact_service=artifacts)
         assert await artifacts.load_artifact(**agent.key, filename="note") == expected
+
+
+def test_the_manual_runs(tmp_path):
+    page = (ROOT / "docs/frameworks/adk.md").read_text()
+    code = "".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    assert "rewind_async" in code
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

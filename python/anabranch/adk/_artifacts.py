@@ -76,7 +76,8 @@ class AnabranchArtifactService(OnBranch, BaseArtifactService):
         ).model_dump(mode="json")
         # The bytes are kept apart, as JSON would make them a third longer.
         fields = part.model_dump(mode="json", exclude_none=True, exclude={"inline_data": {"data"}})
-        contents = {"part": fields, "data": part.inline_data and part.inline_data.data}
+        data = part.inline_data and part.inline_data.data
+        contents: dict[str, Any] = {"part": fields, "data": data}
 
         def save() -> int:
             while True:
@@ -103,7 +104,9 @@ class AnabranchArtifactService(OnBranch, BaseArtifactService):
         session_id: str | None = None,
         version: int | None = None,
     ) -> types.Part | None:
-        def load(session: str | None, name: str, number: int | None, hops: int) -> Any:
+        def load(
+            session: str | None, name: str, number: int | None, hops: int
+        ) -> types.Part | None:
             file = _File.of(app_name, user_id, session, name)
             found = self._version(file, number)
             if not (item := found and self._items.get(file.contents, str(found.version))):

@@ -51,7 +51,7 @@ def _content(entry: Entry) -> Any:
     return json.loads(content) if isinstance(content, str) else content
 
 
-def _event(entry: Entry) -> Event:
+def event_of(entry: Entry) -> Event:
     fields = json.loads(entry["rest"])
     fields["id"], fields["content"] = entry["id"], _content(entry)
     return Event.model_validate(fields)
@@ -89,9 +89,8 @@ class Record:
     def state(self) -> dict[str, Any]:
         return dict(json.loads(self.state_text))
 
-    def events(self, last: int | None = None) -> list[Event]:
-        start = 0 if last is None else max(len(self.entries) - last, 0)
-        return [_event(entry) for entry in self.entries[start:]]
+    def events(self) -> list[Event]:
+        return [event_of(entry) for entry in self.entries]
 
     def with_event(self, event: Event, delta: Mapping[str, Any]) -> Record:
         """`delta` takes the place of the event's own."""
@@ -112,7 +111,7 @@ class Record:
             return self
         if not self.entries:
             return replace(self, first_data=data, data=data)
-        [last] = self.events(1)
+        last = event_of(self.entries[-1])
         rest = _entry(last, {**last.actions.state_delta, DATA_KEY: data})["rest"]
         entries = [*self.entries[:-1], {**self.entries[-1], "rest": rest}]
         return replace(self._updated_by({DATA_KEY: data}), entries=entries, watched={})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from google.adk.errors import StaleSessionError
@@ -21,8 +21,11 @@ from .._errors import AlreadyExists, Busy
 from .._opening import OnBranch
 from .._workers import in_loading_thread, in_storage_thread
 from .._workspace import Workspace
+from ._decoded import DecodedEvents
 from ._log import Log
 from ._shared_state import SharedState
+
+T = TypeVar("T")
 
 
 def thread_id(app_name: str, user_id: str, session_id: str) -> str:
@@ -46,6 +49,7 @@ class AnabranchSessionService(OnBranch, BaseSessionService):
         place = workspace.branch if isinstance(workspace, Workspace) else workspace
         self._open(place, "a session service")
         self.workspace = workspace if isinstance(workspace, Workspace) else Workspace(self.branch)
+        self._decoded = DecodedEvents()
 
     async def create_session(
         self,
@@ -84,10 +88,11 @@ class AnabranchSessionService(OnBranch, BaseSessionService):
                 return None
             wanted = config or GetSessionConfig()
             last, since = wanted.num_recent_events, wanted.after_timestamp
-            if since is None:
-                return _session(log, log.record.events(last))
-            events = [it for it in log.record.events() if it.timestamp >= since]
-            return _session(log, events if last is None else events[::-1][:last][::-1])
+            entries = _last(log.record.entries, last if since is None else None)
+            events = self._decoded.get(log.thread.id, entries)
+            if since is not None:
+                events = _last([it for it in events if it.timestamp >= since], last)
+            return _session(log, events)
 
         return await in_loading_thread(get)
 
@@ -113,6 +118,7 @@ class AnabranchSessionService(OnBranch, BaseSessionService):
         """Its unpublished SQL goes with it."""
         threads = [thread_id(app_name, user_id, session_id)]
         await in_storage_thread(self.branch._native.checkpoints().delete_threads, threads)
+        self._decoded.clear()
 
     async def copy_session(
         self, *, app_name: str, user_id: str, session_id: str, new_session_id: str | None = None
@@ -129,13 +135,13 @@ class AnabranchSessionService(OnBranch, BaseSessionService):
                 self._log(app_name, user_id, name),
             )
             if not self._exists(source):
-                raise SessionNotFoundError(f"there is no session {source!r}")
+                raise _missing(source)
             try:
                 self.branch._native.checkpoints().copy_thread(source, log.thread.id)
             except AlreadyExists:
                 raise AlreadyExistsError(f"session {log.thread.id!r} exists already") from None
             if not log.open():
-                raise SessionNotFoundError(f"session {source!r} has been deleted")
+                raise _missing(source)
             return _session(log, log.record.events())
 
         return await in_storage_thread(copy)
@@ -199,6 +205,10 @@ class AnabranchSessionService(OnBranch, BaseSessionService):
 
     def _exists(self, thread: str) -> bool:
         return self.branch._native.checkpoints().reader().latest(thread, "") is not None
+
+
+def _last(items: list[T], count: int | None) -> list[T]:
+    return items if count is None else items[max(len(items) - count, 0) :]
 
 
 def _names(thread: str) -> list[str]:

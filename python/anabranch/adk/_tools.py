@@ -10,7 +10,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from google.adk.sessions import BufferedSessionService
-from google.adk.tools import BaseTool, FunctionTool, ToolContext
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.function_tool import FunctionTool
+from google.adk.tools.tool_context import ToolContext
 
 from .. import _native
 from .._errors import InvalidInput, WorkspaceError
