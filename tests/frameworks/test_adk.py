@@ -29,7 +29,14 @@ from google.adk.tools import AgentTool, FunctionTool, LongRunningFunctionTool, T
 from google.adk.workflow import Workflow
 from google.genai import types
 
-from anabranch import AlreadyPublished, InvalidInput, MergeConflict, StorageError, WorkspaceError
+from anabranch import (
+    AlreadyPublished,
+    InvalidInput,
+    LimitExceeded,
+    MergeConflict,
+    StorageError,
+    WorkspaceError,
+)
 from anabranch.adk import (
     AnabranchArtifactService,
     AnabranchMemoryService,
@@ -303,6 +310,17 @@ async def test_a_resumable_app_runs_again_only_the_call_that_has_no_result(agent
     assert (payments(ws.at(agent.thread)), rows(agent)[0], listed(agent)) == ([500], "ann", "done")
 
 
+async def test_an_agent_may_be_a_node_of_a_workflow(agent, service):
+    def last():
+        return "over"
+
+    flow = Workflow(name="flow", edges=[("START", scripted_agent(agent.tools(), [book(1)]), last)])
+    await agent.run(
+        Runner(app_name=APP, node=flow, session_service=service, auto_create_session=True)
+    )
+    assert (rows(agent)[0], listed(agent)) == ("ann", "done")
+
+
 async def test_a_model_may_use_a_call_id_again(agent):
     def renumber(llm_response, **_):
         for call in llm_response.get_function_calls():
@@ -514,6 +532,15 @@ async def test_shared_state_that_a_failure_left_out_is_written_at_the_next_load(
         await service.append_event(session, said("more"))
     await service.create_session(**OWNER, state={"user:b": 2})
     assert (await agent.session()).state == {"user:a": 1, "user:b": 2}
+
+
+async def test_shared_state_that_was_erased_or_refused_does_not_appear(agent, service, db):
+    session = await service.create_session(**agent.key, state={"user:a": 0})
+    with pytest.raises(LimitExceeded):
+        await service.append_event(session, said("hi", state_delta={"user:" + "b" * 5000: 1}))
+    db.erase(namespace=("adk", APP, "users", USER))
+    session = await agent.session()
+    assert (session.state, session.events) == ({}, [])
 
 
 @pytest.mark.parametrize("seed", range(2))

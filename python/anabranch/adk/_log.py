@@ -58,10 +58,9 @@ class Log(Conversation):
 
     def open(self) -> bool:
         """False if there is no such session."""
-        if (state := self.load()) is None:
+        state = self.load()
+        if state is None or "adk" not in state or self.data is None:
             return False
-        if "adk" not in state or self.data is None:
-            raise InvalidInput(f"thread {self.thread.id!r} is not a session of ADK")
         self.record = Record.from_state(state).with_data(self.data.text())
         self._ids = {entry["id"] for entry in self.record.entries}
         self.shared.finish(self.record.shared)

@@ -33,11 +33,13 @@ class SharedState:
     def read(self, prefixes: Sequence[str] = PREFIXES) -> dict[str, Any]:
         prefix_of = {self._namespaces[prefix]: prefix for prefix in prefixes}
         found = self._items.under(*prefix_of)
-        return {prefix_of[it.namespace] + it.key: it.value["value"] for it in found}
+        return {prefix_of[it.namespace] + it.key: it.value["value"] for it in found if it.value}
 
     def plan(self, delta: Mapping[str, Any]) -> list[Write]:
-        shared = [key for key in delta if key.startswith(PREFIXES)]
-        return [(key, delta[key], self._updated(key)) for key in shared]
+        seen = {key: self._updated(key) for key in delta if key.startswith(PREFIXES)}
+        # A new key starts as an empty item, so that `finish` never brings back a deleted one.
+        self._items.add_missing((*self._place(key), {}) for key in seen if seen[key] is None)
+        return [(key, delta[key], seen[key] or self._updated(key)) for key in seen]
 
     def write(self, writes: Sequence[Write]) -> None:
         self._items.write((*self._place(key), {"value": value}) for key, value, _ in writes)
