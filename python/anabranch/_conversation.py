@@ -7,16 +7,27 @@ So the two are stored together, or not at all.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from typing import Any, cast
 
 from . import _native
 from ._errors import WorkspaceError
-from ._steps import CURRENT_WORK, NextCheckpoint, Status, working
+from ._steps import CURRENT_WORK, NextCheckpoint, Status, Work, working
 from ._thread import Thread
 from ._workers import in_storage_thread
 from ._workspace import Workspace
+
+_OPEN_CALL: ContextVar[tuple[Work, asyncio.Lock] | None] = ContextVar(
+    "anabranch_call", default=None
+)
+"""The tool call that some code runs in, and the lock by which the calls inside it take turns."""
+
+
+class ToolCall:
+    is_paused = False
+    """Set it if the call has no result yet, and will go on later from where it is."""
 
 
 class Conversation:
@@ -29,21 +40,35 @@ class Conversation:
         self._checkpoint: str | None = None
         self._staged: dict[str, _native.Ref] = {}
         """In order. Each builds on those before it."""
+        self.paused: dict[str, _native.Ref] = {}
+        """Each paused call's data. Nothing builds on it, and it is merged when the call ends."""
         self._turn = asyncio.Lock()
         workspace._workspace.add_saver(self.thread.branch.name)
 
     def load(self) -> dict[str, Any] | None:
+        """Not for the middle of a run: if another has saved, it drops what is staged."""
         record = self.thread._native.load(None)
         checkpoint = record and record["key"][2]
         if checkpoint != self._checkpoint:
-            self._staged.clear()
+            self.drop_staged()
             self._checkpoint = checkpoint
             self.data = _native.Ref.parse((record and record["data"]) or "")
         return record and self.thread._state(record)
 
+    def is_newest(self) -> bool:
+        """Whether it has a checkpoint, and nobody has saved since."""
+        reader = self.thread.branch._native.checkpoints().reader
+        return bool(self._checkpoint) and reader().latest(self.thread.id, "") == self._checkpoint
+
+    @property
+    def staged(self) -> dict[str, _native.Ref]:
+        """By call, in order, the data after it."""
+        return self._staged
+
     def drop_staged(self) -> None:
         """For the start of a run, which will not report the calls of one that has failed."""
         self._staged.clear()
+        self.paused.clear()
 
     def data_after(self, calls: Collection[str] = ()) -> _native.Ref:
         """The thread's data with the SQL of these calls, to give to `save`."""
@@ -57,46 +82,119 @@ class Conversation:
             )
         return self._staged[reported[-1]]
 
+    def keep(self, refs: Iterable[_native.Ref]) -> None:
+        """Keep data that a state only mentions from garbage collection. It needs a checkpoint."""
+        encode, texts = self.thread._codec.encode_once, {it.text() for it in refs}
+        if texts:
+            assert self._checkpoint
+            self.thread.branch._native.checkpoints().put_writes(
+                (self.thread.id, "", self._checkpoint),
+                [(text, "", 0, "kept_data", encode(text), text) for text in texts],
+            )
+
     def save(
         self,
         state: dict[str, Any],
-        data: _native.Ref,
+        data: _native.Ref | None,
         *,
         calls: Collection[str] = (),
         status: Status | None = None,
         interrupts: Mapping[str, Any] | None = None,
     ) -> None:
-        """`calls` are those that `data` has. The status `"done"` ends the run."""
-        if status == "done":
+        """`calls` are those that `data` has. The status `"done"` ends the run.
+
+        Without `data`, the thread's stays just as it is.
+        """
+        if data and status == "done":
             data = self.workspace._workspace.at_end_of_run(data, self.thread.id)
         checkpoint = NextCheckpoint(state)
         checkpoint.status, checkpoint.interrupts = status, dict(interrupts or {})
         self._checkpoint = self.thread._native.save(self.thread._encode(checkpoint, data))
-        self.data = data
+        self.data = data or self.data
         self._staged = {call: it for call, it in self._staged.items() if call not in calls}
 
     @asynccontextmanager
-    async def tool_call(self, call: str, name: str) -> AsyncIterator[None]:
+    async def tool_call(self, call: str, name: str) -> AsyncIterator[ToolCall]:
         """Calls take turns, so each sees the earlier ones' writes. An exception undoes its own."""
-        outer = CURRENT_WORK.get()
-        if outer and outer.attempt and outer.workspace is self.workspace._workspace:
-            # An agent that runs as a tool is a part of that call.
-            yield
-            return
+        outer, open_call, this = CURRENT_WORK.get(), _OPEN_CALL.get(), ToolCall()
+        if outer and outer.workspace is self.workspace._workspace:
+            # An agent that runs as a tool, or in a step, is a part of that.
+            if open_call and open_call[0] is outer:
+                async with _part_of(*open_call):
+                    yield this
+                return
+            if isinstance(outer.attempt, _native.Attempt):
+                yield this
+                return
         async with self._turn:
-            attempt = await in_storage_thread(self._begin, call, name)
+            # A call that runs again takes the place of its earlier try, and of what built on that.
+            while call in self._staged:
+                self._staged.popitem()
+            paused = self.paused.pop(call, None)
+            attempt = await in_storage_thread(self._begin, name, paused)
             try:
-                with working(self.workspace._work(attempt)):
-                    yield
-                self._staged[call] = await in_storage_thread(attempt.commit)
+                with _calling(self.workspace._work(attempt)):
+                    yield this
+                data = await in_storage_thread(attempt.commit)
             finally:
                 attempt.close()
+            if this.is_paused:
+                self.paused[call] = data
+            elif paused:
+                self._staged[call] = await in_storage_thread(self._merged, name, data)
+            else:
+                self._staged[call] = data
 
-    def _begin(self, call: str, name: str) -> _native.Attempt:
-        # A call that runs again takes the place of its earlier try, and of what built on that.
-        while call in self._staged:
-            self._staged.popitem()
-        workspace, thread = self.workspace._workspace, self.thread.id
+    def _start(self) -> _native.Ref:
         last = next(reversed(self._staged.values()), None)
-        start = last or workspace.for_next_step(self.data, thread)
-        return workspace.begin(start, (thread, self._checkpoint, name))
+        return last or self.workspace._workspace.for_next_step(self.data, self.thread.id)
+
+    def _begin(self, name: str, data: _native.Ref | None) -> _native.Attempt:
+        origin = (self.thread.id, self._checkpoint, name)
+        return self.workspace._workspace.begin(data or self._start(), origin)
+
+    def _merged(self, name: str, data: _native.Ref) -> _native.Ref:
+        attempt = self._begin(name, _native.Ref.union([self._start(), data]))
+        try:
+            return attempt.commit()
+        finally:
+            attempt.close()
+
+
+@contextmanager
+def _calling(work: Work) -> Iterator[None]:
+    outer = _OPEN_CALL.get()
+    _OPEN_CALL.set((work, asyncio.Lock()))
+    try:
+        with working(work):
+            yield
+    finally:
+        _OPEN_CALL.set(outer)
+
+
+@asynccontextmanager
+async def _part_of(outer: Work, turn: asyncio.Lock) -> AsyncIterator[None]:
+    assert outer.attempt
+    async with turn:
+        savepoint, loan = await in_storage_thread(outer.attempt.savepoint), _Loan(outer.attempt)
+        try:
+            with _calling(outer._replace(attempt=cast(_native.Attempt, loan))):
+                yield
+        except BaseException:
+            loan.has_ended = True
+            # Not on a worker thread, where a second cancellation could let the next call begin.
+            outer.attempt.roll_back(savepoint)
+            raise
+        loan.has_ended = True
+
+
+class _Loan:
+    """An attempt, for as long as a call lasts. A sync tool runs on after it has timed out."""
+
+    def __init__(self, attempt: _native.Attempt) -> None:
+        self._attempt, self.has_ended = attempt, False
+
+    def __getattr__(self, name: str) -> Any:
+        if self.has_ended:
+            raise WorkspaceError("the tool call that this SQL belongs to has ended")
+        return getattr(self._attempt, name)
