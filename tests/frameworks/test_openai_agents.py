@@ -26,6 +26,7 @@ from agents import (
     tool_input_guardrail,
 )
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.extensions.memory import EncryptedSession
 from agents.testing import ScriptedModel, UnexpectedModelCall, function_call
 
 import anabranch
@@ -382,6 +383,47 @@ async def test_leaving_a_stream_cancels_its_run(session, ws, main):
         assert status(main) == ("running", [])
     assert (status(main)[0], holders(ws.at("ann"))) == ("failed", ["ann", None, None])
     await session.run(make_agent(ws), "again")
+
+
+async def test_a_stream_that_was_stopped_after_a_turn_resumes_once(session, ws, main):
+    class Stop(RunHooks):
+        async def on_tool_end(self, *_):
+            result.cancel("after_turn")
+
+    agent = make_agent(ws, [book(1)], [book(2)])
+    async with session.run_streamed(agent, "go", hooks=Stop()) as result:
+        async for _ in result.stream_events():
+            pass
+    assert (status(main)[0], holders(ws.at("ann"))) == ("failed", ["ann", None, None])
+    await session.run(agent, result.to_state())
+    with pytest.raises(WorkspaceError, match="has ended"):
+        await session.run(agent, result.to_state())
+    assert results(main, "ann") == ["booked", "booked"]
+
+
+async def test_an_effect_that_a_tool_defers_waits_for_the_publication(session, ws, db):
+    async def is_large(context, arguments, call):
+        return arguments["cents"] > 100
+
+    def refund(cents: int) -> str:
+        ws.defer("mail", cents)
+        return "refunded"
+
+    tool, sent = workspace_tool(function_tool(refund, needs_approval=is_large)), []
+    script = [[("refund", {"cents": cents})] for cents in (5, 500)]
+    assert (await session.run(make_agent(ws, *script, more_tools=[tool]), "go")).interruptions
+    for expected in ([], [5]):
+        db.deliver("mail", lambda key, payload: sent.append(payload))
+        assert sent == expected
+        ws.publish("ann")
+
+
+async def test_it_works_inside_a_session_that_wraps_it(main):
+    session = EncryptedSession("ann", AnabranchSession("ann", main), encryption_key="secret")
+    for text in ("one", "two"):
+        await Runner.run(Agent("desk", model=model()), text, session=session)
+    assert [it["role"] for it in await session.get_items()] == ["user", "assistant"] * 2
+    assert status(main) == ("done", [])
 
 
 @pytest.mark.parametrize("is_same_object", [True, False])

@@ -75,17 +75,17 @@ class History(Conversation):
         self.save(state, data, calls=calls, status=status, interrupts=interrupts)
         self.entries, self.unfinished = entries, unfinished
 
-    def add(self, items: list[Item], *, by_runner: bool) -> Status:
+    def add(self, items: list[Item], *, by_runner: bool) -> None:
         """For items without SQL, whose run does not say how it stands."""
         entries, kept = [*self.entries, *items], self.unfinished
         if kept and not by_runner and kept["waiting"].keys() - results_in(items):
             self.write(entries, "interrupted", kept)
-            return "interrupted"
+            return
         waiting = unanswered(entries)
-        goes_on = by_runner and items[-1].get("role") != "assistant"
+        # Items that a wrapping session has encrypted say nothing, and count as done.
+        goes_on = by_runner and (items[-1].get("role") == "user" or result_of(items[-1]))
         status: Status = "interrupted" if waiting else "running" if goes_on else "done"
         self.write(entries, status, waiting=waiting)
-        return status
 
     def pop(self) -> Item | None:
         if not self.entries:

@@ -141,7 +141,8 @@ class AnabranchSession(OnBranch):
         def add() -> None:
             history = self._of_run(wrapper)
             del self._of_runs[wrapper]
-            if history.add(new, by_runner=True) == "running":
+            history.add(new, by_runner=True)
+            if new[-1].get("role") != "assistant":
                 self._of_runs[wrapper] = history
             else:
                 # The next run most likely begins with it.
