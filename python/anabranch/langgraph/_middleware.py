@@ -27,6 +27,9 @@ from ._tool_calls import aall_or_nothing, all_or_nothing, is_error
 T = TypeVar("T")
 Publish: TypeAlias = Literal["tool", "turn", "manual"]
 
+SUBAGENT_OPTION = "__pregel_anabranch_subagent"
+"""In the config of a sub-agent. Its work is one tool call of its parent, which publishes it."""
+
 
 class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
     def __init__(self, data: Data, publish: Publish, max_conflicts: int) -> None:
@@ -198,7 +201,11 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         return replace(response, result=[*told, *response.result])
 
     def _ends_with_work(self, attempt: Attempt) -> bool:
-        return self._publish == "turn" and attempt.ref is not None and attempt.ref.native.is_dirty()
+        ref = attempt.ref
+        return self._publishes_each("turn", attempt) and ref is not None and ref.native.is_dirty()
+
+    def _publishes_each(self, unit: Publish, attempt: Attempt) -> bool:
+        return self._publish == unit and SUBAGENT_OPTION not in attempt.task.conf
 
     def _try_again(self, attempt: Attempt, state: Any, conflict: MergeConflict) -> dict[str, Any]:
         if not self._owns_data(attempt):
@@ -238,7 +245,8 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         return self._update(*await self._arun(end_turn))
 
     def _publishes(self, attempt: Attempt, result: object) -> bool:
-        return self._publish == "tool" and not is_error(result) and attempt.has_run_a_write()
+        is_due = self._publishes_each("tool", attempt) and not is_error(result)
+        return is_due and attempt.has_run_a_write()
 
     def _is_after_pause(self, attempt: Attempt) -> bool:
         if attempt.run:
@@ -266,9 +274,18 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
                 return refusal(request.tool_call, "waited", conflict.conflicts)
         return None
 
+    def _with_subagents(self, request: Any) -> Any:
+        """The `task` tool of deepagents runs graphs that the user has no way to compile."""
+        function = getattr(request.tool, "func", None)
+        if getattr(function, "__module__", None) != "deepagents.middleware.subagents":
+            return request
+        from ..deepagents._subagents import in_workspace
+
+        return request.override(tool=in_workspace(request.tool, self._data))
+
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         def call(attempt: Attempt) -> Any:
-            result = handler(request)
+            result = handler(self._with_subagents(request))
             if self._publishes(attempt, result):
                 attempt.publish("tool", False, {})
             return result
@@ -288,7 +305,7 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         async def call(attempt: Attempt) -> Any:
-            result = await handler(request)
+            result = await handler(self._with_subagents(request))
             if self._publishes(attempt, result):
                 await attempt.apublish("tool", False, {})
             return result
