@@ -5,9 +5,10 @@ values only for the channels that use them, and the store needs none.
 """
 
 import asyncio
+import inspect
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from langgraph.checkpoint.base import id as ids
@@ -158,8 +159,24 @@ def replace_write(conf: Mapping[str, Any], channel: str, value: object) -> None:
     conf[SEND]([(channel, value)])
 
 
+def _call_options(conf: Mapping[str, Any]) -> Any:
+    """What LangGraph has bound to the function by which a task calls a `@task`."""
+    call = conf[_CALL]
+    while not hasattr(call, "keywords"):
+        # A node with a timeout has a guard around it.
+        call = inspect.getclosurevars(call).nonlocals["call"]
+    return call.keywords
+
+
 def _loop(conf: Mapping[str, Any]) -> Any:
-    return conf[_CALL].keywords["schedule_task"].__self__
+    return _call_options(conf)["schedule_task"].__self__
+
+
+def task_and_callers(conf: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """Its own `configurable`, and then that of each task whose subgraph it is in."""
+    while _CALL in conf:
+        yield conf
+        conf = _loop(conf).config["configurable"]
 
 
 def loading_loop() -> Any:
@@ -272,7 +289,7 @@ def _siblings(conf: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
 
 def earlier_futures(conf: Mapping[str, Any]) -> list[Any]:
     earlier = {task.id for task in _siblings(conf)[0]}
-    running = [*conf[_CALL].keywords["futures"]().items()]
+    running = [*_call_options(conf)["futures"]().items()]
     return [future for future, task in running if task is not None and task.id in earlier]
 
 

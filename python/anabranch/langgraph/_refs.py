@@ -39,6 +39,16 @@ class Ref(str):
         native = _native.Ref.parse(value) if isinstance(value, str) else None
         return native and cls.of(native)
 
+    @property
+    def branch(self) -> str:
+        """The one that it is published to."""
+        return self.split(":", 4)[4]
+
+    @property
+    def is_named(self) -> bool:
+        """Whether a run's config has named that branch."""
+        return "n" in self.split(":", 4)[3]
+
     def cleaned(self) -> Ref:
         return Ref.of(self.native.cleaned())
 

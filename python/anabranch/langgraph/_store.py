@@ -32,6 +32,7 @@ from .._records import ItemRecord, NewItem
 from .._time import from_micros, to_micros
 from .._workers import in_loading_thread, in_storage_thread
 from ._embedding import Embedder, Vectors
+from ._run_branch import branch_of_run
 
 _ITEMS_PER_IMPORT = 500
 _NO_LIMIT = 2**62
@@ -45,6 +46,7 @@ class AnabranchStore(OnBranch, BaseStore):
         branch: A branch, a database (its main branch), or a path or URL to open.
         index: Turns on search by meaning: `embed`, and optionally `dims` and `fields`.
         ttl: `default_ttl` in minutes, and `refresh_on_read`.
+        follow_runs: Whether a run that `anabranch_branch` has sent to a fork uses that fork's items.
     """
 
     supports_ttl = True
@@ -55,12 +57,14 @@ class AnabranchStore(OnBranch, BaseStore):
         *,
         index: IndexConfig | None = None,
         ttl: TTLConfig | None = None,
+        follow_runs: bool = True,
     ) -> None:
         self._embedder = Embedder(index)
         self._open(branch, "a store")
         self.index_config, self.ttl_config = index, ttl
         self._items = _native.Items(self.branch._native)
         self._codec = self.branch._db._plain_codec
+        self._follows_runs = follow_runs
 
     @classmethod
     def from_conn_string(
@@ -69,9 +73,14 @@ class AnabranchStore(OnBranch, BaseStore):
         *,
         index: IndexConfig | None = None,
         ttl: TTLConfig | None = None,
+        follow_runs: bool = True,
     ) -> Self:
         """Open a path or URL. Use the result as it is, or close it by `with` or `async with`."""
-        return cls(conn_string, index=index, ttl=ttl)
+        return cls(conn_string, index=index, ttl=ttl, follow_runs=follow_runs)
+
+    def _callers_items(self) -> _native.Items:
+        branch = branch_of_run(self.branch) if self._follows_runs else None
+        return self._items if branch is None else _native.Items(branch._native)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the store as it was before the batch, whose writes are one transaction."""
@@ -87,18 +96,20 @@ class AnabranchStore(OnBranch, BaseStore):
         self, namespace: tuple[str, ...], key: str, *, refresh_ttl: bool | None = None
     ) -> Item | None:
         # Not a batch of one, whose bookkeeping would cost as much as the read.
-        found = self._items.get(_segments(namespace), str(key))
+        items = self._callers_items()
+        found = items.get(_segments(namespace), str(key))
         if found is None:
             return None
         default = (self.ttl_config or {}).get("refresh_on_read", True)
         if found[7] and (default if refresh_ttl is None else refresh_ttl):
-            self._items.write([], [found[:2]])
+            items.write([], [found[:2]])
         return Item(**self._fields(found))
 
     def _run(self, ops: Sequence[Op], vectors: Vectors) -> list[Result]:
+        items = self._callers_items()
         if len(ops) == 1 and isinstance(ops[0], PutOp):
             # As `put` gives it, spared the bookkeeping below.
-            self._items.write([self._new_item(ops[0], vectors.get(0, []))], [])
+            items.write([self._new_item(ops[0], vectors.get(0, []))], [])
             return [None]
         results: list[Result] = [None] * len(ops)
         puts, reads, readers = [], [], []
@@ -109,9 +120,7 @@ class AnabranchStore(OnBranch, BaseStore):
                 reads.append(self._read(op, vectors.get(number)))
                 readers.append((number, op))
         refreshed = []
-        for (number, op), found in zip(
-            readers, self._items.read(reads) if reads else (), strict=True
-        ):
+        for (number, op), found in zip(readers, items.read(reads) if reads else (), strict=True):
             if isinstance(op, ListNamespacesOp):
                 results[number] = [*map(tuple, found)]
                 continue
@@ -121,7 +130,7 @@ class AnabranchStore(OnBranch, BaseStore):
             elif found:
                 results[number] = Item(**self._fields(found[0]))
         if puts or refreshed:
-            self._items.write(puts, refreshed)
+            items.write(puts, refreshed)
         return results
 
     def _read(self, op: Op, vectors: list[list[float]] | None) -> tuple[Any, ...]:
