@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack, cast
 
 from . import _native
 from ._branch import Branch, Snapshot
+from ._connections import Connections, Step, StepConnection, is_for_sqlalchemy
 from ._database import Database
 from ._diff import Diff
 from ._errors import WorkspaceError
@@ -17,11 +19,17 @@ from ._sql import ForwardedSql, SqlWriter
 from ._steps import CURRENT_WORK, NextCheckpoint, StepBlock, Work
 from ._thread import Checkpoint, Thread, checkpoint_id
 from ._workers import in_thread
+from .dbapi import Connection
 
 T = TypeVar("T")
 
 Origin: TypeAlias = tuple[str | None, str | None, str | None]
 """The thread, checkpoint and node that a commit records."""
+
+_OUTSIDE = (
+    "this is not inside a step or a tool of this workspace; in a thread of your own, "
+    "run it in a copy of their contextvars. Elsewhere, use ws.at(thread) or the branch"
+)
 
 
 class Workspace(SqlWriter):
@@ -35,7 +43,7 @@ class Workspace(SqlWriter):
         stale: As for a merge.
     """
 
-    _native: ForwardedSql
+    _native: CurrentStep
     _takes_lock = False
 
     def __init__(
@@ -59,6 +67,27 @@ class Workspace(SqlWriter):
         It holds no lock. Of two steps of one thread at once, the later raises `Busy` at its end.
         """
         return _WorkspaceBlock(self, self._thread(thread), name)
+
+    def connect(self, *, watch: bool = True) -> Connection:
+        """A PEP 249 connection. Each statement runs on the data of the step that makes it.
+
+        A step's end commits what it has left open.
+        """
+        return self._connect(watch, is_for_sqlalchemy())
+
+    async def aconnect(self, *, watch: bool = True) -> Connection:
+        if is_for_sqlalchemy():
+            raise WorkspaceError(
+                "this connection's methods are not async, so an engine cannot use it; make the "
+                "engine with anabranch.sqlalchemy.create_async_engine(ws)"
+            )
+        return await in_thread(lambda: self.connect(watch=watch))
+
+    def _connect(self, watch: bool, is_pooled: bool) -> Connection:
+        native = StepConnection(self._native.step, is_pooled)
+        if not watch:
+            native.stop_watching()
+        return Connection(self.branch._db, cast("_native.Connection", native))
 
     def at(self, thread: Thread | str, /, checkpoint: str | Checkpoint | None = None) -> Snapshot:
         """The data as of a thread's checkpoint, or of its newest, read-only."""
@@ -117,8 +146,35 @@ class Workspace(SqlWriter):
             raise TypeError(f"a workspace's merges have no option {min(unfit)!r}")
         return request(options, lambda native: Snapshot(self.branch._db, native), on_error)
 
-    def _work(self, attempt: _native.Attempt) -> Work:
-        return Work(self.branch._db, attempt.effect_step, self._workspace, attempt)
+    def _work(self, attempt: _native.Attempt) -> WorkspaceWork:
+        return WorkspaceWork(self.branch._db, attempt.effect_step, self._workspace, attempt)
+
+
+class WorkspaceWork(Work):
+    """A step or a tool call in a workspace, with the connections that it uses."""
+
+    is_closed = False
+
+    @cached_property
+    def connections(self) -> Connections:
+        return Connections()
+
+    def open(self) -> _native.Attempt:
+        if self.attempt is None or self.is_closed:
+            raise WorkspaceError("the step that this belongs to has ended; finish all SQL in it")
+        return self.attempt
+
+    def sql(self, work: Callable[[Any], T], target: object = None) -> T:
+        return work(target or self.attempt)
+
+    def commit(self) -> _native.Ref:
+        self.connections.commit()
+        return self.open().commit()
+
+    def close(self) -> None:
+        self.open().close()
+        self.is_closed = True
+        self.connections.close()
 
 
 class CurrentStep(ForwardedSql):
@@ -131,13 +187,17 @@ class CurrentStep(ForwardedSql):
         work = CURRENT_WORK.get()
         return work.attempt if work and work.workspace is self._workspace else None
 
+    def step(self) -> Step:
+        """The caller's, for a connection."""
+        work = CURRENT_WORK.get()
+        if not (isinstance(work, WorkspaceWork) and self.find()):
+            raise WorkspaceError(_OUTSIDE)
+        return work
+
     def _run(self, work: Callable[[Any], T]) -> T:
         attempt = self.find()
         if attempt is None:
-            raise WorkspaceError(
-                "this is not inside a step or a tool of this workspace; in a thread of your own, "
-                "run it in a copy of their contextvars. Elsewhere, use ws.at(thread) or the branch"
-            )
+            raise WorkspaceError(_OUTSIDE)
         return work(attempt)
 
 
@@ -147,12 +207,13 @@ class WorkspaceStep(SqlWriter, NextCheckpoint):
     _native: _native.Attempt
     _takes_lock = False
 
-    def __init__(self, workspace: Workspace, attempt: _native.Attempt, state: dict[str, Any]):
+    def __init__(self, workspace: Workspace, work: WorkspaceWork, state: dict[str, Any]):
         super().__init__(state)
-        self._workspace, self._native = workspace, attempt
+        self._workspace, self._work, self._native = workspace, work, work.open()
 
     def refresh(self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None) -> None:
         """Take in what the branch has gained. Unpublished work stays unpublished."""
+        self._work.connections.commit()
         self._native.refresh(self._workspace._request({"on_conflict": on_conflict, "stale": stale}))
 
     async def arefresh(
@@ -167,12 +228,13 @@ class _WorkspaceBlock(StepBlock[WorkspaceStep]):
 
     def _begin(self) -> tuple[WorkspaceStep, Work]:
         self._native = self._workspace._workspace.step(self._thread._native, self._name)
-        self._attempt, state = self._native.attempt(), self._thread._state(self._native.start())
-        step = WorkspaceStep(self._workspace, self._attempt, state)
-        return step, self._workspace._work(self._attempt)
+        self._work = self._workspace._work(self._native.attempt())
+        state = self._thread._state(self._native.start())
+        return WorkspaceStep(self._workspace, self._work, state), self._work
 
     def _commit(self, step: WorkspaceStep) -> str:
+        self._work.connections.commit()
         return self._native.commit(self._thread._encode(step))
 
     def _close(self) -> None:
-        self._attempt.close()
+        self._work.close()

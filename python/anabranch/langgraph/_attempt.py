@@ -16,6 +16,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
 from .. import _native
+from .._connections import Connections
 from .._errors import Error, MergeConflict, PermissionDenied, SqlError, WorkspaceError
 from .._merge import Conflict, MergeOptions, MergeResult
 from .._workers import in_storage_thread, in_thread, storage_threads
@@ -68,7 +69,8 @@ class Savepoint:
     """The start of a tool call, or of other work that may fail without failing its node."""
 
     native: _native.Savepoint | None
-    connections: int
+    mark: int
+    """Of its attempt's connections."""
     run_id: object = None
     parent_run_id: object = None
     is_shared: bool = False
@@ -99,7 +101,7 @@ class Attempt:
         self.is_cached = is_cached
         self.savepoints: list[Savepoint] = []
         self.subgraphs: list[Run] = []
-        self.connections: list[_native.Connection] = []
+        self.connections = Connections()
         self._lock = RLock()
         self._answers = _private.answers_waiting(task.conf)
 
@@ -186,7 +188,7 @@ class Attempt:
     def _catch_up(self, fork: _native.Attempt) -> bool:
         """If it cannot, its publication finds what is stale."""
         with self._lock, suppress(MergeConflict):
-            if not (self._refusal() or any(it.in_transaction for it in self.connections)):
+            if not (self._refusal() or self.connections.in_transaction()):
                 self.is_behind = False
                 fork.catch_up()
                 return True
@@ -240,7 +242,7 @@ class Attempt:
     def savepoint(self, run_id: object = None, parent_run_id: object = None) -> Savepoint:
         with self._lock:
             native = self.native.savepoint() if self.native else None
-            savepoint = Savepoint(native, len(self.connections), run_id, parent_run_id)
+            savepoint = Savepoint(native, self.connections.mark(), run_id, parent_run_id)
             self.savepoints.append(savepoint)
             return savepoint
 
@@ -251,24 +253,19 @@ class Attempt:
                 return
             if keep:
                 if not savepoint.is_shared:
-                    self._commit_connections(savepoint.connections)
+                    self.connections.commit(savepoint.mark)
             elif savepoint.is_shared:
                 self.failure = WorkspaceError(
                     "a tool failed while other SQL ran beside it, so it could not be undone "
                     "alone; run it by itself, or from a ToolNode that is a node of the graph"
                 )
             else:
-                for connection in self.connections[savepoint.connections :]:
-                    connection.close()
+                self.connections.roll_back(savepoint.mark)
                 self.native.roll_back(savepoint.native)
-
-    def _commit_connections(self, first: int = 0) -> None:
-        for connection in self.connections[first:]:
-            connection.commit_if_open()
 
     def commit(self) -> Ref:
         native = self.open()
-        self._commit_connections()
+        self.connections.commit()
         return Ref.of(native.commit())
 
     def current(self) -> Ref | None:
@@ -287,7 +284,7 @@ class Attempt:
 
     def refresh(self, options: MergeOptions) -> None:
         native = self._writable()
-        self._commit_connections()
+        self.connections.commit()
         with explained():
             native.refresh(self.data.request(options))
 
@@ -324,7 +321,7 @@ class Attempt:
 
     def _publish(self, site: Site, replace: bool, options: MergeOptions) -> MergeResult:
         native, task, asked = self.open(), self.task, self.data.request(options)
-        self._commit_connections()
+        self.connections.commit()
         if not options.get("dry_run"):
             task.confirm_claim()
         with explained():
@@ -362,7 +359,7 @@ class Attempt:
             if not succeeded or last is None or last.native.heads() == run.start.native.heads():
                 return
             native, step = self.open(), self.task.ref(self.data.key)
-            self._commit_connections()
+            self.connections.commit()
             with explained():
                 has_kept_earlier = native.join_subgraph(
                     run.start.native, last.native, step.native if step else None, run.is_saved
@@ -438,5 +435,4 @@ class Attempt:
         self.is_closed = True
         if self.native is not None:
             self.native.close()
-            for connection in self.connections:
-                connection.close()
+            self.connections.close()

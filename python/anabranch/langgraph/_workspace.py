@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -13,17 +13,16 @@ from langgraph.graph.state import CompiledStateGraph, StateGraph
 
 from .. import _native
 from .._branch import Branch, Snapshot
+from .._connections import Step
 from .._database import Database
 from .._diff import Diff
 from .._errors import InvalidInput, PermissionDenied, WorkspaceError
 from .._merge import MergeOptions, MergeResult, OnConflict, Stale
-from .._sql import ForwardedSql
 from .._thread import Checkpoint, Thread
 from .._time import Duration
 from .._workers import in_thread
 from .._workspace import CurrentStep, Origin
 from .._workspace import Workspace as PlainWorkspace
-from ..dbapi import Connection
 from . import _private
 from ._attempt import CURRENT, Attempt
 from ._call_sites import Site, call_site
@@ -122,16 +121,6 @@ class Workspace(PlainWorkspace):
         """LangChain tools that list and describe tables, query, and unless read-only, write."""
         limits = Limits.checked(access, max_rows, max_bytes, max_changes, timeout)
         return SqlTools(lambda work: self._native.attempt().sql(work), limits).all()
-
-    def connect(self, *, watch: bool = True) -> Connection:
-        """A PEP 249 connection for this node, whose end commits what it has left open."""
-        native = cast("_native.Connection", _NodeConnection(self._native.attempt()))
-        if not watch:
-            native.stop_watching()
-        return Connection(self.branch._db, native)
-
-    async def aconnect(self, *, watch: bool = True) -> Connection:
-        return await in_thread(lambda: self.connect(watch=watch))
 
     def refresh(self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None) -> None:
         """Inside a node, take in what the branch has gained. Unpublished work stays unpublished.
@@ -307,6 +296,9 @@ class _CurrentNode(CurrentStep):
             raise WorkspaceError(_OUTSIDE)
         return attempt
 
+    def step(self) -> Step:
+        return super().step() if self.find() else self.attempt()
+
     def _run(self, work: Callable[[Any], T]) -> T:
         if step := self.find():
             return work(step)
@@ -326,18 +318,3 @@ class _CurrentNode(CurrentStep):
         if attempt.task.node != "tools":
             attempt.send(attempt.finish())
         return result
-
-
-class _NodeConnection(ForwardedSql):
-    """A connection whose statements are held to the rules of its attempt."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._native = attempt.open().connect()
-        attempt.connections.append(self._native)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._native, name)
-
-    def _run(self, work: Callable[[Any], T]) -> T:
-        return self._attempt.sql(work, self._native)
