@@ -17,6 +17,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
@@ -70,6 +71,38 @@ def workflow(ws, saver, publishes):
     return ws.compile(builder, saver)
 
 
+def with_tasks(ws, saver, publishes, is_entrypoint):
+    failures, each = [ValueError(), ValueError()], task(lambda what: write(ws, what))
+    retry = RetryPolicy(initial_interval=0, jitter=False, retry_on=ValueError)
+
+    @task(retry_policy=retry)
+    def flaky():
+        write(ws, "flaky")
+        each("inner").result()
+        if len(failures) == 2:
+            raise failures.pop()
+        if publishes:
+            ws.publish()
+
+    def steps(_):
+        write(ws, "asked")
+        running = [each("x"), flaky(), each("y")]
+        write(ws, "z")
+        for it in running:
+            it.result()
+        if failures:
+            raise failures.pop()
+        interrupt("go on?")
+        each("last").result()
+        if publishes:
+            ws.publish()
+        return {"done": EVERYTHING}
+
+    if is_entrypoint:
+        return ws.compile(entrypoint(saver, retry_policy=retry)(steps))
+    return ws.compile(chain(steps, retry_policy=retry), saver)
+
+
 class CallsEverything(Scripted):
     def _generate(self, messages, *_, **__):
         wanted = [{"name": "record", "args": {"what": it}, "id": it} for it in EVERYTHING]
@@ -98,6 +131,8 @@ def finish(path, shape, durability, manner):
     ws, saver, in_run = Workspace(db.main), AnabranchSaver(db.main), durability != "exit"
     if shape == "workflow":
         graph, start = workflow(ws, saver, in_run), {"done": []}
+    elif shape in ("entrypoint", "tasks"):
+        graph, start = with_tasks(ws, saver, in_run, shape == "entrypoint"), {"done": []}
     else:
         graph, start = agent(ws, saver, shape if in_run else "manual"), {"messages": ["go"]}
 
@@ -107,7 +142,7 @@ def finish(path, shape, durability, manner):
         return asyncio.run(graph.ainvoke(given, T, durability=durability))
 
     result = invoke(None if saver.get_tuple(T) else start)
-    if "__interrupt__" in result:
+    if "__interrupt__" in (result or {}):
         assert "__interrupt__" not in invoke(Command(resume=True))
     if not in_run:
         ws.publish(graph.get_state(T))
@@ -120,7 +155,7 @@ def verify(db, ws, saver):
     db.gc()
     for saved in saver.list(T):
         values = saved.checkpoint["channel_values"]
-        done = values.get("done") or values.get("__start__", {}).get("done", [])
+        done = [*(values.get("__end__") or values.get("__start__") or values).get("done", [])]
         done += [it.text for it in values.get("messages", []) if isinstance(it, ToolMessage)]
         if "db" in values or "messages" not in values.get("__start__", {}):
             data = ws.at(saved.config)

@@ -14,7 +14,7 @@ STRIDE = int(os.environ.get("ANABRANCH_CRASH_STRIDE", "10"))
 @pytest.mark.linux_only("LD_PRELOAD")
 @pytest.mark.parametrize("manner", ["sync", "async"])
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
-@pytest.mark.parametrize("shape", ["workflow", "tool", "turn"])
+@pytest.mark.parametrize("shape", ["workflow", "tool", "turn", "entrypoint", "tasks"])
 def test_a_killed_run_resumes_and_writes_each_row_once(killer, tmp_path, shape, durability, manner):
     arguments = [tmp_path, shape, durability, manner, str(STRIDE)]
     kills = subprocess.run(

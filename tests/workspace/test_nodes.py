@@ -244,24 +244,23 @@ def test_a_connection_lasts_as_long_as_its_node(ws, saver):
         kept[1].run(note, ws, "late")
 
 
-def test_a_task_can_read_but_not_write(ws, saver):
+def test_a_task_reads_and_writes(ws, saver):
     @task
     def reads():
         return log(ws)
 
     @task
     def writes(write):
-        write("insert into log (what) values ('lost')")
+        write("insert into log (what) values ('b')")
 
     def node(state):
         note(ws, "a")
         assert reads().result() == ["a"]
         for write in (ws.execute, ws.connect().execute):
-            with pytest.raises(WorkspaceError, match="@task"):
-                writes(write).result()
+            writes(write).result()
 
     ws.compile(chain(node), saver).invoke({}, T)
-    assert log(ws.at(T)) == ["a"]
+    assert log(ws.at(T)) == ["a", "b", "b"]
 
 
 def test_a_cached_node_carries_nothing_between_threads(ws, saver):

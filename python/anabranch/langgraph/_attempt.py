@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from threading import Event, RLock
+from threading import Event, Lock, RLock, get_ident
 from typing import Any, TypeVar
 
 from langchain_core.runnables.config import var_child_runnable_config
@@ -23,6 +23,7 @@ from .._workers import in_storage_thread, in_thread, storage_threads
 from .._workspace import Origin
 from . import _private
 from ._call_sites import Site
+from ._calls import Call, Calls, History
 from ._data import Data, explained
 from ._refs import Ref, RefChannel, union
 from ._saver import RUN_OPTION, AnabranchSaver
@@ -34,15 +35,19 @@ LOG = logging.getLogger("anabranch")
 
 CURRENT: ContextVar[Attempt | None] = ContextVar("anabranch_attempt", default=None)
 
+_NEW_STEP = Lock()
+
 ENDED = (
     "the node that this belongs to has ended, so its workspace is closed; finish all SQL before "
     "the node returns"
 )
 _OTHER_TASK = (
-    "a @task, or a subgraph that was not compiled with ws.compile(), cannot write: it is not run "
-    "again after an interrupt or a crash, so its writes would be lost. Write in the node itself, "
-    "or use ws.compile(builder) or ws.compile(agent)"
+    "this @task or subgraph cannot write: it is not run again after an interrupt or a crash, so "
+    "its writes would be lost. Compile a subgraph, an agent or an entrypoint with ws.compile(). "
+    "Call a task from a node, an entrypoint or a task: not from a tool, a router or a runnable "
+    "with retries, nor while its caller has a transaction open or a subgraph running"
 )
+_SAVE_SECONDS = 60
 
 
 @dataclass(eq=False, slots=True)
@@ -62,6 +67,9 @@ class Run:
     has_written: bool = False
     leaving: list[Ref] = field(default_factory=list)
     """What tasks wrote that then handed control to a parent graph, and so skipped the channel."""
+    checkpoint: str | None = None
+    histories: dict[str, History] = field(default_factory=dict)
+    """Of the tasks at that checkpoint that have called a `@task`, by id."""
 
 
 @dataclass(eq=False, slots=True)
@@ -90,27 +98,40 @@ class Attempt:
     """Whether it will take in the branch's news once `interrupt` has given it its answers."""
     failure: WorkspaceError | None = None
     tool_turn: asyncio.Lock | None = None
+    runs_tasks = False
+    """Whether the `@task`s that it calls get attempts of their own."""
+    call: Call | None = None
+    """If it is a `@task`."""
+    calls: Calls | None = None
+    has_own_writes = False
+    """Whether its SQL may have written since it last called a task or published."""
+    from_subgraphs: tuple[Ref, ...] = ()
     _after: tuple[Event, ...] = ()
     _chained_from: Ref | None = None
 
-    def __init__(self, data: Data, config: Any, is_cached: bool = False) -> None:
-        self.data = data
+    def __init__(
+        self, data: Data, config: Any, is_cached: bool = False, step: Ref | None = None
+    ) -> None:
+        self.data, self.step = data, step
         self.task = task = Task(config)
         self.run: Run | None = task.conf.get(RUN_OPTION)
-        self.ref = task.ref(data.key) or (self.run and self.run.start)
+        self.ref = step or task.ref(data.key) or (self.run and self.run.start)
         self.is_cached = is_cached
         self.savepoints: list[Savepoint] = []
         self.subgraphs: list[Run] = []
         self.connections = Connections()
-        self._lock = RLock()
+        self.lock = RLock()
         self._answers = _private.answers_waiting(task.conf)
 
     @property
     def origin(self) -> Origin:
-        return self.task.origin
+        origin = self.task.origin
+        return (*origin[:2], self.call.node) if self.call else origin
 
     @property
     def position(self) -> list[tuple[str, str]]:
+        if self.call:
+            return self.call.position
         return self.task.position(self.run.caller if self.run else ())
 
     @property
@@ -134,7 +155,7 @@ class Attempt:
         self._after = tuple(ref.saved for ref in others if ref.saved)
 
     def open(self) -> _native.Attempt:
-        with self._lock:
+        with self.lock:
             if self.is_closed:
                 raise WorkspaceError(ENDED)
             if self.native is not None:
@@ -158,6 +179,8 @@ class Attempt:
             is_in_resumed = task.is_nested and (self.run is None or self.run.is_resumed)
             if (task.may_have_run() or is_in_resumed) and not task.is_replay(self.saver):
                 native.expect_repeats(self.position)
+            self._statements: list[int] = []
+            """The threads in which one is running."""
             self.native, self._start = native, start
             return native
 
@@ -187,7 +210,7 @@ class Attempt:
 
     def _catch_up(self, fork: _native.Attempt) -> bool:
         """If it cannot, its publication finds what is stale."""
-        with self._lock, suppress(MergeConflict):
+        with self.lock, suppress(MergeConflict):
             if not (self._refusal() or self.connections.in_transaction()):
                 self.is_behind = False
                 fork.catch_up()
@@ -197,12 +220,20 @@ class Attempt:
     def _sql(self, fork: _native.Attempt, work: Callable[[Any], T], target: object) -> T:
         refusal = self._refusal()
         if refusal is None:
-            beside, before = self._tools_beside()[0], fork.version()
+            with self.lock:
+                self.join_tasks()
+                beside, before = self._tools_beside()[0], fork.version()
+                self._statements.append(get_ident())
             try:
                 return work(target or fork)
             finally:
-                for savepoint in beside if target or fork.version() != before else ():
-                    savepoint.is_shared = True
+                try:
+                    if target or fork.version() != before:
+                        self.has_own_writes = True
+                        for savepoint in beside:
+                            savepoint.is_shared = True
+                finally:
+                    self._statements.remove(get_ident())
         try:
             return work(fork.snapshot())
         except PermissionDenied:
@@ -240,14 +271,15 @@ class Attempt:
         return fork
 
     def savepoint(self, run_id: object = None, parent_run_id: object = None) -> Savepoint:
-        with self._lock:
+        with self.lock:
+            self.join_tasks()
             native = self.native.savepoint() if self.native else None
             savepoint = Savepoint(native, self.connections.mark(), run_id, parent_run_id)
             self.savepoints.append(savepoint)
             return savepoint
 
     def release(self, savepoint: Savepoint, keep: bool) -> None:
-        with self._lock:
+        with self.lock:
             self.savepoints.remove(savepoint)
             if self.native is None or self.is_closed:
                 return
@@ -262,6 +294,86 @@ class Attempt:
             else:
                 self.connections.roll_back(savepoint.mark)
                 self.native.roll_back(savepoint.native)
+
+    def fail(self, message: str) -> WorkspaceError:
+        """An error that its end raises again, should it be caught."""
+        self.failure = WorkspaceError(message)
+        return self.failure
+
+    def histories(self) -> dict[str, History]:
+        assert self.run is not None
+        run, checkpoint = self.run, self.origin[1]
+        with _NEW_STEP:
+            if run.checkpoint != checkpoint:
+                run.checkpoint, run.histories = checkpoint, {}
+        return run.histories
+
+    def pauses_for_earlier_tasks(self) -> Iterable[float]:
+        """In a retry: seconds to sleep while tasks of the last attempt are still running."""
+        history = self.run and self.run.histories and self.run.histories.get(self.task.id)
+        return self._pauses_for(history) if history and self.runs_tasks else ()
+
+    def _pauses_for(self, history: History) -> Iterable[float]:
+        yield from history.last.pauses_until_done() if history.last else ()
+        if history.is_kept:
+            _private.resume_subgraphs(self.task.conf)
+
+    def new_call(self, name: str) -> Call:
+        with self.lock:
+            return Calls.of(self).add(self, name)
+
+    def can_hand_on(self) -> bool:
+        """Whether data can go to a task or come from one. It waits for running statements."""
+        if self.is_cached or self.savepoints or self.subgraphs:
+            return False
+        while not self.connections.in_transaction():
+            if not (self.native and self._statements):
+                return True
+            if get_ident() in self._statements:
+                break
+            time.sleep(0.001)
+        return False
+
+    def join_tasks(self) -> None:
+        """Take in the writes of the tasks whose results it has taken, or leave that for later."""
+        if self.calls and self.calls.unjoined:
+            with self.lock:
+                if self.can_hand_on():
+                    self.calls.join(self)
+
+    def take_results(self) -> bool:
+        """Of all its finished tasks. True if there is anything to join."""
+        for call in self.calls.made if self.calls else ():
+            call.calls.take(call)
+        return bool(self.calls and self.calls.unjoined)
+
+    def join_last_tasks(self) -> None:
+        assert self.calls is not None
+        with self.lock:
+            self.connections.commit()
+            self.calls.join(self)
+
+    def rests_on(self) -> tuple[Event, ...]:
+        """The writes that must be stored before anything that holds its data is."""
+        return (
+            *(self.call.after if self.call else ()),
+            *(self.calls.results if self.calls else ()),
+        )
+
+    def _wait_until_stored(self) -> None:
+        """Or a task could run again after a crash, beside writes of its own that have been kept."""
+        conf = self.task.conf
+        can_wait = _private.saves_as_it_goes(conf) and not _private.is_on_its_event_loop(conf)
+        if self.call:
+            self.call.keep(self.saver if can_wait else None)
+        if can_wait and not all(it.wait(_SAVE_SECONDS) for it in self.rests_on()):
+            raise WorkspaceError(
+                f"the result of an earlier task was not saved in {_SAVE_SECONDS} seconds"
+            )
+
+    def _settle(self) -> None:
+        self.connections.commit()
+        self.join_tasks()
 
     def commit(self) -> Ref:
         native = self.open()
@@ -284,7 +396,7 @@ class Attempt:
 
     def refresh(self, options: MergeOptions) -> None:
         native = self._writable()
-        self.connections.commit()
+        self._settle()
         with explained():
             native.refresh(self.data.request(options))
 
@@ -321,8 +433,15 @@ class Attempt:
 
     def _publish(self, site: Site, replace: bool, options: MergeOptions) -> MergeResult:
         native, task, asked = self.open(), self.task, self.data.request(options)
-        self.connections.commit()
+        self._settle()
         if not options.get("dry_run"):
+            if self.calls and self.calls.hides_writes and isinstance(site, tuple) and site[2]:
+                raise WorkspaceError(
+                    f"{task.node!r} wrote while a task was running, and publishes in a loop, so "
+                    "a rerun could not tell its calls apart. Name each, as in publish(key=str(item))"
+                )
+            if self.call or self.calls:
+                self._wait_until_stored()
             task.confirm_claim()
         with explained():
             result, has_kept_earlier = native.publish(
@@ -336,15 +455,22 @@ class Attempt:
                 task.thread,
                 result.commit,
             )
-        # What is published cannot be undone.
-        for savepoint in self.savepoints if not options.get("dry_run") else ():
-            savepoint.native = native.savepoint()
+        if not options.get("dry_run"):
+            # What is published cannot be undone.
+            for savepoint in self.savepoints:
+                savepoint.native = native.savepoint()
+            self.has_own_writes = False
+            if self.calls:
+                self.calls.hides_writes = False
         return result
 
     def enter_subgraph(self, is_saved: bool) -> Run:
-        with self._lock:
+        with self.lock:
             if self.is_cached or self._refusal() == _OTHER_TASK:
                 self._writable()
+            if self.call or self.calls:
+                self._settle()
+                self._wait_until_stored()
             run = Run(self.current() or self.commit(), is_saved, self.position)
             if outer := self.run:
                 run.is_saved &= outer.is_saved
@@ -353,18 +479,21 @@ class Attempt:
             return run
 
     def leave_subgraph(self, run: Run, succeeded: bool) -> None:
-        with self._lock:
+        with self.lock:
             self.subgraphs.remove(run)
             last = union([run.channel and run.channel.ref, *run.leaving])
             if not succeeded or last is None or last.native.heads() == run.start.native.heads():
                 return
-            native, step = self.open(), self.task.ref(self.data.key)
+            native, step = self.open(), self.step or self.task.ref(self.data.key)
             self.connections.commit()
             with explained():
                 has_kept_earlier = native.join_subgraph(
                     run.start.native, last.native, step.native if step else None, run.is_saved
                 )
+            self.from_subgraphs += (last,)
             if has_kept_earlier:
+                if self.calls:
+                    self.calls.forget_starts()
                 LOG.warning(
                     "node %r of thread %r keeps what an earlier attempt wrote before it called its "
                     "subgraph, in place of what this attempt wrote there",
@@ -383,8 +512,15 @@ class Attempt:
             )
         if self.native is None:
             return None
+        if leaves_graph and self.call:
+            if self.has_written():
+                raise WorkspaceError(
+                    "a task that writes and hands control to a parent graph has no result to keep "
+                    "its writes with; hand it over from the task's caller"
+                )
+            return None
         ref = self.commit()
-        if ref == self.task.ref(self.data.key) or ref == self._chained_from:
+        if ref == (self.step or self.task.ref(self.data.key)) or ref == self._chained_from:
             return None
         ref.after, self.wrote = self._after, self.has_written()
         if self.is_chained and self.wrote and not leaves_graph:

@@ -6,7 +6,7 @@ import copy
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
@@ -15,6 +15,7 @@ from langgraph.constants import START
 from langgraph.errors import ParentCommand
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
+from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from .._errors import WorkspaceError
@@ -23,6 +24,7 @@ from . import _private
 from ._attempt import CURRENT, Attempt, Run
 from ._claims import CLAIM_OPTION, Claim
 from ._data import Data
+from ._functional import Caller, Entrypoint
 from ._nodes import AllOrNothing, Node, Start, stays, without_key
 from ._refs import Ref, RefChannel
 from ._saver import RUN_OPTION
@@ -30,9 +32,13 @@ from ._tool_calls import in_order
 from ._translate import locate
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
+Workflow = Pregel[Any, Any, Any, Any]
+"""What `@entrypoint` makes."""
+
+G = TypeVar("G", bound=Workflow)
 
 
-class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
+class WorkspaceGraph(Pregel[Any, Any, Any, Any]):
     # Each workspace has a subclass, because LangGraph's copies of a graph keep only its class.
     data: ClassVar[Data]
 
@@ -52,7 +58,7 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
         parent = self._parent()
         run = parent.enter_subgraph(self.checkpointer is not False)
         try:
-            yield from Graph.stream(self._watched(run), input, _with_run(config, run), **options)
+            yield from Pregel.stream(self._watched(run), input, _with_run(config, run), **options)
         except BaseException as error:
             _leave(parent, run, error)
             raise
@@ -77,7 +83,7 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
             return
         parent = self._parent()
         run = await in_thread(lambda: parent.enter_subgraph(self.checkpointer is not False))
-        chunks = Graph.astream(self._watched(run), input, _with_run(config, run), **options)
+        chunks = Pregel.astream(self._watched(run), input, _with_run(config, run), **options)
         try:
             async with aclosing(chunks):
                 async for chunk in chunks:
@@ -110,19 +116,23 @@ class WorkspaceGraph(CompiledStateGraph[Any, Any, Any, Any]):
         graph.channels = {**self.channels, self.data.key: channel}
         return graph
 
+    def _given_ref(self, input: Any) -> Ref | None:
+        if not isinstance(self, CompiledStateGraph):
+            return None
+        key = self.data.key
+        if not isinstance(self.builder.channels.get(key), RefChannel):
+            raise WorkspaceError(f"this graph's state has no `{key}: WorkspaceRef`; add it")
+        given = input.update if isinstance(input, Command) else input
+        given = given.get(key) if isinstance(given, Mapping) else getattr(given, key, None)
+        without_key({key: given}, key)
+        return Ref.parse(given)
+
     def _new_run(self, input: Any, conf: dict[str, Any]) -> Run:
         data = self.data
         saver = data.saver(conf.get(_private.CHECKPOINTER, self.checkpointer))
-        if not isinstance(self.builder.channels.get(data.key), RefChannel):
-            raise WorkspaceError(f"this graph's state has no `{data.key}: WorkspaceRef`; add it")
         thread, namespace, checkpoint = locate({"configurable": conf})
         reader = saver._checkpoints.reader()
-        given = input.update if isinstance(input, Command) else input
-        given = (
-            given.get(data.key) if isinstance(given, Mapping) else getattr(given, data.key, None)
-        )
-        without_key({data.key: given}, data.key)
-        for head in ref.native.heads() if (ref := Ref.parse(given)) else ():
+        for head in ref.native.heads() if (ref := self._given_ref(input)) else ():
             reader.require_own(thread, head)
 
         named = conf.get("checkpoint_map", {}).get("") if namespace else checkpoint
@@ -163,9 +173,11 @@ def _leave(parent: Attempt, run: Run, error: BaseException | None) -> None:
 class Compiler:
     def __init__(self, data: Data) -> None:
         self._data = data
-        self._graph_class = type("CompiledStateGraph", (WorkspaceGraph,), {"data": data})
+        bases = WorkspaceGraph, CompiledStateGraph
+        self._graph_class = type("CompiledStateGraph", bases, {"data": data})
+        self._workflow_class = type("Pregel", bases[:1], {"data": data})
 
-    def graph(self, original: Graph) -> Graph:
+    def graph(self, original: G) -> G:
         if isinstance(original, WorkspaceGraph):
             return original
         key, graph = self._data.key, copy.copy(original)
@@ -174,9 +186,14 @@ class Compiler:
                 f"the state's key {key!r} has another type; declare it as `{key}: WorkspaceRef`, "
                 "or give the workspace another key"
             )
-        graph.__class__ = self._graph_class
         graph.channels = {key: RefChannel(key=key), **original.channels}
-        graph.nodes = {name: self._node(name, node) for name, node in original.nodes.items()}
+        if _private.is_entrypoint(original):
+            [(name, node)], is_cached = original.nodes.items(), original.cache_policy is not None
+            bound = Entrypoint(node.bound, self._data, stays, is_cached=is_cached)
+            graph.__class__, graph.nodes = self._workflow_class, {name: node.copy({"bound": bound})}
+        else:
+            graph.__class__ = self._graph_class
+            graph.nodes = {name: self._node(name, node) for name, node in original.nodes.items()}
         return graph
 
     def _node(self, name: str, node: Any) -> Any:
@@ -184,7 +201,7 @@ class Compiler:
         if name == START:
             return node.copy({**changes, "bound": Start(data.key)})
         inner, policy = self._runnable(node.bound), node.cache_policy
-        bound = Node(
+        bound = Caller(
             inner,
             data,
             lambda result: _private.leaves_graph(node, result),
@@ -206,6 +223,8 @@ class Compiler:
 
         match runnable:
             case CompiledStateGraph():
+                return self.graph(runnable)
+            case Pregel() if _private.is_entrypoint(runnable):
                 return self.graph(runnable)
             case ToolNode():
                 return in_order(runnable)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -124,34 +126,76 @@ class Node(Wrapper):
         self._data, self._check = data, check
         self._is_cached, self._runs_tools = is_cached, runs_tools
 
+    def _step(self, config: RunnableConfig | None) -> Ref | None:
+        """The data to begin on, if that is not the state's."""
+        return None
+
+    def _checked(self, result: Any) -> Any:
+        return without_key(result, self._data.key)
+
+    def _send(self, attempt: Attempt, ref: Ref | None, result: Any) -> None:
+        attempt.send(ref)
+
     def _attempt(self, config: RunnableConfig | None) -> Attempt:
-        attempt = Attempt(self._data, config, self._is_cached)
+        attempt = Attempt(self._data, config, self._is_cached, self._step(config))
         if self._runs_tools:
             attempt.chain()
         return attempt
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        def work() -> Any:
+            for pause in attempt.pauses_for_earlier_tasks():
+                time.sleep(pause)
+            try:
+                result = self.inner.invoke(input, config, **kwargs)
+            except ParentCommand:
+                _end_tasks(attempt)
+                raise
+            if attempt.calls:
+                _end_tasks(attempt)
+            return self._checked(result)
+
         if self._runs_tools:
             Task(config).wait_for_earlier_calls()
-        attempt, key = self._attempt(config), self._data.key
-        result, ref = attempted(
-            attempt,
-            lambda: without_key(self.inner.invoke(input, config, **kwargs), key),
-            self._check,
-        )
-        attempt.send(ref)
+        attempt = self._attempt(config)
+        result, ref = attempted(attempt, work, self._check)
+        self._send(attempt, ref, result)
         return result
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         async def work() -> Any:
-            return without_key(await self.inner.ainvoke(input, config, **kwargs), self._data.key)
+            for pause in attempt.pauses_for_earlier_tasks():
+                await asyncio.sleep(pause)
+            try:
+                result = await self.inner.ainvoke(input, config, **kwargs)
+            except ParentCommand:
+                await _aend_tasks(attempt)
+                raise
+            if attempt.calls:
+                await _aend_tasks(attempt)
+            return self._checked(result)
 
         if self._runs_tools:
             await Task(config).await_earlier_calls()
         attempt = self._attempt(config)
         result, ref = await aattempted(attempt, work, self._check)
-        attempt.send(ref)
+        self._send(attempt, ref, result)
         return result
+
+
+def _end_tasks(attempt: Attempt) -> None:
+    """A finished caller does not run again, so it must hold all that its tasks have written."""
+    for pause in attempt.calls.pauses_until_done() if attempt.calls else ():
+        time.sleep(pause)
+    if attempt.take_results():
+        attempt.join_last_tasks()
+
+
+async def _aend_tasks(attempt: Attempt) -> None:
+    for pause in attempt.calls.pauses_until_done() if attempt.calls else ():
+        await asyncio.sleep(pause)
+    if attempt.take_results():
+        await in_thread(attempt.join_last_tasks)
 
 
 class Start(Runnable[Any, Any]):

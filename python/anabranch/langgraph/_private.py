@@ -5,10 +5,13 @@ values only for the channels that use them, and the store needs none.
 """
 
 import asyncio
+import copy
 import inspect
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from langgraph.checkpoint.base import id as ids
@@ -22,6 +25,7 @@ _VALUES = "langgraph.checkpoint.serde.types"
 
 if TYPE_CHECKING:
     from langgraph._internal._config import ensure_config
+    from langgraph._internal._future import chain_future
     from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
     from langgraph.checkpoint.serde.types import _Transcript as Transcript
     from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
     from langgraph.pregel._write import ChannelWrite
 else:
     ensure_config = find("langgraph._internal._config", "ensure_config")
+    chain_future = find("langgraph._internal._future", "chain_future")
     DeltaSnapshot = find(_VALUES, "_DeltaSnapshot")
     Transcript = find(_VALUES, "_Transcript")
     TranscriptEntry = find(_VALUES, "_TranscriptEntry")
@@ -43,6 +48,8 @@ else:
 for _method in ("_func", "_afunc", "_run_one", "_arun_one"):
     find("langgraph.prebuilt", f"ToolNode.{_method}")
 
+find("langgraph.pregel._loop", "PregelLoop._reapplies_pending_writes")
+
 _MISSING_VALUES = [name for name in missing if name.startswith(_VALUES)]
 
 __all__ = [
@@ -52,6 +59,7 @@ __all__ = [
     "TranscriptEntry",
     "TranscriptRef",
     "TranscriptWrite",
+    "chain_future",
     "ensure_config",
     "has_next",
     "has_own_hook",
@@ -62,6 +70,10 @@ __all__ = [
 ]
 
 CHECKPOINT_FORMAT = 4
+NOTE = "__no_writes__"
+"""A write to this channel is stored with a task's others, and changes no state."""
+_PREVIOUS = "__previous__"
+_RETURN = "__return__"
 _TASKS = "__pregel_tasks"
 
 _MOST_SAVER_FRAMES = 8
@@ -164,7 +176,8 @@ def _call_options(conf: Mapping[str, Any]) -> Any:
     call = conf[_CALL]
     while not hasattr(call, "keywords"):
         # A node with a timeout has a guard around it.
-        call = inspect.getclosurevars(call).nonlocals["call"]
+        is_ours = type(call) is _Intercepted
+        call = call.submit if is_ours else inspect.getclosurevars(call).nonlocals["call"]
     return call.keywords
 
 
@@ -303,6 +316,98 @@ def is_on_its_event_loop(conf: Mapping[str, Any]) -> bool:
     except RuntimeError:
         return False
     return isinstance(_loop(conf), AsyncPregelLoop)
+
+
+def is_entrypoint(graph: object) -> bool:
+    return _PREVIOUS in getattr(graph, "channels", ()) and not hasattr(graph, "builder")
+
+
+class _Intercepted:
+    __slots__ = ("caller", "handler", "submit")
+
+    def __init__(self, handler: Callable[..., Any], submit: Any, caller: str) -> None:
+        self.handler, self.submit, self.caller = handler, submit, caller
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self.handler(self.submit, self.caller, *args, **options)
+
+
+def intercept_calls(conf: dict[str, Any], handler: Callable[..., Any]) -> None:
+    """Give a task's calls of `@task`s to `handler`, after LangGraph's function and the task's id."""
+    submit = conf.get(_CALL)
+    if submit is not None and type(submit) is not _Intercepted:
+        conf[_CALL] = _Intercepted(handler, submit, conf[TASK_ID])
+
+
+def scheduler(conf: Mapping[str, Any], index: int, prepare: Callable[[Any], Any]) -> Any:
+    """A `schedule_task` for one call, which has this index. The task that it makes inherits it."""
+    loop, caller = _loop(conf), conf[TASK_ID]
+
+    def schedule(task: Any, number: int, call: Any) -> Any:
+        if task.id != caller:
+            return loop.accept_push(task, number, call)
+        return prepare(loop.accept_push(task, index, call))
+
+    async def aschedule(task: Any, number: int, call: Any) -> Any:
+        if task.id != caller:
+            return await loop.aaccept_push(task, number, call)
+        return prepare(await loop.aaccept_push(task, index, call))
+
+    chosen: Any = aschedule if isinstance(loop, AsyncPregelLoop) else schedule
+    chosen.__self__ = loop
+    return chosen
+
+
+def wrap_task(task: Any, wrap: Callable[[Any, Any], Any]) -> Any:
+    """A copy that runs one step, made of those that call its function and write its result."""
+    steps = copy.copy(task.proc)
+    steps.steps = [wrap(*steps.steps)]
+    return replace(task, proc=steps)
+
+
+def resume_task(task: Any, earlier: Any) -> None:
+    """In a retry of its caller, have a task go on as it would in a resumed run."""
+    task.config["configurable"][RESUMING] = True
+    if earlier and not task.writes and any(it[0] == _RETURN for it in earlier.writes):
+        task.writes.extend(earlier.writes)
+
+
+def resume_subgraphs(conf: dict[str, Any]) -> None:
+    """Likewise for a retry's subgraphs, which LangGraph would give new namespaces."""
+    conf[_SCRATCHPAD] = replace(conf[_SCRATCHPAD], subgraph_counter=count().__next__)
+
+
+def note_of(task: Any) -> object:
+    return next((value for channel, value in task.writes if channel == NOTE), None)
+
+
+def notes(conf: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Those of the task's step, each with the id that it is stored under."""
+    return [(it[0], it[2]) for it in _loop(conf).checkpoint_pending_writes.copy() if it[1] == NOTE]
+
+
+def put_note(conf: Mapping[str, Any], owner: str, value: object) -> None:
+    """Have it stored as a task's writes are, under an id that no task has."""
+    loop = _loop(conf)
+    if isinstance(loop, AsyncPregelLoop) and not is_on_its_event_loop(conf):
+        loop.submit.__self__.loop.call_soon_threadsafe(loop.put_writes, owner, [(NOTE, value)])  # type: ignore[attr-defined]
+    else:
+        loop.put_writes(owner, [(NOTE, value)])
+
+
+def reuses_results(conf: Mapping[str, Any]) -> bool:
+    """Whether the tasks that have finished in this step are spared another run."""
+    return bool(_loop(conf)._reapplies_pending_writes)
+
+
+def is_rewound(conf: Mapping[str, Any]) -> bool:
+    """Whether they run again, at a checkpoint from which a later run may still resume."""
+    return not (reuses_results(conf) or _loop(conf)._addressed_checkpoint_superseded)
+
+
+def saves_as_it_goes(conf: Mapping[str, Any]) -> bool:
+    loop = _loop(conf)
+    return loop.checkpointer is not None and loop.durability != "exit"
 
 
 def leaves_graph(node: Any, result: object) -> bool:

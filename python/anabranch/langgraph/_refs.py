@@ -49,6 +49,9 @@ class Ref(str):
         """Whether a run's config has named that branch."""
         return "n" in self.split(":", 4)[3]
 
+    def is_stored_after(self, writes: Sequence[Event]) -> None:
+        self.after, self.saved = writes, Event()
+
     def cleaned(self) -> Ref:
         return Ref.of(self.native.cleaned())
 

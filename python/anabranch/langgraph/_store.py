@@ -46,7 +46,7 @@ class AnabranchStore(OnBranch, BaseStore):
         branch: A branch, a database (its main branch), or a path or URL to open.
         index: Turns on search by meaning: `embed`, and optionally `dims` and `fields`.
         ttl: `default_ttl` in minutes, and `refresh_on_read`.
-        follow_runs: Whether a run that `anabranch_branch` has sent to a fork uses that fork's items.
+        follow_runs: Whether a run that `anabranch_branch` sends to a fork uses that fork's items.
     """
 
     supports_ttl = True

@@ -65,11 +65,15 @@ class Task:
         """The namespace, checkpoint and task in each enclosing graph, outermost first."""
         own: str = self.conf.get("checkpoint_ns", "")
         levels = sorted(self.conf.get("checkpoint_map", {}).items(), key=lambda it: len(it[0]))
-        return [
-            (namespace, checkpoint, own[len(namespace) :].lstrip("|").split("|")[0])
-            for namespace, checkpoint in levels
-            if not namespace or own.startswith(namespace + "|")
-        ]
+        path: list[tuple[str, str, str]] = []
+        for namespace, checkpoint in levels:
+            # The caller of a `@task` has a level too, with the checkpoint of its graph.
+            is_graph = not path or checkpoint != path[-1][1]
+            if is_graph and (not namespace or own.startswith(namespace + "|")):
+                path.append(
+                    (namespace, checkpoint, own[len(namespace) :].lstrip("|").split("|")[0])
+                )
+        return path
 
     def position(self, caller: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
         """The step and the task in each graph, by names that a copy of the step shares."""

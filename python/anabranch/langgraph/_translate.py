@@ -17,6 +17,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.constants import START
 
 from .._errors import InvalidInput
 from .._native import Codec, Stored
@@ -25,6 +26,7 @@ from .._serializing import Serializer
 from .._time import from_micros, to_micros
 from ._private import (
     CHECKPOINT_FORMAT,
+    NOTE,
     DeltaSnapshot,
     TranscriptRef,
     TranscriptWrite,
@@ -145,6 +147,8 @@ class Translator:
             for name, unchanged in versions.items()
             if name not in values and name not in new_versions and _may_be_delta(name)
         ]
+        # The state gets a run's starting data one step after its input.
+        is_at_input = metadata.get("source") == "input" or START in values
         step, run, enclosing = metadata.get("step"), metadata.get("run_id"), metadata.get("parents")
         return NewCheckpoint(
             key=key,
@@ -158,8 +162,7 @@ class Translator:
             metadata=self.notes.encode_once(metadata),
             channels=channels,
             transcripts=transcripts,
-            # The state gets a run's starting data one step after its input.
-            data=(start or data) if metadata.get("source") == "input" else (data or start),
+            data=(start or data) if is_at_input else (data or start),
             follows_newest=follows_newest,
         )
 
@@ -191,7 +194,8 @@ class Translator:
     ) -> list[WriteRecord]:
         records: list[WriteRecord] = []
         for index, (name, value) in enumerate(writes):
-            data = str(value) if name in KEYS and isinstance(value, str) else None
+            is_ref = (name in KEYS or name == NOTE) and isinstance(value, str)
+            data = str(value) if is_ref else None
             stored = self.values.encode(thread, value if data is None else data)
             records.append((task, path, WRITES_IDX_MAP.get(name, index), name, stored, data))
         return records

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -27,7 +27,7 @@ from . import _private
 from ._attempt import CURRENT, Attempt
 from ._call_sites import Site, call_site
 from ._data import Data, explained
-from ._graphs import Compiler, Graph
+from ._graphs import Compiler, G, Graph, Workflow
 from ._refs import KEYS, Ref, RefChannel
 from ._snapshots import Found, Place, find
 from ._sql_tools import Limits, SqlTools
@@ -38,9 +38,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _OUTSIDE = (
-    "this is not inside a node or a tool of this workspace. Compile the graph with ws.compile(), "
-    "or give the agent ws.middleware(); in a thread of your own, run it in a copy of the node's "
-    "contextvars. Outside a run, use ws.at(snapshot) or the branch"
+    "this is not inside a node or a tool of this workspace. Compile the graph or the entrypoint "
+    "with ws.compile(), or give the agent ws.middleware(); in a thread of your own, run it in a "
+    "copy of the node's contextvars. Outside a run, use ws.at(snapshot) or the branch"
 )
 
 
@@ -77,26 +77,37 @@ class Workspace(PlainWorkspace):
         self._compiler = Compiler(self._data)
         KEYS.add(key)
 
+    @overload
+    def compile(
+        self, builder: StateGraph[Any, Any, Any, Any], checkpointer: Any = None, **options: Any
+    ) -> Graph: ...
+
+    @overload
+    def compile(self, builder: G) -> G: ...
+
     def compile(
         self,
-        builder: StateGraph[Any, Any, Any, Any] | Graph,
+        builder: StateGraph[Any, Any, Any, Any] | Workflow,
         checkpointer: Any = None,
         **options: Any,
-    ) -> Graph:
+    ) -> Workflow:
         """`builder.compile()`, with every node, router and subgraph wrapped.
 
-        It also takes a graph that is compiled already, such as an agent that a node will call.
+        It also takes a graph that is compiled already, such as an agent that a node will call,
+        and it can decorate an `@entrypoint`.
         """
         if isinstance(builder, StateGraph):
             builder = builder.compile(checkpointer, **options)
-        elif not isinstance(builder, CompiledStateGraph):
-            raise WorkspaceError(f"a workspace needs a StateGraph, not a {type(builder).__name__}")
+        elif not (isinstance(builder, CompiledStateGraph) or _private.is_entrypoint(builder)):
+            raise WorkspaceError(
+                f"a workspace needs a StateGraph or an @entrypoint, not a {type(builder).__name__}"
+            )
         elif checkpointer is not None or options:
             raise InvalidInput("this graph is compiled already; give its options where it is made")
         key = self._data.key
         if not isinstance(builder.checkpointer, bool | None):
             self._data.saver(builder.checkpointer)
-            if key not in builder.channels:
+            if key not in builder.channels and not _private.is_entrypoint(builder):
                 raise WorkspaceError(f"this graph's state has no `{key}: WorkspaceRef`; add it")
         return self._compiler.graph(builder)
 
