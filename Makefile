@@ -5,6 +5,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 DEVELOP := VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop
+# The other agent frameworks, whose dependencies clash with those of LangGraph's server.
+FRAMEWORKS := $(VENV)/frameworks
 CONSOLE := crates/anabranch-console/web
 RUST_TESTS := cargo test --locked --workspace --exclude anabranch-py
 
@@ -38,16 +40,18 @@ endif
 
 test: lint programs
 	$(BIN)/python -m support.storage $(RUST_TESTS)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/frameworks
+	$(FRAMEWORKS)/bin/pytest --numprocesses 2 --dist worksteal tests/frameworks
 
-lint: lint-workflows rust-linters node develop-debug $(VENV)/test.installed $(CONSOLE)/node_modules
+lint: lint-workflows rust-linters node develop-debug $(VENV)/test.installed $(FRAMEWORKS)/installed \
+	$(CONSOLE)/node_modules
 	cd $(CONSOLE) && npm run --silent lint
 	cargo fmt --all --check
 	$(RUST_TESTS) --no-run
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml anabranch._native
+	$(FRAMEWORKS)/bin/mypy
+	$(FRAMEWORKS)/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml anabranch._native
 
 lint-workflows: $(BIN)/python
 	$(BIN)/python -m support.workflows
@@ -61,7 +65,7 @@ install-cost: node
 	$(BIN)/python -m support.install_cost
 
 # For Linux only: the benchmarks read /proc, and pin processes to cores.
-bench: node develop $(VENV)/bench.installed programs
+bench: node develop $(VENV)/bench.installed $(FRAMEWORKS)/peers.installed programs
 	$(BIN)/python -m support.programs sqlite
 	$(BIN)/python -m bench $(ARGS)
 
@@ -105,6 +109,19 @@ $(BIN)/python:
 
 $(VENV)/%.installed: requirements/%.txt $(wildcard requirements/*.txt) | $(BIN)/python
 	$(BIN)/pip install --quiet --requirement $<
+	@touch $@
+
+# It finds the package, with the native module that was built last, in the source tree.
+$(FRAMEWORKS)/installed: requirements/frameworks.txt requirements/demo.txt | $(BIN)/python
+	$(PYTHON) -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/pip install --quiet --requirement $<
+	for folder in $(FRAMEWORKS)/lib/python*/site-packages; do \
+		echo "$(abspath python)" > $$folder/anabranch.pth; done
+	@touch $@
+
+# Each of its releases asks for one release of Pydantic AI, and this one works with ours too.
+$(FRAMEWORKS)/peers.installed: $(FRAMEWORKS)/installed
+	$(FRAMEWORKS)/bin/pip install --quiet --no-deps pydantic-ai-harness==0.81.0
 	@touch $@
 
 clean:

@@ -23,16 +23,7 @@ from anabranch.langgraph import AnabranchSaver, Workspace
 from bench import chart
 from support.server import Server
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def python_of(page):
-    return "".join(blocks(page, "python"))
+from .pages import FRAMEWORK_PAGES, PAGES, ROOT, blocks, python_of
 
 
 @pytest.fixture
@@ -166,7 +157,7 @@ def test_the_chart_shows_the_figures_of_its_page():
     assert (ROOT / "docs/benchmarks.svg").read_text() == chart.draw(page), "python -m bench.chart"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + FRAMEWORK_PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / (file or page.name)).read_text(errors="replace")

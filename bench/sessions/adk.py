@@ -2,9 +2,7 @@
 
 import asyncio
 import random
-import sqlite3
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
@@ -15,8 +13,9 @@ from google.genai import types
 
 from anabranch.adk import AnabranchSessionService
 
+from .measuring import require_full_sync
+
 _KEY = {"app_name": "bench", "user_id": "ann", "session_id": "chat"}
-_FULL = 2
 
 
 def turns(store: Literal["ours", "peer"], path: Path, count: int) -> float:
@@ -24,10 +23,7 @@ def turns(store: Literal["ours", "peer"], path: Path, count: int) -> float:
     if store == "ours":
         with AnabranchSessionService(path) as service:
             return asyncio.run(_talk(service, count))
-    # It connects anew for each call, and so has SQLite's default.
-    with closing(sqlite3.connect(path)) as connection:
-        if connection.execute("pragma synchronous").fetchone() != (_FULL,):
-            raise RuntimeError("this SQLite's default is not synchronous=full")
+    require_full_sync(path)
     return asyncio.run(_talk(SqliteSessionService(str(path)), count))
 
 

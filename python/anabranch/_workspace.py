@@ -18,6 +18,7 @@ from ._opening import branch_of
 from ._sql import ForwardedSql, SqlWriter
 from ._steps import CURRENT_WORK, NextCheckpoint, StepBlock, Work
 from ._thread import Checkpoint, Thread, checkpoint_id
+from ._tracing import span
 from ._workers import in_thread
 from .dbapi import Connection
 
@@ -105,7 +106,7 @@ class Workspace(SqlWriter):
         Raises `MergeConflict` if what it read has changed, and `AlreadyPublished` if it has been
         rewound since an earlier publication, unless `replace` reverts that in the same commit.
         """
-        return self._workspace.publish([self._data_of(thread)], replace, self._request(options))
+        return self._publish([self._data_of(thread)], replace, options, "fail")
 
     async def apublish(
         self, thread: Thread | str, /, *, replace: bool = False, **options: Unpack[MergeOptions]
@@ -122,7 +123,17 @@ class Workspace(SqlWriter):
     ) -> MergeResult:
         """Publish many threads as one commit. `skipped` and each conflict name their thread."""
         found = [self._data_of(thread) for thread in threads]
-        return self._workspace.publish(found, False, self._request(options, on_error))
+        return self._publish(found, False, options, on_error)
+
+    def _publish(
+        self,
+        threads: list[tuple[_native.Ref, Origin]],
+        replace: bool,
+        options: MergeOptions,
+        on_error: str,
+    ) -> MergeResult:
+        with span("publish", thread_id=threads[0][1][0] if len(threads) == 1 else None):
+            return self._workspace.publish(threads, replace, self._request(options, on_error))
 
     def resolve(self, thread: Thread | str, /, *, on_conflict: OnConflict | None = None) -> object:
         """Decide the thread's conflicts with the branch, and accept its stale reads for good."""

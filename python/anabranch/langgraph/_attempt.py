@@ -19,6 +19,7 @@ from .. import _native
 from .._connections import Connections
 from .._errors import Error, MergeConflict, PermissionDenied, SqlError, WorkspaceError
 from .._merge import Conflict, MergeOptions, MergeResult
+from .._tracing import span
 from .._workers import in_storage_thread, in_thread, storage_threads
 from .._workspace import Origin
 from . import _private
@@ -443,7 +444,7 @@ class Attempt:
             if self.call or self.calls:
                 self._wait_until_stored()
             task.confirm_claim()
-        with explained():
+        with span("publish", thread_id=task.thread), explained():
             result, has_kept_earlier = native.publish(
                 self.position, site, task.is_replay(self.saver), replace, asked
             )

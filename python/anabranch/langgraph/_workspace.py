@@ -204,7 +204,7 @@ class Workspace(PlainWorkspace):
         on_error: str,
     ) -> MergeResult:
         with explained():
-            return self._workspace.publish(threads, replace, self._request(options, on_error))
+            return super()._publish(threads, replace, options, on_error)
 
     def promote(
         self, snapshot: Place, *, replace: bool = False, **options: Unpack[MergeOptions]
