@@ -72,6 +72,10 @@ class BaseDriver(ABC):
         """The id under which `agent.threads` lists it."""
         return self.name
 
+    async def data(self):
+        """The tables that go with the results that `agent.messages` has."""
+        return self.ws.at(self.thread)
+
     @abstractmethod
     async def say(self, text, *script):
         """Runs a turn, until it ends or pauses for approval. Each entry of `script` is one message

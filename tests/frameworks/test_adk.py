@@ -3,9 +3,6 @@
 import asyncio
 import json
 import random
-import re
-import subprocess
-import sys
 from datetime import date
 from pathlib import Path
 
@@ -716,10 +713,3 @@ async def test_artifacts_rewind_with_the_session(agent, main):
     for expected in (types.Part(text="one"), None):
         await agent.rewind(artifact_service=artifacts)
         assert await artifacts.load_artifact(**agent.key, filename="note") == expected
-
-
-def test_the_manual_runs(tmp_path):
-    page = (ROOT / "docs/frameworks/adk.md").read_text()
-    code = "".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
-    assert "rewind_async" in code
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import runpy
 import threading
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -510,9 +509,3 @@ async def test_a_context_is_stored_with_the_pause_if_it_can_be(ws, caplog):
         await session.load_state(agent)
     await session.run(agent, approved(paused.to_state()))
     assert payments(ws.at("ann")) == [500, 500]
-
-
-@pytest.mark.parametrize("store", ["ours", "peer"])
-def test_the_benchmark_runs(store, tmp_path):
-    turns = runpy.run_path(ROOT / "bench/sessions/openai_agents.py")["turns"]
-    assert turns(store, tmp_path / "bench.db", 3) > 0

@@ -439,7 +439,7 @@ class Attempt:
             if self.calls and self.calls.hides_writes and isinstance(site, tuple) and site[2]:
                 raise WorkspaceError(
                     f"{task.node!r} wrote while a task was running, and publishes in a loop, so "
-                    "a rerun could not tell its calls apart. Name each, as in publish(key=str(item))"
+                    "a rerun could not tell its calls apart. Name each, as in publish(key=...)"
                 )
             if self.call or self.calls:
                 self._wait_until_stored()

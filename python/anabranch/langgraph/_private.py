@@ -333,7 +333,7 @@ class _Intercepted:
 
 
 def intercept_calls(conf: dict[str, Any], handler: Callable[..., Any]) -> None:
-    """Give a task's calls of `@task`s to `handler`, after LangGraph's function and the task's id."""
+    """Give a task's calls of `@task`s to `handler`, after LangGraph's function and its own id."""
     submit = conf.get(_CALL)
     if submit is not None and type(submit) is not _Intercepted:
         conf[_CALL] = _Intercepted(handler, submit, conf[TASK_ID])

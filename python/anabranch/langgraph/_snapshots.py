@@ -16,6 +16,7 @@ from langgraph.types import StateSnapshot
 from .. import _native
 from .._errors import InvalidInput, MergeConflict, NotFound, WorkspaceError
 from .._records import Key
+from .._thread import Thread
 from .._workspace import Origin
 from ._data import Data, explained
 from ._refs import Ref
@@ -23,8 +24,8 @@ from ._saver import AnabranchSaver
 from ._task import COPY_OF
 from ._translate import config_of, locate
 
-Place: TypeAlias = StateSnapshot | RunnableConfig
-"""A snapshot from `get_state` or `get_state_history`, or the config of a thread or a checkpoint."""
+Place: TypeAlias = StateSnapshot | RunnableConfig | Thread | str
+"""A snapshot of a graph's state, the config of a thread or a checkpoint, or a thread or its id."""
 
 _PARALLEL = (
     "parallel nodes of one step conflict with each other, and would do so again. Run them one "
@@ -148,15 +149,24 @@ def _load(saver: AnabranchSaver, key: Key) -> CheckpointTuple:
     return saved
 
 
-def find(data: Data, place: Place) -> Found:
+def config_for(place: Place) -> RunnableConfig:
+    if isinstance(place, Thread | str):
+        return {"configurable": {"thread_id": place if isinstance(place, str) else place.id}}
     config = place.config if isinstance(place, StateSnapshot) else place
     if not isinstance(config, Mapping) or "configurable" not in config:
         raise InvalidInput(
             "give a snapshot from graph.get_state(config), or the config itself, "
             f"not a {type(place).__name__}"
         )
-    thread, namespace, checkpoint = locate(config)
+    return config
+
+
+def find(data: Data, place: Place) -> Found:
+    thread, namespace, checkpoint = locate(config_for(place))
     savers = [*data.savers.values()]
+    if isinstance(place, Thread):
+        own = [it for it in savers if it.branch.name == place.branch.name]
+        savers = own or [AnabranchSaver(place.branch)]
     for saver in savers or [AnabranchSaver(data.branch)]:
         reader = saver._checkpoints.reader()
         key = (thread, namespace, checkpoint or reader.latest(thread, namespace) or "")

@@ -29,7 +29,7 @@ from ._call_sites import Site, call_site
 from ._data import Data, explained
 from ._graphs import Compiler, G, Graph, Workflow
 from ._refs import KEYS, Ref, RefChannel
-from ._snapshots import Found, Place, find
+from ._snapshots import Found, Place, config_for, find
 from ._sql_tools import Limits, SqlTools
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ class Workspace(PlainWorkspace):
 
     def publish(
         self,
-        snapshot: Place | Thread | str | None = None,
+        snapshot: Place | None = None,
         *,
         replace: bool = False,
         key: str | None = None,
@@ -165,7 +165,7 @@ class Workspace(PlainWorkspace):
 
     async def apublish(
         self,
-        snapshot: Place | Thread | str | None = None,
+        snapshot: Place | None = None,
         *,
         replace: bool = False,
         key: str | None = None,
@@ -177,7 +177,7 @@ class Workspace(PlainWorkspace):
 
     def publish_all(
         self,
-        snapshots: Iterable[Place | Thread | str],
+        snapshots: Iterable[Place],
         *,
         on_error: Literal["fail", "skip"] = "fail",
         **options: Unpack[MergeOptions],
@@ -187,7 +187,7 @@ class Workspace(PlainWorkspace):
         return self._publish(found, False, options, on_error)
 
     def _data_of(
-        self, thread: Place | Thread | str, checkpoint: str | Checkpoint | None = None
+        self, thread: Place, checkpoint: str | Checkpoint | None = None
     ) -> tuple[_native.Ref, Origin]:
         if isinstance(thread, Thread | str):
             return super()._data_of(thread, checkpoint)
@@ -216,15 +216,13 @@ class Workspace(PlainWorkspace):
             found.copy_to_head(found.ref.cleaned())
         return result
 
-    def at(
-        self, snapshot: Place | Thread | str, checkpoint: str | Checkpoint | None = None
-    ) -> Snapshot:
+    def at(self, snapshot: Place, checkpoint: str | Checkpoint | None = None) -> Snapshot:
         """The data as of a checkpoint, read-only."""
         with explained():
             head = self._workspace.head(*self._data_of(snapshot, checkpoint))
         return Snapshot(self.branch._db, head)
 
-    def diff(self, snapshot: Place | Thread | str, against: Place | None = None) -> Diff:
+    def diff(self, snapshot: Place, against: Place | None = None) -> Diff:
         """What a snapshot has that is unpublished, or what has changed since another."""
         if against is not None:
             return self.at(snapshot).diff(self.at(against))
@@ -253,35 +251,37 @@ class Workspace(PlainWorkspace):
     async def aredo(self, config: Place, *, stale: Stale = "fail") -> RunnableConfig:
         return await in_thread(lambda: self.redo(config, stale=stale))
 
-    def resolve(
-        self, config: Place | Thread | str, *, on_conflict: OnConflict | None = None
-    ) -> RunnableConfig:
+    def resolve(self, config: Place, *, on_conflict: OnConflict | None = None) -> RunnableConfig:
         """Decide the conflict that stopped a thread, which `invoke(None, config)` then resumes.
 
         That is between its parallel tasks if they have one, and otherwise with the branch. What is
         stale is accepted for good.
         """
-        if isinstance(config, Thread | str):
-            super().resolve(config, on_conflict=on_conflict)
-            return _config_of(self._thread(config))
+        if thread := self._plain_thread(config):
+            super().resolve(thread, on_conflict=on_conflict)
+            return config_for(thread)
         data, outer = self._data, find(self._data, config)
         found, asked = outer.innermost(), data.request({"on_conflict": on_conflict})
         ref = data.native.resolved(found.ref.native, found.origin, asked)
         resolved = found.copy_to_head(Ref.of(ref))
         return resolved if found is outer else {"configurable": {"thread_id": outer.key[0]}}
 
-    def reset(self, config: Place | Thread | str) -> RunnableConfig:
+    def reset(self, config: Place) -> RunnableConfig:
         """Drop a thread's unpublished work, and go on from the branch's current data."""
-        if isinstance(config, Thread | str):
-            super().reset(config)
-            return _config_of(self._thread(config))
+        if thread := self._plain_thread(config):
+            super().reset(thread)
+            return config_for(thread)
         found = _of_root(find(self._data, config))
-        conf = (config.config if isinstance(config, tuple) else config)["configurable"]
+        conf = config_for(config)["configurable"]
         return found.copy_to_head(self._data.fresh(conf, found.ref))
 
-
-def _config_of(thread: Thread) -> RunnableConfig:
-    return {"configurable": {"thread_id": thread.id}}
+    def _plain_thread(self, place: Place) -> Thread | None:
+        """The thread that it names, unless that is a graph's."""
+        if not isinstance(place, Thread | str):
+            return None
+        thread = self._thread(place)
+        newest, _ = thread.branch._native.checkpoints().load(thread.id, "", None)
+        return None if newest and newest["head"] else thread
 
 
 def _site(key: str | None) -> Site:
