@@ -13,11 +13,12 @@ from contextvars import ContextVar
 from typing import Any, cast
 
 from . import _native
+from ._connections import Connections
 from ._errors import WorkspaceError
 from ._steps import CURRENT_WORK, NextCheckpoint, Status, Work, working
 from ._thread import Thread
 from ._workers import in_storage_thread
-from ._workspace import Workspace
+from ._workspace import Workspace, WorkspaceWork
 
 _OPEN_CALL: ContextVar[tuple[Work, asyncio.Lock] | None] = ContextVar(
     "anabranch_call", default=None
@@ -28,6 +29,28 @@ _OPEN_CALL: ContextVar[tuple[Work, asyncio.Lock] | None] = ContextVar(
 class ToolCall:
     is_paused = False
     """Set it if the call has no result yet, and will go on later from where it is."""
+
+
+class Savepoint:
+    """A point in the caller's work. It covers the transactions that connections leave open."""
+
+    def __init__(self) -> None:
+        work = CURRENT_WORK.get()
+        assert work is not None
+        assert work.attempt is not None
+        self._attempt, self._connections = work.attempt, _connections(work)
+        self._native, self._mark = work.attempt.savepoint(), self._connections.mark()
+
+    def keep(self) -> None:
+        self._connections.commit(self._mark)
+
+    def roll_back(self) -> None:
+        self._connections.roll_back(self._mark)
+        self._attempt.roll_back(self._native)
+
+
+def _connections(work: Work) -> Connections:
+    return work.connections if isinstance(work, WorkspaceWork) else Connections()
 
 
 class Conversation:
@@ -131,13 +154,13 @@ class Conversation:
             while call in self._staged:
                 self._staged.popitem()
             paused = self.paused.pop(call, None)
-            attempt = await in_storage_thread(self._begin, name, paused)
+            work = self.workspace._work(await in_storage_thread(self._begin, name, paused))
             try:
-                with _calling(self.workspace._work(attempt)):
+                with _calling(work):
                     yield this
-                data = await in_storage_thread(attempt.commit)
+                data = await in_storage_thread(work.commit)
             finally:
-                attempt.close()
+                work.close()
             if this.is_paused:
                 self.paused[call] = data
             elif paused:
@@ -177,15 +200,21 @@ async def _part_of(outer: Work, turn: asyncio.Lock) -> AsyncIterator[None]:
     assert outer.attempt
     async with turn:
         savepoint, loan = await in_storage_thread(outer.attempt.savepoint), _Loan(outer.attempt)
+        inner = outer._replace(attempt=cast(_native.Attempt, loan))
+        connections = _connections(inner)
         try:
-            with _calling(outer._replace(attempt=cast(_native.Attempt, loan))):
-                yield
+            try:
+                with _calling(inner):
+                    yield
+                if connections:
+                    await in_storage_thread(connections.commit)
+            finally:
+                loan.has_ended = True
+                connections.close()
         except BaseException:
-            loan.has_ended = True
             # Not on a worker thread, where a second cancellation could let the next call begin.
             outer.attempt.roll_back(savepoint)
             raise
-        loan.has_ended = True
 
 
 class _Loan:

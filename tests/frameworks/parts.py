@@ -41,6 +41,22 @@ def tools(ws):
     return book, pay, fail
 
 
+def connecting_tools(ws):
+    """The same, through connections whose transactions they leave open."""
+
+    def book(seat: int, name: str) -> str:
+        """Books a seat if it is free."""
+        update = "update seats set holder = ? where id = ? and holder is null"
+        return "booked" if ws.connect().execute(update, [name, seat]).rowcount else "taken"
+
+    def fail() -> str:
+        """Writes, and then raises."""
+        ws.connect().execute("update seats set holder = 'nobody'")
+        raise ValueError("out of order")
+
+    return book, tools(ws)[1], fail
+
+
 def holders(data):
     return [holder for (holder,) in data.execute("select holder from seats order by id")]
 

@@ -43,7 +43,7 @@ from anabranch.adk import (
 from anabranch.adk._shared_state import SharedState
 
 from .adk_driver import APP, USER, Driver, approval, scripted_agent
-from .parts import holders, payments, results, tools
+from .parts import connecting_tools, holders, payments, results, tools
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:.*(EXPERIMENTAL|Agent is deprecated)")
 
@@ -180,7 +180,9 @@ async def test_a_long_running_tool_waits_and_needs_a_first_result_to_write(agent
     assert (payments(ws.at(agent.thread)), listed(agent)) == ([2], "done")
 
 
-async def test_an_agent_tool_is_one_call_and_its_failed_tools_are_undone(agent):
+@pytest.mark.parametrize("kind", [tools, connecting_tools])
+async def test_an_agent_tool_is_one_call_and_its_failed_tools_are_undone(agent, kind, monkeypatch):
+    monkeypatch.setattr(f"{Driver.__module__}.tools", kind)
     inner = scripted_agent(agent.tools(), [book(1), FAIL, book(2)], name="inner")
     outer = scripted_agent([workspace_tool(AgentTool(inner))], [("inner", {"request": "two"})])
     await agent.run(agent.runner(outer))

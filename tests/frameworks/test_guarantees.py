@@ -17,7 +17,7 @@ import pytest
 import anabranch
 from anabranch import AlreadyPublished, MergeConflict
 
-from .parts import SCHEMA, driver_class, holders, payments, results
+from .parts import SCHEMA, connecting_tools, driver_class, holders, payments, results
 
 STRIDE = int(os.environ.get("ANABRANCH_CRASH_STRIDE", "1"))
 
@@ -51,6 +51,12 @@ async def test_a_tools_sql_is_stored_with_its_result_and_shows_in_sql(agent, ws,
     for _ in range(2):
         ws.publish(agent.thread)
     assert (holders(main), status(agent)) == (["ann", "ann", None], ("done", 0))
+
+
+async def test_a_tools_end_ends_the_transaction_that_it_left_open(agent, ws, monkeypatch):
+    monkeypatch.setattr(f"{type(agent).__module__}.tools", connecting_tools)
+    await agent.say("two seats", [book(1), ("fail", {}), book(2)])
+    assert holders(ws.at(agent.thread)) == ["ann", "ann", None]
 
 
 async def test_a_replayed_approval_pays_once(agent, ws, db, main):

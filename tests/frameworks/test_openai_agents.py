@@ -33,7 +33,7 @@ from anabranch import AlreadyExists, Busy, InvalidInput, WorkspaceError
 from anabranch.openai_agents import AnabranchSession, workspace_tool
 
 from .openai_agents_driver import approved, make_agent, model
-from .parts import SCHEMA, holders, payments, results, tools
+from .parts import SCHEMA, connecting_tools, holders, payments, results, tools
 
 ROOT = Path(__file__).parents[2]
 PAY, FAIL, HELPER = ("pay", {"cents": 500}), ("fail", {}), ("helper", {"input": "go"})
@@ -309,7 +309,11 @@ async def test_sql_before_beside_and_after_a_handoff_is_kept(run, session, ws, i
     assert holders(ws.at("ann")) == NOBODY
 
 
-async def test_an_agent_as_a_tool_is_one_call_in_which_each_failure_is_undone(run, ws):
+@pytest.mark.parametrize("kind", [tools, connecting_tools])
+async def test_an_agent_as_a_tool_is_one_call_in_which_each_failure_is_undone(
+    run, ws, kind, monkeypatch
+):
+    monkeypatch.setattr(f"{make_agent.__module__}.tools", kind)
     await run(with_helper(ws, [[HELPER]], [[book(1), FAIL, book(2)]]), "go")
     assert holders(ws.at("ann")) == ["ann", "ann", None]
     # This helper runs out of turns.

@@ -34,7 +34,7 @@ import anabranch
 from anabranch import AlreadyPublished, WorkspaceError
 from anabranch.pydantic_ai import AnabranchConversationStore, _log, _marks
 
-from .parts import holders, payments, results, tools
+from .parts import connecting_tools, holders, payments, results, tools
 from .pydantic_ai_driver import Driver, scripted
 from .test_guarantees import PAY, book, status
 
@@ -405,7 +405,10 @@ async def test_a_tool_keeps_its_own_metadata(agent, store, ws, metadata):
     assert payments(ws.at("ann")) == [1]
 
 
-async def test_an_agent_in_a_tool_is_a_part_of_that_call(agent, store, ws):
+@pytest.mark.parametrize("kind", [tools, connecting_tools])
+async def test_an_agent_in_a_tool_is_a_part_of_that_call(agent, store, ws, kind, monkeypatch):
+    monkeypatch.setattr(f"{Driver.__module__}.tools", kind)
+
     async def delegate(ctx: RunContext, fails: bool) -> str:
         helper = agent.agent([book(2 + fails), ("fail", {}), book(1, "bob")])
         output = (await helper.run("help")).output

@@ -15,6 +15,7 @@ from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.tool_context import ToolContext
 
 from .. import _native
+from .._conversation import Savepoint
 from .._errors import InvalidInput, WorkspaceError
 from .._steps import CURRENT_WORK, working
 from .._workers import in_storage_thread
@@ -84,25 +85,28 @@ async def _run_staged(log: Log, tool: BaseTool, args: dict[str, Any], context: T
 
 async def _run(tool: BaseTool, args: dict[str, Any], context: ToolContext) -> Any:
     attempt = _current_attempt()
-    start, version = await in_storage_thread(lambda: (attempt.savepoint(), attempt.version()))
+    start, version = await in_storage_thread(lambda: (Savepoint(), attempt.version()))
     outer_turn = _INNER_TURN.set(asyncio.Lock())
     try:
         result = await tool.run_async(args=args, tool_context=context)
+        actions = context.actions
+        runs_again = actions.requested_tool_confirmations or actions.requested_auth_configs
+        is_undone = runs_again or (isinstance(result, dict) and result.get("error"))
+        if not is_undone:
+            await in_storage_thread(start.keep)
         if tool.is_long_running and not result and attempt.version() != version:
             raise WorkspaceError(
                 f"long-running tool {tool.name!r} wrote, but returned nothing for an event to "
                 'report; return a first result, such as {"status": "pending"}'
             )
     except Exception:
-        await in_storage_thread(attempt.roll_back, start)
+        await in_storage_thread(start.roll_back)
         raise
     finally:
         _INNER_TURN.reset(outer_turn)
-    actions = context.actions
-    runs_again = actions.requested_tool_confirmations or actions.requested_auth_configs
-    if runs_again or (isinstance(result, dict) and result.get("error")):
+    if is_undone:
         # What it read stays watched, since its result or its question rests on that.
-        await in_storage_thread(attempt.roll_back, start)
+        await in_storage_thread(start.roll_back)
     return result
 
 

@@ -14,6 +14,7 @@ from pydantic_ai.messages import ModelMessage, ToolCallPart
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from .. import _native
+from .._conversation import Savepoint
 from .._steps import working
 from .._workers import in_storage_thread
 from .._workspace import CurrentStep, Workspace
@@ -40,14 +41,15 @@ class _Run:
     async def call(self, name: str, tool: Callable[[], Awaitable[Any]]) -> Any:
         async with self._turn:
             start, attempt = await in_storage_thread(self._begin, name)
+            work = self._workspace._work(attempt)
             try:
-                with working(self._workspace._work(attempt)):
+                with working(work):
                     result = await tool()
                 if isinstance(result, ToolDenied):
                     return result
-                after = await in_storage_thread(attempt.commit)
+                after = await in_storage_thread(work.commit)
             finally:
-                attempt.close()
+                work.close()
             if after.text() == start.text():
                 return result
             before, self._data = self._data and self._data.text(), after
@@ -107,15 +109,16 @@ class _AllOrNothing(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        attempt = _current_attempt(self.workspace)
-        if attempt is None:
+        if _current_attempt(self.workspace) is None:
             return await super().call_tool(name, tool_args, ctx, tool)
         async with _TURN.get() or asyncio.Lock():
-            savepoint, token = attempt.savepoint(), _TURN.set(asyncio.Lock())
+            savepoint, token = Savepoint(), _TURN.set(asyncio.Lock())
             try:
-                return await super().call_tool(name, tool_args, ctx, tool)
+                result = await super().call_tool(name, tool_args, ctx, tool)
+                savepoint.keep()
             except BaseException:
-                attempt.roll_back(savepoint)
+                savepoint.roll_back()
                 raise
             finally:
                 _TURN.reset(token)
+        return result
