@@ -7,11 +7,13 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+from fastapi.openapi.models import APIKey
 from google.adk.agents import ParallelAgent, SequentialAgent
 from google.adk.agents.run_config import RunConfig, ToolThreadPoolConfig
 from google.adk.apps import App, ResumabilityConfig
 from google.adk.artifacts import InMemoryArtifactService
 from google.adk.artifacts.artifact_util import get_artifact_uri
+from google.adk.auth import AuthConfig, AuthCredential
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
@@ -198,6 +200,47 @@ async def test_a_sub_agent_that_pauses_keeps_the_sql_of_its_reported_calls(agent
     assert (rows(agent)[0], listed(agent)) == ("ann", "interrupted")
     await agent.run(team([], []), approval(events))
     assert (payments(ws.at(agent.thread)), listed(agent)) == ([500], "done")
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+async def test_a_call_that_asked_for_credentials_pays_once(agent, ws, calls):
+    bank = AuthConfig(auth_scheme=APIKey(**{"in": "header", "name": "key"}), credential_key="bank")
+    given = {"exchanged_auth_credential": AuthCredential(auth_type="apiKey", api_key="made up")}
+    response = bank.model_copy(update=given).model_dump(mode="json", exclude_none=True)
+
+    @workspace_tool
+    def wire(cents: int, tool_context: ToolContext) -> str:
+        if not tool_context.get_auth_response(bank):
+            tool_context.request_credential(bank)
+            return "log in"
+        ws.execute("insert into payments (cents) values (?)", [cents])
+        return "wired"
+
+    script = [("wire", {"cents": it}) for it in range(calls)]
+    events = await agent.run(agent.runner(scripted_agent([wire], script)))
+    asked = [it for event in events for it in event.get_function_calls() if it.name != "wire"]
+    for request in asked:
+        answer = types.FunctionResponse(id=request.id, name=request.name, response=response)
+        message = types.UserContent([types.Part(function_response=answer)])
+        await agent.run(agent.runner(scripted_agent([wire])), message)
+        assert payments(ws.at(agent.thread)) == [*range(calls)]
+        with pytest.raises(InvalidInput, match="answered already"):
+            await agent.run(agent.runner(scripted_agent([wire])), message)
+    assert (len(asked) > 0, listed(agent)) == (True, "done")
+
+
+async def test_calls_with_one_id_are_refused_in_one_message_and_not_in_two(agent, monkeypatch):
+    def numbered(name, args):
+        return types.Part(function_call=types.FunctionCall(id="0", name=name, args=args))
+
+    monkeypatch.setattr(types.Part, "from_function_call", numbered)
+    await agent.say("go", [book(1), book(2)])
+    assert rows(agent) == [None] * 3
+    assert ["several tool calls" in it for it in results(agent.ws.branch, agent.thread)] == [
+        True
+    ] * 2
+    await agent.say("go", [book(1)], [book(2)])
+    assert rows(agent) == ["ann", "ann", None]
 
 
 def racing_agents(agent, first, second):

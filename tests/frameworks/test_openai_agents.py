@@ -361,6 +361,18 @@ async def test_a_tool_that_times_out_leaves_no_sql(session, ws, is_nested):
     assert holders(ws.at("ann")) == ["ann", None, None]
 
 
+@pytest.mark.parametrize("is_erased", [False, True])
+async def test_a_run_whose_session_is_moved_does_not_stay_running(run, ws, db, main, is_erased):
+    class Move(RunHooks):
+        async def on_tool_end(self, *_):
+            db.erase(thread="ann") if is_erased else ws.reset("ann")
+
+    with pytest.raises(Busy):
+        await run(make_agent(ws, [book(1)]), "go", hooks=Move())
+    listed = main.execute("select status, alive from agent.threads").rows
+    assert listed == ([] if is_erased else [("failed", None)])
+
+
 async def test_a_tool_made_by_hand_works_and_the_original_is_unchanged(session, ws):
     async def invoke(context, arguments):
         return str(ws.execute("insert into payments (cents) values (1)").rowcount)

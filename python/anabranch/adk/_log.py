@@ -16,7 +16,7 @@ from .. import _native
 from .._conversation import Conversation
 from .._errors import Busy, InvalidInput, WorkspaceError
 from .._workspace import Workspace
-from ._progress import CONFIRMATION, is_settled
+from ._progress import REQUESTS, is_settled
 from ._record import DATA_KEY, Record, as_json
 from ._shared_state import SharedState
 
@@ -79,6 +79,12 @@ class Log(Conversation):
         """`None` if no model has made this call."""
         if (origin := _origin(session, call, branch)) is None:
             return None
+        message = next(it for it in reversed(session.events) if it.id == origin)
+        if sum(it.id == call for it in message.get_function_calls()) > 1:
+            raise WorkspaceError(
+                f"the model gave the id {call!r} to several tool calls of one message, so their "
+                "results would not tell whose SQL to store; give each call its own id, or none"
+            )
         if origin not in self._batches:
             self._batches[origin] = Batch(self)
         return self._batches[origin]
@@ -177,14 +183,14 @@ class Log(Conversation):
             )
 
     def _refuse_replay(self, record: Record, event: Event) -> None:
-        """ADK would ignore it, but storing it would stop the run that acts on the first answer."""
+        """Storing it would stop the run that acts on the first answer."""
         answers = event.get_function_responses() if event.author == "user" else []
-        if answers and all(it.name == CONFIRMATION for it in answers):
+        if answers and all(it.name in REQUESTS for it in answers):
             events = get_active_events(record.events())
             if all(is_settled(it.id, events) for it in answers):
                 raise InvalidInput(
-                    f"confirmation {answers[0].id!r} has been answered already, and its tool call "
-                    "has a result; nothing was stored"
+                    f"{REQUESTS[str(answers[0].name)]} {answers[0].id!r} has been answered "
+                    "already, and its tool call has a result; nothing was stored"
                 )
 
 

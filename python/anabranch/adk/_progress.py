@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from google.adk.events import Event
 
 from .._steps import Status
 
-CONFIRMATION = "adk_request_confirmation"
+CONFIRMATION, CREDENTIAL = "adk_request_confirmation", "adk_request_credential"
+REQUESTS = {CONFIRMATION: "confirmation", CREDENTIAL: "request for credentials"}
+"""After the answer to one of these, ADK runs the tool that asked again."""
 
 
 class Progress(NamedTuple):
@@ -56,16 +58,33 @@ class Progress(NamedTuple):
         return "done" if has_ended and self.run == "running" else self.run
 
 
-def is_settled(confirmation: str | None, events: Iterable[Event]) -> bool:
+def is_settled(request: str | None, events: Iterable[Event]) -> bool:
     """Whether it was answered, and the call that it asked about has had its result since."""
     original, is_answered = None, False
     for event in events:
         for call in event.get_function_calls():
-            if call.name == CONFIRMATION and call.id == confirmation:
-                original = (call.args or {}).get("originalFunctionCall", {}).get("id")
+            if call.name in REQUESTS and call.id == request:
+                args = call.args or {}
+                asking = args.get("originalFunctionCall", {})
+                original = asking.get("id") or args.get("functionCallId")
         responses = [it.id for it in event.get_function_responses()]
         if event.author == "user":
-            is_answered |= confirmation in responses
+            is_answered |= request in responses
         elif is_answered and original and original in responses:
             return True
     return False
+
+
+def final_result(call: str, branch: str | None, events: Sequence[Event]) -> dict[str, Any] | None:
+    """That of the newest call with this id, unless it is an error or has asked for something."""
+    for event in reversed(events):
+        if event.author == "user" or event.branch != branch:
+            continue
+        if any(it.id == call for it in event.get_function_calls()):
+            break
+        asked = {*event.actions.requested_tool_confirmations, *event.actions.requested_auth_configs}
+        for it in event.get_function_responses():
+            result = it.response or {}
+            if it.id == call and not (call in asked or event.error_code or result.get("error")):
+                return result
+    return None

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
+from google.adk.events import get_active_events
 from google.adk.sessions import BufferedSessionService
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
@@ -20,6 +21,7 @@ from .._errors import InvalidInput, WorkspaceError
 from .._steps import CURRENT_WORK, working
 from .._workers import in_storage_thread
 from ._log import Log
+from ._progress import final_result
 
 _INNER_TURN: ContextVar[asyncio.Lock | None] = ContextVar("anabranch_adk_turn", default=None)
 """The calls that a tool's own agent makes share its data, so they take turns."""
@@ -70,11 +72,15 @@ async def _run_staged(log: Log, tool: BaseTool, args: dict[str, Any], context: T
             f"no model has called tool {tool.name!r}, so no event would report its SQL; give it to "
             "an LlmAgent, and do not make it a node of a Workflow"
         )
+    call, events = context.function_call_id or "", get_active_events(context.session.events)
+    if (stored := final_result(call, context.branch, events)) is not None:
+        # Each answer with a credential makes ADK run all the calls that have asked for it.
+        return copy.deepcopy(stored)
     # A sub-agent's call has an event of its own here, so it is no part of the call around it.
     outer, result = CURRENT_WORK.get(), None
     try:
         with working(outer._replace(attempt=None)) if outer else nullcontext():
-            async with batch.tool_call(context.function_call_id or "", tool.name):
+            async with batch.tool_call(call, tool.name):
                 result = await _run(tool, args, context)
                 if tool.is_long_running and not result:
                     raise _NoEvent

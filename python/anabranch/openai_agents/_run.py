@@ -150,9 +150,14 @@ class Run:
     async def fail(self) -> None:
         """If it has stored nothing, the session stays as it was, and so may a pause."""
         if self._status == "running":
-            history = self.history
-            write = in_storage_thread(history.write, history.entries, "failed", history.unfinished)
-            await await_session_mutation(write)
+            await await_session_mutation(in_storage_thread(self._fail))
+
+    def _fail(self) -> None:
+        # The cause may be that `ws.reset` has moved the session, or that it was deleted.
+        history = self.history
+        history.refresh()
+        if history.entries or history.unfinished:
+            history.write(history.entries, "failed", history.unfinished)
 
     def _save(self, status: Status, pause: Unfinished | None) -> None:
         history, reported = self.history, results_in(self._unsaved)

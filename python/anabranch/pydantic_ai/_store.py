@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TypeVar
@@ -18,8 +19,7 @@ from pydantic_ai.conversation_store import (
 
 from .._branch import Branch
 from .._database import Database
-from .._errors import Busy
-from .._lock import ThreadLock
+from .._errors import Busy, PermissionDenied
 from .._workers import in_loading_thread, in_storage_thread, in_thread
 from .._workspace import Workspace
 from ._capability import WorkspaceCapability
@@ -124,9 +124,17 @@ class AnabranchConversationStore(ConversationStore):
             raise ConversationConflict(conversation_id)
         return log
 
-    def _existence(self, conversation_id: str) -> ThreadLock:
+    @contextmanager
+    def _existence(self, conversation_id: str) -> Iterator[None]:
         """Creating and deleting take several steps. The thread's own lock is left to the user."""
-        return self._branch.thread(f"{conversation_id}/existence").lock(_LOCK_WAIT_SECONDS)
+        beside = self._branch.thread(f"{conversation_id}/existence")
+        with ExitStack() as held:
+            try:
+                held.enter_context(beside.lock(_LOCK_WAIT_SECONDS))
+            except PermissionDenied:
+                # A role may have been granted this one thread.
+                held.enter_context(self._branch.thread(conversation_id).lock(_LOCK_WAIT_SECONDS))
+            yield
 
     def _create(self, record: ConversationRecord, new: Sequence[ConversationEntry]) -> None:
         id, threads = record.conversation_id, self._branch._native.checkpoints()
