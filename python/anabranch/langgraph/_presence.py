@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import asyncio
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from langgraph.types import Command
@@ -14,6 +19,35 @@ from .._workers import in_storage_thread
 from . import _private
 
 PRESENCE_OPTION = "__pregel_anabranch_presence"
+
+_EXITS = (KeyboardInterrupt, SystemExit)
+_WORKER: ContextVar[asyncio.Task[Any] | None] = ContextVar("anabranch_worker", default=None)
+
+
+@contextmanager
+def as_worker() -> Iterator[None]:
+    """Cancelling this task shuts a worker down, and is no decision about the thread it runs."""
+    token = _WORKER.set(asyncio.current_task())
+    try:
+        yield
+    finally:
+        _WORKER.reset(token)
+
+
+def is_shutdown(error: object) -> bool:
+    """Whether this ends the worker. Async code sees only a cancellation, whatever its cause."""
+    if not isinstance(error, asyncio.CancelledError):
+        return isinstance(error, _EXITS)
+    if (worker := _WORKER.get()) and worker.cancelling():
+        return True
+    # `asyncio.run` cancels its main task at Ctrl-C, and all tasks when an exit passes through it.
+    runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
+    return bool(getattr(runner, "_interrupt_count", 0)) or isinstance(sys.exception(), _EXITS)
+
+
+def is_cut_short(writes: Sequence[tuple[str, Any]]) -> bool:
+    """Such a task has not failed. It stores nothing, as if its worker had been killed."""
+    return any(channel == "__error__" and is_shutdown(value) for channel, value in writes)
 
 
 class Presence:
@@ -50,8 +84,8 @@ class Presence:
         with suppress(Error):
             self._checkpoints.note_run(key, is_going)
 
-    def _note_exit(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._is_cut_short = kind is not None and issubclass(kind, KeyboardInterrupt | SystemExit)
+    def _note_exit(self, _: object, error: BaseException | None, __: object) -> None:
+        self._is_cut_short = is_shutdown(error)
 
     def _stopped_at(self) -> Key | None:
         """Where it has left the thread unfinished, unless that is because its process is ending."""

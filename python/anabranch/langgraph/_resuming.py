@@ -17,6 +17,7 @@ from langgraph.types import Command
 from .._errors import Busy, InvalidInput
 from .._tracing import span
 from .._workers import in_storage_thread, in_thread
+from ._presence import as_worker
 
 if TYPE_CHECKING:
     from ._saver import AnabranchSaver
@@ -87,7 +88,7 @@ class Resumer:
     async def _aresume(self, thread: str) -> None:
         with ExitStack() as held, self._reported(thread):
             if arguments := await in_thread(lambda: self._take_up(thread, held)):
-                with span("resume", thread_id=thread):
+                with span("resume", thread_id=thread), as_worker():
                     await self._graph.ainvoke(**arguments)
                 self._report.resumed.append(thread)
 

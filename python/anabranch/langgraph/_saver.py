@@ -34,7 +34,7 @@ from .._workers import in_loading_thread, in_storage_thread
 from ._claims import CLAIM_OPTION, Claim, has_workspace
 from ._importing import Importer
 from ._late_runs import LateRuns
-from ._presence import PRESENCE_OPTION, Presence
+from ._presence import PRESENCE_OPTION, Presence, is_cut_short
 from ._private import (
     Transcript,
     TranscriptEntry,
@@ -235,6 +235,8 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         thread, namespace, checkpoint_id = locate(config)
         if checkpoint_id is None:
             raise InvalidInput("writes belong to a checkpoint, and the config names none")
+        if is_cut_short(writes):
+            return
         records = self._translator.writes(thread, task_id, task_path, writes)
         refs = [value for _, value in writes if isinstance(value, Ref)]
         # After a crash in between, the earlier call would run again on top of its own writes.
