@@ -3,6 +3,7 @@
 import asyncio
 import json
 import operator
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
@@ -176,6 +177,51 @@ def test_a_thread_that_keeps_killing_its_worker_is_given_up(main, saver, spawn, 
     assert (shown(main, "status, alive"), "gave up" in caplog.text) == (("failed", None), True)
     assert saver.resume_all(graph) == ResumeReport()
     assert graph.invoke(None, config("t"))["done"] == ["step", "step"]
+
+
+ASYNC_WORKER = """
+    from tests.saver.test_resuming import *
+    async def waiting(state):
+        print("began")
+        if args[0] == "exit":
+            raise SystemExit
+        await asyncio.Event().wait()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    graph = graph_of(AnabranchSaver(path), step, waiting)
+    asyncio.run(graph.ainvoke(NEW, config("t"), durability="sync"))
+"""
+
+
+@pytest.mark.parametrize("cause", ["Ctrl-C", "exit"])
+def test_an_async_worker_that_is_shut_down_leaves_its_thread(main, saver, spawn, cause):
+    worker = spawn(ASYNC_WORKER, cause)
+    assert worker.stdout.readline() == "began\n"
+    if cause == "Ctrl-C":
+        worker.send_signal(signal.SIGINT)
+    worker.wait()
+    assert shown(main, "status, alive") == ("running", 0)
+    assert saver.resume_all(graph_of(saver, step, step)).resumed == ["t"]
+
+
+@pytest.mark.parametrize("is_worker", [False, True])
+async def test_a_cancelled_worker_leaves_its_thread_and_a_cancelled_run_stops(saver, is_worker):
+    began = asyncio.Event()
+
+    async def waiting(state):
+        began.set()
+        await asyncio.Event().wait()
+
+    graph = graph_of(saver, asking("go?"), waiting)
+    await graph.ainvoke(NEW, config("t"))
+    await saver.branch.thread("t").aanswer(True)
+    run = saver.aresume_all(graph) if is_worker else graph.ainvoke(Command(resume=1), config("t"))
+    task = asyncio.create_task(run)
+    await began.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    report = await saver.aresume_all(graph_of(saver, asking("go?"), step))
+    assert report.resumed == (["t"] if is_worker else [])
 
 
 def test_a_breakpoint_is_passed_only_after_a_person_has(main, saver, spawn):
