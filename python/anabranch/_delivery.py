@@ -65,8 +65,10 @@ class Delivery:
 
     async def acall(self) -> DeliveryReport:
         import asyncio
+        from concurrent.futures import Future
 
-        loop, running = asyncio.get_running_loop(), []
+        loop = asyncio.get_running_loop()
+        running: list[Future[Any]] = []
 
         async def awaited(result: Any) -> Any:
             return await result
@@ -102,6 +104,7 @@ class Delivery:
                 key,
             )
 
-        get = self._options.get
-        options = (get("follow", False), get("retry", False), get("backoff"), get("ttl"))
+        given = self._options
+        follow, retry = given.get("follow", False), given.get("retry", False)
+        options = (follow, retry, given.get("backoff"), given.get("ttl"))
         return self._db.deliver(self._queue, options, handle, on_unknown)

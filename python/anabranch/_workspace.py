@@ -14,6 +14,7 @@ from ._database import Database
 from ._diff import Diff
 from ._errors import WorkspaceError
 from ._merge import MergeOptions, MergeResult, OnConflict, Request, Stale, request
+from ._native import Attempt as NativeAttempt
 from ._opening import branch_of
 from ._sql import ForwardedSql, SqlWriter
 from ._steps import CURRENT_WORK, NextCheckpoint, StepBlock, Work
@@ -26,6 +27,8 @@ T = TypeVar("T")
 
 Origin: TypeAlias = tuple[str | None, str | None, str | None]
 """The thread, checkpoint and node that a commit records."""
+Located: TypeAlias = tuple[_native.Ref, Origin]
+"""A thread's data, and where it came from."""
 
 _OUTSIDE = (
     "this is not inside a step or a tool of this workspace; in a thread of your own, "
@@ -127,7 +130,7 @@ class Workspace(SqlWriter):
 
     def _publish(
         self,
-        threads: list[tuple[_native.Ref, Origin]],
+        threads: list[Located],
         replace: bool,
         options: MergeOptions,
         on_error: str,
@@ -147,9 +150,7 @@ class Workspace(SqlWriter):
     def _thread(self, thread: Thread | str) -> Thread:
         return thread if isinstance(thread, Thread) else self.branch.thread(thread)
 
-    def _data_of(
-        self, thread: Thread | str, checkpoint: str | Checkpoint | None = None
-    ) -> tuple[_native.Ref, Origin]:
+    def _data_of(self, thread: Thread | str, checkpoint: str | Checkpoint | None = None) -> Located:
         return self._workspace.data_of(self._thread(thread)._native, checkpoint_id(checkpoint))
 
     def _request(self, options: MergeOptions, on_error: str = "fail") -> Request:
@@ -157,7 +158,7 @@ class Workspace(SqlWriter):
             raise TypeError(f"a workspace's merges have no option {min(unfit)!r}")
         return request(options, lambda native: Snapshot(self.branch._db, native), on_error)
 
-    def _work(self, attempt: _native.Attempt) -> WorkspaceWork:
+    def _work(self, attempt: NativeAttempt) -> WorkspaceWork:
         return WorkspaceWork(self.branch._db, attempt.effect_step, self._workspace, attempt)
 
 

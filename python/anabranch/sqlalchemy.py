@@ -102,4 +102,4 @@ class _AsyncDialect(SQLiteDialect_pysqlite):
         _beside_loop(dbapi_connection.rollback)
 
 
-registry.register("sqlite.anabranch_async", __name__, _AsyncDialect.__name__)  # type: ignore[no-untyped-call]
+registry.register("sqlite.anabranch_async", __name__, _AsyncDialect.__name__)

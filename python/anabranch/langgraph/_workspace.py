@@ -11,7 +11,6 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph, StateGraph
 
-from .. import _native
 from .._branch import Branch, Snapshot
 from .._connections import Step
 from .._database import Database
@@ -21,7 +20,7 @@ from .._merge import MergeOptions, MergeResult, OnConflict, Stale
 from .._thread import Checkpoint, Thread
 from .._time import Duration
 from .._workers import in_thread
-from .._workspace import CurrentStep, Origin
+from .._workspace import CurrentStep, Located
 from .._workspace import Workspace as PlainWorkspace
 from . import _private
 from ._attempt import CURRENT, Attempt
@@ -186,9 +185,7 @@ class Workspace(PlainWorkspace):
         found = [self._data_of(snapshot) for snapshot in snapshots]
         return self._publish(found, False, options, on_error)
 
-    def _data_of(
-        self, thread: Place, checkpoint: str | Checkpoint | None = None
-    ) -> tuple[_native.Ref, Origin]:
+    def _data_of(self, thread: Place, checkpoint: str | Checkpoint | None = None) -> Located:
         if isinstance(thread, Thread | str):
             return super()._data_of(thread, checkpoint)
         if checkpoint is not None:
@@ -198,7 +195,7 @@ class Workspace(PlainWorkspace):
 
     def _publish(
         self,
-        threads: list[tuple[_native.Ref, Origin]],
+        threads: list[Located],
         replace: bool,
         options: MergeOptions,
         on_error: str,

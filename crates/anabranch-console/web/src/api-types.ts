@@ -382,6 +382,23 @@ export interface paths {
     patch?: never;
     trace?: never;
   };
+  "/v1/branches/{branch}/revert_thread": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Undo all that a thread has published, and keep what others did */
+    post: operations["revert_thread"];
+    delete?: never;
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
   "/v1/branches/{branch}/sql": {
     parameters: {
       query?: never;
@@ -531,6 +548,23 @@ export interface paths {
     post?: never;
     /** Delete a thread, if it exists */
     delete: operations["delete_thread"];
+    options?: never;
+    head?: never;
+    patch?: never;
+    trace?: never;
+  };
+  "/v1/branches/{branch}/threads/{thread}/answer": {
+    parameters: {
+      query?: never;
+      header?: never;
+      path?: never;
+      cookie?: never;
+    };
+    get?: never;
+    put?: never;
+    /** Answer the interrupt that a thread waits at */
+    post: operations["answer"];
+    delete?: never;
     options?: never;
     head?: never;
     patch?: never;
@@ -698,6 +732,13 @@ export interface components {
     Address: {
       key: string;
       namespace: string[];
+    };
+    Answer: {
+      /** @description Needed if the thread waits at several. */
+      interrupt_id?: string | null;
+      /** @description The thread's, when its question was shown. If it has moved on since, this gives 404. */
+      revision?: string | null;
+      value: Json;
     };
     AuditReport: {
       /** @description Names the last entry and all before it. */
@@ -987,6 +1028,8 @@ export interface components {
       /** @description Those that would stop the merge. Only a dry run has any. */
       conflicts: components["schemas"]["Conflict"][];
       counts: components["schemas"]["Counts"][];
+      /** @description After the revert of a thread, the keys of the effects that it has made. Nothing undoes those. */
+      effects: string[];
       /** @description Why it changed nothing, where that could surprise. */
       note: string | null;
       /** @description Those that `on_conflict` decided. */
@@ -1152,6 +1195,8 @@ export interface components {
     };
     Page_Thread: {
       items: {
+        /** @description Whether a worker is on it. Null if it has none, and is not meant to. */
+        alive: boolean | null;
         /** Format: int64 */
         checkpoints: number;
         /** Format: date-time */
@@ -1159,6 +1204,8 @@ export interface components {
         id: string;
         /** @description What an interrupted thread waits for. */
         interrupts: Json;
+        /** @description For an answer to its interrupts. */
+        revision: string | null;
         status: components["schemas"]["Status"];
         /** @description Whether its last checkpoint names data that is not in the branch's history. */
         unpublished: boolean;
@@ -1239,6 +1286,18 @@ export interface components {
       on_conflict?: components["schemas"]["ConflictPolicy"];
       /** @description Only these tables. */
       tables?: string[] | null;
+    };
+    RevertThread: {
+      /** @description Whether threads and the store are merged. Default: yes, unless `tables` is given. */
+      agent?: boolean | null;
+      /** @description Reports what would happen, conflicts included, and changes nothing. */
+      dry_run?: boolean;
+      message?: string | null;
+      on_conflict?: components["schemas"]["ConflictPolicy"];
+      /** @description Only these tables. */
+      tables?: string[] | null;
+      /** @description Its id. */
+      thread: string;
     };
     /** @description Each column's value. A blob is `{"$hex": "00ff"}`, and an infinity `{"$real": "inf"}`. */
     Row: JsonObject;
@@ -1334,6 +1393,8 @@ export interface components {
       name: string;
     };
     Thread: {
+      /** @description Whether a worker is on it. Null if it has none, and is not meant to. */
+      alive: boolean | null;
       /** Format: int64 */
       checkpoints: number;
       /** Format: date-time */
@@ -1341,6 +1402,8 @@ export interface components {
       id: string;
       /** @description What an interrupted thread waits for. */
       interrupts: Json;
+      /** @description For an answer to its interrupts. */
+      revision: string | null;
       status: components["schemas"]["Status"];
       /** @description Whether its last checkpoint names data that is not in the branch's history. */
       unpublished: boolean;
@@ -1364,6 +1427,7 @@ export interface components {
   pathItems: never;
 }
 export type Address = components["schemas"]["Address"];
+export type Answer = components["schemas"]["Answer"];
 export type AuditReport = components["schemas"]["AuditReport"];
 export type Batch = components["schemas"]["Batch"];
 export type BatchResults = components["schemas"]["BatchResults"];
@@ -1419,6 +1483,7 @@ export type Reset = components["schemas"]["Reset"];
 export type Restore = components["schemas"]["Restore"];
 export type Retention = components["schemas"]["Retention"];
 export type Revert = components["schemas"]["Revert"];
+export type RevertThread = components["schemas"]["RevertThread"];
 export type Row = components["schemas"]["Row"];
 export type Rows = components["schemas"]["Rows"];
 export type Save = components["schemas"]["Save"];
@@ -2339,6 +2404,48 @@ export interface operations {
       };
     };
   };
+  revert_thread: {
+    parameters: {
+      query?: never;
+      header?: {
+        /** @description For a day, a repeat of the request gets the first response. */
+        "Idempotency-Key"?: string;
+      };
+      path: {
+        /**
+         * @description The branch's name, with any `/` as `%2F`.
+         * @example main
+         */
+        branch: string;
+      };
+      cookie?: never;
+    };
+    requestBody: {
+      content: {
+        "application/json": components["schemas"]["RevertThread"];
+      };
+    };
+    responses: {
+      /** @description Success */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["MergeResult"];
+        };
+      };
+      /** @description Failure */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Error"];
+        };
+      };
+    };
+  };
   execute: {
     parameters: {
       query?: never;
@@ -2718,6 +2825,47 @@ export interface operations {
       cookie?: never;
     };
     requestBody?: never;
+    responses: {
+      /** @description Success */
+      200: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Done"];
+        };
+      };
+      /** @description Failure */
+      default: {
+        headers: {
+          [name: string]: unknown;
+        };
+        content: {
+          "application/json": components["schemas"]["Error"];
+        };
+      };
+    };
+  };
+  answer: {
+    parameters: {
+      query?: never;
+      header?: {
+        /** @description For a day, a repeat of the request gets the first response. */
+        "Idempotency-Key"?: string;
+      };
+      path: {
+        /** @example main */
+        branch: string;
+        /** @description The thread's id, percent-encoded. */
+        thread: string;
+      };
+      cookie?: never;
+    };
+    requestBody: {
+      content: {
+        "application/json": components["schemas"]["Answer"];
+      };
+    };
     responses: {
       /** @description Success */
       200: {
