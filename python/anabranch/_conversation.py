@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, cast
 
@@ -193,6 +193,13 @@ def _calling(work: Work) -> Iterator[None]:
             yield
     finally:
         _OPEN_CALL.set(outer)
+
+
+def part_of_current_work() -> AbstractAsyncContextManager[None]:
+    """For a call inside other work. An exception undoes its SQL, and it can run none afterwards."""
+    work, open_call = CURRENT_WORK.get(), _OPEN_CALL.get()
+    assert work is not None
+    return _part_of(work, open_call[1] if open_call and open_call[0] is work else asyncio.Lock())
 
 
 @asynccontextmanager

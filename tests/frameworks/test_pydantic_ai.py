@@ -1,6 +1,7 @@
 """The conversation store of Pydantic AI."""
 
 import asyncio
+import contextvars
 import copy
 import gc
 import json
@@ -446,3 +447,21 @@ async def test_a_ui_gets_its_events_and_regenerates_without_the_old_rows(store, 
         adapter = VercelAIAdapter(runner, request, conversation_store=store)
         assert "data-note" in [it.type async for it in adapter.run_stream()]
         assert payments(ws.at("ann")) == [cents]
+
+
+async def test_a_nested_tool_that_runs_on_after_its_timeout_leaves_no_sql(agent, store, ws):
+    abandoned = []
+
+    def slow() -> None:
+        """Stands for a sync tool, whose thread goes on after the timeout."""
+        abandoned.append(contextvars.copy_context())
+        raise ModelRetry("Timed out")
+
+    async def delegate() -> str:
+        output = (await agent.agent([("slow", {}), book(1)], more=[slow]).run("help")).output
+        with pytest.raises(WorkspaceError, match="has ended"):
+            abandoned[0].run(ws.execute, "insert into payments (cents) values (1)")
+        return output
+
+    await store.save(await agent.run("go", [("delegate", {})], more=[delegate]))
+    assert (holders(ws.at("ann")), payments(ws.at("ann"))) == (["ann", None, None], [])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,15 +13,12 @@ from pydantic_ai.messages import ModelMessage, ToolCallPart
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from .. import _native
-from .._conversation import Savepoint
+from .._conversation import part_of_current_work
 from .._steps import working
 from .._workers import in_storage_thread
 from .._workspace import CurrentStep, Workspace
 from ._log import Log, parse
 from ._marks import Staged, marked
-
-_TURN: ContextVar[asyncio.Lock | None] = ContextVar("anabranch_tool_turn", default=None)
-"""For the calls that one tool makes, as through another agent."""
 
 
 def _current_attempt(workspace: Workspace) -> _native.Attempt | None:
@@ -111,14 +107,5 @@ class _AllOrNothing(WrapperToolset[Any]):
     ) -> Any:
         if _current_attempt(self.workspace) is None:
             return await super().call_tool(name, tool_args, ctx, tool)
-        async with _TURN.get() or asyncio.Lock():
-            savepoint, token = Savepoint(), _TURN.set(asyncio.Lock())
-            try:
-                result = await super().call_tool(name, tool_args, ctx, tool)
-                savepoint.keep()
-            except BaseException:
-                savepoint.roll_back()
-                raise
-            finally:
-                _TURN.reset(token)
-        return result
+        async with part_of_current_work():
+            return await super().call_tool(name, tool_args, ctx, tool)
