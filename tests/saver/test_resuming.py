@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from anabranch import AlreadyExists, Busy, InvalidInput, NotFound
 from anabranch.langgraph import AnabranchSaver, ResumeReport
@@ -306,3 +307,40 @@ def test_a_thread_without_a_framework_has_a_worker_and_answers(main, saver):
     assert thread.answers() == {"approve": True}
     thread.save({}, interrupts={"approve": "loan 18?"})
     assert thread.answers() == {}
+
+
+@pytest.mark.parametrize("has_died", [False, True])
+def test_an_entrypoint_leaves_the_threads_of_another(main, saver, has_died):
+    deaths = [SystemExit()] if has_died else []
+
+    @entrypoint(checkpointer=saver)
+    def lend_later(amount):
+        task(step)(amount).result()
+        if deaths:
+            raise deaths.pop()
+        return "lent" if has_died else interrupt("approve?")
+
+    @entrypoint(checkpointer=saver)
+    def lend(amount):
+        return "lent without approval"
+
+    if has_died:
+        with pytest.raises(SystemExit):
+            lend_later.invoke(5, config("t"))
+    else:
+        lend_later.invoke(5, config("t"))
+        main.thread("t").answer("lent")
+    for other in (lend, graph_of(saver, step)):
+        assert saver.resume_all(other) == ResumeReport()
+    assert saver.resume_all(lend_later).resumed == ["t"]
+    assert lend_later.get_state(config("t")).values == "lent"
+
+
+def test_a_graph_leaves_a_thread_that_was_sent_to_a_node_which_it_lacks(main, saver):
+    builder = StateGraph(State).add_node("review", asking("approve?"))
+    graph = builder.add_conditional_edges(START, lambda _: [Send("review", NEW)]).compile(saver)
+    graph.invoke(NEW, config("t"))
+    main.thread("t").answer("yes")
+    assert saver.resume_all(graph_of(saver, step)) == ResumeReport()
+    assert saver.resume_all(graph).resumed == ["t"]
+    assert done(graph) == ["yes"]

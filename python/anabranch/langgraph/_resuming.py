@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.constants import START
 from langgraph.pregel import Pregel
-from langgraph.types import Command
+from langgraph.types import Command, Send
 
 from .._errors import Busy, InvalidInput
 from .._tracing import span
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 LOG = logging.getLogger("anabranch")
 
 _POLL_SECONDS = 0.25
+_SENDS = "__pregel_tasks"
+_NODE_IN_PATH = "~__pregel_pull, "
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -116,7 +120,7 @@ class Resumer:
         configurable = {**given.get("configurable", {}), "thread_id": thread}
         config: RunnableConfig = {**given, "configurable": configurable}
         saved = self._saver.get_tuple(config)
-        if saved is None or not self._is_of_this_graph(saved.checkpoint["channel_versions"]):
+        if saved is None or not self._is_of_this_graph(saved):
             LOG.info("thread %r has nodes or channels that this graph lacks", thread)
             self._foreign.add(thread)
             return None
@@ -134,8 +138,29 @@ class Resumer:
         start: Command[Any] | None = Command(resume=resume) if resume else None
         return {"input": start, "config": config, "context": context}
 
-    def _is_of_this_graph(self, channels: dict[str, Any]) -> bool:
-        return all(it in self._graph.channels or it.startswith("__") for it in channels)
+    def _is_of_this_graph(self, saved: CheckpointTuple) -> bool:
+        graph, checkpoint = self._graph, saved.checkpoint
+        values, channels = checkpoint["channel_values"], checkpoint["channel_versions"]
+        if not all(it in graph.channels or it.startswith("__") for it in channels):
+            return False
+        # Neither a node that is reached by `Send` nor an entrypoint has a channel of its own.
+        if not all(it.node in graph.nodes for it in values.get(_SENDS, ()) if isinstance(it, Send)):
+            return False
+        if START not in values or not saved.pending_writes:
+            return True
+        named = [path.partition(_NODE_IN_PATH)[2] for path in self._task_paths(saved)]
+        return all(
+            any(f"{it}, ".startswith(f"{node}, ") for node in graph.nodes) for it in named if it
+        )
+
+    def _task_paths(self, saved: CheckpointTuple) -> list[str]:
+        rows = self._saver.branch.execute(
+            "select distinct task_path from agent.writes "
+            "where thread_id = ? and checkpoint_ns = '' and checkpoint_id = ?",
+            (saved.config["configurable"]["thread_id"], saved.checkpoint["id"]),
+            watch=False,
+        )
+        return [path for (path,) in rows]
 
     def _stops_at(self, config: RunnableConfig) -> bool:
         """Whether the thread is at a breakpoint of the graph, which a resumed run would pass."""
