@@ -195,6 +195,15 @@ def _calling(work: Work) -> Iterator[None]:
         _OPEN_CALL.set(outer)
 
 
+def ended_work() -> Work | None:
+    """The step or tool call that the caller's task was started in, if it is over."""
+    work = CURRENT_WORK.get()
+    if not isinstance(work, WorkspaceWork):
+        return None
+    attempt: object = work.attempt
+    return work if work.is_closed or (isinstance(attempt, _Loan) and attempt.has_ended) else None
+
+
 def part_of_current_work() -> AbstractAsyncContextManager[None]:
     """For a call inside other work. An exception undoes its SQL, and it can run none afterwards."""
     work, open_call = CURRENT_WORK.get(), _OPEN_CALL.get()

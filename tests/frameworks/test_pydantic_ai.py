@@ -465,3 +465,20 @@ async def test_a_nested_tool_that_runs_on_after_its_timeout_leaves_no_sql(agent,
 
     await store.save(await agent.run("go", [("delegate", {})], more=[delegate]))
     assert (holders(ws.at("ann")), payments(ws.at("ann"))) == (["ann", None, None], [])
+
+
+async def test_a_run_that_begins_after_the_tool_that_started_it_has_its_own_data(agent, store, ws):
+    tasks, has_ended = [], asyncio.Event()
+
+    async def job():
+        await has_ended.wait()
+        await Driver(ws, "job").say("go", [book(1, "bob"), ("fail", {})])
+
+    async def start() -> str:
+        tasks.append(asyncio.create_task(job()))
+        return "started"
+
+    await store.save(await agent.run("go", [("start", {})], more=[start]))
+    has_ended.set()
+    await tasks[0]
+    assert (holders(ws.at("job")), holders(ws.at("ann"))) == (["bob", None, None], [None] * 3)

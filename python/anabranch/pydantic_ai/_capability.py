@@ -13,8 +13,8 @@ from pydantic_ai.messages import ModelMessage, ToolCallPart
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from .. import _native
-from .._conversation import part_of_current_work
-from .._steps import working
+from .._conversation import ended_work, part_of_current_work
+from .._steps import CURRENT_WORK, working
 from .._workers import in_storage_thread
 from .._workspace import CurrentStep, Workspace
 from ._log import Log, parse
@@ -33,6 +33,8 @@ class _Run:
         self._turn = asyncio.Lock()
         self._is_loaded = False
         self._data: _native.Ref | None = None
+        self.ended_work = ended_work()
+        """That of a tool which started this run as a task, and did not wait for it."""
 
     async def call(self, name: str, tool: Callable[[], Awaitable[Any]]) -> Any:
         async with self._turn:
@@ -89,10 +91,10 @@ class WorkspaceCapability(AbstractCapability[Any]):
         args: Any,
         handler: Callable[[Any], Awaitable[Any]],
     ) -> Any:
-        if _current_attempt(self.workspace):
+        assert self._run is not None
+        if _current_attempt(self.workspace) and CURRENT_WORK.get() is not self._run.ended_work:
             # An agent that runs inside a tool or a step is a part of that.
             return await handler(args)
-        assert self._run is not None
         return await self._run.call(call.tool_name, lambda: handler(args))
 
 
