@@ -344,3 +344,27 @@ def test_a_graph_leaves_a_thread_that_was_sent_to_a_node_which_it_lacks(main, sa
     assert saver.resume_all(graph_of(saver, step)) == ResumeReport()
     assert saver.resume_all(graph).resumed == ["t"]
     assert done(graph) == ["yes"]
+
+
+def test_an_error_in_the_context_function_uses_up_no_attempt(main, saver):
+    graph = graph_of(saver, asking("approve?"))
+    graph.invoke(NEW, config("t"))
+    main.thread("t").answer("yes")
+    report = saver.resume_all(graph, context=lambda thread: 1 / 0, max_attempts=1)
+    assert type(report.failed["t"]) is ZeroDivisionError
+    assert saver.resume_all(graph, max_attempts=1).resumed == ["t"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("config", {}),
+        ("context", {}),
+        ("threads", ["t"]),
+        ("max_attempts", 0),
+        ("max_attempts", None),
+    ],
+)
+def test_a_wrong_option_is_refused_before_any_thread_is_taken(saver, name, value):
+    with pytest.raises(InvalidInput, match=name):
+        saver.resume_all(graph_of(saver, step), **{name: value})

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 LOG = logging.getLogger("anabranch")
 
 _POLL_SECONDS = 0.25
+_ATTEMPTS = 3
 _SENDS = "__pregel_tasks"
 _NODE_IN_PATH = "~__pregel_pull, "
 
@@ -50,6 +51,21 @@ class ResumeReport:
     given_up: list[str] = field(default_factory=list)
 
 
+def _check(options: ResumeOptions) -> None:
+    """Found later, a mistake here would be reported as a failure of every thread."""
+    for name in ("config", "context"):
+        if name in options and not callable(given := options.get(name)):
+            raise InvalidInput(
+                f"resume_all's {name} is a function from a thread's id to its {name}, "
+                f"not {type(given).__name__}"
+            )
+    if not isinstance(threads := options.get("threads", "*"), str):
+        raise InvalidInput(f"resume_all's threads is a pattern such as 'loan-*', not {threads!r}")
+    attempts = options.get("max_attempts", _ATTEMPTS)
+    if not isinstance(attempts, int) or not 1 <= attempts < 2**32:
+        raise InvalidInput(f"max_attempts is a number from 1 to {2**32 - 1}, not {attempts!r}")
+
+
 class Resumer:
     """One call of `resume_all`."""
 
@@ -58,6 +74,7 @@ class Resumer:
     ) -> None:
         if unknown := options.keys() - ResumeOptions.__annotations__.keys():
             raise TypeError(f"resume_all has no option {min(unknown)!r}")
+        _check(options)
         own = getattr(getattr(graph, "checkpointer", None), "anabranch_saver", None)
         if not (own and own.branch._db._is_same_as(saver.branch._db)) or (
             own.branch.name != saver.branch.name
@@ -124,8 +141,11 @@ class Resumer:
             LOG.info("thread %r has nodes or channels that this graph lacks", thread)
             self._foreign.add(thread)
             return None
+        # Before the attempt is counted, because an error here is not the death of a worker.
+        context = self._options["context"](thread) if "context" in self._options else None
         key = (thread, "", saved.checkpoint["id"])
-        attempts, may_have_stopped = self._options.get("max_attempts", 3), self._stops_at(config)
+        attempts = self._options.get("max_attempts", _ATTEMPTS)
+        may_have_stopped = self._stops_at(config)
         answers, is_given_up = self._checkpoints.begin_resumption(key, attempts, may_have_stopped)
         if is_given_up:
             LOG.error("gave up on thread %r, whose worker died %d times", thread, attempts)
@@ -134,7 +154,6 @@ class Resumer:
             return None
         decode = self._saver.branch._db._plain_codec.decode_once
         resume = {interrupt: decode(value) for interrupt, value in answers}
-        context = self._options["context"](thread) if "context" in self._options else None
         start: Command[Any] | None = Command(resume=resume) if resume else None
         return {"input": start, "config": config, "context": context}
 
