@@ -245,3 +245,13 @@ def test_bad_calls(db, pull):
     assert effects(db) == []
     with pytest.raises(InvalidInput, match="itself"):
         db.once("k", lambda key: db.once(key, pull))
+
+
+def test_a_thread_stands_for_its_id(db):
+    thread = db.main.thread("t")
+    thread.save({"step": 1})
+    db.once("k", lambda key: "first", thread=thread)
+    assert db.main.execute("select thread_id from system.effects").rows == [("t",)]
+    db.erase(thread=thread)
+    assert db.main.execute("select thread_id from agent.threads").rows == []
+    assert db.once("k", lambda key: "second") == "second"

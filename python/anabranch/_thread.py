@@ -206,6 +206,8 @@ class _TransactionBlock(StepBlock[Step]):
 
 def thread_name(thread_id: object) -> str:
     """Numbers and UUIDs are ids too. A config passed by mistake must not become one."""
+    if isinstance(thread_id, Thread):
+        return thread_id.id
     if thread_id is None or isinstance(thread_id, Mapping | list):
         raise InvalidInput(f"a thread id is text, not a {type(thread_id).__name__}")
     return str(thread_id)
