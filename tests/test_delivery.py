@@ -301,3 +301,20 @@ def test_killed_at_every_step_it_is_delivered_once_or_reported(path, spawn, kill
         if worker.wait() != -signal.SIGKILL:
             break
     assert outcomes == {(0, 0), (1, 0), (1, 1), (2, 1), (2, 0)}
+
+
+async def test_a_function_that_yields_is_refused(db):
+    def streaming(*_):
+        yield
+
+    async def astreaming(*_):
+        yield
+
+    db.main.defer("email", "ann")
+    for call in (db.deliver, db.once):
+        with pytest.raises(InvalidInput, match="yield"):
+            call("email", streaming)
+    for acall in (db.adeliver, db.aonce):
+        with pytest.raises(InvalidInput, match="yield"):
+            await acall("email", astreaming)
+    assert (drained(db), db.once("email", len)) == (["ann"], 5)

@@ -7,7 +7,7 @@ from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeAlias, TypedDict
 
 from . import _native
-from ._effects import Act, NotDoneTypes, require_not_acting
+from ._effects import Act, NotDoneTypes, require_no_generator, require_not_acting
 from ._errors import InvalidInput
 from ._time import Duration
 from ._tracing import span
@@ -51,6 +51,7 @@ class Delivery:
             raise TypeError(f"deliver has no option {min(unknown)!r}")
         if not isinstance(queue, str) or not callable(handler):
             raise InvalidInput("deliver takes the name of a queue, and a function")
+        require_no_generator(handler)
         # No effect has an empty key, so this stands for the queue.
         self._name = (id(db), "", queue)
         require_not_acting(self._name, f"the handler of queue {queue!r}")

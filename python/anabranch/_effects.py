@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from inspect import isawaitable, iscoroutine, iscoroutinefunction
+from inspect import (
+    isasyncgenfunction,
+    isawaitable,
+    iscoroutine,
+    iscoroutinefunction,
+    isgeneratorfunction,
+)
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from . import _native
@@ -42,6 +48,11 @@ def _wraps_unknown(error: BaseException | None) -> bool:
 def require_not_acting(name: object, what: str) -> None:
     if any(name in act.names for act in _ACTING.get()):
         raise InvalidInput(f"{what} asks for itself, and would wait for ever")
+
+
+def require_no_generator(function: object) -> None:
+    if isgeneratorfunction(function) or isasyncgenfunction(function):
+        raise InvalidInput("an effect's function cannot yield, since calling it would not run it")
 
 
 class Act:
@@ -106,6 +117,7 @@ class Once:
     def call(self, act: Callable[[str], Any]) -> Any:
         if not callable(act) or iscoroutinefunction(act):
             raise InvalidInput("once takes a plain function; for an async one, use aonce")
+        require_no_generator(act)
         self._find_step()
         claim = self._claim(float("inf"))
         if isinstance(claim, _native.Stored):
@@ -119,6 +131,7 @@ class Once:
 
         if not callable(act):
             raise InvalidInput(f"aonce takes a function, not a {type(act).__name__}")
+        require_no_generator(act)
         await in_thread(self._find_step)
         # Polled: waiters on worker threads could leave none for the caller that they wait for.
         while (claim := await self._try_claim()) is None:
