@@ -4,7 +4,7 @@ import asyncio
 import json
 import random
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from agents import (
     Agent,
     FunctionTool,
     GuardrailFunctionOutput,
+    OutputGuardrailTripwireTriggered,
     RunHooks,
     Runner,
     RunState,
@@ -525,3 +526,29 @@ async def test_a_context_is_stored_with_the_pause_if_it_can_be(ws, caplog):
         await session.load_state(agent)
     await session.run(agent, approved(paused.to_state()))
     assert payments(ws.at("ann")) == [500, 500]
+
+
+@pytest.mark.parametrize("behavior", ["run_llm_again", "stop_on_first_tool"])
+@pytest.mark.parametrize("error", [OSError, OutputGuardrailTripwireTriggered])
+async def test_a_run_that_an_output_guardrail_stops_has_failed(run, ws, main, behavior, error):
+    @output_guardrail
+    def check(*_):
+        if error is OSError:
+            raise OSError("down")
+        return GuardrailFunctionOutput(None, tripwire_triggered=True)
+
+    agent = make_agent(ws, [book(1)], output_guardrails=[check], tool_use_behavior=behavior)
+    with pytest.raises(error):
+        await run(agent, "go")
+    assert main.execute("select status from agent.threads").rows == [("failed",)]
+    assert (len(results(main, "ann")), holders(ws.at("ann"))) == (1, ["ann", None, None])
+    assert (await run(make_agent(ws), [])).final_output == "done"
+
+
+async def test_an_error_after_the_end_of_a_stream_does_not_fail_its_run(session, ws, main):
+    with suppress(OSError):
+        async with session.run_streamed(make_agent(ws, [book(1)]), "go") as result:
+            async for _ in result.stream_events():
+                pass
+            raise OSError("the client has gone")
+    assert main.execute("select status from agent.threads").rows == [("done",)]

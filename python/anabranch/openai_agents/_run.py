@@ -152,6 +152,11 @@ class Run:
         if self._status == "running":
             await await_session_mutation(in_storage_thread(self._fail))
 
+    def withdraw_answer(self) -> None:
+        """For an error of the SDK's runner, which stores an answer even if its guardrail fails."""
+        if self._status == "done":
+            self._status = "running"
+
     def _fail(self) -> None:
         # The cause may be that `ws.reset` has moved the session, or that it was deleted.
         history = self.history

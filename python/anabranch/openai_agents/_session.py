@@ -77,10 +77,14 @@ class AnabranchSession(OnBranch):
         the session does not wait for.
         """
         async with self._running(input) as run:
-            with run.current():
-                result = await Runner.run(
-                    agent, input, session=run, hooks=Hooks(run, hooks), **options
-                )
+            try:
+                with run.current():
+                    result = await Runner.run(
+                        agent, input, session=run, hooks=Hooks(run, hooks), **options
+                    )
+            except Exception:
+                run.withdraw_answer()
+                raise
             await self._finish(run, result)
         return result
 
@@ -231,6 +235,8 @@ class AnabranchSession(OnBranch):
         if not result.is_complete:
             result.cancel()
         await asyncio.wait([task])
+        if not task.cancelled() and task.exception():
+            run.withdraw_answer()
         has_outcome = run.has_answered or result.final_output is not None
         is_paused = result.interruptions or result.checkpoint_reason
         if (has_outcome or is_paused) and not task.cancelled() and not task.exception():
