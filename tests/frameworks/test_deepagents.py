@@ -4,7 +4,7 @@ import random
 from dataclasses import asdict, is_dataclass
 
 import pytest
-from deepagents.backends import StateBackend
+from deepagents.backends import CompositeBackend, StateBackend
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 
@@ -177,6 +177,22 @@ async def test_parts_of_a_conversation_and_input_files_stay_with_the_thread(agen
     assert folders == ["conversation_history", "given", "large_tool_results"]
     assert any(it.startswith("/large_tool_results/") for it in results(main, "ann"))
     assert (state["files"]["/given"]["content"], files(main)) == ("edited", {})
+
+
+async def test_a_route_leaves_the_files_of_the_state_alone(agent, ws, main):
+    backend = CompositeBackend(StateBackend(), {"/team/": WorkspaceBackend(ws, state_files=False)})
+    script = (
+        [write("/notes", "draft"), write("/mine")],
+        [write("/team/notes", "final"), write("/team/large_tool_results/a")],
+        [("delete", {"file_path": "/team/mine"})],
+        [("delete", {"file_path": "/team/large_tool_results"})],
+        [("ls", {"path": "/team"})],
+    )
+    state = await agent.say("go", *script, backend=backend)
+    assert files(ws.at("ann")) == {"/notes": "final"}
+    in_state = {path: it["content"] for path, it in state["files"].items()}
+    assert in_state == {"/notes": "draft", "/mine": "text"}
+    assert results(main, "ann")[-1] == "['/team/notes']"
 
 
 async def test_memory_is_read_from_the_rows(agent, ws, main):

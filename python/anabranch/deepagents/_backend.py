@@ -39,22 +39,36 @@ class WorkspaceBackend(StateBackend):
         workspace: The one whose middleware the agent has.
         table: It is created on the workspace's branch if it is missing.
         watch_searches: Whether work is stale once a listing or a search would find something else.
+        state_files: Whether it has the files in the thread's state too. Pass `False` for a route
+            of a `CompositeBackend`, where those belong to another back end.
     """
 
     def __init__(
-        self, workspace: Workspace, *, table: str = "files", watch_searches: bool = True
+        self,
+        workspace: Workspace,
+        *,
+        table: str = "files",
+        watch_searches: bool = True,
+        state_files: bool = True,
     ) -> None:
         if not isinstance(workspace, Workspace):
             raise InvalidInput("a WorkspaceBackend needs an anabranch.langgraph.Workspace")
         super().__init__()
         self._rows = Rows(workspace, table, watch_searches)
         self._rows.set_up()
+        self._has_state_files = state_files
+
+    def _read_files(self) -> Files:
+        return super()._read_files() if self._has_state_files else {}
+
+    def _is_part_of_conversation(self, path: str) -> bool:
+        return self._has_state_files and path.startswith(_PARTS_OF_CONVERSATION)
 
     def _with(self, rows: Files) -> _Selection:
         return _Selection(self, {**rows, **self._read_files()})
 
     def _is_in_state(self, path: str) -> bool:
-        return path.startswith(_PARTS_OF_CONVERSATION) or path in self._read_files()
+        return self._is_part_of_conversation(path) or path in self._read_files()
 
     def _named(self, *paths: str) -> _Selection:
         found = (self._rows.named(it) for it in paths if not self._is_in_state(it))
@@ -83,7 +97,7 @@ class WorkspaceBackend(StateBackend):
 
     def delete(self, file_path: str) -> DeleteResult:
         in_state = super().delete(file_path)
-        if file_path.startswith(_PARTS_OF_CONVERSATION):
+        if self._is_part_of_conversation(file_path):
             return in_state
         return (
             DeleteResult(path=file_path) if self._rows.delete(file_path.rstrip("/")) else in_state
