@@ -195,6 +195,13 @@ async def test_a_route_leaves_the_files_of_the_state_alone(agent, ws, main):
     assert results(main, "ann")[-1] == "['/team/notes']"
 
 
+async def test_text_that_is_not_unicode_is_an_error_for_the_model(agent, ws, main):
+    edit = ("edit_file", {"file_path": "/a", "old_string": "text", "new_string": "\ud83d"})
+    await agent.say("go", [write("/a")], [write("/b", "cut \ud83d")], [edit])
+    assert ["surrogate" in it for it in results(main, "ann")] == [False, True, True]
+    assert files(ws.at("ann")) == {"/a": "text"}
+
+
 async def test_memory_is_read_from_the_rows(agent, ws, main):
     WorkspaceBackend(ws)
     main.execute("insert into files (path, content) values ('/AGENTS.md', 'Be brief.')")

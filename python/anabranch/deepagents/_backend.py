@@ -28,6 +28,10 @@ if not all(hasattr(StateBackend, it) for it in ("_read_files", "_send_files_upda
 _PARTS_OF_CONVERSATION = ("/conversation_history/", "/large_tool_results/")
 """Where deepagents moves what outgrows the model's context. Other threads must not see that."""
 
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+"""A model that cuts the JSON escape of an emoji in half gives one, and SQL text cannot hold it."""
+_NOT_UNICODE = "Error: the text has half of a surrogate pair, so nothing was written"
+
 
 class WorkspaceBackend(StateBackend):
     """Keeps an agent's files as rows in the workspace, where they rewind and merge with the rest.
@@ -88,11 +92,15 @@ class WorkspaceBackend(StateBackend):
         return self._named(file_path).read(file_path, offset, limit)
 
     def write(self, file_path: str, content: str) -> WriteResult:
+        if _SURROGATE.search(content) and not self._is_in_state(file_path):
+            return WriteResult(error=_NOT_UNICODE)
         return self._with({}).write(file_path, content)
 
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
+        if _SURROGATE.search(new_string) and not self._is_in_state(file_path):
+            return EditResult(error=_NOT_UNICODE)
         return self._named(file_path).edit(file_path, old_string, new_string, replace_all)
 
     def delete(self, file_path: str) -> DeleteResult:
