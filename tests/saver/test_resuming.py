@@ -14,7 +14,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from anabranch import AlreadyExists, Busy, InvalidInput, NotFound
-from anabranch.langgraph import AnabranchSaver, ResumeReport
+from anabranch.langgraph import AnabranchSaver, ResumeReport, Workspace
 
 from ..server.clients import eventually
 from .graphs import config
@@ -368,3 +368,17 @@ def test_an_error_in_the_context_function_uses_up_no_attempt(main, saver):
 def test_a_wrong_option_is_refused_before_any_thread_is_taken(saver, name, value):
     with pytest.raises(InvalidInput, match=name):
         saver.resume_all(graph_of(saver, step), **{name: value})
+
+
+@pytest.mark.parametrize("has_workspace", [False, True])
+async def test_an_async_graph_is_left_to_aresume_all(main, saver, has_workspace):
+    @entrypoint(checkpointer=saver)
+    async def lend(amount):
+        return interrupt("approve?")
+
+    graph = Workspace(main).compile(lend) if has_workspace else lend
+    await graph.ainvoke(5, config("t"))
+    await main.thread("t").aanswer("yes")
+    with pytest.raises(InvalidInput, match="aresume_all"):
+        saver.resume_all(graph)
+    assert (await saver.aresume_all(graph)).resumed == ["t"]

@@ -66,6 +66,14 @@ def _check(options: ResumeOptions) -> None:
         raise InvalidInput(f"max_attempts is a number from 1 to {2**32 - 1}, not {attempts!r}")
 
 
+def _is_async(node: object) -> bool:
+    """Whether it has an async function and no plain one."""
+    # A workspace wraps each node.
+    while (inner := getattr(node, "inner", None)) is not None:
+        node = inner
+    return getattr(node, "func", None) is None and getattr(node, "afunc", None) is not None
+
+
 class Resumer:
     """One call of `resume_all`."""
 
@@ -85,6 +93,9 @@ class Resumer:
         self._foreign: set[str] = set()
 
     def call(self, follow: bool) -> ResumeReport:
+        # It would fail each thread that reaches such a node.
+        if only_async := [name for name, it in self._graph.nodes.items() if _is_async(it.bound)]:
+            raise InvalidInput(f"node {only_async[0]!r} of this graph is async; use aresume_all")
         while True:
             for thread in self._waiting():
                 with ExitStack() as held, self._reported(thread):
