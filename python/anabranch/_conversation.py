@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mappi
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from . import _native
 from ._connections import Connections
@@ -24,6 +25,9 @@ _OPEN_CALL: ContextVar[tuple[Work, asyncio.Lock] | None] = ContextVar(
     "anabranch_call", default=None
 )
 """The tool call that some code runs in, and the lock by which the calls inside it take turns."""
+
+_TURNS: WeakValueDictionary[tuple[int, object], asyncio.Lock] = WeakValueDictionary()
+"""That lock for other work, such as a step: by its id and the event loop, while a call needs it."""
 
 
 class ToolCall:
@@ -208,7 +212,9 @@ def part_of_current_work() -> AbstractAsyncContextManager[None]:
     """For a call inside other work. An exception undoes its SQL, and it can run none afterwards."""
     work, open_call = CURRENT_WORK.get(), _OPEN_CALL.get()
     assert work is not None
-    return _part_of(work, open_call[1] if open_call and open_call[0] is work else asyncio.Lock())
+    if open_call and open_call[0] is work:
+        return _part_of(*open_call)
+    return _part_of(work, _TURNS.setdefault((id(work), asyncio.get_running_loop()), asyncio.Lock()))
 
 
 @asynccontextmanager

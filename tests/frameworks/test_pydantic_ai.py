@@ -33,6 +33,7 @@ from pydantic_ai.usage import RunUsage
 
 import anabranch
 from anabranch import AlreadyPublished, WorkspaceError
+from anabranch._workers import in_storage_thread
 from anabranch.pydantic_ai import AnabranchConversationStore, _log, _marks
 
 from .parts import connecting_tools, holders, payments, results, tools
@@ -482,3 +483,18 @@ async def test_a_run_that_begins_after_the_tool_that_started_it_has_its_own_data
     has_ended.set()
     await tasks[0]
     assert (holders(ws.at("job")), holders(ws.at("ann"))) == (["bob", None, None], [None] * 3)
+
+
+async def test_the_calls_of_agents_in_a_step_take_turns(agent, ws):
+    async def note(cents: int) -> str:
+        ws.execute("insert into payments (cents) values (?)", [cents])
+        for _ in range(10):
+            await in_storage_thread(int)
+        if cents < 0:
+            raise ValueError("negative")
+        return "noted"
+
+    async with ws.step("desk"):
+        scripts = [[("note", {"cents": it}) for it in (-first, first)] for first in (1, 2)]
+        await asyncio.gather(*(agent.agent(it, more=[note]).run("go") for it in scripts))
+    assert sorted(payments(ws.at("desk"))) == [1, 2]
