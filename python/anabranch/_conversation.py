@@ -221,6 +221,9 @@ def part_of_current_work() -> AbstractAsyncContextManager[None]:
 async def _part_of(outer: Work, turn: asyncio.Lock) -> AsyncIterator[None]:
     assert outer.attempt
     async with turn:
+        if left_open := _connections(outer):
+            # The call has connections of its own, which could not write beside these.
+            await in_storage_thread(left_open.commit)
         savepoint, loan = await in_storage_thread(outer.attempt.savepoint), _Loan(outer.attempt)
         inner = outer._replace(attempt=cast(_native.Attempt, loan))
         connections = _connections(inner)

@@ -498,3 +498,21 @@ async def test_the_calls_of_agents_in_a_step_take_turns(agent, ws):
         scripts = [[("note", {"cents": it}) for it in (-first, first)] for first in (1, 2)]
         await asyncio.gather(*(agent.agent(it, more=[note]).run("go") for it in scripts))
     assert sorted(payments(ws.at("desk"))) == [1, 2]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+async def test_a_tool_can_run_an_agent_with_a_transaction_open(agent, store, ws, is_shared):
+    insert = "insert into payments (cents) values (?)"
+
+    async def delegate() -> str:
+        connection = ws.connect()
+        connection.execute(insert, [1])
+
+        def note() -> None:
+            (connection if is_shared else ws).execute(insert, [2])
+
+        helper = agent.agent([("fail", {}), ("note", {})], more=[note])
+        return (await helper.run("help")).output
+
+    await store.save(await agent.run("go", [("delegate", {})], more=[delegate]))
+    assert (payments(ws.at("ann")), holders(ws.at("ann"))) == ([1, 2], [None] * 3)
