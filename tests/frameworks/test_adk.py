@@ -191,6 +191,28 @@ async def test_an_agent_tool_is_one_call_and_its_failed_tools_are_undone(agent, 
     assert rows(agent) == ["ann", "ann", None]
 
 
+async def test_a_cancelled_call_inside_another_leaves_no_sql(agent, ws):
+    has_written = asyncio.Event()
+
+    async def slow() -> None:
+        ws.execute("insert into payments (cents) values (1)")
+        has_written.set()
+        await asyncio.Event().wait()
+
+    async def impatient(tool_context: ToolContext) -> str:
+        ws.execute("insert into payments (cents) values (2)")
+        inner = AgentTool(scripted_agent([workspace_tool(slow)], [("slow", {})], name="inner"))
+        call = inner.run_async(args={"request": "go"}, tool_context=tool_context)
+        task = asyncio.create_task(call)
+        await has_written.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        return "gave up"
+
+    await agent.run(agent.runner(scripted_agent([workspace_tool(impatient)], [("impatient", {})])))
+    assert payments(ws.at(agent.thread)) == [2]
+
+
 async def test_a_sub_agent_that_pauses_keeps_the_sql_of_its_reported_calls(agent, ws):
     def team(outer, inner):
         helper = scripted_agent(agent.tools(), *inner, name="helper", mode="single_turn")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,7 +17,7 @@ from google.adk.tools.tool_context import ToolContext
 
 from .. import _native
 from .._conversation import Savepoint
-from .._errors import InvalidInput, WorkspaceError
+from .._errors import Error, InvalidInput, WorkspaceError
 from .._steps import CURRENT_WORK, working
 from .._workers import in_storage_thread
 from ._log import Log
@@ -107,6 +107,12 @@ async def _run(tool: BaseTool, args: dict[str, Any], context: ToolContext) -> An
             )
     except Exception:
         await in_storage_thread(start.roll_back)
+        raise
+    except asyncio.CancelledError:
+        # The call around this one may go on. Not on a worker thread, where a second cancellation
+        # could let the next call begin. An error means that the whole attempt is gone.
+        with suppress(Error):
+            start.roll_back()
         raise
     finally:
         _INNER_TURN.reset(outer_turn)
