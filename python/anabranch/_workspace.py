@@ -12,7 +12,7 @@ from ._branch import Branch, Snapshot
 from ._connections import Connections, Step, StepConnection, is_for_sqlalchemy
 from ._database import Database
 from ._diff import Diff
-from ._errors import WorkspaceError
+from ._errors import InvalidInput, WorkspaceError
 from ._merge import MergeOptions, MergeResult, OnConflict, Request, Stale, request
 from ._native import Attempt as NativeAttempt
 from ._opening import branch_of
@@ -125,8 +125,13 @@ class Workspace(SqlWriter):
         **options: Unpack[MergeOptions],
     ) -> MergeResult:
         """Publish many threads as one commit. `skipped` and each conflict name their thread."""
-        found = [self._data_of(thread) for thread in threads]
-        return self._publish(found, False, options, on_error)
+        return self._publish(self._data_of_each(threads), False, options, on_error)
+
+    def _data_of_each(self, threads: Iterable[Any]) -> list[tuple[_native.Ref, Origin]]:
+        # The id "17" would stand for the threads "1" and "7".
+        if isinstance(threads, str):
+            raise InvalidInput("publish_all takes a list of threads; for one, use publish")
+        return [self._data_of(thread) for thread in threads]
 
     def _publish(
         self,

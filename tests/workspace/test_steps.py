@@ -125,6 +125,8 @@ async def test_of_two_steps_at_once_the_later_is_refused(ws, main):
 def test_a_batch_and_bad_calls(ws, main, path):
     for thread in "ab":
         write(ws, thread, thread)
+    with pytest.raises(InvalidInput, match="list of threads"):
+        ws.publish_all("ab")
     ws.publish_all(["a", main.thread("b")])
     assert log(main) == ["a", "b"]
     with pytest.raises(NotFound):

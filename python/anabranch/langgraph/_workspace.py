@@ -182,8 +182,7 @@ class Workspace(PlainWorkspace):
         **options: Unpack[MergeOptions],
     ) -> MergeResult:
         """Publish many threads as one commit. `skipped` and each conflict name their thread."""
-        found = [self._data_of(snapshot) for snapshot in snapshots]
-        return self._publish(found, False, options, on_error)
+        return self._publish(self._data_of_each(snapshots), False, options, on_error)
 
     def _data_of(self, thread: Place, checkpoint: str | Checkpoint | None = None) -> Located:
         if isinstance(thread, Thread | str):
