@@ -162,4 +162,5 @@ def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / (file or page.name)).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.M)
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+        slugs = (re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings)
+        assert anchor in ["", *slugs]

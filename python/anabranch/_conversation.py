@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from . import _native
 from ._connections import Connections
-from ._errors import WorkspaceError
+from ._errors import MergeConflict, WorkspaceError
 from ._steps import CURRENT_WORK, NextCheckpoint, Status, Work, working
 from ._thread import Thread
 from ._workers import in_storage_thread
@@ -33,6 +33,8 @@ _TURNS: WeakValueDictionary[tuple[int, object], asyncio.Lock] = WeakValueDiction
 class ToolCall:
     is_paused = False
     """Set it if the call has no result yet, and will go on later from where it is."""
+    conflict: MergeConflict | None = None
+    """Why the SQL of a call that had paused was dropped at its end."""
 
 
 class Savepoint:
@@ -168,7 +170,10 @@ class Conversation:
             if this.is_paused:
                 self.paused[call] = data
             elif paused:
-                self._staged[call] = await in_storage_thread(self._merged, name, data)
+                try:
+                    self._staged[call] = await in_storage_thread(self._in_turn, name, data)
+                except MergeConflict as conflict:
+                    this.conflict = conflict
             else:
                 self._staged[call] = data
 
@@ -180,12 +185,9 @@ class Conversation:
         origin = (self.thread.id, self._checkpoint, name)
         return self.workspace._workspace.begin(data or self._start(), origin)
 
-    def _merged(self, name: str, data: _native.Ref) -> _native.Ref:
-        attempt = self._begin(name, _native.Ref.union([self._start(), data]))
-        try:
-            return attempt.commit()
-        finally:
-            attempt.close()
+    def _in_turn(self, name: str, data: _native.Ref) -> _native.Ref:
+        origin = (self.thread.id, self._checkpoint, name)
+        return self.workspace._workspace.in_turn(self._start(), data, origin)
 
 
 @contextmanager

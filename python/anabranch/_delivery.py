@@ -3,12 +3,12 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import isawaitable, iscoroutinefunction
+from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import Any, TypeAlias, TypedDict
 
 from . import _native
 from ._effects import Act, NotDoneTypes, require_no_generator, require_not_acting
-from ._errors import InvalidInput
+from ._errors import InvalidInput, NotDone
 from ._time import Duration
 from ._tracing import span
 from ._workers import in_thread
@@ -66,24 +66,27 @@ class Delivery:
 
     async def acall(self) -> DeliveryReport:
         import asyncio
-        from concurrent.futures import Future
 
-        loop = asyncio.get_running_loop()
-        running: list[Future[Any]] = []
+        loop, is_over = asyncio.get_running_loop(), False
+        running: list[asyncio.Task[Any] | None] = []
 
-        async def awaited(result: Any) -> Any:
-            return await result
+        async def awaited(result: Any) -> None:
+            if is_over and iscoroutine(result):
+                result.close()
+                raise NotDone("the delivery was cancelled before its handler began")
+            running[:] = [asyncio.current_task()]
+            await result
 
         def finish(result: Any, _: Act) -> None:
             if isawaitable(result):
-                running[:] = [future := asyncio.run_coroutine_threadsafe(awaited(result), loop)]
-                future.result()
+                asyncio.run_coroutine_threadsafe(awaited(result), loop).result()
 
         try:
             return await in_thread(lambda: self._run(finish))
         finally:
-            for future in running:
-                future.cancel()
+            is_over = True
+            for task in filter(None, running):
+                task.cancel()
 
     def _run(self, finish: Callable[[Any, Act], object]) -> DeliveryReport:
         def handle(key: str, payload: str) -> tuple[str, bool] | None:

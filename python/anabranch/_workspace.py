@@ -127,7 +127,7 @@ class Workspace(SqlWriter):
         """Publish many threads as one commit. `skipped` and each conflict name their thread."""
         return self._publish(self._data_of_each(threads), False, options, on_error)
 
-    def _data_of_each(self, threads: Iterable[Any]) -> list[tuple[_native.Ref, Origin]]:
+    def _data_of_each(self, threads: Iterable[Any]) -> list[Located]:
         # The id "17" would stand for the threads "1" and "7".
         if isinstance(threads, str):
             raise InvalidInput("publish_all takes a list of threads; for one, use publish")

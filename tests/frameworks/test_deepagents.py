@@ -162,25 +162,24 @@ async def test_only_what_the_agent_saw_can_be_stale(ws, main, look, harmless, ha
         ws.publish("eve")
 
 
-async def test_parts_of_a_conversation_and_input_files_stay_with_the_thread(agent, ws, main):
+async def test_parts_of_a_conversation_stay_with_the_thread(agent, ws, main):
     @tool
     def dump() -> str:
         """Gives more than fits."""
         return "a secret\n" * 20_000
 
     agent.publish = "turn"
-    script = [("dump", {})], [("grep", {"pattern": "secret"}), write("/given", "edited")]
-    given = {"/given": {"content": "text", "encoding": "utf-8"}}
-    said = {"messages": [{"role": "user", "content": "long " * 60_000}], "files": given}
+    script = [("dump", {})], [("grep", {"pattern": "secret"})]
+    said = {"messages": [{"role": "user", "content": "long " * 60_000}]}
     state = await agent.agent(*script, more=[dump]).ainvoke(said, agent.config)
     folders = sorted(it.split("/")[1] for it in state["files"])
-    assert folders == ["conversation_history", "given", "large_tool_results"]
+    assert folders == ["conversation_history", "large_tool_results"]
     assert any(it.startswith("/large_tool_results/") for it in results(main, "ann"))
-    assert (state["files"]["/given"]["content"], files(main)) == ("edited", {})
+    assert files(main) == {}
 
 
 async def test_a_route_leaves_the_files_of_the_state_alone(agent, ws, main):
-    backend = CompositeBackend(StateBackend(), {"/team/": WorkspaceBackend(ws, state_files=False)})
+    backend = CompositeBackend(StateBackend(), {"/team/": WorkspaceBackend(ws)})
     script = (
         [write("/notes", "draft"), write("/mine")],
         [write("/team/notes", "final"), write("/team/large_tool_results/a")],
@@ -235,6 +234,26 @@ async def test_a_subagent_writes_once_across_a_pause(agent, ws, main, kind, publ
     if publish == "manual":
         ws.publish("ann")
     assert (files(main), holders(main), payments(main)) == ({"/a": "text"}, ["ann"] * 3, [500] * 2)
+
+
+@pytest.mark.parametrize("publish", ["tool", "turn", "manual"])
+@pytest.mark.parametrize("limit", [1, 2])
+async def test_a_paused_subagent_is_checked_against_later_calls(agent, ws, main, publish, limit):
+    def lend(seat: int) -> str:
+        """Within the limit."""
+        [(is_full,)] = ws.execute("select count(holder) >= ? from seats", [limit])
+        ws.execute("update seats set holder = 'ann' where id = ? and not ?", [seat, is_full])
+        return "full" if is_full else "lent"
+
+    agent.publish, first, second = publish, [("lend", {"seat": 1})], [("lend", {"seat": 2})]
+    await agent.say("go", [task(), task()], first, [PAY], second, more=[lend])
+    await agent.agent(more=[lend]).ainvoke(APPROVAL, agent.config)
+    if publish == "manual":
+        ws.publish("ann")
+    is_told = any("another call changed the same data" in it for it in results(main, "ann"))
+    assert (holders(main), payments(main), is_told) == (
+        ([None, "ann", None], [], True) if limit == 1 else (["ann", "ann", None], [500], False)
+    )
 
 
 async def test_a_subagent_that_failed_goes_on_without_writing_again(agent, ws, main):

@@ -339,6 +339,27 @@ async def test_an_agent_as_a_tool_pauses_with_its_sql(run, session, ws, db, main
     )
 
 
+@pytest.mark.parametrize("limit", [1, 2])
+async def test_a_paused_agent_is_checked_against_later_calls(run, session, ws, main, limit):
+    @workspace_tool
+    @function_tool
+    def lend(seat: int) -> str:
+        [(is_full,)] = ws.execute("select count(holder) >= ? from seats", [limit])
+        ws.execute("update seats set holder = 'ann' where id = ? and not ?", [seat, is_full])
+        return "full" if is_full else "lent"
+
+    helper = make_agent(ws, [("lend", {"seat": 1})], [PAY], name="helper", more_tools=[lend])
+    more = [lend, workspace_tool(helper.as_tool("helper", "Helps."))]
+    await run(agent := make_agent(ws, [HELPER, ("lend", {"seat": 2})], more_tools=more), "go")
+    await run(agent, approved(await session.load_state(agent)))
+    main.execute("insert into payments (cents) values (1)")
+    ws.publish("ann")
+    is_told = any("another call changed the same data" in it for it in results(main, "ann"))
+    assert (holders(main), sorted(payments(main)), is_told) == (
+        ([None, "ann", None], [1], True) if limit == 1 else (["ann", "ann", None], [1, 500], False)
+    )
+
+
 async def test_an_agent_as_a_tool_that_fails_after_its_pause_leaves_no_sql(run, session, ws, main):
     await run(with_helper(ws, [[HELPER]], [[book(1)], [PAY]]), "go")
     broken = make_agent(ws, name="helper").clone(model=ScriptedModel([]))

@@ -15,6 +15,7 @@ from pydantic_ai import (
     Agent,
     AgentRunError,
     BinaryImage,
+    CallDeferred,
     DeferredToolRequests,
     ModelRetry,
     RunContext,
@@ -205,6 +206,18 @@ async def test_the_first_turn_again_does_not_publish_twice(agent, ws):
     await agent.say("again", [book(2)])
     with pytest.raises(AlreadyPublished):
         ws.publish("ann")
+
+
+async def test_a_deferred_call_must_not_have_written(agent, ws):
+    def start_job(is_queued: bool) -> str:
+        ws.execute("select * from seats")
+        if is_queued:
+            ws.defer("jobs", 1)
+        raise CallDeferred
+
+    await agent.run("go", [("start_job", {"is_queued": False})], more=[start_job])
+    with pytest.raises(WorkspaceError, match="raised CallDeferred"):
+        await agent.run("go", [("start_job", {"is_queued": True})], more=[start_job])
 
 
 async def test_a_retry_and_a_refused_result_leave_no_sql(agent, store, ws):

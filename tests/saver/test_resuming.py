@@ -6,6 +6,7 @@ import operator
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
@@ -107,6 +108,61 @@ def test_several_interrupts_are_answered_one_by_one(main, saver):
     thread.answer("b")
     assert asyncio.run(saver.aresume_all(graph)).resumed == ["t"]
     assert done(graph) == ["a", "b"]
+
+
+def test_a_thread_that_has_failed_can_ask_when_it_is_run_again(main, saver):
+    errors = [None, None, OSError(), None, SystemExit(), OSError(), OSError()]
+
+    def flaky(state):
+        if error := errors.pop():
+            raise error
+        return {"done": [interrupt("go?")]}
+
+    graph, seen = graph_of(saver, flaky), []
+    for start in (NEW, None, None, None):
+        with suppress(OSError, SystemExit):
+            graph.invoke(start, config("t"))
+        seen.append(shown(main, "status, alive"))
+    main.thread("t").answer("first")
+    assert [*saver.resume_all(graph).failed] == ["t"]
+    graph.invoke(None, config("t"))
+    failed, asks = ("failed", None), ("interrupted", None)
+    assert [*seen, shown(main, "status, alive")] == [failed, failed, ("running", 0), asks, asks]
+    main.thread("t").answer("second")
+    assert (saver.resume_all(graph).resumed, done(graph)) == (["t"], ["second"])
+    assert main._db.check().ok
+
+
+def test_a_question_in_a_task_is_listed_once(main, saver):
+    @task
+    def ask():
+        return interrupt("go?")
+
+    @entrypoint(checkpointer=saver)
+    def flow(_):
+        return ask().result()
+
+    flow.invoke(1, config("t"))
+    assert shown(main, "json_array_length(interrupts)") == (1,)
+    main.thread("t").answer("yes")
+    assert saver.resume_all(flow).resumed == ["t"]
+
+
+def test_a_run_that_dies_with_its_own_answer_needs_another(main, saver):
+    def dying(state):
+        interrupt("go?")
+        raise SystemExit
+
+    graph_of(saver, dying).invoke(NEW, config("t"))
+    with pytest.raises(SystemExit):
+        graph_of(saver, dying).invoke(Command(resume=1), config("t"))
+    graph = graph_of(saver, asking("go?"))
+    assert (shown(main, "status, alive"), saver.resume_all(graph)) == (
+        ("interrupted", 0),
+        ResumeReport(),
+    )
+    main.thread("t").answer(2)
+    assert (saver.resume_all(graph).resumed, done(graph)) == (["t"], [2])
 
 
 def test_a_live_run_is_left_alone_and_takes_no_answer(main, saver):

@@ -187,6 +187,8 @@ BODIES = {
     "CursorName": {"name": "reader"},
     "MergeAll": {"forks": []},
     "Revert": {"commit": "main"},
+    "RevertThread": {"thread": "t"},
+    "Answer": {"value": 1},
     "Save": {"state": {}},
     "Address": ITEM,
     "Put": {**ITEM, "value": {}},

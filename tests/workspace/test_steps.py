@@ -107,6 +107,21 @@ def test_rewinding_and_forking(ws, main):
     assert log(main) == []
 
 
+@pytest.mark.parametrize("together", [False, True])
+def test_what_came_through_a_fork_can_be_reverted(ws, main, together):
+    ws = anabranch.Workspace(arm := main.fork("arm"))
+    threads = [main.thread(it) for it in "abc"]
+    for thread in threads:
+        write(ws, thread, thread.id)
+    ws.publish_all(threads) if together else [*map(ws.publish, threads)]
+    arm.revert_thread("c")
+    arm.merge()
+    with pytest.raises(InvalidInput, match="no statements to replay"):
+        main.revert_thread("a", on_conflict="replay")
+    assert [bool(main.revert_thread(it).commit) for it in "aac"] == [True, False, False]
+    assert log(main) == ["b"]
+
+
 async def test_of_two_steps_at_once_the_later_is_refused(ws, main):
     thread, began = main.thread("t"), asyncio.Barrier(2)
 

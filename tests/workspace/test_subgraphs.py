@@ -197,7 +197,7 @@ def test_what_would_lose_a_subgraphs_writes_raises(ws, saver, main):
             note(ws, "a")
 
     for node, message in [
-        (lambda state: plain.invoke({}), "not compiled with ws.compile"),
+        (lambda state: plain.invoke({}), "an entrypoint with ws.compile"),
         (abandons, "ended before its subgraph"),
         (writes_meanwhile, "while one of its subgraphs"),
         (unsaved, "checkpointer=False"),

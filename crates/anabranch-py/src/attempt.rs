@@ -121,10 +121,10 @@ impl Attempt {
         last: &Ref,
         step: Option<&Ref>,
         has_checkpoints: bool,
+        takes_turns: bool,
     ) -> PyResult<bool> {
-        call(py, || {
-            self.0.join_subgraph([&first.0, &last.0], step.map(|it| &it.0), has_checkpoints)
-        })
+        let step = step.map(|it| &it.0);
+        call(py, || self.0.join_subgraph([&first.0, &last.0], step, has_checkpoints, takes_turns))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {

@@ -136,6 +136,10 @@ impl Workspace {
         call(py, || self.0.begin(&data.0, origin(step))).map(|it| Attempt(it.into()))
     }
 
+    fn in_turn(&self, py: Python<'_>, earlier: &Ref, later: &Ref, step: PyOrigin) -> PyResult<Ref> {
+        call(py, || self.0.in_turn(&earlier.0, &later.0, &origin(step))).map(Ref)
+    }
+
     fn step(&self, py: Python<'_>, thread: &Thread, node: Option<&str>) -> PyResult<WorkspaceStep> {
         call(py, || self.0.step(&thread.0, node)).map(WorkspaceStep)
     }

@@ -36,51 +36,37 @@ _NOT_UNICODE = "Error: the text has half of a surrogate pair, so nothing was wri
 class WorkspaceBackend(StateBackend):
     """Keeps an agent's files as rows in the workspace, where they rewind and merge with the rest.
 
-    What deepagents moves out of a conversation, and the files that a run is given as input, stay
-    in the thread's state.
+    What deepagents moves out of a conversation stays in the thread's state.
 
     Args:
         workspace: The one whose middleware the agent has.
         table: It is created on the workspace's branch if it is missing.
         watch_searches: Whether work is stale once a listing or a search would find something else.
-        state_files: Whether it has the files in the thread's state too. Pass `False` for a route
-            of a `CompositeBackend`, where those belong to another back end.
     """
 
     def __init__(
-        self,
-        workspace: Workspace,
-        *,
-        table: str = "files",
-        watch_searches: bool = True,
-        state_files: bool = True,
+        self, workspace: Workspace, *, table: str = "files", watch_searches: bool = True
     ) -> None:
         if not isinstance(workspace, Workspace):
             raise InvalidInput("a WorkspaceBackend needs an anabranch.langgraph.Workspace")
         super().__init__()
         self._rows = Rows(workspace, table, watch_searches)
         self._rows.set_up()
-        self._has_state_files = state_files
 
     def _read_files(self) -> Files:
-        return super()._read_files() if self._has_state_files else {}
-
-    def _is_part_of_conversation(self, path: str) -> bool:
-        return self._has_state_files and path.startswith(_PARTS_OF_CONVERSATION)
+        """The state's other files belong to another back end, if this one is a route."""
+        return {path: it for path, it in super()._read_files().items() if _is_in_state(path)}
 
     def _with(self, rows: Files) -> _Selection:
         return _Selection(self, {**rows, **self._read_files()})
 
-    def _is_in_state(self, path: str) -> bool:
-        return self._is_part_of_conversation(path) or path in self._read_files()
-
     def _named(self, *paths: str) -> _Selection:
-        found = (self._rows.named(it) for it in paths if not self._is_in_state(it))
+        found = (self._rows.named(it) for it in paths if not _is_in_state(it))
         return self._with({path: file for files in found for path, file in files.items()})
 
     def _store(self, files: Files) -> None:
         for path, file in files.items():
-            if self._is_in_state(path):
+            if _is_in_state(path):
                 self._send_files_update({path: file})
             else:
                 self._rows.put(path, file)
@@ -92,20 +78,20 @@ class WorkspaceBackend(StateBackend):
         return self._named(file_path).read(file_path, offset, limit)
 
     def write(self, file_path: str, content: str) -> WriteResult:
-        if _SURROGATE.search(content) and not self._is_in_state(file_path):
+        if _SURROGATE.search(content) and not _is_in_state(file_path):
             return WriteResult(error=_NOT_UNICODE)
         return self._with({}).write(file_path, content)
 
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
-        if _SURROGATE.search(new_string) and not self._is_in_state(file_path):
+        if _SURROGATE.search(new_string) and not _is_in_state(file_path):
             return EditResult(error=_NOT_UNICODE)
         return self._named(file_path).edit(file_path, old_string, new_string, replace_all)
 
     def delete(self, file_path: str) -> DeleteResult:
         in_state = super().delete(file_path)
-        if self._is_part_of_conversation(file_path):
+        if _is_in_state(file_path):
             return in_state
         return (
             DeleteResult(path=file_path) if self._rows.delete(file_path.rstrip("/")) else in_state
@@ -143,6 +129,10 @@ class _Selection(StateBackend):
 
     def _send_files_update(self, update: dict[str, Any]) -> None:
         self._backend._store(update)
+
+
+def _is_in_state(path: str) -> bool:
+    return path.startswith(_PARTS_OF_CONVERSATION)
 
 
 def _folder(path: str | None) -> str:

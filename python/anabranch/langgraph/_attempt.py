@@ -98,6 +98,8 @@ class Attempt:
     is_behind = False
     """Whether it will take in the branch's news once `interrupt` has given it its answers."""
     failure: WorkspaceError | None = None
+    subgraph_conflict: MergeConflict | None = None
+    """Why a subgraph's writes could not be taken in."""
     tool_turn: asyncio.Lock | None = None
     runs_tasks = False
     """Whether the `@task`s that it calls get attempts of their own."""
@@ -487,10 +489,13 @@ class Attempt:
                 return
             native, step = self.open(), self.step or self.task.ref(self.data.key)
             self.connections.commit()
-            with explained():
-                has_kept_earlier = native.join_subgraph(
-                    run.start.native, last.native, step.native if step else None, run.is_saved
-                )
+            ends = run.start.native, last.native, step.native if step else None
+            try:
+                with explained():
+                    has_kept_earlier = native.join_subgraph(*ends, run.is_saved, self.is_chained)
+            except MergeConflict as conflict:
+                self.subgraph_conflict = conflict
+                raise
             self.from_subgraphs += (last,)
             if has_kept_earlier:
                 if self.calls:

@@ -327,6 +327,8 @@ class WorkspaceMiddleware(AgentMiddleware[Any, Any, Any]):
         return self._with_ref(attempt, result, ref)
 
     def _refused(self, attempt: Attempt, request: Any, conflict: MergeConflict) -> ToolMessage:
+        if conflict is attempt.subgraph_conflict:
+            return refusal(request.tool_call, "overtaken", conflict.conflicts)
         if self._publish != "tool":
             raise conflict
         conflicts = conflict.conflicts

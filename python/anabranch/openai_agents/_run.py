@@ -14,6 +14,7 @@ from agents.memory.session_settings import resolve_session_limit
 
 from .. import _native
 from .._errors import WorkspaceError
+from .._notices import OVERTAKEN, listed
 from .._steps import Status, Work, working
 from .._workers import in_loading_thread, in_storage_thread
 from ._history import (
@@ -93,7 +94,7 @@ class Run:
             if is_agent:
                 self._failed_agents.add(call)
             raise
-        return result
+        return OVERTAKEN.format(listed(this.conflict.conflicts)) if this.conflict else result
 
     def hand_off(self) -> None:
         """A handoff's filter may keep the results of the calls beside it from the session."""
@@ -110,8 +111,10 @@ class Run:
         self._unsaved += copied(items)
         for call in self.history.paused.keys() & results_in(self._unsaved):
             # It had not paused after all, and its result is None.
-            async with self.history.tool_call(call, "merge"):
+            async with self.history.tool_call(call, "merge") as this:
                 pass
+            if this.conflict:
+                raise this.conflict
         # Calls without results mean that a pause follows. It is stored in the same commit.
         if self._unsaved and not unanswered([*self.history.entries, *self._unsaved]):
             await self.save("done" if self.has_answered else "running")

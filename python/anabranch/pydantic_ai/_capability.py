@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_ai import RunContext, ToolDenied
+from pydantic_ai import CallDeferred, RunContext, ToolDenied
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import ModelMessage, ToolCallPart
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from .. import _native
 from .._conversation import ended_work, part_of_current_work
+from .._errors import WorkspaceError
 from .._steps import CURRENT_WORK, working
 from .._workers import in_storage_thread
 from .._workspace import CurrentStep, Workspace
@@ -107,7 +108,18 @@ class _AllOrNothing(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        if _current_attempt(self.workspace) is None:
+        if (attempt := _current_attempt(self.workspace)) is None:
             return await super().call_tool(name, tool_args, ctx, tool)
         async with part_of_current_work():
-            return await super().call_tool(name, tool_args, ctx, tool)
+            before = await in_storage_thread(attempt.version)
+            try:
+                return await super().call_tool(name, tool_args, ctx, tool)
+            except CallDeferred as deferred:
+                if await in_storage_thread(attempt.version) == before:
+                    raise
+                # Unlike one that waits for approval, it is not run again.
+                raise WorkspaceError(
+                    f"tool {name!r} wrote and then raised CallDeferred, so it has no result to "
+                    "store its writes with; start the work after the save, from the "
+                    "conversation's deferred_tool_requests"
+                ) from deferred

@@ -4,6 +4,7 @@
 //! These notes are writes of the newest checkpoint, under tasks that no framework is shown. So they
 //! fork, merge and are erased with the thread, and lapse when it moves on.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anabranch_store::{Error, ErrorKind, Result};
@@ -12,7 +13,7 @@ use serde_json::{Value as Json, json};
 
 use super::checkpoint::{CheckpointKey, TaskWrite};
 use super::json;
-use super::statuses::{INTERRUPT_CHANNEL, Status};
+use super::statuses::{ERROR_CHANNEL, INTERRUPT_CHANNEL, Status};
 use super::stored::{Part, Stored};
 use super::tables::{Tables, ThreadId};
 
@@ -21,6 +22,8 @@ const RUN_TASK: &str = "__anabranch__run";
 const FAILURE_TASK: &str = "__anabranch__failure";
 /// The interrupt's id follows.
 const ANSWER_TASKS: &str = "__anabranch__answer:";
+/// The id of a task follows, which has been run again since its error. The error stays as history.
+pub(super) const RETRY_TASKS: &str = "__anabranch__retry:";
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RunNote {
@@ -72,7 +75,11 @@ fn id_of(interrupt: &Json) -> Option<&str> {
 impl Run {
     /// Whether it would be going on now, if its worker were alive.
     pub fn should_be_going(&self) -> bool {
-        self.status == Status::Running && self.note.map_or(self.is_of_a_run, |it| it.is_going)
+        match self.status {
+            Status::Running => self.note.map_or(self.is_of_a_run, |it| it.is_going),
+            Status::Interrupted => self.note.is_some_and(|it| it.is_going),
+            Status::Done | Status::Failed => false,
+        }
     }
 
     /// Changes when the thread moves on, or asks something else.
@@ -122,6 +129,9 @@ impl Tables<'_> {
                 note = serde_json::from_value(json::from_stored(&self.load(thread, value)?)).ok();
             }
         }
+        // The caller of a `@task` repeats the task's interrupt.
+        let mut seen = HashSet::new();
+        interrupts.retain(|it| id_of(it).is_none_or(|id| seen.insert(id.to_owned())));
         answers.retain(|answer| interrupts.iter().any(|it| id_of(it) == Some(&answer.0)));
         let source = self.metadata(&key)?.map(|it| json::field(it.kind(), it.bytes(), "source"));
         let is_of_a_run = self.is_from_a_framework(&key)?
@@ -130,11 +140,23 @@ impl Tables<'_> {
         Ok(Some(Run { key, status, note, interrupts, answers, is_of_a_run }))
     }
 
-    pub fn note_run(&self, run: &Run, note: RunNote) -> Result<()> {
-        if note.is_going {
-            self.drop_note(self.ensure_thread(&run.key.thread)?, &run.key.id, FAILURE_TASK)?;
+    pub fn note_run(&self, run: &Run, run_note: RunNote) -> Result<()> {
+        let mut notes = vec![run_note.to_write()?];
+        if run_note.is_going && run.status == Status::Failed {
+            let thread = self.ensure_thread(&run.key.thread)?;
+            self.drop_note(thread, &run.key.id, FAILURE_TASK)?;
+            for (_, task, _, channel, _) in self.write_rows(thread, "", &run.key.id)? {
+                if channel == ERROR_CHANNEL {
+                    notes.push(note(format!("{RETRY_TASKS}{task}"), json::to_part(&Json::Null)?));
+                }
+            }
         }
-        self.put_writes(&run.key, &[note.to_write()?])
+        self.put_writes(&run.key, &notes)
+    }
+
+    /// For a task that has failed anew.
+    pub(super) fn drop_retry(&self, thread: ThreadId, checkpoint: &str, task: &str) -> Result<()> {
+        self.drop_note(thread, checkpoint, &format!("{RETRY_TASKS}{task}"))
     }
 
     /// The thread shows as failed until somebody runs it again.

@@ -10,6 +10,7 @@ use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::TaskWrite;
+use super::runs::RETRY_TASKS;
 use super::stored::Stored;
 use super::tables::{Tables, ThreadId};
 
@@ -94,7 +95,9 @@ const STATUS: &str = "SELECT coalesce(
         (SELECT min(iif(channel = ?2, -3, -2)) FROM writes w
          WHERE (thread, ns, checkpoint) = (?1, '', c.id) AND (channel = ?2 OR channel = ?3)
          AND NOT EXISTS (SELECT 1 FROM writes
-            WHERE (thread, ns, checkpoint, task) = (?1, '', c.id, w.task) AND idx >= 0)),
+            WHERE (thread, ns, checkpoint, task) = (?1, '', c.id, w.task) AND idx >= 0)
+         AND NOT (channel = ?2 AND EXISTS (SELECT 1 FROM writes
+            WHERE (thread, ns, checkpoint, task) = (?1, '', c.id, ?4 || w.task)))),
         iif(has_next, -1, 0))
      FROM checkpoints c WHERE thread = ?1 AND ns = '' ORDER BY id DESC LIMIT 1),
     (SELECT -1 FROM checkpoints WHERE thread = ?1), 0)";
@@ -102,7 +105,7 @@ const STATUS: &str = "SELECT coalesce(
 impl Tables<'_> {
     /// A thread without checkpoints counts as done.
     pub(super) fn status(&self, thread: Option<ThreadId>) -> Result<Status> {
-        let params = (thread, ERROR_CHANNEL, INTERRUPT_CHANNEL);
+        let params = (thread, ERROR_CHANNEL, INTERRUPT_CHANNEL, RETRY_TASKS);
         let number = self.row(STATUS, params, |row| Ok(row.get(0)?))?;
         Ok(Status::from_column(number.unwrap_or(0)))
     }

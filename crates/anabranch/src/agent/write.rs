@@ -6,7 +6,7 @@ use super::checkpoint::{Body, CheckpointKey, NewCheckpoint, TaskWrite};
 use super::checkpoint_id::time_of;
 use super::data_ref::DataRef;
 use super::parts::Ref;
-use super::statuses::INTERRUPT_CHANNEL;
+use super::statuses::{ERROR_CHANNEL, INTERRUPT_CHANNEL};
 use super::tables::{Tables, ThreadId, decode_column};
 
 /// A run may still be going when its thread is deleted. Its late writes must not bring the
@@ -139,6 +139,12 @@ impl Tables<'_> {
         self.row(select, [thread], |row| Ok(Timestamp::from_micros(row.get(0)?)))
     }
 
+    /// When a thread of this name was last deleted, if that is still known.
+    pub fn deleted_at(&self, thread: &str) -> Result<Option<Timestamp>> {
+        let select = "SELECT deleted_at FROM threads WHERE name = ? AND deleted_at NOT NULL";
+        self.row(select, [thread], |row| Ok(Timestamp::from_micros(row.get(0)?)))
+    }
+
     /// Adds a checkpoint from another saver, with its writes. False if it is here already.
     pub fn import(&self, new: &NewCheckpoint, writes: &[TaskWrite]) -> Result<bool> {
         let thread = self.ensure_thread(&new.key.thread)?;
@@ -262,6 +268,8 @@ impl Tables<'_> {
                 "SELECT 1 FROM writes WHERE (thread, ns, checkpoint, task, idx) = (?, ?, ?, ?, ?)";
             if channel == INTERRUPT_CHANNEL {
                 self.drop_answers_to((thread, &key.thread), value)?;
+            } else if channel == ERROR_CHANNEL {
+                self.drop_retry(thread, &key.id, task)?;
             }
             if *index < 0 || !self.exists(taken, place)? {
                 let value = encode(&self.store(thread, value)?);

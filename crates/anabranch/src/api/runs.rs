@@ -33,7 +33,11 @@ pub enum Resumption {
 }
 
 fn needs_a_worker(run: &Run) -> bool {
-    run.should_be_going() || (run.status == Status::Interrupted && !run.answers.is_empty())
+    match run.status {
+        // Run without an answer, LangGraph may take that of the task's last question for this one's.
+        Status::Interrupted => !run.answers.is_empty(),
+        _ => run.should_be_going(),
+    }
 }
 
 impl Thread {
@@ -148,7 +152,8 @@ impl Checkpoints {
                 return Ok(());
             };
             let was_going = run.note.map_or_else(|| run.should_be_going(), |it| it.is_going);
-            if run.status == Status::Done || was_going == is_going {
+            let is_retry = is_going && run.status == Status::Failed;
+            if run.status == Status::Done || (was_going == is_going && !is_retry) {
                 return Ok(());
             }
             tables.record(event.clone());

@@ -43,6 +43,11 @@ impl MergeJob<'_> {
         info.validate().and(self.options.validate())?;
         let Context { store, readers, agents, lock_timeout, caller, .. } = self.context;
         let is_revert = matches!(self.sources[..], [Source::Revert(..) | Source::ThreadRevert(_)]);
+        if is_revert && matches!(self.options.on_conflict, OnConflict::Replay) {
+            return Err(Error::invalid(
+                "a revert has no statements to replay; for a counter, give its column the rule sum",
+            ));
+        }
         let lock = || caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout));
         let mut previous = None;
         for attempt in 0..MAX_ATTEMPTS {

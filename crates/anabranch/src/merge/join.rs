@@ -21,7 +21,7 @@ pub enum Joining {
     Refresh,
     /// With nothing unpublished, it leaves them to be checked later.
     CatchUp,
-    /// It checks them in any case.
+    /// It checks them in any case. The first head may be a thread's too.
     Check,
 }
 

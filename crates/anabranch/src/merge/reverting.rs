@@ -40,18 +40,24 @@ impl Landed {
 /// What a thread has published to a branch, and committed to it in steps, newest first.
 pub(crate) fn landed_by(context: &Context, view: &BranchView, thread: &str) -> Result<Vec<Landed>> {
     let (store, mut all) = (&context.store, Vec::new());
-    let named = context.agents.read(view, |tables| {
+    let (named, deleted_at) = context.agents.read(view, |tables| {
         tables.publications(thread, |published| {
             all.push(Landed::of(&published));
             Ok(true)
         })?;
-        tables.data_commits(thread)
+        Ok((tables.data_commits(thread)?, tables.deleted_at(thread)?))
     })?;
     let published: HashSet<_> = all.iter().map(|it| it.work.commit).collect();
     for id in named.into_iter().filter(|id| !published.contains(id)) {
         let commit = store.commit(id)?;
         let is_step = !commit.branch.is_empty() && commit.info.origin.thread.is_some();
         all.extend(commit.parents.first().filter(|_| is_step).map(|it| Landed::whole(id, *it)));
+    }
+    let recorded: HashSet<_> = all.iter().map(|it| it.work.commit).collect();
+    for commit in commits_of_merged_forks(store, view.record.head)? {
+        if !recorded.contains(&commit.id) && deleted_at.is_none_or(|time| time < commit.time) {
+            all.extend(work_in(store, &commit, thread)?);
+        }
     }
     let (mut history, mut own) = (store.reachable(&[view.record.head])?, Vec::new());
     for landed in all {
@@ -62,6 +68,45 @@ pub(crate) fn landed_by(context: &Context, view: &BranchView, thread: &str) -> R
     }
     own.sort_by_key(|it| std::cmp::Reverse(it.0));
     Ok(own.into_iter().map(|it| it.1).collect())
+}
+
+/// A thread that works on a fork, and has its checkpoints elsewhere, leaves no record in a merge.
+fn commits_of_merged_forks(store: &Store, head: CommitId) -> Result<Vec<Arc<Commit>>> {
+    let (mut next, mut seen, mut ahead) = (Some(head), HashSet::new(), Vec::new());
+    while let Some(commit) = next.map(|id| store.find_commit(id)).transpose()?.flatten() {
+        interrupt::check()?;
+        seen.insert(commit.id);
+        next = commit.parents.first().copied();
+        ahead.extend(commit.parents.iter().skip(1).copied());
+    }
+    let mut found = Vec::new();
+    while let Some(id) = ahead.pop() {
+        interrupt::check()?;
+        let commit = seen.insert(id).then(|| store.find_commit(id)).transpose()?.flatten();
+        if let Some(commit) = commit.filter(|it| !it.branch.is_empty()) {
+            ahead.extend(&commit.parents);
+            found.push(commit);
+        }
+    }
+    Ok(found)
+}
+
+/// The thread's step or publication, or its share in a publication of several.
+fn work_in(store: &Store, commit: &Commit, thread: &str) -> Result<Option<Landed>> {
+    let is_its = |commit: &Commit| commit.info.origin.thread.as_deref() == Some(thread);
+    let Some((&before, sources)) = commit.parents.split_first() else { return Ok(None) };
+    if is_its(commit) {
+        let is_revert = sources.is_empty() && Reverts::made_by(commit).next().is_some();
+        return Ok((!is_revert).then(|| Landed::whole(commit.id, before)));
+    }
+    for &source in sources {
+        if store.find_commit(source)?.is_some_and(|it| it.branch.is_empty() && is_its(&it)) {
+            let base = store.merge_base(&[source], &[before])?.commits.first().copied();
+            let work = RevertedWork { commit: commit.id, share: Some(source) };
+            return Ok(base.map(|base| Landed { work, way_back: [source, base] }));
+        }
+    }
+    Ok(None)
 }
 
 struct Revert {

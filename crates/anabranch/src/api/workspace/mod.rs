@@ -196,6 +196,26 @@ impl Workspace {
         self.home_of(data)?.join(heads, &options, origin.clone(), Joining::Tasks, accepts)
     }
 
+    /// The work of a tool call that has paused, as if it had run after `earlier`, which went on
+    /// without it. It fails if the call would have read something else there.
+    pub fn in_turn(&self, earlier: &Ref, later: &Ref, origin: &Origin) -> Result<Ref> {
+        let heads = [self.head(earlier, origin)?, self.head(later, origin)?];
+        let is_dirty = earlier.name.is_dirty || later.name.is_dirty;
+        let joined = later.moved(self.join_in_turn(later, heads, origin)?, is_dirty);
+        Ok(Ref { bases: [&earlier.bases[..], &later.bases].concat(), ..joined })
+    }
+
+    fn join_in_turn(&self, data: &Ref, heads: [Snapshot; 2], origin: &Origin) -> Result<Snapshot> {
+        let (home, [earlier, later]) =
+            (self.home_of(data)?, heads.each_ref().map(|it| it.commit().id));
+        // If only one has written, there is an order in which each has read what it should.
+        let have_both_written =
+            !home.has_writes_of(later, &[earlier])? && !home.has_writes_of(earlier, &[later])?;
+        let joining = if have_both_written { Joining::Check } else { Joining::Tasks };
+        let options = self.options(&MergeOptions::default(), Some("merge a paused tool call"))?;
+        home.join(&heads, &options, origin.clone(), joining, false)
+    }
+
     /// With what the branch has gained. As in publishing, the thread is the source.
     fn refreshed(
         &self,

@@ -11,12 +11,14 @@ use crate::merge::MergeOptions;
 
 impl Attempt {
     /// Takes in a subgraph that went from `first` to `last`. `step` is what the task's step began with.
+    /// A tool call `takes_turns` with others, which have gone on if its subgraph has paused.
     /// True if it has dropped this attempt's own writes for those of an earlier one.
     pub fn join_subgraph(
         &self,
         [first, last]: [&Ref; 2],
         step: Option<&Ref>,
         has_checkpoints: bool,
+        takes_turns: bool,
     ) -> Result<bool> {
         let (own, result) = (self.commit()?, self.workspace.head(last, &self.origin)?);
         let has_writes_of =
@@ -52,9 +54,15 @@ impl Attempt {
             }
             heads = [&[self.start.clone()][..], &taken].concat();
         }
-        heads.push(result.clone());
-        let joined =
-            self.workspace.join(&own, &heads, &self.origin, &MergeOptions::default(), false)?;
+        let join = |heads: &[Snapshot]| {
+            self.workspace.join(&own, heads, &self.origin, &MergeOptions::default(), false)
+        };
+        let joined = if takes_turns {
+            self.workspace.join_in_turn(&own, [join(&heads)?, result.clone()], &self.origin)?
+        } else {
+            heads.push(result.clone());
+            join(&heads)?
+        };
         let has_written =
             !first.held.first().is_some_and(|it| it.commit().has_data_of(result.commit()));
         let is_dirty = last.name.is_dirty
