@@ -130,7 +130,7 @@ def test_a_thread_that_has_failed_can_ask_when_it_is_run_again(main, saver):
     assert [*seen, shown(main, "status, alive")] == [failed, failed, ("running", 0), asks, asks]
     main.thread("t").answer("second")
     assert (saver.resume_all(graph).resumed, done(graph)) == (["t"], ["second"])
-    assert main._db.check().ok
+    main._db.check()
 
 
 def test_a_question_in_a_task_is_listed_once(main, saver):

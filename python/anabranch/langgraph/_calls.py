@@ -261,7 +261,7 @@ class Calls:
         needed = call.subgraphs.native if call.subgraphs else None
         native = attempt.open()
         try:
-            return native.join_subgraph(first.native, last.native, needed, True)
+            return native.join_subgraph(first.native, last.native, needed, True, False)
         except MergeConflict as conflict:
             conflict.add_note(_PARALLEL)
             raise
