@@ -8,7 +8,7 @@ from pathlib import Path
 DOCS = Path(__file__).parent.parent / "docs"
 WIDTH, ROW, TOP = 900, 24, 48
 #: Where 1x is, and how far each doubling goes.
-EVEN, DOUBLING = 560, 66
+EVEN, DOUBLING = 490, 60
 STYLE = """text { font: 13px sans-serif; fill: #1f2328 } line { stroke: #d0d7de }
 .page { fill: #fff } .faster { fill: #1f6feb } .slower { fill: #d4730b }"""
 
@@ -33,7 +33,7 @@ def draw(page: str) -> str:
         f'<style>{STYLE}</style><rect class="page" width="100%" height="100%"/>',
         '<text x="10" y="18">How many times as fast as its peer Anabranch is.</text>',
     ]
-    for ratio in (0.5, 1, 2, 4, 8, 16):
+    for ratio in (0.5, 1, 2, 4, 8, 16, 32):
         x = place(ratio)
         parts.append(f'<line x1="{x}" x2="{x}" y1="{TOP - 4}" y2="{bottom}"/>')
         parts.append(f'<text x="{x}" y="{TOP - 8}" text-anchor="middle">{ratio}×</text>')
