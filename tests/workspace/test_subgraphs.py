@@ -134,7 +134,13 @@ async def test_subgraphs_that_began_in_different_attempts_cannot_double_a_write(
     async def node(state):
         note(ws, "a")
         wanted = next(attempts)
-        await asyncio.gather(*(each.ainvoke({"what": what}) for what in wanted))
+        runs = [each.astream({"what": what}, stream_mode="values") for what in wanted]
+        # Both must have begun before either ends. Otherwise they are not side by side.
+        for run in runs:
+            await anext(run)
+        for run in runs:
+            async for _ in run:
+                pass
         assert wanted == "xy"
 
     graph = ws.compile(chain(node), saver)
@@ -142,6 +148,23 @@ async def test_subgraphs_that_began_in_different_attempts_cannot_double_a_write(
         await graph.ainvoke({}, T)
     with pytest.raises(WorkspaceError, match="would land twice"):
         await graph.ainvoke(None, T)
+
+
+def test_a_subgraph_that_begins_after_an_earlier_attempts_has_ended_writes_once(ws, saver):
+    each = ws.compile(chain(lambda state: note(ws, state["what"]), state=Keyless))
+    attempts = iter(["x", "xy"])
+
+    def node(state):
+        note(ws, "a")
+        for what in (wanted := next(attempts)):
+            each.invoke({"what": what})
+        assert wanted == "xy"
+
+    graph = ws.compile(chain(node), saver)
+    with pytest.raises(AssertionError):
+        graph.invoke({}, T)
+    graph.invoke(None, T)
+    assert log(ws.at(T)) == ["a", "x", "y"]
 
 
 def test_an_unsaved_subgraph_before_one_that_resumes_is_refused(ws, saver):
