@@ -392,6 +392,30 @@ def test_an_entrypoint_leaves_the_threads_of_another(main, saver, has_died):
     assert lend_later.get_state(config("t")).values == "lent"
 
 
+@pytest.mark.parametrize("has_workspace", [False, True])
+def test_an_entrypoint_that_died_before_its_first_task_keeps_its_thread(main, saver, has_workspace):
+    deaths = [SystemExit()]
+
+    @entrypoint(checkpointer=saver)
+    def decline(amount):
+        if deaths:
+            raise deaths.pop()
+        return "declined"
+
+    @entrypoint(checkpointer=saver)
+    def lend(amount):
+        return "lent"
+
+    if has_workspace:
+        decline, lend = map(Workspace(main).compile, (decline, lend))
+    with pytest.raises(SystemExit):
+        decline.invoke(5, config("t"))
+    for other in (lend, graph_of(saver, step)):
+        assert saver.resume_all(other) == ResumeReport()
+    assert saver.resume_all(decline).resumed == ["t"]
+    assert decline.get_state(config("t")).values == "declined"
+
+
 def test_a_graph_leaves_a_thread_that_was_sent_to_a_node_which_it_lacks(main, saver):
     builder = StateGraph(State).add_node("review", asking("approve?"))
     graph = builder.add_conditional_edges(START, lambda _: [Send("review", NEW)]).compile(saver)

@@ -19,6 +19,9 @@ from .._workers import in_storage_thread
 from . import _private
 
 PRESENCE_OPTION = "__pregel_anabranch_presence"
+ENTRYPOINT_OPTION = "__pregel_anabranch_entrypoint"
+ENTRYPOINT = "anabranch_entrypoint"
+"""In the metadata of an entrypoint's input, where nothing else would tell whose thread it is."""
 
 _EXITS = (KeyboardInterrupt, SystemExit)
 _WORKER: ContextVar[asyncio.Task[Any] | None] = ContextVar("anabranch_worker", default=None)
@@ -62,6 +65,8 @@ class Presence:
         self._checkpoints, self._thread, self._is_remote = checkpoints, thread, is_remote
         self._loop = loop
         self.is_resuming = loop.input is None or isinstance(loop.input, Command)
+        if name := _private.entrypoint_of(loop):
+            loop.config["configurable"][ENTRYPOINT_OPTION] = name
         _private.at_end(loop, self._end, self._aend)
         loop.stack.push(self._note_exit)
 

@@ -74,7 +74,7 @@ NOTE = "__no_writes__"
 """A write to this channel is stored with a task's others, and changes no state."""
 _PREVIOUS = "__previous__"
 _RETURN = "__return__"
-_TASKS = "__pregel_tasks"
+TASKS = "__pregel_tasks"
 
 _MOST_SAVER_FRAMES = 8
 """Subclasses and wrappers may be between a run and the saver."""
@@ -141,7 +141,7 @@ def has_next(values: Mapping[str, Any]) -> bool:
     return any(
         is_edge(channel)
         or channel == "__start__"
-        or (channel == _TASKS and bool(value))
+        or (channel == TASKS and bool(value))
         or (is_join(channel) and _all_arrived(channel, value))
         for channel, value in values.items()
     )
@@ -320,6 +320,11 @@ def is_on_its_event_loop(conf: Mapping[str, Any]) -> bool:
 
 def is_entrypoint(graph: object) -> bool:
     return _PREVIOUS in getattr(graph, "channels", ()) and not hasattr(graph, "builder")
+
+
+def entrypoint_of(loop: Any) -> str | None:
+    """The name of the entrypoint that it runs, if it runs one."""
+    return next(iter(loop.nodes)) if _PREVIOUS in loop.specs else None
 
 
 class _Intercepted:

@@ -19,7 +19,8 @@ from langgraph.types import Command, Send
 from .._errors import Busy, InvalidInput
 from .._tracing import span
 from .._workers import in_storage_thread, in_thread
-from ._presence import as_worker
+from ._presence import ENTRYPOINT, as_worker
+from ._private import TASKS, is_entrypoint
 
 if TYPE_CHECKING:
     from ._saver import AnabranchSaver
@@ -28,7 +29,6 @@ LOG = logging.getLogger("anabranch")
 
 _POLL_SECONDS = 0.25
 _ATTEMPTS = 3
-_SENDS = "__pregel_tasks"
 _NODE_IN_PATH = "~__pregel_pull, "
 
 
@@ -174,14 +174,17 @@ class Resumer:
         if not all(it in graph.channels or it.startswith("__") for it in channels):
             return False
         # Neither a node that is reached by `Send` nor an entrypoint has a channel of its own.
-        if not all(it.node in graph.nodes for it in values.get(_SENDS, ()) if isinstance(it, Send)):
+        if not all(it.node in graph.nodes for it in values.get(TASKS, ()) if isinstance(it, Send)):
             return False
-        if START not in values or not saved.pending_writes:
+        if START not in values:
             return True
-        named = [path.partition(_NODE_IN_PATH)[2] for path in self._task_paths(saved)]
-        return all(
-            any(f"{it}, ".startswith(f"{node}, ") for node in graph.nodes) for it in named if it
-        )
+        if (entrypoint := saved.metadata.get(ENTRYPOINT)) is not None:
+            return is_entrypoint(graph) and entrypoint in graph.nodes
+        # A copy of the checkpoint may lack that name, but its tasks tell it too.
+        named = {path.partition(_NODE_IN_PATH)[2] for path in self._task_paths(saved)} - {""}
+        if not named:
+            return not is_entrypoint(graph)
+        return all(any(f"{it}, ".startswith(f"{node}, ") for node in graph.nodes) for it in named)
 
     def _task_paths(self, saved: CheckpointTuple) -> list[str]:
         rows = self._saver.branch.execute(

@@ -34,7 +34,7 @@ from .._workers import in_loading_thread, in_storage_thread
 from ._claims import CLAIM_OPTION, Claim, has_workspace
 from ._importing import Importer
 from ._late_runs import LateRuns
-from ._presence import PRESENCE_OPTION, Presence, is_cut_short
+from ._presence import ENTRYPOINT, ENTRYPOINT_OPTION, PRESENCE_OPTION, Presence, is_cut_short
 from ._private import (
     Transcript,
     TranscriptEntry,
@@ -198,6 +198,9 @@ class AnabranchSaver(OnBranch, BaseCheckpointSaver[str]):
         thread, namespace, parent = locate(config)
         key = (thread, namespace, checkpoint["id"])
         merged = with_config_metadata(config, metadata)
+        entrypoint = config["configurable"].get(ENTRYPOINT_OPTION)
+        if entrypoint and not namespace and metadata.get("source") == "input":
+            merged[ENTRYPOINT] = entrypoint
         run = config["configurable"].get(RUN_OPTION)
         start = run and str(run.start)
         follows = not namespace and follows_newest(config, metadata)
