@@ -88,8 +88,11 @@ class BaseDriver(ABC):
         """The id under which `agent.threads` lists it."""
         return self.name
 
+    async def results(self):
+        return results(self.ws.branch, self.thread)
+
     async def data(self):
-        """The tables that go with the results that `agent.messages` has."""
+        """The tables that go with those results."""
         return self.ws.at(self.thread)
 
     @abstractmethod

@@ -171,7 +171,7 @@ def crash(framework, folder):
             if not db.main.execute("select 1 from agent.threads").rows:
                 return
             for _ in range(2):
-                said, data = " ".join(results(db.main, agent.thread)), await agent.data()
+                said, data = " ".join(await agent.results()), await agent.data()
                 assert holders(data).count("ann") == said.count("booked") <= 1
                 assert len(payments(data)) == said.count("paid") <= 1
                 if status(agent)[0] == "interrupted":
