@@ -14,7 +14,7 @@ use super::relation::{in_catalog, plain_table, typed};
 use super::rows::Output;
 use super::scope::Field;
 use super::term::Term;
-use super::{Draft, Translator, Verb, commas, refuse, stock};
+use super::{Draft, Translator, Verb, commas, refuse};
 use crate::lexer::{quote_name, quote_text};
 use crate::schema::{Attribute, Identity, Table, TableKind};
 use crate::{Error, Result};
@@ -99,14 +99,6 @@ impl<'a> Translator<'a> {
         Ok(term)
     }
 
-    pub(super) fn default_of(&mut self, column: &Attribute) -> String {
-        match column.default.as_deref().map(|sql| (sql, stock::kind_of_now(sql))) {
-            Some((_, Some(kind))) => self.now(kind).sql,
-            Some((sql, None)) => format!("({sql})"),
-            None => "NULL".into(),
-        }
-    }
-
     pub(super) fn assignments(
         &mut self,
         target: &Target<'_>,
@@ -162,7 +154,7 @@ impl<'a> Translator<'a> {
                 column.identity.is_some() || column.generated.is_some(),
                 "setting a generated column to DEFAULT",
             )])?;
-            return Ok(self.default_of(column));
+            return self.default_of(column);
         }
         let term = self.in_clause("UPDATE", |this| this.expression(value))?;
         Ok(self.new_value(target, column, term)?.sql)

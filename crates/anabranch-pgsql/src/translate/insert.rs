@@ -71,7 +71,7 @@ impl Layout<'_> {
     /// The columns that are left out and default to the time. SQLite's own would not be the transaction's.
     fn stamped(&self) -> Vec<Attribute> {
         let is_stamped = |column: &&Attribute| {
-            column.default.as_deref().and_then(stock::kind_of_now).is_some()
+            column.default.as_deref().is_some_and(stock::is_written_out)
                 && self.columns.iter().all(|it| it.name != column.name)
         };
         self.table.columns.iter().filter(is_stamped).cloned().collect()
@@ -150,8 +150,10 @@ impl Translator<'_> {
                 layout.table.columns.iter().find(|column| column.generated.is_none()).cloned(),
             );
         }
-        let (defaults, mut texts): (Vec<_>, _) =
-            (added.iter().map(|column| self.default_of(column)).collect(), Vec::new());
+        let (defaults, mut texts): (Vec<_>, _) = (
+            added.iter().map(|column| self.default_of(column)).collect::<Result<_>>()?,
+            Vec::new(),
+        );
         for row in rows {
             let mut cells = Vec::new();
             for (index, (value, column)) in row.iter().zip(&layout.columns).enumerate() {
@@ -159,7 +161,7 @@ impl Translator<'_> {
                     let term = self.in_clause("VALUES", |this| this.expression(value))?;
                     cells.push(self.inserted_cell(layout, index, term)?.sql);
                 } else if column.generated.is_none() {
-                    cells.push(self.default_of(column));
+                    cells.push(self.default_of(column)?);
                 }
             }
             texts.push(format!("({})", commas(cells.iter().chain(&defaults))));
@@ -178,7 +180,7 @@ impl Translator<'_> {
         for column in layout.stamped() {
             rows.outputs.push(Output {
                 name: String::new(),
-                term: Term::new(self.default_of(&column), column.shown().0),
+                term: Term::new(self.default_of(&column)?, column.shown().0),
             });
             layout.columns.push(column);
         }

@@ -11,7 +11,7 @@ use super::term::{Form, Term};
 use super::{Environment, Output, Translator, commas, parse};
 use crate::functions::{STOCK_UUID, like_as_glob};
 use crate::lexer::{quote_name, quote_text};
-use crate::schema::Table;
+use crate::schema::{Attribute, Table};
 use crate::types::Declared;
 use crate::types::interval::{DAY_MICROS, Interval};
 use crate::{Column, Error, Result, Type};
@@ -28,7 +28,22 @@ pub(super) fn now(kind: Type) -> &'static str {
     NOW.iter().find(|now| now.0 == kind).unwrap_or(&NOW[0]).2
 }
 
-pub(super) fn kind_of_now(stored: &str) -> Option<Type> {
+/// Whether an `INSERT` must write this default out, since SQLite would give another value.
+pub(super) fn is_written_out(default: &str) -> bool {
+    kind_of_now(default).is_some()
+}
+
+impl Translator<'_> {
+    pub(super) fn default_of(&mut self, column: &Attribute) -> Result<String> {
+        Ok(match column.default.as_deref().map(|sql| (sql, kind_of_now(sql))) {
+            Some((_, Some(kind))) => self.now(kind).sql,
+            Some((sql, None)) => format!("({sql})"),
+            None => "NULL".into(),
+        })
+    }
+}
+
+fn kind_of_now(stored: &str) -> Option<Type> {
     NOW.iter().find(|now| now.2 == stored).map(|now| now.0)
 }
 
