@@ -111,6 +111,12 @@ impl Schema {
         found.ok_or_else(|| no_relation(&path.join(".")))
     }
 
+    /// The type with this name, as SQL writes it.
+    #[allow(dead_code)]
+    pub fn find_type(&self, text: &str) -> Result<crate::types::Declared> {
+        crate::types::Declared::parse(text)
+    }
+
     pub fn index(&self, name: &str) -> Option<(&Table, &Index)> {
         self.tables().find_map(|table| {
             Some((table, table.indexes.iter().find(|it| it.name.eq_ignore_ascii_case(name))?))
