@@ -7,7 +7,7 @@ use anabranch_store::{Error, Result};
 use super::conflict::ConflictPolicy;
 use super::json;
 use super::plan::ColumnPlan;
-use crate::sql::{MergeRule, Value};
+use crate::sql::{MergeRule, Value, round_to_scale};
 
 pub(super) enum Outcome {
     Merged(Value),
@@ -37,7 +37,7 @@ fn compare(a: &Value, b: &Value) -> Option<Ordering> {
 }
 
 /// `None` if a side has set the cell to NULL, which is no difference that could be added.
-fn sum([base, source, target]: [&Value; 3]) -> Result<Option<Value>> {
+fn sum([base, source, target]: [&Value; 3], scale: Option<i16>) -> Result<Option<Value>> {
     if let Some(odd) = [base, source, target]
         .into_iter()
         .find(|value| matches!(value, Value::Text(_) | Value::Blob(_)))
@@ -55,7 +55,9 @@ fn sum([base, source, target]: [&Value; 3]) -> Result<Option<Value>> {
             .map_err(|_| Error::limit("the sum does not fit in 64 bits"));
     }
     let [Some(b), Some(s), Some(t)] = [base, source, target].map(number) else { return Ok(None) };
-    Ok(Some(t + (s - b)).filter(|total| !total.is_nan()).map(Value::Real))
+    let total = t + (s - b);
+    let total = scale.map_or(total, |scale| round_to_scale(total, scale));
+    Ok(Some(total).filter(|total| !total.is_nan()).map(Value::Real))
 }
 
 /// Both `source` and `target` differ from `base`.
@@ -67,7 +69,7 @@ pub(super) fn merge(
     let [_, source, target] = values;
     let picks = |pick_source: bool| Some(if pick_source { source } else { target }.clone());
     let by_rule = match column.rule {
-        Some(MergeRule::Sum) => sum(values)?,
+        Some(MergeRule::Sum) => sum(values, column.scale)?,
         Some(MergeRule::Max) => compare(source, target).and_then(|order| picks(order.is_gt())),
         Some(MergeRule::Min) => compare(source, target).and_then(|order| picks(order.is_lt())),
         Some(rule @ (MergeRule::Source | MergeRule::Target))

@@ -8,7 +8,7 @@ use super::conflict::{Conflict, ConflictHandler, ConflictKind, ConflictPolicy};
 use crate::diff::pairing::{TablePair, pair_up};
 use crate::diff::renaming::Names;
 use crate::diff::schema::{Column, Table};
-use crate::sql::MergeRule;
+use crate::sql::{MergeRule, declared_scale};
 
 pub(super) const BASE: usize = 0;
 pub(super) const SOURCE: usize = 1;
@@ -34,6 +34,8 @@ pub(super) struct ColumnPlan {
     pub kept: bool,
     pub generated: bool,
     pub rule: Option<MergeRule>,
+    /// That of a `numeric` or `decimal` column.
+    pub scale: Option<i16>,
     pub is_json: bool,
     /// A boolean or a foreign key: its numbers name things and are never added to.
     pub is_label: bool,
@@ -290,6 +292,7 @@ fn plan_columns(
             kept,
             generated: own.generated,
             rule: rule.flatten(),
+            scale: declared_scale(&own.declared_type),
             is_json: declares("JSON"),
             is_label: declares("BOOL") || refers(SOURCE) || refers(TARGET),
         });

@@ -23,7 +23,7 @@ mod vfs;
 
 pub use catalog::MergeRule;
 pub(crate) use catalog::{Catalog, Counter};
-pub(crate) use compiler::{Footprint, RecordedStatement};
+pub(crate) use compiler::{Footprint, RecordedStatement, declared_scale, round_to_scale};
 pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
 pub use external::{Accumulator, Extension, Pairs, Scalar, install};
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};

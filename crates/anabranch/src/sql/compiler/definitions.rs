@@ -81,6 +81,11 @@ impl Definitions {
         all.filter(|it| it.kind == DefinitionKind::Table).map(|it| it.name.as_str())
     }
 
+    /// Those of the temporary tables and views.
+    pub fn temporary_names(&self) -> impl Iterator<Item = &str> {
+        self.tables_and_views[1].keys().map(String::as_str)
+    }
+
     pub fn virtual_tables(&self, is_temporary: bool) -> impl Iterator<Item = &Definition> {
         let all = self.tables_and_views[usize::from(is_temporary)].values();
         all.filter(|definition| definition.kind == DefinitionKind::VirtualTable)

@@ -11,6 +11,7 @@ use super::copied_table::CopiedTable;
 use super::footprint::Footprint;
 use super::joins::possibly_joined_columns;
 use super::recorded::RecordedStatement;
+use super::rounding::Rounding;
 use super::table_facts::TableFacts;
 use crate::sql::ids::IdTable;
 use crate::sql::syntax::{Command, StatementKind, StatementText, lists_several_rows, mentions};
@@ -32,6 +33,8 @@ pub(crate) struct Plan {
     /// The fingerprint of the rights that it last ran with, of those that hide columns, and what
     /// runs in its place for them.
     pub hinted: Mutex<(u64, Option<Arc<HintedStatement>>)>,
+    /// What runs in its place, if it writes `numeric` or `decimal` columns.
+    pub rounding: Option<Rounding>,
     pub writes: bool,
     /// Writes to the branch, as opposed to temporary tables only.
     pub writes_branch: bool,
@@ -157,6 +160,7 @@ impl Plan {
             accesses: observed.accesses,
             permitted_to: AtomicU64::new(0),
             hinted: Mutex::default(),
+            rounding: None,
             writes,
             writes_branch,
             begins,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anabranch_store::Result;
 use rusqlite::{Connection, OptionalExtension};
 
+use super::rounding::DecimalColumns;
 use crate::sql::ids::IdTable;
 
 pub(super) struct Insertion {
@@ -30,6 +31,8 @@ pub(super) struct Clauses {
 pub(super) struct TableFacts {
     insertions: RefCell<HashMap<String, Arc<Insertion>>>,
     clauses: RefCell<HashMap<String, Clauses>>,
+    /// By whether the table is temporary.
+    decimals: [RefCell<HashMap<String, Option<Arc<DecimalColumns>>>>; 2],
 }
 
 fn remembered<T: Clone>(
@@ -52,6 +55,16 @@ impl TableFacts {
                 has_options: db.table_exists(Some("main"), format!("{table}_config").as_str())?,
             }))
         })
+    }
+
+    pub fn decimals(
+        &self,
+        db: &Connection,
+        table: &str,
+        is_temporary: bool,
+    ) -> Result<Option<Arc<DecimalColumns>>> {
+        let known = &self.decimals[usize::from(is_temporary)];
+        remembered(known, table, || DecimalColumns::of(db, table, is_temporary))
     }
 
     pub fn clauses(&self, db: &Connection, table: &str) -> Result<Clauses> {

@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
-use anabranch_store::{Error, ErrorKind, Result, Unpoisoned, Volume};
+use anabranch_store::{Error, ErrorKind, Result, Unpoisoned, Volume, interrupt};
 use rusqlite::config::DbConfig;
 
 use super::authorizer::{Observations, TableAccess};
 use super::definitions::Definitions;
 use super::plan::{Externals, Plan};
+use super::rounding::{Rounding, stand_in_name};
+use super::scale;
 use super::stand_ins::with_stand_ins;
 use super::table_facts::TableFacts;
 use crate::sql::catalog::introspection::children_of;
@@ -40,6 +42,7 @@ fn refused(message: impl Into<String>) -> Error {
 impl UserConnection {
     pub fn open(volume: Volume) -> Result<Self> {
         let mut connection = VolumeConnection::open_for_users(volume)?;
+        scale::register(&connection)?;
         let observed = Arc::<Mutex<Observations>>::default();
         let notes = observed.clone();
         connection.db.authorizer(Some(move |context: rusqlite::hooks::AuthContext<'_>| {
@@ -217,7 +220,35 @@ impl UserConnection {
         }
         let plan =
             Plan::new((self, &self.tables), (sql, kind), &statement, observed, &self.externals)?;
-        Ok(Plan { drops_parent, ..plan })
+        // A dialect that makes a table anew keeps its values as they are.
+        let may_round = kind.changes_rows() && !self.is_rebuilding();
+        let rounding = may_round.then(|| Rounding::of(self, sql, &plan.accesses)).transpose()?;
+        Ok(Plan { drops_parent, rounding: rounding.flatten(), ..plan })
+    }
+
+    /// Runs `work` with the temporary triggers that these statements make, in place of the stored ones.
+    pub fn with_stand_in_triggers<T>(
+        &self,
+        triggers: &[String],
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let had_state = self.has_session_state();
+        let run = |sql: &str| interrupt::shielded(|| self.execute_batch(sql));
+        let made = triggers.iter().try_for_each(|sql| run(sql));
+        let result = made
+            .and_then(|()| self.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false))
+            .map_err(|error| self.explain(error.into()))
+            .and_then(|_| work());
+        self.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true)?;
+        // A statement that has rolled its transaction back has taken them with it.
+        for index in 0..triggers.len() {
+            let dropped = run(&format!("DROP TRIGGER IF EXISTS temp.{}", stand_in_name(index)));
+            if let Err(error) = dropped {
+                return result.and(Err(error.into()));
+            }
+        }
+        self.observed.lock().unpoisoned().session.exists = had_state;
+        result
     }
 
     /// For a connection whose foreign keys are on. Unlike the pragma, it works inside a transaction.

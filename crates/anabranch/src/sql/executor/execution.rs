@@ -28,7 +28,19 @@ pub(crate) struct Execution<'a> {
 
 impl Execution<'_> {
     /// The rows go to `sink`, if there is one.
-    pub fn run(self, mut sink: Option<&mut RowSink<'_>>) -> Result<Rows> {
+    pub fn run(self, sink: Option<&mut RowSink<'_>>) -> Result<Rows> {
+        let Some(rounding) = &self.plan.rounding else {
+            return self.run_text(self.hinted.map_or(self.plan.sql.as_str(), |it| &it.sql), sink);
+        };
+        let hinted = self.hinted.map(|it| rounding.rewrite(&it.sql));
+        let run = || self.run_text(hinted.as_ref().unwrap_or(&rounding.sql), sink);
+        match &rounding.triggers[..] {
+            [] => run(),
+            triggers => self.connection.with_stand_in_triggers(triggers, run),
+        }
+    }
+
+    fn run_text(self, sql: &str, mut sink: Option<&mut RowSink<'_>>) -> Result<Rows> {
         let Self { connection, plan, hinted, runs, confinement, observer } = self;
         let mut observer = observer.map(RefCell::borrow_mut);
         if let Some(observer) = &mut observer {
@@ -40,7 +52,6 @@ impl Execution<'_> {
         let left =
             MultiRowInsert::of(plan, runs.len()).map(|it| it.run(connection, runs, &mut result));
         let runs = left.unwrap_or(Ok(runs)).map_err(|error| connection.explain(error))?;
-        let sql = hinted.map_or(plan.sql.as_str(), |it| &it.sql);
         let mut statement = connection.prepare_cached(sql)?;
         let outcome = runs.iter().try_for_each(|params| {
             params.bind(&mut statement)?;

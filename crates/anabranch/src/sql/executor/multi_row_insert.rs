@@ -4,7 +4,7 @@ use anabranch_store::Result;
 use rusqlite::types::Assign;
 use rusqlite::{Connection, ToSql, ffi};
 
-use crate::sql::compiler::{Action, Plan, TableAccess};
+use crate::sql::compiler::{Action, Plan, Rounding, TableAccess};
 use crate::sql::syntax::{Command, tokens};
 use crate::sql::value::{Params, Rows, Value};
 
@@ -19,6 +19,7 @@ pub(super) struct MultiRowInsert<'a> {
     width: usize,
     /// How many go into one statement.
     rows: usize,
+    rounding: Option<&'a Rounding>,
 }
 
 impl<'a> MultiRowInsert<'a> {
@@ -42,7 +43,14 @@ impl<'a> MultiRowInsert<'a> {
         let sql = plan.sql.as_str();
         let row = tokens(sql).filter(|token| token.is("(")).last()?;
         let schema = if *is_temporary { "temp" } else { "main" };
-        Some(Self { head: &sql[..row.start], table, schema, width, rows })
+        Some(Self {
+            head: &sql[..row.start],
+            table,
+            schema,
+            width,
+            rows,
+            rounding: plan.rounding.as_ref(),
+        })
     }
 
     /// SQLite counts the foreign keys that a whole statement breaks and mends. So rows must not be
@@ -71,6 +79,7 @@ impl<'a> MultiRowInsert<'a> {
         }
         let row = format!("({})", vec!["?"; self.width].join(","));
         let sql = [self.head, &vec![row; self.rows].join(",")].concat();
+        let sql = self.rounding.map(|it| it.rewrite(&sql)).unwrap_or(sql);
         let mut statement = db.prepare_cached(&sql)?;
         let fits = |params: &Params| params.positional().is_some_and(|it| it.len() == self.width);
         while let Some((group, rest)) = runs.split_at_checked(self.rows)

@@ -1,4 +1,4 @@
-//! Rewriting a statement or a trigger, and above all its inserts, for a replay.
+//! Rewriting a statement or a trigger, and above all its inserts.
 
 use std::fmt::Write as _;
 
@@ -48,14 +48,23 @@ impl Insert<'_> {
         if let Some(values) = single_row(source).filter(|_| is_virtual) {
             return format!("({listed}) VALUES ({})", keyed(values));
         }
-        let names: Vec<_> = (0..columns.len()).map(|index| format!("c{index}")).collect();
-        // Without a `WHERE`, the `ON` of a conflict clause would be read as a join's.
-        format!(
-            "({listed}) SELECT {} FROM (WITH anabranch_rows({}) AS ({source}\n) SELECT * FROM anabranch_rows) WHERE true",
-            keyed(names.clone()),
-            names.join(", "),
-        )
+        format!("({listed}) {}", through_rows(source, columns.len(), keyed))
     }
+}
+
+/// A query for the rows of `source`, whose select list `select` makes from names for their values.
+pub(super) fn through_rows(
+    source: &str,
+    width: usize,
+    select: impl FnOnce(Vec<String>) -> String,
+) -> String {
+    let names: Vec<_> = (0..width).map(|index| format!("c{index}")).collect();
+    let listed = names.join(", ");
+    // Without a `WHERE`, the `ON` of a conflict clause would be read as a join's.
+    format!(
+        "SELECT {} FROM (WITH anabranch_rows({listed}) AS ({source}\n) SELECT * FROM anabranch_rows) WHERE true",
+        select(names),
+    )
 }
 
 /// Whether an insert has a `VALUES` of more than one row.

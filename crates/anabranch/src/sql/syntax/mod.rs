@@ -7,6 +7,7 @@
 mod administration;
 #[cfg(test)]
 mod against_sqlite;
+mod assignments;
 mod cursor;
 mod insert;
 mod kind;
@@ -24,6 +25,7 @@ mod virtual_table;
 mod walk;
 
 pub(crate) use administration::policy_changes;
+pub(crate) use assignments::{Wrapper, wrap_assigned_values};
 pub(crate) use insert::{Insert, lists_several_rows, rewrite_inserts, with_common_tables};
 pub use kind::is_administration;
 pub(crate) use kind::{StatementKind, is_pragma};
@@ -40,5 +42,7 @@ pub use table_definition::{
 pub(crate) use table_references::{query_of_view, table_references, without_explain};
 pub use tokens::quote_identifier;
 pub(crate) use tokens::{is_create_view, is_ordered, is_same_sql, mentions, tokens};
-pub(crate) use trigger::{TriggerEvent, temporary_trigger, trigger_event, trigger_steps};
+pub(crate) use trigger::{
+    TriggerEvent, temporary_trigger, trigger_after_name, trigger_event, trigger_steps,
+};
 pub(crate) use virtual_table::VirtualTableDefinition;

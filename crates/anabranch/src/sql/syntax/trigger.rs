@@ -67,6 +67,11 @@ pub(crate) fn temporary_trigger(sql: &str) -> String {
     format!("CREATE TEMP {}", &sql[after_create..])
 }
 
+/// What follows `CREATE TRIGGER name`. SQLite stores no `IF NOT EXISTS` and no schema there.
+pub(crate) fn trigger_after_name(sql: &str) -> &str {
+    &sql[tokens(sql).nth(2).map_or(0, |name| name.end())..]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,0 +1,156 @@
+//! What runs in place of a statement that writes `numeric` or `decimal` columns: the same statement,
+//! with each value for such a column passed through the function of `scale.rs`.
+//!
+//! A stored trigger cannot be rewritten for one statement. So if one writes a column with a scale,
+//! the stored triggers are turned off while the statement runs, and temporary copies stand in.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anabranch_store::{Error, ErrorKind, Result};
+use rusqlite::Connection;
+
+use super::authorizer::{Action, TableAccess};
+use super::definitions::Definitions;
+use super::scale::{FUNCTION, declared_scale, is_decimal};
+use super::user_connection::UserConnection;
+use crate::sql::catalog::introspection::{lower, pragma};
+use crate::sql::syntax::{Wrapper, mentions, trigger_after_name, wrap_assigned_values};
+
+/// Those of a table that has any. Names are in lower case.
+pub(super) struct DecimalColumns {
+    /// The table's columns, without the generated ones.
+    all: Vec<String>,
+    scales: HashMap<String, Option<i16>>,
+}
+
+impl DecimalColumns {
+    pub fn of(db: &Connection, table: &str, is_temporary: bool) -> Result<Option<Arc<Self>>> {
+        let listing = if is_temporary { "temp.table_info" } else { "main.table_info" };
+        let columns = pragma(db, listing, table, |row| {
+            Ok((lower(row, 1)?.unwrap_or_default(), lower(row, 2)?.unwrap_or_default()))
+        })?;
+        let decimals = columns.iter().filter(|(_, kind)| is_decimal(kind));
+        let scales: HashMap<_, _> =
+            decimals.map(|(name, kind)| (name.clone(), declared_scale(kind))).collect();
+        let all = columns.into_iter().map(|(name, _)| name).collect();
+        Ok((!scales.is_empty()).then(|| Arc::new(Self { all, scales })))
+    }
+
+    fn is_scaled_by(&self, write: &TableAccess) -> bool {
+        let is_written = |column: &str| write.action == Action::Insert || write.column == column;
+        self.scales.iter().any(|(column, scale)| scale.is_some() && is_written(column))
+    }
+}
+
+#[derive(Default)]
+struct Tables(HashMap<String, Arc<DecimalColumns>>);
+
+impl Wrapper for Tables {
+    fn columns(&self, table: &str) -> Option<&[String]> {
+        Some(&self.0.get(table)?.all)
+    }
+
+    fn wrap(&self, table: &str, column: &str, value: &str) -> Option<String> {
+        let scale = self.0.get(table)?.scales.get(column)?;
+        let scale = scale.map_or_else(|| "NULL".to_owned(), |scale| scale.to_string());
+        Some(format!("{FUNCTION}({value}, {scale})"))
+    }
+}
+
+pub(crate) struct Rounding {
+    /// Those that the statement itself writes.
+    tables: Tables,
+    pub sql: String,
+    /// The statements that make the stand-ins. See [`stand_in_name`].
+    pub triggers: Vec<String>,
+}
+
+impl Rounding {
+    pub(super) fn of(
+        connection: &UserConnection,
+        sql: &str,
+        accesses: &[TableAccess],
+    ) -> Result<Option<Self>> {
+        let (mut own, mut nested, mut needs_triggers) =
+            (Tables::default(), Tables::default(), false);
+        for write in
+            accesses.iter().filter(|it| matches!(it.action, Action::Insert | Action::Update))
+        {
+            let columns =
+                connection.tables.decimals(connection, &write.table, write.is_temporary)?;
+            let Some(columns) = columns else { continue };
+            if !write.is_nested {
+                own.0.entry(write.table.clone()).or_insert(columns);
+            } else if !write.is_temporary {
+                needs_triggers |= columns.is_scaled_by(write);
+                nested.0.insert(write.table.clone(), columns);
+            }
+        }
+        if own.0.is_empty() && !needs_triggers {
+            return Ok(None);
+        }
+        let triggers = needs_triggers.then(|| stand_ins(connection, accesses, &nested));
+        let triggers = triggers.transpose()?.unwrap_or_default();
+        Ok(Some(Self { sql: wrap_assigned_values(sql, &own), tables: own, triggers }))
+    }
+
+    /// For another text of the same statement.
+    pub fn rewrite(&self, sql: &str) -> String {
+        wrap_assigned_values(sql, &self.tables)
+    }
+}
+
+pub(super) fn stand_in_name(index: usize) -> String {
+    format!("anabranch_stand_in_{index}")
+}
+
+/// One for each stored trigger that the statement could fire.
+fn stand_ins(
+    connection: &UserConnection,
+    accesses: &[TableAccess],
+    tables: &Tables,
+) -> Result<Vec<String>> {
+    let definitions = Definitions::read(connection, connection.has_session_state())?;
+    let is_written =
+        |table: &str| accesses.iter().any(|it| it.action != Action::Read && it.table == table);
+    let stored = definitions.triggers.iter().filter(|it| !it.is_temporary && is_written(&it.table));
+    // SQLite fires the newest first.
+    let stored: Vec<_> = stored.rev().collect();
+    let mut made = vec![String::new(); stored.len()];
+    for (trigger, index) in stored.iter().zip(firing_order(stored.len())?) {
+        let sql = trigger.sql.as_str();
+        let hides = |name: &&str| definitions.get(false, name).is_some() && mentions(sql, &[name]);
+        if let Some(name) = definitions.temporary_names().find(hides) {
+            let message = format!(
+                "the temporary table or view {name:?} hides one that the trigger {:?} uses, so the \
+                 numbers that triggers write could not be rounded; give it another name",
+                trigger.name
+            );
+            return Err(Error::new(ErrorKind::Sql, message));
+        }
+        let rest = wrap_assigned_values(trigger_after_name(sql), tables);
+        made[index] = format!("CREATE TEMP TRIGGER {} {rest}", stand_in_name(index));
+    }
+    Ok(made)
+}
+
+/// The order in which so many stand-ins fire. It is that of a hash table of their names, so it is
+/// found by trying.
+fn firing_order(count: usize) -> Result<Vec<usize>> {
+    if count < 2 {
+        return Ok((0..count).collect());
+    }
+    let db = Connection::open_in_memory()?;
+    db.execute_batch("PRAGMA temp_store = MEMORY; CREATE TABLE t (a); CREATE TABLE fired (n)")?;
+    for index in 0..count {
+        db.execute_batch(&format!(
+            "CREATE TEMP TRIGGER {} AFTER INSERT ON t BEGIN INSERT INTO fired VALUES ({index}); END",
+            stand_in_name(index)
+        ))?;
+    }
+    db.execute_batch("INSERT INTO t VALUES (1)")?;
+    let mut fired = db.prepare("SELECT n FROM fired ORDER BY rowid")?;
+    let order = fired.query_map([], |row| Ok(row.get::<_, u32>(0)? as usize))?;
+    Ok(order.collect::<Result<_, _>>()?)
+}
