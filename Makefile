@@ -88,14 +88,14 @@ develop-debug: $(VENV)/demo.installed
 
 # The tests of what cannot be installed are skipped.
 programs: $(BIN)/python
-	$(BIN)/python -m support.programs postgres pgbouncer minio chromium
+	$(BIN)/python -m support.programs postgres pgbouncer minio chromium java jdbc
 
 # The console's linters. Its build installs what it needs by itself.
 $(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json | node
 	cd $(CONSOLE) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@
 
-# Node.js, which bundles the console, and its Postgres client for the server's tests.
+# Node.js, which bundles the console, and its Postgres clients for the server's tests.
 node: $(BIN)/python
 	$(BIN)/python -m support.programs node
 	$(BIN)/python -m support.clients

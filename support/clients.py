@@ -1,4 +1,4 @@
-"""Installs node-postgres, for the server's tests."""
+"""Installs node-postgres and the libraries that use it, for the server's tests."""
 
 import subprocess
 import sys

@@ -86,6 +86,14 @@ CHROMIUM = Program(
         "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
     ),
 )
+# Running a source file takes the compiler too.
+JAVA = Program("java", "javac", apt="default-jdk-headless", conda="openjdk")
+JDBC = Program(
+    "jdbc",
+    "postgresql.jar",
+    apt="libpostgresql-jdbc-java",
+    elsewhere=("/usr/share/java/postgresql.jar",),
+)
 MINIO = Program("minio", "minio", conda="minio-server", brew="minio")
 NODE = Program("node", "npm", apt="nodejs npm", conda="nodejs", brew="node")
 PGBOUNCER = Program(
@@ -106,7 +114,7 @@ POSTGRES = Program(
 SQLITE = Program("sqlite", "sqlite3", apt="sqlite3", conda="sqlite")
 
 if __name__ == "__main__":
-    known = {it.name: it for it in (CHROMIUM, MINIO, NODE, PGBOUNCER, POSTGRES, SQLITE)}
+    known = {it.name: it for it in (CHROMIUM, JAVA, JDBC, MINIO, NODE, PGBOUNCER, POSTGRES, SQLITE)}
     if not sys.argv[1:] or set(sys.argv[1:]) - set(known):
         sys.exit(f"usage: python -m support.programs {{{' | '.join(known)}}}...")
     for name in sys.argv[1:]:
