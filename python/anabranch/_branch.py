@@ -16,7 +16,8 @@ from ._feed import FeedEntry, entries
 from ._files import FileOptions, Format, ImportReport, Progress, names, require_lake, run_import
 from ._history import Blame, Commit, checked_limit
 from ._merge import MergeOptions, MergeResult, MergeRule, OnConflict, Stale, request
-from ._sql import SqlRunner, SqlWriter, Transaction
+from ._postgres import connection_in
+from ._sql import Dialect, SqlRunner, SqlWriter, Transaction, checked_dialect, in_dialect
 from ._sync import SyncOptions, SyncReport, define
 from ._thread import Thread, thread_name
 from ._time import Duration, to_micros
@@ -54,15 +55,16 @@ class DataSource(SqlRunner):
         self._db = db
         self._native = native
 
-    def connect(self, *, watch: bool = True) -> Connection:
+    def connect(self, *, watch: bool = True, dialect: Dialect = "sqlite") -> Connection:
         """A PEP 249 connection, for pandas, SQLAlchemy and code written for `sqlite3`.
 
-        `watch` is as in `execute`, for all its queries.
+        `watch` is as in `execute`, for all its queries. With `dialect="postgres"` it is for code
+        written for psycopg.
         """
-        native = self._native.connect()
+        native = in_dialect(self._native, checked_dialect(dialect)).connect()
         if not watch:
             native.stop_watching()
-        return Connection(self._db, native)
+        return connection_in(dialect, self._db, native)
 
     def export(
         self,

@@ -16,7 +16,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from . import _native
 from ._errors import InvalidInput, WorkspaceError
 from ._records import RowsRecord
-from ._sql import ForwardedSql
+from ._sql import Dialect, ForwardedSql, in_dialect
 
 T = TypeVar("T")
 
@@ -100,7 +100,8 @@ def is_for_sqlalchemy() -> bool:
 class StepConnection(ForwardedSql):
     """Stands in for a native connection. `find` gives the calling step, or raises."""
 
-    def __init__(self, find: Callable[[], Step], is_pooled: bool) -> None:
+    def __init__(self, find: Callable[[], Step], is_pooled: bool, dialect: Dialect) -> None:
+        self.dialect = dialect
         self._find, self._settings, self._is_closed = find, dict[object, Setting](), False
         step = find()
         self._link(step)
@@ -121,7 +122,9 @@ class StepConnection(ForwardedSql):
             raise InvalidInput("the connection is closed")
         fork = step.open()
         link = step.connections.get(self)
-        link = link or step.connections.setdefault(self, _Link(fork.connect()))
+        if link is None:
+            opened = _Link(in_dialect(fork, self.dialect).connect())
+            link = step.connections.setdefault(self, opened)
         if link.settings is not (settings := self._settings):
             for name, setting in settings.items():
                 if link.settings.get(name) is not setting:

@@ -12,6 +12,8 @@ class Error(sqlite3.DatabaseError):
 
     sqlite_errorcode = sqlite3.SQLITE_ERROR
     sqlite_errorname = "SQLITE_ERROR"
+    sqlstate: str | None = None
+    """PostgreSQL's code for it, if it comes from a statement in that dialect."""
 
     def __init_subclass__(cls) -> None:
         if cls.__module__ == __name__:

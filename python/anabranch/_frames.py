@@ -12,6 +12,12 @@ _EXACT_IN_A_FLOAT = 2**53
 def to_arrow(columns: list[str], rows: Sequence[Sequence[Any]]) -> Any:
     import pyarrow
 
+    firsts = (
+        next((row[at] for row in rows if row[at] is not None), 0) for at in range(len(columns))
+    )
+    if any(type(value) not in (int, float, str, bytes) for value in firsts):
+        # A result in PostgreSQL's dialect, where each column has one type.
+        return pyarrow.table([pyarrow.array(it) for it in zip(*rows, strict=True)], names=columns)
     require_lake()
     return pyarrow.ipc.open_stream(_native.arrow_stream(columns, rows)).read_all()
 

@@ -12,6 +12,14 @@ from ._errors import InvalidInput
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
+
+class _NoParameters(tuple[()]):
+    __slots__ = ()
+
+
+NO_PARAMETERS: Parameters = _NoParameters()
+"""In PostgreSQL's dialect, `%%` stands for `%` only if parameters are given, even if empty."""
+
 _SQL_TYPES = (str, int, float, bytes, type(None))
 
 

@@ -4,16 +4,28 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from . import _frames
 from . import _native as core
 from ._errors import InvalidInput
-from ._parameters import Parameters
+from ._parameters import NO_PARAMETERS, Parameters
 from ._records import RowsRecord
 from ._workers import in_thread
 
 T = TypeVar("T")
+
+Dialect: TypeAlias = Literal["sqlite", "postgres"]
+
+
+def checked_dialect(dialect: Dialect) -> Dialect:
+    if dialect not in ("sqlite", "postgres"):
+        raise InvalidInput(f"a dialect is 'sqlite' or 'postgres', not {dialect!r}")
+    return dialect
+
+
+def in_dialect(data: core.DataSource, dialect: Dialect) -> core.DataSource:
+    return data.in_postgres() if dialect == "postgres" else data
 
 
 @dataclass(slots=True)
@@ -42,20 +54,26 @@ class Result:
 class ForwardedSql(ABC):
     """Stands in for a native `SqlRunner`, where each call has to choose the real one."""
 
+    dialect: Dialect = "sqlite"
+
     @abstractmethod
     def _run(self, work: Callable[[core.SqlRunner], T]) -> T: ...
 
+    def _speak(self, target: core.SqlRunner) -> core.SqlRunner:
+        """A connection has had its dialect since it was opened."""
+        return in_dialect(target, self.dialect) if isinstance(target, core.DataSource) else target
+
     def execute(self, *args: Any) -> RowsRecord:
-        return self._run(lambda target: target.execute(*args))
+        return self._run(lambda target: self._speak(target).execute(*args))
 
     def execute_unwatched(self, *args: Any) -> RowsRecord:
-        return self._run(lambda target: target.execute_unwatched(*args))
+        return self._run(lambda target: self._speak(target).execute_unwatched(*args))
 
     def executemany(self, *args: Any) -> RowsRecord:
-        return self._run(lambda target: target.executemany(*args))
+        return self._run(lambda target: self._speak(target).executemany(*args))
 
     def executescript(self, *args: Any) -> None:
-        self._run(lambda target: target.executescript(*args))
+        self._run(lambda target: self._speak(target).executescript(*args))
 
     def defer(self, *args: Any) -> None:
         self._run(lambda target: target.defer(*args))
@@ -66,8 +84,10 @@ class SqlRunner:
     _takes_lock = True
     """Whether a write waits for a lock that all writers of the branch share."""
 
-    def execute(self, sql: str, parameters: Parameters = (), *, watch: bool = True) -> Result:
-        """Run one statement, with `?` or `:name` parameters.
+    def execute(
+        self, sql: str, parameters: Parameters = NO_PARAMETERS, *, watch: bool = True
+    ) -> Result:
+        """Run one statement, with `?` or `:name` parameters, or those of a workspace's dialect.
 
         On a fork, a merge checks that a query would still give the same. `watch=False` is for one
         that nothing depends on.
@@ -77,7 +97,7 @@ class SqlRunner:
         return Result(*self._native.execute_unwatched(sql, parameters))
 
     async def aexecute(
-        self, sql: str, parameters: Parameters = (), *, watch: bool = True
+        self, sql: str, parameters: Parameters = NO_PARAMETERS, *, watch: bool = True
     ) -> Result:
         """`execute` on a worker thread. Cancelling it stops a statement that is still running."""
         may_wait = self._takes_lock and not core.is_query(sql)

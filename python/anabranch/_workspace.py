@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack, cast
 
@@ -16,8 +17,9 @@ from ._errors import InvalidInput, WorkspaceError
 from ._merge import MergeOptions, MergeResult, OnConflict, Request, Stale, request
 from ._native import Attempt as NativeAttempt
 from ._opening import branch_of
-from ._sql import ForwardedSql, SqlWriter
-from ._steps import CURRENT_WORK, NextCheckpoint, StepBlock, Work
+from ._postgres import connection_in
+from ._sql import Dialect, ForwardedSql, SqlRunner, SqlWriter, checked_dialect, in_dialect
+from ._steps import CURRENT_WORK, NextCheckpoint, StepBlock, Work, working
 from ._thread import Checkpoint, Thread, checkpoint_id
 from ._tracing import span
 from ._workers import in_thread
@@ -45,6 +47,7 @@ class Workspace(SqlWriter):
         branch: Where threads start from and publish to.
         on_conflict: As for a merge, but `"replay"` by default.
         stale: As for a merge.
+        dialect: That of its statements, its steps and its connections.
     """
 
     _native: CurrentStep
@@ -56,11 +59,13 @@ class Workspace(SqlWriter):
         *,
         on_conflict: OnConflict | None = None,
         stale: Stale | None = None,
+        dialect: Dialect = "sqlite",
     ) -> None:
+        self._dialect = checked_dialect(dialect)
         self.branch = branch_of(branch, "a workspace")
         defaults = self._request({"on_conflict": on_conflict, "stale": stale})
         self._workspace = _native.Workspace(self.branch._native, defaults)
-        self._native = CurrentStep(self._workspace)
+        self._native = CurrentStep(self._workspace, dialect)
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -72,26 +77,33 @@ class Workspace(SqlWriter):
         """
         return _WorkspaceBlock(self, self._thread(thread), name)
 
-    def connect(self, *, watch: bool = True) -> Connection:
+    def connect(self, *, watch: bool = True, dialect: Dialect | None = None) -> Connection:
         """A PEP 249 connection. Each statement runs on the data of the step that makes it.
 
-        A step's end commits what it has left open.
+        A step's end commits what it has left open. Its dialect is the workspace's by default.
         """
-        return self._connect(watch, is_for_sqlalchemy())
+        return self._connect(watch, is_for_sqlalchemy(), dialect)
 
-    async def aconnect(self, *, watch: bool = True) -> Connection:
+    async def aconnect(self, *, watch: bool = True, dialect: Dialect | None = None) -> Connection:
         if is_for_sqlalchemy():
             raise WorkspaceError(
                 "this connection's methods are not async, so an engine cannot use it; make the "
                 "engine with anabranch.sqlalchemy.create_async_engine(ws)"
             )
-        return await in_thread(lambda: self.connect(watch=watch))
+        return await in_thread(lambda: self.connect(watch=watch, dialect=dialect))
 
-    def _connect(self, watch: bool, is_pooled: bool) -> Connection:
-        native = StepConnection(self._native.step, is_pooled)
+    def _connect(self, watch: bool, is_pooled: bool, dialect: Dialect | None) -> Connection:
+        dialect = checked_dialect(dialect or self._dialect)
+        native = StepConnection(self._native.step, is_pooled, dialect)
         if not watch:
             native.stop_watching()
-        return Connection(self.branch._db, cast("_native.Connection", native))
+        return connection_in(dialect, self.branch._db, cast("_native.Connection", native))
+
+    def _in_sqlite(self) -> SqlRunner:
+        """For an adapter's own statements, whatever the user's dialect."""
+        runner, native = SqlRunner(), copy(self._native)
+        runner._native, native.dialect = native, "sqlite"
+        return runner
 
     def at(self, thread: Thread | str, /, checkpoint: str | Checkpoint | None = None) -> Snapshot:
         """The data as of a thread's checkpoint, or of its newest, read-only."""
@@ -197,8 +209,8 @@ class WorkspaceWork(Work):
 class CurrentStep(ForwardedSql):
     """Runs statements on the data of the step or tool that calls it."""
 
-    def __init__(self, workspace: _native.Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: _native.Workspace, dialect: Dialect = "sqlite") -> None:
+        self._workspace, self.dialect = workspace, dialect
 
     def find(self) -> _native.Attempt | None:
         work = CURRENT_WORK.get()
@@ -221,17 +233,24 @@ class CurrentStep(ForwardedSql):
 class WorkspaceStep(SqlWriter, NextCheckpoint):
     """SQL on a thread's own data, which ends in a checkpoint of `state`."""
 
-    _native: _native.Attempt
+    _native: _native.DataSource
     _takes_lock = False
 
     def __init__(self, workspace: Workspace, work: WorkspaceWork, state: dict[str, Any]):
         super().__init__(state)
-        self._workspace, self._work, self._native = workspace, work, work.open()
+        self._workspace, self._work, self._attempt = workspace, work, work.open()
+        self._native = in_dialect(self._attempt, workspace._dialect)
+
+    def connect(self, *, watch: bool = True, dialect: Dialect | None = None) -> Connection:
+        """A PEP 249 connection to this step's data. The step's end commits what it leaves open."""
+        with working(self._work):
+            return self._workspace.connect(watch=watch, dialect=dialect)
 
     def refresh(self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None) -> None:
         """Take in what the branch has gained. Unpublished work stays unpublished."""
         self._work.connections.commit()
-        self._native.refresh(self._workspace._request({"on_conflict": on_conflict, "stale": stale}))
+        asked = self._workspace._request({"on_conflict": on_conflict, "stale": stale})
+        self._attempt.refresh(asked)
 
     async def arefresh(
         self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None

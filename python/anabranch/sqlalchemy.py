@@ -51,7 +51,11 @@ def create_async_engine(workspace: Workspace, *, watch: bool = True, **options: 
 def _creator(workspace: Workspace, watch: bool) -> Callable[[], dbapi.Connection]:
     if not isinstance(workspace, Workspace):
         raise InvalidInput(f"this engine needs a workspace, not a {type(workspace).__name__}")
-    return partial(workspace._connect, watch, is_pooled=True)
+    if workspace._dialect != "sqlite":
+        raise InvalidInput(
+            "this engine writes SQLite's dialect, and the workspace has PostgreSQL's"
+        )
+    return partial(workspace._connect, watch, is_pooled=True, dialect=None)
 
 
 def _with_pool(pool: type[sqlalchemy.Pool], options: dict[str, Any]) -> dict[str, Any]:

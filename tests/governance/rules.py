@@ -62,6 +62,8 @@ RULES = [
     Rule("write", f"branch.executescript({WRITE!r})"),
     Rule("write", f"within(branch.transaction(), {WRITE!r})"),
     Rule("read", f"branch.connect().execute({READ!r})"),
+    Rule("read", f"branch.connect(dialect='postgres').execute({READ!r})"),
+    Rule("write", f"branch.connect(dialect='postgres').executescript({WRITE!r})"),
     Rule("read time_travel", "branch.execute('select * from words_data')"),
     Rule(
         "write schema", "branch.import_sqlite(sqlite_file)", "import -b {branch.name} {sqlite_file}"
@@ -117,6 +119,7 @@ RULES = [
         ("execute", {"sql": READ, "at": "{old}"}),
     ),
     Rule("read time_travel", f"branch.at(old).connect().execute({READ!r})"),
+    Rule("read time_travel", f"branch.at(old).connect(dialect='postgres').execute({READ!r})"),
     Rule("fork", "branch.fork()", "fork {new} --from {branch.name}", ("fork", {})),
     Rule(
         "fork time_travel",

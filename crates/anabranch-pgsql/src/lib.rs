@@ -6,6 +6,7 @@ mod binary;
 mod catalog;
 mod command;
 mod ddl;
+mod embedded;
 mod error;
 mod functions;
 mod lexer;
@@ -16,8 +17,8 @@ mod statement;
 mod translate;
 mod types;
 
+pub use embedded::install;
 pub use error::{Error, Report, Result};
-pub use functions::install;
 pub use session::{Event, RowSink, RowSource, Session, Status};
 pub use statement::{Column, Copy, CopyFormat, Prepared, Statement, parse};
 pub use types::Type;

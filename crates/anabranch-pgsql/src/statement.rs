@@ -92,6 +92,8 @@ pub struct Statement(pub(crate) Arc<Source>);
 #[derive(Debug, Default)]
 pub(crate) struct Source {
     pub text: String,
+    /// What a conflict shows, if the user's text had other placeholders.
+    pub written: Option<String>,
     /// Empty if it is not worth remembering.
     pub shape: String,
     pub literals: Vec<String>,

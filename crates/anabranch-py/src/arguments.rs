@@ -75,9 +75,7 @@ impl FromPyObject<'_, '_> for PyKey {
     fn extract(given: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         match sql_values::params(&given)? {
             Params::Named(cells) => Ok(Self(cells.into_iter().collect())),
-            Params::Positional(_) => {
-                Err(raise(given.py(), &Error::invalid("a key is a mapping, such as {\"id\": 4}")))
-            }
+            _ => Err(raise(given.py(), &Error::invalid("a key is a mapping, such as {\"id\": 4}"))),
         }
     }
 }

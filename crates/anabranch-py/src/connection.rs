@@ -8,22 +8,25 @@ use crate::sql::SqlRunner;
 use crate::sql_values;
 
 #[pyclass(frozen, extends = SqlRunner, module = "anabranch._native")]
-pub struct Connection(pub Exclusive<anabranch::Connection>);
+pub struct Connection {
+    pub inner: Exclusive<anabranch::Connection>,
+    pub is_postgres: bool,
+}
 
 impl Connection {
-    pub fn new(connection: anabranch::Connection) -> Self {
-        Self(Exclusive::new(connection, "the connection is closed"))
+    pub fn new(connection: anabranch::Connection, is_postgres: bool) -> Self {
+        Self { inner: Exclusive::new(connection, "the connection is closed"), is_postgres }
     }
 }
 
 #[pymethods]
 impl Connection {
     fn set_implicit_transactions(&self, py: Python<'_>, implicit: bool) -> PyResult<()> {
-        self.0.with(py, |connection| connection.set_implicit_transactions(implicit))
+        self.inner.with(py, |connection| connection.set_implicit_transactions(implicit))
     }
 
     fn stop_watching(&self, py: Python<'_>) -> PyResult<()> {
-        self.0.with(py, |connection| connection.set_watching(false).map(drop))
+        self.inner.with(py, |connection| connection.set_watching(false).map(drop))
     }
 
     fn create_function(
@@ -40,33 +43,33 @@ impl Connection {
             });
             result.map_err(carry)
         };
-        self.0.with(py, |connection| {
+        self.inner.with(py, |connection| {
             connection.create_function(name, arguments, deterministic, apply)
         })
     }
 
     fn in_transaction(&self, py: Python<'_>) -> PyResult<bool> {
-        self.0.with(py, |connection| Ok(connection.in_transaction()))
+        self.inner.with(py, |connection| Ok(connection.in_transaction()))
     }
 
     fn commit(&self, py: Python<'_>) -> PyResult<()> {
-        self.0.with(py, anabranch::Connection::commit)
+        self.inner.with(py, anabranch::Connection::commit)
     }
 
     fn commit_if_open(&self, py: Python<'_>) -> PyResult<()> {
-        self.0.with_slot(py, |connection| {
+        self.inner.with_slot(py, |connection| {
             connection.as_mut().map_or(Ok(()), anabranch::Connection::commit)
         })
     }
 
     fn rollback(&self, py: Python<'_>) -> PyResult<()> {
-        self.0.with(py, |connection| {
+        self.inner.with(py, |connection| {
             connection.rollback();
             Ok(())
         })
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.0.close(py)
+        self.inner.close(py)
     }
 }

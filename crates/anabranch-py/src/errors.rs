@@ -1,7 +1,7 @@
 //! The engine's errors as the exceptions of `_errors.py`.
 
 use anabranch::output::Conflict;
-use anabranch::{Error, ErrorKind, conflicts_of};
+use anabranch::{Error, ErrorKind, SqlState, conflicts_of};
 use pyo3::prelude::*;
 
 use crate::results::ToPython;
@@ -26,6 +26,10 @@ pub fn raise(py: Python<'_>, error: &Error) -> PyErr {
         _ => "Error",
     };
     let exception = || {
+        if let Some(state) = SqlState::of(error) {
+            let module = py.import("anabranch._postgres_errors")?;
+            return module.call_method1("with_sqlstate", (class, error.message(), state));
+        }
         let exception = py.import("anabranch._errors")?.call_method1(class, (error.message(),))?;
         if error.kind() == ErrorKind::MergeConflict {
             let conflicts: Vec<_> = conflicts_of(error).iter().map(Conflict::from).collect();

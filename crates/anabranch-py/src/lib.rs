@@ -21,6 +21,7 @@ mod governance;
 mod items;
 mod many_rows;
 mod merge;
+mod postgres;
 mod results;
 mod snapshot;
 mod sql;
@@ -57,6 +58,7 @@ mod _native {
         feed::Feed,
         governance::Governance,
         items::Items,
+        postgres::InPostgres,
         snapshot::Snapshot,
         sql::{DataSource, SqlRunner},
         sync::Syncs,

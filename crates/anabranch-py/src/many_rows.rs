@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyIterator, PyString, PyTuple};
 
 use crate::call::carry;
+use crate::postgres;
 use crate::sql_values::{params, value};
 
 /// Taking the GIL for each row would make other threads wait their turn each time.
@@ -29,15 +30,16 @@ enum Cell {
 /// Fetched rows wait in shared buffers: thousands of small allocations at once are slow.
 pub struct ManyRows {
     source: Py<PyIterator>,
+    is_postgres: bool,
     rows: VecDeque<Row>,
     cells: VecDeque<Cell>,
     text: String,
 }
 
 impl ManyRows {
-    pub fn new(rows: &Bound<'_, PyAny>) -> PyResult<Self> {
+    pub fn new(rows: &Bound<'_, PyAny>, is_postgres: bool) -> PyResult<Self> {
         let (source, (rows, cells, text)) = (rows.try_iter()?.unbind(), Default::default());
-        Ok(Self { source, rows, cells, text })
+        Ok(Self { source, is_postgres, rows, cells, text })
     }
 
     fn fetch(&mut self, py: Python<'_>) -> PyResult<()> {
@@ -48,8 +50,8 @@ impl ManyRows {
             && self.text.len() + other_bytes < BYTES_PER_FETCH
             && let Some(row) = source.next().transpose()?
         {
-            let Ok(tuple) = row.cast::<PyTuple>() else {
-                let whole = params(&row)?;
+            let Some(tuple) = row.cast::<PyTuple>().ok().filter(|_| !self.is_postgres) else {
+                let whole = if self.is_postgres { postgres::params(&row) } else { params(&row) }?;
                 other_bytes += whole.bytes();
                 self.rows.push_back(Row::Whole(whole));
                 continue;

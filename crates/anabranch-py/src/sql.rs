@@ -4,7 +4,7 @@
 //! and a call makes no extra step through Python.
 
 use anabranch::workspace::{Access, Confinement};
-use anabranch::{Error, ErrorKind, Rows};
+use anabranch::{Error, ErrorKind, Params, Rows, Statements};
 use pyo3::prelude::*;
 
 use crate::arguments::PyDuration;
@@ -14,6 +14,7 @@ use crate::call::call;
 use crate::connection::Connection;
 use crate::errors::raise;
 use crate::many_rows::ManyRows;
+use crate::postgres::{self, InPostgres};
 use crate::snapshot::Snapshot;
 use crate::sql_values::{self, PyRows};
 use crate::transaction::Transaction;
@@ -23,6 +24,7 @@ enum Source<'a> {
     Branch(&'a anabranch::Branch),
     Snapshot(&'a anabranch::Snapshot),
     PrivateFork(&'a anabranch::workspace::PrivateFork),
+    Postgres(Statements),
 }
 
 impl<'a> Source<'a> {
@@ -31,6 +33,13 @@ impl<'a> Source<'a> {
             Self::Branch(&branch.get().0)
         } else if let Ok(snapshot) = object.cast_exact::<Snapshot>() {
             Self::Snapshot(&snapshot.get().0)
+        } else if let Ok(translated) = object.cast_exact::<InPostgres>() {
+            Self::Postgres(match Source::of(translated.get().0.bind(object.py()))? {
+                Source::Branch(it) => it.in_postgres(),
+                Source::Snapshot(it) => it.in_postgres(),
+                Source::PrivateFork(it) => it.in_postgres(),
+                Source::Postgres(it) => it,
+            })
         } else {
             Self::PrivateFork(object.cast_exact::<Attempt>()?.get().0.fork())
         })
@@ -55,19 +64,29 @@ impl<'a> Target<'a> {
     }
 }
 
+fn is_postgres(runner: &Bound<'_, PyAny>) -> bool {
+    runner.is_exact_instance_of::<InPostgres>()
+        || runner.cast_exact::<Connection>().is_ok_and(|it| it.get().is_postgres)
+}
+
+fn params_for(runner: &Bound<'_, PyAny>, params: &Bound<'_, PyAny>) -> PyResult<Params> {
+    if is_postgres(runner) { postgres::params(params) } else { sql_values::params(params) }
+}
+
 pub fn execute(
     runner: &Bound<'_, SqlRunner>,
     sql: &str,
     params: &Bound<'_, PyAny>,
 ) -> PyResult<Rows> {
-    let (py, params) = (runner.py(), sql_values::params(params)?);
+    let (py, params) = (runner.py(), params_for(runner, params)?);
     match Target::of(runner)? {
         Target::Source(source) => call(py, || match source {
             Source::Branch(it) => it.execute(sql, params),
             Source::Snapshot(it) => it.execute(sql, params),
             Source::PrivateFork(it) => it.execute(sql, params),
+            Source::Postgres(it) => it.execute(sql, params),
         }),
-        Target::Connection(it) => it.0.with(py, |it| it.execute(sql, params)),
+        Target::Connection(it) => it.inner.with(py, |it| it.execute(sql, params)),
         Target::Transaction(it) => it.with(py, |it| it.execute(sql, params)),
     }
 }
@@ -77,14 +96,15 @@ pub fn execute_many(
     sql: &str,
     rows: &Bound<'_, PyAny>,
 ) -> PyResult<Rows> {
-    let (py, rows) = (runner.py(), ManyRows::new(rows)?);
+    let (py, rows) = (runner.py(), ManyRows::new(rows, is_postgres(runner))?);
     match Target::of(runner)? {
         Target::Source(source) => call(py, || match source {
             Source::Branch(it) => it.execute_many(sql, rows),
             Source::Snapshot(it) => it.connect()?.execute_many(sql, rows),
             Source::PrivateFork(it) => it.execute_many(sql, rows),
+            Source::Postgres(it) => it.execute_many(sql, rows),
         }),
-        Target::Connection(it) => it.0.with(py, |it| it.execute_many(sql, rows)),
+        Target::Connection(it) => it.inner.with(py, |it| it.execute_many(sql, rows)),
         Target::Transaction(it) => it.with(py, |it| it.execute_many(sql, rows)),
     }
 }
@@ -107,14 +127,15 @@ impl SqlRunner {
         sql: &str,
         params: &Bound<'py, PyAny>,
     ) -> PyResult<PyRows<'py>> {
-        let (py, params) = (runner.py(), sql_values::params(params)?);
+        let (py, params) = (runner.py(), params_for(runner, params)?);
         let rows = match Target::of(runner)? {
             Target::Source(source) => call(py, || match source {
                 Source::Branch(it) => it.execute_unwatched(sql, params),
                 Source::Snapshot(it) => it.execute_unwatched(sql, params),
                 Source::PrivateFork(it) => it.execute_unwatched(sql, params),
+                Source::Postgres(it) => it.execute_unwatched(sql, params),
             }),
-            Target::Connection(it) => it.0.with(py, |it| it.execute_unwatched(sql, params)),
+            Target::Connection(it) => it.inner.with(py, |it| it.execute_unwatched(sql, params)),
             Target::Transaction(it) => it.with(py, |it| it.execute_unwatched(sql, params)),
         };
         sql_values::rows(py, rows?)
@@ -135,14 +156,18 @@ impl SqlRunner {
                 Source::Branch(it) => it.execute_script(script),
                 Source::Snapshot(it) => it.connect()?.run_script(script),
                 Source::PrivateFork(it) => it.execute_script(script),
+                Source::Postgres(it) => it.execute_script(script),
             }),
-            Target::Connection(it) => it.0.with(py, |it| it.run_script(script)),
+            Target::Connection(it) => it.inner.with(py, |it| it.run_script(script)),
             Target::Transaction(it) => it.with(py, |it| it.execute_script(script)),
         }
     }
 
     fn defer(runner: &Bound<'_, Self>, queue: &str, payload: &str) -> PyResult<()> {
         let py = runner.py();
+        if let Ok(translated) = runner.cast_exact::<InPostgres>() {
+            return Self::defer(translated.get().0.bind(py).as_super(), queue, payload);
+        }
         if let Ok(attempt) = runner.cast_exact::<Attempt>().map(Bound::get) {
             return call(py, || attempt.0.defer(queue, payload));
         }
@@ -182,8 +207,13 @@ impl DataSource {
             Source::Branch(it) => it.connect(),
             Source::Snapshot(it) => it.connect(),
             Source::PrivateFork(it) => it.connect(),
+            Source::Postgres(it) => it.connect(),
         });
-        connection.map(Connection::new)
+        connection.map(|connection| Connection::new(connection, is_postgres(data)))
+    }
+
+    fn in_postgres(data: Py<Self>) -> InPostgres {
+        InPostgres(data)
     }
 
     fn execute_confined<'py>(
@@ -193,11 +223,12 @@ impl DataSource {
         limits: PyLimits,
     ) -> PyResult<PyRows<'py>> {
         let (py, source) = (data.py(), Source::of(data)?);
-        let (limits, params) = (confinement(py, limits)?, sql_values::params(params)?);
+        let (limits, params) = (confinement(py, limits)?, params_for(data, params)?);
         let rows = call(py, || match source {
             Source::Branch(it) => it.execute_confined(sql, params, limits),
             Source::Snapshot(it) => it.execute_confined(sql, params, limits),
             Source::PrivateFork(it) => it.execute_confined(sql, params, limits),
+            Source::Postgres(it) => it.execute_confined(sql, params, limits),
         });
         sql_values::rows(py, rows?)
     }
@@ -219,4 +250,4 @@ macro_rules! subclasses {
 }
 
 subclasses!(Connection, Transaction => PyClassInitializer::from(SqlRunner));
-subclasses!(Branch, Snapshot, Attempt => PyClassInitializer::from(SqlRunner).add_subclass(DataSource));
+subclasses!(Branch, Snapshot, Attempt, InPostgres => PyClassInitializer::from(SqlRunner).add_subclass(DataSource));

@@ -7,6 +7,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::errors::raise;
+use crate::postgres;
 
 /// Columns, rows, row count and last rowid.
 pub type PyRows<'py> = (Vec<String>, Bound<'py, PyList>, i64, Option<i64>);
@@ -27,7 +28,7 @@ pub fn value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     adapted_value(&adapt.call1((object,))?)
 }
 
-fn adapted_value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
+pub fn adapted_value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     let py = object.py();
     Ok(if object.is_none() {
         Value::Null
@@ -103,9 +104,10 @@ impl<'py> IntoPyObject<'py> for Cell {
 
 pub fn rows(py: Python<'_>, rows: Rows) -> PyResult<PyRows<'_>> {
     let tuples = rows.rows.into_iter().map(|row| tuple(py, row)).collect::<PyResult<Vec<_>>>()?;
+    let list = PyList::new(py, tuples)?;
     Ok((
         rows.columns,
-        PyList::new(py, tuples)?,
+        if rows.types.is_empty() { list } else { postgres::load_rows(&rows.types, list)? },
         rows.changed.map_or(-1, |count| count as i64),
         rows.last_rowid,
     ))

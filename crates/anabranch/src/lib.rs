@@ -57,7 +57,7 @@ pub use anabranch_store::{
 pub use api::{
     AnswerOptions, Branch, BranchInfo, Changes, Connection, Database, DeliveryOptions,
     DeliveryReport, Diff, Feed, ForkOptions, Inspection, MergeCheck, Options, Snapshot, State,
-    Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint, Transaction,
+    Statements, Step, SyncReport, SyncRunner, Thread, ThreadCheckpoint, Transaction,
 };
 pub use branching::{DiscardedInfo, RestoreOptions};
 pub use diff::{
@@ -79,8 +79,8 @@ pub use rights::{
     UnityCatalog,
 };
 pub use sql::{
-    ImportedTable, MergeRule, Params, QueryInputs, RowSink, Rows, Value, is_complete,
-    quote_identifier, statements,
+    ImportedTable, MergeRule, Params, QueryInputs, RowSink, Rows, SqlState, TypedValue, Value,
+    is_complete, quote_identifier, statements,
 };
 pub use tokens::{TokenInfo, TokenOptions};
 pub use units::{parse_duration, parse_size};
@@ -114,6 +114,7 @@ pub mod workspace {
 /// For the front end that translates PostgreSQL's dialect.
 #[doc(hidden)]
 pub mod dialect {
+    pub use crate::api::{Report, Rules, Translator, install_translator};
     pub use crate::sql::{
         Accumulator, ColumnDefinition, Constraint, ConstraintKind, Extension, ForeignKey, Pairs,
         Scalar, SchemaChanged, SchemaId, TableDefinition, calls_branch_function, install,

@@ -30,7 +30,8 @@ class Rows:
     """A `folder` has no slash at its end, and an `ending` is that of the paths that may match."""
 
     def __init__(self, workspace: Workspace, table: str, watch_searches: bool) -> None:
-        self._workspace, self._name, self._watch_searches = workspace, table, watch_searches
+        self._branch, self._sql = workspace.branch, workspace._in_sqlite()
+        self._name, self._watch_searches = table, watch_searches
         self._table = '"' + table.replace('"', '""') + '"'
         self._create = (
             f"create table if not exists {self._table} (path text primary key not null, "
@@ -39,7 +40,7 @@ class Rows:
 
     def set_up(self) -> None:
         """On the branch, since a thread could not watch what is absent from a missing table."""
-        branch, select = self._workspace.branch, "select name from pragma_table_info(?)"
+        branch, select = self._branch, "select name from pragma_table_info(?)"
         columns = [name for (name,) in branch.execute(select, [self._name])]
         if not columns:
             branch.execute(self._create)
@@ -51,9 +52,7 @@ class Rows:
 
     def _exists(self) -> bool:
         """A thread may have older data than the table, or that of another branch."""
-        return bool(
-            self._workspace.execute("select 1 from pragma_table_info(?)", [self._name]).rows
-        )
+        return bool(self._sql.execute("select 1 from pragma_table_info(?)", [self._name]).rows)
 
     def _files(
         self, where: str, values: dict[str, str], watched: str | None, content: str = "content"
@@ -62,12 +61,12 @@ class Rows:
         if not self._exists():
             return {}
         if watched:
-            self._workspace.execute(watched, values)
+            self._sql.execute(watched, values)
         select = (
             f"select path, {content}, created_at, modified_at from {self._table} "
             f"where {where} order by created_at, path"
         )
-        rows = self._workspace.execute(select, values, watch=False)
+        rows = self._sql.execute(select, values, watch=False)
         return {path: _file(*rest) for path, *rest in rows}
 
     def _search(self, query: str) -> str | None:
@@ -96,10 +95,10 @@ class Rows:
 
     def put(self, path: str, file: dict[str, Any]) -> None:
         if not self._exists():
-            self._workspace.execute(self._create)
+            self._sql.execute(self._create)
         content = file["content"]
         content = base64.b64decode(content) if file["encoding"] == "base64" else content
-        self._workspace.execute(
+        self._sql.execute(
             f"insert into {self._table} ({', '.join(_COLUMNS)}) values (?, ?, ?, ?) on conflict "
             "(path) do update set content = excluded.content, modified_at = excluded.modified_at",
             [path, content, file["created_at"], file["modified_at"]],
@@ -108,7 +107,7 @@ class Rows:
     def delete(self, folder: str) -> bool:
         """Whether there was anything at or under it."""
         delete = f"delete from {self._table} where {_WITHIN}"
-        return self._exists() and self._workspace.execute(delete, {"folder": folder}).rowcount > 0
+        return self._exists() and self._sql.execute(delete, {"folder": folder}).rowcount > 0
 
 
 def _file(content: object, created_at: object, modified_at: object) -> dict[str, str]:

@@ -47,25 +47,34 @@ class Limits(NamedTuple):
 
 
 def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=lambda blob: {"$hex": blob.hex()})
+    return json.dumps(value, ensure_ascii=False, default=_plain)
+
+
+def _plain(value: object) -> object:
+    return {"$hex": value.hex()} if isinstance(value, bytes) else str(value)
 
 
 class SqlTools:
+    dialect_name = "SQLite"
+    syntax_hint = " The dialect is SQLite's."
+    tables_query = _TABLES
+    missing_table = re.compile(r"no such table: (.*)")
+
     def __init__(self, on_data: Callable[[Callable[[Any], Any]], Any], limits: Limits) -> None:
         self._on_data = on_data
         self._limits = limits
 
     def all(self) -> list[BaseTool]:
-        limits = self._limits
+        limits, dialect = self._limits, self.dialect_name
         changes = "INSERT, UPDATE or DELETE"
         changes += ", or one CREATE, ALTER or DROP" if limits.access == "schema" else ""
         described: list[tuple[Callable[..., str], str]] = [
             (self.sql_list_tables, "List the database's tables and views."),
             (self.sql_describe, "Show a table's definition, with its indexes and triggers."),
-            (self.sql_query, f"Run one SQLite SELECT. It gives at most {limits.max_rows} rows."),
+            (self.sql_query, f"Run one {dialect} SELECT. It gives at most {limits.max_rows} rows."),
             (
                 self.sql_write,
-                f"Run one SQLite {changes}. It may change at most {limits.max_changes} rows, "
+                f"Run one {dialect} {changes}. It may change at most {limits.max_changes} rows, "
                 "and changes nothing if it fails.",
             ),
         ]
@@ -75,11 +84,10 @@ class SqlTools:
         ]
 
     def sql_list_tables(self) -> str:
-        return self._shown(self._about_schema(_TABLES))
+        return self._shown(self._about_schema(self.tables_query))
 
     def sql_describe(self, table: Annotated[str, "The name of a table or a view"]) -> str:
-        select = "select sql from sqlite_schema where tbl_name = ? collate nocase and sql not null"
-        definitions = [sql for (sql,) in self._about_schema(select, [table])]
+        definitions = self._definitions(table)
         if not definitions:
             raise ToolException(f"There is no table {table!r}.{self._tables_like(table)}")
         return self._cut(";\n".join(definitions) + ";", self._limits.max_bytes)
@@ -95,23 +103,32 @@ class SqlTools:
         last = {} if result.lastrowid is None else {"last_rowid": result.lastrowid}
         return _json({"changed": max(result.rowcount, 0), **last})
 
+    def _definitions(self, table: str) -> list[str]:
+        select = "select sql from sqlite_schema where tbl_name = ? collate nocase and sql not null"
+        return [sql for (sql,) in self._about_schema(select, [table])]
+
+    def _execute(self, data: Any, sql: str, parameters: list[Any] | None, limits: Limits) -> Result:
+        return Result(*data.execute_confined(sql, parameters or (), limits))
+
     def _about_schema(self, sql: str, parameters: Values = None) -> Result:
         limits = Limits("read", _SCHEMA_ROWS, _SCHEMA_BYTES, 0, self._limits.seconds)
         return self._run(sql, parameters, limits)
 
     def _run(self, sql: str, parameters: Values, limits: Limits) -> Result:
         try:
-            run = lambda data: data.execute_confined(sql, parameters or (), limits)  # noqa: E731
-            return Result(*self._on_data(run))
+            result: Result = self._on_data(
+                lambda data: self._execute(data, sql, parameters, limits)
+            )
+            return result
         except (SqlError, ConstraintError, LimitExceeded, InvalidInput, PermissionDenied) as error:
             message = self._cut(str(error), self._limits.max_bytes)
             message = message.replace("run several as a script", "call it once for each")
-            raise ToolException(f"Error: {message}.{self._hint(error)}") from None
+            raise ToolException(f"Error: {message.removesuffix('.')}.{self._hint(error)}") from None
         except UnicodeEncodeError:
             raise ToolException("Error: the statement is not valid Unicode text.") from None
 
     def _hint(self, error: Exception) -> str:
-        if missing := re.match(r"no such table: (.*)", str(error)):
+        if missing := self.missing_table.match(str(error)):
             return self._tables_like(missing[1])
         if isinstance(error, LimitExceeded) and "statement" in str(error):
             return " Nothing was changed. Narrow it with WHERE, or do it in smaller steps."
@@ -119,10 +136,11 @@ class SqlTools:
             return " Nothing was changed. Name only the tables and columns that you may use."
         if isinstance(error, ConstraintError) or "column" in str(error):
             return " Nothing was changed. sql_describe shows a table's columns and constraints."
-        return " The dialect is SQLite's." if "syntax" in str(error) else ""
+        return self.syntax_hint if "syntax" in str(error) else ""
 
     def _tables_like(self, name: str) -> str:
-        close = difflib.get_close_matches(name, [row[0] for row in self._about_schema(_TABLES)])
+        names = [row[0] for row in self._about_schema(self.tables_query)]
+        close = difflib.get_close_matches(name, names)
         return f" Did you mean {' or '.join(close)}?" if close else " sql_list_tables lists them."
 
     @staticmethod

@@ -17,6 +17,7 @@ from .._database import Database
 from .._diff import Diff
 from .._errors import InvalidInput, PermissionDenied, WorkspaceError
 from .._merge import MergeOptions, MergeResult, OnConflict, Stale
+from .._sql import Dialect
 from .._thread import Checkpoint, Thread
 from .._time import Duration
 from .._workers import in_thread
@@ -27,6 +28,7 @@ from ._attempt import CURRENT, Attempt
 from ._call_sites import Site, call_site
 from ._data import Data, explained
 from ._graphs import Compiler, G, Graph, Workflow
+from ._postgres_tools import PostgresTools
 from ._refs import KEYS, Ref, RefChannel
 from ._snapshots import Found, Place, config_for, find
 from ._sql_tools import Limits, SqlTools
@@ -56,6 +58,7 @@ class Workspace(PlainWorkspace):
         on_conflict: As for a merge, but `"replay"` by default. Among parallel tasks, the source is
             the later one.
         stale: As for a merge.
+        dialect: That of its statements, its connections and its SQL tools.
     """
 
     _native: _CurrentNode
@@ -68,11 +71,12 @@ class Workspace(PlainWorkspace):
         key: str = "db",
         on_conflict: OnConflict | None = None,
         stale: Stale | None = None,
+        dialect: Dialect = "sqlite",
     ) -> None:
         _private.require_all()
-        super().__init__(branch, on_conflict=on_conflict, stale=stale)
+        super().__init__(branch, on_conflict=on_conflict, stale=stale, dialect=dialect)
         self._data = Data(self, key)
-        self._native = _CurrentNode(self._data)
+        self._native = _CurrentNode(self._data, dialect)
         self._compiler = Compiler(self._data)
         KEYS.add(key)
 
@@ -130,7 +134,8 @@ class Workspace(PlainWorkspace):
     ) -> list[BaseTool]:
         """LangChain tools that list and describe tables, query, and unless read-only, write."""
         limits = Limits.checked(access, max_rows, max_bytes, max_changes, timeout)
-        return SqlTools(lambda work: self._native.attempt().sql(work), limits).all()
+        kind = PostgresTools if self._dialect == "postgres" else SqlTools
+        return kind(lambda work: self._native.attempt().sql(work), limits).all()
 
     def refresh(self, on_conflict: OnConflict | None = None, *, stale: Stale | None = None) -> None:
         """Inside a node, take in what the branch has gained. Unpublished work stays unpublished.
@@ -293,8 +298,8 @@ def _of_root(found: Found) -> Found:
 class _CurrentNode(CurrentStep):
     """Runs statements on the data of the node or tool that calls it."""
 
-    def __init__(self, data: Data) -> None:
-        super().__init__(data.native)
+    def __init__(self, data: Data, dialect: Dialect) -> None:
+        super().__init__(data.native, dialect)
         self._data = data
 
     def attempt(self) -> Attempt:

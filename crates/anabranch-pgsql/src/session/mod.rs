@@ -7,6 +7,7 @@ mod cache;
 mod commands;
 mod copy;
 mod cursors;
+mod embedded;
 mod query;
 mod startup;
 mod transaction;

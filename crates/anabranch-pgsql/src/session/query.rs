@@ -94,8 +94,10 @@ impl Session {
             let bound = translation.bind(&query.source, values.clone(), now)?;
             if self.is_on_a_fork {
                 self.connection.set_watching(self.settings.is_watching())?;
-                self.connection
-                    .set_original(Some((query.source.text.clone(), values.clone().into())))?;
+                self.connection.set_original(Some((
+                    query.source.written.as_ref().unwrap_or(&query.source.text).clone(),
+                    values.clone().into(),
+                )))?;
             }
             let outcome = catalog::with_session(&schema, &mut self.settings, || {
                 self.connection.on_schema(id, |connection| {

@@ -115,7 +115,13 @@ impl Branch {
             true => There(Place::Branch(BranchName::of(self))),
             false => Here(self.target()),
         };
-        Statements { db: self.db.clone(), target }
+        Statements { db: self.db.clone(), target, is_postgres: false }
+    }
+
+    /// Runs SQL in PostgreSQL's dialect. Where the database is open, the program must have called
+    /// `anabranch_pgsql::install()`.
+    pub fn in_postgres(&self) -> Statements {
+        Statements { is_postgres: true, ..self.statements() }
     }
 
     pub(super) fn snapshot_of(&self, data: SnapshotWithRights) -> Snapshot {

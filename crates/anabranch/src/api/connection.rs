@@ -1,13 +1,13 @@
-//! Connections and transactions: SQL that lasts longer than one call.
+//! Connections: SQL that lasts longer than one call.
 
 use anabranch_store::process::Process;
 use anabranch_store::{CommitInfo, Error, Result};
 
-use super::branch::Branch;
+use self::Kind::{Here, There, Translating};
 use super::database::Database;
 use super::engine::Engine;
-use super::remote::Located::{self, Here, There};
 use super::remote::{Action, Place, RemoteConnection, mixed_local_and_remote};
+use super::translation::{Rules, Translated, too_large_to_send};
 use crate::protocol::Keep;
 use crate::sql::{Mode, Params, QueryInputs, RowSink, Rows, Session, Target, Value};
 
@@ -43,9 +43,16 @@ impl Database {
 }
 
 /// A connection to one branch or snapshot. Dropping it rolls back what it has not committed.
-pub struct Connection(pub(super) Located<Box<Local>, Box<RemoteConnection>>);
+pub struct Connection(Kind);
 
-pub(super) struct Local {
+enum Kind {
+    Here(Box<Local>),
+    There(Box<RemoteConnection>),
+    /// Here, in PostgreSQL's dialect.
+    Translating(Box<Translated>),
+}
+
+struct Local {
     db: Database,
     target: Target,
     session: Option<Session>,
@@ -64,7 +71,7 @@ impl Local {
         }
         let had_transaction = session.in_transaction();
         let mut fresh = self.db.session(self.target.clone(), session.mode, None)?;
-        fresh.is_unwatched = session.is_unwatched;
+        (fresh.is_unwatched, fresh.extension) = (session.is_unwatched, session.extension);
         std::mem::forget(std::mem::replace(session, fresh));
         self.process = Process::current();
         if had_transaction {
@@ -102,28 +109,47 @@ impl Connection {
         }))))
     }
 
-    pub(super) fn remote(db: &Database, place: Place) -> Result<Self> {
+    pub(super) fn translating(db: &Database, target: Target, rules: Rules) -> Result<Self> {
+        Ok(Self(Translating(Box::new(Translated::open(db, target, rules)?))))
+    }
+
+    pub(super) fn remote(db: &Database, place: Place, is_postgres: bool) -> Result<Self> {
         let mut remote =
             RemoteConnection::new(db, db.remote()?.new_handle(Keep::WhileConnected), Some(place));
+        remote.state.is_postgres = is_postgres;
         remote.run(Action::Nothing)?;
-        Ok(Self(There(Box::new(remote))))
+        Ok(remote.into())
+    }
+
+    pub(super) fn there(&self) -> Result<&RemoteConnection> {
+        match &self.0 {
+            There(remote) => Ok(remote),
+            _ => Err(mixed_local_and_remote()),
+        }
     }
 
     pub(super) fn session(&mut self) -> Result<&mut Session> {
         match &mut self.0 {
             Here(local) => local.session(),
+            Translating(it) => it.translator.connection().session(),
             There(_) => Err(mixed_local_and_remote()),
         }
     }
 
     /// Makes the first write begin a transaction that lasts until [`Self::commit`], as PEP 249 asks.
-    /// Otherwise each statement outside `BEGIN` commits by itself.
+    /// In PostgreSQL's dialect any statement begins one, as in psycopg. Otherwise each statement
+    /// outside `BEGIN` commits by itself.
     pub fn set_implicit_transactions(&mut self, implicit: bool) -> Result<()> {
-        if let There(remote) = &mut self.0 {
-            remote.state.is_implicit = implicit;
-            return remote.require_open();
+        match &mut self.0 {
+            Here(local) => {
+                local.session()?.mode = if implicit { Mode::Implicit } else { Mode::Autocommit }
+            }
+            Translating(it) => it.rules.is_implicit = implicit,
+            There(remote) => {
+                remote.state.is_implicit = implicit;
+                remote.require_open()?;
+            }
         }
-        self.session()?.mode = if implicit { Mode::Implicit } else { Mode::Autocommit };
         Ok(())
     }
 
@@ -132,8 +158,8 @@ impl Connection {
         let message = message.map(str::to_owned);
         CommitInfo { message: message.clone(), ..CommitInfo::default() }.validate()?;
         match &mut self.0 {
-            Here(local) => local.session()?.info.message = message,
             There(remote) => remote.state.message = message,
+            _ => self.session()?.info.message = message,
         }
         Ok(())
     }
@@ -142,7 +168,22 @@ impl Connection {
         match &mut self.0 {
             Here(local) => local.execute(sql, &params.into()),
             There(remote) => remote.run(Action::Execute(sql.to_owned(), params.into())),
+            Translating(it) => it.translator.execute(sql, params.into(), it.rules),
         }
+    }
+
+    /// [`Self::execute`], for a server that can send only so much.
+    pub(super) fn execute_bounded(
+        &mut self,
+        sql: &str,
+        params: Params,
+        max_bytes: usize,
+    ) -> Result<Rows> {
+        if let Translating(it) = &mut self.0 {
+            let rules = Rules { max_result_bytes: Some(max_bytes), ..it.rules };
+            return it.translator.execute(sql, params, rules);
+        }
+        self.session()?.execute_bounded(sql, &params, max_bytes, || too_large_to_send(max_bytes))
     }
 
     /// Whether a merge of the fork checks the queries that follow. It does unless this says otherwise.
@@ -151,6 +192,7 @@ impl Connection {
         let is_unwatched = match &mut self.0 {
             Here(local) => &mut local.session()?.is_unwatched,
             There(remote) => &mut remote.state.is_unwatched,
+            Translating(it) => &mut it.rules.is_unwatched,
         };
         Ok(!std::mem::replace(is_unwatched, !is_watching))
     }
@@ -179,7 +221,7 @@ impl Connection {
     ) -> Result<Rows> {
         match &mut self.0 {
             Here(local) => local.session()?.stream(sql, &params.into(), sink),
-            There(_) => self.execute(sql, params)?.write_to(sink),
+            _ => self.execute(sql, params)?.write_to(sink),
         }
     }
 
@@ -192,6 +234,7 @@ impl Connection {
         match &mut self.0 {
             Here(local) => local.session()?.execute_many(sql, rows.into_iter()),
             There(remote) => remote.execute_many(sql, &mut rows.into_iter()),
+            Translating(it) => it.translator.execute_many(sql, &mut rows.into_iter(), it.rules),
         }
     }
 
@@ -200,7 +243,7 @@ impl Connection {
     pub fn insert_all(&mut self, sql: &str, rows: &[Params]) -> Result<Rows> {
         match &mut self.0 {
             Here(local) => local.session()?.insert_all(sql, rows),
-            There(_) => self.execute_many(sql, rows.iter().cloned().map(Ok)),
+            _ => self.execute_many(sql, rows.iter().cloned().map(Ok)),
         }
     }
 
@@ -214,6 +257,7 @@ impl Connection {
         match &mut self.0 {
             Here(local) => local.session()?.execute_script(script, Some(&mut report)),
             There(remote) => remote.execute_script(script, &mut report),
+            Translating(it) => it.translator.execute_script(script, Some(&mut report), it.rules),
         }
     }
 
@@ -222,6 +266,7 @@ impl Connection {
         match &mut self.0 {
             Here(local) => local.session()?.execute_script(script, None),
             There(remote) => remote.run(Action::Script(script.to_owned(), false)).map(drop),
+            Translating(it) => it.translator.execute_script(script, None, it.rules),
         }
     }
 
@@ -233,11 +278,16 @@ impl Connection {
         deterministic: bool,
         function: impl Fn(Vec<Value>) -> Result<Value> + Send + 'static,
     ) -> Result<()> {
-        if let There(remote) = &mut self.0 {
-            return remote
-                .create_function((name.to_owned(), arguments, deterministic), Box::new(function));
+        match &mut self.0 {
+            Here(local) => {
+                local.session()?.create_function(name, arguments, deterministic, function)
+            }
+            There(remote) => remote
+                .create_function((name.to_owned(), arguments, deterministic), Box::new(function)),
+            Translating(_) => {
+                Err(Error::invalid("a function can be added only in SQLite's dialect"))
+            }
         }
-        self.session()?.create_function(name, arguments, deterministic, function)
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -247,6 +297,7 @@ impl Connection {
                     && local.session.as_ref().is_some_and(Session::in_transaction)
             }
             There(remote) => remote.in_transaction(),
+            Translating(it) => it.translator.in_transaction(),
         }
     }
 
@@ -254,6 +305,7 @@ impl Connection {
         match &mut self.0 {
             Here(local) => local.session()?.commit(),
             There(remote) => remote.run(Action::Commit).map(drop),
+            Translating(it) => it.translator.end(true),
         }
     }
 
@@ -262,7 +314,14 @@ impl Connection {
         match &mut self.0 {
             Here(local) => _ = local.session().map(Session::rollback),
             There(remote) => _ = remote.run(Action::Rollback),
+            Translating(it) => _ = it.translator.end(false),
         }
+    }
+}
+
+impl From<RemoteConnection> for Connection {
+    fn from(remote: RemoteConnection) -> Self {
+        Self(There(Box::new(remote)))
     }
 }
 
@@ -272,64 +331,5 @@ impl Drop for Local {
         if !self.process.is_current() {
             std::mem::forget(session);
         }
-    }
-}
-
-/// One transaction, which holds its branch's write lock. Dropping it rolls it back.
-pub struct Transaction(pub(super) Connection);
-
-impl Transaction {
-    pub(super) fn begin(branch: &Branch, message: Option<&str>) -> Result<Self> {
-        let mut connection =
-            Connection::local(&branch.db, branch.target(), Mode::Managed, message)?;
-        connection.session()?.begin()?;
-        Ok(Self(connection))
-    }
-
-    /// For a caller who may not take the write lock.
-    pub(super) fn begin_reading(branch: &Branch) -> Result<Self> {
-        let mut connection = Connection::local(&branch.db, branch.target(), Mode::Managed, None)?;
-        connection.session()?.begin_reading()?;
-        Ok(Self(connection))
-    }
-
-    /// See [`Connection::stream`].
-    pub fn stream(
-        &mut self,
-        sql: &str,
-        params: impl Into<Params>,
-        sink: &mut RowSink<'_>,
-    ) -> Result<Rows> {
-        self.0.stream(sql, params, sink)
-    }
-
-    pub fn execute(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
-        self.0.execute(sql, params)
-    }
-
-    /// See [`Connection::set_watching`].
-    pub fn set_watching(&mut self, is_watching: bool) -> Result<bool> {
-        self.0.set_watching(is_watching)
-    }
-
-    /// See [`Connection::execute_unwatched`].
-    pub fn execute_unwatched(&mut self, sql: &str, params: impl Into<Params>) -> Result<Rows> {
-        self.0.execute_unwatched(sql, params)
-    }
-
-    pub fn execute_many(
-        &mut self,
-        sql: &str,
-        rows: impl IntoIterator<Item = Result<Params>>,
-    ) -> Result<Rows> {
-        self.0.execute_many(sql, rows)
-    }
-
-    pub fn execute_script(&mut self, script: &str) -> Result<()> {
-        self.0.run_script(script)
-    }
-
-    pub fn commit(mut self) -> Result<()> {
-        self.0.commit()
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use anabranch_store::{Error, ErrorKind, Origin, Result, interrupt};
 
 use super::branch::Branch;
-use super::connection::Transaction;
 use super::database::Database;
 use super::effects::Claim;
+use super::transaction::Transaction;
 use crate::agent::json;
 use crate::deferred_table::{DEFERRED_TABLE, DEFINITIONS, creation};
 use crate::delivery::{Next, Status};

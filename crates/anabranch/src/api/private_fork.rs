@@ -181,7 +181,12 @@ impl PrivateFork {
             }),
             There(fork) => There(Place::PrivateFork(fork.clone())),
         };
-        Statements { db: self.branch.db.clone(), target }
+        Statements { db: self.branch.db.clone(), target, is_postgres: false }
+    }
+
+    /// See [`Branch::in_postgres`].
+    pub fn in_postgres(&self) -> Statements {
+        Statements { is_postgres: true, ..self.statements() }
     }
 
     pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {

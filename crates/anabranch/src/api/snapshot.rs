@@ -45,7 +45,12 @@ impl Snapshot {
             }),
             There(past) => There(Place::Snapshot(past.name(self))),
         };
-        Statements { db: self.branch.db.clone(), target }
+        Statements { db: self.branch.db.clone(), target, is_postgres: false }
+    }
+
+    /// See [`Branch::in_postgres`].
+    pub fn in_postgres(&self) -> Statements {
+        Statements { is_postgres: true, ..self.statements() }
     }
 
     pub fn execute(&self, sql: &str, params: impl Into<Params>) -> Result<Rows> {

@@ -4,11 +4,11 @@ use std::fmt::Display;
 
 use anabranch_store::{Origin, Result, Update};
 
-use super::connection::Transaction;
 use super::deferring::defer;
 use super::operations::BranchPermit;
 use super::remote::mixed_local_and_remote;
 use super::thread::{Position, State, StoredState, Thread, ThreadCheckpoint, append};
+use super::transaction::Transaction;
 use crate::agent::{Checkpoint, Writer, new_checkpoint_id};
 use crate::effects::{EffectStep, Staging};
 use crate::rights::{CHECKPOINTS, Rights};

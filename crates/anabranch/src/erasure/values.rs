@@ -68,6 +68,9 @@ impl ErasedValues {
     fn are_in_params(&self, params: &Params) -> bool {
         match params {
             Params::Positional(values) => values.iter().any(|it| self.are_in_bytes(&bytes_of(it))),
+            Params::Typed(values) => {
+                values.iter().any(|it| self.are_in_bytes(&bytes_of(&it.value)))
+            }
             Params::Named(values) => values.iter().any(|it| self.are_in_bytes(&bytes_of(&it.1))),
         }
     }

@@ -5,19 +5,24 @@ use serde::{Deserialize, Serialize};
 
 use super::conflict::{Conflict, conflicts_of};
 use super::options::Skipped;
+use crate::sql::SqlState;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Failure(ErrorKind, String, Vec<Conflict>);
+pub(crate) struct Failure(ErrorKind, String, Vec<Conflict>, #[serde(default)] Option<SqlState>);
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self(error.kind(), error.message().to_owned(), conflicts_of(&error).to_vec())
+        let state = error.detail::<SqlState>().cloned();
+        Self(error.kind(), error.message().to_owned(), conflicts_of(&error).to_vec(), state)
     }
 }
 
 impl From<Failure> for Error {
-    fn from(Failure(kind, message, conflicts): Failure) -> Self {
-        Self::new(kind, message).with_detail(conflicts)
+    fn from(Failure(kind, message, conflicts, state): Failure) -> Self {
+        match state {
+            Some(state) => Self::new(kind, message).with_detail(state),
+            None => Self::new(kind, message).with_detail(conflicts),
+        }
     }
 }
 

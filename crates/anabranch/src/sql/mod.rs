@@ -40,6 +40,7 @@ pub use syntax::{
     calls_branch_function, is_administration, is_complete, is_query, quote_identifier, statements,
 };
 pub(crate) use syntax::{
-    VirtualTableDefinition, is_same_sql, leaves_settings, temporary_trigger, trigger_steps,
+    VirtualTableDefinition, is_query_in_postgres, is_same_sql, leaves_settings,
+    may_leave_settings_in_postgres, temporary_trigger, trigger_steps,
 };
-pub use value::{Params, RowSink, Rows, Value};
+pub use value::{Params, RowSink, Rows, SqlState, TypedValue, Value};

@@ -126,6 +126,29 @@ pub enum Params {
     Positional(Vec<Value>),
     /// Names are given without their `:`, `@` or `$`. Those that the statement lacks are ignored.
     Named(Vec<(String, Value)>),
+    /// For PostgreSQL's dialect alone.
+    Typed(Vec<TypedValue>),
+}
+
+/// A parameter with the type that a driver of PostgreSQL would give it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TypedValue {
+    /// For `%(name)s`.
+    pub name: Option<String>,
+    /// The type's OID, or 0 to leave the type to the statement.
+    pub oid: u32,
+    /// A number, bytes, or the text that PostgreSQL reads for the type.
+    pub value: Value,
+}
+
+/// The detail of an error in PostgreSQL's dialect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SqlState(pub String);
+
+impl SqlState {
+    pub fn of(error: &Error) -> Option<&str> {
+        error.detail::<Self>().map(|state| state.0.as_str())
+    }
 }
 
 impl From<()> for Params {
@@ -153,6 +176,7 @@ impl Params {
         match self {
             Self::Positional(values) => values.iter().map(Value::bytes).sum(),
             Self::Named(values) => values.iter().map(|(_, value)| value.bytes()).sum(),
+            Self::Typed(values) => values.iter().map(|it| it.value.bytes()).sum(),
         }
     }
 
@@ -171,6 +195,9 @@ impl Params {
         }
         for index in 1..=wanted {
             let value = match self {
+                Self::Typed(_) => {
+                    return Err(wrong("SQLite's dialect has no typed parameters".into()));
+                }
                 Self::Positional(values) => &values[index - 1],
                 Self::Named(values) => {
                     let name = statement.parameter_name(index).ok_or_else(|| {
@@ -199,6 +226,10 @@ pub struct Rows {
     pub changed: Option<u64>,
     /// The rowid of the last row that an `INSERT` added.
     pub last_rowid: Option<i64>,
+    /// In PostgreSQL's dialect, the OID of each column's type. A value is then an integer, a double,
+    /// bytes, or else the text that PostgreSQL prints.
+    #[serde(default)]
+    pub types: Vec<u32>,
 }
 
 impl Rows {

@@ -234,7 +234,7 @@ impl Argument<'_, Handle> for Step {
     type Received = Option<Self>;
 
     fn send(self, _: &mut Callbacks<'_>) -> Result<Handle> {
-        Ok(self.transaction.0.0.there()?.handle().clone())
+        Ok(self.transaction.0.there()?.handle().clone())
     }
 
     fn receive(wire: Handle, session: &ClientSession) -> Result<Self::Received> {

@@ -7,7 +7,7 @@ use super::Call;
 use super::sql::{Action, ConnectionState, OnConnection, Place, next_batch};
 use crate::api::Database;
 use crate::protocol::{Handle, Keep, Question, no_answers, unexpected};
-use crate::sql::{Params, Rows, Value, leaves_settings};
+use crate::sql::{Params, Rows, Value, leaves_settings, may_leave_settings_in_postgres};
 
 type Function = Box<dyn Fn(Vec<Value>) -> Result<Value> + Send>;
 
@@ -29,6 +29,7 @@ impl RemoteConnection {
             functions: Vec::new(),
             has_settings: false,
             is_unwatched: false,
+            is_postgres: false,
         };
         Self { db: db.clone(), state, functions: Vec::new() }
     }
@@ -95,7 +96,10 @@ impl RemoteConnection {
         answer: &mut dyn FnMut(Question) -> Result<Vec<u8>>,
     ) -> Result<Rows> {
         let (client, state) = (self.db.remote()?, &mut self.state);
-        let sets = matches!(&action, Action::Execute(sql, _) | Action::Script(sql, _) if leaves_settings(sql));
+        let leaves =
+            if state.is_postgres { may_leave_settings_in_postgres } else { leaves_settings };
+        let sets =
+            matches!(&action, Action::Execute(sql, _) | Action::Script(sql, _) if leaves(sql));
         let result =
             OnConnection { state: state.clone(), action }.converse(client, &mut |question| {
                 match question {

@@ -38,7 +38,7 @@ fn given(handle: Option<Handle>) -> Result<Handle> {
 }
 
 fn transaction(db: &Database, handle: Option<Handle>) -> Result<Transaction> {
-    Ok(Transaction(Connection(There(Box::new(RemoteConnection::new(db, given(handle)?, None))))))
+    Ok(Transaction(Connection::from(RemoteConnection::new(db, given(handle)?, None))))
 }
 
 impl<S, T: Serialize + DeserializeOwned + Send + 'static> Reply<S> for T {

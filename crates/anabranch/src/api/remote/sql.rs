@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use anabranch_store::Result;
 use anabranch_store::message::encode;
-use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::calls::calls;
@@ -11,7 +11,7 @@ use super::{BranchName, Call, ClientSession, SnapshotName, Subject};
 use crate::api::statements::Statements;
 use crate::api::{Connection, PrivateFork, Snapshot, Step};
 use crate::protocol::{Client, Delivery, Handle, Keep, ONCE, Question, REPEATABLE, ask, lost};
-use crate::sql::{Confinement, Params, Rows, Value, is_query};
+use crate::sql::{Confinement, Params, Rows, is_query, is_query_in_postgres};
 
 const ROWS_PER_BATCH: usize = 1024;
 /// A batch ends with the row that passes this.
@@ -55,6 +55,8 @@ pub(in crate::api) struct ConnectionState {
     /// Whether it may have temporary objects or pragmas.
     pub has_settings: bool,
     pub is_unwatched: bool,
+    #[serde(default)]
+    pub is_postgres: bool,
 }
 
 /// What the server holds for a connection.
@@ -65,18 +67,16 @@ pub(super) enum Open {
     Step(Box<Step>),
 }
 
-fn bytes_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> usize {
-    values.into_iter().map(Value::bytes).sum()
+fn delivery_of(sql: &str, is_postgres: bool) -> Delivery {
+    let is_query = if is_postgres { is_query_in_postgres } else { is_query };
+    if is_query(sql) { REPEATABLE } else { ONCE }
 }
 
 pub(super) fn next_batch(rows: &mut dyn Iterator<Item = Result<Params>>) -> Result<Batch> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     while batch.len() < ROWS_PER_BATCH && bytes < BYTES_PER_BATCH {
         let Some(row) = rows.next().transpose()? else { return Ok((batch, false)) };
-        bytes += match &row {
-            Params::Positional(values) => bytes_of(values),
-            Params::Named(values) => bytes_of(values.iter().map(|(_, value)| value)),
-        };
+        bytes += row.bytes();
         batch.push(row);
     }
     Ok((batch, true))
@@ -97,10 +97,10 @@ fn all_rows((first, mut has_more): Batch) -> impl Iterator<Item = Result<Params>
 }
 
 impl Action {
-    fn delivery(&self) -> Delivery {
+    fn delivery(&self, is_postgres: bool) -> Delivery {
         match self {
             Self::Nothing | Self::Rollback => REPEATABLE,
-            Self::Execute(sql, _) | Self::ExecuteUnwatched(sql, _) if is_query(sql) => REPEATABLE,
+            Self::Execute(sql, _) | Self::ExecuteUnwatched(sql, _) => delivery_of(sql, is_postgres),
             _ => ONCE,
         }
     }
@@ -109,12 +109,7 @@ impl Action {
         match self {
             Self::Nothing => {}
             Self::Execute(sql, params) => {
-                return connection.session()?.execute_bounded(&sql, &params, max_bytes, || {
-                    Error::limit(format!(
-                        "the result passes the server's --max-message of {max_bytes} bytes; \
-                         read it in pages, or stream it over the Postgres protocol"
-                    ))
-                });
+                return connection.execute_bounded(&sql, params, max_bytes);
             }
             Self::ExecuteUnwatched(sql, params) => {
                 connection.set_watching(false)?;
@@ -133,20 +128,21 @@ impl Action {
 }
 
 impl ClientSession {
-    fn statements(&self, place: &Place) -> Result<Statements> {
-        Ok(match place {
+    fn statements(&self, place: &Place, is_postgres: bool) -> Result<Statements> {
+        let statements = match place {
             Place::Branch(name) => name.find(self).statements(),
             Place::Snapshot(name) => Snapshot::find(name.clone(), self)?.statements(),
             Place::PrivateFork(handle) => PrivateFork::find(handle.clone(), self)?.statements(),
-        })
+        };
+        Ok(Statements { is_postgres, ..statements })
     }
 
     fn on_connection(&self, state: ConnectionState, action: Action) -> Result<(Rows, bool)> {
         let id = state.handle.id;
         if !self.resources.has(id) && !state.in_transaction && !state.has_settings {
             let connection = match state.place.as_ref().ok_or_else(lost)? {
-                Place::Branch(name) => name.find(self).connect()?,
-                place => self.statements(place)?.connect()?,
+                Place::Branch(name) if !state.is_postgres => name.find(self).connect()?,
+                place => self.statements(place, state.is_postgres)?.connect()?,
             };
             self.keep(id, Keep::WhileConnected, Open::Connection(connection, 0))?;
         }
@@ -178,26 +174,32 @@ impl ClientSession {
 }
 
 calls! { it:
-    Run { place: Place, action: Action } -> Rows, action.delivery(), {
-        let statements = it.statements(&place)?;
-        let is_many = matches!(action, Action::ExecuteMany(..));
+    Run { place: Place, action: Action, #[serde(default)] is_postgres: bool } -> Rows,
+        action.delivery(*is_postgres), {
+        let statements = it.statements(&place, is_postgres)?;
+        let is_many = matches!(action, Action::ExecuteMany(..)) && !is_postgres;
         let mut connection = if is_many { statements.connect() } else { statements.for_one_call() }?;
         action.run(&mut connection, it.max_result_bytes)
     };
-    RunConfined { place: Place, sql: String, params: Params, limits: Confinement } -> Rows,
-        if is_query(sql) { REPEATABLE } else { ONCE }, match &place {
-            Place::PrivateFork(fork) => {
+    RunConfined {
+        place: Place,
+        sql: String,
+        params: Params,
+        limits: Confinement,
+        #[serde(default)] is_postgres: bool,
+    } -> Rows, delivery_of(sql, *is_postgres), match &place {
+            Place::PrivateFork(fork) if !is_postgres => {
                 PrivateFork::find(fork.clone(), it)?.execute_confined(&sql, params, limits)
             }
-            _ => it.statements(&place)?.execute_confined(&sql, params, limits),
+            _ => it.statements(&place, is_postgres)?.execute_confined(&sql, params, limits),
         };
     /// Also says whether a transaction is open afterwards.
     OnConnection { state: ConnectionState, action: Action } -> (Rows, bool), match action {
         // A transaction dies with its session, so only what can commit is ever in doubt.
         Action::Execute(..) | Action::ExecuteMany(..) if state.place.is_none() => {
-            action.delivery().in_session()
+            action.delivery(false).in_session()
         }
-        _ => action.delivery(),
+        _ => action.delivery(state.is_postgres),
     }, it.on_connection(state, action);
     /// It stays, so that late SQL is told why it fails.
     ClosePrivateFork { fork: Handle } -> (), REPEATABLE, {
@@ -210,10 +212,12 @@ impl Place {
     pub fn execute_many(
         self,
         client: &Arc<Client>,
+        is_postgres: bool,
         sql: &str,
         rows: &mut dyn Iterator<Item = Result<Params>>,
     ) -> Result<Rows> {
         let action = Action::ExecuteMany(sql.to_owned(), next_batch(rows)?);
-        Run { place: self, action }.converse(client, &mut |_| Ok(encode(&next_batch(rows)?)))
+        Run { place: self, action, is_postgres }
+            .converse(client, &mut |_| Ok(encode(&next_batch(rows)?)))
     }
 }

@@ -68,7 +68,7 @@ impl Finding {
             let values: Vec<_> = match params {
                 Some(Params::Positional(values)) => values.iter().collect(),
                 Some(Params::Named(values)) => values.iter().map(|it| &it.1).collect(),
-                None => Vec::new(),
+                Some(Params::Typed(_)) | None => Vec::new(),
             };
             conflict.parameters =
                 values.into_iter().take(SHOWN_PARAMETERS).map(Value::shortened).collect();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::deferred_table::{DEFERRED_TABLE, is_deferred_table};
@@ -16,6 +17,9 @@ pub enum Access {
     Rows,
     /// Those, and `CREATE`, `ALTER` and `DROP`.
     Schema,
+    /// Whatever a dialect has made of a statement that it has judged itself.
+    #[doc(hidden)]
+    Translated,
 }
 
 /// A confined statement cannot fork, merge, discard, grant or defer.
@@ -46,7 +50,8 @@ impl Confinement {
                 plan.writes.then_some("only a query can run here, and this statement writes")
             }
             (_, StatementKind::Insert | StatementKind::Modify)
-            | (Access::Schema, StatementKind::Define) => None,
+            | (Access::Schema, StatementKind::Define)
+            | (Access::Translated, _) => None,
             (Access::Rows, _) => Some("only INSERT, UPDATE and DELETE can run here"),
             (Access::Schema, _) => {
                 Some("only INSERT, UPDATE, DELETE, CREATE, ALTER and DROP can run here")
@@ -54,8 +59,20 @@ impl Confinement {
         }
     }
 
+    #[doc(hidden)]
+    pub fn require_few_changes(&self, result: &Rows) -> Result<()> {
+        match result.changed {
+            Some(count) if count > self.max_changes => Err(Error::limit(format!(
+                "the statement would change {count} rows, and the limit is {}",
+                self.max_changes
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// `bytes` counts the rows before the last, and is brought up to date.
-    pub(in crate::sql) fn is_passed_by(&self, result: &Rows, bytes: &mut usize) -> bool {
+    #[doc(hidden)]
+    pub fn is_passed_by(&self, result: &Rows, bytes: &mut usize) -> bool {
         let size = |value: &Value| match value {
             Value::Text(text) => text.len(),
             Value::Blob(blob) => blob.len(),

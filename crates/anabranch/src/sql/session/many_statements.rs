@@ -61,7 +61,7 @@ impl Session {
             let (mut runs, mut returned, mut returned_bytes) = (Vec::new(), Held::default(), 0);
             loop {
                 let has_more = refill(&mut runs, &mut rows)?;
-                let Rows { columns, rows, changed, last_rowid } =
+                let Rows { columns, rows, changed, last_rowid, .. } =
                     session.execute_each(sql, &runs)?;
                 total.columns = columns;
                 returned_bytes += rows.iter().flatten().map(Value::bytes).sum::<usize>();

@@ -32,8 +32,10 @@ pub(crate) use kind::{StatementKind, is_pragma};
 pub(crate) use pragma::Pragma;
 pub use script::{is_complete, statements};
 pub(crate) use script::{single_statement, split};
-pub(crate) use side_effects::leaves_settings;
 pub use side_effects::{calls_branch_function, is_query};
+pub(crate) use side_effects::{
+    is_query_in_postgres, leaves_settings, may_leave_settings_in_postgres,
+};
 pub(crate) use summary::{Command, ConflictClause, StatementText, Summary, TableName};
 pub(crate) use table_copy::{CopiedValue, TableCopy};
 pub use table_definition::{

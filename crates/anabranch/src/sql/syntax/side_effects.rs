@@ -3,7 +3,7 @@
 use super::kind::{StatementKind, is_pragma};
 use super::script::statements;
 use super::summary::{Command, Summary};
-use super::tokens::mentions;
+use super::tokens::{mentions, tokens};
 
 /// Each commits by itself. SQLite refuses them in views and triggers.
 const BRANCH_FUNCTIONS: &[&str] = &[
@@ -48,6 +48,40 @@ pub(crate) fn leaves_settings(script: &str) -> bool {
         })
 }
 
+/// The words of a text whose grammar is not SQLite's, those in its quotes and comments too.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+fn is_any(word: &str, words: &[&str]) -> bool {
+    words.iter().any(|it| it.eq_ignore_ascii_case(word))
+}
+
+/// [`is_query`] for PostgreSQL's dialect, where a query can also write inside `WITH`.
+pub(crate) fn is_query_in_postgres(sql: &str) -> bool {
+    const EFFECTS: &[&str] = &["insert", "update", "delete", "into", "nextval", "setval"];
+    is_query(sql)
+        && !may_leave_settings_in_postgres(sql)
+        && !sql.trim_end().trim_end_matches(';').contains(';')
+        && !words(sql).any(|word| is_any(word, EFFECTS) || is_any(word, BRANCH_FUNCTIONS))
+}
+
+/// [`leaves_settings`] for PostgreSQL's dialect, where cursors and advisory locks stay too.
+pub(crate) fn may_leave_settings_in_postgres(script: &str) -> bool {
+    const LASTING: &[&str] = &[
+        "temp",
+        "temporary",
+        "pg_temp",
+        "set_config",
+        "pg_advisory_lock",
+        "pg_advisory_lock_shared",
+        "pg_try_advisory_lock",
+        "pg_try_advisory_lock_shared",
+    ];
+    let sets = |sql| tokens(sql).next().is_some_and(|first| first.is_any(&["set", "declare"]));
+    script.split(';').any(sets) || words(script).any(|word| is_any(word, LASTING))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -71,6 +105,21 @@ mod tests {
         ] {
             assert!(!is_query(sql), "{sql}");
         }
+    }
+
+    #[test]
+    fn a_query_of_postgres_is_repeated_only_if_it_has_no_effect() {
+        assert!(is_query_in_postgres("select tags[1]::text from t where id = %s;"));
+        for sql in [
+            "with gone as (delete from t returning *) select * from gone",
+            "select NEXTVAL('s')",
+            "select E'\\''; drop table t",
+            "select pg_advisory_lock(1)",
+        ] {
+            assert!(!is_query_in_postgres(sql), "{sql}");
+        }
+        assert!(may_leave_settings_in_postgres("select 1; /* so */ SET search_path = s"));
+        assert!(!may_leave_settings_in_postgres("update t set a = 1"));
     }
 
     #[test]
