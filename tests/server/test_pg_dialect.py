@@ -128,7 +128,7 @@ REFUSED = {
     "select sum(a) over (rows 1 preceding exclude ties) from t": "EXCLUDE",
     "select count(*) over (order by now() range '1 day' preceding) from t": "RANGE",
     "select unnest(array_agg(a)) from t": "aggregate",
-    "select array[[1]]": "several dimensions",
+    "select array_append(array[[1]], 2)": "several dimensions",
     "select t from t": "whole row",
     "select '1'::money": "money",
     "select 'infinity'::date": "infinity",
@@ -137,7 +137,7 @@ REFUSED = {
     "update t set a = 1 from t u returning u.a": "RETURNING",
     "merge into t using t u on true when matched then delete": "(?i)merge",
     "explain select 1": "EXPLAIN",
-    "create table u (a text check (a ~ 'x'))": "operator ~",
+    "create table u (a text default current_user)": "current_user",
 }
 
 

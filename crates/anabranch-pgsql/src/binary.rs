@@ -6,6 +6,7 @@ use anabranch::Value;
 use jiff::SignedDuration;
 use jiff::civil::Time;
 
+use crate::types::array::Array;
 use crate::types::interval::{DAY_MICROS, Interval};
 use crate::types::text::{format_uuid, parse_hex, plain, real};
 use crate::types::{array, datetime};
@@ -74,7 +75,7 @@ impl<'a> Reader<'a> {
             Type::Interval => {
                 Interval { micros: self.i64()?, days: self.i32()?, months: self.i32()? }.to_value()
             }
-            Type::Array(element) => array::store(&self.elements(*element)?),
+            Type::Array(element) => self.array(*element)?.store(),
             Type::Jsonb if self.take()? != [JSONB_VERSION] => return Err(self.malformed()),
             Type::Char if self.rest == [0] => self.take::<1>().map(|_| "".into())?,
             _ => kind.parse_utf8(std::mem::take(&mut self.rest))?,
@@ -106,7 +107,7 @@ impl<'a> Reader<'a> {
         Ok(text)
     }
 
-    fn elements(&mut self, element: Type) -> Result<Vec<Value>> {
+    fn array(&mut self, element: Type) -> Result<Array> {
         // An element takes four bytes at least, and most take eight or more.
         array::require_items(self.rest.len() / 8, self.rest.len())?;
         let (dimensions, _has_nulls, oid) = (self.i32()?, self.i32()?, self.i32()? as u32);
@@ -114,20 +115,19 @@ impl<'a> Reader<'a> {
             let message = format!("an array of the type with OID {oid} was sent for {}", self.kind);
             return Err(Error::new("42804", message));
         }
-        let count = match dimensions {
-            0 => 0,
-            1 => match (self.i32()?, self.i32()?) {
-                (count @ 0, _) | (count @ 1.., 1) => count,
-                (..0, _) => return Err(self.malformed()),
-                _ => return Err(Error::unsupported("an array that does not start at index 1")),
-            },
-            _ => return Err(Error::unsupported("an array of several dimensions")),
+        array::require_dimensions(usize::try_from(dimensions).map_err(|_| self.malformed())?)?;
+        let length = |_| match (self.i32()?, self.i32()?) {
+            (length @ 0, _) | (length @ 1.., 1) => Ok(length as usize),
+            (..0, _) => Err(self.malformed()),
+            _ => Err(Error::unsupported("an array that does not start at index 1")),
         };
+        let lengths: Vec<_> = (0..dimensions).map(length).collect::<Result<_>>()?;
+        let count = lengths.iter().copied().reduce(usize::saturating_mul).unwrap_or(0);
         let read = |_| match self.i32()? {
             -1 => Ok(Value::Null),
             length => element.parse_binary(self.bytes(length as usize)?),
         };
-        (0..count).map(read).collect()
+        Ok(Array::new(lengths, (0..count).map(read).collect::<Result<_>>()?))
     }
 }
 
@@ -185,7 +185,7 @@ impl Type {
                 out.extend([days, months].map(i32::to_be_bytes).as_flattened());
             }
             (Self::Array(element), _) => {
-                write_array(*element, &array::load(*element, value)?, out)?
+                write_array(*element, &Array::load(*element, value)?, out)?
             }
             _ => {
                 out.extend((self == Self::Jsonb).then_some(JSONB_VERSION));
@@ -229,9 +229,10 @@ fn write_numeric(text: &str, out: &mut Vec<u8>) {
     out.extend(head.iter().chain(groups).flat_map(|number| number.to_be_bytes()));
 }
 
-fn write_array(element: Type, elements: &[Value], out: &mut Vec<u8>) -> Result<()> {
-    let (dimensions, has_nulls) = (!elements.is_empty(), elements.contains(&Value::Null));
-    let head = [dimensions.into(), has_nulls.into(), element.oid(), elements.len() as u32, 1];
-    out.extend(head[..if dimensions { 5 } else { 3 }].iter().flat_map(|word| word.to_be_bytes()));
+fn write_array(element: Type, array: &Array, out: &mut Vec<u8>) -> Result<()> {
+    let Array { lengths, elements } = array;
+    let head = [lengths.len() as u32, elements.contains(&Value::Null).into(), element.oid()];
+    let bounds = lengths.iter().flat_map(|&length| [length as u32, 1]);
+    out.extend(head.into_iter().chain(bounds).flat_map(u32::to_be_bytes));
     elements.iter().try_for_each(|value| element.write_field(value, true, out))
 }

@@ -21,4 +21,4 @@ pub use embedded::install;
 pub use error::{Error, Report, Result};
 pub use session::{Event, RowSink, RowSource, Session, Status};
 pub use statement::{Column, Copy, CopyFormat, Prepared, Statement, parse};
-pub use types::Type;
+pub use types::{EnumType, Type};

@@ -116,9 +116,9 @@ pub mod workspace {
 pub mod dialect {
     pub use crate::api::{Report, Rules, Translator, install_translator};
     pub use crate::sql::{
-        Accumulator, ColumnDefinition, Constraint, ConstraintKind, Extension, ForeignKey, Pairs,
-        Scalar, SchemaChanged, SchemaId, TableDefinition, calls_branch_function, install,
-        is_administration,
+        Accumulator, ColumnDefinition, Constraint, ConstraintKind, EXPRESSION_FUNCTIONS, Extension,
+        ForeignKey, Pairs, Scalar, SchemaChanged, SchemaId, TableDefinition, calls_branch_function,
+        install, is_administration,
     };
 }
 

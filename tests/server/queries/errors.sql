@@ -110,3 +110,12 @@ update stock set count = max(count)
 update stock set total = 1
 update people set age = age * 1000
 delete from stock where nope
+select '{{1},{2,3}}'::int[]
+select '{{1},2}'::int[]
+select '{1,{2}}'::int[]
+select '{{{{{{{1}}}}}}}'::int[]
+select array[[1],[2,3]]
+select array[[1,2]] || array[[3]]
+select array_agg(marks) from people where id < 3
+select array_agg(marks) from people where id = 3
+select array_remove(array[[1]], 1)

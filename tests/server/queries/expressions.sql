@@ -68,3 +68,19 @@ select jsonb_agg(t order by id) from teams t
 select * from jsonb_each('{"a": 1, "bb": [2]}'), json_each_text('{"z": "x", "y": null}') j
 select e, e.value -> 'k', t from jsonb_array_elements('[{"k": 1}, 2]') e, jsonb_array_elements_text('["a", 1]') t
 select json_object_keys(raw) from people where id = 1
+-- Arrays of several dimensions
+select '{{1,2},{3,NULL}}'::int[], '{ {"a b", c} , {"{", ""} }'::text[][], array[[1,2],[3,4.5]], array[array['a'], array['b']], array[[1,2]]::text[], array[marks, marks], array[[[1]],[[2]]] from people
+select a[2][1], a[1], a[3][1], a[1:1], a[1:2][2:], a[2][1:1], a[2:1], a[1:1][1:1][1:1], array_length(a, 2), array_upper(a, 1), array_lower(a, 3), array_ndims(a), array_dims(a), cardinality(a) from (select array[[1,2,3],[4,5,6]] as a) x
+select 4 = any(a), 4 > all(a), 4 = any(array[[4],[5]]), a @> array[6], to_json(a), to_jsonb(a), array_to_string(a, '-'), a || array[7,8,9], a || a, a = array[1,2,3,4,5,6], a::numeric(3,1)[] from (select array[[1,2,3],[4,5,6]] as a) x
+select unnest(array[[1,2],[3,4]]), generate_subscripts(array[[1,2,3]], 2)
+select array_agg(array[name::bytea, photo] order by id), array(select array[id, id] from teams order by id), array_ndims('{}'::int[]), array_dims('{}'::int[]) from people
+select ('[1,2]'::jsonb)['1'], ('{"1": 2}'::jsonb)[1], ('{"a": [5, 6]}'::jsonb)['a'][-1], ('[1]'::jsonb)['x']
+-- Numerics that a double cannot tell apart
+select x, count(*), rank() over (order by x desc) from unnest('{1.0000000000000000001,1,1.00,-1.0000000000000000001,-1,-1.1,0,0.01,10,9.99999999999999999999}'::numeric[]) x group by 1 having x <> 1 order by x
+select id, pay = x, pay <> x, pay < x, pay <= x, pay > x, pay >= x, x < pay, x >= pay, pay between x and 2000, pay between 0 and x, x between pay and pay, pay in (x, 1), x in (select pay from people), (pay, id) < (x, 3) from people, unnest('{900,900.0000000000000000001,899.9999999999999999999,99.99,99.990000000000000000001,1e400,-1e400,1e-400}'::numeric[]) x
+select i, x, i < x, i <= x, i = x, i > x, i >= x from unnest('{9223372036854775807,9007199254740993,-9223372036854775808}'::int8[]) i, unnest('{9223372036854775807.5,9223372036854775809,9007199254740992.5,9007199254740993.5,-9223372036854775808.5}'::numeric[]) x
+select x, count(*) over (order by x range 0.1 preceding), count(*) over (order by x desc range between 0.05 following and 1 following) from unnest('{0.1,0.2,0.3,0.4,0.7,0.8}'::numeric[]) x
+-- The padding of a char
+select to_json(code), concat(code, '|'), format('%s|', code), code || '|', code like 'ab', code like 'ab %', code ~ 'b$', length(code), octet_length(code), array[code], coalesce(code, 'y'), code = 'ab ', code in ('x', 'abcd'), code::varchar, 'a'::char(2) = 'a'::char(3) from people
+select min(code), max(code), array_agg(code order by id), json_agg(code order by id), string_agg(code, '|' order by id), count(distinct code) from people
+select c::text from (select 'a'::char(2) as c union select 'a'::char(3)) x

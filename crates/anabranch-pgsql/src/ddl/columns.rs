@@ -53,7 +53,7 @@ pub(super) fn read_collation(words: &mut Reader<'_>) -> Result<()> {
 
 pub(super) fn stored_default(text: &str, declared: Declared) -> Result<Option<String>> {
     let is_null = text.eq_ignore_ascii_case("null");
-    let translate = || translate::stored_expression(text, &Table::default(), Some(declared));
+    let translate = || translate::stored_default(text, declared);
     (!is_null).then(translate).transpose()
 }
 

@@ -60,6 +60,7 @@ pub(super) fn define(library: &mut Library) {
         let added = library.add(kinds, signature, Body::Aggregate(name, None));
         stock.map(|name| added.stock(name));
     }
+    library.add(&[], "array_agg(T[]) T[]", collected(super::arrays::accumulate));
     let narrowed = Body::Aggregate("pg_sum_float", Some(|c| Float4.float(c.real(0)?)));
     library.add(&[Float4], "sum(T) T", narrowed).stock("sum");
     let spreads: [(_, _, Code); _] = [

@@ -7,6 +7,7 @@ use anabranch::{MAX_VALUE_BYTES, Value};
 use bigdecimal::BigDecimal;
 use jiff::civil::DateTime;
 
+use crate::types::array::Array;
 pub(super) use crate::types::array::require_items;
 use crate::types::interval::Interval;
 use crate::types::json::Json;
@@ -74,7 +75,16 @@ impl<'a> Call<'a> {
         Json::parse(&self.text(index))
     }
 
-    /// Those of an array of `T`. NULL has none.
+    /// An array of `T`. NULL is read as an empty one.
+    pub fn array(&self, index: usize) -> Result<Array> {
+        if self.has(index) {
+            Array::load(self.kind, self.value(index))
+        } else {
+            Ok(Array::default())
+        }
+    }
+
+    /// Those of an array of `T` that has one dimension. NULL has none.
     pub fn items(&self, index: usize) -> Result<Vec<Value>> {
         self.items_of(self.kind, index)
     }
@@ -89,9 +99,9 @@ impl<'a> Call<'a> {
         Ok(items.iter().filter(|it| **it != Value::Null).map(|it| plain(it).into_owned()).collect())
     }
 
-    /// The type whose OID is passed.
+    /// See [`Type::to_argument`].
     pub fn type_at(&self, index: usize) -> Result<Type> {
-        Type::from_oid(self.int(index)? as u32).ok_or_else(super::misdirected)
+        Type::from_argument(self.value(index)).ok_or_else(super::misdirected)
     }
 }
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anabranch::{Value, interrupt};
 
 use super::{Call, Library};
-use crate::types::text::format_uuid;
-use crate::types::{Declared, cast, numeric};
+use crate::types::text::{format_uuid, plain};
+use crate::types::{Declared, array, cast, numeric};
 use crate::{Error, Result, Type};
 
 /// Of version 4, from SQLite's own random numbers.
@@ -65,9 +65,14 @@ fn pad(call: &Call<'_>) -> Result<Value> {
             (call.decimal(0)?, declared.precision_and_scale().unwrap_or_default());
         return numeric::to_value(&number.with_scale(scale.max(number.fractional_digit_count())));
     }
-    let text = call.text(0);
-    let missing = declared.length().unwrap_or(0).saturating_sub(text.chars().count());
-    Ok((text.into_owned() + &" ".repeat(missing)).into())
+    let pad = |value: &Value| match value {
+        Value::Null => Ok(Value::Null),
+        _ => cast::pad(&plain(value), declared),
+    };
+    match call.kind.element() {
+        Some(element) => array::each(element, call.value(0), pad),
+        None => pad(call.value(0)),
+    }
 }
 
 fn required(call: &Call<'_>) -> Result<Value> {

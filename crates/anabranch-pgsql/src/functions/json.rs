@@ -201,9 +201,9 @@ fn to_json(kind: Type, value: &Value) -> Result<String> {
         Type::Json | Type::Jsonb => plain(value).into_owned(),
         Type::Bool => (kind.text(value)? == "t").to_string(),
         Type::Array(element) => {
-            let items: Result<Vec<_>> =
-                array::load(*element, value)?.iter().map(|it| to_json(*element, it)).collect();
-            format!("[{}]", items?.join(","))
+            let array = array::Array::load(*element, value)?;
+            let items = array.elements.iter().map(|it| to_json(*element, it));
+            array.nest(items.collect::<Result<_>>()?, "[", "]")
         }
         Type::Timestamp => format!("\"{}\"", datetime::load(kind, value)?),
         Type::Timestamptz => format!("\"{}+00:00\"", datetime::load(kind, value)?),

@@ -9,6 +9,7 @@ mod arrays;
 mod calendar;
 mod call;
 mod conversions;
+mod enums;
 mod expression;
 mod json;
 mod jsonb;
@@ -27,7 +28,7 @@ use anabranch::Value;
 use anabranch::dialect::{Extension, Pairs, Scalar};
 use call::Call;
 pub(crate) use conversions::STOCK_UUID;
-pub(crate) use order::collation_of;
+pub(crate) use order::{collation_of, key_collation};
 pub(crate) use patterns::like_as_glob;
 use signature::Library;
 pub(crate) use signature::{Body, Function, Parameter};
@@ -43,6 +44,7 @@ static FUNCTIONS: LazyLock<Vec<Function>> = LazyLock::new(|| {
         arrays::define,
         calendar::define,
         conversions::define,
+        enums::define,
         json::define,
         jsonb::define,
         maths::define,
@@ -89,11 +91,13 @@ static EXTENSION: LazyLock<Extension> = LazyLock::new(|| {
         aggregates: aggregates::ACCUMULATORS.into(),
         collations: order::COLLATIONS.into(),
         table: ("pg_rows", |values| Ok(rows(values)?)),
+        stored_query: |call| Ok(crate::translate::stored_query(call)?),
         set_aside_prefix: SET_ASIDE_PREFIX,
     }
 });
 
-/// Lets this process's merges replay statements that were written in PostgreSQL's dialect.
+/// Lets this process compute the expressions, and replay the statements, that were written in
+/// PostgreSQL's dialect.
 pub fn install() {
     anabranch::dialect::install(&EXTENSION);
 }
@@ -107,18 +111,23 @@ fn misdirected() -> Error {
     Error::new("XX000", "a translated statement calls a function that does not exist")
 }
 
-/// Reads the id and the OID that open the arguments.
+/// Reads the id and the type that open the arguments.
 fn dispatch(values: &[Value]) -> Result<(&'static Function, Call<'_>)> {
-    let [Value::Integer(id), Value::Integer(oid), values @ ..] = values else {
+    let [Value::Integer(id), kind, values @ ..] = values else {
         return Err(misdirected());
     };
-    let found = FUNCTIONS.get(*id as usize).zip(Type::from_oid(*oid as u32));
+    let found = FUNCTIONS.get(*id as usize).zip(Type::from_argument(kind));
     found.map(|(function, kind)| (function, Call { kind, values })).ok_or_else(misdirected)
 }
 
 fn scalar(values: &[Value]) -> Result<Value> {
     let (function, call) = dispatch(values)?;
     run(function, &call)
+}
+
+/// Runs a function that has one overload.
+pub(crate) fn evaluate(name: &str, kind: Type, values: &[Value]) -> Result<Value> {
+    run(overloads(name).first().ok_or_else(misdirected)?, &Call { kind, values })
 }
 
 fn run(function: &Function, call: &Call<'_>) -> Result<Value> {

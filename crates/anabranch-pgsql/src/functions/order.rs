@@ -3,13 +3,13 @@
 use std::cmp::Ordering;
 
 use anabranch::{ErrorKind, Value, budget};
-use bigdecimal::ToPrimitive;
 
 use super::{Call, Library};
+use crate::types::array::Array;
 use crate::types::interval::Interval;
 use crate::types::json::Json;
 use crate::types::text::{plain, real};
-use crate::types::{array, numeric};
+use crate::types::{numeric, numeric_key};
 use crate::{Error, Result, Type};
 
 type Collation = fn(&str, &str) -> Ordering;
@@ -17,9 +17,12 @@ type Collation = fn(&str, &str) -> Ordering;
 pub(super) const COLLATIONS: &[(&str, Collation)] = &[
     ("pg_numeric", |a, b| collate(Type::Numeric, a, b)),
     ("pg_interval", |a, b| collate(Type::Interval, a, b)),
+    ("pg_bpchar", |a, b| collate(Type::Bpchar, a, b)),
+    ("pg_bpchar_array", |a, b| collate(Type::Bpchar.array(), a, b)),
     ("pg_jsonb", |a, b| collate(Type::Jsonb, a, b)),
     ("pg_array", |a, b| collate(Type::Text.array(), a, b)),
     ("pg_numeric_array", |a, b| collate(Type::Numeric.array(), a, b)),
+    ("pg_jsonb_array", |a, b| collate(Type::Jsonb.array(), a, b)),
     ("pg_interval_array", |a, b| collate(Type::Interval.array(), a, b)),
 ];
 
@@ -29,11 +32,21 @@ pub(crate) fn collation_of(kind: Type) -> Option<&'static str> {
         Type::Numeric => "pg_numeric",
         Type::Interval => "pg_interval",
         Type::Jsonb => "pg_jsonb",
+        Type::Bpchar => "pg_bpchar",
+        Type::Array(Type::Bpchar) => "pg_bpchar_array",
         Type::Array(Type::Numeric) => "pg_numeric_array",
         Type::Array(Type::Interval) => "pg_interval_array",
+        Type::Array(Type::Jsonb) => "pg_jsonb_array",
         Type::Array(_) => "pg_array",
         _ => return None,
     })
+}
+
+/// The collation that a unique key needs, where equal values can be stored as different texts.
+pub(crate) fn key_collation(kind: Type) -> Option<&'static str> {
+    let varies =
+        matches!(kind.element().unwrap_or(kind), Type::Interval | Type::Jsonb | Type::Numeric);
+    collation_of(kind).filter(|_| varies && kind != Type::Numeric)
 }
 
 fn collate(kind: Type, a: &str, b: &str) -> Ordering {
@@ -58,14 +71,11 @@ fn is_stop(error: &Error) -> bool {
 }
 
 pub(super) fn define(library: &mut Library) {
-    library.scalar("#number(numeric) float8", |c| {
-        if let Value::Integer(_) | Value::Real(_) = c.value(0) {
-            return Ok(c.value(0).clone());
-        }
-        let number = c.decimal(0)?;
-        let whole = number.to_i64().filter(|_| number.is_integer());
-        whole.map_or_else(|| c.real(0).map(Value::Real), |whole| Ok(whole.into()))
-    });
+    library.scalar("#order(numeric) bytea", |c| Ok(numeric_key::order(&c.decimal(0)?)));
+    library.scalar("#equal(numeric) numeric", |c| Ok(numeric_key::equal(&c.decimal(0)?)));
+    library.scalar("#below(numeric) numeric", |c| Ok(numeric_key::below(&c.decimal(0)?)));
+    library.scalar("#above(numeric) numeric", |c| Ok(numeric_key::above(&c.decimal(0)?)));
+    library.scalar("#units(numeric, int4) int8", |c| numeric_key::units(&c.decimal(0)?, c.int(1)?));
     // A plain comparison is left to SQLite. These serve `ANY` and `ALL`.
     library.scalar("=(T, T) bool", |c| Ok(both(c)?.is_eq().into()));
     library.scalar("<>(T, T) bool", |c| Ok(both(c)?.is_ne().into()));
@@ -114,13 +124,17 @@ pub(super) fn compare(kind: Type, a: &Value, b: &Value) -> Result<Ordering> {
         (Type::Interval, ..) => {
             Interval::from_value(a)?.length_micros().cmp(&Interval::from_value(b)?.length_micros())
         }
+        (Type::Bpchar, ..) => plain(a).trim_end_matches(' ').cmp(plain(b).trim_end_matches(' ')),
+        (Type::Enum(it), ..) => it.rank(&plain(a))?.cmp(&it.rank(&plain(b))?),
         (Type::Jsonb, ..) => compare_json(&Json::parse(&plain(a))?, &Json::parse(&plain(b))?),
         (Type::Array(element), ..) => {
-            let (a, b) = (array::load(*element, a)?, array::load(*element, b)?);
-            let mut orders = a.iter().zip(&b).map(|(a, b)| compare(*element, a, b));
+            let (a, b) = (Array::load(*element, a)?, Array::load(*element, b)?);
+            let shape = |it: &Array| (it.elements.len(), it.lengths.len(), it.lengths.clone());
+            let mut orders =
+                a.elements.iter().zip(&b.elements).map(|(a, b)| compare(*element, a, b));
             orders
                 .find(|it| !matches!(it, Ok(Ordering::Equal)))
-                .unwrap_or(Ok(a.len().cmp(&b.len())))?
+                .unwrap_or(Ok(shape(&a).cmp(&shape(&b))))?
         }
         (Type::Float4 | Type::Float8, ..) | (_, Value::Real(_), _) | (_, _, Value::Real(_)) => {
             let (a, b) = (real(a)?, real(b)?);

@@ -52,17 +52,18 @@ pub(super) fn define(library: &mut Library) {
             })
         }),
     );
-    library.add(&[], "unnest(T[]) T", Body::Set(|c| Ok(column(c.items(0)?))));
+    library.add(&[], "unnest(T[]) T", Body::Set(|c| Ok(column(c.array(0)?.elements))));
     library.add(
         &[],
         "generate_subscripts(T[], int4) int4",
         Body::Set(|c| {
-            let count = if c.int(1)? == 1 { c.items(0)?.len() } else { 0 };
-            Ok(column((1..=count as i64).map(Value::Integer).collect()))
+            let count = super::arrays::length(c)?.unwrap_or(0);
+            Ok(column((1..=count).map(Value::Integer).collect()))
         }),
     );
     // `IN` over these is NULL for a NULL array, as `= ANY` is.
-    let members = |c: &Call<'_>| Ok(column(if c.has(0) { c.items(0)? } else { vec![Value::Null] }));
+    let members =
+        |c: &Call<'_>| Ok(column(if c.has(0) { c.array(0)?.elements } else { vec![Value::Null] }));
     library.add(&[], "#members(T[]) T", Body::Set(members)).takes_null();
     library.add(&[], "#zip(text[]) text[]", Body::Set(zip));
 }

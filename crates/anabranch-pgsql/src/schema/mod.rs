@@ -112,7 +112,6 @@ impl Schema {
     }
 
     /// The type with this name, as SQL writes it.
-    #[allow(dead_code)]
     pub fn find_type(&self, text: &str) -> Result<crate::types::Declared> {
         crate::types::Declared::parse(text)
     }

@@ -7,13 +7,13 @@ use sqlparser::ast::{
 };
 
 use super::call::{body_of, listed};
-use super::expression::array_of;
 use super::order::SortKey;
 use super::parse::name;
 use super::scope::SELECT_LIST;
 use super::term::{Form, Term};
 use super::{Translator, commas, refuse, stock};
 use crate::functions::Body;
+use crate::types::{Declared, numeric, numeric_key};
 use crate::{Error, Result, Type};
 
 const AGGREGATE: &str = "the arguments of an aggregate";
@@ -96,6 +96,8 @@ impl Translator<'_> {
         if let Some(term) = found.arguments.first().filter(|_| is_distinct || is_extreme) {
             texts[0] = if term.kind == Type::Json && is_distinct {
                 term.sql.clone()
+            } else if is_extreme && term.kind.definition().is_some() {
+                self.key(term)?
             } else {
                 self.sortable(term)?
             };
@@ -137,6 +139,8 @@ impl Translator<'_> {
                 Type::Text,
                 &[sql, format!("coalesce({separator}, '')")],
             )?;
+        } else if is_extreme && found.result.definition().is_some() {
+            sql = self.internal("#label", found.result, &[sql])?;
         } else if finish.is_some() {
             sql = self.write_call(name, found.function, found.kind, &[sql])?;
         }
@@ -161,7 +165,8 @@ impl Translator<'_> {
                 sql +=
                     &format!(" FILTER (WHERE {})", this.expect(filter, Type::Bool, "FILTER")?.sql);
             }
-            Ok(Term::new(sql, array_of(term.kind)?))
+            refuse(&[(term.kind.element().is_some(), &format!("{name}() of arrays"))])?;
+            Ok(Term::new(sql, term.kind.array()))
         })?;
         let arguments = [sorted].into_iter().chain(self.arguments(listed(&call.args)?)?).collect();
         self.apply(&format!("#{name}"), arguments)
@@ -207,15 +212,50 @@ impl Translator<'_> {
         } else {
             format!("PARTITION BY {}", commas(keys?))
         };
-        let order = self.sort_keys(&window.order_by)?;
+        let mut order = self.sort_keys(&window.order_by)?;
+        let decimals = self.count_in_units(&window, &mut order)?;
         sql += &SortKey::clause(&order);
         if let Some(WindowFrame { units, start_bound, end_bound }) = &window.window_frame {
             let end = end_bound.as_ref().unwrap_or(&WindowFrameBound::CurrentRow);
-            let (start, end) =
-                (self.bound(start_bound, units, &order)?, self.bound(end, units, &order)?);
+            let (start, end) = (
+                self.bound(start_bound, units, &order, decimals)?,
+                self.bound(end, units, &order, decimals)?,
+            );
             sql += &format!(" {units} BETWEEN {start} AND {end}");
         }
         Ok(format!(" OVER ({sql})"))
+    }
+
+    /// SQLite adds a `RANGE` offset to the key, so a `numeric` is counted in whole units of its last
+    /// decimal. Gives the number of decimals.
+    fn count_in_units(
+        &mut self,
+        window: &WindowSpec,
+        order: &mut [SortKey],
+    ) -> Result<Option<i64>> {
+        const USUAL_DECIMALS: i64 = 6;
+        const MAX_DIGITS: i64 = 18;
+        let (Some(frame), [key @ SortKey { kind: Type::Numeric, .. }]) =
+            (&window.window_frame, order)
+        else {
+            return Ok(None);
+        };
+        let has_offset = [&frame.start_bound].into_iter().chain(&frame.end_bound).any(|bound| {
+            matches!(
+                bound,
+                WindowFrameBound::Preceding(Some(_)) | WindowFrameBound::Following(Some(_))
+            )
+        });
+        if frame.units != WindowFrameUnits::Range || !has_offset || self.is_stock {
+            return Ok(None);
+        }
+        let term = self.expression(&window.order_by[0].expr)?;
+        let declared = Declared(term.kind, term.modifier).precision_and_scale();
+        let decimals = declared.map_or(USUAL_DECIMALS, |(precision, scale)| {
+            scale.max(USUAL_DECIMALS.min(MAX_DIGITS - precision + scale))
+        });
+        key.sql = self.internal("#units", term.kind, &[term.sql, decimals.to_string()])?;
+        Ok(Some(decimals))
     }
 
     fn bound(
@@ -223,6 +263,7 @@ impl Translator<'_> {
         bound: &WindowFrameBound,
         units: &WindowFrameUnits,
         order: &[SortKey],
+        decimals: Option<i64>,
     ) -> Result<String> {
         let (offset, side): (&Expr, _) = match bound {
             WindowFrameBound::Preceding(Some(offset)) => (offset, "PRECEDING"),
@@ -241,6 +282,16 @@ impl Translator<'_> {
         // SQLite takes a plain constant or a parameter here, and no call.
         let term = self.inlining(true, |this| this.expect(offset, kind, "a frame"))?;
         refuse(&[(term.sql.contains("pg_call"), "a computed offset of a frame")])?;
-        Ok(format!("{} + 0 {side}", term.sql))
+        Ok(match (decimals, &term.form) {
+            (Some(decimals), Form::Constant(offset)) => {
+                let units = numeric_key::units(&numeric::from_value(offset)?, decimals)?;
+                format!("{} {side}", self.constant(units, Type::Int8)?.sql)
+            }
+            // The factor makes up for the double's error.
+            (Some(decimals), _) => {
+                format!("CAST({} * 1e{decimals} * (1 + 1e-15) AS INTEGER) {side}", term.sql)
+            }
+            (None, _) => format!("{} + 0 {side}", term.sql),
+        })
     }
 }

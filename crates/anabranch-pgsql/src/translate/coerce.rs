@@ -42,10 +42,11 @@ fn is_free(from: Type, to: Type) -> bool {
     match (from, to) {
         _ if from == to || (from.is_oid() && to.is_oid()) => true,
         (Type::Array(from), Type::Array(to)) => is_free(*from, *to),
+        (Type::Bpchar, _) => false,
         (Type::Int2, Type::Int4) | (Type::Float4, Type::Float8) | (Type::Jsonb, Type::Json) => true,
         (_, Type::Int8 | Type::Numeric) => from.is_integer(),
         (_, Type::Text | Type::Varchar | Type::Name | Type::Char) => {
-            from.is_text() || from.is_json() || from == Type::Uuid
+            from.is_text() || from.is_json() || matches!(from, Type::Uuid | Type::Enum(_))
         }
         _ => false,
     }
@@ -83,12 +84,11 @@ impl Translator<'_> {
                 return self.convert(constant, to);
             }
             Form::Untyped if self.is_stock => term.sql,
-            Form::Untyped => {
-                self.internal("#cast", Type::Text, &[term.sql, to.oid().to_string()])?
-            }
+            Form::Untyped => self.internal("#cast", Type::Text, &[term.sql, to.to_argument()])?,
             _ if from == to => return Ok(term),
             Form::Constant(value) => return self.constant(cast::convert(value, from, to)?, to),
             Form::Now if from != Type::Date && to.is_moment() => return Ok(self.now(to)),
+            _ if from == Type::Bpchar && to.is_text() => self.key(&term)?,
             _ if is_free(from, to) => {
                 let key = (from.is_integer() && to == Type::Numeric).then(|| term.sql.clone());
                 return Ok(Term {
@@ -98,7 +98,7 @@ impl Translator<'_> {
                 });
             }
             _ if self.is_stock => super::stock::cast(&term.sql, from, to)?,
-            _ => self.internal("#cast", from, &[term.sql, to.oid().to_string()])?,
+            _ => self.internal("#cast", from, &[term.sql, to.to_argument()])?,
         };
         Ok(Term::new(sql, to))
     }
@@ -139,6 +139,14 @@ impl Translator<'_> {
         Ok((terms, Declared(kind, modifier.unwrap_or(-1))))
     }
 
+    /// A table's definition is translated without the schema, and knows the enums of its columns.
+    pub(super) fn named_type(&mut self, written: &str) -> Result<Declared> {
+        match &self.environment {
+            Some(environment) => environment.schema.find_type(written),
+            None => self.definition.find_type(written),
+        }
+    }
+
     pub(super) fn cast(&mut self, expr: &Expr, data_type: &DataType) -> Result<Term> {
         let written = data_type.to_string();
         if written.to_ascii_lowercase().trim_start_matches("pg_catalog.") == "regnamespace" {
@@ -147,7 +155,7 @@ impl Translator<'_> {
                 return self.apply("regnamespaceout", vec![term]);
             }
         }
-        let to = Declared::parse(&written)?;
+        let to = self.named_type(&written)?;
         let term = match (unnested(expr), to.0.element()) {
             (Expr::Array(array), Some(element)) => self.array(&array.elem, Some(element))?,
             _ => self.expression(expr)?,
@@ -184,13 +192,15 @@ impl Translator<'_> {
             return Err(Error::new("42804", message).with_hint("Cast the expression."));
         }
         let term = self.convert(term, to.0)?;
-        if to.1 < 0 && to.0 != Type::Numeric { Ok(term) } else { self.fit(term, to, false) }
+        let has_own_form = matches!(to.0, Type::Numeric | Type::Bpchar);
+        if to.1 < 0 && !has_own_form { Ok(term) } else { self.fit(term, to, false) }
     }
 
     fn fit(&mut self, term: Term, to: Declared, is_cast: bool) -> Result<Term> {
         let fitted = match &term.form {
             Form::Constant(value) if is_cast => self.constant(cast::fit(value, to, true)?, to.0)?,
             Form::Constant(value) => self.constant(cast::store(value, to)?, to.0)?,
+            _ if to.0.is_moment() && to.1 == 6 => term,
             _ if self.is_stock => Term::new(super::stock::fit(&term.sql, to, is_cast)?, to.0),
             _ => {
                 let name = if is_cast { "#fit" } else { "#store" };
@@ -198,6 +208,20 @@ impl Translator<'_> {
             }
         };
         Ok(Term { modifier: to.1, ..fitted })
+    }
+
+    /// A column's value, with what it does not store: the zeros of a `numeric`, or the spaces of a `char`.
+    pub(super) fn column_value(&self, sql: String, declared: Option<Declared>) -> Result<Term> {
+        let Some(Declared(kind, modifier)) = declared else {
+            return Ok(Term::new(sql, Type::Text).with_form(Form::Untyped));
+        };
+        let key = matches!(kind, Type::Numeric | Type::Bpchar).then(|| sql.clone());
+        let is_padded = key.is_some() || kind == Type::Bpchar.array();
+        let sql = match is_padded && modifier >= 0 && !self.is_stock {
+            true => self.internal("#pad", kind, &[sql, modifier.to_string()])?,
+            false => sql,
+        };
+        Ok(Term { modifier, key, ..Term::new(sql, kind) })
     }
 
     pub(super) fn json_of(&mut self, term: Term) -> Result<Term> {

@@ -2,12 +2,11 @@
 
 use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget};
 
-use super::coerce::common;
+use super::key::Test;
 use super::operator::sign;
 use super::parse::{path, unnested};
-use super::term::{Form, Term};
-use super::{Translator, commas, stock};
-use crate::functions::collation_of;
+use super::term::Term;
+use super::{Translator, commas};
 use crate::{Error, Result, Type};
 
 pub(super) const COMPARISONS: &[&str] = &["=", "<>", "<", "<=", ">", ">="];
@@ -39,83 +38,27 @@ pub(super) fn row(expr: &Expr) -> Vec<&Expr> {
     }
 }
 
-fn no_equality() -> Error {
-    Error::new("42883", "could not identify an equality operator for type json")
-        .with_hint("Cast it to jsonb.")
-}
-
 impl Translator<'_> {
-    /// What SQLite should compare, sort and group the term by.
-    pub(super) fn key(&mut self, term: &Term) -> Result<String> {
-        match &term.key {
-            Some(key) => Ok(key.clone()),
-            None if term.kind == Type::Numeric && !self.is_stock => {
-                self.internal("#number", term.kind, &[&term.sql])
-            }
-            None => self.sortable(term),
-        }
-    }
-
-    /// The value itself, in a form that SQLite compares rightly. For `DISTINCT`, `UNION`, `min` and `max`.
-    pub(super) fn sortable(&mut self, term: &Term) -> Result<String> {
-        Ok(match (term.kind, collation_of(term.kind)) {
-            (Type::Json, _) => return Err(no_equality()),
-            (Type::Interval, _) if self.is_stock => {
-                return Err(stock::lacks("comparing intervals"));
-            }
-            (_, None) => term.sql.clone(),
-            _ if self.is_stock => term.sql.clone(),
-            (Type::Numeric, Some(name)) => {
-                format!("({} COLLATE {name})", self.internal("#show", term.kind, &[&term.sql])?)
-            }
-            (_, Some(name)) => format!("({} COLLATE {name})", term.sql),
-        })
-    }
-
-    /// The keys of terms that are compared with one another.
-    pub(super) fn comparable(&mut self, terms: Vec<Term>, sign: &str) -> Result<Vec<String>> {
-        let mismatch = |(first, second)| {
-            Error::new("42883", format!("operator does not exist: {first} {sign} {second}"))
-        };
-        let has = |kind| terms.iter().any(|term| term.known() == Some(kind));
-        let kind = match common(&terms).map_err(mismatch)? {
-            Type::Json => return Err(mismatch((Type::Json, Type::Json))),
-            kind if kind.is_text() && has(Type::Bpchar) && !has(Type::Text) => Type::Bpchar,
-            Type::Varchar | Type::Bpchar => Type::Text,
-            kind => kind,
-        };
-        // The session is in UTC, so the other side can change its type, and a `timestamp` keep its index.
-        let last =
-            if kind == Type::Timestamptz && has(Type::Timestamp) { Type::Timestamp } else { kind };
-        let are_all_untyped = terms.iter().all(|term| term.form == Form::Untyped);
-        // With no column among them there is no index to lose, so every digit can count.
-        let is_computed = |term: &Term| term.key.is_none() && term.known() == Some(Type::Numeric);
-        let is_exact = terms.iter().all(is_computed);
-        let key = |term: Term| {
-            let is_ready = match term.known() {
-                Some(own) => own == last || own.is_number(),
-                None => term.form == Form::Untyped && (are_all_untyped || kind.is_number()),
-            };
-            let term = if is_ready {
-                term
-            } else {
-                self.convert(term, kind).and_then(|it| self.convert(it, last))?
-            };
-            if is_exact { self.sortable(&term) } else { self.key(&term) }
-        };
-        terms.into_iter().map(key).collect()
-    }
-
     /// Each operand's keys. They are rows of the same length, or plain expressions.
-    fn comparable_rows(&mut self, operands: &[&Expr], sign: &str) -> Result<Vec<String>> {
+    fn comparable_rows(
+        &mut self,
+        operands: &[&Expr],
+        sign: &str,
+        test: Test,
+    ) -> Result<Vec<String>> {
         let rows: Vec<_> = operands.iter().map(|operand| row(operand)).collect();
         let mut keys = vec![Vec::new(); rows.len()];
         if rows.iter().any(|row| row.len() != rows[0].len()) {
             return Err(Error::syntax("unequal number of entries in row expressions"));
         }
         for field in 0..rows[0].len() {
-            let terms = self.expressions(rows.iter().map(|row| row[field]))?;
-            keys.iter_mut().zip(self.comparable(terms, sign)?).for_each(|(row, key)| row.push(key));
+            let operand = |row: &Vec<&Expr>| {
+                self.expression(row[field]).and_then(|term| self.as_indexed(row[field], term))
+            };
+            let terms = rows.iter().map(operand).collect::<Result<_>>()?;
+            let is_leading = field + 1 < rows[0].len() && test != Test::Equality;
+            let test = if is_leading { Test::LeadingField } else { test };
+            keys.iter_mut().zip(self.keys(terms, sign, test)?).for_each(|(row, key)| row.push(key));
         }
         Ok(keys
             .into_iter()
@@ -126,14 +69,25 @@ impl Translator<'_> {
     }
 
     pub(super) fn compare(&mut self, left: &Expr, sign: &str, right: &Expr) -> Result<Term> {
-        let keys =
-            self.comparable_rows(&[left, right], if sign.starts_with("IS") { "=" } else { sign })?;
+        let test = match sign {
+            "<" | ">=" => Test::Below,
+            ">" | "<=" => Test::Above,
+            _ => Test::Equality,
+        };
+        let keys = self.comparable_rows(
+            &[left, right],
+            if sign.starts_with("IS") { "=" } else { sign },
+            test,
+        )?;
         Ok(Term::boolean(format!("({} {sign} {})", keys[0], keys[1])))
     }
 
     pub(super) fn in_list(&mut self, left: &Expr, list: &[Expr], is_negated: bool) -> Result<Term> {
-        let keys =
-            self.comparable_rows(&[left].into_iter().chain(list).collect::<Vec<_>>(), "=")?;
+        let keys = self.comparable_rows(
+            &[left].into_iter().chain(list).collect::<Vec<_>>(),
+            "=",
+            Test::Equality,
+        )?;
         Ok(Term::boolean(format!("({} {}IN ({}))", keys[0], not(is_negated), commas(&keys[1..]))))
     }
 
@@ -155,7 +109,7 @@ impl Translator<'_> {
                 self.compare(left, "IS NOT DISTINCT FROM", right)
             }
             Expr::Between { expr, negated, low, high } => {
-                let keys = self.comparable_rows(&[expr, low, high], ">=")?;
+                let keys = self.comparable_rows(&[expr, low, high], ">=", Test::Between)?;
                 Ok(Term::boolean(format!(
                     "({} {}BETWEEN {} AND {})",
                     keys[0],

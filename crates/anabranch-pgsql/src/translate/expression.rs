@@ -2,7 +2,7 @@
 
 use anabranch::budget::{self, Purpose};
 use sqlparser::ast::{
-    AccessExpr, CaseWhen, CastKind, CeilFloorKind, DateTimeField, Expr, ObjectName, Subscript,
+    AccessExpr, CaseWhen, CastKind, CeilFloorKind, DateTimeField, Expr, Ident, ObjectName,
     TrimWhereField,
 };
 
@@ -66,15 +66,13 @@ impl Translator<'_> {
                 bare @ ("current_schema" | "current_role") if word.quote_style.is_none() => {
                     self.named_call(bare, vec![])
                 }
-                _ => self.column(&[name(word)]),
+                _ => self.named_column(&[word]),
             },
-            Expr::CompoundIdentifier(words) => {
-                self.column(&words.iter().map(name).collect::<Vec<_>>())
-            }
+            Expr::CompoundIdentifier(words) => self.named_column(&words.iter().collect::<Vec<_>>()),
             Expr::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
             Expr::Value(value) => self.value(value, false),
             Expr::TypedString(typed) => {
-                let mut to = Declared::parse(&typed.data_type.to_string())?;
+                let mut to = self.named_type(&typed.data_type.to_string())?;
                 // Unlike a cast, `char 'abc'` has no length of 1.
                 to.1 = if typed.data_type.to_string().contains('(') { to.1 } else { -1 };
                 let text = self.value(&typed.value, false)?;
@@ -106,6 +104,13 @@ impl Translator<'_> {
                 None => self.extract_or_predicate(expr),
             },
         }
+    }
+
+    fn named_column(&mut self, path: &[&Ident]) -> Result<Term> {
+        if self.environment.is_none() {
+            self.definition.note_column(path);
+        }
+        self.column(&path.iter().copied().map(name).collect::<Vec<_>>())
     }
 
     fn extract_or_predicate(&mut self, expr: &Expr) -> Result<Term> {
@@ -160,81 +165,24 @@ impl Translator<'_> {
         })
     }
 
-    /// `element` is that of a cast around it.
-    pub(super) fn array(&mut self, items: &[Expr], element: Option<Type>) -> Result<Term> {
-        if items.iter().any(|item| matches!(item, Expr::Array(_))) {
-            return Err(several_dimensions());
-        }
-        let terms = self.expressions(items)?;
-        let (terms, kind) = match element {
-            Some(kind) => {
-                let cast = terms.into_iter().map(|term| self.cast_term(term, Declared(kind, -1)));
-                (cast.collect::<Result<_>>()?, kind)
-            }
-            None if terms.is_empty() => {
-                return Err(Error::new("42P18", "cannot determine type of empty array"));
-            }
-            None => self.unify(terms, "ARRAY").map(|(terms, declared)| (terms, declared.0))?,
-        };
-        let items: Vec<_> = terms.iter().map(|term: &Term| &term.sql).collect();
-        Ok(Term::new(self.internal("#array", kind, &items)?, array_of(kind)?))
-    }
-
     /// The parser also gives `t.a[1]` this form, with `.a` as the first step.
     fn access(&mut self, root: &Expr, chain: &[AccessExpr]) -> Result<Term> {
         let dotted = chain
             .iter()
             .map_while(|step| if let AccessExpr::Dot(word) = step { Some(word) } else { None });
-        let word =
-            |expr: &Expr| if let Expr::Identifier(word) = expr { Some(name(word)) } else { None };
-        let (mut term, steps) =
+        fn word(expr: &Expr) -> Option<&Ident> {
+            if let Expr::Identifier(word) = expr { Some(word) } else { None }
+        }
+        let (term, steps) =
             match [root].into_iter().chain(dotted).map(word).collect::<Option<Vec<_>>>() {
-                Some(path) => (self.column(&path)?, &chain[path.len() - 1..]),
+                Some(path) => (self.named_column(&path)?, &chain[path.len() - 1..]),
                 None => (self.expression(root)?, chain),
             };
-        for step in steps {
-            term = match step {
-                AccessExpr::Subscript(subscript) => self.subscript(term, subscript)?,
-                AccessExpr::Dot(_) => {
-                    return Err(Error::unsupported("a field of a composite value"));
-                }
-            };
-        }
-        Ok(term)
-    }
-
-    fn subscript(&mut self, term: Term, subscript: &Subscript) -> Result<Term> {
-        let shift = if term.form == Form::Vector { " + 1" } else { "" };
-        let position = |this: &mut Self, expr| {
-            Ok::<_, Error>(this.expect(expr, Type::Int4, "a subscript")?.sql + shift)
-        };
-        match (term.kind, subscript) {
-            (Type::Jsonb, Subscript::Index { index }) if term.form != Form::Record => {
-                let arguments = vec![term, self.expression(index)?];
-                self.apply("->", arguments)
-            }
-            (Type::Array(&element), Subscript::Index { index }) => {
-                let arguments = [term.sql, position(self, index)?];
-                Ok(Term {
-                    modifier: term.modifier,
-                    ..Term::new(self.internal("#element", element, &arguments)?, element)
-                })
-            }
-            (
-                Type::Array(&element),
-                Subscript::Slice { lower_bound, upper_bound, stride: None },
-            ) => {
-                let lower = lower_bound.as_ref().map_or(Ok("1".into()), |it| position(self, it))?;
-                let upper = upper_bound
-                    .as_ref()
-                    .map_or(Ok(i32::MAX.to_string()), |it| position(self, it))?;
-                Ok(Term::new(
-                    self.internal("#slice", element, &[term.sql, lower, upper])?,
-                    term.kind,
-                ))
-            }
-            (kind, _) => Err(Error::new("42804", format!("cannot subscript type {kind}"))),
-        }
+        let subscripts = steps.iter().map(|step| match step {
+            AccessExpr::Subscript(subscript) => Ok(subscript),
+            AccessExpr::Dot(_) => Err(Error::unsupported("a field of a composite value")),
+        });
+        self.subscripts(term, &subscripts.collect::<Result<Vec<_>>>()?)
     }
 }
 
@@ -277,12 +225,4 @@ pub(super) fn keyword_function(expr: &Expr) -> Option<(&'static str, [Option<&Ex
 pub(super) fn whole_row() -> Error {
     Error::unsupported("a whole row as a value")
         .with_hint("Only the JSON functions take one, such as to_jsonb.")
-}
-
-fn several_dimensions() -> Error {
-    Error::unsupported("an array of several dimensions")
-}
-
-pub(super) fn array_of(element: Type) -> Result<Type> {
-    if element.element().is_some() { Err(several_dimensions()) } else { Ok(element.array()) }
 }

@@ -1,6 +1,6 @@
 //! The name that PostgreSQL gives a column that has no `AS`.
 
-use sqlparser::ast::{AccessExpr, Expr, SelectItem, SetExpr};
+use sqlparser::ast::{AccessExpr, ArrayElemTypeDef, DataType, Expr, SelectItem, SetExpr};
 
 use super::expression::keyword_function;
 use super::parse::{name, path};
@@ -41,11 +41,20 @@ fn name_of_form(expr: &Expr) -> Option<String> {
     let data_type = match super::parse::unnested(expr) {
         Expr::Cast { data_type, .. } => data_type,
         Expr::TypedString(typed) => &typed.data_type,
+        Expr::CompoundFieldAccess { root, .. } => return name_of_form(root),
         Expr::Interval(_) => return Some("interval".into()),
         Expr::Case { .. } => return Some("case".into()),
         _ => return None,
     };
-    Some(Declared::parse(&data_type.to_string()).ok()?.0.facts().name.into())
+    let mut element = data_type;
+    while let DataType::Array(ArrayElemTypeDef::SquareBracket(inner, _)) = element {
+        element = inner;
+    }
+    match (Declared::parse(&element.to_string()), element) {
+        (Ok(declared), _) => Some(declared.0.facts().name.into()),
+        (_, DataType::Custom(name, _)) => path(name).pop(),
+        _ => None,
+    }
 }
 
 fn first_column(mut body: &SetExpr) -> Option<String> {

@@ -92,11 +92,17 @@ impl Translator<'_> {
         let Some(number) = number else {
             return Err(Error::syntax(format!("syntax error at or near \"{name}\"")));
         };
+        if let Some(column) = self.definition.inputs.get(number.wrapping_sub(1)) {
+            return Ok(column.clone());
+        }
         if self.is_stock || self.environment.is_none() || !(1..=MAX_PARAMETERS).contains(&number) {
             return Err(no_parameter(name));
         }
         self.parameters.resize(self.parameters.len().max(number), None);
         let (index, sql) = (number - 1, self.slots.mark(Slot::Parameter(number - 1)));
+        if let Some(kind) = self.parameters[index].filter(|kind| kind.definition().is_some()) {
+            self.parameters[index] = Some(self.named_type(&kind.to_string())?.0);
+        }
         Ok(match self.parameters[index] {
             Some(kind) => Term::new(sql, kind),
             None => Term::new(sql, Type::Text).with_form(Form::Parameter(index)),
@@ -104,6 +110,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn now(&mut self, kind: Type) -> Term {
+        self.definition.reads_clock = true;
         let has_slots = !self.is_stock && self.environment.is_some();
         let sql =
             if has_slots { self.slots.mark(Slot::Now(kind)) } else { stock::now(kind).into() };

@@ -8,19 +8,23 @@
 //! What goes into the schema is translated in *stock* mode, which uses only what SQLite has by itself.
 
 mod aggregate;
+mod array;
 mod call;
 mod change;
 mod coerce;
 mod compare;
+mod definition;
 mod expression;
 mod from;
 mod insert;
+mod key;
 mod label;
 mod literal;
 mod operator;
 mod order;
 mod overload;
 mod parse;
+mod portable;
 mod query;
 mod relation;
 mod respell;
@@ -34,15 +38,18 @@ mod subquery;
 mod term;
 
 use anabranch::Value;
+#[allow(unused_imports)]
+pub(crate) use definition::{
+    assigned_expression, original_expression, stored_default, stored_expression, translated_again,
+};
 use jiff::civil::DateTime;
 pub(crate) use parse::string_content;
+pub(crate) use portable::stored_query;
 use rows::{Output, Rows};
 use scope::Level;
 use slots::{Bindings, Slots};
 use sqlparser::ast::{Query, SetExpr, Statement};
-pub(crate) use stock::{
-    assigned_expression, is_stand_in, original_default, stored_expression, view,
-};
+pub(crate) use stock::{is_stand_in, original_default, view};
 use term::Form;
 
 use crate::schema::Schema;
@@ -138,6 +145,7 @@ struct Translator<'a> {
     /// `None` for an expression that may read no table.
     environment: Option<Environment<'a>>,
     is_stock: bool,
+    definition: definition::Definition,
     slots: Slots,
     parameters: Vec<Option<Type>>,
     /// The queries that enclose what is being translated, the innermost last.

@@ -1,7 +1,7 @@
 //! Choosing among the overloads of a function or an operator, and writing the call.
 
 use super::coerce::{allows, common};
-use super::expression::{array_of, whole_row};
+use super::expression::whole_row;
 use super::term::{Form, Term};
 use super::{Translator, commas, stock};
 use crate::functions::{Body, Function, Parameter, overloads};
@@ -46,7 +46,8 @@ fn bind(function: &Function, arguments: &[Term]) -> Option<Type> {
         match (function.parameter(index), term.known()) {
             (Parameter::Array, Some(kind)) => elements.push(Term::new("", kind.element()?)),
             (Parameter::Element, Some(Type::Array(_)))
-                if function.parameters.contains(&Parameter::Array) =>
+                if function.parameters.contains(&Parameter::Array)
+                    || function.result == Parameter::Array =>
             {
                 return None;
             }
@@ -86,7 +87,13 @@ fn score(name: &str, function: &Function, arguments: &[Term]) -> Option<(usize, 
 }
 
 impl Translator<'_> {
-    pub(super) fn resolve(&mut self, name: &str, arguments: Vec<Term>) -> Result<Resolved> {
+    pub(super) fn resolve(&mut self, name: &str, mut arguments: Vec<Term>) -> Result<Resolved> {
+        // These see the padding of a `char`.
+        if let [text @ Term { kind: Type::Bpchar, .. }, ..] = &mut arguments[..]
+            && (name.trim_start_matches('!').starts_with('~') || name == "octet_length")
+        {
+            *text = Term::new(text.sql.clone(), Type::Text);
+        }
         let candidates = overloads(name).iter().rev().filter(|it| it.takes(arguments.len()));
         let scored = candidates
             .filter_map(|&it| Some((it, bind(it, &arguments)?, score(name, it, &arguments)?)));
@@ -96,7 +103,7 @@ impl Translator<'_> {
         let arguments = arguments.into_iter().enumerate().map(pass).collect::<Result<_>>()?;
         let result = match function.result {
             Parameter::Of(result) => result,
-            Parameter::Array => array_of(kind)?,
+            Parameter::Array => kind.array(),
             _ => kind,
         };
         self.volatile_calls += usize::from(function.is_volatile);
@@ -115,6 +122,7 @@ impl Translator<'_> {
             Parameter::Shown if term.kind == Type::Bool => {
                 Ok(Term::new(self.internal("#show", term.kind, &[term.sql])?, Type::Text))
             }
+            Parameter::Shown if term.kind == Type::Bpchar => Ok(Term::new(term.sql, Type::Text)),
             Parameter::Shown => self.convert(term, Type::Text),
         }
     }
@@ -141,7 +149,7 @@ impl Translator<'_> {
         };
         let (parameters, result) =
             catalog::function(name).filter(fits).ok_or_else(|| undefined(name, &arguments))?;
-        if self.is_stock {
+        if self.is_stock || self.environment.is_none() {
             return Err(stock::lacks(&format!("{name}()")));
         }
         let pass = |(term, &to)| Ok(self.pass(term, Parameter::Of(to), to)?.sql);
@@ -180,13 +188,16 @@ impl Translator<'_> {
             _ if self.is_stock => {
                 return Err(stock::lacks(&format!("{}()", name.trim_start_matches('#'))));
             }
+            _ if self.environment.is_none() && name.starts_with("anabranch_") => {
+                return Err(stock::lacks(&format!("{name}()")));
+            }
             (Body::Sql(template), _) => return Ok(fill(template, arguments)),
             (Body::Set(_), _) => "pg_rows",
             _ if function.is_volatile => "pg_call_volatile",
             _ => "pg_call",
         };
         let comma = if arguments.is_empty() { "" } else { ", " };
-        Ok(format!("{callee}({}, {}{comma}{})", function.id, kind.oid(), commas(arguments)))
+        Ok(format!("{callee}({}, {}{comma}{})", function.id, kind.to_argument(), commas(arguments)))
     }
 }
 

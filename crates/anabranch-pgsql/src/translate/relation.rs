@@ -148,18 +148,9 @@ impl<'a> Translator<'a> {
     }
 
     fn stored(&self, column: &Attribute, prefix: &str) -> Result<Term> {
-        let (sql, Declared(kind, modifier)) =
-            (format!("{prefix}{}", quote_name(&column.name)), column.shown());
+        let sql = format!("{prefix}{}", quote_name(&column.name));
         let is_never_null = column.not_null || column.identity == Some(Identity::Rowid);
-        let form = if column.declared.is_some() { Form::Plain } else { Form::Untyped };
-        let key = (kind == Type::Numeric).then(|| sql.clone());
-        let has_scale = kind == Type::Numeric && modifier >= 0 && !self.is_stock;
-        let sql = if has_scale {
-            self.internal("#pad", kind, &[sql, modifier.to_string()])?
-        } else {
-            sql
-        };
-        Ok(Term { sql, kind, modifier, form, key, is_never_null })
+        Ok(Term { is_never_null, ..self.column_value(sql, column.declared)? })
     }
 
     /// A view that was made over the wire, from its own text. It sees nothing of the statement around it.

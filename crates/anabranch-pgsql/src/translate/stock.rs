@@ -1,20 +1,17 @@
-//! What is kept in the schema: defaults, checks, generated columns, indexes and views.
-//!
-//! A branch must work through every front end, so these use only what SQLite has by itself.
+//! Spellings that use only what SQLite has by itself: for a view as SQLite's dialect reads it, and for
+//! the simple expressions in a table's definition.
 
 use anabranch::Value;
-use sqlparser::ast::Expr;
 
-use super::from::Source;
+pub(super) use super::definition::{is_written_out, lacks, predicate};
 use super::overload::Resolved;
-use super::term::{Form, Term};
+use super::term::Form;
 use super::{Environment, Output, Translator, commas, parse};
 use crate::functions::{STOCK_UUID, like_as_glob};
 use crate::lexer::{quote_name, quote_text};
-use crate::schema::{Attribute, Table};
 use crate::types::Declared;
 use crate::types::interval::{DAY_MICROS, Interval};
-use crate::{Column, Error, Result, Type};
+use crate::{Column, Result, Type};
 
 /// SQLite's clock has milliseconds. A stored time has six decimals or none.
 const NOW: &[(Type, &str, &str)] = &[
@@ -28,22 +25,7 @@ pub(super) fn now(kind: Type) -> &'static str {
     NOW.iter().find(|now| now.0 == kind).unwrap_or(&NOW[0]).2
 }
 
-/// Whether an `INSERT` must write this default out, since SQLite would give another value.
-pub(super) fn is_written_out(default: &str) -> bool {
-    kind_of_now(default).is_some()
-}
-
-impl Translator<'_> {
-    pub(super) fn default_of(&mut self, column: &Attribute) -> Result<String> {
-        Ok(match column.default.as_deref().map(|sql| (sql, kind_of_now(sql))) {
-            Some((_, Some(kind))) => self.now(kind).sql,
-            Some((sql, None)) => format!("({sql})"),
-            None => "NULL".into(),
-        })
-    }
-}
-
-fn kind_of_now(stored: &str) -> Option<Type> {
+pub(super) fn kind_of_now(stored: &str) -> Option<Type> {
     NOW.iter().find(|now| now.2 == stored).map(|now| now.0)
 }
 
@@ -51,11 +33,6 @@ fn kind_of_now(stored: &str) -> Option<Type> {
 pub(crate) fn original_default(stored: &str) -> &str {
     let other = if stored == STOCK_UUID { "gen_random_uuid()" } else { stored };
     NOW.iter().find(|now| now.2 == stored).map_or(other, |now| now.1)
-}
-
-pub(super) fn lacks(what: &str) -> Error {
-    Error::unsupported(format!("{what} in a default, a check, a generated column or an index"))
-        .with_hint("The schema can use only what SQLite has by itself.")
 }
 
 pub(super) fn cast(sql: &str, from: Type, to: Type) -> Result<String> {
@@ -128,42 +105,6 @@ pub(super) fn with_constant(name: &str, call: &Resolved) -> Result<Option<String
         }
         _ => return Ok(None),
     }))
-}
-
-fn over_table(
-    expr: &Expr,
-    table: &Table,
-    is_stock: bool,
-    wanted: Option<Declared>,
-) -> Result<Term> {
-    let mut translator = Translator { is_stock, ..Translator::default() };
-    translator.slots.inlines = true;
-    let Source { fields, .. } =
-        Source { sql: String::new(), fields: translator.fields(table, "")? }
-            .named(&table.name, None)?;
-    let term = translator.inside(fields, |this| {
-        this.in_clause("a table's definition", |this| this.expression(expr))
-    })?;
-    translator.assign(term, wanted, "the result")
-}
-
-/// An expression over the table's columns. `wanted` is `None` for the key of an index.
-pub(crate) fn stored_expression(
-    text: &str,
-    table: &Table,
-    wanted: Option<Declared>,
-) -> Result<String> {
-    let sql = over_table(&parse::expression(text)?, table, true, wanted)?.sql;
-    Ok(sql.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(&sql).to_owned())
-}
-
-pub(super) fn predicate(expr: &Expr, table: &Table) -> Result<String> {
-    Ok(over_table(expr, table, true, Some(Declared(Type::Bool, -1)))?.sql)
-}
-
-/// An expression over the table's columns that is computed once, and so may use our functions.
-pub(crate) fn assigned_expression(text: &str, table: &Table, wanted: Declared) -> Result<String> {
-    Ok(over_table(&parse::expression(text)?, table, false, Some(wanted))?.sql)
 }
 
 /// A bad path is the one error that stock SQLite can raise with words of ours.

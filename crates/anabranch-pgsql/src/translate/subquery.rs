@@ -3,7 +3,6 @@
 use sqlparser::ast::{Expr, Query};
 
 use super::compare::{COMPARISONS, not, row};
-use super::expression::array_of;
 use super::rows::Rows;
 use super::term::Term;
 use super::{Translator, commas};
@@ -38,10 +37,12 @@ impl Translator<'_> {
     /// `ARRAY(query)`
     pub(super) fn array_subquery(&mut self, query: &Query) -> Result<Term> {
         let rows = self.one_column(query)?;
-        Ok(Term::new(
-            self.collect("c1", &format!("({})", rows.ordered_sql()))?,
-            array_of(rows.outputs[0].term.kind)?,
-        ))
+        let (mut sql, kind) =
+            (self.collect("c1", &format!("({})", rows.ordered_sql()))?, rows.outputs[0].term.kind);
+        if let Some(element) = kind.element() {
+            sql = self.internal("#accumulate", element, &[sql])?;
+        }
+        Ok(Term::new(sql, kind.array()))
     }
 
     /// The array of a value from each row of something in `FROM`.
@@ -86,7 +87,11 @@ impl Translator<'_> {
             Expr::Subquery(query) if is_membership => {
                 return self.in_subquery(left, query, !is_any);
             }
-            Expr::Array(list) if is_membership && !list.elem.is_empty() => {
+            Expr::Array(list)
+                if is_membership
+                    && !list.elem.is_empty()
+                    && !list.elem.iter().any(|it| matches!(it, Expr::Array(_))) =>
+            {
                 return self.in_list(left, &list.elem, !is_any);
             }
             Expr::Subquery(query) => self.array_subquery(query)?,
@@ -103,7 +108,7 @@ impl Translator<'_> {
             None if left.kind == Type::Varchar => Type::Text,
             None => left.kind,
         };
-        let array = self.convert(array, array_of(element)?)?;
+        let array = self.convert(array, element.array())?;
         if is_membership && can_move {
             let alias = self.new_alias()?;
             let keys =
@@ -123,9 +128,9 @@ impl Translator<'_> {
             if COMPARISONS.contains(&sign) { operator.kind } else { operator.arguments[1].kind };
         let arguments = [
             operator.function.id.to_string(),
-            operator.kind.oid().to_string(),
+            operator.kind.to_argument(),
             operator.arguments[0].sql.clone(),
-            self.convert(array, array_of(element)?)?.sql,
+            self.convert(array, element.array())?.sql,
             u8::from(is_any).to_string(),
         ];
         Ok(Term::boolean(self.internal("#quantified", element, &arguments)?))

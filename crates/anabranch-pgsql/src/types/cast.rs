@@ -5,10 +5,11 @@ use bigdecimal::{RoundingMode, ToPrimitive, Zero};
 use jiff::SignedDuration;
 use jiff::civil::Time;
 
+use super::array::each;
 use super::interval::Interval;
 use super::json::Json;
 use super::text::{plain, real};
-use super::{Declared, Type, array, datetime, numeric};
+use super::{Declared, Type, datetime, numeric};
 use crate::{Error, Result};
 
 /// How readily PostgreSQL converts one type to another.
@@ -56,11 +57,6 @@ pub(crate) fn coercion(from: Type, to: Type) -> Option<Coercion> {
     })
 }
 
-fn each(element: Type, value: &Value, change: impl Fn(&Value) -> Result<Value>) -> Result<Value> {
-    let changed: Result<Vec<_>> = array::load(element, value)?.iter().map(change).collect();
-    Ok(array::store(&changed?))
-}
-
 /// For two types that have a [`coercion`].
 pub(crate) fn convert(value: &Value, from: Type, to: Type) -> Result<Value> {
     let whole = |number: Option<i64>| Ok(to.fit(number.ok_or(Error::out_of_range(to))?)?.into());
@@ -95,6 +91,7 @@ pub(crate) fn convert(value: &Value, from: Type, to: Type) -> Result<Value> {
             Json::Number(_) if to != Type::Bool => convert(value, Type::Numeric, to),
             _ => Err(Error::invalid(format!("cannot cast this jsonb value to type {to}"))),
         },
+        (Type::Bpchar, _) => to.parse_text(plain(value).trim_end_matches(' ')),
         _ => to.parse_text(&from.text(value)?),
     }
 }
@@ -118,7 +115,10 @@ pub(crate) fn fit(value: &Value, declared: Declared, is_cast: bool) -> Result<Va
             if !is_cast && cut.contains(|c| c != ' ') {
                 return Err(Error::new("22001", format!("value too long for type {declared}")));
             }
-            kind.parse_text(kept)?
+            match kind == Type::Bpchar && is_cast {
+                true => pad(kept, declared)?,
+                false => kind.parse_text(kept)?,
+            }
         }
         Type::Numeric => {
             let (precision, scale) = declared.precision_and_scale().unwrap_or_default();
@@ -142,12 +142,20 @@ pub(crate) fn fit(value: &Value, declared: Declared, is_cast: bool) -> Result<Va
     })
 }
 
+/// The text of a `char`, with the spaces that fill its length.
+pub(crate) fn pad(text: &str, declared: Declared) -> Result<Value> {
+    let missing = declared.length().unwrap_or(0).saturating_sub(text.chars().count());
+    super::array::require_items(0, missing)?;
+    Ok((text.to_owned() + &" ".repeat(missing)).into())
+}
+
 /// What a column of this type holds for the value.
 pub(crate) fn store(value: &Value, declared: Declared) -> Result<Value> {
     match fit(value, declared, false)? {
         text @ Value::Text(_) if declared.0 == Type::Numeric => {
             numeric::to_stored(&numeric::from_value(&text)?)
         }
+        Value::Text(text) if declared.0 == Type::Bpchar => Type::Bpchar.parse_text(&text),
         fitted => Ok(fitted),
     }
 }

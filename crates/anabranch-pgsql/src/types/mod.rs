@@ -7,7 +7,7 @@
 //! | `float4`, `float8` | a real; NaN is the text `NaN`, which sorts last as it should |
 //! | `numeric` | in a table, an integer or a real that is exactly the number; on its way, also decimal text |
 //! | `text`, `varchar`, `name`, `"char"` | text |
-//! | `bpchar` | text without its padding |
+//! | `bpchar` | in a table, text without its padding; on its way, with it |
 //! | `bytea` | a blob |
 //! | `uuid` | text in lower case, with hyphens |
 //! | `json` | the text as it was given |
@@ -15,7 +15,8 @@
 //! | `date`, `time`, `timestamp` | `2026-03-01`, `09:30:00`, `2026-03-01 09:30:00.250000`: six decimals or none |
 //! | `timestamptz` | the same in UTC, followed by `+00:00` |
 //! | `interval` | ISO 8601 text, such as `P14M3DT4.5S`; compared through a function |
-//! | an array | a JSON array of the stored forms; a blob is the text `\x...` |
+//! | an enum | its label |
+//! | an array | a JSON array of the stored forms, nested for each further dimension; a blob is the text `\x...` |
 //!
 //! A table made in SQLite's dialect can hold any value in any column, so reading is lenient: a value
 //! that is not in its type's form is converted as its text would be.
@@ -23,15 +24,22 @@
 pub(crate) mod array;
 pub(crate) mod cast;
 pub(crate) mod datetime;
+mod enumeration;
 pub(crate) mod interval;
 pub(crate) mod json;
 mod names;
 pub(crate) mod numeric;
+pub(crate) mod numeric_key;
 pub(crate) mod text;
 
 use std::fmt;
 
+use anabranch::Value;
+
+pub use enumeration::EnumType;
 pub(crate) use names::Declared;
+
+use crate::lexer::quote_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
@@ -60,7 +68,8 @@ pub enum Type {
     Timestamp,
     Timestamptz,
     Interval,
-    /// Of one dimension. See [`Type::array`].
+    Enum(&'static EnumType),
+    /// Of any number of dimensions. See [`Type::array`].
     Array(&'static Type),
 }
 
@@ -115,6 +124,7 @@ impl Type {
     pub(crate) fn facts(self) -> &'static Facts {
         match self {
             Self::Array(element) => element.facts(),
+            Self::Enum(definition) => definition.facts(),
             _ => SCALARS.iter().find(|facts| facts.kind == self).expect("every scalar is listed"),
         }
     }
@@ -123,9 +133,30 @@ impl Type {
         if self.element().is_some() { self.facts().array_oid } else { self.facts().oid }
     }
 
+    /// Only PostgreSQL's own types have the same OID everywhere.
     pub fn from_oid(oid: u32) -> Option<Self> {
         let facts = SCALARS.iter().find(|facts| facts.oid == oid || facts.array_oid == oid)?;
         Some(if facts.oid == oid { facts.kind } else { facts.kind.array() })
+    }
+
+    /// How a translated statement names it to a function: by its OID, or an enum by its description.
+    pub(crate) fn to_argument(self) -> String {
+        let brackets = if self.element().is_some() { "[]" } else { "" };
+        match self.definition() {
+            Some(definition) => quote_text(&format!("{}{brackets}", definition.description)),
+            None => self.oid().to_string(),
+        }
+    }
+
+    pub(crate) fn from_argument(argument: &Value) -> Option<Self> {
+        match argument {
+            Value::Integer(oid) => Self::from_oid(*oid as u32),
+            Value::Text(text) => match text.strip_suffix("[]") {
+                Some(element) => Self::described(element).ok().map(Self::array),
+                None => Self::described(text).ok(),
+            },
+            _ => None,
+        }
     }
 
     /// In bytes, or -1 if it varies.

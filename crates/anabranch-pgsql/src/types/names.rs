@@ -19,11 +19,9 @@ impl Declared {
             Some((name, modifier)) => format!("{name}({modifier}[]"),
             None => lower.to_owned(),
         };
-        let brackets = lower.rsplit_once('[').map(|(element, _)| element);
-        if let Some(element) = brackets.or_else(|| lower.strip_suffix(" array")) {
-            if element.contains('[') || element.ends_with(" array") {
-                return Err(Error::unsupported("an array of several dimensions"));
-            }
+        // As in PostgreSQL, the sizes and the number of dimensions are no part of the type.
+        let brackets = lower.split_once('[').map(|(element, _)| element);
+        if let Some(element) = brackets.or_else(|| Some(lower.split_once(" array")?.0)) {
             return Self::parse(element).map(|Self(kind, modifier)| Self(kind.array(), modifier));
         }
         let (before, rest) = lower.split_once('(').unwrap_or((lower, ""));
@@ -87,6 +85,8 @@ impl Declared {
         let Self(kind, _) = self;
         let name = kind.facts().name.to_ascii_uppercase();
         match kind {
+            Type::Enum(_) => "TEXT".into(),
+            Type::Array(Type::Enum(_)) => "TEXT ARRAY".into(),
             Type::Array(_) => format!("{name} ARRAY{}", self.arguments()),
             Type::Json | Type::Jsonb | Type::Interval => format!("{name} TEXT"),
             Type::Name | Type::Char => "TEXT".into(),

@@ -1,15 +1,15 @@
 //! Each type's text format, to and from its stored form.
 
 use std::borrow::Cow;
-use std::fmt::Write as _;
 use std::io::Write as _;
 use std::num::IntErrorKind;
 
 use anabranch::Value;
 
+use super::array::Array;
 use super::interval::Interval;
 use super::json::Json;
-use super::{Type, array, datetime, numeric};
+use super::{Type, datetime, numeric};
 use crate::{Error, Result};
 
 impl Type {
@@ -52,7 +52,8 @@ impl Type {
             }
             Self::Time => datetime::store_time(datetime::parse_time(text)?),
             Self::Interval => Interval::parse(text)?.to_value(),
-            Self::Array(element) => array::store(&array::parse(*element, text)?),
+            Self::Enum(definition) => definition.rank(text).map(|_| text)?.into(),
+            Self::Array(element) => Array::parse(*element, text)?.store(),
         })
     }
 
@@ -87,7 +88,7 @@ impl Type {
             }
             (Self::Time, _) => datetime::format_time(datetime::parse_time(&plain(value))?),
             (Self::Interval, _) => Interval::from_value(value)?.to_string(),
-            (Self::Array(element), _) => array::format(*element, &array::load(*element, value)?)?,
+            (Self::Array(element), _) => Array::load(*element, value)?.format(*element)?,
             _ => return Ok(plain(value)),
         }))
     }
@@ -166,10 +167,10 @@ fn format_float(number: impl std::fmt::Display + std::fmt::LowerExp, digits: i32
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(2 * bytes.len()), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    let digit = |half: u8| char::from(b"0123456789abcdef"[usize::from(half)]);
+    let mut text = String::with_capacity(2 * bytes.len());
+    bytes.iter().for_each(|byte| text.extend([digit(byte >> 4), digit(byte & 15)]));
+    text
 }
 
 fn format_bytes(bytes: &[u8]) -> String {

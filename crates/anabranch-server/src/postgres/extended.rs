@@ -92,7 +92,7 @@ impl Conversation<'_> {
     fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
         let name = name.unwrap_or_default();
         STATEMENT.make_room(&mut self.statements, &name)?;
-        let given = |oid: &u32| match Type::from_oid(*oid) {
+        let given = |oid: &u32| match Type::of_parameter(*oid) {
             None if !UNSPECIFIED.contains(oid) => {
                 Err(Error::new("0A000", format!("the type with OID {oid} is not supported")))
             }

@@ -47,7 +47,7 @@ impl Readers {
         let inner = match self.pool.take(volume) {
             Some(inner) => inner,
             None => {
-                let inner = VolumeConnection::open_for_users(volume.clone())?;
+                let inner = crate::sql::open_for_users(volume.clone())?;
                 inner.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
                 inner.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
                 inner

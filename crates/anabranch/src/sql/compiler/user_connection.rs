@@ -41,7 +41,7 @@ fn refused(message: impl Into<String>) -> Error {
 
 impl UserConnection {
     pub fn open(volume: Volume) -> Result<Self> {
-        let mut connection = VolumeConnection::open_for_users(volume)?;
+        let mut connection = crate::sql::external::open_for_users(volume)?;
         scale::register(&connection)?;
         let observed = Arc::<Mutex<Observations>>::default();
         let notes = observed.clone();

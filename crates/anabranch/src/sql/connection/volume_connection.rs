@@ -139,6 +139,16 @@ impl Deref for VolumeConnection {
     }
 }
 
+/// A connection with no tables, whose functions are those that a user's connection has.
+pub(in crate::sql) fn open_scratch(pager: &SharedPager) -> Result<Connection> {
+    let db = Connection::open_in_memory()?;
+    db.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    db.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES as i32)?;
+    vectors::register(&db)?;
+    built_ins::register(&db, pager)?;
+    Ok(db)
+}
+
 /// The pages of a new volume with this schema. Its pointer map gives each page's parent.
 pub(crate) fn new_image(schema: &str) -> Result<Vec<u8>> {
     let mut db = Connection::open_in_memory()?;

@@ -1,17 +1,18 @@
 //! What another dialect of SQL adds to SQLite: functions, collations, and one table function.
 //!
-//! Connections that have them are pooled apart, and the schema cannot use them, so a branch never
-//! comes to depend on a dialect.
+//! Connections that have them are pooled apart, and the schema cannot call the functions, whose meaning
+//! changes with a release. It has `stored_expression.rs` instead.
 
 use std::cmp::Ordering;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use anabranch_store::{Result, interrupt};
+use rusqlite::Connection;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 
 use super::source::{Cells, ExternalTable, Narrowing, Scan};
-use super::virtual_table::{guarded, register_table};
+use super::virtual_table::{guarded, register_module};
 use crate::sql::connection::VolumeConnection;
 use crate::sql::inputs;
 use crate::sql::value::Value;
@@ -19,7 +20,7 @@ use crate::sql::vfs::SharedPager;
 
 static INSTALLED: OnceLock<&'static LazyLock<Extension>> = OnceLock::new();
 
-/// Lets the merges of this process replay the dialect's statements.
+/// Lets this process compute the dialect's stored expressions, and replay its statements in merges.
 pub fn install(extension: &'static LazyLock<Extension>) {
     INSTALLED.get_or_init(|| extension);
 }
@@ -33,6 +34,9 @@ pub struct Extension {
     /// Its name and its rows. It takes up to five arguments, and has the columns `a`, `b` and `n`, which
     /// counts from 1.
     pub table: (&'static str, TableFunction),
+    /// From the three texts that open a stored expression's arguments, a query that computes it. Its
+    /// parameters are the other arguments.
+    pub stored_query: fn([&str; 3]) -> Result<String>,
     /// How the dialect's name for a table starts while it makes that table anew. The rights are then
     /// checked on the table's real name only.
     pub set_aside_prefix: &'static str,
@@ -63,9 +67,18 @@ impl Extension {
     }
 
     pub(in crate::sql) fn add_to(&'static self, connection: &VolumeConnection) -> Result<()> {
+        self.register(connection, &connection.shared_pager)
+    }
+
+    /// A function that fails leaves its error in the pager.
+    pub(super) fn register(
+        &'static self,
+        connection: &Connection,
+        pager: &SharedPager,
+    ) -> Result<()> {
         let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DIRECTONLY;
         for scalar in &self.scalars {
-            let (mut flags, pager) = (flags, connection.shared_pager.clone());
+            let (mut flags, pager) = (flags, pager.clone());
             flags.set(FunctionFlags::SQLITE_DETERMINISTIC, scalar.is_deterministic);
             connection.create_scalar_function(scalar.name.as_str(), -1, flags, move |call| {
                 let run = || (scalar.call)(&arguments(call)?);
@@ -76,21 +89,16 @@ impl Extension {
             })?;
         }
         for &(name, new) in &self.aggregates {
-            connection.create_window_function(
-                name,
-                -1,
-                flags,
-                Fold(new, connection.shared_pager.clone()),
-            )?;
+            connection.create_window_function(name, -1, flags, Fold(new, pager.clone()))?;
         }
         for &(name, compare) in &self.collations {
             connection.create_collation(name, compare)?;
         }
-        register_table(connection, self.table.0, Arc::new(Table(self.table.1)))
+        register_module(connection, pager, self.table.0, Arc::new(Table(self.table.1)))
     }
 }
 
-fn arguments(call: &Context<'_>) -> Result<Vec<Value>> {
+pub(super) fn arguments(call: &Context<'_>) -> Result<Vec<Value>> {
     let values = Value::arguments(call)?;
     interrupt::spend(values.iter().map(Value::bytes).sum()).map(|()| values)
 }

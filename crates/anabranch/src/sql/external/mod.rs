@@ -7,8 +7,11 @@
 
 mod extension;
 mod source;
+mod stored_expression;
 mod virtual_table;
 
 pub use extension::{Accumulator, Extension, Pairs, Scalar, install};
 pub(crate) use source::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
+pub use stored_expression::EXPRESSION_FUNCTIONS;
+pub(crate) use stored_expression::open_for_users;
 pub(crate) use virtual_table::{register_function, register_table, unregister_table};

@@ -60,8 +60,17 @@ pub(crate) fn register_table(
     name: &str,
     table: Arc<dyn ExternalTable>,
 ) -> Result<()> {
+    register_module(connection, &connection.shared_pager, name, table)
+}
+
+pub(super) fn register_module(
+    connection: &rusqlite::Connection,
+    pager: &SharedPager,
+    name: &str,
+    table: Arc<dyn ExternalTable>,
+) -> Result<()> {
     const MODULE: Module<Table> = Module::eponymous_only_module();
-    let registration = Registration { table, pager: connection.shared_pager.clone() };
+    let registration = Registration { table, pager: pager.clone() };
     Ok(connection.create_module(name, &MODULE, Some(AssertUnwindSafe(registration)))?)
 }
 
