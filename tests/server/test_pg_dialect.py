@@ -114,6 +114,19 @@ def test_the_stated_differences(conn):
         conn.execute("insert into t values (0.12345678901234567891)")
 
 
+def test_character_classes_cover_unicode(conn):
+    tests = {"José": r"^\w+$", "Zoë": "^[[:alpha:]]+$", "É": "[[:upper:]]", "«": "[[:punct:]]"}
+    for text, pattern in tests.items():
+        assert rows(conn, "select %s ~ %s", text, pattern) == [(True,)]
+    assert rows(conn, "select 'é' ~ '[^[:lower:]]', '٣' ~ '[[:digit:]]'") == [(False, False)]
+
+
+def test_nested_arrays_in_the_binary_format(conn):
+    nested = [[b"a", None], [b"", b"\xff"]]
+    cursor = conn.execute("select %b, array_agg(array[1, 2])", [nested], binary=True)
+    assert cursor.fetchall() == [(nested, [[1, 2]])]
+
+
 REFUSED = {
     "select 1 from t group by rollup (a)": "ROLLUP",
     "select 1 from t group by grouping sets ((a))": "GROUPING SETS",

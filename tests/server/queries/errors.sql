@@ -119,3 +119,15 @@ select array[[1,2]] || array[[3]]
 select array_agg(marks) from people where id < 3
 select array_agg(marks) from people where id = 3
 select array_remove(array[[1]], 1)
+select ln(0.0)
+select log(1.0, 2)
+select sqrt(-1.0)
+select (-8.0) ^ 0.5
+select 0.0 ^ -1
+select exp(1e6)
+select 'a' ~ '[[:nope:]]'
+select 'a' ~ '[a'
+select to_char(1, '9.9.9')
+select '18/1/1999'::date
+select 'Jan Feb 1999'::date
+select '1999-01-08 13:05 PM'::timestamp

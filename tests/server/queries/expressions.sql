@@ -84,3 +84,21 @@ select x, count(*) over (order by x range 0.1 preceding), count(*) over (order b
 select to_json(code), concat(code, '|'), format('%s|', code), code || '|', code like 'ab', code like 'ab %', code ~ 'b$', length(code), octet_length(code), array[code], coalesce(code, 'y'), code = 'ab ', code in ('x', 'abcd'), code::varchar, 'a'::char(2) = 'a'::char(3) from people
 select min(code), max(code), array_agg(code order by id), json_agg(code order by id), string_agg(code, '|' order by id), count(distinct code) from people
 select c::text from (select 'a'::char(2) as c union select 'a'::char(3)) x
+-- Prefix operators take a whole sum
+select ~1 + 2, |/ 9 + 7, @ 1 - 3 - 4, 5 + ~1 + 2, 2 * ~1 + 2, - ~1 + 2, ~1 + ~2 + 3, (~1) + 2, ~1 + 2 & 6, ||/ 1 + 7 = 2, ~2 * 3
+-- Roots, logarithms and powers of numerics
+select x, sqrt(x), ln(x), log(x), log(2.0, x), log(1.001, x), exp(least(x, 300)), exp(-least(x, 300)), x ^ 0.5, x ^ -1.25, x ^ 7, (-x) ^ -3, x ^ 0 from unnest('{1,2.0,0.5,0.95,1.0001,100,12345.678,0.00001234,98765432109876543210}'::numeric[]) x
+select 1.05 ^ 360, 1.0000001 ^ 100000, (-1.0001) ^ 30001, 0.0 ^ 2.5, 0.0 ^ 0, sqrt(0.0), exp(0.0), 2.5 ^ 20, |/ 2.0, round(1000 * 1.035 ^ (17 / 12.0), 2)
+select stddev(pay), stddev_pop(pay), stddev(age), stddev_samp(visits) from people
+-- Regular expressions
+select 'aB' ~ '^[[:lower:]][^[:lower:][:space:]]$', '$' ~ '[[:punct:]]', '&' ~ '[a&&b]', '[' ~ '[[]', ']' ~ '[]a]', 'a{' ~ 'a{', '-' ~ '[+--]', '5' ~ '[\d_]'
+select regexp_replace('abc', '.*', 'X', 'g'), regexp_replace('abc', 'b*', 'X', 'g'), regexp_replace('abcd', 'a|ab|abc', 'X'), regexp_match('abab', '(a?)(ab)?'), regexp_match('abc012xyz', '(.*?)(\d+)(.*)'), substring('XY1234Z', 'Y*?([0-9]{1,3})'), regexp_match('é fooé x', '\m(f|fo|fooé)'), regexp_split_to_array('a, b,c', ',|, '), regexp_replace('<a><b>', '<.*?>', '', 'g')
+select regexp_matches('ab', 'a*', 'g')
+-- Formats of numbers
+select x, f, to_char(x, f), to_char(x::float8, f) from unnest('{0,0.5,-0.5,-0.001,1,12,-12.345,485,1234.5,-1234567.891,100.10}'::numeric[]) x, unnest('{999,0999,9990.99,999.999,FM999.999,FM990.00,FM9.90,"9,999.99","FM9,999,990.00",9G999D99,S999,999S,FMS999.9,999.9S,MI999,999MI,FM999MI,999PR,FM999.99PR,L999,$999.00,FM$999.00,.99,FM.99,99.,FM99.,"990.0%",00000,9 9 9,"\"n=\"999",S0999.99,FM0.099,90.9}'::text[]) f
+select to_char(5, '00'), to_char(5::int8, 'FM9.00'), to_char(1.5::real, '9.9999999'), to_char(5::int2, '9'), to_char(1, '')
+-- Spellings of dates
+select d::date, d::timestamp, d::timestamptz from unnest(array['Jan 8, 1999', 'January 8 1999', '8 January 1999', '1/8/1999', '01/02/03', '1/18/99', '1999-Jan-08', 'Jan-08-1999', '08-Jan-1999', '8-Jan-99', '1999.1.8', '1999-01-08 04:05 PM', '1999-01-08 12:05am', '1/8/1999 12:05:06.5 pm', 'Fri, 08 Jan 1999 04:05:06 -0800', 'Fri, 08 Jul 1999 04:05:06 GMT', 'Fri Jan 8 04:05:06 1999 PST', 'Sept 8 1999 at 4:05 CET', '1999-07-08 04:05 America/New_York']) d
+select time '4:05 PM', 'now'::timestamptz = now(), 'today'::date = current_date, timestamp 'tomorrow' - 'yesterday', statement_timestamp() >= now()
+select (information_schema._pg_expandarray(array[7, 8])).n, information_schema._pg_expandarray(array[7, 8])::text, (select sum(x * n) from information_schema._pg_expandarray(array[7, 8]))
+select (k).x, (r.k).n from (select information_schema._pg_expandarray(array[7, 8]::int2[]) as k) r

@@ -12,14 +12,14 @@ use anabranch::dialect::Accumulator;
 use bigdecimal::{BigDecimal, Zero};
 
 use super::call::require_length;
-use super::maths::{approximate, product};
+use super::maths::product;
 use super::order::collated;
 use super::signature::Code;
 use super::{Body, Call, Library};
 use crate::Type::{self, Float4, Float8, Int2, Int4, Int8, Numeric};
 use crate::types::interval::Interval;
 use crate::types::text::{plain, real};
-use crate::types::{array, numeric};
+use crate::types::{array, numeric, numeric_analysis};
 use crate::{Error, Result};
 
 type New = fn() -> Box<dyn Accumulator>;
@@ -140,13 +140,9 @@ fn spread(call: &Call<'_>, fewer: usize, is_root: bool) -> Result<Value> {
     if excess.is_zero() {
         return Ok(0.into());
     }
-    let variance =
-        numeric::to_value(&numeric::divide(&excess, &((count * (count - fewer)) as u64).into())?)?;
-    if is_root {
-        approximate(&Call { kind: Numeric, values: &[] }, real(&variance)?.sqrt())
-    } else {
-        Ok(variance)
-    }
+    let variance = numeric::divide(&excess, &((count * (count - fewer)) as u64).into())?;
+    let scale = variance.fractional_digit_count();
+    numeric::to_value(&if is_root { numeric_analysis::sqrt_to(&variance, scale) } else { variance })
 }
 
 #[derive(Default)]

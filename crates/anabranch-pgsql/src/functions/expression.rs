@@ -11,12 +11,14 @@ use std::rc::Rc;
 use anabranch::budget::{self, Held, Purpose};
 use anabranch::interrupt;
 use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::util::captures::Captures;
 use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 use regex_syntax::hir::{Hir, HirKind};
 
+use super::expression_syntax::{Preference, respell};
 use crate::{Error, Result};
 
 const CACHED_EXPRESSIONS: usize = 8;
@@ -30,15 +32,18 @@ const UNSUPERVISED_STEPS: usize = 50_000_000;
 const MAX_STEPS: usize = 1_000_000_000;
 const BYTES_PER_REPORT: usize = 64;
 
-/// Forwards and backwards.
-type Automata = RefCell<[(DFA, Cache); 2]>;
+type Automaton = RefCell<(DFA, Cache)>;
 
 pub(super) struct Expression {
     regex: meta::Regex,
     tree: Hir,
     /// How many steps one byte of text can take.
     width: usize,
-    automata: OnceCell<Option<Automata>>,
+    preference: Preference,
+    /// One for each [`Scan`].
+    automata: [OnceCell<Option<Automaton>>; 3],
+    /// Finds the groups of a match that is not the first.
+    any_match: OnceCell<Option<PikeVM>>,
     _memory: Held,
 }
 
@@ -51,27 +56,6 @@ fn invalid(error: impl ToString) -> Error {
     let text = error.to_string();
     let why = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
     Error::new("2201B", format!("invalid regular expression: {why}"))
-}
-
-/// PostgreSQL has its own letters for the edges of a word and of the text, and only ten digits.
-fn respell(pattern: &str) -> String {
-    let (mut result, mut chars) = (String::new(), pattern.chars());
-    while let Some(next) = chars.next() {
-        match (next == '\\').then(|| chars.next()).flatten() {
-            Some('y') => result += r"\b",
-            Some('Y') => result += r"\B",
-            Some('m') => result += r"\b{start}",
-            Some('M') => result += r"\b{end}",
-            Some('Z') => result += r"\z",
-            Some('b') => result += r"\x08",
-            Some('B') => result += r"\\",
-            Some('d') => result += "[0-9]",
-            Some('D') => result += "[^0-9]",
-            Some(sign @ ('<' | '>')) => result += &format!(r"\x{:x}", sign as u8),
-            other => result.extend([next].into_iter().chain(other)),
-        }
-    }
-    result
 }
 
 /// The places that a search can be in at once, with repetitions written out.
@@ -122,7 +106,9 @@ impl Expression {
             .case_insensitive(flags.contains('i'))
             .multi_line(has_lines)
             .dot_matches_new_line(!has_lines);
-        let tree = syntax::parse_with(&respell(pattern), &options).map_err(invalid)?;
+        let respelled = respell(pattern).map_err(invalid)?;
+        let tree = syntax::parse_with(&respelled, &options).map_err(invalid)?;
+        let preference = Preference::of(&respelled, &tree);
         let config = meta::Config::new().nfa_size_limit(Some(MAX_COMPILED_BYTES));
         let regex = meta::Builder::new().configure(config).build_from_hir(&tree);
         let regex = regex.map_err(|_| too_complex())?;
@@ -131,46 +117,86 @@ impl Expression {
         let search_bytes = regex.memory_usage().saturating_mul(groups);
         let _memory = Held::memory(search_bytes.saturating_add(tree_bytes + regex.memory_usage()))?;
         let width = places(&tree).saturating_mul(1 + groups / 8);
-        Ok(Self { regex, tree, width, automata: OnceCell::new(), _memory })
+        Ok(Self {
+            regex,
+            tree,
+            width,
+            preference,
+            automata: Default::default(),
+            any_match: OnceCell::new(),
+            _memory,
+        })
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool> {
         let input = Input::new(text).earliest(true);
         if self.steps(&input) > UNSUPERVISED_STEPS
-            && let Scanned::Edge(end) = self.scan(&input, false)?
+            && let Scanned::Edge(end) = self.scan(&input, Scan::FirstEnd)?
         {
             return Ok(end.is_some());
         }
         self.permit(&input).map(|()| self.regex.is_match(input))
     }
 
-    /// The matches from left to right. An empty one cannot follow another directly.
+    /// The matches from left to right.
     pub fn matches<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Result<Match<'a>>> {
-        let (mut from, mut last_end) = (Some(0), None);
+        let mut from = Some(0);
         let mut next = move || {
-            while let Some(start) = from.take() {
-                let Some(found) = self.find(text, start)? else { break };
-                let Range { start, end } = found.range();
-                let after_one_more = || text[end..].chars().next().map(|it| end + it.len_utf8());
-                from = if start < end { Some(end) } else { after_one_more() };
-                if last_end.replace(end) != Some(end) {
-                    return Ok(Some(found));
-                }
-            }
-            Ok(None)
+            let Some(start) = from.take() else { return Ok(None) };
+            let Some(found) = self.find(text, start)? else { return Ok(None) };
+            let found = self.preferred(found)?;
+            let Range { start, end } = found.range();
+            let after_one_more = || text[end..].chars().next().map(|it| end + it.len_utf8());
+            from = if start < end { Some(end) } else { after_one_more() };
+            Ok(Some(found))
         };
         std::iter::from_fn(move || next().transpose())
+    }
+
+    /// The library takes the first alternative that matches, and PostgreSQL the longest or the shortest.
+    fn preferred<'a>(&self, first: Match<'a>) -> Result<Match<'a>> {
+        let Match { text, whole: Range { start, end }, .. } = first;
+        let is_shortest = self.preference == Preference::Shortest;
+        if self.preference == Preference::First
+            || end == if is_shortest { start } else { text.len() }
+        {
+            return Ok(first);
+        }
+        let mut input =
+            Input::new(text).range(start..).anchored(Anchored::Yes).earliest(is_shortest);
+        match self.scan(&input, Scan::AnyEnd)? {
+            Scanned::Edge(Some(best)) if best == end => return Ok(first),
+            Scanned::Edge(Some(best)) if self.regex.captures_len() == 1 => {
+                return Ok(Match { text, whole: start..best, groups: None });
+            }
+            Scanned::Edge(Some(best)) => input.set_end(best),
+            _ => {}
+        }
+        self.permit(&input)?;
+        let build = || {
+            let config = PikeVM::config().match_kind(MatchKind::All);
+            let nfa = self.nfa(WhichCaptures::All, false)?;
+            PikeVM::builder().configure(config).build_from_nfa(nfa).ok()
+        };
+        let machine = self.any_match.get_or_init(build).as_ref().ok_or_else(too_complex)?;
+        let mut groups = machine.create_captures();
+        machine.search(&mut machine.create_cache(), &input, &mut groups);
+        Ok(groups.get_match().map_or(first, |it| Match {
+            text,
+            whole: it.range(),
+            groups: Some(groups),
+        }))
     }
 
     fn find<'a>(&self, text: &'a str, from: usize) -> Result<Option<Match<'a>>> {
         let mut input = Input::new(text).range(from..);
         if self.steps(&input) > UNSUPERVISED_STEPS
-            && let Scanned::Edge(end) = self.scan(&input, false)?
+            && let Scanned::Edge(end) = self.scan(&input, Scan::FirstEnd)?
         {
             let Some(end) = end else { return Ok(None) };
             input.set_end(end);
             if let Scanned::Edge(Some(start)) =
-                self.scan(&input.clone().anchored(Anchored::Yes), true)?
+                self.scan(&input.clone().anchored(Anchored::Yes), Scan::Start)?
             {
                 input = input.range(start..end).anchored(Anchored::Yes);
                 if self.regex.captures_len() == 1 {
@@ -197,12 +223,13 @@ impl Expression {
         Ok(interrupt::spend(self.steps(input))?)
     }
 
-    /// Where the first match ends or, backwards, where it starts.
-    fn scan(&self, input: &Input<'_>, is_backwards: bool) -> Result<Scanned> {
-        let Some(automata) = self.automata.get_or_init(|| self.build_automata()) else {
+    fn scan(&self, input: &Input<'_>, scan: Scan) -> Result<Scanned> {
+        let Some(automaton) =
+            self.automata[scan as usize].get_or_init(|| self.build_automaton(scan))
+        else {
             return Ok(Scanned::GaveUp);
         };
-        let (dfa, cache) = &mut automata.borrow_mut()[usize::from(is_backwards)];
+        let ((dfa, cache), is_backwards) = (&mut *automaton.borrow_mut(), scan == Scan::Start);
         let (text, Range { start, end }) = (input.haystack(), input.get_span().range());
         let (first, mut found) = match is_backwards {
             true => (dfa.start_state_reverse(cache, input), None),
@@ -231,24 +258,38 @@ impl Expression {
         Ok(Scanned::Edge(found))
     }
 
-    fn build_automata(&self) -> Option<Automata> {
-        let build = |is_backwards, kind| {
-            let config = thompson::Config::new()
-                .nfa_size_limit(Some(MAX_COMPILED_BYTES))
-                .which_captures(WhichCaptures::None)
-                .reverse(is_backwards);
-            let nfa =
-                thompson::Compiler::new().configure(config).build_from_hir(&self.tree).ok()?;
-            let config = DFA::config()
-                .match_kind(kind)
-                .unicode_word_boundary(true)
-                .skip_cache_capacity_check(true);
-            let dfa = DFA::builder().configure(config).build_from_nfa(nfa).ok()?;
-            let cache = dfa.create_cache();
-            Some((dfa, cache))
-        };
-        Some(RefCell::new([build(false, MatchKind::LeftmostFirst)?, build(true, MatchKind::All)?]))
+    fn nfa(&self, groups: WhichCaptures, is_backwards: bool) -> Option<thompson::NFA> {
+        let config = thompson::Config::new()
+            .nfa_size_limit(Some(MAX_COMPILED_BYTES))
+            .which_captures(groups)
+            .reverse(is_backwards);
+        thompson::Compiler::new().configure(config).build_from_hir(&self.tree).ok()
     }
+
+    fn build_automaton(&self, scan: Scan) -> Option<Automaton> {
+        let config = DFA::config()
+            .match_kind(if scan == Scan::FirstEnd {
+                MatchKind::LeftmostFirst
+            } else {
+                MatchKind::All
+            })
+            .unicode_word_boundary(true)
+            .skip_cache_capacity_check(true);
+        let nfa = self.nfa(WhichCaptures::None, scan == Scan::Start)?;
+        let dfa = DFA::builder().configure(config).build_from_nfa(nfa).ok()?;
+        let cache = dfa.create_cache();
+        Some(RefCell::new((dfa, cache)))
+    }
+}
+
+/// Which edge of a match is looked for.
+#[derive(Clone, Copy, PartialEq)]
+enum Scan {
+    FirstEnd,
+    /// Backwards from its end.
+    Start,
+    /// The last place where a match can end or, if the input asks for the earliest, the first.
+    AnyEnd,
 }
 
 enum Scanned {

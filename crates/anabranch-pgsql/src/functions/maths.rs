@@ -1,11 +1,12 @@
 //! Arithmetic, with PostgreSQL's errors where SQLite would give NULL or change the type.
 
 use anabranch::Value;
-use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
+use bigdecimal::{BigDecimal, RoundingMode, Signed};
 
 use super::{Call, Library};
 use crate::Type::{self, Float4, Float8, Int2, Int4, Int8, Numeric};
 use crate::types::numeric::{self, division_by_zero};
+use crate::types::numeric_analysis as exactly;
 use crate::{Error, Result};
 
 pub(super) const INTEGERS: &[Type] = &[Int4, Int8, Int2];
@@ -104,27 +105,41 @@ fn rounding(library: &mut Library) {
         .scalar("trim_scale(numeric) numeric", |c| numeric::to_value(&c.decimal(0)?.normalized()));
 }
 
-/// On a `numeric` these are as precise as a double, except for a whole power.
 fn analysis(library: &mut Library) {
-    const BOTH: &[Type] = &[Float8, Numeric];
     library
-        .each(BOTH, "sqrt |/(T) T", |c| match c.real(0)? {
-            x if x < 0.0 => {
-                Err(Error::new("2201F", "cannot take square root of a negative number"))
-            }
-            x => approximate(c, x.sqrt()),
+        .scalar("sqrt |/(float8) float8", |c| match c.real(0)? {
+            x if x < 0.0 => Err(exactly::negative_root()),
+            x => Float8.float(x.sqrt()),
         })
         .stock("sqrt({0})");
-    library.each(BOTH, "exp(T) T", |c| approximate(c, c.real(0)?.exp())).stock("exp({0})");
-    library.each(BOTH, "ln(T) T", |c| approximate(c, positive(c, 0)?.ln())).stock("ln({0})");
+    library.scalar("exp(float8) float8", |c| finite(c, c.real(0)?.exp())).stock("exp({0})");
+    library.scalar("ln(float8) float8", |c| Float8.float(positive(c)?.ln())).stock("ln({0})");
     library
-        .each(BOTH, "log log10(T) T", |c| approximate(c, positive(c, 0)?.log10()))
+        .scalar("log log10(float8) float8", |c| Float8.float(positive(c)?.log10()))
         .stock("log10({0})");
-    library.each(&[Numeric], "log(T, T) T", |c| match positive(c, 0)? {
-        1.0 => Err(division_by_zero()),
-        base => approximate(c, positive(c, 1)?.log2() / base.log2()),
+    library.scalar("^ power pow(float8, float8) float8", power).stock("pow({*})");
+    library
+        .scalar("sqrt(numeric) numeric", |c| numeric::to_value(&exactly::sqrt(&c.decimal(0)?)?))
+        .stock("sqrt({0})");
+    library
+        .scalar("exp(numeric) numeric", |c| numeric::to_value(&exactly::exp(&c.decimal(0)?)?))
+        .stock("exp({0})");
+    library
+        .scalar("ln(numeric) numeric", |c| numeric::to_value(&exactly::ln(&c.decimal(0)?)?))
+        .stock("ln({0})");
+    library
+        .scalar("log log10(numeric) numeric", |c| {
+            numeric::to_value(&exactly::log(&10.into(), &c.decimal(0)?)?)
+        })
+        .stock("log10({0})");
+    library.scalar("log(numeric, numeric) numeric", |c| {
+        numeric::to_value(&exactly::log(&c.decimal(0)?, &c.decimal(1)?)?)
     });
-    library.each(BOTH, "^ power pow(T, T) T", power).stock("pow({*})");
+    library
+        .scalar("^ power pow(numeric, numeric) numeric", |c| {
+            numeric::to_value(&exactly::power(&c.decimal(0)?, &c.decimal(1)?)?)
+        })
+        .stock("pow({*})");
     library.scalar("cbrt ||/(float8) float8", |c| unary(c, f64::cbrt));
     library.scalar("degrees(float8) float8", |c| unary(c, f64::to_degrees)).stock("degrees({0})");
     library.scalar("radians(float8) float8", |c| unary(c, f64::to_radians)).stock("radians({0})");
@@ -192,41 +207,26 @@ fn round(call: &Call<'_>, mode: RoundingMode) -> Result<Value> {
     numeric::to_value(&numeric::round(&call.decimal(0)?, call.int_or(1, 0)?, mode))
 }
 
-fn positive(call: &Call<'_>, index: usize) -> Result<f64> {
-    match call.real(index)? {
+fn positive(call: &Call<'_>) -> Result<f64> {
+    match call.real(0)? {
         0.0 => Err(Error::new("2201E", "cannot take logarithm of zero")),
         x if x < 0.0 => Err(Error::new("2201E", "cannot take logarithm of a negative number")),
         x => Ok(x),
     }
 }
 
-pub(super) fn approximate(call: &Call<'_>, result: f64) -> Result<Value> {
-    if result.is_infinite() && call.real(0).is_ok_and(f64::is_finite) {
+fn finite(call: &Call<'_>, result: f64) -> Result<Value> {
+    let is_finite = |index| call.real(index).is_ok_and(f64::is_finite);
+    if result.is_infinite() && (0..call.values.len()).all(is_finite) {
         return Err(overflow());
     }
-    if call.kind == Numeric {
-        Numeric.parse_text(&result.to_string())
-    } else {
-        Float8.float(result)
-    }
+    Float8.float(result)
 }
 
 fn power(call: &Call<'_>) -> Result<Value> {
     let (base, exponent) = (call.real(0)?, call.real(1)?);
     if (base == 0.0 && exponent < 0.0) || (base < 0.0 && exponent.fract().abs() > 0.0) {
-        return Err(Error::new(
-            "2201F",
-            format!("{base} raised to the power {exponent} is undefined"),
-        ));
+        return Err(exactly::undefined_power());
     }
-    if call.kind == Numeric
-        && exponent.fract().is_zero()
-        && let (base, Some(times)) = (call.decimal(0)?, exponent.to_u16())
-        && base.digits() as i64 * i64::from(times) <= numeric::MAX_DIGITS
-    {
-        let result = (0..times).fold(BigDecimal::from(1), |result, _| result * &base);
-        let scale = base.fractional_digit_count().max(16);
-        return numeric::to_value(&numeric::round(&result, scale, RoundingMode::HalfUp));
-    }
-    approximate(call, base.powf(exponent))
+    finite(call, base.powf(exponent))
 }

@@ -11,9 +11,11 @@ mod call;
 mod conversions;
 mod enums;
 mod expression;
+mod expression_syntax;
 mod json;
 mod jsonb;
 mod maths;
+mod number_format;
 mod order;
 mod patterns;
 mod sets;
@@ -48,6 +50,7 @@ static FUNCTIONS: LazyLock<Vec<Function>> = LazyLock::new(|| {
         json::define,
         jsonb::define,
         maths::define,
+        number_format::define,
         order::define,
         patterns::define,
         sets::define,

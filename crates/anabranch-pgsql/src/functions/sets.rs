@@ -8,6 +8,7 @@ use bigdecimal::Zero;
 
 use super::time::{self, STAMPS};
 use super::{Body, Call, Library};
+use crate::types::text::plain;
 use crate::types::{array, datetime, numeric};
 use crate::{Error, Result, Type};
 
@@ -61,6 +62,19 @@ pub(super) fn define(library: &mut Library) {
             Ok(column((1..=count).map(Value::Integer).collect()))
         }),
     );
+    library.add(
+        &[Type::Int2, Type::Int4, Type::Oid],
+        "_pg_expandarray(T[]) text",
+        Body::Set(|c| {
+            let pair = |(x, n): (&Value, i64)| format!("({},{n})", plain(x)).into();
+            Ok(column(c.items(0)?.iter().zip(1..).map(pair).collect()))
+        }),
+    );
+    library.scalar("#of_pair(text, int4) int8", |c| {
+        let pair = c.text(0);
+        let field = pair.trim_matches(['(', ')']).split(',').nth(c.int(1)? as usize);
+        Ok(field.and_then(|digits| digits.parse::<i64>().ok()).into())
+    });
     // `IN` over these is NULL for a NULL array, as `= ANY` is.
     let members =
         |c: &Call<'_>| Ok(column(if c.has(0) { c.array(0)?.elements } else { vec![Value::Null] }));

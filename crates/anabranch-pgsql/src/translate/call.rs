@@ -5,13 +5,19 @@ use sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgum
 use super::overload::undefined;
 use super::parse::{name, path};
 use super::term::{Form, Term};
-use super::{Translator, commas, refuse};
+use super::{Translator, commas, refuse, stock};
 use crate::functions::{Body, overloads};
 use crate::types::Declared;
 use crate::{Error, Result, Type};
 
+/// JDBC reads the columns of keys with it. Its rows are pairs of an element `x` and its position `n`.
+pub(super) const EXPAND_ARRAY: &str = "_pg_expandarray";
+
 pub(super) fn function_name(object: &ObjectName) -> Result<String> {
     match &path(object)[..] {
+        [schema, name] if schema == "information_schema" && name == EXPAND_ARRAY => {
+            Ok(name.clone())
+        }
         [name] | [_, name] if !name.starts_with(char::is_alphabetic) => Err(undefined(name, &[])),
         [name] => Ok(name.clone()),
         [schema, name] if schema == "pg_catalog" || schema == "public" => Ok(name.clone()),
@@ -102,6 +108,11 @@ impl Translator<'_> {
             _ if has_row => self.apply(name, arguments),
             ("now" | "current_timestamp" | "transaction_timestamp", []) => {
                 Ok(self.now(Type::Timestamptz))
+            }
+            // SQLite's clock stands still during a statement, but has only milliseconds.
+            ("statement_timestamp", []) => {
+                let (start, clock) = (self.now(Type::Timestamptz), stock::now(Type::Timestamptz));
+                Ok(Term::new(format!("max({}, {clock})", start.sql), start.kind))
             }
             ("localtimestamp", []) => Ok(self.now(Type::Timestamp)),
             ("current_date", []) => Ok(self.now(Type::Date)),

@@ -178,6 +178,9 @@ impl Translator<'_> {
                 Some(path) => (self.named_column(&path)?, &chain[path.len() - 1..]),
                 None => (self.expression(root)?, chain),
             };
+        if let [AccessExpr::Dot(Expr::Identifier(field))] = steps {
+            return self.field_of(term, &name(field));
+        }
         let subscripts = steps.iter().map(|step| match step {
             AccessExpr::Subscript(subscript) => Ok(subscript),
             AccessExpr::Dot(_) => Err(Error::unsupported("a field of a composite value")),

@@ -8,7 +8,7 @@ use super::term::{Form, Literal, Term};
 use super::{Translator, stock};
 use crate::functions::literal;
 use crate::statement::type_of_number;
-use crate::types::{Declared, cast};
+use crate::types::{Declared, cast, datetime};
 use crate::{Error, Result, Type};
 
 /// The protocol counts them in 16 bits.
@@ -51,13 +51,15 @@ impl Translator<'_> {
 
     pub(super) fn literal(&mut self, literal: &Literal, kind: Type) -> Result<Term> {
         let Literal { ref text, index, is_negated } = *literal;
-        let value = read_literal(text, kind, is_negated)?;
+        let value = read_literal(text, kind, is_negated);
         if let Some(index) = index.filter(|_| !self.slots.inlines) {
+            // One such as `'today'` gets its value each time the statement runs.
+            datetime::relative(kind, text, datetime::UNIX_EPOCH).unwrap_or(value)?;
             let sql = self.slots.mark(Slot::Literal { index, kind, is_negated });
             return Ok(Term { is_never_null: true, ..Term::new(sql, kind) });
         }
         self.slots.pin(index);
-        self.constant(value, kind)
+        self.constant(value?, kind)
     }
 
     pub(super) fn constant(&self, value: Value, kind: Type) -> Result<Term> {

@@ -53,6 +53,9 @@ impl Translator<'_> {
         match sign.as_str() {
             "AND" | "OR" => self.junction(left, operator, right),
             _ if COMPARISONS.contains(&sign.as_str()) => self.compare(left, &sign, right),
+            "+" | "-" if let Some(regrouped) = under_prefix(left, operator, right) => {
+                self.expression(&regrouped)
+            }
             _ => {
                 let (left, right) = (self.expression(left)?, self.expression(right)?);
                 self.operate(left, &sign, right)
@@ -109,6 +112,57 @@ impl Translator<'_> {
     fn search(&mut self, [column, query]: [Term; 2]) -> Result<Term> {
         Ok(Term::boolean(format!("({} MATCH {})", column.sql, self.settle(query)?.sql)))
     }
+}
+
+fn is_loose_prefix(operator: &UnaryOperator) -> bool {
+    use UnaryOperator::{BitwiseNot, PGAbs, PGCubeRoot, PGSquareRoot};
+    matches!(operator, BitwiseNot | PGAbs | PGCubeRoot | PGSquareRoot)
+}
+
+/// The expression, its last operand, the last operand of that, and so on.
+fn right_edge(expr: &Expr) -> impl Iterator<Item = &Expr> {
+    std::iter::successors(Some(expr), |expr| match expr {
+        Expr::BinaryOp { right: last, .. } | Expr::UnaryOp { expr: last, .. } => Some(last),
+        _ => None,
+    })
+}
+
+/// In PostgreSQL `~1 + 2` is `~(1 + 2)`, but the parser ends such an operator's operand before the sum.
+/// `None` if the chain of sums and differences has no such operator.
+fn under_prefix<'e>(
+    mut left: &'e Expr,
+    operator: &'e BinaryOperator,
+    right: &'e Expr,
+) -> Option<Expr> {
+    let is_prefix = |expr: &Expr| matches!(expr, Expr::UnaryOp { op, .. } if is_loose_prefix(op));
+    let mut following = vec![(operator, right)];
+    let depth = loop {
+        let prefixes = right_edge(left).enumerate().filter(|(_, expr)| is_prefix(expr));
+        match (prefixes.last(), left) {
+            (Some((depth, _)), _) => break depth,
+            (
+                _,
+                Expr::BinaryOp {
+                    left: before,
+                    op: op @ (BinaryOperator::Plus | BinaryOperator::Minus),
+                    right,
+                },
+            ) => {
+                following.push((op, right));
+                left = before;
+            }
+            _ => return None,
+        }
+    };
+    let mut regrouped = left.clone();
+    let operand = (0..=depth).try_fold(&mut regrouped, |expr, _| match expr {
+        Expr::BinaryOp { right: last, .. } | Expr::UnaryOp { expr: last, .. } => Some(&mut **last),
+        _ => None,
+    })?;
+    *operand = following.into_iter().rev().fold(operand.clone(), |sum, (op, right)| {
+        Expr::BinaryOp { left: Box::new(sum), op: op.clone(), right: Box::new(right.clone()) }
+    });
+    Some(regrouped)
 }
 
 /// SQLite limits the depth of an expression, and a flat chain is as deep as it is long.

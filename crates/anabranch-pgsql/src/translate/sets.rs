@@ -5,7 +5,7 @@
 
 use sqlparser::ast::{Expr, FunctionArg, ObjectName, Query, TableAlias};
 
-use super::call::{body_of, function_name};
+use super::call::{EXPAND_ARRAY, body_of, function_name};
 use super::from::Source;
 use super::parse::name;
 use super::scope::{Field, SELECT_LIST, SET_ARGUMENTS};
@@ -20,11 +20,12 @@ pub(super) struct SetCall {
     kind: Type,
     /// Added to the value. It is for the subscripts of a vector.
     shift: &'static str,
+    form: Form,
 }
 
 impl SetCall {
     fn read(&self, sql: &str) -> Term {
-        Term::new(format!("({sql}{})", self.shift), self.kind)
+        Term::new(format!("({sql}{})", self.shift), self.kind).with_form(self.form.clone())
     }
 }
 
@@ -38,7 +39,13 @@ impl Translator<'_> {
             name == "generate_subscripts" && arguments.iter().any(|it| it.form == Form::Vector);
         let call = self.resolve(name, arguments)?;
         let sql = self.write_call(name, call.function, call.kind, &call.texts())?;
-        Ok(SetCall { sql, kind: call.result, shift: if counts_from_zero { " - 1" } else { "" } })
+        let form = if name == EXPAND_ARRAY { Form::Pair(call.kind) } else { Form::Plain };
+        Ok(SetCall {
+            sql,
+            form,
+            kind: call.result,
+            shift: if counts_from_zero { " - 1" } else { "" },
+        })
     }
 
     /// Rows that each have one value of every call, as an array in `a`.
@@ -50,6 +57,16 @@ impl Translator<'_> {
 
     fn unpack(&self, alias: &str, index: usize, kind: Type) -> Result<String> {
         self.internal("#field", kind, &[format!("{alias}.a"), (index + 1).to_string()])
+    }
+
+    /// `(term).name`
+    pub(super) fn field_of(&self, term: Term, name: &str) -> Result<Term> {
+        let (index, kind) = match (&term.form, name) {
+            (Form::Pair(kind), "x") => ("0", *kind),
+            (Form::Pair(_), "n") => ("1", Type::Int4),
+            _ => return Err(Error::unsupported(format!("the field {name} of a composite value"))),
+        };
+        Ok(Term::new(self.internal("#of_pair", kind, &[&term.sql, index])?, kind))
     }
 
     pub(super) fn set_in_select_list(&mut self, name: &str, list: &[FunctionArg]) -> Result<Term> {
@@ -122,7 +139,7 @@ impl Translator<'_> {
                     term.kind,
                     &[self.internal("#array", term.kind, &[&term.sql])?],
                 )?;
-                vec![SetCall { sql, kind: term.kind, shift: "" }]
+                vec![SetCall { sql, kind: term.kind, shift: "", form: Form::Plain }]
             }
         };
         self.source_of(&function, &calls, is_numbered, alias)
@@ -157,6 +174,10 @@ impl Translator<'_> {
                     Field::new("value", only.read(&b)),
                 ],
             ),
+            [only] if function == EXPAND_ARRAY => {
+                let field = |name| Ok(Field::new(name, self.field_of(only.read(&a), name)?));
+                (only.sql.clone(), ["x", "n"].into_iter().map(field).collect::<Result<_>>()?)
+            }
             [only] if function.contains("_array_elements") => {
                 let mut fields = vec![Field::new("value", only.read(&a))];
                 // The alias of a function with one column also stands for that column.

@@ -95,7 +95,8 @@ impl Bindings {
         let value = |slot: &Slot| match *slot {
             Slot::Parameter(index) => Ok(std::mem::replace(&mut values[index], Value::Null)),
             Slot::Literal { index, kind, is_negated } => match literals.get(index) {
-                Some(text) => read_literal(text, kind, is_negated),
+                Some(text) => datetime::relative(kind, text, now)
+                    .unwrap_or_else(|| read_literal(text, kind, is_negated)),
                 None => Err(Error::new("XX000", "a statement was bound to another's literals")),
             },
             Slot::Now(Type::Time) => Ok(datetime::store_time(now.time())),

@@ -33,6 +33,8 @@ pub(super) enum Form {
     Vector,
     /// A whole row, as JSON.
     Record,
+    /// A row of `_pg_expandarray` over elements of this type, as text.
+    Pair(Type),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +76,7 @@ impl Term {
 
     /// The same value, read from a subquery.
     pub fn read_as(&self, sql: String) -> Self {
-        let is_kept = matches!(self.form, Form::Untyped | Form::Vector);
+        let is_kept = matches!(self.form, Form::Untyped | Form::Vector | Form::Pair(_));
         let form = if is_kept { self.form.clone() } else { Form::Plain };
         Self { sql, form, key: None, ..*self }
     }

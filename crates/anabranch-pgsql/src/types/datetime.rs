@@ -5,9 +5,31 @@ use jiff::civil::{Date, DateTime, Time, date};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-use super::Type;
+use super::interval::DAY_MICROS;
+use super::{Type, date_spellings};
 use crate::error::excerpt;
 use crate::{Error, Result};
+
+/// Hours east of UTC. Unlike the zones that some of them also name, they have no summer time.
+const ABBREVIATIONS: &[(&str, i8)] = &[
+    ("ut", 0),
+    ("est", -5),
+    ("edt", -4),
+    ("cst", -6),
+    ("cdt", -5),
+    ("mst", -7),
+    ("mdt", -6),
+    ("pst", -8),
+    ("pdt", -7),
+    ("wet", 0),
+    ("bst", 1),
+    ("cet", 1),
+    ("cest", 2),
+    ("met", 1),
+    ("eet", 2),
+    ("eest", 3),
+    ("jst", 9),
+];
 
 fn bad(kind: Type, text: &str) -> Error {
     Error::bad_text(kind, text).edit(|report| report.code = "22007")
@@ -41,6 +63,9 @@ pub(crate) fn zone(text: &str) -> Result<TimeZone> {
     let unknown = || Error::new("22023", format!("time zone \"{}\" not recognized", excerpt(text)));
     if ["z", "utc", "gmt", "etc/utc"].iter().any(|name| text.eq_ignore_ascii_case(name)) {
         return Ok(TimeZone::UTC);
+    }
+    if let Some((_, hours)) = ABBREVIATIONS.iter().find(|it| text.eq_ignore_ascii_case(it.0)) {
+        return Ok(TimeZone::fixed(jiff::tz::offset(*hours)));
     }
     let Some(offset) = text.strip_prefix(['+', '-']) else {
         return TimeZone::get(text).map_err(|_| unknown());
@@ -82,9 +107,47 @@ pub(crate) fn unix_micros(moment: DateTime) -> i64 {
     moment.duration_since(UNIX_EPOCH).as_micros() as i64
 }
 
-/// Reads ISO 8601 text as a `date`, `timestamp` or `timestamptz`.
+/// The value of a literal such as `'today'`, in a transaction that began at `now`.
+pub(crate) fn relative(kind: Type, text: &str, now: DateTime) -> Option<Result<Value>> {
+    if !kind.is_moment() && kind != Type::Time {
+        return None;
+    }
+    let days = ["yesterday", "today", "tomorrow"]
+        .iter()
+        .position(|it| text.trim().eq_ignore_ascii_case(it));
+    let moment = match (text.trim().eq_ignore_ascii_case("now"), kind) {
+        (true, Type::Time) => return Some(Ok(store_time(now.time()))),
+        (false, Type::Time) => return None,
+        (true, _) => Ok(now),
+        (false, _) => add_micros(now.date().into(), (days? as i64 - 1) * DAY_MICROS),
+    };
+    Some(moment.and_then(|moment| store(kind, moment)))
+}
+
+/// [`clock`], which `AM` or `PM` can follow.
+fn time_of_day(text: &str) -> Result<Option<(i64, &str)>> {
+    const HALF_DAY: i64 = DAY_MICROS / 2;
+    let Some((micros, rest)) = clock(text) else { return Ok(None) };
+    let (word, after) = rest.trim_start().split_at_checked(2).unwrap_or_default();
+    let half = ["am", "pm"].iter().position(|half| word.eq_ignore_ascii_case(half));
+    match half.filter(|_| !after.starts_with(char::is_alphabetic)) {
+        None => Ok(Some((micros, rest))),
+        Some(_) if micros >= HALF_DAY + HALF_DAY / 12 => Err(out_of_range()),
+        Some(half) => Ok(Some((micros % HALF_DAY + half as i64 * HALF_DAY, after))),
+    }
+}
+
+/// Reads a `date`, `timestamp` or `timestamptz`.
 pub(crate) fn parse(kind: Type, text: &str) -> Result<DateTime> {
     let bare = text.trim();
+    parse_iso(kind, bare, text).or_else(|error| match date_spellings::respell(bare) {
+        Some(respelled) if error.code == "22007" => parse_iso(kind, &respelled, text),
+        _ => Err(error),
+    })
+}
+
+/// `text` is what the client wrote.
+fn parse_iso(kind: Type, bare: &str, text: &str) -> Result<DateTime> {
     let fields = || {
         let (year, rest) = digits(bare);
         if year.len() == 8 {
@@ -98,7 +161,11 @@ pub(crate) fn parse(kind: Type, text: &str) -> Result<DateTime> {
     let Some((year, month, day, rest)) = fields() else {
         return match bare.to_ascii_lowercase().as_str() {
             "epoch" => Ok(UNIX_EPOCH),
-            "now" | "today" | "tomorrow" | "yesterday" | "infinity" | "-infinity" => {
+            "now" | "today" | "tomorrow" | "yesterday" => {
+                Err(Error::unsupported(format!("the special value '{bare}' in this place"))
+                    .with_hint("Use now() or current_date."))
+            }
+            "infinity" | "-infinity" => {
                 Err(Error::unsupported(format!("the special value '{bare}'")))
             }
             _ => Err(bad(kind, text)),
@@ -107,7 +174,7 @@ pub(crate) fn parse(kind: Type, text: &str) -> Result<DateTime> {
     let day = (|| Date::new(year.parse().ok()?, month.parse().ok()?, day.parse().ok()?).ok())();
     let midnight = DateTime::from(day.ok_or_else(out_of_range)?);
     let rest = rest.trim_start_matches([' ', 'T', 't']);
-    let (micros, rest) = clock(rest).unwrap_or((0, rest));
+    let (micros, rest) = time_of_day(rest)?.unwrap_or((0, rest));
     if micros > 86_400_000_000 {
         return Err(out_of_range());
     }
@@ -154,7 +221,7 @@ pub(crate) fn format(kind: Type, moment: DateTime) -> String {
 
 /// Reads a `time`, as text or as stored.
 pub(crate) fn parse_time(text: &str) -> Result<Time> {
-    match clock(text.trim()) {
+    match time_of_day(text.trim())? {
         Some((micros, _)) if micros >= 86_400_000_000 => Err(out_of_range()),
         Some((micros, rest)) if rest.is_empty() || zone(rest.trim()).is_ok() => {
             Ok(Time::MIN.wrapping_add(SignedDuration::from_micros(micros)))

@@ -23,12 +23,14 @@
 
 pub(crate) mod array;
 pub(crate) mod cast;
+mod date_spellings;
 pub(crate) mod datetime;
 mod enumeration;
 pub(crate) mod interval;
 pub(crate) mod json;
 mod names;
 pub(crate) mod numeric;
+pub(crate) mod numeric_analysis;
 pub(crate) mod numeric_key;
 pub(crate) mod text;
 
