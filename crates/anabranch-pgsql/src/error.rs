@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use anabranch::ErrorKind;
+use anabranch::dialect::LockFailure;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -133,6 +134,11 @@ impl From<anabranch::Error> for Error {
             opening.or_else(anywhere).map_or(otherwise, |found| found.1)
         };
         let code = match error.kind() {
+            _ if let Some(failure) = error.detail::<LockFailure>() => match failure {
+                LockFailure::NotAvailable => "55P03",
+                LockFailure::Deadlock => "40P01",
+                LockFailure::Serialization => "40001",
+            },
             ErrorKind::Sql => by_words("42000"),
             ErrorKind::Constraint => by_words("23000"),
             ErrorKind::MergeConflict => "23000",

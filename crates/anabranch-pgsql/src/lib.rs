@@ -2,6 +2,7 @@
 //!
 //! A [`Session`] is what one client of the Postgres wire talks to, without the networking.
 
+mod advisory;
 mod binary;
 mod catalog;
 mod command;
@@ -16,6 +17,7 @@ mod settings;
 mod statement;
 mod translate;
 mod types;
+mod waiting;
 
 pub use embedded::install;
 pub use error::{Error, Report, Result};

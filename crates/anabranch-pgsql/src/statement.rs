@@ -189,10 +189,18 @@ pub(crate) enum Action {
         query: Query,
         holds: bool,
     },
+    Explain(Explain),
     Command {
         command: Command,
         columns: Option<Vec<Column>>,
     },
+}
+
+#[derive(Debug)]
+pub(crate) struct Explain {
+    pub query: Query,
+    pub analyzes: bool,
+    pub columns: [Column; 1],
 }
 
 /// A query or a change of rows, translated for one schema.
@@ -211,7 +219,9 @@ pub(crate) struct Query {
 impl Prepared {
     pub fn parameters(&self) -> &[Type] {
         match &*self.0 {
-            Action::Run(query) | Action::Declare { query, .. } => &query.translation.parameters,
+            Action::Run(query)
+            | Action::Declare { query, .. }
+            | Action::Explain(Explain { query, .. }) => &query.translation.parameters,
             _ => &[],
         }
     }
@@ -220,6 +230,7 @@ impl Prepared {
     pub fn columns(&self) -> Option<&[Column]> {
         match &*self.0 {
             Action::Run(query) => query.translation.columns.as_deref(),
+            Action::Explain(explain) => Some(&explain.columns),
             Action::Command { columns, .. } => columns.as_deref(),
             _ => None,
         }

@@ -9,6 +9,7 @@ use crate::agent::AgentVolumes;
 use crate::diff::reading::Readers;
 use crate::rights::{Caller, Rights};
 use crate::sql::Replayer;
+use crate::sql::locks::Locks;
 use crate::sql::script::Watches;
 
 #[derive(Clone)]
@@ -18,6 +19,7 @@ pub(crate) struct Context {
     pub agents: Arc<AgentVolumes>,
     pub replayer: Arc<Replayer>,
     pub watches: Arc<Watches>,
+    pub locks: Arc<Locks>,
     pub lock_timeout: Duration,
     pub caller: Caller,
 }

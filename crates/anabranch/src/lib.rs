@@ -115,9 +115,13 @@ pub mod workspace {
 #[doc(hidden)]
 pub mod dialect {
     pub use crate::api::{Report, Rules, Translator, install_translator};
+    pub use crate::sql::locks::{
+        HeldLocks, LockFailure, LockKey, LockMode, LockOwner, WhenLocked, is_row_locked,
+        request_row_lock,
+    };
     pub use crate::sql::{
         Accumulator, ColumnDefinition, Constraint, ConstraintKind, EXPRESSION_FUNCTIONS, Extension,
-        ForeignKey, Pairs, Scalar, SchemaChanged, SchemaId, TableDefinition, calls_branch_function,
+        ForeignKey, Isolation, Noting, Pairs, RowChange, Scalar, SchemaChanged, SchemaId, TableDefinition, calls_branch_function,
         install, is_administration,
     };
 }

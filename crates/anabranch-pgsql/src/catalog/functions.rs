@@ -149,7 +149,6 @@ const FUNCTIONS: &[Function] = &[
     ("obj_description", &[Oid, Name], Text, nothing),
     ("shobj_description", &[Oid, Name], Text, nothing),
     ("col_description", &[Oid, Int4], Text, nothing),
-    ("pg_advisory_unlock_all", &[], Text, nothing),
     ("pg_table_size", &[Regclass], Int8, nothing),
     ("pg_database_size", &[Name], Int8, nothing),
     ("pg_size_pretty", &[Int8], Text, |call| Ok(call.number(0).map(pretty_size).into())),

@@ -86,7 +86,7 @@ impl Definer<'_> {
         let insert = Source::of(&format!("INSERT INTO {} {query}", quote_identifier(&table.name)));
         let translation = self.translate(&insert)?;
         let values = translation.bind(&insert, Vec::new(), self.now)?;
-        let fill = || self.connection.execute(&translation.sql, values);
+        let fill = || self.connection.execute(translation.sql(), values);
         let rows = catalog::with_session(&self.schema, self.settings, fill)?;
         Ok(format!("SELECT {}", rows.changed.unwrap_or(0)))
     }

@@ -14,6 +14,7 @@ mod expression;
 mod expression_syntax;
 mod json;
 mod jsonb;
+mod locks;
 mod maths;
 mod number_format;
 mod order;
@@ -31,6 +32,7 @@ use anabranch::dialect::{Extension, Pairs, Scalar};
 use call::Call;
 pub(crate) use conversions::STOCK_UUID;
 pub(crate) use order::{collation_of, key_collation};
+pub(crate) use locks::{ROW_LOCK_MODES, ROW_LOCK_OPTIONS};
 pub(crate) use patterns::like_as_glob;
 use signature::Library;
 pub(crate) use signature::{Body, Function, Parameter};
@@ -49,6 +51,7 @@ static FUNCTIONS: LazyLock<Vec<Function>> = LazyLock::new(|| {
         enums::define,
         json::define,
         jsonb::define,
+        locks::define,
         maths::define,
         number_format::define,
         order::define,

@@ -115,13 +115,14 @@ pub(super) fn translate(
     let external = &mut |name: &str| Ok(connection.external_columns(name)?);
     let translation =
         Arc::new(translate::statement(&source, given, Environment { schema, external })?);
-    let changes_branches = anabranch::dialect::calls_branch_function(&translation.sql);
+    let changes_branches = anabranch::dialect::calls_branch_function(translation.sql());
     let query =
         Query { source, given: given.into(), schema: schema.serial, translation, changes_branches };
     if !query.source.shape.is_empty() {
         let all: Arc<[_]> =
             [&query].into_iter().chain(&*cached).take(TRANSLATIONS_PER_SHAPE).cloned().collect();
-        let bytes = all.iter().map(|it| 1024 + 3 * it.source.text.len() + it.translation.sql.len());
+        let bytes =
+            all.iter().map(|it| 1024 + 3 * it.source.text.len() + it.translation.sql().len());
         let bytes = bytes.sum::<usize>() as u64;
         TRANSLATIONS.insert(key, (all, bytes));
     }

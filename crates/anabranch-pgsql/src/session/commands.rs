@@ -150,6 +150,7 @@ impl Session {
         if what == "ALL" {
             self.settings.reset_all();
             self.cursors.close(None)?;
+            self.advisory = None;
             self.events.push(Event::Deallocate(None));
         }
         Ok(())

@@ -64,7 +64,7 @@ impl Session {
             return Err(Error::new("08P01", "only COPY FROM takes rows from the client"));
         };
         self.require_working()?;
-        self.begin_writing("COPY FROM")?;
+        self.begin_writing_rows("COPY FROM")?;
         let schema = self.schema()?;
         let names: Vec<_> = copy.columns.iter().map(|column| column.name.clone()).collect();
         let table = schema.find(path)?;

@@ -44,7 +44,7 @@ impl Session {
         if !holds {
             self.require_block("DECLARE CURSOR")?;
         }
-        if query.translation.verb != Verb::Select {
+        if query.translation.verb != Verb::Select || query.translation.steps.len() > 1 {
             return Err(Error::unsupported("a cursor for a change of rows"));
         }
         if self.cursors.0.contains_key(name) {

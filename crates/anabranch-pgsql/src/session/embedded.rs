@@ -27,6 +27,7 @@ impl Session {
             reported: None,
             transaction: None,
             cursors: Cursors::default(),
+            advisory: None,
             events: Vec::new(),
         })
     }

@@ -8,6 +8,7 @@ mod commands;
 mod copy;
 mod cursors;
 mod embedded;
+mod explain;
 mod query;
 mod startup;
 mod transaction;
@@ -20,6 +21,7 @@ use anabranch::{Connection, Database, Value};
 use self::cache::Schemas;
 use self::cursors::Cursors;
 use self::transaction::Transaction;
+use crate::advisory::AdvisoryLocks;
 use crate::command::Command;
 use crate::settings::Settings;
 use crate::statement::{Action, require_room_to_read};
@@ -60,6 +62,8 @@ pub struct Session {
     /// Every statement is in one. Outside `BEGIN` it ends at [`Self::sync`].
     transaction: Option<Transaction>,
     cursors: Cursors,
+    /// Made when it is first needed, and lent to each statement.
+    advisory: Option<AdvisoryLocks>,
     events: Vec<Event>,
 }
 
@@ -78,6 +82,7 @@ impl Session {
             reported: None,
             transaction: None,
             cursors: Cursors::default(),
+            advisory: None,
             events,
         })
     }
@@ -90,6 +95,14 @@ impl Session {
             self.require_working()?;
         }
         let action = match command? {
+            None if statement
+                .0
+                .text
+                .get(..7)
+                .is_some_and(|it| it.eq_ignore_ascii_case("explain")) =>
+            {
+                self.prepare_explain(&statement.0.text, given)?
+            }
             None => Action::Run(self.query(statement.0.clone(), given)?),
             Some(Command::Copy(copy, subject)) => self.prepare_copy(copy, subject)?,
             Some(Command::Declare { name, query, holds }) => {
@@ -113,6 +126,10 @@ impl Session {
             self.require_working()?;
         }
         self.transaction();
+        if self.advisory.is_none() {
+            self.advisory =
+                Some(AdvisoryLocks::new(&self.connection.lock_owner()?, &self.settings));
+        }
         match &*prepared.0 {
             Action::Run(query) => {
                 let count = self.run(query, values, more, sink)?;
@@ -120,6 +137,9 @@ impl Session {
             }
             Action::CopyOut(query, _) => {
                 Ok(format!("COPY {}", self.run(query, values, more, sink)?))
+            }
+            Action::Explain(explain) => {
+                self.explain(explain, values, sink).map(|()| "EXPLAIN".into())
             }
             Action::CopyIn(..) => Err(Error::new("08P01", "COPY FROM needs rows from the client")),
             Action::Declare { name, query, holds } => self.declare(name, query, values, *holds),

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use anabranch::Value;
 use anabranch::budget::{self, Purpose};
+use anabranch::dialect::{Noting, SchemaId};
 
 use super::cache::{self, MAX_ATTEMPTS, is_schema_change};
 use super::{RowSink, Session, Status};
+use crate::advisory;
 use crate::schema::Schema;
 use crate::statement::{Query, Source};
-use crate::translate::Verb;
+use crate::translate::{HandedOn, Locking, Verb};
 use crate::{Error, Result, Type, catalog};
 
 /// With its text, in a buffer that grows by doubling.
@@ -29,10 +31,19 @@ impl Query {
         }
     }
 
+    /// Whether SQLite has done all of it when its one statement ends.
+    fn is_one_plain_write(&self) -> bool {
+        self.translation.locking == Locking::None
+            && matches!(&self.translation.steps[..], [only] if !only.may_repeat)
+    }
+
     /// What a read-only transaction would refuse it as.
     fn write(&self) -> Option<&'static str> {
         match self.translation.verb {
-            Verb::Select => self.translation.locks.then_some("SELECT FOR UPDATE"),
+            Verb::Select if self.translation.steps.len() > 1 => Some("SELECT"),
+            Verb::Select => {
+                (self.translation.locking != Locking::None).then_some("SELECT FOR UPDATE")
+            }
             _ => Some(self.tag().trim_end_matches(" 0")),
         }
     }
@@ -78,20 +89,26 @@ impl Session {
                 self.require_no_transaction("a fork, merge or discard")?
             }
             // SQLite's own transaction of one statement will do.
-            Some(what) if is_alone && !query.translation.locks => self.allow_write(what)?,
-            Some(what) => self.begin_writing(what)?,
+            Some(what)
+                if is_alone && query.is_one_plain_write() && !self.settings.keeps_snapshot() =>
+            {
+                self.allow_write(what)?
+            }
+            Some(what) if query.translation.locking == Locking::Branch => {
+                self.begin_writing(what)?
+            }
+            Some(what) => self.begin_writing_rows(what)?,
             None if is_alone => {}
             None => self.begin_reading()?,
         }
-        let (now, mut attempts) = (self.transaction().started_at, 1);
+        let mut attempts = 1;
         let (mut id, mut schema) = self.schemas.last_seen(&mut self.connection)?;
         if schema.serial != query.schema {
             (id, schema) = self.schemas.current(&mut self.connection)?;
         }
         loop {
             let query = self.for_schema(query, &schema)?;
-            let (translation, mut found) = (&query.translation, 0);
-            let bound = translation.bind(&query.source, values.clone(), now)?;
+            query.translation.require_values(&values)?;
             if self.is_on_a_fork {
                 self.connection.set_watching(self.settings.is_watching())?;
                 self.connection.set_original(Some((
@@ -99,33 +116,77 @@ impl Session {
                     values.clone().into(),
                 )))?;
             }
-            let outcome = catalog::with_session(&schema, &mut self.settings, || {
-                self.connection.on_schema(id, |connection| {
-                    connection.stream(&translation.sql, bound, &mut |row| {
-                        found += 1;
-                        budget::require(Purpose::Row, row.iter().map(bytes_to_send).sum())?;
-                        Ok(sink(row).map(|()| true)?)
-                    })
-                })
-            });
+            let outcome = self.run_steps(&query, &values, (id, &schema), sink);
             if self.is_on_a_fork {
                 self.connection.set_original(None)?;
             }
             match outcome {
-                Ok(rows) => return Ok(rows.changed.unwrap_or(found)),
                 Err(error) if is_schema_change(&error) && attempts < MAX_ATTEMPTS => attempts += 1,
-                Err(error) => {
-                    return Err(schema.explain(error.into(), translation.target.as_deref()));
-                }
+                outcome => return Ok(outcome?),
             }
-            // Under the lock, the schema holds still.
-            query.write().map(|what| self.begin_writing(what)).transpose()?;
+            // Beside a writer, the schema holds still.
+            query.write().map(|what| self.begin_writing_rows(what)).transpose()?;
             (id, schema) = self.schemas.current(&mut self.connection)?;
         }
     }
 
+    fn run_steps(
+        &mut self,
+        query: &Query,
+        values: &[Value],
+        (id, schema): (SchemaId, &Arc<Schema>),
+        sink: &mut RowSink<'_>,
+    ) -> anabranch::Result<u64> {
+        let (translation, now) = (&query.translation, self.transaction().started_at);
+        let (mut earlier, mut count, mut bytes) = (HandedOn::default(), 0, 0);
+        let waiting = (self.lock_wait(), query.write().is_some());
+        for (index, step) in translation.steps.iter().enumerate() {
+            let (bound, mut found) = (step.bind(&query.source, values.to_vec(), now, &earlier)?, 0);
+            let mut noting = Noting {
+                locks_rows: translation.locking == Locking::Rows,
+                continues: index > 0,
+                wants_changes: step.place.is_some(),
+                finds_repeats: step.may_repeat,
+                ..Noting::default()
+            };
+            let mut take = |row: Vec<Value>| {
+                found += 1;
+                let row_bytes = row.iter().map(bytes_to_send).sum();
+                let Some(place) = step.place else {
+                    budget::require(Purpose::Row, row_bytes)?;
+                    return Ok(sink(row).map(|()| true)?);
+                };
+                bytes += row_bytes;
+                earlier.add_row(place, &row);
+                budget::require(Purpose::Work, bytes).map(|()| true)
+            };
+            let stream = |it: &mut anabranch::Connection| it.stream(&step.sql, bound, &mut take);
+            let outcome = advisory::lend(&mut self.advisory, waiting, || {
+                catalog::with_session(schema, &mut self.settings, || {
+                    self.connection
+                        .on_schema(id, |connection| connection.noting(&mut noting, stream))
+                })
+            });
+            let rows = outcome.map_err(|error| match is_schema_change(&error) {
+                true if index == 0 => error,
+                _ => schema.explain(error.into(), step.target.as_deref()).into(),
+            })?;
+            if noting.has_repeat {
+                let message = "ON CONFLICT DO UPDATE command cannot affect row a second time";
+                return Err(Error::new("21000", message).into());
+            }
+            earlier.add_changes(&translation.written, noting.changes);
+            count = if step.place.is_none() { rows.changed.unwrap_or(found) } else { count };
+        }
+        Ok(count)
+    }
+
     /// Translates it again if it was prepared for another schema. The client knows its types.
-    fn for_schema<'a>(&mut self, query: &'a Query, schema: &Schema) -> Result<Cow<'a, Query>> {
+    pub(super) fn for_schema<'a>(
+        &mut self,
+        query: &'a Query,
+        schema: &Schema,
+    ) -> Result<Cow<'a, Query>> {
         if query.schema == schema.serial {
             return Ok(Cow::Borrowed(query));
         }

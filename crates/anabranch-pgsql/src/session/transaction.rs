@@ -1,9 +1,11 @@
 //! PostgreSQL's transactions on top of SQLite's.
 //!
-//! SQLite's transaction begins as late as it can. At `READ COMMITTED` that is the first write, which
-//! waits for the branch's lock; until then each statement reads the newest commit. At the higher
-//! levels it is the first statement, and a later write fails if the branch has moved since.
+//! The engine's transaction begins as late as it can. At `READ COMMITTED` that is the first write, and
+//! until then each statement reads the newest commit. At the higher levels it is the first statement.
 
+use std::time::Duration;
+
+use anabranch::dialect::Isolation;
 use jiff::civil::DateTime;
 
 use super::{Session, Status};
@@ -26,8 +28,21 @@ pub(super) struct Transaction {
 struct Savepoint {
     name: String,
     settings: Settings,
+    advisory_locks: usize,
     /// Otherwise it is older than SQLite's transaction, and going back to it ends that.
     is_in_sqlite: bool,
+}
+
+/// For a transaction with a snapshot, that needs the whole branch.
+fn explain_clash(error: anabranch::Error) -> Error {
+    match Error::from(error) {
+        error if error.code == "40001" => {
+            Error::new(error.code, "could not serialize access due to concurrent update")
+                .with_detail("The branch has changed since this transaction first read it.")
+                .with_hint("Retry the transaction, or begin it with LOCK TABLE.")
+        }
+        error => error,
+    }
 }
 
 impl Session {
@@ -42,9 +57,13 @@ impl Session {
             return self.rollback();
         }
         transaction.status = Status::Failed;
-        // Nothing can be saved, so others need not wait for the client's ROLLBACK.
-        if !transaction.savepoints.iter().any(|savepoint| savepoint.is_in_sqlite) {
-            self.end_in_sqlite();
+        // Nothing after the last savepoint can be saved, so others need not wait for the client's ROLLBACK.
+        match transaction.savepoints.len().checked_sub(1) {
+            Some(depth) => _ = self.undo_to(depth),
+            None => {
+                self.end_in_sqlite();
+                self.keep_advisory_locks(0);
+            }
         }
     }
 
@@ -92,39 +111,61 @@ impl Session {
             let message = format!("cannot execute {what} in a read-only transaction");
             return Err(Error::new("25006", message));
         }
+        Ok(self.connection.set_lock_timeout(self.lock_wait())?)
+    }
+
+    pub(super) fn lock_wait(&self) -> Duration {
         let most = self.db.lock_timeout();
-        let wait = self.settings.timeout("lock_timeout").map_or(most, |wait| wait.min(most));
-        Ok(self.connection.set_lock_timeout(wait)?)
+        self.settings.timeout("lock_timeout").map_or(most, |wait| wait.min(most))
+    }
+
+    /// The first `count` of those that end with the transaction.
+    fn keep_advisory_locks(&mut self, count: usize) {
+        self.advisory.iter_mut().for_each(|locks| locks.of_transaction.truncate(count));
     }
 
     pub(super) fn begin_reading(&mut self) -> Result<()> {
         self.transaction().has_queried = true;
         if self.settings.keeps_snapshot() && !self.connection.in_transaction() {
-            self.begin_in_sqlite("BEGIN")?;
-            self.connection.execute("SELECT 1 FROM main.sqlite_schema LIMIT 1", ())?;
+            self.begin_concurrent()?;
         }
         Ok(())
     }
 
-    /// Takes the branch's lock until the transaction ends.
+    /// For a statement that locks only the rows that it writes or asks for.
+    pub(super) fn begin_writing_rows(&mut self, what: &str) -> Result<()> {
+        self.allow_write(what)?;
+        self.transaction().has_queried = true;
+        if !self.connection.in_transaction() {
+            self.begin_concurrent()?;
+        }
+        self.connection.prepare_to_lock_rows().map_err(explain_clash)
+    }
+
+    fn begin_concurrent(&mut self) -> Result<()> {
+        let isolation = match self.settings.keeps_snapshot() {
+            false => Isolation::ReadCommitted,
+            true if self.settings.get("transaction_isolation")? == "serializable" => {
+                Isolation::Serializable
+            }
+            true => Isolation::RepeatableRead,
+        };
+        self.connection.begin_concurrent(isolation, !self.settings.is_read_only())?;
+        self.enter_savepoints()
+    }
+
+    /// Takes the whole branch until the transaction ends.
     pub(super) fn begin_writing(&mut self, what: &str) -> Result<()> {
         self.allow_write(what)?;
         self.transaction().has_queried = true;
         if !self.connection.in_transaction() {
-            return self.begin_in_sqlite("BEGIN IMMEDIATE");
+            self.connection.execute("BEGIN IMMEDIATE", ())?;
+            return self.enter_savepoints();
         }
-        self.connection.lock().map_err(|error| match Error::from(error) {
-            error if error.code == "40001" => {
-                Error::new(error.code, "could not serialize access due to concurrent update")
-                    .with_detail("The branch has changed since this transaction first read it.")
-                    .with_hint("Retry the transaction, or begin it with LOCK TABLE.")
-            }
-            error => error,
-        })
+        self.connection.lock().map_err(explain_clash)
     }
 
-    fn begin_in_sqlite(&mut self, begin: &str) -> Result<()> {
-        self.connection.execute(begin, ())?;
+    fn enter_savepoints(&mut self) -> Result<()> {
         // The snapshot must outlast a return to any savepoint.
         if self.settings.keeps_snapshot() {
             for depth in 0..self.transaction().savepoints.len() {
@@ -151,6 +192,7 @@ impl Session {
             self.connection.commit().inspect_err(|_| self.rollback())?;
         }
         self.end_in_sqlite();
+        self.keep_advisory_locks(0);
         self.transaction = None;
         self.settings.end_transaction();
         self.cursors.commit();
@@ -159,6 +201,7 @@ impl Session {
 
     pub(super) fn rollback(&mut self) {
         self.end_in_sqlite();
+        self.keep_advisory_locks(0);
         if let Some(transaction) = self.transaction.take() {
             self.settings = transaction.settings_before;
         }
@@ -180,8 +223,13 @@ impl Session {
         if is_in_sqlite {
             self.connection.execute(&format!("SAVEPOINT s{depth}"), ())?;
         }
-        let savepoint =
-            Savepoint { name: name.into(), settings: self.settings.clone(), is_in_sqlite };
+        let advisory_locks = self.advisory.as_ref().map_or(0, |it| it.of_transaction.count());
+        let savepoint = Savepoint {
+            name: name.into(),
+            settings: self.settings.clone(),
+            advisory_locks,
+            is_in_sqlite,
+        };
         self.transaction().savepoints.push(savepoint);
         Ok(())
     }
@@ -202,9 +250,13 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<()> {
-        let depth = self.find_savepoint(name, "ROLLBACK TO SAVEPOINT")?;
-        if !self.transaction().savepoints[depth].is_in_sqlite {
+    /// Undoes the writes since the savepoint, and frees their locks.
+    fn undo_to(&mut self, depth: usize) -> Result<()> {
+        let Savepoint { ref name, advisory_locks, is_in_sqlite, .. } =
+            self.transaction().savepoints[depth];
+        let name = name.clone();
+        self.keep_advisory_locks(advisory_locks);
+        if !is_in_sqlite {
             self.end_in_sqlite();
         } else if self.connection.in_transaction() {
             self.connection.execute(&format!("ROLLBACK TO s{depth}"), ())?;
@@ -216,6 +268,12 @@ impl Session {
         if self.schemas.has_uncommitted {
             self.schemas.forget();
         }
+        Ok(())
+    }
+
+    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<()> {
+        let depth = self.find_savepoint(name, "ROLLBACK TO SAVEPOINT")?;
+        self.undo_to(depth)?;
         self.cursors.roll_back_to(depth + 1);
         let transaction = self.transaction();
         transaction.savepoints.truncate(depth + 1);

@@ -180,15 +180,23 @@ impl<'a> Translator<'a> {
         let others =
             others.into_iter().map(|it| Field { term: it.term.read_as(OUT_OF_REACH.into()), ..it });
         let fields = target.fields.into_iter().chain(others).collect();
+        let first_read = self.tables_read.len();
         let mut outputs = list
             .map(|list| self.inside(fields, |this| this.select_list(list, "RETURNING")))
             .transpose()?;
+        if self.tables_read[first_read..].contains(&target.table.name) {
+            return Err(Error::unsupported(format!(
+                "a subquery on \"{}\" in its own RETURNING",
+                target.table.name
+            ))
+            .with_hint("Put the write in a WITH, and the subquery in the query that follows."));
+        }
         for (index, Output { term, .. }) in outputs.iter_mut().flatten().enumerate() {
             *term = self.present(term.clone())?;
             refuse(&[(term.sql.contains(OUT_OF_REACH), "RETURNING a column of FROM or USING")])?;
             sql = sql + if index == 0 { " RETURNING " } else { ", " } + &term.sql;
         }
-        Ok(Draft { sql, outputs, verb, target: Some(target.table.name.clone()) })
+        Ok(Draft { sql, outputs, verb, target: Some(target.table.name.clone()), may_repeat: false })
     }
 
     /// The text of `FROM` or `USING`, and its columns. The target's come before them in the query.
@@ -202,6 +210,14 @@ impl<'a> Translator<'a> {
         super::from::require_new_names(&target.fields, &others)?;
         self.level().fields = [&target.fields[..], &others].concat();
         Ok((texts, others))
+    }
+
+    /// The `WHERE`, if there is one. One statement changes a row only once.
+    fn filter(&mut self, target: &Target<'_>, condition: Option<&Expr>) -> Result<String> {
+        let own = condition.map(|it| self.condition(it, "WHERE")).transpose()?;
+        let is_unwritten = self.is_unwritten(target.table, &format!("{}.", target.sql))?;
+        let all: Vec<_> = own.into_iter().chain(is_unwritten).collect();
+        Ok(if all.is_empty() { String::new() } else { format!(" WHERE {}", all.join(" AND ")) })
     }
 
     pub(super) fn update(&mut self, update: &Update) -> Result<Draft> {
@@ -231,9 +247,7 @@ impl<'a> Translator<'a> {
                 from.push("(SELECT 1)".into());
             }
             sql.extend((!from.is_empty()).then(|| format!(" FROM {}", commas(from))));
-            let filter =
-                update.selection.as_ref().map(|it| this.condition(it, "WHERE")).transpose()?;
-            sql.extend(filter.map(|filter| format!(" WHERE {filter}")));
+            sql += &this.filter(&target, update.selection.as_ref())?;
             Ok::<_, Error>((sql, others))
         })?;
         self.returning(sql, Verb::Update, (target, others), update.returning.as_deref())
@@ -254,9 +268,7 @@ impl<'a> Translator<'a> {
         let (filter, others) = self.inside(Vec::new(), |this| {
             let (using, others) =
                 this.beside(&target, delete.using.as_deref().unwrap_or_default())?;
-            let filter =
-                delete.selection.as_ref().map(|it| this.condition(it, "WHERE")).transpose()?;
-            let filter = filter.map(|filter| format!(" WHERE {filter}")).unwrap_or_default();
+            let filter = this.filter(&target, delete.selection.as_ref())?;
             Ok::<_, Error>(match using.is_empty() {
                 true => (filter, others),
                 false => {

@@ -4,11 +4,13 @@ use sqlparser::ast::{
     Join, JoinConstraint, JoinOperator, Query, TableAlias, TableFactor, TableWithJoins,
 };
 
+use super::locking::Lockable;
 use super::parse::{name, path};
 use super::rows::Rows;
 use super::scope::{Field, find};
 use super::term::Term;
 use super::{Translator, refuse};
+use crate::schema::TableKind;
 use crate::types::Declared;
 use crate::{Error, Result};
 
@@ -183,14 +185,20 @@ impl Translator<'_> {
             } => self.unnest_in_from(array_exprs, *with_ordinality, alias.as_ref()),
             TableFactor::Table { .. } => {
                 let (path, alias) = super::relation::plain_table(factor)?;
-                self.relation(&path)?.named(&path[path.len() - 1], alias)
+                self.table_in_from(&path, alias)
             }
-            TableFactor::Derived { lateral: true, subquery, alias, sample: None } => {
-                self.lateral(subquery)?.named("", alias.as_ref())
+            TableFactor::Derived { lateral, subquery, alias, sample: None } => {
+                let tables = self.tables_read.len();
+                let source = match lateral {
+                    true => self.lateral(subquery)?,
+                    false => self.seeing(&mut Vec::new(), |this| this.derived(subquery))?,
+                };
+                if self.tables_read.len() > tables {
+                    let relation = alias.as_ref().map(|it| name(&it.name)).unwrap_or_default();
+                    self.level().lockable.push(Lockable { relation, table: None });
+                }
+                source.named("", alias.as_ref())
             }
-            TableFactor::Derived { lateral: false, subquery, alias, sample: None } => self
-                .seeing(&mut Vec::new(), |this| this.derived(subquery))?
-                .named("", alias.as_ref()),
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 let Source { sql, fields } = self.joins(table_with_joins)?;
                 let source = Source { sql: format!("({sql})"), fields };
@@ -198,6 +206,27 @@ impl Translator<'_> {
             }
             other => Err(Error::unsupported(other)),
         }
+    }
+
+    fn table_in_from(&mut self, path: &[String], alias: Option<&TableAlias>) -> Result<Source> {
+        let (first_read, own_name) = (self.tables_read.len(), &path[path.len() - 1]);
+        let mut source = self.relation(path)?;
+        let schema = self.schema()?;
+        if let Some(table) = self.tables_read.get(first_read).and_then(|name| schema.get(name)) {
+            let relation = alias.map_or_else(|| own_name.clone(), |alias| name(&alias.name));
+            let mut lockable = Lockable { relation, table: None };
+            if let Some((_, own)) =
+                source.sql.rsplit_once(" AS ").filter(|_| table.kind == TableKind::Table)
+            {
+                lockable = Lockable::of(&lockable.relation, table, own);
+                self.aliases.push((own.to_owned(), table.name.clone()));
+                if let Some(query) = self.as_it_was(table)? {
+                    source.sql = format!("({query}) AS {own}");
+                }
+            }
+            self.level().lockable.push(lockable);
+        }
+        source.named(own_name, alias)
     }
 
     pub(super) fn derived(&mut self, query: &Query) -> Result<Source> {

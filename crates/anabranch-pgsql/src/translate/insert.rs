@@ -115,13 +115,37 @@ impl Translator<'_> {
             }
         })?;
         let names = commas(layout.columns.iter().map(|column| quote_name(&column.name)));
-        let mut sql = format!("INSERT INTO {} ({names}) {rows}", target.sql);
+        // To SQLite, this table's own name would mean the row that could not be inserted.
+        let own = if target.table.name.eq_ignore_ascii_case("excluded") { "_target" } else { "" };
+        let mut sql = format!(
+            "INSERT INTO {}{}{own} ({names}) {rows}",
+            target.sql,
+            if own.is_empty() { "" } else { " AS " }
+        );
+        let mut may_repeat = false;
         match &insert.on {
-            Some(OnInsert::OnConflict(clause)) => sql += &self.on_conflict(&target, clause)?,
+            Some(OnInsert::OnConflict(clause)) => {
+                let values = insert.source.as_deref().map(bare_values);
+                may_repeat = matches!(clause.action, OnConflictAction::DoUpdate(_))
+                    && values.is_some_and(|values| values.is_none_or(|it| it.rows.len() > 1));
+                sql += &match own {
+                    "" => self.on_conflict(&target, clause)?,
+                    _ => {
+                        let source = Source {
+                            sql: own.into(),
+                            fields: self.fields(target.table, "_target.")?,
+                        };
+                        let Source { sql, fields } = source.named("excluded", alias.as_ref())?;
+                        self.on_conflict(&Target { table: target.table, sql, fields }, clause)?
+                    }
+                };
+            }
             Some(_) => return Err(Error::unsupported("ON DUPLICATE KEY UPDATE")),
             None => {}
         }
-        self.returning(sql, Verb::Insert, (target, Vec::new()), insert.returning.as_deref())
+        let draft =
+            self.returning(sql, Verb::Insert, (target, Vec::new()), insert.returning.as_deref())?;
+        Ok(Draft { may_repeat, ..draft })
     }
 
     fn inserted_cell(&mut self, layout: &Layout<'_>, index: usize, term: Term) -> Result<Term> {

@@ -16,10 +16,12 @@ mod compare;
 mod definition;
 mod expression;
 mod from;
+mod handed_on;
 mod insert;
 mod key;
 mod label;
 mod literal;
+mod locking;
 mod operator;
 mod order;
 mod overload;
@@ -33,6 +35,7 @@ mod scope;
 mod select;
 mod sets;
 mod slots;
+mod steps;
 mod stock;
 mod subquery;
 mod term;
@@ -42,7 +45,9 @@ use anabranch::Value;
 pub(crate) use definition::{
     assigned_expression, original_expression, stored_default, stored_expression, translated_again,
 };
+pub(crate) use handed_on::HandedOn;
 use jiff::civil::DateTime;
+pub(crate) use locking::Locking;
 pub(crate) use parse::string_content;
 pub(crate) use portable::stored_query;
 use rows::{Output, Rows};
@@ -79,30 +84,70 @@ pub(crate) enum Verb {
 
 #[derive(Debug)]
 pub(crate) struct Translation {
-    pub sql: String,
+    /// SQLite's statements, in the order to run them. Only a `WITH` that changes rows makes several.
+    pub steps: Vec<Step>,
     pub parameters: Vec<Type>,
     /// `None` if it returns no rows.
     pub columns: Option<Vec<Column>>,
     pub verb: Verb,
     /// The table that it writes.
     pub target: Option<String>,
-    /// Whether it has `FOR UPDATE` or `FOR SHARE`.
-    pub locks: bool,
+    pub locking: Locking,
+    /// The tables that the steps of its `WITH` may change.
+    pub written: Vec<steps::Written>,
+    /// The table that each of SQLite's aliases stands for.
+    pub aliases: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Step {
+    pub sql: String,
+    /// Its place in the `WITH`. `None` for the statement's own part.
+    pub place: Option<usize>,
+    pub target: Option<String>,
+    /// Whether it is an upsert that could reach one row twice.
+    pub may_repeat: bool,
     bindings: Bindings,
+}
+
+impl Step {
+    /// SQLite's parameters. `values` are the client's, and `now` is the start of the transaction.
+    pub fn bind(
+        &self,
+        source: &Source,
+        values: Vec<Value>,
+        now: DateTime,
+        earlier: &HandedOn,
+    ) -> Result<Vec<Value>> {
+        self.bindings.bind(&source.literals, values, now, earlier)
+    }
 }
 
 impl Translation {
     /// For a source of the same shape. False if a literal that steered the translation differs.
     pub fn fits(&self, source: &Source) -> bool {
-        self.bindings.fits(&source.literals)
+        self.steps.iter().all(|step| step.bindings.fits(&source.literals))
     }
 
-    /// SQLite's parameters. `values` are the client's, and `now` is the start of the transaction.
+    fn own_step(&self) -> &Step {
+        self.steps.iter().find(|step| step.place.is_none()).expect("a statement has its own part")
+    }
+
+    /// That of the statement's own part, as [`Self::bind`] is.
+    pub fn sql(&self) -> &str {
+        &self.own_step().sql
+    }
+
     pub fn bind(&self, source: &Source, values: Vec<Value>, now: DateTime) -> Result<Vec<Value>> {
-        if values.len() != self.parameters.len() {
-            return Err(literal::no_parameter(&format!("${}", self.parameters.len())));
+        self.require_values(&values)?;
+        self.own_step().bind(source, values, now, &HandedOn::default())
+    }
+
+    pub fn require_values(&self, values: &[Value]) -> Result<()> {
+        match values.len() == self.parameters.len() {
+            true => Ok(()),
+            false => Err(literal::no_parameter(&format!("${}", self.parameters.len()))),
         }
-        self.bindings.bind(&source.literals, values, now)
     }
 }
 
@@ -119,25 +164,40 @@ pub(crate) fn statement(
         slots: Slots::new(places),
         ..Translator::default()
     };
-    let Draft { sql, outputs, verb, target } = translator.statement(&statement)?;
-    let (sql, bindings) = translator.slots.finish(&sql, &source.literals);
+    let mut draft = match &statement {
+        Statement::Query(query) if let Some(with) = steps::writing_with(query) => {
+            translator.in_steps(query, with)?
+        }
+        other => translator.statement(other)?,
+    };
+    let (outputs, verb, target) = (draft.outputs.take(), draft.verb, draft.target.clone());
+    if translator.steps.is_empty() {
+        translator.steps.push((None, draft));
+    }
+    let step = |(place, Draft { sql, target, may_repeat, .. })| {
+        let (sql, bindings) = translator.slots.finish(&sql, &source.literals);
+        Step { sql, place, target, may_repeat, bindings }
+    };
     Ok(Translation {
-        sql,
+        steps: translator.steps.into_iter().map(step).collect(),
         parameters: translator.parameters.iter().map(|kind| kind.unwrap_or(Type::Text)).collect(),
         columns: outputs.map(|outputs| outputs.iter().map(Output::column).collect()),
         verb,
         target,
-        locks: translator.locks,
-        bindings,
+        locking: translator.locking,
+        written: translator.written,
+        aliases: translator.aliases,
     })
 }
 
 /// A whole statement, with marks where its parameters will be.
+#[derive(Clone)]
 struct Draft {
     sql: String,
     outputs: Option<Vec<Output>>,
     verb: Verb,
     target: Option<String>,
+    may_repeat: bool,
 }
 
 #[derive(Default)]
@@ -157,7 +217,13 @@ struct Translator<'a> {
     relations: usize,
     depth: usize,
     volatile_calls: usize,
-    locks: bool,
+    locking: Locking,
+    aliases: Vec<(String, String)>,
+    /// Each with its place in the `WITH`.
+    steps: Vec<(Option<usize>, Draft)>,
+    written: Vec<steps::Written>,
+    /// Whether the present step runs after those that have `written`.
+    sees_writes: bool,
 }
 
 impl Translator<'_> {
@@ -187,7 +253,7 @@ impl Translator<'_> {
         }
         let rows = self.query(query)?;
         let rows: Rows = self.retype(rows, |this, _, term| this.present(term))?;
-        Ok(Draft { sql: rows.sql(), outputs: Some(rows.outputs), verb: Verb::Select, target: None })
+        Ok(Draft::query(rows.sql(), rows.outputs))
     }
 
     /// As a client gets it.
@@ -195,11 +261,6 @@ impl Translator<'_> {
         let term = self.settle(term)?;
         match term.kind {
             Type::Regclass | Type::Regtype => self.convert(term, Type::Text),
-            Type::Bpchar if term.modifier >= 0 => {
-                let sql =
-                    self.internal("#pad", term.kind, &[&term.sql, &term.modifier.to_string()])?;
-                Ok(term::Term { sql, ..term })
-            }
             _ if term.form == Form::Vector => {
                 let element = term.kind.element().unwrap_or(term.kind);
                 Ok(term::Term::new(

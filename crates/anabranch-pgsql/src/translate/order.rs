@@ -1,4 +1,4 @@
-//! `ORDER BY`, `LIMIT` and the row locks.
+//! `ORDER BY` and `LIMIT`.
 
 use sqlparser::ast::{Expr, LimitClause, OrderByExpr, OrderByKind, OrderBySort, Query, Value};
 
@@ -133,21 +133,19 @@ impl Translator<'_> {
     }
 
     fn count(&mut self, expr: &Expr, clause: &'static str, check: &str) -> Result<String> {
-        let term = self.inside(Vec::new(), |this| {
-            this.in_clause(clause, |this| this.expect(expr, Type::Int8, clause))
+        let translate = |this: &mut Self| {
+            this.inside(Vec::new(), |this| this.in_clause(clause, |this| this.expect(expr, Type::Int8, clause)))
+        };
+        // SQLite lets it see no query around it.
+        let outer = std::mem::take(&mut self.levels);
+        let alone = translate(self);
+        self.levels = outer;
+        let term = alone.or_else(|_| {
+            translate(self).and(Err(Error::unsupported(format!("a column of an outer query in {clause} {expr}"))))
         })?;
         match term.form {
             Form::Constant(anabranch::Value::Integer(0..)) => Ok(term.sql),
             _ => self.internal(check, Type::Int8, &[term.sql]),
         }
-    }
-
-    /// A branch has one writer at a time, so its lock stands for that of every row.
-    pub(super) fn lock(&mut self, query: &Query) -> Result<()> {
-        self.locks |= !query.locks.is_empty();
-        query.locks.iter().find_map(|lock| lock.nonblock.as_ref()).map_or(Ok(()), |option| {
-            Err(Error::unsupported(option)
-                .with_hint("A branch has one writer at a time, and FOR UPDATE waits its turn."))
-        })
     }
 }

@@ -24,13 +24,8 @@ fn syntax(detail: &str) -> Error {
 
 fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
-    respell(
-        tokens
-            .map_err(|error| syntax(&error.to_string()))?
-            .into_iter()
-            .flat_map(without_sign)
-            .collect(),
-    )
+    let tokens = tokens.map_err(|error| syntax(&error.to_string()))?;
+    respell(super::locking::respell(tokens.into_iter().flat_map(without_sign).collect()))
 }
 
 /// In `a->-1` the sign belongs to the number.

@@ -50,10 +50,17 @@ impl Translator<'_> {
         if self.environment.is_none() {
             return Err(Error::unsupported("a subquery in a table's definition"));
         }
-        self.lock(query)?;
         let outer_tables = self.common_tables.len();
         let with = self.with(query.with.as_ref())?;
-        let mut rows = self.body(&query.body, order_of(query)?)?;
+        let (mut rows, locked) = match &*query.body {
+            SetExpr::Select(select) => {
+                self.deeper(|this| this.select(select, order_of(query)?, &query.locks))?
+            }
+            body => {
+                self.lock_branch(&query.locks)?;
+                (self.body(body, order_of(query)?)?, Vec::new())
+            }
+        };
         let (limit, is_one) = self.limit(query)?;
         self.common_tables.truncate(outer_tables);
         if (!with.is_empty() && !rows.with.is_empty()) || (!limit.is_empty() && rows.is_limited) {
@@ -64,7 +71,7 @@ impl Translator<'_> {
         rows.tail += &limit;
         rows.is_limited |= !limit.is_empty();
         rows.has_one_row_at_most |= is_one;
-        Ok(rows)
+        self.lock_rows(rows, &locked)
     }
 
     /// A query whose columns all have their types.
@@ -82,7 +89,7 @@ impl Translator<'_> {
 
     fn body(&mut self, body: &SetExpr, order: &[OrderByExpr]) -> Result<Rows> {
         let rows = self.deeper(|this| match body {
-            SetExpr::Select(select) => this.select(select, order),
+            SetExpr::Select(select) => Ok(this.select(select, order, &[])?.0),
             SetExpr::Query(query) => this.query(query),
             SetExpr::Values(values) => this.values(values),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
@@ -90,7 +97,10 @@ impl Translator<'_> {
                 this.combine(left, op, keeps_duplicates(set_quantifier)?, right)
             }
             SetExpr::Table(_) => Err(Error::unsupported("TABLE inside a query")),
-            _ => Err(Error::unsupported("INSERT, UPDATE, DELETE or MERGE inside WITH")),
+            SetExpr::Merge(_) => Err(Error::unsupported("MERGE")),
+            _ => {
+                Err(Error::unsupported("a change of rows inside a WITH that is not the outermost"))
+            }
         })?;
         if order.is_empty() || matches!(body, SetExpr::Select(_)) {
             Ok(rows)
@@ -137,6 +147,8 @@ impl Translator<'_> {
                 name,
             });
         }
+        // SQLite would name a column after a first cell that is an outer query's column.
+        cells[0].iter_mut().for_each(|cell| cell.insert(0, '+'));
         let list = commas(cells.iter().map(|row| format!("({})", commas(row))));
         Ok(Rows { outputs, tail: format!(" FROM (VALUES {list}) AS {alias}"), ..Rows::default() })
     }
@@ -231,7 +243,12 @@ impl Translator<'_> {
         Ok(format!("WITH {} ", commas(definitions)))
     }
 
-    fn declare(&mut self, table: &Cte, alias: &str, mut outputs: Vec<Output>) -> Result<()> {
+    pub(super) fn declare(
+        &mut self,
+        table: &Cte,
+        alias: &str,
+        mut outputs: Vec<Output>,
+    ) -> Result<()> {
         rename(outputs.iter_mut().map(|output| &mut output.name), &table.alias)?;
         let (name, rows) = (name(&table.alias.name), Rows { outputs, ..Rows::default() });
         self.common_tables.push(CommonTable {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use sqlparser::ast::{Expr, NamedWindowDefinition};
 
 use super::Translator;
+use super::locking::Lockable;
 use super::sets::SetCall;
 use super::term::{Form, Term};
 use crate::lexer::quote_text;
@@ -48,6 +49,7 @@ pub(super) struct Level {
     pub sets: Vec<SetCall>,
     pub sets_alias: String,
     pub has_several_sets: bool,
+    pub lockable: Vec<Lockable>,
 }
 
 pub(super) const SELECT_LIST: &str = "the select list";

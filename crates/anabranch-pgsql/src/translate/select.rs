@@ -1,12 +1,13 @@
 //! One `SELECT`: its list, its groups, and `DISTINCT`.
 
 use sqlparser::ast::{
-    Distinct, Expr, GroupByExpr, OrderByExpr, Select, SelectFlavor, SelectItem,
+    Distinct, Expr, GroupByExpr, LockClause, OrderByExpr, Select, SelectFlavor, SelectItem,
     SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
 };
 
 use super::compare::row;
 use super::label::label;
+use super::locking::Locked;
 use super::order::{SortKey, not_a_position, output, position};
 use super::parse::{name, path, unnested};
 use super::rows::{Output, Rows};
@@ -48,7 +49,13 @@ fn refuse_other_dialects(select: &Select) -> Result<()> {
 }
 
 impl Translator<'_> {
-    pub(super) fn select(&mut self, select: &Select, order: &[OrderByExpr]) -> Result<Rows> {
+    /// With the tables whose rows `locks` apply to.
+    pub(super) fn select(
+        &mut self,
+        select: &Select,
+        order: &[OrderByExpr],
+        locks: &[LockClause],
+    ) -> Result<(Rows, Vec<Locked>)> {
         refuse_other_dialects(select)?;
         let groups = match &select.group_by {
             GroupByExpr::Expressions(keys, modifiers) if modifiers.is_empty() => keys,
@@ -60,9 +67,18 @@ impl Translator<'_> {
                 select.selection.as_ref().map(|it| this.condition(it, "WHERE")).transpose()?;
             this.level().named_windows = select.named_window.clone();
             let compares_expressions = !groups.is_empty() || select.distinct.is_some();
-            this.inlining(compares_expressions, |this| {
+            let is_folded = compares_expressions || select.having.is_some();
+            let mut locked = this.locked_tables(locks, is_folded)?;
+            let filter = this.skipping(filter, &locked)?;
+            let mut rows = this.inlining(compares_expressions, |this| {
                 this.result(select, (from, filter), groups, order)
-            })
+            })?;
+            if !locked.is_empty() && (this.level().aggregates > 0 || this.level().has_windows) {
+                locked.clear();
+                this.lock_branch(locks)?;
+            }
+            Self::list_identities(&mut rows, &locked);
+            Ok((rows, locked))
         })
     }
 

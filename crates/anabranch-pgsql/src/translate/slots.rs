@@ -10,6 +10,7 @@ use anabranch::Value;
 use jiff::civil::DateTime;
 use sqlparser::tokenizer::Location;
 
+use super::HandedOn;
 use crate::types::datetime;
 use crate::{Error, Result, Type};
 
@@ -19,8 +20,16 @@ pub(super) type Places = BTreeMap<Location, (usize, String)>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Slot {
     Parameter(usize),
-    Literal { index: usize, kind: Type, is_negated: bool },
+    Literal {
+        index: usize,
+        kind: Type,
+        is_negated: bool,
+    },
     Now(Type),
+    /// These come from earlier steps. See [`HandedOn`].
+    Rows(usize),
+    OldRows(usize),
+    WrittenKeys(usize),
 }
 
 #[derive(Default)]
@@ -91,6 +100,7 @@ impl Bindings {
         literals: &[String],
         mut values: Vec<Value>,
         now: DateTime,
+        earlier: &HandedOn,
     ) -> Result<Vec<Value>> {
         let value = |slot: &Slot| match *slot {
             Slot::Parameter(index) => Ok(std::mem::replace(&mut values[index], Value::Null)),
@@ -101,6 +111,9 @@ impl Bindings {
             },
             Slot::Now(Type::Time) => Ok(datetime::store_time(now.time())),
             Slot::Now(kind) => datetime::store(kind, now),
+            Slot::Rows(place) => Ok(earlier.rows(place)),
+            Slot::OldRows(place) => Ok(earlier.old_rows(place)),
+            Slot::WrittenKeys(place) => Ok(earlier.written_keys(place)),
         };
         self.slots.iter().map(value).collect()
     }

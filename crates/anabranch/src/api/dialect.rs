@@ -7,7 +7,8 @@ use anabranch_store::budget::Budget;
 
 use super::connection::Connection;
 use super::database::Database;
-use crate::sql::{Extension, Params, SchemaId};
+use crate::sql::locks::LockOwner;
+use crate::sql::{Extension, Isolation, Noting, Params, SchemaId};
 
 #[doc(hidden)]
 impl Database {
@@ -24,7 +25,8 @@ impl Database {
 impl Connection {
     /// Call it before the first statement.
     pub fn extend(&mut self, extension: &'static Extension) -> Result<()> {
-        self.session()?.extension = Some(extension);
+        let session = self.session()?;
+        (session.extension, session.isolation_alone) = (Some(extension), Isolation::ReadCommitted);
         Ok(())
     }
 
@@ -76,7 +78,41 @@ impl Connection {
         }
     }
 
-    /// Takes the write lock for the open transaction, which has read or written.
+    /// Begins a transaction that locks the rows that it writes, and not the branch.
+    pub fn begin_concurrent(&mut self, isolation: Isolation, will_write: bool) -> Result<()> {
+        self.session()?.begin_concurrent(isolation, will_write)
+    }
+
+    /// Call it before a statement of that transaction that locks rows.
+    pub fn prepare_to_lock_rows(&mut self) -> Result<()> {
+        self.session()?.prepare_to_lock_rows()
+    }
+
+    /// For locks of the dialect's own, which may be part of a deadlock with those on rows.
+    pub fn lock_owner(&mut self) -> Result<LockOwner> {
+        Ok(self.session()?.owner.clone())
+    }
+
+    /// Runs the one statement of `work` as `noting` asks, and fills that in.
+    pub fn noting<T>(
+        &mut self,
+        noting: &mut Noting,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.session()?.noting = std::mem::take(noting);
+        let result = work(self);
+        if let Ok(session) = self.session() {
+            *noting = std::mem::take(&mut session.noting);
+        }
+        result
+    }
+
+    /// Whether a deferred foreign key would refuse to commit the open transaction.
+    pub fn has_broken_keys(&mut self) -> Result<bool> {
+        self.session()?.has_broken_keys()
+    }
+
+    /// Takes the whole branch for the open transaction, which has read or written.
     pub fn lock(&mut self) -> Result<()> {
         self.session()?.take_lock().map(drop)
     }

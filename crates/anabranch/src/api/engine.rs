@@ -55,13 +55,20 @@ impl Engine {
             agents: agents.clone(),
             replayer: Arc::new(Replayer::new(store.clone(), options.statement_budget)),
             watches: Arc::default(),
+            locks: Arc::default(),
             lock_timeout,
             caller: Caller::system(&policies),
         });
         store.set_hooks(Background(Arc::downgrade(&context)));
         let views = SystemTables(context.clone());
         let (watches, budget) = (context.watches.clone(), options.statement_budget);
-        let sql = Arc::new(SqlEngine::new(store.clone(), Box::new(views), watches, budget));
+        let sql = Arc::new(SqlEngine::new(
+            store.clone(),
+            Box::new(views),
+            watches,
+            context.locks.clone(),
+            budget,
+        ));
         Ok(Self { store, sql, agents, context })
     }
 

@@ -9,6 +9,7 @@ use crate::context::Context;
 use crate::points::Points;
 use crate::retention::hold_on_branch;
 use crate::rights::{Object, Privilege, Rights, RightsSource};
+use crate::sql::locks::{LockMode, RowLocks};
 
 const QUOTA_WAIT: Duration = Duration::from_secs(60);
 
@@ -67,6 +68,8 @@ impl Branches<'_> {
     pub fn reset(&self, name: &str, rights: &Rights, point: &Point) -> Result<CommitId> {
         let Context { store, caller, lock_timeout, .. } = self.0;
         rights.require_unprotected(name, "reset")?;
+        let mut all_rows = RowLocks::new(&self.0.locks.new_owner(), &name.into());
+        caller.hold(name, all_rows.take_branch(LockMode::Turn, *lock_timeout))?;
         let _lock = caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout))?;
         let view = store.branch(name)?;
         let (target, rights_source) = Points(self.0).resolve(&view, point)?;

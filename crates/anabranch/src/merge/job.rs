@@ -14,6 +14,7 @@ use super::merged::Merged;
 use super::merger::Check;
 use super::options::{MergeOptions, MergeResult, OnConflict};
 use super::permission::{require_changes, require_synced_tables_kept};
+use super::row_locking::MergeLocks;
 use super::source::Source;
 use crate::agent::{Published, Tables, Writer};
 use crate::context::Context;
@@ -49,7 +50,7 @@ impl MergeJob<'_> {
             ));
         }
         let lock = || caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout));
-        let mut previous = None;
+        let (mut previous, mut row_locks) = (None, MergeLocks::new(self.context, name));
         for attempt in 0..MAX_ATTEMPTS {
             let [locks_tables, locks_threads] = self.early_locks(name, attempt, check.is_some())?;
             let held = locks_tables.then(lock).transpose()?;
@@ -80,11 +81,17 @@ impl MergeJob<'_> {
             }
             // Counted now, since nothing may fail once the merge is committed.
             merged.result.counts =
-                Diff::new(readers, before.volume, merged.main.clone()).counts()?;
+                Diff::new(readers, before.volume.clone(), merged.main.clone()).counts()?;
             if self.options.dry_run {
                 return Ok(merged.result);
             }
 
+            if !row_locks.try_take([&before.volume, &merged.main])? {
+                drop((held, agent_held));
+                row_locks.wait()?;
+                previous = Some(merged);
+                continue;
+            }
             let _main_lock = held.map_or_else(lock, Ok)?;
             let has_threads =
                 merged.agent.id() != merged.target.agent()?.id() || !merged.published.is_empty();
@@ -99,6 +106,7 @@ impl MergeJob<'_> {
             }
             let Some(caught_up) = self.catch_up(merged, now)? else { continue };
             let head = self.publish(&caught_up, info, caller.event(self.action()))?;
+            row_locks.note_commit();
             caught_up.unstored.iter().for_each(Unstored::forget);
             // Or reverting the result would undo somebody else's commit.
             let commit = Some(head).filter(|head| *head != caught_up.target.record.head);

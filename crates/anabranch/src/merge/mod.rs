@@ -28,6 +28,7 @@ mod plan;
 mod references;
 mod reverting;
 pub(crate) mod revision;
+mod row_locking;
 mod rows;
 mod set_rule;
 mod source;

@@ -44,6 +44,7 @@ impl Caller {
         }
         let token = holder.identity.token.as_ref().filter(|_| is_admin);
         let token = token.map(|id| format!(", with token {id}")).unwrap_or_default();
-        Error::busy(format!("{error}; the lock is held by {:?}{token}", holder.actor()))
+        let message = format!("{error}; the lock is held by {:?}{token}", holder.actor());
+        if error.message().starts_with("deadlock") { error } else { Error::busy(message) }
     }
 }

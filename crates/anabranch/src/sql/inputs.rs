@@ -96,6 +96,15 @@ pub(super) fn with<T>(inputs: &mut Inputs, work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Also gives the inputs that `work` took, so that it can be run again.
+pub(super) fn noting<T>(work: impl FnOnce() -> T) -> (T, Inputs) {
+    if in_use(|_| ()).is_some() {
+        return (work(), in_use(|it| it.inputs.clone()).unwrap_or_default());
+    }
+    let mut inputs = Inputs::default();
+    (with(&mut inputs, work), inputs)
+}
+
 fn in_use<T>(work: impl FnOnce(&mut InUse) -> T) -> Option<T> {
     IN_USE.with_borrow_mut(|it| it.as_mut().map(work))
 }

@@ -7,12 +7,14 @@
 //! Its folders are layers, whose order is in `docs/architecture.md`.
 
 mod catalog;
+mod changes;
 mod compiler;
 mod connection;
 mod executor;
 mod external;
 mod ids;
 mod inputs;
+pub(crate) mod locks;
 mod permissions;
 mod replay;
 pub(crate) mod script;
@@ -23,6 +25,7 @@ mod vfs;
 
 pub use catalog::MergeRule;
 pub(crate) use catalog::{Catalog, Counter};
+pub use changes::RowChange;
 pub(crate) use compiler::{Footprint, RecordedStatement, declared_scale, round_to_scale};
 pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
 pub(crate) use external::open_for_users;
@@ -32,7 +35,7 @@ pub(crate) use ids::Counters;
 pub use inputs::QueryInputs;
 pub use permissions::{Access, Confinement};
 pub(crate) use replay::{Replay, Replayer, Unrepeatable};
-pub use session::{ImportedTable, SchemaChanged, SchemaId};
+pub use session::{ImportedTable, Isolation, Noting, SchemaChanged, SchemaId};
 pub(crate) use session::{
     LogMark, Mode, PrivateVolume, Recorder, Session, SqlEngine, TableSource, Target, copy_source,
 };

@@ -225,6 +225,7 @@ impl<'a> StatementRunner<'a> {
                 return Ok(Outcome::Keep(result));
             }
             self.undo()?;
+            crate::sql::changes::rewind();
             set_last_rowid(connection, last_rowid);
         }
         Err(Error::busy("other branches kept taking the same ids; retry"))

@@ -10,6 +10,7 @@ use crate::sql::compiler::UserConnection;
 use crate::sql::connection::Pool;
 use crate::sql::external::Extension;
 use crate::sql::ids::IdAllocator;
+use crate::sql::locks::Locks;
 use crate::sql::script::Watches;
 
 /// A server's sessions take a connection for each statement, and many run at once.
@@ -23,6 +24,7 @@ pub(crate) struct SqlEngine {
     pub(super) id_allocator: IdAllocator,
     pub(super) tables: Box<dyn TableSource>,
     pub(super) watches: Arc<Watches>,
+    pub(super) locks: Arc<Locks>,
     /// Of each statement.
     pub(super) budget: Budget,
 }
@@ -32,6 +34,7 @@ impl SqlEngine {
         store: Store,
         tables: Box<dyn TableSource>,
         watches: Arc<Watches>,
+        locks: Arc<Locks>,
         budget: Budget,
     ) -> Self {
         Self {
@@ -42,6 +45,7 @@ impl SqlEngine {
             extended_pool: Pool::with_room_for(MAX_IDLE_EXTENDED),
             tables,
             watches,
+            locks,
             budget,
         }
     }

@@ -5,13 +5,18 @@
 //! that commits, the staged pages are published; only then does the caller see any result.
 
 mod administration;
+mod catching_up;
 mod compile;
+mod concurrent;
 mod dialect;
 mod engine;
 mod import;
+mod journal;
 mod many_statements;
+mod noting;
 mod private_volume;
 mod recording;
+mod rereading;
 mod rights;
 mod table_source;
 mod transaction;
@@ -24,10 +29,14 @@ use anabranch_store::budget::{self, Purpose};
 use anabranch_store::{CommitInfo, Error, ErrorKind, Result, Snapshot, Turn};
 use rusqlite::functions::FunctionFlags;
 
+use self::concurrent::Concurrent;
+pub use self::concurrent::Isolation;
 pub use self::dialect::{SchemaChanged, SchemaId};
 pub(crate) use self::engine::SqlEngine;
 pub use self::import::ImportedTable;
 pub(crate) use self::import::copy_source;
+pub use self::noting::Noting;
+use self::noting::Once;
 pub(crate) use self::private_volume::{LogMark, PrivateVolume};
 pub(crate) use self::recording::Recorder;
 use self::recording::Recording;
@@ -38,6 +47,7 @@ use crate::sql::compiler::{Footprints, Plan, UserConnection};
 use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
 use crate::sql::inputs::{self, GeneratedIds, QueryInputs};
+use crate::sql::locks::{LockOwner, RowLocks};
 use crate::sql::permissions::{Confinement, avoid_hidden_indexes};
 use crate::sql::script::Observer;
 use crate::sql::syntax::{StatementKind, is_administration};
@@ -86,6 +96,13 @@ pub(crate) struct Session {
     pub is_unwatched: bool,
     /// What the caller sent, if a dialect has translated that into the next statement.
     pub original: Option<Arc<(String, Params)>>,
+    pub noting: Noting,
+    /// Of a statement that commits by itself, while others lock rows.
+    pub isolation_alone: Isolation,
+    pub owner: LockOwner,
+    concurrent: Option<Concurrent>,
+    /// The branch, taken for a statement that is about to ask for it.
+    reserved_turn: Option<RowLocks>,
     /// If set, each statement is given these.
     fixed_inputs: Option<QueryInputs>,
     hides_results: bool,
@@ -107,6 +124,11 @@ impl Session {
     ) -> Self {
         let metadata = TransactionMetadata::default();
         Self {
+            owner: engine.locks.new_owner(),
+            noting: Noting::default(),
+            isolation_alone: Isolation::Serializable,
+            concurrent: None,
+            reserved_turn: None,
             engine,
             target,
             caller,
@@ -147,7 +169,7 @@ impl Session {
     pub fn move_to(&mut self, fresh: &Self) {
         self.rollback();
         self.connection.iter().for_each(|connection| connection.pager().forget_caches());
-        self.engine = fresh.engine.clone();
+        (self.engine, self.owner) = (fresh.engine.clone(), fresh.owner.clone());
         (self.target, self.caller) = (fresh.target.clone(), fresh.caller.clone());
     }
 
@@ -207,6 +229,11 @@ impl Session {
             return self.administer(sql);
         }
         let (alone, last_rowid) = (!self.in_transaction(), self.last_rowid);
+        if self.joins_row_writers(sql)
+            && let Some(result) = self.run_alone_among_writers(sql, runs)
+        {
+            return result;
+        }
         let has_sent = Cell::new(false);
         let mut sink = sink.map(|sink| {
             |row| {
@@ -270,8 +297,12 @@ impl Session {
         sink: Option<&mut RowSink<'_>>,
     ) -> Result<Rows> {
         let result = budget::statement(self.engine.budget, sql.len(), || {
+            if self.locks_rows() {
+                return self.run_concurrently(sql, runs, sink);
+            }
             self.plan(sql).and_then(|(plan, rights)| self.run(&plan, &rights, runs, sink))
         });
+        self.reserved_turn = None;
         let Some(connection) = &mut self.connection else { return result };
         let result = result.map_err(|error| connection.explain(error));
         connection.finish_statement();
@@ -317,7 +348,7 @@ impl Session {
 
     fn run(
         &mut self,
-        plan: &Plan,
+        plan: &Arc<Plan>,
         rights: &Rights,
         runs: &[Params],
         sink: Option<&mut RowSink<'_>>,
@@ -337,7 +368,8 @@ impl Session {
                 let observer = RefCell::new(Observer::new(statement.is_ordered));
                 let mut inputs = self.inputs_of_earlier_attempt(&statement);
                 let mut ids = std::mem::take(&mut inputs.ids);
-                let run = || self.run_once(plan, rights, runs, sink, Some(&observer), &mut ids);
+                let once = Once { plan, rights, runs, observer: Some(&observer), ids: &mut ids };
+                let run = || self.run_noting(once, sink);
                 let result = inputs::with(&mut inputs, run);
                 inputs.ids = ids;
                 self.record(plan, statement, runs, observer.into_inner().finish(&result), inputs);
@@ -345,7 +377,8 @@ impl Session {
             }
             None => {
                 let fixed = self.fixed_inputs;
-                let run = || self.run_once(plan, rights, runs, sink, None, &mut Vec::new());
+                let once = Once { plan, rights, runs, observer: None, ids: &mut Vec::new() };
+                let run = || self.run_noting(once, sink);
                 match fixed {
                     Some(fixed) => inputs::with(&mut fixed.into(), run),
                     None => run(),

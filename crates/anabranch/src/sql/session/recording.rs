@@ -144,7 +144,7 @@ impl Session {
         }
     }
 
-    fn is_recording(&self) -> bool {
+    pub(super) fn is_recording(&self) -> bool {
         matches!(self.target.recorder, Recorder::Private(_))
             || self.open.as_ref().is_some_and(|open| self.watched_fork(open).is_some())
     }

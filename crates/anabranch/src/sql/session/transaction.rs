@@ -4,10 +4,12 @@ use anabranch_store::backend::Lock;
 use anabranch_store::{BranchView, Error, ErrorKind, Result, Turn, Update, Volume, interrupt};
 use rusqlite::TransactionState;
 
+use super::concurrent::Concurrent;
 use super::{Mode, Session};
 use crate::rights::Holding;
 use crate::sql::compiler::UserConnection;
 use crate::sql::ids::set_last_rowid;
+use crate::sql::locks::{LockMode, RowLocks};
 use crate::sql::permissions::permit_rename;
 use crate::sql::syntax::Command;
 
@@ -22,7 +24,8 @@ pub(super) struct OpenTransaction {
 }
 
 pub(super) enum WriteLock {
-    Branch(Turn, Holding),
+    /// With what keeps those who lock rows away, unless the transaction is one of them.
+    Branch(Turn, Holding, Option<RowLocks>),
     PrivateVolume(Lock),
 }
 
@@ -37,7 +40,7 @@ impl Session {
         self.begin_by("BEGIN")
     }
 
-    fn begin_by(&mut self, sql: &str) -> Result<()> {
+    pub(super) fn begin_by(&mut self, sql: &str) -> Result<()> {
         let mode = std::mem::replace(&mut self.mode, Mode::Autocommit);
         let begun = self.execute(sql, &().into());
         self.mode = mode;
@@ -58,12 +61,18 @@ impl Session {
     }
 
     fn commit_by(&mut self, publish: impl FnOnce(Turn, Update) -> Result<()>) -> Result<()> {
+        if self.locks_rows() && self.in_transaction() {
+            self.prepare_to_commit().inspect_err(|_| self.rollback())?;
+        }
         let Some(connection) = self.connection.as_ref().filter(|_| self.in_transaction()) else {
             self.footprints.clear();
             return if self.mode == Mode::Managed { Err(rolled_back()) } else { Ok(()) };
         };
         match connection.run("COMMIT").map_err(|error| connection.explain(error)) {
-            Ok(()) => self.finish(publish),
+            Ok(()) => {
+                let concurrent = self.concurrent.take();
+                self.finish(publish).map(|()| concurrent.into_iter().for_each(Concurrent::end))
+            }
             Err(error) if self.in_transaction() => {
                 self.recording.add_refused_commit(&error);
                 Err(error)
@@ -89,6 +98,11 @@ impl Session {
     pub fn take_lock(&mut self) -> Result<bool> {
         if self.has_lock() {
             return Ok(false);
+        }
+        if self.locks_rows() {
+            let journal = &mut self.state().journal;
+            journal.may_move = !journal.has_run;
+            return self.take_whole_branch().map(|()| true);
         }
         if self.target.past.is_none() && !self.may_lock()? {
             self.rights()?.require_lock(&self.target.branch)?;
@@ -120,7 +134,7 @@ impl Session {
         !matches!(state, None | Some(Ok(TransactionState::None)))
     }
 
-    pub(super) fn lock(&self) -> Result<WriteLock> {
+    pub(super) fn lock(&mut self) -> Result<WriteLock> {
         if let Some(past) = &self.target.past {
             let commit = past.commit.id;
             let message = format!("the snapshot at {commit} is read-only; fork it to write");
@@ -130,11 +144,25 @@ impl Session {
         Ok(match &self.target.private_fork {
             Some(fork) => WriteLock::PrivateVolume(Box::new(fork.lock(wait)?)),
             None => {
-                let taken = self.engine.store.take_turn(&self.target.branch, wait);
-                let (turn, holding) = self.caller.hold(&self.target.branch, taken)?;
-                WriteLock::Branch(turn, holding)
+                let branch =
+                    self.reserved_turn.take().map_or_else(|| self.wait_for_row_writers(), Ok)?;
+                self.take_turn(Some(branch))?
             }
         })
+    }
+
+    fn wait_for_row_writers(&self) -> Result<RowLocks> {
+        let mut locks = RowLocks::new(&self.owner, &self.target.branch);
+        // A dialect's transaction may go on to wait for other locks, so it must be seen to hold this.
+        let mode = if self.extension.is_some() { LockMode::Exclusive } else { LockMode::Turn };
+        let taken = locks.take_branch(mode, self.lock_timeout);
+        self.caller.hold(&self.target.branch, taken).map(|_| locks)
+    }
+
+    pub(super) fn take_turn(&self, branch: Option<RowLocks>) -> Result<WriteLock> {
+        let taken = self.engine.store.take_turn(&self.target.branch, self.lock_timeout);
+        let (turn, holding) = self.caller.hold(&self.target.branch, taken)?;
+        Ok(WriteLock::Branch(turn, holding, branch))
     }
 
     pub(super) fn head(&self, lock: Option<&WriteLock>) -> Result<(Option<BranchView>, Volume)> {
@@ -143,7 +171,7 @@ impl Session {
             (None, Some(fork)) => (None, fork.volume()?),
             (None, None) => {
                 let view = match lock {
-                    Some(WriteLock::Branch(turn, _)) => turn.branch()?,
+                    Some(WriteLock::Branch(turn, ..)) => turn.branch()?,
                     _ => self.engine.store.branch(&self.target.branch)?,
                 };
                 let volume = view.main()?.volume;
@@ -201,6 +229,7 @@ impl Session {
         &mut self,
         publish: impl FnOnce(Turn, Update) -> Result<()>,
     ) -> Result<()> {
+        self.concurrent = None;
         if let Err(error) = self.check_rebuilds() {
             self.recording.add_undone_commit();
             self.rollback();
@@ -222,7 +251,7 @@ impl Session {
             draft.set_schema_notes(metadata.catalog(&open.volume)?.to_notes());
         }
         match (open.lock.take(), self.target.private_fork.as_ref(), draft) {
-            (Some(WriteLock::Branch(turn, _holding)), _, draft) => {
+            (Some(WriteLock::Branch(turn, _holding, _branch)), _, draft) => {
                 self.commit_to_branch(&open, turn, draft, block, publish)
             }
             (Some(WriteLock::PrivateVolume(_held)), Some(fork), Some(draft)) => {
