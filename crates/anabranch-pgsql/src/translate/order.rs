@@ -134,14 +134,18 @@ impl Translator<'_> {
 
     fn count(&mut self, expr: &Expr, clause: &'static str, check: &str) -> Result<String> {
         let translate = |this: &mut Self| {
-            this.inside(Vec::new(), |this| this.in_clause(clause, |this| this.expect(expr, Type::Int8, clause)))
+            this.inside(Vec::new(), |this| {
+                this.in_clause(clause, |this| this.expect(expr, Type::Int8, clause))
+            })
         };
         // SQLite lets it see no query around it.
         let outer = std::mem::take(&mut self.levels);
         let alone = translate(self);
         self.levels = outer;
         let term = alone.or_else(|_| {
-            translate(self).and(Err(Error::unsupported(format!("a column of an outer query in {clause} {expr}"))))
+            translate(self).and(Err(Error::unsupported(format!(
+                "a column of an outer query in {clause} {expr}"
+            ))))
         })?;
         match term.form {
             Form::Constant(anabranch::Value::Integer(0..)) => Ok(term.sql),
