@@ -33,6 +33,7 @@ STATEMENTS = [
     ("select %s::text[], %s::int[]", [["a,b", 'q"\\', "NULL", "", None, "{ }"], []]),
     ("select interval '1 year 2 mons -3 days -04:05:06.5', 0.1::real, 'a'::char(3)", None),
     ("select %(a)s + %(b)s * %(a)s, '5%%'", {"b": 2, "a": 3, "unused": 4}),
+    ("select %s, %s::text[]", [[[1, 2], [None, 4]], [["a"], ["}"]]]),
     ("select 7 % 4, '%s %%'", None),
     ("select 7 %% 4", ()),
     (ACCOUNTS, None),

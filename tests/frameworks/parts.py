@@ -57,6 +57,22 @@ def connecting_tools(ws):
     return book, tools(ws)[1], fail
 
 
+def postgres_tools(ws):
+    """`book` and `fail` in PostgreSQL's dialect."""
+
+    def book(seat: int, name: str) -> str:
+        """Books a seat if it is free."""
+        update = "update seats set holder = %s::text where id = any(%s) and holder is null"
+        return "booked" if ws.execute(update, [name, [seat]]).rowcount else "taken"
+
+    def fail() -> str:
+        """Writes, and then raises."""
+        ws.connect().execute("update seats set holder = %s", ["nobody"])
+        raise ValueError("out of order")
+
+    return book, tools(ws)[1], fail
+
+
 def holders(data):
     return [holder for (holder,) in data.execute("select holder from seats order by id")]
 

@@ -117,6 +117,12 @@ async def test_files_rewind_diff_and_merge_with_the_rows(agent, ws, main):
     assert holders(main) == ["ann", None, None]
 
 
+async def test_files_are_kept_whatever_the_workspaces_dialect(main):
+    ws = Workspace(main, dialect="postgres")
+    await Driver(ws, "ann").say("go", [write("/ann"), ("ls", {"path": "/"})])
+    assert files(ws.at("ann")) == {"/ann": "text"}
+
+
 async def test_two_threads_that_create_the_table_both_publish(ws, main):
     backend = WorkspaceBackend(ws, table="notes")
     main.execute("drop table notes")

@@ -17,7 +17,15 @@ import pytest
 import anabranch
 from anabranch import AlreadyPublished, MergeConflict
 
-from .parts import SCHEMA, connecting_tools, driver_class, holders, payments, results
+from .parts import (
+    SCHEMA,
+    connecting_tools,
+    driver_class,
+    holders,
+    payments,
+    postgres_tools,
+    results,
+)
 
 STRIDE = int(os.environ.get("ANABRANCH_CRASH_STRIDE", "1"))
 
@@ -51,6 +59,15 @@ async def test_a_tools_sql_is_stored_with_its_result_and_shows_in_sql(agent, ws,
     for _ in range(2):
         ws.publish(agent.thread)
     assert (holders(main), status(agent)) == (["ann", "ann", None], ("done", 0))
+
+
+async def test_tools_can_write_in_the_dialect_of_postgres(agent, ws, main, monkeypatch):
+    monkeypatch.setattr(f"{type(agent).__module__}.tools", postgres_tools)
+    ws = type(ws)(main, dialect="postgres")
+    agent = type(agent)(ws, "ann")
+    await agent.say("two seats", [book(1), ("fail", {}), book(2)])
+    ws.publish(agent.thread)
+    assert holders(main) == ["ann", "ann", None]
 
 
 async def test_a_tools_end_ends_the_transaction_that_it_left_open(agent, ws, monkeypatch):

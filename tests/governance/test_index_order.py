@@ -188,3 +188,16 @@ def test_a_merge_replays_the_statement_as_the_role_ran_it(db, world, clerk):
     world.execute("update loans set amt = 30 where id = 4")
     db.branch("mine").merge()
     assert column(world, "select id from picks") == [1]
+
+
+def test_a_write_that_avoids_an_index_keeps_its_columns_scale(db, log_in):
+    db.main.executescript("""
+        create table prices (item integer, price numeric(8, 2), cost);
+        create index by_item_and_cost on prices (item, cost);
+        insert into prices values (1, 999.90, 5);
+    """)
+    db.create_role("seller")
+    db.grant("seller", "read", table="prices", columns=["item", "price"])
+    db.grant("seller", "write", table="prices")
+    update = "update prices set price = price - 0.07 where item = 1 returning price"
+    assert log_in("seller").main.execute(update).rows == [(999.83,)]
