@@ -98,6 +98,13 @@ def test_what_a_trigger_writes_is_rounded_before_it_is_checked(main):
     assert (balance(main), main.execute("select * from sqlite_schema").rows) == (0, schema)
 
 
+def test_so_is_one_that_the_other_dialect_fires(main):
+    main.executescript(LEDGER + "insert into accounts values (1, 999.97)")
+    with main.connect(dialect="postgres") as connection:
+        connection.executemany("insert into entries (amount) values (%s)", [[Decimal("0.07")]] * 2)
+    assert balance(main) == 999.83
+
+
 @pytest.mark.parametrize("count", [2, 7, 40])
 def test_triggers_fire_once_and_in_their_usual_order(path, count):
     fired = []

@@ -124,6 +124,18 @@ def test_any_statement_begins_a_transaction(main, connection):
         connection.execute("select 1")
 
 
+def test_transactions_on_different_rows_do_not_wait(main, connection):
+    other = main.connect(dialect="postgres")
+    connection.execute("update accounts set owner = 'al' where id = 1")
+    other.execute("update accounts set owner = 'bea' where id = 2")
+    other.commit()
+    with pytest.raises(anabranch.Busy) as raised:
+        other.execute("select * from accounts for update nowait")
+    assert raised.value.sqlstate == "55P03"
+    connection.commit()
+    assert owners(main) == ["al", "bea"]
+
+
 def test_transaction_blocks_nest(main, connection):
     with connection.transaction():
         connection.execute("insert into accounts (owner) values ('cy')")

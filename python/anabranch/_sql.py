@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from . import _frames
 from . import _native as core
@@ -61,7 +61,9 @@ class ForwardedSql(ABC):
 
     def _speak(self, target: core.SqlRunner) -> core.SqlRunner:
         """A connection has had its dialect since it was opened."""
-        return in_dialect(target, self.dialect) if isinstance(target, core.DataSource) else target
+        if self.dialect == "sqlite" or isinstance(target, core.Connection):
+            return target
+        return cast("core.DataSource", target).in_postgres()
 
     def execute(self, *args: Any) -> RowsRecord:
         return self._run(lambda target: self._speak(target).execute(*args))

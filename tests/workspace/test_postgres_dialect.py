@@ -82,6 +82,19 @@ def test_a_stale_read_is_shown_as_it_was_written_and_redone(ws, saver, productio
     assert balance(production, "bo") == "99.90"
 
 
+def test_a_write_inside_with_and_a_row_lock_work_in_a_step(ws, production):
+    with ws.step("t"):
+        assert ws.execute("select id from wallets where id = %s for update", [2]).rows == [(2,)]
+        ws.execute(
+            "with paid as (update wallets set balance = balance - %(sum)s where id = 1 returning 1) "
+            "update wallets set balance = balance + %(sum)s from paid where owner = 'cy'",
+            {"sum": Decimal("0.07")},
+        )
+    production.execute(PAY, [100, "ann"])
+    ws.publish("t")
+    assert (balance(production), balance(production, "cy")) == ("899.83", "0.07")
+
+
 def test_a_call_leaves_nothing_for_the_next(ws):
     with ws.step("t") as step:
         for sql, words in [
@@ -173,14 +186,18 @@ def test_the_tools_read_and_write_within_their_limits(ws, use_tools, production)
 
 
 def test_a_tool_may_change_the_schema_but_not_run_for_ever(ws, use_tools):
-    added, described, truncated = use_tools(
+    added, described, truncated, inside_with, explained = use_tools(
         ("write", {"sql": "alter table wallets alter balance type numeric(16, 3)"}),
         ("describe", {"table": "wallets"}),
         ("write", {"sql": "truncate wallets"}),
+        ("write", {"sql": "with gone as (delete from wallets) delete from wallets where false"}),
+        ("query", {"sql": "explain analyze delete from wallets"}),
         access="schema",
         max_changes=1,
     )
     assert (json.loads(added), "numeric(16,3)" in described) == ({"changed": 0}, True)
     assert "only INSERT, UPDATE, DELETE, CREATE" in truncated
+    assert "a write inside WITH" in inside_with
+    assert "only a query" in explained
     [late] = use_tools(("query", {"sql": "select pg_sleep(600)"}), timeout=0.05)
     assert "was stopped" in late
