@@ -86,7 +86,8 @@ def test_a_write_inside_with_and_a_row_lock_work_in_a_step(ws, production):
     with ws.step("t"):
         assert ws.execute("select id from wallets where id = %s for update", [2]).rows == [(2,)]
         ws.execute(
-            "with paid as (update wallets set balance = balance - %(sum)s where id = 1 returning 1) "
+            "with paid as (update wallets set balance = balance - %(sum)s where id = 1 "
+            "returning 1) "
             "update wallets set balance = balance + %(sum)s from paid where owner = 'cy'",
             {"sum": Decimal("0.07")},
         )

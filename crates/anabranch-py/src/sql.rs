@@ -24,7 +24,7 @@ enum Source<'a> {
     Branch(&'a anabranch::Branch),
     Snapshot(&'a anabranch::Snapshot),
     PrivateFork(&'a anabranch::workspace::PrivateFork),
-    Postgres(Statements),
+    Postgres(Box<Statements>),
 }
 
 impl<'a> Source<'a> {
@@ -35,9 +35,9 @@ impl<'a> Source<'a> {
             Self::Snapshot(&snapshot.get().0)
         } else if let Ok(translated) = object.cast_exact::<InPostgres>() {
             Self::Postgres(match Source::of(translated.get().0.bind(object.py()))? {
-                Source::Branch(it) => it.in_postgres(),
-                Source::Snapshot(it) => it.in_postgres(),
-                Source::PrivateFork(it) => it.in_postgres(),
+                Source::Branch(it) => it.in_postgres().into(),
+                Source::Snapshot(it) => it.in_postgres().into(),
+                Source::PrivateFork(it) => it.in_postgres().into(),
                 Source::Postgres(it) => it,
             })
         } else {
