@@ -4,6 +4,7 @@ import itertools
 import re
 import subprocess
 import tempfile
+from pathlib import Path
 from statistics import median
 
 from support import postgres
@@ -12,6 +13,12 @@ from support.server import Server
 from .harness import print_table
 
 SCALE = 10
+# Each client keeps a transaction open on a row of its own, as an agent does while a model answers.
+HELD = """BEGIN;
+UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid = :client_id + 1;
+\\sleep 100 ms
+END;
+"""
 
 
 def run(quick: bool) -> None:
@@ -27,7 +34,8 @@ def run(quick: bool) -> None:
         return done.stdout
 
     def rate(url: str, script: str, mode: str, clients: int) -> float:
-        output = pgbench(url, "-n", "-b", script, "-M", mode, "-c", clients, "-T", seconds)
+        chosen = ["-f", held] if script == "held for 100 ms" else ["-b", script]
+        output = pgbench(url, "-n", *chosen, "-M", mode, "-c", clients, "-T", seconds)
         assert "number of failed transactions: 0 " in output, output
         return float(re.search(r"tps = ([\d.]+)", output)[1])
 
@@ -37,11 +45,12 @@ def run(quick: bool) -> None:
         Server(f"{folder}/pgbench.db") as server,
         postgres.Postgres(programs) as peer,
     ):
-        urls = server.postgres_url(), peer.url
+        urls, held = (server.postgres_url(), peer.url), Path(folder, "held.sql")
+        held.write_text(HELD)
         for url in urls:
             pgbench(url, "--initialize", "--scale", SCALE)
         scripts, modes = ["select-only", "simple-update"], ["simple", "prepared"]
-        for case in itertools.product(scripts, modes, [1, 16]):
+        for case in [*itertools.product(scripts, modes, [1, 16]), ("held for 100 ms", "simple", 8)]:
             runs = [[rate(url, *case) for url in urls] for _ in range(repeats)]
             ours, theirs = map(median, zip(*runs, strict=True))
             rows.append(

@@ -27,7 +27,7 @@ create table bag (n int);
 insert into parents (id, email) values (1, 'ann'), (2, 'bob'), (3, 'cy');
 insert into children values (1, 1, null), (2, 1, null);
 insert into keepers values (1, 3);
-insert into jobs (worker) values (null), (null), (null);
+insert into jobs values (1, null), (2, null), (3, null);
 insert into bag values (1), (1), (2)
 """
 TABLES = ["parents", "children", "keepers", "later", "jobs", "bag"]
@@ -88,18 +88,6 @@ SCRIPTS = {
         (0, "commit"),
     ],
     "workers take different jobs": [(it, TAKE_A_JOB.format(it)) for it in [0, 1, 2, 0]],
-    "a deadlock of rows": [
-        (0, "update parents set n = 1 where id = 1"),
-        (1, "update parents set n = 2 where id = 2"),
-        (0, "update parents set n = 1 where id = 2"),
-        (1, "update parents set n = 2 where id = 1"),
-    ],
-    "a deadlock through an advisory lock": [
-        (0, "select pg_advisory_xact_lock(1, 2)"),
-        (1, "update parents set n = 2 where id = 2"),
-        (0, "update parents set n = 1 where id = 2"),
-        (1, "select pg_advisory_xact_lock(1, 2)"),
-    ],
     "a session's advisory lock is counted, and outlasts a rollback": [
         (0, "select pg_advisory_lock(7), pg_advisory_lock(7), pg_advisory_lock_shared(8)"),
         (0, "rollback"),
@@ -173,6 +161,17 @@ def clients(url):
         yield clients
 
 
+@pytest.mark.parametrize(
+    "first", ["update parents set n = 1 where id = 1", "select pg_advisory_xact_lock(1, 2)"]
+)
+def test_whoever_would_close_a_deadlock_is_refused(clients, first):
+    second = "update parents set n = 2 where id = 2"
+    for client, sql in (0, first), (1, second):
+        clients.run(client, f"begin; {sql}")
+    assert clients.run(0, second) == {0: WAITS}
+    assert clients.run(1, first) == {1: "40P01", 0: "UPDATE 1"}
+
+
 def test_serializable_refuses_write_skew_and_allows_separate_rows(clients):
     withdraw = "update parents set n = n - 80 where id = {} and (select sum(n) from parents) >= 80"
     clients.run(0, "update parents set n = 50 where id < 3")
@@ -211,20 +210,23 @@ def test_too_many_advisory_locks_are_refused(conn):
 
 
 def test_a_large_transaction_takes_the_whole_branch(clients):
+    clients.run(0, "create table files (content text)")
     for client in 0, 1:
         clients.run(client, "begin")
         clients.run(client, f"update parents set n = 1 where id = {client + 1}")
-    large = "insert into parents (id, email) select n, n || repeat('x', 1 << 20) from generate_series(4, 40) n"
+    large = "insert into files select repeat('x', 1 << 20) from generate_series(1, 37)"
     assert clients.run(0, large) == {0: WAITS}
     assert clients.run(1, "commit") == {0: "INSERT 0 37", 1: "COMMIT"}
     assert clients.run(1, "insert into bag values (5)") == {1: WAITS}
     assert clients.run(0, "commit") == {0: "COMMIT", 1: "INSERT 0 1"}
-    assert clients.run(0, "select count(*), sum(n) from parents") == {0: ["40,2"]}
+    assert clients.run(0, "select sum(n), (select count(*) from files) from parents") == {
+        0: ["2,37"]
+    }
 
 
-def test_merges_and_sqlite_statements_wait_only_for_their_rows(serve):
-    server = serve("--lock-timeout", "100ms")
-    with server.open() as db, Clients(server.postgres_url("main"), 1) as clients:
+def test_merges_and_sqlite_statements_wait_only_for_their_rows(server):
+
+    with server.open(timeout=0.1) as db, Clients(server.postgres_url("main"), 1) as clients:
         clients.observer.execute(SCHEMA)
         same, other = db.main.fork(), db.main.fork()
         same.execute("update parents set email = 'an' where id = 1")

@@ -9,7 +9,7 @@ TABLES = """
 create table t (id serial primary key, name text unique, price numeric(8, 2), data bytea)
 create table kids (id int primary key, t int references t on delete cascade)
 create table archive (id int, name text, price numeric(8, 2))
-insert into t (name, price, data) values ('a', 1.10, '\\x01'), ('b', 2.20, null), ('c', 3, '\\x')
+insert into t values (1, 'a', 1.10, '\\x01'), (2, 'b', 2.20, null), (3, 'c', 3, '\\x')
 insert into kids values (1, 1), (2, 2)
 """
 
@@ -84,7 +84,7 @@ def test_explain_shows_the_plan_in_the_users_names(conn):
     ]
     assert plan("delete from t where name = %s", "a")[:2] == [
         "Delete on t",
-        "Index Only Scan using t_name_key on t (name=?)",
+        "Index Scan using t_name_key on t (name=?)",
     ]
     assert plan("analyze update t set price = 0 where id > 1")[0] == "Update on t (actual rows=2)"
     assert conn.execute("select sum(price)::text, count(*) from t").fetchone() == ("1.10", 3)

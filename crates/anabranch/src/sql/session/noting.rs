@@ -147,8 +147,8 @@ impl Session {
                     Err(error) => (Next::Fail, Err(error)),
                 }
             }
-            Err(error) => match self.may_succeed_later(&error, plan, runs, changes.rows) {
-                Ok(true) => (Next::CatchUp, Err(undone())),
+            Err(error) => match self.after_failure(&error, plan, runs, changes.rows) {
+                Ok(Some(next)) => (next, Err(undone())),
                 outcome => {
                     self.state().journal.add(entry);
                     (Next::Fail, outcome.and(Err(error)))
@@ -230,8 +230,9 @@ impl Session {
         let is_outdated =
             |claim: &&Claim| !state.locks.had(claim, count) && claim.is_outdated(since);
         let is_free = |claim: &&Claim| blocked.is_none_or(|it| !std::ptr::eq(it, *claim));
-        // A row that has changed is not waited for either.
-        let awaited = blocked.filter(|it| matches!(it.role, Role::Changed | Role::Locked));
+        let resolves_conflicts = || mentions(plan.sql.as_str(), &["conflict", "replace", "ignore"]);
+        // A row that has changed is not waited for either, except by an upsert.
+        let awaited = blocked.filter(|it| matches!(it.role, Role::Changed | Role::Locked) && !resolves_conflicts());
         let outdated = claims().take_while(is_free).chain(awaited).find(is_outdated);
         if state.isolation == Isolation::ReadCommitted {
             return Ok(match blocked {
@@ -240,7 +241,6 @@ impl Session {
                 None => Next::Keep(entry),
             });
         }
-        let resolves_conflicts = || mentions(plan.sql.as_str(), &["conflict", "replace", "ignore"]);
         match (outdated, blocked) {
             (Some(Claim { role: Role::Added(key), .. }), _) if !resolves_conflicts() => {
                 Err(Error::new(ErrorKind::Constraint, format!("UNIQUE constraint failed: {key}")))
@@ -252,34 +252,29 @@ impl Session {
     }
 
     /// A constraint may have failed on an old snapshot, or on a row that another transaction is
-    /// removing. This waits for that transaction.
-    fn may_succeed_later(
-        &mut self,
-        error: &Error,
-        plan: &Plan,
-        runs: &[Params],
-        mut changes: Vec<RowChange>,
-    ) -> Result<bool> {
+    /// changing. `None` if the failure stands.
+    fn after_failure(&mut self, error: &Error, plan: &Plan, runs: &[Params], changes: Vec<RowChange>) -> Result<Option<Next>> {
         let is_on_children = error.message().starts_with("FOREIGN KEY");
-        let is_on_keys = is_on_children || error.message().starts_with("UNIQUE");
-        if error.kind() != ErrorKind::Constraint
-            || !is_on_keys
-            || self.state().isolation != Isolation::ReadCommitted
-        {
-            return Ok(false);
-        }
-        if self.is_behind()? {
-            return Ok(true);
-        }
-        if !self.state().locks.has_company() {
-            return Ok(false);
-        }
-        if !is_on_children {
-            changes = self.rows_in_the_way(plan, runs);
+        if error.kind() != ErrorKind::Constraint || !(is_on_children || error.message().starts_with("UNIQUE")) {
+            return Ok(None);
         }
         let (mut entry, wait) = (Entry::default(), self.lock_timeout);
         self.add_changes(&mut entry, changes)?;
-        self.state().locks.wait_for_leaving(&entry.claims, is_on_children, wait)
+        let claims = entry.claims.iter().filter(|it| it.role == Role::Changed).cloned().collect();
+        match self.lock_rows(plan, Entry { claims, ..Entry::default() })? {
+            Next::Keep(_) if self.state().isolation != Isolation::ReadCommitted => return Ok(None),
+            Next::Keep(_) if self.is_behind()? => return Ok(Some(Next::CatchUp)),
+            Next::Keep(_) if !self.state().locks.has_company() => return Ok(None),
+            Next::Keep(_) => {}
+            next => return Ok(Some(next)),
+        }
+        if !is_on_children {
+            let in_the_way = self.rows_in_the_way(plan, runs);
+            entry = Entry::default();
+            self.add_changes(&mut entry, in_the_way)?;
+        }
+        let has_waited = self.state().locks.wait_for_leaving(&entry.claims, is_on_children, wait)?;
+        Ok(has_waited.then_some(Next::CatchUp))
     }
 
     /// SQLite does not say which row has the key. But `OR REPLACE` deletes it, and that is reported.
