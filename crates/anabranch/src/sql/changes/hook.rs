@@ -4,14 +4,13 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use anabranch_store::budget;
-use rusqlite::{Connection, ffi};
 use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ffi};
 
 use super::{Changes, NOTED, RowChange, hash_values};
 use crate::sql::value::Value;
 
-type Read =
-    unsafe extern "C" fn(*mut ffi::sqlite3, c_int, *mut *mut ffi::sqlite3_value) -> c_int;
+type Read = unsafe extern "C" fn(*mut ffi::sqlite3, c_int, *mut *mut ffi::sqlite3_value) -> c_int;
 
 /// `None` for text that is not UTF-8. A virtual column has no value.
 unsafe fn row(db: *mut ffi::sqlite3, read: Read) -> Option<Vec<Value>> {
@@ -102,4 +101,3 @@ pub(super) fn set_hook(db: &Connection, is_on: bool) {
     // SAFETY: the handle is open, and the callback takes no data.
     unsafe { rusqlite::ffi::sqlite3_preupdate_hook(db.handle(), callback, std::ptr::null_mut()) };
 }
-

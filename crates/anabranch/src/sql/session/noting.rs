@@ -232,7 +232,8 @@ impl Session {
         let is_free = |claim: &&Claim| blocked.is_none_or(|it| !std::ptr::eq(it, *claim));
         let resolves_conflicts = || mentions(plan.sql.as_str(), &["conflict", "replace", "ignore"]);
         // A row that has changed is not waited for either, except by an upsert.
-        let awaited = blocked.filter(|it| matches!(it.role, Role::Changed | Role::Locked) && !resolves_conflicts());
+        let awaited = blocked
+            .filter(|it| matches!(it.role, Role::Changed | Role::Locked) && !resolves_conflicts());
         let outdated = claims().take_while(is_free).chain(awaited).find(is_outdated);
         if state.isolation == Isolation::ReadCommitted {
             return Ok(match blocked {
@@ -253,9 +254,17 @@ impl Session {
 
     /// A constraint may have failed on an old snapshot, or on a row that another transaction is
     /// changing. `None` if the failure stands.
-    fn after_failure(&mut self, error: &Error, plan: &Plan, runs: &[Params], changes: Vec<RowChange>) -> Result<Option<Next>> {
+    fn after_failure(
+        &mut self,
+        error: &Error,
+        plan: &Plan,
+        runs: &[Params],
+        changes: Vec<RowChange>,
+    ) -> Result<Option<Next>> {
         let is_on_children = error.message().starts_with("FOREIGN KEY");
-        if error.kind() != ErrorKind::Constraint || !(is_on_children || error.message().starts_with("UNIQUE")) {
+        if error.kind() != ErrorKind::Constraint
+            || !(is_on_children || error.message().starts_with("UNIQUE"))
+        {
             return Ok(None);
         }
         let (mut entry, wait) = (Entry::default(), self.lock_timeout);
@@ -273,7 +282,8 @@ impl Session {
             entry = Entry::default();
             self.add_changes(&mut entry, in_the_way)?;
         }
-        let has_waited = self.state().locks.wait_for_leaving(&entry.claims, is_on_children, wait)?;
+        let has_waited =
+            self.state().locks.wait_for_leaving(&entry.claims, is_on_children, wait)?;
         Ok(has_waited.then_some(Next::CatchUp))
     }
 
