@@ -71,9 +71,11 @@ def test_a_check_cannot_depend_on_the_time(conn):
 
 
 def formula(chance, depth):
+    """Each operation reads a column, so that PostgreSQL computes none of it while it plans."""
     if depth == 0:
-        return chance.choice(["p", "q", "n", "1.075", "0.19", "3", "100", "0.005"])
+        return chance.choice("ppqn")
     left, right = formula(chance, depth - 1), formula(chance, chance.randrange(depth))
+    right = chance.choice([right, chance.choice(["1.075", "0.19", "3", "100", "0.005"])])
     return chance.choice(
         [f"({left} {sign} {right})" for sign in "++--**/%"]
         + [f"{name}({left}::numeric, 2)" for name in ("round", "trunc")]
@@ -96,7 +98,6 @@ def test_seeded_money_agrees_to_the_cent(conn, branch, twin_url, seed):
     with psycopg.connect(emptied(twin_url), autocommit=True) as real:
         for _ in range(15):
             test = f"{formula(chance, 2)} {chance.choice(['<>', '>=', '<'])} {formula(chance, 1)}"
-            # With p first, PostgreSQL cannot fold the whole of it while it plans.
             definition = f"""drop table if exists t; create table t (
                 p numeric(8,2), q numeric(8,3), n int check (p > 50 or {test}),
                 x numeric(9,2) generated always as ({formula(chance, 3)}) stored)"""

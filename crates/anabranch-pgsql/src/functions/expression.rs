@@ -18,7 +18,7 @@ use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 use regex_syntax::hir::{Hir, HirKind};
 
-use super::expression_syntax::{Preference, respell};
+use super::expression_syntax::{Preference, longest_first, respell};
 use crate::{Error, Result};
 
 const CACHED_EXPRESSIONS: usize = 8;
@@ -107,7 +107,7 @@ impl Expression {
             .multi_line(has_lines)
             .dot_matches_new_line(!has_lines);
         let respelled = respell(pattern).map_err(invalid)?;
-        let tree = syntax::parse_with(&respelled, &options).map_err(invalid)?;
+        let tree = longest_first(syntax::parse_with(&respelled, &options).map_err(invalid)?);
         let preference = Preference::of(&respelled, &tree);
         let config = meta::Config::new().nfa_size_limit(Some(MAX_COMPILED_BYTES));
         let regex = meta::Builder::new().configure(config).build_from_hir(&tree);

@@ -8,6 +8,9 @@ use super::parse::unnested;
 use super::term::{Form, Term};
 use crate::{Result, Type};
 
+/// A guard is written twice, so nesting multiplies it.
+const MAX_GUARD_BYTES: usize = 4096;
+
 pub(super) fn sign(operator: &BinaryOperator) -> String {
     match operator {
         BinaryOperator::PGCustomBinaryOperator(path) => match &path[..] {
@@ -77,10 +80,23 @@ impl Translator<'_> {
             operands.push(right);
             first = left;
         }
+        let volatile_calls = self.volatile_calls;
         let operands = [first].into_iter().chain(operands.into_iter().rev());
         let parts: Result<Vec<_>> =
             operands.map(|it| Ok(self.expect(it, Type::Bool, &word)?.sql)).collect();
-        Ok(Term::boolean(balanced(&parts?, &format!(" {word} "))))
+        let (parts, word) = (parts?, format!(" {word} "));
+        let (sql, last) = (balanced(&parts, &word), parts.len() - 1);
+        let guards = balanced(&parts[..last], &word);
+        // Outside a condition SQLite computes every operand, so `b = 0 OR a / b > 1` would fail.
+        let needs_guard = !matches!(self.level().clause, "WHERE" | "JOIN/ON" | "HAVING")
+            && parts[1..].iter().any(|part| part.contains("pg_call("))
+            && guards.len() <= MAX_GUARD_BYTES
+            && self.volatile_calls == volatile_calls;
+        Ok(Term::boolean(match operator {
+            _ if !needs_guard => sql,
+            BinaryOperator::Or => format!("(CASE WHEN {guards} THEN 1 ELSE {sql} END)"),
+            _ => format!("(CASE WHEN NOT {guards} THEN 0 ELSE {sql} END)"),
+        }))
     }
 
     pub(super) fn operate(&mut self, left: Term, sign: &str, right: Term) -> Result<Term> {

@@ -88,12 +88,11 @@ impl Portable {
     /// The text, with the columns in their places.
     pub fn original(&self) -> String {
         let (mut text, mut copied) = (String::new(), 0);
-        let all: Vec<_> = tokens(&self.text, Syntax::Postgres).collect();
-        for [sign, digits] in all.array_windows().filter(|[sign, _]| sign.is("$")) {
-            let index = digits.text.parse::<usize>().map_or(usize::MAX, |it| it.wrapping_sub(1));
-            if let Some(column) = self.arguments.get(index) {
-                text = text + &self.text[copied..sign.start] + column;
-                copied = digits.end();
+        for token in tokens(&self.text, Syntax::Postgres) {
+            let number = token.text.strip_prefix('$').and_then(|it| it.parse::<usize>().ok());
+            if let Some(column) = number.and_then(|it| self.arguments.get(it.wrapping_sub(1))) {
+                text = text + &self.text[copied..token.start] + column;
+                copied = token.end();
             }
         }
         text + &self.text[copied..]
