@@ -1,5 +1,6 @@
 """Where the two dialects meet: shared tables, refusals, and the stated differences."""
 
+import struct
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -127,12 +128,16 @@ def test_nested_arrays_in_the_binary_format(conn):
     assert cursor.fetchall() == [(nested, [[1, 2]])]
 
 
+def test_a_vector_in_the_binary_format_starts_at_zero(conn):
+    conn.execute("create table t (a int, b int, primary key (b, a))")
+    [(sent,)] = conn.execute("select indkey from pg_index", binary=True)
+    assert struct.unpack(">5i ih ih", sent) == (1, 0, 21, 2, 0, 2, 2, 2, 1)
+
+
 REFUSED = {
     "select 1 from t group by rollup (a)": "ROLLUP",
     "select 1 from t group by grouping sets ((a))": "GROUPING SETS",
     "select * from t tablesample system (1)": "TABLESAMPLE",
-    "select * from t for update skip locked": "SKIP LOCKED",
-    "select * from t for update nowait": "NOWAIT",
     "select * from t order by a fetch first 1 row with ties": "WITH TIES",
     "select * from t order by a using >": "USING",
     "select * into u from t": "SELECT INTO",
@@ -146,10 +151,8 @@ REFUSED = {
     "select '1'::money": "money",
     "select 'infinity'::date": "infinity",
     "select to_char(now(), 'WW')": "WW",
-    "with gone as (delete from t returning a) select * from gone": "inside WITH",
     "update t set a = 1 from t u returning u.a": "RETURNING",
     "merge into t using t u on true when matched then delete": "(?i)merge",
-    "explain select 1": "EXPLAIN",
     "create table u (a text default current_user)": "current_user",
 }
 

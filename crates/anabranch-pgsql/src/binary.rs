@@ -76,6 +76,9 @@ impl<'a> Reader<'a> {
                 Interval { micros: self.i64()?, days: self.i32()?, months: self.i32()? }.to_value()
             }
             Type::Array(element) => self.array(*element)?.store(),
+            Type::Int2Vector | Type::OidVector => {
+                return Err(Error::unsupported(format!("a binary parameter of type {kind}")));
+            }
             Type::Jsonb if self.take()? != [JSONB_VERSION] => return Err(self.malformed()),
             Type::Char if self.rest == [0] => self.take::<1>().map(|_| "".into())?,
             _ => kind.parse_utf8(std::mem::take(&mut self.rest))?,
@@ -184,8 +187,15 @@ impl Type {
                 out.extend(micros.to_be_bytes());
                 out.extend([days, months].map(i32::to_be_bytes).as_flattened());
             }
+            (Self::Int2Vector | Self::OidVector, _) => {
+                let (element, text) =
+                    (if self == Self::OidVector { Self::Oid } else { Self::Int2 }, plain(value));
+                let numbers = text.split_whitespace().map(|it| element.parse_text(it));
+                let elements: Vec<_> = numbers.collect::<Result<_>>()?;
+                write_array(element, &Array { lengths: vec![elements.len()], elements }, 0, out)?;
+            }
             (Self::Array(element), _) => {
-                write_array(*element, &Array::load(*element, value)?, out)?
+                write_array(*element, &Array::load(*element, value)?, 1, out)?
             }
             _ => {
                 out.extend((self == Self::Jsonb).then_some(JSONB_VERSION));
@@ -229,10 +239,11 @@ fn write_numeric(text: &str, out: &mut Vec<u8>) {
     out.extend(head.iter().chain(groups).flat_map(|number| number.to_be_bytes()));
 }
 
-fn write_array(element: Type, array: &Array, out: &mut Vec<u8>) -> Result<()> {
+/// `first` is the subscript at which each dimension starts.
+fn write_array(element: Type, array: &Array, first: u32, out: &mut Vec<u8>) -> Result<()> {
     let Array { lengths, elements } = array;
     let head = [lengths.len() as u32, elements.contains(&Value::Null).into(), element.oid()];
-    let bounds = lengths.iter().flat_map(|&length| [length as u32, 1]);
+    let bounds = lengths.iter().flat_map(|&length| [length as u32, first]);
     out.extend(head.into_iter().chain(bounds).flat_map(u32::to_be_bytes));
     elements.iter().try_for_each(|value| element.write_field(value, true, out))
 }

@@ -97,6 +97,8 @@ select regexp_matches('ab', 'a*', 'g')
 select regexp_match('abcd', '(a|ab)(c|bcd)(d*)'), regexp_match('foobarx', '(foo|foobar)(.*)'), regexp_match('weeknights', '(week|wee)(night|knights)')
 -- An operand guards those after it
 select visits = 0 or 10 / visits > 1, visits <> 0 and active and 10 / visits > 1 from people
+-- The catalog's own types
+select indkey, indkey::text, 23 = any('{int,int8}'::regtype[]), 'of ' || indrelid::regclass from pg_index where indrelid = 'stock'::regclass
 -- Formats of numbers
 select x, f, to_char(x, f), to_char(x::float8, f) from unnest('{0,0.5,-0.5,-0.001,1,12,-12.345,485,1234.5,-1234567.891,100.10}'::numeric[]) x, unnest('{999,0999,9990.99,999.999,FM999.999,FM990.00,FM9.90,"9,999.99","FM9,999,990.00",9G999D99,S999,999S,FMS999.9,999.9S,MI999,999MI,FM999MI,999PR,FM999.99PR,L999,$999.00,FM$999.00,.99,FM.99,99.,FM99.,"990.0%",00000,9 9 9,"\"n=\"999",S0999.99,FM0.099,90.9}'::text[]) f
 select to_char(5, '00'), to_char(5::int8, 'FM9.00'), to_char(1.5::real, '9.9999999'), to_char(5::int2, '9'), to_char(1, '')

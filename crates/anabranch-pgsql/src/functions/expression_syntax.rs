@@ -139,14 +139,21 @@ fn choices(tree: &Hir) -> usize {
 pub(super) fn longest_first(tree: Hir) -> Hir {
     let all = |parts: Vec<Hir>| parts.into_iter().map(longest_first).collect::<Vec<_>>();
     match tree.into_kind() {
-            HirKind::Alternation(parts) => {
-                let mut parts = all(parts);
-                parts.sort_by_key(|it| Reverse(it.properties().maximum_len().unwrap_or(usize::MAX)));
-                Hir::alternation(parts)
-            }
-            HirKind::Concat(parts) => Hir::concat(all(parts)),
-            HirKind::Capture(it) => Hir::capture(Capture { sub: Box::new(longest_first(*it.sub)), ..it }),
-            HirKind::Repetition(it) => Hir::repetition(Repetition { sub: Box::new(longest_first(*it.sub)), ..it }),
-HirKind::Literal(literal) => Hir::literal(literal.0), HirKind::Class(class) => Hir::class(class), HirKind::Look(look) => Hir::look(look), HirKind::Empty => Hir::empty(),
+        HirKind::Alternation(parts) => {
+            let mut parts = all(parts);
+            parts.sort_by_key(|it| Reverse(it.properties().maximum_len().unwrap_or(usize::MAX)));
+            Hir::alternation(parts)
+        }
+        HirKind::Concat(parts) => Hir::concat(all(parts)),
+        HirKind::Capture(it) => {
+            Hir::capture(Capture { sub: Box::new(longest_first(*it.sub)), ..it })
+        }
+        HirKind::Repetition(it) => {
+            Hir::repetition(Repetition { sub: Box::new(longest_first(*it.sub)), ..it })
+        }
+        HirKind::Literal(literal) => Hir::literal(literal.0),
+        HirKind::Class(class) => Hir::class(class),
+        HirKind::Look(look) => Hir::look(look),
+        HirKind::Empty => Hir::empty(),
     }
 }

@@ -43,6 +43,13 @@ impl Translator<'_> {
         })
     }
 
+    /// One of the catalog's vectors, in its own type.
+    pub(super) fn vector(&self, term: Term) -> Result<Term> {
+        let element = term.kind.facts().kind;
+        let kind = if element.is_oid() { Type::OidVector } else { Type::Int2Vector };
+        Ok(Term::new(self.internal("array_to_string", element, &[&term.sql, "' '"])?, kind))
+    }
+
     pub(super) fn subscripts(&mut self, term: Term, subscripts: &[&Subscript]) -> Result<Term> {
         match term.kind {
             _ if subscripts.is_empty() => Ok(term),

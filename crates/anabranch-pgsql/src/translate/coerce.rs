@@ -83,6 +83,7 @@ impl Translator<'_> {
                 let constant = self.literal(literal, from)?;
                 return self.convert(constant, to);
             }
+            Form::Vector if to.is_text() => self.vector(term)?.sql,
             Form::Untyped if self.is_stock => term.sql,
             Form::Untyped => self.internal("#cast", Type::Text, &[term.sql, to.to_argument()])?,
             _ if from == to => return Ok(term),

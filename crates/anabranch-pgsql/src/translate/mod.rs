@@ -261,13 +261,7 @@ impl Translator<'_> {
         let term = self.settle(term)?;
         match term.kind {
             Type::Regclass | Type::Regtype => self.convert(term, Type::Text),
-            _ if term.form == Form::Vector => {
-                let element = term.kind.element().unwrap_or(term.kind);
-                Ok(term::Term::new(
-                    self.internal("array_to_string", element, &[&term.sql, "' '"])?,
-                    Type::Text,
-                ))
-            }
+            _ if term.form == Form::Vector => self.vector(term),
             _ => Ok(term),
         }
     }

@@ -8,6 +8,7 @@
 //! | `numeric` | in a table, an integer or a real that is exactly the number; on its way, also decimal text |
 //! | `text`, `varchar`, `name`, `"char"` | text |
 //! | `bpchar` | in a table, text without its padding; on its way, with it |
+//! | `int2vector`, `oidvector` | text, with a space between the numbers |
 //! | `bytea` | a blob |
 //! | `uuid` | text in lower case, with hyphens |
 //! | `json` | the text as it was given |
@@ -61,6 +62,9 @@ pub enum Type {
     Oid,
     Regclass,
     Regtype,
+    /// The catalog's lists of numbers, as a client gets them. Inside a query they are arrays.
+    Int2Vector,
+    OidVector,
     Bytea,
     Uuid,
     Json,
@@ -110,6 +114,8 @@ pub(crate) static SCALARS: &[Facts] = facts![
     Oid 26 1028 4 "oid" "oid",
     Regclass 2205 2210 4 "regclass" "regclass",
     Regtype 2206 2211 4 "regtype" "regtype",
+    Int2Vector 22 1006 -1 "int2vector" "int2vector",
+    OidVector 30 1013 -1 "oidvector" "oidvector",
     Bytea 17 1001 -1 "bytea" "bytea",
     Uuid 2950 2951 16 "uuid" "uuid",
     Json 114 199 -1 "json" "json",

@@ -9,7 +9,7 @@ use anabranch::Value;
 use super::array::Array;
 use super::interval::Interval;
 use super::json::Json;
-use super::{Type, datetime, numeric};
+use super::{Declared, Type, datetime, numeric};
 use crate::{Error, Result};
 
 impl Type {
@@ -20,6 +20,9 @@ impl Type {
         }
         Ok(match self {
             Self::Bool => parse_bool(text).ok_or_else(bad)?.into(),
+            Self::Regtype if text.trim().starts_with(char::is_alphabetic) => {
+                i64::from(Declared::parse(text)?.0.oid()).into()
+            }
             Self::Int2 | Self::Int4 | Self::Int8 | Self::Oid | Self::Regclass | Self::Regtype => {
                 match text.trim().parse().map_err(|error: std::num::ParseIntError| *error.kind()) {
                     Ok(number) => self.fit(number)?.into(),
@@ -37,7 +40,12 @@ impl Type {
                 self.float(number)?
             }
             Self::Numeric => numeric::to_value(&numeric::parse(text)?)?,
-            Self::Text | Self::Varchar | Self::Name | Self::Char => text.into(),
+            Self::Text
+            | Self::Varchar
+            | Self::Name
+            | Self::Char
+            | Self::Int2Vector
+            | Self::OidVector => text.into(),
             Self::Bpchar => text.trim_end_matches(' ').into(),
             Self::Bytea => parse_bytes(text).ok_or_else(bad)?.into(),
             Self::Uuid => {
