@@ -84,11 +84,6 @@ class Driver(BaseDriver):
         await AnabranchSaver(self.ws.branch).acopy_thread(self.name, name)
         return Driver(self.ws, name)
 
-    async def results(self):
-        # After a crash, `agent.messages` also has a task's writes whose checkpoint was never saved.
-        state = await self.agent().aget_state(self.config)
-        return [it.text for it in state.values.get("messages", ()) if it.type == "tool"]
-
     async def data(self):
         # A snapshot has the writes of a finished tool call before its step has a checkpoint.
         return self.ws.at(await self.agent().aget_state(self.config))

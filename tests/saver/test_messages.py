@@ -134,3 +134,11 @@ def test_no_part_of_a_message_is_handed_out_twice(saver, part):
     put(saver, {"messages": [AIMessage("", id=name, tool_calls=[CALL]) for name in "abb"]})
     kept = [part(message) for _ in range(2) for message in load(saver)]
     assert len(set(map(id, kept))) == 6
+
+
+def test_sql_leaves_out_a_write_whose_checkpoint_was_never_saved(main, saver):
+    saved = put(saver, {"messages": [HumanMessage("pay", id="1")]})
+    lost = {"configurable": {**saved["configurable"], "checkpoint_id": "lost"}}
+    for place, text in (lost, "paid in a lost step"), (saved, "paid"):
+        saver.put_writes(place, [("messages", [ToolMessage(text, tool_call_id="c")])], "task")
+    assert main.execute("select content from agent.messages").rows == [("pay",), ("paid",)]

@@ -11,6 +11,10 @@ use super::tables::{Tables, ThreadId, decode_column};
 use super::{json, message_formats};
 
 const CHANNEL: &str = "messages";
+/// A task's writes can be saved before the checkpoint that they follow. If a crash comes between, they
+/// are no part of the thread: the task runs again.
+const HAS_CHECKPOINT: &str = "EXISTS (SELECT 1 FROM checkpoints c
+    WHERE (c.thread, c.ns, c.id) = (writes.thread, writes.ns, writes.checkpoint))";
 
 /// A chat message, as in `agent.messages`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -113,7 +117,14 @@ impl Tables<'_> {
     pub fn messages(&self, name: &str) -> Result<Vec<Message>> {
         let Some(thread) = self.find_thread(name)? else { return Ok(Vec::new()) };
         let (mut messages, mut seen, mut by_id) = (Vec::new(), HashSet::new(), HashMap::new());
-        self.each_part(thread, |part| {
+        let select = format!("SELECT 1 FROM writes WHERE thread = ? AND NOT {HAS_CHECKPOINT} LIMIT 1");
+        let has_lost_step = !self.rows(&select, [thread], |_| Ok(()))?.is_empty();
+        let kept = || self.rows_in_use(thread, self.refs_with_writes(thread, HAS_CHECKPOINT)?);
+        let kept = has_lost_step.then(kept).transpose()?;
+        self.each_part(thread, |number, part| {
+            if kept.as_ref().is_some_and(|kept| !kept.contains(&number)) {
+                return;
+            }
             collect(&json::from_part(part), &mut |message: Message| {
                 if !seen.insert(message.clone()) {
                     return;
@@ -139,8 +150,10 @@ impl Tables<'_> {
         messages: Vec<Message>,
         identified: &HashSet<(String, String, Option<String>)>,
     ) -> Result<Vec<Message>> {
-        let select =
-            "SELECT value FROM writes WHERE thread = ? AND channel = ? ORDER BY checkpoint, path";
+        let select = &format!(
+            "SELECT value FROM writes WHERE thread = ? AND channel = ? AND {HAS_CHECKPOINT}
+             ORDER BY checkpoint, path"
+        );
         let written = self.rows(select, (thread, CHANNEL), |row| decode_column::<Ref>(row, 0))?;
         let newest = self.latest(name, "")?.map(|key| self.body_of(&key)).transpose()?.flatten();
         let in_state = Vec::from_iter(newest.and_then(|(_, body)| body.channel(CHANNEL).cloned()));

@@ -29,7 +29,7 @@ pub(super) fn inline_limit(part: &Part) -> usize {
     if is_inlined { INLINE_BYTES } else { 0 }
 }
 
-type Number = u32;
+pub(super) type Number = u32;
 
 /// A [`Stored`] as it stands in a checkpoint's or a write's row.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -309,13 +309,13 @@ impl Tables<'_> {
     }
 
     /// Calls `visit` with each distinct value of a thread, oldest first.
-    pub(super) fn each_part(&self, thread: ThreadId, mut visit: impl FnMut(&Part)) -> Result<()> {
+    pub(super) fn each_part(&self, thread: ThreadId, mut visit: impl FnMut(Number, &Part)) -> Result<()> {
         let mut select =
-            self.db.prepare_cached("SELECT hash, body FROM parts WHERE id BETWEEN ? AND ?")?;
+            self.db.prepare_cached("SELECT id, hash, body FROM parts WHERE id BETWEEN ? AND ?")?;
         for row in select.query_map(Self::row_ids(thread), |row| row.try_into())? {
-            let (hash, body) = row?;
+            let (id, hash, body): (i64, _, _) = row?;
             if let Row::Value(kind, pieces) = decode(&self.unchunked(thread, body)?)? {
-                visit(&*self.join(thread, hash, kind, &pieces)?);
+                visit(id as Number, &*self.join(thread, hash, kind, &pieces)?);
             }
         }
         Ok(())

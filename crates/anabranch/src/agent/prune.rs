@@ -184,8 +184,15 @@ impl Tables<'_> {
     }
 
     fn all_refs(&self, thread: ThreadId) -> Result<Vec<Ref>> {
-        let select = "SELECT value FROM writes WHERE thread = ?1
-                      UNION ALL SELECT value FROM transcript_entries WHERE thread = ?1";
+        self.refs_with_writes(thread, "true")
+    }
+
+    /// Those of the checkpoints, the transcripts, and the writes that meet the condition.
+    pub(super) fn refs_with_writes(&self, thread: ThreadId, condition: &str) -> Result<Vec<Ref>> {
+        let select = &format!(
+            "SELECT value FROM writes WHERE thread = ?1 AND {condition}
+             UNION ALL SELECT value FROM transcript_entries WHERE thread = ?1"
+        );
         let mut values = self.rows(select, [thread], |row| decode_column(row, 0))?;
         values.extend(self.bodies(thread)?.into_iter().flat_map(|(_, body)| body.into_refs()));
         Ok(values)
