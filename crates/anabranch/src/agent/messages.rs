@@ -117,7 +117,8 @@ impl Tables<'_> {
     pub fn messages(&self, name: &str) -> Result<Vec<Message>> {
         let Some(thread) = self.find_thread(name)? else { return Ok(Vec::new()) };
         let (mut messages, mut seen, mut by_id) = (Vec::new(), HashSet::new(), HashMap::new());
-        let select = format!("SELECT 1 FROM writes WHERE thread = ? AND NOT {HAS_CHECKPOINT} LIMIT 1");
+        let select =
+            format!("SELECT 1 FROM writes WHERE thread = ? AND NOT {HAS_CHECKPOINT} LIMIT 1");
         let has_lost_step = !self.rows(&select, [thread], |_| Ok(()))?.is_empty();
         let kept = || self.rows_in_use(thread, self.refs_with_writes(thread, HAS_CHECKPOINT)?);
         let kept = has_lost_step.then(kept).transpose()?;

@@ -309,7 +309,11 @@ impl Tables<'_> {
     }
 
     /// Calls `visit` with each distinct value of a thread, oldest first.
-    pub(super) fn each_part(&self, thread: ThreadId, mut visit: impl FnMut(Number, &Part)) -> Result<()> {
+    pub(super) fn each_part(
+        &self,
+        thread: ThreadId,
+        mut visit: impl FnMut(Number, &Part),
+    ) -> Result<()> {
         let mut select =
             self.db.prepare_cached("SELECT id, hash, body FROM parts WHERE id BETWEEN ? AND ?")?;
         for row in select.query_map(Self::row_ids(thread), |row| row.try_into())? {
