@@ -151,6 +151,7 @@ impl From<anabranch::Error> for Error {
             ErrorKind::Busy => "40001",
             ErrorKind::PermissionDenied if message.contains("read-only") => "25006",
             ErrorKind::PermissionDenied => "42501",
+            ErrorKind::LimitExceeded if crate::catalog::has_ended(&error) => "2200H",
             ErrorKind::LimitExceeded => "54000",
             ErrorKind::Corrupt | ErrorKind::Format => "XX001",
             ErrorKind::Storage => "58030",

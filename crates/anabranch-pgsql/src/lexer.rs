@@ -174,17 +174,6 @@ impl<'a> Reader<'a> {
         found
     }
 
-    /// Takes the words off the end, if the statement ends with them.
-    pub fn eat_last(&mut self, words: &str) -> bool {
-        let first = self.tokens.len().saturating_sub(words.split(' ').count()).max(self.next);
-        let found = Self { next: first, ..self.clone() }.sees(words);
-        if found {
-            self.sql = self.sql[..self.tokens[first].start].trim_end();
-            self.tokens = self.tokens[..first].into();
-        }
-        found
-    }
-
     pub fn eat_any(&mut self, choices: &[&'static str]) -> Option<&'static str> {
         choices.iter().copied().find(|words| self.eat(words))
     }
@@ -272,9 +261,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A name for either dialect, in quotes unless it is plain.
-pub(crate) fn quote_name(name: &str) -> String {
-    const RESERVED: &str = "add all alter analyse analyze and any array as asc autoincrement between \
+/// The words that one of the dialects does not take as a name.
+pub(crate) const RESERVED: &str = "add all alter analyse analyze and any array as asc autoincrement between \
         both case cast check collate column commit constraint create cross current_date current_role \
         current_time current_timestamp current_user default deferrable delete desc distinct do drop \
         else end escape except exists false fetch for foreign from full glob grant group having if \
@@ -283,6 +271,9 @@ pub(crate) fn quote_name(name: &str) -> String {
         only or order outer primary raise references regexp returning right select session_user set \
         similar some table then to trailing transaction true union unique update user using values \
         when where window with";
+
+/// A name for either dialect, in quotes unless it is plain.
+pub(crate) fn quote_name(name: &str) -> String {
     let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
         && !RESERVED.split(' ').any(|word| word == name);

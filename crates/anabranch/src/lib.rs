@@ -115,6 +115,14 @@ pub mod workspace {
 #[doc(hidden)]
 pub mod dialect {
     pub use crate::api::{Report, Rules, Translator, install_translator};
+    /// For sequences.
+    pub mod sequences {
+        pub use crate::sql::{
+            NEXT_VALUE, Numbers, SEQUENCE_PREFIX, SequenceEnded, Steps, last_value, next_value,
+            watch_draws, Drawn,
+        };
+    }
+
     pub use crate::sql::locks::{
         HeldLocks, LockFailure, LockKey, LockMode, LockOwner, WhenLocked, is_row_locked,
         request_row_lock,

@@ -1,43 +1,53 @@
 //! Defaults, constraints and indexes as PostgreSQL would print them.
 
 use crate::lexer::{Kind, Reader, Syntax, quote_name, quote_text, tokens};
-use crate::schema::{Attribute, ForeignKey, Identity, Index, Rule, Schema, Table};
+use crate::schema::{Attribute, ForeignKey, Identity, Index, Rule, Schema, Table, next_value_calls};
+use crate::types::Declared;
 use crate::types::text::plain;
 use crate::{Type, translate};
 
-/// SQLite's text, without the quotes that a name does not need.
-pub(super) fn expression(sql: &str) -> String {
+/// As it was written, if that is kept, and without the quotes that a name does not need.
+pub(super) fn expression(stored: &str) -> String {
+    let sql = &translate::original_expression(stored);
+    let syntax = if sql == stored { Syntax::Sqlite } else { Syntax::Postgres };
     let (mut text, mut end) = (String::new(), 0);
-    for token in tokens(sql, Syntax::Sqlite).filter(|token| token.kind == Kind::QuotedName) {
+    for token in tokens(sql, syntax).filter(|token| token.kind == Kind::QuotedName) {
         text.extend([&sql[end..token.start], &quote_name(&token.content())]);
         end = token.end();
     }
     text + &sql[end..]
 }
 
-/// A column's default, or the expression that generates it.
-pub(crate) fn default_text(table: &Table, column: &Attribute) -> Option<String> {
-    if column.identity == Some(Identity::Serial) {
-        let sequence = quote_name(&format!("{}_{}_seq", table.name, column.name));
-        return Some(format!("nextval({}::regclass)", quote_text(&sequence)));
+fn next_value(schema: &Schema, sequence: &str) -> String {
+    format!("nextval({}::regclass)", quote_text(&schema.shown_name(sequence)))
+}
+
+/// A column's default, or the expression that generates it. An identity has neither.
+pub(super) fn default_text(schema: &Schema, table: &Table, column: &Attribute) -> Option<String> {
+    match (column.identity, &column.generated) {
+        (Some(Identity::Serial), _) => {
+            Some(next_value(schema, &table.beside(&table.sequence_name(&column.name))))
+        }
+        (Some(_), _) => None,
+        (_, Some((sql, _))) => Some(expression(sql)),
+        _ => stored_default_text(schema, column),
     }
-    if let Some((sql, _)) = &column.generated {
-        return Some(expression(sql));
-    }
+}
+
+pub(crate) fn stored_default_text(schema: &Schema, column: &Attribute) -> Option<String> {
     let (stored, kind) = (column.default.as_ref()?, column.shown().0);
     Some(match (kind, &tokens(stored, Syntax::Sqlite).collect::<Vec<_>>()[..]) {
         (Type::Bool, [only]) if only.kind == Kind::Number => (!only.is("0")).to_string(),
         (_, [only]) if only.kind == Kind::String => {
             let value = only.content().into();
             let text = kind.text(&value).unwrap_or_else(|_| plain(&value));
-            format!("{}::{kind}", quote_text(&text))
+            format!("{}::{}", quote_text(&text), schema.shown_type(Declared(kind, -1)))
         }
         (_, [mark, digits]) if mark.is("x") => format!("'\\x{}'::bytea", digits.content()),
         _ => {
-            // The clock is wrapped like this for a column with fewer decimals.
-            let inside = stored.strip_prefix("coalesce(").and_then(|it| it.strip_suffix(", NULL)"));
-            let clock = inside.filter(|it| translate::original_default(it) != *it);
-            translate::original_default(clock.unwrap_or(stored)).to_owned()
+            let text = translate::original_expression(stored);
+            let calls = next_value_calls(&text).into_iter();
+            calls.fold(text.clone(), |text, (call, name)| text.replace(call, &next_value(schema, &name)))
         }
     })
 }
@@ -47,32 +57,42 @@ pub(super) fn constraint(schema: &Schema, rule: &Rule) -> String {
         Rule::Check(condition) => Rule::Check(expression(condition)).to_sql(),
         Rule::ForeignKey(key) => {
             let referred = schema.get(&key.table).map_or(&key.referred[..], |it| it.referred(key));
-            Rule::ForeignKey(ForeignKey { referred: referred.to_vec(), ..key.clone() }).to_sql()
+            ForeignKey { referred: referred.to_vec(), ..key.clone() }.to_sql(&schema.shown_name(&key.table))
         }
         _ => rule.to_sql(),
     }
 }
 
-pub(super) fn index(name: &str, table: &Table, index: &Index, is_qualified: bool) -> String {
-    let keys = index.keys.iter().map(|(sql, descends)| (index_key(sql), *descends)).collect();
-    let (name, body) = (quote_name(name), expression(&Index { keys, ..index.clone() }.body()));
-    let schema = if is_qualified { format!("{}.", schema_name(table)) } else { String::new() };
-    let table = quote_name(&table.name);
-    format!("CREATE {}INDEX {name} ON {schema}{table} USING btree {body}", index.uniqueness())
+/// `shown` is the table's name as SQL.
+pub(super) fn index(name: &str, table: &Table, index: &Index, shown: &str) -> String {
+    let key = |(at, (sql, descends)): (usize, &(String, bool))| {
+        let class = index.note.class(at).map_or(String::new(), |class| format!(" {class}"));
+        let order = match (descends, index.note.moved_nulls.contains(&at)) {
+            (false, false) => "",
+            (false, true) => " NULLS FIRST",
+            (true, false) => " DESC",
+            (true, true) => " DESC NULLS LAST",
+        };
+        format!("{}{class}{order}", index_key(table, sql))
+    };
+    let keys = index.keys.iter().enumerate().map(key).collect::<Vec<_>>().join(", ");
+    let condition = index.predicate.as_ref().map(|it| format!(" WHERE {}", expression(it)));
+    let (name, method) = (quote_name(table.own_part(name)), super::indexes::method(index));
+    let (unique, condition) = (index.uniqueness(), condition.unwrap_or_default());
+    format!("CREATE {unique}INDEX {name} ON {shown} USING {method} ({keys}){condition}")
 }
 
 /// Anything but a column or a call needs parentheses.
-pub(super) fn index_key(sql: &str) -> String {
-    let words = &mut Reader::new(sql, Syntax::Sqlite);
-    let is_bare =
-        words.name().is_ok() && (words.is_done() || words.group().is_ok()) && words.is_done();
-    if is_bare { expression(sql) } else { format!("({})", expression(sql)) }
+pub(super) fn index_key(table: &Table, sql: &str) -> String {
+    if let Some(at) = table.key_position(sql) {
+        return quote_name(&table.columns[at].name);
+    }
+    let text = expression(sql);
+    let words = &mut Reader::new(&text, Syntax::Postgres);
+    let is_call = words.name().is_ok() && words.group().is_ok() && words.is_done();
+    if is_call { text.clone() } else { format!("({text})") }
 }
 
 pub(super) fn view(view: &Table) -> String {
     format!(" {};", view.original.as_ref().unwrap_or(&view.query))
-}
-
-pub(super) fn schema_name(table: &Table) -> &'static str {
-    if table.is_temporary { "pg_temp" } else { "public" }
 }

@@ -1,13 +1,8 @@
 //! The relations of `pg_catalog` that do not depend on a branch's tables.
 
-use super::tables::oid;
-use super::{Definition, NAMESPACES, Rows, Source, row};
-use crate::types::SCALARS;
-use crate::{Type, settings};
-
-pub(super) const HEAP: i64 = 2;
-pub(super) const BTREE: i64 = 403;
-const DEFAULT_COLLATION: i64 = 100;
+use super::{Definition, Source, row};
+use crate::lexer::RESERVED;
+use crate::settings;
 
 const fn empty(name: &'static str, columns: &'static str) -> Definition {
     Definition { name, columns, rows: Source::Empty }
@@ -22,30 +17,6 @@ pub(super) const DEFINITIONS: &[Definition] = &[
             dattablespace oid = 1663; datcollate text = 'C'; datctype text = 'C';
             daticulocale text = NULL; datacl text[] = NULL",
         rows: Source::From("system.branches"),
-    },
-    Definition {
-        name: "pg_namespace",
-        columns: "oid oid; nspname name; nspowner oid = 10; nspacl text[] = NULL",
-        rows: Source::Rows(|_| NAMESPACES.iter().map(|&(oid, name)| row![oid, name]).collect()),
-    },
-    Definition {
-        name: "pg_type",
-        columns: "oid oid; typname name; typnamespace oid = 11; typowner oid = 10; typlen int2;
-            typtype char = 'b'; typcategory char; typisdefined bool = 1; typdelim char = ',';
-            typrelid oid = 0; typelem oid; typarray oid; typnotnull bool = 0; typbasetype oid = 0;
-            typtypmod int4 = -1; typndims int4 = 0; typcollation oid; typdefault text = NULL;
-            typacl text[] = NULL",
-        rows: Source::Rows(|_| types()),
-    },
-    Definition {
-        name: "pg_am",
-        columns: "oid oid; amname name; amtype char",
-        rows: Source::Rows(|_| vec![row![HEAP, "heap", "t"], row![BTREE, "btree", "i"]]),
-    },
-    Definition {
-        name: "pg_collation",
-        columns: "oid oid; collname name; collnamespace oid = 11; collowner oid = 10",
-        rows: Source::Rows(|_| vec![row![DEFAULT_COLLATION, "default"], row![950_i64, "C"]]),
     },
     Definition {
         name: "pg_tablespace",
@@ -65,19 +36,34 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         columns: "name text; setting text = pg_catalog_current_setting(column1)",
         rows: Source::Rows(|_| settings::names().map(|name| row![name]).collect()),
     },
+    Definition {
+        name: "pg_user",
+        columns: "usename name = pg_catalog_current_user(); usesysid oid = 10; usecreatedb bool = 1;
+            usesuper bool = 0; userepl bool = 0; usebypassrls bool = 0; passwd text = '********';
+            valuntil timestamptz = NULL; useconfig text[] = NULL",
+        rows: Source::From("(SELECT 1)"),
+    },
+    Definition {
+        name: "pg_get_keywords",
+        columns: "word text; catcode char = 'R'; barelabel bool = 0; catdesc text = 'reserved'",
+        rows: Source::Rows(|_| RESERVED.split(' ').map(|word| row![word]).collect()),
+    },
     empty("pg_auth_members", "roleid oid; member oid; grantor oid; admin_option bool"),
-    empty("pg_description", "objoid oid; classoid oid; objsubid int4; description text"),
-    empty("pg_enum", "oid oid; enumtypid oid; enumsortorder float4; enumlabel name"),
     empty("pg_extension", "oid oid; extname name; extnamespace oid; extversion text"),
     empty("pg_inherits", "inhrelid oid; inhparent oid; inhseqno int4; inhdetachpending bool"),
     empty("pg_matviews", "schemaname name; matviewname name; matviewowner name; definition text"),
-    empty("pg_opclass", "oid oid; opcmethod oid; opcname name; opcintype oid; opcdefault bool"),
     empty("pg_partitioned_table", "partrelid oid; partstrat char; partnatts int2"),
     empty(
         "pg_policy",
         "oid oid; polname name; polrelid oid; polcmd char; polpermissive bool; polroles oid[];
             polqual text; polwithcheck text",
     ),
+    empty(
+        "pg_policies",
+        "schemaname name; tablename name; policyname name; permissive text; roles name[]; cmd text;
+            qual text; with_check text",
+    ),
+    empty("pg_shdescription", "objoid oid; classoid oid; description text"),
     empty("pg_proc", "oid oid; proname name; pronamespace oid; prokind char; prorettype oid"),
     empty("pg_publication", "oid oid; pubname name; puballtables bool"),
     empty("pg_publication_namespace", "oid oid; pnpubid oid; pnnspid oid"),
@@ -89,37 +75,3 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         "oid oid; stxrelid oid; stxname name; stxnamespace oid; stxstattarget int4; stxkind text[]",
     ),
 ];
-
-pub(super) fn collation(kind: Type) -> i64 {
-    if kind.facts().kind.is_text() { DEFAULT_COLLATION } else { 0 }
-}
-
-/// As in `pg_type`.
-pub(super) fn type_name(kind: Type) -> String {
-    format!("{}{}", if kind.element().is_some() { "_" } else { "" }, kind.facts().name)
-}
-
-fn types() -> Rows {
-    let describe = |kind: Type| {
-        let category = match kind {
-            Type::Array(_) => "A",
-            Type::Bool => "B",
-            Type::Interval => "T",
-            _ if kind.is_number() => "N",
-            _ if kind.is_text() => "S",
-            _ if kind.is_moment() || kind == Type::Time => "D",
-            _ => "U",
-        };
-        let (element, array) = kind.element().map_or((0, oid(kind.array())), |it| (oid(it), 0));
-        row![
-            oid(kind),
-            type_name(kind),
-            i64::from(kind.size()),
-            category,
-            element,
-            array,
-            collation(kind)
-        ]
-    };
-    SCALARS.iter().flat_map(|facts| [facts.kind, facts.kind.array()]).map(describe).collect()
-}

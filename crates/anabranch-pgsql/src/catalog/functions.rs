@@ -1,82 +1,25 @@
-//! The functions that look at the schema or the session. SQLite's connections serve every session,
-//! so a statement's thread holds those while it runs.
-
-use std::cell::RefCell;
-use std::sync::Arc;
+//! The functions that look at the schema or the session.
 
 use anabranch::Value;
 use anabranch::dialect::Scalar;
 
-use super::{NAMESPACES, catalog_definitions, definitions};
+use super::call::{Body, Call};
+use super::{FIRST_CATALOG_OID, catalog_definitions, catalog_oid, definitions, namespaces, sequences};
 use crate::Type::{self, Bool, Int4, Int8, Name, Oid, Regclass, Regtype, Text};
-use crate::lexer::{Reader, Syntax, quote_name};
-use crate::schema::{Object, Part, Schema, Table, TableKind, no_relation, own_name};
-use crate::settings::Settings;
+use crate::schema::{Part, Schema, Subject, TableKind, enum_of, namespace_oid, no_relation, path_in};
 use crate::types::text::plain;
 use crate::types::{Declared, array};
 use crate::{Error, Result};
 
-/// The relations of `pg_catalog` are numbered from here.
-const FIRST_CATALOG_OID: i64 = 12_000;
-
-struct Context {
-    schema: Arc<Schema>,
-    settings: Settings,
-}
-
-thread_local! {
-    static CONTEXT: RefCell<Option<Context>> = const { RefCell::new(None) };
-}
-
-/// `work` can change the settings, through `set_config`.
-pub(crate) fn with_session<T>(
-    schema: &Arc<Schema>,
-    settings: &mut Settings,
-    work: impl FnOnce() -> T,
-) -> T {
-    CONTEXT.set(Some(Context { schema: schema.clone(), settings: settings.clone() }));
-    let result = work();
-    if let Some(context) = CONTEXT.take() {
-        *settings = context.settings;
-    }
-    result
-}
-
-struct Call<'a> {
-    schema: &'a Schema,
-    settings: &'a mut Settings,
-    arguments: &'a [Value],
-}
-
-impl Call<'_> {
-    fn text(&self, at: usize) -> String {
-        self.arguments.get(at).map(|value| plain(value).into_owned()).unwrap_or_default()
-    }
-
-    fn number(&self, at: usize) -> Option<i64> {
-        self.arguments.get(at).and_then(|value| Int8.integer(value).ok())
-    }
-
-    /// What the first argument is the OID of, with its table.
-    fn object(&self) -> Option<(&Object, &Table)> {
-        let object = self.schema.objects().get(self.number(0)?)?;
-        Some((object, self.schema.table_of(object)))
-    }
-
-    fn kind(&self) -> Option<Type> {
-        Type::from_oid(self.number(0)?.try_into().ok()?)
-    }
-}
-
 /// The name, the arguments, of which the last may be left out, and the result. If the first argument
 /// is NULL, so is the result.
-type Function = (&'static str, &'static [Type], Type, fn(&mut Call<'_>) -> Result<Value>);
+type Function = (&'static str, &'static [Type], Type, Body);
 
 fn user(call: &mut Call<'_>) -> Result<Value> {
     call.settings.get("session_authorization").map(Value::from)
 }
 
-/// There is one schema and one role, so all is visible and allowed.
+/// For what is always visible, and for rights that only tables have.
 fn yes(_: &mut Call<'_>) -> Result<Value> {
     Ok(true.into())
 }
@@ -93,10 +36,11 @@ const FUNCTIONS: &[Function] = &[
     }),
     ("current_database", &[], Name, |call| Ok(call.settings.database().into())),
     ("current_catalog", &[], Name, |call| Ok(call.settings.database().into())),
-    ("current_schema", &[], Name, |_| Ok("public".into())),
+    ("current_schema", &[], Name, |call| Ok(call.schema.path().first().cloned().into())),
     ("current_schemas", &[Bool], Type::Array(&Name), |call| {
-        let all = ["pg_catalog".into(), "public".into()];
-        Ok(array::store(&all[usize::from(call.number(0) == Some(0))..]))
+        let implicit = (call.number(0) != Some(0)).then_some("pg_catalog");
+        let all = implicit.into_iter().chain(call.schema.path().iter().map(String::as_str));
+        Ok(array::store(&all.map(Value::from).collect::<Vec<_>>()))
     }),
     ("current_user", &[], Name, user),
     ("current_role", &[], Name, user),
@@ -114,7 +58,7 @@ const FUNCTIONS: &[Function] = &[
     ("set_config", &[Text, Text, Bool], Text, set_config),
     ("format_type", &[Oid, Int4], Text, |call| {
         let modifier = call.number(1).and_then(|it| it.try_into().ok()).filter(|it| *it >= 0);
-        let name = call.kind().map(|kind| Declared(kind, modifier.unwrap_or(-1)).to_string());
+        let name = call.kind().map(|kind| call.schema.shown_type(Declared(kind, modifier.unwrap_or(-1))));
         Ok(name.unwrap_or("???".into()).into())
     }),
     ("regclassin", &[Text], Regclass, |call| {
@@ -124,14 +68,13 @@ const FUNCTIONS: &[Function] = &[
         Ok(class_oid(call.schema, &call.text(0)).ok().into())
     }),
     ("regclassout", &[Oid], Text, class_name),
-    ("regtypein", &[Text], Regtype, |call| type_oid(&call.text(0)).map(Value::from)),
-    ("to_regtype", &[Text], Regtype, |call| Ok(type_oid(&call.text(0)).ok().into())),
+    ("regtypein", &[Text], Regtype, |call| type_oid(call.schema, &call.text(0)).map(Value::from)),
+    ("to_regtype", &[Text], Regtype, |call| Ok(type_oid(call.schema, &call.text(0)).ok().into())),
     ("regtypeout", &[Oid], Text, |call| {
-        Ok(call.kind().map_or_else(|| unnamed(call), |it| it.to_string()).into())
+        Ok(call.kind().map_or_else(|| unnamed(call), |it| call.schema.shown_type(Declared(it, -1))).into())
     }),
     ("regnamespaceout", &[Oid], Text, |call| {
-        let found = NAMESPACES.iter().find(|namespace| Some(namespace.0) == call.number(0));
-        Ok(found.map_or_else(|| unnamed(call), |namespace| namespace.1.into()).into())
+        Ok(namespace(call).map_or_else(|| unnamed(call), crate::lexer::quote_name).into())
     }),
     // The catalog holds expressions as text.
     ("pg_get_expr", &[Text, Oid, Bool], Text, |call| Ok(call.text(0).into())),
@@ -139,22 +82,27 @@ const FUNCTIONS: &[Function] = &[
     ("pg_get_indexdef", &[Oid, Int4, Bool], Text, |call| Ok(definition(call).into())),
     ("pg_get_triggerdef", &[Oid, Bool], Text, |call| Ok(definition(call).into())),
     ("pg_get_viewdef", &[Regclass, Bool], Text, |call| Ok(definition(call).into())),
-    ("pg_get_serial_sequence", &[Text, Text], Text, serial_sequence),
+    ("pg_get_serial_sequence", &[Text, Text], Text, sequences::serial_sequence),
+    ("nextval", &[Regclass], Int8, sequences::next_value),
+    ("currval", &[Regclass], Int8, sequences::current_value),
+    ("lastval", &[], Int8, sequences::latest_value),
+    ("setval", &[Regclass, Int8, Bool], Int8, sequences::set_value),
+    ("pg_sequence_last_value", &[Regclass], Int8, sequences::last_value),
     ("pg_partition_ancestors", &[Regclass], Regclass, nothing),
     ("pg_get_partkeydef", &[Oid], Text, nothing),
     ("pg_get_ruledef", &[Oid, Bool], Text, nothing),
     ("pg_get_statisticsobjdef_columns", &[Oid], Text, nothing),
     ("pg_get_function_arguments", &[Oid], Text, nothing),
     ("pg_get_function_result", &[Oid], Text, nothing),
-    ("obj_description", &[Oid, Name], Text, nothing),
+    ("obj_description", &[Oid, Name], Text, description),
     ("shobj_description", &[Oid, Name], Text, nothing),
-    ("col_description", &[Oid, Int4], Text, nothing),
+    ("col_description", &[Oid, Int4], Text, |call| Ok(column_description(call).into())),
     ("pg_table_size", &[Regclass], Int8, nothing),
     ("pg_database_size", &[Name], Int8, nothing),
     ("pg_size_pretty", &[Int8], Text, |call| Ok(call.number(0).map(pretty_size).into())),
     ("pg_relation_is_publishable", &[Regclass], Bool, |_| Ok(false.into())),
-    ("pg_table_is_visible", &[Oid], Bool, yes),
-    ("pg_type_is_visible", &[Oid], Bool, yes),
+    ("pg_table_is_visible", &[Oid], Bool, |call| Ok(call.relation().is_none_or(|name| call.schema.is_visible(name)).into())),
+    ("pg_type_is_visible", &[Oid], Bool, |call| Ok(call.kind().map(|kind| call.schema.is_type_visible(kind)).into())),
     ("pg_function_is_visible", &[Oid], Bool, yes),
     ("pg_collation_is_visible", &[Oid], Bool, yes),
     ("has_database_privilege", &[Text, Text, Text], Bool, yes),
@@ -171,13 +119,11 @@ pub(crate) fn scalars() -> Vec<Scalar> {
         name: format!("pg_catalog_{name}"),
         is_deterministic: false,
         call: Box::new(move |arguments| {
-            CONTEXT.with_borrow_mut(|context| match context {
-                _ if arguments.first() == Some(&Value::Null) => Ok(Value::Null),
-                Some(Context { schema, settings }) => {
-                    Ok(body(&mut Call { schema, settings, arguments })?)
-                }
-                None => Err(Error::unsupported(format!("{name}() in this statement")).into()),
-            })
+            if arguments.first() == Some(&Value::Null) {
+                return Ok(Value::Null);
+            }
+            let outside = || Err(Error::unsupported(format!("{name}() in this statement")));
+            Ok(Call::run(body, arguments).unwrap_or_else(outside)?)
         }),
     };
     FUNCTIONS.iter().map(scalar).collect()
@@ -197,35 +143,56 @@ fn class_oid(schema: &Schema, text: &str) -> Result<i64> {
     if let Ok(oid) = text.parse::<u32>() {
         return Ok(oid.into());
     }
-    let words = &mut Reader::new(text, Syntax::Postgres);
-    let path = words.path().ok().filter(|_| words.is_done());
-    let path = path.ok_or_else(|| Error::new("42602", "invalid name syntax"))?;
-    let own = own_name(&path).ok().and_then(|name| schema.objects().relation(name));
+    let path = path_in(text)?;
+    let own = schema.find_name(&path).and_then(|name| schema.address(&Subject::Relation(name)));
     let of_catalog = || match &path[..] {
-        [.., name] if path.len() == 1 || path[0] == "pg_catalog" => catalog_definitions()
-            .zip(FIRST_CATALOG_OID..)
-            .find(|it| it.0.name == name)
-            .map(|it| it.1),
+        [.., name] if path.len() == 1 || path[0] == "pg_catalog" => catalog_oid(name),
         _ => None,
     };
-    own.map(|object| object.oid).or_else(of_catalog).ok_or_else(|| no_relation(&path.join(".")))
+    own.map(|address| address.1).or_else(of_catalog).ok_or_else(|| no_relation(&path.join(".")))
 }
 
 fn class_name(call: &mut Call<'_>) -> Result<Value> {
     let mut catalog = catalog_definitions().zip(FIRST_CATALOG_OID..);
-    let name = call.object().map(|(object, _)| object.name.as_str());
-    let name = name.or_else(|| catalog.find(|it| Some(it.1) == call.number(0)).map(|it| it.0.name));
-    Ok(name.map_or_else(|| unnamed(call), quote_name).into())
+    let name = call.relation().map(|name| call.schema.shown_name(name));
+    let name = name.or_else(|| Some(catalog.find(|it| Some(it.1) == call.number(0))?.0.name.into()));
+    Ok(name.unwrap_or_else(|| unnamed(call)).into())
+}
+
+fn namespace<'a>(call: &Call<'a>) -> Option<&'a str> {
+    namespaces(call.schema).find(|name| Some(namespace_oid(name)) == call.number(0))
+}
+
+/// Our OIDs differ between the catalogs too, so the catalog's name is not needed.
+fn description(call: &mut Call<'_>) -> Result<Value> {
+    let subject = match call.object() {
+        Some((object, table)) if matches!(object.part, Part::Constraint(_)) => {
+            Some(Subject::Constraint(table.name.clone(), object.name.clone()))
+        }
+        _ => (call.relation().map(|name| Subject::Relation(name.into())))
+            .or_else(|| call.kind().filter(|it| it.element().is_none()).and_then(enum_of).map(|it| Subject::Type(it.0)))
+            .or_else(|| namespace(call).map(|name| Subject::Schema(name.into()))),
+    };
+    Ok(subject.and_then(|subject| call.schema.comment(&subject)).into())
+}
+
+fn column_description(call: &Call<'_>) -> Option<String> {
+    let (_, table) = call.object().filter(|it| matches!(it.0.part, Part::Table))?;
+    let subject = match usize::try_from(call.number(1)?).ok()?.checked_sub(1) {
+        Some(at) => Subject::Column(table.name.clone(), table.columns.get(at)?.name.clone()),
+        None => Subject::Relation(table.name.clone()),
+    };
+    call.schema.comment(&subject).map(str::to_owned)
 }
 
 fn unnamed(call: &Call<'_>) -> String {
     if call.number(0) == Some(0) { "-".into() } else { call.text(0) }
 }
 
-fn type_oid(text: &str) -> Result<i64> {
+fn type_oid(schema: &Schema, text: &str) -> Result<i64> {
     let named = || match text.strip_prefix('_') {
-        Some(element) => Declared::parse(element).map(|it| it.0.array().oid()),
-        None => Declared::parse(text).map(|it| it.0.oid()),
+        Some(element) => schema.find_type(element).map(|it| it.0.array().oid()),
+        None => schema.find_type(text).map(|it| it.0.oid()),
     };
     let oid = text.parse().or_else(|_| named()).map(i64::from);
     oid.map_err(|_| Error::new("42704", format!("type \"{text}\" does not exist")))
@@ -238,22 +205,12 @@ fn definition(call: &Call<'_>) -> Option<String> {
         Part::Constraint(at) => definitions::constraint(call.schema, &table.constraints[*at].rule),
         Part::Trigger(at) => table.triggers[*at].1.clone(),
         Part::Index(index, _) => match call.number(1).unwrap_or(0) {
-            0 => definitions::index(&object.name, table, index, call.number(2) != Some(1)),
-            key => definitions::index_key(&index.keys.get(usize::try_from(key).ok()? - 1)?.0),
+            0 if call.number(2) == Some(1) => definitions::index(&object.name, table, index, &call.schema.shown_name(&table.name)),
+            0 => definitions::index(&object.name, table, index, &table.qualified()),
+            key => definitions::index_key(table, &index.keys.get(usize::try_from(key).ok()? - 1)?.0),
         },
         _ => return None,
     })
-}
-
-fn serial_sequence(call: &mut Call<'_>) -> Result<Value> {
-    let (objects, name) = (call.schema.objects(), call.text(0));
-    let table = objects.get(class_oid(call.schema, &name)?).ok_or_else(|| no_relation(&name))?;
-    let (oid, table) = (table.oid, call.schema.table_of(table));
-    let column = table.require(&call.text(1))?;
-    let found =
-        objects.of_table(oid).find(|it| matches!(it.part, Part::Sequence(at) if at == column));
-    let schema = definitions::schema_name(table);
-    Ok(found.map(|sequence| format!("{schema}.{}", quote_name(&sequence.name))).into())
 }
 
 fn pretty_size(bytes: i64) -> String {

@@ -1,32 +1,31 @@
 //! `pg_catalog` and `information_schema`. A relation's rows are made from the schema and spelled out
 //! in the query that names it, so the catalog is never stale and stores nothing.
 
+mod call;
 mod definitions;
 mod fixed;
 mod functions;
+mod indexes;
+mod sequences;
 mod standard;
 mod tables;
+mod types;
 
 use anabranch::Value;
-pub(crate) use definitions::default_text;
-pub(crate) use functions::{function, scalars, with_session};
+pub(crate) use call::with_session;
+pub(crate) use definitions::stored_default_text;
+pub(crate) use functions::{function, scalars};
+pub(crate) use indexes::operator_class;
+pub(crate) use sequences::{SequenceUse, has_ended, state as sequence_state};
 
 use crate::Type;
 use crate::lexer::quote_text;
-use crate::schema::Schema;
+use crate::schema::{Schema, TEMPORARY};
 use crate::types::Declared;
 use crate::types::text::plain;
 
-const CATALOG_NAMESPACE: i64 = 11;
-const PUBLIC_NAMESPACE: i64 = 2200;
-const TEMPORARY_NAMESPACE: i64 = 2201;
-const STANDARD_NAMESPACE: i64 = 2202;
-const NAMESPACES: &[(i64, &str)] = &[
-    (CATALOG_NAMESPACE, "pg_catalog"),
-    (PUBLIC_NAMESPACE, "public"),
-    (TEMPORARY_NAMESPACE, "pg_temp"),
-    (STANDARD_NAMESPACE, "information_schema"),
-];
+/// The relations of `pg_catalog` are numbered from here.
+const FIRST_CATALOG_OID: i64 = 12_000;
 
 type Rows = Vec<Vec<Value>>;
 
@@ -58,7 +57,19 @@ pub(crate) struct Relation {
 }
 
 fn catalog_definitions() -> impl Iterator<Item = &'static Definition> {
-    tables::DEFINITIONS.iter().chain(fixed::DEFINITIONS)
+    let all = [tables::DEFINITIONS, indexes::DEFINITIONS, sequences::DEFINITIONS, types::DEFINITIONS, fixed::DEFINITIONS];
+    all.into_iter().flatten()
+}
+
+/// That of a relation of `pg_catalog`.
+fn catalog_oid(name: &str) -> Option<i64> {
+    catalog_definitions().zip(FIRST_CATALOG_OID..).find(|it| it.0.name == name).map(|it| it.1)
+}
+
+fn namespaces(schema: &Schema) -> impl Iterator<Item = &str> {
+    let has_temporary = schema.tables().any(|table| table.is_temporary);
+    let own = schema.namespaces().chain(has_temporary.then_some(TEMPORARY));
+    ["pg_catalog", "information_schema"].into_iter().chain(own)
 }
 
 pub(crate) fn relation(schema_name: &str, name: &str, schema: &Schema) -> Option<Relation> {

@@ -2,10 +2,10 @@
 
 use anabranch::Value;
 
-use super::definitions::{default_text, expression, schema_name};
-use super::fixed::type_name;
+use super::definitions::{default_text, expression};
+use super::types::{type_name, type_namespace};
 use super::tables::{number, views};
-use super::{Definition, NAMESPACES, Rows, Source, row};
+use super::{Definition, Rows, Source, namespaces, row, sequences};
 use crate::Type;
 use crate::schema::{Attribute, Constraint, Identity, Rule, Schema, Table, TableKind};
 
@@ -14,7 +14,7 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         name: "schemata",
         columns: "catalog_name name = pg_catalog_current_database(); schema_name name;
             schema_owner name = pg_catalog_current_user()",
-        rows: Source::Rows(|_| NAMESPACES.iter().map(|namespace| row![namespace.1]).collect()),
+        rows: Source::Rows(|schema| namespaces(schema).map(|name| row![name]).collect()),
     },
     Definition {
         name: "tables",
@@ -37,11 +37,22 @@ pub(super) const DEFINITIONS: &[Definition] = &[
             is_nullable varchar; data_type varchar; character_maximum_length int4;
             numeric_precision int4; numeric_scale int4; datetime_precision int4;
             collation_name name = NULL; domain_name name = NULL;
-            udt_catalog name = pg_catalog_current_database(); udt_schema name = 'pg_catalog';
-            udt_name name; is_identity varchar = iif(column13 ISNULL, 'NO', 'YES');
-            identity_generation varchar; is_generated varchar = iif(column14 ISNULL, 'NEVER', 'ALWAYS');
+            udt_catalog name = pg_catalog_current_database(); udt_schema name;
+            udt_name name; is_identity varchar = iif(column14 ISNULL, 'NO', 'YES');
+            identity_generation varchar; identity_start varchar; identity_increment varchar;
+            identity_maximum varchar; identity_minimum varchar; identity_cycle varchar = 'NO';
+            is_generated varchar = iif(column19 ISNULL, 'NEVER', 'ALWAYS');
             generation_expression varchar",
-        rows: Source::Rows(|schema| schema.tables().flat_map(columns).collect()),
+        rows: Source::Rows(|schema| schema.tables().flat_map(|table| columns(schema, table)).collect()),
+    },
+    Definition {
+        name: "sequences",
+        columns: "sequence_catalog name = pg_catalog_current_database(); sequence_schema name;
+            sequence_name name; data_type varchar; numeric_precision int4;
+            numeric_precision_radix int4 = 2; numeric_scale int4 = 0; start_value varchar;
+            minimum_value varchar; maximum_value varchar; increment varchar;
+            cycle_option varchar = 'NO'",
+        rows: Source::Rows(sequences::standard_rows),
     },
     Definition {
         name: "table_constraints",
@@ -57,7 +68,7 @@ pub(super) const DEFINITIONS: &[Definition] = &[
                     Rule::Check(_) => ("CHECK", false),
                     Rule::ForeignKey(key) => ("FOREIGN KEY", key.is_deferred),
                 };
-                vec![row![&*table.name, kind, yes_or_no(is_deferred)]]
+                vec![row![table.own_name(), kind, yes_or_no(is_deferred)]]
             })
         }),
     },
@@ -73,20 +84,20 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         name: "constraint_column_usage",
         columns: "constraint_catalog name = pg_catalog_current_database(); constraint_schema name;
             constraint_name name; table_catalog name = pg_catalog_current_database();
-            table_schema name = column1; table_name name; column_name name",
+            table_schema name; table_name name; column_name name",
         rows: Source::Rows(|schema| constraints(schema, |table, rule| used_columns(schema, table, rule))),
     },
     Definition {
         name: "referential_constraints",
         columns: "constraint_catalog name = pg_catalog_current_database(); constraint_schema name;
             constraint_name name; unique_constraint_catalog name = pg_catalog_current_database();
-            unique_constraint_schema name = column1; unique_constraint_name name;
+            unique_constraint_schema name; unique_constraint_name name;
             match_option varchar = 'NONE'; update_rule varchar; delete_rule varchar",
         rows: Source::Rows(|schema| {
             constraints(schema, |_, rule| {
                 let Rule::ForeignKey(key) = rule else { return Vec::new() };
                 let [update, delete] = [&key.on_update, &key.on_delete].map(|it| it.as_deref().unwrap_or("NO ACTION"));
-                vec![row![referred_key(schema, rule).map(|it| &*it.name), update, delete]]
+                vec![row![schema.split(&key.table).0, referred_key(schema, rule).map(|it| &*it.name), update, delete]]
             })
         }),
     },
@@ -113,10 +124,10 @@ fn table(table: &Table) -> Vec<Value> {
         _ if table.is_temporary => "LOCAL TEMPORARY",
         _ => "BASE TABLE",
     };
-    row![schema_name(table), &*table.name, kind]
+    row![table.namespace(), table.own_name(), kind]
 }
 
-fn columns(table: &Table) -> Rows {
+fn columns(schema: &Schema, table: &Table) -> Rows {
     let describe = |(at, column): (usize, &Attribute)| {
         let (declared, kind) = (column.shown(), column.shown().0);
         let (precision, scale) = match kind {
@@ -138,21 +149,32 @@ fn columns(table: &Table) -> Rows {
             Some(Identity::ByDefault | Identity::Rowid) => Some("BY DEFAULT"),
             Some(Identity::Serial) | None => None,
         };
-        let (text, is_generated) = (default_text(table, column), column.generated.is_some());
+        let (text, is_generated) = (default_text(schema, table, column), column.generated.is_some());
+        let sequence = identity.and_then(|_| schema.sequence_of(table, column)).map(|it| &it.definition);
+        let data_type = match kind {
+            Type::Array(_) => "ARRAY",
+            Type::Enum(_) => "USER-DEFINED",
+            _ => kind.facts().title,
+        };
         row![
-            schema_name(table),
-            &*table.name,
+            table.namespace(),
+            table.own_name(),
             &*column.name,
             number(at),
             text.clone().filter(|_| !is_generated),
             yes_or_no(!column.not_null),
-            if kind.element().is_some() { "ARRAY" } else { kind.facts().title },
+            data_type,
             declared.length().filter(|_| kind.is_text()).map(|length| length as i64),
             precision,
             scale,
             decimals,
+            type_namespace(kind),
             type_name(kind),
             identity,
+            sequence.map(|it| it.start.to_string()),
+            sequence.map(|it| it.steps.increment.to_string()),
+            sequence.map(|it| it.steps.max.to_string()),
+            sequence.map(|it| it.steps.min.to_string()),
             text.filter(|_| is_generated),
         ]
     };
@@ -164,7 +186,7 @@ fn constraints(schema: &Schema, rows_of: impl Fn(&Table, &Rule) -> Rows) -> Rows
     let mut rows = Rows::new();
     for table in schema.tables() {
         for Constraint { name, rule } in &table.constraints {
-            let named = |rest| [row![schema_name(table), &**name], rest].concat();
+            let named = |rest| [row![table.namespace(), &**name], rest].concat();
             rows.extend(rows_of(table, rule).into_iter().map(named));
         }
     }
@@ -197,7 +219,7 @@ fn key_columns(schema: &Schema, table: &Table, rule: &Rule) -> Rows {
     columns
         .iter()
         .enumerate()
-        .map(|(at, it)| row![&*table.name, &**it, number(at), place(at)])
+        .map(|(at, it)| row![table.own_name(), &**it, number(at), place(at)])
         .collect()
 }
 
@@ -205,8 +227,8 @@ fn key_columns(schema: &Schema, table: &Table, rule: &Rule) -> Rows {
 fn used_columns(schema: &Schema, table: &Table, rule: &Rule) -> Rows {
     let Rule::ForeignKey(key) = rule else {
         let used = table.columns.iter().filter(|column| rule.uses(&column.name));
-        return used.map(|column| row![&*table.name, &*column.name]).collect();
+        return used.map(|column| row![table.namespace(), table.own_name(), &*column.name]).collect();
     };
     let Some(parent) = schema.get(&key.table) else { return Vec::new() };
-    parent.referred(key).iter().map(|name| row![&*parent.name, &**name]).collect()
+    parent.referred(key).iter().map(|name| row![parent.namespace(), parent.own_name(), &**name]).collect()
 }

@@ -2,12 +2,13 @@
 
 use anabranch::Value;
 
-use super::definitions::{self, default_text, expression, schema_name};
-use super::fixed::{BTREE, HEAP, collation};
-use super::{Definition, PUBLIC_NAMESPACE, Rows, Source, TEMPORARY_NAMESPACE, row};
+use super::definitions::{self, default_text, expression};
+use super::indexes::{HEAP, method, method_oid};
+use super::types::collation;
+use super::{Definition, Rows, Source, catalog_oid, namespaces, row};
 use crate::Type;
 use crate::schema::{
-    Attribute, Identity, Object, Part, Rule, Schema, Table, TableKind, largest_id,
+    Attribute, Comment, ForeignKey, Identity, Object, Part, Rule, Schema, Sequence, Table, TableKind, namespace_oid,
 };
 use crate::types::{Declared, array};
 
@@ -22,7 +23,15 @@ pub(super) const DEFINITIONS: &[Definition] = &[
             relforcerowsecurity bool = 0; relispopulated bool = 1; relreplident char = 'd';
             relispartition bool = 0; relacl text[] = NULL; reloptions text[] = NULL;
             relpartbound text = NULL",
-        rows: Source::Rows(|schema| each(schema, |object, table| class(schema, object, table))),
+        rows: Source::Rows(|schema| {
+            let sequence = |it: &Sequence| {
+                let persistence = if it.namespace == crate::schema::TEMPORARY { "t" } else { "p" };
+                row![it.oid, &*it.own_name, namespace_oid(&it.namespace), 0_i64, false, persistence, "S", 3_i64, 0_i64, false]
+            };
+            let mut rows = each(schema, |object, table| class(schema, object, table));
+            rows.extend(schema.sequences().map(sequence));
+            rows
+        }),
     },
     Definition {
         name: "pg_attribute",
@@ -44,20 +53,10 @@ pub(super) const DEFINITIONS: &[Definition] = &[
                     object.oid,
                     object.owner,
                     number(at),
-                    default_text(table, &table.columns[at])?
+                    default_text(schema, table, &table.columns[at])?
                 ])
             })
         }),
-    },
-    Definition {
-        name: "pg_index",
-        columns: "indexrelid oid; indrelid oid; indnatts int2; indnkeyatts int2 = column3;
-            indisunique bool; indnullsnotdistinct bool = 0; indisprimary bool;
-            indisexclusion bool = 0; indimmediate bool = 1; indisclustered bool = 0;
-            indisvalid bool = 1; indisready bool = 1; indislive bool = 1; indisreplident bool = 0;
-            indkey int2[]; indclass oid[]; indcollation oid[] = column7; indoption int2[];
-            indexprs text; indpred text",
-        rows: Source::Rows(|schema| each(schema, index)),
     },
     Definition {
         name: "pg_constraint",
@@ -69,19 +68,6 @@ pub(super) const DEFINITIONS: &[Definition] = &[
             conbin text",
         rows: Source::Rows(|schema| {
             each(schema, |object, table| constraint(schema, object, table))
-        }),
-    },
-    Definition {
-        name: "pg_sequence",
-        columns:
-            "seqrelid oid; seqtypid oid; seqstart int8 = 1; seqincrement int8 = 1; seqmax int8;
-            seqmin int8 = 1; seqcache int8 = 1; seqcycle bool = 0",
-        rows: Source::Rows(|schema| {
-            each(schema, |object, table| {
-                let Part::Sequence(at) = object.part else { return None };
-                let kind = table.columns[at].shown().0;
-                Some(row![object.oid, oid(kind), largest_id(kind)])
-            })
         }),
     },
     Definition {
@@ -102,7 +88,7 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         rows: Source::Rows(|schema| {
             let tables = schema.tables().filter(|table| table.kind != TableKind::View);
             tables
-                .map(|it| row![schema_name(it), &*it.name, has_index(it), has_triggers(schema, it)])
+                .map(|it| row![it.namespace(), it.own_name(), has_index(it), has_triggers(schema, it)])
                 .collect()
         }),
     },
@@ -113,26 +99,30 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         rows: Source::Rows(views),
     },
     Definition {
-        name: "pg_indexes",
-        columns: "schemaname name; tablename name; indexname name; tablespace name = NULL;
-            indexdef text",
+        name: "pg_namespace",
+        columns: "oid oid; nspname name; nspowner oid = 10; nspacl text[] = NULL",
+        rows: Source::Rows(|schema| namespaces(schema).map(|it| row![namespace_oid(it), it]).collect()),
+    },
+    Definition {
+        name: "pg_description",
+        columns: "objoid oid; classoid oid; objsubid int4; description text",
         rows: Source::Rows(|schema| {
-            each(schema, |object, table| {
-                let Part::Index(index, _) = &object.part else { return None };
-                let definition = definitions::index(&object.name, table, index, true);
-                Some(row![schema_name(table), &*table.name, &*object.name, definition])
-            })
+            let describe = |comment: &Comment| {
+                let (catalog, oid, column) = schema.address(&comment.on)?;
+                Some(row![oid, catalog_oid(catalog), column, &*comment.text])
+            };
+            schema.comments().filter_map(describe).collect()
         }),
     },
 ];
 
-fn each(schema: &Schema, row: impl Fn(&Object, &Table) -> Option<Vec<Value>>) -> Rows {
+pub(super) fn each(schema: &Schema, row: impl Fn(&Object, &Table) -> Option<Vec<Value>>) -> Rows {
     schema.objects().iter().filter_map(|object| row(object, schema.table_of(object))).collect()
 }
 
 pub(super) fn views(schema: &Schema) -> Rows {
     let views = schema.tables().filter(|table| table.kind == TableKind::View);
-    views.map(|it| row![schema_name(it), &*it.name, definitions::view(it)]).collect()
+    views.map(|it| row![it.namespace(), it.own_name(), definitions::view(it)]).collect()
 }
 
 /// Columns count from 1.
@@ -144,12 +134,12 @@ pub(super) fn oid(kind: Type) -> i64 {
     kind.oid().into()
 }
 
-fn integers(numbers: impl Iterator<Item = i64>) -> Value {
+pub(super) fn integers(numbers: impl Iterator<Item = i64>) -> Value {
     array::store(&numbers.map(Value::Integer).collect::<Vec<_>>())
 }
 
 fn namespace(table: &Table) -> i64 {
-    if table.is_temporary { TEMPORARY_NAMESPACE } else { PUBLIC_NAMESPACE }
+    namespace_oid(table.namespace())
 }
 
 fn has_index(table: &Table) -> bool {
@@ -164,11 +154,10 @@ fn has_triggers(schema: &Schema, table: &Table) -> bool {
 }
 
 fn class(schema: &Schema, object: &Object, table: &Table) -> Option<Vec<Value>> {
-    let (kind, method, width) = match &object.part {
+    let (kind, access, width) = match &object.part {
         Part::Table if table.kind == TableKind::View => ("v", 0, table.columns.len()),
         Part::Table => ("r", HEAP, table.columns.len()),
-        Part::Index(index, _) => ("i", BTREE, index.keys.len()),
-        Part::Sequence(_) => ("S", 0, 0),
+        Part::Index(index, _) => ("i", method_oid(method(index)), index.keys.len()),
         _ => return None,
     };
     let (is_table, persistence) =
@@ -177,9 +166,9 @@ fn class(schema: &Schema, object: &Object, table: &Table) -> Option<Vec<Value>> 
         table.constraints.iter().filter(|it| is_table && matches!(it.rule, Rule::Check(_)));
     Some(row![
         object.oid,
-        &*object.name,
+        table.own_part(&object.name),
         namespace(table),
-        method,
+        access,
         is_table && has_index(table),
         persistence,
         kind,
@@ -194,7 +183,7 @@ fn attributes(schema: &Schema) -> Rows {
     for object in schema.objects().iter() {
         let table = schema.table_of(object);
         let mut add =
-            |(at, column): (usize, &Attribute)| rows.push(attribute(object, table, at, column));
+            |(at, column): (usize, &Attribute)| rows.push(attribute(schema, object, at, column));
         match &object.part {
             Part::Table => {
                 table.columns.iter().enumerate().filter(|it| !it.1.is_hidden).for_each(add)
@@ -210,7 +199,7 @@ fn attributes(schema: &Schema) -> Rows {
     rows
 }
 
-fn attribute(object: &Object, table: &Table, at: usize, column: &Attribute) -> Vec<Value> {
+fn attribute(schema: &Schema, object: &Object, at: usize, column: &Attribute) -> Vec<Value> {
     let Declared(kind, modifier) = column.shown();
     let identity = match column.identity {
         Some(Identity::Always) => "a",
@@ -227,32 +216,23 @@ fn attribute(object: &Object, table: &Table, at: usize, column: &Attribute) -> V
         i64::from(modifier),
         if kind.size() < 0 { "x" } else { "p" },
         column.not_null,
-        default_text(table, column).is_some(),
+        default_text(schema, schema.table_of(object), column).is_some(),
         identity,
         if column.generated.is_some() { "s" } else { "" },
         collation(kind),
     ]
 }
 
-fn index(object: &Object, table: &Table) -> Option<Vec<Value>> {
-    /// `DESC`, and with it `NULLS FIRST`.
-    const DESCENDING: i64 = 3;
-    let Part::Index(index, constraint) = &object.part else { return None };
-    let keys = || index.keys.iter();
-    let computed = keys().filter(|key| table.key_position(&key.0).is_none());
-    let computed: Vec<_> = computed.map(|key| expression(&key.0)).collect();
-    Some(row![
-        object.oid,
-        object.owner,
-        keys().len() as i64,
-        index.is_unique,
-        constraint.is_some_and(|at| matches!(table.constraints[at].rule, Rule::PrimaryKey(_))),
-        integers(keys().map(|key| table.key_position(&key.0).map_or(0, number))),
-        integers(keys().map(|_| 0)),
-        integers(keys().map(|key| if key.1 { DESCENDING } else { 0 })),
-        (!computed.is_empty()).then(|| computed.join(", ")),
-        index.predicate.as_deref().map(expression),
-    ])
+/// The OID of the index that makes the columns unique which a foreign key points at.
+fn referred_index(schema: &Schema, key: &ForeignKey) -> Option<i64> {
+    let (owner, parent) = (schema.objects().relation(&key.table)?, schema.get(&key.table)?);
+    let wanted: Vec<_> = parent.referred(key).iter().map(|name| parent.position(name)).collect();
+    let fits = |object: &&Object| {
+        let Part::Index(index, _) = &object.part else { return false };
+        let is_whole = index.is_unique && index.predicate.is_none() && index.keys.len() == wanted.len();
+        is_whole && index.keys.iter().all(|key| wanted.contains(&parent.key_position(&key.0)))
+    };
+    schema.objects().of_table(owner.oid).find(fits).map(|index| index.oid)
 }
 
 fn constraint(schema: &Schema, object: &Object, table: &Table) -> Option<Vec<Value>> {
@@ -287,7 +267,7 @@ fn constraint(schema: &Schema, object: &Object, table: &Table) -> Option<Vec<Val
         kind,
         key.is_some_and(|key| key.is_deferred),
         object.owner,
-        index.map_or(0, |index| index.oid),
+        index.map(|it| it.oid).or_else(|| referred_index(schema, key?)).unwrap_or(0),
         key.and_then(|key| schema.objects().relation(&key.table)).map_or(0, |parent| parent.oid),
         action(key.map(|key| &key.on_update)),
         action(key.map(|key| &key.on_delete)),

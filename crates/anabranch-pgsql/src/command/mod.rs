@@ -2,6 +2,7 @@
 //! translated. Whatever follows the clauses that are read here is refused.
 
 mod copy;
+mod database;
 mod set;
 
 use anabranch::dialect::is_administration;
@@ -30,6 +31,11 @@ pub(crate) enum Command {
         tag: &'static str,
         assignments: Assignments,
         is_local: bool,
+    },
+    /// No names stand for `ALL`.
+    SetConstraints {
+        names: Vec<Vec<String>>,
+        is_immediate: bool,
     },
     ResetAll,
     /// `None` is `ALL`, here and below.
@@ -91,7 +97,6 @@ const UNSUPPORTED: &[&str] = &[
     "call",
     "checkpoint",
     "cluster",
-    "comment",
     "do",
     "execute",
     "import",
@@ -151,15 +156,7 @@ impl Command {
                 Self::Discard(what.strip_suffix("ORARY").unwrap_or(what))
             }
             "unlisten" => words.take().map(|_| Self::Unlisten)?,
-            "create" if words.eat("database") => {
-                let name = words.name()?;
-                words.eat("with");
-                let has_template = words.eat_any(&["template =", "template"]).is_some();
-                Self::CreateDatabase {
-                    name,
-                    template: has_template.then(|| value(words)).transpose()?,
-                }
-            }
+            "create" if words.eat("database") => database::create(words)?,
             "drop" if words.eat("database") => {
                 let (if_exists, name) = (words.eat("if exists"), words.name()?);
                 // A branch is discarded whoever is connected to it.
@@ -195,7 +192,7 @@ impl Command {
                 }
             }
             "copy" => copy::parse(words)?,
-            "create" | "alter" | "drop" | "truncate" => {
+            "create" | "alter" | "drop" | "truncate" | "comment" => {
                 return Ok(Some(Self::Define(sql.to_owned())));
             }
             _ if UNSUPPORTED.contains(&verb.as_str()) => {

@@ -49,7 +49,12 @@ pub(super) fn set(words: &mut Reader<'_>) -> Result<Command> {
     if words.eat("session characteristics as transaction") {
         return command(modes(words, "default_")?, false);
     }
-    let refused = ["constraints", "role", "session authorization", "transaction snapshot"];
+    if words.eat("constraints") {
+        let names = if words.eat("all") { Vec::new() } else { words.list(",", Reader::path)? };
+        let timing = words.eat_any(&["immediate", "deferred"]).ok_or_else(|| words.unexpected())?;
+        return Ok(Command::SetConstraints { names, is_immediate: timing == "immediate" });
+    }
+    let refused = ["role", "session authorization", "transaction snapshot"];
     if let Some(what) = words.eat_any(&refused) {
         return Err(Error::unsupported(format!("SET {}", what.to_ascii_uppercase())));
     }
@@ -68,7 +73,11 @@ pub(super) fn set(words: &mut Reader<'_>) -> Result<Command> {
         }
     };
     let is_default = words.eat("default") || (name == "timezone" && words.eat("local"));
+    let is_offset = name == "timezone" && words.eat("interval");
     let values = (!is_default).then(|| words.list(",", value)).transpose()?;
+    if is_offset {
+        words.eat_any(&["hour to minute", "hour"]);
+    }
     let join = |all: Vec<_>| if name == "search_path" { quote_names(&all) } else { all.join(", ") };
     let value = values.map(join);
     command(vec![(name, value)], is_local)

@@ -1,36 +1,88 @@
 //! `ALTER TABLE`. Its actions are carried out one after another.
 
-use super::constraints::{self, Draft, only_as_key};
-use super::{Definer, cascades, columns, refusal, require_end};
-use crate::lexer::{Kind, Reader, Syntax, quote_name, tokens};
-use crate::schema::{Attribute, Identity, Rule, Table};
-use crate::{Error, Result, catalog, translate};
+use sqlparser::ast::{AlterTableOperation as Operation, DropBehavior, RenameTableNameKind};
 
-const TAG: &str = "ALTER TABLE";
+use super::constraints::{self, Draft};
+use super::{Definer, Words, wrong_kind};
+use crate::lexer::{Kind, Syntax, quote_name, tokens};
+use crate::schema::{Attribute, Part, Rule, Subject, Table, TableKind, no_relation};
+use crate::translate::parse::{name, path};
+use crate::{Error, Result};
+
+/// Those that `sqlparser` reads. Its error for any other would be about syntax.
+const ACTIONS: &[&str] = &["drop", "rename", "validate", "set logged", "set unlogged"];
 
 impl Definer<'_> {
-    pub(super) fn alter_table(&mut self, words: &mut Reader<'_>) -> Result<()> {
+    /// `what` is `TABLE`, `VIEW`, `INDEX` or `SEQUENCE`. The first can stand for any of them.
+    pub(super) fn alter_relation(&mut self, words: &mut Words<'_>, what: &str) -> Result<()> {
         let may_lack = words.eat("if exists");
         words.eat("only");
-        let path = words.path()?;
-        if let Err(error) = self.schema.find(&path) {
-            return self.skip_if(may_lack, error);
-        }
-        if words.eat("rename") {
-            self.rename(words, &self.table(&path)?)?;
-            return require_end(words, TAG);
-        }
-        words.list(",", |words| {
-            let table = &self.table(&path)?;
-            match words.eat_any(&["add", "drop constraint", "drop", "alter"]) {
-                Some("add") => self.add(words, table),
-                Some("drop constraint") => self.drop_constraint(words, table),
-                Some("drop") => self.drop_column(words, table),
-                Some(_) if !words.sees("constraint") => self.alter_column(words, table),
-                _ => Err(refusal(words, TAG)),
+        let (path, schema) = (words.path()?, self.schema.clone());
+        let Some(name) = schema.find_name(&path) else {
+            while !words.is_done() {
+                words.advance_token();
             }
-        })?;
-        require_end(words, TAG)
+            return self.skip_if(may_lack, no_relation(&path.join(".")));
+        };
+        if words.eat_owner()? {
+            return Ok(());
+        }
+        let object = schema.objects().relation(&name);
+        match (what, object.map(|it| (&it.part, schema.table_of(it))), schema.sequence(&name)) {
+            ("TABLE" | "SEQUENCE", None, Some(sequence)) => self.alter_sequence(words, sequence),
+            ("TABLE" | "INDEX", Some((Part::Index(index, constraint), table)), _) => {
+                self.alter_index(words, table, &name, constraint.is_none().then_some(index))
+            }
+            ("VIEW", Some((_, table)), _) if table.kind == TableKind::View => Err(words.refusal("ALTER VIEW")),
+            ("TABLE", ..) if words.sees("rename") => self.act(words, &self.table(&path)?),
+            ("TABLE", ..) => words.list(|words| self.act(words, &self.table(&path)?)).map(drop),
+            ("INDEX", ..) => Err(wrong_kind(schema.split(&name).1, "an index")),
+            _ => Err(wrong_kind(schema.split(&name).1, &format!("a {}", what.to_lowercase()))),
+        }
+    }
+
+    fn act(&mut self, words: &mut Words<'_>, table: &Table) -> Result<()> {
+        if words.eat("add") {
+            return self.add(words, table);
+        }
+        if !words.sees("alter constraint") && words.sees("alter") {
+            return self.alter_column(words, table);
+        }
+        if words.eat_owner()? {
+            return Ok(());
+        }
+        let (refusal, cascades) = (words.refusal("ALTER TABLE"), |it| it == Some(DropBehavior::Cascade));
+        if !ACTIONS.iter().any(|action| words.sees(action)) {
+            return Err(refusal);
+        }
+        match words.parse_alter_table_operation()? {
+            Operation::RenameTable { table_name: RenameTableNameKind::To(new) } => match &path(&new)[..] {
+                [new] => self.rename_table(table, new),
+                _ => Err(Error::syntax("syntax error at or near \".\"")),
+            },
+            Operation::RenameColumn { old_column_name: old, new_column_name: new } => {
+                self.rename_column(table, &name(&old), &name(&new))
+            }
+            Operation::RenameConstraint { old_name, new_name } => {
+                self.rename_constraint(table, &name(&old_name), name(&new_name))
+            }
+            Operation::DropConstraint { if_exists, name: own, drop_behavior } => {
+                match find_constraint(table, &name(&own)) {
+                    Ok(at) => self.drop_constraint(table, at, cascades(drop_behavior)),
+                    Err(error) => self.skip_if(if_exists, error),
+                }
+            }
+            Operation::DropColumn { column_names, if_exists, drop_behavior, .. } => {
+                match table.require(&name(&column_names[0])) {
+                    Ok(at) => self.drop_column(table, at, cascades(drop_behavior)),
+                    Err(error) => self.skip_if(if_exists, error),
+                }
+            }
+            // Every constraint was checked when it was added.
+            Operation::ValidateConstraint { name: own } => find_constraint(table, &name(&own)).map(drop),
+            Operation::SetLogged | Operation::SetUnlogged => Ok(()),
+            _ => Err(refusal),
+        }
     }
 
     fn alter(&mut self, table: &Table, action: String) -> Result<()> {
@@ -38,204 +90,115 @@ impl Definer<'_> {
         self.refresh()
     }
 
-    fn rename(&mut self, words: &mut Reader<'_>, table: &Table) -> Result<()> {
-        if words.eat("to") {
-            let name = words.name()?;
-            self.require_free(&name)?;
-            self.alter(table, format!("RENAME TO {}", quote_name(&name)))?;
-            return self.settle_dependents(&name, false);
-        }
-        let is_constraint = words.eat_any(&["constraint", "column"]) == Some("constraint");
-        let (old, new) = (words.name()?, words.expect("to").and_then(|()| words.name())?);
-        if is_constraint {
-            return self.rename_constraint(table, &old, new);
-        }
-        table.require(&old)?;
-        require_new_column(table, &new)?;
-        self.alter(table, format!("RENAME COLUMN {} TO {}", quote_name(&old), quote_name(&new)))?;
+    fn rename_table(&mut self, table: &Table, new: &str) -> Result<()> {
+        let name = match table.is_temporary {
+            true => self.require_free(new).map(|()| new.to_owned())?,
+            false => self.new_name_of(&table.name, new)?,
+        };
+        self.require_no_capture(&Table::new(table.namespace(), name.clone()))?;
+        self.alter(table, format!("RENAME TO {}", quote_name(&name)))?;
+        self.move_sequences(&table.name, |owner| owner.0.clone_from(&name))?;
+        self.move_comments_of(&table.name, &name)?;
+        self.settle_dependents(&name, false)
+    }
+
+    fn rename_column(&mut self, table: &Table, old: &str, new: &str) -> Result<()> {
+        table.require(old)?;
+        require_new_column(table, new)?;
+        self.alter(table, format!("RENAME COLUMN {} TO {}", quote_name(old), quote_name(new)))?;
+        self.move_sequences(&table.name, |(_, column)| {
+            if column.eq_ignore_ascii_case(old) {
+                new.clone_into(column);
+            }
+        })?;
+        let [old, new] = [old, new].map(|name| Subject::Column(table.name.clone(), name.into()));
+        self.move_comment(&old, new)?;
         self.settle_dependents(&table.name, false)
     }
 
-    pub(super) fn rename_constraint(
-        &mut self,
-        table: &Table,
-        old: &str,
-        new: String,
-    ) -> Result<()> {
+    pub(super) fn rename_constraint(&mut self, table: &Table, old: &str, new: String) -> Result<()> {
         if find_constraint(table, &new).is_ok() {
             return Err(Error::new("42710", format!("constraint \"{new}\" already exists")));
         }
-        let mut changed = table.clone();
-        changed.constraints[find_constraint(table, old)?].name = new;
-        self.rebuild(table, &changed, None)
+        let (at, mut changed) = (find_constraint(table, old)?, table.clone());
+        let constraint = |name: &str| Subject::Constraint(table.name.clone(), name.into());
+        self.move_comment(&constraint(old), constraint(&new))?;
+        if table.constraints[at].rule.key().is_some() {
+            self.move_comment(&Subject::Relation(table.beside(old)), Subject::Relation(table.beside(&new)))?;
+        }
+        changed.constraints[at].name = new;
+        self.rebuild(table, &changed, &[])
     }
 
-    fn add(&mut self, words: &mut Reader<'_>, table: &Table) -> Result<()> {
+    fn add(&mut self, words: &mut Words<'_>, table: &Table) -> Result<()> {
         let (mut changed, mut draft) = (table.clone(), Draft::default());
-        if constraints::comes_next(words) {
-            constraints::read(words, &mut draft)?;
-        } else {
+        let is_constraint = constraints::read(words, &mut draft)?;
+        let is_unchecked = is_constraint && words.eat("not valid");
+        if !is_constraint {
             words.eat("column");
-            let may_exist = words.eat("if not exists");
-            if let Err(error) = require_new_column(table, &words.clone().name()?) {
-                words.until(|token| token.is(","));
+            let (may_exist, name) = (words.eat("if not exists"), words.name()?);
+            words.prev_token();
+            if let Err(error) = require_new_column(table, &name) {
+                self.read_column(words, &mut Table::default(), &mut draft)?;
                 return self.skip_if(may_exist, error);
             }
-            columns::read(words, &mut changed, &mut draft)?;
+            self.read_column(words, &mut changed, &mut draft)?;
         }
         let has_rules = !draft.rules.is_empty();
         self.complete(&mut changed, draft)?;
-        match changed.columns.get(table.columns.len()) {
-            Some(column) if !has_rules && is_appendable(column) => {
-                self.alter(table, format!("ADD COLUMN {}", column.to_sql()))
-            }
-            _ => self.rebuild(table, &changed, None).and_then(|()| self.check_references(&changed)),
+        if let Some(column) = changed.columns.get(table.columns.len())
+            && !has_rules
+            && is_appendable(column)
+        {
+            return self.alter(table, format!("ADD COLUMN {}", column.to_sql()));
         }
+        let added = self.rebuild(table, &changed, &[]).and_then(|()| self.check_references(&changed));
+        added.map_err(|error| match is_unchecked && error.code.starts_with("23") {
+            true => error.with_hint("NOT VALID does not put the check off. Mend the rows first."),
+            false => error,
+        })
     }
 
-    fn drop_constraint(&mut self, words: &mut Reader<'_>, table: &Table) -> Result<()> {
-        let (may_lack, name, cascade) = (words.eat("if exists"), words.name()?, cascades(words));
-        let mut changed = table.clone();
-        let dropped = match find_constraint(table, &name) {
-            Ok(at) => changed.constraints.remove(at),
-            Err(error) => return self.skip_if(may_lack, error),
-        };
-        if let Rule::PrimaryKey(_) = dropped.rule
-            && let Some(column) = table.columns.iter().find(|it| it.identity.is_some())
-        {
-            return Err(only_as_key(&column.name));
+    fn drop_constraint(&mut self, table: &Table, at: usize, cascade: bool) -> Result<()> {
+        let is_primary = matches!(table.constraints[at].rule, Rule::PrimaryKey(_));
+        let name = table.constraints[at].name.clone();
+        if let Some(column) = table.generated_key().filter(|_| is_primary) {
+            let sequence = self.schema.sequence_of(table, column).cloned();
+            self.stored(&sequence.ok_or_else(|| Error::unsupported(format!("dropping \"{name}\"")))?)?;
         }
-        self.rebuild(table, &changed, None)?;
+        let table = &self.again(table)?;
+        let mut changed = table.clone();
+        changed.constraints.retain(|constraint| constraint.name != name);
+        self.rebuild(table, &changed, &[])?;
         self.settle_dependents(&table.name, cascade)
     }
 
-    fn drop_column(&mut self, words: &mut Reader<'_>, table: &Table) -> Result<()> {
-        words.eat("column");
-        let (may_lack, name, cascade) = (words.eat("if exists"), words.name()?, cascades(words));
-        let at = match table.require(&name) {
-            Ok(at) => at,
-            Err(error) => return self.skip_if(may_lack, error),
-        };
+    pub(super) fn drop_column(&mut self, table: &Table, at: usize, cascade: bool) -> Result<()> {
+        let name = &table.columns[at].name;
         if table.columns.len() == 1 {
             return Err(Error::unsupported("a table without columns"));
         }
-        if let Some(other) = table.columns.iter().find(|column| column.is_made_from(&name)) {
+        if let Some(other) = table.columns.iter().find(|column| column.is_made_from(name)) {
             let message =
                 format!("cannot drop column {name} because column {} depends on it", other.name);
             return Err(Error::new("2BP01", message));
         }
         let mut changed = table.clone();
         changed.columns.remove(at);
-        changed.constraints.retain(|constraint| !constraint.rule.uses(&name));
-        changed.indexes.retain(|index| !index.uses(&name));
+        changed.constraints.retain(|constraint| !constraint.rule.uses(name));
+        changed.indexes.retain(|index| !index.uses(name));
         let is_used = changed.constraints.len() < table.constraints.len()
             || self.schema.tables().any(|view| view.reads(&table.name));
         if is_used {
-            self.rebuild(table, &changed, None)?;
+            self.rebuild(table, &changed, &[])?;
             return self.settle_dependents(&table.name, cascade);
         }
-        for index in table.indexes.iter().filter(|index| index.uses(&name)) {
+        for index in table.indexes.iter().filter(|index| index.uses(name)) {
             self.execute(&format!("DROP INDEX {}", quote_name(&index.name)))?;
         }
-        self.alter(table, format!("DROP COLUMN {}", quote_name(&name)))?;
+        self.alter(table, format!("DROP COLUMN {}", quote_name(name)))?;
         self.settle_dependents(&table.name, cascade)
     }
-
-    fn alter_column(&mut self, words: &mut Reader<'_>, table: &Table) -> Result<()> {
-        words.eat("column");
-        let at = table.require(&words.name()?)?;
-        if words.eat_any(&["type", "set data type"]).is_some() {
-            return self.change_type(words, table, at);
-        }
-        let mut changed = table.clone();
-        let column = &mut changed.columns[at];
-        let is_key = table.primary_key().iter().any(|it| it.eq_ignore_ascii_case(&column.name));
-        let is_computed = column.generated.is_some() || column.identity.is_some();
-        let actions = [
-            "set default",
-            "drop default",
-            "set not null",
-            "drop not null",
-            "add generated",
-            "drop identity",
-        ];
-        match words.eat_any(&actions).ok_or_else(|| refusal(words, "ALTER COLUMN"))? {
-            "set not null" => column.not_null = true,
-            "drop not null" if is_key => {
-                let message = format!("column \"{}\" is in a primary key", column.name);
-                return Err(Error::new("42P16", message));
-            }
-            "drop not null" => column.not_null = false,
-            "drop default" if column.identity == Some(Identity::Serial) => stop_generating(column),
-            "drop identity" => {
-                let may_lack = words.eat("if exists");
-                if column.identity.is_none() {
-                    let message = format!("column \"{}\" is not an identity column", column.name);
-                    return self.skip_if(may_lack, Error::new("55000", message));
-                }
-                stop_generating(column);
-            }
-            _ if is_computed => {
-                return Err(Error::syntax(format!("column \"{}\" is generated", column.name)));
-            }
-            "drop default" => column.default = None,
-            "set default" => {
-                let text = words.until(|token| token.is(","));
-                column.default = columns::stored_default(text, column.shown())?;
-            }
-            _ if !table.is_key(&column.name) => return Err(only_as_key(&column.name)),
-            _ => {
-                let identity = columns::read_identity(words, column.shown())?;
-                (column.identity, column.default) =
-                    (Some(identity.ok_or_else(|| words.unexpected())?), None);
-            }
-        }
-        self.rebuild(table, &changed, None)
-    }
-
-    fn change_type(&mut self, words: &mut Reader<'_>, table: &Table, at: usize) -> Result<()> {
-        let (declared, false) = columns::read_type(words)? else {
-            return Err(Error::new("42704", "type \"serial\" does not exist"));
-        };
-        if words.eat("collate") {
-            columns::read_collation(words)?;
-        }
-        let (old, mut changed) = (&table.columns[at], table.clone());
-        if old.generated.is_some() || table.columns.iter().any(|it| it.is_made_from(&old.name)) {
-            return Err(Error::unsupported(
-                "changing the type of a generated column or its source",
-            ));
-        }
-        let name = anabranch::quote_identifier(&old.name);
-        let using = if words.eat("using") { words.until(|token| token.is(",")) } else { &name };
-        let values = translate::assigned_expression(using, table, declared)?;
-        let column = &mut changed.columns[at];
-        (column.declared, column.type_name) = (Some(declared), declared.for_column());
-        if let Some(identity) = &mut column.identity {
-            columns::require_integer(declared)?;
-            *identity = if *identity == Identity::Rowid { Identity::ByDefault } else { *identity };
-        } else if let Some(default) = catalog::default_text(table, old) {
-            column.default = columns::stored_default(&default, declared).map_err(|_| {
-                let message = format!(
-                    "default for column {name} cannot be cast automatically to type {declared}"
-                );
-                Error::new("42804", message).with_hint("Drop the default first, and set it again.")
-            })?;
-        }
-        self.rebuild(table, &changed, Some((at, values)))?;
-        if let Some(view) = self.broken_views(&table.name)?.pop() {
-            return Err(Error::unsupported(format!(
-                "changing the type of a column that view {view} uses"
-            )));
-        }
-        let schema = self.schema.clone();
-        let children = schema.references_to(&table.name).into_iter().map(|(child, ..)| child);
-        children.chain([&changed]).try_for_each(|table| self.check_references(table))
-    }
-}
-
-fn stop_generating(column: &mut Attribute) {
-    (column.identity, column.type_name) = (None, column.shown().for_column());
 }
 
 /// Whether SQLite can add it without touching a row: every row reads the same constant.
@@ -254,14 +217,14 @@ fn require_new_column(table: &Table, name: &str) -> Result<()> {
     if table.position(name).is_none() {
         return Ok(());
     }
-    let message = format!("column \"{name}\" of relation \"{}\" already exists", table.name);
+    let message = format!("column \"{name}\" of relation \"{}\" already exists", table.own_name());
     Err(Error::new("42701", message))
 }
 
-fn find_constraint(table: &Table, name: &str) -> Result<usize> {
+pub(super) fn find_constraint(table: &Table, name: &str) -> Result<usize> {
     table.constraints.iter().position(|constraint| constraint.name == name).ok_or_else(|| {
         let message =
-            format!("constraint \"{name}\" of relation \"{}\" does not exist", table.name);
+            format!("constraint \"{name}\" of relation \"{}\" does not exist", table.own_name());
         Error::new("42704", message)
     })
 }

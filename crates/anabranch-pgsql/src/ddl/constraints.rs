@@ -1,155 +1,183 @@
 //! Reading constraints, and checking them against the schema.
 
-use super::{Definer, refusal, storage_options};
-use crate::lexer::Reader;
-use crate::schema::{ForeignKey, Identity, Rule, Table, TableKind, no_relation, own_name};
+use sqlparser::ast::{
+    CheckConstraint, ColumnOption, ConstraintCharacteristics, ConstraintReferenceMatchKind,
+    DeferrableInitial, Expr, ForeignKeyConstraint, IndexColumn, NullsDistinctOption,
+    ReferentialAction, TableConstraint,
+};
+
+use super::identity::Numbering;
+use super::words::refuse;
+use super::{Definer, Words};
+use crate::functions::key_collation;
+use crate::schema::{ForeignKey, Rule, Table, TableKind, no_relation};
+use crate::translate::parse::{name, path, text_of};
 use crate::types::Declared;
 use crate::{Error, Result, Type, translate};
 
+/// A check is still in PostgreSQL's dialect, and a foreign key comes with the path of its parent.
+pub(super) struct Written(Rule, Vec<String>);
+
 /// What has been read but not translated, since it may name columns that come later.
 #[derive(Default)]
-pub(super) struct Draft<'a> {
-    /// A check is still in PostgreSQL's dialect.
-    pub rules: Vec<(Option<String>, Rule)>,
-    /// Each with its column's position.
-    pub generated: Vec<(usize, &'a str)>,
+pub(super) struct Draft {
+    pub rules: Vec<(Option<String>, Written)>,
+    /// These two come with their column's position.
+    pub generated: Vec<(usize, String)>,
+    pub numbered: Vec<(usize, Numbering)>,
 }
 
-pub(super) fn comes_next(words: &Reader<'_>) -> bool {
-    let openings =
-        ["constraint", "primary", "unique", "check", "foreign", "exclude using", "exclude ("];
-    openings.iter().any(|opening| words.sees(opening))
+/// False if no constraint comes next.
+pub(super) fn read(words: &mut Words<'_>, draft: &mut Draft) -> Result<bool> {
+    let label = words.eat("constraint").then(|| words.name()).transpose()?;
+    match words.parse_optional_table_constraint()? {
+        Some(constraint) => draft.rules.push((label, written(constraint, None)?)),
+        None if label.is_some() => return Err(words.unexpected()),
+        None => return Ok(false),
+    }
+    words.storage_options().map(|()| true)
 }
 
-pub(super) fn read(words: &mut Reader<'_>, draft: &mut Draft<'_>) -> Result<()> {
-    let name = words.eat("constraint").then(|| words.name()).transpose()?;
-    draft.rules.push((name, read_rule(words, None)?));
-    Ok(())
+pub(super) fn of_column(option: ColumnOption, column: &str) -> Result<Written> {
+    let constraint = match option {
+        ColumnOption::PrimaryKey(key) => key.into(),
+        ColumnOption::Unique(key) => key.into(),
+        ColumnOption::ForeignKey(key) => key.into(),
+        ColumnOption::Check(check) => check.into(),
+        other => return Err(Error::unsupported(format!("a column with {other}"))),
+    };
+    written(constraint, Some(column))
 }
 
 /// `column` is the one in whose definition it stands.
-pub(super) fn read_rule(words: &mut Reader<'_>, column: Option<&str>) -> Result<Rule> {
-    let columns = |words: &mut Reader<'_>| match column {
-        Some(column) => Ok(vec![column.to_owned()]),
-        None if words.sees("(") => words.names(),
-        None => Err(refusal(words, "a constraint with")),
+fn written(constraint: TableConstraint, column: Option<&str>) -> Result<Written> {
+    let key = |columns: &[IndexColumn], timing: Option<ConstraintCharacteristics>, has_more| {
+        refuse(&[
+            (is_deferred(timing)? || timing.is_some_and(|it| it.deferrable == Some(true)), "a DEFERRABLE unique constraint"),
+            (has_more, "INCLUDE or USING in a unique constraint"),
+        ])?;
+        let plain = |key: &IndexColumn| match &key.column.expr {
+            Expr::Identifier(own) if key.to_string() == own.to_string() => Ok(name(own)),
+            _ => Err(Error::syntax(format!("a constraint takes only columns, and not {key}"))),
+        };
+        column.map_or_else(|| columns.iter().map(plain).collect(), |it| Ok(vec![it.to_owned()]))
     };
-    let rule = if words.eat("primary key") {
-        Rule::PrimaryKey(columns(words)?)
-    } else if words.eat_any(&["unique nulls distinct", "unique"]).is_some() {
-        Rule::Unique(columns(words)?)
-    } else if words.eat("check") {
-        Rule::Check(words.group()?.to_owned())
-    } else if if column.is_some() { words.sees("references") } else { words.eat("foreign key") } {
-        let columns = columns(words)?;
-        return read_references(words, columns).map(Rule::ForeignKey);
-    } else {
-        return Err(refusal(
-            words,
-            if column.is_some() { "a column with" } else { "a table with" },
-        ));
+    let rule = match constraint {
+        TableConstraint::PrimaryKey(it) => {
+            let has_more = !it.include.is_empty() || it.index_type.is_some() || !it.index_options.is_empty();
+            Rule::PrimaryKey(key(&it.columns, it.characteristics, has_more)?)
+        }
+        TableConstraint::Unique(it) => {
+            refuse(&[(it.nulls_distinct == NullsDistinctOption::NotDistinct, "NULLS NOT DISTINCT")])?;
+            let has_more = !it.include.is_empty() || it.index_type.is_some() || !it.index_options.is_empty();
+            Rule::Unique(key(&it.columns, it.characteristics, has_more)?)
+        }
+        // No table inherits, so NO INHERIT changes nothing.
+        TableConstraint::Check(CheckConstraint { expr, enforced: None, .. }) => Rule::Check(text_of(&expr)?),
+        TableConstraint::ForeignKey(key) => return foreign_key(&key, column),
+        other => return Err(Error::unsupported(format!("the constraint {other}"))),
     };
-    storage_options(words)?;
-    while words.eat_any(&["not deferrable", "initially immediate"]).is_some() {}
-    Ok(rule)
+    Ok(Written(rule, Vec::new()))
 }
 
-fn read_references(words: &mut Reader<'_>, columns: Vec<String>) -> Result<ForeignKey> {
-    words.expect("references")?;
-    let table = own_name(&words.path()?)?.to_owned();
-    let mut key = ForeignKey { columns, table, ..ForeignKey::default() };
-    if words.sees("(") {
-        key.referred = words.names()?;
+fn is_deferred(timing: Option<ConstraintCharacteristics>) -> Result<bool> {
+    let timing = timing.unwrap_or_default();
+    refuse(&[(timing.enforced.is_some(), "ENFORCED or NOT ENFORCED")])?;
+    let is_deferred = timing.initially == Some(DeferrableInitial::Deferred);
+    if is_deferred && timing.deferrable == Some(false) {
+        return Err(Error::syntax("constraint declared INITIALLY DEFERRED must be DEFERRABLE"));
     }
-    words.eat("match simple");
-    while let Some(event) = words.eat_any(&["on update", "on delete"]) {
-        let action =
-            words.eat_any(&["SET NULL", "SET DEFAULT", "CASCADE", "RESTRICT", "NO ACTION"]);
-        let action = action.ok_or_else(|| words.unexpected())?;
-        let slot = if event == "on update" { &mut key.on_update } else { &mut key.on_delete };
-        *slot = (action != "NO ACTION").then(|| action.to_owned());
+    Ok(is_deferred)
+}
+
+fn foreign_key(key: &ForeignKeyConstraint, column: Option<&str>) -> Result<Written> {
+    let columns = column.map_or_else(|| key.columns.iter().map(name).collect(), |it| vec![it.to_owned()]);
+    match key.match_kind {
+        None | Some(ConstraintReferenceMatchKind::Simple) => {}
+        // They differ only where some columns of the key are NULL, and others are not.
+        Some(ConstraintReferenceMatchKind::Full) if columns.len() == 1 => {}
+        Some(other) => return Err(Error::unsupported(format!("a foreign key with {other}"))),
     }
-    // Without SET CONSTRAINTS, only the initial timing matters.
-    let timings = ["deferrable", "not deferrable", "initially deferred", "initially immediate"];
-    while let Some(timing) = words.eat_any(&timings) {
-        key.is_deferred |= timing == "initially deferred";
-    }
-    Ok(key)
+    let action = |action: Option<ReferentialAction>| {
+        action.filter(|it| *it != ReferentialAction::NoAction).map(|it| it.to_string())
+    };
+    let rule = Rule::ForeignKey(ForeignKey {
+        columns,
+        table: String::new(),
+        referred: key.referred_columns.iter().map(name).collect(),
+        on_update: action(key.on_update),
+        on_delete: action(key.on_delete),
+        is_deferred: is_deferred(key.characteristics)?,
+    });
+    Ok(Written(rule, path(&key.foreign_table)))
 }
 
 impl Definer<'_> {
     /// Adds the draft to the table, which has all its columns.
-    pub(super) fn complete(&mut self, table: &mut Table, draft: Draft<'_>) -> Result<()> {
+    pub(super) fn complete(&mut self, table: &mut Table, draft: Draft) -> Result<()> {
         for (at, text) in draft.generated {
-            let expression = translate::stored_expression(text, table, table.columns[at].declared)?;
+            let expression = translate::stored_expression(&text, table, table.columns[at].declared)?;
             table.columns[at].generated = Some((expression, true));
         }
         // A foreign key can refer to its own table, so that table's keys come first.
         let (references, others): (Vec<_>, Vec<_>) =
-            draft.rules.into_iter().partition(|(_, rule)| matches!(rule, Rule::ForeignKey(_)));
+            draft.rules.into_iter().partition(|(_, it)| matches!(it.0, Rule::ForeignKey(_)));
         others.into_iter().try_for_each(|(name, rule)| self.add_rule(table, name, rule))?;
-        self.key_identity(table)?;
+        draft.numbered.into_iter().try_for_each(|(at, how)| self.number(table, at, how))?;
         references.into_iter().try_for_each(|(name, rule)| self.add_rule(table, name, rule))
     }
 
-    /// SQLite generates values for a primary key alone.
-    fn key_identity(&mut self, table: &mut Table) -> Result<()> {
-        let generated = table.columns.iter().filter(|column| column.identity.is_some());
-        for name in generated.map(|column| column.name.clone()).collect::<Vec<_>>() {
-            if table.primary_key().is_empty() {
-                self.notice(format!(
-                    "column \"{name}\" is generated, so it becomes the primary key"
-                ));
-                self.add_rule(table, None, Rule::PrimaryKey(vec![name]))?;
-            } else if !table.is_key(&name) {
-                return Err(only_as_key(&name));
-            }
-        }
-        Ok(())
-    }
-
-    fn add_rule(&self, table: &mut Table, name: Option<String>, mut rule: Rule) -> Result<()> {
+    fn add_rule(&self, table: &mut Table, name: Option<String>, written: Written) -> Result<()> {
+        let Written(mut rule, parent) = written;
         match &mut rule {
             Rule::Check(text) => {
                 *text = translate::stored_expression(text, table, Some(Declared(Type::Bool, -1)))?;
             }
             Rule::Unique(key) => require_columns(table, key)?,
-            Rule::ForeignKey(key) => self.resolve(table, key)?,
+            Rule::ForeignKey(key) => self.resolve(table, key, &parent)?,
             Rule::PrimaryKey(key) => make_primary(table, key)?,
         }
         if let Some(name) = &name {
             if table.constraints.iter().any(|other| other.name == *name) {
-                let message =
-                    format!("constraint \"{name}\" for relation \"{}\" already exists", table.name);
+                let table = table.own_name();
+                let message = format!("constraint \"{name}\" for relation \"{table}\" already exists");
                 return Err(Error::new("42710", message));
             }
-            let is_own = self.schema.objects().relation(name).is_some_and(|found| {
-                self.schema.table_of(found).name == table.name && self.schema.index(name).is_none()
+            let index = &table.beside(name);
+            let is_own = self.schema.objects().relation(index).is_some_and(|found| {
+                self.schema.table_of(found).name == table.name && self.schema.index(index).is_none()
             });
             if rule.key().is_some() && !is_own {
-                self.require_free(name)?;
+                self.require_free(index)?;
             }
+        }
+        for name in rule.key().unwrap_or_default() {
+            let at = table.require(name)?;
+            collate_as_key(table, at);
         }
         table.add_constraint(name, rule);
         Ok(())
     }
 
-    fn resolve(&self, table: &Table, key: &mut ForeignKey) -> Result<()> {
+    fn resolve(&self, table: &Table, key: &mut ForeignKey, path: &[String]) -> Result<()> {
         let invalid = |message: String| Err(Error::new("42830", message));
-        let is_own = key.table.eq_ignore_ascii_case(&table.name);
-        let parent = if is_own { Some(table) } else { self.schema.get(&key.table) };
-        let parent = parent.ok_or_else(|| no_relation(&key.table))?;
+        let get = |name: &str| match name.eq_ignore_ascii_case(&table.name) {
+            true => Some(table),
+            false => self.schema.get(name),
+        };
+        let parent = self.schema.search(path, get).ok_or_else(|| no_relation(&path.join(".")))?;
+        let name = parent.own_name();
         if parent.kind != TableKind::Table || parent.is_temporary != table.is_temporary {
-            let message = format!("\"{}\" cannot refer to \"{}\"", table.name, parent.name);
+            let message = format!("\"{}\" cannot refer to \"{name}\"", table.own_name());
             return Err(Error::new("42P16", message));
         }
+        key.table.clone_from(&parent.name);
         if key.referred.is_empty() {
             key.referred = parent.primary_key().to_vec();
         }
         require_columns(table, &key.columns)?;
         require_columns(parent, &key.referred)?;
         if !parent.is_unique(&key.referred) {
-            let name = &parent.name;
             return invalid(format!(
                 "there is no unique constraint matching given keys for referenced table \"{name}\""
             ));
@@ -163,10 +191,12 @@ impl Definer<'_> {
     }
 }
 
-pub(super) fn only_as_key(column: &str) -> Error {
-    Error::unsupported(format!(
-        "SERIAL or IDENTITY on \"{column}\", other than as the whole primary key,"
-    ))
+/// Equal values of some types, such as `jsonb`, can be stored as different texts.
+pub(super) fn collate_as_key(table: &mut Table, at: usize) {
+    let column = &mut table.columns[at];
+    if let Some(collation) = key_collation(column.shown().0) {
+        column.collation = Some(collation.to_owned());
+    }
 }
 
 fn require_columns(table: &Table, names: &[String]) -> Result<()> {
@@ -174,15 +204,9 @@ fn require_columns(table: &Table, names: &[String]) -> Result<()> {
 }
 
 fn make_primary(table: &mut Table, key: &[String]) -> Result<()> {
-    if let [name] = key
-        && table.is_key(name)
-        && table.columns[table.require(name)?].identity.is_some_and(|it| it != Identity::Rowid)
-    {
-        // It became the key by being generated, and now the key is asked for.
-        table.constraints.retain(|it| !matches!(it.rule, Rule::PrimaryKey(_)));
-    }
     if !table.primary_key().is_empty() {
-        let message = format!("multiple primary keys for table \"{}\" are not allowed", table.name);
+        let name = table.own_name();
+        let message = format!("multiple primary keys for table \"{name}\" are not allowed");
         return Err(Error::new("42P16", message));
     }
     for name in key {
@@ -190,7 +214,7 @@ fn make_primary(table: &mut Table, key: &[String]) -> Result<()> {
         let column = &mut table.columns[at];
         column.not_null = true;
         // As `INTEGER` it would turn into a generated key.
-        if column.type_name.eq_ignore_ascii_case("integer") && column.identity.is_none() {
+        if column.type_name.eq_ignore_ascii_case("integer") {
             column.type_name = "INT8".into();
         }
     }

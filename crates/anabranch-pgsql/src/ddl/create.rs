@@ -1,10 +1,7 @@
 //! `CREATE TABLE`, with columns or from a query.
 
-use anabranch::quote_identifier;
-
 use super::constraints::{self, Draft};
-use super::{Definer, columns, new_name, refusal, require_end, storage_options};
-use crate::lexer::Reader;
+use super::{Definer, Words, columns};
 use crate::schema::{Attribute, Table};
 use crate::statement::Source;
 use crate::translate::{self, Translation, Verb};
@@ -16,57 +13,60 @@ const TAG: &str = "CREATE TABLE";
 impl Definer<'_> {
     pub(super) fn create_table(
         &mut self,
-        words: &mut Reader<'_>,
+        words: &mut Words<'_>,
         is_temporary: bool,
     ) -> Result<String> {
         let may_exist = words.eat("if not exists");
-        let mut table = Table { name: new_name(words)?, is_temporary, ..Table::default() };
+        let mut table = self.new_table(&words.path()?, is_temporary)?;
         // A temporary table hides the branch's table of its name.
         let hides = is_temporary && self.schema.get(&table.name).is_some_and(|it| !it.is_temporary);
         if !hides && let Err(error) = self.require_free(&table.name) {
             return self.skip_if(may_exist, error).map(|()| TAG.into());
         }
-        let mut ahead = words.clone();
-        ahead.until(|token| token.is("as"));
-        if ahead.sees("as") {
+        // Only the names of a query's columns come without a type.
+        let has_types = words.sees("(") && !words.sees_after(2, ",") && !words.sees_after(2, ")");
+        if !has_types {
             return self.create_from_query(words, table);
         }
-        if !words.eat("(") {
-            return Err(refusal(words, TAG));
-        }
-        let mut draft = Draft::default();
+        words.expect("(")?;
         if words.sees(")") {
             return Err(Error::unsupported("a table without columns"));
         }
-        words.list(",", |words| match constraints::comes_next(words) {
-            true => constraints::read(words, &mut draft),
-            false if words.sees("like") => Err(refusal(words, TAG)),
-            false => columns::read(words, &mut table, &mut draft),
+        let mut draft = Draft::default();
+        words.list(|words| match constraints::read(words, &mut draft)? {
+            true => Ok(()),
+            false if words.sees("like") => Err(words.refusal(TAG)),
+            false => self.read_column(words, &mut table, &mut draft),
         })?;
         if !words.eat(")") {
-            return Err(refusal(words, "a constraint with"));
+            return Err(words.refusal("a constraint with"));
         }
         table_options(words)?;
-        require_end(words, TAG)?;
+        words.require_end(TAG)?;
         self.complete(&mut table, draft)?;
         self.create(&table).map(|()| TAG.into())
     }
 
     fn create(&mut self, table: &Table) -> Result<()> {
+        // SQLite's dialect may have dropped a table of this name.
+        self.drop_stray_comments()?;
         *self.has_temporary |= table.is_temporary;
         self.execute(&table.to_sql())
     }
 
-    fn create_from_query(&mut self, words: &mut Reader<'_>, mut table: Table) -> Result<String> {
-        let names = if words.sees("(") { words.names()? } else { Vec::new() };
+    fn create_from_query(&mut self, words: &mut Words<'_>, mut table: Table) -> Result<String> {
+        let names = words.names()?;
         table_options(words)?;
         if !words.eat("as") {
-            return Err(refusal(words, TAG));
+            return Err(words.refusal(TAG));
         }
-        let is_filled = !words.eat_last("with no data");
-        words.eat_last("with data");
-        let query = words.rest();
-        let translation = self.translate(&Source::of(query))?;
+        let query = match words.eat("table") {
+            true => format!("SELECT * FROM {}", self.schema.find(&words.path()?)?.qualified()),
+            false => words.query()?.to_owned(),
+        };
+        let is_filled = words.eat_any(&["with data", "with no data"]) != Some("with no data");
+        words.require_end(TAG)?;
+        let translation = self.translate(&Source::of(&query))?;
         let columns = translation.columns.filter(|_| translation.verb == Verb::Select);
         let columns =
             columns.ok_or_else(|| Error::unsupported("CREATE TABLE AS a change of rows"))?;
@@ -83,7 +83,7 @@ impl Definer<'_> {
             return Ok("CREATE TABLE AS".into());
         }
         self.refresh()?;
-        let insert = Source::of(&format!("INSERT INTO {} {query}", quote_identifier(&table.name)));
+        let insert = Source::of(&format!("INSERT INTO {} {query}", table.qualified()));
         let translation = self.translate(&insert)?;
         let values = translation.bind(&insert, Vec::new(), self.now)?;
         let fill = || self.connection.execute(translation.sql(), values);
@@ -93,7 +93,7 @@ impl Definer<'_> {
 
     fn translate(&mut self, source: &Source) -> Result<Translation> {
         let translation =
-            self.translating(|environment| translate::statement(source, &[], environment))?;
+            self.translating(None, |environment| translate::statement(source, &[], environment))?;
         if !translation.parameters.is_empty() {
             return Err(Error::unsupported("a parameter in CREATE TABLE AS"));
         }
@@ -101,8 +101,8 @@ impl Definer<'_> {
     }
 }
 
-fn table_options(words: &mut Reader<'_>) -> Result<()> {
-    storage_options(words)?;
+fn table_options(words: &mut Words<'_>) -> Result<()> {
+    words.storage_options()?;
     words.eat("without oids");
     words.eat("on commit preserve rows");
     Ok(())

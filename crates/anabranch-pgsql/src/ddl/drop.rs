@@ -1,8 +1,8 @@
-//! `DROP` and `TRUNCATE`, and what depends on the thing that goes.
+//! `DROP`, and what depends on the thing that goes.
 
-use super::{Definer, cascades, require_end, wrong_kind};
-use crate::lexer::{Reader, quote_name};
-use crate::schema::{Part, Table, TableKind, own_name};
+use super::{Definer, Words, wrong_kind};
+use crate::lexer::quote_name;
+use crate::schema::{Part, Sequence, Table, TableKind, enum_of};
 use crate::{Error, Result};
 
 fn depended_on(name: &str, dependent: &str) -> Error {
@@ -11,56 +11,72 @@ fn depended_on(name: &str, dependent: &str) -> Error {
         .with_hint("Drop that first, or use DROP ... CASCADE.")
 }
 
+pub(super) fn with_article(kind: &str) -> String {
+    format!("a{} {kind}", if kind == "index" { "n" } else { "" })
+}
+
 impl Definer<'_> {
-    /// `kind` is `table`, `view` or `index`.
-    pub(super) fn drop(&mut self, words: &mut Reader<'_>, kind: &str) -> Result<()> {
-        if words.sees("concurrently") {
-            return Err(Error::unsupported("DROP INDEX CONCURRENTLY"));
+    /// `kind` is `table`, `view`, `index`, `sequence`, `type` or `schema`.
+    pub(super) fn drop(&mut self, words: &mut Words<'_>, kind: &str) -> Result<()> {
+        if kind == "index" {
+            words.eat("concurrently");
         }
-        let (may_lack, paths) = (words.eat("if exists"), words.list(",", Reader::path)?);
-        let cascade = cascades(words);
-        require_end(words, "DROP")?;
-        let (schema, mut dropped, mut changed) = (self.schema.clone(), Vec::new(), Vec::new());
+        let (may_lack, paths) = (words.eat("if exists"), words.list(Words::path)?);
+        let cascade = words.cascades();
+        words.require_end("DROP")?;
+        let (schema, mut tables) = (self.schema.clone(), Vec::<&Table>::new());
         for path in &paths {
-            let name = own_name(path)?;
-            let Some(object) = schema.objects().relation(name) else {
-                let code = if kind == "index" { "42704" } else { "42P01" };
-                self.skip_if(
-                    may_lack,
-                    Error::new(code, format!("{kind} \"{name}\" does not exist")),
-                )?;
+            let name = path.join(".");
+            let code = match kind {
+                "schema" => "3F000",
+                "index" | "type" => "42704",
+                _ => "42P01",
+            };
+            let stored = match kind {
+                "schema" => schema.namespace(&name).map(str::to_owned),
+                "type" => schema.find_enum(path).ok().and_then(enum_of).map(|it| it.0),
+                _ => schema.find_name(path),
+            };
+            let Some(stored) = stored else {
+                self.skip_if(may_lack, Error::new(code, format!("{kind} \"{name}\" does not exist")))?;
                 continue;
             };
-            let table = schema.table_of(object);
-            match (&object.part, kind, table.kind) {
-                (Part::Index(_, Some(_)), "index", _) => {
-                    return Err(depended_on(
-                        name,
-                        &format!("constraint {name} on table {}", table.name),
-                    ));
+            let object = schema.objects().relation(&stored);
+            match (kind, object.map(|it| (&it.part, schema.table_of(it)))) {
+                ("schema", _) => self.drop_schema(&stored, cascade).and_then(|()| self.refresh())?,
+                ("type", _) => self.drop_enum(schema.find_enum(path)?, cascade)?,
+                ("sequence", None) => self.drop_sequence(schema.find_sequence(path)?, cascade)?,
+                ("index", Some((Part::Index(_, Some(_)), table))) => {
+                    let dependent = format!("constraint {name} on table {}", table.own_name());
+                    return Err(depended_on(&name, &dependent));
                 }
-                (Part::Index(..), "index", _)
-                | (Part::Table, "view", TableKind::View)
-                | (Part::Table, "table", TableKind::Table | TableKind::Virtual) => {}
-                _ => {
-                    return Err(wrong_kind(
-                        name,
-                        &format!("a{} {kind}", if kind == "index" { "n" } else { "" }),
-                    ));
+                ("index", Some((Part::Index(..), table))) => {
+                    self.execute(&format!("DROP INDEX IF EXISTS {}", quote_name(&stored)))?;
+                    self.settle_dependents(&table.name, cascade)?;
                 }
-            }
-            if !dropped.contains(&name) {
-                dropped.push(name);
-                changed.push(&table.name);
+                ("table" | "view", Some((Part::Table, table))) if (kind == "view") == (table.kind == TableKind::View) => {
+                    tables.retain(|other| other.name != table.name);
+                    tables.push(table);
+                }
+                _ => return Err(wrong_kind(&name, &with_article(kind))),
             }
         }
-        // With foreign keys on, SQLite would first delete the rows, and others' rows with them.
-        let statements = dropped.iter().map(|name| format!("DROP {kind} {}", quote_name(name)));
-        self.without_references(statements.collect())?;
-        changed.into_iter().try_for_each(|table| self.settle_dependents(table, cascade))
+        self.drop_tables(&tables, cascade)?;
+        self.drop_stray_comments()
     }
 
-    fn without_references(&mut self, statements: Vec<String>) -> Result<()> {
+    /// They can be views too.
+    pub(super) fn drop_tables(&mut self, tables: &[&Table], cascade: bool) -> Result<()> {
+        let statement = |table: &&Table| {
+            let kind = if table.kind == TableKind::View { "VIEW" } else { "TABLE" };
+            format!("DROP {kind} {}", quote_name(&table.name))
+        };
+        // With foreign keys on, SQLite would first delete the rows, and others' rows with them.
+        self.without_references(tables.iter().map(statement).collect())?;
+        tables.iter().try_for_each(|table| self.settle_dependents(&table.name, cascade))
+    }
+
+    pub(super) fn without_references(&mut self, statements: Vec<String>) -> Result<()> {
         Ok(self.connection.without_references(|connection| {
             statements.iter().try_for_each(|sql| connection.execute(sql, ()).map(drop))
         })?)
@@ -70,6 +86,26 @@ impl Definer<'_> {
     /// or with `cascade` drops those too.
     pub(super) fn settle_dependents(&mut self, table: &str, cascade: bool) -> Result<()> {
         self.settle_views(table, cascade)?;
+        self.settle_references(table, cascade)?;
+        self.settle_sequences(table, cascade)?;
+        self.drop_stray_comments()
+    }
+
+    /// A sequence goes with the column that owns it.
+    fn settle_sequences(&mut self, table: &str, cascade: bool) -> Result<()> {
+        let is_owned = |it: &&Sequence| !it.is_key && it.belongs_to(table);
+        if !self.schema.sequences().any(|it| is_owned(&it)) {
+            return Ok(());
+        }
+        self.refresh()?;
+        let schema = self.schema.clone();
+        let columns = schema.get(table).map_or(&[][..], |it| &it.columns);
+        let has_owner = |it: &Sequence| columns.iter().any(|column| it.is_owned_by(table, &column.name));
+        let mut strays = schema.sequences().filter(is_owned).filter(|it| !has_owner(it));
+        strays.try_for_each(|sequence| self.drop_sequence(sequence, cascade))
+    }
+
+    fn settle_references(&mut self, table: &str, cascade: bool) -> Result<()> {
         if self.schema.references_to(table).is_empty() {
             return Ok(());
         }
@@ -80,14 +116,14 @@ impl Definer<'_> {
                 schema.get(table).is_none_or(|parent| !parent.is_unique(parent.referred(key)))
             });
             let Some((child, name, _)) = orphan else { return Ok(()) };
-            self.give_up(table, format!("constraint {name} on table {}", child.name), cascade)?;
+            self.give_up(table, format!("constraint {name} on table {}", child.own_name()), cascade)?;
             let mut changed = child.clone();
             changed.constraints.retain(|constraint| constraint.name != name);
-            self.rebuild(child, &changed, None)?;
+            self.rebuild(child, &changed, &[])?;
         }
     }
 
-    fn settle_views(&mut self, table: &str, cascade: bool) -> Result<()> {
+    pub(super) fn settle_views(&mut self, table: &str, cascade: bool) -> Result<()> {
         let mut changed = vec![table.to_owned()];
         while let Some(name) = changed.pop() {
             for view in self.broken_views(&name)? {
@@ -99,55 +135,11 @@ impl Definer<'_> {
         Ok(())
     }
 
-    fn give_up(&mut self, table: &str, dependent: String, cascade: bool) -> Result<()> {
+    pub(super) fn give_up(&mut self, table: &str, dependent: String, cascade: bool) -> Result<()> {
         if !cascade {
             return Err(depended_on(table, &dependent));
         }
         self.notice(format!("drop cascades to {dependent}"));
         Ok(())
     }
-
-    pub(super) fn truncate(&mut self, words: &mut Reader<'_>) -> Result<()> {
-        words.eat("table");
-        let mut tables: Vec<Table> = words.list(",", |words| {
-            words.eat("only");
-            self.table(&words.path()?)
-        })?;
-        let restarts =
-            words.eat_any(&["restart identity", "continue identity"]) == Some("restart identity");
-        let cascade = cascades(words);
-        require_end(words, "TRUNCATE")?;
-        let (schema, mut statements) = (self.schema.clone(), Vec::new());
-        let mut next = 0;
-        while let Some(table) = tables.get(next).cloned() {
-            next += 1;
-            for (child, ..) in schema.references_to(&table.name) {
-                if tables.iter().any(|listed| listed.name == child.name) {
-                    continue;
-                }
-                if !cascade {
-                    let message = "cannot truncate a table referenced in a foreign key constraint";
-                    return Err(Error::new("0A000", message).with_detail(format!(
-                        "Table \"{}\" references \"{}\".",
-                        child.name, table.name
-                    )));
-                }
-                self.notice(format!("truncate cascades to table \"{}\"", child.name));
-                tables.push(child.clone());
-            }
-            statements.extend(emptying(&table, restarts));
-        }
-        self.without_references(statements)
-    }
-}
-
-fn emptying(table: &Table, restarts: bool) -> Vec<String> {
-    let name = quote_name(&table.name);
-    let has_ids = table.columns.iter().any(|column| column.identity.is_some());
-    if !(restarts && has_ids) {
-        return vec![format!("DELETE FROM {name}")];
-    }
-    // Only a new table gets a new counter.
-    let again = [format!("DROP TABLE {name}"), table.recreation()];
-    again.into_iter().chain(table.dependents()).collect()
 }

@@ -1,83 +1,121 @@
 //! `CREATE INDEX` and `ALTER INDEX`.
 
-use super::{Definer, columns, refusal, require_end, storage_options, wrong_kind};
-use crate::lexer::{Reader, quote_name};
-use crate::schema::{Index, Part, Table, free_name, no_relation, own_name};
+use sqlparser::ast::{CreateIndex, Expr, IndexColumn, OrderBySort};
+
+use super::words::refuse;
+use super::{Definer, Words, columns};
+use crate::catalog::operator_class;
+use crate::functions::key_collation;
+use crate::lexer::quote_name;
+use crate::schema::{Attribute, Index, Subject, Table, free_name};
+use crate::translate::parse::{name, path, text_of, unnested};
 use crate::types::Declared;
 use crate::{Error, Result, Type, translate};
 
 impl Definer<'_> {
-    pub(super) fn create_index(&mut self, words: &mut Reader<'_>, is_unique: bool) -> Result<()> {
-        if words.sees("concurrently") {
-            return Err(Error::unsupported("CREATE INDEX CONCURRENTLY")
-                .with_hint("Leave the word out. Readers never wait for an index to be built."));
+    /// Readers never wait for an index to be built, so `CONCURRENTLY` changes nothing.
+    pub(super) fn create_index(&mut self, words: &mut Words<'_>, is_unique: bool) -> Result<()> {
+        let written = words.parse_create_index(is_unique)?;
+        let table = self.table(&path(&written.table_name))?;
+        let method = method(&written)?;
+        let (mut index, mut labels) = (Index { is_unique, ..Index::default() }, Vec::new());
+        for key in &written.columns {
+            labels.push(add_key(&mut index, key, &table, &method)?);
         }
-        let may_exist = words.eat("if not exists");
-        let name = (!words.sees("on")).then(|| words.name()).transpose()?;
-        words.expect("on")?;
-        words.eat("only");
-        let table = self.table(&words.path()?)?;
-        if words.eat("using") && !words.eat("btree") {
-            return Err(Error::unsupported(format!("an index USING {}", words.name()?)));
+        index.note.method = Some(method).filter(|method| method != "btree");
+        if let Some(predicate) = &written.predicate {
+            let truth = Some(Declared(Type::Bool, -1));
+            index.predicate = Some(translate::stored_expression(&text_of(predicate)?, &table, truth)?);
         }
-        words.expect("(")?;
-        let (labels, keys): (Vec<_>, _) =
-            words.list(",", |it| read_key(it, &table))?.into_iter().unzip();
-        if !words.eat(")") {
-            return Err(refusal(words, "an index key with"));
-        }
-        words.eat("nulls distinct");
-        storage_options(words)?;
-        let truth = Some(Declared(Type::Bool, -1));
-        let predicate =
-            words.eat("where").then(|| translate::stored_expression(words.rest(), &table, truth));
-        require_end(words, "CREATE INDEX")?;
         let stem = format!("{}_{}_idx", table.name, labels.join("_"));
-        let name = name.unwrap_or_else(|| free_name(&stem, |name| self.schema.is_taken(name)));
-        if let Err(error) = self.require_free(&name) {
-            return self.skip_if(may_exist, error);
+        index.name = match written.name.as_ref().map(path).as_deref() {
+            None => free_name(&stem, |name| self.schema.is_taken(name)),
+            Some([name]) => table.beside(name),
+            Some(_) => return Err(Error::syntax("syntax error at or near \".\"")),
+        };
+        if let Err(error) = self.require_free(&index.name) {
+            return self.skip_if(written.if_not_exists, error);
         }
-        let index =
-            Index { name, is_unique, keys, predicate: predicate.transpose()?, ..Index::default() };
+        if index.note.is_empty_index() {
+            let name = table.own_part(&index.name);
+            self.notice(format!("the gin index \"{name}\" is recorded, but makes no query faster"));
+        }
         self.execute(&index.to_sql(&table.name))
     }
 
-    pub(super) fn alter_index(&mut self, words: &mut Reader<'_>) -> Result<()> {
-        let (may_lack, path) = (words.eat("if exists"), words.path()?);
+    /// `index` is `None` for that of a constraint.
+    pub(super) fn alter_index(
+        &mut self,
+        words: &mut Words<'_>,
+        table: &Table,
+        old: &str,
+        index: Option<&Index>,
+    ) -> Result<()> {
         if !words.eat("rename to") {
-            return Err(refusal(words, "ALTER INDEX"));
+            return Err(words.refusal("ALTER INDEX"));
         }
-        let (old, new, schema) = (own_name(&path)?, words.name()?, self.schema.clone());
-        require_end(words, "ALTER INDEX")?;
-        let Some(object) = schema.objects().relation(old) else {
-            return self.skip_if(may_lack, no_relation(old));
+        let new = words.name()?;
+        let name = table.beside(&new);
+        self.require_free(&name)?;
+        let Some(index) = index else {
+            return self.rename_constraint(table, table.own_part(old), new);
         };
-        self.require_free(&new)?;
-        match (&object.part, schema.table_of(object)) {
-            (Part::Index(_, Some(_)), table) => self.rename_constraint(table, old, new),
-            (Part::Index(index, None), table) => {
-                self.execute(&format!("DROP INDEX {}", quote_name(old)))?;
-                self.execute(&Index { name: new, ..index.clone() }.to_sql(&table.name))
-            }
-            _ => Err(wrong_kind(old, "an index")),
-        }
+        self.execute(&format!("DROP INDEX {}", quote_name(old)))?;
+        self.move_comment(&Subject::Relation(old.into()), Subject::Relation(name.clone()))?;
+        self.execute(&Index { name, ..index.clone() }.to_sql(&table.name))
     }
 }
 
-/// A word for the index's name, the key in SQLite's dialect, and whether it descends.
-fn read_key(words: &mut Reader<'_>, table: &Table) -> Result<(String, (String, bool))> {
-    let (mut label, mut text) = ("expr".to_owned(), String::new());
-    if !words.sees("(") {
-        label = words.path()?.pop().unwrap_or_default();
-        text.clone_from(&label);
+/// Refuses the clauses that we cannot honour. A B-tree finds all that a hash or a range index does.
+fn method(index: &CreateIndex) -> Result<String> {
+    let method = index.using.as_ref().map_or("btree".into(), |it| it.to_string().to_lowercase());
+    let is_fill_factor = |option: &&Expr| option.to_string().to_lowercase().starts_with("fillfactor");
+    if let Some(option) = index.with.iter().find(|it| !is_fill_factor(it)) {
+        return Err(Error::unsupported(format!("the storage parameter {option}")));
     }
-    let key = if words.sees("(") {
-        translate::stored_expression(&format!("{text}({})", words.group()?), table, None)?
-    } else {
-        quote_name(&table.columns[table.require(&label)?].name)
+    refuse(&[
+        (!matches!(&*method, "btree" | "hash" | "brin" | "gin"), &format!("an index USING {method}")),
+        (index.unique && method != "btree", &format!("a unique index USING {method}")),
+        (!index.include.is_empty(), "an index with INCLUDE"),
+        (index.nulls_distinct == Some(false), "NULLS NOT DISTINCT"),
+        (
+            index.r#async || !index.index_options.is_empty() || !index.alter_options.is_empty(),
+            "an index option of another dialect",
+        ),
+    ])?;
+    Ok(method)
+}
+
+/// An index key that is a column.
+pub(super) fn column_key(column: &Attribute, is_unique: bool) -> String {
+    let collation = key_collation(column.shown().0).filter(|_| is_unique);
+    quote_name(&column.name) + &collation.map_or(String::new(), |it| format!(" COLLATE {it}"))
+}
+
+/// Gives a word for the index's name.
+fn add_key(index: &mut Index, key: &IndexColumn, table: &Table, method: &str) -> Result<String> {
+    let (mut expr, at) = (unnested(&key.column.expr), index.keys.len());
+    if let Expr::Collate { expr: inner, collation } = expr {
+        columns::require_collation(collation)?;
+        expr = unnested(inner);
+    }
+    let computed = || translate::stored_expression(&text_of(expr)?, table, None);
+    let (label, sql) = match expr {
+        Expr::Identifier(own) => {
+            (name(own), column_key(&table.columns[table.require(&name(own))?], index.is_unique))
+        }
+        Expr::Function(call) => (path(&call.name).pop().unwrap_or_default(), computed()?),
+        _ => ("expr".into(), computed()?),
     };
-    if words.eat("collate") {
-        columns::read_collation(words)?;
+    // Text is ordered by its bytes anyway, which is all that the pattern classes ask for.
+    if let Some(class) = key.operator_class.as_ref().and_then(|it| path(it).pop()) {
+        let is_default = operator_class(method, &class).ok_or_else(|| {
+            Error::unsupported(format!("the operator class {class} for an index USING {method}"))
+        })?;
+        index.note.classes.extend((!is_default).then_some((at, class)));
     }
-    Ok((label, (key, words.eat_any(&["asc", "desc"]) == Some("desc"))))
+    let descends = key.column.options.sort == Some(OrderBySort::Desc);
+    index.note.moved_nulls.extend((key.column.options.nulls_first == Some(!descends)).then_some(at));
+    index.keys.push((sql, descends));
+    Ok(label)
 }

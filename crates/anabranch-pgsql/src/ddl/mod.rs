@@ -1,24 +1,35 @@
 //! Changes of the schema, and `TRUNCATE`. They run in a transaction that holds the lock, and an
 //! error fails that transaction, so one that takes several steps is still all or nothing.
 //!
-//! What is stored is plain SQLite, which the embedded API can use, diff and merge.
+//! What is stored is SQLite's, which the embedded API can use, diff and merge.
 
 mod alter;
+mod alter_column;
 mod columns;
+mod comment;
 mod constraints;
 mod create;
+mod defaults;
 mod drop;
+mod enums;
+mod identity;
 mod index;
+mod namespace;
 mod rebuild;
+mod sequence;
+mod sequence_options;
+mod truncate;
 mod view;
+mod words;
 
 use std::sync::Arc;
 
 use anabranch::Connection;
 use jiff::civil::DateTime;
+use serde::Serialize;
 
-use crate::lexer::{Reader, Syntax};
-use crate::schema::{Schema, Table, TableKind, own_name};
+use self::words::Words;
+use crate::schema::{Record, Schema, TEMPORARY, Table, TableKind};
 use crate::settings::Settings;
 use crate::translate::Environment;
 use crate::{Error, Result};
@@ -33,62 +44,110 @@ pub(crate) struct Definer<'a> {
     pub notices: Vec<Error>,
 }
 
+const OBJECTS: &[&str] = &["TABLE", "VIEW", "INDEX", "SEQUENCE", "TYPE", "SCHEMA"];
+
+/// The tag and the notice of a `CREATE ... IF NOT EXISTS` that has nothing to do. Programs run these
+/// at each start, and they need not wait for the lock.
+pub(crate) fn needless(sql: &str, schema: &Schema) -> Option<(String, Error)> {
+    let words = &mut Words::new(sql).ok()?;
+    words.eat_any(&["create unique", "create"])?;
+    let what = words.eat_any(&["TABLE", "INDEX", "SEQUENCE", "SCHEMA"])?;
+    words.eat("concurrently");
+    let path = words.eat("if not exists").then(|| words.path().ok())??;
+    let (name, taken) = (path.last()?, |name: String| schema.is_taken(&name));
+    let (code, noun, exists) = match what {
+        "SCHEMA" => ("42P06", "schema", schema.namespace(name).is_some()),
+        "INDEX" => {
+            let table = words.eat("on").then(|| words.path().ok())??;
+            ("42P07", "relation", taken(schema.find(&table).ok()?.beside(name)))
+        }
+        _ => ("42P07", "relation", taken(schema.place(&path).ok()?.1)),
+    };
+    let notice = Error::new(code, format!("{noun} \"{name}\" already exists, skipping"));
+    exists.then(|| (format!("CREATE {what}"), notice))
+}
+
 impl Definer<'_> {
     /// Returns the command's tag.
     pub fn run(&mut self, sql: &str) -> Result<String> {
-        self.statement(&mut Reader::new(sql, Syntax::Postgres)).map_err(|error| {
+        self.statement(&mut Words::new(sql)?).map_err(|error| {
             let is_constraint = error.code.starts_with("23") && self.refresh().is_ok();
             if is_constraint { self.schema.explain(error, None) } else { error }
         })
     }
 
-    fn statement(&mut self, words: &mut Reader<'_>) -> Result<String> {
-        let verb = words.take()?.text.to_ascii_uppercase();
-        if verb == "TRUNCATE" {
+    fn statement(&mut self, words: &mut Words<'_>) -> Result<String> {
+        if words.eat("truncate") {
             return self.truncate(words).map(|()| "TRUNCATE TABLE".into());
         }
+        if words.eat("comment on") {
+            return self.comment(words).map(|()| "COMMENT".into());
+        }
+        let verb = words.eat_any(&["CREATE", "ALTER", "DROP"]).ok_or_else(|| words.unexpected())?;
         let creates = verb == "CREATE";
         let replaces = creates && words.eat("or replace");
         let is_temporary = creates && words.eat_any(&["temporary", "temp"]).is_some();
         // An unlogged table may lose its rows in a crash, and need not.
         let is_unlogged = creates && !is_temporary && words.eat("unlogged");
         let is_unique = creates && words.eat("unique");
-        let what = words.take()?.text.to_ascii_uppercase();
-        match (verb.as_str(), what.as_str()) {
-            ("CREATE", "TABLE") if !replaces && !is_unique => {
-                return self.create_table(words, is_temporary);
-            }
-            ("CREATE", "VIEW") if !is_unlogged && !is_unique => {
-                self.create_view(words, is_temporary, replaces)?;
-            }
-            ("CREATE", "INDEX") if !(replaces || is_temporary || is_unlogged) => {
-                self.create_index(words, is_unique)?;
-            }
-            ("CREATE", "TABLE" | "VIEW" | "INDEX") => {
-                return Err(Error::syntax(format!("syntax error at or near \"{what}\"")));
-            }
-            ("ALTER", "TABLE") => self.alter_table(words)?,
-            ("ALTER", "INDEX") => self.alter_index(words)?,
-            ("DROP", "TABLE" | "VIEW" | "INDEX") => self.drop(words, &what.to_ascii_lowercase())?,
-            (_, "MATERIALIZED") => return Err(Error::unsupported("a MATERIALIZED VIEW")),
-            _ => return Err(Error::unsupported(format!("{verb} {what}"))),
+        let Some(what) = words.eat_any(OBJECTS) else {
+            return Err(match words.name()?.to_ascii_uppercase().as_str() {
+                "MATERIALIZED" => Error::unsupported("a MATERIALIZED VIEW"),
+                other => Error::unsupported(format!("{verb} {other}")),
+            });
+        };
+        if (replaces && what != "VIEW")
+            || (is_unique && what != "INDEX")
+            || (is_temporary && !matches!(what, "TABLE" | "VIEW" | "SEQUENCE"))
+            || (is_unlogged && !matches!(what, "TABLE" | "SEQUENCE"))
+        {
+            return Err(Error::syntax(format!("syntax error at or near \"{what}\"")));
         }
-        Ok(format!("{verb} {what}"))
+        match (verb, what) {
+            ("CREATE", "TABLE") => return self.create_table(words, is_temporary),
+            ("CREATE", "VIEW") => self.create_view(words, is_temporary, replaces)?,
+            ("CREATE", "INDEX") => self.create_index(words, is_unique)?,
+            ("CREATE", "SEQUENCE") if is_temporary => {
+                return Err(Error::unsupported("a TEMPORARY SEQUENCE"));
+            }
+            ("CREATE", "SEQUENCE") => self.create_sequence(words)?,
+            ("CREATE", "TYPE") => self.create_enum(words)?,
+            ("CREATE", _) => self.create_schema(words)?,
+            ("ALTER", "TYPE") => self.alter_enum(words)?,
+            ("ALTER", "SCHEMA") => self.alter_schema(words)?,
+            ("ALTER", _) => self.alter_relation(words, what)?,
+            _ => self.drop(words, &what.to_ascii_lowercase())?,
+        }
+        let tag = format!("{verb} {what}");
+        words.require_end(&tag).map(|()| tag)
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {
         Ok(self.connection.execute(sql, ()).map(drop)?)
     }
 
+    /// Makes or replaces it.
+    fn put(&mut self, record: &Record, value: &impl Serialize) -> Result<()> {
+        self.execute(&record.removal())?;
+        self.execute(&record.creation(value))
+    }
+
     /// Reads the schema again, for the next step.
     fn refresh(&mut self) -> Result<()> {
-        self.schema = Arc::new(Schema::read(self.connection, *self.has_temporary)?);
+        let schema = Schema::read(self.connection, *self.has_temporary)?;
+        self.schema = Arc::new(schema).under(&self.settings.search_path());
         Ok(())
     }
 
-    fn translating<T>(&mut self, work: impl FnOnce(Environment<'_>) -> Result<T>) -> Result<T> {
+    /// With `view`, along the search path that it was made under.
+    fn translating<T>(
+        &mut self,
+        view: Option<&Table>,
+        work: impl FnOnce(Environment<'_>) -> Result<T>,
+    ) -> Result<T> {
         let external = &mut |name: &str| Ok(self.connection.external_columns(name)?);
-        work(Environment { schema: &self.schema, external })
+        let schema = view.map_or(&*self.schema, |view| self.schema.inside(view));
+        work(Environment { schema, external })
     }
 
     fn notice(&mut self, message: String) {
@@ -104,62 +163,50 @@ impl Definer<'_> {
         Ok(())
     }
 
-    /// An error if a table, a view or an index has this name.
+    /// An error if a table, a view, an index or a sequence has this name.
     fn require_free(&self, name: &str) -> Result<()> {
         if !self.schema.is_taken(name) {
             return Ok(());
         }
-        Err(Error::new("42P07", format!("relation \"{name}\" already exists")))
+        let message = format!("relation \"{}\" already exists", self.schema.split(name).1);
+        Err(Error::new("42P07", message))
+    }
+
+    /// A table or a view to be made, with only its name.
+    fn new_table(&self, path: &[String], is_temporary: bool) -> Result<Table> {
+        if is_temporary {
+            return match path {
+                [name] if !name.contains('.') => Ok(Table::new(TEMPORARY, name.clone())),
+                _ => Err(Error::new("42P16", "a temporary relation cannot have a schema, or a dot in its name")),
+            };
+        }
+        let (namespace, name) = self.schema.place(path)?;
+        let table = Table::new(namespace, name);
+        self.require_no_capture(&table).map(|()| table)
+    }
+
+    /// The stored name for something that is renamed inside its schema.
+    fn new_name_of(&self, old: &str, new: &str) -> Result<String> {
+        let path = [self.schema.split(old).0, new].map(str::to_owned);
+        let name = self.schema.place(&path)?.1;
+        self.require_free(&name).map(|()| name)
     }
 
     /// A copy of an ordinary table.
     fn table(&self, path: &[String]) -> Result<Table> {
         let table = self.schema.find(path)?;
         if table.kind != TableKind::Table {
-            return Err(wrong_kind(&table.name, "an ordinary table"));
+            return Err(wrong_kind(table.own_name(), "an ordinary table"));
         }
         Ok(table.clone())
+    }
+
+    /// The table as it is now, after a step that has changed it.
+    fn again(&self, table: &Table) -> Result<Table> {
+        self.schema.get(&table.name).cloned().ok_or_else(|| crate::schema::no_relation(&table.name))
     }
 }
 
 fn wrong_kind(name: &str, wanted: &str) -> Error {
     Error::new("42809", format!("\"{name}\" is not {wanted}"))
-}
-
-/// The name of something new.
-fn new_name(words: &mut Reader<'_>) -> Result<String> {
-    match &words.path()?[..] {
-        [schema, _] if schema == "pg_temp" => {
-            Err(Error::unsupported("creating in pg_temp").with_hint("Use CREATE TEMPORARY."))
-        }
-        path => own_name(path).map(str::to_owned),
-    }
-}
-
-/// Refuses whatever comes next, by its own words.
-fn refusal(words: &mut Reader<'_>, context: &str) -> Error {
-    match words.until(|token| token.is(",")) {
-        "" => words.unexpected(),
-        clause => Error::unsupported(format!("{context} ... {clause}")),
-    }
-}
-
-fn require_end(words: &mut Reader<'_>, context: &str) -> Result<()> {
-    if words.is_done() { Ok(()) } else { Err(refusal(words, context)) }
-}
-
-fn cascades(words: &mut Reader<'_>) -> bool {
-    words.eat_any(&["cascade", "restrict"]) == Some("cascade")
-}
-
-/// `WITH (fillfactor = n)` is about room for old versions of rows, and SQLite keeps none.
-fn storage_options(words: &mut Reader<'_>) -> Result<()> {
-    if !words.eat("with (") {
-        return Ok(());
-    }
-    words.list(",", |words| match words.name()?.as_str() {
-        "fillfactor" => words.expect("=").and_then(|()| words.take()),
-        other => Err(Error::unsupported(format!("the storage parameter {other}"))),
-    })?;
-    words.expect(")")
 }

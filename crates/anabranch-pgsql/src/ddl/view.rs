@@ -3,41 +3,41 @@
 use anabranch::quote_identifier;
 
 use super::create::renamed;
-use super::{Definer, columns, new_name, refusal, wrong_kind};
-use crate::lexer::{Reader, quote_name};
+use super::{Definer, Words, columns, wrong_kind};
+use crate::lexer::quote_name;
 use crate::schema::{Attribute, Table, TableKind, view_to_sql};
 use crate::{Column, Error, Result, translate};
 
 impl Definer<'_> {
     pub(super) fn create_view(
         &mut self,
-        words: &mut Reader<'_>,
+        words: &mut Words<'_>,
         is_temporary: bool,
         replaces: bool,
     ) -> Result<()> {
-        let mut view = Table { name: new_name(words)?, is_temporary, ..Table::default() };
-        let names = if words.sees("(") { words.names()? } else { Vec::new() };
+        let mut view = self.new_table(&words.path()?, is_temporary)?;
+        let names = words.names()?;
         if !words.eat("as") {
-            return Err(refusal(words, "CREATE VIEW"));
+            return Err(words.refusal("CREATE VIEW"));
         }
-        if words.eat_last("check option") {
+        let mut original = words.query()?.to_owned();
+        if words.sees("with") {
             return Err(Error::unsupported("a view WITH CHECK OPTION"));
         }
-        let mut original = words.rest().to_owned();
         if !names.is_empty() {
             let names: Vec<_> = names.iter().map(|name| quote_identifier(name)).collect();
-            let (name, names) = (quote_identifier(&view.name), names.join(", "));
+            let (name, names) = (quote_identifier(view.own_name()), names.join(", "));
             original = format!("SELECT * FROM ({original}\n) AS {name} ({names})");
         }
-        let (query, found) = self.translating(|it| translate::view(&original, it))?;
+        let (query, found) = self.translating(None, |it| translate::view(&original, it))?;
         let found = renamed(found, names)?;
         found.iter().try_for_each(|it| columns::push(&mut view, Attribute::new(&it.name, "")))?;
-        (view.original, view.query) = (Some(original), query);
+        (view.original, view.query, view.path) = (Some(original), query, self.schema.path().to_vec());
         // It could not outlast a temporary table.
         view.is_temporary |= self.schema.tables().any(|it| it.is_temporary && view.reads(&it.name));
         match self.schema.get(&view.name).filter(|_| replaces) {
             Some(old) if old.kind != TableKind::View => {
-                return Err(wrong_kind(&old.name, "a view"));
+                return Err(wrong_kind(old.own_name(), "a view"));
             }
             Some(old) if !extends(old, &found) => {
                 let message = "cannot drop, rename or change the type of a view's column";
@@ -54,20 +54,20 @@ impl Definer<'_> {
         if let Some(broken) = self.broken_views(&view.name)?.pop() {
             return Err(Error::new("42P17", format!("view \"{broken}\" would no longer work")));
         }
-        self.translate_readers(view.name)
+        self.translate_readers(vec![view.name])
     }
 
     /// SQLite's query of a view has the views that it uses spelled out, and must follow them.
-    fn translate_readers(&mut self, replaced: String) -> Result<()> {
-        let (schema, mut changed) = (self.schema.clone(), vec![replaced]);
+    pub(super) fn translate_readers(&mut self, mut changed: Vec<String>) -> Result<()> {
+        let schema = self.schema.clone();
         while let Some(view) = schema.tables().find(|view| {
             view.original.is_some()
                 && !changed.contains(&view.name)
                 && changed.iter().any(|name| view.reads(name))
         }) {
             changed.push(view.name.clone());
-            let read = format!("SELECT * FROM {}", quote_identifier(&view.name));
-            let (query, found) = self.translating(|it| translate::view(&read, it))?;
+            let read = format!("SELECT * FROM {}", view.qualified());
+            let (query, found) = self.translating(None, |it| translate::view(&read, it))?;
             self.execute(&format!("DROP VIEW {}", quote_name(&view.name)))?;
             self.execute(&view_to_sql(&Table { query, ..view.clone() }, &found))?;
         }
@@ -98,7 +98,7 @@ impl Definer<'_> {
             let query = format!("EXPLAIN SELECT * FROM {}", quote_name(&view.name));
             return self.execute(&query).map(|()| !translate::is_stand_in(&view.query));
         };
-        let (_, found) = self.translating(|it| translate::view(original, it))?;
+        let (_, found) = self.translating(Some(view), |it| translate::view(original, it))?;
         Ok(view.columns.iter().all(|column| found.iter().any(|other| is_same(column, other))))
     }
 }

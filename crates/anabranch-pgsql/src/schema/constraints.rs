@@ -6,11 +6,14 @@ use crate::Error;
 impl Schema {
     /// `target` is the table that the statement writes.
     pub fn explain(&self, error: Error, target: Option<&str>) -> Error {
+        if error.message.starts_with("no such sequence") {
+            return error.edit(|report| report.code = "42P01");
+        }
         let Some((_, subject)) = error.message.split_once(" constraint failed") else {
             return error;
         };
         let subject = subject.trim_start_matches([':', ' ']).to_owned();
-        if subject == super::table::ID_RANGE {
+        if subject == super::column::ID_RANGE {
             let message = "the table has used the largest id of its key's type";
             return Error::new("2200H", message).with_hint("Alter the key's type to bigint.");
         }
@@ -34,7 +37,7 @@ impl Schema {
                     table.columns.iter().find(|it| qualified(table, &it.name) == subject)?;
                 let message = format!(
                     "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
-                    column.name, table.name
+                    column.name, table.own_name()
                 );
                 Some((table, message, None, Some(column.name.clone()), None))
             }),
@@ -44,7 +47,7 @@ impl Schema {
                 })?;
                 let message = format!(
                     "new row for relation \"{}\" violates check constraint \"{}\"",
-                    table.name, check.name
+                    table.own_name(), check.name
                 );
                 Some((table, message, Some(check.name.clone()), None, None))
             }),
@@ -52,7 +55,7 @@ impl Schema {
             "23503" => target.map(|table| {
                 let message = format!(
                     "the change of table \"{}\" violates a foreign key constraint",
-                    table.name
+                    table.own_name()
                 );
                 (table, message, None, None, None)
             }),
@@ -60,7 +63,7 @@ impl Schema {
         };
         let Some((table, message, constraint, column, detail)) = found else { return error };
         error.edit(|report| {
-            (report.table, report.message) = (Some(table.name.clone()), message);
+            (report.table, report.message) = (Some(table.own_name().to_owned()), message);
             (report.constraint, report.column, report.detail) = (constraint, column, detail);
         })
     }
@@ -75,6 +78,6 @@ fn unique_key(table: &Table, subject: &str) -> Option<(String, String)> {
     keys.chain(indexes).find_map(|(name, columns): (_, Vec<String>)| {
         let qualified: Vec<_> = columns.iter().map(|it| format!("{}.{it}", table.name)).collect();
         (qualified.join(", ").eq_ignore_ascii_case(subject) || subject == format!("index '{name}'"))
-            .then(|| (name.clone(), columns.join(", ")))
+            .then(|| (table.own_part(name).to_owned(), columns.join(", ")))
     })
 }

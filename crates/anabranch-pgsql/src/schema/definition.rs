@@ -2,28 +2,39 @@
 
 use anabranch::dialect::{self, ColumnDefinition, Constraint, ConstraintKind, TableDefinition};
 
-use super::table::{ID_RANGE, IDENTITIES};
-use super::{Attribute, ForeignKey, Identity, Index, Rule, Table, TableKind};
+use super::column::{ID_RANGE, IDENTITIES};
+use super::records::{ENUM_PREFIX, Records};
+use super::{Attribute, ForeignKey, Identity, Index, IndexNote, Rule, Table, TableKind};
 use crate::lexer::{Reader, Syntax};
 use crate::types::Declared;
 
 /// It has no columns if SQLite must be asked for them.
-pub(super) fn table(name: &str, kind: &str, sql: &str) -> Table {
-    let mut table = Table { name: name.to_owned(), sql: sql.to_owned(), ..Table::default() };
+pub(super) fn table(name: &str, kind: &str, sql: &str, records: &Records) -> Table {
+    let mut table = Table { sql: sql.to_owned(), ..Table::new(records.split(name).0, name.to_owned()) };
     if kind == "view" {
-        super::view::read(&mut Reader::new(sql, Syntax::Sqlite), &mut table);
+        super::view::read(&mut Reader::new(sql, Syntax::Sqlite), &mut table, records);
     } else if let Some(definition) = TableDefinition::read(sql) {
-        describe(definition, &mut table);
+        describe(definition, &mut table, records);
     } else {
         table.kind = TableKind::Virtual;
     }
     table
 }
 
-fn describe(definition: TableDefinition<'_>, table: &mut Table) {
+fn describe(definition: TableDefinition<'_>, table: &mut Table, records: &Records) {
     let mut constraints = Vec::new();
-    for column in definition.columns {
-        table.columns.push(attribute(&column));
+    for mut column in definition.columns {
+        let mut described = attribute(&column);
+        let enum_named = |name: &str| records.enums.get(&name.strip_prefix(ENUM_PREFIX)?.to_ascii_lowercase());
+        column.constraints.retain(|constraint| {
+            let is_check = matches!(constraint.kind, ConstraintKind::Check(_));
+            let kind = constraint.name.as_deref().filter(|_| is_check).and_then(enum_named);
+            let Some(&kind) = kind else { return true };
+            let is_array = described.shown().0.element().is_some();
+            described.declared = Some(Declared(if is_array { kind.array() } else { kind }, -1));
+            false
+        });
+        table.columns.push(described);
         constraints.extend(column.constraints);
     }
     for constraint in constraints.into_iter().chain(definition.constraints) {
@@ -99,11 +110,16 @@ pub(super) fn index(name: String, sql: String) -> Index {
     let words = &mut Reader::new(&sql, Syntax::Sqlite);
     let is_unique = words.sees("create unique");
     words.until(|token| token.is("("));
+    let note: IndexNote = super::view::note(words).unwrap_or_default();
     words.eat("(");
     let keys = words.list(",", |words| {
         let key = words.until(|token| [",", "asc", "desc"].iter().any(|word| token.is(word)));
         Ok((key.to_owned(), words.eat_any(&["asc", "desc"]) == Some("desc")))
     });
-    let predicate = words.eat(") where").then(|| words.rest().to_owned());
-    Index { name, is_unique, keys: keys.unwrap_or_default(), predicate, sql: sql.clone() }
+    words.eat(") where");
+    if note.is_empty_index() {
+        words.eat_any(&["0 and", "0"]);
+    }
+    let predicate = Some(words.rest().to_owned()).filter(|rest| !matches!(&**rest, "" | ")"));
+    Index { name, is_unique, keys: keys.unwrap_or_default(), predicate, note, sql: sql.clone() }
 }

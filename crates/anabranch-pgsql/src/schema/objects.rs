@@ -13,9 +13,15 @@ use crate::lexer::quote_name;
 const FIRST_OID: i64 = 16_384;
 const OIDS: u64 = 1 << 30;
 
+/// For the kinds of object that are not listed here. Each has a range of its own.
+pub(crate) fn oid_from(first: i64, name: &str) -> i64 {
+    first + (xxh3_64(name.as_bytes()) % (1 << 27)) as i64
+}
+
 #[derive(Debug)]
 pub(crate) struct Object {
     pub oid: i64,
+    /// That of a table or an index is the one that SQLite has.
     pub name: String,
     /// The OID of its table, which for a table is its own.
     pub owner: i64,
@@ -28,7 +34,6 @@ pub(crate) enum Part {
     Table,
     /// With the constraint that it stands for, if any.
     Index(Index, Option<usize>),
-    Sequence(usize),
     Default(usize),
     Constraint(usize),
     Trigger(usize),
@@ -38,7 +43,7 @@ pub(crate) enum Part {
 pub(crate) struct Objects {
     all: Vec<Object>,
     by_oid: HashMap<i64, usize>,
-    /// Tables, indexes and sequences, by name in lower case.
+    /// Tables and indexes, by name in lower case.
     relations: HashMap<String, usize>,
 }
 
@@ -50,16 +55,13 @@ impl Objects {
             let mut add = |name: &str, part| _ = objects.add(owner, name.to_owned(), part);
             for (at, column) in table.columns.iter().enumerate() {
                 add(&column.name, Part::Default(at));
-                if column.identity.is_some() {
-                    add(&format!("{}_{}_seq", table.name, column.name), Part::Sequence(at));
-                }
             }
             for (at, constraint) in table.constraints.iter().enumerate() {
                 add(&constraint.name, Part::Constraint(at));
                 if let Rule::PrimaryKey(key) | Rule::Unique(key) = &constraint.rule {
                     let keys = key.iter().map(|name| (quote_name(name), false)).collect();
                     let index = Index { is_unique: true, keys, ..Index::default() };
-                    add(&constraint.name, Part::Index(index, Some(at)));
+                    add(&table.beside(&constraint.name), Part::Index(index, Some(at)));
                 }
             }
             table.indexes.iter().for_each(|it| add(&it.name, Part::Index(it.clone(), None)));
@@ -69,7 +71,7 @@ impl Objects {
     }
 
     fn add(&mut self, owner: i64, name: String, part: Part) -> i64 {
-        let is_relation = matches!(part, Part::Table | Part::Index(..) | Part::Sequence(_));
+        let is_relation = matches!(part, Part::Table | Part::Index(..));
         let hash = xxh3_64(format!("{owner} {is_relation} {name}").as_bytes());
         let mut oid = FIRST_OID + (hash % OIDS) as i64;
         while self.by_oid.contains_key(&oid) {

@@ -1,42 +1,82 @@
 //! A view that was made over the wire. A comment in SQLite's definition keeps its query as it was
 //! written, and the types of its columns.
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Attribute, Table, TableKind};
+use super::records::{ENUM_PREFIX, Records};
+use super::{Attribute, PUBLIC, Table, TableKind, enum_of};
 use crate::Column;
 use crate::lexer::{Reader, quote_name, quote_names};
 use crate::types::Declared;
 
 const OPENING: &str = "/* postgres: ";
 
-/// The original query, the hash of its translation, and each column's name and type.
-type Note = (String, u64, Vec<(String, String)>);
+/// The original query, the hash of its translation, each column's name and type, and the search path.
+#[derive(Serialize, Deserialize)]
+struct Note(
+    String,
+    u64,
+    Vec<(String, String)>,
+    #[serde(default = "usual_path", skip_serializing_if = "is_usual")] Vec<String>,
+);
 
-pub(crate) fn view_to_sql(view: &Table, columns: &[Column]) -> String {
-    let typed = |it: &Column| (it.name.clone(), Declared(it.kind, it.modifier).to_string());
-    let (original, query) = (view.original.clone().unwrap_or_default(), view.query.trim());
-    let note: Note = (original, xxh3_64(query.as_bytes()), columns.iter().map(typed).collect());
-    // JSON allows the escape, and with it nothing can end the comment.
-    let note = serde_json::json!(note).to_string().replace('/', "\\/");
-    let names = quote_names(&columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
-    let (temporary, name) = (if view.is_temporary { "TEMP " } else { "" }, quote_name(&view.name));
-    format!("CREATE {temporary}VIEW {name} ({names}) AS {OPENING}{note} */\n{query}")
+fn usual_path() -> Vec<String> {
+    vec![PUBLIC.to_owned()]
 }
 
-pub(super) fn read(words: &mut Reader<'_>, view: &mut Table) {
+fn is_usual(path: &[String]) -> bool {
+    path == [PUBLIC]
+}
+
+pub(super) fn comment_with(note: &impl Serialize) -> String {
+    // JSON allows the escape, and with it nothing can end the comment.
+    format!("{OPENING}{} */", serde_json::json!(note).to_string().replace('/', "\\/"))
+}
+
+/// From such a comment before the next token.
+pub(super) fn note<T: DeserializeOwned>(words: &Reader<'_>) -> Option<T> {
+    serde_json::from_str(words.gap().trim().strip_prefix(OPENING)?.strip_suffix("*/")?).ok()
+}
+
+fn type_to_text(column: &Column) -> String {
+    match enum_of(column.kind) {
+        Some((name, _)) if column.kind.element().is_some() => format!("[]{ENUM_PREFIX}{name}"),
+        Some((name, _)) => format!("{ENUM_PREFIX}{name}"),
+        None => Declared(column.kind, column.modifier).to_string(),
+    }
+}
+
+fn type_from_text(text: &str, records: &Records) -> Option<Declared> {
+    let Some((brackets, name)) = text.split_once(ENUM_PREFIX) else {
+        return Declared::parse(text).ok();
+    };
+    let kind = *records.enums.get(&name.to_ascii_lowercase())?;
+    Some(Declared(if brackets.is_empty() { kind } else { kind.array() }, -1))
+}
+
+pub(crate) fn view_to_sql(view: &Table, columns: &[Column]) -> String {
+    let typed = columns.iter().map(|it| (it.name.clone(), type_to_text(it))).collect();
+    let (original, query) = (view.original.clone().unwrap_or_default(), view.query.trim());
+    let note = comment_with(&Note(original, xxh3_64(query.as_bytes()), typed, view.path.clone()));
+    let names = quote_names(&columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
+    let (temporary, name) = (if view.is_temporary { "TEMP " } else { "" }, quote_name(&view.name));
+    format!("CREATE {temporary}VIEW {name} ({names}) AS {note}\n{query}")
+}
+
+pub(super) fn read(words: &mut Reader<'_>, view: &mut Table, records: &Records) {
     words.until(|token| token.is("as"));
     words.eat("as");
-    let comment = words.gap().trim().strip_prefix(OPENING).and_then(|it| it.strip_suffix("*/"));
+    let note = note(words);
     (view.kind, view.query) = (TableKind::View, words.rest().to_owned());
-    let note = comment.and_then(|text| serde_json::from_str::<Note>(text).ok());
-    let Some((original, hash, columns)) = note else { return };
+    let Some(Note(original, hash, columns, path)) = note else { return };
     // When a table or a column is renamed, SQLite rewrites only its own query.
     view.original = (hash == xxh3_64(view.query.as_bytes())).then_some(original);
     let column = |(name, kind): (String, String)| Attribute {
         name,
-        declared: Declared::parse(&kind).ok(),
+        declared: type_from_text(&kind, records),
         ..Attribute::default()
     };
-    view.columns = columns.into_iter().map(column).collect();
+    (view.columns, view.path) = (columns.into_iter().map(column).collect(), path);
 }

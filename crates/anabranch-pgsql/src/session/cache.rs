@@ -11,6 +11,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 
 use crate::schema::Schema;
+use crate::settings::Settings;
 use crate::statement::{Query, Source};
 use crate::translate::{self, Environment};
 use crate::{Result, Type};
@@ -50,6 +51,8 @@ static TRANSLATIONS: Shared<u64, Arc<[Query]>> = LazyLock::new(|| bounded(TRANSL
 #[derive(Default)]
 pub(super) struct Schemas {
     known: Option<(SchemaId, Arc<Schema>)>,
+    /// The session's search path, as it was last written and as names.
+    path: Option<(Option<String>, Vec<String>)>,
     /// With either, the session sees more than its schema's id stands for.
     pub has_uncommitted: bool,
     pub has_temporary: bool,
@@ -62,6 +65,15 @@ pub(super) fn is_schema_change(error: &anabranch::Error) -> bool {
 impl Schemas {
     pub fn forget(&mut self) {
         self.known = None;
+    }
+
+    /// Call it before each statement, since the search path may have changed.
+    pub fn follow(&mut self, settings: &Settings) {
+        let written = settings.written_path();
+        if self.path.as_ref().is_none_or(|path| path.0.as_deref() != written) {
+            self.path = Some((written.map(str::to_owned), settings.search_path()));
+            self.forget();
+        }
     }
 
     /// The schema that was last seen, which saves a look at the branch.
@@ -78,7 +90,11 @@ impl Schemas {
             }
             match self.load(connection, id) {
                 Err(error) if is_schema_change(&error) && attempts < MAX_ATTEMPTS => attempts += 1,
-                schema => return Ok(self.known.insert((id, schema?)).clone()),
+                schema => {
+                    let schema = schema?;
+                    let seen = self.path.as_ref().map(|path| schema.under(&path.1));
+                    return Ok(self.known.insert((id, seen.unwrap_or(schema))).clone());
+                }
             }
         }
     }

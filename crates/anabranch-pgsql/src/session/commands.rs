@@ -1,11 +1,9 @@
 //! Carrying out the statements that are neither queries nor changes of rows.
 
-use anabranch::{ErrorKind, ForkOptions};
-
 use super::cache::Schemas;
-use super::{Event, RowSink, Session, Status, startup};
+use super::{Event, RowSink, Session, Status};
 use crate::command::{Assignments, Command};
-use crate::ddl::Definer;
+use crate::ddl::{self, Definer};
 use crate::lexer::quote_name;
 use crate::{Column, Error, Result, settings};
 
@@ -52,8 +50,9 @@ impl Session {
             }
             // LISTEN is refused, so there is nothing to stop.
             Command::Unlisten => "UNLISTEN",
-            Command::CreateDatabase { name, template } => self.fork(name, template.as_deref())?,
-            Command::DropDatabase { name, if_exists } => self.drop_database(name, *if_exists)?,
+            Command::CreateDatabase { name, template } => self.create_database(name, template.as_deref()).map(|()| "CREATE DATABASE")?,
+            Command::DropDatabase { name, if_exists } => self.drop_database(name, *if_exists).map(|()| "DROP DATABASE")?,
+            Command::SetConstraints { names, is_immediate } => self.set_constraints(names, *is_immediate).map(|()| "SET CONSTRAINTS")?,
             Command::Fetch { name, motion, is_move: true } => {
                 return Ok(format!("MOVE {}", self.cursors.fetch(name, *motion)?.count()));
             }
@@ -137,7 +136,7 @@ impl Session {
         }
     }
 
-    /// Plans are never stale and there are no sequences, so those leave nothing to do.
+    /// Plans are never stale, so those leave nothing to do.
     fn discard(&mut self, what: &str) -> Result<()> {
         let drops_tables = self.schemas.has_temporary && matches!(what, "ALL" | "TEMP");
         if what == "ALL" || drops_tables {
@@ -147,6 +146,9 @@ impl Session {
             self.connection.replace()?;
             self.schemas = Schemas::default();
         }
+        if matches!(what, "ALL" | "SEQUENCES") {
+            *self.settings.sequences() = Default::default();
+        }
         if what == "ALL" {
             self.settings.reset_all();
             self.cursors.close(None)?;
@@ -154,36 +156,6 @@ impl Session {
             self.events.push(Event::Deallocate(None));
         }
         Ok(())
-    }
-
-    fn fork(&mut self, name: &str, template: Option<&str>) -> Result<&'static str> {
-        self.require_no_transaction("CREATE DATABASE")?;
-        let template = template.ok_or_else(|| {
-            Error::unsupported("CREATE DATABASE without TEMPLATE")
-                .with_hint("A database is a fork of a branch: add TEMPLATE main.")
-        })?;
-        let (parent, at) = startup::split_name(template);
-        self.db.branch(parent)?.fork_with(ForkOptions {
-            name: Some(name.into()),
-            at,
-            ttl: None,
-        })?;
-        Ok("CREATE DATABASE")
-    }
-
-    fn drop_database(&mut self, name: &str, if_exists: bool) -> Result<&'static str> {
-        self.require_no_transaction("DROP DATABASE")?;
-        if name == startup::split_name(self.settings.database()).0 {
-            return Err(Error::new("55006", "cannot drop the currently open database"));
-        }
-        match self.db.branch(name).and_then(|branch| branch.discard()) {
-            Err(error) if if_exists && error.kind() == ErrorKind::NotFound => {
-                let message = format!("database \"{name}\" does not exist, skipping");
-                self.events.push(Event::Notice(Error::new("00000", message)));
-            }
-            outcome => outcome?,
-        }
-        Ok("DROP DATABASE")
     }
 
     fn names_of(&mut self, tables: &[Vec<String>]) -> Result<Vec<String>> {
@@ -206,7 +178,17 @@ impl Session {
 
     fn define(&mut self, sql: &str) -> Result<String> {
         let verb = sql.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-        self.begin_writing(&verb.to_ascii_uppercase())?;
+        let verb = verb.to_ascii_uppercase();
+        self.allow_write(&verb)?;
+        if let Some((tag, notice)) = ddl::needless(sql, &*self.schema()?) {
+            self.events.push(Event::Notice(notice));
+            return Ok(tag);
+        }
+        self.defining(&verb, |definer| definer.run(sql))
+    }
+
+    fn defining<T>(&mut self, what: &str, work: impl FnOnce(&mut Definer<'_>) -> Result<T>) -> Result<T> {
+        self.begin_writing(what)?;
         let mut definer = Definer {
             schema: self.schema()?,
             now: self.transaction().started_at,
@@ -215,10 +197,24 @@ impl Session {
             has_temporary: &mut self.schemas.has_temporary,
             notices: Vec::new(),
         };
-        let tag = definer.run(sql);
+        let outcome = work(&mut definer);
         self.events.extend(definer.notices.into_iter().map(Event::Notice));
         self.schemas.has_uncommitted = true;
         self.schemas.forget();
-        tag
+        // A query inside the statement can have called `setval`.
+        self.after_statement(outcome)
+    }
+
+    /// Does what a statement has left to do: it sets sequences, and checks keys.
+    pub(super) fn after_statement<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        let moves = std::mem::take(&mut self.settings.sequences().moves);
+        let outcome = outcome?;
+        if moves.is_empty() {
+            return self.check_immediate_keys().map(|()| outcome);
+        }
+        self.defining("setval()", |definer| {
+            moves.iter().try_for_each(|(name, value, is_called)| definer.set_sequence(name, *value, *is_called))
+        })?;
+        Ok(outcome)
     }
 }

@@ -8,7 +8,7 @@ use crate::lexer::{quote_name, quote_names};
 use crate::schema::{Attribute, Table};
 use crate::statement::Action;
 use crate::types::{Declared, cast};
-use crate::{Column, Copy, Error, Prepared, Result};
+use crate::{Column, Copy, Error, Prepared, Result, catalog};
 
 /// Those named, or else all that hold data of their own.
 fn copied<'a>(table: &'a Table, names: &[String]) -> Result<Vec<&'a Attribute>> {
@@ -47,7 +47,7 @@ impl Session {
                 let table = schema.find(&path)?;
                 let columns = copied(table, &wanted)?.into_iter();
                 let names: Vec<_> = columns.map(|it| quote_identifier(&it.name)).collect();
-                format!("SELECT {} FROM {}", names.join(", "), quote_identifier(&table.name))
+                format!("SELECT {} FROM {}", names.join(", "), table.qualified())
             }
         };
         let query = self.reading_query(&text, &[], "COPY")?;
@@ -64,6 +64,7 @@ impl Session {
             return Err(Error::new("08P01", "only COPY FROM takes rows from the client"));
         };
         self.require_working()?;
+        self.schemas.follow(&self.settings);
         self.begin_writing_rows("COPY FROM")?;
         let schema = self.schema()?;
         let names: Vec<_> = copy.columns.iter().map(|column| column.name.clone()).collect();
@@ -74,7 +75,7 @@ impl Session {
         }
         let store = |(value, column): (Value, &&Attribute)| match column.declared {
             // SQLite would generate an id.
-            _ if column.identity.is_some() && value == Value::Null => {
+            _ if column.is_generated_key() && value == Value::Null => {
                 let message = format!("NOT NULL constraint failed: {}.{}", table.name, column.name);
                 Err(Error::new("23502", message))
             }
@@ -87,8 +88,9 @@ impl Session {
         });
         let (name, marks) = (quote_name(&table.name), vec!["?"; names.len()].join(", "));
         let insert = format!("INSERT INTO {name} ({}) VALUES ({marks})", quote_names(&names));
-        match self.connection.execute_many(&insert, rows) {
-            Ok(rows) => Ok(format!("COPY {}", rows.changed.unwrap_or(0))),
+        let fill = || self.connection.execute_many(&insert, rows);
+        match catalog::with_session(&schema, &mut self.settings, fill) {
+            Ok(rows) => self.check_immediate_keys().map(|()| format!("COPY {}", rows.changed.unwrap_or(0))),
             Err(error) => Err(schema.explain(error.into(), Some(&table.name))),
         }
     }

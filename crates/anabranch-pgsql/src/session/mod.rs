@@ -5,8 +5,10 @@
 
 mod cache;
 mod commands;
+mod constraints;
 mod copy;
 mod cursors;
+mod databases;
 mod embedded;
 mod explain;
 mod query;
@@ -94,6 +96,7 @@ impl Session {
         if !matches!(&command, Ok(Some(command)) if command.ends_failure()) {
             self.require_working()?;
         }
+        self.schemas.follow(&self.settings);
         let action = match command? {
             None if statement
                 .0
@@ -130,9 +133,11 @@ impl Session {
             self.advisory =
                 Some(AdvisoryLocks::new(&self.connection.lock_owner()?, &self.settings));
         }
+        self.schemas.follow(&self.settings);
         match &*prepared.0 {
             Action::Run(query) => {
-                let count = self.run(query, values, more, sink)?;
+                let count = self.run(query, values, more, sink);
+                let count = self.after_statement(count)?;
                 Ok(format!("{} {count}", query.tag()))
             }
             Action::CopyOut(query, _) => {

@@ -1,6 +1,6 @@
 //! What a client asks for as it connects: a branch, and settings.
 
-use anabranch::{Connection, Database, Point};
+use anabranch::{Connection, Database, ErrorKind, Point};
 
 use super::Event;
 use crate::settings::Settings;
@@ -11,8 +11,16 @@ pub(super) fn split_name(database: &str) -> (&str, Option<Point>) {
     database.split_once('@').map_or((database, None), |(name, point)| (name, Some(point.into())))
 }
 
+pub(super) fn lacks(db: &Database, branch: &str) -> bool {
+    db.branch(branch).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
 pub(super) fn connect(db: &Database, database: &str) -> Result<Connection> {
-    let (name, point) = split_name(database);
+    let (name, point) = match split_name(database) {
+        // Tools connect there to create and drop databases. They get a view that cannot be written.
+        ("postgres", None) if lacks(db, "postgres") => ("main", Some("main".into())),
+        named => named,
+    };
     let branch = db.branch(name)?;
     let mut connection = match point {
         Some(point) => branch.at(point)?.connect()?,

@@ -10,6 +10,7 @@
 mod aggregate;
 mod array;
 mod call;
+mod catalog_calls;
 mod change;
 mod coerce;
 mod compare;
@@ -25,7 +26,7 @@ mod locking;
 mod operator;
 mod order;
 mod overload;
-mod parse;
+pub(crate) mod parse;
 mod portable;
 mod query;
 mod relation;
@@ -41,7 +42,6 @@ mod subquery;
 mod term;
 
 use anabranch::Value;
-#[allow(unused_imports)]
 pub(crate) use definition::{
     assigned_expression, original_expression, stored_default, stored_expression, translated_again,
 };
@@ -54,7 +54,7 @@ use rows::{Output, Rows};
 use scope::Level;
 use slots::{Bindings, Slots};
 use sqlparser::ast::{Query, SetExpr, Statement};
-pub(crate) use stock::{is_stand_in, original_default, view};
+pub(crate) use stock::{is_stand_in, view};
 use term::Form;
 
 use crate::schema::Schema;

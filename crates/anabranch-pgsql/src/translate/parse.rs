@@ -8,6 +8,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use super::respell::respell;
 use super::slots::Places;
 use crate::error::excerpt;
+use crate::lexer::{self, Syntax};
 use crate::statement::Source;
 use crate::{Error, Result};
 
@@ -39,18 +40,48 @@ fn without_sign(token: TokenWithSpan) -> impl Iterator<Item = TokenWithSpan> {
     [arrow.map_or(token, TokenWithSpan::wrap)].into_iter().chain(sign)
 }
 
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        match error {
+            ParserError::RecursionLimitExceeded => Self::too_complex(),
+            ParserError::ParserError(detail) | ParserError::TokenizerError(detail) => syntax(&detail),
+        }
+    }
+}
+
+fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    let parser = Parser::new(DIALECT).with_recursion_limit(anabranch::MAX_NESTING);
+    parser.with_tokens_with_locations(tokens)
+}
+
 fn whole<T>(
     tokens: Vec<TokenWithSpan>,
     read: fn(&mut Parser<'_>) -> Result<T, ParserError>,
 ) -> Result<T> {
-    let parser = Parser::new(DIALECT).with_recursion_limit(anabranch::MAX_NESTING);
-    let parser = &mut parser.with_tokens_with_locations(tokens);
-    match read(parser).and_then(|tree| parser.expect_token(&Token::EOF).map(|_| tree)) {
-        Ok(tree) => Ok(tree),
-        Err(ParserError::RecursionLimitExceeded) => Err(Error::too_complex()),
-        Err(ParserError::ParserError(detail) | ParserError::TokenizerError(detail)) => {
-            Err(syntax(&detail))
+    let parser = &mut parser(tokens);
+    Ok(read(parser).and_then(|tree| parser.expect_token(&Token::EOF).map(|_| tree))?)
+}
+
+/// For a statement whose expressions are passed on by [`text_of`].
+pub(crate) fn definition_parser(text: &str) -> Result<Parser<'static>> {
+    let mut tokens = tokens(text)?;
+    // A tree prints a plain string wrongly if it has two quotes in a row, or one after a backslash.
+    for TokenWithSpan { token, .. } in &mut tokens {
+        if let Token::SingleQuotedString(text) = token
+            && (text.contains("''") || text.contains("\\'"))
+        {
+            *token = Token::EscapedStringLiteral(std::mem::take(text));
         }
+    }
+    Ok(parser(tokens))
+}
+
+pub(crate) fn text_of(expr: &Expr) -> Result<String> {
+    let text = expr.to_string();
+    // A tree prints two minus signs as the start of a comment.
+    match lexer::tokens(&text, Syntax::Postgres).last() {
+        Some(last) if last.end() == text.len() => Ok(text),
+        _ => Err(Error::unsupported("a doubled sign in a table's definition")),
     }
 }
 
@@ -83,15 +114,15 @@ pub(crate) fn string_content(token: &str) -> Result<String> {
 }
 
 /// In lower case, unless it is quoted.
-pub(super) fn name(ident: &Ident) -> String {
+pub(crate) fn name(ident: &Ident) -> String {
     if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
 }
 
-pub(super) fn path(object: &ObjectName) -> Vec<String> {
+pub(crate) fn path(object: &ObjectName) -> Vec<String> {
     object.0.iter().map(|part| part.as_ident().map_or_else(|| part.to_string(), name)).collect()
 }
 
-pub(super) fn unnested(mut expr: &Expr) -> &Expr {
+pub(crate) fn unnested(mut expr: &Expr) -> &Expr {
     while let Expr::Nested(inner) = expr {
         expr = inner;
     }

@@ -59,6 +59,7 @@ pub(super) fn in_catalog(schema: &Schema, path: &[String]) -> Option<catalog::Re
         [namespace, name] => catalog::relation(namespace, name, schema),
         _ => None,
     }
+    .or_else(|| schema.search(path, |name| schema.sequence(name)).map(catalog::sequence_state))
 }
 
 impl<'a> Translator<'a> {
@@ -158,7 +159,10 @@ impl<'a> Translator<'a> {
         let query = parse::query(query)?;
         let outside =
             (take(&mut self.levels), take(&mut self.common_tables), take(&mut self.slots.places));
+        let schema = self.schema()?;
+        self.environment.iter_mut().for_each(|it| it.schema = schema.inside(view));
         let source = self.derived(&query);
+        self.environment.iter_mut().for_each(|it| it.schema = schema);
         (self.levels, self.common_tables, self.slots.places) = outside;
         let Source { sql, fields } = source?;
         // Its `*` can have grown since, and then only the names tell which columns it had.

@@ -70,7 +70,6 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
         }
         match (before, own, after) {
             _ if is_label => result.push(token),
-            (_, EXPLAIN, _) if result.is_empty() => return Err(Error::unsupported("EXPLAIN")),
             (_, SYMMETRIC | VARIADIC, _) => {
                 return Err(Error::unsupported(token.to_string().to_uppercase()));
             }
@@ -79,17 +78,17 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             }
             (_, TABLE, _) if result.is_empty() => result.extend(words("SELECT * FROM")),
             _ if is_word(&token, "isnull") => result.extend(words("IS NULL")),
-            // The stronger row locks cover the weaker ones.
-            (FOR, NO | KEY, _) | (BETWEEN, ASYMMETRIC, _) => {}
+            (BETWEEN, ASYMMETRIC, _) => {}
             // The parser would take `ON` for the last column's name.
             (_, ON, CONFLICT) if is_in_select_list => result.extend(words("WHERE TRUE ON")),
             _ => result.push(token),
         }
+        super::catalog_calls::respell(&mut result);
     }
     Ok(result)
 }
 
-fn is_word(token: &TokenWithSpan, text: &str) -> bool {
+pub(super) fn is_word(token: &TokenWithSpan, text: &str) -> bool {
     let Token::Word(word) = &token.token else { return false };
     word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text)
 }

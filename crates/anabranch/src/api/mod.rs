@@ -29,6 +29,7 @@ mod private_fork;
 mod reader;
 mod remote;
 mod runs;
+mod sequences;
 mod snapshot;
 mod statements;
 mod step;

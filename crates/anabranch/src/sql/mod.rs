@@ -32,6 +32,9 @@ pub(crate) use external::open_for_users;
 pub use external::{Accumulator, EXPRESSION_FUNCTIONS, Extension, Pairs, Scalar, install};
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
 pub(crate) use ids::Counters;
+pub use ids::{
+    NEXT_VALUE, Numbers, SEQUENCE_PREFIX, SequenceEnded, Steps, last_value, next_value, watch_draws, Drawn,
+};
 pub use inputs::QueryInputs;
 pub use permissions::{Access, Confinement};
 pub(crate) use replay::{Replay, Replayer, Unrepeatable};

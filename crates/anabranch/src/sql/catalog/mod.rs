@@ -74,6 +74,10 @@ impl Catalog {
         self.identities.keys().map(|table| (table.clone(), self.counter(table))).collect()
     }
 
+    pub(in crate::sql) fn uses_counter(&self, counter: &Counter) -> bool {
+        self.identities.keys().any(|table| self.counter(table) == *counter)
+    }
+
     /// The counter for a table that is about to be created. `None` if that is a step of a rebuild.
     pub(in crate::sql) fn next_counter(&self, table: &str) -> Option<Counter> {
         match self.dropped.iter().find(|(name, _)| name == table) {

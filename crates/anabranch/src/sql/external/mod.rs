@@ -14,4 +14,5 @@ pub use extension::{Accumulator, Extension, Pairs, Scalar, install};
 pub(crate) use source::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
 pub use stored_expression::EXPRESSION_FUNCTIONS;
 pub(crate) use stored_expression::open_for_users;
+pub(in crate::sql) use virtual_table::guarded;
 pub(crate) use virtual_table::{register_function, register_table, unregister_table};

@@ -8,6 +8,8 @@ use anabranch_store::{RangeSet, Result, Store, Unpoisoned};
 use rusqlite::Connection;
 
 use super::counters::Counters;
+use super::drawing::{drawn_ids, note_drawn};
+use super::sequences::{SequenceBlocks, Steps};
 use super::table::IdTable;
 use crate::sql::inputs::GeneratedIds;
 
@@ -26,6 +28,7 @@ pub(crate) type Ids = RangeInclusive<i64>;
 pub(crate) struct IdAllocator {
     store: Store,
     by_counter: Mutex<HashMap<String, Spare>>,
+    sequences: SequenceBlocks,
 }
 
 #[derive(Default)]
@@ -111,7 +114,7 @@ impl<'a> Reservation<'a> {
 
 impl IdAllocator {
     pub fn new(store: Store) -> Self {
-        Self { store, by_counter: Mutex::default() }
+        Self { store, by_counter: Mutex::default(), sequences: SequenceBlocks::default() }
     }
 
     pub fn counters(&self) -> Counters<'_> {
@@ -188,6 +191,11 @@ impl IdAllocator {
         } else {
             wanted = reservation.table.ids_above(db, owned_until)?;
         }
+        for ids in drawn_ids(&reservation.counter).iter() {
+            wanted.remove(&ids);
+            // Ids that are claimed ahead would only be skipped by the next that is drawn.
+            lookahead = 0;
+        }
         let count = top.abs_diff(floor).min(changes + MAX_RESERVED_BEYOND_ROWS);
         let (won, block) = self.store.modify_counter(&reservation.counter, |taken| {
             let won = !wanted.iter().any(|ids| taken.overlaps(&ids));
@@ -226,6 +234,7 @@ impl IdAllocator {
         used.filter(|ids| !ids.is_empty()).for_each(|ids| note_used(counter, ids));
         self.give_back(counter, above(top, owned_until));
         if top > floor {
+            note_drawn(&reservation.table.name, true, top);
             self.with_spare(counter, |spare| {
                 let streak = if floor == spare.last_used { spare.streak } else { 0 };
                 (spare.last_used, spare.streak) =
@@ -254,6 +263,43 @@ impl IdAllocator {
         });
     }
 
+    /// One of the table's ids, for a row that will be given it. `None` if there is none left.
+    pub fn next_id(&self, db: &Connection, table: &IdTable, counter: &str) -> Result<Option<i64>> {
+        let Reservation { floor, owned_until, .. } = self.reserve(db, table, counter.to_owned())?;
+        if owned_until > floor {
+            self.give_back(counter, above(floor + 1, owned_until));
+            return Ok(Some(floor + 1));
+        }
+        self.store.modify_counter(counter, |taken| {
+            let id = taken.gap_above(floor, 1).map(|gap| *gap.start());
+            id.inspect(|&id| taken.insert(id..=id))
+        })
+    }
+
+    /// The id before the table's next one, if there is one.
+    pub fn last_id(
+        &self,
+        db: &Connection,
+        table: &IdTable,
+        counter: String,
+    ) -> Result<Option<i64>> {
+        let reservation = self.reserve(db, table, counter)?;
+        self.cancel(&reservation);
+        Ok(Some(reservation.floor).filter(|floor| *floor > 0))
+    }
+
+    pub fn next_of(&self, steps: &Steps) -> Result<Option<i64>> {
+        self.sequences.take(&self.store, steps)
+    }
+
+    pub fn last_of(&self, steps: &Steps) -> Result<Option<i64>> {
+        self.sequences.last(&self.store, steps)
+    }
+
+    pub fn has_passed(&self, steps: &Steps) -> Result<bool> {
+        self.sequences.has_passed(&self.store, steps)
+    }
+
     /// Frees the spare ids, which no row has ever kept, so that the next writer leaves no gap.
     pub fn release(&self) -> Result<()> {
         let spares = std::mem::take(&mut *self.by_counter.lock().unpoisoned());
@@ -262,7 +308,7 @@ impl IdAllocator {
                 spare.ids.iter().for_each(|ids| taken.remove(&ids))
             })?;
         }
-        Ok(())
+        self.sequences.release(&self.store)
     }
 }
 

@@ -4,7 +4,7 @@
 //! branches that have used it are all gone, the table *restarts*: it gets a counter that is unused.
 //! The low half of a generation counts the drops of a table's namesakes, and the high half restarts.
 
-use anabranch_store::{Error, ErrorKind, Result, Store, interrupt};
+use anabranch_store::{Error, ErrorKind, Result, Store, Volume, interrupt};
 use serde::{Deserialize, Serialize};
 
 use crate::sql::catalog::{Catalog, Counter, counter_name};
@@ -99,19 +99,32 @@ impl Counters<'_> {
 
     /// Whether ids have been taken from it, and no branch has a table that draws from it.
     fn is_abandoned(&self, counter: &Counter) -> Result<bool> {
-        if self.0.counter(&counter_name(counter))?.is_empty() {
+        let name = counter_name(counter);
+        let has_descended = || self.0.counter(&format!("{name}/down")).map(|it| !it.is_empty());
+        if self.0.counter(&name)?.is_empty() && !has_descended()? {
             return Ok(false);
         }
+        let has_it = |volume| Ok(Catalog::of(&volume)?.uses_counter(counter).then_some(()));
+        Ok(self.find_in_schemas(None, has_it)?.is_none())
+    }
+
+    /// The first thing that `find` gives for the schema of a branch, apart from `except`.
+    pub fn find_in_schemas<T>(
+        &self,
+        except: Option<&str>,
+        find: impl Fn(Volume) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         let mut seen = std::collections::HashSet::new();
-        for branch in self.0.branches()? {
+        let skipped = except.map(|name| self.id_of(name)).transpose()?;
+        for branch in self.0.branches()?.iter().filter(|it| Some(it.record.id) != skipped) {
             interrupt::check()?;
             let volume = branch.main()?.volume;
             if seen.insert(volume.schema_id())
-                && Catalog::of(&volume)?.counters_in_use().iter().any(|it| it.1 == *counter)
+                && let Some(found) = find(volume)?
             {
-                return Ok(false);
+                return Ok(Some(found));
             }
         }
-        Ok(true)
+        Ok(None)
     }
 }

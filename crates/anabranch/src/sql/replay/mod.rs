@@ -16,6 +16,7 @@ use crate::sql::compiler::{Plan, RecordedStatement, UserConnection};
 use crate::sql::connection::Pool;
 use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
+use crate::sql::ids::Drawing;
 use crate::sql::ids::{IdAllocator, restore_changes, set_last_rowid};
 use crate::sql::inputs::{self, Inputs};
 use crate::sql::permissions::{avoid_hidden_indexes, is_permitted, permit};
@@ -252,7 +253,7 @@ impl Replay<'_> {
             }));
         }
         let id_allocator = &replayer.id_allocator;
-        let result = StatementRunner {
+        let runner = StatementRunner {
             execution,
             volume,
             id_allocator,
@@ -260,8 +261,9 @@ impl Replay<'_> {
             rights,
             ids: None,
             branch: None,
-        }
-        .run();
+        };
+        // A statement can insert more rows than it did before.
+        let result = Drawing::new(connection, id_allocator, true, None).during(|| runner.run());
         if plan.kind == StatementKind::Define {
             connection.forget_plans();
         }

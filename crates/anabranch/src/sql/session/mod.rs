@@ -18,6 +18,7 @@ mod private_volume;
 mod recording;
 mod rereading;
 mod rights;
+mod sequences;
 mod table_source;
 mod transaction;
 
@@ -46,6 +47,7 @@ use crate::rights::{Caller, Rights, RightsSource};
 use crate::sql::compiler::{Footprints, Plan, UserConnection};
 use crate::sql::executor::{Execution, StatementRunner, TransactionMetadata};
 use crate::sql::external::Extension;
+use crate::sql::ids::Drawing;
 use crate::sql::inputs::{self, GeneratedIds, QueryInputs};
 use crate::sql::locks::{LockOwner, RowLocks};
 use crate::sql::permissions::{Confinement, avoid_hidden_indexes};
@@ -432,12 +434,19 @@ impl Session {
         let hinted = hinted.as_deref();
         let execution =
             Execution { connection, plan, hinted, runs, confinement: self.confinement, observer };
+        let may_draw = plan.writes_branch
+            || (self.target.past.is_none() && rights.may_lock(&self.target.branch));
+        let catalog = Drawing::may_ask_for_ids(plan.sql.as_str()).then(|| metadata.catalog(volume));
+        let drawing =
+            Drawing::new(connection, id_allocator, may_draw, catalog.transpose()?.cloned());
         if sink.is_some() && !plan.has_effect() {
-            return execution.run(sink);
+            return drawing.during(|| execution.run(sink));
         }
         let (ids, branch) =
             (Some(ids), Some((&*self.target.branch, self.target.private_fork.is_some())));
-        StatementRunner { execution, volume, id_allocator, metadata, rights, ids, branch }.run()
+        let runner =
+            StatementRunner { execution, volume, id_allocator, metadata, rights, ids, branch };
+        drawing.during(|| runner.run())
     }
 
     /// Between transactions, gives the connection back if it can serve someone else.

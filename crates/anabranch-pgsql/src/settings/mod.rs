@@ -1,89 +1,20 @@
 //! A session's settings. One that would change behaviour takes only the values that we honour.
 
+mod known;
+
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use crate::types::text::parse_bool;
+pub(crate) use self::known::ISOLATION_LEVELS;
+use self::known::{Accepts, KNOWN, MESSAGE_LEVELS, REPORTED, normalize, parse_millis};
+use crate::catalog::SequenceUse;
+use crate::lexer::{Kind, Syntax, tokens};
 use crate::{Error, Result};
 
-pub(crate) const ISOLATION_LEVELS: &[&str] =
-    &["serializable", "repeatable read", "read committed", "read uncommitted"];
-const MESSAGE_LEVELS: &[&str] =
-    &["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
-const UTC: &[&str] = &["utc", "etc/utc", "gmt", "etc/gmt", "z", "zulu", "0", "+00", "+00:00"];
 const MAX_SETTINGS: usize = 1000;
 const MAX_SETTING_BYTES: usize = 64 << 10;
-
-enum Accepts {
-    Nothing,
-    /// These spellings of its default.
-    Only(&'static [&'static str]),
-    OneOf(&'static [&'static str]),
-    Bool,
-    Duration,
-    /// A list of schemas with `public` in it. The others do not exist, so they are passed over.
-    Path,
-    Anything,
-}
-
-const KNOWN: &[(&str, &str, Accepts)] = &[
-    ("anabranch.watch", "on", Accepts::Bool),
-    ("application_name", "", Accepts::Anything),
-    ("bytea_output", "hex", Accepts::Only(&["hex"])),
-    ("check_function_bodies", "on", Accepts::Bool),
-    ("client_encoding", "UTF8", Accepts::Only(&["utf8", "utf-8", "unicode", "sql_ascii"])),
-    ("client_min_messages", "notice", Accepts::OneOf(MESSAGE_LEVELS)),
-    ("DateStyle", "ISO, MDY", Accepts::Only(&["iso", "iso,mdy", "iso,us"])),
-    ("default_table_access_method", "heap", Accepts::Only(&["heap"])),
-    ("default_tablespace", "", Accepts::Only(&[""])),
-    ("default_transaction_deferrable", "off", Accepts::Bool),
-    ("default_transaction_isolation", "read committed", Accepts::OneOf(ISOLATION_LEVELS)),
-    ("default_transaction_read_only", "off", Accepts::Bool),
-    // All three ask for the shortest text that reads back exactly.
-    ("extra_float_digits", "1", Accepts::OneOf(&["1", "2", "3"])),
-    ("idle_in_transaction_session_timeout", "0", Accepts::Only(&["0"])),
-    ("in_hot_standby", "off", Accepts::Nothing),
-    ("integer_datetimes", "on", Accepts::Nothing),
-    ("IntervalStyle", "postgres", Accepts::Only(&["postgres"])),
-    ("is_superuser", "off", Accepts::Nothing),
-    ("jit", "off", Accepts::Bool),
-    ("lc_collate", "C", Accepts::Nothing),
-    ("lc_ctype", "C", Accepts::Nothing),
-    ("lock_timeout", "0", Accepts::Duration),
-    ("max_identifier_length", "63", Accepts::Nothing),
-    ("row_security", "on", Accepts::Bool),
-    ("search_path", "\"$user\", public", Accepts::Path),
-    ("server_encoding", "UTF8", Accepts::Nothing),
-    ("server_version", "15.0", Accepts::Nothing),
-    ("server_version_num", "150000", Accepts::Nothing),
-    ("session_authorization", "", Accepts::Nothing),
-    ("standard_conforming_strings", "on", Accepts::Only(&["on", "true"])),
-    ("statement_timeout", "0", Accepts::Duration),
-    ("synchronous_commit", "on", Accepts::Only(&["on", "true", "local"])),
-    ("TimeZone", "UTC", Accepts::Only(UTC)),
-    ("transaction_deferrable", "off", Accepts::Bool),
-    ("transaction_isolation", "read committed", Accepts::OneOf(ISOLATION_LEVELS)),
-    ("transaction_read_only", "off", Accepts::Bool),
-];
-
-/// Those that a client is told of whenever they change.
-const REPORTED: &[&str] = &[
-    "application_name",
-    "client_encoding",
-    "DateStyle",
-    "default_transaction_read_only",
-    "in_hot_standby",
-    "integer_datetimes",
-    "IntervalStyle",
-    "is_superuser",
-    "server_encoding",
-    "server_version",
-    "session_authorization",
-    "standard_conforming_strings",
-    "TimeZone",
-];
 
 /// Each mode of a transaction, and the setting that it starts from.
 const MODES: &[(&str, &str)] = &[
@@ -105,6 +36,10 @@ struct Layers {
     session: BTreeMap<String, String>,
     /// Until the transaction ends.
     local: BTreeMap<String, String>,
+    /// Whether `SET CONSTRAINTS` has made a key immediate, by its name. The empty one is `ALL`.
+    immediate_keys: BTreeMap<String, bool>,
+    /// All copies share it.
+    sequences: Arc<Mutex<SequenceUse>>,
 }
 
 fn known(name: &str) -> Option<&'static (&'static str, &'static str, Accepts)> {
@@ -203,9 +138,53 @@ impl Settings {
     }
 
     pub fn end_transaction(&mut self) {
-        if !self.0.local.is_empty() {
-            Arc::make_mut(&mut self.0).local.clear();
+        if !self.0.local.is_empty() || !self.0.immediate_keys.is_empty() {
+            let layers = Arc::make_mut(&mut self.0);
+            (layers.local, layers.immediate_keys) = Default::default();
         }
+    }
+
+    /// No names stand for all keys.
+    pub fn set_constraints(&mut self, mut names: Vec<String>, is_immediate: bool) {
+        let keys = &mut Arc::make_mut(&mut self.0).immediate_keys;
+        if names.is_empty() {
+            keys.clear();
+            names.push(String::new());
+        }
+        keys.extend(names.into_iter().map(|name| (name, is_immediate)));
+    }
+
+    pub fn has_immediate_keys(&self) -> bool {
+        self.0.immediate_keys.values().any(|is_immediate| *is_immediate)
+    }
+
+    pub fn is_immediate(&self, key: &str) -> bool {
+        let keys = &self.0.immediate_keys;
+        keys.get(key).or(keys.get("")) == Some(&true)
+    }
+
+    pub fn sequences(&self) -> MutexGuard<'_, SequenceUse> {
+        self.0.sequences.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` unless it has been set.
+    pub fn written_path(&self) -> Option<&str> {
+        self.given("search_path")
+    }
+
+    /// The names of its schemas, which need not exist.
+    pub fn search_path(&self) -> Vec<String> {
+        let (written, mut names) = (self.get("search_path").unwrap_or_default(), vec![String::new()]);
+        for token in tokens(written, Syntax::Sqlite) {
+            let last = names.len() - 1;
+            match token.kind {
+                _ if token.is(",") => names.push(String::new()),
+                Kind::QuotedName | Kind::String => names[last] += &token.content(),
+                _ => names[last] += &token.text.to_ascii_lowercase(),
+            }
+        }
+        let user = self.given("session_authorization").unwrap_or_default();
+        names.into_iter().map(|name| if name == "$user" { user.to_owned() } else { name }).collect()
     }
 
     /// The modes of the transaction, for the one that is chained to it.
@@ -251,44 +230,5 @@ impl Settings {
             (before.and_then(|it| it.get(name).ok()) != Some(value)).then(|| (name, value.into()))
         };
         REPORTED.iter().filter_map(change).collect()
-    }
-}
-
-fn normalize((name, default, accepts): &(&str, &str, Accepts), value: &str) -> Result<String> {
-    let lower = value.trim_matches('\'').to_ascii_lowercase();
-    let refused = |hint: String| Error::unsupported(format!("{name} = '{value}'")).with_hint(hint);
-    let invalid = || Error::invalid(format!("invalid value for parameter \"{name}\": \"{value}\""));
-    Ok(match accepts {
-        Accepts::Nothing => {
-            return Err(Error::new("55P02", format!("parameter \"{name}\" cannot be changed")));
-        }
-        Accepts::Only(all) if all.contains(&&*lower.replace(' ', "")) => (*default).to_owned(),
-        Accepts::Only(_) => return Err(refused(format!("It is always '{default}'."))),
-        Accepts::OneOf(all) if all.contains(&&*lower) => lower,
-        Accepts::OneOf(all) => return Err(refused(format!("Use one of: {}.", all.join(", ")))),
-        Accepts::Bool => if parse_bool(value).ok_or_else(invalid)? { "on" } else { "off" }.into(),
-        Accepts::Duration => format_millis(parse_millis(&lower).ok_or_else(invalid)?),
-        Accepts::Path if lower.split(',').any(|it| it.trim_matches([' ', '"']) == "public") => {
-            value.to_owned()
-        }
-        Accepts::Path => return Err(refused("A branch has one schema, public.".into())),
-        Accepts::Anything => value.to_owned(),
-    })
-}
-
-const UNITS: &[(&str, u64)] =
-    &[("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1), ("", 1)];
-
-fn parse_millis(text: &str) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let factor = UNITS.iter().find(|known| known.0 == unit.trim())?.1;
-    let millis = (number.trim().parse::<f64>().ok()? * factor as f64).round();
-    (0.0..=f64::from(i32::MAX)).contains(&millis).then_some(millis as u64)
-}
-
-fn format_millis(millis: u64) -> String {
-    match UNITS.iter().find(|unit| millis > 0 && millis.is_multiple_of(unit.1)) {
-        Some((unit, factor)) => format!("{}{unit}", millis / factor),
-        None => "0".into(),
     }
 }

@@ -1,0 +1,29 @@
+//! What a dialect needs to define sequences.
+
+use anabranch_store::Result;
+
+use super::connection::Connection;
+use crate::sql::Steps;
+
+/// Call these in a transaction that holds the branch's lock.
+#[doc(hidden)]
+impl Connection {
+    pub fn counter_for_sequence(&mut self, name: &str) -> Result<(String, u32)> {
+        self.session()?.counter_for_sequence(name)
+    }
+
+    /// For a sequence that has a new position.
+    pub fn counter_after_move(&mut self, name: &str, steps: &Steps) -> Result<(String, u32)> {
+        self.session()?.counter_after_move(name, steps)
+    }
+
+    /// That of a table's generated ids.
+    pub fn counter_of_table(&mut self, table: &str) -> Result<(String, u32)> {
+        self.session()?.counter_of_table(table)
+    }
+
+    /// Whether a table on another branch draws from it.
+    pub fn is_counter_shared(&mut self, counter: &(String, u32)) -> Result<bool> {
+        self.session()?.has_table_elsewhere(counter)
+    }
+}

@@ -1,0 +1,61 @@
+//! Choosing the counter of a sequence that is made or set back.
+
+use anabranch_store::{Error, Result, Volume};
+
+use super::Session;
+use crate::sql::catalog::{Catalog, Counter};
+use crate::sql::connection::VolumeConnection;
+use crate::sql::ids::{SEQUENCE_PREFIX, Steps};
+
+impl Session {
+    /// The first thing that `find` gives for the schema of another branch.
+    fn on_another_branch<T>(
+        &self,
+        find: impl Fn(Volume) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        // A thread's own data stands beside its branch.
+        let own = self.target.private_fork.is_none().then_some(&*self.target.branch);
+        self.engine.id_allocator.counters().find_in_schemas(own, find)
+    }
+
+    fn counter_elsewhere(&self, is_wanted: impl Fn(&Counter) -> bool) -> Result<Option<Counter>> {
+        self.on_another_branch(|volume| {
+            let all = Steps::all(&*VolumeConnection::open_for_users(volume)?)?;
+            Ok(all.into_iter().map(|steps| steps.counter).find(&is_wanted))
+        })
+    }
+
+    /// Branches that each make a sequence of one name share its counter.
+    pub fn counter_for_sequence(&self, name: &str) -> Result<Counter> {
+        let stem = format!("{SEQUENCE_PREFIX}{}", name.to_ascii_lowercase());
+        if let Some(shared) = self.counter_elsewhere(|counter| counter.0 == stem)? {
+            return Ok(shared);
+        }
+        let is_private = self.target.private_fork.is_some();
+        self.engine.id_allocator.counters().choose((stem, 0), &self.target.branch, is_private)
+    }
+
+    /// For a sequence that has a new position. It gives values again only if no other branch has it.
+    pub fn counter_after_move(&self, name: &str, steps: &Steps) -> Result<Counter> {
+        let is_own = |counter: &Counter| *counter == steps.counter;
+        if !self.engine.id_allocator.has_passed(steps)?
+            || self.counter_elsewhere(is_own)?.is_some()
+            || self.has_table_elsewhere(&steps.counter)?
+        {
+            return Ok(steps.counter.clone());
+        }
+        self.counter_for_sequence(name)
+    }
+
+    pub fn has_table_elsewhere(&self, counter: &Counter) -> Result<bool> {
+        let has_it = |volume| Ok(Catalog::of(&volume)?.uses_counter(counter).then_some(()));
+        Ok(self.on_another_branch(has_it)?.is_some())
+    }
+
+    /// That of a table's generated ids. None of them stays reserved, so a sequence can go on from it.
+    pub fn counter_of_table(&mut self, table: &str) -> Result<Counter> {
+        let open = self.open.as_ref().ok_or_else(|| Error::invalid("no transaction is open"))?;
+        self.engine.id_allocator.release()?;
+        Ok(self.metadata.catalog(&open.volume)?.counter(&table.to_ascii_lowercase()))
+    }
+}
