@@ -158,10 +158,10 @@ select nextval('free_id_seq')
 """,
     "enums": """
 create type mood as enum ('sad', 'it''s ok', 'glad'); create schema s
-create type s."Point" as enum ('x'); create type nothing as enum ()
+create type s."Point" as enum ('x'); create type blank as enum ()
 create type mood as enum ('a')
 create table t (m mood default 'glad' check (m > 'sad' or n = 0), n int, many mood[] default '{glad}',
- p s."Point", o nothing)
+ p s."Point", o blank)
 create index on t (n) where m = 'glad'
 insert into t (m, n) values ('sad', 0), ('it''s ok', 1), (default, 2)
 insert into t (m) values ('angry')

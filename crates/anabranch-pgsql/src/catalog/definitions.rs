@@ -1,7 +1,7 @@
 //! Defaults, constraints and indexes as PostgreSQL would print them.
 
 use crate::lexer::{Kind, Reader, Syntax, quote_name, quote_text, tokens};
-use crate::schema::{Attribute, ForeignKey, Identity, Index, Rule, Schema, Table, next_value_calls};
+use crate::schema::{Attribute, ForeignKey, Identity, Index, NEXT_VALUE_STAND_IN, Rule, Schema, Table, next_value_calls};
 use crate::types::Declared;
 use crate::types::text::plain;
 use crate::{Type, translate};
@@ -45,9 +45,11 @@ pub(crate) fn stored_default_text(schema: &Schema, column: &Attribute) -> Option
         }
         (_, [mark, digits]) if mark.is("x") => format!("'\\x{}'::bytea", digits.content()),
         _ => {
-            let text = translate::original_expression(stored);
-            let calls = next_value_calls(&text).into_iter();
-            calls.fold(text.clone(), |text, (call, name)| text.replace(call, &next_value(schema, &name)))
+            let Some((call, name)) = next_value_calls(stored).pop() else {
+                return Some(translate::original_expression(stored));
+            };
+            let text = translate::original_expression(&stored.replace(call, NEXT_VALUE_STAND_IN));
+            text.replace(NEXT_VALUE_STAND_IN, &next_value(schema, &name))
         }
     })
 }

@@ -2,12 +2,9 @@
 
 use super::Definer;
 use crate::lexer::{Kind, Reader, Syntax, quote_name, tokens};
-use crate::schema::{Attribute, Sequence, Table, next_value_call, path_in};
+use crate::schema::{Attribute, NEXT_VALUE_STAND_IN as STAND_IN, Sequence, Table, next_value_call, path_in};
 use crate::types::Declared;
 use crate::{Error, Result, Type, translate};
-
-/// The column that stands in for a call of `nextval` while the rest of a default is translated.
-const STAND_IN: &str = "anabranch_next";
 
 /// The text around a call of `nextval`, and the string that it is given.
 fn around_next_value(text: &str) -> Result<Option<(&str, String, &str)>> {

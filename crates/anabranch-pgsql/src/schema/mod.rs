@@ -21,7 +21,7 @@ pub(crate) use objects::{Object, Objects, Part, oid_from};
 use records::Records;
 pub(crate) use records::{Comment, RESERVED_PREFIX, Record, Subject, enum_of};
 pub(crate) use rules::{Constraint, ForeignKey, Index, IndexNote, Rule, mentions};
-pub(crate) use sequence::{Sequence, SequenceDefinition, next_value_call, next_value_calls};
+pub(crate) use sequence::{NEXT_VALUE_STAND_IN, Sequence, SequenceDefinition, next_value_call, next_value_calls};
 pub(crate) use column::{Attribute, Identity};
 pub(crate) use table::{Table, TableKind, free_name, largest_id};
 pub(crate) use view::view_to_sql;

@@ -10,6 +10,8 @@ use crate::lexer::{Kind, Syntax, quote_text, tokens};
 use crate::types::Declared;
 
 const FIRST_OID: i64 = 0x4100_0000;
+/// The column that stands in for a call of `nextval` while the rest of a default is translated.
+pub(crate) const NEXT_VALUE_STAND_IN: &str = "anabranch_next";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SequenceDefinition {

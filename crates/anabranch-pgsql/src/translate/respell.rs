@@ -47,6 +47,7 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
         let is_label = before == AS || result.last().is_some_and(|it| it.token == Token::Period);
         let next = rest.peek().map(|it| &it.token);
         let is_name = match own {
+            EXISTS if result.iter().rev().take(2).any(|it| keyword(Some(it)) == IF) => false,
             CUBE | EXISTS | ROLLUP | TRIM | UNNEST => next != Some(&Token::LParen),
             INTERVAL => !matches!(
                 next,

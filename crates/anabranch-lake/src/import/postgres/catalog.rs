@@ -1,6 +1,6 @@
 //! What PostgreSQL's catalog says of the tables to copy.
 
-use anabranch::{Error, Result};
+use anabranch::{Error, Result, quote_identifier};
 use anabranch_backends::{PostgresRow, PostgresSource};
 
 pub(super) struct Table {
@@ -29,6 +29,16 @@ pub(super) struct Column {
     /// The last id of its sequence, if it has one. It is 0 where that cannot be read.
     pub sequence: Option<i64>,
     pub collation: Option<String>,
+    /// Its type, or that of its elements.
+    pub enumeration: Option<Enumeration>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Enumeration {
+    pub name: String,
+    /// As PostgreSQL writes it, with its schema if it needs that.
+    pub source: String,
+    pub labels: Vec<String>,
 }
 
 /// The parent of partitions stands for them. A parent by inheritance has only its own rows.
@@ -47,8 +57,11 @@ const COLUMNS: &str = "
         CASE WHEN s.name IS NULL THEN NULL
             WHEN has_sequence_privilege(s.name, 'SELECT, USAGE') THEN coalesce(pg_sequence_last_value(s.name::regclass), 0)
             ELSE 0 END,
-        (SELECT collname::text FROM pg_collation WHERE oid = a.attcollation AND oid <> t.typcollation)
+        (SELECT collname::text FROM pg_collation WHERE oid = a.attcollation AND oid <> t.typcollation),
+        e.typname::text, format_type(e.oid, NULL),
+        ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = e.oid ORDER BY enumsortorder)
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+        LEFT JOIN pg_type e ON e.typtype = 'e' AND e.oid IN (t.oid, t.typelem, t.typbasetype)
         LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
         LATERAL (SELECT pg_get_serial_sequence(a.attrelid::regclass::text, a.attname)) s (name)
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
@@ -114,6 +127,8 @@ pub(super) fn read(
             is_generated: row.get(6),
             sequence: row.get(7),
             collation: row.get(8),
+            enumeration: (row.get::<_, Option<String>>(9))
+                .map(|name| Enumeration { name, source: row.get(10), labels: row.get(11) }),
         };
         Ok(Table {
             name: name(row),
@@ -125,5 +140,14 @@ pub(super) fn read(
             triggers: rows(TRIGGERS)?.iter().map(|it| it.get(0)).collect(),
         })
     };
-    chosen.into_iter().map(&mut table).collect()
+    let mut tables = chosen.into_iter().map(&mut table).collect::<Result<Vec<_>>>()?;
+    for table in &mut tables {
+        // Unlike a key's ids, a sequence does not go on above the rows by itself.
+        let numbered = table.columns.iter_mut().filter(|it| it.sequence.is_some());
+        for column in numbered.filter(|it| ["smallint", "integer", "bigint"].contains(&&*it.base)) {
+            let select = format!("SELECT max({})::int8 FROM {}", quote_identifier(&column.name), table.source);
+            column.sequence = column.sequence.max(source.query(&select, None)?[0].get(0));
+        }
+    }
+    Ok(tables)
 }

@@ -82,7 +82,13 @@ fn copy_all<'a>(
         counts.push((table.name.clone(), rows));
         done += rows;
     }
-    schema.indexes.iter().try_for_each(|sql| run(target, sql))?;
+    for sql in &schema.indexes {
+        // An earlier import can have brought the same enum.
+        let found = target.execute("SELECT 1 FROM sqlite_schema WHERE sql = ?", [sql.as_str()]);
+        if found.map_err(|error| (None, error))?.rows.is_empty() {
+            run(target, sql)?;
+        }
+    }
     target.commit().map_err(|error| (None, error))?;
     Ok(ImportReport { tables: counts, notes: schema.notes })
 }
@@ -119,8 +125,8 @@ fn copy(
         })
     })?;
     // An id that PostgreSQL has handed out is not used again, even if its row is gone.
-    if let Some(last) = table.columns.iter().filter_map(|it| it.sequence).max()
-        && generates_ids(target, &table.name)?
+    if let Some(key) = generated_key(target, &table.name)?
+        && let Some(last) = table.columns.iter().find(|it| it.name == key).and_then(|it| it.sequence)
     {
         let params = || vec![Value::from(table.name.as_str()), last.into()];
         if target
@@ -134,12 +140,12 @@ fn copy(
     Ok(rows)
 }
 
-fn generates_ids(target: &mut Connection, table: &str) -> Result<bool> {
+fn generated_key(target: &mut Connection, table: &str) -> Result<Option<String>> {
     let select = "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?";
     let found = target.execute(select, [table])?.rows.concat();
-    let [Value::Text(sql)] = &found[..] else { return Ok(false) };
+    let [Value::Text(sql)] = &found[..] else { return Ok(None) };
     let definition = TableDefinition::read(sql).unwrap_or_default();
-    Ok(definition.primary_key().is_some_and(|key| key.is_autoincrement))
+    Ok(definition.primary_key().filter(|key| key.is_autoincrement).and_then(|key| key.columns.first().cloned()))
 }
 
 /// From a cell of `COPY`'s text format.

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use anabranch::{Database, Error, ErrorKind, Result, Value, quote_identifier as quote};
 use anabranch_pgsql::{Session, Type, parse};
 
-use super::catalog::{Column, Table};
+use super::catalog::{Column, Enumeration, Table};
 use crate::columns::plain;
 
 /// By table and column, why it has to be text.
@@ -24,12 +24,32 @@ pub(super) struct Schema {
 struct Scratch {
     session: Session,
     notes: Vec<String>,
+    enums: Vec<Enumeration>,
+}
+
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 impl Scratch {
+    /// Makes it in `public`, where the tables go too.
+    fn enumeration(&mut self, wanted: &Enumeration) -> Result<Type, String> {
+        let Enumeration { name, labels, .. } = wanted;
+        if !self.enums.contains(wanted) {
+            let list = labels.iter().map(|label| literal(label)).collect::<Vec<_>>().join(", ");
+            self.run(&format!("CREATE TYPE {} AS ENUM ({list})", quote(name)))?;
+            self.enums.push(wanted.clone());
+        }
+        Type::enumeration("public", name, labels).map_err(|error| error.message.clone())
+    }
+
     fn run(&mut self, sql: &str) -> Result<(), String> {
-        let session = &mut self.session;
-        let done = parse(sql).and_then(|statements| {
+        let local = |sql: String, it: &Enumeration| match it.source.contains('.') {
+            true => sql.replace(&format!("::{}", it.source), &format!("::{}", quote(&it.name))),
+            false => sql,
+        };
+        let (sql, session) = (self.enums.iter().fold(sql.to_owned(), local), &mut self.session);
+        let done = parse(&sql).and_then(|statements| {
             statements.iter().try_for_each(|statement| {
                 let prepared = session.prepare(statement, &[])?;
                 session.execute(&prepared, Vec::new(), true, &mut |_| Ok(())).map(drop)
@@ -48,9 +68,14 @@ impl Scratch {
     /// Its name and type, and the type that reads its values.
     fn typed(&mut self, table: &Table, column: &Column, as_text: &AsText) -> (String, Type) {
         let Column { name, declared, base, .. } = column;
-        let (place, own) = (format!("{}.{name}", table.name), format!("{} {base}", quote(name)));
+        let (place, mut own) = (format!("{}.{name}", table.name), format!("{} {base}", quote(name)));
         let kind = match as_text.get(&(table.name.clone(), name.clone())) {
             Some(why) => Err(why.clone()),
+            None if let Some(enumeration) = &column.enumeration => {
+                let brackets = if base.ends_with("[]") { "[]" } else { "" };
+                own = format!("{} public.{}{brackets}", quote(name), quote(&enumeration.name));
+                self.enumeration(enumeration).map(|it| if brackets.is_empty() { it } else { it.array() })
+            }
             None => Type::from_oid(column.base_oid)
                 .filter(|_| self.probe(&own).is_ok())
                 .ok_or_else(|| "there is no such type here".to_owned()),
@@ -110,6 +135,16 @@ impl Scratch {
         created.map_err(|why| {
             Error::new(ErrorKind::Sql, format!("cannot make table {:?}: {why}", table.name))
         })?;
+        for column in &table.columns {
+            let is_key = key.is_some_and(|it| it.1.replace('"', "") == format!("PRIMARY KEY ({})", column.name));
+            if let Some(last @ 1..) = column.sequence.filter(|_| !is_key) {
+                let (own, name) = (literal(&quote(&table.name)), literal(&column.name));
+                let refused = self.run(&format!("SELECT setval(pg_get_serial_sequence({own}, {name}), {last})"));
+                self.notes.extend(refused.err().map(|why| {
+                    format!("the sequence of {}.{} starts anew: {why}", table.name, column.name)
+                }));
+            }
+        }
         Ok(stored)
     }
 
@@ -134,7 +169,7 @@ pub(super) fn translate(tables: &[Table], as_text: &AsText) -> Result<Schema> {
     let db = Database::open(":memory:")?;
     let session = Session::open(db.clone(), "main", &[]);
     let session = session.map_err(|error| Error::new(ErrorKind::Internal, &error.message))?;
-    let mut scratch = Scratch { session, notes: Vec::new() };
+    let mut scratch = Scratch { session, notes: Vec::new(), enums: Vec::new() };
     let stored =
         tables.iter().map(|table| scratch.create(table, as_text)).collect::<Result<_>>()?;
     // A foreign key needs the index of what it refers to.
