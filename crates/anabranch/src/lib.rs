@@ -118,8 +118,8 @@ pub mod dialect {
     /// For sequences.
     pub mod sequences {
         pub use crate::sql::{
-            NEXT_VALUE, Numbers, SEQUENCE_PREFIX, SequenceEnded, Steps, last_value, next_value,
-            watch_draws, Drawn,
+            Drawn, NEXT_VALUE, Numbers, SEQUENCE_PREFIX, SequenceEnded, Steps, last_value,
+            next_value, watch_draws,
         };
     }
 

@@ -1,7 +1,10 @@
 //! Defaults, constraints and indexes as PostgreSQL would print them.
 
 use crate::lexer::{Kind, Reader, Syntax, quote_name, quote_text, tokens};
-use crate::schema::{Attribute, ForeignKey, Identity, Index, NEXT_VALUE_STAND_IN, Rule, Schema, Table, next_value_calls};
+use crate::schema::{
+    Attribute, ForeignKey, Identity, Index, NEXT_VALUE_STAND_IN, Rule, Schema, Table,
+    next_value_calls,
+};
 use crate::types::Declared;
 use crate::types::text::plain;
 use crate::{Type, translate};
@@ -59,7 +62,8 @@ pub(super) fn constraint(schema: &Schema, rule: &Rule) -> String {
         Rule::Check(condition) => Rule::Check(expression(condition)).to_sql(),
         Rule::ForeignKey(key) => {
             let referred = schema.get(&key.table).map_or(&key.referred[..], |it| it.referred(key));
-            ForeignKey { referred: referred.to_vec(), ..key.clone() }.to_sql(&schema.shown_name(&key.table))
+            ForeignKey { referred: referred.to_vec(), ..key.clone() }
+                .to_sql(&schema.shown_name(&key.table))
         }
         _ => rule.to_sql(),
     }

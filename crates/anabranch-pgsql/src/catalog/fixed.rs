@@ -38,7 +38,8 @@ pub(super) const DEFINITIONS: &[Definition] = &[
     },
     Definition {
         name: "pg_user",
-        columns: "usename name = pg_catalog_current_user(); usesysid oid = 10; usecreatedb bool = 1;
+        columns:
+            "usename name = pg_catalog_current_user(); usesysid oid = 10; usecreatedb bool = 1;
             usesuper bool = 0; userepl bool = 0; usebypassrls bool = 0; passwd text = '********';
             valuntil timestamptz = NULL; useconfig text[] = NULL",
         rows: Source::From("(SELECT 1)"),

@@ -4,9 +4,13 @@ use anabranch::Value;
 use anabranch::dialect::Scalar;
 
 use super::call::{Body, Call};
-use super::{FIRST_CATALOG_OID, catalog_definitions, catalog_oid, definitions, namespaces, sequences};
+use super::{
+    FIRST_CATALOG_OID, catalog_definitions, catalog_oid, definitions, namespaces, sequences,
+};
 use crate::Type::{self, Bool, Int4, Int8, Name, Oid, Regclass, Regtype, Text};
-use crate::schema::{Part, Schema, Subject, TableKind, enum_of, namespace_oid, no_relation, path_in};
+use crate::schema::{
+    Part, Schema, Subject, TableKind, enum_of, namespace_oid, no_relation, path_in,
+};
 use crate::types::text::plain;
 use crate::types::{Declared, array};
 use crate::{Error, Result};
@@ -58,7 +62,8 @@ const FUNCTIONS: &[Function] = &[
     ("set_config", &[Text, Text, Bool], Text, set_config),
     ("format_type", &[Oid, Int4], Text, |call| {
         let modifier = call.number(1).and_then(|it| it.try_into().ok()).filter(|it| *it >= 0);
-        let name = call.kind().map(|kind| call.schema.shown_type(Declared(kind, modifier.unwrap_or(-1))));
+        let name =
+            call.kind().map(|kind| call.schema.shown_type(Declared(kind, modifier.unwrap_or(-1))));
         Ok(name.unwrap_or("???".into()).into())
     }),
     ("regclassin", &[Text], Regclass, |call| {
@@ -71,7 +76,10 @@ const FUNCTIONS: &[Function] = &[
     ("regtypein", &[Text], Regtype, |call| type_oid(call.schema, &call.text(0)).map(Value::from)),
     ("to_regtype", &[Text], Regtype, |call| Ok(type_oid(call.schema, &call.text(0)).ok().into())),
     ("regtypeout", &[Oid], Text, |call| {
-        Ok(call.kind().map_or_else(|| unnamed(call), |it| call.schema.shown_type(Declared(it, -1))).into())
+        Ok(call
+            .kind()
+            .map_or_else(|| unnamed(call), |it| call.schema.shown_type(Declared(it, -1)))
+            .into())
     }),
     ("regnamespaceout", &[Oid], Text, |call| {
         Ok(namespace(call).map_or_else(|| unnamed(call), crate::lexer::quote_name).into())
@@ -101,8 +109,12 @@ const FUNCTIONS: &[Function] = &[
     ("pg_database_size", &[Name], Int8, nothing),
     ("pg_size_pretty", &[Int8], Text, |call| Ok(call.number(0).map(pretty_size).into())),
     ("pg_relation_is_publishable", &[Regclass], Bool, |_| Ok(false.into())),
-    ("pg_table_is_visible", &[Oid], Bool, |call| Ok(call.relation().is_none_or(|name| call.schema.is_visible(name)).into())),
-    ("pg_type_is_visible", &[Oid], Bool, |call| Ok(call.kind().map(|kind| call.schema.is_type_visible(kind)).into())),
+    ("pg_table_is_visible", &[Oid], Bool, |call| {
+        Ok(call.relation().is_none_or(|name| call.schema.is_visible(name)).into())
+    }),
+    ("pg_type_is_visible", &[Oid], Bool, |call| {
+        Ok(call.kind().map(|kind| call.schema.is_type_visible(kind)).into())
+    }),
     ("pg_function_is_visible", &[Oid], Bool, yes),
     ("pg_collation_is_visible", &[Oid], Bool, yes),
     ("has_database_privilege", &[Text, Text, Text], Bool, yes),
@@ -155,7 +167,8 @@ fn class_oid(schema: &Schema, text: &str) -> Result<i64> {
 fn class_name(call: &mut Call<'_>) -> Result<Value> {
     let mut catalog = catalog_definitions().zip(FIRST_CATALOG_OID..);
     let name = call.relation().map(|name| call.schema.shown_name(name));
-    let name = name.or_else(|| Some(catalog.find(|it| Some(it.1) == call.number(0))?.0.name.into()));
+    let name =
+        name.or_else(|| Some(catalog.find(|it| Some(it.1) == call.number(0))?.0.name.into()));
     Ok(name.unwrap_or_else(|| unnamed(call)).into())
 }
 
@@ -170,7 +183,12 @@ fn description(call: &mut Call<'_>) -> Result<Value> {
             Some(Subject::Constraint(table.name.clone(), object.name.clone()))
         }
         _ => (call.relation().map(|name| Subject::Relation(name.into())))
-            .or_else(|| call.kind().filter(|it| it.element().is_none()).and_then(enum_of).map(|it| Subject::Type(it.0)))
+            .or_else(|| {
+                call.kind()
+                    .filter(|it| it.element().is_none())
+                    .and_then(enum_of)
+                    .map(|it| Subject::Type(it.0))
+            })
             .or_else(|| namespace(call).map(|name| Subject::Schema(name.into()))),
     };
     Ok(subject.and_then(|subject| call.schema.comment(&subject)).into())
@@ -205,9 +223,13 @@ fn definition(call: &Call<'_>) -> Option<String> {
         Part::Constraint(at) => definitions::constraint(call.schema, &table.constraints[*at].rule),
         Part::Trigger(at) => table.triggers[*at].1.clone(),
         Part::Index(index, _) => match call.number(1).unwrap_or(0) {
-            0 if call.number(2) == Some(1) => definitions::index(&object.name, table, index, &call.schema.shown_name(&table.name)),
+            0 if call.number(2) == Some(1) => {
+                definitions::index(&object.name, table, index, &call.schema.shown_name(&table.name))
+            }
             0 => definitions::index(&object.name, table, index, &table.qualified()),
-            key => definitions::index_key(table, &index.keys.get(usize::try_from(key).ok()? - 1)?.0),
+            key => {
+                definitions::index_key(table, &index.keys.get(usize::try_from(key).ok()? - 1)?.0)
+            }
         },
         _ => return None,
     })

@@ -35,7 +35,12 @@ pub(super) const DEFINITIONS: &[Definition] = &[
             each(schema, |object, table| {
                 let Part::Index(index, _) = &object.part else { return None };
                 let definition = definitions::index(&object.name, table, index, &table.qualified());
-                Some(row![table.namespace(), table.own_name(), table.own_part(&object.name), definition])
+                Some(row![
+                    table.namespace(),
+                    table.own_name(),
+                    table.own_part(&object.name),
+                    definition
+                ])
             })
         }),
     },
@@ -46,7 +51,8 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         rows: Source::Rows(|schema| {
             each(schema, |it, table| {
                 let (namespace, name) = (table.namespace(), table.own_part(&it.name));
-                matches!(it.part, Part::Index(..)).then(|| row![it.owner, it.oid, namespace, table.own_name(), name])
+                matches!(it.part, Part::Index(..))
+                    .then(|| row![it.owner, it.oid, namespace, table.own_name(), name])
             })
         }),
     },
@@ -65,7 +71,10 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         rows: Source::Rows(|_| {
             let mut rows = Rows::new();
             for &(method, name) in METHODS {
-                rows.extend(classes(name).map(|(oid, name, is_default)| row![oid, method, name, is_default]));
+                rows.extend(
+                    classes(name)
+                        .map(|(oid, name, is_default)| row![oid, method, name, is_default]),
+                );
             }
             rows
         }),
@@ -82,10 +91,16 @@ pub(super) fn method_oid(name: &str) -> i64 {
 
 /// Each with its OID, and whether it is a default.
 fn classes(method: &str) -> impl Iterator<Item = (i64, &'static str, bool)> {
-    let lists = if method == "gin" { ["jsonb_ops array_ops", "jsonb_path_ops"] } else { [CLASSES, OTHER_CLASSES] };
+    let lists = if method == "gin" {
+        ["jsonb_ops array_ops", "jsonb_path_ops"]
+    } else {
+        [CLASSES, OTHER_CLASSES]
+    };
     let all = lists.into_iter().zip([true, false]);
-    let all = all.flat_map(|(list, is_default)| list.split(' ').map(move |name| (name, is_default)));
-    all.zip(0x5f00_0000 + 100 * method_oid(method)..).map(|((name, is_default), oid)| (oid, name, is_default))
+    let all =
+        all.flat_map(|(list, is_default)| list.split(' ').map(move |name| (name, is_default)));
+    all.zip(0x5f00_0000 + 100 * method_oid(method)..)
+        .map(|((name, is_default), oid)| (oid, name, is_default))
 }
 
 /// Whether the class is a default. `None` if the method has no such class.

@@ -57,7 +57,13 @@ pub(crate) struct Relation {
 }
 
 fn catalog_definitions() -> impl Iterator<Item = &'static Definition> {
-    let all = [tables::DEFINITIONS, indexes::DEFINITIONS, sequences::DEFINITIONS, types::DEFINITIONS, fixed::DEFINITIONS];
+    let all = [
+        tables::DEFINITIONS,
+        indexes::DEFINITIONS,
+        sequences::DEFINITIONS,
+        types::DEFINITIONS,
+        fixed::DEFINITIONS,
+    ];
     all.into_iter().flatten()
 }
 

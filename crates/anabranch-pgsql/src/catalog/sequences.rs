@@ -33,21 +33,31 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         rows: Source::Rows(|schema| {
             let describe = |it: &Sequence| {
                 let (own, steps) = (&it.definition, &it.definition.steps);
-                row![it.oid, oid(own.kind()), own.start, steps.increment, steps.max, steps.min, own.cache]
+                row![
+                    it.oid,
+                    oid(own.kind()),
+                    own.start,
+                    steps.increment,
+                    steps.max,
+                    steps.min,
+                    own.cache
+                ]
             };
             schema.sequences().map(describe).collect()
         }),
     },
     Definition {
         name: "pg_sequences",
-        columns: "schemaname name; sequencename name; sequenceowner name = pg_catalog_current_user();
+        columns:
+            "schemaname name; sequencename name; sequenceowner name = pg_catalog_current_user();
             data_type regtype; start_value int8; min_value int8; max_value int8; increment_by int8;
             cycle bool = 0; cache_size int8;
             last_value int8 = pg_catalog_pg_sequence_last_value(column9)",
         rows: Source::Rows(|schema| {
             let describe = |it: &Sequence| {
                 let (own, steps) = (&it.definition, &it.definition.steps);
-                let numbers = row![own.start, steps.min, steps.max, steps.increment, own.cache, it.oid];
+                let numbers =
+                    row![own.start, steps.min, steps.max, steps.increment, own.cache, it.oid];
                 [row![&*it.namespace, &*it.own_name, oid(own.kind())], numbers].concat()
             };
             schema.sequences().map(describe).collect()
@@ -55,7 +65,8 @@ pub(super) const DEFINITIONS: &[Definition] = &[
     },
     Definition {
         name: "pg_depend",
-        columns: "classid oid; objid oid; objsubid int4 = 0; refclassid oid = column1; refobjid oid;
+        columns:
+            "classid oid; objid oid; objsubid int4 = 0; refclassid oid = column1; refobjid oid;
             refobjsubid int4; deptype char",
         rows: Source::Rows(|schema| {
             let describe = |sequence: &Sequence| {
@@ -81,7 +92,8 @@ pub(super) fn standard_rows(schema: &Schema) -> Rows {
     let describe = |it: &Sequence| {
         let (own, steps) = (&it.definition, &it.definition.steps);
         let bits = 8 * i64::from(own.kind().size());
-        let numbers = [own.start, steps.min, steps.max, steps.increment].map(|it| it.to_string().into());
+        let numbers =
+            [own.start, steps.min, steps.max, steps.increment].map(|it| it.to_string().into());
         [row![&*it.namespace, &*it.own_name, own.kind().to_string(), bits], numbers.into()].concat()
     };
     schema.sequences().filter(|it| !is_identity(schema, it)).map(describe).collect()
@@ -94,14 +106,16 @@ pub(crate) fn state(sequence: &Sequence) -> super::Relation {
         "SELECT ifnull(own, {position}) AS last_value, 0 AS log_cnt, own NOTNULL AS is_called \
          FROM (SELECT pg_catalog_pg_sequence_last_value({oid}) AS own)"
     );
-    let columns = vec![("last_value", Type::Int8), ("log_cnt", Type::Int8), ("is_called", Type::Bool)];
+    let columns =
+        vec![("last_value", Type::Int8), ("log_cnt", Type::Int8), ("is_called", Type::Bool)];
     super::Relation { columns, sql }
 }
 
 impl<'a> Call<'a> {
     fn sequence(&self) -> Result<&'a Sequence> {
         let found = self.schema.sequences().find(|it| Some(it.oid) == self.number(0));
-        let name = || self.object().map_or_else(|| self.text(0), |it| it.1.own_part(&it.0.name).into());
+        let name =
+            || self.object().map_or_else(|| self.text(0), |it| it.1.own_part(&it.0.name).into());
         found.ok_or_else(|| Error::new("42809", format!("\"{}\" is not a sequence", name())))
     }
 
@@ -110,7 +124,9 @@ impl<'a> Call<'a> {
         let sequence = self.sequence()?;
         if self.settings.sequences().moves.iter().any(|it| it.0 == sequence.name) {
             let name = &sequence.own_name;
-            return Err(Error::unsupported(format!("{function} after setval of \"{name}\" in one statement")));
+            return Err(Error::unsupported(format!(
+                "{function} after setval of \"{name}\" in one statement"
+            )));
         }
         Ok(sequence)
     }
@@ -156,7 +172,10 @@ pub(super) fn current_value(call: &mut Call<'_>) -> Result<Value> {
     let found = used.drawn.iter().find(|it| (&it.name, it.is_key) == (&wanted.name, wanted.is_key));
     found.map(|it| it.value.into()).ok_or_else(|| {
         let name = &sequence.own_name;
-        Error::new("55000", format!("currval of sequence \"{name}\" is not yet defined in this session"))
+        Error::new(
+            "55000",
+            format!("currval of sequence \"{name}\" is not yet defined in this session"),
+        )
     })
 }
 
@@ -174,9 +193,12 @@ pub(super) fn set_value(call: &mut Call<'_>) -> Result<Value> {
     };
     let (sequence, is_called) = (call.sequence()?, call.number(2) != Some(0));
     call.require_writable("setval")?;
-    let (name, min, max) = (&sequence.own_name, sequence.definition.steps.min, sequence.definition.steps.max);
+    let (name, min, max) =
+        (&sequence.own_name, sequence.definition.steps.min, sequence.definition.steps.max);
     if !(min..=max).contains(&value) {
-        let message = format!("setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})");
+        let message = format!(
+            "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"
+        );
         return Err(Error::new("22003", message));
     }
     let mut used = call.used();
@@ -197,10 +219,18 @@ pub(super) fn serial_sequence(call: &mut Call<'_>) -> Result<Value> {
     let path = crate::schema::path_in(&call.text(0))?;
     let object = call.schema.find_relation(&path);
     let Some(table) = object.map(|object| call.schema.table_of(object)) else {
-        return call.schema.find_name(&path).map(|_| Value::Null).ok_or_else(|| no_relation(&path.join(".")));
+        return call
+            .schema
+            .find_name(&path)
+            .map(|_| Value::Null)
+            .ok_or_else(|| no_relation(&path.join(".")));
     };
     let column = &table.columns[table.require(&call.text(1))?];
-    Ok(call.schema.sequence_of(table, column).map(|it| qualified(&it.namespace, &it.own_name)).into())
+    Ok(call
+        .schema
+        .sequence_of(table, column)
+        .map(|it| qualified(&it.namespace, &it.own_name))
+        .into())
 }
 
 /// Whether the engine's error is that of a sequence with no value left.

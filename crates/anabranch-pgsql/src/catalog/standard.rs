@@ -3,8 +3,8 @@
 use anabranch::Value;
 
 use super::definitions::{default_text, expression};
-use super::types::{type_name, type_namespace};
 use super::tables::{number, views};
+use super::types::{type_name, type_namespace};
 use super::{Definition, Rows, Source, namespaces, row, sequences};
 use crate::Type;
 use crate::schema::{Attribute, Constraint, Identity, Rule, Schema, Table, TableKind};
@@ -43,7 +43,9 @@ pub(super) const DEFINITIONS: &[Definition] = &[
             identity_maximum varchar; identity_minimum varchar; identity_cycle varchar = 'NO';
             is_generated varchar = iif(column19 ISNULL, 'NEVER', 'ALWAYS');
             generation_expression varchar",
-        rows: Source::Rows(|schema| schema.tables().flat_map(|table| columns(schema, table)).collect()),
+        rows: Source::Rows(|schema| {
+            schema.tables().flat_map(|table| columns(schema, table)).collect()
+        }),
     },
     Definition {
         name: "sequences",
@@ -78,14 +80,18 @@ pub(super) const DEFINITIONS: &[Definition] = &[
             constraint_name name; table_catalog name = pg_catalog_current_database();
             table_schema name = column1; table_name name; column_name name; ordinal_position int4;
             position_in_unique_constraint int4",
-        rows: Source::Rows(|schema| constraints(schema, |table, rule| key_columns(schema, table, rule))),
+        rows: Source::Rows(|schema| {
+            constraints(schema, |table, rule| key_columns(schema, table, rule))
+        }),
     },
     Definition {
         name: "constraint_column_usage",
         columns: "constraint_catalog name = pg_catalog_current_database(); constraint_schema name;
             constraint_name name; table_catalog name = pg_catalog_current_database();
             table_schema name; table_name name; column_name name",
-        rows: Source::Rows(|schema| constraints(schema, |table, rule| used_columns(schema, table, rule))),
+        rows: Source::Rows(|schema| {
+            constraints(schema, |table, rule| used_columns(schema, table, rule))
+        }),
     },
     Definition {
         name: "referential_constraints",
@@ -96,8 +102,14 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         rows: Source::Rows(|schema| {
             constraints(schema, |_, rule| {
                 let Rule::ForeignKey(key) = rule else { return Vec::new() };
-                let [update, delete] = [&key.on_update, &key.on_delete].map(|it| it.as_deref().unwrap_or("NO ACTION"));
-                vec![row![schema.split(&key.table).0, referred_key(schema, rule).map(|it| &*it.name), update, delete]]
+                let [update, delete] =
+                    [&key.on_update, &key.on_delete].map(|it| it.as_deref().unwrap_or("NO ACTION"));
+                vec![row![
+                    schema.split(&key.table).0,
+                    referred_key(schema, rule).map(|it| &*it.name),
+                    update,
+                    delete
+                ]]
             })
         }),
     },
@@ -149,8 +161,10 @@ fn columns(schema: &Schema, table: &Table) -> Rows {
             Some(Identity::ByDefault | Identity::Rowid) => Some("BY DEFAULT"),
             Some(Identity::Serial) | None => None,
         };
-        let (text, is_generated) = (default_text(schema, table, column), column.generated.is_some());
-        let sequence = identity.and_then(|_| schema.sequence_of(table, column)).map(|it| &it.definition);
+        let (text, is_generated) =
+            (default_text(schema, table, column), column.generated.is_some());
+        let sequence =
+            identity.and_then(|_| schema.sequence_of(table, column)).map(|it| &it.definition);
         let data_type = match kind {
             Type::Array(_) => "ARRAY",
             Type::Enum(_) => "USER-DEFINED",
@@ -227,8 +241,14 @@ fn key_columns(schema: &Schema, table: &Table, rule: &Rule) -> Rows {
 fn used_columns(schema: &Schema, table: &Table, rule: &Rule) -> Rows {
     let Rule::ForeignKey(key) = rule else {
         let used = table.columns.iter().filter(|column| rule.uses(&column.name));
-        return used.map(|column| row![table.namespace(), table.own_name(), &*column.name]).collect();
+        return used
+            .map(|column| row![table.namespace(), table.own_name(), &*column.name])
+            .collect();
     };
     let Some(parent) = schema.get(&key.table) else { return Vec::new() };
-    parent.referred(key).iter().map(|name| row![parent.namespace(), parent.own_name(), &**name]).collect()
+    parent
+        .referred(key)
+        .iter()
+        .map(|name| row![parent.namespace(), parent.own_name(), &**name])
+        .collect()
 }

@@ -8,7 +8,8 @@ use super::types::collation;
 use super::{Definition, Rows, Source, catalog_oid, namespaces, row};
 use crate::Type;
 use crate::schema::{
-    Attribute, Comment, ForeignKey, Identity, Object, Part, Rule, Schema, Sequence, Table, TableKind, namespace_oid,
+    Attribute, Comment, ForeignKey, Identity, Object, Part, Rule, Schema, Sequence, Table,
+    TableKind, namespace_oid,
 };
 use crate::types::{Declared, array};
 
@@ -26,7 +27,18 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         rows: Source::Rows(|schema| {
             let sequence = |it: &Sequence| {
                 let persistence = if it.namespace == crate::schema::TEMPORARY { "t" } else { "p" };
-                row![it.oid, &*it.own_name, namespace_oid(&it.namespace), 0_i64, false, persistence, "S", 3_i64, 0_i64, false]
+                row![
+                    it.oid,
+                    &*it.own_name,
+                    namespace_oid(&it.namespace),
+                    0_i64,
+                    false,
+                    persistence,
+                    "S",
+                    3_i64,
+                    0_i64,
+                    false
+                ]
             };
             let mut rows = each(schema, |object, table| class(schema, object, table));
             rows.extend(schema.sequences().map(sequence));
@@ -88,7 +100,9 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         rows: Source::Rows(|schema| {
             let tables = schema.tables().filter(|table| table.kind != TableKind::View);
             tables
-                .map(|it| row![it.namespace(), it.own_name(), has_index(it), has_triggers(schema, it)])
+                .map(|it| {
+                    row![it.namespace(), it.own_name(), has_index(it), has_triggers(schema, it)]
+                })
                 .collect()
         }),
     },
@@ -101,7 +115,9 @@ pub(super) const DEFINITIONS: &[Definition] = &[
     Definition {
         name: "pg_namespace",
         columns: "oid oid; nspname name; nspowner oid = 10; nspacl text[] = NULL",
-        rows: Source::Rows(|schema| namespaces(schema).map(|it| row![namespace_oid(it), it]).collect()),
+        rows: Source::Rows(|schema| {
+            namespaces(schema).map(|it| row![namespace_oid(it), it]).collect()
+        }),
     },
     Definition {
         name: "pg_description",
@@ -229,7 +245,8 @@ fn referred_index(schema: &Schema, key: &ForeignKey) -> Option<i64> {
     let wanted: Vec<_> = parent.referred(key).iter().map(|name| parent.position(name)).collect();
     let fits = |object: &&Object| {
         let Part::Index(index, _) = &object.part else { return false };
-        let is_whole = index.is_unique && index.predicate.is_none() && index.keys.len() == wanted.len();
+        let is_whole =
+            index.is_unique && index.predicate.is_none() && index.keys.len() == wanted.len();
         is_whole && index.keys.iter().all(|key| wanted.contains(&parent.key_position(&key.0)))
     };
     schema.objects().of_table(owner.oid).find(fits).map(|index| index.oid)

@@ -8,7 +8,8 @@ pub(super) fn create(words: &mut Reader<'_>) -> Result<Command> {
     let (name, mut template) = (words.name()?, None);
     words.eat("with");
     while !words.is_done() {
-        let option = if words.eat("connection limit") { "connection limit".into() } else { words.name()? };
+        let option =
+            if words.eat("connection limit") { "connection limit".into() } else { words.name()? };
         words.eat("=");
         let given = value(words)?;
         let lower = given.to_ascii_lowercase();
@@ -17,7 +18,9 @@ pub(super) fn create(words: &mut Reader<'_>) -> Result<Command> {
             // Rights come from a role's grants alone, and a fork copies nothing.
             "owner" | "strategy" => true,
             "encoding" => matches!(&*lower, "utf8" | "utf-8" | "unicode" | "default"),
-            "locale" | "lc_collate" | "lc_ctype" => matches!(&*lower, "c" | "posix" | "c.utf-8" | "c.utf8"),
+            "locale" | "lc_collate" | "lc_ctype" => {
+                matches!(&*lower, "c" | "posix" | "c.utf-8" | "c.utf8")
+            }
             "locale_provider" => lower == "libc",
             "tablespace" => matches!(&*lower, "pg_default" | "default"),
             "connection limit" => lower == "-1",

@@ -33,7 +33,9 @@ impl Definer<'_> {
             ("TABLE" | "INDEX", Some((Part::Index(index, constraint), table)), _) => {
                 self.alter_index(words, table, &name, constraint.is_none().then_some(index))
             }
-            ("VIEW", Some((_, table)), _) if table.kind == TableKind::View => Err(words.refusal("ALTER VIEW")),
+            ("VIEW", Some((_, table)), _) if table.kind == TableKind::View => {
+                Err(words.refusal("ALTER VIEW"))
+            }
             ("TABLE", ..) if words.sees("rename") => self.act(words, &self.table(&path)?),
             ("TABLE", ..) => words.list(|words| self.act(words, &self.table(&path)?)).map(drop),
             ("INDEX", ..) => Err(wrong_kind(schema.split(&name).1, "an index")),
@@ -51,15 +53,18 @@ impl Definer<'_> {
         if words.eat_owner()? {
             return Ok(());
         }
-        let (refusal, cascades) = (words.refusal("ALTER TABLE"), |it| it == Some(DropBehavior::Cascade));
+        let (refusal, cascades) =
+            (words.refusal("ALTER TABLE"), |it| it == Some(DropBehavior::Cascade));
         if !ACTIONS.iter().any(|action| words.sees(action)) {
             return Err(refusal);
         }
         match words.parse_alter_table_operation()? {
-            Operation::RenameTable { table_name: RenameTableNameKind::To(new) } => match &path(&new)[..] {
-                [new] => self.rename_table(table, new),
-                _ => Err(Error::syntax("syntax error at or near \".\"")),
-            },
+            Operation::RenameTable { table_name: RenameTableNameKind::To(new) } => {
+                match &path(&new)[..] {
+                    [new] => self.rename_table(table, new),
+                    _ => Err(Error::syntax("syntax error at or near \".\"")),
+                }
+            }
             Operation::RenameColumn { old_column_name: old, new_column_name: new } => {
                 self.rename_column(table, &name(&old), &name(&new))
             }
@@ -79,7 +84,9 @@ impl Definer<'_> {
                 }
             }
             // Every constraint was checked when it was added.
-            Operation::ValidateConstraint { name: own } => find_constraint(table, &name(&own)).map(drop),
+            Operation::ValidateConstraint { name: own } => {
+                find_constraint(table, &name(&own)).map(drop)
+            }
             Operation::SetLogged | Operation::SetUnlogged => Ok(()),
             _ => Err(refusal),
         }
@@ -116,7 +123,12 @@ impl Definer<'_> {
         self.settle_dependents(&table.name, false)
     }
 
-    pub(super) fn rename_constraint(&mut self, table: &Table, old: &str, new: String) -> Result<()> {
+    pub(super) fn rename_constraint(
+        &mut self,
+        table: &Table,
+        old: &str,
+        new: String,
+    ) -> Result<()> {
         if find_constraint(table, &new).is_ok() {
             return Err(Error::new("42710", format!("constraint \"{new}\" already exists")));
         }
@@ -124,7 +136,10 @@ impl Definer<'_> {
         let constraint = |name: &str| Subject::Constraint(table.name.clone(), name.into());
         self.move_comment(&constraint(old), constraint(&new))?;
         if table.constraints[at].rule.key().is_some() {
-            self.move_comment(&Subject::Relation(table.beside(old)), Subject::Relation(table.beside(&new)))?;
+            self.move_comment(
+                &Subject::Relation(table.beside(old)),
+                Subject::Relation(table.beside(&new)),
+            )?;
         }
         changed.constraints[at].name = new;
         self.rebuild(table, &changed, &[])
@@ -152,7 +167,8 @@ impl Definer<'_> {
         {
             return self.alter(table, format!("ADD COLUMN {}", column.to_sql()));
         }
-        let added = self.rebuild(table, &changed, &[]).and_then(|()| self.check_references(&changed));
+        let added =
+            self.rebuild(table, &changed, &[]).and_then(|()| self.check_references(&changed));
         added.map_err(|error| match is_unchecked && error.code.starts_with("23") {
             true => error.with_hint("NOT VALID does not put the check off. Mend the rows first."),
             false => error,
@@ -164,7 +180,9 @@ impl Definer<'_> {
         let name = table.constraints[at].name.clone();
         if let Some(column) = table.generated_key().filter(|_| is_primary) {
             let sequence = self.schema.sequence_of(table, column).cloned();
-            self.stored(&sequence.ok_or_else(|| Error::unsupported(format!("dropping \"{name}\"")))?)?;
+            self.stored(
+                &sequence.ok_or_else(|| Error::unsupported(format!("dropping \"{name}\"")))?,
+            )?;
         }
         let table = &self.again(table)?;
         let mut changed = table.clone();

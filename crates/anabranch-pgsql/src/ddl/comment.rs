@@ -5,7 +5,8 @@ use super::{Definer, Words, wrong_kind};
 use crate::schema::{Comment, Part, Record, Subject, TableKind, enum_of, no_relation, no_schema};
 use crate::{Error, Result};
 
-const SUBJECTS: &[&str] = &["table", "view", "index", "sequence", "column", "constraint", "type", "schema"];
+const SUBJECTS: &[&str] =
+    &["table", "view", "index", "sequence", "column", "constraint", "type", "schema"];
 
 impl Definer<'_> {
     pub(super) fn comment(&mut self, words: &mut Words<'_>) -> Result<()> {
@@ -16,23 +17,37 @@ impl Definer<'_> {
         words.expect("is")?;
         let text = if words.eat("null") { String::new() } else { words.string()? };
         words.require_end("COMMENT")?;
-        if let Subject::Relation(name) | Subject::Column(name, _) | Subject::Constraint(name, _) = &on
-            && self.schema.objects().relation(name).is_some_and(|it| self.schema.table_of(it).is_temporary)
+        if let Subject::Relation(name) | Subject::Column(name, _) | Subject::Constraint(name, _) =
+            &on
+            && self
+                .schema
+                .objects()
+                .relation(name)
+                .is_some_and(|it| self.schema.table_of(it).is_temporary)
         {
             return Err(Error::unsupported("a comment on a temporary relation"));
         }
         let record = Record::comment(&on);
-        if text.is_empty() { self.execute(&record.removal()) } else { self.put(&record, &Comment { on, text }) }
+        if text.is_empty() {
+            self.execute(&record.removal())
+        } else {
+            self.put(&record, &Comment { on, text })
+        }
     }
 
     fn subject(&self, words: &mut Words<'_>, what: &str) -> Result<Subject> {
         let (path, schema) = (words.path()?, &self.schema);
         Ok(match (what, &path[..]) {
-            ("schema", [name]) => Subject::Schema(schema.namespace(name).ok_or_else(|| no_schema(name))?.into()),
+            ("schema", [name]) => {
+                Subject::Schema(schema.namespace(name).ok_or_else(|| no_schema(name))?.into())
+            }
             ("type", _) => Subject::Type(enum_of(schema.find_enum(&path)?).unwrap_or_default().0),
             ("column", [table @ .., column]) if !table.is_empty() => {
                 let table = schema.find(table)?;
-                Subject::Column(table.name.clone(), table.columns[table.require(column)?].name.clone())
+                Subject::Column(
+                    table.name.clone(),
+                    table.columns[table.require(column)?].name.clone(),
+                )
             }
             ("constraint", [name]) => {
                 let table = schema.find(&words.expect("on").and_then(|()| words.path())?)?;
@@ -51,7 +66,10 @@ impl Definer<'_> {
                     Some(_) => "table",
                 };
                 if found != what {
-                    return Err(wrong_kind(schema.split(&name).1, &super::drop::with_article(what)));
+                    return Err(wrong_kind(
+                        schema.split(&name).1,
+                        &super::drop::with_article(what),
+                    ));
                 }
                 Subject::Relation(name)
             }
@@ -69,7 +87,8 @@ impl Definer<'_> {
     pub(super) fn move_comments_of(&mut self, old: &str, new: &str) -> Result<()> {
         for Comment { on, .. } in self.schema.clone().comments() {
             let mut moved = on.clone();
-            if let Subject::Relation(name) | Subject::Column(name, _) | Subject::Constraint(name, _) = &mut moved
+            if let Subject::Relation(name) | Subject::Column(name, _) | Subject::Constraint(name, _) =
+                &mut moved
                 && name.eq_ignore_ascii_case(old)
             {
                 new.clone_into(name);

@@ -53,7 +53,10 @@ pub(super) fn of_column(option: ColumnOption, column: &str) -> Result<Written> {
 fn written(constraint: TableConstraint, column: Option<&str>) -> Result<Written> {
     let key = |columns: &[IndexColumn], timing: Option<ConstraintCharacteristics>, has_more| {
         refuse(&[
-            (is_deferred(timing)? || timing.is_some_and(|it| it.deferrable == Some(true)), "a DEFERRABLE unique constraint"),
+            (
+                is_deferred(timing)? || timing.is_some_and(|it| it.deferrable == Some(true)),
+                "a DEFERRABLE unique constraint",
+            ),
             (has_more, "INCLUDE or USING in a unique constraint"),
         ])?;
         let plain = |key: &IndexColumn| match &key.column.expr {
@@ -64,16 +67,23 @@ fn written(constraint: TableConstraint, column: Option<&str>) -> Result<Written>
     };
     let rule = match constraint {
         TableConstraint::PrimaryKey(it) => {
-            let has_more = !it.include.is_empty() || it.index_type.is_some() || !it.index_options.is_empty();
+            let has_more =
+                !it.include.is_empty() || it.index_type.is_some() || !it.index_options.is_empty();
             Rule::PrimaryKey(key(&it.columns, it.characteristics, has_more)?)
         }
         TableConstraint::Unique(it) => {
-            refuse(&[(it.nulls_distinct == NullsDistinctOption::NotDistinct, "NULLS NOT DISTINCT")])?;
-            let has_more = !it.include.is_empty() || it.index_type.is_some() || !it.index_options.is_empty();
+            refuse(&[(
+                it.nulls_distinct == NullsDistinctOption::NotDistinct,
+                "NULLS NOT DISTINCT",
+            )])?;
+            let has_more =
+                !it.include.is_empty() || it.index_type.is_some() || !it.index_options.is_empty();
             Rule::Unique(key(&it.columns, it.characteristics, has_more)?)
         }
         // No table inherits, so NO INHERIT changes nothing.
-        TableConstraint::Check(CheckConstraint { expr, enforced: None, .. }) => Rule::Check(text_of(&expr)?),
+        TableConstraint::Check(CheckConstraint { expr, enforced: None, .. }) => {
+            Rule::Check(text_of(&expr)?)
+        }
         TableConstraint::ForeignKey(key) => return foreign_key(&key, column),
         other => return Err(Error::unsupported(format!("the constraint {other}"))),
     };
@@ -91,7 +101,8 @@ fn is_deferred(timing: Option<ConstraintCharacteristics>) -> Result<bool> {
 }
 
 fn foreign_key(key: &ForeignKeyConstraint, column: Option<&str>) -> Result<Written> {
-    let columns = column.map_or_else(|| key.columns.iter().map(name).collect(), |it| vec![it.to_owned()]);
+    let columns =
+        column.map_or_else(|| key.columns.iter().map(name).collect(), |it| vec![it.to_owned()]);
     match key.match_kind {
         None | Some(ConstraintReferenceMatchKind::Simple) => {}
         // They differ only where some columns of the key are NULL, and others are not.
@@ -116,7 +127,8 @@ impl Definer<'_> {
     /// Adds the draft to the table, which has all its columns.
     pub(super) fn complete(&mut self, table: &mut Table, draft: Draft) -> Result<()> {
         for (at, text) in draft.generated {
-            let expression = translate::stored_expression(&text, table, table.columns[at].declared)?;
+            let expression =
+                translate::stored_expression(&text, table, table.columns[at].declared)?;
             table.columns[at].generated = Some((expression, true));
         }
         // A foreign key can refer to its own table, so that table's keys come first.
@@ -140,7 +152,8 @@ impl Definer<'_> {
         if let Some(name) = &name {
             if table.constraints.iter().any(|other| other.name == *name) {
                 let table = table.own_name();
-                let message = format!("constraint \"{name}\" for relation \"{table}\" already exists");
+                let message =
+                    format!("constraint \"{name}\" for relation \"{table}\" already exists");
                 return Err(Error::new("42710", message));
             }
             let index = &table.beside(name);

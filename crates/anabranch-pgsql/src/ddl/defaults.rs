@@ -2,7 +2,9 @@
 
 use super::Definer;
 use crate::lexer::{Kind, Reader, Syntax, quote_name, tokens};
-use crate::schema::{Attribute, NEXT_VALUE_STAND_IN as STAND_IN, Sequence, Table, next_value_call, path_in};
+use crate::schema::{
+    Attribute, NEXT_VALUE_STAND_IN as STAND_IN, Sequence, Table, next_value_call, path_in,
+};
 use crate::types::Declared;
 use crate::{Error, Result, Type, translate};
 
@@ -13,9 +15,11 @@ fn around_next_value(text: &str) -> Result<Option<(&str, String, &str)>> {
     };
     let words = &mut Reader::new(&text[call.end()..], Syntax::Postgres);
     let argument = words.group()?;
-    let mut parts = tokens(argument, Syntax::Postgres)
-        .filter(|it| !["(", ")", ":", "cast", "as", "regclass", "text"].iter().any(|word| it.is(word)));
-    let (Some(name), None) = (parts.next().filter(|it| it.kind == Kind::String), parts.next()) else {
+    let mut parts = tokens(argument, Syntax::Postgres).filter(|it| {
+        !["(", ")", ":", "cast", "as", "regclass", "text"].iter().any(|word| it.is(word))
+    });
+    let (Some(name), None) = (parts.next().filter(|it| it.kind == Kind::String), parts.next())
+    else {
         return Err(Error::unsupported(format!("nextval({argument}) in a default"))
             .with_hint("Name the sequence with a constant."));
     };
@@ -32,16 +36,22 @@ impl Definer<'_> {
         let Some((before, name, after)) = around_next_value(text)? else {
             return translate::stored_default(text, declared).map(Some);
         };
-        let Sequence { name, is_key, own_name, .. } = self.schema.find_sequence(&path_in(&name)?)?;
+        let Sequence { name, is_key, own_name, .. } =
+            self.schema.find_sequence(&path_in(&name)?)?;
         if *is_key {
             return Err(Error::unsupported(format!("a default that draws from \"{own_name}\""))
-                .with_hint(format!("It is a key's own. Run ALTER SEQUENCE {} OWNED BY NONE first.", quote_name(own_name))));
+                .with_hint(format!(
+                    "It is a key's own. Run ALTER SEQUENCE {} OWNED BY NONE first.",
+                    quote_name(own_name)
+                )));
         }
-        if declared.0.is_integer() && before.chars().chain(after.chars()).all(|c| "()".contains(c)) {
+        if declared.0.is_integer() && before.chars().chain(after.chars()).all(|c| "()".contains(c))
+        {
             return Ok(Some(next_value_call(name, declared.0)));
         }
         let columns = vec![Attribute::of_type(STAND_IN, Declared(Type::Int8, -1))];
-        let (text, table) = (format!("{before}{STAND_IN} {after}"), Table { columns, ..Table::default() });
+        let (text, table) =
+            (format!("{before}{STAND_IN} {after}"), Table { columns, ..Table::default() });
         let stored = translate::stored_expression(&text, &table, Some(declared))?;
         let mut uses = tokens(&stored, Syntax::Sqlite)
             .filter(|it| it.kind != Kind::String && it.content() == STAND_IN);

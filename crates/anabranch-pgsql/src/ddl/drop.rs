@@ -38,12 +38,17 @@ impl Definer<'_> {
                 _ => schema.find_name(path),
             };
             let Some(stored) = stored else {
-                self.skip_if(may_lack, Error::new(code, format!("{kind} \"{name}\" does not exist")))?;
+                self.skip_if(
+                    may_lack,
+                    Error::new(code, format!("{kind} \"{name}\" does not exist")),
+                )?;
                 continue;
             };
             let object = schema.objects().relation(&stored);
             match (kind, object.map(|it| (&it.part, schema.table_of(it)))) {
-                ("schema", _) => self.drop_schema(&stored, cascade).and_then(|()| self.refresh())?,
+                ("schema", _) => {
+                    self.drop_schema(&stored, cascade).and_then(|()| self.refresh())?
+                }
                 ("type", _) => self.drop_enum(schema.find_enum(path)?, cascade)?,
                 ("sequence", None) => self.drop_sequence(schema.find_sequence(path)?, cascade)?,
                 ("index", Some((Part::Index(_, Some(_)), table))) => {
@@ -54,7 +59,9 @@ impl Definer<'_> {
                     self.execute(&format!("DROP INDEX IF EXISTS {}", quote_name(&stored)))?;
                     self.settle_dependents(&table.name, cascade)?;
                 }
-                ("table" | "view", Some((Part::Table, table))) if (kind == "view") == (table.kind == TableKind::View) => {
+                ("table" | "view", Some((Part::Table, table)))
+                    if (kind == "view") == (table.kind == TableKind::View) =>
+                {
                     tables.retain(|other| other.name != table.name);
                     tables.push(table);
                 }
@@ -100,7 +107,8 @@ impl Definer<'_> {
         self.refresh()?;
         let schema = self.schema.clone();
         let columns = schema.get(table).map_or(&[][..], |it| &it.columns);
-        let has_owner = |it: &Sequence| columns.iter().any(|column| it.is_owned_by(table, &column.name));
+        let has_owner =
+            |it: &Sequence| columns.iter().any(|column| it.is_owned_by(table, &column.name));
         let mut strays = schema.sequences().filter(is_owned).filter(|it| !has_owner(it));
         strays.try_for_each(|sequence| self.drop_sequence(sequence, cascade))
     }
@@ -116,7 +124,11 @@ impl Definer<'_> {
                 schema.get(table).is_none_or(|parent| !parent.is_unique(parent.referred(key)))
             });
             let Some((child, name, _)) = orphan else { return Ok(()) };
-            self.give_up(table, format!("constraint {name} on table {}", child.own_name()), cascade)?;
+            self.give_up(
+                table,
+                format!("constraint {name} on table {}", child.own_name()),
+                cascade,
+            )?;
             let mut changed = child.clone();
             changed.constraints.retain(|constraint| constraint.name != name);
             self.rebuild(child, &changed, &[])?;

@@ -103,7 +103,13 @@ impl Definer<'_> {
     }
 
     /// Makes anew the tables and views that have the labels written into them.
-    fn replace_enum(&mut self, old: Type, name: &str, labels: &[String], relabelling: Relabelling<'_>) -> Result<()> {
+    fn replace_enum(
+        &mut self,
+        old: Type,
+        name: &str,
+        labels: &[String],
+        relabelling: Relabelling<'_>,
+    ) -> Result<()> {
         let (schema, new) = (self.schema.clone(), self.put_enum(name, labels)?);
         let mut changed = vec![enum_of(old).unwrap_or_default().0];
         for table in schema.tables().filter(|it| it.columns.iter().any(|it| holds(it, old))) {
@@ -129,7 +135,12 @@ impl Definer<'_> {
         self.translate_readers(changed)
     }
 
-    fn retype_columns(&mut self, table: &Table, [old, new]: [Type; 2], relabelling: Relabelling<'_>) -> Result<()> {
+    fn retype_columns(
+        &mut self,
+        table: &Table,
+        [old, new]: [Type; 2],
+        relabelling: Relabelling<'_>,
+    ) -> Result<()> {
         let (mut changed, mut converted) = (table.clone(), Vec::new());
         for (at, column) in changed.columns.iter_mut().enumerate().filter(|it| holds(it.1, old)) {
             let is_array = column.shown().0 != old;
@@ -141,7 +152,8 @@ impl Definer<'_> {
             };
             let ([from, to], name) = ([labels.0, labels.1].map(stored), quote_name(&column.name));
             if let Some(default) = &mut column.default {
-                let quoted = |text: &str| if is_array { text.replace('\'', "''") } else { quote_text(text) };
+                let quoted =
+                    |text: &str| if is_array { text.replace('\'', "''") } else { quote_text(text) };
                 *default = default.replace(&quoted(&from), &quoted(&to));
             }
             let (from, to) = (quote_text(&from), quote_text(&to));
@@ -151,7 +163,8 @@ impl Definer<'_> {
             });
         }
         change_expressions(&mut changed, |stored, changed, wanted| {
-            let used: Vec<_> = table.columns.iter().filter(|it| mentions(stored, &it.name)).collect();
+            let used: Vec<_> =
+                table.columns.iter().filter(|it| mentions(stored, &it.name)).collect();
             if !used.iter().any(|column| holds(column, old)) {
                 return Ok(None);
             }
@@ -159,10 +172,13 @@ impl Definer<'_> {
             let Some((from, to)) = relabelling.filter(|it| says(&text, it.0)) else {
                 return translate::translated_again(stored, changed, wanted).map(Some);
             };
-            let is_textual = |it: &Attribute| it.shown().0.is_text() || enum_of(it.shown().0).is_some();
+            let is_textual =
+                |it: &Attribute| it.shown().0.is_text() || enum_of(it.shown().0).is_some();
             if used.iter().any(|column| !holds(column, old) && is_textual(column)) {
-                return Err(Error::unsupported(format!("renaming the label '{from}' inside {text}"))
-                    .with_hint("Drop that first, and make it again afterwards."));
+                return Err(Error::unsupported(format!(
+                    "renaming the label '{from}' inside {text}"
+                ))
+                .with_hint("Drop that first, and make it again afterwards."));
             }
             let text = text.replace(&quote_text(from), &quote_text(to));
             translate::stored_expression(&text, changed, wanted).map(Some)
@@ -176,7 +192,8 @@ impl Definer<'_> {
             self.refresh()?;
             let schema = self.schema.clone();
             let mut tables = schema.tables().filter(|table| table.kind == TableKind::Table);
-            let found = tables.find_map(|it| Some((it, it.columns.iter().position(|it| holds(it, kind))?)));
+            let found =
+                tables.find_map(|it| Some((it, it.columns.iter().position(|it| holds(it, kind))?)));
             let Some((table, at)) = found else { break };
             let column = format!("column {} of table {}", table.columns[at].name, table.own_name());
             self.give_up(&format!("type {kind}"), column, cascade)?;

@@ -25,7 +25,8 @@ impl Definer<'_> {
         index.note.method = Some(method).filter(|method| method != "btree");
         if let Some(predicate) = &written.predicate {
             let truth = Some(Declared(Type::Bool, -1));
-            index.predicate = Some(translate::stored_expression(&text_of(predicate)?, &table, truth)?);
+            index.predicate =
+                Some(translate::stored_expression(&text_of(predicate)?, &table, truth)?);
         }
         let stem = format!("{}_{}_idx", table.name, labels.join("_"));
         index.name = match written.name.as_ref().map(path).as_deref() {
@@ -69,12 +70,16 @@ impl Definer<'_> {
 /// Refuses the clauses that we cannot honour. A B-tree finds all that a hash or a range index does.
 fn method(index: &CreateIndex) -> Result<String> {
     let method = index.using.as_ref().map_or("btree".into(), |it| it.to_string().to_lowercase());
-    let is_fill_factor = |option: &&Expr| option.to_string().to_lowercase().starts_with("fillfactor");
+    let is_fill_factor =
+        |option: &&Expr| option.to_string().to_lowercase().starts_with("fillfactor");
     if let Some(option) = index.with.iter().find(|it| !is_fill_factor(it)) {
         return Err(Error::unsupported(format!("the storage parameter {option}")));
     }
     refuse(&[
-        (!matches!(&*method, "btree" | "hash" | "brin" | "gin"), &format!("an index USING {method}")),
+        (
+            !matches!(&*method, "btree" | "hash" | "brin" | "gin"),
+            &format!("an index USING {method}"),
+        ),
         (index.unique && method != "btree", &format!("a unique index USING {method}")),
         (!index.include.is_empty(), "an index with INCLUDE"),
         (index.nulls_distinct == Some(false), "NULLS NOT DISTINCT"),
@@ -115,7 +120,10 @@ fn add_key(index: &mut Index, key: &IndexColumn, table: &Table, method: &str) ->
         index.note.classes.extend((!is_default).then_some((at, class)));
     }
     let descends = key.column.options.sort == Some(OrderBySort::Desc);
-    index.note.moved_nulls.extend((key.column.options.nulls_first == Some(!descends)).then_some(at));
+    index
+        .note
+        .moved_nulls
+        .extend((key.column.options.nulls_first == Some(!descends)).then_some(at));
     index.keys.push((sql, descends));
     Ok(label)
 }

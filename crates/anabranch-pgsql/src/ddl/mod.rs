@@ -177,7 +177,10 @@ impl Definer<'_> {
         if is_temporary {
             return match path {
                 [name] if !name.contains('.') => Ok(Table::new(TEMPORARY, name.clone())),
-                _ => Err(Error::new("42P16", "a temporary relation cannot have a schema, or a dot in its name")),
+                _ => Err(Error::new(
+                    "42P16",
+                    "a temporary relation cannot have a schema, or a dot in its name",
+                )),
             };
         }
         let (namespace, name) = self.schema.place(path)?;

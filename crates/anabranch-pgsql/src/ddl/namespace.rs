@@ -29,7 +29,9 @@ impl Definer<'_> {
         if name.contains('.') {
             return Err(Error::unsupported(format!("a dot in the schema name \"{name}\"")));
         }
-        if let Some(taken) = self.names().find(|it| it.to_ascii_lowercase().starts_with(&format!("{lower}."))) {
+        if let Some(taken) =
+            self.names().find(|it| it.to_ascii_lowercase().starts_with(&format!("{lower}.")))
+        {
             let error = Error::unsupported(format!("a schema \"{name}\" beside \"{taken}\""));
             return Err(error.with_hint("Rename that first, or it would move into the schema."));
         }
@@ -62,7 +64,8 @@ impl Definer<'_> {
         for sequence in self.schema.clone().sequences().filter(|it| it.namespace == name) {
             self.drop_sequence(sequence, true)?;
         }
-        for kind in schema.enums().filter(|kind| enum_of(*kind).is_some_and(|it| is_inside(&it.0))) {
+        for kind in schema.enums().filter(|kind| enum_of(*kind).is_some_and(|it| is_inside(&it.0)))
+        {
             self.drop_enum(kind, true)?;
         }
         match name {
@@ -81,8 +84,10 @@ impl Definer<'_> {
                 && place(new).is_some_and(|new| Some(new) < place(old))
             {
                 let (new, old, view) = (new.qualified(), old.qualified(), view.qualified());
-                return Err(Error::unsupported(format!("{new}, which would hide {old} from view {view},"))
-                    .with_hint("Make the view again with a search path of one schema."));
+                return Err(Error::unsupported(format!(
+                    "{new}, which would hide {old} from view {view},"
+                ))
+                .with_hint("Make the view again with a search path of one schema."));
             }
         }
         Ok(())

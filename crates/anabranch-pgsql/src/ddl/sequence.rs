@@ -5,7 +5,9 @@ use anabranch::Value;
 use super::sequence_options::Options;
 use super::{Definer, Words};
 use crate::lexer::quote_text;
-use crate::schema::{Record, Sequence, SequenceDefinition, Subject, Table, next_value_calls, no_relation};
+use crate::schema::{
+    Record, Sequence, SequenceDefinition, Subject, Table, next_value_calls, no_relation,
+};
 use crate::{Error, Result, Type, catalog};
 
 impl Definer<'_> {
@@ -23,7 +25,11 @@ impl Definer<'_> {
         self.add_sequence(&name, definition)
     }
 
-    pub(super) fn add_sequence(&mut self, name: &str, mut definition: SequenceDefinition) -> Result<()> {
+    pub(super) fn add_sequence(
+        &mut self,
+        name: &str,
+        mut definition: SequenceDefinition,
+    ) -> Result<()> {
         definition.steps.counter = self.connection.counter_for_sequence(name)?;
         self.put(&Record::sequence(name), &definition)?;
         self.refresh()
@@ -36,12 +42,19 @@ impl Definer<'_> {
         };
         let table = self.table(table)?;
         if table.namespace() != self.schema.split(sequence).0 {
-            return Err(Error::new("55000", "sequence must be in same schema as table it is linked to"));
+            return Err(Error::new(
+                "55000",
+                "sequence must be in same schema as table it is linked to",
+            ));
         }
         Ok((table.name.clone(), table.columns[table.require(column)?].name.clone()))
     }
 
-    pub(super) fn alter_sequence(&mut self, words: &mut Words<'_>, sequence: &Sequence) -> Result<()> {
+    pub(super) fn alter_sequence(
+        &mut self,
+        words: &mut Words<'_>,
+        sequence: &Sequence,
+    ) -> Result<()> {
         if words.eat("rename to") {
             let name = self.new_name_of(&sequence.name, &words.name()?)?;
             let sequence = self.stored(sequence)?;
@@ -62,7 +75,8 @@ impl Definer<'_> {
             let mut definition = sequence.definition.clone();
             options.apply(&mut definition, false)?;
             if let Some(owner) = &options.owner {
-                definition.owner = owner.as_ref().map(|it| this.owner(&sequence.name, it)).transpose()?;
+                definition.owner =
+                    owner.as_ref().map(|it| this.owner(&sequence.name, it)).transpose()?;
             }
             Ok::<_, Error>(definition)
         };
@@ -74,7 +88,9 @@ impl Definer<'_> {
         let mut sequence = self.stored(sequence)?;
         // It goes on from its last value, whatever its steps and its direction are now.
         if let Some(last) = self.last_value(&sequence)?
-            && options.increment.is_some_and(|it| it.signum() != sequence.definition.steps.increment.signum())
+            && options
+                .increment
+                .is_some_and(|it| it.signum() != sequence.definition.steps.increment.signum())
         {
             let steps = &mut sequence.definition.steps;
             (steps.position, steps.is_called) = (last, true);
@@ -83,9 +99,15 @@ impl Definer<'_> {
         self.replace_sequence(&sequence.name, definition, options.restart.is_some())
     }
 
-    fn replace_sequence(&mut self, name: &str, mut definition: SequenceDefinition, has_moved: bool) -> Result<()> {
+    fn replace_sequence(
+        &mut self,
+        name: &str,
+        mut definition: SequenceDefinition,
+        has_moved: bool,
+    ) -> Result<()> {
         if has_moved {
-            definition.steps.counter = self.connection.counter_after_move(name, &definition.steps)?;
+            definition.steps.counter =
+                self.connection.counter_after_move(name, &definition.steps)?;
         }
         if self.schema.sequence(name).is_none_or(|old| old.definition != definition) {
             self.put(&Record::sequence(name), &definition)?;
@@ -105,7 +127,9 @@ impl Definer<'_> {
     }
 
     pub(super) fn last_value(&mut self, sequence: &Sequence) -> Result<Option<i64>> {
-        let select = || self.connection.execute("SELECT pg_catalog_pg_sequence_last_value(?)", [sequence.oid]);
+        let select = || {
+            self.connection.execute("SELECT pg_catalog_pg_sequence_last_value(?)", [sequence.oid])
+        };
         let rows = catalog::with_session(&self.schema, self.settings, select)?.rows.concat();
         Ok(if let [Value::Integer(last)] = rows[..] { Some(last) } else { None })
     }
@@ -113,7 +137,10 @@ impl Definer<'_> {
     fn rename_sequence(&mut self, sequence: &Sequence, name: &str) -> Result<()> {
         self.execute(&Record::sequence(&sequence.name).removal())?;
         self.put(&Record::sequence(name), &sequence.definition)?;
-        self.move_comment(&Subject::Relation(sequence.name.clone()), Subject::Relation(name.into()))?;
+        self.move_comment(
+            &Subject::Relation(sequence.name.clone()),
+            Subject::Relation(name.into()),
+        )?;
         self.change_defaults(sequence, |_, _, default| {
             let calls = next_value_calls(default).into_iter();
             let own = calls.filter(|it| it.1.eq_ignore_ascii_case(&sequence.name));
@@ -129,7 +156,11 @@ impl Definer<'_> {
         }
         let sequence = &self.stored(sequence)?;
         self.change_defaults(sequence, |this, column, _| {
-            this.give_up(&sequence.own_name, format!("default value for column {column}"), cascade)?;
+            this.give_up(
+                &sequence.own_name,
+                format!("default value for column {column}"),
+                cascade,
+            )?;
             Ok(None)
         })?;
         self.execute(&Record::sequence(&sequence.name).removal())?;
@@ -143,12 +174,14 @@ impl Definer<'_> {
         change: impl Fn(&mut Self, &str, &str) -> Result<Option<String>>,
     ) -> Result<()> {
         let is_it = |name: &String| name.eq_ignore_ascii_case(&sequence.name);
-        let draws = |table: &&Table| table.columns.iter().any(|it| it.sequences().iter().any(is_it));
+        let draws =
+            |table: &&Table| table.columns.iter().any(|it| it.sequences().iter().any(is_it));
         for table in self.schema.clone().tables().filter(draws) {
             let mut changed = table.clone();
             for column in changed.columns.iter_mut().filter(|it| it.sequences().iter().any(is_it)) {
                 let name = format!("{} of table {}", column.name, table.own_name());
-                column.default = change(self, &name, column.default.as_deref().unwrap_or_default())?;
+                column.default =
+                    change(self, &name, column.default.as_deref().unwrap_or_default())?;
             }
             self.rebuild(table, &changed, &[])?;
         }
@@ -156,7 +189,11 @@ impl Definer<'_> {
     }
 
     /// Gives the sequences of a table or a column that has been renamed their new owner.
-    pub(super) fn move_sequences(&mut self, table: &str, change: impl Fn(&mut (String, String))) -> Result<()> {
+    pub(super) fn move_sequences(
+        &mut self,
+        table: &str,
+        change: impl Fn(&mut (String, String)),
+    ) -> Result<()> {
         let schema = self.schema.clone();
         for sequence in schema.sequences().filter(|it| !it.is_key && it.belongs_to(table)) {
             let mut definition = sequence.definition.clone();

@@ -47,9 +47,23 @@ impl Options {
     /// False if no option comes next.
     pub fn read_one(&mut self, words: &mut Words<'_>) -> Result<bool> {
         const OPENINGS: &[&str] = &[
-            "as", "increment by", "increment", "minvalue", "no minvalue", "maxvalue", "no maxvalue",
-            "start with", "start", "restart with", "restart", "cache", "no cycle", "cycle",
-            "owned by none", "owned by", "sequence name",
+            "as",
+            "increment by",
+            "increment",
+            "minvalue",
+            "no minvalue",
+            "maxvalue",
+            "no maxvalue",
+            "start with",
+            "start",
+            "restart with",
+            "restart",
+            "cache",
+            "no cycle",
+            "cycle",
+            "owned by none",
+            "owned by",
+            "sequence name",
         ];
         let Some(opening) = words.eat_any(OPENINGS) else { return Ok(false) };
         let has_number = matches!(words.peek_token_ref().token, Token::Number(..) | Token::Minus);
@@ -76,12 +90,14 @@ impl Options {
 
     /// Changes the definition, apart from its owner. `is_new` if it is a plain one that was just made.
     pub fn apply(&self, definition: &mut SequenceDefinition, is_new: bool) -> Result<()> {
-        let (old_largest, kind) = (largest_id(definition.kind()), self.kind.unwrap_or(definition.kind()));
+        let (old_largest, kind) =
+            (largest_id(definition.kind()), self.kind.unwrap_or(definition.kind()));
         require_integer(kind, "sequence")?;
         definition.set_kind(kind);
         let (largest, steps) = (largest_id(kind), &mut definition.steps);
         steps.increment = self.increment.unwrap_or(steps.increment);
-        let (usual_min, usual_max) = if steps.increment > 0 { (1, largest) } else { (!largest, -1) };
+        let (usual_min, usual_max) =
+            if steps.increment > 0 { (1, largest) } else { (!largest, -1) };
         // A bound that was the type's own follows the type.
         let bound = |given: Option<Option<i64>>, old, usual, (old_limit, limit)| match given {
             Some(given) => given.unwrap_or(usual),
@@ -95,7 +111,8 @@ impl Options {
         definition.start = self.start.unwrap_or(if is_new { first } else { definition.start });
         definition.cache = self.cache.unwrap_or(definition.cache);
         if is_new || self.restart.is_some() {
-            (steps.position, steps.is_called) = (self.restart.flatten().unwrap_or(definition.start), false);
+            (steps.position, steps.is_called) =
+                (self.restart.flatten().unwrap_or(definition.start), false);
         }
         let (min, max, start, position) = (steps.min, steps.max, definition.start, steps.position);
         let problem = match () {
@@ -105,7 +122,9 @@ impl Options {
                 format!("MINVALUE ({min}) or MAXVALUE ({max}) is out of range for type {kind}")
             }
             () if min >= max => format!("MINVALUE ({min}) must be less than MAXVALUE ({max})"),
-            () if !(min..=max).contains(&start) => format!("START value ({start}) is outside {min}..{max}"),
+            () if !(min..=max).contains(&start) => {
+                format!("START value ({start}) is outside {min}..{max}")
+            }
             () if !(min..=max).contains(&position) => {
                 format!("RESTART value ({position}) is outside {min}..{max}")
             }

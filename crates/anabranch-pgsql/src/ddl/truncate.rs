@@ -14,7 +14,8 @@ impl Definer<'_> {
     pub(super) fn truncate(&mut self, words: &mut Words<'_>) -> Result<()> {
         let written = words.parse_truncate()?;
         words.require_end("TRUNCATE")?;
-        let is_foreign = written.if_exists || written.partitions.is_some() || written.on_cluster.is_some();
+        let is_foreign =
+            written.if_exists || written.partitions.is_some() || written.on_cluster.is_some();
         refuse(&[(is_foreign, "IF EXISTS, PARTITION or ON CLUSTER in TRUNCATE")])?;
         let tables = written.table_names.iter().map(|target| self.table(&path(&target.name)));
         let mut tables = tables.collect::<Result<Vec<_>>>()?;
@@ -32,7 +33,8 @@ impl Definer<'_> {
                     let message = "cannot truncate a table referenced in a foreign key constraint";
                     return Err(Error::new("0A000", message).with_detail(format!(
                         "Table \"{}\" references \"{}\".",
-                        child.own_name(), table.own_name()
+                        child.own_name(),
+                        table.own_name()
                     )));
                 }
                 self.notice(format!("truncate cascades to table \"{}\"", child.own_name()));

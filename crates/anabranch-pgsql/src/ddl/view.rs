@@ -32,7 +32,8 @@ impl Definer<'_> {
         let (query, found) = self.translating(None, |it| translate::view(&original, it))?;
         let found = renamed(found, names)?;
         found.iter().try_for_each(|it| columns::push(&mut view, Attribute::new(&it.name, "")))?;
-        (view.original, view.query, view.path) = (Some(original), query, self.schema.path().to_vec());
+        (view.original, view.query, view.path) =
+            (Some(original), query, self.schema.path().to_vec());
         // It could not outlast a temporary table.
         view.is_temporary |= self.schema.tables().any(|it| it.is_temporary && view.reads(&it.name));
         match self.schema.get(&view.name).filter(|_| replaces) {

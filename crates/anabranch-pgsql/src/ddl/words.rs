@@ -70,7 +70,9 @@ impl<'a> Words<'a> {
 
     pub fn name(&mut self) -> Result<String> {
         match &self.peek_token_ref().token {
-            Token::Word(word) if !word.value.is_empty() => Ok(parse::name(&self.parse_identifier()?)),
+            Token::Word(word) if !word.value.is_empty() => {
+                Ok(parse::name(&self.parse_identifier()?))
+            }
             _ => Err(self.unexpected()),
         }
     }
@@ -138,7 +140,9 @@ impl<'a> Words<'a> {
     pub fn unexpected(&self) -> Error {
         Error::syntax(match &self.peek_token_ref().token {
             Token::EOF => "syntax error at end of input".into(),
-            token => format!("syntax error at or near \"{}\"", crate::error::excerpt(&token.to_string())),
+            token => {
+                format!("syntax error at or near \"{}\"", crate::error::excerpt(&token.to_string()))
+            }
         })
     }
 

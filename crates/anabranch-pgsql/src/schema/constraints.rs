@@ -37,7 +37,8 @@ impl Schema {
                     table.columns.iter().find(|it| qualified(table, &it.name) == subject)?;
                 let message = format!(
                     "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
-                    column.name, table.own_name()
+                    column.name,
+                    table.own_name()
                 );
                 Some((table, message, None, Some(column.name.clone()), None))
             }),
@@ -47,7 +48,8 @@ impl Schema {
                 })?;
                 let message = format!(
                     "new row for relation \"{}\" violates check constraint \"{}\"",
-                    table.own_name(), check.name
+                    table.own_name(),
+                    check.name
                 );
                 Some((table, message, Some(check.name.clone()), None, None))
             }),

@@ -10,7 +10,8 @@ use crate::types::Declared;
 
 /// It has no columns if SQLite must be asked for them.
 pub(super) fn table(name: &str, kind: &str, sql: &str, records: &Records) -> Table {
-    let mut table = Table { sql: sql.to_owned(), ..Table::new(records.split(name).0, name.to_owned()) };
+    let mut table =
+        Table { sql: sql.to_owned(), ..Table::new(records.split(name).0, name.to_owned()) };
     if kind == "view" {
         super::view::read(&mut Reader::new(sql, Syntax::Sqlite), &mut table, records);
     } else if let Some(definition) = TableDefinition::read(sql) {
@@ -25,7 +26,8 @@ fn describe(definition: TableDefinition<'_>, table: &mut Table, records: &Record
     let mut constraints = Vec::new();
     for mut column in definition.columns {
         let mut described = attribute(&column);
-        let enum_named = |name: &str| records.enums.get(&name.strip_prefix(ENUM_PREFIX)?.to_ascii_lowercase());
+        let enum_named =
+            |name: &str| records.enums.get(&name.strip_prefix(ENUM_PREFIX)?.to_ascii_lowercase());
         column.constraints.retain(|constraint| {
             let is_check = matches!(constraint.kind, ConstraintKind::Check(_));
             let kind = constraint.name.as_deref().filter(|_| is_check).and_then(enum_named);

@@ -16,13 +16,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anabranch::{Connection, ErrorKind, Value};
-pub(crate) use names::{PUBLIC, TEMPORARY, namespace_oid, no_schema, path_in, qualified, stored_name};
+pub(crate) use column::{Attribute, Identity};
+pub(crate) use names::{
+    PUBLIC, TEMPORARY, namespace_oid, no_schema, path_in, qualified, stored_name,
+};
 pub(crate) use objects::{Object, Objects, Part, oid_from};
 use records::Records;
 pub(crate) use records::{Comment, RESERVED_PREFIX, Record, Subject, enum_of};
 pub(crate) use rules::{Constraint, ForeignKey, Index, IndexNote, Rule, mentions};
-pub(crate) use sequence::{NEXT_VALUE_STAND_IN, Sequence, SequenceDefinition, next_value_call, next_value_calls};
-pub(crate) use column::{Attribute, Identity};
+pub(crate) use sequence::{
+    NEXT_VALUE_STAND_IN, Sequence, SequenceDefinition, next_value_call, next_value_calls,
+};
 pub(crate) use table::{Table, TableKind, free_name, largest_id};
 pub(crate) use view::view_to_sql;
 
@@ -57,7 +61,8 @@ const TEMPORARY_DEFINITIONS: &str =
 impl Schema {
     fn new(contents: Arc<Contents>, path: Vec<String>) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let (serial, (variants, inside_views)) = (SERIAL.fetch_add(1, Ordering::Relaxed), Default::default());
+        let (serial, (variants, inside_views)) =
+            (SERIAL.fetch_add(1, Ordering::Relaxed), Default::default());
         Self { serial, contents, path, variants, inside_views }
     }
 
@@ -81,7 +86,8 @@ impl Schema {
         }
         let (mut records, mut tables) = (Records::read(&views), BTreeMap::new());
         for (kind, name, sql, is_temporary) in relations {
-            let mut table = Table { is_temporary, ..definition::table(&name, &kind, &sql, &records) };
+            let mut table =
+                Table { is_temporary, ..definition::table(&name, &kind, &sql, &records) };
             if table.columns.is_empty() {
                 table.columns = columns(connection, &table)?;
             }
@@ -106,7 +112,8 @@ impl Schema {
         for table in tables.values() {
             let key = table.generated_key().map(|column| Sequence::of_key(table, column));
             // A name that we made up yields to any other.
-            if let Some(key) = key.filter(|it| !tables.contains_key(&it.name.to_ascii_lowercase())) {
+            if let Some(key) = key.filter(|it| !tables.contains_key(&it.name.to_ascii_lowercase()))
+            {
                 records.sequences.entry(key.name.to_ascii_lowercase()).or_insert(key);
             }
         }
@@ -198,7 +205,8 @@ impl Schema {
             }
             Subject::Constraint(table, name) => {
                 let mut parts = self.objects().of_table(relation(table)?);
-                let found = parts.find(|it| matches!(it.part, Part::Constraint(_)) && it.name == *name);
+                let found =
+                    parts.find(|it| matches!(it.part, Part::Constraint(_)) && it.name == *name);
                 ("pg_constraint", found?.oid, 0)
             }
         })

@@ -17,7 +17,11 @@ const MAX_VARIANTS: usize = 256;
 const FIRST_NAMESPACE_OID: i64 = 0x5100_0000;
 
 pub(crate) fn stored_name(namespace: &str, name: &str) -> String {
-    if matches!(namespace, PUBLIC | TEMPORARY) { name.into() } else { format!("{namespace}.{name}") }
+    if matches!(namespace, PUBLIC | TEMPORARY) {
+        name.into()
+    } else {
+        format!("{namespace}.{name}")
+    }
 }
 
 pub(crate) fn qualified(namespace: &str, name: &str) -> String {
@@ -48,7 +52,8 @@ pub(crate) fn path_in(text: &str) -> Result<Vec<String>> {
 impl Schema {
     /// As it looks along a search path, whose schemas need not exist.
     pub fn under(self: &Arc<Self>, path: &[String]) -> Arc<Self> {
-        let path: Vec<_> = path.iter().filter_map(|name| self.namespace(name).map(str::to_owned)).collect();
+        let path: Vec<_> =
+            path.iter().filter_map(|name| self.namespace(name).map(str::to_owned)).collect();
         if path == self.path {
             return self.clone();
         }
@@ -145,7 +150,9 @@ impl Schema {
             let kind = words.path().and_then(|path| self.find_enum(&path)).map_err(|_| unknown)?;
             match words.rest() {
                 "" => Ok(Declared(kind, -1)),
-                _ if text.ends_with(']') || text.ends_with("ARRAY") => Ok(Declared(kind.array(), -1)),
+                _ if text.ends_with(']') || text.ends_with("ARRAY") => {
+                    Ok(Declared(kind.array(), -1))
+                }
                 _ => Err(Error::syntax(format!("type modifier is not allowed for type {kind}"))),
             }
         })
@@ -162,8 +169,15 @@ impl Schema {
                 let error = Error::unsupported("creating in pg_temp");
                 return Err(error.with_hint("Use CREATE TEMPORARY."));
             }
-            [namespace, name] => (self.namespace(namespace).ok_or_else(|| no_schema(namespace))?, name),
-            _ => return Err(Error::unsupported(format!("a database's name, as in {}", path.join(".")))),
+            [namespace, name] => {
+                (self.namespace(namespace).ok_or_else(|| no_schema(namespace))?, name)
+            }
+            _ => {
+                return Err(Error::unsupported(format!(
+                    "a database's name, as in {}",
+                    path.join(".")
+                )));
+            }
         };
         let stored = stored_name(namespace, name);
         if stored.to_ascii_lowercase().starts_with(RESERVED_PREFIX) {
@@ -171,7 +185,9 @@ impl Schema {
             return Err(Error::new("42939", message));
         }
         if self.split(&stored).0 != namespace {
-            return Err(Error::unsupported(format!("the name \"{name}\", which starts with a schema's,")));
+            return Err(Error::unsupported(format!(
+                "the name \"{name}\", which starts with a schema's,"
+            )));
         }
         Ok((namespace, stored))
     }

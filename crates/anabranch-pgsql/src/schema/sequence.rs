@@ -64,7 +64,8 @@ impl Sequence {
 
     pub(super) fn of_key(table: &Table, column: &Attribute) -> Self {
         let owner = Some((table.name.clone(), column.name.clone()));
-        let definition = SequenceDefinition { owner, ..SequenceDefinition::plain(column.shown().0) };
+        let definition =
+            SequenceDefinition { owner, ..SequenceDefinition::plain(column.shown().0) };
         let name = table.sequence_name(&column.name);
         Self { is_key: true, ..Self::new(table.namespace(), &name, definition) }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Attribute, PUBLIC, TEMPORARY, qualified, stored_name};
 use super::rules::{Constraint, ForeignKey, Index, Rule, mentions};
+use super::{Attribute, PUBLIC, TEMPORARY, qualified, stored_name};
 use crate::lexer::{Syntax, quote_name, tokens};
 use crate::{Error, Result, Type};
 
@@ -153,7 +153,8 @@ impl Table {
         let mut original = tokens(self.original.as_deref().unwrap_or(""), Syntax::Postgres);
         let own = name.split_once('.').map_or(name, |parts| parts.1);
         mentions(&self.query, name)
-            || original.any(|it| [name, own].iter().any(|name| it.content().eq_ignore_ascii_case(name)))
+            || original
+                .any(|it| [name, own].iter().any(|name| it.content().eq_ignore_ascii_case(name)))
     }
 
     /// Without a name, it gets the one that PostgreSQL would give it.

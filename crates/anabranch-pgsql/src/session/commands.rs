@@ -50,9 +50,15 @@ impl Session {
             }
             // LISTEN is refused, so there is nothing to stop.
             Command::Unlisten => "UNLISTEN",
-            Command::CreateDatabase { name, template } => self.create_database(name, template.as_deref()).map(|()| "CREATE DATABASE")?,
-            Command::DropDatabase { name, if_exists } => self.drop_database(name, *if_exists).map(|()| "DROP DATABASE")?,
-            Command::SetConstraints { names, is_immediate } => self.set_constraints(names, *is_immediate).map(|()| "SET CONSTRAINTS")?,
+            Command::CreateDatabase { name, template } => {
+                self.create_database(name, template.as_deref()).map(|()| "CREATE DATABASE")?
+            }
+            Command::DropDatabase { name, if_exists } => {
+                self.drop_database(name, *if_exists).map(|()| "DROP DATABASE")?
+            }
+            Command::SetConstraints { names, is_immediate } => {
+                self.set_constraints(names, *is_immediate).map(|()| "SET CONSTRAINTS")?
+            }
             Command::Fetch { name, motion, is_move: true } => {
                 return Ok(format!("MOVE {}", self.cursors.fetch(name, *motion)?.count()));
             }
@@ -187,7 +193,11 @@ impl Session {
         self.defining(&verb, |definer| definer.run(sql))
     }
 
-    fn defining<T>(&mut self, what: &str, work: impl FnOnce(&mut Definer<'_>) -> Result<T>) -> Result<T> {
+    fn defining<T>(
+        &mut self,
+        what: &str,
+        work: impl FnOnce(&mut Definer<'_>) -> Result<T>,
+    ) -> Result<T> {
         self.begin_writing(what)?;
         let mut definer = Definer {
             schema: self.schema()?,
@@ -213,7 +223,9 @@ impl Session {
             return self.check_immediate_keys().map(|()| outcome);
         }
         self.defining("setval()", |definer| {
-            moves.iter().try_for_each(|(name, value, is_called)| definer.set_sequence(name, *value, *is_called))
+            moves.iter().try_for_each(|(name, value, is_called)| {
+                definer.set_sequence(name, *value, *is_called)
+            })
         })?;
         Ok(outcome)
     }

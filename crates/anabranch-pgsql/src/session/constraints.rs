@@ -18,7 +18,11 @@ fn deferred_keys(table: &Table) -> impl Iterator<Item = (&str, &ForeignKey)> {
 
 impl Session {
     /// No paths stand for `ALL`.
-    pub(super) fn set_constraints(&mut self, paths: &[Vec<String>], is_immediate: bool) -> Result<()> {
+    pub(super) fn set_constraints(
+        &mut self,
+        paths: &[Vec<String>],
+        is_immediate: bool,
+    ) -> Result<()> {
         if self.status() == Status::Idle {
             self.warn("25P01", "SET CONSTRAINTS can only be used in transaction blocks");
         }
@@ -26,14 +30,18 @@ impl Session {
         for path in paths {
             let name = &path[path.len() - 1];
             let owners = |stored: &str| {
-                let has_it = |it: &&Table| it.beside(name) == stored && it.constraints.iter().any(|it| it.name == *name);
+                let has_it = |it: &&Table| {
+                    it.beside(name) == stored && it.constraints.iter().any(|it| it.name == *name)
+                };
                 Some(schema.tables().filter(has_it).collect::<Vec<_>>()).filter(|it| !it.is_empty())
             };
             let missing = || Error::new("42704", format!("constraint \"{name}\" does not exist"));
             for table in schema.search(path, owners).ok_or_else(missing)? {
                 if !is_immediate && deferred_keys(table).all(|key| key.0 != name) {
                     let message = format!("constraint \"{name}\" is not deferrable");
-                    return Err(Error::new("42809", message).with_hint("Declare it INITIALLY DEFERRED."));
+                    return Err(
+                        Error::new("42809", message).with_hint("Declare it INITIALLY DEFERRED.")
+                    );
                 }
                 names.push(table.beside(name));
             }
@@ -53,9 +61,13 @@ impl Session {
                     && !self.connection.execute(IS_BROKEN, arguments)?.rows.is_empty()
                 {
                     let table = table.own_name();
-                    let message = format!("a row of table \"{table}\" violates foreign key constraint \"{name}\"");
+                    let message = format!(
+                        "a row of table \"{table}\" violates foreign key constraint \"{name}\""
+                    );
                     let place = (Some(table.to_owned()), Some(name.to_owned()));
-                    return Err(Error::new("23503", message).edit(|it| (it.table, it.constraint) = place));
+                    return Err(
+                        Error::new("23503", message).edit(|it| (it.table, it.constraint) = place)
+                    );
                 }
             }
         }

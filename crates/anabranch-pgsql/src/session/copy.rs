@@ -90,7 +90,9 @@ impl Session {
         let insert = format!("INSERT INTO {name} ({}) VALUES ({marks})", quote_names(&names));
         let fill = || self.connection.execute_many(&insert, rows);
         match catalog::with_session(&schema, &mut self.settings, fill) {
-            Ok(rows) => self.check_immediate_keys().map(|()| format!("COPY {}", rows.changed.unwrap_or(0))),
+            Ok(rows) => {
+                self.check_immediate_keys().map(|()| format!("COPY {}", rows.changed.unwrap_or(0)))
+            }
             Err(error) => Err(schema.explain(error.into(), Some(&table.name))),
         }
     }

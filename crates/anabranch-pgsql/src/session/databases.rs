@@ -27,7 +27,9 @@ impl Session {
     /// Without a template, it is a fork of `main` that has dropped all it had.
     pub(super) fn create_database(&mut self, name: &str, template: Option<&str>) -> Result<()> {
         self.require_no_transaction("CREATE DATABASE")?;
-        let is_empty = |name: &str| matches!(name, "template0" | "template1") && startup::lacks(&self.db, name);
+        let is_empty = |name: &str| {
+            matches!(name, "template0" | "template1") && startup::lacks(&self.db, name)
+        };
         let template = template.filter(|name| !is_empty(name));
         let (parent, at) = startup::split_name(template.unwrap_or("main"));
         let options = ForkOptions { name: Some(name.into()), at, ttl: None };

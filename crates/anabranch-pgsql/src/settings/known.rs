@@ -7,7 +7,34 @@ pub(crate) const ISOLATION_LEVELS: &[&str] =
     &["serializable", "repeatable read", "read committed", "read uncommitted"];
 pub(super) const MESSAGE_LEVELS: &[&str] =
     &["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
-const UTC: &[&str] = &["utc", "etc/utc", "gmt", "etc/gmt", "z", "zulu", "0", "+00", "+00:00", "-00:00", "00:00", "+0", "uct", "etc/uct", "universal", "etc/universal", "etc/zulu", "utc0", "utc+0", "utc+00:00", "gmt0", "gmt+0", "gmt+00:00", "gmt-00:00", "etc/gmt+0", "etc/gmt-0"];
+const UTC: &[&str] = &[
+    "utc",
+    "etc/utc",
+    "gmt",
+    "etc/gmt",
+    "z",
+    "zulu",
+    "0",
+    "+00",
+    "+00:00",
+    "-00:00",
+    "00:00",
+    "+0",
+    "uct",
+    "etc/uct",
+    "universal",
+    "etc/universal",
+    "etc/zulu",
+    "utc0",
+    "utc+0",
+    "utc+00:00",
+    "gmt0",
+    "gmt+0",
+    "gmt+00:00",
+    "gmt-00:00",
+    "etc/gmt+0",
+    "etc/gmt-0",
+];
 
 pub(super) enum Accepts {
     Nothing,
@@ -82,7 +109,10 @@ pub(super) const REPORTED: &[&str] = &[
     "TimeZone",
 ];
 
-pub(super) fn normalize((name, default, accepts): &(&str, &str, Accepts), value: &str) -> Result<String> {
+pub(super) fn normalize(
+    (name, default, accepts): &(&str, &str, Accepts),
+    value: &str,
+) -> Result<String> {
     let lower = value.trim_matches('\'').to_ascii_lowercase();
     let refused = |hint: String| Error::unsupported(format!("{name} = '{value}'")).with_hint(hint);
     let invalid = || Error::invalid(format!("invalid value for parameter \"{name}\": \"{value}\""));

@@ -3,8 +3,8 @@
 mod known;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(crate) use self::known::ISOLATION_LEVELS;
@@ -174,7 +174,8 @@ impl Settings {
 
     /// The names of its schemas, which need not exist.
     pub fn search_path(&self) -> Vec<String> {
-        let (written, mut names) = (self.get("search_path").unwrap_or_default(), vec![String::new()]);
+        let (written, mut names) =
+            (self.get("search_path").unwrap_or_default(), vec![String::new()]);
         for token in tokens(written, Syntax::Sqlite) {
             let last = names.len() - 1;
             match token.kind {

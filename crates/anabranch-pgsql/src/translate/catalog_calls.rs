@@ -15,7 +15,8 @@ pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) {
         }
         // The catalog has it as a relation.
         (Token::Word(name), Token::LParen)
-            if name.value.eq_ignore_ascii_case("pg_get_keywords") && third.token == Token::RParen =>
+            if name.value.eq_ignore_ascii_case("pg_get_keywords")
+                && third.token == Token::RParen =>
         {
             tokens.truncate(tokens.len() - 2);
         }

@@ -44,7 +44,9 @@ impl From<ParserError> for Error {
     fn from(error: ParserError) -> Self {
         match error {
             ParserError::RecursionLimitExceeded => Self::too_complex(),
-            ParserError::ParserError(detail) | ParserError::TokenizerError(detail) => syntax(&detail),
+            ParserError::ParserError(detail) | ParserError::TokenizerError(detail) => {
+                syntax(&detail)
+            }
         }
     }
 }

@@ -33,7 +33,8 @@ pub use external::{Accumulator, EXPRESSION_FUNCTIONS, Extension, Pairs, Scalar, 
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
 pub(crate) use ids::Counters;
 pub use ids::{
-    NEXT_VALUE, Numbers, SEQUENCE_PREFIX, SequenceEnded, Steps, last_value, next_value, watch_draws, Drawn,
+    Drawn, NEXT_VALUE, Numbers, SEQUENCE_PREFIX, SequenceEnded, Steps, last_value, next_value,
+    watch_draws,
 };
 pub use inputs::QueryInputs;
 pub use permissions::{Access, Confinement};

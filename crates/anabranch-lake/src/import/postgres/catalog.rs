@@ -127,8 +127,11 @@ pub(super) fn read(
             is_generated: row.get(6),
             sequence: row.get(7),
             collation: row.get(8),
-            enumeration: (row.get::<_, Option<String>>(9))
-                .map(|name| Enumeration { name, source: row.get(10), labels: row.get(11) }),
+            enumeration: (row.get::<_, Option<String>>(9)).map(|name| Enumeration {
+                name,
+                source: row.get(10),
+                labels: row.get(11),
+            }),
         };
         Ok(Table {
             name: name(row),
@@ -145,7 +148,11 @@ pub(super) fn read(
         // Unlike a key's ids, a sequence does not go on above the rows by itself.
         let numbered = table.columns.iter_mut().filter(|it| it.sequence.is_some());
         for column in numbered.filter(|it| ["smallint", "integer", "bigint"].contains(&&*it.base)) {
-            let select = format!("SELECT max({})::int8 FROM {}", quote_identifier(&column.name), table.source);
+            let select = format!(
+                "SELECT max({})::int8 FROM {}",
+                quote_identifier(&column.name),
+                table.source
+            );
             column.sequence = column.sequence.max(source.query(&select, None)?[0].get(0));
         }
     }

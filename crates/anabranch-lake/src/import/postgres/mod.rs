@@ -126,7 +126,8 @@ fn copy(
     })?;
     // An id that PostgreSQL has handed out is not used again, even if its row is gone.
     if let Some(key) = generated_key(target, &table.name)?
-        && let Some(last) = table.columns.iter().find(|it| it.name == key).and_then(|it| it.sequence)
+        && let Some(last) =
+            table.columns.iter().find(|it| it.name == key).and_then(|it| it.sequence)
     {
         let params = || vec![Value::from(table.name.as_str()), last.into()];
         if target
@@ -145,7 +146,10 @@ fn generated_key(target: &mut Connection, table: &str) -> Result<Option<String>>
     let found = target.execute(select, [table])?.rows.concat();
     let [Value::Text(sql)] = &found[..] else { return Ok(None) };
     let definition = TableDefinition::read(sql).unwrap_or_default();
-    Ok(definition.primary_key().filter(|key| key.is_autoincrement).and_then(|key| key.columns.first().cloned()))
+    Ok(definition
+        .primary_key()
+        .filter(|key| key.is_autoincrement)
+        .and_then(|key| key.columns.first().cloned()))
 }
 
 /// From a cell of `COPY`'s text format.

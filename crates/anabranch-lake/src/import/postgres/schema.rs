@@ -68,13 +68,15 @@ impl Scratch {
     /// Its name and type, and the type that reads its values.
     fn typed(&mut self, table: &Table, column: &Column, as_text: &AsText) -> (String, Type) {
         let Column { name, declared, base, .. } = column;
-        let (place, mut own) = (format!("{}.{name}", table.name), format!("{} {base}", quote(name)));
+        let (place, mut own) =
+            (format!("{}.{name}", table.name), format!("{} {base}", quote(name)));
         let kind = match as_text.get(&(table.name.clone(), name.clone())) {
             Some(why) => Err(why.clone()),
             None if let Some(enumeration) = &column.enumeration => {
                 let brackets = if base.ends_with("[]") { "[]" } else { "" };
                 own = format!("{} public.{}{brackets}", quote(name), quote(&enumeration.name));
-                self.enumeration(enumeration).map(|it| if brackets.is_empty() { it } else { it.array() })
+                self.enumeration(enumeration)
+                    .map(|it| if brackets.is_empty() { it } else { it.array() })
             }
             None => Type::from_oid(column.base_oid)
                 .filter(|_| self.probe(&own).is_ok())
@@ -136,10 +138,13 @@ impl Scratch {
             Error::new(ErrorKind::Sql, format!("cannot make table {:?}: {why}", table.name))
         })?;
         for column in &table.columns {
-            let is_key = key.is_some_and(|it| it.1.replace('"', "") == format!("PRIMARY KEY ({})", column.name));
+            let is_key = key.is_some_and(|it| {
+                it.1.replace('"', "") == format!("PRIMARY KEY ({})", column.name)
+            });
             if let Some(last @ 1..) = column.sequence.filter(|_| !is_key) {
                 let (own, name) = (literal(&quote(&table.name)), literal(&column.name));
-                let refused = self.run(&format!("SELECT setval(pg_get_serial_sequence({own}, {name}), {last})"));
+                let refused = self
+                    .run(&format!("SELECT setval(pg_get_serial_sequence({own}, {name}), {last})"));
                 self.notes.extend(refused.err().map(|why| {
                     format!("the sequence of {}.{} starts anew: {why}", table.name, column.name)
                 }));
