@@ -1,6 +1,7 @@
 """The same statements on Anabranch and on PostgreSQL: values, names, types, tags and SQLSTATEs."""
 
 import os
+import random
 import re
 from pathlib import Path
 
@@ -126,3 +127,25 @@ def test_statements_of_one_shape_each_use_their_own_literals(both):
     for shape in shapes:
         for number in (2, 1, 3, 2):
             agree(both, shape.format(number))
+
+
+def pattern(chance, depth=2):
+    """A regular expression with several ways to match."""
+
+    def piece():
+        atom = chance.choice(["a", "b", ".", "[ab]"])
+        if depth and chance.random() < 0.5:
+            atom = f"({pattern(chance, depth - 1)})"
+        return atom + chance.choice(["", "", "", "*", "+", "?", "{1,2}", "*?", "+?"])
+
+    branches = range(chance.choice([1, 1, 2]))
+    return "|".join("".join(piece() for _ in range(chance.randint(1, 3))) for _ in branches)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_generated_regular_expressions(both, seed):
+    chance = random.Random(seed)
+    for _ in range(100):
+        texts = ",".join("".join(chance.choices("aabbc", k=chance.randint(1, 6))) for _ in range(8))
+        match = f"regexp_match(t, '{pattern(chance)}')"
+        assert "error" not in agree(both, f"select t, {match} from unnest('{{{texts}}}'::text[]) t")

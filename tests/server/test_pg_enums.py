@@ -19,7 +19,8 @@ insert into t values (5, 'glad')
 insert into t values (5, 'ok', '{glad}')
 select id from t where m = 'glad'
 select id from t where m = 'ok'::text
-select id, m <= 'ok', m between 'ok' and 'happy', m in ('ok', 'sad'), m < any(past) from t order by m
+select id, m <= 'ok', m between 'ok' and 'happy', m in ('ok', 'sad'), m < any(past)
+ from t order by m
 select distinct m from t order by m desc
 select m, count(*) from t group by m order by 1
 select id from t order by past

@@ -11,14 +11,13 @@ use std::rc::Rc;
 use anabranch::budget::{self, Held, Purpose};
 use anabranch::interrupt;
 use regex_automata::hybrid::dfa::{Cache, DFA};
-use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::nfa::thompson::{self, WhichCaptures};
-use regex_automata::util::captures::Captures;
 use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind, meta};
 use regex_syntax::hir::{Hir, HirKind};
 
-use super::expression_syntax::{Preference, longest_first, respell};
+use super::expression_groups::{Divider, Groups};
+use super::expression_syntax::{Preference, has_doubtful_groups, respell};
 use crate::{Error, Result};
 
 const CACHED_EXPRESSIONS: usize = 8;
@@ -42,13 +41,16 @@ pub(super) struct Expression {
     preference: Preference,
     /// One for each [`Scan`].
     automata: [OnceCell<Option<Automaton>>; 3],
-    /// Finds the groups of a match that is not the first.
-    any_match: OnceCell<Option<PikeVM>>,
+    has_doubtful_groups: bool,
     _memory: Held,
 }
 
 fn too_complex() -> Error {
     Error::new("2201B", "invalid regular expression: regular expression is too complex")
+}
+
+pub(super) fn too_long() -> Error {
+    Error::new("54000", "the regular expression is too complex for such a long text")
 }
 
 /// The library's lines before the last quote the expression as it was respelled.
@@ -107,7 +109,8 @@ impl Expression {
             .multi_line(has_lines)
             .dot_matches_new_line(!has_lines);
         let respelled = respell(pattern).map_err(invalid)?;
-        let tree = longest_first(syntax::parse_with(&respelled, &options).map_err(invalid)?);
+        let tree = syntax::parse_with(&respelled, &options).map_err(invalid)?;
+        let has_doubtful_groups = has_doubtful_groups(&tree);
         let preference = Preference::of(&respelled, &tree);
         let config = meta::Config::new().nfa_size_limit(Some(MAX_COMPILED_BYTES));
         let regex = meta::Builder::new().configure(config).build_from_hir(&tree);
@@ -123,7 +126,7 @@ impl Expression {
             width,
             preference,
             automata: Default::default(),
-            any_match: OnceCell::new(),
+            has_doubtful_groups,
             _memory,
         })
     }
@@ -157,35 +160,20 @@ impl Expression {
     fn preferred<'a>(&self, first: Match<'a>) -> Result<Match<'a>> {
         let Match { text, whole: Range { start, end }, .. } = first;
         let is_shortest = self.preference == Preference::Shortest;
-        if self.preference == Preference::First
-            || end == if is_shortest { start } else { text.len() }
-        {
+        let input = Input::new(text).range(start..).anchored(Anchored::Yes).earliest(is_shortest);
+        let best = match self.preference {
+            Preference::First => None,
+            _ if end == if is_shortest { start } else { text.len() } => None,
+            _ if let Scanned::Edge(best) = self.scan(&input, Scan::AnyEnd)? => best,
+            Preference::Shortest => Divider::new(text, start..end).ends(&self.tree)?.pop_first(),
+            Preference::Longest => Divider::new(text, start..text.len()).ends(&self.tree)?.pop_last(),
+        };
+        let whole = start..best.unwrap_or(end);
+        if whole.end == end && !self.has_doubtful_groups {
             return Ok(first);
         }
-        let mut input =
-            Input::new(text).range(start..).anchored(Anchored::Yes).earliest(is_shortest);
-        match self.scan(&input, Scan::AnyEnd)? {
-            Scanned::Edge(Some(best)) if best == end => return Ok(first),
-            Scanned::Edge(Some(best)) if self.regex.captures_len() == 1 => {
-                return Ok(Match { text, whole: start..best, groups: None });
-            }
-            Scanned::Edge(Some(best)) => input.set_end(best),
-            _ => {}
-        }
-        self.permit(&input)?;
-        let build = || {
-            let config = PikeVM::config().match_kind(MatchKind::All);
-            let nfa = self.nfa(WhichCaptures::All, false)?;
-            PikeVM::builder().configure(config).build_from_nfa(nfa).ok()
-        };
-        let machine = self.any_match.get_or_init(build).as_ref().ok_or_else(too_complex)?;
-        let mut groups = machine.create_captures();
-        machine.search(&mut machine.create_cache(), &input, &mut groups);
-        Ok(groups.get_match().map_or(first, |it| Match {
-            text,
-            whole: it.range(),
-            groups: Some(groups),
-        }))
+        let groups = Divider::new(text, whole.clone()).groups(&self.tree, self.regex.captures_len())?;
+        Ok(Match { text, whole, groups })
     }
 
     fn find<'a>(&self, text: &'a str, from: usize) -> Result<Option<Match<'a>>> {
@@ -200,14 +188,15 @@ impl Expression {
             {
                 input = input.range(start..end).anchored(Anchored::Yes);
                 if self.regex.captures_len() == 1 {
-                    return Ok(Some(Match { text, whole: start..end, groups: None }));
+                    return Ok(Some(Match { text, whole: start..end, groups: vec![Some(start..end)] }));
                 }
             }
         }
         self.permit(&input)?;
         let mut groups = self.regex.create_captures();
         self.regex.search_captures(&input, &mut groups);
-        Ok(groups.get_match().map(|it| Match { text, whole: it.range(), groups: Some(groups) }))
+        let spans = groups.iter().map(|span| Some(span?.range())).collect();
+        Ok(groups.get_match().map(|it| Match { text, whole: it.range(), groups: spans }))
     }
 
     fn steps(&self, input: &Input<'_>) -> usize {
@@ -217,8 +206,7 @@ impl Expression {
     /// Call it before each search that is left to the library.
     fn permit(&self, input: &Input<'_>) -> Result<()> {
         if self.steps(input) > MAX_STEPS {
-            let message = "the regular expression is too complex for such a long text";
-            return Err(Error::new("54000", message));
+            return Err(too_long());
         }
         Ok(interrupt::spend(self.steps(input))?)
     }
@@ -258,14 +246,6 @@ impl Expression {
         Ok(Scanned::Edge(found))
     }
 
-    fn nfa(&self, groups: WhichCaptures, is_backwards: bool) -> Option<thompson::NFA> {
-        let config = thompson::Config::new()
-            .nfa_size_limit(Some(MAX_COMPILED_BYTES))
-            .which_captures(groups)
-            .reverse(is_backwards);
-        thompson::Compiler::new().configure(config).build_from_hir(&self.tree).ok()
-    }
-
     fn build_automaton(&self, scan: Scan) -> Option<Automaton> {
         let config = DFA::config()
             .match_kind(if scan == Scan::FirstEnd {
@@ -275,7 +255,11 @@ impl Expression {
             })
             .unicode_word_boundary(true)
             .skip_cache_capacity_check(true);
-        let nfa = self.nfa(WhichCaptures::None, scan == Scan::Start)?;
+        let compiling = thompson::Config::new()
+            .nfa_size_limit(Some(MAX_COMPILED_BYTES))
+            .which_captures(WhichCaptures::None)
+            .reverse(scan == Scan::Start);
+        let nfa = thompson::Compiler::new().configure(compiling).build_from_hir(&self.tree).ok()?;
         let dfa = DFA::builder().configure(config).build_from_nfa(nfa).ok()?;
         let cache = dfa.create_cache();
         Some(RefCell::new((dfa, cache)))
@@ -302,7 +286,7 @@ enum Scanned {
 pub(super) struct Match<'a> {
     text: &'a str,
     whole: Range<usize>,
-    groups: Option<Captures>,
+    groups: Groups,
 }
 
 impl<'a> Match<'a> {
@@ -312,11 +296,10 @@ impl<'a> Match<'a> {
 
     /// The whole match is group 0, and counts.
     pub fn group_count(&self) -> usize {
-        self.groups.as_ref().map_or(1, Captures::group_len)
+        self.groups.len()
     }
 
     pub fn group(&self, index: usize) -> Option<&'a str> {
-        let inner = || Some(self.groups.as_ref()?.get_group(index)?.range());
-        self.text.get(if index == 0 { self.range() } else { inner()? })
+        self.text.get(self.groups.get(index)?.clone()?)
     }
 }

@@ -1,11 +1,10 @@
 //! Where PostgreSQL reads a regular expression otherwise than the library does.
 
-use std::cmp::Reverse;
 use std::iter::Peekable;
 use std::str::Chars;
 
 use regex_syntax::ast::{self, Ast, RepetitionKind, RepetitionRange};
-use regex_syntax::hir::{Capture, Hir, HirKind, Repetition};
+use regex_syntax::hir::{Hir, HirKind};
 
 /// The library's POSIX classes have only ASCII.
 const CLASSES: &[(&str, &str)] = &[
@@ -135,25 +134,17 @@ fn choices(tree: &Hir) -> usize {
     }
 }
 
-/// With the longer alternatives first, since of two ways to match, PostgreSQL gives a group the longer.
-pub(super) fn longest_first(tree: Hir) -> Hir {
-    let all = |parts: Vec<Hir>| parts.into_iter().map(longest_first).collect::<Vec<_>>();
-    match tree.into_kind() {
-        HirKind::Alternation(parts) => {
-            let mut parts = all(parts);
-            parts.sort_by_key(|it| Reverse(it.properties().maximum_len().unwrap_or(usize::MAX)));
-            Hir::alternation(parts)
-        }
-        HirKind::Concat(parts) => Hir::concat(all(parts)),
-        HirKind::Capture(it) => {
-            Hir::capture(Capture { sub: Box::new(longest_first(*it.sub)), ..it })
-        }
-        HirKind::Repetition(it) => {
-            Hir::repetition(Repetition { sub: Box::new(longest_first(*it.sub)), ..it })
-        }
-        HirKind::Literal(literal) => Hir::literal(literal.0),
-        HirKind::Class(class) => Hir::class(class),
-        HirKind::Look(look) => Hir::look(look),
-        HirKind::Empty => Hir::empty(),
+/// Whether the library might divide a match among the groups otherwise than PostgreSQL does.
+pub(super) fn has_doubtful_groups(tree: &Hir) -> bool {
+    let parts = if let HirKind::Concat(all) = tree.kind() { all } else { std::slice::from_ref(tree) };
+    tree.properties().explicit_captures_len() > 0 && parts.iter().any(|part| choices(part) > 1 || repeats_group(part))
+}
+
+fn repeats_group(tree: &Hir) -> bool {
+    match tree.kind() {
+        HirKind::Capture(group) => repeats_group(&group.sub),
+        HirKind::Concat(all) => all.iter().any(repeats_group),
+        HirKind::Repetition(it) => it.sub.properties().explicit_captures_len() > 0,
+        _ => false,
     }
 }

@@ -11,6 +11,7 @@ mod call;
 mod conversions;
 mod enums;
 mod expression;
+mod expression_groups;
 mod expression_syntax;
 mod json;
 mod jsonb;

@@ -88,6 +88,11 @@ fn score(name: &str, function: &Function, arguments: &[Term]) -> Option<(usize, 
 
 impl Translator<'_> {
     pub(super) fn resolve(&mut self, name: &str, mut arguments: Vec<Term>) -> Result<Resolved> {
+        if let [text @ Term { kind: Type::Bpchar, .. }] = &mut arguments[..]
+            && name.starts_with("quote_")
+        {
+            *text = self.convert(text.clone(), Type::Text)?;
+        }
         // These see the padding of a `char`.
         if let [text @ Term { kind: Type::Bpchar, .. }, ..] = &mut arguments[..]
             && (name.trim_start_matches('!').starts_with('~') || name == "octet_length")
