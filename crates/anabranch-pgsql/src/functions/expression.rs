@@ -166,13 +166,16 @@ impl Expression {
             _ if end == if is_shortest { start } else { text.len() } => None,
             _ if let Scanned::Edge(best) = self.scan(&input, Scan::AnyEnd)? => best,
             Preference::Shortest => Divider::new(text, start..end).ends(&self.tree)?.pop_first(),
-            Preference::Longest => Divider::new(text, start..text.len()).ends(&self.tree)?.pop_last(),
+            Preference::Longest => {
+                Divider::new(text, start..text.len()).ends(&self.tree)?.pop_last()
+            }
         };
         let whole = start..best.unwrap_or(end);
         if whole.end == end && !self.has_doubtful_groups {
             return Ok(first);
         }
-        let groups = Divider::new(text, whole.clone()).groups(&self.tree, self.regex.captures_len())?;
+        let groups =
+            Divider::new(text, whole.clone()).groups(&self.tree, self.regex.captures_len())?;
         Ok(Match { text, whole, groups })
     }
 
@@ -188,7 +191,11 @@ impl Expression {
             {
                 input = input.range(start..end).anchored(Anchored::Yes);
                 if self.regex.captures_len() == 1 {
-                    return Ok(Some(Match { text, whole: start..end, groups: vec![Some(start..end)] }));
+                    return Ok(Some(Match {
+                        text,
+                        whole: start..end,
+                        groups: vec![Some(start..end)],
+                    }));
                 }
             }
         }

@@ -92,7 +92,8 @@ impl<'a> Divider<'a> {
             }
             HirKind::Look(look) => {
                 let (matcher, look) = (LookMatcher::new(), Look::from_repr(look.as_repr()));
-                let holds = |&at: &usize| look.is_some_and(|it| matcher.matches(it, text.as_bytes(), at));
+                let holds =
+                    |&at: &usize| look.is_some_and(|it| matcher.matches(it, text.as_bytes(), at));
                 from.into_iter().filter(holds).collect()
             }
             HirKind::Capture(group) => self.reach(&group.sub, from, is_backwards)?,
@@ -104,7 +105,9 @@ impl<'a> Divider<'a> {
                 }
                 reached
             }
-            HirKind::Repetition(it) => self.repeat(&it.sub, (it.min, it.max), from, is_backwards)?,
+            HirKind::Repetition(it) => {
+                self.repeat(&it.sub, (it.min, it.max), from, is_backwards)?
+            }
         })
     }
 
@@ -115,7 +118,13 @@ impl<'a> Divider<'a> {
         }
     }
 
-    fn repeat(&mut self, tree: &Hir, (min, max): (u32, Option<u32>), from: Places, is_backwards: bool) -> Result<Places> {
+    fn repeat(
+        &mut self,
+        tree: &Hir,
+        (min, max): (u32, Option<u32>),
+        from: Places,
+        is_backwards: bool,
+    ) -> Result<Places> {
         let mut new = (0..min).try_fold(from, |at, _| self.reach(tree, at, is_backwards))?;
         let (mut reached, mut left) = (new.clone(), max.map_or(u32::MAX, |max| max - min));
         while left > 0 && !new.is_empty() {
@@ -167,9 +176,11 @@ impl<'a> Divider<'a> {
     fn last_round(&mut self, it: &Repetition, span: Range<usize>) -> Result<Option<usize>> {
         let fewer = |count: u32| it.max.map(|max| max.saturating_sub(count));
         if it.min > 0 {
-            let earlier = self.repeat(&it.sub, (it.min - 1, fewer(1)), [span.start].into(), false)?;
+            let earlier =
+                self.repeat(&it.sub, (it.min - 1, fewer(1)), [span.start].into(), false)?;
             let last = self.reach(&it.sub, [span.end].into(), true)?;
-            let preference = if it.max == Some(it.min) { is_greedy(&it.sub) } else { Some(it.greedy) };
+            let preference =
+                if it.max == Some(it.min) { is_greedy(&it.sub) } else { Some(it.greedy) };
             return Ok(choose(&earlier, &last, preference));
         }
         if span.is_empty() {
@@ -204,6 +215,8 @@ fn contains(class: &Class, wanted: char) -> bool {
             let at = class.ranges().partition_point(|range| range.end() < wanted);
             class.ranges().get(at).is_some_and(|range| range.start() <= wanted)
         }
-        Class::Bytes(class) => class.iter().any(|it| (it.start().into()..=it.end().into()).contains(&wanted)),
+        Class::Bytes(class) => {
+            class.iter().any(|it| (it.start().into()..=it.end().into()).contains(&wanted))
+        }
     }
 }

@@ -136,8 +136,10 @@ fn choices(tree: &Hir) -> usize {
 
 /// Whether the library might divide a match among the groups otherwise than PostgreSQL does.
 pub(super) fn has_doubtful_groups(tree: &Hir) -> bool {
-    let parts = if let HirKind::Concat(all) = tree.kind() { all } else { std::slice::from_ref(tree) };
-    tree.properties().explicit_captures_len() > 0 && parts.iter().any(|part| choices(part) > 1 || repeats_group(part))
+    let parts =
+        if let HirKind::Concat(all) = tree.kind() { all } else { std::slice::from_ref(tree) };
+    tree.properties().explicit_captures_len() > 0
+        && parts.iter().any(|part| choices(part) > 1 || repeats_group(part))
 }
 
 fn repeats_group(tree: &Hir) -> bool {

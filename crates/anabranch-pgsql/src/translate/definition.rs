@@ -8,6 +8,7 @@ use sqlparser::tokenizer::{Location, Span};
 
 use super::from::Source;
 use super::portable::Portable;
+use super::stock::lacks;
 use super::term::Term;
 use super::{Translator, parse, stock};
 use crate::functions::key_collation;
@@ -55,10 +56,6 @@ impl Definition {
             Ok(Declared(if written.ends_with(']') { kind.array() } else { kind }, -1))
         })
     }
-}
-
-pub(super) fn lacks(what: &str) -> Error {
-    Error::unsupported(format!("{what} in a default, a check, a generated column or an index"))
 }
 
 /// An expression that has been translated, and what was learned on the way.

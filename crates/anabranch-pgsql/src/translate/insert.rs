@@ -10,7 +10,7 @@ use super::from::Source;
 use super::parse::{is_default, name, path};
 use super::rows::Output;
 use super::term::Term;
-use super::{Draft, Translator, Verb, commas, refuse, stock};
+use super::{Draft, Translator, Verb, commas, definition, refuse};
 use crate::lexer::{quote_name, quote_names};
 use crate::schema::{Attribute, Identity, Table};
 use crate::{Error, Result};
@@ -71,7 +71,7 @@ impl Layout<'_> {
     /// The columns that are left out and default to the time. SQLite's own would not be the transaction's.
     fn stamped(&self) -> Vec<Attribute> {
         let is_stamped = |column: &&Attribute| {
-            column.default.as_deref().is_some_and(stock::is_written_out)
+            column.default.as_deref().is_some_and(definition::is_written_out)
                 && self.columns.iter().all(|it| it.name != column.name)
         };
         self.table.columns.iter().filter(is_stamped).cloned().collect()
@@ -248,7 +248,7 @@ impl Translator<'_> {
                 names.iter().try_for_each(|name| table.require(name).map(drop))?;
                 // SQLite finds a partial index by its text, so this must be spelled as that was.
                 let filter =
-                    predicate.as_ref().map(|it| stock::predicate(it, table)).transpose()?;
+                    predicate.as_ref().map(|it| definition::predicate(it, table)).transpose()?;
                 Ok(format!(
                     "({}){}",
                     quote_names(&names),

@@ -3,7 +3,6 @@
 
 use anabranch::Value;
 
-pub(super) use super::definition::{is_written_out, lacks, predicate};
 use super::overload::Resolved;
 use super::term::Form;
 use super::{Environment, Output, Translator, commas, parse};
@@ -11,7 +10,7 @@ use crate::functions::{STOCK_UUID, like_as_glob};
 use crate::lexer::{quote_name, quote_text};
 use crate::types::Declared;
 use crate::types::interval::{DAY_MICROS, Interval};
-use crate::{Column, Result, Type};
+use crate::{Column, Error, Result, Type};
 
 /// SQLite's clock has milliseconds. A stored time has six decimals or none.
 const NOW: &[(Type, &str, &str)] = &[
@@ -33,6 +32,10 @@ pub(super) fn kind_of_now(stored: &str) -> Option<Type> {
 pub(crate) fn original_default(stored: &str) -> &str {
     let other = if stored == STOCK_UUID { "gen_random_uuid()" } else { stored };
     NOW.iter().find(|now| now.2 == stored).map_or(other, |now| now.1)
+}
+
+pub(super) fn lacks(what: &str) -> Error {
+    Error::unsupported(format!("{what} in a default, a check, a generated column or an index"))
 }
 
 pub(super) fn cast(sql: &str, from: Type, to: Type) -> Result<String> {
