@@ -58,6 +58,15 @@ insert into f values (1, 1, '{"k": 1}')
 insert into f values (1, 2) on conflict (a) where (B*3 > 1) do update set b = 5 returning *
 insert into f values (2, 5.0)
 insert into f values (2, 6, '{"k": 1.0}')
+create table u (doc jsonb unique, span interval unique, list numeric[] unique)
+insert into u values ('1', '1 day', '{1.0}')
+insert into u (doc) values ('1.0')
+insert into u (span) values ('24 hours')
+insert into u (list) values ('{1.00}')
+select doc = '1.0', doc::text = '1.0', span::text = '24:00:00', list::text = '{1}' from u
+create table v (a int check (a / 2 > 0))
+alter table v alter a type numeric
+insert into v values (1)
 create table g (a timestamptz generated always as (now()) stored)
 create index on f ((a + random()))
 create index on f (a) where now() > '2020-01-01'

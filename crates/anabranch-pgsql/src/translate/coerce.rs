@@ -90,6 +90,8 @@ impl Translator<'_> {
             Form::Constant(value) => return self.constant(cast::convert(value, from, to)?, to),
             Form::Now if from != Type::Date && to.is_moment() => return Ok(self.now(to)),
             _ if from == Type::Bpchar && to.is_text() => self.key(&term)?,
+            // A unique column has a collation of its own, which a bare reference would keep.
+            _ if from == Type::Jsonb && is_free(from, to) => format!("({} || '')", term.sql),
             _ if is_free(from, to) => {
                 let key = (from.is_integer() && to == Type::Numeric).then(|| term.sql.clone());
                 return Ok(Term {
