@@ -24,7 +24,7 @@ WRITE = "insert into t values (1)"
 
 def holding_the_lock(server):
     wire = Wire(server).log_in()
-    assert wire.query("create table if not exists t (a int)").endswith("C Z")
+    assert wire.query("create table if not exists t (a int unique)").endswith("C Z")
     assert wire.query(f"begin; {WRITE}") == "C C Z"
     return wire
 

@@ -87,6 +87,20 @@ SCRIPTS = {
         (2, "delete from bag where n = 2"),
         (0, "commit"),
     ],
+    "a bare delete locks its rows, and outlasts another's commit": [
+        (0, "delete from bag"),
+        (0, "delete from jobs"),
+        (1, "update parents set n = 1"),
+        (1, "commit"),
+        (0, "insert into jobs values (1, 5)"),
+        (2, "update jobs set worker = 2 where id = 2"),
+        (0, "commit"),
+    ],
+    "a copy of a whole table outlasts another's commit": [
+        (0, "insert into later select * from keepers"),
+        (1, "update parents set n = 1 where id = 1"),
+        (1, "commit"),
+    ],
     "workers take different jobs": [(it, TAKE_A_JOB.format(it)) for it in [0, 1, 2, 0]],
     "a session's advisory lock is counted, and outlasts a rollback": [
         (0, "select pg_advisory_lock(7), pg_advisory_lock(7), pg_advisory_lock_shared(8)"),
@@ -128,13 +142,18 @@ SCRIPTS = {
         (1, "select * from parents order by id"),
     ],
     "a temporary table is kept while others commit": [
+        (1, "update parents set n = 1"),
         (0, "create temp table mine (n int)"),
-        (0, "commit and chain"),
         (0, "insert into mine values (1), (2)"),
         (0, "delete from mine where n = 1"),
         (1, "update parents set n = 2"),
         (1, "commit"),
         (0, "select sum(parents.n), sum(mine.n) from parents, mine"),
+        (2, "update parents set n = 3"),
+        (0, "drop table mine"),
+        (0, "create temp table mine as select n + 1 as m from parents"),
+        (2, "commit"),
+        (0, "insert into bag select sum(m + n) from mine, parents"),
     ],
 }
 
@@ -271,16 +290,19 @@ def test_concurrent_transactions_on_a_fork_merge(shared, branch_name, clients):
     fork = f"{branch_name}_fork"
     clients.observer.execute(f'create database "{fork}" template "{branch_name}"')
     with Clients(shared.postgres_url(fork), 2) as workers:
+        workers.run(0, "begin; insert into bag values (9); select sum(n) from parents where id < 2")
+        workers.run(1, "update parents set n = n + 10 where id = 1")
+        workers.run(0, "commit")
         for client in 0, 1:
             workers.run(client, "begin")
             workers.run(client, "insert into jobs (worker) values (9) returning id")
             workers.run(client, "update parents set n = n + 1 where id = 1 returning n")
-        assert workers.run(0, "commit") == {0: "COMMIT", 1: ["2"]}
+        assert workers.run(0, "commit") == {0: "COMMIT", 1: ["12"]}
         workers.run(1, "commit")
     clients.run(0, "update parents set n = 7 where id = 2")
     clients.observer.execute("select anabranch_merge(%s)", [fork])
     totals = "select (select sum(n) from parents), (select count(*) from jobs)"
-    assert clients.run(0, totals) == {0: ["9,5"]}
+    assert clients.run(0, totals) == {0: ["19,5"]}
 
 
 @pytest.mark.parametrize("level", ["read committed", "repeatable read", "serializable"])

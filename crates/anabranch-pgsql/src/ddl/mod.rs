@@ -67,6 +67,17 @@ pub(crate) fn needless(sql: &str, schema: &Schema) -> Option<(String, Error)> {
     exists.then(|| (format!("CREATE {what}"), notice))
 }
 
+/// Whether it only makes, indexes, empties or drops one temporary table, and so needs no lock on the branch.
+pub(crate) fn is_temporary(sql: &str, schema: &Schema) -> bool {
+    let Ok(words) = &mut Words::new(sql) else { return false };
+    if words.eat_any(&["create temp", "create temporary"]).is_some() {
+        return true;
+    }
+    let opening = words.eat_any(&["drop table if exists", "drop table", "truncate table", "truncate", "create index on"]);
+    let is_named = words.path().is_ok_and(|path| schema.find(&path).is_ok_and(|it| it.is_temporary));
+    opening.is_some() && is_named && !words.eat(",")
+}
+
 impl Definer<'_> {
     /// Returns the command's tag.
     pub fn run(&mut self, sql: &str) -> Result<String> {

@@ -190,15 +190,17 @@ impl Session {
             self.events.push(Event::Notice(notice));
             return Ok(tag);
         }
-        self.defining(&verb, |definer| definer.run(sql))
+        match ddl::is_temporary(sql, &*self.schema()?) {
+            true => self.begin_writing_rows(&verb)?,
+            false => self.begin_writing(&verb)?,
+        }
+        self.defining(|definer| definer.run(sql))
     }
 
     fn defining<T>(
         &mut self,
-        what: &str,
         work: impl FnOnce(&mut Definer<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.begin_writing(what)?;
         let mut definer = Definer {
             schema: self.schema()?,
             now: self.transaction().started_at,
@@ -222,7 +224,8 @@ impl Session {
         if moves.is_empty() {
             return self.check_immediate_keys().map(|()| outcome);
         }
-        self.defining("setval()", |definer| {
+        self.begin_writing("setval()")?;
+        self.defining(|definer| {
             moves.iter().try_for_each(|(name, value, is_called)| {
                 definer.set_sequence(name, *value, *is_called)
             })

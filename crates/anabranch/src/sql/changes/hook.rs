@@ -93,11 +93,18 @@ unsafe extern "C" fn before_change(
             noted.add(read());
         }
     };
-    budget::exempt(|| NOTED.with_borrow_mut(|noted| noted.as_mut().map(note)));
+    budget::exempt(|| NOTED.with_borrow_mut(|noted| noted.as_mut().filter(|it| it.connection == db.addr()).map(note)));
 }
 
-pub(super) fn set_hook(db: &Connection, is_on: bool) {
-    let callback = is_on.then_some(before_change as _);
-    // SAFETY: the handle is open, and the callback takes no data.
-    unsafe { rusqlite::ffi::sqlite3_preupdate_hook(db.handle(), callback, std::ptr::null_mut()) };
+/// It stays on. Without the hook SQLite compiles a bare `DELETE` into a step that reports no rows,
+/// so the statements from before it must go, and no such statement may come later.
+pub(super) fn report_changes(db: &Connection) -> usize {
+    // SAFETY: the handle is open, and the callback never follows its pointer.
+    unsafe {
+        let handle = db.handle();
+        if ffi::sqlite3_preupdate_hook(handle, Some(before_change), handle.cast()).is_null() {
+            db.flush_prepared_statement_cache();
+        }
+        handle.addr()
+    }
 }

@@ -10,7 +10,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use rusqlite::Connection;
 
 #[cfg(preupdate_hook)]
-use self::hook::set_hook;
+use self::hook::report_changes;
 use crate::sql::value::Value;
 
 /// Whether this build of SQLite reports them.
@@ -69,6 +69,8 @@ pub(crate) struct Changes {
     pub is_incomplete: bool,
     /// Whether the statement itself, and no trigger, changed a row that it had already written.
     pub has_repeat: bool,
+    /// The address of the one whose changes these are.
+    connection: usize,
     max_bytes: usize,
     /// The rows that it has written, if repeats are looked for.
     written: Option<HashSet<u64>>,
@@ -86,12 +88,11 @@ impl Changes {
     /// Notes what `work` changes on `db`.
     pub fn note<T>(self, db: &Connection, work: impl FnOnce() -> T) -> (T, Self) {
         let scope = self.start(db);
-        (work(), scope.finish(db))
+        (work(), scope.finish())
     }
 
     pub fn start(self, db: &Connection) -> Scope {
-        set_hook(db, true);
-        Scope(NOTED.replace(Some(self)))
+        Scope(NOTED.replace(Some(Self { connection: report_changes(db), ..self })))
     }
 }
 
@@ -99,8 +100,7 @@ impl Changes {
 pub(crate) struct Scope(Option<Changes>);
 
 impl Scope {
-    pub fn finish(self, db: &Connection) -> Changes {
-        set_hook(db, false);
+    pub fn finish(self) -> Changes {
         NOTED.take().unwrap_or_default()
     }
 }
@@ -115,13 +115,16 @@ impl Drop for Scope {
 pub(in crate::sql) fn rewind() {
     NOTED.with_borrow_mut(|noted| {
         if let Some(noted) = noted {
-            *noted = Changes::up_to(noted.max_bytes, noted.written.is_some());
+            let empty = Changes::up_to(noted.max_bytes, noted.written.is_some());
+*noted = Changes { connection: noted.connection, ..empty };
         }
     });
 }
 
 #[cfg(not(preupdate_hook))]
-fn set_hook(_: &Connection, _: bool) {}
+fn report_changes(_: &Connection) -> usize {
+0
+}
 
 pub(crate) fn hash_values(values: &[Value]) -> u64 {
     let mut hasher = DefaultHasher::new();

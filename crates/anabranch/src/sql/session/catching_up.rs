@@ -256,6 +256,9 @@ fn redo(
             connection.run(&format!("SAVEPOINT {}", quote_identifier(&savepoint.name)))?;
         }
         let Some(entry) = journal.entries.get(place) else { break };
+        if let Some(sql) = &entry.definition {
+            connection.without_keys(|| Ok(connection.execute_batch(sql)?))?;
+        }
         if let Some(reread) = &entry.reread
             && let Some(table) = reread.tables().find(|it| has_changed(it))
             && !reread.gives_the_same(connection, &entry.changes)?

@@ -18,6 +18,8 @@ const MAX_LOCKS: usize = 100_000;
 pub(super) struct Entry {
     pub changes: Vec<Kept>,
     pub claims: Vec<Claim>,
+    /// A statement that made or dropped a temporary object.
+    pub definition: Option<String>,
     /// Only in a serializable transaction.
     pub reread: Option<Reread>,
 }
@@ -25,7 +27,7 @@ pub(super) struct Entry {
 impl Entry {
     pub fn bytes(&self) -> usize {
         let changes = self.changes.iter().map(|it| it.change.bytes()).sum::<usize>();
-        changes + self.reread.as_ref().map_or(0, Reread::bytes)
+        changes + self.definition.as_ref().map_or(0, String::len) + self.reread.as_ref().map_or(0, Reread::bytes)
     }
 }
 
@@ -48,6 +50,8 @@ pub(super) struct Journal {
     pub seen: (Option<CommitId>, HashSet<String>),
     /// The tables of reads that cannot be made again. They must not change.
     pub read_for_good: HashSet<String>,
+    /// The tables that it has changed.
+    pub written: HashSet<String>,
     /// How many changes have been made again.
     pub reapplied: usize,
     pub has_run: bool,
@@ -72,6 +76,7 @@ impl Journal {
             base: open.head(),
             seen: Default::default(),
             read_for_good: HashSet::default(),
+            written: HashSet::default(),
             reapplied: 0,
             has_run: false,
             may_move: true,
@@ -94,7 +99,12 @@ impl Journal {
         if let Some(reread) = entry.reread.take_if(|it| !has_room || !it.is_repeatable()) {
             self.read_for_good.extend(reread.tables().cloned());
         }
-        if entry.reread.is_some() || !entry.claims.is_empty() || !entry.changes.is_empty() {
+        for kept in entry.changes.iter().filter(|it| it.is_change()) {
+            if !self.written.contains(&kept.change.table) {
+                self.written.insert(kept.change.table.clone());
+            }
+        }
+        if entry.bytes() > 0 || !entry.claims.is_empty() {
             (self.bytes, self.claims) =
                 (self.bytes + entry.bytes(), self.claims + entry.claims.len());
             self.entries.push(entry);

@@ -129,7 +129,7 @@ impl Session {
             !changes.is_incomplete && requests.as_ref().is_none_or(|it| !it.is_incomplete);
         let (next, result) = match result {
             _ if !takes_locks => (Next::Keep(entry), result),
-            Ok(rows) if !is_complete => return self.keep_under_whole_branch(rows),
+            Ok(rows) if !is_complete || rows.changed > Some(changes.rows.len() as u64) => return self.keep_under_whole_branch(rows),
             Ok(rows) => {
                 let (state, connection) =
                     self.concurrent.as_ref().zip(self.connection.as_ref()).expect("it is open");
@@ -179,7 +179,7 @@ impl Session {
     ) -> Result<Rows> {
         let scope = changes.take().unwrap_or_default().start(self.parts().0);
         let result = run(self);
-        *changes = Some(scope.finish(self.parts().0));
+        *changes = Some(scope.finish());
         result
     }
 

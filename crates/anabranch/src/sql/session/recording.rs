@@ -205,7 +205,9 @@ impl Session {
             return self.recording.add(Step::Summary(summary.into()));
         }
         outcome.is_unseen = self.hides_results;
-        self.recording.add(Step::Run(Run {
+        let is_unwritten = |table| self.concurrent.as_ref().is_some_and(|it| !it.journal.written.contains(table));
+        let stands_alone = self.locks_rows() && !statement.writes() && statement.footprint.tables().all(is_unwritten);
+        let step = Step::Run(Run {
             // The schema is not watched, and a merge compares it by itself.
             is_accepted: statement.is_definition,
             statement,
@@ -214,7 +216,12 @@ impl Session {
             last_rowid: self.last_rowid,
             inputs: (!inputs.is_empty()).then(|| inputs.into()),
             original: self.original.clone(),
-        }));
+        });
+        match self.open.as_ref().filter(|_| stands_alone) {
+            // Others may commit before this transaction does, so the read keeps its own place.
+            Some(open) => self.keep_for_later(open, Block::on(&open.volume, vec![step], self.caller.role())),
+            None => self.recording.add(step),
+        }
     }
 
     pub(super) fn record_transaction_control(&mut self, plan: &Plan, error: Option<&Error>) {
