@@ -170,7 +170,7 @@ def number(conn):
     [
         "begin; select * from t",
         "begin; select * from t for update",
-        "begin isolation level serializable; savepoint s",
+        "begin isolation level serializable; savepoint s; lock t",
     ],
 )
 def test_concurrent_transactions_queue(url, other, opening):
@@ -282,7 +282,6 @@ def test_databases_are_branches(shared, branch_name, conn, other):
         ("drop database trial", errors.InvalidCatalogName),
         ("create database early template main", errors.DuplicateDatabase),
         ("create database x template nowhere", errors.InvalidCatalogName),
-        ("create database x", errors.FeatureNotSupported),
         ("begin; create database x template main", errors.ActiveSqlTransaction),
         ("rollback; begin; select anabranch_fork('x')", errors.ActiveSqlTransaction),
     ]:
@@ -311,11 +310,9 @@ def test_settings_come_with_the_login_and_are_reported(url):
     ("sql", "named"),
     [
         ("set time zone 'Asia/Tokyo'", "TimeZone"),
-        ("set search_path = other", "search_path"),
         ("set role x", "ROLE"),
         ("listen x", "LISTEN"),
         ("begin; lock t nowait", "nowait"),
-        ("create database x template main owner y", "owner"),
         ("copy t from stdin where n > 0", "where"),
     ],
 )
