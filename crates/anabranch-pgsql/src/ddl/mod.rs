@@ -73,8 +73,15 @@ pub(crate) fn is_temporary(sql: &str, schema: &Schema) -> bool {
     if words.eat_any(&["create temp", "create temporary"]).is_some() {
         return true;
     }
-    let opening = words.eat_any(&["drop table if exists", "drop table", "truncate table", "truncate", "create index on"]);
-    let is_named = words.path().is_ok_and(|path| schema.find(&path).is_ok_and(|it| it.is_temporary));
+    let opening = words.eat_any(&[
+        "drop table if exists",
+        "drop table",
+        "truncate table",
+        "truncate",
+        "create index on",
+    ]);
+    let is_named =
+        words.path().is_ok_and(|path| schema.find(&path).is_ok_and(|it| it.is_temporary));
     opening.is_some() && is_named && !words.eat(",")
 }
 

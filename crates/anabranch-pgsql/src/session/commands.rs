@@ -197,10 +197,7 @@ impl Session {
         self.defining(|definer| definer.run(sql))
     }
 
-    fn defining<T>(
-        &mut self,
-        work: impl FnOnce(&mut Definer<'_>) -> Result<T>,
-    ) -> Result<T> {
+    fn defining<T>(&mut self, work: impl FnOnce(&mut Definer<'_>) -> Result<T>) -> Result<T> {
         let mut definer = Definer {
             schema: self.schema()?,
             now: self.transaction().started_at,

@@ -93,7 +93,11 @@ unsafe extern "C" fn before_change(
             noted.add(read());
         }
     };
-    budget::exempt(|| NOTED.with_borrow_mut(|noted| noted.as_mut().filter(|it| it.connection == db.addr()).map(note)));
+    budget::exempt(|| {
+        NOTED.with_borrow_mut(|noted| {
+            noted.as_mut().filter(|it| it.connection == db.addr()).map(note)
+        })
+    });
 }
 
 /// It stays on. Without the hook SQLite compiles a bare `DELETE` into a step that reports no rows,

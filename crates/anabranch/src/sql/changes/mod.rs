@@ -116,14 +116,14 @@ pub(in crate::sql) fn rewind() {
     NOTED.with_borrow_mut(|noted| {
         if let Some(noted) = noted {
             let empty = Changes::up_to(noted.max_bytes, noted.written.is_some());
-*noted = Changes { connection: noted.connection, ..empty };
+            *noted = Changes { connection: noted.connection, ..empty };
         }
     });
 }
 
 #[cfg(not(preupdate_hook))]
 fn report_changes(_: &Connection) -> usize {
-0
+    0
 }
 
 pub(crate) fn hash_values(values: &[Value]) -> u64 {

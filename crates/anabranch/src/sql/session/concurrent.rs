@@ -191,7 +191,9 @@ impl Session {
         if plan.kind == StatementKind::Define && !plan.writes_branch {
             let rows = self.run(&plan, &rights, runs, None)?;
             self.state().next = None;
-            self.state().journal.add(Entry { definition: Some(sql.to_owned()), ..Entry::default() });
+            self.state()
+                .journal
+                .add(Entry { definition: Some(sql.to_owned()), ..Entry::default() });
             return Ok(rows);
         }
         if (plan.has_effect() && !writes) || self.writes_what_needs_the_branch(&plan)? {

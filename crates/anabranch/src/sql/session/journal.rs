@@ -27,7 +27,9 @@ pub(super) struct Entry {
 impl Entry {
     pub fn bytes(&self) -> usize {
         let changes = self.changes.iter().map(|it| it.change.bytes()).sum::<usize>();
-        changes + self.definition.as_ref().map_or(0, String::len) + self.reread.as_ref().map_or(0, Reread::bytes)
+        changes
+            + self.definition.as_ref().map_or(0, String::len)
+            + self.reread.as_ref().map_or(0, Reread::bytes)
     }
 }
 

@@ -129,7 +129,9 @@ impl Session {
             !changes.is_incomplete && requests.as_ref().is_none_or(|it| !it.is_incomplete);
         let (next, result) = match result {
             _ if !takes_locks => (Next::Keep(entry), result),
-            Ok(rows) if !is_complete || rows.changed > Some(changes.rows.len() as u64) => return self.keep_under_whole_branch(rows),
+            Ok(rows) if !is_complete || rows.changed > Some(changes.rows.len() as u64) => {
+                return self.keep_under_whole_branch(rows);
+            }
             Ok(rows) => {
                 let (state, connection) =
                     self.concurrent.as_ref().zip(self.connection.as_ref()).expect("it is open");

@@ -205,8 +205,11 @@ impl Session {
             return self.recording.add(Step::Summary(summary.into()));
         }
         outcome.is_unseen = self.hides_results;
-        let is_unwritten = |table| self.concurrent.as_ref().is_some_and(|it| !it.journal.written.contains(table));
-        let stands_alone = self.locks_rows() && !statement.writes() && statement.footprint.tables().all(is_unwritten);
+        let is_unwritten =
+            |table| self.concurrent.as_ref().is_some_and(|it| !it.journal.written.contains(table));
+        let stands_alone = self.locks_rows()
+            && !statement.writes()
+            && statement.footprint.tables().all(is_unwritten);
         let step = Step::Run(Run {
             // The schema is not watched, and a merge compares it by itself.
             is_accepted: statement.is_definition,
@@ -219,7 +222,9 @@ impl Session {
         });
         match self.open.as_ref().filter(|_| stands_alone) {
             // Others may commit before this transaction does, so the read keeps its own place.
-            Some(open) => self.keep_for_later(open, Block::on(&open.volume, vec![step], self.caller.role())),
+            Some(open) => {
+                self.keep_for_later(open, Block::on(&open.volume, vec![step], self.caller.role()))
+            }
             None => self.recording.add(step),
         }
     }
