@@ -28,6 +28,7 @@ SCHEMA = r"""
     );
     create index loans_by_note on loans (lower(note)) where amount > 5;
     create index by_profile on customers using gin (profile);
+    create index near on customers using spgist (ip);
     create view big as select * from loans where amount > 100;
     create table events (day date, n int) partition by range (day);
     create table events_2026 partition of events for values from ('2026-01-01') to ('2027-01-01');
@@ -62,7 +63,7 @@ def test_tables_arrive_with_their_rules_and_a_report(main, source, empty_postgre
         (19.9, 39.8, "1.5000000000", "2026-03-04", "tab\there\\N\nnext"),
         (200, 400, "12345678901234567890.0123456789", "infinity", ""),
     ]
-    for said in ["big", "customers.mood", "customers.ip", "loans.precise", "loans.due", "by_prof"]:
+    for said in ["big", "customers.ip", "loans.precise", "loans.due", "near"]:
         assert any(said in note for note in report.notes), said
 
     for refused in [
@@ -78,6 +79,25 @@ def test_tables_arrive_with_their_rules_and_a_report(main, source, empty_postgre
     assert main.execute("select 1 from sqlite_schema where name = 'loans_by_note'").rows
     main.execute("delete from customers")
     assert main.execute("select * from loans").rows == []
+
+
+def test_enums_keep_their_order_and_sequences_go_on(main, source, empty_postgres_url):
+    source.execute("""
+        create schema risk; create type risk.grade as enum ('low', 'medium', 'high');
+        create table ratings (name text primary key, n serial, past risk.grade[],
+            grade risk.grade default 'medium' check (grade > 'low' or n = 1));
+        insert into ratings (name, grade, past) values ('a', 'low', '{high}'), ('b', 'high', null);
+        insert into ratings (name, n) values ('c', 9);
+        create table limits (grade risk.grade primary key)""")
+    assert main.import_postgres(empty_postgres_url, ["ratings"]).notes == []
+    main.import_postgres(empty_postgres_url, ["limits"])
+    with main.connect(dialect="postgres") as connection:
+        found = connection.execute(
+            "select name from ratings where grade <= 'medium' order by grade"
+        )
+        assert found.fetchall() == [("a",), ("c",)]
+        added = connection.execute("insert into ratings (name) values ('d') returning n, grade")
+        assert added.fetchall() == [(10, "medium")]
 
 
 def test_all_tables_are_of_one_moment(local, source, empty_postgres_url):

@@ -103,6 +103,7 @@ const BY_WORDS: &[(&str, &str)] = &[
     ("datatype mismatch", "42804"),
     ("cannot store", "42804"),
     ("no such table", "42P01"),
+    ("no such sequence", "42P01"),
     ("no such view", "42P01"),
     ("no such column", "42703"),
     ("no such function", "42883"),

@@ -22,5 +22,5 @@ mod waiting;
 pub use embedded::install;
 pub use error::{Error, Report, Result};
 pub use session::{Event, RowSink, RowSource, Session, Status};
-pub use statement::{Column, Copy, CopyFormat, Prepared, Statement, parse};
+pub use statement::{Column, Copy, CopyFormat, Origin, Prepared, Statement, parse};
 pub use types::{EnumType, Type};

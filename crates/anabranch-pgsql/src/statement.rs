@@ -144,11 +144,23 @@ pub struct Column {
     pub kind: Type,
     /// PostgreSQL's `atttypmod`: -1, or the length or precision that was declared.
     pub modifier: i32,
+    pub origin: Origin,
+}
+
+/// The OID of the table that a column is read straight from, and its number there. Otherwise zeros.
+#[derive(Clone, Copy, Debug, Default, Eq)]
+pub struct Origin(pub u32, pub i16);
+
+/// A result has the same type wherever its columns come from.
+impl PartialEq for Origin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Column {
     pub(crate) fn text(name: &str) -> Self {
-        Self { name: name.to_owned(), kind: Type::Text, modifier: -1 }
+        Self { name: name.to_owned(), kind: Type::Text, modifier: -1, origin: Origin::default() }
     }
 }
 

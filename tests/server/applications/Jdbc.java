@@ -30,8 +30,8 @@ public class Jdbc {
             () -> only(rows(meta.getTypeInfo(), "TYPE_NAME DATA_TYPE"), types), types);
         // The driver leaves out those of the SQL standard.
         expect("getSQLKeywords",
-            () -> only(List.of(meta.getSQLKeywords().split(",")), "ilike", "select", "vacuum"),
-            "ilike", "vacuum");
+            () -> only(List.of(meta.getSQLKeywords().split(",")), "analyze", "ilike", "select"),
+            "analyze", "ilike");
         expect("getMaxColumnsInIndex", () -> List.of("" + meta.getMaxColumnsInIndex()), "32");
         expect("getMaxTableNameLength", () -> List.of("" + meta.getMaxTableNameLength()), "63");
         expect("getFunctions", () -> rows(meta.getFunctions(null, "public", "%"), "FUNCTION_NAME"));
@@ -84,11 +84,13 @@ public class Jdbc {
             "audit events loan 2 7", "public payments loan 3 5");
         expect("getIndexInfo",
             () -> rows(meta.getIndexInfo(null, "public", "loans", false, true),
-                "INDEX_NAME NON_UNIQUE COLUMN_NAME ASC_OR_DESC FILTER_CONDITION"),
+                "INDEX_NAME NON_UNIQUE COLUMN_NAME ASC_OR_DESC FILTER_CONDITION")
+                // Only PostgreSQL spells out the type of a constant.
+                .stream().map(row -> row.replace("::status", "")).toList(),
             "loans_pkey f id A null",
             "by_amount t borrower A null",
             "by_amount t amount D null",
-            "open_loans t borrower A (status = 'open'::status)");
+            "open_loans t borrower A (status = 'open')");
         expect("getIndexInfo of unique indexes",
             () -> rows(meta.getIndexInfo(null, "public", "borrowers", true, true),
                 "INDEX_NAME COLUMN_NAME"),

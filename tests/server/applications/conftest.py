@@ -21,7 +21,8 @@ def url(request):
         with empty_database(request.getfixturevalue("postgres_url"), "application") as url:
             yield url
     else:
-        server = request.getfixturevalue("shared")
+        # A server of its own, since all tables of one name draw their ids from one counter.
+        server = request.getfixturevalue("server")
         yield server.postgres_url(new_branch(server))
 
 

@@ -185,10 +185,12 @@ def assert_reflected(connection):
     [unique] = inspector.get_unique_constraints("borrowers")
     assert (unique["name"], unique["column_names"]) == ("one_name", ["name"])
     [check] = inspector.get_check_constraints("loans")
-    assert (check["name"], check["sqltext"]) == ("positive", "amount > 0::numeric")
+    # Only PostgreSQL spells out the type of a constant.
+    assert (check["name"], check["sqltext"].removesuffix("::numeric")) == ("positive", "amount > 0")
     by_amount, partial = inspector.get_indexes("loans")
     assert by_amount["column_sorting"] == {"amount": ("desc",)}
-    assert partial["dialect_options"]["postgresql_where"] == "(status = 'open'::status)"
+    condition = partial["dialect_options"]["postgresql_where"]
+    assert condition.replace("::status", "") == "(status = 'open')"
     email, _ = inspector.get_indexes("borrowers")
     assert (email["unique"], email["expressions"]) == (True, ["lower(email)"])
 

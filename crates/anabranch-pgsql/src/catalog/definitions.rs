@@ -32,7 +32,7 @@ pub(super) fn default_text(schema: &Schema, table: &Table, column: &Attribute) -
             Some(next_value(schema, &table.beside(&table.sequence_name(&column.name))))
         }
         (Some(_), _) => None,
-        (_, Some((sql, _))) => Some(expression(sql)),
+        (_, Some((sql, _))) => Some(operand(table, sql)),
         _ => stored_default_text(schema, column),
     }
 }
@@ -79,17 +79,17 @@ pub(super) fn index(name: &str, table: &Table, index: &Index, shown: &str) -> St
             (true, false) => " DESC",
             (true, true) => " DESC NULLS LAST",
         };
-        format!("{}{class}{order}", index_key(table, sql))
+        format!("{}{class}{order}", operand(table, sql))
     };
     let keys = index.keys.iter().enumerate().map(key).collect::<Vec<_>>().join(", ");
-    let condition = index.predicate.as_ref().map(|it| format!(" WHERE {}", expression(it)));
+    let condition = index.predicate.as_ref().map(|it| format!(" WHERE {}", operand(table, it)));
     let (name, method) = (quote_name(table.own_part(name)), super::indexes::method(index));
     let (unique, condition) = (index.uniqueness(), condition.unwrap_or_default());
     format!("CREATE {unique}INDEX {name} ON {shown} USING {method} ({keys}){condition}")
 }
 
 /// Anything but a column or a call needs parentheses.
-pub(super) fn index_key(table: &Table, sql: &str) -> String {
+pub(super) fn operand(table: &Table, sql: &str) -> String {
     if let Some(at) = table.key_position(sql) {
         return quote_name(&table.columns[at].name);
     }

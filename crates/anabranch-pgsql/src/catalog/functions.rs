@@ -227,9 +227,7 @@ fn definition(call: &Call<'_>) -> Option<String> {
                 definitions::index(&object.name, table, index, &call.schema.shown_name(&table.name))
             }
             0 => definitions::index(&object.name, table, index, &table.qualified()),
-            key => {
-                definitions::index_key(table, &index.keys.get(usize::try_from(key).ok()? - 1)?.0)
-            }
+            key => definitions::operand(table, &index.keys.get(usize::try_from(key).ok()? - 1)?.0),
         },
         _ => return None,
     })

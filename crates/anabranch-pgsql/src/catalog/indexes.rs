@@ -144,6 +144,6 @@ fn index(object: &Object, table: &Table) -> Option<Vec<Value>> {
         integers(keys().map(|(_, key)| kind(&key.0).map_or(0, super::types::collation))),
         integers(keys().map(option)),
         (!computed.is_empty()).then(|| computed.join(", ")),
-        index.predicate.as_deref().map(expression),
+        index.predicate.as_deref().map(|sql| definitions::operand(table, sql)),
     ])
 }

@@ -6,7 +6,6 @@ use super::sequence_options::{Options, require_integer};
 use super::{Definer, Words, columns, identity};
 use crate::functions::key_collation;
 use crate::schema::{Attribute, Identity, Record, Sequence, Table, mentions};
-use crate::translate::parse::text_of;
 use crate::{Error, Result, catalog, translate};
 
 const ACTIONS: &[&str] = &[
@@ -73,14 +72,14 @@ impl Definer<'_> {
                 self.number(&mut changed, at, numbering)?;
             }
             _ => {
-                let text =
-                    (action == "set default").then(|| text_of(&words.parse_expr()?)).transpose()?;
+                let text = (action == "set default").then(|| words.parse_expr()).transpose()?;
                 // A serial's sequence outlasts the default that draws from it.
                 sequence.map(|sequence| self.stored(&sequence)).transpose()?;
                 let table = &self.again(table)?;
                 let mut changed = table.clone();
-                let default =
-                    text.map(|text| self.stored_default(&text, old.shown())).transpose()?;
+                let default = text
+                    .map(|text| self.stored_default(&text.to_string(), old.shown()))
+                    .transpose()?;
                 let column = &mut changed.columns[at];
                 (column.identity, column.default) = (None, default.flatten());
                 return self.rebuild(table, &changed, &[]);
@@ -144,7 +143,7 @@ impl Definer<'_> {
             ));
         }
         let name = anabranch::quote_identifier(&old.name);
-        let using = if words.eat("using") { text_of(&words.parse_expr()?)? } else { name.clone() };
+        let using = if words.eat("using") { words.parse_expr()?.to_string() } else { name.clone() };
         let values = translate::assigned_expression(&using, table, declared)?;
         let column = &mut changed.columns[at];
         column.set_type(declared);

@@ -6,7 +6,7 @@ use super::constraints::{self, Draft};
 use super::identity::{self, Numbering};
 use super::{Definer, Words};
 use crate::schema::{Attribute, Identity, Table};
-use crate::translate::parse::{path, text_of};
+use crate::translate::parse::path;
 use crate::types::Declared;
 use crate::{Error, Result, Type};
 
@@ -81,11 +81,11 @@ impl Definer<'_> {
                         value = *expr;
                     }
                     sources += 1;
-                    column.default = self.stored_default(&text_of(&value)?, declared)?;
+                    column.default = self.stored_default(&value.to_string(), declared)?;
                 }
                 Some(ColumnOption::Generated { generation_expr: Some(value), .. }) => {
                     sources += 1;
-                    draft.generated.push((at, text_of(&value)?));
+                    draft.generated.push((at, value.to_string()));
                 }
                 Some(other) => {
                     draft.rules.push((label, constraints::of_column(other, &name)?));

@@ -11,7 +11,7 @@ use super::words::refuse;
 use super::{Definer, Words};
 use crate::functions::key_collation;
 use crate::schema::{ForeignKey, Rule, Table, TableKind, no_relation};
-use crate::translate::parse::{name, path, text_of};
+use crate::translate::parse::{name, path};
 use crate::types::Declared;
 use crate::{Error, Result, Type, translate};
 
@@ -82,7 +82,7 @@ fn written(constraint: TableConstraint, column: Option<&str>) -> Result<Written>
         }
         // No table inherits, so NO INHERIT changes nothing.
         TableConstraint::Check(CheckConstraint { expr, enforced: None, .. }) => {
-            Rule::Check(text_of(&expr)?)
+            Rule::Check(expr.to_string())
         }
         TableConstraint::ForeignKey(key) => return foreign_key(&key, column),
         other => return Err(Error::unsupported(format!("the constraint {other}"))),

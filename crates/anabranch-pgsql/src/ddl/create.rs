@@ -70,7 +70,7 @@ impl Definer<'_> {
         let columns = translation.columns.filter(|_| translation.verb == Verb::Select);
         let columns =
             columns.ok_or_else(|| Error::unsupported("CREATE TABLE AS a change of rows"))?;
-        for Column { name, kind, modifier } in renamed(columns, names)? {
+        for Column { name, kind, modifier, .. } in renamed(columns, names)? {
             columns::push(&mut table, Attribute::of_type(&name, Declared(kind, modifier)))?;
         }
         if is_filled && self.schema.get(&table.name).is_some() {

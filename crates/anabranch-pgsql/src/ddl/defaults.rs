@@ -50,8 +50,10 @@ impl Definer<'_> {
             return Ok(Some(next_value_call(name, declared.0)));
         }
         let columns = vec![Attribute::of_type(STAND_IN, Declared(Type::Int8, -1))];
-        let (text, table) =
-            (format!("{before}{STAND_IN} {after}"), Table { columns, ..Table::default() });
+        let (text, table) = (
+            format!("{before}{STAND_IN} {after}").trim_end().to_owned(),
+            Table { columns, ..Table::default() },
+        );
         let stored = translate::stored_expression(&text, &table, Some(declared))?;
         let mut uses = tokens(&stored, Syntax::Sqlite)
             .filter(|it| it.kind != Kind::String && it.content() == STAND_IN);

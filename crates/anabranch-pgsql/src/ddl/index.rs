@@ -8,7 +8,7 @@ use crate::catalog::operator_class;
 use crate::functions::key_collation;
 use crate::lexer::quote_name;
 use crate::schema::{Attribute, Index, Subject, Table, free_name};
-use crate::translate::parse::{name, path, text_of, unnested};
+use crate::translate::parse::{name, path, unnested};
 use crate::types::Declared;
 use crate::{Error, Result, Type, translate};
 
@@ -26,7 +26,7 @@ impl Definer<'_> {
         if let Some(predicate) = &written.predicate {
             let truth = Some(Declared(Type::Bool, -1));
             index.predicate =
-                Some(translate::stored_expression(&text_of(predicate)?, &table, truth)?);
+                Some(translate::stored_expression(&predicate.to_string(), &table, truth)?);
         }
         let stem = format!("{}_{}_idx", table.name, labels.join("_"));
         index.name = match written.name.as_ref().map(path).as_deref() {
@@ -104,7 +104,7 @@ fn add_key(index: &mut Index, key: &IndexColumn, table: &Table, method: &str) ->
         columns::require_collation(collation)?;
         expr = unnested(inner);
     }
-    let computed = || translate::stored_expression(&text_of(expr)?, table, None);
+    let computed = || translate::stored_expression(&expr.to_string(), table, None);
     let (label, sql) = match expr {
         Expr::Identifier(own) => {
             (name(own), column_key(&table.columns[table.require(&name(own))?], index.is_unique))

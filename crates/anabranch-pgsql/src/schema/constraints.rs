@@ -6,9 +6,6 @@ use crate::Error;
 impl Schema {
     /// `target` is the table that the statement writes.
     pub fn explain(&self, error: Error, target: Option<&str>) -> Error {
-        if error.message.starts_with("no such sequence") {
-            return error.edit(|report| report.code = "42P01");
-        }
         let Some((_, subject)) = error.message.split_once(" constraint failed") else {
             return error;
         };

@@ -30,7 +30,7 @@ fn copied<'a>(table: &'a Table, names: &[String]) -> Result<Vec<&'a Attribute>> 
 
 fn describe(column: &&Attribute) -> Column {
     let Declared(kind, modifier) = column.shown();
-    Column { name: column.name.clone(), kind, modifier }
+    Column { kind, modifier, ..Column::text(&column.name) }
 }
 
 impl Session {

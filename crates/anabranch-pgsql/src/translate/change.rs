@@ -151,7 +151,7 @@ impl<'a> Translator<'a> {
     ) -> Result<String> {
         if is_default(value) {
             refuse(&[(
-                column.identity.is_some() || column.generated.is_some(),
+                column.is_generated_key() || column.generated.is_some(),
                 "setting a generated column to DEFAULT",
             )])?;
             return self.default_of(column);

@@ -181,7 +181,8 @@ pub(crate) fn statement(
     Ok(Translation {
         steps: translator.steps.into_iter().map(step).collect(),
         parameters: translator.parameters.iter().map(|kind| kind.unwrap_or(Type::Text)).collect(),
-        columns: outputs.map(|outputs| outputs.iter().map(Output::column).collect()),
+        columns: outputs
+            .map(|outputs| outputs.iter().map(|it| translator.origins.column(it)).collect()),
         verb,
         target,
         locking: translator.locking,
@@ -214,6 +215,7 @@ struct Translator<'a> {
     common_tables: Vec<query::CommonTable>,
     /// The branch's tables and views that were named.
     tables_read: Vec<String>,
+    origins: relation::Origins,
     relations: usize,
     depth: usize,
     volatile_calls: usize,

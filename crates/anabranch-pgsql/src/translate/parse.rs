@@ -8,7 +8,6 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use super::respell::respell;
 use super::slots::Places;
 use crate::error::excerpt;
-use crate::lexer::{self, Syntax};
 use crate::statement::Source;
 use crate::{Error, Result};
 
@@ -64,7 +63,7 @@ fn whole<T>(
     Ok(read(parser).and_then(|tree| parser.expect_token(&Token::EOF).map(|_| tree))?)
 }
 
-/// For a statement whose expressions are passed on by [`text_of`].
+/// For a statement whose expressions are printed, and passed on as text.
 pub(crate) fn definition_parser(text: &str) -> Result<Parser<'static>> {
     let mut tokens = tokens(text)?;
     // A tree prints a plain string wrongly if it has two quotes in a row, or one after a backslash.
@@ -76,15 +75,6 @@ pub(crate) fn definition_parser(text: &str) -> Result<Parser<'static>> {
         }
     }
     Ok(parser(tokens))
-}
-
-pub(crate) fn text_of(expr: &Expr) -> Result<String> {
-    let text = expr.to_string();
-    // A tree prints two minus signs as the start of a comment.
-    match lexer::tokens(&text, Syntax::Postgres).last() {
-        Some(last) if last.end() == text.len() => Ok(text),
-        _ => Err(Error::unsupported("a doubled sign in a table's definition")),
-    }
 }
 
 /// Also where each of the shape's literals is. It has none if the two lexers disagree about them.

@@ -1,5 +1,6 @@
 //! What a name in `FROM` can mean: a `WITH` query, a table, a view, the catalog, or a system table.
 
+use std::collections::HashMap;
 use std::mem::take;
 use std::rc::Rc;
 
@@ -9,14 +10,25 @@ use super::from::Source;
 use super::parse::{self, path};
 use super::scope::Field;
 use super::term::{Form, Term};
-use super::{Translator, stock};
+use super::{Output, Translator, stock};
 use crate::lexer::quote_name;
 use crate::schema::{Attribute, Identity, Schema, Table, TableKind, no_relation};
 use crate::types::Declared;
-use crate::{Error, Result, Type, catalog};
+use crate::{Column, Error, Origin, Result, Type, catalog};
 
 /// The catalog's columns of the types `int2vector` and `oidvector`.
 const VECTORS: &[&str] = &["indkey", "indclass", "indoption", "indcollation"];
+
+/// The columns of the tables that a statement reads, by their SQL.
+#[derive(Default)]
+pub(super) struct Origins(HashMap<String, Origin>);
+
+impl Origins {
+    pub fn column(&self, output: &Output) -> Column {
+        let origin = self.0.get(&output.term.sql).copied().unwrap_or_default();
+        Column { origin, ..output.column() }
+    }
+}
 
 /// The name and the alias of a table that has no other clause. `ONLY` changes nothing: no table inherits.
 pub(super) fn plain_table(factor: &TableFactor) -> Result<(Vec<String>, Option<&TableAlias>)> {
@@ -135,6 +147,14 @@ impl<'a> Translator<'a> {
             })
         };
         let mut fields: Vec<_> = table.columns.iter().map(column).collect::<Result<_>>()?;
+        if let Some(object) =
+            self.environment.as_ref().and_then(|it| it.schema.objects().relation(&table.name))
+        {
+            let origin = |(field, number): (&Field, i16)| {
+                (field.term.sql.clone(), Origin(object.oid as u32, number))
+            };
+            self.origins.0.extend(fields.iter().zip(1..).map(origin));
+        }
         let key = table.primary_key().iter().filter_map(|name| table.position(name));
         let key: Rc<[_]> = key.map(|index| fields[index].term.sql.clone()).collect();
         fields.iter_mut().for_each(|field| field.primary_key = key.clone());

@@ -79,7 +79,7 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             }
             (_, TABLE, _) if result.is_empty() => result.extend(words("SELECT * FROM")),
             _ if is_word(&token, "isnull") => result.extend(words("IS NULL")),
-            (BETWEEN, ASYMMETRIC, _) => {}
+            (BETWEEN, ASYMMETRIC, _) | (ON, ONLY, _) => {}
             // The parser would take `ON` for the last column's name.
             (_, ON, CONFLICT) if is_in_select_list => result.extend(words("WHERE TRUE ON")),
             _ => result.push(token),

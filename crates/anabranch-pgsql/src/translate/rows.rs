@@ -12,7 +12,7 @@ pub(super) struct Output {
 
 impl Output {
     pub fn column(&self) -> Column {
-        Column { name: self.name.clone(), kind: self.term.kind, modifier: self.term.modifier }
+        Column { kind: self.term.kind, modifier: self.term.modifier, ..Column::text(&self.name) }
     }
 }
 

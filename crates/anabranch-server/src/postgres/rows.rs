@@ -29,9 +29,17 @@ impl Formats {
 }
 
 pub(super) fn describe(channel: &mut Channel, columns: Option<&[Column]>, formats: &Formats) {
-    let field = |(index, Column { name, kind, modifier, .. }): (usize, &Column)| {
+    let field = |(index, Column { name, kind, modifier, origin, .. }): (usize, &Column)| {
         let format = formats.is_binary(index).into();
-        FieldDescription::new(without_nul(name), 0, 0, kind.oid(), kind.size(), *modifier, format)
+        FieldDescription::new(
+            without_nul(name),
+            origin.0 as i32,
+            origin.1,
+            kind.oid(),
+            kind.size(),
+            *modifier,
+            format,
+        )
     };
     match columns {
         Some(all) => channel.send(RowDescription::new(all.iter().enumerate().map(field).collect())),

@@ -10,6 +10,7 @@ use super::maintenance::Background;
 use super::options::Options;
 use crate::agent::{self, AgentVolumes};
 use crate::context::Context;
+use crate::diff::reading::Readers;
 use crate::protocol::closed;
 use crate::rights::{Caller, PolicyCache};
 use crate::sql::{Replayer, SqlEngine, new_image};
@@ -48,7 +49,7 @@ impl Engine {
         }
         let policies = Arc::new(PolicyCache::new(store.clone())?);
         let agents = Arc::new(AgentVolumes::new(policies.clone(), options.value_cache_bytes()));
-        let (readers, lock_timeout) = (Arc::default(), options.timeout);
+        let (readers, lock_timeout) = (Arc::new(Readers::on(store.clone())), options.timeout);
         let context = Arc::new(Context {
             store: store.clone(),
             readers,

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use anabranch_store::backend::ObjectId;
-use anabranch_store::{Draft, Error, Result, Volume};
+use anabranch_store::{Draft, Error, Result, Store, Volume};
 use quick_cache::sync::Cache;
 use rusqlite::config::DbConfig;
 use rusqlite::params_from_iter;
@@ -26,11 +26,13 @@ pub(crate) struct Record {
 pub(crate) struct Readers {
     pool: Pool<VolumeConnection>,
     schemas: Cache<Option<ObjectId>, Arc<Schema>>,
+    /// For a merge whose rows draw from sequences.
+    pub store: Option<Store>,
 }
 
 impl Default for Readers {
     fn default() -> Self {
-        Self { pool: Pool::default(), schemas: Cache::new(CACHED_SCHEMAS) }
+        Self { pool: Pool::default(), schemas: Cache::new(CACHED_SCHEMAS), store: None }
     }
 }
 
@@ -43,6 +45,10 @@ pub(crate) struct VolumeReader {
 }
 
 impl Readers {
+    pub fn on(store: Store) -> Self {
+        Self { store: Some(store), ..Self::default() }
+    }
+
     pub fn open(self: &Arc<Self>, volume: &Volume) -> Result<VolumeReader> {
         let inner = match self.pool.take(volume) {
             Some(inner) => inner,

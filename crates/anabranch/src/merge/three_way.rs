@@ -18,7 +18,7 @@ use crate::diff::pairing::pair_tables;
 use crate::diff::reading::{Readers, VolumeReader};
 use crate::diff::rows::RowChange;
 use crate::diff::schema::Content;
-use crate::sql::{Value, is_same_sql, quote_identifier as quote};
+use crate::sql::{Value, is_same_sql, quote_identifier as quote, with_sequences};
 
 /// Comparing base and target costs what the target has changed, so it is done only if needed.
 pub(super) struct TargetChanges<'a> {
@@ -181,7 +181,7 @@ fn combine(
                 defaults.collect::<Result<_>>()?,
                 Writer::new(&work, plan, rebuilt.contains(&index)),
             );
-            TableMerge {
+            let merge = TableMerge {
                 plan,
                 in_source: &in_source,
                 target: &target_side,
@@ -189,8 +189,9 @@ fn combine(
                 writer,
                 handler,
                 defaults,
-            }
-            .run()?;
+            };
+            // A column that one side has added gets its default in the other side's rows.
+            with_sequences(&work, readers.store.as_ref(), || merge.run())?;
         }
     }
     refresh_indexes(&work, &plans, is_changed, handler)?;

@@ -52,7 +52,6 @@ impl VolumeConnection {
         let mut connection = Self::open(volume)?;
         stable_math::register(&connection)?;
         inputs::register(&connection)?;
-        crate::sql::ids::register_sequences(&connection, &connection.shared_pager)?;
         connection.like_functions = built_ins::register(&connection, &connection.shared_pager)
             .map_err(|error| connection.explain(error))?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;

@@ -6,6 +6,7 @@
 //! SQLite looks those up by table name when `schema.table` names no attached database.
 
 mod extension;
+mod next_value;
 mod source;
 mod stored_expression;
 mod virtual_table;
@@ -14,5 +15,4 @@ pub use extension::{Accumulator, Extension, Pairs, Scalar, install};
 pub(crate) use source::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
 pub use stored_expression::EXPRESSION_FUNCTIONS;
 pub(crate) use stored_expression::open_for_users;
-pub(in crate::sql) use virtual_table::guarded;
 pub(crate) use virtual_table::{register_function, register_table, unregister_table};

@@ -25,6 +25,7 @@ pub const EXPRESSION_FUNCTIONS: [&str; 2] = ["pg_expression", "pg_expression_vol
 /// [`VolumeConnection::open_for_users`], with what their schema may need of a dialect.
 pub(crate) fn open_for_users(volume: Volume) -> Result<VolumeConnection> {
     let connection = VolumeConnection::open_for_users(volume)?;
+    super::next_value::register(&connection, &connection.shared_pager)?;
     register(&connection, &connection.shared_pager).map(|()| connection)
 }
 

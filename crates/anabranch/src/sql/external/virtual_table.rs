@@ -40,7 +40,7 @@ impl Registration {
 }
 
 /// SQLite only takes a message, so the typed error waits in the pager.
-pub(in crate::sql) fn guarded<T>(
+pub(super) fn guarded<T>(
     pager: &SharedPager,
     work: impl FnOnce() -> Result<T>,
 ) -> rusqlite::Result<T> {

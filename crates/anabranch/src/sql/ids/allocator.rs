@@ -235,10 +235,12 @@ impl IdAllocator {
         self.give_back(counter, above(top, owned_until));
         if top > floor {
             note_drawn(&reservation.table.name, true, top);
+            // Ids that were skipped on the way to a drawn one are no reason to claim more ahead.
+            let is_plain = drawn_ids(counter).is_empty();
             self.with_spare(counter, |spare| {
                 let streak = if floor == spare.last_used { spare.streak } else { 0 };
-                (spare.last_used, spare.streak) =
-                    (top, streak.saturating_add(in_block.abs_diff(floor)));
+                let streak = streak.saturating_add(in_block.abs_diff(floor));
+                (spare.last_used, spare.streak) = (top, if is_plain { streak } else { 0 });
             });
         }
     }

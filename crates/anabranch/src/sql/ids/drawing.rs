@@ -6,17 +6,12 @@ use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use anabranch_store::{Error, ErrorKind, RangeSet, Result};
+use anabranch_store::{Error, ErrorKind, RangeSet, Result, Store};
 use rusqlite::Connection;
-use rusqlite::functions::FunctionFlags;
 
 use super::sequences::Steps;
 use super::{IdAllocator, IdTable};
 use crate::sql::catalog::Catalog;
-use crate::sql::external::guarded;
-use crate::sql::inputs;
-use crate::sql::value::Value;
-use crate::sql::vfs::SharedPager;
 
 /// It takes a sequence's name, and perhaps the largest value that its column can hold.
 pub const NEXT_VALUE: &str = "anabranch_nextval";
@@ -120,7 +115,7 @@ impl<'a> Drawing<'a> {
     fn draw(&self, numbers: Numbers<'_>) -> Result<Option<i64>> {
         match numbers {
             _ if !self.may_draw => {
-                let message = "cannot draw from a sequence where the branch is read-only";
+                let message = "to draw from a sequence, you must be able to write to its branch";
                 Err(Error::new(ErrorKind::PermissionDenied, message))
             }
             Numbers::OfSequence(name) => {
@@ -136,6 +131,17 @@ impl<'a> Drawing<'a> {
             }
         }
     }
+}
+
+/// Lets the defaults of the rows that `work` writes through `db` draw from the store's sequences.
+pub(crate) fn with_sequences<T>(
+    db: &Connection,
+    store: Option<&Store>,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let Some(allocator) = store.cloned().map(IdAllocator::new) else { return work() };
+    let result = Drawing::new(db, &allocator, true, None).during(work)?;
+    allocator.release().map(|()| result)
 }
 
 /// For a function that a running statement calls. A value beyond `largest` ends the sequence too.
@@ -181,20 +187,4 @@ pub(super) fn note_drawn(name: &str, is_key: bool, value: i64) {
 /// The ids that the running statement has drawn one by one, and so has claimed already.
 pub(super) fn drawn_ids(counter: &str) -> RangeSet {
     current(|drawing| drawing.ids.borrow().get(counter).cloned()).flatten().unwrap_or_default()
-}
-
-pub(crate) fn register(db: &Connection, pager: &SharedPager) -> Result<()> {
-    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_INNOCUOUS;
-    for count in [1, 2] {
-        let pager = pager.clone();
-        db.create_scalar_function(NEXT_VALUE, count, flags, move |call| {
-            guarded(&pager, || {
-                let name: String = call.get(0)?;
-                let largest = if count == 2 { call.get(1)? } else { i64::MAX };
-                let next = || next_value(Numbers::OfSequence(&name), largest).map(Value::from);
-                inputs::volatile(next)
-            })
-        })?;
-    }
-    Ok(())
 }

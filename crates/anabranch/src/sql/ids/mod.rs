@@ -13,7 +13,7 @@ mod table;
 
 pub(crate) use allocator::{IdAllocator, Ids, Reservation};
 pub(crate) use counters::Counters;
-pub(crate) use drawing::{Drawing, register as register_sequences};
+pub(crate) use drawing::{Drawing, with_sequences};
 pub use drawing::{Drawn, NEXT_VALUE, Numbers, SequenceEnded, last_value, next_value, watch_draws};
 pub use sequences::{SEQUENCE_PREFIX, Steps};
 pub(crate) use table::{IdTable, restore_changes, set_last_rowid, with_autoincrement};

@@ -34,7 +34,7 @@ pub(crate) struct Unrepeatable;
 pub(crate) struct Replayer {
     /// Without a dialect, and with one.
     pools: [Pool<UserConnection>; 2],
-    /// It is never asked for an id.
+    /// It is never asked for an id, but can be for the value of a sequence.
     id_allocator: IdAllocator,
     budget: Budget,
 }

@@ -4,7 +4,7 @@ use anabranch_store::{Error, Result, Volume};
 
 use super::Session;
 use crate::sql::catalog::{Catalog, Counter};
-use crate::sql::connection::VolumeConnection;
+use crate::sql::external::open_for_users;
 use crate::sql::ids::{SEQUENCE_PREFIX, Steps};
 
 impl Session {
@@ -20,7 +20,7 @@ impl Session {
 
     fn counter_elsewhere(&self, is_wanted: impl Fn(&Counter) -> bool) -> Result<Option<Counter>> {
         self.on_another_branch(|volume| {
-            let all = Steps::all(&*VolumeConnection::open_for_users(volume)?)?;
+            let all = Steps::all(&*open_for_users(volume)?)?;
             Ok(all.into_iter().map(|steps| steps.counter).find(&is_wanted))
         })
     }
