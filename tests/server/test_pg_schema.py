@@ -80,6 +80,8 @@ select currval('s'), nextval('s')
 select setval('s', 5, false)
 select nextval('s')
 select setval('s', 0)
+begin; declare c cursor for select setval('s', 7); fetch c; commit
+select nextval('s')
 alter sequence s increment by 10
 select nextval('s'), nextval('s')
 alter sequence s increment by -1

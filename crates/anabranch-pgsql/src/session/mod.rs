@@ -134,22 +134,23 @@ impl Session {
                 Some(AdvisoryLocks::new(&self.connection.lock_owner()?, &self.settings));
         }
         self.schemas.follow(&self.settings);
-        match &*prepared.0 {
+        let outcome = match &*prepared.0 {
             Action::Run(query) => {
-                let count = self.run(query, values, more, sink);
-                let count = self.after_statement(count)?;
-                Ok(format!("{} {count}", query.tag()))
+                self.run(query, values, more, sink).map(|count| format!("{} {count}", query.tag()))
             }
             Action::CopyOut(query, _) => {
-                Ok(format!("COPY {}", self.run(query, values, more, sink)?))
+                self.run(query, values, more, sink).map(|count| format!("COPY {count}"))
             }
             Action::Explain(explain) => {
                 self.explain(explain, values, sink).map(|()| "EXPLAIN".into())
             }
             Action::CopyIn(..) => Err(Error::new("08P01", "COPY FROM needs rows from the client")),
             Action::Declare { name, query, holds } => self.declare(name, query, values, *holds),
-            Action::Command { command, columns } => self.command(command, columns.as_deref(), sink),
-        }
+            Action::Command { command, columns } => {
+                return self.command(command, columns.as_deref(), sink);
+            }
+        };
+        self.after_statement(outcome)
     }
 
     /// Ends a request: commits what is not inside `BEGIN`.
