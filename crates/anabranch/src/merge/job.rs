@@ -52,6 +52,10 @@ impl MergeJob<'_> {
         let lock = || caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout));
         let (mut previous, mut row_locks) = (None, MergeLocks::new(self.context, name));
         for attempt in 0..MAX_ATTEMPTS {
+            // What it has waited for, it keeps. But the caller's own functions can take any time.
+            if !row_locks.has_waited || !self.is_brief(check.is_some()) {
+                row_locks.release();
+            }
             let [locks_tables, locks_threads] = self.early_locks(name, attempt, check.is_some())?;
             let held = locks_tables.then(lock).transpose()?;
             let agent_held = locks_threads.then(|| agents.lock(name)).transpose()?;
@@ -124,10 +128,14 @@ impl MergeJob<'_> {
             return Ok([false; 2]);
         }
         let rights = self.context.caller.on_named(name)?;
-        let is_brief = !has_check && !matches!(self.options.on_conflict, OnConflict::With(_));
+        let is_brief = self.is_brief(has_check);
         let tables = is_brief || rights.may_change_tables();
         let threads = is_brief || rights.allows(Privilege::Write, Object::table(CHECKPOINTS));
         Ok([tables, tables && threads && attempt >= ATTEMPTS_WITHOUT_AGENT_LOCK])
+    }
+
+    fn is_brief(&self, has_check: bool) -> bool {
+        !has_check && !matches!(self.options.on_conflict, OnConflict::With(_))
     }
 
     fn action(&self) -> &'static str {

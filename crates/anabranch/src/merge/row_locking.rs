@@ -27,13 +27,28 @@ pub(super) struct MergeLocks<'a> {
     claims: Vec<Claim>,
     /// What it would wait for.
     lacks: Option<Need>,
+    pub has_waited: bool,
 }
 
 impl<'a> MergeLocks<'a> {
     pub fn new(context: &'a Context, name: &str) -> Self {
         let (name, owner) = (Arc::from(name), context.locks.new_owner());
         let locks = RowLocks::new(&owner, &name);
-        Self { context, name, owner, locks, has: None, claims: Vec::new(), lacks: None }
+        Self {
+            context,
+            name,
+            owner,
+            locks,
+            has: None,
+            claims: Vec::new(),
+            lacks: None,
+            has_waited: false,
+        }
+    }
+
+    pub fn release(&mut self) {
+        (self.locks, self.has) = (RowLocks::new(&self.owner, &self.name), None);
+        self.claims.clear();
     }
 
     /// Takes what it needs to go from one version to the other. False if it must [`Self::wait`].
@@ -61,9 +76,9 @@ impl<'a> MergeLocks<'a> {
         let Context { caller, lock_timeout, .. } = self.context;
         let (need, wait) = (self.lacks.take(), *lock_timeout);
         if matches!(need, Some(Need::Branch)) {
-            (self.locks, self.has) = (RowLocks::new(&self.owner, &self.name), None);
-            self.claims.clear();
+            self.release();
         }
+        self.has_waited = true;
         if self.has.is_none() {
             let mode =
                 if matches!(need, Some(Need::Branch)) { LockMode::Turn } else { LockMode::Shared };
