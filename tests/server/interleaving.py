@@ -1,4 +1,4 @@
-"""Several clients that take turns, here or in PostgreSQL, with no guess at how long anything takes."""
+"""Several clients that take turns, here or in PostgreSQL, with no guess at how long it takes."""
 
 import select
 from contextlib import ExitStack
@@ -10,7 +10,7 @@ WAITS = "waits"
 
 
 class Clients(ExitStack):
-    """`run` sends one statement, and returns once every client has its answer or waits for a lock."""
+    """`run` sends one statement, and returns once each client has an answer or waits for a lock."""
 
     def __init__(self, url, count, options=""):
         super().__init__()

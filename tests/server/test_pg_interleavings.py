@@ -122,6 +122,5 @@ def test_interleavings_agree_with_postgresql(shared, twin_url, level):
                 side.roll_back_all()
                 side.observer.execute(ROWS)
             seen += interleave(ours, real, level, seed)
-    print(level, dict(seen))
     assert seen[WAITS] > 0
     assert seen["same to the end"] > SEEDS * (0.3 if level == "serializable" else 0.7)

@@ -1,4 +1,4 @@
-"""Many writers on one branch: what waits for what, beside PostgreSQL and beside our other writers."""
+"""Many writers on one branch: what waits for what, beside PostgreSQL and our other writers."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +21,8 @@ create table children (
     sibling int references children
 );
 create table keepers (id int primary key, parent int references parents);
-create table later (id int primary key, parent int references parents deferrable initially deferred);
+create table later (id int primary key,
+    parent int references parents deferrable initially deferred);
 create table jobs (id serial primary key, worker int);
 create table bag (n int);
 insert into parents (id, email) values (1, 'ann'), (2, 'bob'), (3, 'cy');
@@ -32,7 +33,8 @@ insert into bag values (1), (1), (2)
 """
 TABLES = ["parents", "children", "keepers", "later", "jobs", "bag"]
 TAKE_A_JOB = """update jobs set worker = {} where id in
-    (select id from jobs where worker is null order by id limit 1 for update skip locked) returning id"""
+    (select id from jobs where worker is null order by id limit 1 for update skip locked)
+    returning id"""
 
 # Each step is a client and its statement. All three begin a transaction first.
 SCRIPTS = {
@@ -312,7 +314,8 @@ def test_transfers_at_full_speed_lose_nothing(shared, level):
     with psycopg.connect(url, autocommit=True) as conn:
         conn.execute(
             "create table accounts (id int primary key, balance int);"
-            "create table moves (id serial primary key, source int references accounts, target int);"
+            "create table moves (id serial primary key, source int references accounts,"
+            " target int);"
             "insert into accounts select n, 0 from generate_series(0, 4) n"
         )
 

@@ -411,6 +411,13 @@ def test_a_database_without_a_template_is_empty_and_postgres_is_read_only(server
             assert column(empty, "insert into s.p default values returning id") == [1]
         admin.execute("drop database two")
         assert column(admin, "select datname from pg_database order by 1") == ["main", "one"]
+    with anabranch.open(server.path) as db:
+        with pytest.raises(anabranch.InvalidInput, match="without a template"):
+            db.branch("one").merge()
+        assert db.main.execute("select count(*) from c").scalar() == 1
+        fork = db.branch("one").fork()
+        fork.execute("create table t (a)")
+        fork.merge()
 
 
 @pytest.mark.parametrize(

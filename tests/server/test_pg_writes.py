@@ -20,7 +20,8 @@ with u as (update t set price = price * 2 where id < 3 returning *) select * fro
 with u as (update t set price = price + 1 returning id, price)
  select u.price, t.price, t.data from u join t using (id) order by id
 with u as (update t set price = 0 where id = 3) select price from t order by id
-with old as (select * from t where id = 3), u as (update t set price = 9 from old where t.id = old.id
+with old as (select * from t where id = 3),
+ u as (update t set price = 9 from old where t.id = old.id
  returning t.id) select old.price from old, u
 with d as (delete from t where id = 1 returning id, name, price) insert into archive select * from d
 with d as (delete from t where id = 2 returning id) select kids.* from kids join d on d.id = kids.t
@@ -49,11 +50,14 @@ select * from archive order by id
 
 def test_an_upsert_changes_a_row_only_once(shared, twin_url):
     script = """
-insert into t values (7, 'a', 1), (8, 'a', 2) on conflict (name) do update set price = excluded.price
-insert into t values (7, 'n', 1), (8, 'n', 2) on conflict (name) do update set price = excluded.price
+insert into t values (7, 'a', 1), (8, 'a', 2) on conflict (name)
+ do update set price = excluded.price
+insert into t values (7, 'n', 1), (8, 'n', 2) on conflict (name)
+ do update set price = excluded.price
 insert into t select n, 'b' from generate_series(7, 8) n on conflict (name) do update set price = 0
 insert into t values (7, 'n', 1), (8, 'n', 2) on conflict (name) do nothing
-insert into t values (9, 'a', 5), (10, 'b', 6) on conflict (name) do update set price = excluded.price
+insert into t values (9, 'a', 5), (10, 'b', 6) on conflict (name)
+ do update set price = excluded.price
 select * from t order by id
 create table excluded (id int primary key, n int)
 insert into excluded values (1, 1)

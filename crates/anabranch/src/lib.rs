@@ -115,6 +115,7 @@ pub mod workspace {
 #[doc(hidden)]
 pub mod dialect {
     pub use crate::api::{Report, Rules, Translator, install_translator};
+    pub use crate::merge::SEPARATE_DATABASE;
     /// For sequences.
     pub mod sequences {
         pub use crate::sql::{

@@ -1,5 +1,6 @@
 //! `CREATE DATABASE` and `DROP DATABASE`, which fork and discard branches.
 
+use anabranch::dialect::SEPARATE_DATABASE;
 use anabranch::{Branch, ErrorKind, ForkOptions, quote_identifier};
 
 use super::{Event, Session, startup};
@@ -20,6 +21,8 @@ fn drop_everything(branch: &Branch) -> anabranch::Result<()> {
             connection.execute(&format!("DROP {kind} IF EXISTS {name}"), ()).map(drop)
         })
     })?;
+    let marker = quote_identifier(SEPARATE_DATABASE);
+    connection.execute(&format!("CREATE VIEW {marker} AS SELECT 'true' AS definition"), ())?;
     connection.commit().map(drop)
 }
 

@@ -13,7 +13,7 @@ use anabranch_store::{
 use super::merged::Merged;
 use super::merger::Check;
 use super::options::{MergeOptions, MergeResult, OnConflict};
-use super::permission::{require_changes, require_synced_tables_kept};
+use super::permission::{require_changes, require_same_database, require_synced_tables_kept};
 use super::row_locking::MergeLocks;
 use super::source::Source;
 use crate::agent::{Published, Tables, Writer};
@@ -73,6 +73,9 @@ impl MergeJob<'_> {
                 .flatten();
             let mut merged = caught_up.map_or_else(|| self.work_out(target, &rights), Ok)?;
             let before = merged.target.main()?;
+            if self.sources.iter().any(|it| matches!(it, Source::Branch(_))) {
+                require_same_database(self.context, [&before.volume, &merged.main])?;
+            }
             require_changes(self.context, &rights, [&before.volume, &merged.main], !is_revert)?;
             require_synced_tables_kept(
                 self.context,

@@ -47,6 +47,7 @@ pub(crate) use join::Join;
 pub use join::Joining;
 pub(crate) use merger::{Check, Merger, parent_of};
 pub use options::{MergeOptions, MergeResult, OnConflict, Resolver, Skipped, Stale};
+pub use permission::SEPARATE_DATABASE;
 pub(crate) use reverting::{Landed, Left, Reverts};
 pub(crate) use set_rule::set_rule;
 pub(crate) use source::{PublishRequest, Publishing, Source};

@@ -1,6 +1,6 @@
 //! What a merge needs of its caller, and what it shows that caller.
 
-use anabranch_store::{ErrorKind, Result, Volume};
+use anabranch_store::{Error, ErrorKind, Result, Volume};
 
 use super::conflict::{Conflict, ConflictKind, Side};
 use crate::context::Context;
@@ -29,6 +29,24 @@ impl Transfer<'_> {
         self.target.require(Privilege::Merge, one)?;
         self.target.require(Privilege::Write, one)
     }
+}
+
+/// A view of this name marks a fork that was emptied to serve as a database of its own.
+pub const SEPARATE_DATABASE: &str = "anabranch:separate database";
+
+/// Merging such a fork would drop every table that the target had.
+pub(super) fn require_same_database(context: &Context, [before, after]: [&Volume; 2]) -> Result<()> {
+    let is_separate = |volume| -> Result<bool> {
+        let reader = context.readers.open(volume)?;
+        Ok(reader.schema.objects.iter().any(|it| it.name == SEPARATE_DATABASE))
+    };
+    if is_separate(after)? && !is_separate(before)? {
+        return Err(Error::invalid(
+            "the fork was made by CREATE DATABASE without a template, so merging it would drop \
+             the tables of its parent; for a fork that can be merged, add TEMPLATE main",
+        ));
+    }
+    Ok(())
 }
 
 pub(super) fn require_synced_tables_kept(
