@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -67,7 +68,14 @@ def next_step(rng, clients, level):
     return client, statement(rng, client)
 
 
-def allowed_difference(level, sql_of, waiting, found, wanted):
+def is_committed(clients, pattern, sql):
+    """Whether the account exists whose id `pattern` finds, or None if it finds none."""
+    match = re.search(pattern, sql)
+    query = match and f"select 1 from accounts where id = {match[match.lastindex]}"
+    return query and bool(clients.observer.execute(query).fetchall())
+
+
+def allowed_difference(level, clients, sql_of, waiting, found, wanted):
     """Name the documented way in which the two differ, if it is one."""
     differing = [it for it in found | wanted if found.get(it) != wanted.get(it)]
     ours, real = ([side.get(it) for it in differing] for side in (found, wanted))
@@ -81,6 +89,18 @@ def allowed_difference(level, sql_of, waiting, found, wanted):
         return "a key that changed after the snapshot gives 40001"
     if real == ["40001"] and "skip locked" in sql_of[differing[0]]:
         return "a locked row is skipped, though it changed after the snapshot"
+    sql = sql_of[differing[0]]
+    has_parent = is_committed(clients, r"entries values \(\d, (\d)|id = (\d) for key share", sql)
+    has_key = is_committed(clients, r"accounts values \((\d)", sql)
+    is_bound_to_fail = {"23503": has_parent is False, "23505": has_key}.get(str(ours[0]))
+    if real == [WAITS] and is_bound_to_fail:
+        return "a broken constraint is reported before the wait for a key"
+    if level != "read committed" and ours[0] in ("23505", "40001") and has_key is False:
+        return "a key that was deleted after the snapshot is still in use"
+    if (ours, real) == (["55P03"], [WAITS]) and "key share nowait" in sql:
+        return "PostgreSQL waits in spite of NOWAIT, to lock the newer version of a row"
+    if real == ["40001"] and has_parent:
+        return "an update after FOR UPDATE is not a change of the key"
     return None
 
 
@@ -97,7 +117,7 @@ def interleave(ours, real, level, seed):
         found, wanted = ours.run(client, sql), real.run(client, sql)
         trace.append(f"{client}: {sql} -> {wanted}")
         if found != wanted:
-            reason = allowed_difference(level, sql_of, waiting, found, wanted)
+            reason = allowed_difference(level, real, sql_of, waiting, found, wanted)
             assert reason, f"seed {seed}:\n" + "\n".join(trace) + f"\nbut here {found}"
             return seen + Counter([reason])
         seen.update(

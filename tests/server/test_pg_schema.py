@@ -414,7 +414,7 @@ def test_a_database_without_a_template_is_empty_and_postgres_is_read_only(server
     with anabranch.open(server.path) as db:
         with pytest.raises(anabranch.InvalidInput, match="without a template"):
             db.branch("one").merge()
-        assert db.main.execute("select count(*) from c").scalar() == 1
+        assert db.main.execute("select count(*) from c").rows == [(1,)]
         fork = db.branch("one").fork()
         fork.execute("create table t (a)")
         fork.merge()
