@@ -35,7 +35,10 @@ impl Transfer<'_> {
 pub const SEPARATE_DATABASE: &str = "anabranch:separate database";
 
 /// Merging such a fork would drop every table that the target had.
-pub(super) fn require_same_database(context: &Context, [before, after]: [&Volume; 2]) -> Result<()> {
+pub(super) fn require_same_database(
+    context: &Context,
+    [before, after]: [&Volume; 2],
+) -> Result<()> {
     let is_separate = |volume| -> Result<bool> {
         let reader = context.readers.open(volume)?;
         Ok(reader.schema.objects.iter().any(|it| it.name == SEPARATE_DATABASE))
