@@ -1,5 +1,7 @@
 //! `ALTER TABLE ... ALTER COLUMN`.
 
+use sqlparser::ast::Expr;
+
 use super::constraints::collate_as_key;
 use super::rebuild::change_expressions;
 use super::sequence_options::{Options, require_integer};
@@ -25,6 +27,14 @@ fn not_an_identity(column: &Attribute) -> Error {
 
 fn is_identity(column: &Attribute) -> bool {
     column.identity.is_some_and(|identity| identity != Identity::Serial)
+}
+
+fn is_cast_of(expression: &Expr, column: &str) -> bool {
+    match expression {
+        Expr::Cast { expr, .. } | Expr::Nested(expr) => is_cast_of(expr, column),
+        Expr::Identifier(name) => name.value.eq_ignore_ascii_case(column),
+        _ => false,
+    }
 }
 
 impl Definer<'_> {
@@ -143,8 +153,15 @@ impl Definer<'_> {
             ));
         }
         let name = anabranch::quote_identifier(&old.name);
-        let using = if words.eat("using") { words.parse_expr()?.to_string() } else { name.clone() };
-        let values = translate::assigned_expression(&using, table, declared)?;
+        let using = words.eat("using").then(|| words.parse_expr()).transpose()?;
+        let text = using.as_ref().map_or(name.clone(), Expr::to_string);
+        let values = translate::assigned_expression(&text, table, declared)?;
+        if using.is_some_and(|using| !is_cast_of(&using, &old.name)) {
+            // A merge finds this write stale, if its target has rows that were not converted.
+            let table = anabranch::quote_identifier(&table.name);
+            let write = format!("UPDATE {table} SET {name} = {values} WHERE 0");
+            self.connection.without_references(|it| it.execute(&write, ()))?;
+        }
         let column = &mut changed.columns[at];
         column.set_type(declared);
         column.collation.take_if(|it| Some(it.as_str()) == key_collation(old.shown().0));

@@ -3,7 +3,9 @@
 
 use std::collections::BTreeMap;
 
+pub(super) use anabranch::dialect::ENUM_PREFIX;
 use anabranch::dialect::sequences::SEQUENCE_PREFIX;
+use anabranch::dialect::{COMMENT_PREFIX, SCHEMA_PREFIX};
 use serde::{Deserialize, Serialize};
 
 use super::sequence::{Sequence, SequenceDefinition};
@@ -12,9 +14,6 @@ use crate::Type;
 use crate::lexer::{Kind, Syntax, quote_name, quote_text, tokens};
 
 pub(crate) const RESERVED_PREFIX: &str = "anabranch:";
-const SCHEMA_PREFIX: &str = "anabranch:schema:";
-pub(super) const ENUM_PREFIX: &str = "anabranch:enum:";
-const COMMENT_PREFIX: &str = "anabranch:comment:";
 
 /// What a comment is on. The names of relations and types are those that SQLite has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -84,6 +84,11 @@ impl TablePlan {
         }
     }
 
+    /// Its place among the pairs of the base and that side.
+    pub fn pair(&self, version: usize) -> Option<usize> {
+        if version == SOURCE { self.source_pair } else { self.target_pair }
+    }
+
     pub fn is_called(&self, name: &str) -> bool {
         self.versions.iter().flatten().any(|table| table.name.eq_ignore_ascii_case(name))
     }

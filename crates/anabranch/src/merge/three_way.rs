@@ -7,18 +7,17 @@ use std::sync::Arc;
 use anabranch_store::{ErrorKind, Result, Volume, interrupt};
 use rusqlite::params_from_iter;
 
-use super::conflict::{Conflict, ConflictHandler, ConflictPolicy};
+use super::conflict::{ConflictHandler, ConflictPolicy};
 use super::ddl::Schemas;
 use super::plan::{self, BASE, SOURCE, TARGET, TablePlan, changed_side, schema_conflict};
 use super::rows::TableMerge;
 use super::writer::Writer;
-use super::{dependents, references};
+use super::{conversions, dependents, drops, records, references};
 use crate::diff::Comparison;
 use crate::diff::pairing::pair_tables;
 use crate::diff::reading::{Readers, VolumeReader};
-use crate::diff::rows::RowChange;
 use crate::diff::schema::Content;
-use crate::sql::{Value, is_same_sql, quote_identifier as quote, with_sequences};
+use crate::sql::{Value, quote_identifier as quote, with_sequences};
 
 /// Comparing base and target costs what the target has changed, so it is done only if needed.
 pub(super) struct TargetChanges<'a> {
@@ -145,9 +144,20 @@ fn combine(
         handler.tables =
             tables.chain(views.map(String::as_str)).map(str::to_ascii_lowercase).collect();
     }
+    let changes = |version| if version == SOURCE { Ok(&in_source) } else { in_target.get() };
+    let schemas = sides.map(|side| &*side.schema);
+    let has_other_schemas =
+        source.schema_id() != target.schema_id() && !matches!(handler.policy, ConflictPolicy::Base);
     for plan in plans.iter().filter(|plan| plan.selected) {
-        check_drops(plan, SOURCE, || Ok(&in_source), handler)?;
-        check_drops(plan, TARGET, || in_target.get(), handler)?;
+        for version in [SOURCE, TARGET] {
+            drops::check(plan, version, || changes(version), handler)?;
+            if has_other_schemas && plan.kept() {
+                conversions::check(plan, version, schemas, changes, handler)?;
+            }
+        }
+    }
+    if has_other_schemas {
+        records::check(schemas, &plans, only, handler);
     }
 
     let work = readers.open_writable(target)?;
@@ -211,77 +221,6 @@ fn combine(
     drop(unchecked);
     work.commit(applied.as_ref().filter(|applied| applied.changed).map(|applied| &applied.catalog))?
         .save()
-}
-
-/// Stops where `version` has changed a table or a column that the other side has dropped.
-fn check_drops<'a>(
-    plan: &TablePlan,
-    version: usize,
-    changes: impl Fn() -> Result<&'a Comparison>,
-    handler: &mut ConflictHandler<'_>,
-) -> Result<()> {
-    let pair = if version == SOURCE { plan.source_pair } else { plan.target_pair };
-    let (Some(base), Some(table), Some(pair)) =
-        (&plan.versions[BASE], &plan.versions[version], pair)
-    else {
-        return Ok(());
-    };
-    let about = |conflict: Conflict, change: &RowChange| Conflict {
-        key: change
-            .after
-            .as_ref()
-            .and_then(|after| table.key_row(&after.values))
-            .or(change.before.as_ref().and_then(|before| base.key_row(&before.values))),
-        ..conflict
-    };
-    let (dropper, writer) =
-        if version == SOURCE { ("target", "source") } else { ("source", "target") };
-    if !plan.kept() {
-        let what =
-            format!("The {dropper} dropped or replaced the table, and the {writer} changed it");
-        let conflict = schema_conflict(&plan.name, &what, plan.definitions());
-        let unreadable =
-            table.content() == Some(&Content::Unreadable) && changes()?.may_differ(pair);
-        match changes()?.rows(pair)?.next().transpose()? {
-            Some(change) => handler.stop(about(conflict, &change)),
-            None if unreadable || table.name != base.name || table.names != base.names => {
-                handler.stop(conflict)
-            }
-            None if table.references == base.references && !is_same_sql(&table.sql, &base.sql) => {
-                handler.stop(conflict)
-            }
-            None => {}
-        }
-        return Ok(());
-    }
-    for column in plan.columns.iter().filter(|column| !column.kept && !column.generated) {
-        let (Some(old), Some(own)) = (column.base, column.index(version)) else { continue };
-        let default = table.columns[own].default_value()?;
-        for change in changes()?.rows(pair)? {
-            let change = change?;
-            let Some(value) = change.after.as_ref().map(|after| &after.values[own]) else {
-                continue;
-            };
-            let edited = change
-                .before
-                .as_ref()
-                .map_or(*value != Value::Null && !value.is_same(&default), |before| {
-                    !before.values[old].is_same(value)
-                });
-            if edited {
-                let definitions = [BASE, SOURCE, TARGET]
-                    .map(|version| Some(plan.column(column, version)?.definition.as_str()));
-                let what =
-                    format!("The {dropper} dropped the column, and the {writer} wrote to it");
-                handler.stop(about(
-                    schema_conflict(&plan.name, &what, definitions).in_column(&column.name),
-                    &change,
-                ));
-                break;
-            }
-        }
-    }
-    Ok(())
 }
 
 /// A search index over another table is kept up by triggers, which a merge does not fire.

@@ -1,0 +1,105 @@
+//! Columns whose values one side has converted. What the other side wrote to them meanwhile was never
+//! converted, and would be misread.
+
+use anabranch_store::Result;
+
+use super::conflict::ConflictHandler;
+use super::drops::{about_row, first_write, sides_of};
+use super::plan::{BASE, SOURCE, TARGET, TablePlan, schema_conflict};
+use super::records::{enum_of, renamed_labels};
+use crate::diff::Comparison;
+use crate::diff::schema::{Column, Schema};
+use crate::sql::Value;
+
+/// What a declared type can hold.
+#[derive(PartialEq)]
+enum Range {
+    Integer { bytes: u8 },
+    Decimal { whole_digits: i64, scale: i64 },
+    Text { length: i64 },
+    Other(String),
+}
+
+impl Range {
+    fn of(column: &Column) -> Self {
+        let declared = column.declared_type.to_ascii_uppercase();
+        if let Some(name) = enum_of(column) {
+            return Self::Other(format!("{declared} {name}"));
+        }
+        let mut parts = declared.split(['(', ',', ')']).map(str::trim).filter(|it| !it.is_empty());
+        let name = parts.next().unwrap_or_default();
+        let sizes: Result<Vec<i64>, _> = parts.map(str::parse).collect();
+        match (name, sizes.as_deref()) {
+            ("INT2" | "SMALLINT", Ok([])) => Self::Integer { bytes: 2 },
+            ("INT4", Ok([])) => Self::Integer { bytes: 4 },
+            ("INT" | "INTEGER" | "INT8" | "BIGINT", Ok([])) => Self::Integer { bytes: 8 },
+            ("NUMERIC" | "DECIMAL", Ok(sizes)) => match *sizes {
+                [] => Self::Decimal { whole_digits: i64::MAX, scale: i64::MAX },
+                [digits] => Self::Decimal { whole_digits: digits, scale: 0 },
+                [digits, scale, ..] => {
+                    Self::Decimal { whole_digits: digits.saturating_sub(scale), scale }
+                }
+            },
+            ("TEXT" | "VARCHAR" | "CHARACTER VARYING", Ok(sizes)) => {
+                Self::Text { length: sizes.first().copied().unwrap_or(i64::MAX) }
+            }
+            _ => Self::Other(declared.split_whitespace().collect()),
+        }
+    }
+
+    /// Whether `wider` holds each of its values as it is.
+    fn fits_in(&self, wider: &Self) -> bool {
+        match (self, wider) {
+            (Self::Integer { bytes }, Self::Integer { bytes: more }) => bytes <= more,
+            (Self::Integer { .. }, Self::Decimal { whole_digits, .. }) => *whole_digits >= 19,
+            (Self::Text { length }, Self::Text { length: more }) => length <= more,
+            (
+                Self::Decimal { whole_digits, scale },
+                Self::Decimal { whole_digits: more, scale: finer },
+            ) => whole_digits <= more && scale <= finer,
+            _ => self == wider,
+        }
+    }
+}
+
+/// Stops where `version` has written a value that the other side would have converted.
+pub(super) fn check<'a>(
+    plan: &TablePlan,
+    version: usize,
+    schemas: [&Schema; 3],
+    changes: impl Fn(usize) -> Result<&'a Comparison>,
+    handler: &mut ConflictHandler<'_>,
+) -> Result<()> {
+    let other = if version == SOURCE { TARGET } else { SOURCE };
+    let (converter, writer) = sides_of(version);
+    for column in plan.columns.iter().filter(|column| column.kept && !column.generated) {
+        let versions = [BASE, version, other].map(|version| plan.column(column, version));
+        let [Some(base), Some(own), Some(new)] = versions else { continue };
+        let [was, stays, becomes] = [base, own, new].map(Range::of);
+        let first_edit = || first_write(plan, column, other, changes(other)?, |_, is_new| !is_new);
+        let is_retyped =
+            was == stays && was != becomes && (!was.fits_in(&becomes) || first_edit()?.is_some());
+        let labels = renamed_labels(own, [schemas[BASE], schemas[version], schemas[other]]);
+        if !is_retyped && labels.is_empty() {
+            continue;
+        }
+        let is_affected = |value: &Value, _| match value {
+            Value::Null => false,
+            Value::Text(text) if !is_retyped => labels.iter().any(|label| {
+                // An array is stored as JSON.
+                **text == **label || text.contains(&serde_json::json!(label).to_string())
+            }),
+            _ => is_retyped,
+        };
+        if let Some(change) = first_write(plan, column, version, changes(version)?, is_affected)? {
+            let change_made =
+                if is_retyped { "changed the column's type" } else { "renamed a label of its enum" };
+            let what = format!("The {converter} {change_made}, and the {writer} wrote to it");
+            let definitions = [BASE, SOURCE, TARGET]
+                .map(|version| Some(plan.column(column, version)?.definition.as_str()));
+            let conflict = schema_conflict(&plan.name, &what, definitions).in_column(&column.name);
+            handler.stop(about_row(conflict, plan, version, &change));
+        }
+    }
+    Ok(())
+}
