@@ -92,8 +92,11 @@ pub(super) fn check<'a>(
             _ => is_retyped,
         };
         if let Some(change) = first_write(plan, column, version, changes(version)?, is_affected)? {
-            let change_made =
-                if is_retyped { "changed the column's type" } else { "renamed a label of its enum" };
+            let change_made = if is_retyped {
+                "changed the column's type"
+            } else {
+                "renamed a label of its enum"
+            };
             let what = format!("The {converter} {change_made}, and the {writer} wrote to it");
             let definitions = [BASE, SOURCE, TARGET]
                 .map(|version| Some(plan.column(column, version)?.definition.as_str()));

@@ -36,7 +36,8 @@ pub(super) fn first_write(
     changes: &Comparison,
     counts: impl Fn(&Value, bool) -> bool,
 ) -> Result<Option<RowChange>> {
-    let (Some(old), Some(own), Some(pair)) = (column.base, column.index(version), plan.pair(version))
+    let (Some(old), Some(own), Some(pair)) =
+        (column.base, column.index(version), plan.pair(version))
     else {
         return Ok(None);
     };
@@ -87,8 +88,9 @@ pub(super) fn check<'a>(
             continue;
         };
         let default = own.default_value()?;
-        let counts =
-            |value: &Value, is_new: bool| !is_new || (*value != Value::Null && !value.is_same(&default));
+        let counts = |value: &Value, is_new: bool| {
+            !is_new || (*value != Value::Null && !value.is_same(&default))
+        };
         if let Some(change) = first_write(plan, column, version, changes()?, counts)? {
             let definitions = [BASE, SOURCE, TARGET]
                 .map(|version| Some(plan.column(column, version)?.definition.as_str()));

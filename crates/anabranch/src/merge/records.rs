@@ -69,7 +69,8 @@ impl<'a> Subject<'a> {
             // A stored expression has the type's schema, name and labels, in JSON within JSON.
             Self::Enum(kind) if !name.starts_with(ENUM_PREFIX) => {
                 let (schema, own) = kind.split_once('.').unwrap_or(("public", kind));
-                count(format!("\"{ENUM_PREFIX}{kind}\"")) + count(format!(r#"[\"{schema}\",\"{own}\""#))
+                count(format!("\"{ENUM_PREFIX}{kind}\""))
+                    + count(format!(r#"[\"{schema}\",\"{own}\""#))
             }
             Self::Enum(_) => 0,
         }
@@ -99,7 +100,8 @@ fn definitions<'a>(
         let (table, sql) = (plan.versions[version].as_ref()?, plan.definitions());
         Some((table.name.as_str(), sql[version]?, sql[BASE]))
     });
-    let objects = schemas[version].objects.iter().filter(|it| version == TARGET || is_selected(&it.table));
+    let objects =
+        schemas[version].objects.iter().filter(|it| version == TARGET || is_selected(&it.table));
     let objects = objects.map(|it| {
         (it.name.as_str(), it.sql.as_str(), schemas[BASE].object(it).map(|old| old.sql.as_str()))
     });
