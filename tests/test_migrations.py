@@ -65,7 +65,7 @@ def embedded(branch):
 def migrate(engine, **options):
     with batch(engine, **options) as table:
         table.alter_column("name", nullable=False)
-        table.alter_column("balance", new_column_name="cents", type_=sa.Numeric(12))
+        table.alter_column("balance", new_column_name="cents", type_=sa.BigInteger)
         table.add_column(sa.Column("email", sa.Text))
 
 
