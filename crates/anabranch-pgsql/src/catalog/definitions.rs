@@ -89,7 +89,7 @@ pub(super) fn index(name: &str, table: &Table, index: &Index, shown: &str) -> St
 }
 
 /// Anything but a column or a call needs parentheses.
-pub(super) fn operand(table: &Table, sql: &str) -> String {
+pub(crate) fn operand(table: &Table, sql: &str) -> String {
     if let Some(at) = table.key_position(sql) {
         return quote_name(&table.columns[at].name);
     }

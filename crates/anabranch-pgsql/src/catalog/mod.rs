@@ -13,7 +13,7 @@ mod types;
 
 use anabranch::Value;
 pub(crate) use call::with_session;
-pub(crate) use definitions::stored_default_text;
+pub(crate) use definitions::{operand, stored_default_text};
 pub(crate) use functions::{function, scalars};
 pub(crate) use indexes::operator_class;
 pub(crate) use sequences::{SequenceUse, has_ended, state as sequence_state};

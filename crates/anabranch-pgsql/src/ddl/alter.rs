@@ -104,6 +104,7 @@ impl Definer<'_> {
         };
         self.require_no_capture(&Table::new(table.namespace(), name.clone()))?;
         self.alter(table, format!("RENAME TO {}", quote_name(&name)))?;
+        self.require_views_follow(&name, &format!("table {}", table.own_name()))?;
         self.move_sequences(&table.name, |owner| owner.0.clone_from(&name))?;
         self.move_comments_of(&table.name, &name)?;
         self.settle_dependents(&name, false)
@@ -113,6 +114,10 @@ impl Definer<'_> {
         table.require(old)?;
         require_new_column(table, new)?;
         self.alter(table, format!("RENAME COLUMN {} TO {}", quote_name(old), quote_name(new)))?;
+        self.require_views_follow(
+            &table.name,
+            &format!("column {old} of table {}", table.own_name()),
+        )?;
         self.move_sequences(&table.name, |(_, column)| {
             if column.eq_ignore_ascii_case(old) {
                 new.clone_into(column);

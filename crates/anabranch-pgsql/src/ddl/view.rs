@@ -29,11 +29,11 @@ impl Definer<'_> {
             let (name, names) = (quote_identifier(view.own_name()), names.join(", "));
             original = format!("SELECT * FROM ({original}\n) AS {name} ({names})");
         }
-        let (query, found) = self.translating(None, |it| translate::view(&original, it))?;
-        let found = renamed(found, names)?;
+        let query = self.translating(None, |it| translate::view(&original, None, it))?;
+        let found = renamed(query.columns, names)?;
         found.iter().try_for_each(|it| columns::push(&mut view, Attribute::new(&it.name, "")))?;
-        (view.original, view.query, view.path) =
-            (Some(original), query, self.schema.path().to_vec());
+        (view.original, view.query) = (Some(original), query.sql);
+        (view.path, view.known_columns) = (self.schema.path().to_vec(), query.known_columns);
         // It could not outlast a temporary table.
         view.is_temporary |= self.schema.tables().any(|it| it.is_temporary && view.reads(&it.name));
         match self.schema.get(&view.name).filter(|_| replaces) {
@@ -68,9 +68,12 @@ impl Definer<'_> {
         }) {
             changed.push(view.name.clone());
             let read = format!("SELECT * FROM {}", view.qualified());
-            let (query, found) = self.translating(None, |it| translate::view(&read, it))?;
+            let found = self.translating(None, |it| translate::view(&read, Some(view), it))?;
             self.execute(&format!("DROP VIEW {}", quote_name(&view.name)))?;
-            self.execute(&view_to_sql(&Table { query, ..view.clone() }, &found))?;
+            self.execute(&view_to_sql(
+                &Table { query: found.sql, ..view.clone() },
+                &found.columns,
+            ))?;
         }
         Ok(())
     }
@@ -94,12 +97,20 @@ impl Definer<'_> {
         Ok(broken)
     }
 
+    /// After a rename in the table that now has this name. `what` is the thing under its old name.
+    pub(super) fn require_views_follow(&mut self, table: &str, what: &str) -> Result<()> {
+        let Some(view) = self.broken_views(table)?.pop() else { return Ok(()) };
+        Err(Error::unsupported(format!("renaming {what}, which view {view} uses,"))
+            .with_hint("Drop the view first, and make it again afterwards."))
+    }
+
     fn works(&mut self, view: &Table) -> Result<bool> {
         let Some(original) = &view.original else {
             let query = format!("EXPLAIN SELECT * FROM {}", quote_name(&view.name));
             return self.execute(&query).map(|()| !translate::is_stand_in(&view.query));
         };
-        let (_, found) = self.translating(Some(view), |it| translate::view(original, it))?;
+        let found =
+            self.translating(Some(view), |it| translate::view(original, Some(view), it))?.columns;
         Ok(view.columns.iter().all(|column| found.iter().any(|other| is_same(column, other))))
     }
 }

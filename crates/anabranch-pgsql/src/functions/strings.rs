@@ -26,7 +26,11 @@ pub(super) fn define(library: &mut Library) {
     library.sql(&[], "rtrim(text, text?) text", "rtrim({*})");
     library.sql(&[], "replace(text, text, text) text", "replace({*})");
     library.sql(&[], "starts_with ^@(text, text) bool", "(instr({*}) = 1)");
-    library.sql(&[], "ascii(text) int4", "(unicode({0} || char(1)) * (length({0}) > 0))");
+    library
+        .scalar("ascii(text) int4", |c| {
+            Ok(c.text(0).chars().next().map_or(0, |it| it as i64).into())
+        })
+        .stock("(unicode({0} || char(1)) * (length({0}) > 0))");
     library.scalar("lower(text) text", |c| Ok(recase(&c.text(0), |_| false))).stock("lower({0})");
     library.scalar("upper(text) text", |c| Ok(recase(&c.text(0), |_| true))).stock("upper({0})");
     library.scalar("initcap(text) text", |c| {

@@ -1,7 +1,7 @@
 //! SQLite's words for a broken constraint, turned into PostgreSQL's.
 
 use super::{Rule, Schema, Table};
-use crate::Error;
+use crate::{Error, catalog};
 
 impl Schema {
     /// `target` is the table that the statement writes.
@@ -71,9 +71,12 @@ impl Schema {
 /// The name and the columns of the key that SQLite describes as `t.a, t.b` or `index 'name'`.
 fn unique_key(table: &Table, subject: &str) -> Option<(String, String)> {
     let keys = table.constraints.iter().filter_map(|it| Some((&it.name, it.rule.key()?.to_vec())));
-    let indexes = table.indexes.iter().filter(|index| index.is_unique).map(|index| {
-        (&index.name, index.keys.iter().map(|key| key.0.trim_matches('"').to_owned()).collect())
-    });
+    let shown = |(sql, _): &(String, bool)| match table.key_position(sql) {
+        Some(at) => table.columns[at].name.clone(),
+        None => catalog::operand(table, sql),
+    };
+    let indexes = table.indexes.iter().filter(|index| index.is_unique);
+    let indexes = indexes.map(|index| (&index.name, index.keys.iter().map(shown).collect()));
     keys.chain(indexes).find_map(|(name, columns): (_, Vec<String>)| {
         let qualified: Vec<_> = columns.iter().map(|it| format!("{}.{it}", table.name)).collect();
         (qualified.join(", ").eq_ignore_ascii_case(subject) || subject == format!("index '{name}'"))

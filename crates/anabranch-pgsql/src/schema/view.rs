@@ -1,6 +1,8 @@
 //! A view that was made over the wire. A comment in SQLite's definition keeps its query as it was
 //! written, and the types of its columns.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -13,21 +15,22 @@ use crate::types::Declared;
 
 const OPENING: &str = "/* postgres: ";
 
-/// The original query, the hash of its translation, each column's name and type, and the search path.
+/// The columns that each of a view's tables had when the view was made, by the table's name in lower case.
+pub(crate) type KnownColumns = BTreeMap<String, Vec<String>>;
+
+/// The original query, the hash of its translation, each column's name and type, the search path, and
+/// the columns of its tables.
 #[derive(Serialize, Deserialize)]
 struct Note(
     String,
     u64,
     Vec<(String, String)>,
-    #[serde(default = "usual_path", skip_serializing_if = "is_usual")] Vec<String>,
+    #[serde(default = "usual_path")] Vec<String>,
+    #[serde(default)] KnownColumns,
 );
 
 fn usual_path() -> Vec<String> {
     vec![PUBLIC.to_owned()]
-}
-
-fn is_usual(path: &[String]) -> bool {
-    path == [PUBLIC]
 }
 
 pub(super) fn comment_with(note: &impl Serialize) -> String {
@@ -59,7 +62,8 @@ fn type_from_text(text: &str, records: &Records) -> Option<Declared> {
 pub(crate) fn view_to_sql(view: &Table, columns: &[Column]) -> String {
     let typed = columns.iter().map(|it| (it.name.clone(), type_to_text(it))).collect();
     let (original, query) = (view.original.clone().unwrap_or_default(), view.query.trim());
-    let note = comment_with(&Note(original, xxh3_64(query.as_bytes()), typed, view.path.clone()));
+    let (path, known) = (view.path.clone(), view.known_columns.clone());
+    let note = comment_with(&Note(original, xxh3_64(query.as_bytes()), typed, path, known));
     let names = quote_names(&columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
     let (temporary, name) = (if view.is_temporary { "TEMP " } else { "" }, quote_name(&view.name));
     format!("CREATE {temporary}VIEW {name} ({names}) AS {note}\n{query}")
@@ -70,7 +74,7 @@ pub(super) fn read(words: &mut Reader<'_>, view: &mut Table, records: &Records) 
     words.eat("as");
     let note = note(words);
     (view.kind, view.query) = (TableKind::View, words.rest().to_owned());
-    let Some(Note(original, hash, columns, path)) = note else { return };
+    let Some(Note(original, hash, columns, path, known)) = note else { return };
     // When a table or a column is renamed, SQLite rewrites only its own query.
     view.original = (hash == xxh3_64(view.query.as_bytes())).then_some(original);
     let column = |(name, kind): (String, String)| Attribute {
@@ -79,4 +83,5 @@ pub(super) fn read(words: &mut Reader<'_>, view: &mut Table, records: &Records) 
         ..Attribute::default()
     };
     (view.columns, view.path) = (columns.into_iter().map(column).collect(), path);
+    view.known_columns = known;
 }

@@ -11,6 +11,7 @@ use super::order::SortKey;
 use super::parse::name;
 use super::scope::SELECT_LIST;
 use super::term::{Form, Term};
+use super::volatile::{is_volatile, require_one_call};
 use super::{Translator, commas, refuse, stock};
 use crate::functions::Body;
 use crate::types::{Declared, numeric, numeric_key};
@@ -104,6 +105,9 @@ impl Translator<'_> {
             // PostgreSQL finds the distinct values by sorting them, which shows in a list.
             let lists = is_distinct && order.is_empty() && name.ends_with("_agg");
             order.extend(first.filter(|_| lists).map(|it| self.sort_key(&it, None)).transpose()?);
+            if is_distinct && !order.is_empty() {
+                require_one_call(name, &texts[0], &order)?;
+            }
         }
         let mut filter = call
             .filter
@@ -121,6 +125,7 @@ impl Translator<'_> {
         let separator = if is_distinct && name == "string_agg" { texts.pop() } else { None };
         if separator.is_some() {
             refuse(&[(self.is_stock, "DISTINCT in string_agg()")])?;
+            refuse(&[(is_volatile(&texts[0]), "DISTINCT on a volatile argument of string_agg()")])?;
             filter = Some(format!("{} NOTNULL AND {}", texts[0], filter.as_deref().unwrap_or("1")));
             callee = "pg_collect";
         }
@@ -159,8 +164,9 @@ impl Translator<'_> {
         };
         let sorted = self.folding(false, |this| {
             let term = this.expression(&order.expr).and_then(|it| this.settle(it))?;
-            let key = this.sort_key(&term, Some(order))?;
-            let mut sql = format!("pg_collect({}{})", term.sql, SortKey::clause(&[key]));
+            let keys = [this.sort_key(&term, Some(order))?];
+            require_one_call(name, &term.sql, &keys)?;
+            let mut sql = format!("pg_collect({}{})", term.sql, SortKey::clause(&keys));
             if let Some(filter) = &call.filter {
                 sql +=
                     &format!(" FILTER (WHERE {})", this.expect(filter, Type::Bool, "FILTER")?.sql);

@@ -34,6 +34,12 @@ impl Translator<'_> {
     /// An expression that may also be a whole row.
     pub(super) fn argument(&mut self, expr: &Expr) -> Result<Term> {
         let (expr, ungrouped) = (unnested(expr), self.level().ungrouped.len());
+        let level = self.level();
+        if let Some((_, term)) = level.computed.iter().find(|(key, _)| key == expr)
+            && (level.allows_aggregates() || level.clause == "GROUP BY")
+        {
+            return Ok(term.clone());
+        }
         let mut term = self.deeper(|this| this.any_expression(expr))?;
         let level = self.level();
         if level.group_keys.iter().any(|(key, sql)| *sql == term.sql || key.as_ref() == Some(expr))

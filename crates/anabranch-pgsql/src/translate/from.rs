@@ -242,8 +242,9 @@ fn take_for_using(fields: &mut [Field], name: &str) -> Result<Term> {
             format!("column \"{name}\" specified in USING clause does not exist on both sides"),
         )
     };
-    let Field { name, term, .. } =
-        find(fields.iter().filter(|it| !it.is_merged), name)?.ok_or_else(missing)?.clone();
+    let field = find(fields.iter().filter(|it| !it.is_merged), name)?.ok_or_else(missing)?;
+    field.require_present()?;
+    let Field { name, term, .. } = field.clone();
     fields.iter_mut().for_each(|field| field.is_merged |= field.name == name);
     Ok(term)
 }

@@ -40,6 +40,7 @@ mod steps;
 mod stock;
 mod subquery;
 mod term;
+mod volatile;
 
 use anabranch::Value;
 pub(crate) use definition::{
@@ -57,7 +58,7 @@ use sqlparser::ast::{Query, SetExpr, Statement};
 pub(crate) use stock::{is_stand_in, view};
 use term::Form;
 
-use crate::schema::Schema;
+use crate::schema::{KnownColumns, Schema};
 use crate::statement::Source;
 use crate::{Column, Error, Result, Type};
 
@@ -215,6 +216,9 @@ struct Translator<'a> {
     common_tables: Vec<query::CommonTable>,
     /// The branch's tables and views that were named.
     tables_read: Vec<String>,
+    /// The columns that the view being translated knows, and those that the statement's own text found.
+    known_columns: KnownColumns,
+    found_columns: KnownColumns,
     origins: relation::Origins,
     relations: usize,
     depth: usize,

@@ -3,6 +3,7 @@
 use super::coerce::{allows, common};
 use super::expression::whole_row;
 use super::term::{Form, Term};
+use super::volatile::SESSION_FUNCTIONS;
 use super::{Translator, commas, stock};
 use crate::functions::{Body, Function, Parameter, overloads};
 use crate::types::cast::Coercion;
@@ -111,7 +112,6 @@ impl Translator<'_> {
             Parameter::Array => kind.array(),
             _ => kind,
         };
-        self.volatile_calls += usize::from(function.is_volatile);
         Ok(Resolved { function, kind, arguments, result })
     }
 
@@ -143,7 +143,8 @@ impl Translator<'_> {
         {
             return Ok(Term::new(sql, call.result));
         }
-        Ok(Term::new(self.write_call(name, call.function, call.kind, &call.texts())?, call.result))
+        let sql = self.write_call(name, call.function, call.kind, &call.texts())?;
+        Ok(Term::new(if call.function.is_volatile { self.volatile(sql) } else { sql }, call.result))
     }
 
     fn catalog_call(&mut self, name: &str, arguments: Vec<Term>) -> Result<Term> {
@@ -160,7 +161,11 @@ impl Translator<'_> {
         let pass = |(term, &to)| Ok(self.pass(term, Parameter::Of(to), to)?.sql);
         let texts: Vec<_> =
             arguments.into_iter().zip(parameters).map(pass).collect::<Result<_>>()?;
-        Ok(Term::new(format!("pg_catalog_{name}({})", commas(texts)), result))
+        let sql = format!("pg_catalog_{name}({})", commas(texts));
+        Ok(Term::new(
+            if SESSION_FUNCTIONS.contains(&name) { self.volatile(sql) } else { sql },
+            result,
+        ))
     }
 
     /// Calls a function that has one overload, with arguments that are known to suit it.

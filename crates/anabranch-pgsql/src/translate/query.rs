@@ -10,6 +10,7 @@ use super::parse::name;
 use super::rows::{Output, Rows};
 use super::scope::Field;
 use super::term::Term;
+use super::volatile::{MARK, is_volatile};
 use super::{Translator, commas, refuse};
 use crate::types::Declared;
 use crate::types::cast::Coercion;
@@ -21,6 +22,10 @@ pub(super) struct CommonTable {
     /// Only its outputs are set.
     pub rows: Rows,
     pub is_read: bool,
+    pub is_volatile: bool,
+    /// How many queries enclose its `WITH`, and whether a subquery, which may run many times, reads it.
+    pub depth: usize,
+    pub is_read_by_subquery: bool,
 }
 
 fn keeps_duplicates(quantifier: &SetQuantifier) -> Result<bool> {
@@ -51,7 +56,7 @@ impl Translator<'_> {
             return Err(Error::unsupported("a subquery in a table's definition"));
         }
         let outer_tables = self.common_tables.len();
-        let with = self.with(query.with.as_ref())?;
+        let mut with = self.with(query.with.as_ref())?;
         let (mut rows, locked) = match &*query.body {
             SetExpr::Select(select) => {
                 self.deeper(|this| this.select(select, order_of(query)?, &query.locks))?
@@ -62,7 +67,15 @@ impl Translator<'_> {
             }
         };
         let (limit, is_one) = self.limit(query)?;
-        self.common_tables.truncate(outer_tables);
+        for CommonTable { alias, is_read_by_subquery, .. } in
+            self.common_tables.drain(outer_tables..)
+        {
+            // Storing all its rows would make volatile calls for those beyond the limit.
+            if !limit.is_empty() && !is_read_by_subquery {
+                with =
+                    with.replace(&format!("{alias} AS {MARK}MATERIALIZED"), &format!("{alias} AS"));
+            }
+        }
         if (!with.is_empty() && !rows.with.is_empty()) || (!limit.is_empty() && rows.is_limited) {
             rows = self.wrap(&rows)?;
         }
@@ -76,15 +89,7 @@ impl Translator<'_> {
 
     /// A query whose columns all have their types.
     pub(super) fn settled_query(&mut self, query: &Query) -> Result<Rows> {
-        let volatile_calls = self.volatile_calls;
-        let mut rows = self.query(query).and_then(|rows| self.settle_rows(rows))?;
-        if self.volatile_calls > volatile_calls {
-            // An offset keeps SQLite from copying `random()` to every place that reads its column.
-            rows = if rows.is_limited { self.wrap(&rows)? } else { rows };
-            (rows.tail, rows.is_limited, rows.compound) =
-                (rows.tail + " LIMIT -1 OFFSET 0", true, None);
-        }
-        Ok(rows)
+        self.query(query).and_then(|rows| self.settle_rows(rows))
     }
 
     fn body(&mut self, body: &SetExpr, order: &[OrderByExpr]) -> Result<Rows> {
@@ -223,22 +228,24 @@ impl Translator<'_> {
             }
             refuse(&[(table.from.is_some(), "FROM after a WITH query")])?;
             let alias = format!("_with{}", self.new_alias()?);
-            let rows = match with
-                .recursive
-                .then(|| self.recursion(table, &alias))
-                .transpose()?
-                .flatten()
-            {
+            let recursion =
+                with.recursive.then(|| self.recursion(table, &alias)).transpose()?.flatten();
+            let rows = match recursion {
                 Some(rows) => rows,
                 None => self.settled_query(&table.query)?,
             };
-            let hint = if table.materialized == Some(CteAsMaterialized::Materialized) {
-                "MATERIALIZED "
-            } else {
-                ""
+            let sql = rows.ordered_sql();
+            let hint = match table.materialized {
+                Some(CteAsMaterialized::Materialized) => "MATERIALIZED ",
+                _ if is_volatile(&sql) => &format!("{MARK}MATERIALIZED "),
+                _ => "",
             };
-            definitions.push(format!("{alias} AS {hint}({})", rows.ordered_sql()));
+            definitions.push(format!("{alias} AS {hint}({sql})"));
             self.declare(table, &alias, rows.outputs)?;
+            self.common_tables
+                .last_mut()
+                .into_iter()
+                .for_each(|it| it.is_volatile = is_volatile(&sql));
         }
         Ok(format!("WITH {} ", commas(definitions)))
     }
@@ -256,6 +263,9 @@ impl Translator<'_> {
             alias: alias.to_owned(),
             rows,
             is_read: false,
+            is_volatile: false,
+            depth: self.levels.len(),
+            is_read_by_subquery: false,
         });
         Ok(())
     }

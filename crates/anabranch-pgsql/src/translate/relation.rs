@@ -1,15 +1,16 @@
 //! What a name in `FROM` can mean: a `WITH` query, a table, a view, the catalog, or a system table.
 
 use std::collections::HashMap;
-use std::mem::take;
+use std::mem::{replace, take};
 use std::rc::Rc;
 
 use sqlparser::ast::{TableAlias, TableFactor};
 
 use super::from::Source;
 use super::parse::{self, path};
-use super::scope::Field;
+use super::scope::{Change, Field};
 use super::term::{Form, Term};
+use super::volatile::MARK;
 use super::{Output, Translator, stock};
 use crate::lexer::quote_name;
 use crate::schema::{Attribute, Identity, Schema, Table, TableKind, no_relation};
@@ -83,17 +84,20 @@ impl<'a> Translator<'a> {
         let (schema, alias) = (self.schema()?, self.new_alias()?);
         if let Some(table) = self.common_tables.iter_mut().rfind(|it| path == [it.name.as_str()]) {
             table.is_read = true;
-            return Ok(Source::of_rows(&table.alias, &alias, &table.rows));
+            table.is_read_by_subquery |= self.levels.len() > table.depth + 1;
+            let mark = if table.is_volatile { MARK } else { "" };
+            return Ok(Source::of_rows(&format!("{mark}{}", table.alias), &alias, &table.rows));
         }
         if let Ok(table) = schema.find(path) {
             self.tables_read.push(table.name.clone());
-            return match &table.original {
-                Some(query) => self.expand(table, query),
+            let source = match &table.original {
+                Some(query) => self.expand(table, query)?,
                 None => {
                     let fields = self.fields(table, &format!("{alias}."))?;
-                    Ok(Source { sql: format!("{} AS {alias}", quote_name(&table.name)), fields })
+                    Source { sql: format!("{} AS {alias}", quote_name(&table.name)), fields }
                 }
             };
+            return Ok(Source { fields: self.known(table, source.fields), ..source });
         }
         let source = match (path, in_catalog(schema, path)) {
             (_, Some(relation)) => {
@@ -116,6 +120,30 @@ impl<'a> Translator<'a> {
             _ => return Err(no_relation(&path.join("."))),
         };
         if self.is_stock { Err(stock::lacks(&path.join("."))) } else { Ok(source) }
+    }
+
+    /// A view sees the columns that a table had when the view was made, so its names keep their meaning.
+    fn known(&mut self, table: &Table, fields: Vec<Field>) -> Vec<Field> {
+        let key = table.name.to_ascii_lowercase();
+        let Some(names) = self.known_columns.get(&key) else {
+            self.found_columns.insert(key, fields.iter().map(|it| it.name.clone()).collect());
+            return fields;
+        };
+        let field = |name: &String| {
+            let gone = || Field {
+                since_view: Change::Dropped,
+                ..Field::new(name, Term::new("NULL", Type::Text))
+            };
+            fields
+                .iter()
+                .find(|it| it.name.eq_ignore_ascii_case(name))
+                .map_or_else(gone, Field::clone)
+        };
+        let is_added = |it: &&Field| {
+            !it.is_hidden && !names.iter().any(|name| it.name.eq_ignore_ascii_case(name))
+        };
+        let added = |it: &Field| Field { since_view: Change::Added, is_hidden: true, ..it.clone() };
+        names.iter().map(field).chain(fields.iter().filter(is_added).map(added)).collect()
     }
 
     /// Those of a table such as `agent.threads`. Its times, which are text in SQLite, get their type here.
@@ -181,11 +209,16 @@ impl<'a> Translator<'a> {
             (take(&mut self.levels), take(&mut self.common_tables), take(&mut self.slots.places));
         let schema = self.schema()?;
         self.environment.iter_mut().for_each(|it| it.schema = schema.inside(view));
+        let columns = (
+            replace(&mut self.known_columns, view.known_columns.clone()),
+            take(&mut self.found_columns),
+        );
         let source = self.derived(&query);
+        (self.known_columns, self.found_columns) = columns;
         self.environment.iter_mut().for_each(|it| it.schema = schema);
         (self.levels, self.common_tables, self.slots.places) = outside;
         let Source { sql, fields } = source?;
-        // Its `*` can have grown since, and then only the names tell which columns it had.
+        // A `*` can have grown if the view knows no columns, and then only the names tell which it had.
         let has_grown = fields.len() != view.columns.len();
         let field = |(index, column): (usize, &Attribute)| {
             let by_name = fields.iter().find(|field| has_grown && field.name == column.name);

@@ -1,6 +1,7 @@
 //! A query that has been translated, with its select list still open to change.
 
 use super::term::Term;
+use super::volatile::{FENCE, is_volatile};
 use super::{Translator, commas};
 use crate::{Column, Result};
 
@@ -46,9 +47,20 @@ impl Rows {
         )
     }
 
-    /// Without a limit, SQLite feels free to drop the order of a subquery.
+    /// In a form that SQLite cannot flatten, if it has a volatile call.
+    pub fn fenced_sql(&self) -> String {
+        match self.sql() {
+            sql if !is_volatile(&sql) => sql,
+            sql if self.is_limited => format!("SELECT * FROM ({sql}){FENCE}"),
+            sql => sql + FENCE,
+        }
+    }
+
+    /// For a subquery. Without a limit, SQLite feels free to drop its order.
     pub fn ordered_sql(&self) -> String {
-        self.sql() + if self.is_sorted && !self.is_limited { " LIMIT -1" } else { "" }
+        let sql = self.fenced_sql();
+        let needs_limit = self.is_sorted && !self.is_limited && !is_volatile(&sql);
+        sql + if needs_limit { " LIMIT -1" } else { "" }
     }
 
     /// Its columns, for a query that has it in `FROM` under this alias.

@@ -24,12 +24,37 @@ pub(super) struct Field {
     pub is_merged: bool,
     /// The SQL of its table's primary key. Grouping by that fixes the value of this.
     pub primary_key: Rc<[String]>,
+    pub since_view: Change,
+}
+
+/// What has become of a column since the view that is being translated was made.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Change {
+    None,
+    /// Only a whole row has it.
+    Added,
+    Dropped,
 }
 
 impl Field {
     pub fn new(name: &str, term: Term) -> Self {
         let (relation, name, primary_key) = (String::new(), name.to_owned(), Rc::default());
-        Self { relation, name, term, is_hidden: false, is_merged: false, primary_key }
+        Self {
+            relation,
+            name,
+            term,
+            is_hidden: false,
+            is_merged: false,
+            primary_key,
+            since_view: Change::None,
+        }
+    }
+
+    pub fn require_present(&self) -> Result<()> {
+        match self.since_view == Change::Dropped {
+            true => Err(Error::new("42703", format!("column \"{}\" no longer exists", self.name))),
+            false => Ok(()),
+        }
     }
 }
 
@@ -40,6 +65,8 @@ pub(super) struct Level {
     /// The clause that is being translated.
     pub clause: &'static str,
     pub group_keys: Vec<(Option<Expr>, String)>,
+    /// The volatile keys of `GROUP BY`, as columns of a subquery.
+    pub computed: Vec<(Expr, Term)>,
     /// The columns that were used outside an aggregate, and are not part of a group's key.
     pub ungrouped: Vec<Field>,
     pub aggregates: usize,
@@ -67,6 +94,7 @@ pub(super) fn find<'f>(
     fields: impl Iterator<Item = &'f Field>,
     name: &str,
 ) -> Result<Option<&'f Field>> {
+    let fields = fields.filter(|field| field.since_view != Change::Added);
     let mut found: Vec<_> = fields.filter(|field| field.name.eq_ignore_ascii_case(name)).collect();
     if found.iter().any(|field| field.name == name) {
         found.retain(|field| field.name == name);
@@ -121,7 +149,7 @@ impl Translator<'_> {
             let mut fields = self.levels[depth].fields.iter().filter(is_in_reach).peekable();
             let has_relation = relation.is_some() && fields.peek().is_some();
             match find(fields, name)?.cloned() {
-                Some(field) => return Ok(self.read(depth, field)),
+                Some(field) => return self.read(depth, field),
                 None if has_relation => {
                     return Err(Error::new(
                         "42703",
@@ -138,12 +166,13 @@ impl Translator<'_> {
         }
     }
 
-    fn read(&mut self, depth: usize, field: Field) -> Term {
+    fn read(&mut self, depth: usize, field: Field) -> Result<Term> {
+        field.require_present()?;
         let (level, term) = (&mut self.levels[depth], field.term.clone());
         if level.allows_aggregates() && !level.group_keys.iter().any(|key| key.1 == term.sql) {
             level.ungrouped.push(field);
         }
-        term
+        Ok(term)
     }
 
     fn depth_of(&self, relation: &str) -> Option<usize> {
@@ -163,12 +192,19 @@ impl Translator<'_> {
             !it.is_hidden && relation.map_or(!it.is_merged, |name| it.relation == name)
         };
         let fields: Vec<_> = self.levels[depth].fields.iter().filter(is_listed).cloned().collect();
-        Ok(fields.into_iter().map(|field| (field.name.clone(), self.read(depth, field))).collect())
+        fields.into_iter().map(|field| Ok((field.name.clone(), self.read(depth, field)?))).collect()
     }
 
     pub(super) fn record(&mut self, relation: &str) -> Result<Term> {
         let mut arguments = Vec::new();
-        for (name, term) in self.star(Some(relation))? {
+        let depth = self.depth_of(relation).ok_or_else(|| missing_relation(relation))?;
+        let is_in_row = |it: &&Field| match it.since_view {
+            Change::None => !it.is_hidden,
+            change => change == Change::Added,
+        };
+        let fields = self.levels[depth].fields.iter().filter(|it| it.relation == relation);
+        for field in fields.filter(is_in_row).cloned().collect::<Vec<_>>() {
+            let (name, term) = (field.name.clone(), self.read(depth, field)?);
             arguments
                 .extend([quote_text(&crate::types::json::quote(&name)), self.json_of(term)?.sql]);
         }

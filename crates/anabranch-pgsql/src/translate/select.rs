@@ -13,11 +13,12 @@ use super::parse::{name, path, unnested};
 use super::rows::{Output, Rows};
 use super::scope::{SELECT_LIST, find};
 use super::term::Term;
+use super::volatile::{FENCE, is_volatile, tell_apart};
 use super::{Translator, commas, refuse};
 use crate::{Error, Result};
 
 /// A column of a select list, with `*` spelled out.
-struct Item<'e> {
+pub(super) struct Item<'e> {
     name: String,
     source: Source<'e>,
 }
@@ -70,14 +71,13 @@ impl Translator<'_> {
             let is_folded = compares_expressions || select.having.is_some();
             let mut locked = this.locked_tables(locks, is_folded)?;
             let filter = this.skipping(filter, &locked)?;
-            let mut rows = this.inlining(compares_expressions, |this| {
-                this.result(select, (from, filter), groups, order)
+            let rows = this.inlining(compares_expressions, |this| {
+                this.result(select, (from, filter), groups, order, &locked)
             })?;
             if !locked.is_empty() && (this.level().aggregates > 0 || this.level().has_windows) {
                 locked.clear();
                 this.lock_branch(locks)?;
             }
-            Self::list_identities(&mut rows, &locked);
             Ok((rows, locked))
         })
     }
@@ -86,23 +86,37 @@ impl Translator<'_> {
     fn result(
         &mut self,
         select: &Select,
-        (mut from, filter): (Vec<String>, Option<String>),
+        (mut from, mut filter): (Vec<String>, Option<String>),
         groups: &[Expr],
-        order: &[OrderByExpr],
+        order_by: &[OrderByExpr],
+        locked: &[Locked],
     ) -> Result<Rows> {
-        let keys =
-            self.in_clause("GROUP BY", |this| this.group_keys(groups, &select.projection))?;
+        let keys = self.in_clause("GROUP BY", |this| {
+            let keys = this.group_keys(groups, &select.projection)?;
+            if !keys.iter().any(|key| is_volatile(key)) {
+                return Ok(keys);
+            }
+            from = vec![this.before_grouping(&from, filter.take())?];
+            this.group_keys(groups, &select.projection)
+        })?;
         let mut outputs = self.select_list(&select.projection, SELECT_LIST)?;
         if self.level().sets.len() > 1 {
             (self.level().has_several_sets, self.level().sets) = (true, Vec::new());
             outputs = self.select_list(&select.projection, SELECT_LIST)?;
         }
+        tell_apart(&mut outputs);
         let lists_aggregate = self.level().aggregates > 0;
         let having = select.having.as_ref().map(|it| self.condition(it, "HAVING")).transpose()?;
-        let sorted_by = self.terms_of(order.iter().map(|it| &it.expr), &outputs, "ORDER BY")?;
-        let order =
-            sorted_by.iter().zip(order).map(|(term, order)| self.sort_key(term, Some(order)));
-        let order = order.collect::<Result<Vec<_>>>()?;
+        let mut sorted_by =
+            self.terms_of(order_by.iter().map(|it| &it.expr), &outputs, "ORDER BY")?;
+        // A key that repeats a volatile column of the list means that column.
+        for (term, key) in sorted_by.iter_mut().zip(order_by).filter(|it| is_volatile(&it.0.sql)) {
+            let repeats = |item: &Item<'_>| matches!(item.source, Source::Written(expr) if unnested(expr) == unnested(&key.expr));
+            if let Some(at) = self.items(&select.projection)?.iter().position(repeats) {
+                *term = outputs[at].term.clone();
+            }
+        }
+        let mut order = self.keys_of(&sorted_by, order_by)?;
         let distinct_on = match &select.distinct {
             Some(Distinct::On(keys)) => self.terms_of(keys, &outputs, "DISTINCT ON")?,
             _ => Vec::new(),
@@ -120,6 +134,9 @@ impl Translator<'_> {
         tail.extend(having.map(|having| format!(" HAVING {having}")));
         let has_one_row_at_most = from.is_empty() || (is_grouped && keys.is_empty());
         let mut rows = Rows { outputs, tail, has_one_row_at_most, ..Rows::default() };
+        if !is_grouped && !self.level().has_windows {
+            Self::list_identities(&mut rows, locked);
+        }
         if is_grouped && keys.is_empty() && !lists_aggregate {
             // SQLite makes one group of all rows only for an aggregate in the select list.
             return Ok(self.with_more(rows, vec![Term::new("count(*)", crate::Type::Int8)])?.0);
@@ -127,7 +144,19 @@ impl Translator<'_> {
         if !distinct_on.is_empty() {
             return self.first_of_each(rows, &distinct_on, &sorted_by, order);
         }
-        if select.distinct == Some(Distinct::Distinct) {
+        let (is_distinct, mut around) = (select.distinct == Some(Distinct::Distinct), None);
+        let has_volatile = rows.outputs.iter().any(|it| is_volatile(&it.term.sql));
+        if has_volatile && !order.is_empty() {
+            if !is_distinct {
+                let items = self.items(&select.projection)?;
+                around = Some(self.after_sorting(&mut rows, &items, &sorted_by)?);
+            }
+            if sorted_by.iter().any(|key| is_volatile(&key.sql)) {
+                (rows, sorted_by) = self.with_more(rows, sorted_by)?;
+                order = self.keys_of(&sorted_by, order_by)?;
+            }
+        }
+        if is_distinct {
             if sorted_by.iter().any(|key| rows.outputs.iter().all(|it| it.term.sql != key.sql)) {
                 return Err(Error::new(
                     "42P10",
@@ -138,7 +167,15 @@ impl Translator<'_> {
             rows.is_distinct = true;
         }
         rows.tail += &SortKey::clause(&order);
+        if let Some((outputs, alias)) = around {
+            let tail = format!(" FROM ({}{FENCE}) AS {alias}", rows.sql());
+            rows = Rows { outputs, tail, ..rows };
+        }
         Ok(Rows { is_sorted: !order.is_empty(), ..rows })
+    }
+
+    fn keys_of(&mut self, terms: &[Term], order: &[OrderByExpr]) -> Result<Vec<SortKey>> {
+        terms.iter().zip(order).map(|(term, order)| self.sort_key(term, Some(order))).collect()
     }
 
     /// Expressions that may also name a column of the select list.
@@ -183,7 +220,7 @@ impl Translator<'_> {
         Ok(items)
     }
 
-    fn item(&mut self, item: &Item<'_>) -> Result<Term> {
+    pub(super) fn item(&mut self, item: &Item<'_>) -> Result<Term> {
         match &item.source {
             Source::Written(expr) => self.expression(expr),
             Source::Star(term) => Ok(term.clone()),
@@ -238,9 +275,19 @@ impl Translator<'_> {
     /// Puts more columns in the select list, for a query around it to read.
     fn with_more(&mut self, mut rows: Rows, more: Vec<Term>) -> Result<(Rows, Vec<Term>)> {
         let width = rows.outputs.len();
-        rows.outputs.extend(more.into_iter().map(|term| Output { name: String::new(), term }));
+        let place = |term: Term| {
+            // A second copy of a volatile call would have another value.
+            let is_same =
+                |it: &Term| (&it.sql, it.kind, &it.form) == (&term.sql, term.kind, &term.form);
+            rows.outputs.iter().position(|it| is_same(&it.term)).unwrap_or_else(|| {
+                rows.outputs.push(Output { name: String::new(), term });
+                rows.outputs.len() - 1
+            })
+        };
+        let places: Vec<_> = more.into_iter().map(place).collect();
         let mut rows = self.wrap(&rows)?;
-        let more = rows.outputs.split_off(width).into_iter().map(|output| output.term).collect();
+        let more = places.into_iter().map(|at| rows.outputs[at].term.clone()).collect();
+        rows.outputs.truncate(width);
         Ok((rows, more))
     }
 

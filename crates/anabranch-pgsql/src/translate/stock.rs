@@ -8,6 +8,7 @@ use super::term::Form;
 use super::{Environment, Output, Translator, commas, parse};
 use crate::functions::{STOCK_UUID, like_as_glob};
 use crate::lexer::{quote_name, quote_text};
+use crate::schema::{KnownColumns, Table};
 use crate::types::Declared;
 use crate::types::interval::{DAY_MICROS, Interval};
 use crate::{Column, Error, Result, Type};
@@ -117,12 +118,24 @@ pub(crate) fn is_stand_in(query: &str) -> bool {
     query.contains(FAILURE)
 }
 
-/// A view's query for stock SQLite, and its columns. Clients of the wire get its original expanded instead.
-///
-/// If SQLite cannot run it, the text is a stand-in that names the same tables and fails with the reason.
-pub(crate) fn view(query: &str, environment: Environment<'_>) -> Result<(String, Vec<Column>)> {
+pub(crate) struct ViewQuery {
+    /// For stock SQLite. Clients of the wire get the original expanded instead. If SQLite cannot run
+    /// it, this is a stand-in that names the same tables and fails with the reason.
+    pub sql: String,
+    pub columns: Vec<Column>,
+    pub known_columns: KnownColumns,
+}
+
+/// `existing` is the view that it is for, unless that is being defined.
+pub(crate) fn view(
+    query: &str,
+    existing: Option<&Table>,
+    environment: Environment<'_>,
+) -> Result<ViewQuery> {
     let query = parse::query(query)?;
-    let mut translator = Translator { environment: Some(environment), ..Translator::default() };
+    let known_columns = existing.map(|view| view.known_columns.clone()).unwrap_or_default();
+    let mut translator =
+        Translator { environment: Some(environment), known_columns, ..Translator::default() };
     translator.slots.inlines = true;
     let rows = translator.settled_query(&query)?;
     if !translator.parameters.is_empty() {
@@ -130,16 +143,19 @@ pub(crate) fn view(query: &str, environment: Environment<'_>) -> Result<(String,
     }
     let (columns, tables) =
         (rows.outputs.iter().map(Output::column).collect(), translator.tables_read);
+    let Translator { environment, known_columns, found_columns, .. } = translator;
     let mut translator =
-        Translator { environment: translator.environment, is_stock: true, ..Translator::default() };
+        Translator { environment, known_columns, is_stock: true, ..Translator::default() };
     translator.slots.inlines = true;
-    if let Ok(sql) = translator.settled_query(&query).map(|rows| rows.sql()) {
-        return Ok((sql, columns));
+    if let Ok(sql) = translator.settled_query(&query).map(|rows| rows.fenced_sql()) {
+        return Ok(ViewQuery { sql, columns, known_columns: found_columns });
     }
     let uses: String = tables
         .iter()
+        .filter(|table| existing.is_none_or(|view| view.name != **table))
         .map(|table| format!(" AND EXISTS (SELECT 1 FROM {})", quote_name(table)))
         .collect();
     let nulls = commas((1..=rows.outputs.len()).map(|number| format!("NULL AS c{number}")));
-    Ok((format!("SELECT {nulls} WHERE CASE WHEN {FAILURE} THEN 1{uses} END"), columns))
+    let sql = format!("SELECT {nulls} WHERE CASE WHEN {FAILURE} THEN 1{uses} END");
+    Ok(ViewQuery { sql, columns, known_columns: found_columns })
 }
