@@ -176,8 +176,16 @@ impl Table {
     }
 
     pub fn to_sql(&self) -> String {
-        let constraint =
-            |it: &Constraint| format!("CONSTRAINT {} {}", quote_name(&it.name), it.rule.to_sql());
+        let constraint = |it: &Constraint| {
+            let rule = match (&it.rule, self.generated_key()) {
+                // The engine adds this only on a branch. Without it, a deleted row's id is used again.
+                (Rule::PrimaryKey(_), Some(key)) if self.is_temporary => {
+                    format!("PRIMARY KEY ({} AUTOINCREMENT)", quote_name(&key.name))
+                }
+                (rule, _) => rule.to_sql(),
+            };
+            format!("CONSTRAINT {} {rule}", quote_name(&it.name))
+        };
         let columns = self.columns.iter().map(Attribute::to_sql);
         let items: Vec<_> = columns.chain(self.constraints.iter().map(constraint)).collect();
         let temporary = if self.is_temporary { "TEMP " } else { "" };

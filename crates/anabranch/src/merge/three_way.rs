@@ -17,7 +17,7 @@ use crate::diff::Comparison;
 use crate::diff::pairing::pair_tables;
 use crate::diff::reading::{Readers, VolumeReader};
 use crate::diff::schema::Content;
-use crate::sql::{Value, quote_identifier as quote, with_sequences};
+use crate::sql::{IdMark, Value, quote_identifier as quote, with_sequences};
 
 /// Comparing base and target costs what the target has changed, so it is done only if needed.
 pub(super) struct TargetChanges<'a> {
@@ -202,6 +202,13 @@ fn combine(
             };
             // A column that one side has added gets its default in the other side's rows.
             with_sequences(&work, readers.store.as_ref(), || merge.run())?;
+        }
+    }
+    for plan in rebuilt.iter().map(|&index| &plans[index]) {
+        if let Some(old) = &plan.versions[TARGET]
+            && let Some(mark) = IdMark::of(sides[TARGET], &old.name)?
+        {
+            mark.restore(&work, &plan.name)?;
         }
     }
     refresh_indexes(&work, &plans, is_changed, handler)?;

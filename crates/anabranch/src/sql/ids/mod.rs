@@ -8,6 +8,7 @@
 mod allocator;
 mod counters;
 mod drawing;
+mod mark;
 mod sequences;
 mod table;
 
@@ -15,5 +16,6 @@ pub(crate) use allocator::{IdAllocator, Ids, Reservation};
 pub(crate) use counters::Counters;
 pub(crate) use drawing::{Drawing, with_sequences};
 pub use drawing::{Drawn, NEXT_VALUE, Numbers, SequenceEnded, last_value, next_value, watch_draws};
+pub(crate) use mark::IdMark;
 pub use sequences::{SEQUENCE_PREFIX, Steps};
 pub(crate) use table::{IdTable, restore_changes, set_last_rowid, with_autoincrement};

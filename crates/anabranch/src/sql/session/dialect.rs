@@ -10,6 +10,7 @@ use rusqlite::config::DbConfig;
 use super::Session;
 use crate::sql::catalog::Catalog;
 use crate::sql::catalog::introspection::column_names;
+use crate::sql::ids::IdMark;
 
 /// Equal only for equal schemas of one open database. It leaves out temporary objects, and what
 /// the open transaction has changed.
@@ -19,10 +20,11 @@ pub struct SchemaId(u64, Option<ObjectId>);
 /// The detail of the error of a statement that was not run, because it expected another schema.
 pub struct SchemaChanged;
 
-/// The catalog as a transaction has it, and the columns of one table.
+/// The catalog as a transaction has it, and the columns of one table and its place in its ids.
 pub(crate) struct Identities {
     catalog: Arc<Catalog>,
     columns: Vec<String>,
+    mark: Option<IdMark>,
 }
 
 impl Session {
@@ -62,7 +64,8 @@ impl Session {
         let (connection, open) = (self.connection.as_ref().zip(self.open.as_ref()))
             .ok_or_else(|| Error::invalid("no transaction is open"))?;
         let catalog = self.metadata.catalog(&open.volume)?.clone();
-        Ok(Identities { catalog, columns: column_names(connection, table)? })
+        let (columns, mark) = (column_names(connection, table)?, IdMark::of(connection, table)?);
+        Ok(Identities { catalog, columns, mark })
     }
 
     /// Makes it as if one `ALTER TABLE` had brought the table from `before` to its present columns.
@@ -70,7 +73,10 @@ impl Session {
         let (table, now) = (table.to_ascii_lowercase(), self.identities(table)?);
         Arc::make_mut(&mut before.catalog).follow_columns(&table, &before.columns, &now.columns);
         self.metadata.replace_catalog(before.catalog);
-        Ok(())
+        before
+            .mark
+            .zip(self.connection.as_ref())
+            .map_or(Ok(()), |(mark, db)| mark.restore(db, &table))
     }
 
     pub fn close_connection(&mut self) {
