@@ -243,6 +243,15 @@ begin; set constraints three deferred
 rollback
 begin; set constraints nothing immediate
 rollback
+create table d (a int references p deferrable, b int references p deferrable initially immediate,
+ c int references p not deferrable, e int references p initially deferred)
+alter table d alter a set not null
+select pg_get_constraintdef(oid), condeferrable, condeferred from pg_constraint
+ where conrelid = 'd'::regclass order by conname
+select is_deferrable, initially_deferred from information_schema.table_constraints
+ where table_name = 'd' and constraint_type = 'FOREIGN KEY' order by constraint_name
+begin; set constraints d_a_fkey immediate; insert into d (a) values (9)
+rollback
 """,
     "harmless": """
 create table t (a int, b text default 'two '''' quotes \\''', c jsonb unique, d int[])
@@ -430,6 +439,12 @@ def test_a_database_without_a_template_is_empty_and_postgres_is_read_only(server
         ('create table "anabranch:enum:e" (a int)', "42939", "anabranch:"),
         ("create sequence q cycle", "0A000", "CYCLE"),
         ("create sequence q; select setval('q', 5), nextval('q')", "0A000", "setval"),
+        (
+            "create table u (a int primary key constraint k references u deferrable);"
+            "set constraints k deferred",
+            "0A000",
+            "INITIALLY IMMEDIATE",
+        ),
         ("create type pair as (a int, b int)", "0A000", "CREATE TYPE"),
         ("alter schema s rename to z", "0A000", "rename to z"),
         ("alter table t set schema s", "0A000", "set schema s"),

@@ -39,12 +39,22 @@ pub(super) fn default_text(schema: &Schema, table: &Table, column: &Attribute) -
 
 pub(crate) fn stored_default_text(schema: &Schema, column: &Attribute) -> Option<String> {
     let (stored, kind) = (column.default.as_ref()?, column.shown().0);
+    // It is stored as a double, which has more digits than were written.
+    if let (Type::Float4, Ok(number)) = (kind, stored.parse::<f64>()) {
+        return kind.text(&number.into()).ok().map(String::from);
+    }
     Some(match (kind, &tokens(stored, Syntax::Sqlite).collect::<Vec<_>>()[..]) {
         (Type::Bool, [only]) if only.kind == Kind::Number => (!only.is("0")).to_string(),
         (_, [only]) if only.kind == Kind::String => {
             let value = only.content().into();
             let text = kind.text(&value).unwrap_or_else(|_| plain(&value));
-            format!("{}::{}", quote_text(&text), schema.shown_type(Declared(kind, -1)))
+            // A cast to `character` would cut the text to one character.
+            let name = match (kind, kind.element()) {
+                (Type::Bpchar, _) => "bpchar".into(),
+                (_, Some(Type::Bpchar)) => "bpchar[]".into(),
+                _ => schema.shown_type(Declared(kind, -1)),
+            };
+            format!("{}::{name}", quote_text(&text))
         }
         (_, [mark, digits]) if mark.is("x") => format!("'\\x{}'::bytea", digits.content()),
         _ => {

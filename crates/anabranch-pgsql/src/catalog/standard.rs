@@ -61,16 +61,16 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         columns: "constraint_catalog name = pg_catalog_current_database(); constraint_schema name;
             constraint_name name; table_catalog name = pg_catalog_current_database();
             table_schema name = column1; table_name name; constraint_type varchar;
-            is_deferrable varchar; initially_deferred varchar = column5",
+            is_deferrable varchar; initially_deferred varchar",
         rows: Source::Rows(|schema| {
             constraints(schema, |table, rule| {
-                let (kind, is_deferred) = match rule {
-                    Rule::PrimaryKey(_) => ("PRIMARY KEY", false),
-                    Rule::Unique(_) => ("UNIQUE", false),
-                    Rule::Check(_) => ("CHECK", false),
-                    Rule::ForeignKey(key) => ("FOREIGN KEY", key.is_deferred),
+                let (kind, is_deferrable, is_deferred) = match rule {
+                    Rule::PrimaryKey(_) => ("PRIMARY KEY", false, false),
+                    Rule::Unique(_) => ("UNIQUE", false, false),
+                    Rule::Check(_) => ("CHECK", false, false),
+                    Rule::ForeignKey(key) => ("FOREIGN KEY", key.is_deferrable, key.is_deferred),
                 };
-                vec![row![table.own_name(), kind, yes_or_no(is_deferred)]]
+                vec![row![table.own_name(), kind, yes_or_no(is_deferrable), yes_or_no(is_deferred)]]
             })
         }),
     },

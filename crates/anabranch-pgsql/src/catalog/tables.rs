@@ -73,7 +73,7 @@ pub(super) const DEFINITIONS: &[Definition] = &[
     Definition {
         name: "pg_constraint",
         columns: "oid oid; conname name; connamespace oid; contype char; condeferrable bool;
-            condeferred bool = column5; convalidated bool = 1; conrelid oid; contypid oid = 0;
+            condeferred bool; convalidated bool = 1; conrelid oid; contypid oid = 0;
             conindid oid; conparentid oid = 0; confrelid oid; confupdtype char; confdeltype char;
             confmatchtype char = iif(column4 = 'f', 's', ' '); conislocal bool = 1;
             coninhcount int4 = 0; connoinherit bool = column4 <> 'c'; conkey int2[]; confkey int2[];
@@ -282,6 +282,7 @@ fn constraint(schema: &Schema, object: &Object, table: &Table) -> Option<Vec<Val
         &*object.name,
         namespace(table),
         kind,
+        key.is_some_and(|key| key.is_deferrable),
         key.is_some_and(|key| key.is_deferred),
         object.owner,
         index.map(|it| it.oid).or_else(|| referred_index(schema, key?)).unwrap_or(0),

@@ -53,10 +53,7 @@ pub(super) fn of_column(option: ColumnOption, column: &str) -> Result<Written> {
 fn written(constraint: TableConstraint, column: Option<&str>) -> Result<Written> {
     let key = |columns: &[IndexColumn], timing: Option<ConstraintCharacteristics>, has_more| {
         refuse(&[
-            (
-                is_deferred(timing)? || timing.is_some_and(|it| it.deferrable == Some(true)),
-                "a DEFERRABLE unique constraint",
-            ),
+            (is_deferrable(timing)?, "a DEFERRABLE unique constraint"),
             (has_more, "INCLUDE or USING in a unique constraint"),
         ])?;
         let plain = |key: &IndexColumn| match &key.column.expr {
@@ -100,6 +97,10 @@ fn is_deferred(timing: Option<ConstraintCharacteristics>) -> Result<bool> {
     Ok(is_deferred)
 }
 
+fn is_deferrable(timing: Option<ConstraintCharacteristics>) -> Result<bool> {
+    Ok(is_deferred(timing)? || timing.is_some_and(|it| it.deferrable == Some(true)))
+}
+
 fn foreign_key(key: &ForeignKeyConstraint, column: Option<&str>) -> Result<Written> {
     let columns =
         column.map_or_else(|| key.columns.iter().map(name).collect(), |it| vec![it.to_owned()]);
@@ -118,6 +119,7 @@ fn foreign_key(key: &ForeignKeyConstraint, column: Option<&str>) -> Result<Writt
         referred: key.referred_columns.iter().map(name).collect(),
         on_update: action(key.on_update),
         on_delete: action(key.on_delete),
+        is_deferrable: is_deferrable(key.characteristics)?,
         is_deferred: is_deferred(key.characteristics)?,
     });
     Ok(Written(rule, path(&key.foreign_table)))

@@ -104,6 +104,7 @@ fn foreign_key(key: dialect::ForeignKey) -> ForeignKey {
         referred: key.parent_columns,
         on_update: key.on_update.map(str::to_owned),
         on_delete: key.on_delete.map(str::to_owned),
+        is_deferrable: key.is_deferrable,
         is_deferred: key.is_deferred,
     }
 }

@@ -26,6 +26,7 @@ pub(crate) struct ForeignKey {
     pub referred: Vec<String>,
     pub on_update: Option<String>,
     pub on_delete: Option<String>,
+    pub is_deferrable: bool,
     pub is_deferred: bool,
 }
 
@@ -79,7 +80,8 @@ impl ForeignKey {
         for (event, action) in [("UPDATE", &self.on_update), ("DELETE", &self.on_delete)] {
             sql.extend(action.iter().map(|action| format!(" ON {event} {action}")));
         }
-        sql + if self.is_deferred { " DEFERRABLE INITIALLY DEFERRED" } else { "" }
+        sql.extend(self.is_deferrable.then_some(" DEFERRABLE"));
+        sql + if self.is_deferred { " INITIALLY DEFERRED" } else { "" }
     }
 }
 

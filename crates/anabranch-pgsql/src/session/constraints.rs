@@ -9,11 +9,17 @@ const IS_BROKEN: &str = "SELECT 1 FROM pragma_foreign_key_check(?1) WHERE fkid I
     (SELECT id FROM pragma_foreign_key_list(?1)
      WHERE seq = 0 AND \"from\" = ?2 COLLATE NOCASE AND \"table\" = ?3 COLLATE NOCASE) LIMIT 1";
 
-fn deferred_keys(table: &Table) -> impl Iterator<Item = (&str, &ForeignKey)> {
+fn deferrable_keys(table: &Table) -> impl Iterator<Item = (&str, &ForeignKey)> {
     table.constraints.iter().filter_map(|constraint| match &constraint.rule {
-        Rule::ForeignKey(key) if key.is_deferred => Some((&*constraint.name, key)),
+        Rule::ForeignKey(key) if key.is_deferrable => Some((&*constraint.name, key)),
         _ => None,
     })
+}
+
+/// SQLite fixes the time of a key's check when the table is made.
+fn cannot_defer(name: &str) -> Error {
+    Error::unsupported(format!("deferring constraint \"{name}\", which is INITIALLY IMMEDIATE,"))
+        .with_hint("Declare it INITIALLY DEFERRED.")
 }
 
 impl Session {
@@ -37,14 +43,25 @@ impl Session {
             };
             let missing = || Error::new("42704", format!("constraint \"{name}\" does not exist"));
             for table in schema.search(path, owners).ok_or_else(missing)? {
-                if !is_immediate && deferred_keys(table).all(|key| key.0 != name) {
-                    let message = format!("constraint \"{name}\" is not deferrable");
-                    return Err(
-                        Error::new("42809", message).with_hint("Declare it INITIALLY DEFERRED.")
-                    );
+                match deferrable_keys(table).find(|key| key.0 == name) {
+                    None if !is_immediate => {
+                        let message = format!("constraint \"{name}\" is not deferrable");
+                        return Err(Error::new("42809", message));
+                    }
+                    Some((_, key)) if !is_immediate && !key.is_deferred => {
+                        return Err(cannot_defer(name));
+                    }
+                    _ => names.push(table.beside(name)),
                 }
-                names.push(table.beside(name));
             }
+        }
+        // Only a warning, since the transaction may never touch such a key.
+        if paths.is_empty()
+            && !is_immediate
+            && let Some((name, _)) =
+                schema.tables().flat_map(deferrable_keys).find(|key| !key.1.is_deferred)
+        {
+            self.warn("01000", &cannot_defer(name).message);
         }
         self.settings.set_constraints(names, is_immediate);
         self.check_immediate_keys()
@@ -55,7 +72,7 @@ impl Session {
             return Ok(());
         }
         for table in self.schema()?.tables() {
-            for (name, key) in deferred_keys(table) {
+            for (name, key) in deferrable_keys(table).filter(|key| key.1.is_deferred) {
                 let arguments = [&*table.name, &key.columns[0], &key.table];
                 if self.settings.is_immediate(&table.beside(name))
                     && !self.connection.execute(IS_BROKEN, arguments)?.rows.is_empty()

@@ -140,6 +140,21 @@ fn portable(
     call.to_query().map(|_| call)
 }
 
+/// Whether the catalog's text for a default that is stored as `plain` would equal the written one.
+/// Migration tools compare the two, without the conversion to the column's type.
+fn reads_back(text: &str, expr: &Expr, plain: &str, wanted: Declared) -> bool {
+    let own = || over_table(expr, &Table::default(), false, None).ok().map(|it| it.term.kind);
+    if stock::original_default(plain) != plain {
+        return match stock::kind_of_now(plain) {
+            None => own() == Some(Type::Uuid),
+            Some(kind @ (Type::Date | Type::Time)) => own() == Some(kind),
+            Some(_) => true,
+        };
+    }
+    let number = |text: &str| text.trim_matches(['\'', '(', ')']).parse::<f64>().ok();
+    wanted.0 != Type::Numeric || number(text).is_none_or(|it| number(plain) == Some(it))
+}
+
 fn stored(text: &str, table: &Table, wanted: Option<Declared>, is_default: bool) -> Result<String> {
     let expr = parse::expression(text)?;
     let found = over_table(&expr, table, false, wanted)?;
@@ -150,8 +165,10 @@ fn stored(text: &str, table: &Table, wanted: Option<Declared>, is_default: bool)
         );
     }
     let collation = key_collation(found.term.kind).filter(|_| wanted.is_none());
-    let is_exact =
-        |sql: &String| !needs_dialect(&found.term.sql) || stock::original_default(sql) != sql;
+    let is_exact = |sql: &String| {
+        (!needs_dialect(&found.term.sql) || stock::original_default(sql) != sql)
+            && wanted.is_none_or(|wanted| !is_default || reads_back(text, &expr, sql, wanted))
+    };
     let sql =
         match over_table(&expr, table, true, wanted).map(|it| it.term.sql).ok().filter(is_exact) {
             Some(plain) if collation.is_some() => plain,

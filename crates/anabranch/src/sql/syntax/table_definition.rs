@@ -93,6 +93,7 @@ pub struct ForeignKey {
     /// In upper case. `None` stands for `NO ACTION`.
     pub on_update: Option<&'static str>,
     pub on_delete: Option<&'static str>,
+    pub is_deferrable: bool,
     pub is_deferred: bool,
     /// Whether it has a clause that SQLite ignores, such as `MATCH`.
     pub has_ignored_clause: bool,
@@ -243,6 +244,9 @@ fn read_references(cursor: &mut Cursor<'_>, columns: Vec<String>) -> ForeignKey 
         }
         key.has_ignored_clause |= matches!(clause, "on insert" | "match");
     }
-    key.is_deferred = cursor.eat("deferrable initially deferred");
+    key.is_deferrable = cursor.eat("deferrable");
+    key.is_deferred = key.is_deferrable
+        && cursor.eat_any(&["initially deferred", "initially immediate"])
+            == Some("initially deferred");
     key
 }
