@@ -150,11 +150,8 @@ impl<'a> Translator<'a> {
         value: &Expr,
     ) -> Result<String> {
         if is_default(value) {
-            refuse(&[(
-                column.is_generated_key() || column.generated.is_some(),
-                "setting a generated column to DEFAULT",
-            )])?;
-            return self.default_of(column);
+            refuse(&[(column.generated.is_some(), "setting a generated column to DEFAULT")])?;
+            return self.drawn_default(target.table, column);
         }
         let term = self.in_clause("UPDATE", |this| this.expression(value))?;
         Ok(self.new_value(target, column, term)?.sql)

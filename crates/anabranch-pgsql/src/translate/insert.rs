@@ -67,15 +67,6 @@ impl Layout<'_> {
         self.columns.truncate(width);
         Ok(())
     }
-
-    /// The columns that are left out and default to the time. SQLite's own would not be the transaction's.
-    fn stamped(&self) -> Vec<Attribute> {
-        let is_stamped = |column: &&Attribute| {
-            column.default.as_deref().is_some_and(definition::is_written_out)
-                && self.columns.iter().all(|it| it.name != column.name)
-        };
-        self.table.columns.iter().filter(is_stamped).cloned().collect()
-    }
 }
 
 impl Translator<'_> {
@@ -167,32 +158,54 @@ impl Translator<'_> {
             return Err(Error::syntax("VALUES lists must all be the same length"));
         }
         layout.fit(rows[0].len())?;
-        let mut added = layout.stamped();
-        if added.is_empty() && layout.columns.iter().all(|column| column.generated.is_some()) {
-            // SQLite needs a column, unless it is told `DEFAULT VALUES`, which takes no `ON CONFLICT`.
-            added.extend(
-                layout.table.columns.iter().find(|column| column.generated.is_none()).cloned(),
-            );
-        }
-        let (defaults, mut texts): (Vec<_>, _) = (
-            added.iter().map(|column| self.default_of(column)).collect::<Result<_>>()?,
-            Vec::new(),
-        );
+        // The defaults come last, since how they are written depends on what the values call.
+        let mut given = Vec::new();
         for row in rows {
             let mut cells = Vec::new();
             for (index, (value, column)) in row.iter().zip(&layout.columns).enumerate() {
                 if !is_default(value) {
                     let term = self.in_clause("VALUES", |this| this.expression(value))?;
-                    cells.push(self.inserted_cell(layout, index, term)?.sql);
+                    cells.push(Some(self.inserted_cell(layout, index, term)?.sql));
                 } else if column.generated.is_none() {
-                    cells.push(self.default_of(column)?);
+                    cells.push(None);
                 }
             }
-            texts.push(format!("({})", commas(cells.iter().chain(&defaults))));
+            given.push(cells);
         }
+        let table = layout.table;
         layout.columns.retain(|column| column.generated.is_none());
-        layout.columns.extend(added);
-        Ok(format!("VALUES {}", commas(texts)))
+        layout.columns.extend(self.written_out(layout));
+        if layout.columns.is_empty() {
+            // SQLite needs a column, unless it is told `DEFAULT VALUES`, which takes no `ON CONFLICT`.
+            layout.columns.extend(table.columns.iter().find(|it| it.generated.is_none()).cloned());
+        }
+        let mut texts = Vec::new();
+        for cells in given {
+            let cells = cells.into_iter().chain(std::iter::repeat(None)).zip(&layout.columns);
+            let cells =
+                cells.map(|(sql, it)| sql.map_or_else(|| self.inserted_default(table, it), Ok));
+            texts.push(cells.collect::<Result<Vec<_>>>()?);
+        }
+        if texts.len() == 1 && layout.columns.iter().any(|it| self.shares_sequence(table, it)) {
+            // PostgreSQL computes a single row in the table's order. SQLite's `VALUES` has the key last.
+            let mut cells: Vec<_> = layout.columns.drain(..).zip(texts.remove(0)).collect();
+            cells.sort_by_key(|(column, _)| table.position(&column.name));
+            let sql = format!("SELECT {} WHERE true", commas(cells.iter().map(|cell| &cell.1)));
+            layout.columns.extend(cells.into_iter().map(|cell| cell.0));
+            return Ok(sql);
+        }
+        Ok(format!("VALUES {}", commas(texts.iter().map(|cells| format!("({})", commas(cells))))))
+    }
+
+    /// The columns that are left out, and whose defaults SQLite cannot be left to: its time would not
+    /// be the transaction's, and it would draw from a sequence out of turn.
+    fn written_out(&self, layout: &Layout<'_>) -> Vec<Attribute> {
+        let is_written_out = |column: &&Attribute| {
+            (column.default.as_deref().is_some_and(definition::is_written_out)
+                || self.shares_sequence(layout.table, column))
+                && layout.columns.iter().all(|it| it.name != column.name)
+        };
+        layout.table.columns.iter().filter(is_written_out).cloned().collect()
     }
 
     fn inserted_query(&mut self, query: &Query, layout: &mut Layout<'_>) -> Result<String> {
@@ -201,10 +214,10 @@ impl Translator<'_> {
         layout.fit(rows.outputs.len())?;
         let mut rows =
             self.retype(rows, |this, index, term| this.inserted_cell(layout, index, term))?;
-        for column in layout.stamped() {
+        for column in self.written_out(layout) {
             rows.outputs.push(Output {
                 name: String::new(),
-                term: Term::new(self.default_of(&column)?, column.shown().0),
+                term: Term::new(self.inserted_default(layout.table, &column)?, column.shown().0),
             });
             layout.columns.push(column);
         }

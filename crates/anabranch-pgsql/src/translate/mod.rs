@@ -23,6 +23,7 @@ mod key;
 mod label;
 mod literal;
 mod locking;
+mod numbering;
 mod operator;
 mod order;
 mod overload;
@@ -223,6 +224,8 @@ struct Translator<'a> {
     relations: usize,
     depth: usize,
     volatile_calls: usize,
+    /// What each `nextval`, `currval` and `lastval` is about. `None` if only its run will tell.
+    sequences_used: Vec<Option<i64>>,
     locking: Locking,
     aliases: Vec<(String, String)>,
     /// Each with its place in the `WITH`.

@@ -158,6 +158,7 @@ impl Translator<'_> {
         if self.is_stock || self.environment.is_none() {
             return Err(stock::lacks(&format!("{name}()")));
         }
+        self.note_sequence_call(name, &arguments);
         let pass = |(term, &to)| Ok(self.pass(term, Parameter::Of(to), to)?.sql);
         let texts: Vec<_> =
             arguments.into_iter().zip(parameters).map(pass).collect::<Result<_>>()?;
