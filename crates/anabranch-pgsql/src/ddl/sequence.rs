@@ -30,7 +30,11 @@ impl Definer<'_> {
         name: &str,
         mut definition: SequenceDefinition,
     ) -> Result<()> {
-        definition.steps.counter = self.connection.counter_for_sequence(name)?;
+        let keyed = definition.owner.as_ref().and_then(|(table, column)| {
+            self.schema.get(table).filter(|it| it.is_key(column)).map(|it| it.name.clone())
+        });
+        let of_table = keyed.map(|table| self.connection.counter_of_table(&table)).transpose()?;
+        definition.steps.counter = self.connection.counter_for_sequence(name, of_table)?;
         self.put(&Record::sequence(name), &definition)?;
         self.refresh()
     }

@@ -8,8 +8,13 @@ use crate::sql::Steps;
 /// Call these in a transaction that holds the branch's lock.
 #[doc(hidden)]
 impl Connection {
-    pub fn counter_for_sequence(&mut self, name: &str) -> Result<(String, u32)> {
-        self.session()?.counter_for_sequence(name)
+    /// `of_table` is the counter of the table whose key it will number.
+    pub fn counter_for_sequence(
+        &mut self,
+        name: &str,
+        of_table: Option<(String, u32)>,
+    ) -> Result<(String, u32)> {
+        self.session()?.counter_for_sequence(name, of_table)
     }
 
     /// For a sequence that has a new position.

@@ -25,11 +25,17 @@ impl Session {
         })
     }
 
-    /// Branches that each make a sequence of one name share its counter.
-    pub fn counter_for_sequence(&self, name: &str) -> Result<Counter> {
+    /// Branches that each make a sequence of one name share its counter. One that takes over a table's
+    /// key keeps clear of the ids that other branches still generate from `of_table`.
+    pub fn counter_for_sequence(&self, name: &str, of_table: Option<Counter>) -> Result<Counter> {
         let stem = format!("{SEQUENCE_PREFIX}{}", name.to_ascii_lowercase());
         if let Some(shared) = self.counter_elsewhere(|counter| counter.0 == stem)? {
             return Ok(shared);
+        }
+        if let Some(of_table) = of_table
+            && self.has_table_elsewhere(&of_table)?
+        {
+            return Ok(of_table);
         }
         let is_private = self.target.private_fork.is_some();
         self.engine.id_allocator.counters().choose((stem, 0), &self.target.branch, is_private)
@@ -44,7 +50,7 @@ impl Session {
         {
             return Ok(steps.counter.clone());
         }
-        self.counter_for_sequence(name)
+        self.counter_for_sequence(name, None)
     }
 
     pub fn has_table_elsewhere(&self, counter: &Counter) -> Result<bool> {
