@@ -34,6 +34,19 @@ select pg_advisory_lock(7)::text
 select ok, ok from (select pg_advisory_unlock(7) ok from t where id = 1) s
 select nextval('z')
 """,
+    "joins": """
+select id, n from t cross join (select nextval('z') n) s order by id
+select id, n from t, nextval('z') n order by id
+select id, (select n + id from (select nextval('z') n) s) from t order by id
+select id, (select n from (select nextval('z') + id n) s) from t order by id
+select n, generate_series(1, 2) from (select nextval('z') n) s
+with s as (select nextval('z') n) select id, n from t, s order by id limit 3
+create view v as select nextval('z') n
+select id, n from t, v order by id
+update t set k = n from (select nextval('z') n) s returning k
+select n from (select nextval('z') n from t) s limit 1
+select nextval('z')
+""",
     "with": """
 with s as (select nextval('z') n) select (select n + id from s) from t order by id
 with s as (select nextval('z') n), u as (select n from s)
@@ -73,6 +86,7 @@ select nextval('z'), k > 15, count(*) from t group by 2 order by 3 desc
 select nextval('z'), rank() over (order by k) from t order by id desc
 select nextval('z'), id from t order by k limit 2 for update
 select nextval('z'), generate_series(1, 2), id from t order by k, 2
+select distinct on (k) nextval('z'), id from t order by k desc
 create table a (no int, id int)
 insert into a select nextval('z'), id from t order by k returning *
 select nextval('z')
@@ -121,6 +135,20 @@ select * from whole
 alter table cust drop name
 alter table cust drop name cascade
 select * from different
+""",
+    "renamed tables": """
+create table t (id int, a numeric(8, 2), w text); insert into t values (1, 8.20, 'E')
+create view v as select t.id, a / 3 third, lower(w) from t
+create view above as select third * 2, amt from v join loans using (id)
+create view broken as select 7 / (id - 1) from t
+alter table t rename to u; create table t (id int)
+alter table u rename a to b; alter table u rename w to a; alter table loans rename id to no
+select * from v
+select * from above
+select * from broken
+alter table u drop b
+drop table t
+drop table u
 """,
     "a view that grows": """
 create view v as select loan from pay

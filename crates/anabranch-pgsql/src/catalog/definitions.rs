@@ -110,5 +110,6 @@ pub(crate) fn operand(table: &Table, sql: &str) -> String {
 }
 
 pub(super) fn view(view: &Table) -> String {
-    format!(" {};", view.original.as_ref().unwrap_or(&view.query))
+    let is_current = view.bound_tables.values().all(|table| !table.is_renamed);
+    format!(" {};", view.original.as_ref().filter(|_| is_current).unwrap_or(&view.query))
 }

@@ -92,7 +92,7 @@ impl Definer<'_> {
         }
     }
 
-    fn alter(&mut self, table: &Table, action: String) -> Result<()> {
+    pub(super) fn alter(&mut self, table: &Table, action: String) -> Result<()> {
         self.execute(&format!("ALTER TABLE {} {action}", quote_name(&table.name)))?;
         self.refresh()
     }
@@ -103,8 +103,9 @@ impl Definer<'_> {
             false => self.new_name_of(&table.name, new)?,
         };
         self.require_no_capture(&Table::new(table.namespace(), name.clone()))?;
-        self.alter(table, format!("RENAME TO {}", quote_name(&name)))?;
-        self.require_views_follow(&name, &format!("table {}", table.own_name()))?;
+        let (action, what) =
+            (format!("RENAME TO {}", quote_name(&name)), format!("table {}", table.own_name()));
+        self.rename_under_views((table, &name), (action, &what), |it| it.name.clone_from(&name))?;
         self.move_sequences(&table.name, |owner| owner.0.clone_from(&name))?;
         self.move_comments_of(&table.name, &name)?;
         self.settle_dependents(&name, false)
@@ -113,11 +114,12 @@ impl Definer<'_> {
     fn rename_column(&mut self, table: &Table, old: &str, new: &str) -> Result<()> {
         table.require(old)?;
         require_new_column(table, new)?;
-        self.alter(table, format!("RENAME COLUMN {} TO {}", quote_name(old), quote_name(new)))?;
-        self.require_views_follow(
-            &table.name,
-            &format!("column {old} of table {}", table.own_name()),
-        )?;
+        let action = format!("RENAME COLUMN {} TO {}", quote_name(old), quote_name(new));
+        let what = format!("column {old} of table {}", table.own_name());
+        self.rename_under_views((table, &table.name), (action, &what), |bound| {
+            let renamed = bound.columns.iter_mut().filter(|it| it.1.eq_ignore_ascii_case(old));
+            renamed.for_each(|it| new.clone_into(&mut it.1));
+        })?;
         self.move_sequences(&table.name, |(_, column)| {
             if column.eq_ignore_ascii_case(old) {
                 new.clone_into(column);

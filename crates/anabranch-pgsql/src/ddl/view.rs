@@ -5,7 +5,8 @@ use anabranch::quote_identifier;
 use super::create::renamed;
 use super::{Definer, Words, columns, wrong_kind};
 use crate::lexer::quote_name;
-use crate::schema::{Attribute, Table, TableKind, view_to_sql};
+use crate::schema::{Attribute, BoundTable, Table, TableKind, view_to_sql};
+use crate::types::Declared;
 use crate::{Column, Error, Result, translate};
 
 impl Definer<'_> {
@@ -33,7 +34,7 @@ impl Definer<'_> {
         let found = renamed(query.columns, names)?;
         found.iter().try_for_each(|it| columns::push(&mut view, Attribute::new(&it.name, "")))?;
         (view.original, view.query) = (Some(original), query.sql);
-        (view.path, view.known_columns) = (self.schema.path().to_vec(), query.known_columns);
+        (view.path, view.bound_tables) = (self.schema.path().to_vec(), query.bound_tables);
         // It could not outlast a temporary table.
         view.is_temporary |= self.schema.tables().any(|it| it.is_temporary && view.reads(&it.name));
         match self.schema.get(&view.name).filter(|_| replaces) {
@@ -97,9 +98,42 @@ impl Definer<'_> {
         Ok(broken)
     }
 
-    /// After a rename in the table that now has this name. `what` is the thing under its old name.
-    pub(super) fn require_views_follow(&mut self, table: &str, what: &str) -> Result<()> {
-        let Some(view) = self.broken_views(table)?.pop() else { return Ok(()) };
+    /// Runs a rename in `table`, which then has the name `name`. `what` is the thing that is renamed.
+    ///
+    /// SQLite rewrites only its own query of a view. The original goes on working through `rebind`.
+    pub(super) fn rename_under_views(
+        &mut self,
+        (table, name): (&Table, &str),
+        (action, what): (String, &str),
+        rebind: impl Fn(&mut BoundTable),
+    ) -> Result<()> {
+        let before = self.schema.clone();
+        self.alter(table, action)?;
+        let after = self.schema.clone();
+        let mut rewritten = Vec::new();
+        for old in before.tables().filter(|it| it.original.is_some() && !it.bound_tables.is_empty())
+        {
+            let is_rewritten =
+                |it: &&Table| it.original.is_none() && !translate::is_stand_in(&it.query);
+            let Some(new) = after.get(&old.name).filter(is_rewritten) else { continue };
+            let mut view = Table { query: new.query.clone(), ..old.clone() };
+            for bound in view.bound_tables.values_mut().filter(|it| it.name == table.name) {
+                rebind(bound);
+                bound.is_renamed = true;
+            }
+            let column = |it: &Attribute| {
+                let Declared(kind, modifier) = it.shown();
+                Column { kind, modifier, ..Column::text(&it.name) }
+            };
+            let columns: Vec<_> = view.columns.iter().map(column).collect();
+            rewritten.extend([
+                format!("DROP VIEW {}", quote_name(&view.name)),
+                view_to_sql(&view, &columns),
+            ]);
+            rewritten.extend(new.dependents());
+        }
+        rewritten.iter().try_for_each(|sql| self.execute(sql))?;
+        let Some(view) = self.broken_views(name)?.pop() else { return Ok(()) };
         Err(Error::unsupported(format!("renaming {what}, which view {view} uses,"))
             .with_hint("Drop the view first, and make it again afterwards."))
     }

@@ -28,7 +28,7 @@ pub(crate) use sequence::{
     NEXT_VALUE_STAND_IN, Sequence, SequenceDefinition, next_value_call, next_value_calls,
 };
 pub(crate) use table::{Table, TableKind, free_name, largest_id};
-pub(crate) use view::{KnownColumns, view_to_sql};
+pub(crate) use view::{BoundTable, BoundTables, view_to_sql};
 
 use crate::types::text::plain;
 use crate::{Error, Type};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::rules::{Constraint, ForeignKey, Index, Rule, mentions};
-use super::{Attribute, KnownColumns, PUBLIC, TEMPORARY, qualified, stored_name};
+use super::{Attribute, BoundTables, PUBLIC, TEMPORARY, qualified, stored_name};
 use crate::lexer::{Syntax, quote_name, tokens};
 use crate::{Error, Result, Type};
 
@@ -40,7 +40,7 @@ pub(crate) struct Table {
     pub original: Option<String>,
     /// The search path that it was written for.
     pub path: Vec<String>,
-    pub known_columns: KnownColumns,
+    pub bound_tables: BoundTables,
 }
 
 impl Table {

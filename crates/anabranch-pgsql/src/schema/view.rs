@@ -15,18 +15,35 @@ use crate::types::Declared;
 
 const OPENING: &str = "/* postgres: ";
 
-/// The columns that each of a view's tables had when the view was made, by the table's name in lower case.
-pub(crate) type KnownColumns = BTreeMap<String, Vec<String>>;
+/// The tables that a view's query names, by how it names them.
+pub(crate) type BoundTables = BTreeMap<String, BoundTable>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct BoundTable {
+    /// As SQLite has it now.
+    pub name: String,
+    /// Those that it had when the view was made, each with its name then and now.
+    pub columns: Vec<(String, String)>,
+    /// Whether the view's original text has a name that is out of date.
+    pub is_renamed: bool,
+}
+
+impl BoundTable {
+    pub fn new(name: &str, columns: impl Iterator<Item = String>) -> Self {
+        let columns = columns.map(|name| (name.clone(), name)).collect();
+        Self { name: name.to_owned(), columns, is_renamed: false }
+    }
+}
 
 /// The original query, the hash of its translation, each column's name and type, the search path, and
-/// the columns of its tables.
+/// its tables.
 #[derive(Serialize, Deserialize)]
 struct Note(
     String,
     u64,
     Vec<(String, String)>,
     #[serde(default = "usual_path")] Vec<String>,
-    #[serde(default)] KnownColumns,
+    #[serde(default)] BoundTables,
 );
 
 fn usual_path() -> Vec<String> {
@@ -62,7 +79,7 @@ fn type_from_text(text: &str, records: &Records) -> Option<Declared> {
 pub(crate) fn view_to_sql(view: &Table, columns: &[Column]) -> String {
     let typed = columns.iter().map(|it| (it.name.clone(), type_to_text(it))).collect();
     let (original, query) = (view.original.clone().unwrap_or_default(), view.query.trim());
-    let (path, known) = (view.path.clone(), view.known_columns.clone());
+    let (path, known) = (view.path.clone(), view.bound_tables.clone());
     let note = comment_with(&Note(original, xxh3_64(query.as_bytes()), typed, path, known));
     let names = quote_names(&columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
     let (temporary, name) = (if view.is_temporary { "TEMP " } else { "" }, quote_name(&view.name));
@@ -83,5 +100,5 @@ pub(super) fn read(words: &mut Reader<'_>, view: &mut Table, records: &Records) 
         ..Attribute::default()
     };
     (view.columns, view.path) = (columns.into_iter().map(column).collect(), path);
-    view.known_columns = known;
+    view.bound_tables = known;
 }

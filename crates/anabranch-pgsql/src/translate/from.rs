@@ -9,6 +9,7 @@ use super::parse::{name, path};
 use super::rows::Rows;
 use super::scope::{Field, find};
 use super::term::Term;
+use super::volatile::is_volatile;
 use super::{Translator, refuse};
 use crate::schema::TableKind;
 use crate::types::Declared;
@@ -188,10 +189,12 @@ impl Translator<'_> {
                 self.table_in_from(&path, alias)
             }
             TableFactor::Derived { lateral, subquery, alias, sample: None } => {
-                let tables = self.tables_read.len();
+                let (tables, is_joined) = (self.tables_read.len(), !self.level().has_one_source);
                 let source = match lateral {
                     true => self.lateral(subquery)?,
-                    false => self.seeing(&mut Vec::new(), |this| this.derived(subquery))?,
+                    false => {
+                        self.seeing(&mut Vec::new(), |this| this.derived(subquery, is_joined))?
+                    }
                 };
                 if self.tables_read.len() > tables {
                     let relation = alias.as_ref().map(|it| name(&it.name)).unwrap_or_default();
@@ -229,9 +232,14 @@ impl Translator<'_> {
         source.named(own_name, alias)
     }
 
-    pub(super) fn derived(&mut self, query: &Query) -> Result<Source> {
-        let rows = self.settled_query(query)?;
-        Ok(Source::of_rows(&format!("({})", rows.ordered_sql()), &self.new_alias()?, &rows))
+    pub(super) fn derived(&mut self, query: &Query, is_joined: bool) -> Result<Source> {
+        let (rows, alias) = (self.settled_query(query)?, self.new_alias()?);
+        let mut sql = rows.ordered_sql();
+        // SQLite may run the inner side of a join again for each row.
+        if is_joined && is_volatile(&sql) {
+            sql = format!("WITH _with{alias} AS MATERIALIZED ({sql}) SELECT * FROM _with{alias}");
+        }
+        Ok(Source::of_rows(&format!("({sql})"), &alias, &rows))
     }
 }
 

@@ -9,6 +9,7 @@
 
 mod aggregate;
 mod array;
+mod bound;
 mod call;
 mod catalog_calls;
 mod change;
@@ -59,7 +60,7 @@ use sqlparser::ast::{Query, SetExpr, Statement};
 pub(crate) use stock::{is_stand_in, view};
 use term::Form;
 
-use crate::schema::{KnownColumns, Schema};
+use crate::schema::{BoundTables, Schema};
 use crate::statement::Source;
 use crate::{Column, Error, Result, Type};
 
@@ -217,9 +218,9 @@ struct Translator<'a> {
     common_tables: Vec<query::CommonTable>,
     /// The branch's tables and views that were named.
     tables_read: Vec<String>,
-    /// The columns that the view being translated knows, and those that the statement's own text found.
-    known_columns: KnownColumns,
-    found_columns: KnownColumns,
+    /// Those of the view that is being translated, and those that the statement's own text names.
+    bound_tables: BoundTables,
+    found_tables: BoundTables,
     origins: relation::Origins,
     relations: usize,
     depth: usize,

@@ -23,9 +23,7 @@ pub(super) struct CommonTable {
     pub rows: Rows,
     pub is_read: bool,
     pub is_volatile: bool,
-    /// How many queries enclose its `WITH`, and whether a subquery, which may run many times, reads it.
-    pub depth: usize,
-    pub is_read_by_subquery: bool,
+    pub is_rescanned: bool,
 }
 
 fn keeps_duplicates(quantifier: &SetQuantifier) -> Result<bool> {
@@ -67,11 +65,9 @@ impl Translator<'_> {
             }
         };
         let (limit, is_one) = self.limit(query)?;
-        for CommonTable { alias, is_read_by_subquery, .. } in
-            self.common_tables.drain(outer_tables..)
-        {
+        for CommonTable { alias, is_rescanned, .. } in self.common_tables.drain(outer_tables..) {
             // Storing all its rows would make volatile calls for those beyond the limit.
-            if !limit.is_empty() && !is_read_by_subquery {
+            if !limit.is_empty() && !is_rescanned {
                 with =
                     with.replace(&format!("{alias} AS {MARK}MATERIALIZED"), &format!("{alias} AS"));
             }
@@ -264,8 +260,7 @@ impl Translator<'_> {
             rows,
             is_read: false,
             is_volatile: false,
-            depth: self.levels.len(),
-            is_read_by_subquery: false,
+            is_rescanned: false,
         });
         Ok(())
     }

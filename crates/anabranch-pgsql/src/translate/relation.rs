@@ -8,7 +8,7 @@ use sqlparser::ast::{TableAlias, TableFactor};
 
 use super::from::Source;
 use super::parse::{self, path};
-use super::scope::{Change, Field};
+use super::scope::Field;
 use super::term::{Form, Term};
 use super::volatile::MARK;
 use super::{Output, Translator, stock};
@@ -82,13 +82,14 @@ impl<'a> Translator<'a> {
 
     pub(super) fn relation(&mut self, path: &[String]) -> Result<Source> {
         let (schema, alias) = (self.schema()?, self.new_alias()?);
+        let may_rescan = self.may_rescan();
         if let Some(table) = self.common_tables.iter_mut().rfind(|it| path == [it.name.as_str()]) {
             table.is_read = true;
-            table.is_read_by_subquery |= self.levels.len() > table.depth + 1;
+            table.is_rescanned |= may_rescan;
             let mark = if table.is_volatile { MARK } else { "" };
             return Ok(Source::of_rows(&format!("{mark}{}", table.alias), &alias, &table.rows));
         }
-        if let Ok(table) = schema.find(path) {
+        if let Some(table) = self.bound_table(path)? {
             self.tables_read.push(table.name.clone());
             let source = match &table.original {
                 Some(query) => self.expand(table, query)?,
@@ -97,7 +98,7 @@ impl<'a> Translator<'a> {
                     Source { sql: format!("{} AS {alias}", quote_name(&table.name)), fields }
                 }
             };
-            return Ok(Source { fields: self.known(table, source.fields), ..source });
+            return Ok(Source { fields: self.bound_fields(path, table, source.fields), ..source });
         }
         let source = match (path, in_catalog(schema, path)) {
             (_, Some(relation)) => {
@@ -120,30 +121,6 @@ impl<'a> Translator<'a> {
             _ => return Err(no_relation(&path.join("."))),
         };
         if self.is_stock { Err(stock::lacks(&path.join("."))) } else { Ok(source) }
-    }
-
-    /// A view sees the columns that a table had when the view was made, so its names keep their meaning.
-    fn known(&mut self, table: &Table, fields: Vec<Field>) -> Vec<Field> {
-        let key = table.name.to_ascii_lowercase();
-        let Some(names) = self.known_columns.get(&key) else {
-            self.found_columns.insert(key, fields.iter().map(|it| it.name.clone()).collect());
-            return fields;
-        };
-        let field = |name: &String| {
-            let gone = || Field {
-                since_view: Change::Dropped,
-                ..Field::new(name, Term::new("NULL", Type::Text))
-            };
-            fields
-                .iter()
-                .find(|it| it.name.eq_ignore_ascii_case(name))
-                .map_or_else(gone, Field::clone)
-        };
-        let is_added = |it: &&Field| {
-            !it.is_hidden && !names.iter().any(|name| it.name.eq_ignore_ascii_case(name))
-        };
-        let added = |it: &Field| Field { since_view: Change::Added, is_hidden: true, ..it.clone() };
-        names.iter().map(field).chain(fields.iter().filter(is_added).map(added)).collect()
     }
 
     /// Those of a table such as `agent.threads`. Its times, which are text in SQLite, get their type here.
@@ -204,21 +181,21 @@ impl<'a> Translator<'a> {
 
     /// A view that was made over the wire, from its own text. It sees nothing of the statement around it.
     fn expand(&mut self, view: &Table, query: &str) -> Result<Source> {
-        let query = parse::query(query)?;
+        let (query, is_joined) = (parse::query(query)?, !self.level().has_one_source);
         let outside =
             (take(&mut self.levels), take(&mut self.common_tables), take(&mut self.slots.places));
         let schema = self.schema()?;
         self.environment.iter_mut().for_each(|it| it.schema = schema.inside(view));
-        let columns = (
-            replace(&mut self.known_columns, view.known_columns.clone()),
-            take(&mut self.found_columns),
+        let tables = (
+            replace(&mut self.bound_tables, view.bound_tables.clone()),
+            take(&mut self.found_tables),
         );
-        let source = self.derived(&query);
-        (self.known_columns, self.found_columns) = columns;
+        let source = self.derived(&query, is_joined);
+        (self.bound_tables, self.found_tables) = tables;
         self.environment.iter_mut().for_each(|it| it.schema = schema);
         (self.levels, self.common_tables, self.slots.places) = outside;
         let Source { sql, fields } = source?;
-        // A `*` can have grown if the view knows no columns, and then only the names tell which it had.
+        // A `*` can have grown if the view has no record of its tables, and then only the names tell which it had.
         let has_grown = fields.len() != view.columns.len();
         let field = |(index, column): (usize, &Attribute)| {
             let by_name = fields.iter().find(|field| has_grown && field.name == column.name);

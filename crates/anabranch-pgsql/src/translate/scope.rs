@@ -62,6 +62,7 @@ impl Field {
 #[derive(Default)]
 pub(super) struct Level {
     pub fields: Vec<Field>,
+    pub has_one_source: bool,
     /// The clause that is being translated.
     pub clause: &'static str,
     pub group_keys: Vec<(Option<Expr>, String)>,

@@ -63,6 +63,8 @@ impl Translator<'_> {
             other => return Err(Error::unsupported(other)),
         };
         self.inside(Vec::new(), |this| {
+            this.level().has_one_source =
+                matches!(&select.from[..], [only] if only.joins.is_empty());
             let from = this.sources(&select.from)?;
             let filter =
                 select.selection.as_ref().map(|it| this.condition(it, "WHERE")).transpose()?;
@@ -141,17 +143,15 @@ impl Translator<'_> {
             // SQLite makes one group of all rows only for an aggregate in the select list.
             return Ok(self.with_more(rows, vec![Term::new("count(*)", crate::Type::Int8)])?.0);
         }
-        if !distinct_on.is_empty() {
-            return self.first_of_each(rows, &distinct_on, &sorted_by, order);
-        }
         let (is_distinct, mut around) = (select.distinct == Some(Distinct::Distinct), None);
         let has_volatile = rows.outputs.iter().any(|it| is_volatile(&it.term.sql));
         if has_volatile && !order.is_empty() {
             if !is_distinct {
                 let items = self.items(&select.projection)?;
-                around = Some(self.after_sorting(&mut rows, &items, &sorted_by)?);
+                let keys = [&sorted_by[..], &distinct_on].concat();
+                around = Some(self.after_sorting(&mut rows, &items, &keys)?);
             }
-            if sorted_by.iter().any(|key| is_volatile(&key.sql)) {
+            if distinct_on.is_empty() && sorted_by.iter().any(|key| is_volatile(&key.sql)) {
                 (rows, sorted_by) = self.with_more(rows, sorted_by)?;
                 order = self.keys_of(&sorted_by, order_by)?;
             }
@@ -166,12 +166,15 @@ impl Translator<'_> {
             self.make_sortable(&mut rows)?;
             rows.is_distinct = true;
         }
-        rows.tail += &SortKey::clause(&order);
+        match distinct_on.is_empty() {
+            true => rows.tail += &SortKey::clause(&order),
+            false => rows = self.first_of_each(rows, &distinct_on, &sorted_by, order)?,
+        }
         if let Some((outputs, alias)) = around {
             let tail = format!(" FROM ({}{FENCE}) AS {alias}", rows.sql());
             rows = Rows { outputs, tail, ..rows };
         }
-        Ok(Rows { is_sorted: !order.is_empty(), ..rows })
+        Ok(Rows { is_sorted: !order_by.is_empty(), ..rows })
     }
 
     fn keys_of(&mut self, terms: &[Term], order: &[OrderByExpr]) -> Result<Vec<SortKey>> {
@@ -325,6 +328,6 @@ impl Translator<'_> {
         terms.insert(0, Term::new(rank, crate::Type::Int8));
         let (mut rows, terms) = self.with_more(rows, terms)?;
         rows.tail += &format!(" WHERE {} = 1{}", terms[0].sql, sort(self, &terms[1..])?);
-        Ok(Rows { is_sorted: !order.is_empty(), ..rows })
+        Ok(rows)
     }
 }

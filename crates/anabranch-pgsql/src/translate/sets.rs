@@ -10,6 +10,7 @@ use super::from::Source;
 use super::parse::name;
 use super::scope::{Field, SELECT_LIST, SET_ARGUMENTS};
 use super::term::{Form, Term};
+use super::volatile::is_volatile;
 use super::{Translator, commas, refuse};
 use crate::functions::Body;
 use crate::{Error, Result, Type};
@@ -133,7 +134,11 @@ impl Translator<'_> {
                 ));
             }
             _ => {
-                let term = self.named_call(&function, arguments)?;
+                let mut term = self.named_call(&function, arguments)?;
+                if is_volatile(&term.sql) {
+                    // SQLite runs a subquery once, unless it reads the tables before it.
+                    term.sql = format!("(SELECT {})", term.sql);
+                }
                 let sql = self.internal(
                     "unnest",
                     term.kind,

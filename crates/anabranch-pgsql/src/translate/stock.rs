@@ -8,7 +8,7 @@ use super::term::Form;
 use super::{Environment, Output, Translator, commas, parse};
 use crate::functions::{STOCK_UUID, like_as_glob};
 use crate::lexer::{quote_name, quote_text};
-use crate::schema::{KnownColumns, Table};
+use crate::schema::{BoundTables, Table};
 use crate::types::Declared;
 use crate::types::interval::{DAY_MICROS, Interval};
 use crate::{Column, Error, Result, Type};
@@ -123,7 +123,7 @@ pub(crate) struct ViewQuery {
     /// it, this is a stand-in that names the same tables and fails with the reason.
     pub sql: String,
     pub columns: Vec<Column>,
-    pub known_columns: KnownColumns,
+    pub bound_tables: BoundTables,
 }
 
 /// `existing` is the view that it is for, unless that is being defined.
@@ -133,9 +133,9 @@ pub(crate) fn view(
     environment: Environment<'_>,
 ) -> Result<ViewQuery> {
     let query = parse::query(query)?;
-    let known_columns = existing.map(|view| view.known_columns.clone()).unwrap_or_default();
+    let bound_tables = existing.map(|view| view.bound_tables.clone()).unwrap_or_default();
     let mut translator =
-        Translator { environment: Some(environment), known_columns, ..Translator::default() };
+        Translator { environment: Some(environment), bound_tables, ..Translator::default() };
     translator.slots.inlines = true;
     let rows = translator.settled_query(&query)?;
     if !translator.parameters.is_empty() {
@@ -143,12 +143,12 @@ pub(crate) fn view(
     }
     let (columns, tables) =
         (rows.outputs.iter().map(Output::column).collect(), translator.tables_read);
-    let Translator { environment, known_columns, found_columns, .. } = translator;
+    let Translator { environment, bound_tables, found_tables, .. } = translator;
     let mut translator =
-        Translator { environment, known_columns, is_stock: true, ..Translator::default() };
+        Translator { environment, bound_tables, is_stock: true, ..Translator::default() };
     translator.slots.inlines = true;
     if let Ok(sql) = translator.settled_query(&query).map(|rows| rows.fenced_sql()) {
-        return Ok(ViewQuery { sql, columns, known_columns: found_columns });
+        return Ok(ViewQuery { sql, columns, bound_tables: found_tables });
     }
     let uses: String = tables
         .iter()
@@ -157,5 +157,5 @@ pub(crate) fn view(
         .collect();
     let nulls = commas((1..=rows.outputs.len()).map(|number| format!("NULL AS c{number}")));
     let sql = format!("SELECT {nulls} WHERE CASE WHEN {FAILURE} THEN 1{uses} END");
-    Ok(ViewQuery { sql, columns, known_columns: found_columns })
+    Ok(ViewQuery { sql, columns, bound_tables: found_tables })
 }

@@ -59,6 +59,11 @@ impl Translator<'_> {
         if self.environment.is_some() { format!("{MARK}{sql}") } else { sql }
     }
 
+    /// Whether SQLite may run an item of the present `FROM` many times: in a join, or for an outer row.
+    pub(super) fn may_rescan(&self) -> bool {
+        self.levels.iter().any(|level| !level.has_one_source || !level.clause.is_empty())
+    }
+
     /// Moves `FROM` and `WHERE` into a subquery that also computes the volatile keys of `GROUP BY`.
     pub(super) fn before_grouping(
         &mut self,
