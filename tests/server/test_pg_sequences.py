@@ -86,7 +86,7 @@ def test_a_script_does_what_it_does_in_postgresql(server, twin_url, name):
 def sides(server):
     """Main and a fork of it, which have a table with one row."""
     with psycopg.connect(server.postgres_url("main"), autocommit=True) as main:
-        main.execute("create table t (id bigserial primary key, x int)")
+        main.execute("create table t (id serial primary key, x int)")
         main.execute("insert into t (x) values (1)")
         main.execute("create database trial template main")
         with psycopg.connect(server.postgres_url("trial"), autocommit=True) as trial:

@@ -26,6 +26,11 @@ impl Range {
         if let Some(name) = enum_of(column) {
             return Self::Other(format!("{declared} {name}"));
         }
+        // A serial key is SQLite's `INTEGER`, and has its own type in a comment.
+        let own = [2, 4].into_iter().find(|it| column.definition.contains(&format!("/* int{it} ")));
+        if let Some(bytes) = own {
+            return Self::Integer { bytes };
+        }
         let mut parts = declared.split(['(', ',', ')']).map(str::trim).filter(|it| !it.is_empty());
         let name = parts.next().unwrap_or_default();
         let sizes: Result<Vec<i64>, _> = parts.map(str::parse).collect();
