@@ -34,6 +34,13 @@ select pg_advisory_lock(7)::text
 select ok, ok from (select pg_advisory_unlock(7) ok from t where id = 1) s
 select nextval('z')
 """,
+    "beside an index": """
+select id from t where id = nextval('z')
+select id from t where id in (nextval('z') - 4, 0)
+select id from t where id between nextval('z') - 8 and 3
+select setval('z', 20)
+select id from t where id = (select nextval('z') - 19)
+""",
     "joins": """
 select id, n from t cross join (select nextval('z') n) s order by id
 select id, n from t, nextval('z') n order by id

@@ -6,6 +6,7 @@ use super::key::Test;
 use super::operator::sign;
 use super::parse::{path, unnested};
 use super::term::Term;
+use super::volatile::tested_per_row;
 use super::{Translator, commas};
 use crate::{Error, Result, Type};
 
@@ -79,7 +80,7 @@ impl Translator<'_> {
             if sign.starts_with("IS") { "=" } else { sign },
             test,
         )?;
-        Ok(Term::boolean(format!("({} {sign} {})", keys[0], keys[1])))
+        Ok(tested_per_row(format!("({} {sign} {})", keys[0], keys[1]), &keys))
     }
 
     pub(super) fn in_list(&mut self, left: &Expr, list: &[Expr], is_negated: bool) -> Result<Term> {
@@ -88,7 +89,8 @@ impl Translator<'_> {
             "=",
             Test::Equality,
         )?;
-        Ok(Term::boolean(format!("({} {}IN ({}))", keys[0], not(is_negated), commas(&keys[1..]))))
+        let test = format!("({} {}IN ({}))", keys[0], not(is_negated), commas(&keys[1..]));
+        Ok(tested_per_row(test, &keys))
     }
 
     pub(super) fn predicate(&mut self, expr: &Expr) -> Result<Term> {
@@ -110,13 +112,9 @@ impl Translator<'_> {
             }
             Expr::Between { expr, negated, low, high } => {
                 let keys = self.comparable_rows(&[expr, low, high], ">=", Test::Between)?;
-                Ok(Term::boolean(format!(
-                    "({} {}BETWEEN {} AND {})",
-                    keys[0],
-                    not(*negated),
-                    keys[1],
-                    keys[2]
-                )))
+                let test =
+                    format!("({} {}BETWEEN {} AND {})", keys[0], not(*negated), keys[1], keys[2]);
+                Ok(tested_per_row(test, &keys))
             }
             Expr::In { expr, target: InTarget::List(list), negated, global: false } => {
                 self.in_list(expr, list, *negated)

@@ -27,6 +27,13 @@ pub(super) fn is_volatile(sql: &str) -> bool {
     sql.contains(MARK)
 }
 
+/// SQLite would compute a key once, to look it up in an index. A plus hides the test from its planner.
+/// A subquery runs only once in PostgreSQL too, and so keeps the index.
+pub(super) fn tested_per_row(test: String, keys: &[String]) -> Term {
+    let has_call = keys.iter().any(|key| is_volatile(key) && !key.contains("(SELECT "));
+    Term::boolean(if has_call { format!("(+{test})") } else { test })
+}
+
 /// For an aggregate that sorts its argument. SQLite computes that once only if it is its own key.
 pub(super) fn require_one_call(name: &str, argument: &str, keys: &[SortKey]) -> Result<()> {
     if !is_volatile(argument) || matches!(keys, [key] if key.sql == argument) {
