@@ -52,17 +52,18 @@ def prepared(request, db):
         ("alter table t alter note type varchar(3)", INSERT, "column's type"),
         ("alter table t alter n type smallint", "update t set n = 100000", "column's type"),
         ("alter table t alter n type bigint using n * 100", INSERT, "column's type"),
+        ("alter table t alter n type int using n * 100", INSERT, "converted"),
         ("alter table t alter due type date", INSERT, "column's type"),
         (
             "alter type status rename value 'late' to 'overdue'",
             "insert into t (states) values ('{open,late}')",
-            "renamed a label",
+            "a label",
         ),
         (
             "alter type status rename value 'late' to 'x';"
             " alter type status rename value 'open' to 'late'",
             "insert into t (state) values ('late')",
-            "renamed a label",
+            "a label",
         ),
         ("alter type status add value 'x'", "create table u (s status)", "other labels"),
         ("alter type status add value 'x'", "alter table t add s status", "other labels"),
@@ -89,6 +90,7 @@ def test_work_that_a_migration_would_have_changed_stops_the_merge(prepared, migr
     [
         "alter table t alter amount type numeric(14, 2), alter note type text",
         "alter table t alter n type bigint using n::bigint, alter id type bigint",
+        "alter table t alter note type varchar(9), alter n type numeric(10)",
         "alter type status add value 'x' before 'late'",
         "alter type status rename value 'late' to 'overdue'",
         "alter sequence receipts increment 2; comment on table t is 'T'",
@@ -100,12 +102,43 @@ def test_a_migration_that_keeps_the_values_merges_with_new_rows(db, prepared, mi
     assert found == [("25.75", "long note", "100000", "open")]
 
 
-def test_a_conversion_is_stale_once_the_target_has_rows_that_it_missed(db):
+def test_a_conversion_is_stale_once_the_target_has_changed_what_it_read(db):
     fork = db.main.fork()
-    run(fork, "alter table t alter amount type numeric(10, 2) using amount * 100")
-    run(db.main, INSERT)
+    run(fork, "alter table t alter amount type numeric(10, 2) using amount * n")
+    run(db.main, "update t set n = 2")
     with pytest.raises(anabranch.MergeConflict, match="stale"):
         fork.merge()
+
+
+@pytest.mark.parametrize("refreshes", [False, True])
+@pytest.mark.parametrize(
+    ("added", "change", "fee"),
+    [
+        ("int default 25 not null", "drop default", "25"),
+        ("""text default 'it''s "due"'""", "set default 'x'", 'it\'s "due"'),
+        ("int", "set default 2", "None"),
+    ],
+)
+def test_the_targets_new_rows_get_what_a_column_was_added_with(db, added, change, fee, refreshes):
+    fork = db.main.fork()
+    run(fork, f"alter table t add fee {added}; alter table t alter fee {change}")
+    run(db.main, f"{INSERT}; update t set note = 'b'")
+    if refreshes:
+        fork.refresh()
+    fork.merge()
+    assert rows(db.main, "select note, fee from t") == [("b", fee)] * 2
+
+
+def test_a_new_label_is_reverted_unless_a_row_has_it(db):
+    fork = db.main.fork()
+    run(fork, "alter type status add value 'void'")
+    commit = fork.merge().commit
+    run(db.main, "insert into t (state) values ('void')")
+    with pytest.raises(anabranch.MergeConflict, match="a label"):
+        db.main.revert(commit)
+    run(db.main, "update t set state = 'open'")
+    db.main.revert(commit)
+    assert rows(db.main, "select enum_range(null::status)::text") == [("{open,late,paid}",)]
 
 
 def test_a_table_does_not_merge_without_its_new_type(db):

@@ -115,7 +115,9 @@ pub mod workspace {
 #[doc(hidden)]
 pub mod dialect {
     pub use crate::api::{Report, Rules, Translator, install_translator};
-    pub use crate::merge::{COMMENT_PREFIX, ENUM_PREFIX, SCHEMA_PREFIX, SEPARATE_DATABASE};
+    pub use crate::merge::{
+        COMMENT_PREFIX, CONVERSIONS, ENUM_PREFIX, FIRST_DEFAULT, SCHEMA_PREFIX, SEPARATE_DATABASE,
+    };
     /// For sequences.
     pub mod sequences {
         pub use crate::sql::{

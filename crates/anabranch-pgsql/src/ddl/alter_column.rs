@@ -1,5 +1,6 @@
 //! `ALTER TABLE ... ALTER COLUMN`.
 
+use anabranch::dialect::sequences::NEXT_VALUE;
 use sqlparser::ast::Expr;
 
 use super::constraints::collate_as_key;
@@ -91,7 +92,14 @@ impl Definer<'_> {
                     .map(|text| self.stored_default(&text.to_string(), old.shown()))
                     .transpose()?;
                 let column = &mut changed.columns[at];
-                (column.identity, column.default) = (None, default.flatten());
+                let old = std::mem::replace(&mut column.default, default.flatten());
+                let first = column.first_default.take().or(old).unwrap_or("NULL".into());
+                // A sequence may be gone by the time of a merge.
+                column.first_default = Some(first).filter(|first| {
+                    first != column.default.as_deref().unwrap_or("NULL")
+                        && !mentions(first, NEXT_VALUE)
+                });
+                column.identity = None;
                 return self.rebuild(table, &changed, &[]);
             }
         }
@@ -157,7 +165,8 @@ impl Definer<'_> {
         let text = using.as_ref().map_or(name.clone(), Expr::to_string);
         let values = translate::assigned_expression(&text, table, declared)?;
         if using.is_some_and(|using| !is_cast_of(&using, &old.name)) {
-            // A merge finds this write stale, if its target has rows that were not converted.
+            changed.columns[at].conversions = old.conversions.saturating_add(1);
+            // A merge finds this write stale, if its target has changed a column that it reads.
             let table = anabranch::quote_identifier(&table.name);
             let write = format!("UPDATE {table} SET {name} = {values} WHERE 0");
             self.connection.without_references(|it| it.execute(&write, ()))?;

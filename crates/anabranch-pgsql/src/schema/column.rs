@@ -1,5 +1,7 @@
 //! A column, and its definition in SQLite's dialect.
 
+use anabranch::dialect::{CONVERSIONS, FIRST_DEFAULT};
+
 use super::records::{ENUM_PREFIX, enum_of};
 use super::{largest_id, mentions, next_value_calls};
 use crate::Type;
@@ -15,6 +17,9 @@ pub(crate) struct Attribute {
     pub declared: Option<Declared>,
     pub not_null: bool,
     pub default: Option<String>,
+    /// This and the next are for a merge, which must treat the other side's rows alike.
+    pub first_default: Option<String>,
+    pub conversions: u32,
     /// Its expression, and whether that is stored.
     pub generated: Option<(String, bool)>,
     pub collation: Option<String>,
@@ -113,6 +118,12 @@ impl Attribute {
                 &format!(" CONSTRAINT {ID_RANGE} CHECK ({} <= {largest})", quote_name(&self.name));
         }
         sql.extend(self.enum_check());
+        let first_default = self.first_default.as_ref().map(|it| format!("{FIRST_DEFAULT}{it}"));
+        let conversions =
+            (self.conversions > 0).then(|| format!("{CONVERSIONS}{}", self.conversions));
+        for note in first_default.into_iter().chain(conversions) {
+            sql += &format!(" CONSTRAINT {} NULL", quote_name(&note));
+        }
         if let Some(default) = &self.default {
             sql += &format!(" DEFAULT ({default})");
         }

@@ -76,6 +76,14 @@ fn attribute(definition: &ColumnDefinition<'_>) -> Attribute {
     for constraint in &definition.constraints {
         match &constraint.kind {
             ConstraintKind::NotNull => column.not_null = true,
+            ConstraintKind::Null => {
+                let note = |prefix| constraint.name.as_ref()?.strip_prefix(prefix);
+                if let Some(default) = note(dialect::FIRST_DEFAULT) {
+                    column.first_default = Some(default.to_owned());
+                } else if let Some(count) = note(dialect::CONVERSIONS) {
+                    column.conversions = count.parse().unwrap_or_default();
+                }
+            }
             ConstraintKind::Default(value) => column.default = Some(value.clone()),
             ConstraintKind::Collate(name) => column.collation = Some(name.clone()),
             ConstraintKind::Generated { expression, is_stored } => {

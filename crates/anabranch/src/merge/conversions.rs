@@ -3,6 +3,7 @@
 
 use anabranch_store::Result;
 
+use super::column_notes::{CONVERSIONS, note};
 use super::conflict::ConflictHandler;
 use super::drops::{about_row, first_write, sides_of};
 use super::plan::{BASE, SOURCE, TARGET, TablePlan, schema_conflict};
@@ -56,13 +57,28 @@ impl Range {
     fn fits_in(&self, wider: &Self) -> bool {
         match (self, wider) {
             (Self::Integer { bytes }, Self::Integer { bytes: more }) => bytes <= more,
-            (Self::Integer { .. }, Self::Decimal { whole_digits, .. }) => *whole_digits >= 19,
+            (Self::Integer { bytes }, Self::Decimal { whole_digits, scale }) => {
+                *whole_digits > i64::from((1_u64 << (8 * bytes - 1)).ilog10()) && *scale >= 0
+            }
             (Self::Text { length }, Self::Text { length: more }) => length <= more,
             (
                 Self::Decimal { whole_digits, scale },
                 Self::Decimal { whole_digits: more, scale: finer },
             ) => whole_digits <= more && scale <= finer,
             _ => self == wider,
+        }
+    }
+
+    /// Whether `new` holds this one of its values as it is.
+    fn keeps(&self, value: &Value, new: &Self) -> bool {
+        match (self, value, new) {
+            (Self::Integer { .. }, Value::Integer(number), Self::Integer { bytes }) => {
+                matches!(number >> (8 * bytes - 1), 0 | -1)
+            }
+            (Self::Text { .. }, Value::Text(text), Self::Text { length }) => {
+                i64::try_from(text.chars().count()).is_ok_and(|count| count <= *length)
+            }
+            _ => self.fits_in(new),
         }
     }
 }
@@ -81,26 +97,30 @@ pub(super) fn check<'a>(
         let versions = [BASE, version, other].map(|version| plan.column(column, version));
         let [Some(base), Some(own), Some(new)] = versions else { continue };
         let [was, stays, becomes] = [base, own, new].map(Range::of);
+        let [count, own_count, new_count] = [base, own, new].map(|it| note(it, CONVERSIONS));
+        let has_new_type = was == stays && was != becomes;
         let first_edit = || first_write(plan, column, other, changes(other)?, |_, is_new| !is_new);
-        let is_retyped =
-            was == stays && was != becomes && (!was.fits_in(&becomes) || first_edit()?.is_some());
+        let is_converted =
+            (count == own_count && count != new_count) || (has_new_type && first_edit()?.is_some());
+        let is_retyped = is_converted || (has_new_type && !was.fits_in(&becomes));
         let labels = renamed_labels(own, [schemas[BASE], schemas[version], schemas[other]]);
         if !is_retyped && labels.is_empty() {
             continue;
         }
         let is_affected = |value: &Value, _| match value {
             Value::Null => false,
-            Value::Text(text) if !is_retyped => labels.iter().any(|label| {
+            _ if is_retyped => is_converted || !was.keeps(value, &becomes),
+            Value::Text(text) => labels.iter().any(|label| {
                 // An array is stored as JSON.
                 **text == **label || text.contains(&serde_json::json!(label).to_string())
             }),
-            _ => is_retyped,
+            _ => false,
         };
         if let Some(change) = first_write(plan, column, version, changes(version)?, is_affected)? {
             let change_made = if is_retyped {
-                "changed the column's type"
+                "changed the column's type or converted it"
             } else {
-                "renamed a label of its enum"
+                "renamed or removed a label of its enum"
             };
             let what = format!("The {converter} {change_made}, and the {writer} wrote to it");
             let definitions = [BASE, SOURCE, TARGET]

@@ -163,6 +163,7 @@ impl<'a> Schemas<'a> {
                 (true, None) => {
                     // `ADD COLUMN` would accept the quoted name of a dropped column, as a string.
                     rebuilds |= definition.contains('"') && plan.columns.iter().any(|c| !c.kept);
+                    rebuilds |= plan.first_default(column).is_some();
                     adds.push(format!("ALTER TABLE {table} ADD COLUMN {piece}"));
                 }
                 (true, Some(index)) => {

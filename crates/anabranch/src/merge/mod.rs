@@ -10,6 +10,7 @@
 mod bases;
 mod cells;
 mod check;
+mod column_notes;
 mod conflict;
 mod conversions;
 mod ddl;
@@ -42,6 +43,7 @@ mod writer;
 
 pub(crate) use bases::MergeBases;
 pub(crate) use check::{own_blocks, renew_reads, run_again};
+pub use column_notes::{CONVERSIONS, FIRST_DEFAULT};
 pub(crate) use conflict::stopped_by;
 pub use conflict::{Conflict, ConflictKind, Resolution, Side, conflicts_of};
 pub(crate) use failure::Failure;

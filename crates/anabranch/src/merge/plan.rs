@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anabranch_store::Result;
 
+use super::column_notes::{FIRST_DEFAULT, note};
 use super::conflict::{Conflict, ConflictHandler, ConflictKind, ConflictPolicy};
 use crate::diff::pairing::{TablePair, pair_up};
 use crate::diff::renaming::Names;
@@ -100,6 +101,12 @@ impl TablePlan {
 
     pub fn column<'a>(&'a self, column: &ColumnPlan, version: usize) -> Option<&'a Column> {
         Some(&self.versions[version].as_ref()?.columns[column.index(version)?])
+    }
+
+    /// What rows got when the source added the column, if it has changed the default since.
+    pub fn first_default(&self, column: &ColumnPlan) -> Option<String> {
+        let is_added = self.versions[BASE].is_some() && column.base.or(column.target).is_none();
+        note(self.column(column, SOURCE).filter(|_| is_added)?, FIRST_DEFAULT)
     }
 
     pub fn definitions(&self) -> [Option<&str>; 3] {

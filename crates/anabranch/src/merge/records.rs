@@ -31,9 +31,16 @@ fn labels(schema: &Schema, name: &str) -> Option<Vec<String>> {
 pub(super) fn renamed_labels(column: &Column, [base, own, other]: [&Schema; 3]) -> Vec<String> {
     let versions = enum_of(column).map(|name| [base, own, other].map(|it| labels(it, name)));
     let Some([Some(base), Some(own), Some(new)]) = versions else { return Vec::new() };
-    let mut rest = new.iter();
-    if base != own || own.iter().all(|label| rest.any(|it| it == label)) {
+    let is_within = |few: &[String], many: &[String]| {
+        let mut rest = many.iter();
+        few.iter().all(|label| rest.any(|it| it == label))
+    };
+    if base != own || is_within(&own, &new) {
         return Vec::new();
+    }
+    // A revert takes added labels away.
+    if is_within(&new, &own) {
+        return own.into_iter().filter(|label| !new.contains(label)).collect();
     }
     // Once labels have been added too, places no longer say which were renamed.
     let is_kept = |at: usize, label: &String| base.len() == new.len() && new[at] == *label;

@@ -55,6 +55,14 @@ impl TableMerge<'_, '_> {
         }
         self.handler.depends_on_order |= self.in_source.has_moved_rows.get();
         keyless.merge(&mut self)?;
+        let has_first_default = plan.columns.iter().any(|it| plan.first_default(it).is_some());
+        if let Some(pair) = plan.target_pair.filter(|_| has_first_default) {
+            for change in self.in_target.get()?.rows(pair)? {
+                if let RowChange { before: None, after: Some(record) } = change? {
+                    self.writer.copy_new_row(record, self.handler)?;
+                }
+            }
+        }
         self.writer.finish(self.target, self.handler)
     }
 

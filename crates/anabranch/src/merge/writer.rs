@@ -214,6 +214,26 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    /// Copies a row that the target has added, as if it had been there when the source added its columns.
+    pub fn copy_new_row(
+        &mut self,
+        target: Record,
+        handler: &mut ConflictHandler<'_>,
+    ) -> Result<()> {
+        let place = digest(self.locate(&target).1.iter());
+        if self.replaced.as_ref().is_none_or(|replaced| replaced.contains(&place)) {
+            return Ok(());
+        }
+        let mut cells = vec![None; self.plan.columns.len()];
+        for (cell, column) in cells.iter_mut().zip(&self.plan.columns) {
+            if let Some(default) = self.plan.first_default(column) {
+                let mut select = self.work.prepare_cached(&format!("SELECT ({default})"))?;
+                *cell = Some(select.query_row([], |row| Ok(Value::from_sqlite(row.get_ref(0)?)))??);
+            }
+        }
+        self.write(cells, [None, None, Some(target)], handler)
+    }
+
     fn update(&self, cells: &Cells, target: &Record) -> Result<Refusal> {
         let ((names, values), (condition, key)) = (self.given(cells), self.locate(target));
         if names.is_empty() {

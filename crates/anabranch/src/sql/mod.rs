@@ -49,6 +49,6 @@ pub use syntax::{
 };
 pub(crate) use syntax::{
     VirtualTableDefinition, is_query_in_postgres, is_same_sql, leaves_settings,
-    may_leave_settings_in_postgres, temporary_trigger, trigger_steps,
+    may_leave_settings_in_postgres, temporary_trigger, tokens, trigger_steps,
 };
 pub use value::{Params, RowSink, Rows, SqlState, TypedValue, Value};

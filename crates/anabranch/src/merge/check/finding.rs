@@ -137,7 +137,7 @@ impl Finding {
     }
 
     pub fn of_usage(placed: &Placed, step: &Step, table: &str, column: Option<&String>) -> Self {
-        let what = "The target has changed this since the work used it, and the work cannot be replayed to see whether that matters. It may be too large, or use a temporary table or a function of your own.";
+        let what = "The target has changed this since the work used it, and the work cannot be replayed to see whether that matters. It may be too large, convert a column, or use a temporary table or a function of your own.";
         let mut finding = Self::new(Some(placed), Some(step), table, what);
         finding.conflict.column = column.cloned();
         finding.excused_by_rows_in =
