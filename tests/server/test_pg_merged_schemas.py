@@ -91,6 +91,8 @@ def test_work_that_a_migration_would_have_changed_stops_the_merge(prepared, migr
         "alter table t alter amount type numeric(14, 2), alter note type text",
         "alter table t alter n type bigint using n::bigint, alter id type bigint",
         "alter table t alter note type varchar(9), alter n type numeric(10)",
+        "alter table t add c timestamptz default clock_timestamp(), add k serial",
+        "alter table t add u uuid not null default gen_random_uuid()",
         "alter type status add value 'x' before 'late'",
         "alter type status rename value 'late' to 'overdue'",
         "alter sequence receipts increment 2; comment on table t is 'T'",

@@ -4,7 +4,9 @@ use anabranch_store::Result;
 
 use super::cells::{self, Outcome};
 use super::check::ReplayedCell;
-use super::conflict::{Conflict, ConflictHandler, ConflictKind, ConflictPolicy, Resolution, Side};
+use super::conflict::{
+    Conflict, ConflictHandler, ConflictKind, ConflictPolicy, Resolution, Side, place_of,
+};
 use super::keyless::Keyless;
 use super::options::OnConflict;
 use super::plan::{BASE, ColumnPlan, SOURCE, TARGET, TablePlan};
@@ -12,7 +14,7 @@ use super::three_way::TargetChanges;
 use super::writer::{Cells, Versions, Writer};
 use super::{json, undecided};
 use crate::diff::Comparison;
-use crate::diff::reading::VolumeReader;
+use crate::diff::reading::{Record, VolumeReader};
 use crate::diff::rows::RowChange;
 use crate::sql::{MergeRule, Value};
 
@@ -87,9 +89,28 @@ impl TableMerge<'_, '_> {
         })
     }
 
+    /// The target may have added a column whose default, such as the time, differs from run to run.
+    /// So the replay gives the source's new row another value there, and either is right.
+    fn excuse_computed_defaults(&mut self, row: &Record) {
+        let plan = self.plan;
+        for (column, constant) in plan.columns.iter().zip(&self.defaults) {
+            if column.base.or(column.source).is_none()
+                && *constant == Value::Null
+                && plan.column(column, TARGET).is_some_and(|it| it.default.is_some())
+                && let Some(key) =
+                    plan.versions[SOURCE].as_ref().and_then(|it| it.key_of(&row.values))
+            {
+                self.handler.decided.insert(place_of(&plan.name, Some(&key), Some(&column.name)));
+            }
+        }
+    }
+
     pub fn merge_row(&mut self, versions: Versions) -> Result<()> {
         let cells = match &versions {
-            [None, Some(source), None] => self.plan.cells(SOURCE, source),
+            [None, Some(source), None] => {
+                self.excuse_computed_defaults(source);
+                self.plan.cells(SOURCE, source)
+            }
             [_, Some(_), Some(_)] => self.merge_cells(&versions)?,
             [_, None, None] => {
                 self.handler.hides_changes = true;
