@@ -85,7 +85,9 @@ def run_in_the_library(server, token):
 
 
 def require_undone(admin):
-    admin.main.execute("insert into notes (body) values ('later')")
+    # This takes the whole branch, and so waits until the other writer has been ended.
+    with admin.main.transaction() as transaction:
+        transaction.execute("insert into notes (body) values ('later')")
     assert column(admin.main, "select body from notes") == ["open", "later"]
 
 
@@ -154,3 +156,11 @@ def test_busy_names_the_holder_to_those_who_may_know(server, admin):
         assert busy(server, server.token).endswith(f'held by "writer:job-7", with token {id}')
         assert busy(server, admin.create_token("writer")).endswith('held by "writer:job-7"')
         assert busy(server, admin.create_token("other")).endswith("work on a fork")
+
+
+def test_busy_names_the_oldest_writer_of_rows(server, admin):
+    with connect(server, admin.create_token("writer")) as idle:
+        idle.execute(INSERT)
+        with psycopg.connect(server.postgres_url()) as later:
+            later.execute(INSERT)
+        assert 'held by "writer' in busy(server, server.token)

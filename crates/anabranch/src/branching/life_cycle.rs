@@ -69,7 +69,7 @@ impl Branches<'_> {
         let Context { store, caller, lock_timeout, .. } = self.0;
         rights.require_unprotected(name, "reset")?;
         let mut all_rows = RowLocks::new(&self.0.locks.new_owner(), &name.into());
-        caller.hold(name, all_rows.take_branch(LockMode::Turn, *lock_timeout))?;
+        caller.waited(name, all_rows.take_branch(LockMode::Turn, *lock_timeout))?;
         let _lock = caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout))?;
         let view = store.branch(name)?;
         let (target, rights_source) = Points(self.0).resolve(&view, point)?;

@@ -82,7 +82,7 @@ impl<'a> MergeLocks<'a> {
         if self.has.is_none() {
             let mode =
                 if matches!(need, Some(Need::Branch)) { LockMode::Turn } else { LockMode::Shared };
-            caller.hold(&self.name, self.locks.take_branch(mode, wait))?;
+            caller.waited(&self.name, self.locks.take_branch(mode, wait))?;
             self.has = need;
         }
         while let Some(claim) = self.locks.try_all(&self.claims) {

@@ -177,7 +177,7 @@ impl Session {
         self.prepare_to_lock_rows()?;
         let wait = self.lock_timeout;
         let taken = self.state().locks.take_branch(LockMode::Exclusive, wait);
-        self.caller.hold(&self.target.branch, taken)?;
+        self.caller.waited(&self.target.branch, taken)?;
         let lock = self.take_turn(None)?;
         let newest = self.head(Some(&lock))?;
         let Concurrent { isolation, journal, .. } = self.state();

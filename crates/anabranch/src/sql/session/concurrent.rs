@@ -110,7 +110,7 @@ impl Session {
             self.rights()?.require_lock(&self.target.branch)?;
         }
         let taken = locks.take_branch(LockMode::Shared, self.lock_timeout);
-        Ok(self.caller.hold(&self.target.branch, taken)?.1)
+        self.caller.hold_rows(&self.target.branch, taken)
     }
 
     /// Call it before a statement that locks rows. Where rows cannot be locked, it takes the branch.

@@ -156,7 +156,7 @@ impl Session {
         // A dialect's transaction may go on to wait for other locks, so it must be seen to hold this.
         let mode = if self.extension.is_some() { LockMode::Exclusive } else { LockMode::Turn };
         let taken = locks.take_branch(mode, self.lock_timeout);
-        self.caller.hold(&self.target.branch, taken).map(|_| locks)
+        self.caller.waited(&self.target.branch, taken).map(|()| locks)
     }
 
     pub(super) fn take_turn(&self, branch: Option<RowLocks>) -> Result<WriteLock> {
