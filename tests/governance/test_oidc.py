@@ -167,7 +167,8 @@ def test_dropping_its_role_ends_the_transaction_of_an_access_token(issuer, path)
             connection = psycopg.connect(url)
             connection.execute("insert into notes (body) values ('undone')")
             admin.drop_role("clerk")
-            admin.main.execute("insert into notes (body) values ('later')")
+            with admin.main.transaction() as whole_branch:
+                whole_branch.execute("insert into notes (body) values ('later')")
             assert column(admin.main, "select body from notes") == ["open", "later"]
         with pytest.raises(psycopg.OperationalError):
             connection.commit()

@@ -164,3 +164,12 @@ def test_busy_names_the_oldest_writer_of_rows(server, admin):
         with psycopg.connect(server.postgres_url()) as later:
             later.execute(INSERT)
         assert 'held by "writer' in busy(server, server.token)
+
+
+def test_a_writer_of_rows_cannot_commit_once_its_branch_is_protected(server, admin):
+    with connect(server, admin.create_token("writer")) as connection:
+        connection.execute(INSERT)
+        admin.main.protect(merges_only=True)
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="merges only"):
+            connection.commit()
+    assert column(admin.main, "select body from notes") == ["open"]

@@ -216,6 +216,8 @@ impl Session {
         while let Some(claim) = locks.try_all(parents()) {
             locks.wait_for(claim, wait)?;
         }
+        // Its role may have been dropped since it began, or the branch protected.
+        self.require_writer()?;
         let lock = self.take_turn(None)?;
         let newest = self.head(Some(&lock))?;
         self.go_on_under(lock, newest)

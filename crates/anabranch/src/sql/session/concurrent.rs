@@ -105,10 +105,12 @@ impl Session {
         self.begin_on_draft().inspect_err(|_| self.rollback())
     }
 
+    pub(super) fn require_writer(&self) -> Result<()> {
+        if self.may_lock()? { Ok(()) } else { self.rights()?.require_lock(&self.target.branch) }
+    }
+
     fn join_writers(&self, locks: &mut RowLocks) -> Result<Holding> {
-        if !self.may_lock()? {
-            self.rights()?.require_lock(&self.target.branch)?;
-        }
+        self.require_writer()?;
         let taken = locks.take_branch(LockMode::Shared, self.lock_timeout);
         self.caller.hold_rows(&self.target.branch, taken)
     }
