@@ -123,8 +123,7 @@ pub(super) fn check<'a>(
                 "renamed or removed a label of its enum"
             };
             let what = format!("The {converter} {change_made}, and the {writer} wrote to it");
-            let definitions = [BASE, SOURCE, TARGET]
-                .map(|version| Some(plan.column(column, version)?.definition.as_str()));
+            let definitions = plan.column_definitions(column);
             let conflict = schema_conflict(&plan.name, &what, definitions).in_column(&column.name);
             handler.stop(about_row(conflict, plan, version, &change));
         }

@@ -3,7 +3,7 @@
 use anabranch_store::Result;
 
 use super::conflict::{Conflict, ConflictHandler};
-use super::plan::{BASE, ColumnPlan, SOURCE, TARGET, TablePlan, schema_conflict};
+use super::plan::{BASE, ColumnPlan, SOURCE, TablePlan, schema_conflict};
 use crate::diff::Comparison;
 use crate::diff::reading::Record;
 use crate::diff::rows::RowChange;
@@ -92,8 +92,7 @@ pub(super) fn check<'a>(
             !is_new || (*value != Value::Null && !value.is_same(&default))
         };
         if let Some(change) = first_write(plan, column, version, changes()?, counts)? {
-            let definitions = [BASE, SOURCE, TARGET]
-                .map(|version| Some(plan.column(column, version)?.definition.as_str()));
+            let definitions = plan.column_definitions(column);
             let what = format!("The {dropper} dropped the column, and the {writer} wrote to it");
             let conflict = schema_conflict(&plan.name, &what, definitions).in_column(&column.name);
             handler.stop(about_row(conflict, plan, version, &change));

@@ -43,7 +43,7 @@ pub(super) fn require_same_database(
         let reader = context.readers.open(volume)?;
         Ok(reader.schema.objects.iter().any(|it| it.name == SEPARATE_DATABASE))
     };
-    if is_separate(after)? && !is_separate(before)? {
+    if before.schema_id() != after.schema_id() && is_separate(after)? && !is_separate(before)? {
         return Err(Error::invalid(
             "the fork was made by CREATE DATABASE without a template, so merging it would drop \
              the tables of its parent; for a fork that can be merged, add TEMPLATE main",

@@ -109,6 +109,11 @@ impl TablePlan {
         note(self.column(column, SOURCE).filter(|_| is_added)?, FIRST_DEFAULT)
     }
 
+    pub fn column_definitions(&self, column: &ColumnPlan) -> [Option<&str>; 3] {
+        [BASE, SOURCE, TARGET]
+            .map(|version| Some(self.column(column, version)?.definition.as_str()))
+    }
+
     pub fn definitions(&self) -> [Option<&str>; 3] {
         self.versions.each_ref().map(|table| Some(table.as_ref()?.sql.as_str()))
     }

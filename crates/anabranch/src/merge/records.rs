@@ -4,7 +4,7 @@
 use super::conflict::ConflictHandler;
 use super::plan::{BASE, SOURCE, TARGET, TablePlan, changed_side, schema_conflict};
 use crate::diff::schema::{Column, Object, Schema};
-use crate::sql::{NEXT_VALUE, SEQUENCE_PREFIX};
+use crate::sql::{NEXT_VALUE, SEQUENCE_PREFIX, tokens};
 
 pub const SCHEMA_PREFIX: &str = "anabranch:schema:";
 /// A column of the type has a constraint with the record's name.
@@ -22,9 +22,8 @@ pub(super) fn enum_of(column: &Column) -> Option<&str> {
 }
 
 fn labels(schema: &Schema, name: &str) -> Option<Vec<String>> {
-    let sql = &record(schema, name)?.sql;
-    let json = &sql[sql.find("SELECT '[")? + "SELECT '".len()..sql.rfind('\'')?];
-    serde_json::from_str(&json.replace("''", "'")).ok()
+    let value = tokens(&record(schema, name)?.sql).find(|token| token.text.starts_with('\''))?;
+    serde_json::from_str(&value.name()).ok()
 }
 
 /// The labels that a column may hold on one side, and whose meaning the other side has changed.

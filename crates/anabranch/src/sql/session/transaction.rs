@@ -104,8 +104,8 @@ impl Session {
             journal.may_move = !journal.has_run;
             return self.take_whole_branch().map(|()| true);
         }
-        if self.target.past.is_none() && !self.may_lock()? {
-            self.rights()?.require_lock(&self.target.branch)?;
+        if self.target.past.is_none() {
+            self.require_writer()?;
         }
         let lock = self.lock()?;
         if !self.has_snapshot() {
