@@ -153,6 +153,7 @@ impl From<anabranch::Error> for Error {
             ErrorKind::PermissionDenied if message.contains("read-only") => "25006",
             ErrorKind::PermissionDenied => "42501",
             ErrorKind::LimitExceeded if crate::catalog::has_ended(&error) => "2200H",
+            ErrorKind::LimitExceeded if message.starts_with("numeric field overflow") => "22003",
             ErrorKind::LimitExceeded => "54000",
             ErrorKind::Corrupt | ErrorKind::Format => "XX001",
             ErrorKind::Storage => "58030",

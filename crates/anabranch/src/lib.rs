@@ -132,8 +132,8 @@ pub mod dialect {
     };
     pub use crate::sql::{
         Accumulator, ColumnDefinition, Constraint, ConstraintKind, EXPRESSION_FUNCTIONS, Extension,
-        ForeignKey, Isolation, Noting, Pairs, RowChange, Scalar, SchemaChanged, SchemaId,
-        TableDefinition, calls_branch_function, install, is_administration,
+        ForeignKey, Isolation, KEEPS_PRECISION, Noting, Pairs, RowChange, Scalar, SchemaChanged,
+        SchemaId, TableDefinition, calls_branch_function, install, is_administration, unrounded,
     };
 }
 

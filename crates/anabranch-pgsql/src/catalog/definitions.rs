@@ -12,7 +12,11 @@ use crate::{Type, translate};
 /// As it was written, if that is kept, and without the quotes that a name does not need.
 pub(super) fn expression(stored: &str) -> String {
     let sql = &translate::original_expression(stored);
-    let syntax = if sql == stored { Syntax::Sqlite } else { Syntax::Postgres };
+    let syntax = if sql == anabranch::dialect::unrounded(stored) {
+        Syntax::Sqlite
+    } else {
+        Syntax::Postgres
+    };
     let (mut text, mut end) = (String::new(), 0);
     for token in tokens(sql, syntax).filter(|token| token.kind == Kind::QuotedName) {
         text.extend([&sql[end..token.start], &quote_name(&token.content())]);

@@ -1,6 +1,6 @@
 //! A column, and its definition in SQLite's dialect.
 
-use anabranch::dialect::{CONVERSIONS, FIRST_DEFAULT};
+use anabranch::dialect::{CONVERSIONS, FIRST_DEFAULT, KEEPS_PRECISION};
 
 use super::records::{ENUM_PREFIX, enum_of};
 use super::{largest_id, mentions, next_value_calls};
@@ -15,6 +15,8 @@ pub(crate) struct Attribute {
     pub type_name: String,
     /// `None` if it can hold anything.
     pub declared: Option<Declared>,
+    /// Whether it got its type in this dialect, so that a numeric's precision holds in SQLite's too.
+    pub keeps_precision: bool,
     pub not_null: bool,
     pub default: Option<String>,
     /// This and the next are for a merge, which must treat the other side's rows alike.
@@ -55,7 +57,8 @@ impl Attribute {
     }
 
     pub fn of_type(name: &str, declared: Declared) -> Self {
-        Self { declared: Some(declared), ..Self::new(name, &declared.for_column()) }
+        let column = Self::new(name, &declared.for_column());
+        Self { declared: Some(declared), keeps_precision: true, ..column }
     }
 
     /// Whether it is generated from that column.
@@ -76,6 +79,7 @@ impl Attribute {
 
     pub fn set_type(&mut self, declared: Declared) {
         (self.declared, self.type_name) = (Some(declared), declared.for_column());
+        self.keeps_precision = true;
     }
 
     /// The check that holds SQLite's dialect to an enum's labels. Its name says the column's type.
@@ -118,6 +122,9 @@ impl Attribute {
                 &format!(" CONSTRAINT {ID_RANGE} CHECK ({} <= {largest})", quote_name(&self.name));
         }
         sql.extend(self.enum_check());
+        if self.keeps_precision && matches!(self.shown(), Declared(Type::Numeric, 0..)) {
+            sql += &format!(" CONSTRAINT {KEEPS_PRECISION} NULL");
+        }
         let first_default = self.first_default.as_ref().map(|it| format!("{FIRST_DEFAULT}{it}"));
         let conversions =
             (self.conversions > 0).then(|| format!("{CONVERSIONS}{}", self.conversions));

@@ -77,6 +77,8 @@ fn attribute(definition: &ColumnDefinition<'_>) -> Attribute {
         match &constraint.kind {
             ConstraintKind::NotNull => column.not_null = true,
             ConstraintKind::Null => {
+                column.keeps_precision |=
+                    constraint.name.as_deref() == Some(dialect::KEEPS_PRECISION);
                 let note = |prefix| constraint.name.as_ref()?.strip_prefix(prefix);
                 if let Some(default) = note(dialect::FIRST_DEFAULT) {
                     column.first_default = Some(default.to_owned());

@@ -193,6 +193,7 @@ pub(crate) fn stored_default(text: &str, declared: Declared) -> Result<String> {
 
 /// A stored expression in PostgreSQL's dialect. One in SQLite's own spelling comes back as it is.
 pub(crate) fn original_expression(stored: &str) -> String {
+    let stored = anabranch::dialect::unrounded(stored);
     Portable::read(stored)
         .map_or_else(|| stock::original_default(stored).to_owned(), |call| call.original())
 }

@@ -27,6 +27,7 @@ pub use catalog::MergeRule;
 pub(crate) use catalog::{Catalog, Counter};
 pub use changes::RowChange;
 pub(crate) use compiler::{Footprint, RecordedStatement, declared_scale, round_to_scale};
+pub use compiler::{KEEPS_PRECISION, unrounded};
 pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
 pub(crate) use external::open_for_users;
 pub use external::{Accumulator, EXPRESSION_FUNCTIONS, Extension, Pairs, Scalar, install};

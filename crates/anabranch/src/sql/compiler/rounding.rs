@@ -2,26 +2,34 @@
 //! with each value for such a column passed through the function of `scale.rs`.
 //!
 //! A stored trigger cannot be rewritten for one statement. So if one writes a column with a scale,
-//! the stored triggers are turned off while the statement runs, and temporary copies stand in.
+//! the stored triggers are turned off while the statement runs, and temporary copies stand in. A
+//! temporary trigger cannot be turned off, so its copy replaces it for that time.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anabranch_store::{Error, ErrorKind, Result};
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
 use super::authorizer::{Action, TableAccess};
-use super::definitions::Definitions;
-use super::scale::{FUNCTION, declared_scale, is_decimal};
+use super::definitions::{Definition, Definitions};
+use super::scale::{FUNCTION, KEEPS_PRECISION, declared_precision, declared_scale, is_decimal};
+use super::scaled_definition::may_exceed;
 use super::user_connection::UserConnection;
 use crate::sql::catalog::introspection::{lower, pragma};
-use crate::sql::syntax::{Wrapper, mentions, trigger_after_name, wrap_assigned_values};
+use crate::sql::syntax::{
+    ConstraintKind, TableDefinition, Wrapper, mentions, trigger_after_name, wrap_assigned_values,
+};
 
 /// Those of a table that has any. Names are in lower case.
 pub(super) struct DecimalColumns {
     /// The table's columns, without the generated ones.
     all: Vec<String>,
     scales: HashMap<String, Option<i16>>,
+    /// Only those that are enforced.
+    precisions: HashMap<String, i16>,
+    /// The defaults that can have more decimals than their columns, each after its column.
+    defaults: Vec<(String, String)>,
 }
 
 impl DecimalColumns {
@@ -34,7 +42,35 @@ impl DecimalColumns {
         let scales: HashMap<_, _> =
             decimals.map(|(name, kind)| (name.clone(), declared_scale(kind))).collect();
         let all = columns.into_iter().map(|(name, _)| name).collect();
-        Ok((!scales.is_empty()).then(|| Arc::new(Self { all, scales })))
+        let mut found = Self { all, scales, precisions: HashMap::new(), defaults: Vec::new() };
+        if found.scales.values().any(Option::is_some) {
+            found.read_definition(db, table, if is_temporary { "temp" } else { "main" })?;
+        }
+        Ok((!found.scales.is_empty()).then(|| Arc::new(found)))
+    }
+
+    fn read_definition(&mut self, db: &Connection, table: &str, schema: &str) -> Result<()> {
+        let mut select = db.prepare_cached(&format!(
+            "SELECT sql FROM {schema}.sqlite_schema WHERE name = ? COLLATE NOCASE AND type = 'table'"
+        ))?;
+        let sql: Option<String> = select.query_row([table], |row| row.get(0)).optional()?;
+        for column in sql.as_deref().and_then(TableDefinition::read).unwrap_or_default().columns {
+            let name = column.name.to_ascii_lowercase();
+            let Some(&Some(scale)) = self.scales.get(&name) else { continue };
+            for constraint in column.constraints {
+                match constraint.kind {
+                    ConstraintKind::Default(default) if may_exceed(&default, scale) => {
+                        self.defaults.push((name.clone(), default));
+                    }
+                    _ if constraint.name.as_deref() == Some(KEEPS_PRECISION) => {
+                        let precision = declared_precision(column.type_name);
+                        self.precisions.extend(precision.map(|it| (name.clone(), it)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
     }
 
     fn is_scaled_by(&self, write: &TableAccess) -> bool {
@@ -52,18 +88,40 @@ impl Wrapper for Tables {
     }
 
     fn wrap(&self, table: &str, column: &str, value: &str) -> Option<String> {
-        let scale = self.0.get(table)?.scales.get(column)?;
+        let columns = self.0.get(table)?;
+        let scale = columns.scales.get(column)?;
         let scale = scale.map_or_else(|| "NULL".to_owned(), |scale| scale.to_string());
-        Some(format!("{FUNCTION}({value}, {scale})"))
+        let limit = columns.precisions.get(column).map(|precision| {
+            format!(", {precision}, '{}'", format!("{table}.{column}").replace('\'', "''"))
+        });
+        Some(format!("{FUNCTION}({value}, {scale}{})", limit.unwrap_or_default()))
     }
+
+    fn defaults(&self, table: &str) -> &[(String, String)] {
+        self.0.get(table).map_or(&[], |columns| &columns.defaults)
+    }
+}
+
+/// What runs in place of the triggers that a statement could fire.
+#[derive(Default)]
+pub(crate) struct StandIns {
+    /// The statements that make those for the stored ones. See [`stand_in_name`].
+    pub(super) stored: Vec<String>,
+    pub(super) temporary: Vec<Replacement>,
+}
+
+/// A temporary trigger, with both its definitions as SQLite's schema has them.
+pub(super) struct Replacement {
+    pub name: String,
+    pub own: String,
+    pub rounding: String,
 }
 
 pub(crate) struct Rounding {
     /// Those that the statement itself writes.
     tables: Tables,
     pub sql: String,
-    /// The statements that make the stand-ins. See [`stand_in_name`].
-    pub triggers: Vec<String>,
+    pub triggers: Option<StandIns>,
 }
 
 impl Rounding {
@@ -82,7 +140,7 @@ impl Rounding {
             let Some(columns) = columns else { continue };
             if !write.is_nested {
                 own.0.entry(write.table.clone()).or_insert(columns);
-            } else if !write.is_temporary {
+            } else {
                 needs_triggers |= columns.is_scaled_by(write);
                 nested.0.insert(write.table.clone(), columns);
             }
@@ -91,7 +149,7 @@ impl Rounding {
             return Ok(None);
         }
         let triggers = needs_triggers.then(|| stand_ins(connection, accesses, &nested));
-        let triggers = triggers.transpose()?.unwrap_or_default();
+        let triggers = triggers.transpose()?;
         Ok(Some(Self { sql: wrap_assigned_values(sql, &own), tables: own, triggers }))
     }
 
@@ -105,18 +163,18 @@ pub(super) fn stand_in_name(index: usize) -> String {
     format!("anabranch_stand_in_{index}")
 }
 
-/// One for each stored trigger that the statement could fire.
 fn stand_ins(
     connection: &UserConnection,
     accesses: &[TableAccess],
     tables: &Tables,
-) -> Result<Vec<String>> {
+) -> Result<StandIns> {
     let definitions = Definitions::read(connection, connection.has_session_state())?;
     let is_written =
         |table: &str| accesses.iter().any(|it| it.action != Action::Read && it.table == table);
-    let stored = definitions.triggers.iter().filter(|it| !it.is_temporary && is_written(&it.table));
+    let fired = definitions.triggers.iter().filter(|it| is_written(&it.table));
+    let (temporary, mut stored): (Vec<_>, Vec<_>) = fired.partition(|it| it.is_temporary);
     // SQLite fires the newest first.
-    let stored: Vec<_> = stored.rev().collect();
+    stored.reverse();
     let mut made = vec![String::new(); stored.len()];
     for (trigger, index) in stored.iter().zip(firing_order(stored.len())?) {
         let sql = trigger.sql.as_str();
@@ -132,7 +190,11 @@ fn stand_ins(
         let rest = wrap_assigned_values(trigger_after_name(sql), tables);
         made[index] = format!("CREATE TEMP TRIGGER {} {rest}", stand_in_name(index));
     }
-    Ok(made)
+    let replacement = |trigger: &Definition| {
+        let (own, name) = (trigger.sql.as_str().to_owned(), trigger.name.clone());
+        Replacement { name, rounding: wrap_assigned_values(&own, tables), own }
+    };
+    Ok(StandIns { stored: made, temporary: temporary.into_iter().map(replacement).collect() })
 }
 
 /// The order in which so many stand-ins fire. It is that of a hash table of their names, so it is

@@ -3,14 +3,17 @@
 //! SQLite computes with doubles, so 999.90 less 0.07 is 999.8299999999999 until it is rounded.
 
 use anabranch_store::{Error, Result, Unpoisoned, budget};
-use rusqlite::functions::FunctionFlags;
+use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
 
 use crate::sql::connection::VolumeConnection;
 use crate::sql::value::Value;
 
-/// It takes a value and a scale, which is NULL for a column that declares none.
+/// It takes a value and a scale, which is NULL for a column that declares none. A precision to enforce
+/// and the column's name can follow.
 pub(super) const FUNCTION: &str = "anabranch_scaled";
+/// The name of a `NULL` constraint, with which PostgreSQL's dialect has a column's precision enforced.
+pub const KEEPS_PRECISION: &str = "anabranch_precision";
 /// So many digits survive any trip through a double. Those after them are its noise.
 const SURE_DIGITS: i64 = 15;
 
@@ -23,6 +26,10 @@ pub(super) fn is_decimal(declared_type: &str) -> bool {
 pub(crate) fn declared_scale(declared_type: &str) -> Option<i16> {
     let (_, scale) = declared_type.split_once(',').filter(|_| is_decimal(declared_type))?;
     scale.trim().strip_suffix(')')?.trim().parse().ok()
+}
+
+pub(super) fn declared_precision(declared_type: &str) -> Option<i16> {
+    declared_type.split_once('(')?.1.split_once(',')?.0.trim().parse().ok()
 }
 
 /// `0.digits` times ten to the `exponent`. The digits neither start nor end with a zero.
@@ -109,6 +116,12 @@ pub(crate) fn round_to_scale(number: f64, scale: i16) -> f64 {
     })
 }
 
+/// `None` unless it is a number with more decimals than these.
+pub(super) fn rounded_literal(text: &str, scale: i16) -> Option<String> {
+    let rounded = Decimal::parse(text)?.rounded(scale.into());
+    (rounded != Decimal::parse(text)?).then(|| rounded.to_real().to_string())
+}
+
 /// A number that comes as text, as a Python `Decimal` does, has no noise, and must lose no digit.
 fn read_exactly(text: &str, scale: Option<i16>) -> Result<Option<Value>> {
     let Some(mut decimal) = Decimal::parse(text) else { return Ok(None) };
@@ -133,15 +146,44 @@ fn scaled(value: ValueRef<'_>, scale: Option<i16>) -> Result<Value> {
     changed.map_or_else(|| Value::from_sqlite(value), Ok)
 }
 
+fn require_precision(value: &Value, (precision, scale): (i16, i16), column: &str) -> Result<()> {
+    let digits = i64::from(precision) - i64::from(scale);
+    let fits = |it: Decimal| it.digits.is_empty() || it.exponent <= digits;
+    let is_within = match value {
+        Value::Integer(number) => Decimal::parse(&number.to_string()).is_some_and(fits),
+        Value::Real(number) => Decimal::of(*number).is_some_and(fits),
+        _ => true,
+    };
+    if is_within {
+        return Ok(());
+    }
+    Err(Error::limit(format!(
+        "numeric field overflow: {column} is numeric({precision}, {scale}), so it holds only numbers \
+         whose absolute value is below 10^{digits}"
+    )))
+}
+
+fn compute(call: &Context<'_>) -> Result<Value> {
+    let scale = call.get(1)?;
+    let value = scaled(call.get_raw(0), scale)?;
+    if let (Some(scale), 4) = (scale, call.len()) {
+        let column = call.get_raw(3).as_str().unwrap_or_default();
+        require_precision(&value, (call.get(2)?, scale), column)?;
+    }
+    Ok(value)
+}
+
 pub(super) fn register(connection: &VolumeConnection) -> Result<()> {
     let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
-    let pager = connection.shared_pager.clone();
-    Ok(connection.create_scalar_function(FUNCTION, 2, flags, move |call| {
-        let scale = call.get(1)?;
-        budget::exempt(|| scaled(call.get_raw(0), scale)).map_err(|error| {
-            // SQLite only takes a message, so the error waits in the pager.
-            pager.lock().unpoisoned().failure = Some(error.clone());
-            rusqlite::Error::UserFunctionError(error.into())
-        })
-    })?)
+    for count in [2, 4] {
+        let pager = connection.shared_pager.clone();
+        connection.create_scalar_function(FUNCTION, count, flags, move |call| {
+            budget::exempt(|| compute(call)).map_err(|error| {
+                // SQLite only takes a message, so the error waits in the pager.
+                pager.lock().unpoisoned().failure = Some(error.clone());
+                rusqlite::Error::UserFunctionError(error.into())
+            })
+        })?;
+    }
+    Ok(())
 }

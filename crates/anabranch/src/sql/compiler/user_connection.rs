@@ -11,8 +11,9 @@ use rusqlite::config::DbConfig;
 use super::authorizer::{Observations, TableAccess};
 use super::definitions::Definitions;
 use super::plan::{Externals, Plan};
-use super::rounding::{Rounding, stand_in_name};
+use super::rounding::{Rounding, StandIns, stand_in_name};
 use super::scale;
+use super::scaled_definition::with_scales;
 use super::stand_ins::with_stand_ins;
 use super::table_facts::TableFacts;
 use crate::sql::catalog::introspection::children_of;
@@ -21,7 +22,7 @@ use crate::sql::external::{
     ExternalFunction, ExternalTable, register_function, register_table, unregister_table,
 };
 use crate::sql::ids::with_autoincrement;
-use crate::sql::syntax::{StatementKind, single_statement};
+use crate::sql::syntax::{StatementKind, quote_identifier, single_statement, temporary_trigger};
 
 type FindTable<'a> = &'a dyn Fn(&str) -> Result<Option<Arc<dyn ExternalTable>>>;
 type FindFunction<'a> = &'a dyn Fn(&str) -> Result<Option<ExternalFunction>>;
@@ -77,6 +78,11 @@ impl UserConnection {
     /// Whether a dialect is making a table anew, or was cut short in that. Foreign keys are then off.
     pub fn is_rebuilding(&self) -> bool {
         self.db_config(DbConfig::SQLITE_DBCONFIG_LEGACY_ALTER_TABLE).unwrap_or(true)
+    }
+
+    /// A dialect that makes a table anew keeps its values as they are. A user's pragma is no such case.
+    fn rounds(&self) -> bool {
+        !self.is_rebuilding() || self.switches().iter().any(|it| it == "legacy_alter_table")
     }
 
     pub fn point_at(&mut self, volume: Volume) -> Result<()> {
@@ -141,6 +147,10 @@ impl UserConnection {
             ));
         }
         let text = single_statement(sql)?;
+        let scaled = (kind == StatementKind::Define && self.rounds())
+            .then(|| with_scales(text, &self.observed.lock().unpoisoned().session.functions))
+            .flatten();
+        let text = scaled.as_deref().unwrap_or(text);
         let rewritten = (kind == StatementKind::Define).then(|| with_autoincrement(text)).flatten();
         let plan = match rewritten.map(|text| self.compile(&text, kind)) {
             Some(Ok(plan)) => plan,
@@ -220,18 +230,50 @@ impl UserConnection {
         }
         let plan =
             Plan::new((self, &self.tables), (sql, kind), &statement, observed, &self.externals)?;
-        // A dialect that makes a table anew keeps its values as they are.
-        let may_round = kind.changes_rows() && !self.is_rebuilding();
+        let may_round = kind.changes_rows() && self.rounds();
         let rounding = may_round.then(|| Rounding::of(self, sql, &plan.accesses)).transpose()?;
         Ok(Plan { drops_parent, rounding: rounding.flatten(), ..plan })
     }
 
-    /// Runs `work` with the temporary triggers that these statements make, in place of the stored ones.
     pub fn with_stand_in_triggers<T>(
+        &self,
+        stand_ins: &StandIns,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let StandIns { stored, temporary } = stand_ins;
+        let result = temporary
+            .iter()
+            .try_for_each(|it| self.replace_trigger(&it.name, &it.own, &it.rounding))
+            .and_then(|()| self.without_stored_triggers(stored, work));
+        let restored = temporary
+            .iter()
+            .try_for_each(|it| self.replace_trigger(&it.name, &it.rounding, &it.own));
+        result.and_then(|value| restored.map(|()| value))
+    }
+
+    /// Only if the temporary trigger is defined as `old`: a rollback can have put it back, or removed it.
+    fn replace_trigger(&self, name: &str, old: &str, new: &str) -> Result<()> {
+        let select = "SELECT 1 FROM temp.sqlite_schema WHERE type = 'trigger' AND sql = ?";
+        let replace = || {
+            if !self.prepare_cached(select)?.exists([old])? {
+                return Ok(());
+            }
+            self.execute_batch(&format!("DROP TRIGGER temp.{}", quote_identifier(name)))?;
+            self.execute_batch(&temporary_trigger(new))
+                .or_else(|error| self.execute_batch(&temporary_trigger(old)).and(Err(error)))
+        };
+        interrupt::shielded(replace).map_err(|error| self.explain(error.into()))
+    }
+
+    /// Runs `work` with the temporary triggers that these statements make, in place of the stored ones.
+    fn without_stored_triggers<T>(
         &self,
         triggers: &[String],
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        if triggers.is_empty() {
+            return work();
+        }
         let had_state = self.has_session_state();
         let run = |sql: &str| interrupt::shielded(|| self.execute_batch(sql));
         let made = triggers.iter().try_for_each(|sql| run(sql));

@@ -34,9 +34,9 @@ impl Execution<'_> {
         };
         let hinted = self.hinted.map(|it| rounding.rewrite(&it.sql));
         let run = || self.run_text(hinted.as_ref().unwrap_or(&rounding.sql), sink);
-        match &rounding.triggers[..] {
-            [] => run(),
-            triggers => self.connection.with_stand_in_triggers(triggers, run),
+        match &rounding.triggers {
+            None => run(),
+            Some(triggers) => self.connection.with_stand_in_triggers(triggers, run),
         }
     }
 

@@ -13,6 +13,8 @@ pub(crate) trait Wrapper {
     fn columns(&self, table: &str) -> Option<&[String]>;
     /// `None` to leave the value as it is.
     fn wrap(&self, table: &str, column: &str, value: &str) -> Option<String>;
+    /// The columns whose defaults must pass through it too, each with its default.
+    fn defaults(&self, table: &str) -> &[(String, String)];
 }
 
 type Edits = Vec<(Range<usize>, String)>;
@@ -118,7 +120,22 @@ fn wrap_query(
 
 fn wrap_insert(insert: &Insert<'_>, wrapper: &dyn Wrapper) -> Option<String> {
     let (table, all) = (&insert.table, wrapper.columns(&insert.table)?);
-    let (columns, source) = (insert.columns.as_deref().unwrap_or(all), insert.source?);
+    let given = insert.source.map_or(&[][..], |_| insert.columns.as_deref().unwrap_or(all));
+    let (mut columns, mut defaults) = (given.to_vec(), String::new());
+    for (column, default) in wrapper.defaults(table).iter().filter(|it| !given.contains(&it.0)) {
+        defaults.extend([", ", &wrapper.wrap(table, column, default)?]);
+        columns.push(column.clone());
+    }
+    let listed = |source: &str| {
+        Insert { table: String::new(), columns: None, source: Some(source) }.with_columns(&columns)
+    };
+    let Some(source) = insert.source else {
+        return Some(listed(&format!("VALUES ({})", defaults.strip_prefix(", ")?)));
+    };
+    let row = |values: &str| {
+        let end = if defaults.is_empty() { "" } else { "\n" };
+        wrap_row(values, table, given, wrapper) + end + &defaults
+    };
     let outer: Vec<_> = outermost_tokens(source).filter(|it| it.kind != TK_COMMA).collect();
     let source = match &outer[..] {
         [keyword, rows @ ..]
@@ -127,13 +144,12 @@ fn wrap_insert(insert: &Insert<'_>, wrapper: &dyn Wrapper) -> Option<String> {
         {
             let edit = |[open, close]: &[Token<'_>; 2]| {
                 let place = open.end()..close.start;
-                (place.clone(), wrap_row(&source[place], table, columns, wrapper))
+                (place.clone(), row(&source[place]))
             };
             edited(source, rows.as_chunks().0.iter().map(edit).collect())
         }
-        _ => wrap_query(source, table, columns, wrapper)?,
+        _ if defaults.is_empty() => wrap_query(source, table, given, wrapper)?,
+        _ => through_rows(source, given.len(), |names| row(&names.join(", "))),
     };
-    Some(
-        Insert { table: String::new(), columns: None, source: Some(&source) }.with_columns(columns),
-    )
+    Some(listed(&source))
 }

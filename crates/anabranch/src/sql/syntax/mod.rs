@@ -8,6 +8,7 @@ mod administration;
 #[cfg(test)]
 mod against_sqlite;
 mod assignments;
+mod column_values;
 mod cursor;
 mod insert;
 mod kind;
@@ -26,6 +27,7 @@ mod walk;
 
 pub(crate) use administration::policy_changes;
 pub(crate) use assignments::{Wrapper, wrap_assigned_values};
+pub(crate) use column_values::{ColumnValue, literal_text, rewrite_column_values, whole_call};
 pub(crate) use insert::{Insert, lists_several_rows, rewrite_inserts, with_common_tables};
 pub use kind::is_administration;
 pub(crate) use kind::{StatementKind, is_pragma};

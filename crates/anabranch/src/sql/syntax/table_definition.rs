@@ -136,6 +136,29 @@ impl<'a> TableDefinition<'a> {
 }
 
 impl<'a> ColumnDefinition<'a> {
+    /// Those that a statement defines: for a table, which may be temporary, or in `ADD COLUMN`.
+    pub(super) fn all_in(sql: &'a str) -> Vec<Self> {
+        let (cursor, mut columns) = (&mut Cursor::new(sql), Vec::new());
+        let mut read = |cursor: &mut Cursor<'a>| {
+            if cursor.peek().is_some() && !cursor.sees_any(TABLE_CONSTRAINTS) {
+                columns.push(Self::read(sql, cursor));
+            }
+        };
+        if cursor
+            .eat_any(&["create table", "create temp table", "create temporary table"])
+            .is_some()
+        {
+            cursor.until(&["(", "as"]);
+            cursor.list(read);
+        } else if cursor.eat("alter table") {
+            cursor.until(&["add"]);
+            if cursor.eat_any(&["add column", "add"]).is_some() {
+                read(cursor);
+            }
+        }
+        columns
+    }
+
     fn read(sql: &'a str, cursor: &mut Cursor<'a>) -> Self {
         let (name, start) = (cursor.name(), cursor.end());
         let type_name = cursor.until(AFTER_TYPE);
