@@ -6,7 +6,7 @@ use super::key::Test;
 use super::operator::sign;
 use super::parse::{path, unnested};
 use super::term::Term;
-use super::volatile::tested_per_row;
+use super::volatile::{is_volatile, tested_per_row};
 use super::{Translator, commas};
 use crate::{Error, Result, Type};
 
@@ -112,8 +112,15 @@ impl Translator<'_> {
             }
             Expr::Between { expr, negated, low, high } => {
                 let keys = self.comparable_rows(&[expr, low, high], ">=", Test::Between)?;
-                let test =
-                    format!("({} {}BETWEEN {} AND {})", keys[0], not(*negated), keys[1], keys[2]);
+                let (value, low, high, not) = (&keys[0], &keys[1], &keys[2], not(*negated));
+                // PostgreSQL computes the value again for the second bound, unless the first decides.
+                let test = match is_volatile(value) {
+                    true => format!(
+                        "({not}CASE {value} >= {low} WHEN 0 THEN 0 \
+                         WHEN 1 THEN {value} <= {high} ELSE NULL AND {value} <= {high} END)"
+                    ),
+                    false => format!("({value} {not}BETWEEN {low} AND {high})"),
+                };
                 Ok(tested_per_row(test, &keys))
             }
             Expr::In { expr, target: InTarget::List(list), negated, global: false } => {

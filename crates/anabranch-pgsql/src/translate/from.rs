@@ -9,7 +9,7 @@ use super::parse::{name, path};
 use super::rows::Rows;
 use super::scope::{Field, find};
 use super::term::Term;
-use super::volatile::is_volatile;
+use super::volatile::{after_item, is_volatile};
 use super::{Translator, refuse};
 use crate::schema::TableKind;
 use crate::types::Declared;
@@ -96,7 +96,8 @@ impl Translator<'_> {
     }
 
     fn joins(&mut self, item: &TableWithJoins) -> Result<Source> {
-        let first = self.deeper(|this| this.factor(&item.relation))?;
+        let mut first = self.deeper(|this| this.factor(&item.relation))?;
+        first.sql += after_item(&item.relation, &first.sql);
         item.joins.iter().try_fold(first, |left, join| self.join(left, join))
     }
 
@@ -170,7 +171,8 @@ impl Translator<'_> {
         } else {
             format!(" ON {}", conditions.join(" AND "))
         };
-        Ok(Source { sql: format!("{} {word}JOIN {}{on}", left.sql, right.sql), fields })
+        let after = after_item(&join.relation, &right.sql);
+        Ok(Source { sql: format!("{} {word}JOIN {}{on}{after}", left.sql, right.sql), fields })
     }
 
     fn factor(&mut self, factor: &TableFactor) -> Result<Source> {
@@ -235,9 +237,11 @@ impl Translator<'_> {
     pub(super) fn derived(&mut self, query: &Query, is_joined: bool) -> Result<Source> {
         let (rows, alias) = (self.settled_query(query)?, self.new_alias()?);
         let mut sql = rows.ordered_sql();
-        // SQLite may run the inner side of a join again for each row.
-        if is_joined && is_volatile(&sql) {
-            sql = format!("WITH _with{alias} AS MATERIALIZED ({sql}) SELECT * FROM _with{alias}");
+        // SQLite may run the inner side of a join again for each row. And it leaves out a column that
+        // nothing reads, except in a `WITH` query.
+        if is_volatile(&sql) {
+            let hint = if is_joined { "MATERIALIZED " } else { "" };
+            sql = format!("WITH _with{alias} AS {hint}({sql}) SELECT * FROM _with{alias}");
         }
         Ok(Source::of_rows(&format!("({sql})"), &alias, &rows))
     }

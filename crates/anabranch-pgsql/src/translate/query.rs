@@ -72,7 +72,12 @@ impl Translator<'_> {
                     with.replace(&format!("{alias} AS {MARK}MATERIALIZED"), &format!("{alias} AS"));
             }
         }
-        if (!with.is_empty() && !rows.with.is_empty()) || (!limit.is_empty() && rows.is_limited) {
+        // SQLite computes nothing for the rows that it skips, unless a subquery gives them.
+        let skips_calls = limit.contains(" OFFSET ") && is_volatile(&rows.sql());
+        if (!with.is_empty() && !rows.with.is_empty())
+            || (!limit.is_empty() && rows.is_limited)
+            || skips_calls
+        {
             rows = self.wrap(&rows)?;
         }
         rows.compound.take_if(|_| !limit.is_empty());

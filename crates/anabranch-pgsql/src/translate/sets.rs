@@ -10,7 +10,7 @@ use super::from::Source;
 use super::parse::name;
 use super::scope::{Field, SELECT_LIST, SET_ARGUMENTS};
 use super::term::{Form, Term};
-use super::volatile::is_volatile;
+use super::volatile::computed_once;
 use super::{Translator, commas, refuse};
 use crate::functions::Body;
 use crate::{Error, Result, Type};
@@ -118,6 +118,7 @@ impl Translator<'_> {
     ) -> Result<Source> {
         let function = function_name(function)?;
         let arguments = self.in_clause("FROM", |this| this.arguments(list))?;
+        let arguments: Vec<_> = arguments.into_iter().map(computed_once).collect();
         let calls = match body_of(&function) {
             _ if function == "anabranch_diff" && !is_numbered => {
                 return self.diff(arguments)?.named(&function, alias);
@@ -134,11 +135,7 @@ impl Translator<'_> {
                 ));
             }
             _ => {
-                let mut term = self.named_call(&function, arguments)?;
-                if is_volatile(&term.sql) {
-                    // SQLite runs a subquery once, unless it reads the tables before it.
-                    term.sql = format!("(SELECT {})", term.sql);
-                }
+                let term = computed_once(self.named_call(&function, arguments)?);
                 let sql = self.internal(
                     "unnest",
                     term.kind,
@@ -157,8 +154,10 @@ impl Translator<'_> {
         alias: Option<&TableAlias>,
     ) -> Result<Source> {
         let arrays = self.in_clause("FROM", |this| this.expressions(arrays))?;
-        let calls: Result<Vec<_>> =
-            arrays.into_iter().map(|array| self.set_call("unnest", vec![array])).collect();
+        let calls: Result<Vec<_>> = arrays
+            .into_iter()
+            .map(|array| self.set_call("unnest", vec![computed_once(array)]))
+            .collect();
         self.source_of("unnest", &calls?, is_numbered, alias)
     }
 

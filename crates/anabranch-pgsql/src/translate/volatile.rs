@@ -5,6 +5,8 @@
 
 use std::collections::HashSet;
 
+use sqlparser::ast::TableFactor;
+
 use super::order::SortKey;
 use super::rows::{Output, Rows};
 use super::scope::Field;
@@ -19,12 +21,37 @@ pub(super) const MARK: &str = "/* volatile */";
 /// SQLite neither flattens a subquery that has an offset, nor moves a condition into it.
 pub(super) const FENCE: &str = " LIMIT -1 OFFSET 0";
 
+/// SQLite moves no table of a join from after this to before it.
+const JOIN_BARRIER: &str = " CROSS JOIN (SELECT 1)";
+
 /// Those among the catalog's functions.
 pub(super) const SESSION_FUNCTIONS: &[&str] =
     &["nextval", "setval", "currval", "lastval", "set_config"];
 
 pub(super) fn is_volatile(sql: &str) -> bool {
     sql.contains(MARK)
+}
+
+/// What must follow an item of `FROM` in its join. One that can read the items before it is computed
+/// each time that its loop starts, so no later table may become a loop around it.
+pub(super) fn after_item(item: &TableFactor, sql: &str) -> &'static str {
+    let is_lateral = matches!(
+        item,
+        TableFactor::Derived { lateral: true, .. }
+            | TableFactor::Table { args: Some(_), .. }
+            | TableFactor::Function { .. }
+            | TableFactor::UNNEST { .. }
+    );
+    if is_lateral && is_volatile(sql) { JOIN_BARRIER } else { "" }
+}
+
+/// For a function in `FROM`. SQLite runs a subquery once, unless it reads the tables before it.
+pub(super) fn computed_once(term: Term) -> Term {
+    if is_volatile(&term.sql) {
+        Term { sql: format!("(SELECT {})", term.sql), ..term }
+    } else {
+        term
+    }
 }
 
 /// SQLite would compute a key once, to look it up in an index. A plus hides the test from its planner.
