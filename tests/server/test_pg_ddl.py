@@ -264,8 +264,7 @@ def test_a_view_is_never_left_stale_or_broken(shared, branch_name, conn):
         assert db.branch(branch_name).execute("select * from outermost").rows == [(3,)]
     with pytest.raises(errors.InvalidObjectDefinition):
         conn.execute("create or replace view v as select n, 0 as more from outermost")
-    with pytest.raises(errors.FeatureNotSupported, match="only_here"):
-        conn.execute("alter table t rename to u")
+    conn.execute("alter table t rename to u")
     assert conn.execute("select * from only_here, outermost").fetchall() == [(True, 3)]
 
 

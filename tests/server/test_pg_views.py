@@ -5,6 +5,8 @@ import re
 import psycopg
 import pytest
 
+import anabranch
+
 from .twins import assert_alike
 
 NUMBERS = """
@@ -14,6 +16,36 @@ insert into t values (1, 30, 1.5), (2, 10, 2.5), (3, 40, 3.5), (4, 20, 4.5)
 """
 
 VOLATILE = {
+    "functions in from": """
+select count(distinct n), count(*) from t, unnest(array[random()]) n
+select count(distinct n), count(*) from t, generate_series(nextval('z'), 3) n
+select nextval('z')
+update t set k = n from t u, lateral (select nextval('z') * 0 + u.id n) l where u.id = t.id
+select id, k from t order by id
+""",
+    "rows that are skipped or only counted": """
+select nextval('z') from generate_series(1, 100) offset 99
+select nextval('z'), id from t order by k limit 2 offset 1
+select nextval('z'), id from t order by k limit 1 offset 2 for update
+select nextval('z') union all select nextval('z') offset 1
+with s as (select nextval('z') n from t) select n from s limit 1 offset 2
+select nextval('z')
+select count(*) from (select nextval('z') from generate_series(1, 10)) s
+select nextval('z')
+select max(id) from (select id, nextval('z') from t) s
+select nextval('z')
+with s as (select nextval('z') from t) select count(*) from s
+select nextval('z')
+select count(*) from t, lateral (select nextval('z') + t.id) s
+select nextval('z')
+""",
+    "between": """
+select id from t where nextval('z') between 2 and 3
+select id, nextval('z') not between 8 and 10 from t
+select nextval('z') * 1.5 between 0 and 30.1
+select nextval('z')
+select nextval('z') between null and 0, nextval('z') between null and 100
+""",
     "subqueries": """
 create table a (no int, label text)
 with s as (select id, nextval('z') n from t) insert into a select n, 'R-' || n from s returning *
@@ -148,11 +180,13 @@ create table t (id int, a numeric(8, 2), w text); insert into t values (1, 8.20,
 create view v as select t.id, a / 3 third, lower(w) from t
 create view above as select third * 2, amt from v join loans using (id)
 create view broken as select 7 / (id - 1) from t
+create view matched as select w ~ 'E', a from t
 alter table t rename to u; create table t (id int)
 alter table u rename a to b; alter table u rename w to a; alter table loans rename id to no
 select * from v
 select * from above
 select * from broken
+select * from matched
 alter table u drop b
 drop table t
 drop table u
@@ -185,6 +219,28 @@ def test_a_volatile_call_runs_once_for_each_row(shared, twin_url, script):
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        "t, lateral (select nextval('lateral_ids') + 0 * t.id n) l join u on true where u.t = t.id",
+        "t cross join lateral (select random() + t.id n) l join u on u.t = t.id",
+        "t left join lateral (select gen_random_uuid() n where t.id > 0) l on true "
+        "left join u on u.t = t.id where u.id > 0",
+        "t, lateral (select random() + t.id n) l, generate_series(1, 3)",
+        "t, unnest(array[random() + t.id]) n, u where u.t = t.id",
+        "(select n, generate_series(1, 3) from t, lateral (select random() + t.id n) l) s",
+    ],
+)
+def test_a_lateral_call_runs_once_whatever_is_joined_after_it(conn, source):
+    # PostgreSQL's own count depends on the plan that it picks.
+    conn.execute("""
+        create sequence lateral_ids; create table t (id int primary key);
+        insert into t select generate_series(1, 4);
+        create table u as select id, id % 4 + 1 t from generate_series(1, 12) id
+    """)
+    assert conn.execute(f"select count(distinct n), count(*) from {source}").fetchall() == [(4, 12)]
+
+
+@pytest.mark.parametrize(
     "call",
     [
         "mode() within group (order by random()::numeric)",
@@ -202,14 +258,33 @@ def test_a_view_keeps_its_meaning(shared, twin_url, script):
     assert_alike(shared, twin_url, LOANS + VIEWS[script].lstrip())
 
 
-@pytest.mark.parametrize(
-    ("change", "what"),
-    [("to credits", "table loans"), ("note to remark", "column note of table loans")],
-)
-def test_a_refused_rename_names_the_view(conn, change, what):
-    conn.execute("create table loans (note text); create view v as select note ~ 'x' from loans")
-    with pytest.raises(psycopg.errors.FeatureNotSupported, match=f"renaming {what}, which view v"):
-        conn.execute(f"alter table loans rename {change}")
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres", "merge"])
+def test_a_view_follows_a_rename_from_anywhere(main, dialect):
+    renames = ['t rename to "T 2"', '"T 2" rename a to x', '"T 2" rename b to a']
+    if dialect != "merge":
+        renames += ['"T 2" rename x to b', '"T 2" rename spare to y', '"T 2" rename w to spare']
+    read = "select third::text, doubled::text, is_e from above, matched"
+    with main.connect(dialect="postgres") as connection:
+        connection.execute("create table t (a numeric(8, 2), b numeric(8, 2), w text, spare int)")
+        connection.execute("insert into t values (8.20, 1, 'É', 0)")
+        connection.commit()
+        fork = main.fork()
+        connection.execute("create view v as select a / 3 third, lower(w) from t")
+        connection.execute("create view above as select third, b * 2 doubled from v, t")
+        connection.execute("create view matched as select w ~* 'é' and a > b is_e from t")
+        wanted = connection.execute(read).fetchall()
+    assert wanted == [("2.7333333333333333", "2.00", True)]
+    branch, spoken = (fork, "sqlite") if dialect == "merge" else (main, dialect)
+    with branch.connect(dialect=spoken) as connection:
+        for rename in renames:
+            connection.execute(f"alter table {rename}")
+        connection.execute("create table t (a int)")
+    if dialect == "merge":
+        fork.merge()
+    with main.connect(dialect="postgres") as connection:
+        assert connection.execute(read).fetchall() == wanted
+        connection.execute("create or replace view v as select 1 / 3.0 third, 'e'::text lower")
+        assert connection.execute(read).fetchall() == [("0.33333333333333333333", "2.00", True)]
 
 
 @pytest.mark.parametrize("key", ["lower(w)", "n, lower(w)", "n", "j"])
@@ -218,3 +293,18 @@ def test_a_duplicate_key_is_shown_as_it_was_written(conn, key):
     with pytest.raises(psycopg.errors.UniqueViolation) as caught:
         conn.execute("insert into u values ('É', 1, '1'), ('é', 1, '1')")
     assert caught.value.diag.message_detail == f"Key ({key}) already exists."
+
+
+def test_a_rename_that_an_old_view_cannot_follow_is_refused(main):
+    # As release 0.1.0 stored a view that SQLite cannot run, with no record of its names.
+    main.executescript("""
+        create table loans (note text);
+        create view v as select null c1 where case
+            when json_extract('{}', 'this view can be read only over the Postgres protocol')
+            then 1 and exists (select 1 from loans) end
+    """)
+    with (
+        main.connect(dialect="postgres") as connection,
+        pytest.raises(anabranch.Error, match="renaming table loans, which view v uses"),
+    ):
+        connection.execute("alter table loans rename to credits")

@@ -105,7 +105,7 @@ impl Definer<'_> {
         self.require_no_capture(&Table::new(table.namespace(), name.clone()))?;
         let (action, what) =
             (format!("RENAME TO {}", quote_name(&name)), format!("table {}", table.own_name()));
-        self.rename_under_views((table, &name), (action, &what), |it| it.name.clone_from(&name))?;
+        self.rename_under_views((table, &name), (action, &what))?;
         self.move_sequences(&table.name, |owner| owner.0.clone_from(&name))?;
         self.move_comments_of(&table.name, &name)?;
         self.settle_dependents(&name, false)
@@ -116,10 +116,7 @@ impl Definer<'_> {
         require_new_column(table, new)?;
         let action = format!("RENAME COLUMN {} TO {}", quote_name(old), quote_name(new));
         let what = format!("column {old} of table {}", table.own_name());
-        self.rename_under_views((table, &table.name), (action, &what), |bound| {
-            let renamed = bound.columns.iter_mut().filter(|it| it.1.eq_ignore_ascii_case(old));
-            renamed.for_each(|it| new.clone_into(&mut it.1));
-        })?;
+        self.rename_under_views((table, &table.name), (action, &what))?;
         self.move_sequences(&table.name, |(_, column)| {
             if column.eq_ignore_ascii_case(old) {
                 new.clone_into(column);

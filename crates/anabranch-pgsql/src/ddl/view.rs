@@ -5,8 +5,7 @@ use anabranch::quote_identifier;
 use super::create::renamed;
 use super::{Definer, Words, columns, wrong_kind};
 use crate::lexer::quote_name;
-use crate::schema::{Attribute, BoundTable, Table, TableKind, view_to_sql};
-use crate::types::Declared;
+use crate::schema::{Attribute, Table, TableKind, view_to_sql};
 use crate::{Column, Error, Result, translate};
 
 impl Definer<'_> {
@@ -99,40 +98,12 @@ impl Definer<'_> {
     }
 
     /// Runs a rename in `table`, which then has the name `name`. `what` is the thing that is renamed.
-    ///
-    /// SQLite rewrites only its own query of a view. The original goes on working through `rebind`.
     pub(super) fn rename_under_views(
         &mut self,
         (table, name): (&Table, &str),
         (action, what): (String, &str),
-        rebind: impl Fn(&mut BoundTable),
     ) -> Result<()> {
-        let before = self.schema.clone();
         self.alter(table, action)?;
-        let after = self.schema.clone();
-        let mut rewritten = Vec::new();
-        for old in before.tables().filter(|it| it.original.is_some() && !it.bound_tables.is_empty())
-        {
-            let is_rewritten =
-                |it: &&Table| it.original.is_none() && !translate::is_stand_in(&it.query);
-            let Some(new) = after.get(&old.name).filter(is_rewritten) else { continue };
-            let mut view = Table { query: new.query.clone(), ..old.clone() };
-            for bound in view.bound_tables.values_mut().filter(|it| it.name == table.name) {
-                rebind(bound);
-                bound.is_renamed = true;
-            }
-            let column = |it: &Attribute| {
-                let Declared(kind, modifier) = it.shown();
-                Column { kind, modifier, ..Column::text(&it.name) }
-            };
-            let columns: Vec<_> = view.columns.iter().map(column).collect();
-            rewritten.extend([
-                format!("DROP VIEW {}", quote_name(&view.name)),
-                view_to_sql(&view, &columns),
-            ]);
-            rewritten.extend(new.dependents());
-        }
-        rewritten.iter().try_for_each(|sql| self.execute(sql))?;
         let Some(view) = self.broken_views(name)?.pop() else { return Ok(()) };
         Err(Error::unsupported(format!("renaming {what}, which view {view} uses,"))
             .with_hint("Drop the view first, and make it again afterwards."))

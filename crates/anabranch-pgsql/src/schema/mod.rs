@@ -10,6 +10,7 @@ mod rules;
 mod sequence;
 mod table;
 mod view;
+mod view_names;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -29,6 +30,7 @@ pub(crate) use sequence::{
 };
 pub(crate) use table::{Table, TableKind, free_name, largest_id};
 pub(crate) use view::{BoundTable, BoundTables, view_to_sql};
+pub(crate) use view_names::{Named, names_in};
 
 use crate::types::text::plain;
 use crate::{Error, Type};

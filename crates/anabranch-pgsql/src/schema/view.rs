@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::records::{ENUM_PREFIX, Records};
+use super::view_names::{first_names, follow_renames, with_first_names};
 use super::{Attribute, PUBLIC, Table, TableKind, enum_of};
 use crate::Column;
 use crate::lexer::{Reader, quote_name, quote_names};
@@ -35,8 +36,8 @@ impl BoundTable {
     }
 }
 
-/// The original query, the hash of its translation, each column's name and type, the search path, and
-/// its tables.
+/// The original query, the hash of its translation, each column's name and type, the search path, its
+/// tables, and the names in its translation.
 #[derive(Serialize, Deserialize)]
 struct Note(
     String,
@@ -44,6 +45,7 @@ struct Note(
     Vec<(String, String)>,
     #[serde(default = "usual_path")] Vec<String>,
     #[serde(default)] BoundTables,
+    #[serde(default)] Vec<String>,
 );
 
 fn usual_path() -> Vec<String> {
@@ -80,7 +82,8 @@ pub(crate) fn view_to_sql(view: &Table, columns: &[Column]) -> String {
     let typed = columns.iter().map(|it| (it.name.clone(), type_to_text(it))).collect();
     let (original, query) = (view.original.clone().unwrap_or_default(), view.query.trim());
     let (path, known) = (view.path.clone(), view.bound_tables.clone());
-    let note = comment_with(&Note(original, xxh3_64(query.as_bytes()), typed, path, known));
+    let hash = xxh3_64(query.as_bytes());
+    let note = comment_with(&Note(original, hash, typed, path, known, first_names(query)));
     let names = quote_names(&columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>());
     let (temporary, name) = (if view.is_temporary { "TEMP " } else { "" }, quote_name(&view.name));
     format!("CREATE {temporary}VIEW {name} ({names}) AS {note}\n{query}")
@@ -91,9 +94,15 @@ pub(super) fn read(words: &mut Reader<'_>, view: &mut Table, records: &Records) 
     words.eat("as");
     let note = note(words);
     (view.kind, view.query) = (TableKind::View, words.rest().to_owned());
-    let Some(Note(original, hash, columns, path, known)) = note else { return };
-    // When a table or a column is renamed, SQLite rewrites only its own query.
-    view.original = (hash == xxh3_64(view.query.as_bytes())).then_some(original);
+    let Some(Note(original, hash, columns, path, mut known, names)) = note else { return };
+    if hash == xxh3_64(view.query.as_bytes()) {
+        view.original = Some(original);
+    } else {
+        let first = with_first_names(&view.query, &names);
+        follow_renames(&mut known, &first, &view.query);
+        // A view that has no record of its names is left with SQLite's query.
+        view.original = (hash == xxh3_64(first.as_bytes())).then_some(original);
+    }
     let column = |(name, kind): (String, String)| Attribute {
         name,
         declared: type_from_text(&kind, records),

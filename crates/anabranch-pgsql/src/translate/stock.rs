@@ -1,6 +1,8 @@
 //! Spellings that use only what SQLite has by itself: for a view as SQLite's dialect reads it, and for
 //! the simple expressions in a table's definition.
 
+use std::collections::BTreeSet;
+
 use anabranch::Value;
 
 use super::overload::Resolved;
@@ -8,7 +10,7 @@ use super::term::Form;
 use super::{Environment, Output, Translator, commas, parse};
 use crate::functions::{STOCK_UUID, like_as_glob};
 use crate::lexer::{quote_name, quote_text};
-use crate::schema::{BoundTables, Table};
+use crate::schema::{BoundTables, Named, Table, names_in};
 use crate::types::Declared;
 use crate::types::interval::{DAY_MICROS, Interval};
 use crate::{Column, Error, Result, Type};
@@ -118,6 +120,25 @@ pub(crate) fn is_stand_in(query: &str) -> bool {
     query.contains(FAILURE)
 }
 
+/// Conditions that name the tables, and the columns that `query` reads, so that SQLite follows their renames.
+fn uses_of<'t>(tables: impl Iterator<Item = &'t String>, query: &str) -> String {
+    let (names, mut uses) = (names_in(query), String::new());
+    for table in tables.collect::<BTreeSet<_>>() {
+        let is_its = |own: &str| {
+            names.iter().any(|(name, named)| {
+                matches!(named, Named::Table { alias } if *alias == own) && name.content() == *table
+            })
+        };
+        let read =
+            names.iter().filter(|it| matches!(it.1, Named::Column { alias } if is_its(alias)));
+        let alias = format!("_{}", uses.len());
+        let columns: BTreeSet<_> = read.map(|(name, _)| format!("{alias}.{}", name.text)).collect();
+        let list = if columns.is_empty() { "1".into() } else { commas(columns) };
+        uses += &format!(" AND EXISTS (SELECT {list} FROM {} AS {alias})", quote_name(table));
+    }
+    uses
+}
+
 pub(crate) struct ViewQuery {
     /// For stock SQLite. Clients of the wire get the original expanded instead. If SQLite cannot run
     /// it, this is a stand-in that names the same tables and fails with the reason.
@@ -150,11 +171,8 @@ pub(crate) fn view(
     if let Ok(sql) = translator.settled_query(&query).map(|rows| rows.fenced_sql()) {
         return Ok(ViewQuery { sql, columns, bound_tables: found_tables });
     }
-    let uses: String = tables
-        .iter()
-        .filter(|table| existing.is_none_or(|view| view.name != **table))
-        .map(|table| format!(" AND EXISTS (SELECT 1 FROM {})", quote_name(table)))
-        .collect();
+    let others = tables.iter().filter(|table| existing.is_none_or(|view| view.name != **table));
+    let uses = uses_of(others, &rows.sql());
     let nulls = commas((1..=rows.outputs.len()).map(|number| format!("NULL AS c{number}")));
     let sql = format!("SELECT {nulls} WHERE CASE WHEN {FAILURE} THEN 1{uses} END");
     Ok(ViewQuery { sql, columns, bound_tables: found_tables })
