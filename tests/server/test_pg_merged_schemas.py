@@ -131,6 +131,53 @@ def test_the_targets_new_rows_get_what_a_column_was_added_with(db, added, change
     assert rows(db.main, "select note, fee from t") == [("b", fee)] * 2
 
 
+@pytest.mark.parametrize(
+    ("added", "change", "fee"),
+    [
+        ("numeric(6, 2) default 2.55", "alter table t alter fee type numeric(6, 1)", "2.6"),
+        ("bool default true", "alter table t alter fee type text", "true"),
+        ("timestamp default '2027-01-05 10:00'", "alter table t alter fee type date", "2027-01-05"),
+        ("text default 'late'", "alter table t alter fee type status using fee::status", "late"),
+        ("status default 'late'", "alter type status rename value 'late' to 'due'", "due"),
+    ],
+)
+def test_what_a_column_was_added_with_follows_its_type(db, added, change, fee):
+    fork = db.main.fork()
+    run(fork, f"alter table t add fee {added}; alter table t alter fee drop default; {change}")
+    run(db.main, "insert into t (n) values (2)")
+    fork.merge()
+    assert rows(db.main, "select fee from t") == [(fee,)] * 2
+    assert len(db.main.execute("select distinct fee from t").rows) == 1
+
+
+NUMBERING = (
+    "alter table t add k int default nextval('receipts'); alter table t alter k drop default"
+)
+
+
+def test_the_targets_new_rows_draw_from_the_sequence_that_a_column_was_added_with(db):
+    fork = db.main.fork()
+    run(fork, NUMBERING)
+    run(db.main, INSERT)
+    fork.merge()
+    assert rows(db.main, "select count(distinct k) from t") == [("2",)]
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        f"{NUMBERING}; drop sequence receipts",
+        "alter table t add k int default 2; alter table t alter k type int using k * 100",
+    ],
+)
+def test_a_new_row_whose_value_cannot_be_told_stops_the_merge(db, migration):
+    fork = db.main.fork()
+    run(fork, migration)
+    run(db.main, INSERT)
+    with pytest.raises(anabranch.MergeConflict, match="has no value"):
+        fork.merge(stale="ignore")
+
+
 def test_a_new_label_is_reverted_unless_a_row_has_it(db):
     fork = db.main.fork()
     run(fork, "alter type status add value 'void'")

@@ -1,6 +1,5 @@
 //! `ALTER TABLE ... ALTER COLUMN`.
 
-use anabranch::dialect::sequences::NEXT_VALUE;
 use sqlparser::ast::Expr;
 
 use super::constraints::collate_as_key;
@@ -9,6 +8,7 @@ use super::sequence_options::{Options, require_integer};
 use super::{Definer, Words, columns, identity};
 use crate::functions::key_collation;
 use crate::schema::{Attribute, Identity, Record, Sequence, Table, mentions};
+use crate::types::Declared;
 use crate::{Error, Result, catalog, translate};
 
 const ACTIONS: &[&str] = &[
@@ -94,11 +94,8 @@ impl Definer<'_> {
                 let column = &mut changed.columns[at];
                 let old = std::mem::replace(&mut column.default, default.flatten());
                 let first = column.first_default.take().or(old).unwrap_or("NULL".into());
-                // A sequence may be gone by the time of a merge.
-                column.first_default = Some(first).filter(|first| {
-                    first != column.default.as_deref().unwrap_or("NULL")
-                        && !mentions(first, NEXT_VALUE)
-                });
+                column.first_default = Some(first)
+                    .filter(|first| first != column.default.as_deref().unwrap_or("NULL"));
                 column.identity = None;
                 return self.rebuild(table, &changed, &[]);
             }
@@ -143,6 +140,19 @@ impl Definer<'_> {
         identity.map_or(Ok(()), |_| self.rebuild(table, &changed, &[]))
     }
 
+    /// A column's first default, converted as the rows that got it are. Empty if it cannot be.
+    fn first_default_as(&self, old: &Attribute, new: Declared, is_cast: bool) -> Option<String> {
+        let first = old.first_default.as_ref()?;
+        if first.is_empty() || first == "NULL" {
+            return Some(first.clone());
+        }
+        let column = Attribute { default: Some(first.clone()), ..old.clone() };
+        let cast = |text: String, to| format!("CAST({text} AS {})", self.schema.shown_type(to));
+        let text = cast(catalog::stored_default_text(&self.schema, &column)?, old.shown());
+        let text = if is_cast { cast(text, new) } else { text };
+        Some(self.stored_default(&text, new).ok().flatten().unwrap_or_default())
+    }
+
     fn change_type(
         &mut self,
         words: &mut Words<'_>,
@@ -164,6 +174,7 @@ impl Definer<'_> {
         let using = words.eat("using").then(|| words.parse_expr()).transpose()?;
         let text = using.as_ref().map_or(name.clone(), Expr::to_string);
         let values = translate::assigned_expression(&text, table, declared)?;
+        changed.columns[at].first_default = self.first_default_as(old, declared, using.is_some());
         if using.is_some_and(|using| !is_cast_of(&using, &old.name)) {
             changed.columns[at].conversions = old.conversions.saturating_add(1);
             // A merge finds this write stale, if its target has changed a column that it reads.

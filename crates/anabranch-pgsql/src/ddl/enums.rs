@@ -151,7 +151,7 @@ impl Definer<'_> {
                 false => label.to_owned(),
             };
             let ([from, to], name) = ([labels.0, labels.1].map(stored), quote_name(&column.name));
-            if let Some(default) = &mut column.default {
+            for default in column.default.iter_mut().chain(&mut column.first_default) {
                 let quoted =
                     |text: &str| if is_array { text.replace('\'', "''") } else { quote_text(text) };
                 *default = default.replace(&quoted(&from), &quoted(&to));

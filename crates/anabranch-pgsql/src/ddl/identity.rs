@@ -141,6 +141,7 @@ impl Definer<'_> {
         if self.connection.execute(update, values())?.changed == Some(0) {
             self.connection.execute("INSERT INTO main.sqlite_sequence VALUES (?, ?)", values())?;
         }
+        self.connection.note_floor(&table.name, floor)?;
         self.refresh()
     }
 }

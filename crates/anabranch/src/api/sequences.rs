@@ -27,6 +27,11 @@ impl Connection {
         self.session()?.counter_of_table(table)
     }
 
+    /// Call it after setting the table's entry in `sqlite_sequence`, for a merge to carry that over.
+    pub fn note_floor(&mut self, table: &str, floor: i64) -> Result<()> {
+        self.session()?.note_floor(table, floor)
+    }
+
     /// Whether a table on another branch draws from it.
     pub fn is_counter_shared(&mut self, counter: &(String, u32)) -> Result<bool> {
         self.session()?.has_table_elsewhere(counter)

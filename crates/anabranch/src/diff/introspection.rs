@@ -116,6 +116,7 @@ fn read_table(
         |(index, (name, kind, default, _, hidden)): (usize, (String, String, _, u32, u32))| {
             Column {
                 id: catalog.column_id(&lower, &name.to_ascii_lowercase()),
+                vacancies: catalog.vacancies.count(&lower, &name.to_ascii_lowercase()),
                 rule: catalog.rule(&lower, &name.to_ascii_lowercase()),
                 definition: definition.columns.get(index).map_or("", |it| it.text).to_owned(),
                 name,
@@ -163,6 +164,7 @@ fn read_table(
     let mut table = Table {
         id: catalog.table_id(&lower),
         counter: catalog.counter(&lower),
+        floor: catalog.floor(&lower),
         references: read_references(db, &name, &names)?,
         key_is_rowid: rowid_column.is_some(),
         select_by_rowid: String::new(),

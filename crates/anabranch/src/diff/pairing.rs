@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_store::Result;
 
-use super::schema::{Schema, Storage, Table};
+use super::schema::{Column, Schema, Storage, Table};
 use crate::sql::{Value, is_same_sql};
 
 /// For each item of `to`, the item of `from` with its id, or else a remaining one with its name.
@@ -70,10 +70,13 @@ impl TablePair {
         fn labels(table: &Table) -> Vec<(u64, &str)> {
             table.columns.iter().map(|column| (column.id, column.name.as_str())).collect()
         }
-        let columns = if Arc::ptr_eq(from, to) {
+        let columns: Vec<_> = if Arc::ptr_eq(from, to) {
             (0..to.columns.len()).map(Some).collect()
         } else {
-            pair_up(&labels(from), &labels(to))
+            let pairs = pair_up(&labels(from), &labels(to)).into_iter().zip(&to.columns);
+            let is_same =
+                |old: &Column, new: &Column| old.id == new.id || old.vacancies == new.vacancies;
+            pairs.map(|(old, new)| old.filter(|old| is_same(&from.columns[*old], new))).collect()
         };
         let same_key = from.key.len() == to.key.len()
             && from.key.iter().zip(&to.key).all(|((old, a), (new, b))| {
@@ -91,7 +94,7 @@ impl TablePair {
         if !(same_key && same_sort) {
             return Ok(None);
         }
-        let default = |(column, old): (&super::schema::Column, &Option<usize>)| {
+        let default = |(column, old): (&Column, &Option<usize>)| {
             if old.is_some() { Ok(Value::Null) } else { column.default_value() }
         };
         let defaults = to.columns.iter().zip(&columns).map(default).collect::<Result<_>>()?;

@@ -17,6 +17,8 @@ pub(crate) struct Names {
     pub table: Arc<Table>,
     pub name: Option<String>,
     pub columns: Vec<Option<String>>,
+    /// The columns that it is to gain.
+    pub added: Vec<String>,
 }
 
 /// The name of something that is to be dropped, and whose own name is needed.
@@ -27,10 +29,15 @@ pub(crate) fn set_aside(name: &str) -> String {
 /// Steps from old names to new ones, going through a spare name where the new one is taken.
 fn steps<'a>(
     names: impl Iterator<Item = (&'a String, &'a Option<String>)> + Clone,
+    added: &[String],
 ) -> Vec<(String, String)> {
     let (mut first, mut last) = (Vec::new(), Vec::new());
     let is_wanted = |name: &str| {
-        names.clone().any(|(_, new)| new.as_ref().is_some_and(|new| new.eq_ignore_ascii_case(name)))
+        names
+            .clone()
+            .flat_map(|(_, new)| new)
+            .chain(added)
+            .any(|new| new.eq_ignore_ascii_case(name))
     };
     for (old, new) in names.clone().filter(|(old, new)| Some(*old) != new.as_ref()) {
         let mut current = old.clone();
@@ -46,8 +53,8 @@ fn steps<'a>(
 
 pub(crate) fn statements(all: &[Names]) -> Vec<String> {
     let (quote, mut statements) = (quote_identifier, Vec::new());
-    for Names { table, columns, .. } in all {
-        for (old, new) in steps(table.names.iter().zip(columns)) {
+    for Names { table, columns, added, .. } in all {
+        for (old, new) in steps(table.names.iter().zip(columns), added) {
             statements.push(format!(
                 "ALTER TABLE {} RENAME COLUMN {} TO {}",
                 quote(&table.name),
@@ -56,7 +63,7 @@ pub(crate) fn statements(all: &[Names]) -> Vec<String> {
             ));
         }
     }
-    for (old, new) in steps(all.iter().map(|names| (&names.table.name, &names.name))) {
+    for (old, new) in steps(all.iter().map(|names| (&names.table.name, &names.name)), &[]) {
         statements.push(format!("ALTER TABLE {} RENAME TO {}", quote(&old), quote(&new)));
     }
     statements

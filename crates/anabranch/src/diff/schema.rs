@@ -29,6 +29,8 @@ pub(crate) struct Object {
 pub(crate) struct Table {
     pub id: u64,
     pub counter: Counter,
+    /// Where its generated ids were last told to go on from.
+    pub floor: Option<i64>,
     pub name: String,
     pub sql: String,
     pub columns: Vec<Column>,
@@ -74,6 +76,8 @@ pub(crate) enum Content {
 
 pub(crate) struct Column {
     pub id: u64,
+    /// How often a column of its table has given up this name.
+    pub vacancies: u32,
     pub name: String,
     /// Without the name.
     pub definition: String,

@@ -165,7 +165,9 @@ impl TablePair {
             None => Some(table.names[old].clone()),
         };
         let columns = (0..table.columns.len()).map(new_name).collect();
-        Some(Names { name: self.to.as_ref().map(|to| to.name.clone()), columns, table })
+        let now = self.to.iter().flat_map(|to| to.names.iter()).zip(&self.columns);
+        let added = now.filter(|(_, old)| old.is_none()).map(|(name, _)| name.clone()).collect();
+        Some(Names { name: self.to.as_ref().map(|to| to.name.clone()), columns, added, table })
     }
 }
 

@@ -4,7 +4,8 @@
 use crate::diff::schema::Column;
 use crate::sql::tokens;
 
-/// Before the default that the column had until that was first changed.
+/// Before the default that the column had until that was first changed, as a value of the column's
+/// present type. Nothing follows if that cannot be said.
 pub const FIRST_DEFAULT: &str = "anabranch:first default:";
 /// Before the number of times that an expression has converted the column's values.
 pub const CONVERSIONS: &str = "anabranch:conversions:";

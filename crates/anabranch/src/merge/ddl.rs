@@ -374,12 +374,31 @@ impl<'a> Schemas<'a> {
                     plan.column(column, TARGET).or(plan.column(column, SOURCE))?.id,
                 ))
             };
+            let counter = plan.counter_side().and_then(|side| plan.counter(side));
             catalog.define(
                 &name,
                 plan.table().id,
-                plan.table().counter.clone(),
+                counter.unwrap_or(&plan.table().counter).clone(),
                 kept.clone().filter_map(id).collect(),
             );
+            let floors = [BASE, SOURCE, TARGET].map(|version| plan.floor(version));
+            let side = changed_side(floors, |a, b| a == b);
+            catalog
+                .set_floor(&name, side.map_or(floors[SOURCE].max(floors[TARGET]), |it| floors[it]));
+            for version in [SOURCE, TARGET] {
+                let Some(table) = &plan.versions[version] else { continue };
+                let vacancies = &self.sides[version].schema.catalog.vacancies;
+                catalog.vacancies.inherit(&name, vacancies, &lower(&table.name));
+            }
+            // The source of a revert is older than the target, and has counted none of these.
+            for column in &plan.columns {
+                if let Some(old) = plan.column(column, TARGET)
+                    && !(column.kept && column.name.eq_ignore_ascii_case(&old.name))
+                {
+                    let count = old.vacancies.saturating_add(1);
+                    catalog.vacancies.raise(&name, &lower(&old.name), count);
+                }
+            }
             kept.for_each(|column| catalog.set_rule(&name, &lower(&column.name), column.rule));
         }
         catalog

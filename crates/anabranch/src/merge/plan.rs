@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anabranch_store::Result;
 
-use super::column_notes::{FIRST_DEFAULT, note};
+use super::column_notes::{CONVERSIONS, FIRST_DEFAULT, note};
 use super::conflict::{Conflict, ConflictHandler, ConflictKind, ConflictPolicy};
 use crate::diff::pairing::{TablePair, pair_up};
 use crate::diff::renaming::Names;
 use crate::diff::schema::{Column, Table};
-use crate::sql::{MergeRule, declared_scale};
+use crate::sql::{Counter, MergeRule, declared_scale};
 
 pub(super) const BASE: usize = 0;
 pub(super) const SOURCE: usize = 1;
@@ -103,10 +103,25 @@ impl TablePlan {
         Some(&self.versions[version].as_ref()?.columns[column.index(version)?])
     }
 
-    /// What rows got when the source added the column, if it has changed the default since.
+    /// What rows got when the source added the column, if it has changed the default since. It is
+    /// empty if that cannot be told.
     pub fn first_default(&self, column: &ColumnPlan) -> Option<String> {
         let is_added = self.versions[BASE].is_some() && column.base.or(column.target).is_none();
-        note(self.column(column, SOURCE).filter(|_| is_added)?, FIRST_DEFAULT)
+        let own = self.column(column, SOURCE).filter(|_| is_added)?;
+        note(own, CONVERSIONS).map(|_| String::new()).or_else(|| note(own, FIRST_DEFAULT))
+    }
+
+    pub fn counter(&self, version: usize) -> Option<&Counter> {
+        Some(&self.versions[version].as_ref()?.counter)
+    }
+
+    pub fn floor(&self, version: usize) -> Option<i64> {
+        self.versions[version].as_ref()?.floor
+    }
+
+    /// The side whose id counter the table gets. `None` if each has a new one of its own.
+    pub fn counter_side(&self) -> Option<usize> {
+        changed_side([BASE, SOURCE, TARGET].map(|version| self.counter(version)), |a, b| a == b)
     }
 
     pub fn column_definitions(&self, column: &ColumnPlan) -> [Option<&str>; 3] {
@@ -126,14 +141,14 @@ impl TablePlan {
     /// What the table and its columns in one version are called after the merge.
     pub fn names(&self, version: usize) -> Option<Names> {
         let table = self.versions[version].clone()?;
-        let mut columns = vec![None; table.columns.len()];
+        let (mut columns, mut added) = (vec![None; table.columns.len()], Vec::new());
         for column in self.columns.iter().filter(|column| column.kept) {
-            column
-                .index(version)
-                .into_iter()
-                .for_each(|index| columns[index] = Some(column.name.clone()));
+            match column.index(version) {
+                Some(index) => columns[index] = Some(column.name.clone()),
+                None => added.push(column.name.clone()),
+            }
         }
-        Some(Names { table, name: self.kept().then(|| self.name.clone()), columns })
+        Some(Names { table, name: self.kept().then(|| self.name.clone()), columns, added })
     }
 }
 

@@ -12,7 +12,7 @@ use super::ddl::Schemas;
 use super::plan::{self, BASE, SOURCE, TARGET, TablePlan, changed_side, schema_conflict};
 use super::rows::TableMerge;
 use super::writer::Writer;
-use super::{conversions, dependents, drops, records, references};
+use super::{conversions, dependents, drops, id_marks, records, references, restarts};
 use crate::diff::Comparison;
 use crate::diff::pairing::pair_tables;
 use crate::diff::reading::{Readers, VolumeReader};
@@ -158,6 +158,12 @@ fn combine(
     }
     if has_other_schemas {
         records::check(schemas, &plans, only, handler);
+        let known = handler.open.len();
+        restarts::check(&plans, sides, &changes, handler)?;
+        // What the rows would conflict in means nothing, if their ids do not match them.
+        if handler.open.len() > known {
+            return Ok(target.clone());
+        }
     }
 
     let work = readers.open_writable(target)?;
@@ -222,9 +228,11 @@ fn combine(
     if only.is_none() {
         merge_header(&work, sides, handler)?;
     }
-    if matches!(handler.policy, ConflictPolicy::Symmetric) {
+    let is_backwards = matches!(handler.policy, ConflictPolicy::Symmetric);
+    if is_backwards {
         keep_bookkeeping(&work, sides[SOURCE]).map_err(|error| work.explain(error))?;
     }
+    id_marks::merge(&work, sides, &plans, if is_backwards { TARGET } else { SOURCE })?;
     drop(unchecked);
     work.commit(applied.as_ref().filter(|applied| applied.changed).map(|applied| &applied.catalog))?
         .save()

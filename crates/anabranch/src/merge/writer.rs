@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use anabranch_store::Result;
+use anabranch_store::{ErrorKind, Result};
 use rusqlite::{ErrorCode, ffi, params_from_iter};
 
 use super::conflict::{Conflict, ConflictHandler, ConflictKind};
@@ -226,12 +226,32 @@ impl<'a> Writer<'a> {
         }
         let mut cells = vec![None; self.plan.columns.len()];
         for (cell, column) in cells.iter_mut().zip(&self.plan.columns) {
-            if let Some(default) = self.plan.first_default(column) {
-                let mut select = self.work.prepare_cached(&format!("SELECT ({default})"))?;
-                *cell = Some(select.query_row([], |row| Ok(Value::from_sqlite(row.get_ref(0)?)))??);
+            let Some(default) = self.plan.first_default(column) else { continue };
+            *cell = self.value_of(&default)?;
+            if cell.is_none() {
+                let hint = "The source added the column and then converted it or dropped its sequence, \
+                    so the target's new row has no value for it. Migrate again on a new fork.";
+                self.delete(&target)?;
+                let conflict =
+                    self.plan.conflict(ConflictKind::Constraint, &[None, None, Some(target)], hint);
+                handler.stop(conflict.in_column(&column.name));
+                return Ok(());
             }
         }
         self.write(cells, [None, None, Some(target)], handler)
+    }
+
+    /// `None` if it cannot be computed.
+    fn value_of(&self, expression: &str) -> Result<Option<Value>> {
+        let read = |row: &rusqlite::Row<'_>| Ok(Value::from_sqlite(row.get_ref(0)?));
+        let select = self.work.prepare_cached(&format!("SELECT ({expression})"));
+        match select
+            .and_then(|mut it| it.query_row([], read))
+            .map_err(|it| self.work.explain(it.into()))
+        {
+            Err(error) if error.kind() == ErrorKind::Sql => Ok(None),
+            value => value?.map(Some),
+        }
     }
 
     fn update(&self, cells: &Cells, target: &Record) -> Result<Refusal> {

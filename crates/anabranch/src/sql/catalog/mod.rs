@@ -2,6 +2,7 @@
 //!
 //! - The identity of each table and column. A rename and a drop followed by an add can leave the
 //!   very same pages, and a merge must tell them apart.
+//! - How often each name of a column has been given up.
 //! - The id counter that each table draws from. It is named after the table, so that branches
 //!   which each create the same table share one; only the exceptions are stored.
 //! - The merge rules.
@@ -9,6 +10,7 @@
 
 pub(crate) mod introspection;
 mod merge_rule;
+mod vacancies;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use self::introspection::TableNames;
 pub use self::merge_rule::MergeRule;
+use self::vacancies::Vacancies;
 
 /// Forgetting a dropped table only means that its namesake's ids do not start at 1.
 const MAX_DROPPED: usize = 256;
@@ -32,6 +35,8 @@ pub(crate) struct Catalog {
     dropped: Vec<(String, Counter)>,
     /// By table, the id of that fork.
     makers: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub vacancies: Vacancies,
 }
 
 /// A table name, and a generation, which goes up by one for each table of that name that is dropped.
@@ -41,11 +46,14 @@ pub(in crate::sql) fn counter_name((table, generation): &Counter) -> String {
     format!("ids/{generation}/{table}")
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Identity {
     id: u64,
     /// Those that were added or renamed. The others' ids follow from the table's and their names.
     columns: BTreeMap<String, u64>,
+    /// Where its generated ids were last told to go on from.
+    #[serde(default)]
+    floor: Option<i64>,
 }
 
 fn original_column_id(table: u64, column: &str) -> u64 {
@@ -107,6 +115,15 @@ impl Catalog {
         known.copied().unwrap_or_else(|| original_column_id(self.table_id(table), column))
     }
 
+    pub fn floor(&self, table: &str) -> Option<i64> {
+        self.identities.get(table)?.floor
+    }
+
+    pub fn set_floor(&mut self, table: &str, floor: Option<i64>) {
+        let identity = Identity { floor, ..self.take_identity(table) };
+        self.identities.insert(table.to_owned(), identity);
+    }
+
     pub fn maker(&self, table: &str) -> Option<u64> {
         self.makers.get(table).copied()
     }
@@ -151,7 +168,8 @@ impl Catalog {
     pub(in crate::sql) fn set_ids(&mut self, table: &str, id: u64, columns: Vec<(String, u64)>) {
         let columns =
             columns.into_iter().filter(|(name, column)| *column != original_column_id(id, name));
-        self.identities.insert(table.to_owned(), Identity { id, columns: columns.collect() });
+        self.identities
+            .insert(table.to_owned(), Identity { id, columns: columns.collect(), floor: None });
     }
 
     /// Follows an `ALTER TABLE`, given the table's columns before and after it.
@@ -169,14 +187,17 @@ impl Catalog {
             self.set_rule(table, new, rule);
         }
         let mut identity = self.take_identity(table);
-        gone.map(|old| identity.columns.remove(old));
+        if let Some(old) = gone {
+            identity.columns.remove(old);
+            self.vacancies.vacate(table, old);
+        }
         identity.columns.extend(new.map(|new| (new.clone(), id)));
         self.identities.insert(table.to_owned(), identity);
     }
 
     fn take_identity(&mut self, table: &str) -> Identity {
         let id = self.table_id(table);
-        self.identities.remove(table).unwrap_or(Identity { id, columns: BTreeMap::new() })
+        self.identities.remove(table).unwrap_or(Identity { id, ..Identity::default() })
     }
 
     /// Follows one statement, given the tables before and after it.
@@ -186,13 +207,16 @@ impl Catalog {
         for table in &new {
             let old = gone.iter().find(|old| before[**old] == after[*table]);
             let identity = old.map(|old| self.take_identity(old));
-            let fresh = || Identity { id: random_u64(), columns: BTreeMap::new() };
+            let fresh = || Identity { id: random_u64(), ..Identity::default() };
             self.identities.insert((*table).clone(), identity.unwrap_or_else(fresh));
             let rules = self.rules.iter().filter(|((of, _), _)| Some(&of) == old);
             let rules: Vec<_> = rules
                 .map(|((_, column), rule)| (((*table).clone(), column.clone()), *rule))
                 .collect();
             self.rules.extend(rules);
+            if let Some(old) = old {
+                self.vacancies.inherit(table, &self.vacancies.clone(), old);
+            }
         }
         self.follow_counters(gone, new);
     }
@@ -221,7 +245,9 @@ impl Catalog {
         self.identities.remove(table);
         self.makers.remove(table);
         self.dropped.push((table.to_owned(), self.counter(table)));
-        self.dropped.drain(..self.dropped.len().saturating_sub(MAX_DROPPED));
+        for (name, _) in self.dropped.drain(..self.dropped.len().saturating_sub(MAX_DROPPED)) {
+            self.vacancies.forget(&name);
+        }
         self.counters.remove(table);
     }
 

@@ -30,6 +30,8 @@ struct Copy {
     counter: Counter,
     /// Each with the id that it will then have.
     columns: Vec<(String, u64)>,
+    /// Those that have the name of a column of the source, but not its values.
+    replaced: Vec<String>,
     /// Each is a column's old and new name, and its rule.
     renamed: Vec<([String; 2], Option<MergeRule>)>,
 }
@@ -87,7 +89,8 @@ impl Rebuilds {
         let (counter, from, into) =
             (catalog.counter(from), catalog.table_id(from), catalog.table_id(into));
         self.copies.retain(|known| (known.from, known.into) != (from, into));
-        self.copies.push(Copy { from, into, counter, columns, renamed });
+        let replaced = copy.replaced.clone();
+        self.copies.push(Copy { from, into, counter, columns, replaced, renamed });
     }
 
     /// After a change of the schema, finishes the copies that have now replaced their sources.
@@ -102,6 +105,7 @@ impl Rebuilds {
                 return true;
             }
             catalog.set_ids(&table, copy.from, copy.columns.clone());
+            copy.replaced.iter().for_each(|column| catalog.vacancies.vacate(&table, column));
             for (names @ [old, new], rule) in &copy.renamed {
                 catalog.set_rule(&table, old, None);
                 catalog.set_rule(&table, new, *rule);

@@ -80,6 +80,8 @@ impl<'a> StatementRunner<'a> {
             permit_rename(plan.command(), table, columns, catalog, self.rights)?;
         }
         let new_counter = self.counter_for_new_table(&before)?;
+        let dropped_columns = plan.dropped.as_ref().map(|table| column_names(connection, table));
+        let leaving = dropped_columns.transpose()?.or(columns_before.clone()).unwrap_or_default();
         let rows = match plan.dropped.as_ref().filter(|_| plan.drops_parent) {
             Some(table) => {
                 self.metadata.rebuilds.note_dropped_parent(connection, table)?;
@@ -97,7 +99,12 @@ impl<'a> StatementRunner<'a> {
             }
             _ => catalog.follow(&before, &after),
         }
+        for table in before.keys().filter(|name| !after.contains_key(*name)) {
+            catalog.vacancies.leave(table, &leaving);
+        }
         for table in after.keys().filter(|name| !before.contains_key(*name)) {
+            let columns = interrupt::shielded(|| column_names(connection, table))?;
+            catalog.vacancies.arrive(table, &columns);
             catalog.set_maker(table, self.rights.own_fork());
         }
         if let Some((table, counter)) = new_counter.filter(|it| after.contains_key(&it.0)) {

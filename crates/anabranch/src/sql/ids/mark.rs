@@ -8,7 +8,7 @@ use crate::sql::syntax::TableDefinition;
 
 /// A table's entry in `sqlite_sequence`, which is dropped with the table. The shared counter cannot
 /// stand in for it: that knows nothing of ids that were skipped, nor of a temporary table's.
-pub(crate) struct IdMark(i64);
+pub(crate) struct IdMark(pub i64);
 
 impl IdMark {
     pub fn of(db: &Connection, table: &str) -> Result<Option<Self>> {

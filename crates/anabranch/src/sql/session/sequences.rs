@@ -1,5 +1,7 @@
 //! Choosing the counter of a sequence that is made or set back.
 
+use std::sync::Arc;
+
 use anabranch_store::{Error, Result, Volume};
 
 use super::Session;
@@ -56,6 +58,16 @@ impl Session {
     pub fn has_table_elsewhere(&self, counter: &Counter) -> Result<bool> {
         let has_it = |volume| Ok(Catalog::of(&volume)?.uses_counter(counter).then_some(()));
         Ok(self.on_another_branch(has_it)?.is_some())
+    }
+
+    /// Tells later merges that the table's entry in `sqlite_sequence` was set on purpose.
+    pub fn note_floor(&mut self, table: &str, floor: i64) -> Result<()> {
+        let (connection, open) = (self.connection.as_ref().zip(self.open.as_ref()))
+            .ok_or_else(|| Error::invalid("no transaction is open"))?;
+        let catalog = Arc::make_mut(self.metadata.catalog(&open.volume)?);
+        catalog.set_floor(&table.to_ascii_lowercase(), Some(floor));
+        connection.pager().schema_touched = true;
+        Ok(())
     }
 
     /// That of a table's generated ids. None of them stays reserved, so a sequence can go on from it.

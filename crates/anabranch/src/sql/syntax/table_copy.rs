@@ -20,6 +20,8 @@ pub(crate) enum CopiedValue {
     AllColumns,
     /// One column, or an expression of nothing else, such as a cast.
     Column(String),
+    /// An expression of no column.
+    Constant,
     Other,
 }
 
@@ -70,7 +72,8 @@ impl CopiedValue {
         });
         match named.next() {
             Some(first) if named.all(|other| other == first) => Self::Column(first),
-            _ => Self::Other,
+            Some(_) => Self::Other,
+            None => Self::Constant,
         }
     }
 }
