@@ -266,6 +266,16 @@ def test_an_incompatible_change_stops_the_job_and_a_rebuild_loses_nothing(
     assert [row[4] for row in history(lake / "leads")] == scores
 
 
+def test_a_column_that_one_commit_replaces_has_its_new_values_in_both_tables(local, lake):
+    main = local.main
+    main.executescript(f"{LEADS}; insert into leads values (1, 'Ann', 5)")
+    main.sync_to_delta(lake)
+    main.executescript("alter table leads drop score; alter table leads add score integer")
+    local.sync()
+    assert_synced(main, lake, "leads")
+    assert [row[4] for row in history(lake / "leads")] == [5, 5, None]
+
+
 def test_what_the_job_has_not_written_is_never_overwritten(local, lake, tmp_path):
     main = local.main
     main.executescript(f"{LEADS}; insert into leads values (1, 'Ann', 5)")

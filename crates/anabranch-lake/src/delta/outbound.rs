@@ -237,13 +237,13 @@ impl Outbound {
             let has_past =
                 synced.is_current && !is_renamed && before.iter().any(|it| it.name == shape.name);
             if exists || has_past {
-                tasks.push(self.plan(
-                    (shape, exists),
-                    has_past,
-                    &synced,
-                    mark,
-                    run.may_rebuild(),
-                )?);
+                let mut task =
+                    self.plan((shape, exists), has_past, &synced, mark, run.may_rebuild())?;
+                task.is_astray |= task.takes_changes[HISTORY]
+                    && before
+                        .iter()
+                        .any(|it| it.name == shape.name && shape.replaces_a_column_of(it));
+                tasks.push(task);
             }
         }
         for task in tasks.iter_mut().filter(|it| it.is_astray) {

@@ -28,6 +28,7 @@ pub(crate) struct Selection {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ColumnShape {
+    vacancies: u32,
     /// It stays the same through a rename.
     pub id: u64,
     pub name: String,
@@ -46,9 +47,19 @@ pub struct TableShape {
 }
 
 impl TableShape {
+    /// Whether a new column has taken the name of one of `old`'s. No changed row tells of that.
+    pub fn replaces_a_column_of(&self, old: &Self) -> bool {
+        self.columns.iter().any(|new| {
+            let mut namesakes =
+                old.columns.iter().filter(|it| it.name.eq_ignore_ascii_case(&new.name));
+            namesakes.any(|old| old.id != new.id && old.vacancies != new.vacancies)
+        })
+    }
+
     fn of(table: &Table) -> Self {
         let columns = table.columns.iter().map(|it| ColumnShape {
             id: it.id,
+            vacancies: it.vacancies,
             name: it.name.clone(),
             declared_type: it.declared_type.clone(),
             has_default: it.generated || it.default.is_some(),
@@ -62,7 +73,13 @@ impl TableShape {
         let columns = all.iter().zip(1..).map(|(&(name, kind), id)| {
             let is_time = name == "time" || name.ends_with("_at");
             let declared_type = if is_time { "TIMESTAMPTZ" } else { kind }.to_owned();
-            ColumnShape { id, name: name.to_owned(), declared_type, has_default: false }
+            ColumnShape {
+                id,
+                vacancies: 0,
+                name: name.to_owned(),
+                declared_type,
+                has_default: false,
+            }
         });
         let key = key.iter().filter_map(|part| all.iter().position(|it| it.0 == *part));
         Self { id: 0, name: name.to_owned(), columns: columns.collect(), key: key.collect() }

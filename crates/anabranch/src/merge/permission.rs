@@ -151,7 +151,12 @@ impl Conflict {
             (text("thread_id"), serde_json::from_str::<Vec<_>>(&text("namespace")));
         let (table, path) = (self.table.clone(), path.unwrap_or_default());
         let whole = match self.kind {
-            ConflictKind::Schema => return false,
+            ConflictKind::Schema => {
+                let is_shown =
+                    |name: &String| rights.allows(Privilege::Read, Object::column(&table, name));
+                self.key.take_if(|key| !key.columns.iter().all(is_shown));
+                return false;
+            }
             ConflictKind::Thread => Object::thread(&thread),
             ConflictKind::Item => Object::namespace(&path),
             _ => Object::table(&table),
