@@ -28,7 +28,6 @@ pub(crate) struct Selection {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ColumnShape {
-    vacancies: u32,
     /// It stays the same through a rename.
     pub id: u64,
     pub name: String,
@@ -36,6 +35,9 @@ pub struct ColumnShape {
     pub declared_type: String,
     /// Whether rows from before it was added read something other than NULL.
     pub has_default: bool,
+    /// How often a column of its table has given up this name.
+    #[serde(default)]
+    vacancies: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
