@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-const CHECKSUM_BYTES: usize = 4;
+pub(crate) const CHECKSUM_BYTES: usize = 4;
 
 /// Appends a checksum. `identity` seeds it, so that intact bytes under the wrong name fail too.
 pub(crate) fn seal(identity: u64, mut bytes: Vec<u8>) -> Vec<u8> {

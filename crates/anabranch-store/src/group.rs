@@ -1,15 +1,13 @@
 //! Group commit: requests that arrive while one is being served are served together next.
 
 use std::collections::HashMap;
-use std::sync::{Condvar, Mutex};
+use std::sync::Mutex;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::{Error, ErrorKind, Result, Unpoisoned, interrupt};
 
-pub struct Group<Request, Reply> {
-    state: Mutex<State<Request, Reply>>,
-    served: Condvar,
-}
+pub struct Group<Request, Reply>(Mutex<State<Request, Reply>>);
 
 /// How many requests are worth waiting for.
 #[derive(Clone, Copy, Default)]
@@ -18,13 +16,16 @@ pub struct BatchTarget {
     pub longest_wait: Duration,
 }
 
+/// A request's number, and the thread that waits for its reply.
+type Ticket = (u64, Thread);
+
 struct State<Request, Reply> {
     next_ticket: u64,
-    waiting: Vec<(u64, Request)>,
+    /// Earlier tickets have been taken by a turn.
+    first_waiting: u64,
+    waiting: Vec<(Ticket, Request)>,
     replies: HashMap<u64, Result<Reply>>,
     has_leader: bool,
-    /// Waking nobody would still cost a system call.
-    sleepers: usize,
     /// How many requests the next turn waits to have, and until when.
     gathering: Option<(usize, Instant)>,
 }
@@ -33,13 +34,13 @@ impl<Request, Reply> Default for Group<Request, Reply> {
     fn default() -> Self {
         let state = State {
             next_ticket: 0,
+            first_waiting: 0,
             waiting: Vec::new(),
             replies: HashMap::new(),
             has_leader: false,
-            sleepers: 0,
             gathering: None,
         };
-        Self { state: Mutex::new(state), served: Condvar::new() }
+        Self(Mutex::new(state))
     }
 }
 
@@ -61,20 +62,31 @@ impl<Request, Reply> Group<Request, Reply> {
         &self,
         request: Request,
         queued: impl FnOnce(),
-        BatchTarget { count, longest_wait }: BatchTarget,
+        target: BatchTarget,
         serve: impl FnOnce(Vec<Request>) -> Result<Vec<Result<Reply>>>,
     ) -> Result<Reply> {
-        let mut state = self.state.lock().unpoisoned();
+        self.submit_in_stages(request, queued, target, |requests, _| serve(requests))
+    }
+
+    /// `serve` is also given a function that lets the next turn begin before this one has its replies.
+    pub fn submit_in_stages(
+        &self,
+        request: Request,
+        queued: impl FnOnce(),
+        BatchTarget { count, longest_wait }: BatchTarget,
+        serve: impl FnOnce(Vec<Request>, &mut dyn FnMut()) -> Result<Vec<Result<Reply>>>,
+    ) -> Result<Reply> {
+        let mut state = self.0.lock().unpoisoned();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
-        state.waiting.push((ticket, request));
+        state.waiting.push(((ticket, thread::current()), request));
         queued();
         loop {
             if let Some(reply) = state.replies.remove(&ticket) {
                 return reply;
             }
             let mut wait = None;
-            if !state.has_leader {
+            if !state.has_leader && ticket >= state.first_waiting {
                 let now = Instant::now();
                 let (wanted, until) = *state.gathering.get_or_insert((count, now + longest_wait));
                 if state.waiting.len() >= wanted || now >= until {
@@ -82,21 +94,18 @@ impl<Request, Reply> Group<Request, Reply> {
                 }
                 wait = Some(until - now);
             }
-            state.sleepers += 1;
-            state = match wait {
-                Some(wait) => self.served.wait_timeout(state, wait).unpoisoned().0,
-                None => self.served.wait(state).unpoisoned(),
-            };
-            state.sleepers -= 1;
+            drop(state);
+            wait.map_or_else(thread::park, thread::park_timeout);
+            state = self.0.lock().unpoisoned();
         }
-        (state.has_leader, state.gathering) = (true, None);
+        (state.has_leader, state.gathering, state.first_waiting) = (true, None, state.next_ticket);
         let (tickets, requests) = std::mem::take(&mut state.waiting).into_iter().unzip();
         drop(state);
 
-        let mut turn = Turn { group: self, tickets, outcome: Ok(Vec::new()) };
-        turn.outcome = interrupt::shielded(|| serve(requests));
+        let mut turn = Turn { group: self, leads: true, tickets, outcome: Ok(Vec::new()) };
+        turn.outcome = interrupt::shielded(|| serve(requests, &mut || turn.pass_on()));
         drop(turn);
-        let reply = self.state.lock().unpoisoned().replies.remove(&ticket);
+        let reply = self.0.lock().unpoisoned().replies.remove(&ticket);
         reply.expect("a turn answers every ticket")
     }
 }
@@ -104,8 +113,22 @@ impl<Request, Reply> Group<Request, Reply> {
 /// Answers on drop, so that a leader that panics leaves nobody waiting.
 struct Turn<'a, Request, Reply> {
     group: &'a Group<Request, Reply>,
-    tickets: Vec<u64>,
+    leads: bool,
+    tickets: Vec<Ticket>,
     outcome: Result<Vec<Result<Reply>>>,
+}
+
+impl<Request, Reply> Turn<'_, Request, Reply> {
+    fn pass_on(&mut self) {
+        if std::mem::take(&mut self.leads) {
+            let mut state = self.group.0.lock().unpoisoned();
+            state.has_leader = false;
+            // Of those that wait for the next turn, only the one that will lead it has work.
+            let next_leader = state.waiting.first().map(|(ticket, _)| ticket.1.clone());
+            drop(state);
+            next_leader.iter().for_each(Thread::unpark);
+        }
+    }
 }
 
 impl<Request, Reply> Drop for Turn<'_, Request, Reply> {
@@ -120,12 +143,11 @@ impl<Request, Reply> Drop for Turn<'_, Request, Reply> {
             Err(failure.clone().unwrap_or_else(panicked))
         };
         let replies = replies.into_iter().chain(std::iter::repeat_with(unanswered));
-        let mut state = self.group.state.lock().unpoisoned();
-        state.replies.extend(self.tickets.iter().copied().zip(replies));
-        state.has_leader = false;
-        if state.sleepers > 0 {
-            self.group.served.notify_all();
-        }
+        let numbers = self.tickets.iter().map(|it| it.0);
+        self.group.0.lock().unpoisoned().replies.extend(numbers.zip(replies));
+        self.pass_on();
+        let leader = thread::current().id();
+        self.tickets.iter().filter(|it| it.1.id() != leader).for_each(|it| it.1.unpark());
     }
 }
 
@@ -156,7 +178,7 @@ mod tests {
             let first = group.submit(0, |requests| {
                 let group = &group;
                 followers.extend((1..=5).map(|n| scope.spawn(move || group.submit(n, turn_size))));
-                while group.state.lock().unwrap().waiting.len() < 5 {
+                while group.0.lock().unwrap().waiting.len() < 5 {
                     std::thread::yield_now();
                 }
                 turn_size(requests)

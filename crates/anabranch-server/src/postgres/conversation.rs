@@ -21,12 +21,15 @@ use crate::peer::{Ending, Phase, Stopped};
 
 const CANCELLED: &str = "57014";
 
+/// `None` for the unnamed statement or portal.
+pub(super) type Name = Option<String>;
+
 pub(super) struct Conversation<'a> {
     pub channel: &'a mut Channel,
     pub session: Session,
-    /// `None` for an empty query. The unnamed statement and portal have the empty name.
-    pub statements: HashMap<String, (Option<Prepared>, Held)>,
-    pub portals: HashMap<String, Portal>,
+    /// `None` for an empty query.
+    pub statements: HashMap<Name, (Option<Prepared>, Held)>,
+    pub portals: HashMap<Name, Portal>,
     /// Whether a statement has run since the last `Sync`, and so may hold a lock.
     pub awaits_sync: bool,
     /// After an error in an extended query, everything up to `Sync` is passed over.
@@ -110,8 +113,8 @@ impl<'a> Conversation<'a> {
                 Event::Setting(name, value) => {
                     self.channel.send(ParameterStatus::new(name.to_owned(), without_nul(&value)));
                 }
-                Event::Deallocate(Some(name)) => drop(self.statements.remove(&name)),
-                Event::Deallocate(None) => self.statements.retain(|name, _| name.is_empty()),
+                Event::Deallocate(Some(name)) => drop(self.statements.remove(&Some(name))),
+                Event::Deallocate(None) => self.statements.retain(|name, _| name.is_none()),
             }
         }
     }
@@ -140,8 +143,8 @@ impl<'a> Conversation<'a> {
     }
 
     fn simple_query(&mut self, frame: Frame) -> Result<()> {
-        self.statements.remove("");
-        self.portals.remove("");
+        self.statements.remove(&None);
+        self.portals.remove(&None);
         let (statements, formats) = (parse(&frame.decode::<Query>()?.query)?, Formats::default());
         if statements.is_empty() {
             self.channel.send(EmptyQueryResponse::new());

@@ -12,7 +12,7 @@ use pgwire::messages::extendedquery::{
 };
 use pgwire::messages::response::EmptyQueryResponse;
 
-use super::conversation::Conversation;
+use super::conversation::{Conversation, Name};
 use super::frame::Frame;
 use super::portal::{Portal, Progress, Spool, Waiting};
 use super::rows::{self, Formats};
@@ -39,20 +39,22 @@ const PORTAL: Named =
     Named { what: "portal", most: 100, missing_code: "34000", taken_code: "42P03" };
 
 impl Named {
-    fn missing(&self, name: &str) -> Error {
+    fn missing(&self, name: &Name) -> Error {
+        let name = text(name);
         Error::new(self.missing_code, format!("{} \"{name}\" does not exist", self.what))
     }
 
-    fn find<'a, T>(&self, all: &'a HashMap<String, T>, name: &str) -> Result<&'a T, Error> {
+    fn find<'a, T>(&self, all: &'a HashMap<Name, T>, name: &Name) -> Result<&'a T, Error> {
         all.get(name).ok_or_else(|| self.missing(name))
     }
 
     /// Only the unnamed one is replaced.
-    fn make_room<T>(&self, all: &mut HashMap<String, T>, name: &str) -> Result<(), Error> {
+    fn make_room<T>(&self, all: &mut HashMap<Name, T>, name: &Name) -> Result<(), Error> {
         let Self { what, most, .. } = self;
-        if name.is_empty() {
+        if name.is_none() {
             all.remove(name);
         } else if all.contains_key(name) {
+            let name = text(name);
             return Err(Error::new(self.taken_code, format!("{what} \"{name}\" already exists")));
         } else if all.len() >= *most {
             let message = format!("a connection can hold {most} {what}s; close some");
@@ -60,6 +62,10 @@ impl Named {
         }
         Ok(())
     }
+}
+
+fn text(name: &Name) -> &str {
+    name.as_deref().unwrap_or_default()
 }
 
 fn parameters(prepared: &Option<Prepared>) -> &[Type] {
@@ -90,7 +96,6 @@ impl Conversation<'_> {
     }
 
     fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Result<()> {
-        let name = name.unwrap_or_default();
         STATEMENT.make_room(&mut self.statements, &name)?;
         let given = |oid: &u32| match Type::of_parameter(*oid) {
             None if !UNSPECIFIED.contains(oid) => {
@@ -110,17 +115,16 @@ impl Conversation<'_> {
         if parameters(&prepared).len() > u16::MAX.into() {
             return Err(Error::new("54000", "a statement can have 65535 parameters").into());
         }
-        let memory = Held::memory(COPIES_OF_A_STATEMENT * (name.len() + query.len()))?;
+        let memory = Held::memory(COPIES_OF_A_STATEMENT * (text(&name).len() + query.len()))?;
         self.statements.insert(name, (prepared, memory));
         self.channel.send(ParseComplete::new());
         Ok(())
     }
 
     fn bind(&mut self, bind: Bind) -> Result<()> {
-        let name = bind.portal_name.unwrap_or_default();
+        let name = bind.portal_name;
         PORTAL.make_room(&mut self.portals, &name)?;
-        let (prepared, _) =
-            STATEMENT.find(&self.statements, &bind.statement_name.unwrap_or_default())?;
+        let (prepared, _) = STATEMENT.find(&self.statements, &bind.statement_name)?;
         let (kinds, given) = (parameters(prepared), bind.parameters.len());
         if given != kinds.len() {
             let message = format!(
@@ -136,7 +140,8 @@ impl Conversation<'_> {
             Some(bytes) => kind.parse_utf8(bytes),
         };
         let values: Vec<_> = kinds.iter().enumerate().map(read).collect::<Result<_, _>>()?;
-        let _memory = Held::memory(name.len() + values.iter().map(Value::bytes).sum::<usize>())?;
+        let _memory =
+            Held::memory(text(&name).len() + values.iter().map(Value::bytes).sum::<usize>())?;
         let progress = Progress::Bound(values);
         let formats = match columns(prepared) {
             Some(all) => Formats::new(bind.result_column_format_codes, all.len(), "columns")?,
@@ -149,7 +154,6 @@ impl Conversation<'_> {
     }
 
     fn describe(&mut self, Describe { target_type, name, .. }: Describe) -> Result<()> {
-        let name = name.unwrap_or_default();
         match target_type {
             b'S' => {
                 let (prepared, _) = STATEMENT.find(&self.statements, &name)?;
@@ -157,7 +161,7 @@ impl Conversation<'_> {
                 self.channel.send(ParameterDescription::new(oids));
                 rows::describe(self.channel, columns(prepared), &Formats::default());
             }
-            b'P' if let Some(columns) = self.session.cursor_columns(&name) => {
+            b'P' if let Some(columns) = self.session.cursor_columns(text(&name)) => {
                 rows::describe(self.channel, Some(columns), &Formats::default());
             }
             b'P' => {
@@ -171,8 +175,8 @@ impl Conversation<'_> {
 
     fn close(&mut self, Close { target_type, name, .. }: Close) -> Result<()> {
         match target_type {
-            b'S' => drop(self.statements.remove(&name.unwrap_or_default())),
-            b'P' => drop(self.portals.remove(&name.unwrap_or_default())),
+            b'S' => drop(self.statements.remove(&name)),
+            b'P' => drop(self.portals.remove(&name)),
             other => return Err(unknown_target(other)),
         }
         self.channel.send(CloseComplete::new());
@@ -180,7 +184,6 @@ impl Conversation<'_> {
     }
 
     fn execute_portal(&mut self, Execute { name, max_rows, .. }: Execute) -> Result<()> {
-        let name = name.unwrap_or_default();
         let limit = usize::try_from(max_rows).ok().filter(|rows| *rows > 0).unwrap_or(usize::MAX);
         let mut portal = self.portals.remove(&name).ok_or_else(|| PORTAL.missing(&name))?;
         let Some(prepared) = &portal.prepared else {
@@ -200,6 +203,7 @@ impl Conversation<'_> {
                 Progress::Done(Some(tag))
             }
             Progress::Done(None) => {
+                let name = text(&name);
                 return Err(
                     Error::new("55000", format!("portal \"{name}\" has already run")).into()
                 );

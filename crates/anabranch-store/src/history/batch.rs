@@ -20,6 +20,8 @@ pub const BATCH_COUNTER_RECORD: &str = "batches";
 const FIRST_LEASE: u64 = 16;
 const LARGEST_LEASE: u64 = 4096;
 const FULL_BATCH_BYTES: usize = 4 << 20;
+/// Enough for a commit of a few rows.
+pub(super) const USUAL_OBJECTS: usize = 16;
 
 /// Hands out numbers from ranges leased from one database-wide counter.
 #[derive(Default)]
@@ -85,6 +87,7 @@ impl Batch {
     pub fn add_at(&mut self, slot: u16, bytes: Vec<u8>) -> Result<ObjectId> {
         let id = ObjectId::new(self.number()?, slot);
         self.bytes += bytes.len();
+        self.objects.reserve(if self.objects.is_empty() { USUAL_OBJECTS } else { 1 });
         self.objects.push(Object { id, bytes: seal(id.bits(), bytes) });
         Ok(id)
     }

@@ -84,12 +84,12 @@ impl BranchRecord {
     }
 
     pub(crate) fn roots(&self) -> Vec<Root> {
-        let mut roots = vec![Root::Commit(self.head), Root::Version(self.agent)];
+        let history = Root::History { head: self.head, last_reset: self.last_reset };
+        let mut roots = vec![Root::Commit(self.head), Root::Version(self.agent), history];
         if let Some(fork) = &self.fork {
-            roots.extend([Root::Commit(fork.commit), Root::Version(fork.agent)]);
-            roots.extend(fork.parent.parent.map(Root::Ancestor));
+            let of_fork = [Root::Commit(fork.commit), Root::Version(fork.agent)];
+            roots.extend(of_fork.into_iter().chain(fork.parent.parent.map(Root::Ancestor)));
         }
-        roots.push(Root::History { head: self.head, last_reset: self.last_reset });
         roots
     }
 }

@@ -49,6 +49,13 @@ pub struct Turn {
     ticket: Option<Ticket>,
 }
 
+/// Several commits that are made in one turn, each on the one before, and stored together.
+pub struct Series {
+    turn: Turn,
+    branch: BranchView,
+    all: Option<Update>,
+}
+
 impl Store {
     /// Like the lock of the main head, for a writer that reads the branch through the result.
     pub fn take_turn(&self, branch: &str, wait: Duration) -> Result<Turn> {
@@ -89,6 +96,11 @@ impl Pipeline {
 
     fn can_be_joined(&self) -> bool {
         !self.time_left().is_zero() && !self.has_failed.load(Ordering::Acquire)
+    }
+
+    fn preview(&self, update: &Update) {
+        let batches = self.store.objects.preview(update.objects());
+        self.previewed_batches.lock().unpoisoned().extend(batches);
     }
 
     fn broken(&self) -> Error {
@@ -146,22 +158,29 @@ impl Turn {
     }
 
     /// For an update of the main head alone.
-    pub fn publish(mut self, update: Update) -> Result<()> {
+    pub fn publish(self, update: Update) -> Result<()> {
+        self.pipeline.preview(&update);
+        self.queue(Some(update), || ())
+    }
+
+    pub fn series(self) -> Result<Series> {
+        Ok(Series { branch: self.branch()?, turn: self, all: None })
+    }
+
+    fn queue(mut self, update: Option<Update>, passed_on: impl FnOnce()) -> Result<()> {
         let (pipeline, ticket) = (&self.pipeline, self.ticket.take());
-        let Some(tip) = update.tip() else { return pipeline.wait(|| drop(ticket)) };
-        let batches = pipeline.store.objects.preview(update.objects());
-        pipeline.previewed_batches.lock().unpoisoned().extend(batches);
-        *pipeline.tip.lock().unpoisoned() = Some(tip);
-        let batch_target = BatchTarget {
-            count: ticket.as_ref().map_or(0, Ticket::queue_length),
-            longest_wait: pipeline.time_left().min(LONGEST_GATHERING),
+        let count = ticket.as_ref().map_or(0, Ticket::queue_length);
+        let pass_on = || {
+            drop(ticket);
+            passed_on();
         };
-        pipeline.queue.submit_with(
-            Some(update),
-            || drop(ticket),
-            batch_target,
-            |all| pipeline.store_all(all),
-        )
+        let Some(tip) = update.as_ref().and_then(Update::tip) else {
+            return pipeline.wait(pass_on);
+        };
+        *pipeline.tip.lock().unpoisoned() = Some(tip);
+        let batch_target =
+            BatchTarget { count, longest_wait: pipeline.time_left().min(LONGEST_GATHERING) };
+        pipeline.queue.submit_with(update, pass_on, batch_target, |all| pipeline.store_all(all))
     }
 
     /// Runs `work`, which may move the branch by itself, once all earlier commits are stored.
@@ -169,6 +188,29 @@ impl Turn {
         self.pipeline.wait(|| ())?;
         *self.pipeline.tip.lock().unpoisoned() = None;
         work()
+    }
+}
+
+impl Series {
+    /// The branch, with the commits that have been added. Their updates keep them from collection.
+    pub fn branch(&self) -> &BranchView {
+        &self.branch
+    }
+
+    /// For an update of the main head alone, which was built on [`Self::branch`].
+    pub fn add(&mut self, update: Update) {
+        let Some((_, head)) = update.tip() else { return };
+        self.turn.pipeline.preview(&update);
+        self.branch.record.head = head;
+        self.all = Some(match self.all.take() {
+            Some(all) => all.followed_by(update).expect("it was built on the last one"),
+            None => update,
+        });
+    }
+
+    /// Calls `passed_on` once the next writer can have its turn.
+    pub fn publish(self, passed_on: impl FnOnce()) -> Result<()> {
+        self.turn.queue(self.all, passed_on)
     }
 }
 

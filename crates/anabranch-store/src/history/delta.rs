@@ -49,7 +49,7 @@ fn push(steps: &mut Vec<u8>, (new, turn, length): Step<'_>) {
 }
 
 pub(super) fn between(base: &Page, page: &Page) -> Vec<u8> {
-    let (mut steps, mut index) = (Vec::with_capacity(256), None);
+    let (mut steps, mut index) = (Vec::with_capacity(1000), None);
     let (mut done, mut at, mut shift) = (0, 0, 0);
     while let Some(wanted) = word(page, at) {
         let has = |from: &usize| word(base, *from) == Some(wanted);

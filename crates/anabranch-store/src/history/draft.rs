@@ -102,13 +102,22 @@ impl Draft {
     }
 
     pub fn page(&self, index: u32) -> Result<Arc<[u8; PAGE_SIZE]>> {
+        self.page_or(index, Volume::shared_page)
+    }
+
+    /// The same, with `of_base` to read a page that is still the base's.
+    pub fn page_or(
+        &self,
+        index: u32,
+        of_base: impl FnOnce(&Volume, u32) -> Result<Arc<Page>>,
+    ) -> Result<Arc<Page>> {
         let spilling = || self.spilling.as_ref()?.pages.get(&index);
         if let Some(page) = self.dirty.get(&index).map(|(page, _)| page).or_else(spilling) {
             return Ok(page.clone());
         }
         let entry = match self.spilled.get(&index) {
             Some(entry) => *entry,
-            None if index < self.base_pages_kept => return self.base.shared_page(index),
+            None if index < self.base_pages_kept => return of_base(&self.base, index),
             None => None,
         };
         self.base.page_at(entry)

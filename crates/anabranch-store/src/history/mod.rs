@@ -36,7 +36,7 @@ pub use cleaning::Cleaner;
 pub(crate) use cleaning::Cleaning;
 pub use commit::{Commit, CommitId, CommitInfo, MergeParents, Origin, PartialMerge, RevertedWork};
 pub(crate) use commit_pipeline::Pipelines;
-pub use commit_pipeline::Turn;
+pub use commit_pipeline::{Series, Turn};
 pub(crate) use cursor::CURSOR_PREFIX;
 pub use cursor::{Cursor, Position};
 pub(crate) use deferred::Overlays;

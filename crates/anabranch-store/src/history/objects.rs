@@ -1,12 +1,13 @@
 //! Reading objects: the checksum, and the one bounded cache that all branches share.
 
 use std::any::Any;
-use std::collections::HashMap;
-use std::sync::{Arc, RwLock};
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, RwLock};
 
 use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 
+use super::batch::USUAL_OBJECTS;
 use super::replacements::KnownReplacements;
 use crate::backend::{Backend, Object, ObjectId};
 use crate::checksum::unseal;
@@ -17,6 +18,8 @@ const ENTRY_OVERHEAD_BYTES: usize = 96;
 /// The rest of the cache is for objects that have not been used again yet. It must hold a
 /// transaction's pages from their first read until their commit and its diff.
 const HOT_SHARE: f64 = 0.8;
+/// About as many pages as are superseded while one commit waits for the disk.
+const SUPERSEDED_KEPT: usize = 64;
 
 pub(crate) trait Cacheable: Any + Send + Sync {
     fn heap_bytes(&self) -> usize {
@@ -50,6 +53,8 @@ pub(crate) struct Objects {
     cache: Cache<ObjectId, Cached, ByBytes, IdHasher>,
     /// By batch, those that the back end may not have yet.
     previews: RwLock<HashMap<u64, Vec<Object>>>,
+    /// Those that are about to be forgotten, oldest first.
+    superseded: Mutex<VecDeque<ObjectId>>,
     pub(super) replacements: KnownReplacements,
 }
 
@@ -63,7 +68,8 @@ impl Objects {
             .build()
             .expect("both capacities are set");
         let cache = Cache::with_options(options, ByBytes, Default::default(), Default::default());
-        Self { backend, cache, previews: RwLock::default(), replacements: Default::default() }
+        let (previews, superseded, replacements) = Default::default();
+        Self { backend, cache, previews, superseded, replacements }
     }
 
     pub fn load<T: Cacheable>(
@@ -104,7 +110,7 @@ impl Objects {
         for object in objects {
             let batch = previews.entry(object.id.batch()).or_insert_with_key(|&number| {
                 batches.push(number);
-                Vec::new()
+                Vec::with_capacity(USUAL_OBJECTS)
             });
             batch.push(object.clone());
         }
@@ -130,6 +136,15 @@ impl Objects {
     /// Frees the room of an object that is unlikely to be read again.
     pub fn forget(&self, id: ObjectId) {
         self.cache.remove(&id);
+    }
+
+    /// The same, but a little later, since readers see its successor only once that is durable.
+    pub fn forget_soon(&self, id: ObjectId) {
+        let mut superseded = self.superseded.lock().unpoisoned();
+        superseded.push_back(id);
+        let oldest = (superseded.len() > SUPERSEDED_KEPT).then(|| superseded.pop_front());
+        drop(superseded);
+        oldest.flatten().into_iter().for_each(|id| self.forget(id));
     }
 
     /// Asks the back end, since the cache may outlive a collected object.

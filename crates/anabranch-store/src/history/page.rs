@@ -112,9 +112,12 @@ fn encode_delta(base: &Page, page: &Page) -> Option<Vec<u8>> {
         if bytes.len() * 2 > used_bytes {
             return None;
         }
-        let compressed = block::compress(&bytes);
-        if compressed.len() < bytes.len() {
-            (bytes, flags) = (compressed, flags | COMPRESSED);
+        let mut compressed = [0; block::get_maximum_output_size(PAGE_SIZE / 2)];
+        let length = block::compress_into(&bytes, &mut compressed).unwrap_or(usize::MAX);
+        if length < bytes.len() {
+            bytes.truncate(length);
+            bytes.copy_from_slice(&compressed[..length]);
+            flags |= COMPRESSED;
         }
     }
     bytes.push(flags);

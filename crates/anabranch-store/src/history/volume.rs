@@ -297,7 +297,7 @@ impl Volume {
         let entry = page::store(objects, batch, page, previous).map_err(|it| self.explain(it))?;
         if let Some(previous) = previous.filter(|p| Some(*p) != entry && p.base.is_some()) {
             // Or a busy page would fill the cache with its own past.
-            objects.forget(previous.object);
+            objects.forget_soon(previous.object);
         }
         if let Some(entry) = entry.filter(|_| keeps_cached) {
             objects.remember(entry.object, page.clone());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::FANOUT;
 use crate::backend::ObjectId;
+use crate::checksum::CHECKSUM_BYTES;
 use crate::history::batch::Batch;
 use crate::history::objects::{Cacheable, Objects};
 use crate::{Error, Result, fixed};
@@ -66,7 +67,11 @@ impl Node {
         }
         sizes.truncate(sizes.iter().rposition(|size| *size > 0).map_or(0, |last| last + 1));
         let stored: StoredNode<'_> = (present, with_base, steps, &sizes);
-        postcard::to_slice(&stored, &mut [0; MAX_NODE_BYTES]).expect("a node fits").to_vec()
+        let mut buffer = [0; MAX_NODE_BYTES];
+        let encoded = postcard::to_slice(&stored, &mut buffer).expect("a node fits");
+        let mut bytes = Vec::with_capacity(encoded.len() + CHECKSUM_BYTES);
+        bytes.extend_from_slice(encoded);
+        bytes
     }
 
     fn decode((present, with_base, steps, sizes): StoredNode<'_>) -> Option<Self> {

@@ -37,7 +37,12 @@ unsafe fn row(db: *mut ffi::sqlite3, read: Read) -> Option<Vec<Value>> {
         Value::from_sqlite(value).ok()
     };
     // SAFETY: as above.
-    (0..unsafe { ffi::sqlite3_preupdate_count(db) }).map(cell).collect()
+    let count = unsafe { ffi::sqlite3_preupdate_count(db) };
+    let mut values = Vec::with_capacity(count as usize);
+    for index in 0..count {
+        values.push(cell(index)?);
+    }
+    Some(values)
 }
 
 impl Changes {
@@ -90,7 +95,7 @@ unsafe extern "C" fn before_change(
             written.insert(new);
         }
         if !noted.is_incomplete {
-            noted.add(read());
+            noted.add((noted.max_bytes > 0).then(read).flatten());
         }
     };
     budget::exempt(|| {

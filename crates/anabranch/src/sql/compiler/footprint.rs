@@ -114,9 +114,15 @@ impl Footprints {
         self.0.clear();
     }
 
-    pub fn take(&mut self) -> Footprint {
+    pub fn all(&self) -> Footprint {
         let mut all = Footprint::default();
-        self.0.drain(..).for_each(|one| all.add(&one));
+        self.0.iter().for_each(|one| all.add(one));
+        all
+    }
+
+    pub fn take(&mut self) -> Footprint {
+        let all = self.all();
+        self.clear();
         all
     }
 }

@@ -67,6 +67,7 @@ pub(crate) struct Plan {
     /// Whether it needs nothing but the branch: no temporary or system table, and no user's function.
     pub is_repeatable: bool,
     pub(super) recorded: OnceLock<Arc<RecordedStatement>>,
+    pub(super) only_adds_rows: OnceLock<bool>,
 }
 
 /// A statement with hints that keep SQLite from some indexes.
@@ -155,6 +156,7 @@ impl Plan {
                 && !observed.calls_own_function
                 && !observed.accesses.iter().any(|it| it.is_temporary && !is_upkeep(it)),
             recorded: OnceLock::new(),
+            only_adds_rows: OnceLock::new(),
             sql,
             kind,
             accesses: observed.accesses,
@@ -190,6 +192,16 @@ impl Plan {
     /// Parses the statement. `Other` if the parser cannot.
     pub fn command(&self) -> &Command {
         self.sql.summary().map_or(&Command::Other, |summary| &summary.command)
+    }
+
+    /// Whether the rows that it adds depend on no other rows, but for their keys.
+    pub fn only_adds_rows(&self) -> bool {
+        *self.only_adds_rows.get_or_init(|| {
+            self.kind == StatementKind::Insert
+                && self.footprint.writes.len() == 1
+                && self.accesses.iter().all(|it| !it.is_nested)
+                && !mentions(self.sql.as_str(), &["select", "conflict", "replace", "ignore", "in"])
+        })
     }
 }
 

@@ -130,6 +130,10 @@ impl UserConnection {
         Ok((prepared?, observed))
     }
 
+    pub fn known_plan(&self, sql: &str) -> Option<&Arc<Plan>> {
+        self.plans.get(sql)
+    }
+
     /// Call [`Self::finish_statement`] afterwards, whatever the outcome.
     pub fn plan(
         &mut self,

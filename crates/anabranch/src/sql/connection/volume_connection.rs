@@ -103,6 +103,12 @@ impl VolumeConnection {
         self.pager().release()
     }
 
+    /// Drops an open transaction without undoing it in SQLite's cache, which is then not used again.
+    pub fn abandon(&self) {
+        self.pager().abandon();
+        drop(self.release());
+    }
+
     /// Runs one of our own statements, which takes no parameters and returns no rows.
     /// It is never interrupted: SQLite may report that after the statement has taken effect.
     pub fn run(&self, sql: &str) -> Result<()> {

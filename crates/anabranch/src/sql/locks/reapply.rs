@@ -3,7 +3,7 @@
 //! Foreign keys stay on, so SQLite checks them against that version and repeats their actions. Triggers
 //! are off, since they might now do something else: what they did is among the changes.
 
-use std::fmt::Write as _;
+use std::iter::repeat;
 use std::sync::Arc;
 
 use anabranch_store::{ErrorKind, Result};
@@ -76,49 +76,70 @@ fn in_any_order<'a>(db: &VolumeConnection, changes: &'a [Kept]) -> Result<Option
     Ok(changes.first().filter(|_| has_reached_more).map(|it| it.table.table.as_str()))
 }
 
+/// The statements that change one row of a table. Each names the old row in its last parameters.
+pub(super) struct Statements {
+    insert: String,
+    delete: String,
+    select: String,
+    /// The start of an update, the assignment to each column, and its end.
+    update: (String, Vec<String>, String),
+}
+
+impl Statements {
+    fn of(table: &Shape) -> Self {
+        let (name, column) = (table.quoted(), |at: usize| quote_identifier(&table.columns[at].0));
+        let names: Vec<_> = table.stored_columns().map(column).collect();
+        // The plus keeps SQLite from using another index than the key's.
+        let is_same: Vec<_> = names.iter().map(|it| format!("+{it} IS ? COLLATE BINARY")).collect();
+        let (is_same, marks) = (is_same.join(" AND "), vec!["?"; names.len()].join(", "));
+        let condition = match table.has_primary_key {
+            true => format!(" WHERE {} AND {is_same}", table.key_condition()),
+            // The transaction's own rows have moved to the end.
+            false => format!(
+                " WHERE _rowid_ = ifnull((SELECT _rowid_ FROM {name} WHERE _rowid_ = ? AND {is_same}),
+                    (SELECT _rowid_ FROM {name} WHERE {is_same} ORDER BY _rowid_ DESC))"
+            ),
+        };
+        let assignments = (0..table.columns.len()).map(|at| column(at) + " = ?").collect();
+        Self {
+            insert: format!("INSERT OR ABORT INTO {name} ({}) VALUES ({marks})", names.join(", ")),
+            delete: format!("DELETE FROM {name}{condition}"),
+            select: format!("SELECT 1 FROM {name}{condition}"),
+            update: (format!("UPDATE OR ABORT {name} SET "), assignments, condition),
+        }
+    }
+
+    fn update(&self, columns: impl Iterator<Item = usize>) -> String {
+        let (start, assignments, end) = &self.update;
+        let mut sql = String::with_capacity(start.len() + 2 * end.len());
+        for (at, separator) in columns.zip([start.as_str()].into_iter().chain(repeat(", "))) {
+            sql.extend([separator, &assignments[at]]);
+        }
+        sql + end
+    }
+}
+
 /// False if the old row is not there.
 fn apply(db: &VolumeConnection, Kept { table, change }: &Kept) -> Result<bool> {
-    let (name, mut values) = (table.quoted(), Vec::new());
-    let stored =
-        || table.columns.iter().enumerate().filter(|(_, it)| !it.1).map(|(at, it)| (at, &it.0));
+    let statements = table.statements.get_or_init(|| Statements::of(table));
+    let (stored, new) = (|| table.stored_columns(), change.new.as_deref().unwrap_or_default());
     let Some(old) = &change.old else {
-        let new = change.new.as_deref().unwrap_or_default();
-        let names: Vec<_> = stored().map(|(_, name)| quote_identifier(name)).collect();
-        let marks = vec!["?"; names.len()].join(", ");
-        let insert = format!("INSERT OR ABORT INTO {name} ({}) VALUES ({marks})", names.join(", "));
-        db.prepare_cached(&insert)?.execute(params_from_iter(stored().map(|(at, _)| &new[at])))?;
-        return Ok(true);
+        let values = params_from_iter(stored().map(|at| &new[at]));
+        return Ok(db.prepare_cached(&statements.insert)?.execute(values)? == 1);
     };
-    let mut sql = match &change.new {
-        None => format!("DELETE FROM {name}"),
-        Some(new) => {
-            let changed: Vec<_> = stored().filter(|(at, _)| old[*at] != new[*at]).collect();
-            let list: Vec<_> = changed.iter().map(|it| quote_identifier(it.1) + " = ?").collect();
-            values.extend(changed.iter().map(|(at, _)| &new[*at]));
-            match list.is_empty() {
-                true => format!("SELECT 1 FROM {name}"),
-                false => format!("UPDATE OR ABORT {name} SET {}", list.join(", ")),
-            }
-        }
-    };
-    // The plus keeps SQLite from using another index than the key's.
-    let is_same: Vec<_> =
-        stored().map(|it| format!("+{} IS ? COLLATE BINARY", quote_identifier(it.1))).collect();
-    let (is_same, rowid) = (is_same.join(" AND "), Value::Integer(change.rowid));
-    let all = || stored().map(|(at, _)| &old[at]);
-    if table.has_primary_key {
-        let _ = write!(sql, " WHERE {} AND {is_same}", table.key_condition());
-        values.extend(table.identity.values(old).chain(all()));
-    } else {
-        // The transaction's own rows have moved to the end.
-        let _ = write!(
-            sql,
-            " WHERE _rowid_ = ifnull((SELECT _rowid_ FROM {name} WHERE _rowid_ = ? AND {is_same}),
-                (SELECT _rowid_ FROM {name} WHERE {is_same} ORDER BY _rowid_ DESC))"
-        );
-        values.extend([&rowid].into_iter().chain(all()).chain(all()));
+    let changed = || stored().filter(|at| new.get(*at).is_some_and(|new| *new != old[*at]));
+    let mut statement = match &change.new {
+        None => db.prepare_cached(&statements.delete),
+        Some(_) if changed().next().is_none() => db.prepare_cached(&statements.select),
+        Some(_) => db.prepare_cached(&statements.update(changed())),
+    }?;
+    let (all, rowid) = (|| stored().map(|at| &old[at]), Value::Integer(change.rowid));
+    let mut values = Vec::with_capacity(statement.parameter_count());
+    values.extend(changed().map(|at| &new[at]));
+    match table.has_primary_key {
+        true => values.extend(table.identity.values(old).chain(all())),
+        false => values.extend([&rowid].into_iter().chain(all()).chain(all())),
     }
-    let mut statement = db.prepare_cached(&sql)?;
     Ok(match statement.readonly() {
         true => statement.exists(params_from_iter(values))?,
         false => statement.execute(params_from_iter(values))? == 1,
@@ -126,6 +147,10 @@ fn apply(db: &VolumeConnection, Kept { table, change }: &Kept) -> Result<bool> {
 }
 
 impl Shape {
+    fn stored_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(|at| !self.columns[*at].1)
+    }
+
     fn quoted(&self) -> String {
         format!(
             "{}.{}",

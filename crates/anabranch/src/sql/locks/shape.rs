@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anabranch_store::backend::ObjectId;
 use anabranch_store::{Result, Volume};
 use quick_cache::sync::Cache;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 
+use super::reapply::Statements;
 use super::table::{LockKey, LockOwner, Locks};
 use crate::sql::catalog::introspection::{lower, pragma};
 use crate::sql::changes::hash_value;
@@ -63,6 +64,7 @@ pub(crate) struct Shape {
     pub(super) keys: Vec<Key>,
     pub(super) references: Vec<Reference>,
     pub(super) has_triggers: bool,
+    pub(super) statements: OnceLock<Statements>,
     /// Whether its rows cannot be changed apart from each other, as in a search index.
     pub needs_whole_branch: bool,
 }
@@ -212,6 +214,7 @@ impl Shape {
             // `ON CONFLICT FAIL` keeps a part of a statement that fails.
             needs_whole_branch: tokens(&sql).nth(1).is_some_and(|it| it.is("virtual"))
                 || (mentions(&sql, &["conflict"]) && mentions(&sql, &["fail"])),
+            statements: OnceLock::new(),
             references: Vec::new(),
             sql,
             columns,

@@ -14,7 +14,7 @@ use crate::rights::Rights;
 use crate::sql::compiler::{Plan, UserConnection};
 use crate::sql::ids::set_last_rowid;
 use crate::sql::locks::{LockFailure, LockMode, Role, Shapes, Since, reapply};
-use crate::sql::syntax::{StatementKind, mentions, quote_identifier};
+use crate::sql::syntax::{StatementKind, quote_identifier};
 
 /// A transaction that has made so many changes again takes the whole branch, since each statement
 /// would take longer than the last.
@@ -26,14 +26,6 @@ type Version = (Option<BranchView>, Volume);
 
 pub(super) fn head_of((view, volume): &Version) -> Head {
     (view.as_ref().map(|view| (view.record.id, view.record.head)), volume.id())
-}
-
-/// Whether the rows that it adds depend on no other rows. Their keys are checked as they are locked.
-fn only_adds_rows(plan: &Plan) -> bool {
-    plan.kind == StatementKind::Insert
-        && plan.footprint.writes.len() == 1
-        && plan.accesses.iter().all(|it| !it.is_nested)
-        && !mentions(plan.sql.as_str(), &["select", "conflict", "replace", "ignore", "in"])
 }
 
 impl Session {
@@ -55,6 +47,11 @@ impl Session {
         {
             return self.compile(sql);
         }
+        if !self.is_recording()
+            && self.parts().0.known_plan(sql).is_some_and(|it| it.only_adds_rows())
+        {
+            return self.compile(sql);
+        }
         let (since, newest) = (Since::now(&self.owner), self.head(None)?);
         if head_of(&newest) == self.state().journal.base {
             (self.state().since, self.parts().1.view) = (Some(since), newest.0);
@@ -65,7 +62,7 @@ impl Session {
             self.parts().1.view.clone_from(&newest.0);
             let compiled = self.compile(sql)?;
             let changed = &self.state().journal.seen.1;
-            if only_adds_rows(&compiled.0)
+            if compiled.0.only_adds_rows()
                 || !compiled.0.footprint.tables().any(|it| changed.contains(it))
             {
                 return Ok(compiled);
@@ -151,7 +148,7 @@ impl Session {
         }
         let (connection, open) = self.parts();
         let has_new_schema = open.volume.schema_id() != version.1.schema_id();
-        drop(connection.release());
+        connection.abandon();
         connection.point_at(version.1.clone())?;
         (open.view, open.volume) = version;
         self.metadata.forget_catalog();
@@ -206,21 +203,26 @@ impl Session {
 
     /// Puts a transaction that has changed rows on the newest head, with the branch's lock.
     pub(super) fn prepare_to_commit(&mut self) -> Result<()> {
-        let wait = self.lock_timeout;
-        let Concurrent { locks, journal, .. } = self.state();
-        if !journal.has_changes() {
+        if !self.state().journal.has_changes() {
             return Ok(());
         }
+        self.require_right_to_commit()?;
+        let lock = self.take_turn(None)?;
+        let newest = self.head(Some(&lock))?;
+        self.go_on_under(lock, newest)
+    }
+
+    /// Locks the parents of its deferred keys, and checks its role.
+    pub(super) fn require_right_to_commit(&mut self) -> Result<()> {
+        let wait = self.lock_timeout;
+        let Concurrent { locks, journal, .. } = self.state();
         let parents =
             || journal.claims().filter(|it| it.role == Role::Parent { is_deferred: true });
         while let Some(claim) = locks.try_all(parents()) {
             locks.wait_for(claim, wait)?;
         }
         // Its role may have been dropped since it began, or the branch protected.
-        self.require_writer()?;
-        let lock = self.take_turn(None)?;
-        let newest = self.head(Some(&lock))?;
-        self.go_on_under(lock, newest)
+        self.require_writer()
     }
 }
 

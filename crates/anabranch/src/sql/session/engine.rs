@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anabranch_store::budget::Budget;
 use anabranch_store::{Result, Store, Volume, random_u64};
 
+use super::group_commit::CommitGroups;
 use super::table_source::TableSource;
 use crate::sql::compiler::UserConnection;
 use crate::sql::connection::Pool;
@@ -25,6 +26,7 @@ pub(crate) struct SqlEngine {
     pub(super) tables: Box<dyn TableSource>,
     pub(super) watches: Arc<Watches>,
     pub(super) locks: Arc<Locks>,
+    pub(super) commit_groups: CommitGroups,
     /// Of each statement.
     pub(super) budget: Budget,
 }
@@ -46,6 +48,7 @@ impl SqlEngine {
             tables,
             watches,
             locks,
+            commit_groups: CommitGroups::default(),
             budget,
         }
     }

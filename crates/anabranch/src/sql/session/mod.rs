@@ -10,6 +10,7 @@ mod compile;
 mod concurrent;
 mod dialect;
 mod engine;
+mod group_commit;
 mod import;
 mod journal;
 mod many_statements;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_store::{Draft, Error, ErrorKind, Result, Turn, Update, Volume};
+use anabranch_store::{CommitInfo, Draft, Error, ErrorKind, Event, Result, Turn, Update, Volume};
 
 use super::private_volume::PrivateVolume;
 use super::transaction::OpenTransaction;
@@ -273,6 +273,11 @@ impl Session {
         self.engine.watches.with(watcher, fork, block.writes(), |log| log.add(block));
     }
 
+    pub(super) fn write_event(&self, info: &CommitInfo) -> Event {
+        let event = self.caller.event("write").about(info.writes.join(", "));
+        event.in_thread(info.origin.thread.as_deref())
+    }
+
     /// Commits `draft` to a branch, and on a fork stores what its caller has run with it.
     pub(super) fn commit_to_branch(
         &mut self,
@@ -300,11 +305,11 @@ impl Session {
             footprint.add(&Footprint { reads: read.reads.clone(), ..Footprint::default() });
         }
         let (info, script) = (footprint.added_to(&self.info), script.map(|it| it.encode()));
-        let event = self.caller.event("write").about(info.writes.join(", "));
+        let event = self.write_event(&info);
         let staged = draft.map_or(Ok(()), |draft| update.commit(draft, info, script.as_deref()));
         let is_commit = update.head() != view.record.head;
         if is_commit {
-            update.record(event.in_thread(self.info.origin.thread.as_deref()));
+            update.record(event);
         }
         // The next writer wants the pages that this connection has cached.
         if self.extension.is_some() || matches!(self.mode, Mode::Single | Mode::Managed) {

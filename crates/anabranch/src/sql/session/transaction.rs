@@ -52,6 +52,9 @@ impl Session {
     }
 
     pub fn commit(&mut self) -> Result<()> {
+        if self.can_commit_in_group() && self.commit_in_group().inspect_err(|_| self.rollback())? {
+            return Ok(());
+        }
         self.commit_by(Turn::publish)
     }
 

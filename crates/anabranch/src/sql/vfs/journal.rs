@@ -3,9 +3,14 @@
 //! SQLite copies each page into it as it was when the transaction began. The volume has that page
 //! already, so only its number is kept, and a journal is a few bytes for each page written.
 
+use std::mem::MaybeUninit;
+
 use anabranch_store::{Error, ErrorKind, PAGE_SIZE, Result, Volume};
 
 use super::Contents;
+
+/// The header, the first page, and the numbers of some others.
+const USUAL_BYTES: usize = PAGE_SIZE + 1024;
 
 pub(super) struct Journal {
     /// Everything but the pages in `left_out`.
@@ -23,6 +28,11 @@ fn unexpected() -> Error {
 
 impl Journal {
     pub const EMPTY: Self = Self { bytes: Vec::new(), left_out: Vec::new() };
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.left_out.clear();
+    }
 
     /// Where `offset` is in `bytes`, and the first page left out that ends after it.
     fn place(&self, offset: u64) -> (usize, Option<(u64, u32)>) {
@@ -53,7 +63,7 @@ impl OpenJournal<'_> {
 }
 
 impl Contents for OpenJournal<'_> {
-    fn read(&mut self, mut offset: u64, mut out: &mut [u8]) -> Result<bool> {
+    fn read(&mut self, mut offset: u64, mut out: &mut [MaybeUninit<u8>]) -> Result<bool> {
         let Self(journal, volume) = self;
         while !out.is_empty() {
             let (place, next) = journal.place(offset);
@@ -65,10 +75,13 @@ impl Contents for OpenJournal<'_> {
                 }
                 Some((at, _)) => &journal.bytes[place..][..(at - offset) as usize],
                 None if place < journal.bytes.len() => &journal.bytes[place..],
-                None => return Ok(false),
+                None => {
+                    out.fill(MaybeUninit::new(0));
+                    return Ok(false);
+                }
             };
             let length = piece.len().min(out.len());
-            out[..length].copy_from_slice(&piece[..length]);
+            out[..length].write_copy_of_slice(&piece[..length]);
             (offset, out) = (offset + length as u64, &mut out[length..]);
         }
         Ok(true)
@@ -81,6 +94,7 @@ impl Contents for OpenJournal<'_> {
         }
         let start = self.0.place_to_change(offset, bytes.len())?;
         let kept = &mut self.0.bytes;
+        kept.reserve(if kept.is_empty() { USUAL_BYTES } else { 0 });
         kept.resize(kept.len().max(start + bytes.len()), 0);
         kept[start..][..bytes.len()].copy_from_slice(bytes);
         Ok(())

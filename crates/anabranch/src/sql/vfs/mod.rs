@@ -9,6 +9,7 @@ mod temporary;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -26,7 +27,7 @@ pub(super) type SharedPager = Arc<Mutex<Pager>>;
 /// What SQLite needs of a file.
 trait Contents {
     /// Fills `out`, with zeros past the end, and says whether all of it was inside the file.
-    fn read(&mut self, offset: u64, out: &mut [u8]) -> Result<bool>;
+    fn read(&mut self, offset: u64, out: &mut [MaybeUninit<u8>]) -> Result<bool>;
     fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()>;
     fn truncate(&mut self, length: u64) -> Result<()>;
     fn length(&self) -> u64;
@@ -182,7 +183,12 @@ unsafe fn with_contents(
     // SAFETY: by the contract; and a connection is used by one thread at a time.
     let File { pager, journal, .. } = unsafe { &mut *file.cast::<File>() };
     with_pager(pager, |pager| match journal {
-        Some(journal) => work(&mut OpenJournal(journal, pager.start())),
+        Some(journal) => {
+            if pager.is_abandoned {
+                journal.clear();
+            }
+            work(&mut OpenJournal(journal, pager.start()))
+        }
         None => work(pager),
     })
 }
@@ -209,9 +215,8 @@ unsafe extern "C" fn read(
     length: c_int,
     offset: i64,
 ) -> c_int {
-    // SAFETY: the file is open, and `out` has `length` bytes, initialised here before use.
+    // SAFETY: the file is open, and `out` has `length` bytes.
     unsafe {
-        out.cast::<u8>().write_bytes(0, length as usize);
         let out = std::slice::from_raw_parts_mut(out.cast(), length as usize);
         with_contents(file, |contents| {
             let whole = contents.read(offset as u64, out)?;

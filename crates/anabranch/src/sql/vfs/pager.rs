@@ -4,6 +4,8 @@
 //! schema while the schema cookie is. Two branches can reach the same values with different
 //! contents, so stored pages hold zeros there, and each connection is shown values of its own.
 
+use std::mem::MaybeUninit;
+
 use anabranch_store::backend::ObjectId;
 use anabranch_store::{
     Draft, Error, ErrorKind, FutureVersion, PAGE_SIZE, Result, VersionId, Volume,
@@ -17,6 +19,8 @@ const SCHEMA_COOKIE: usize = 40;
 /// Must repeat the change counter, or SQLite distrusts the header's page count.
 const VERSION_VALID_FOR: usize = 92;
 const PAGE_BYTES: u64 = PAGE_SIZE as u64;
+/// A copy pays only in a transaction that is long enough to use the page again.
+const LOANS_TO_A_WRITER: u32 = 32;
 
 #[derive(Default)]
 pub(in crate::sql) struct Pager {
@@ -33,6 +37,10 @@ pub(in crate::sql) struct Pager {
     pub cached_schema: Option<Option<ObjectId>>,
     /// Makes the transaction count as a change of schema, although SQLite's cookie stays.
     pub schema_touched: bool,
+    /// Hides the journal from SQLite, so that a rollback copies no pages.
+    pub(super) is_abandoned: bool,
+    /// How many more pages a writer may borrow.
+    loans_left: u32,
     change_counter: u32,
     schema_cookie: u32,
     cookie_at_start: u32,
@@ -58,7 +66,7 @@ impl Pager {
         self.cached_draft = None;
         (self.committed, self.failure, self.cookie_at_start) = (false, None, self.schema_cookie);
         (self.writable, self.schema_touched) = (false, false);
-        self.draft = Some(Draft::new(volume));
+        (self.draft, self.loans_left) = (Some(Draft::new(volume)), LOANS_TO_A_WRITER);
         new_schema
     }
 
@@ -72,9 +80,13 @@ impl Pager {
         self.schema_touched || self.schema_cookie != self.cookie_at_start
     }
 
+    pub fn abandon(&mut self) {
+        (self.is_abandoned, self.cached_version, self.cached_draft) = (true, None, None);
+    }
+
     /// Lets go of the volume. Returns the draft if it holds committed writes.
     pub fn release(&mut self) -> Option<Draft> {
-        self.writable = false;
+        (self.writable, self.is_abandoned) = (false, false);
         if self.schema_changed() {
             self.cached_schema = None;
         }
@@ -88,13 +100,20 @@ impl Pager {
         self.draft.as_ref().filter(|_| !self.committed).map(Draft::base)
     }
 
-    /// A page for SQLite to read in place. A writer gets copies, which it keeps in its own cache.
+    /// A page for SQLite to read in place. Without one it reads a copy, and keeps that in its own cache.
     pub(super) fn lend(&mut self, offset: u64) -> Result<Option<SharedPage>> {
         let index = (offset / PAGE_BYTES) as u32;
-        let can_lend =
-            |draft: &&Draft| self.only_reads() && (1..draft.page_count()).contains(&index);
-        let draft = self.draft.as_ref().filter(can_lend);
-        draft.map(|draft| self.recent.get(draft.base(), index)).transpose()
+        let is_in_base =
+            |draft: &&Draft| !draft.was_written() && (1..draft.page_count()).contains(&index);
+        let Some(base) = self.draft.as_ref().filter(is_in_base).map(Draft::base) else {
+            return Ok(None);
+        };
+        if !self.writable {
+            return self.recent.get(base, index).map(Some);
+        }
+        let Some(loans_left) = self.loans_left.checked_sub(1) else { return Ok(None) };
+        self.loans_left = loans_left;
+        self.recent.get_once(base, index).map(Some)
     }
 
     fn only_reads(&self) -> bool {
@@ -115,18 +134,19 @@ fn field(page: &mut [u8; PAGE_SIZE], offset: usize) -> &mut [u8; 4] {
 }
 
 impl Contents for Pager {
-    fn read(&mut self, offset: u64, out: &mut [u8]) -> Result<bool> {
+    fn read(&mut self, offset: u64, out: &mut [MaybeUninit<u8>]) -> Result<bool> {
         let (index, start) = ((offset / PAGE_BYTES) as u32, (offset % PAGE_BYTES) as usize);
         let Some(draft) = self.draft.as_ref().filter(|draft| index < draft.page_count()) else {
+            out.fill(MaybeUninit::new(0));
             return Ok(false);
         };
         let page = match self.only_reads() {
             true => self.recent.get(draft.base(), index)?,
-            false => draft.page(index)?,
+            false => draft.page_or(index, |base, index| self.recent.get_once(base, index))?,
         };
         let part =
             page.get(start..start + out.len()).ok_or_else(|| unexpected("read across pages"))?;
-        out.copy_from_slice(part);
+        let out = out.write_copy_of_slice(part);
         let own_fields = [
             (CHANGE_COUNTER, self.change_counter),
             (VERSION_VALID_FOR, self.change_counter),

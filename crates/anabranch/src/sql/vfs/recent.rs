@@ -18,6 +18,11 @@ pub(super) struct RecentPages {
 }
 
 impl RecentPages {
+    /// For a writer, whose next transaction is on another version.
+    pub fn get_once(&mut self, volume: &Volume, index: u32) -> Result<SharedPage> {
+        volume.page_through(&mut self.nodes, index)
+    }
+
     pub fn get(&mut self, volume: &Volume, index: u32) -> Result<SharedPage> {
         if self.version != volume.image() || self.slots.is_empty() {
             self.version = volume.image();
