@@ -347,3 +347,76 @@ def transfer(conn, source, target):
     except (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected):
         return False
     return True
+
+
+def deposit(conn, account):
+    with conn.transaction():
+        conn.execute("update accounts set balance = balance + 1 where id = %s", [account])
+        insert = "insert into deposits (account) values (%s) returning id"
+        return conn.execute(insert, [account]).fetchone()[0]
+
+
+DEPOSITS = """create table accounts (id int primary key, balance int);
+    create table deposits (id serial primary key, account int);
+    insert into accounts select n, 0 from generate_series(0, 8) n"""
+
+
+def test_transactions_that_commit_together_stay_separate_commits(server):
+    with server.open() as db, psycopg.connect(server.postgres_url(), autocommit=True) as idle:
+        idle.execute(DEPOSITS)
+        start = db.main.log(1)[0]
+        # An open transaction makes every other commit go through the group.
+        idle.execute("begin; update accounts set balance = 7 where id = 8")
+
+        def work(account):
+            with psycopg.connect(server.postgres_url(), autocommit=True) as own:
+                return [deposit(own, account) for _ in range(10)]
+
+        with ThreadPoolExecutor(8) as pool:
+            ids = [it for made in pool.map(work, range(8)) for it in made]
+        idle.execute("rollback")
+        *commits, before = db.main.log(81)
+        assert before == start
+        found = []
+        for commit in commits:
+            assert (commit.actor, commit.writes) == (start.actor, ["accounts", "deposits"])
+            changes = db.main.at(commit.id).diff(commit.parents[0])
+            account, row = sorted(changes, key=lambda it: it.table)
+            assert account.after["balance"] == account.before["balance"] + 1
+            assert account.after["id"] == row.after["account"]
+            found.append(row.after["id"])
+        assert sorted(found) == sorted(set(ids))
+        audited = db.main.execute("select commit_id from system.audit where action = 'write'")
+        assert {row[0] for row in audited} >= {commit.id for commit in commits}
+
+
+def test_a_killed_server_keeps_every_commit_that_it_confirmed(server):
+    confirmed, under_way = [], threading.Event()
+
+    def work(account):
+        with (
+            pytest.raises(psycopg.OperationalError),
+            psycopg.connect(server.postgres_url(), autocommit=True) as own,
+        ):
+            while True:
+                confirmed.append(deposit(own, account))
+                if len(confirmed) > 200:
+                    under_way.set()
+
+    with psycopg.connect(server.postgres_url(), autocommit=True) as conn:
+        conn.execute(DEPOSITS)
+    with ThreadPoolExecutor(8) as pool:
+        workers = [pool.submit(work, account) for account in range(8)]
+        try:
+            with server.open() as db:
+                db.gc()
+            assert under_way.wait(120)
+        finally:
+            server.process.kill()
+        for worker in workers:
+            worker.result()
+    with anabranch.open(server.path) as db:
+        db.check()
+        kept = {row[0] for row in db.main.execute("select id from deposits")}
+        assert kept >= set(confirmed)
+        assert list(db.main.execute("select sum(balance) from accounts")) == [(len(kept),)]

@@ -170,6 +170,18 @@ mod tests {
     }
 
     #[test]
+    fn a_turn_that_passes_on_lets_the_next_finish_first() {
+        let group = Group::<u32, u32>::default();
+        let echo = |requests: Vec<u32>| Ok(requests.into_iter().map(Ok).collect());
+        let serve = |requests, pass_on: &mut dyn FnMut()| {
+            pass_on();
+            assert_eq!(group.submit(2, echo).unwrap(), 2);
+            echo(requests)
+        };
+        assert_eq!(group.submit_in_stages(1, || (), BatchTarget::default(), serve).unwrap(), 1);
+    }
+
+    #[test]
     fn requests_that_arrive_during_a_turn_share_the_next() {
         let group = Group::<u32, usize>::default();
         let turn_size = |requests: Vec<u32>| Ok(vec![Ok(requests.len()); requests.len()]);
