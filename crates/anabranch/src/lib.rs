@@ -63,6 +63,8 @@ pub use branching::{DiscardedInfo, RestoreOptions};
 pub use diff::{
     Change, Dialect, ItemChange, Op, Row, SchemaChange, SchemaOp, TableCounts, ThreadChange,
 };
+#[doc(hidden)]
+pub use diff::{SEQUENCE_OF_COLUMN, SequenceAdvance};
 pub use effects::{EffectStep, OnceOptions};
 pub use erasure::{Erasure, ErasureReport};
 pub use feed::{FeedEntry, FeedItem, FeedOptions};

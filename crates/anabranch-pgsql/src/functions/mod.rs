@@ -100,6 +100,9 @@ static EXTENSION: LazyLock<Extension> = LazyLock::new(|| {
         table: ("pg_rows", |values| Ok(rows(values)?)),
         stored_query: |call| Ok(crate::translate::stored_query(call)?),
         set_aside_prefix: SET_ASIDE_PREFIX,
+        column_text: |declared, value| {
+            Some(crate::types::Declared::of_column(declared)?.0.text(value).ok()?.into_owned())
+        },
     }
 });
 

@@ -19,7 +19,7 @@ use crate::rights::{Object, Privilege, Rights};
 /// The difference between two points, which it keeps from collection. Nothing is read until asked for.
 #[derive(Clone)]
 pub struct Diff {
-    readers: Arc<Readers>,
+    pub(super) readers: Arc<Readers>,
     from: Volume,
     to: Volume,
     tables: Option<Vec<String>>,

@@ -32,6 +32,6 @@ pub(crate) use comparison::Comparison;
 pub(crate) use difference::{Diff, require_tables};
 pub(crate) use integrity::Checker;
 pub(crate) use pages::is_pointer_map;
-pub use patch::Dialect;
+pub use patch::{Dialect, SEQUENCE_OF_COLUMN, SequenceAdvance};
 pub(crate) use redaction::Viewer;
 pub use schema_changes::{SchemaChange, SchemaOp};

@@ -32,7 +32,7 @@ pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
 pub(crate) use external::open_for_users;
 pub use external::{Accumulator, EXPRESSION_FUNCTIONS, Extension, Pairs, Scalar, install};
 pub(crate) use external::{Cells, ExternalFunction, ExternalTable, Narrowing, Ordering, Scan};
-pub(crate) use ids::{Counters, IdMark, with_sequences};
+pub(crate) use ids::{Counters, IdMark, last_drawn_by, with_sequences};
 pub use ids::{
     Drawn, NEXT_VALUE, Numbers, SEQUENCE_PREFIX, SequenceEnded, Steps, last_value, next_value,
     watch_draws,

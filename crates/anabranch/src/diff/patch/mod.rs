@@ -2,6 +2,7 @@
 //! It is how a trial on a copy goes back to the database that it was copied from.
 
 mod postgres;
+mod sequences;
 mod sqlite;
 mod statements;
 mod unique_swaps;
@@ -9,6 +10,7 @@ mod unique_swaps;
 use anabranch_store::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+pub use self::sequences::{SEQUENCE_OF_COLUMN, SequenceAdvance};
 use super::comparison::Comparison;
 use super::difference::Diff;
 use super::schema_changes::{SchemaChange, SchemaOp};

@@ -3,13 +3,18 @@
 use anabranch_store::Result;
 
 use super::statements::label;
-use super::{Dialect, Patch};
+use super::{Dialect, Patch, SequenceAdvance};
 use crate::diff::change::Op;
 use crate::diff::rows::RowChange;
+use crate::sql::{Value, last_drawn_by, quote_identifier as quote};
 
 const START: &str = "BEGIN;
 SET CONSTRAINTS ALL DEFERRED;
-CREATE TEMP TABLE anabranch_guard (what text, matched bigint CONSTRAINT \"the database no longer has the patch's old values\" CHECK (matched = 1)) ON COMMIT DROP;";
+CREATE TEMP TABLE anabranch_guard (what text, matched bigint CONSTRAINT \"the database no longer has the patch's old values\" CHECK (matched = 1)) ON COMMIT DROP;
+CREATE FUNCTION pg_temp.anabranch_same(anyelement, anyelement) RETURNS boolean STABLE LANGUAGE sql
+  AS 'SELECT CASE WHEN $1::text = $2::text THEN true ELSE to_jsonb($1) = to_jsonb($2) END';";
+const END: &str = "DROP FUNCTION pg_temp.anabranch_same;
+COMMIT;";
 
 impl Patch<'_> {
     /// Rows that others refer to are deleted last, so that nothing cascades or dangles. The rest
@@ -21,10 +26,43 @@ impl Patch<'_> {
         let (parents, leaves): (Vec<usize>, Vec<usize>) =
             pairs.iter().rev().partition(|&&pair| is_parent(pair));
         (self.write)(START)?;
+        self.advance_sequences(&pairs)?;
         leaves.into_iter().try_for_each(|pair| self.each_row(pair, |op| op == Op::Delete))?;
         pairs.iter().try_for_each(|&pair| self.each_row(pair, |op| op != Op::Delete))?;
         parents.into_iter().try_for_each(|pair| self.each_row(pair, |op| op == Op::Delete))?;
-        (self.write)("COMMIT;")
+        (self.write)(END)
+    }
+
+    /// Only PostgreSQL knows which columns have sequences, so it is told of every integer.
+    fn advance_sequences(&mut self, pairs: &[usize]) -> Result<()> {
+        let mut advance = SequenceAdvance::default();
+        for &index in pairs {
+            let pair = &self.comparison.pairs[index];
+            let (table, name) = (pair.table(), quote(&pair.table().name));
+            let mut is_written = vec![false; table.columns.len()];
+            for change in self.comparison.rows(index)? {
+                let RowChange { before, after: Some(after) } = change? else { continue };
+                for column in pair.stored_columns() {
+                    let (value, old) = (&after.values[column], before.as_ref());
+                    if old.is_some_and(|old| pair.old_value(&old.values, column).is_same(value)) {
+                        continue;
+                    }
+                    is_written[column] = true;
+                    if let Value::Integer(number) = value {
+                        advance.note(&name, &table.names[column], *number);
+                    }
+                }
+            }
+            for (column, _) in table.columns.iter().zip(is_written).filter(|it| it.1) {
+                if let Some((default, store)) =
+                    column.default.as_ref().zip(self.diff.readers.store.as_ref())
+                    && let Some(last) = last_drawn_by(default, &self.comparison.sides[1], store)?
+                {
+                    advance.note_drawn(&name, &column.name, last);
+                }
+            }
+        }
+        advance.sql().map_or(Ok(()), |sql| (self.write)(&sql))
     }
 
     fn parents_first(&self, mut waiting: Vec<usize>) -> Vec<usize> {

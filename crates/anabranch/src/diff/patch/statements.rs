@@ -7,7 +7,7 @@ use crate::diff::change::hex;
 use crate::diff::pairing::TablePair;
 use crate::diff::reading::Record;
 use crate::diff::schema::{Affinity, Column, Table};
-use crate::sql::{Value, quote_identifier as quote};
+use crate::sql::{Extension, Value, quote_identifier as quote};
 
 /// Names a row in the report of a miss.
 pub(super) fn label(pair: &TablePair, before: Option<&Record>, after: Option<&Record>) -> String {
@@ -68,7 +68,8 @@ impl Dialect {
         let Some(before) = before else {
             let after = after.expect("a change has a row");
             let cell = |column: usize| {
-                Ok((quote(&table.names[column]), self.literal(&after.values[column])?))
+                let value = self.cell(&table.columns[column], &after.values[column])?;
+                Ok((quote(&table.names[column]), value))
             };
             let rowid = is_index.then(|| Ok(("rowid".to_owned(), after.rowid.to_string())));
             let (names, values): (Vec<_>, Vec<_>) =
@@ -99,7 +100,7 @@ impl Dialect {
             Ok(format!(
                 "{} = {}",
                 quote(&table.names[column]),
-                self.literal(&after.values[column])?
+                self.cell(&table.columns[column], &after.values[column])?
             ))
         });
         Ok(format!(
@@ -111,7 +112,9 @@ impl Dialect {
     fn has(self, table: &Table, column: &Column, value: &Value) -> Result<String> {
         // Qualified, or SQLite would read the name of a missing column as a string.
         let (name, literal) =
-            (format!("{}.{}", quote(&table.name), quote(&column.name)), self.literal(value)?);
+            (format!("{}.{}", quote(&table.name), quote(&column.name)), self.cell(column, value)?);
+        let is_key = || table.key.iter().any(|key| table.columns[key.0].name == column.name);
+        let kind = &column.declared_type;
         Ok(match (value, self) {
             (Value::Null, _) => format!("{name} IS NULL"),
             (Value::Text(_), Dialect::Sqlite) => {
@@ -124,11 +127,36 @@ impl Dialect {
                 let kind = if matches!(value, Value::Real(_)) { "real" } else { "integer" };
                 format!("{name} = {literal} AND typeof({name}) = '{kind}'")
             }
-            (_, Dialect::Postgres) if column.declared_type.contains("JSON") => {
-                format!("{name}::jsonb = {literal}::jsonb")
+            // Text here may be of any type there. Some have no `=`, and that of a box compares areas.
+            (_, Dialect::Postgres) if (kind == "TEXT" || kind.contains("JSON")) && !is_key() => {
+                format!("pg_temp.anabranch_same({name}, {literal})")
+            }
+            // `=` alone does not tell a composite literal its type.
+            (Value::Text(text), Dialect::Postgres) if text.starts_with('(') => {
+                format!("{name} = coalesce({literal}, {name})")
             }
             _ => format!("{name} = {literal}"),
         })
+    }
+
+    /// PostgreSQL would misread some stored forms: an array is JSON, and a time without a zone is UTC.
+    fn cell(self, column: &Column, value: &Value) -> Result<String> {
+        let kind = &column.declared_type;
+        let is_array = kind.contains(" ARRAY");
+        let may_differ = is_array || kind.starts_with("TIMESTAMPTZ") || kind == "BLOB";
+        if self == Dialect::Sqlite || !may_differ || !matches!(value, Value::Text(_)) {
+            return self.literal(value);
+        }
+        let text = match Extension::installed() {
+            Some(dialect) => (dialect.column_text)(kind, value),
+            None if is_array => {
+                let message = "call anabranch_pgsql::install() before making a patch with arrays";
+                return Err(Error::invalid(message));
+            }
+            None => None,
+        };
+        // What is no value of the type here is left for PostgreSQL to judge.
+        self.literal(text.map(Value::from).as_ref().unwrap_or(value))
     }
 
     /// For PostgreSQL everything is quoted, so that the column's own type reads it.

@@ -40,6 +40,8 @@ pub struct Extension {
     /// How the dialect's name for a table starts while it makes that table anew. The rights are then
     /// checked on the table's real name only.
     pub set_aside_prefix: &'static str,
+    /// The dialect's text for a value in a column of this declared type, if it is one of that type.
+    pub column_text: fn(&str, &Value) -> Option<String>,
 }
 
 pub type NewAccumulator = fn() -> Box<dyn Accumulator>;
@@ -62,7 +64,7 @@ pub trait Accumulator: Send {
 }
 
 impl Extension {
-    pub(in crate::sql) fn installed() -> Option<&'static Self> {
+    pub(crate) fn installed() -> Option<&'static Self> {
         INSTALLED.get().map(|extension| LazyLock::force(extension))
     }
 

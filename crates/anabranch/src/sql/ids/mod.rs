@@ -17,5 +17,6 @@ pub(crate) use counters::Counters;
 pub(crate) use drawing::{Drawing, with_sequences};
 pub use drawing::{Drawn, NEXT_VALUE, Numbers, SequenceEnded, last_value, next_value, watch_draws};
 pub(crate) use mark::IdMark;
+pub(crate) use sequences::last_drawn_by;
 pub use sequences::{SEQUENCE_PREFIX, Steps};
 pub(crate) use table::{IdTable, restore_changes, set_last_rowid, with_autoincrement};

@@ -11,8 +11,9 @@ use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
 use super::allocator::Ids;
+use super::drawing::NEXT_VALUE;
 use crate::sql::catalog::{Counter, counter_name};
-use crate::sql::syntax::quote_identifier;
+use crate::sql::syntax::{quote_identifier, tokens};
 
 /// What the name of a sequence's view starts with. Its one value is JSON with the [`Steps`].
 pub const SEQUENCE_PREFIX: &str = "anabranch:sequence:";
@@ -68,6 +69,18 @@ impl Steps {
         let last = self.mirrored(if self.increment < 0 { self.min } else { self.max });
         Walk { first, step, last: last.into() }
     }
+}
+
+/// The last value that any branch may have had from the sequence, for a default that computes with one.
+pub(crate) fn last_drawn_by(default: &str, db: &Connection, store: &Store) -> Result<Option<i64>> {
+    let words: Vec<_> = tokens(default).filter(|it| !["(", ")"].contains(&it.text)).collect();
+    let name = match &words[..] {
+        [call, _] if call.text == NEXT_VALUE => None,
+        [call, _, comma, _] if call.text == NEXT_VALUE && comma.text == "," => None,
+        _ => words.iter().skip_while(|it| it.text != NEXT_VALUE).nth(1),
+    };
+    let steps = name.map(|name| Steps::read(db, &name.name())).transpose()?.flatten();
+    steps.map_or(Ok(None), |steps| SequenceBlocks::default().last(store, &steps))
 }
 
 /// A sequence's values as its counter sees them.
