@@ -394,10 +394,7 @@ def test_a_killed_server_keeps_every_commit_that_it_confirmed(server):
     confirmed, under_way = [], threading.Event()
 
     def work(account):
-        with (
-            pytest.raises(psycopg.OperationalError),
-            psycopg.connect(server.postgres_url(), autocommit=True) as own,
-        ):
+        with psycopg.connect(server.postgres_url(), autocommit=True) as own:
             while True:
                 confirmed.append(deposit(own, account))
                 if len(confirmed) > 200:
@@ -414,7 +411,7 @@ def test_a_killed_server_keeps_every_commit_that_it_confirmed(server):
         finally:
             server.process.kill()
         for worker in workers:
-            worker.result()
+            assert isinstance(worker.exception(), psycopg.OperationalError)
     with anabranch.open(server.path) as db:
         db.check()
         kept = {row[0] for row in db.main.execute("select id from deposits")}
