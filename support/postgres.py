@@ -26,9 +26,9 @@ def find_pooler() -> str | None:
 class Postgres:
     """A server with its default durability. It runs until the end of a `with` block."""
 
-    def __init__(self, programs: Path, primary: Self | None = None) -> None:
-        """With a `primary`, it is a streaming replica of that."""
-        self._programs = programs
+    def __init__(self, programs: Path, primary: Self | None = None, *, logical: bool = False) -> None:
+        """With a `primary`, it is a streaming replica of that. If `logical`, it can be followed."""
+        self._programs, self._logical = programs, logical
         self.folder = Path(tempfile.mkdtemp(prefix="anabranch-postgres-"))
         if USER:
             shutil.chown(self.folder, USER)
@@ -48,6 +48,8 @@ class Postgres:
 
     def start(self) -> None:
         settings = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        if self._logical:
+            settings += " -c wal_level=logical"
         self._run("pg_ctl", "--wait", "--log", f"{self.folder}/log", "-o", settings, "start")
 
     def copy_to(self, folder: Path, *options: str) -> None:
@@ -57,6 +59,9 @@ class Postgres:
 
     def promote(self) -> None:
         self._run("pg_ctl", "--wait", "promote")
+
+    def stop(self) -> None:
+        self._run("pg_ctl", "--wait", "--mode=fast", "stop")
 
     def crash(self) -> None:
         self._run("pg_ctl", "--wait", "--mode=immediate", "stop")

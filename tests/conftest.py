@@ -153,6 +153,12 @@ def postgres_url(postgres_programs):
         yield server.url
 
 
+@pytest.fixture(scope="session")
+def logical_postgres_url(postgres_programs):
+    with postgres.Postgres(postgres_programs, logical=True) as server:
+        yield server.url
+
+
 @pytest.fixture
 def schema_url(postgres_url):
     return f"{postgres_url}?schema=t{uuid.uuid4().hex}"

@@ -197,7 +197,7 @@ class Branch(DataSource, SqlWriter):
         This stores a job, or changes the one for that place, and runs it once. The options are
         `name`, `mode`, `every`, `catalog`, `rebuild`, and `follow`, with which it never returns.
         """
-        what = (os.fspath(location), None, table_names(tables))
+        what = (os.fspath(location), None, table_names(tables), None)
         return define(self._db._native, self._native, what, options)
 
     def sync_from_delta(
@@ -212,7 +212,23 @@ class Branch(DataSource, SqlWriter):
 
         The job and its options are as for `sync_to_delta`.
         """
-        what = (os.fspath(location), table, names(key))
+        what = (os.fspath(location), table, names(key), None)
+        return define(self._db._native, self._native, what, options)
+
+    def sync_from_postgres(
+        self,
+        url: str,
+        tables: Iterable[str] | None = None,
+        *,
+        write_back: bool = False,
+        **options: Unpack[SyncOptions],
+    ) -> SyncReport:
+        """Keep tables equal to those of a live PostgreSQL database, by logical replication.
+
+        They are read-only here, and writable in forks. With `write_back`, a merge into this branch
+        is written to PostgreSQL. The job and its options are as for `sync_to_delta`.
+        """
+        what = (url, None, None if tables is None else names(tables), write_back)
         return define(self._db._native, self._native, what, options)
 
     def log(self, limit: int | None = None) -> list[Commit]:

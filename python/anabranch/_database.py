@@ -204,9 +204,12 @@ class Database(Governed):
         names = jobs.names() if name is None else [name]
         return [jobs.run(it, rebuild) for it in names]
 
-    def drop_sync(self, name: str) -> None:
-        """Forget a job. What it has written stays, and a table that it filled becomes writable."""
-        _native.Syncs(self._native).remove(name)
+    def drop_sync(self, name: str, *, force: bool = False) -> None:
+        """Forget a job. What it has written stays, and a table that it filled becomes writable.
+
+        A job that follows PostgreSQL drops its slot there. If it cannot, it stays, unless `force`.
+        """
+        _native.Syncs(self._native).remove(name, force)
 
     def gc(self) -> GcReport:
         """Remove what nothing refers to, and give the space back. This also runs by itself."""

@@ -113,7 +113,7 @@ class Syncs:
     @staticmethod
     def define(
         branch: Branch,
-        what: tuple[str, str | None, list[str] | None],
+        what: tuple[str, str | None, list[str] | None, bool | None],
         schedule: tuple[str | None, str, Duration | None],
         catalog: tuple[str, str | None, dict[str, str]] | None,
         rebuild: bool,
@@ -121,7 +121,7 @@ class Syncs:
     def names(self) -> list[str]: ...
     def run(self, name: str, rebuild: bool) -> SyncReport: ...
     def follow(self, name: str) -> None: ...
-    def remove(self, name: str) -> None: ...
+    def remove(self, name: str, force: bool) -> None: ...
 
 @final
 class Cancellation:

@@ -1,5 +1,6 @@
 """Sync jobs."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
@@ -25,6 +26,8 @@ class SyncReport:
     position: str
     """The commit, or the source's version, that has been synced."""
     rows: int
+    notes: list[str] = field(default_factory=list, hash=False)
+    """Whatever was left out of a table from PostgreSQL, or did not map exactly."""
 
 
 class SyncOptions(TypedDict, total=False):
@@ -39,7 +42,7 @@ class SyncOptions(TypedDict, total=False):
 def define(
     db: _native.Database,
     branch: _native.Branch,
-    what: tuple[str, str | None, list[str] | None],
+    what: tuple[str, str | None, list[str] | None, bool | None],
     options: SyncOptions,
 ) -> SyncReport:
     if unknown := options.keys() - SyncOptions.__optional_keys__:
@@ -50,6 +53,8 @@ def define(
     listing = None if catalog is None else (catalog.url, catalog.schema, dict(catalog.principals))
     rebuild = bool(options.get("rebuild"))
     report = _native.Syncs.define(branch, what, schedule, listing, rebuild)
+    for note in report.notes:
+        warnings.warn(note, stacklevel=3)
     if follow:
         _native.Syncs(db).follow(report.name)
     return report

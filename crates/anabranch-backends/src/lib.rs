@@ -42,7 +42,13 @@ pub use opening::{create, open};
 pub use place::{is_url, shown};
 #[cfg(feature = "network")]
 #[doc(hidden)]
-pub use {postgres::PostgresSource, s3::Hedging, tokio_postgres::Row as PostgresRow};
+pub use postgres::{
+    PostgresRefusal, PostgresSource, PostgresUnavailable, ReplicationEvent, ReplicationStream,
+    without_password,
+};
+#[cfg(feature = "network")]
+#[doc(hidden)]
+pub use {s3::Hedging, tokio_postgres::Row as PostgresRow};
 
 #[cfg(not(feature = "network"))]
 pub use self::opening::{create, open};

@@ -14,6 +14,7 @@
 //! ```
 
 mod columns;
+mod connector;
 mod delta;
 mod export;
 mod format;
@@ -21,6 +22,7 @@ mod import;
 mod loading;
 mod numbers;
 mod parquet_footer;
+mod postgres;
 mod spreadsheet;
 
 pub use export::{ExportOptions, export, export_to, to_arrow_stream};
@@ -29,7 +31,7 @@ pub use import::{ImportOptions, ImportReport, Progress, import, is_postgres_url}
 
 /// Lets this process run sync jobs, and lets its erasures reach their tables.
 pub fn install() {
-    anabranch::lake::install(&delta::Delta);
+    anabranch::lake::install(&connector::Lake);
 }
 
 /// The start of a value, for a message.

@@ -81,7 +81,7 @@ dataclasses! {
     }
     ErasureReport => ErasureReport { versions, unreached; .. }
     DeliveryReport => DeliveryReport { delivered, stopped_at, is_unknown; .. }
-    SyncReport => SyncReport { name, position, rows; .. }
+    SyncReport => SyncReport { name, position, rows, notes; .. }
 }
 
 #[cfg(feature = "lake")]

@@ -27,20 +27,22 @@ impl Syncs {
         Self(db.0.clone())
     }
 
-    /// With a `table` it syncs from Delta and `names` are its key. Otherwise they are the tables.
+    /// With a `table` it syncs from Delta and `names` are its key. Otherwise they are the tables,
+    /// and with a `write_back` it syncs from PostgreSQL.
     #[staticmethod]
     fn define<'py>(
         py: Python<'py>,
         branch: &Branch,
-        what: (String, Text, Option<Vec<String>>),
+        what: (String, Text, Option<Vec<String>>, Option<bool>),
         schedule: PySchedule,
         catalog: Option<PyCatalog>,
         rebuild: bool,
     ) -> PyOutput<'py> {
-        let ((location, table, names), (name, mode, every)) = (what, schedule);
-        let direction = match table {
-            Some(table) => Direction::FromDelta { table, key: names.unwrap_or_default() },
-            None => Direction::ToDelta { tables: names },
+        let ((location, table, names, write_back), (name, mode, every)) = (what, schedule);
+        let direction = match (table, write_back) {
+            (_, Some(write_back)) => Direction::FromPostgres { tables: names, write_back },
+            (Some(table), _) => Direction::FromDelta { table, key: names.unwrap_or_default() },
+            _ => Direction::ToDelta { tables: names },
         };
         let mut job = SyncJob::new(direction, location);
         (job.name, job.every) = (name.unwrap_or_default(), every.map(Into::into));
@@ -68,7 +70,7 @@ impl Syncs {
         call(py, || Err(SyncRunner::new(&self.0, name).follow(drop)))
     }
 
-    fn remove(&self, py: Python<'_>, name: &str) -> PyResult<()> {
-        call(py, || self.0.drop_sync(name))
+    fn remove(&self, py: Python<'_>, name: &str, force: bool) -> PyResult<()> {
+        call(py, || if force { self.0.force_drop_sync(name) } else { self.0.drop_sync(name) })
     }
 }

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anabranch::{Database, Direction, ErrorKind, SyncJob, SyncMode, SyncRunner, interrupt};
+use anabranch::{
+    Database, Direction, ErrorKind, SyncJob, SyncMode, SyncReport, SyncRunner, interrupt,
+};
 
 const NAP: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -30,6 +32,11 @@ impl Running {
     }
 }
 
+/// Whether its run goes on until it is stopped.
+fn is_streamed(job: &SyncJob) -> bool {
+    job.has_slot() && job.mode == SyncMode::Continuous && job.every.is_none()
+}
+
 /// It waits for `wait` before the first run, and for `pause` before each of the others.
 fn work(db: &Database, job: &SyncJob, mut wait: Duration, pause: Duration, order: &AtomicU8) {
     let (mut runner, mut backoff) = (SyncRunner::new(db, &job.name), Duration::ZERO);
@@ -44,13 +51,18 @@ fn work(db: &Database, job: &SyncJob, mut wait: Duration, pause: Duration, order
             FINISH if is_outbound => true,
             _ => return,
         };
-        match runner.run(false) {
-            Ok(report) => {
-                backoff = Duration::ZERO;
-                if report.rows > 0 {
-                    tracing::debug!(job = job.name, rows = report.rows, "synced");
-                }
+        let mut note = |report: SyncReport| {
+            backoff = Duration::ZERO;
+            if report.rows > 0 {
+                tracing::debug!(job = job.name, rows = report.rows, "synced");
             }
+        };
+        let outcome = match is_streamed(job) {
+            true => runner.run_on(&mut note),
+            false => runner.run(false).map(note),
+        };
+        match outcome {
+            Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Interrupted => return,
             Err(error) => {
                 // The message may quote a row, so it is only in `system.syncs`.
@@ -92,8 +104,9 @@ impl Jobs {
             let (db, own, orders) = (db.clone(), job.clone(), [order.clone(), order.clone()]);
             let run = move || {
                 let [order, stop] = orders;
+                let last_order = if is_streamed(&own) { FINISH } else { STOP };
                 interrupt::scope(
-                    move || stop.load(Ordering::Relaxed) == STOP,
+                    move || stop.load(Ordering::Relaxed) >= last_order,
                     || work(&db, &own, first_wait(pause), pause, &order),
                 )
             };
@@ -108,7 +121,7 @@ impl Jobs {
     pub fn follow_a_source(&self) -> bool {
         let mut jobs = self.0.iter().map(|running| &running.job);
         jobs.any(|it| {
-            it.mode == SyncMode::Continuous && matches!(it.direction, Direction::FromDelta { .. })
+            it.mode == SyncMode::Continuous && !matches!(it.direction, Direction::ToDelta { .. })
         })
     }
 

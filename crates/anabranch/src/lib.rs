@@ -150,10 +150,11 @@ pub use {
 /// For the crate that moves data in and out.
 #[doc(hidden)]
 pub mod lake {
-    pub use crate::api::{Connector, Run, Worker, install};
+    pub use crate::api::{Applied, Connector, Follower, Following, Run, Worker, install};
     pub use crate::atomic_file::write_new;
     pub use crate::erasure::{ErasedRow, Erasing, Link};
     pub use crate::feed::{ColumnShape, Round, TableShape};
+    pub use crate::rights::FollowedTable;
 }
 
 /// The operations over a network, for the crates that supply the transport.

@@ -11,13 +11,16 @@ use std::time::{Duration, Instant};
 use anabranch::{Error, ErrorKind, Result};
 use futures_util::TryStreamExt;
 use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, Row};
+use tokio_postgres::{Client, Config, Row, SimpleQueryMessage};
 
 use super::settings::{ConnectionSettings, Server};
+use super::source::PostgresRefusal;
+use super::tap::{Tap, TlsUnderTap};
 use super::tls::{self, TlsMode};
 use super::wire::{Address, Stream, Wire};
 use crate::retry::Failure;
@@ -82,7 +85,11 @@ pub(super) struct Connection {
     client: Client,
     /// Moves the client's messages. `None` once it has ended.
     traffic: Option<Traffic>,
-    wire: Arc<Wire>,
+    pub wire: Arc<Wire>,
+    /// Only on a connection for replication.
+    pub tap: Option<Tap>,
+    /// What the server has said to the last request, if it has refused that.
+    pub refusal: Option<PostgresRefusal>,
 }
 
 impl Connection {
@@ -144,11 +151,13 @@ impl Connection {
             let tls = MakeTlsConnect::<Stream>::make_tls_connect(&mut tls, &server.host)
                 .map_err(|_| Error::invalid("the URL has no valid host"))?;
             let wire = Wire::dial(address, &settings.keepalive, left())?;
-            let mut handshake = pin!(login.connect_raw(Stream(wire.clone()), tls));
-            let ended = wire.drive(left(), |context| handshake.as_mut().poll(context))?;
-            let connection =
-                |(client, traffic)| Self { client, traffic: Some(Box::pin(traffic)), wire };
-            Ok::<_, Failure>(ended.map(connection))
+            let stream = || Stream(wire.clone());
+            if !settings.is_for_replication {
+                return Self::shake_hands(login, &wire, (stream(), tls), left());
+            }
+            let (tap, tls) = (Tap::new(stream()), TlsUnderTap(tls, stream()));
+            let ended = Self::shake_hands(login, &wire, (tap.clone(), tls), left())?;
+            Ok(ended.map(|connection| Self { tap: Some(tap), ..connection }))
         };
         let is_ruled_out = |error: &tokio_postgres::Error| {
             error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
@@ -163,6 +172,24 @@ impl Connection {
             (ended, _) => ended,
         }
         .map_err(classify_at_login)
+    }
+
+    fn shake_hands<S, T>(
+        login: &Config,
+        wire: &Arc<Wire>,
+        (stream, tls): (S, T),
+        timeout: Duration,
+    ) -> Result<Result<Self, tokio_postgres::Error>, Failure>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        T: TlsConnect<S, Stream: Send + 'static>,
+    {
+        let mut handshake = pin!(login.connect_raw(stream, tls));
+        let ended = wire.drive(timeout, |context| handshake.as_mut().poll(context))?;
+        Ok(ended.map(|(client, traffic)| {
+            let (traffic, wire) = (Some(Box::pin(traffic) as Traffic), wire.clone());
+            Self { client, traffic, wire, tap: None, refusal: None }
+        }))
     }
 
     /// Why its session is not what a value of `target_session_attrs` asks for.
@@ -180,7 +207,7 @@ impl Connection {
             "read-only" => (is_read_only, true, "it is not read-only"),
             _ => (is_standby, true, "it is no standby"),
         };
-        let found = self.query(question, &[], timeout)?.first().map(|row| row.get::<_, bool>(0));
+        let found = self.texts(question, timeout)?.concat().pop().flatten().map(|it| it == "t");
         Ok((found != Some(answer)).then_some(mismatch))
     }
 
@@ -194,7 +221,7 @@ impl Connection {
     }
 
     fn wait_for<T>(
-        (wire, traffic): (&Arc<Wire>, &mut Option<Traffic>),
+        (wire, traffic, refusal): (&Arc<Wire>, &mut Option<Traffic>, &mut Option<PostgresRefusal>),
         silence: Duration,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Failure> {
@@ -209,6 +236,7 @@ impl Connection {
             }
             answer
         })?
+        .inspect_err(|error| *refusal = error.as_db_error().map(PostgresRefusal::of))
         .map_err(classify)
     }
 
@@ -219,14 +247,35 @@ impl Connection {
         silence: Duration,
     ) -> Result<Vec<Row>, Failure> {
         Self::wait_for(
-            (&self.wire, &mut self.traffic),
+            (&self.wire, &mut self.traffic, &mut self.refusal),
             silence,
             self.client.query_typed(sql, parameters),
         )
     }
 
     pub fn run_script(&mut self, script: &str, silence: Duration) -> Result<(), Failure> {
-        Self::wait_for((&self.wire, &mut self.traffic), silence, self.client.batch_execute(script))
+        Self::wait_for(
+            (&self.wire, &mut self.traffic, &mut self.refusal),
+            silence,
+            self.client.batch_execute(script),
+        )
+    }
+
+    pub fn texts(
+        &mut self,
+        script: &str,
+        silence: Duration,
+    ) -> Result<Vec<Vec<Option<String>>>, Failure> {
+        let request = self.client.simple_query(script);
+        let messages =
+            Self::wait_for((&self.wire, &mut self.traffic, &mut self.refusal), silence, request)?;
+        let cells = |message| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|at| row.get(at).map(str::to_owned)).collect())
+            }
+            _ => None,
+        };
+        Ok(messages.into_iter().filter_map(cells).collect())
     }
 
     /// Runs `COPY ... TO STDOUT`, and gives `visit` each row. The inner error is that of `visit`.
@@ -246,6 +295,6 @@ impl Connection {
             }
             Ok(Ok(()))
         };
-        Self::wait_for((&self.wire, &mut self.traffic), silence, copy)
+        Self::wait_for((&self.wire, &mut self.traffic, &mut self.refusal), silence, copy)
     }
 }

@@ -6,9 +6,11 @@
 mod connection;
 mod parameters;
 mod pool;
+mod replication;
 mod restores;
 mod settings;
 mod source;
+mod tap;
 mod tls;
 mod verifier;
 mod wire;
@@ -23,9 +25,11 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use self::connection::Parameter;
+pub use self::parameters::without_password;
 use self::pool::Pool;
+pub use self::replication::{ReplicationEvent, ReplicationStream};
 use self::restores::{Restores, Writes};
-pub use self::source::PostgresSource;
+pub use self::source::{PostgresRefusal, PostgresSource, PostgresUnavailable};
 use crate::opening::Settings;
 use crate::pack;
 use crate::retry::{Attempts, in_doubt};

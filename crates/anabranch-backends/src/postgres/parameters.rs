@@ -80,6 +80,31 @@ fn host_and_port(place: &str) -> (&str, &str) {
     }
 }
 
+/// A URL's user, its password, its servers with the database, and its options.
+fn parts(url: &str) -> Result<[&str; 4]> {
+    let rest = url.split_once("://").ok_or_else(|| malformed(""))?.1;
+    let is_in_query = |before: &str| before.contains('/') && before.contains('?');
+    let (login, rest) = rest.split_once('@').filter(|it| !is_in_query(it.0)).unwrap_or(("", rest));
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    Ok([user, password, path, query])
+}
+
+/// The URL with all of its options but the password.
+pub fn without_password(url: &str) -> Result<String> {
+    Parameters::of_url(url, &[])?;
+    let [user, _, path, query] = parts(url)?;
+    // Either would be what is left of a password that was not escaped.
+    if path.contains('@') || user.contains(['/', '?']) {
+        return Err(malformed(""));
+    }
+    let options = query.split('&').filter(|it| !it.is_empty() && !it.starts_with("password="));
+    let options = options.collect::<Vec<_>>().join("&");
+    let [at, mark] =
+        [(user, "@"), (&options, "?")].map(|it| if it.0.is_empty() { "" } else { it.1 });
+    Ok(format!("postgresql://{user}{at}{path}{mark}{options}"))
+}
+
 impl Parameters {
     /// The options in `skipped` are the caller's.
     pub fn of(url: &str, skipped: &[&str]) -> Result<Self> {
@@ -96,12 +121,7 @@ impl Parameters {
     }
 
     fn of_url(url: &str, skipped: &[&str]) -> Result<Self> {
-        let rest = url.split_once("://").ok_or_else(|| malformed(""))?.1;
-        let is_in_query = |before: &str| before.contains('/') && before.contains('?');
-        let (login, rest) =
-            rest.split_once('@').filter(|it| !is_in_query(it.0)).unwrap_or(("", rest));
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let [user, password, path, query] = parts(url)?;
         let (places, dbname) = path.split_once('/').unwrap_or((path, ""));
         let (hosts, ports): (Vec<_>, Vec<_>) = places.split(',').map(host_and_port).unzip();
         let (host, port, mut found) = (hosts.join(","), ports.join(","), BTreeMap::new());

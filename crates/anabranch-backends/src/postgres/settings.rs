@@ -41,6 +41,7 @@ pub(super) struct ConnectionSettings {
     /// Zero sets no limit.
     pub connect_timeout: Option<Duration>,
     pub keepalive: Keepalive,
+    pub is_for_replication: bool,
     login: Config,
 }
 
@@ -112,6 +113,7 @@ impl ConnectionSettings {
             tls_mode,
             connect_timeout: parameters.seconds("connect_timeout")?,
             keepalive: Keepalive::of(&parameters)?,
+            is_for_replication: false,
             login: login(&parameters, tls_mode)?,
             parameters,
         })

@@ -199,6 +199,15 @@ impl Wire {
         poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
     }
 
+    /// Whether there is input within that time.
+    pub fn wait(&self, longest: Duration) -> bool {
+        let longest = Timespec::try_from(longest).unwrap_or(INTERRUPT_POLL);
+        let has_input =
+            poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&longest)) == Ok(1);
+        self.is_drained.fetch_and(!has_input, Ordering::Relaxed);
+        has_input
+    }
+
     /// Calls `step` whenever it may get further, until the server has been silent for `silence`.
     /// A large request gets longer, since it may still be on its way or being stored.
     pub fn drive<T>(

@@ -21,15 +21,18 @@ pub struct Args {
     /// Define a job that writes a mirror and a history of each table to this folder or s3:// URL
     #[arg(long, value_name = "LOCATION")]
     to: Option<String>,
-    /// Define a job that fills a table from this Delta table
-    #[arg(long, value_name = "LOCATION", requires_all = ["tables", "key"])]
+    /// Define a job that fills a table from this Delta table, or follows this postgresql:// URL
+    #[arg(long, value_name = "LOCATION")]
     from: Option<String>,
-    /// With --from, the table to fill. With --to, a name or a pattern, which can be repeated
+    /// From Delta, the table to fill. Otherwise a table to sync, or with --to a pattern; can be repeated
     #[arg(long = "table", value_name = "TABLE", requires = "definition")]
     tables: Vec<String>,
     /// The columns that tell the source's rows apart
     #[arg(long, value_name = "COLUMN", value_delimiter = ',', requires = "from")]
     key: Vec<String>,
+    /// Write merges into the branch to PostgreSQL
+    #[arg(long, requires = "from", conflicts_with = "key")]
+    write_back: bool,
     #[command(flatten)]
     branch: BranchArg,
     /// snapshot, triggered or continuous [default: triggered]
@@ -59,22 +62,41 @@ pub struct Args {
     /// Forget the job instead. What it has written stays
     #[arg(long, requires = "name", conflicts_with_all = ["definition", "rebuild", "follow"])]
     drop: bool,
+    /// Forget it even if its slot in PostgreSQL cannot be dropped
+    #[arg(long, requires = "drop")]
+    force: bool,
     #[command(flatten)]
     format: FormatArg,
 }
 
 impl Args {
     fn job(&self) -> Result<Option<SyncJob>> {
+        let listed = (!self.tables.is_empty()).then(|| self.tables.clone());
+        let is_postgres =
+            |url: &str| url.starts_with("postgres") && anabranch_backends::is_url(url);
         let mut job = match (&self.to, &self.from, &self.tables[..]) {
-            (Some(to), _, tables) => SyncJob::new(
-                Direction::ToDelta { tables: (!tables.is_empty()).then(|| tables.into()) },
-                to,
+            (Some(to), ..) => SyncJob::new(Direction::ToDelta { tables: listed }, to),
+            (_, Some(from), _) if is_postgres(from) && !self.key.is_empty() => {
+                return Err(Error::invalid(
+                    "PostgreSQL's tables have their own keys; leave out --key",
+                ));
+            }
+            (_, Some(from), _) if is_postgres(from) => SyncJob::new(
+                Direction::FromPostgres { tables: listed, write_back: self.write_back },
+                from,
             ),
+            (_, Some(_), _) if self.write_back => {
+                return Err(Error::invalid("--write-back is only for a postgresql:// URL"));
+            }
             (_, Some(from), [table]) => SyncJob::new(
                 Direction::FromDelta { table: table.clone(), key: self.key.clone() },
                 from,
             ),
-            (_, Some(_), _) => return Err(Error::invalid("a job fills one table")),
+            (_, Some(_), _) => {
+                return Err(Error::invalid(
+                    "a job fills one table from Delta; name it with --table, and its key with --key",
+                ));
+            }
             _ => return Ok(None),
         };
         let usual = if self.follow { SyncMode::Continuous } else { SyncMode::default() };
@@ -91,9 +113,10 @@ impl Args {
 
     fn show(
         &self,
-        SyncReport { name, position, rows, .. }: &SyncReport,
+        SyncReport { name, position, rows, notes, .. }: &SyncReport,
         out: &mut Output,
     ) -> Result<()> {
+        notes.iter().for_each(|it| note(format_args!("Note: {it}")));
         if self.format.json {
             return out
                 .json(json!({"name": name, "position": position, "rows": rows}))
@@ -115,6 +138,7 @@ pub fn run(args: &Args, out: &mut Output) -> Result<()> {
                 );
             }
             (Some(job), _) => args.branch.of(db)?.sync(job, args.rebuild)?,
+            (None, Some(name)) if args.force => return db.force_drop_sync(name),
             (None, Some(name)) if args.drop => return db.drop_sync(name),
             (None, Some(name)) => db.run_sync(name, args.rebuild)?,
             (None, None) if args.follow || args.rebuild => {

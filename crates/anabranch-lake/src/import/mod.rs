@@ -5,7 +5,7 @@ mod encoding;
 mod json_lines;
 mod json_objects;
 mod parquet;
-mod postgres;
+pub(crate) mod postgres;
 mod references;
 mod text;
 

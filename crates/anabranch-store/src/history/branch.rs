@@ -43,6 +43,21 @@ pub struct BranchRecord {
     /// How often it has been restored.
     #[serde(default)]
     pub(crate) restores: u32,
+    #[serde(default)]
+    pub(crate) source_positions: Vec<SourcePosition>,
+}
+
+/// How much of another database's log a branch's head has. A reset forgets it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourcePosition {
+    /// The id of the job that follows that database.
+    pub job: u64,
+    /// The head has the transactions whose commits start before this place in the log.
+    pub lsn: u64,
+    /// Names the job's description of its tables.
+    pub layout: u64,
+    /// Whatever else the job keeps.
+    pub detail: Vec<u8>,
 }
 
 /// Where a branch left its parent. Both volumes are kept as they were then.
@@ -70,6 +85,10 @@ impl Objects {
 }
 
 impl BranchRecord {
+    pub fn source_position(&self, job: u64) -> Option<&SourcePosition> {
+        self.source_positions.iter().find(|it| it.job == job)
+    }
+
     /// The commit that it was forked from.
     pub fn fork_commit(&self) -> Option<CommitId> {
         self.fork.as_ref().map(|fork| fork.commit)

@@ -78,7 +78,8 @@ impl DiscardedBranch {
         let event = Event::new(actor, "restore").on(name).about(old_name);
         let (head, mut pending) = (update.head(), update.into_pending());
         pending.events.push(Event { time: store.now(), commit: Some(head), ..event });
-        let restored = BranchRecord { head, restores: record.restores + 1, ..record.clone() };
+        let (restores, source_positions) = (record.restores + 1, Vec::new());
+        let restored = BranchRecord { head, restores, source_positions, ..record.clone() };
         store.create_ref(name, &Ref::Branch(restored), pending)?;
         // What is left behind is outdated now, and goes at the next collection.
         let _ = interrupt::shielded(|| self.remove());

@@ -92,6 +92,7 @@ impl BranchView {
             fork: Some(fork),
             last_reset: None,
             restores: 0,
+            source_positions: Vec::new(),
         };
         store.create_ref(&name, &Ref::Branch(record), pending).map(|()| name)
     }
@@ -152,6 +153,7 @@ impl Store {
             fork: None,
             last_reset: None,
             restores: 0,
+            source_positions: Vec::new(),
         };
         self.create_ref(name, &Ref::Branch(record), pending)
     }

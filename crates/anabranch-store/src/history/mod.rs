@@ -30,7 +30,7 @@ mod volume;
 
 pub use batch::BATCH_COUNTER_RECORD;
 pub(crate) use batch::{Batch, BatchNumbers};
-pub use branch::{BranchRecord, BranchView, Head, HeadLock};
+pub use branch::{BranchRecord, BranchView, Head, HeadLock, SourcePosition};
 pub(crate) use branch::{REF_PREFIX, Ref, Reset};
 pub use cleaning::Cleaner;
 pub(crate) use cleaning::Cleaning;

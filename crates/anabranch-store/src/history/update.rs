@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::audited_record::Pending;
 use super::batch::Batch;
-use super::branch::{BranchRecord, BranchView, Ref, Reset};
+use super::branch::{BranchRecord, BranchView, Ref, Reset, SourcePosition};
 use super::commit::{CommitId, CommitInfo, MergeParents};
 use super::deferred::Deferred;
 use super::draft::Draft;
@@ -20,13 +20,14 @@ pub struct Update {
     /// Each with the value that it replaces.
     head: Option<(CommitId, CommitId)>,
     agent: Option<(VersionId, VersionId)>,
+    source_position: Option<SourcePosition>,
     pending: Pending,
 }
 
 impl Update {
     pub fn new(branch: &BranchView) -> Self {
         let pending = Pending { holds: vec![branch.hold.clone()], ..Pending::default() };
-        Self { branch: branch.clone(), head: None, agent: None, pending }
+        Self { branch: branch.clone(), head: None, agent: None, source_position: None, pending }
     }
 
     /// The commit that will be the branch's head.
@@ -81,6 +82,11 @@ impl Update {
         Ok(())
     }
 
+    /// The caller holds the lock of the main head.
+    pub fn set_source_position(&mut self, position: SourcePosition) {
+        self.source_position = Some(position);
+    }
+
     /// Replaces the view's agent volume by a stored one.
     pub fn set_agent_volume(&mut self, volume: &Volume) {
         let (old, new) = (self.branch.record.agent, volume.stored_id());
@@ -114,7 +120,10 @@ impl Update {
 
     /// The branch's id and its new commit, if there is one.
     pub(super) fn tip(&self) -> Option<(u64, CommitId)> {
-        assert!(self.agent.is_none(), "only the main head is passed on");
+        assert!(
+            self.agent.is_none() && self.source_position.is_none(),
+            "only the main head is passed on"
+        );
         self.head.map(|(_, new)| (self.branch.record.id, new))
     }
 
@@ -137,11 +146,11 @@ impl Update {
     pub fn publish(self) -> Result<()> {
         let is_history = self.agent.is_none() && self.branch.record.expires_at.is_none();
         let history_bytes = self.objects().filter(|_| is_history).map(|it| it.bytes.len()).sum();
-        if self.head.is_none() && self.agent.is_none() {
+        if self.head.is_none() && self.agent.is_none() && self.source_position.is_none() {
             return Ok(());
         }
         self.require_room()?;
-        let Self { branch, head, agent, pending } = self;
+        let Self { branch, head, agent, source_position, pending } = self;
         branch.store.swap_ref(&branch.name, pending, |found| {
             let mut record = branch.same_branch(found)?;
             if head.is_some_and(|(old, _)| old != record.head)
@@ -151,6 +160,10 @@ impl Update {
             }
             record.head = head.map_or(record.head, |(_, new)| new);
             record.agent = agent.map_or(record.agent, |(_, new)| new);
+            if let Some(position) = &source_position {
+                record.source_positions.retain(|it| it.job != position.job);
+                record.source_positions.push(position.clone());
+            }
             Ok(Some(Ref::Branch(record)))
         })?;
         branch.store.note_history(history_bytes);
@@ -219,7 +232,8 @@ impl BranchView {
             if (record.head, record.last_reset) != (old_head, previous) {
                 return Err(self.moved());
             }
-            let moved = BranchRecord { head: target.commit.id, last_reset: Some(reset), ..record };
+            let (head, source_positions) = (target.commit.id, Vec::new());
+            let moved = BranchRecord { head, last_reset: Some(reset), source_positions, ..record };
             Ok(Some(Ref::Branch(moved)))
         })
     }

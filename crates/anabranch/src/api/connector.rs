@@ -1,14 +1,18 @@
-//! How the crate that speaks Delta Lake plugs in, to run sync jobs and to erase from their tables.
+//! How the crate that speaks to Delta Lake and PostgreSQL plugs in, to run sync jobs and to erase
+//! from their tables.
 
 use std::sync::OnceLock;
 
 use anabranch_store::{Error, Result};
 
 use super::branch::Branch;
+use super::follower::Follower;
+use super::following::Following;
 use crate::context::Context;
 use crate::erasure::{Eraser, Erasing};
 use crate::feed::Round;
 use crate::rights::SyncJob;
+use crate::sync_status::RETAINED_BYTES;
 
 static CONNECTOR: OnceLock<&'static dyn Connector> = OnceLock::new();
 
@@ -21,6 +25,26 @@ pub trait Connector: Send + Sync {
     /// Removes the rows from every version of the job's tables, and says what it could not reach.
     /// `note` is what the job's last round was finished with.
     fn erase(&self, job: &SyncJob, note: &[u8], erasing: &Erasing) -> Result<Vec<String>>;
+
+    /// Before a job is stored. `given` is its location as the caller wrote it, with any password.
+    fn admit(&self, _job: &SyncJob, _given: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// In place of [`Self::open`], for a job that follows PostgreSQL.
+    fn follower(&self, _following: Following) -> Result<Box<dyn Follower>> {
+        Err(Error::invalid("this connector cannot follow PostgreSQL"))
+    }
+
+    /// Removes what the job keeps at its source, before it is dropped.
+    fn release(&self, _following: &Following) -> Result<()> {
+        Ok(())
+    }
+
+    /// How much log the source keeps for the job. `None` if it keeps none, or does not say.
+    fn retained_bytes(&self, _job: &SyncJob) -> Option<i64> {
+        None
+    }
 }
 
 /// It may be kept between runs, and is dropped after an error.
@@ -51,12 +75,13 @@ pub trait Run {
 /// Only the first call counts.
 pub fn install(connector: &'static dyn Connector) {
     CONNECTOR.get_or_init(|| connector);
+    RETAINED_BYTES.get_or_init(|| |job| CONNECTOR.get()?.retained_bytes(job));
 }
 
 pub(super) fn connector() -> Result<&'static dyn Connector> {
     CONNECTOR.get().copied().ok_or_else(|| {
         Error::invalid(
-            "this build has no Delta Lake; install one with the default features or, in Rust, call \
+            "this build has no Delta Lake and no sync jobs; install one with the default features or, in Rust, call \
              anabranch_lake::install()",
         )
     })

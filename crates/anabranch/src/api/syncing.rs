@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::branch::Branch;
 use super::connector::{Run, Worker, connector};
 use super::database::Database;
+use super::following::Following;
 use crate::context::Context;
 use crate::feed::{Round, Selection, Subscription, next_round};
 use crate::rights::{
@@ -32,6 +33,9 @@ pub struct SyncReport {
     pub position: String,
     /// How many rows were inserted, updated or deleted.
     pub rows: u64,
+    /// Whatever was left out of a table from PostgreSQL, or did not map exactly.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 /// Runs one job again and again, and keeps its connections meanwhile.
@@ -60,7 +64,8 @@ impl SyncJob {
     }
 
     fn default_name(&self) -> String {
-        let last = self.location.rsplit('/').find(|part| !part.is_empty());
+        let place = self.location.split('?').next().filter(|_| self.is_from_postgres());
+        let last = place.unwrap_or(&self.location).rsplit('/').find(|part| !part.is_empty());
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
         let name: String = self.table().or(last).unwrap_or_default().chars().map(plain).collect();
         let name = name.trim_start_matches(['_', '-']);
@@ -82,7 +87,8 @@ impl Branch {
     ) -> Result<SyncReport> {
         let caller = context.caller.clone();
         let mut job = SyncJob { branch: self.named(), ..job };
-        job.location = connector()?.locate(&job)?;
+        let located = connector()?.locate(&job)?;
+        let given = std::mem::replace(&mut job.location, located);
         let (view, policy) = (self.view()?, caller.policies.policy()?);
         let earlier = policy.syncs.values().find(|it| it.has_target_of(&job));
         if job.name.is_empty() {
@@ -96,19 +102,22 @@ impl Branch {
         if let Some(table) = job.table().filter(|_| earlier.is_none() && !rebuild) {
             self.require_no_rows(table)?;
         }
+        connector()?.admit(&job, &given)?;
         if earlier != Some(&job) {
             self.db.change_policy(PolicyChange::Sync(Box::new(job.clone())))?;
         }
         self.db.run_sync(&job.name, rebuild).or_else(|error| {
             // One that may have written rows elsewhere stays, so that an erasure finds them.
             if earlier.is_none() && Status::of(&caller.policies.store, &job)?.position.is_none() {
-                interrupt::shielded(|| self.db.drop_sync(&job.name))?;
+                // So does one whose slot cannot be dropped now.
+                let dropped = interrupt::shielded(|| self.db.drop_sync(&job.name));
+                dropped.or_else(|it| if job.is_from_postgres() { Ok(()) } else { Err(it) })?;
             }
             Err(error)
         })
     }
 
-    fn require_no_rows(&self, table: &str) -> Result<()> {
+    pub(super) fn require_no_rows(&self, table: &str) -> Result<()> {
         let select = format!("SELECT 1 FROM main.{} LIMIT 1", quote_identifier(table));
         if !self.execute(&select, ()).is_ok_and(|found| !found.rows.is_empty()) {
             return Ok(());
@@ -125,9 +134,16 @@ impl Database {
         job.ok_or_else(|| Error::not_found(format!("there is no sync job {name:?}")))
     }
 
-    pub(super) fn remove_sync(&self, name: &str) -> Result<()> {
+    pub(super) fn remove_sync(&self, name: &str, is_forced: bool) -> Result<()> {
         let (job, store) = (self.sync_job(name)?, self.engine()?.store.clone());
         let _running = sync_status::lock(&store, name, Duration::MAX)?;
+        let following = job.is_from_postgres().then(|| Following::new(self, &job));
+        match following.as_ref().map(|it| connector()?.release(it)) {
+            Some(Err(error)) if !is_forced || error.kind() == ErrorKind::Interrupted => {
+                return Err(error);
+            }
+            _ => {}
+        }
         match store.branch(&job.branch) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             view => {
@@ -136,6 +152,7 @@ impl Database {
             }
         }
         self.change_policy(PolicyChange::Unsync(job.describe(), name.into()))?;
+        following.iter().try_for_each(Following::forget)?;
         Status::store(None, &store, &job)
     }
 }
@@ -153,9 +170,10 @@ impl SyncRunner {
         let store = self.db.engine()?.store.clone();
         let _running = sync_status::lock(&store, &self.name, Duration::MAX)?;
         let (job, started) = (self.db.sync_job(&self.name)?, store.now());
-        let (actor, sync) = (format!("sync:{}", job.name), Some(job.name.clone()));
-        let identity = Identity { actor, sync, ..Identity::default() };
-        let db = self.db.with(self.db.options().clone(), identity, None);
+        if job.is_from_postgres() {
+            return Following::new(&self.db, &job).run_once(rebuild);
+        }
+        let db = self.db.as_sync_job(&job);
         let (branch, before) = (Branch::new(&db, &job.branch), Status::of(&store, &job)?);
         let mut run = JobRun { job: &job, branch, rebuild, status: before.clone(), rows: 0 };
         let kept = self.worker.take().filter(|it| it.0 == job && it.1.elapsed() < WORKER_LIFE);
@@ -178,14 +196,23 @@ impl SyncRunner {
         outcome
             .map_err(|error| error.context(format_args!("sync job {:?}", job.name)))
             .and(stored)?;
-        Ok(SyncReport { name: job.name, position: status.position.unwrap_or_default(), rows })
+        let position = status.position.unwrap_or_default();
+        Ok(SyncReport { name: job.name, position, rows, notes: Vec::new() })
+    }
+
+    /// Runs it once or, if it reads PostgreSQL's log, for as long as nobody else needs the job.
+    pub fn run_on(&mut self, report: &mut dyn FnMut(SyncReport)) -> Result<()> {
+        let job = self.db.client().is_none().then(|| self.db.sync_job(&self.name)).transpose()?;
+        let Some(job) = job.filter(SyncJob::has_slot) else { return self.run(false).map(report) };
+        let following = Following::new(&self.db, &job);
+        following.try_lock()?.map_or(Ok(()), |lock| following.stream(lock, Duration::MAX, report))
     }
 
     /// Runs it continuously, until it fails or is interrupted. A run that was only `Busy` is redone.
     pub fn follow(&mut self, mut report: impl FnMut(SyncReport)) -> Error {
         loop {
-            match self.run(false) {
-                Ok(done) => report(done),
+            match self.run_on(&mut report) {
+                Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Busy => {}
                 Err(error) => return error,
             }

@@ -59,15 +59,18 @@ impl Eraser<'_> {
         reach: &[Followed],
     ) -> Result<Vec<String>> {
         let mut unreached = Vec::new();
-        for job in self.context.caller.policies.policy()?.syncs.values() {
+        let policy = self.context.caller.policies.policy()?;
+        for job in policy.syncs.values() {
             let _running = sync_status::lock(&self.context.store, &job.name, Duration::MAX)?;
             // An error may quote a key.
             let status = Status { error: None, ..Status::of(&self.context.store, job)? };
             Status::store(Some(&status), &self.context.store, job)?;
-            if let Some(table) = job.table() {
-                let is_source = matches!(subject, Subject::Row(row) if row.is_in(table));
+            if job.table().is_some() || job.is_from_postgres() {
+                let is_source = (policy.tables_of(job).iter())
+                    .any(|table| matches!(subject, Subject::Row(row) if row.is_in(table)));
+                let kind = if job.is_from_postgres() { "database" } else { "Delta table" };
                 unreached.extend(is_source.then(|| {
-                    format!("the Delta table {}, from which the row can come back", job.location)
+                    format!("the {kind} {}, from which the row can come back", job.location)
                 }));
                 continue;
             }

@@ -59,7 +59,7 @@ pub(super) fn require_synced_tables_kept(
     [before, after]: [&Volume; 2],
 ) -> Result<()> {
     let jobs = rights.policy.syncs.values().filter(|job| job.branch == branch);
-    for table in jobs.filter_map(|job| job.table()) {
+    for table in jobs.flat_map(|job| rights.policy.tables_of(job)) {
         let diff = Diff::new(&context.readers, before.clone(), after.clone());
         let diff = match diff.only(vec![table.to_owned()]) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grant::Grant;
 use super::policy::{LegalHold, Policy, Protection, Quota, Retention, Role, no_role};
-use super::sync_job::SyncJob;
+use super::sync_job::{FollowedTable, SyncJob};
 
 const MAX_NAME_BYTES: usize = 63;
 /// The first is the database's own actor, and the second a user name of the Postgres protocol.
@@ -26,6 +26,8 @@ pub(crate) enum PolicyChange {
     Sync(Box<SyncJob>),
     /// What the job did, and its name.
     Unsync(String, String),
+    /// A job's name, and all the tables that it fills from PostgreSQL.
+    Follow(String, Vec<FollowedTable>),
 }
 
 fn validate_name(kind: &str, name: &str) -> Result<()> {
@@ -81,6 +83,10 @@ impl PolicyChange {
             Self::AuditReads(tables) => ("audit", format!("reads of [{}]", tables.join(", "))),
             Self::Sync(job) => ("sync", job.describe()),
             Self::Unsync(what, _) => ("unsync", what.clone()),
+            Self::Follow(job, tables) => {
+                let names: Vec<_> = tables.iter().map(|it| it.name.as_str()).collect();
+                ("sync", format!("{job} fills [{}]", names.join(", ")))
+            }
         }
     }
 
@@ -128,7 +134,15 @@ impl PolicyChange {
                 policy.audited_reads = tables.iter().map(|it| it.to_ascii_lowercase()).collect()
             }
             Self::Sync(job) => define_sync(policy, *job)?,
-            Self::Unsync(_, name) => _ = policy.syncs.remove(&name),
+            Self::Unsync(_, name) => {
+                _ = (policy.syncs.remove(&name), policy.followed.remove(&name))
+            }
+            Self::Follow(name, tables) => {
+                let unknown = || Error::not_found(format!("there is no sync job {name:?}"));
+                let job = policy.syncs.get(&name).ok_or_else(unknown)?;
+                tables.iter().try_for_each(|table| require_unfilled(policy, job, &table.name))?;
+                policy.followed.insert(name, tables);
+            }
         }
         if policy.roles.values().any(Role::is_admin) {
             return Ok(());
@@ -152,8 +166,20 @@ fn define_sync(policy: &mut Policy, job: SyncJob) -> Result<()> {
         );
         return Err(Error::new(ErrorKind::AlreadyExists, message));
     }
+    job.table().map_or(Ok(()), |table| require_unfilled(policy, &job, table))?;
     policy.syncs.insert(job.name.clone(), job);
     Ok(())
+}
+
+fn require_unfilled(policy: &Policy, job: &SyncJob, table: &str) -> Result<()> {
+    let Some(other) = policy.job_filling(&job.branch, table).filter(|it| it.id != job.id) else {
+        return Ok(());
+    };
+    let message = format!(
+        "the sync job {} already fills table {table:?}; drop it, or use another branch",
+        other.describe()
+    );
+    Err(Error::new(ErrorKind::AlreadyExists, message))
 }
 
 /// It never succeeds while the role keeps some of what was to go.

@@ -26,4 +26,4 @@ pub use policy::{LegalHold, Protection, Quota, Retention};
 pub(crate) use policy::{Policy, Role};
 pub(crate) use policy_cache::PolicyCache;
 pub(crate) use scope::Rights;
-pub use sync_job::{Direction, SyncJob, SyncMode, UnityCatalog};
+pub use sync_job::{Direction, FollowedTable, SyncJob, SyncMode, UnityCatalog};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grant::{Grant, Privilege, matches, matches_table};
 use super::object::Object;
-use super::sync_job::SyncJob;
+use super::sync_job::{FollowedTable, SyncJob};
 
 const DISCARDED_BY_DEFAULT: Duration = Duration::from_secs(24 * 3600);
 
@@ -23,6 +23,9 @@ pub(crate) struct Policy {
     pub audited_reads: Vec<String>,
     /// By name.
     pub syncs: BTreeMap<String, SyncJob>,
+    /// By the name of the job that fills them from PostgreSQL.
+    #[serde(default)]
+    pub followed: BTreeMap<String, Vec<FollowedTable>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +91,7 @@ impl Default for Policy {
             holds: BTreeMap::new(),
             audited_reads: Vec::new(),
             syncs: BTreeMap::new(),
+            followed: BTreeMap::new(),
         }
     }
 }
@@ -138,6 +142,20 @@ impl Retention {
 }
 
 impl Policy {
+    /// The tables that a job fills.
+    pub fn tables_of<'a>(&'a self, job: &'a SyncJob) -> Vec<&'a str> {
+        let followed = self.followed.get(&job.name).into_iter().flatten();
+        followed.map(|it| it.name.as_str()).chain(job.table()).collect()
+    }
+
+    pub fn job_filling(&self, branch: &str, table: &str) -> Option<&SyncJob> {
+        let is_it = |name: &str| name.eq_ignore_ascii_case(table);
+        self.syncs.values().filter(|job| job.branch == branch).find(|job| {
+            let mut followed = self.followed.get(&job.name).into_iter().flatten();
+            job.table().is_some_and(is_it) || followed.any(|it| is_it(&it.name))
+        })
+    }
+
     pub fn role(&self, name: &str) -> Result<&Role> {
         self.roles.get(name).ok_or_else(|| no_role(name))
     }

@@ -314,12 +314,9 @@ impl Rights {
 
     /// For a change of a table, which a sync job may keep for itself.
     pub fn require_unsynced(&self, branch: &str, table: &str) -> Result<()> {
-        let mut jobs = self.policy.syncs.values();
-        let Some(job) = jobs.find(|job| {
-            job.branch == branch
-                && job.table().is_some_and(|it| it.eq_ignore_ascii_case(table))
-                && self.caller.identity.sync.as_ref() != Some(&job.name)
-        }) else {
+        let job = self.policy.job_filling(branch, table);
+        let Some(job) = job.filter(|it| self.caller.identity.sync.as_ref() != Some(&it.name))
+        else {
             return Ok(());
         };
         let message = format!(

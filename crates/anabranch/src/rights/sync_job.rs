@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum SyncMode {
-    /// Each run compares all rows. Only from Delta.
+    /// Each run compares all rows. Not to Delta.
     Snapshot,
     /// Each run moves what has changed.
     #[default]
@@ -30,6 +30,20 @@ pub enum Direction {
         table: String,
         key: Vec<String>,
     },
+    /// `tables` are names, as `table` or `schema.table`. Default: all in the current schema.
+    FromPostgres {
+        tables: Option<Vec<String>>,
+        /// Whether a merge into the branch writes its changes of those tables to PostgreSQL.
+        write_back: bool,
+    },
+}
+
+/// A table that a job fills from PostgreSQL.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FollowedTable {
+    pub name: String,
+    /// Its name there, with its schema, as SQL.
+    pub source: String,
 }
 
 /// A Unity Catalog. Its token is `UNITY_CATALOG_TOKEN`, in the environment of whoever runs the job.
@@ -55,7 +69,7 @@ pub struct SyncJob {
     pub branch: String,
     pub direction: Direction,
     /// A path on the machine that has the database, an `s3://` URL or, as a source with a catalog,
-    /// `catalog.schema.table`.
+    /// `catalog.schema.table`. A PostgreSQL URL is stored without its password.
     pub location: String,
     pub mode: SyncMode,
     /// How often a server runs it. Default: a triggered job each minute, a snapshot never.
@@ -91,7 +105,25 @@ impl SyncJob {
         Self { name, id: 0, branch, direction, location, mode, every: None, catalog: None }
     }
 
-    /// The table that it fills.
+    pub fn is_from_postgres(&self) -> bool {
+        matches!(self.direction, Direction::FromPostgres { .. })
+    }
+
+    pub fn writes_back(&self) -> bool {
+        matches!(self.direction, Direction::FromPostgres { write_back: true, .. })
+    }
+
+    /// Whether it reads PostgreSQL's log, through a replication slot.
+    pub fn has_slot(&self) -> bool {
+        self.is_from_postgres() && self.mode != SyncMode::Snapshot
+    }
+
+    /// "from" or "to".
+    pub(crate) fn way(&self) -> &'static str {
+        if matches!(self.direction, Direction::ToDelta { .. }) { "to" } else { "from" }
+    }
+
+    /// The table that it fills from Delta.
     pub(crate) fn table(&self) -> Option<&str> {
         if let Direction::FromDelta { table, .. } = &self.direction { Some(table) } else { None }
     }
@@ -100,13 +132,16 @@ impl SyncJob {
     pub(crate) fn has_target_of(&self, other: &Self) -> bool {
         match (self.table(), other.table()) {
             (Some(a), Some(b)) => a.eq_ignore_ascii_case(b) && self.branch == other.branch,
-            (None, None) => self.location == other.location,
+            (None, None) => {
+                self.location == other.location
+                    && (!self.is_from_postgres() || self.branch == other.branch)
+            }
             _ => false,
         }
     }
 
     pub(crate) fn describe(&self) -> String {
-        let way = if self.table().is_some() { "from" } else { "to" };
-        format!("{} {way} {}", self.name, self.location)
+        let back = if self.writes_back() { ", writing back" } else { "" };
+        format!("{} {} {}{back}", self.name, self.way(), self.location)
     }
 }

@@ -5,7 +5,7 @@ use anabranch_store::{BranchView, ErrorKind, Position, Result, Timestamp};
 use super::{Columns, Source, cells, text, unknown_column};
 use crate::rights::{Object, Privilege, SyncJob};
 use crate::sql::{Scan, Value};
-use crate::sync_status::{Status, cursor_name};
+use crate::sync_status::{RETAINED_BYTES, Status, cursor_name};
 
 pub(super) const CURSORS: Columns = &[
     ("name", "TEXT"),
@@ -28,6 +28,7 @@ pub(super) const SYNCS: Columns = &[
     ("synced_at", "TEXT"),
     ("lag_seconds", "REAL"),
     ("last_error", "TEXT"),
+    ("retained_bytes", "INTEGER"),
 ];
 
 /// A role that is no admin sees only its own.
@@ -85,9 +86,12 @@ pub(super) fn syncs(source: &Source, _: &[Value]) -> Result<Scan> {
             Ok(match column {
                 "name" => text(&job.name),
                 "branch" => text(&job.branch),
-                "direction" => text(if job.table().is_some() { "from" } else { "to" }),
+                "direction" => text(job.way()),
                 "location" => text(&job.location),
-                "table_name" => job.table().into(),
+                "table_name" => {
+                    let tables = source.rights.policy.tables_of(&job);
+                    (!tables.is_empty()).then(|| tables.join(", ")).into()
+                }
                 "mode" => text(job.mode.as_str()),
                 "position" => status.position.clone().into(),
                 "synced_at" => status.synced_at.into(),
@@ -97,6 +101,7 @@ pub(super) fn syncs(source: &Source, _: &[Value]) -> Result<Scan> {
                     since.map(|it| now.saturating_sub(it.micros()).max(0) as f64 / 1e6).into()
                 }
                 "last_error" => status.error.clone().into(),
+                "retained_bytes" => RETAINED_BYTES.get().and_then(|ask| ask(&job)).into(),
                 other => return Err(unknown_column(other)),
             })
         })])

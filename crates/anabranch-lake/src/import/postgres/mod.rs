@@ -1,26 +1,57 @@
 //! Copying tables from a live PostgreSQL database, as of one snapshot.
 
-mod catalog;
-mod schema;
+pub(crate) mod catalog;
+pub(crate) mod schema;
+pub(crate) mod values;
 
 use anabranch::dialect::TableDefinition;
 use anabranch::{Branch, Connection, Error, ErrorKind, Result, Value, quote_identifier};
 use anabranch_backends::PostgresSource;
 use anabranch_pgsql::Type;
 
-use self::catalog::Table;
+use self::catalog::{Relation, Table};
 use self::schema::AsText;
 use super::{ImportReport, Progress};
 use crate::columns::Inexact;
-use crate::excerpt;
 use crate::loading::{Column, Load, columns_of, quoted_list};
-use crate::numbers::exact_decimal;
 
-/// With row security on, rows that a policy hides would be left out in silence.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-    SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = 'UTC';
-    SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;
-    SET LOCAL row_security = off; SET LOCAL statement_timeout = 0";
+/// The forms of text that `values` reads. With row security on, rows that a policy hides would be
+/// left out in silence.
+pub(crate) const SETTINGS: [&str; 8] = [
+    "DateStyle = ISO",
+    "TimeZone = 'UTC'",
+    "IntervalStyle = postgres",
+    "extra_float_digits = 3",
+    "bytea_output = hex",
+    "row_security = off",
+    "statement_timeout = 0",
+    "idle_in_transaction_session_timeout = 0",
+];
+pub(crate) const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
+pub(crate) const SNAPSHOT_ATTEMPTS: usize = 5;
+
+pub(crate) fn kept_changing() -> Error {
+    Error::busy("PostgreSQL's tables kept being truncated or altered as the copy began; retry")
+}
+
+/// Begins a transaction in whose snapshot the tables are whole.
+fn begin(source: &mut PostgresSource, wanted: &[String]) -> Result<(Vec<Relation>, Vec<String>)> {
+    let (settings, mut locks) =
+        (SETTINGS.map(|it| format!("SET LOCAL {it};")).concat(), String::new());
+    for _ in 0..SNAPSHOT_ATTEMPTS {
+        // Locks that come before the first query come before the snapshot, but they need names.
+        source.run_script(&[BEGIN, &settings, &locks].concat())?;
+        let mut notes = Vec::new();
+        let relations = catalog::choose(source, wanted, &mut notes)?;
+        if catalog::hold(source, &relations)? {
+            return Ok((relations, notes));
+        }
+        source.run_script("ROLLBACK")?;
+        let tables = relations.iter().filter(|it| it.is_table());
+        locks = tables.map(|it| format!("LOCK {} IN ACCESS SHARE MODE;", it.source)).collect();
+    }
+    Err(kept_changing())
+}
 
 pub fn is_postgres_url(text: &str) -> bool {
     ["postgres://", "postgresql://"].iter().any(|scheme| text.starts_with(scheme))
@@ -33,9 +64,8 @@ pub(super) fn import(
     progress: Progress<'_>,
 ) -> Result<ImportReport> {
     let mut source = PostgresSource::connect(url)?;
-    source.run_script(BEGIN)?;
-    let (mut notes, mut as_text) = (Vec::new(), AsText::new());
-    let tables = catalog::read(&mut source, wanted, &mut notes)?;
+    let ((relations, notes), mut as_text) = (begin(&mut source, wanted)?, AsText::new());
+    let tables = catalog::describe(&mut source, &relations)?;
     let mut target = branch.connect()?;
     target.set_message(Some("import from PostgreSQL"))?;
     // The snapshot is consistent, and its tables come in any order.
@@ -72,17 +102,22 @@ fn copy_all<'a>(
     };
     let schema = schema::translate(tables, as_text).map_err(|error| (None, error))?;
     run(target, &"BEGIN IMMEDIATE".to_owned())?;
-    schema.tables.iter().try_for_each(|sql| run(target, sql))?;
+    schema.tables.iter().try_for_each(|it| run(target, &it.sql))?;
     let (total, mut done, mut counts) =
         (tables.iter().map(|it| it.estimated_rows).sum::<u64>(), 0, Vec::new());
     for (table, stored) in tables.iter().zip(&schema.stored) {
         let report = |rows| progress(done + rows, total.max(done + rows));
-        let rows =
-            copy(source, target, table, stored, &report).map_err(|error| (Some(table), error))?;
+        let rows = columns_of(target, &table.name)
+            .and_then(|columns| {
+                let into = (&*quote_identifier(&table.name), &columns[..]);
+                copy(source, target, (table, stored), into, &report)
+            })
+            .and_then(|rows| continue_ids(target, table).map(|()| rows))
+            .map_err(|error| (Some(table), error))?;
         counts.push((table.name.clone(), rows));
         done += rows;
     }
-    for sql in &schema.indexes {
+    for schema::Object { sql, .. } in &schema.indexes {
         // An earlier import can have brought the same enum.
         let found = target.execute("SELECT 1 FROM sqlite_schema WHERE sql = ?", [sql.as_str()]);
         if found.map_err(|error| (None, error))?.rows.is_empty() {
@@ -93,23 +128,21 @@ fn copy_all<'a>(
     Ok(ImportReport { tables: counts, notes: schema.notes })
 }
 
-fn copy(
+/// `name` is SQL, and `columns` are those of that table that take values.
+pub(crate) fn copy(
     source: &mut PostgresSource,
     target: &mut Connection,
-    table: &Table,
-    stored: &[(String, Type)],
+    (table, stored): (&Table, &[(String, Type)]),
+    (name, columns): (&str, &[Column]),
     progress: &dyn Fn(u64) -> Result<()>,
 ) -> Result<u64> {
-    let mut columns: Vec<Column> = columns_of(target, &table.name)?;
-    columns.retain(|column| stored.iter().any(|it| it.0 == column.name));
-    let name = quote_identifier(&table.name);
     let select = format!(
         "COPY (SELECT {} FROM {}) TO STDOUT",
         quoted_list(stored.iter().map(|it| &it.0)),
         table.source
     );
-    let load = Load { table: &name, columns: &columns, key: &[], unit: "row" };
-    let rows = load.run(target, progress, |hopper| {
+    let load = Load { table: name, columns, key: &[], unit: "row" };
+    load.run(target, progress, |hopper| {
         let mut count = 0;
         source.copy_out(&select, &mut |row| {
             let line = str::from_utf8(row.strip_suffix(b"\n").unwrap_or(row))
@@ -123,8 +156,11 @@ fn copy(
             }
             hopper.end_row(count, count)
         })
-    })?;
-    // An id that PostgreSQL has handed out is not used again, even if its row is gone.
+    })
+}
+
+/// An id that PostgreSQL has handed out is not used again, even if its row is gone.
+pub(crate) fn continue_ids(target: &mut Connection, table: &Table) -> Result<()> {
     if let Some(key) = generated_key(target, &table.name)?
         && let Some(last) =
             table.columns.iter().find(|it| it.name == key).and_then(|it| it.sequence)
@@ -138,7 +174,7 @@ fn copy(
             target.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", params())?;
         }
     }
-    Ok(rows)
+    Ok(())
 }
 
 fn generated_key(target: &mut Connection, table: &str) -> Result<Option<String>> {
@@ -157,6 +193,9 @@ fn value(cell: &str, kind: Type) -> Result<Value, String> {
     if cell == "\\N" {
         return Ok(Value::Null);
     }
+    if !cell.contains('\\') {
+        return values::read(cell, kind);
+    }
     let (mut text, mut rest) = (String::new(), cell);
     while let Some((before, after)) = rest.split_once('\\') {
         let mut chars = after.chars();
@@ -167,12 +206,5 @@ fn value(cell: &str, kind: Type) -> Result<Value, String> {
         rest = chars.as_str();
     }
     text.push_str(rest);
-    match kind {
-        Type::Text | Type::Varchar => Ok(text.into()),
-        Type::Numeric => exact_decimal(&text)
-            .ok_or_else(|| format!("a number here cannot hold {}", excerpt(&text))),
-        _ => kind
-            .parse_text(&text)
-            .map_err(|_| format!("the type here cannot hold {}", excerpt(&text))),
-    }
+    values::read(&text, kind)
 }

@@ -3,19 +3,28 @@
 
 use std::collections::HashMap;
 
-use anabranch::{Database, Error, ErrorKind, Result, Value, quote_identifier as quote};
+use anabranch::{Connection, Database, Error, ErrorKind, Result, Value, quote_identifier as quote};
 use anabranch_pgsql::{Session, Type, parse};
 
 use super::catalog::{Column, Enumeration, Table};
 use crate::columns::plain;
 
 /// By table and column, why it has to be text.
-pub(super) type AsText = HashMap<(String, String), String>;
+pub(crate) type AsText = HashMap<(String, String), String>;
 
-pub(super) struct Schema {
-    pub tables: Vec<String>,
+/// A row of `sqlite_schema`.
+#[derive(PartialEq)]
+pub(crate) struct Object {
+    pub kind: String,
+    pub name: String,
+    pub table: String,
+    pub sql: String,
+}
+
+pub(crate) struct Schema {
+    pub tables: Vec<Object>,
     /// What is made after the rows are in.
-    pub indexes: Vec<String>,
+    pub indexes: Vec<Object>,
     /// By table, the columns that take values.
     pub stored: Vec<Vec<(String, Type)>>,
     pub notes: Vec<String>,
@@ -170,7 +179,17 @@ fn is_narrow(numeric: &str) -> bool {
     digits.is_some_and(|digits| digits <= 15)
 }
 
-pub(super) fn translate(tables: &[Table], as_text: &AsText) -> Result<Schema> {
+pub(crate) fn objects(connection: &mut Connection) -> Result<Vec<Object>> {
+    let select = "SELECT type, name, tbl_name, sql FROM main.sqlite_schema
+        WHERE sql NOT NULL AND name NOT GLOB 'sqlite_*' ORDER BY rowid";
+    let object = |row: &Vec<Value>| {
+        let [kind, name, table, sql] = [0, 1, 2, 3].map(|at| plain(&row[at]).into_owned());
+        Object { kind, name, table, sql }
+    };
+    Ok(connection.execute(select, ())?.rows.iter().map(object).collect())
+}
+
+pub(crate) fn translate(tables: &[Table], as_text: &AsText) -> Result<Schema> {
     let db = Database::open(":memory:")?;
     let session = Session::open(db.clone(), "main", &[]);
     let session = session.map_err(|error| Error::new(ErrorKind::Internal, &error.message))?;
@@ -220,14 +239,7 @@ pub(super) fn translate(tables: &[Table], as_text: &AsText) -> Result<Schema> {
                 .map(|it| format!("the trigger {it:?} of {} is left out", table.name)),
         );
     }
-    let select = "SELECT type = 'table', sql FROM sqlite_schema WHERE sql NOT NULL AND name NOT GLOB 'sqlite_*' ORDER BY rowid";
-    let (made, others): (Vec<_>, Vec<_>) = db
-        .main()
-        .execute(select, ())?
-        .rows
-        .into_iter()
-        .partition(|row| row[0] == Value::Integer(1));
-    let [tables, indexes] =
-        [made, others].map(|rows| rows.iter().map(|row| plain(&row[1]).into_owned()).collect());
+    let (tables, indexes) =
+        objects(&mut db.main().connect()?)?.into_iter().partition(|it| it.kind == "table");
     Ok(Schema { tables, indexes, stored, notes: scratch.notes })
 }

@@ -66,10 +66,18 @@ operations! {
         }
 
         /// What the job has written stays, and a table that it filled becomes an ordinary one.
+        /// A job that follows PostgreSQL drops its slot and its publication there, or else stays.
         pub fn drop_sync(&self, name: &str as String) -> () {
             delivery: ONCE.untimed(),
             needs: Admin("sync"),
-            run: |_| self.remove_sync(name),
+            run: |_| self.remove_sync(name, false),
+        }
+
+        /// [`Self::drop_sync`], even if what the job keeps in PostgreSQL cannot be dropped.
+        pub fn force_drop_sync(&self, name: &str as String) -> () {
+            delivery: ONCE.untimed(),
+            needs: Admin("sync"),
+            run: |_| self.remove_sync(name, true),
         }
     }
 }

@@ -1,0 +1,113 @@
+//! A snapshot of the source, with its place in the log.
+
+use anabranch::{Result, SyncJob};
+use anabranch_backends::PostgresSource;
+use anabranch_store::random_u64;
+
+use super::connecting::{connect, connect_for_replication, if_denied, url};
+use super::layout::Layout;
+use super::survey::{Surveyed, named_tables, relations, survey};
+use super::{first_row, literal, needs_rebuild, parse_lsn, slot};
+use crate::import::postgres::{BEGIN, SNAPSHOT_ATTEMPTS, catalog, kept_changing};
+
+pub(super) struct Snapshot {
+    /// It is in a transaction that has the snapshot, and has locked the tables.
+    pub source: PostgresSource,
+    /// It has the transactions whose commits start before this. Without a slot, that is only roughly so.
+    pub lsn: u64,
+    pub system: String,
+    pub surveyed: Vec<Surveyed>,
+    pub tables: Vec<catalog::Table>,
+    pub notes: Vec<String>,
+}
+
+impl Snapshot {
+    /// With `is_new_slot` the job's slot is made anew, and starts here. The source must still have
+    /// the tables and the columns of `kept`.
+    pub fn take(job: &SyncJob, is_new_slot: bool, kept: Option<&Layout>) -> Result<Self> {
+        let mut source = connect(job)?;
+        for _ in 0..SNAPSHOT_ATTEMPTS {
+            let planned = survey(&mut source, job, &mut Vec::new())?;
+            let (lsn, system) = if job.has_slot() {
+                require_followable(&mut source, job, &planned)?;
+                kept.map_or(Ok(()), |kept| require_tables(job, kept, &planned))?;
+                if is_new_slot {
+                    slot::drop_slot(&mut source, job)?;
+                }
+                slot::publish(&mut source, job, &relations(&planned), is_new_slot)?;
+                begin_at_slot(&mut source, job, is_new_slot)?
+            } else {
+                (begin(&mut source, job)?, String::new())
+            };
+            let mut notes = Vec::new();
+            let surveyed = survey(&mut source, job, &mut notes)?;
+            let is_published = |it: &Surveyed| {
+                it.refusal().is_none()
+                    && planned.iter().any(|own| own.relation.oid == it.relation.oid)
+            };
+            // A lock before the slot is made could deadlock with a transaction that the slot waits for.
+            let is_whole = (!job.has_slot() || surveyed.iter().all(is_published))
+                && catalog::hold(&mut source, &relations(&surveyed)).map_err(if_denied(
+                    "the role needs SELECT on each table, and to bypass row security",
+                ))?;
+            if !is_whole {
+                source.run_script("ROLLBACK")?;
+                continue;
+            }
+            let tables = catalog::describe(&mut source, &relations(&surveyed))?;
+            if let Some(kept) = kept {
+                require_tables(job, kept, &surveyed)?;
+                for table in &tables {
+                    kept.table(&table.name).map_or(Ok(()), |it| it.require_columns_in(table))?;
+                }
+            }
+            return Ok(Self { source, lsn, system, surveyed, tables, notes });
+        }
+        Err(kept_changing())
+    }
+}
+
+fn require_followable(source: &mut PostgresSource, job: &SyncJob, all: &[Surveyed]) -> Result<()> {
+    let mut first = None;
+    for (table, refusal) in all.iter().filter_map(|it| Some((it.relation.oid, it.refusal()?))) {
+        slot::withdraw(source, job, table)?;
+        first.get_or_insert(refusal);
+    }
+    first.map_or(Ok(()), Err)
+}
+
+/// A job that names its tables has failed before, or has been told to leave the table.
+fn require_tables(job: &SyncJob, kept: &Layout, now: &[Surveyed]) -> Result<()> {
+    let gone = kept.tables.iter().find(|own| now.iter().all(|it| it.relation.name != own.name));
+    gone.filter(|_| named_tables(job).is_none()).map_or(Ok(()), |table| {
+        Err(needs_rebuild(format_args!("table {} was dropped, renamed or moved", table.source)))
+    })
+}
+
+/// Gives the place in the log, and the identifier of the cluster.
+fn begin_at_slot(
+    source: &mut PostgresSource,
+    job: &SyncJob,
+    is_new_slot: bool,
+) -> Result<(u64, String)> {
+    let mut exporter = connect_for_replication(&url(job))?;
+    let [system] = first_row(&mut exporter, "IDENTIFY_SYSTEM")?.unwrap_or_default();
+    let name = match is_new_slot {
+        true => slot::name(job),
+        false => format!("{}_{:08x} TEMPORARY", slot::name(job), random_u64() as u32),
+    };
+    let create = format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput EXPORT_SNAPSHOT");
+    let [_, lsn, snapshot] = first_row(&mut exporter, &create)?.unwrap_or_default();
+    source.run_script(&format!("{BEGIN} SET TRANSACTION SNAPSHOT {}", literal(&snapshot)))?;
+    Ok((parse_lsn(&lsn)?, system))
+}
+
+fn begin(source: &mut PostgresSource, job: &SyncJob) -> Result<u64> {
+    // The job may have had another mode.
+    slot::drop_all(source, job)?;
+    let select = format!(
+        "{BEGIN} SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END"
+    );
+    let [lsn] = first_row(source, &select)?.unwrap_or_default();
+    parse_lsn(&lsn)
+}
