@@ -176,13 +176,9 @@ def test_a_sequence_is_never_set_back_or_used_up(source, fork_of):
     assert source.execute("select id, nextval('t_id_seq') from t").fetchall() == [(5, 51)]
 
 
-def test_a_sequence_inside_a_default_is_advanced_too(local, source):
-    schema = "create sequence s; create table t (code text unique default 'INV-' || nextval('s'))"
-    source.execute(schema)
-    with local.main.connect(dialect="postgres") as connection:
-        for statement in schema.split(";"):
-            connection.execute(statement)
-    fork = local.main.fork()
-    fork.execute("insert into t default values")
+def test_a_sequence_inside_a_default_is_advanced_too(source, fork_of):
+    fork = fork_of("""create sequence s start 7;
+        create table t (code text unique default 'INV-' || nextval('s'))""")
+    assert fork.execute("insert into t default values returning code").rows == [("INV-7",)]
     apply(fork, source)
-    assert source.execute("insert into t default values returning code").fetchone() == ("INV-2",)
+    assert source.execute("insert into t default values returning code").fetchone() == ("INV-8",)

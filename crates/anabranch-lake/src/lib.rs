@@ -32,6 +32,7 @@ pub use import::{ImportOptions, ImportReport, Progress, import, is_postgres_url}
 /// Lets this process run sync jobs, and lets its erasures reach their tables.
 pub fn install() {
     anabranch::lake::install(&connector::Lake);
+    anabranch::lake::install_sequences(postgres::sequences::open);
 }
 
 /// The start of a value, for a message.

@@ -155,6 +155,7 @@ pub mod lake {
     pub use crate::erasure::{ErasedRow, Erasing, Link};
     pub use crate::feed::{ColumnShape, Round, TableShape};
     pub use crate::rights::FollowedTable;
+    pub use crate::sql::{SourceSequences, install_sequences};
 }
 
 /// The operations over a network, for the crates that supply the transport.

@@ -13,6 +13,7 @@ pub(crate) mod follower;
 pub(crate) mod layout;
 mod merges;
 mod pgoutput;
+pub(crate) mod sequences;
 pub(crate) mod slot;
 mod snapshot;
 mod spool;

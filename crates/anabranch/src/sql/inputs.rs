@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int};
 
 use anabranch_store::budget::{self, Purpose};
@@ -26,6 +27,9 @@ pub(crate) struct Inputs {
     results: Vec<Value>,
     /// Whether they were taken over from an earlier attempt of the same task.
     pub is_repeated: bool,
+    /// By table, the keys that a source's sequence gave, in order.
+    #[serde(default)]
+    pub drawn_keys: BTreeMap<String, Vec<i64>>,
 }
 
 /// The time and the chance that a query is given, so that it can be run again for its next page.
@@ -65,6 +69,18 @@ struct InUse {
     results_bytes: usize,
     /// For each of the `ids`, the last that has been given.
     last_ids: Vec<i64>,
+    keys_taken: BTreeMap<String, usize>,
+}
+
+impl InUse {
+    /// Without the keys of an earlier attempt that this one has not used.
+    fn finish(mut self) -> Inputs {
+        self.inputs.drawn_keys.retain(|table, keys| {
+            keys.truncate(self.keys_taken.get(table).copied().unwrap_or(0));
+            !keys.is_empty()
+        });
+        self.inputs
+    }
 }
 
 thread_local! {
@@ -73,11 +89,16 @@ thread_local! {
 
 impl Inputs {
     pub fn is_empty(&self) -> bool {
-        self.ids.is_empty() && self.time.is_none() && self.seed.is_none() && self.results.is_empty()
+        self.ids.is_empty()
+            && self.time.is_none()
+            && self.seed.is_none()
+            && self.results.is_empty()
+            && self.drawn_keys.is_empty()
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.results.iter().map(Value::bytes).sum::<usize>()
+        let keys = self.drawn_keys.values().map(|it| size_of_val(&it[..])).sum::<usize>();
+        size_of::<Self>() + keys + self.results.iter().map(Value::bytes).sum::<usize>()
     }
 }
 
@@ -87,7 +108,7 @@ pub(super) fn with<T>(inputs: &mut Inputs, work: impl FnOnce() -> T) -> T {
 
     impl Drop for Scope<'_> {
         fn drop(&mut self) {
-            *self.0 = IN_USE.replace(self.1.take()).map(|it| it.inputs).unwrap_or_default();
+            *self.0 = IN_USE.replace(self.1.take()).map(InUse::finish).unwrap_or_default();
         }
     }
 
@@ -112,6 +133,7 @@ fn in_use<T>(work: impl FnOnce(&mut InUse) -> T) -> Option<T> {
 /// For a statement that starts again.
 pub(super) fn rewind() {
     in_use(|it| (it.random, it.results_taken, it.results_bytes, it.last_ids) = Default::default());
+    in_use(|it| it.keys_taken.clear());
 }
 
 pub(super) fn time(now: i64) -> i64 {
@@ -145,6 +167,30 @@ pub(super) fn next_id(table: &str, given: Option<i64>) -> Option<i64> {
         Some(*last).filter(|last| *last <= it.inputs.ids[index].top)
     };
     in_use(next).flatten()
+}
+
+/// The drawn key that the table's next row had when the statement last ran.
+pub(super) fn earlier_key(table: &str) -> Option<i64> {
+    let next = |it: &mut InUse| {
+        let taken = it.keys_taken.get(table).copied().unwrap_or(0);
+        it.inputs.drawn_keys.get(table)?.get(taken).copied()
+    };
+    in_use(next).flatten()
+}
+
+/// Goes on to the table's next row, and gives `key` back.
+pub(super) fn note_key(table: &str, key: Option<i64>) -> Result<Option<i64>> {
+    let note = |it: &mut InUse| {
+        let taken = it.keys_taken.entry(table.to_owned()).or_default();
+        let keys = it.inputs.drawn_keys.entry(table.to_owned()).or_default();
+        match keys.get_mut(*taken) {
+            Some(earlier) => *earlier = key.unwrap_or(*earlier),
+            None => keys.extend(key),
+        }
+        *taken += 1;
+        budget::require(Purpose::Work, 2 * size_of_val(&keys[..]))
+    };
+    in_use(note).transpose().map(|_| key)
 }
 
 fn fill_randomly(bytes: &mut [u8]) {

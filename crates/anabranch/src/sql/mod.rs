@@ -37,6 +37,7 @@ pub use ids::{
     Drawn, NEXT_VALUE, Numbers, SEQUENCE_PREFIX, SequenceEnded, Steps, last_value, next_value,
     watch_draws,
 };
+pub use ids::{SourceSequences, install_sequences};
 pub use inputs::QueryInputs;
 pub use permissions::{Access, Confinement};
 pub(crate) use replay::{Replay, Replayer, Unrepeatable};

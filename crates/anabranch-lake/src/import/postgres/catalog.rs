@@ -49,6 +49,21 @@ pub(crate) struct Column {
     pub enumeration: Option<Enumeration>,
 }
 
+impl Column {
+    /// What its default has before and after a call of `nextval`.
+    pub fn around_next_value(&self) -> Option<(&str, &str)> {
+        let (before, rest) = self.expression.as_ref()?.split_once("nextval('")?;
+        Some((before, rest.split_once("'::regclass)")?.1))
+    }
+
+    /// Whether its values are those of a sequence, rather than computed from them.
+    pub fn is_serial(&self) -> bool {
+        self.sequence.is_some()
+            && ["smallint", "integer", "bigint"].contains(&&*self.base)
+            && self.around_next_value().is_none_or(|around| around == ("", ""))
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub(crate) struct Enumeration {
     pub name: String,
@@ -82,8 +97,7 @@ const COLUMNS: &str = "
         LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
         LEFT JOIN pg_sequence s ON s.seqrelid = coalesce(
             (SELECT min(refobjid) FROM pg_depend JOIN pg_sequence ON seqrelid = refobjid
-                WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass
-                    AND pg_get_expr(d.adbin, d.adrelid) = format('nextval(%L::regclass)', refobjid::regclass)),
+                WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass),
             CASE WHEN d.oid IS NULL THEN pg_get_serial_sequence(a.attrelid::regclass::text, a.attname)::regclass::oid END)
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
 
@@ -215,14 +229,15 @@ pub(crate) fn describe(source: &mut PostgresSource, relations: &[Relation]) -> R
     let mut tables = relations.iter().map(&mut table).collect::<Result<Vec<_>>>()?;
     for table in &mut tables {
         // Unlike a key's ids, a sequence does not go on above the rows by itself.
-        let numbered = table.columns.iter_mut().filter(|it| it.sequence.is_some());
-        for column in numbered.filter(|it| ["smallint", "integer", "bigint"].contains(&&*it.base)) {
-            let select = format!(
-                "SELECT max({})::int8 FROM {}",
-                quote_identifier(&column.name),
-                table.source
-            );
-            column.sequence = column.sequence.max(source.query(&select, None)?[0].get(0));
+        for column in table.columns.iter_mut().filter(|it| it.sequence.is_some()) {
+            if column.is_serial() {
+                let select = format!(
+                    "SELECT max({})::int8 FROM {}",
+                    quote_identifier(&column.name),
+                    table.source
+                );
+                column.sequence = column.sequence.max(source.query(&select, None)?[0].get(0));
+            }
             // Only the sequence itself knows where it goes on after a restart.
             if let Some(name) =
                 column.sequence_name.as_ref().filter(|_| readable.contains(&column.sequence_name))

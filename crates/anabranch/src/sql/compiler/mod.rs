@@ -6,6 +6,7 @@
 mod authorizer;
 mod copied_table;
 mod definitions;
+mod drawn_keys;
 mod footprint;
 mod index_hints;
 mod joins;

@@ -33,7 +33,7 @@ pub(crate) struct Plan {
     /// The fingerprint of the rights that it last ran with, of those that hide columns, and what
     /// runs in its place for them.
     pub hinted: Mutex<(u64, Option<Arc<HintedStatement>>)>,
-    /// What runs in its place, if it writes `numeric` or `decimal` columns.
+    /// What runs in its place, if it writes `numeric` or `decimal` columns, or has `drawn_keys`.
     pub rounding: Option<Rounding>,
     pub writes: bool,
     /// Writes to the branch, as opposed to temporary tables only.
@@ -63,6 +63,8 @@ pub(crate) struct Plan {
     pub copied: Option<CopiedTable>,
     /// The tables for which it may generate ids.
     pub id_tables: Vec<IdTable>,
+    /// Those whose ids come from a source's sequence instead.
+    pub drawn_keys: Vec<IdTable>,
     pub is_cacheable: bool,
     /// Whether it needs nothing but the branch: no temporary or system table, and no user's function.
     pub is_repeatable: bool,
@@ -179,6 +181,7 @@ impl Plan {
             drops_parent: false,
             copied,
             id_tables,
+            drawn_keys: Vec::new(),
         })
     }
 

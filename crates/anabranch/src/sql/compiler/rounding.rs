@@ -4,6 +4,8 @@
 //! A stored trigger cannot be rewritten for one statement. So if one writes a column with a scale,
 //! the stored triggers are turned off while the statement runs, and temporary copies stand in. A
 //! temporary trigger cannot be turned off, so its copy replaces it for that time.
+//!
+//! The keys of `drawn_keys.rs` are written into the same texts.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::authorizer::{Action, TableAccess};
 use super::definitions::{Definition, Definitions};
+use super::drawn_keys::{DrawnKey, with_drawn_keys};
 use super::scale::{FUNCTION, KEEPS_PRECISION, declared_precision, declared_scale, is_decimal};
 use super::scaled_definition::may_exceed;
 use super::user_connection::UserConnection;
@@ -80,15 +83,25 @@ impl DecimalColumns {
 }
 
 #[derive(Default)]
-struct Tables(HashMap<String, Arc<DecimalColumns>>);
+struct Tables {
+    decimals: HashMap<String, Arc<DecimalColumns>>,
+    keys: Vec<DrawnKey>,
+}
+
+impl Tables {
+    fn rewrite(&self, sql: &str) -> String {
+        let sql = wrap_assigned_values(sql, self);
+        if self.keys.is_empty() { sql } else { with_drawn_keys(&sql, &self.keys) }
+    }
+}
 
 impl Wrapper for Tables {
     fn columns(&self, table: &str) -> Option<&[String]> {
-        Some(&self.0.get(table)?.all)
+        Some(&self.decimals.get(table)?.all)
     }
 
     fn wrap(&self, table: &str, column: &str, value: &str) -> Option<String> {
-        let columns = self.0.get(table)?;
+        let columns = self.decimals.get(table)?;
         let scale = columns.scales.get(column)?;
         let scale = scale.map_or_else(|| "NULL".to_owned(), |scale| scale.to_string());
         let limit = columns.precisions.get(column).map(|precision| {
@@ -98,7 +111,7 @@ impl Wrapper for Tables {
     }
 
     fn defaults(&self, table: &str) -> &[(String, String)] {
-        self.0.get(table).map_or(&[], |columns| &columns.defaults)
+        self.decimals.get(table).map_or(&[], |columns| &columns.defaults)
     }
 }
 
@@ -129,33 +142,40 @@ impl Rounding {
         connection: &UserConnection,
         sql: &str,
         accesses: &[TableAccess],
+        keys: &[DrawnKey],
     ) -> Result<Option<Self>> {
         let (mut own, mut nested, mut needs_triggers) =
             (Tables::default(), Tables::default(), false);
         for write in
             accesses.iter().filter(|it| matches!(it.action, Action::Insert | Action::Update))
         {
+            if write.action == Action::Insert && !write.is_temporary {
+                let key = keys.iter().find(|it| it.table == write.table).cloned();
+                needs_triggers |= write.is_nested && key.is_some();
+                let tables = if write.is_nested { &mut nested } else { &mut own };
+                tables.keys.extend(key);
+            }
             let columns =
                 connection.tables.decimals(connection, &write.table, write.is_temporary)?;
             let Some(columns) = columns else { continue };
             if !write.is_nested {
-                own.0.entry(write.table.clone()).or_insert(columns);
+                own.decimals.entry(write.table.clone()).or_insert(columns);
             } else {
                 needs_triggers |= columns.is_scaled_by(write);
-                nested.0.insert(write.table.clone(), columns);
+                nested.decimals.insert(write.table.clone(), columns);
             }
         }
-        if own.0.is_empty() && !needs_triggers {
+        if own.decimals.is_empty() && own.keys.is_empty() && !needs_triggers {
             return Ok(None);
         }
         let triggers = needs_triggers.then(|| stand_ins(connection, accesses, &nested));
         let triggers = triggers.transpose()?;
-        Ok(Some(Self { sql: wrap_assigned_values(sql, &own), tables: own, triggers }))
+        Ok(Some(Self { sql: own.rewrite(sql), tables: own, triggers }))
     }
 
     /// For another text of the same statement.
     pub fn rewrite(&self, sql: &str) -> String {
-        wrap_assigned_values(sql, &self.tables)
+        self.tables.rewrite(sql)
     }
 }
 
@@ -182,17 +202,17 @@ fn stand_ins(
         if let Some(name) = definitions.temporary_names().find(hides) {
             let message = format!(
                 "the temporary table or view {name:?} hides one that the trigger {:?} uses, so the \
-                 numbers that triggers write could not be rounded; give it another name",
+                 numbers that triggers write could not be rounded or generated; give it another name",
                 trigger.name
             );
             return Err(Error::new(ErrorKind::Sql, message));
         }
-        let rest = wrap_assigned_values(trigger_after_name(sql), tables);
+        let rest = tables.rewrite(trigger_after_name(sql));
         made[index] = format!("CREATE TEMP TRIGGER {} {rest}", stand_in_name(index));
     }
     let replacement = |trigger: &Definition| {
         let (own, name) = (trigger.sql.as_str().to_owned(), trigger.name.clone());
-        Replacement { name, rounding: wrap_assigned_values(&own, tables), own }
+        Replacement { name, rounding: tables.rewrite(&own), own }
     };
     Ok(StandIns { stored: made, temporary: temporary.into_iter().map(replacement).collect() })
 }

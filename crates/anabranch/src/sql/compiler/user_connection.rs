@@ -10,6 +10,7 @@ use rusqlite::config::DbConfig;
 
 use super::authorizer::{Observations, TableAccess};
 use super::definitions::Definitions;
+use super::drawn_keys::DrawnKey;
 use super::plan::{Externals, Plan};
 use super::rounding::{Rounding, StandIns, stand_in_name};
 use super::scale;
@@ -134,14 +135,19 @@ impl UserConnection {
         self.plans.get(sql)
     }
 
-    /// Call [`Self::finish_statement`] afterwards, whatever the outcome.
+    /// Call [`Self::finish_statement`] afterwards, whatever the outcome. `is_drawn` says whether a
+    /// table's ids come from a source's sequence.
     pub fn plan(
         &mut self,
         sql: &str,
         find_table: FindTable<'_>,
         find_function: FindFunction<'_>,
+        is_drawn: &dyn Fn(&str) -> bool,
     ) -> Result<Arc<Plan>> {
-        if let Some(plan) = self.plans.get(sql) {
+        if let Some(plan) = self.plans.get(sql)
+            && !plan.id_tables.iter().any(|it| is_drawn(&it.name))
+            && plan.drawn_keys.iter().all(|it| is_drawn(&it.name))
+        {
             return Ok(plan.clone());
         }
         let kind = StatementKind::of(sql);
@@ -161,7 +167,7 @@ impl UserConnection {
             Some(Err(error)) if error.kind() != ErrorKind::Sql => return Err(error),
             _ => self.compile_with_externals(text, kind, find_table, find_function)?,
         };
-        let plan = Arc::new(plan);
+        let plan = Arc::new(self.with_rewriting(plan, is_drawn)?);
         if plan.is_cacheable {
             if self.plans.len() >= CACHED_STATEMENTS {
                 self.plans.clear();
@@ -234,9 +240,17 @@ impl UserConnection {
         }
         let plan =
             Plan::new((self, &self.tables), (sql, kind), &statement, observed, &self.externals)?;
-        let may_round = kind.changes_rows() && self.rounds();
-        let rounding = may_round.then(|| Rounding::of(self, sql, &plan.accesses)).transpose()?;
-        Ok(Plan { drops_parent, rounding: rounding.flatten(), ..plan })
+        Ok(Plan { drops_parent, ..plan })
+    }
+
+    fn with_rewriting(&self, mut plan: Plan, is_drawn: &dyn Fn(&str) -> bool) -> Result<Plan> {
+        if plan.kind.changes_rows() && self.rounds() {
+            plan.drawn_keys = plan.id_tables.extract_if(.., |it| is_drawn(&it.name)).collect();
+            let keys = plan.drawn_keys.iter().map(|it| DrawnKey::of(self, it));
+            let keys = keys.collect::<Result<Vec<_>>>()?;
+            plan.rounding = Rounding::of(self, plan.sql.as_str(), &plan.accesses, &keys)?;
+        }
+        Ok(plan)
     }
 
     pub fn with_stand_in_triggers<T>(

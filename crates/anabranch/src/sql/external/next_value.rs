@@ -1,11 +1,11 @@
-//! The function with which a default draws from a sequence, in any dialect.
+//! The functions with which a default or a key draws from a sequence, in any dialect.
 
 use anabranch_store::Result;
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
 
 use super::virtual_table::guarded;
-use crate::sql::ids::{NEXT_VALUE, Numbers, next_value};
+use crate::sql::ids::{DRAWN_KEY, NEXT_VALUE, Numbers, drawn_key, next_value};
 use crate::sql::inputs;
 use crate::sql::value::Value;
 use crate::sql::vfs::SharedPager;
@@ -23,5 +23,8 @@ pub(super) fn register(db: &Connection, pager: &SharedPager) -> Result<()> {
             })
         })?;
     }
-    Ok(())
+    let pager = pager.clone();
+    Ok(db.create_scalar_function(DRAWN_KEY, 1, flags, move |call| {
+        guarded(&pager, || drawn_key(&call.get::<String>(0)?).map(Value::from))
+    })?)
 }

@@ -10,6 +10,7 @@ use rusqlite::Connection;
 use super::counters::Counters;
 use super::drawing::{drawn_ids, note_drawn};
 use super::sequences::{SequenceBlocks, Steps};
+use super::source::Supplies;
 use super::table::IdTable;
 use crate::sql::inputs::GeneratedIds;
 
@@ -29,6 +30,7 @@ pub(crate) struct IdAllocator {
     store: Store,
     by_counter: Mutex<HashMap<String, Spare>>,
     sequences: SequenceBlocks,
+    pub supplies: Supplies,
 }
 
 #[derive(Default)]
@@ -114,7 +116,8 @@ impl<'a> Reservation<'a> {
 
 impl IdAllocator {
     pub fn new(store: Store) -> Self {
-        Self { store, by_counter: Mutex::default(), sequences: SequenceBlocks::default() }
+        let (by_counter, sequences, supplies) = Default::default();
+        Self { store, by_counter, sequences, supplies }
     }
 
     pub fn counters(&self) -> Counters<'_> {
@@ -300,6 +303,17 @@ impl IdAllocator {
 
     pub fn has_passed(&self, steps: &Steps) -> Result<bool> {
         self.sequences.has_passed(&self.store, steps)
+    }
+
+    /// For ids from a source. The counter passes them, in case its job is dropped.
+    pub fn pass_ids(&self, counter: &str, ids: &[i64]) -> Result<()> {
+        let passed = above(0, ids.iter().copied().max().unwrap_or(0));
+        self.with_spare(counter, |spare| spare.ids.remove(&passed));
+        self.store.modify_counter(counter, |taken| taken.insert(passed.clone()))
+    }
+
+    pub fn pass_values(&self, steps: &Steps, values: &[i64]) -> Result<()> {
+        steps.pass(&self.store, values)
     }
 
     /// Frees the spare ids, which no row has ever kept, so that the next writer leaves no gap.

@@ -4,17 +4,20 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ptr::NonNull;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anabranch_store::{Error, ErrorKind, RangeSet, Result, Store};
 use rusqlite::Connection;
 
 use super::sequences::Steps;
-use super::{IdAllocator, IdTable};
+use super::source_draws::SourceDraws;
+use super::{IdAllocator, IdTable, Sources};
 use crate::sql::catalog::Catalog;
+use crate::sql::inputs;
 
-/// It takes a sequence's name, and perhaps the largest value that its column can hold.
-pub const NEXT_VALUE: &str = "anabranch_nextval";
+/// It takes a table's name in lower case, and gives the key of a new row. See [`drawn_key`].
+pub(crate) const DRAWN_KEY: &str = "anabranch_drawn_key";
 
 /// The detail of the error of a sequence that has no value left.
 pub struct SequenceEnded;
@@ -43,6 +46,8 @@ pub(crate) struct Drawing<'a> {
     definitions: RefCell<HashMap<String, Steps>>,
     /// By counter.
     ids: RefCell<HashMap<String, RangeSet>>,
+    tables: RefCell<HashMap<String, Rc<IdTable>>>,
+    source: Option<SourceDraws<'a>>,
 }
 
 thread_local! {
@@ -82,8 +87,12 @@ impl<'a> Drawing<'a> {
         may_draw: bool,
         catalog: Option<Arc<Catalog>>,
     ) -> Self {
-        let (definitions, ids) = Default::default();
-        Self { db, allocator, may_draw, catalog, definitions, ids }
+        let (definitions, ids, tables) = Default::default();
+        Self { db, allocator, may_draw, catalog, definitions, ids, tables, source: None }
+    }
+
+    pub fn with_sources(self, sources: Option<Sources>) -> Self {
+        Self { source: sources.map(|it| SourceDraws::new(self.db, self.allocator, it)), ..self }
     }
 
     /// Only a dialect's function can, which the statement's own text then names.
@@ -105,11 +114,18 @@ impl<'a> Drawing<'a> {
         work(&known[name])
     }
 
-    fn key(&self, table: &str) -> Result<(IdTable, String)> {
-        let counter = self.catalog.as_ref().map(|catalog| catalog.counter_name(table));
-        IdTable::of(self.db, table)?.zip(counter).ok_or_else(|| {
-            Error::new(ErrorKind::Sql, format!("table {table:?} has no sequence to draw from"))
-        })
+    fn table(&self, name: &str) -> Result<Rc<IdTable>> {
+        let mut known = self.tables.borrow_mut();
+        if !known.contains_key(name) {
+            let table = IdTable::of(self.db, name)?.ok_or_else(|| no_sequence(name))?;
+            known.insert(name.to_owned(), table.into());
+        }
+        Ok(known[name].clone())
+    }
+
+    fn key(&self, table: &str) -> Result<(Rc<IdTable>, String)> {
+        let catalog = self.catalog.as_ref().ok_or_else(|| no_sequence(table))?;
+        Ok((self.table(table)?, catalog.counter_name(table)))
     }
 
     fn draw(&self, numbers: Numbers<'_>) -> Result<Option<i64>> {
@@ -119,18 +135,44 @@ impl<'a> Drawing<'a> {
                 Err(Error::new(ErrorKind::PermissionDenied, message))
             }
             Numbers::OfSequence(name) => {
-                let value = self.with_steps(name, |steps| self.allocator.next_of(steps))?;
+                let value = self.with_steps(name, |steps| {
+                    let drawn = self.source.as_ref().map(|it| it.value(name, steps)).transpose()?;
+                    drawn.flatten().map_or_else(|| self.allocator.next_of(steps), |it| Ok(Some(it)))
+                })?;
                 Ok(value.inspect(|&value| note_drawn(name, false, value)))
             }
             Numbers::OfKey(table) => {
                 let (table, counter) = self.key(table)?;
-                let id = self.allocator.next_id(self.db, &table, &counter)?;
+                let id =
+                    match self.source.as_ref().map(|it| it.key(&table, &counter)).transpose()? {
+                        Some(Some(id)) => Some(id),
+                        _ => self.allocator.next_id(self.db, &table, &counter)?,
+                    };
                 let mut ids = self.ids.borrow_mut();
                 id.inspect(|&id| ids.entry(counter).or_default().insert(id..=id));
                 Ok(id.inspect(|&id| note_drawn(&table.name, true, id)))
             }
         }
     }
+}
+
+fn no_sequence(table: &str) -> Error {
+    Error::new(ErrorKind::Sql, format!("table {table:?} has no sequence to draw from"))
+}
+
+/// The id that the row had when the statement last ran, or else one from the source. A replay has no
+/// source, and leaves its further rows to SQLite.
+pub(crate) fn drawn_key(table: &str) -> Result<Option<i64>> {
+    let earlier = inputs::earlier_key(table);
+    let draw = |drawing: &Drawing<'_>| match earlier {
+        Some(id) if !drawing.table(table)?.has_row(drawing.db, id)? => {
+            note_drawn(table, true, id);
+            Ok(Some(id))
+        }
+        _ if drawing.source.is_none() => Ok(None),
+        _ => drawing.draw(Numbers::OfKey(table)),
+    };
+    inputs::note_key(table, current(draw).unwrap_or(Ok(earlier))?)
 }
 
 /// Lets the defaults of the rows that `work` writes through `db` draw from the store's sequences.

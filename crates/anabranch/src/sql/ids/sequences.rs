@@ -11,10 +11,11 @@ use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
 use super::allocator::Ids;
-use super::drawing::NEXT_VALUE;
 use crate::sql::catalog::{Counter, counter_name};
 use crate::sql::syntax::{quote_identifier, tokens};
 
+/// It takes a sequence's name, and perhaps the largest value that its column can hold.
+pub const NEXT_VALUE: &str = "anabranch_nextval";
 /// What the name of a sequence's view starts with. Its one value is JSON with the [`Steps`].
 pub const SEQUENCE_PREFIX: &str = "anabranch:sequence:";
 /// A process claims ahead as many numbers as it has just used, up to this. A crash skips them.
@@ -52,6 +53,14 @@ impl Steps {
         )?;
         let names = select.query_map([SEQUENCE_PREFIX], |row| row.get::<_, String>(0))?;
         names.filter_map(|name| name.map(|it| Self::read(db, &it).transpose()).ok()?).collect()
+    }
+
+    /// Claims all values up to these, which were drawn elsewhere.
+    pub(super) fn pass(&self, store: &Store, values: &[i64]) -> Result<()> {
+        let last = values.iter().map(|&value| self.mirrored(value)).max();
+        let Some(last) = last else { return Ok(()) };
+        let passed = self.mirrored(self.position).min(last)..=last;
+        store.modify_counter(&self.counter_name(), |taken| taken.insert(passed.clone()))
     }
 
     /// Counters only go up, so a descending sequence claims the mirror images of its values.

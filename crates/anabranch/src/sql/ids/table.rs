@@ -78,6 +78,10 @@ impl IdTable {
             .optional()?)
     }
 
+    pub(super) fn has_row(&self, db: &Connection, id: i64) -> Result<bool> {
+        Ok(self.first_id_above(db, id.saturating_sub(1))? == Some(id))
+    }
+
     pub(super) fn ids_above(&self, db: &Connection, floor: i64) -> Result<RangeSet> {
         let mut ids = RangeSet::default();
         for id in db.prepare_cached(&self.select_above)?.query_map([floor], |row| row.get(0))? {

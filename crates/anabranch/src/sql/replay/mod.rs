@@ -51,6 +51,8 @@ pub(crate) struct Replay<'a> {
     depth: usize,
     /// The data at each [`Step::Mark`] that has not been gone back to.
     marks: Vec<Volume>,
+    /// The tables for which the present statement had keys from a source.
+    drawn_keys: Vec<String>,
 }
 
 /// What a statement gives now.
@@ -88,6 +90,7 @@ impl Replayer {
             switches,
             depth: 0,
             marks,
+            drawn_keys: Vec::new(),
         })
     }
 }
@@ -204,6 +207,7 @@ impl Replay<'_> {
         observer: &RefCell<Observer>,
         compiled: &mut Option<Arc<RecordedStatement>>,
     ) -> Result<Rows> {
+        self.drawn_keys = run.inputs.iter().flat_map(|it| it.drawn_keys.keys().cloned()).collect();
         let plan = self.plan_as_written(&run.statement)?;
         let connection = self.connection.as_mut().expect("only taken on drop");
         if !is_permitted(&plan, rights) {
@@ -223,7 +227,10 @@ impl Replay<'_> {
     }
 
     fn plan(&mut self, sql: &str) -> Result<Arc<Plan>> {
-        self.connection().plan(sql, &|_| Ok(None), &|_| Ok(None))
+        let is_drawn =
+            |table: &str| self.drawn_keys.iter().any(|it| it.eq_ignore_ascii_case(table));
+        let connection = self.connection.as_mut().expect("only taken on drop");
+        connection.plan(sql, &|_| Ok(None), &|_| Ok(None), &is_drawn)
     }
 
     /// Runs a statement of our own.

@@ -8,6 +8,7 @@ use rusqlite::config::DbConfig;
 use super::{Mode, Session};
 use crate::rights::Rights;
 use crate::sql::compiler::Plan;
+use crate::sql::ids::Sources;
 use crate::sql::permissions::permit_pragma;
 use crate::sql::syntax::StatementKind;
 
@@ -16,11 +17,11 @@ impl Session {
         self.require_expected_schema()?;
         let rights = self.rights()?;
         permit_pragma(sql, &rights)?;
-        let plan = self.compile_for_mode(sql)?;
+        let plan = self.compile_for_mode(sql, self.id_sources(&rights)?)?;
         self.permit(&plan, &rights).map(|()| (plan, rights))
     }
 
-    fn compile_for_mode(&mut self, sql: &str) -> Result<Arc<Plan>> {
+    fn compile_for_mode(&mut self, sql: &str, sources: Option<Sources>) -> Result<Arc<Plan>> {
         let Self {
             engine,
             target,
@@ -38,9 +39,11 @@ impl Session {
             Some(limits) if !limits.reads_built_in => Ok(None),
             _ => engine.tables.table(name, caller, &branch),
         };
-        let plan = connection.plan(sql, &table, &|name| {
+        let function = |name: &str| {
             engine.tables.function(name, caller, &branch, info, target.recorder.watcher())
-        })?;
+        };
+        let is_drawn = |table: &str| sources.as_ref().is_some_and(|it| it.job_of(table).is_some());
+        let plan = connection.plan(sql, &table, &function, &is_drawn)?;
         let is_ignored = |on| {
             !connection.is_autocommit()
                 && connection

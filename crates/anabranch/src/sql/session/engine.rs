@@ -54,6 +54,7 @@ impl SqlEngine {
     }
 
     pub fn close(&self) -> Result<()> {
+        self.id_allocator.supplies.retain(|_| false);
         self.id_allocator.release()
     }
 

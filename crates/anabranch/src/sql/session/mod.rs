@@ -426,6 +426,7 @@ impl Session {
         observer: Option<&RefCell<Observer>>,
         ids: &mut Vec<GeneratedIds>,
     ) -> Result<Rows> {
+        let sources = self.id_sources(rights)?;
         let Self { engine, connection: Some(connection), open: Some(open), metadata, .. } = self
         else {
             unreachable!("a transaction has been started");
@@ -437,9 +438,11 @@ impl Session {
             Execution { connection, plan, hinted, runs, confinement: self.confinement, observer };
         let may_draw = plan.writes_branch
             || (self.target.past.is_none() && rights.may_lock(&self.target.branch));
-        let catalog = Drawing::may_ask_for_ids(plan.sql.as_str()).then(|| metadata.catalog(volume));
+        let may_ask = !plan.drawn_keys.is_empty() || Drawing::may_ask_for_ids(plan.sql.as_str());
+        let catalog = may_ask.then(|| metadata.catalog(volume));
         let drawing =
-            Drawing::new(connection, id_allocator, may_draw, catalog.transpose()?.cloned());
+            Drawing::new(connection, id_allocator, may_draw, catalog.transpose()?.cloned())
+                .with_sources(sources);
         if sink.is_some() && !plan.has_effect() {
             return drawing.during(|| execution.run(sink));
         }

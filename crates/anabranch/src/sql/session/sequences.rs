@@ -1,15 +1,35 @@
-//! Choosing the counter of a sequence that is made or set back.
+//! Choosing the counter of a sequence that is made or set back, and the sources of a branch's ids.
 
 use std::sync::Arc;
 
-use anabranch_store::{Error, Result, Volume};
+use anabranch_store::{Error, ErrorKind, Result, Volume};
 
 use super::Session;
+use crate::rights::Rights;
 use crate::sql::catalog::{Catalog, Counter};
 use crate::sql::external::open_for_users;
-use crate::sql::ids::{SEQUENCE_PREFIX, Steps};
+use crate::sql::ids::{SEQUENCE_PREFIX, Sources, Steps};
 
 impl Session {
+    /// `None` if all ids are generated here.
+    pub(super) fn id_sources(&self, rights: &Rights) -> Result<Option<Sources>> {
+        let policy = &rights.policy;
+        self.engine.id_allocator.supplies.retain(|job| policy.syncs.get(&job.name) == Some(job));
+        // A job writes rows that have their ids.
+        if !Sources::exist_in(policy) || self.caller.identity.sync.is_some() {
+            return Ok(None);
+        }
+        if let Some(view) = self.open.as_ref().and_then(|open| open.view.as_ref()) {
+            return Sources::of(policy, view).map(Some);
+        }
+        match self.engine.store.branch(&self.target.branch) {
+            Ok(view) => Sources::of(policy, &view).map(Some),
+            // A snapshot or a private fork can outlast its branch.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     /// The first thing that `find` gives for the schema of another branch.
     fn on_another_branch<T>(
         &self,

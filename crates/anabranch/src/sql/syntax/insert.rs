@@ -29,7 +29,8 @@ impl Insert<'_> {
         wrap: impl Fn(&str) -> String,
     ) -> String {
         let Some(source) = self.source else {
-            return format!("({}) VALUES ({})", quote_identifier(key), wrap("NULL"));
+            // With `VALUES`, a table with a `BEFORE` trigger would have its key computed twice.
+            return format!("({}) SELECT {}", quote_identifier(key), wrap("NULL"));
         };
         let is_key = |name: &String| [key, "rowid", "oid", "_rowid_"].contains(&name.as_str());
         let position = columns.iter().position(|name| name == key);
