@@ -268,6 +268,21 @@ def test_a_precision_from_the_other_dialect_holds(main):
     assert caught.value.sqlstate == "22003"
 
 
+def test_a_sum_beyond_the_precision_is_a_conflict(main):
+    with main.connect(dialect="postgres") as connection:
+        connection.execute("create table t (id int primary key, n numeric(4, 2))")
+        connection.execute("insert into t values (1, 0)")
+    main.set_merge_rule("t", "n", "sum")
+    small, large = main.fork(), main.fork()
+    for branch, amount in (main, 60), (small, 39.99), (large, 0.01):
+        branch.execute("update t set n = ?", [amount])
+    small.merge()
+    with pytest.raises(anabranch.MergeConflict) as caught:
+        large.merge()
+    assert "numeric field overflow" in caught.value.conflicts[0].hint
+    assert main.execute("select n from t").rows == [(99.99,)]
+
+
 def test_a_merge_brings_rounded_definitions_and_their_rows(main):
     main.execute("create table t (id integer primary key, net numeric(8, 2))")
     fork = main.fork()

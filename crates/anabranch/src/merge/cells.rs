@@ -7,7 +7,7 @@ use anabranch_store::{Error, Result};
 use super::conflict::ConflictPolicy;
 use super::json;
 use super::plan::ColumnPlan;
-use crate::sql::{MergeRule, Value, round_to_scale};
+use crate::sql::{MergeRule, Value, require_precision, round_to_scale};
 
 pub(super) enum Outcome {
     Merged(Value),
@@ -80,6 +80,12 @@ pub(super) fn merge(
         _ => None,
     };
     if let Some(value) = by_rule {
+        if let Some(digits) = column.precision.zip(column.scale)
+            && let Err(error) = require_precision(&value, digits, &column.name)
+        {
+            let hint = format!("The merge rule gives a {error}; choose a side with on_conflict.");
+            return Ok(Outcome::Clash { hint, choices: [source.clone(), target.clone()] });
+        }
         return Ok(Outcome::Merged(value));
     }
     let numbers_may_agree = column.rule == Some(MergeRule::Same) || column.is_label;

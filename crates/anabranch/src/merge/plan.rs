@@ -9,7 +9,7 @@ use super::conflict::{Conflict, ConflictHandler, ConflictKind, ConflictPolicy};
 use crate::diff::pairing::{TablePair, pair_up};
 use crate::diff::renaming::Names;
 use crate::diff::schema::{Column, Table};
-use crate::sql::{Counter, MergeRule, declared_scale};
+use crate::sql::{Counter, KEEPS_PRECISION, MergeRule, declared_precision, declared_scale};
 
 pub(super) const BASE: usize = 0;
 pub(super) const SOURCE: usize = 1;
@@ -37,6 +37,8 @@ pub(super) struct ColumnPlan {
     pub rule: Option<MergeRule>,
     /// That of a `numeric` or `decimal` column.
     pub scale: Option<i16>,
+    /// Its precision, if that is enforced.
+    pub precision: Option<i16>,
     pub is_json: bool,
     /// A boolean or a foreign key: its numbers name things and are never added to.
     pub is_label: bool,
@@ -325,6 +327,8 @@ fn plan_columns(
             generated: own.generated,
             rule: rule.flatten(),
             scale: declared_scale(&own.declared_type),
+            precision: declared_precision(&own.declared_type)
+                .filter(|_| own.definition.contains(KEEPS_PRECISION)),
             is_json: declares("JSON"),
             is_label: declares("BOOL") || refers(SOURCE) || refers(TARGET),
         });

@@ -26,7 +26,10 @@ mod vfs;
 pub use catalog::MergeRule;
 pub(crate) use catalog::{Catalog, Counter};
 pub use changes::RowChange;
-pub(crate) use compiler::{Footprint, RecordedStatement, declared_scale, round_to_scale};
+pub(crate) use compiler::{
+    Footprint, RecordedStatement, declared_precision, declared_scale, require_precision,
+    round_to_scale,
+};
 pub use compiler::{KEEPS_PRECISION, unrounded};
 pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
 pub(crate) use external::open_for_users;

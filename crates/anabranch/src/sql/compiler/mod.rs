@@ -29,6 +29,6 @@ pub(crate) use plan::{HintedStatement, Plan};
 pub(crate) use recorded::RecordedStatement;
 pub(crate) use rounding::Rounding;
 pub use scale::KEEPS_PRECISION;
-pub(crate) use scale::{declared_scale, round_to_scale};
+pub(crate) use scale::{declared_precision, declared_scale, require_precision, round_to_scale};
 pub use scaled_definition::unrounded;
 pub(crate) use user_connection::UserConnection;

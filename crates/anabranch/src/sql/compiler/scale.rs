@@ -28,7 +28,7 @@ pub(crate) fn declared_scale(declared_type: &str) -> Option<i16> {
     scale.trim().strip_suffix(')')?.trim().parse().ok()
 }
 
-pub(super) fn declared_precision(declared_type: &str) -> Option<i16> {
+pub(crate) fn declared_precision(declared_type: &str) -> Option<i16> {
     declared_type.split_once('(')?.1.split_once(',')?.0.trim().parse().ok()
 }
 
@@ -146,7 +146,11 @@ fn scaled(value: ValueRef<'_>, scale: Option<i16>) -> Result<Value> {
     changed.map_or_else(|| Value::from_sqlite(value), Ok)
 }
 
-fn require_precision(value: &Value, (precision, scale): (i16, i16), column: &str) -> Result<()> {
+pub(crate) fn require_precision(
+    value: &Value,
+    (precision, scale): (i16, i16),
+    column: &str,
+) -> Result<()> {
     let digits = i64::from(precision) - i64::from(scale);
     let fits = |it: Decimal| it.digits.is_empty() || it.exponent <= digits;
     let is_within = match value {
