@@ -207,6 +207,28 @@ def test_declared_types_become_delta_s_and_others_follow_their_values(local, lak
         assert [row[-1] for row in history(lake / "loose")] == shown
 
 
+@pytest.mark.parametrize("is_there_at_first", [False, True])
+def test_the_first_and_the_last_day_are_timestamps(local, lake, is_there_at_first):
+    times = {
+        "0001-01-01": datetime.min,
+        "9999-12-31": datetime(9999, 12, 31),
+        "9999-12-31T23:59:59+01:00": datetime(9999, 12, 31, 22, 59, 59),
+        "9999-12-31 23:59:59Z": datetime(9999, 12, 31, 23, 59, 59),
+        "9999-12-31 23:59:59.999999": datetime.max,
+    }
+    local.main.execute("create table t (at timestamp primary key)")
+    local.main.execute("insert into t values ('2026-01-01')")
+    if not is_there_at_first:
+        local.main.sync_to_delta(lake)
+    local.main.executemany("insert into t values (?)", [(it,) for it in times])
+    local.main.execute("delete from t where at = '2026-01-01'")
+    local.main.sync_to_delta(lake)
+    assert sorted(delta_rows(lake / "t")) == [(it.replace(tzinfo=UTC),) for it in times.values()]
+    local.main.sync_from_delta(lake / "t", table="back", key="at")
+    last = local.main.execute("select max(at) from back").rows
+    assert last == [("9999-12-31 23:59:59.999999+00:00",)]
+
+
 def test_tables_and_columns_come_and_go(local, lake):
     main = local.main
     main.executescript(f"{LEADS}; insert into leads values (1, 'Ann', 5)")

@@ -9,8 +9,9 @@ use delta_kernel::arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
     StringArray, TimestampMicrosecondArray,
 };
+use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime};
-use jiff::tz::Offset;
+use jiff::fmt::temporal::Pieces;
 
 use super::Kind;
 use crate::numbers::exact_float;
@@ -70,11 +71,14 @@ fn days(value: &Value) -> Option<i32> {
     i32::try_from(date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24).ok()
 }
 
-/// A time without a zone counts as UTC.
+/// A time without a zone counts as UTC. `jiff::Timestamp` would not do, since it ends a day before
+/// 9999-12-31, which many tables have for "never".
 fn micros(value: &Value) -> Option<i64> {
-    let text = dated(value)?;
-    let civil = || text.parse::<DateTime>().and_then(|time| Offset::UTC.to_timestamp(time));
-    let nanos = text.parse::<jiff::Timestamp>().or_else(|_| civil()).ok()?.as_nanosecond();
+    let pieces = Pieces::parse(dated(value)?).ok()?;
+    let ahead = pieces.to_numeric_offset().map_or(0, |it| it.seconds());
+    let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    let utc = local.checked_sub(SignedDuration::from_secs(ahead.into())).ok()?;
+    let nanos = utc.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0)).as_nanos();
     i64::try_from(nanos / 1000).ok().filter(|_| nanos % 1000 == 0)
 }
 
