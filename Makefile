@@ -86,9 +86,10 @@ develop: $(VENV)/demo.installed
 develop-debug: $(VENV)/demo.installed
 	$(DEVELOP)
 
-# The tests of what cannot be installed are skipped.
-programs: $(BIN)/python
-	$(BIN)/python -m support.programs postgres pgbouncer minio chromium java jdbc
+# The tests of what cannot be installed are skipped. Azurite is mostly a download, so it runs alongside.
+programs: node
+	$(BIN)/python -m support.azure & \
+		$(BIN)/python -m support.programs postgres pgbouncer minio chromium java jdbc && wait $$!
 
 # The console's linters. Its build installs what it needs by itself.
 $(CONSOLE)/node_modules: $(CONSOLE)/package-lock.json | node

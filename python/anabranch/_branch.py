@@ -192,7 +192,7 @@ class Branch(DataSource, SqlWriter):
         tables: Iterable[str] | None = None,
         **options: Unpack[SyncOptions],
     ) -> SyncReport:
-        """Keep a mirror and a history of each table in a folder or under an `s3://` URL.
+        """Keep a mirror and a history of each table in a folder, or in S3, Azure or GCS.
 
         This stores a job, or changes the one for that place, and runs it once. The options are
         `name`, `mode`, `every`, `catalog`, `rebuild`, and `follow`, with which it never returns.

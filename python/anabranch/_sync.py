@@ -11,7 +11,7 @@ from ._time import Duration
 
 @dataclass(frozen=True, slots=True)
 class UnityCatalog:
-    """Its token is `UNITY_CATALOG_TOKEN`, in the environment of whoever runs the job."""
+    """Whoever runs the job logs in with `UNITY_CATALOG_TOKEN`, or with Databricks' settings."""
 
     url: str
     schema: str | None = None

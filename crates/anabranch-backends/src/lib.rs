@@ -13,6 +13,9 @@
 //! locks, a cache that reads ahead, and the storage's clock.
 
 #[cfg(feature = "network")]
+#[doc(hidden)]
+pub mod credentials;
+#[cfg(feature = "network")]
 mod migration;
 #[cfg(feature = "network")]
 mod node;

@@ -1,13 +1,11 @@
 //! Access tokens of an OpenID Connect issuer, checked against the keys that it publishes.
 
-use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anabranch::{Database, Error, ErrorKind, Result, Timestamp};
 use anabranch_client::WebRequest;
-use hyper::Uri;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::Value as Json;
@@ -85,21 +83,15 @@ fn refused(why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::PermissionDenied, format!("the access token is refused: {why}"))
 }
 
-/// Says whether it is on this machine.
-fn require_safe(url: &str) -> Result<bool> {
-    let uri: Uri = url.parse().map_err(|_| Error::invalid(format!("{url:?} is not a URL")))?;
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-    match uri.scheme_str() {
-        Some("https") => Ok(is_local),
-        Some("http") if is_local => Ok(true),
-        _ => Err(Error::invalid(format!("an issuer is reached by https, and {url:?} is not"))),
-    }
+fn require_safe(url: &str) -> Result<()> {
+    let wrong = || Error::invalid(format!("an issuer is reached by https, and {url:?} is not"));
+    WebRequest::is_private(url).then_some(()).ok_or_else(wrong)
 }
 
 fn fetch(url: &str) -> Result<Json> {
-    let (is_local, timeout) = (require_safe(url)?, FETCH_TIMEOUT);
-    let request = WebRequest { method: "GET", url, is_local, token: None, json: None, timeout };
+    require_safe(url)?;
+    let request =
+        WebRequest { method: "GET", url, headers: &[], body: None, timeout: FETCH_TIMEOUT };
     let failed =
         |why: String| Error::busy(format!("cannot get the issuer's keys from {url}: {why}"));
     match request.send().map_err(failed)? {
@@ -112,7 +104,7 @@ impl Issuer {
     /// It is first asked for its keys at the first login, so a server starts without it.
     pub fn new(config: &Oidc) -> Result<Self> {
         require_safe(&config.issuer)
-            .map(|_| Self { config: config.clone(), keys: Mutex::default() })
+            .map(|()| Self { config: config.clone(), keys: Mutex::default() })
     }
 
     fn fetch_keys(&self) -> Result<Vec<Jwk>> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anabranch::{Error, ErrorKind, Result, Timestamp};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3, AmazonS3Builder, S3ConditionalPut};
+use object_store::aws::{AmazonS3, S3ConditionalPut};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{
@@ -15,6 +15,7 @@ use object_store::{
 
 use super::hedging::Hedging;
 use super::restores::Restores;
+use crate::credentials::{cause_in, s3_builder};
 use crate::opening::Settings;
 use crate::retry::{Attempts, FIRST_TIMEOUT, Failure};
 
@@ -48,6 +49,13 @@ pub(super) struct Bucket {
 /// Only the reply's code is shown, since its body can repeat the request's credentials.
 fn classify(error: object_store::Error) -> Failure {
     use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+    match cause_in(&error) {
+        Some(cause) if cause.kind() == ErrorKind::Storage => {
+            return Failure::Refused(cause.message().to_owned());
+        }
+        Some(cause) => return cause.into(),
+        None => {}
+    }
     let text = error.to_string();
     let between =
         |start: &str, end: char| Some(text.split_once(start)?.1.split(end).next()?.to_owned());
@@ -68,7 +76,7 @@ fn classify(error: object_store::Error) -> Failure {
         (PermissionDenied { .. } | Unauthenticated { .. }, ..) | (.., Some("401" | "403")) => {
             lasting(
                 ErrorKind::PermissionDenied,
-                "; check the AWS_* variables, and the bucket's policy",
+                "; check the AWS_* variables or profile, and the bucket's policy",
             )
         }
         (NotFound { .. }, ..) | (.., Some("404")) => lasting(ErrorKind::NotFound, ""),
@@ -116,7 +124,7 @@ impl Bucket {
         if bucket.is_empty() || bucket.contains(':') || place.contains('@') {
             return Err(wrong());
         }
-        let builder = AmazonS3Builder::from_env()
+        let builder = s3_builder()?
             .with_bucket_name(bucket)
             .with_conditional_put(S3ConditionalPut::ETagMatch)
             .with_http_connector(Hedging { patience: settings.patience })

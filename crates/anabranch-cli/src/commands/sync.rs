@@ -18,7 +18,7 @@ pub struct Args {
     database: DatabaseArg,
     /// The job. Without it, every job runs once
     name: Option<String>,
-    /// Define a job that writes a mirror and a history of each table to this folder or s3:// URL
+    /// Define a job that writes a mirror and a history of each table to this folder, or s3://, abfss:// or gs:// URL
     #[arg(long, value_name = "LOCATION")]
     to: Option<String>,
     /// Define a job that fills a table from this Delta table, or follows this postgresql:// URL
@@ -41,7 +41,7 @@ pub struct Args {
     /// How often a server runs it [default: 1m if it is triggered]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "definition")]
     every: Option<Duration>,
-    /// A Unity Catalog, with its token in UNITY_CATALOG_TOKEN
+    /// A Unity Catalog, with its token in UNITY_CATALOG_TOKEN or in Databricks' settings
     #[arg(long, value_name = "URL", requires = "definition")]
     catalog: Option<String>,
     /// Where the catalog is to list the tables

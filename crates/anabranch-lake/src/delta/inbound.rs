@@ -65,11 +65,10 @@ fn is_untouched(branch: &Branch, table: &str, [from, to]: [CommitId; 2]) -> Resu
 
 impl Inbound {
     pub fn open(job: &SyncJob, table: &str, key: &[String]) -> Result<Self> {
-        let (location, credentials) = match &job.catalog {
-            Some(catalog) => Unity::new(&catalog.url)?.resolve(&job.location)?,
-            None => (job.location.clone(), None),
+        let folder = match &job.catalog {
+            Some(catalog) => Unity::new(&catalog.url)?.open_source(&job.location)?,
+            None => Folder::open(&job.location, None)?,
         };
-        let folder = Folder::open(&location, credentials)?;
         Ok(Self { folder, last: None, table: table.to_owned(), key: key.to_vec(), mode: job.mode })
     }
 

@@ -4,6 +4,7 @@
 //! to the oldest protocol, which any engine reads, and a removed file leaves no statistics behind,
 //! which an erasure needs.
 
+mod clouds;
 mod engine;
 mod erase;
 mod fields;
@@ -16,6 +17,7 @@ mod sink;
 mod source;
 mod storage;
 mod table;
+mod tampering;
 mod unity;
 mod upkeep;
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{BYTES_PER_FILE, ROWS_PER_FILE};
 use super::sink::Sink;
 use super::storage::Folder;
-use super::unity::Registrar;
+use super::unity::{Listing, Registrar};
 
 const MIRROR: usize = 0;
 const HISTORY: usize = 1;
@@ -54,6 +54,8 @@ pub(super) struct Outbound {
     /// Those that this worker has opened, which is each of the job's after its first round.
     sinks: HashMap<String, [Sink; 2]>,
     registrar: Option<Registrar>,
+    /// By folder, every table that the job has ever written.
+    written: BTreeMap<String, Synced>,
     is_new: bool,
 }
 
@@ -148,11 +150,11 @@ fn restart_history(task: &mut Task, round: &Round) -> Result<()> {
 
 impl Outbound {
     pub fn open(job: &SyncJob) -> Result<Self> {
-        let (root, registrar) = (
-            Folder::open(&job.location, None)?,
-            job.catalog.as_ref().map(Registrar::new).transpose()?,
-        );
-        Ok(Self { id: job.id, root, sinks: HashMap::new(), registrar, is_new: true })
+        let root = Folder::open(&job.location, None)?;
+        let registrar =
+            job.catalog.as_ref().map(|it| Registrar::new(it, root.clone())).transpose()?;
+        let (sinks, written) = Default::default();
+        Ok(Self { id: job.id, root, sinks, registrar, written, is_new: true })
     }
 
     fn sinks(&mut self, folder: &str) -> Result<[Sink; 2]> {
@@ -220,6 +222,7 @@ impl Outbound {
 
     fn take(&mut self, round: Round, run: &mut dyn Run) -> Result<()> {
         let mut progress = Progress::of(round.note())?;
+        self.written.clone_from(&progress.tables);
         progress.rounds += 1;
         let mark = (progress.rounds << FINGERPRINT_BITS
             | round.fingerprint() >> (64 - FINGERPRINT_BITS)) as i64;
@@ -276,13 +279,12 @@ impl Outbound {
         }
         let commit = round.commit();
         round.finish(encode(&progress))?;
+        self.written = progress.tables;
         run.report(commit.to_string(), rows, Vec::new());
         Ok(())
     }
-}
 
-impl Worker for Outbound {
-    fn run(&mut self, run: &mut dyn Run) -> Result<()> {
+    fn take_all(&mut self, run: &mut dyn Run) -> Result<()> {
         let mut is_forced = std::mem::take(&mut self.is_new) || run.may_rebuild();
         while let Some(round) = run.next_round(std::mem::take(&mut is_forced))? {
             let has_more = round.has_more;
@@ -291,11 +293,35 @@ impl Worker for Outbound {
                 break;
             }
         }
+        Ok(())
+    }
+
+    fn register(&mut self, run: &dyn Run, has_stopped: bool) -> Result<()> {
         let Some(registrar) = &mut self.registrar else { return Ok(()) };
-        self.sinks.iter().try_for_each(|(folder, [mirror, history])| {
-            registrar.register(folder, &mirror.table, run, false)?;
-            registrar.register(&format!("{folder}_history"), &history.table, run, true)
-        })
+        let mut listings = Vec::new();
+        for (folder, synced) in &self.written {
+            let sinks = self.sinks.get(folder).filter(|_| !has_stopped);
+            listings.extend([(MIRROR, ""), (HISTORY, "_history")].map(|(at, ending)| Listing {
+                folder: format!("{folder}{ending}"),
+                source: &synced.table,
+                is_history: at == HISTORY,
+                fields: sinks.map(|it| &it[at].table.fields[..]),
+            }));
+        }
+        registrar.register(&listings, run)
+    }
+}
+
+impl Worker for Outbound {
+    fn run(&mut self, run: &mut dyn Run) -> Result<()> {
+        match self.take_all(run) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
+            // A revocation must arrive even while the job is stopped.
+            taken => {
+                let registered = self.register(run, taken.is_err());
+                taken.and(registered)
+            }
+        }
     }
 }
 

@@ -75,7 +75,8 @@ impl Sink {
             ));
         }
         table.metadata["configuration"][JOB] = format!("{job:016x}").into();
-        let is_edited = table.has_foreign_changes()?;
+        // Without its mark, only a rebuild writes to it, and that makes it ours again.
+        let is_edited = std::mem::take(&mut table.is_edited);
         let mark = mark.filter(|_| !is_edited);
         if is_edited {
             // So that a rebuild commits, even if it has no row to write.

@@ -1,32 +1,20 @@
-//! A folder on a disk or in S3, through blocking calls.
+//! A folder on a disk or in a cloud, through blocking calls.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anabranch::{Error, ErrorKind, Result};
-use anabranch_backends::Hedging;
+use anabranch_backends::credentials::{cause_in, error_code};
 use bytes::Bytes;
-use delta_kernel::object_store::aws::AmazonS3Builder;
 use delta_kernel::object_store::local::LocalFileSystem;
 use delta_kernel::object_store::path::Path;
-use delta_kernel::object_store::{
-    self, DynObjectStore, ListResult, ObjectStoreExt, PutMode, RetryConfig,
-};
+use delta_kernel::object_store::{self, DynObjectStore, ListResult, ObjectStoreExt, PutMode};
 use delta_kernel::{Engine, KernelError};
 use delta_kernel_default_engine::executor::TaskExecutor;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use url::Url;
 
+use super::clouds::{Cloud, Lent};
 use super::engine::MendedEngine;
-
-const PATIENCE: Duration = Duration::from_secs(30);
-const RETRIES: usize = 4;
-
-pub(super) struct Credentials {
-    pub key_id: String,
-    pub secret: String,
-    pub token: Option<String>,
-}
 
 #[derive(Clone)]
 pub(super) struct Folder {
@@ -38,18 +26,35 @@ pub(super) struct Folder {
 }
 
 pub(super) fn unusable(error: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Format, error.to_string())
+    Error::new(ErrorKind::Format, without_reply(&error))
+}
+
+/// A store's reply can repeat the request's credentials, and a job's last error is stored.
+fn without_reply(error: &impl std::fmt::Display) -> String {
+    let text = error.to_string();
+    match ["<?xml", "<Error"].iter().filter_map(|it| text.find(it)).min() {
+        Some(start) => format!("{}{}", &text[..start], error_code(&text).unwrap_or_default()),
+        None => text,
+    }
 }
 
 fn store_failed(error: object_store::Error) -> Error {
     use object_store::Error::{AlreadyExists, NotFound, PermissionDenied, Unauthenticated};
+    if let Some(cause) = cause_in(&error) {
+        return cause;
+    }
+    let text = without_reply(&error);
     let kind = match error {
         NotFound { .. } => ErrorKind::NotFound,
         AlreadyExists { .. } => ErrorKind::AlreadyExists,
         PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
+        // A listing's error has no kind of its own.
+        _ if ["code: 401", "code: 403"].iter().any(|it| text.contains(it)) => {
+            ErrorKind::PermissionDenied
+        }
         _ => ErrorKind::Storage,
     };
-    Error::new(kind, error.to_string())
+    Error::new(kind, text)
 }
 
 /// Without the backtrace, which is no part of a message.
@@ -68,9 +73,11 @@ pub(super) fn kernel_failed(error: KernelError) -> Error {
     }
 }
 
-fn url_of(location: &str) -> Result<Url> {
+pub(super) fn url_of(location: &str) -> Result<Url> {
     let wrong = || {
-        Error::invalid("a Delta table is at a path, or at an s3:// URL with no password or query")
+        Error::invalid(
+            "a Delta table is at a path, or at an s3://, abfss:// or gs:// URL with no password or query",
+        )
     };
     let mut url = match location.contains("://") || location.starts_with("file:/") {
         true => Url::parse(location).map_err(|_| wrong())?,
@@ -84,8 +91,11 @@ fn url_of(location: &str) -> Result<Url> {
                 .ok_or_else(wrong)?
         }
     };
-    let is_plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
-    if !is_plain || !["file", "s3", "s3a"].contains(&url.scheme()) {
+    let cloud = Cloud::of(&url);
+    // On Azure, a container stands where a user's name would.
+    let has_user = !url.username().is_empty() && cloud != Some(Cloud::Azure);
+    let is_plain = !has_user && url.password().is_none() && url.query().is_none();
+    if !is_plain || (cloud.is_none() && url.scheme() != "file") {
         return Err(wrong());
     }
     url.path_segments_mut().map_err(|()| wrong())?.pop_if_empty().push("");
@@ -110,26 +120,11 @@ impl std::fmt::Display for Folder {
 }
 
 impl Folder {
-    /// S3 is set up by the usual `AWS_*` variables.
-    pub fn open(location: &str, credentials: Option<Credentials>) -> Result<Self> {
+    pub fn open(location: &str, lent: Option<Lent>) -> Result<Self> {
         let url = url_of(location)?;
-        let store: Arc<DynObjectStore> = if url.scheme() == "file" {
-            Arc::new(LocalFileSystem::new().with_fsync(true))
-        } else {
-            let retry = RetryConfig {
-                max_retries: RETRIES,
-                retry_timeout: Duration::from_secs(60),
-                ..RetryConfig::default()
-            };
-            let mut s3 = AmazonS3Builder::from_env()
-                .with_url(url.as_str())
-                .with_retry(retry)
-                .with_http_connector(Hedging { patience: PATIENCE });
-            if let Some(Credentials { key_id, secret, token }) = credentials {
-                s3 = s3.with_access_key_id(key_id).with_secret_access_key(secret);
-                s3 = token.into_iter().fold(s3, AmazonS3Builder::with_token);
-            }
-            Arc::new(s3.build().map_err(store_failed)?)
+        let store: Arc<DynObjectStore> = match Cloud::of(&url) {
+            Some(cloud) => cloud.connect(&url, lent)?,
+            None => Arc::new(LocalFileSystem::new().with_fsync(true)),
         };
         let executor = Arc::new(
             TokioMultiThreadExecutor::new_owned_runtime(Some(2), None).map_err(kernel_failed)?,

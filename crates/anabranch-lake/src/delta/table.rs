@@ -4,16 +4,19 @@ use std::collections::HashSet;
 use std::time::SystemTime;
 
 use anabranch::{Error, ErrorKind, Result, interrupt};
+use bytes::Bytes;
 use delta_kernel::arrow::array::{Array, AsArray, RecordBatch};
 use delta_kernel::arrow::datatypes::{Int64Type, SchemaRef};
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::{KernelError, Snapshot, SnapshotRef};
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::fields::{Field, arrow_schema};
 use super::files::DataFile;
 use super::storage::{Folder, bare, kernel_failed, unusable};
+use super::tampering::{FILES, digest};
 
 pub(super) const LOG: &str = "_delta_log";
 
@@ -25,7 +28,11 @@ pub(super) struct Table {
     pub metadata: Json,
     pub fields: Vec<Field>,
     pub files: Vec<DataFile>,
+    /// Whether another program has changed its rows. Our commits keep saying so, until this is cleared.
+    pub is_edited: bool,
     committed: (Json, Vec<DataFile>),
+    /// A hash of the log's entry for `version`, if we wrote it.
+    last_entry: Option<u64>,
     /// The files that have been written since the last commit.
     staged: HashSet<String>,
 }
@@ -46,7 +53,7 @@ pub(super) fn snapshot_of(folder: &Folder) -> Result<Option<SnapshotRef>> {
     }
 }
 
-fn files_of(folder: &Folder, snapshot: &SnapshotRef) -> Result<Vec<DataFile>> {
+pub(super) fn files_of(folder: &Folder, snapshot: &SnapshotRef) -> Result<Vec<DataFile>> {
     let (scan, mut files) =
         (snapshot.clone().scan_builder().build().map_err(kernel_failed)?, Vec::new());
     for listed in scan.scan_metadata(&*folder.engine).map_err(kernel_failed)? {
@@ -75,7 +82,17 @@ impl Table {
             "createdTime": now_millis(),
         });
         let (fields, files, committed, staged) = Default::default();
-        Self { folder, version: None, metadata, fields, files, committed, staged }
+        Self {
+            folder,
+            version: None,
+            metadata,
+            fields,
+            files,
+            is_edited: false,
+            committed,
+            last_entry: None,
+            staged,
+        }
     }
 
     pub fn of(folder: Folder, snapshot: &SnapshotRef) -> Result<Self> {
@@ -97,31 +114,35 @@ impl Table {
             .collect::<Result<_>>()?;
         let (files, version) = (files_of(&folder, snapshot)?, Some(snapshot.version()));
         let committed = (metadata.clone(), files.clone());
-        Ok(Self { folder, version, metadata, fields, files, committed, staged: HashSet::new() })
+        let (is_edited, last_entry, staged) = Default::default();
+        let mut table = Self {
+            folder,
+            version,
+            metadata,
+            fields,
+            files,
+            is_edited,
+            committed,
+            last_entry,
+            staged,
+        };
+        table.is_edited = table.has_foreign_changes()?;
+        Ok(table)
     }
 
-    /// Whether another program has added or removed rows since our last commit.
-    pub fn has_foreign_changes(&self) -> Result<bool> {
-        for name in self.version.into_iter().flat_map(|last| (0..=last).rev()).map(commit_name) {
-            if !self.folder.has(&name)? {
-                break;
-            }
-            for action in
-                serde_json::Deserializer::from_slice(&self.folder.read(&name)?).into_iter()
-            {
-                let action: Json = action.map_err(unusable)?;
-                if action["commitInfo"]["engineInfo"]
-                    .as_str()
-                    .is_some_and(|it| it.starts_with("anabranch/"))
-                {
-                    return Ok(false);
-                }
-                if ["add", "remove"].iter().any(|it| action[it]["dataChange"] == true) {
-                    return Ok(true);
-                }
-            }
+    /// `None` if the log does not have it.
+    pub fn read_commit(&self, version: u64) -> Result<Option<Bytes>> {
+        match self.folder.read(&commit_name(version)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
         }
-        Ok(false)
+    }
+
+    /// Whether the version that the next commit builds on has been neither deleted nor overwritten.
+    fn has_its_base(&self) -> Result<bool> {
+        let Some(version) = self.version else { return Ok(true) };
+        let is_ours = |entry: Bytes| self.last_entry.is_none_or(|it| it == xxh3_64(&entry));
+        Ok(self.read_commit(version)?.is_some_and(is_ours))
     }
 
     pub fn property(&self, name: &str) -> Option<&str> {
@@ -204,23 +225,27 @@ impl Table {
         actions.extend(marks.iter().map(
             |(id, version)| json!({"txn": {"appId": id, "version": version, "lastUpdated": now}}),
         ));
-        actions.insert(0, json!({"commitInfo": {"timestamp": now, "operation": operation, "operationParameters": {}, "engineInfo": engine}}));
+        let files = if self.is_edited { "edited".to_owned() } else { digest(&self.files) };
+        actions.insert(0, json!({"commitInfo": {"timestamp": now, "operation": operation, "operationParameters": {}, "engineInfo": engine, FILES: files}}));
         let raced = || {
             Error::busy("another writer has changed it meanwhile; the next run goes on from there")
         };
-        if !self.version.map_or(Ok(true), |last| self.folder.has(&commit_name(last)))? {
+        if !self.has_its_base()? {
             return Err(raced());
         }
         // From here on they may be the table's, even after an error.
         self.staged.retain(|path| !live.contains(path));
         let (version, lines) =
             (self.version.map_or(0, |it| it + 1), actions.iter().map(|it| format!("{it}\n")));
-        match self.folder.create(&commit_name(version), lines.collect::<String>().into()) {
+        let entry = lines.collect::<String>().into_bytes();
+        let hash = xxh3_64(&entry);
+        match self.folder.create(&commit_name(version), entry) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(raced()),
             created => created?,
         }
         (self.version, self.committed) =
             (Some(version), (self.metadata.clone(), self.files.clone()));
+        self.last_entry = Some(hash);
         self.delete_staged();
         Ok(true)
     }
