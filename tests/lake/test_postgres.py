@@ -1,5 +1,6 @@
 import runpy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
@@ -7,6 +8,8 @@ import pytest
 
 import anabranch
 from support.server import run
+
+from .reading import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -107,6 +110,31 @@ def test_all_tables_are_of_one_moment(local, source, empty_postgres_url):
     report = local.main.import_postgres(empty_postgres_url, progress=write_meanwhile)
     assert report.tables["events"] == 1
     assert source.execute("select count(*) > 1 from events").fetchone() == (True,)
+
+
+@pytest.mark.parametrize("table", ["events", "events_2026"])
+def test_a_table_that_is_refilled_meanwhile_is_not_empty(local, source, empty_postgres_url, table):
+    waiting = "select from pg_locks where not granted"
+    with psycopg.connect(empty_postgres_url) as other, ThreadPoolExecutor() as pool:
+        other.execute(f"truncate {table}; insert into events values ('2026-07-07', 7)")
+        imported = pool.submit(local.main.import_postgres, empty_postgres_url)
+        eventually(lambda: source.execute(waiting).fetchall())
+        other.commit()
+        imported.result()
+    assert local.main.execute("select n from events").rows == [(7,)]
+
+
+def test_ids_go_on_from_any_sequence(local, source, empty_postgres_url):
+    source.execute("""
+        create sequence free; select setval('free', 70); create sequence late start with 5000;
+        create table a (id bigint primary key default nextval('free'));
+        create table b (id int primary key default nextval('late'));
+        create table c (id int generated always as identity (start with 300) primary key);
+        create table d (id serial primary key); alter sequence d_id_seq restart with 40""")
+    assert local.main.import_postgres(empty_postgres_url, list("abcd")).notes == []
+    for table in "abcd":
+        insert = f"insert into {table} default values returning id"
+        assert local.main.execute(insert).rows == source.execute(insert).fetchall()
 
 
 def test_a_failure_changes_nothing_and_shows_no_password(local, path, source, empty_postgres_url):

@@ -108,8 +108,9 @@ class Site:
 @pytest.fixture(scope="module")
 def started(postgres_programs, tmp_path_factory):
     make_certificates(files := tmp_path_factory.mktemp("certificates"))
-    with postgres.Postgres(postgres_programs) as server:
+    with postgres.Postgres(postgres_programs, logical=True) as server:
         with psycopg.connect(server.url, autocommit=True) as admin:
+            admin.execute("create table followed (id int primary key)")
             for role in ROLES:
                 admin.execute(f"create role {role} superuser login password 'a:b'")
             admin.execute(
@@ -237,3 +238,22 @@ def test_hosts_that_are_down_or_silent_are_passed_over(usual):
     with pytest.raises(anabranch.StorageError, match="no standby"):
         usual.by_import(usual.url(options="target_session_attrs=standby"))
     assert usual.by_import(usual.url(options="target_session_attrs=prefer-standby"))
+
+
+@pytest.mark.parametrize(
+    ("login", "options"),
+    [
+        ("by_password:a%3Ab", "sslmode=verify-full&sslrootcert=ca.crt&channel_binding=require"),
+        ("by_certificate", "sslcert=client.crt&sslkey=client.key"),
+        ("only_tls", "sslmode=allow"),
+        ("only_plain", "target_session_attrs=primary"),
+    ],
+)
+def test_a_replication_connection_logs_in_as_any_other(site, login, options):
+    site.show("issued")
+    with anabranch.open(":memory:") as db, psycopg.connect(site.server.url) as admin:
+        job = db.main.sync_from_postgres(site.url(f"{login}@localhost", options), ["followed"])
+        admin.execute("insert into followed select count(*) from followed")
+        admin.commit()
+        assert db.sync()[0].rows == 1
+        db.drop_sync(job.name)
