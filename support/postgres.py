@@ -26,7 +26,9 @@ def find_pooler() -> str | None:
 class Postgres:
     """A server with its default durability. It runs until the end of a `with` block."""
 
-    def __init__(self, programs: Path, primary: Self | None = None, *, logical: bool = False) -> None:
+    def __init__(
+        self, programs: Path, primary: Self | None = None, *, logical: bool = False
+    ) -> None:
         """With a `primary`, it is a streaming replica of that. If `logical`, it can be followed."""
         self._programs, self._logical = programs, logical
         self.folder = Path(tempfile.mkdtemp(prefix="anabranch-postgres-"))

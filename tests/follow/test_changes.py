@@ -46,7 +46,7 @@ def test_the_tables_are_read_only_on_their_branch_until_the_job_is_dropped(db, m
     for write in [
         lambda: main.execute("delete from loans"),
         lambda: main.execute("drop table loans"),
-        lambda: main.merge(fork),
+        fork.merge,
     ]:
         with pytest.raises(anabranch.PermissionDenied, match="read-only"):
             write()
@@ -55,7 +55,7 @@ def test_the_tables_are_read_only_on_their_branch_until_the_job_is_dropped(db, m
     assert len(source.leftovers()) == 2
     db.drop_sync("shop")
     assert source.leftovers() == []
-    main.merge(fork)
+    fork.merge()
     assert source.run("select sum(amount) from loans") == [(30,)]
 
 
@@ -120,7 +120,8 @@ def test_every_kind_of_replica_identity(local, source):
 def test_the_source_s_cascades_happen_once(local, source):
     source.run("""
         create table p (id int primary key);
-        create table c (id int primary key, p int references p on update cascade on delete set null);
+        create table c (id int primary key,
+            p int references p on update cascade on delete set null);
         insert into p values (1), (2); insert into c values (1, 1), (2, 2)""")
     local.main.sync_from_postgres(source.url)
     source.run("update p set id = 3 where id = 1; delete from p where id = 2")
@@ -139,7 +140,9 @@ def test_added_columns_and_tables_arrive_with_their_rows_in_one_commit(local, so
     fork, commits = main.fork(), len(main.log())
     fork.execute("update loans set amount = 12 where id = 1")
     source.run("insert into other values (1); update loans set amount = 21 where id = 2")
-    source.run("alter table loans add grade int default 7, add token text default md5(random()::text)")
+    source.run(
+        "alter table loans add grade int default 7, add token text default md5(random()::text)"
+    )
     source.run("create table notes (id int primary key, loan int references loans)")
     source.run("insert into notes values (1, 1); insert into other values (2)")
     local.sync()
@@ -187,7 +190,10 @@ def test_labels_of_an_enum(local, source):
     source.run("alter type mood rename value 'calm' to 'quiet'")
     local.sync()
     with local.main.connect(dialect="postgres") as connection:
-        assert connection.execute("select m from t order by m").fetchall() == [("cross",), ("quiet",)]
+        assert connection.execute("select m from t order by m").fetchall() == [
+            ("cross",),
+            ("quiet",),
+        ]
 
 
 def test_a_partitioned_table_is_one_table(local, source):
@@ -286,7 +292,7 @@ def test_generated_columns(local, source):
     source.run("""
         create table t (id int primary key, v text, twice int generated always as (id * 2) stored,
             words tsvector generated always as (to_tsvector('english', v)) stored)""")
-    with pytest.warns(UserWarning, match="t.words"):
+    with pytest.warns(UserWarning, match="words is left out"):
         local.main.sync_from_postgres(source.url)
     source.run("insert into t values (1, 'a'); update t set id = 2")
     with warnings.catch_warnings(action="error"):
@@ -322,7 +328,7 @@ def test_after_a_reset_it_compares_again(local, source):
 def test_the_mode_snapshot_needs_no_replication(db, main, empty_postgres_url):
     with Source(empty_postgres_url) as source:
         source.run(LOANS + "create table bag (n int); insert into bag values (1), (1)")
-        with pytest.raises(anabranch.InvalidInput, match="wal_level = logical.*snapshot"):
+        with pytest.raises(anabranch.InvalidInput, match=r"wal_level = logical.*snapshot"):
             main.sync_from_postgres(source.url)
         assert main.sync_from_postgres(source.url, mode="snapshot").rows == 4
         head = main.head

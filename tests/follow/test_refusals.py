@@ -33,7 +33,9 @@ def rebuilds(db, source):
     source.run("insert into t (id) select max(id) + 1 from t")
     db.sync()
     assert db.main.execute("select last_error from system.syncs").rows == [(None,)]
-    assert db.main.execute("select id from t order by 1").rows == source.run("select id from t order by 1")
+    assert db.main.execute("select id from t order by 1").rows == source.run(
+        "select id from t order by 1"
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,9 @@ def test_a_value_that_does_not_fit_is_never_changed(local, source, kind, text):
 
 
 def test_bad_definitions(local, source):
-    source.run(TABLE + "create view v as table t; create schema s; create table s.t (like t including all)")
+    source.run(
+        TABLE + "create view v as table t; create schema s; create table s.t (like t including all)"
+    )
     main = local.main
     for url, tables, options, message in [
         ("mysql://host/db", None, {}, "postgresql://"),
@@ -138,7 +142,9 @@ def test_bad_definitions(local, source):
 
 def test_the_least_privileges(local, source):
     role, owner = (f"r{uuid.uuid4().hex}" for _ in range(2))
-    source.run(f"{TABLE} create role {role} login; create role {owner}; alter table t owner to {owner}")
+    source.run(
+        f"{TABLE} create role {role} login; create role {owner}; alter table t owner to {owner}"
+    )
     url, database = source.url.replace("postgres@", f"{role}@"), source.url.rsplit("/", 1)[1]
     for message, remedy in [
         ("ALTER ROLE .* REPLICATION", f"alter role {role} replication"),
@@ -155,6 +161,33 @@ def test_the_least_privileges(local, source):
     source.run("alter table t disable row level security")
     local.drop_sync(local.main.sync_from_postgres(url).name)
     assert source.differences(local.main, "t") == {}
+
+
+def test_a_role_that_only_reads_takes_the_owner_s_publication(local, source):
+    role = f"r{uuid.uuid4().hex}"
+    source.run(f"{TABLE} create role {role} login replication; create publication anabranch")
+    url = source.url.replace("postgres@", f"{role}@")
+    for message, remedy in [
+        ("ADD TABLE ONLY public.t", "alter publication anabranch add table t"),
+        ("needs SELECT", f"grant select on t to {role}"),
+    ]:
+        with pytest.raises(anabranch.Error, match=message):
+            local.main.sync_from_postgres(url)
+        source.run(remedy)
+    job = local.main.sync_from_postgres(url)
+    for change in ["set (publish = 'insert')", "drop table t"]:
+        source.run(f"alter publication anabranch {change}")
+        source.run("update t set v = v + 1")
+        stops(local, "lacks changes")
+        with pytest.raises(anabranch.ConstraintError) as failure:
+            local.sync()
+        source.run(str(failure.value).split("run: ")[1])
+        local.sync()
+        assert source.differences(local.main, "t") == {}
+    source.run("delete from t")
+    assert local.sync()[0].rows == 1
+    local.drop_sync(job.name)
+    assert source.leftovers() == [("anabranch",)]
 
 
 def test_no_password_is_stored(path, own_server, monkeypatch, capfd):
@@ -253,7 +286,7 @@ def test_a_job_whose_source_is_down_is_dropped_only_by_force(local, own_server):
     try:
         with pytest.raises(anabranch.Busy, match="cannot connect"):
             local.sync()
-        with pytest.raises(anabranch.Error, match="force.*anabranch_"):
+        with pytest.raises(anabranch.Error, match=r"force.*anabranch_"):
             local.drop_sync("shop")
         assert local.main.execute("select retained_bytes from system.syncs").rows == [(None,)]
         local.drop_sync("shop", force=True)

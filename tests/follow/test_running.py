@@ -3,6 +3,7 @@
 import random
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psycopg
 
@@ -65,6 +66,10 @@ def assert_each_commit_is_balanced(db):
 
 
 def test_each_transaction_arrives_once_whoever_is_killed(local, own_server, spawn):
+    def restart(stop):
+        stop()
+        own_server.start()
+
     with Source(own_server.url) as source:
         source.run(BANK)
     with Proxy(own_server.port) as proxy:
@@ -72,7 +77,7 @@ def test_each_transaction_arrives_once_whoever_is_killed(local, own_server, spaw
         for stop in [own_server.crash, own_server.stop]:
             follower = spawn(FOLLOW, url)
             with payments(own_server.url):
-                for fault in [lambda: None, proxy.cut, lambda: (stop(), own_server.start())]:
+                for fault in [lambda: None, proxy.cut, partial(restart, stop)]:
                     fault()
                     for _ in range(3):
                         wait_for_more(local)
@@ -94,11 +99,13 @@ def test_a_kill_at_each_step_of_a_run(local, source, spawn, killer, monkeypatch)
     """
     monkeypatch.setenv("LD_PRELOAD", str(killer))
     kills = 0
-    for change in ["select 1", "select 1", "alter table accounts add c{} int default 1"]:
+    for change in ["select 1", "alter table accounts add c{} int default 1"]:
         for edge in range(1, 200, 3):
             source.run(change.format(edge))
-            source.run("update accounts set balance = balance + 1 where id = 1;"
-                       "insert into ledger values (1, 1)")
+            source.run(
+                "update accounts set balance = balance + 1 where id = 1;"
+                "insert into ledger values (1, 1)"
+            )
             if spawn(code, source.url, edge).wait() == 0:
                 break
             kills += 1
@@ -114,7 +121,9 @@ def test_a_server_follows_and_makes_way_for_others(path, source):
             db.main.sync_from_postgres(source.url, name="bank", mode="continuous")
             wait_for_more(db)
             source.run("create table more (id int primary key); insert into more values (1), (2)")
-            eventually(lambda: "more" in db.main.execute("select table_name from system.syncs").rows[0][0])
+            eventually(
+                lambda: "more" in db.main.execute("select table_name from system.syncs").rows[0][0]
+            )
             db.sync("bank")
             wait_for_more(db)
         eventually(lambda: not source.differences(db.main, "accounts", "ledger", "more"))

@@ -101,6 +101,10 @@ RULES = [
         "admin",
         "branch.sync_from_delta(delta_table, table='pulled', key='id', name=new, every='1h')",
     ),
+    Rule(
+        "admin",
+        "db.drop_sync(branch.sync_from_postgres(postgres_url, ['copied'], mode='snapshot').name)",
+    ),
     Rule("admin", "db.sync(job)", "sync {job}"),
     Rule("admin", "db.drop_sync(job)", "sync {job} --drop"),
     # History

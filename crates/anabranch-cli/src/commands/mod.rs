@@ -59,7 +59,7 @@ pub enum Command {
     Export(export::Args),
     /// Show a branch's changed rows, commit by commit
     Changes(changes::Args),
-    /// Define or run the jobs that sync with Delta Lake
+    /// Define or run the jobs that sync with Delta Lake, or follow PostgreSQL
     Sync(Box<sync::Args>),
     /// Make a new branch
     Fork(fork::Args),

@@ -14,7 +14,7 @@ use super::spool::Spool;
 use super::stream::{Detail, Stream};
 use super::survey::survey;
 use super::tables::Refresh;
-use super::{connect, flushed_position, merges};
+use super::{connect, flushed_position, merges, publication};
 
 /// Transactions that come within this time of a commit share the next, unless somebody waits.
 const BATCH_TIME: Duration = Duration::from_millis(200);
@@ -63,7 +63,7 @@ fn is_cut_off(error: &Error) -> bool {
 
 impl Session {
     fn open(following: &Following, layout: Layout, position: SourcePosition) -> Result<Self> {
-        let stream = Stream::open(following.job(), &position, &layout.system)?;
+        let stream = Stream::open(following.job(), &position, &layout)?;
         let (mut connection, now) = (apply::connect(&following.branch())?, Instant::now());
         connection.set_message(Some("sync from PostgreSQL"))?;
         Ok(Self {
@@ -171,9 +171,10 @@ impl LogFollower {
     /// Whether the source's tables are as the layout has them.
     fn is_current(&mut self, layout: &Layout) -> Result<bool> {
         let (started, job) = (Instant::now(), self.following.job().clone());
-        let now = survey(self.source()?, &job, &mut Vec::new())?;
+        let now = survey(self.source()?, &job, &layout.publication, &mut Vec::new())?;
         self.next_survey = started + UPKEEP_EVERY.max(started.elapsed() * 20);
-        Ok(layout.describes(&now) && now.iter().all(|it| it.refusal().is_none()))
+        let refusal = publication::withdraw_unfit(self.source()?, &job, &now)?;
+        Ok(layout.describes(&now) && refusal.is_none())
     }
 
     /// Opens the stream. If it takes a snapshot instead, it gives what that has brought.
@@ -183,14 +184,16 @@ impl LogFollower {
         let is_logged = |it: &(Layout, _)| it.0.has_slot && job.has_slot() && !may_rebuild;
         let mut log = old.clone().zip(before.clone()).filter(is_logged);
         if let Some((layout, position)) = &log {
+            let is_current = self.is_current(layout);
             // A lost slot or a restore is the cause, if the tables have changed as well.
             let session = Session::open(&following, layout.clone(), position.clone())?;
-            if self.is_current(layout)? {
+            if is_current? {
                 self.session = Some(session);
                 return Ok(None);
             }
         }
-        let snapshot = Snapshot::take(job, log.is_none(), old.as_ref().filter(|_| !may_rebuild))?;
+        let publication = log.as_ref().map(|it| it.0.publication.as_str());
+        let snapshot = Snapshot::take(job, publication, old.as_ref().filter(|_| !may_rebuild))?;
         let (old, before) = (old.as_ref(), before.as_ref());
         let refresh =
             Refresh { following: &following, snapshot, old, before, changes: None, may_rebuild };

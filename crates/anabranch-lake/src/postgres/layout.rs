@@ -15,8 +15,9 @@ use crate::import::postgres::schema::AsText;
 pub(crate) struct Layout {
     pub tables: Vec<Table>,
     pub(super) has_slot: bool,
-    /// The identifier of the source's cluster. Empty without a slot.
+    /// The identifier of the source's cluster, and the slot's publication. Empty without a slot.
     pub(super) system: String,
+    pub(super) publication: String,
     /// The names of the indexes and views that the job has made.
     pub(super) objects: Vec<String>,
     /// Those that the user has been given.

@@ -13,6 +13,7 @@ pub(crate) mod follower;
 pub(crate) mod layout;
 mod merges;
 mod pgoutput;
+mod publication;
 pub(crate) mod sequences;
 pub(crate) mod slot;
 mod snapshot;

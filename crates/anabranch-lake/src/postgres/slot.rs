@@ -1,4 +1,4 @@
-//! What a job keeps in PostgreSQL: a replication slot and a publication, of one name.
+//! A job's replication slot, which keeps the log that the job has yet to read.
 
 use std::time::{Duration, Instant};
 
@@ -6,17 +6,15 @@ use anabranch::lake::Following;
 use anabranch::{Error, ErrorKind, Result, SyncJob, interrupt};
 use anabranch_backends::PostgresSource;
 
-use super::connecting::{connect, forget_password, if_denied, url};
+use super::connecting::{connect, forget_password, url};
 use super::layout::Layout;
-use super::{first_row, needs_rebuild, parse_lsn};
-use crate::import::postgres::catalog::Relation;
+use super::{first_row, parse_lsn, publication};
 
 /// The server notices within this time that a reader of the slot has died.
 const RELEASE_WAIT: Duration = Duration::from_secs(5);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
-/// Production's own changes of the schema queue behind ours, so ours do not wait long.
-const BRIEFLY: &str = "SET LOCAL lock_timeout = '5s'";
 
+/// Also that of the job's own publication.
 pub(super) fn name(job: &SyncJob) -> String {
     format!("anabranch_{:016x}", job.id)
 }
@@ -57,68 +55,9 @@ pub(super) fn drop_slot(source: &mut PostgresSource, job: &SyncJob) -> Result<()
     find(source, job)?.map_or(Ok(()), |_| source.run_script(&drop))
 }
 
-fn has_publication(source: &mut PostgresSource, job: &SyncJob) -> Result<bool> {
-    let select = format!("SELECT FROM pg_publication WHERE pubname = '{}'", name(job));
-    Ok(!source.texts(&select)?.is_empty())
-}
-
 pub(super) fn drop_all(source: &mut PostgresSource, job: &SyncJob) -> Result<()> {
     drop_slot(source, job)?;
-    match has_publication(source, job)? {
-        true => source.run_script(&format!("{BRIEFLY}; DROP PUBLICATION {}", name(job))),
-        false => Ok(()),
-    }
-}
-
-/// Makes the publication have just these tables, each of which has a replica identity.
-pub(super) fn publish(
-    source: &mut PostgresSource,
-    job: &SyncJob,
-    tables: &[Relation],
-    is_new_slot: bool,
-) -> Result<()> {
-    let (name, mut script) = (name(job), String::new());
-    match has_publication(source, job)? {
-        false if !is_new_slot => {
-            return Err(needs_rebuild(format_args!("PostgreSQL has lost the publication {name}")));
-        }
-        false => script += &format!("CREATE PUBLICATION {name};"),
-        true => {}
-    }
-    if is_new_slot {
-        script += &format!(
-            "ALTER PUBLICATION {name}
-                SET (publish = 'insert, update, delete, truncate', publish_via_partition_root = true);"
-        );
-    }
-    let published = published(source, job)?;
-    for (_, table) in published.iter().filter(|it| tables.iter().all(|own| own.oid != it.0)) {
-        script += &format!("ALTER PUBLICATION {name} DROP TABLE ONLY {table};");
-    }
-    for table in tables.iter().filter(|own| published.iter().all(|it| own.oid != it.0)) {
-        script += &format!("ALTER PUBLICATION {name} ADD TABLE {};", table.source);
-    }
-    source.run_script(&format!("{BRIEFLY}; {script}")).map_err(if_denied(
-        "to publish tables, the role needs CREATE on the database, and must own them or be a \
-         member of their owner",
-    ))
-}
-
-/// Each with its name as SQL.
-fn published(source: &mut PostgresSource, job: &SyncJob) -> Result<Vec<(u32, String)>> {
-    let select = "SELECT prrelid, prrelid::regclass::text
-        FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = $1";
-    let rows = source.query_with(select, &[Some(&name(job))])?;
-    Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
-}
-
-/// PostgreSQL refuses to update a published table that has lost its replica identity.
-pub(super) fn withdraw(source: &mut PostgresSource, job: &SyncJob, table: u32) -> Result<()> {
-    let Some((_, table)) = published(source, job)?.into_iter().find(|it| it.0 == table) else {
-        return Ok(());
-    };
-    source
-        .run_script(&format!("{BRIEFLY}; ALTER PUBLICATION {} DROP TABLE ONLY {table}", name(job)))
+    publication::drop_own(source, job)
 }
 
 pub(crate) fn release(following: &Following) -> Result<()> {

@@ -1,13 +1,13 @@
 //! A snapshot of the source, with its place in the log.
 
 use anabranch::{Result, SyncJob};
-use anabranch_backends::PostgresSource;
+use anabranch_backends::{PostgresRefusal, PostgresSource};
 use anabranch_store::random_u64;
 
 use super::connecting::{connect, connect_for_replication, if_denied, url};
 use super::layout::Layout;
 use super::survey::{Surveyed, named_tables, relations, survey};
-use super::{first_row, literal, needs_rebuild, parse_lsn, slot};
+use super::{first_row, literal, needs_rebuild, parse_lsn, publication, slot};
 use crate::import::postgres::{BEGIN, SNAPSHOT_ATTEMPTS, catalog, kept_changing};
 
 pub(super) struct Snapshot {
@@ -16,40 +16,40 @@ pub(super) struct Snapshot {
     /// It has the transactions whose commits start before this. Without a slot, that is only roughly so.
     pub lsn: u64,
     pub system: String,
+    pub publication: String,
     pub surveyed: Vec<Surveyed>,
     pub tables: Vec<catalog::Table>,
     pub notes: Vec<String>,
 }
 
 impl Snapshot {
-    /// With `is_new_slot` the job's slot is made anew, and starts here. The source must still have
-    /// the tables and the columns of `kept`.
-    pub fn take(job: &SyncJob, is_new_slot: bool, kept: Option<&Layout>) -> Result<Self> {
+    /// `in_use` is the publication of a slot that goes on. Without it, the job's slot is made anew, and
+    /// starts here. The source must still have the tables and the columns of `kept`.
+    pub fn take(job: &SyncJob, in_use: Option<&str>, kept: Option<&Layout>) -> Result<Self> {
         let mut source = connect(job)?;
         for _ in 0..SNAPSHOT_ATTEMPTS {
-            let planned = survey(&mut source, job, &mut Vec::new())?;
-            let (lsn, system) = if job.has_slot() {
-                require_followable(&mut source, job, &planned)?;
+            let planned = survey(&mut source, job, "", &mut Vec::new())?;
+            let (publication, (lsn, system)) = if job.has_slot() {
+                publication::withdraw_unfit(&mut source, job, &planned)?.map_or(Ok(()), Err)?;
                 kept.map_or(Ok(()), |kept| require_tables(job, kept, &planned))?;
-                if is_new_slot {
-                    slot::drop_slot(&mut source, job)?;
-                }
-                slot::publish(&mut source, job, &relations(&planned), is_new_slot)?;
-                begin_at_slot(&mut source, job, is_new_slot)?
+                let name = match in_use {
+                    Some(name) => name.to_owned(),
+                    None => publication::find_or_create(&mut source, job)?,
+                };
+                publication::publish(&mut source, &name, &relations(&planned))?;
+                (name, begin_at_slot(&mut source, job, in_use.is_none())?)
             } else {
-                (begin(&mut source, job)?, String::new())
+                (String::new(), (begin(&mut source, job)?, String::new()))
             };
             let mut notes = Vec::new();
-            let surveyed = survey(&mut source, job, &mut notes)?;
+            let surveyed = survey(&mut source, job, &publication, &mut notes)?;
             let is_published = |it: &Surveyed| {
                 it.refusal().is_none()
                     && planned.iter().any(|own| own.relation.oid == it.relation.oid)
             };
             // A lock before the slot is made could deadlock with a transaction that the slot waits for.
             let is_whole = (!job.has_slot() || surveyed.iter().all(is_published))
-                && catalog::hold(&mut source, &relations(&surveyed)).map_err(if_denied(
-                    "the role needs SELECT on each table, and to bypass row security",
-                ))?;
+                && hold(&mut source, &surveyed)?;
             if !is_whole {
                 source.run_script("ROLLBACK")?;
                 continue;
@@ -61,19 +61,24 @@ impl Snapshot {
                     kept.table(&table.name).map_or(Ok(()), |it| it.require_columns_in(table))?;
                 }
             }
-            return Ok(Self { source, lsn, system, surveyed, tables, notes });
+            return Ok(Self { source, lsn, system, publication, surveyed, tables, notes });
         }
         Err(kept_changing())
     }
 }
 
-fn require_followable(source: &mut PostgresSource, job: &SyncJob, all: &[Surveyed]) -> Result<()> {
-    let mut first = None;
-    for (table, refusal) in all.iter().filter_map(|it| Some((it.relation.oid, it.refusal()?))) {
-        slot::withdraw(source, job, table)?;
-        first.get_or_insert(refusal);
+/// It gives way before `deadlock_timeout`, at which one of production's transactions could be ended.
+fn hold(source: &mut PostgresSource, tables: &[Surveyed]) -> Result<bool> {
+    source.run_script("SET LOCAL lock_timeout = '500ms'")?;
+    match catalog::hold(source, &relations(tables)) {
+        Ok(is_whole) => source.run_script("SET LOCAL lock_timeout = 0").map(|()| is_whole),
+        Err(error) if error.detail::<PostgresRefusal>().is_some_and(|it| it.code == "55P03") => {
+            Ok(false)
+        }
+        Err(error) => {
+            Err(if_denied("the role needs SELECT on each table, and to bypass row security")(error))
+        }
     }
-    first.map_or(Ok(()), Err)
 }
 
 /// A job that names its tables has failed before, or has been told to leave the table.
@@ -93,7 +98,7 @@ fn begin_at_slot(
     let mut exporter = connect_for_replication(&url(job))?;
     let [system] = first_row(&mut exporter, "IDENTIFY_SYSTEM")?.unwrap_or_default();
     let name = match is_new_slot {
-        true => slot::name(job),
+        true => slot::drop_slot(source, job).map(|()| slot::name(job))?,
         false => format!("{}_{:08x} TEMPORARY", slot::name(job), random_u64() as u32),
     };
     let create = format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput EXPORT_SNAPSHOT");

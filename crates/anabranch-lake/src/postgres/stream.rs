@@ -11,6 +11,7 @@ use anabranch_store::{SourcePosition, decode, encode};
 use serde::{Deserialize, Serialize};
 
 use super::connecting::{connect_for_replication, require_logical_replication, url};
+use super::layout::Layout;
 use super::pgoutput::Message;
 use super::spool::Spool;
 use super::{first_row, needs_rebuild, parse_lsn, slot};
@@ -79,20 +80,19 @@ fn restored() -> Error {
 }
 
 impl Stream {
-    /// `system` is the identifier of the cluster that the position is in.
-    pub fn open(job: &SyncJob, position: &SourcePosition, system: &str) -> Result<Self> {
+    pub fn open(job: &SyncJob, position: &SourcePosition, layout: &Layout) -> Result<Self> {
         let (mut source, name) = (connect_for_replication(&url(job))?, slot::name(job));
         require_logical_replication(&mut source)?;
         let [found, _timeline, end] =
             first_row(&mut source, "IDENTIFY_SYSTEM")?.unwrap_or_default();
-        if found != system || parse_lsn(&end)? < position.lsn {
+        if found != layout.system || parse_lsn(&end)? < position.lsn {
             return Err(restored());
         }
         let confirmed = match slot::find(&mut source, job)? {
             Some(slot) if slot.is_lost => Err("has been invalidated, as by max_slot_wal_keep_size"),
-            Some(slot) if slot.confirmed > position.lsn => {
-                Err("is ahead of this database, which was restored, or a copy of which has read it")
-            }
+            Some(slot) if slot.confirmed > position.lsn => Err(
+                "is ahead of this database, as after a restore, an unfinished rebuild or a run in a copy",
+            ),
             Some(slot) => Ok(slot.confirmed),
             None => Err("is gone; it was dropped, or PostgreSQL was restored or has failed over"),
         };
@@ -106,9 +106,10 @@ impl Stream {
         let from = awaited.map_or(confirmed, |it| it.lsn);
         let command = format!(
             "START_REPLICATION SLOT {name} LOGICAL {:X}/{:X} \
-             (proto_version '1', publication_names '{name}', messages 'true')",
+             (proto_version '1', publication_names '{}', messages 'true')",
             from >> 32,
-            from as u32
+            from as u32,
+            layout.publication
         );
         let gathered = Gathered {
             batch: Spool::default(),

@@ -4,7 +4,6 @@ use anabranch::{Direction, Error, ErrorKind, Result, SyncJob};
 use anabranch_backends::{PostgresRow, PostgresSource};
 use serde::{Deserialize, Serialize};
 
-use super::slot;
 use crate::import::postgres::catalog::{self, Relation};
 
 /// Tables of this name are ours.
@@ -18,8 +17,8 @@ const SURVEY: &str = "
         UNION ALL SELECT root, inhrelid FROM part JOIN pg_inherits ON inhparent = part.oid)
     SELECT
         concat_ws('|', c.relnamespace, c.relreplident, a.types, p.files,
-            (SELECT r.oid FROM pg_publication_rel r JOIN pg_publication u ON u.oid = r.prpubid
-                WHERE r.prrelid = c.oid AND u.pubname = $2)),
+            (SELECT concat(u.xmin, ':', r.oid) FROM pg_publication u
+                LEFT JOIN pg_publication_rel r ON (r.prpubid, r.prrelid) = (u.oid, c.oid) WHERE u.pubname = $2)),
         concat_ws('|', a.required,
             ARRAY(SELECT oid FROM pg_attrdef WHERE adrelid = c.oid ORDER BY 1),
             ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND convalidated ORDER BY 1),
@@ -61,7 +60,8 @@ const SURVEY: &str = "
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Fingerprint {
-    /// What can change rows without a word in the log: columns, labels of enums and partitions.
+    /// What can change rows without a word in the log: columns, labels of enums, partitions, and
+    /// the publication.
     content: String,
     /// Defaults, constraints and indexes.
     rules: String,
@@ -103,6 +103,7 @@ pub(super) fn named_tables(job: &SyncJob) -> Option<&[String]> {
 pub(super) fn survey(
     source: &mut PostgresSource,
     job: &SyncJob,
+    publication: &str,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Surveyed>> {
     let named = named_tables(job);
@@ -127,7 +128,7 @@ pub(super) fn survey(
     }
     let oids: Vec<_> = chosen.iter().map(|it| it.oid.to_string()).collect();
     let oids = format!("{{{}}}", oids.join(","));
-    let rows = source.query_with(SURVEY, &[Some(&oids), Some(&slot::name(job))])?;
+    let rows = source.query_with(SURVEY, &[Some(&oids), Some(publication)])?;
     let surveyed = |relation: Relation| {
         let row: &PostgresRow = rows.iter().find(|row| row.get::<_, u32>(6) == relation.oid)?;
         let (content, rules, file, column_versions) =

@@ -97,7 +97,7 @@ impl Refresh<'_> {
 
     fn translate(&mut self, as_text: &AsText) -> Result<(Schema, Layout)> {
         let has_slot = self.following.job().has_slot();
-        let Snapshot { tables, surveyed, notes, system, .. } = &mut self.snapshot;
+        let Snapshot { tables, surveyed, notes, system, publication, .. } = &mut self.snapshot;
         // The log has a transaction's rows one by one, and on the way they may break such a rule.
         for table in tables.iter_mut().filter(|_| has_slot) {
             let is_deferred = |(_, rule): &mut (String, String)| {
@@ -132,6 +132,7 @@ impl Refresh<'_> {
                 .collect(),
             has_slot,
             system: system.clone(),
+            publication: publication.clone(),
             objects: schema.indexes.iter().map(|it| it.name.clone()).collect(),
             notes: [&notes[..], &schema.notes].concat(),
         };

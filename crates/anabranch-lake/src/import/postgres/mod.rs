@@ -31,7 +31,9 @@ pub(crate) const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 pub(crate) const SNAPSHOT_ATTEMPTS: usize = 5;
 
 pub(crate) fn kept_changing() -> Error {
-    Error::busy("PostgreSQL's tables kept being truncated or altered as the copy began; retry")
+    Error::busy(
+        "PostgreSQL's tables were being truncated or altered whenever the copy began; retry",
+    )
 }
 
 /// Begins a transaction in whose snapshot the tables are whole.

@@ -17,10 +17,12 @@ interface Job extends Record<"name" | "branch" | "direction" | "location" | "mod
   last_error: string | null;
 }
 
+const isPostgres = (job: Job) => job.location.startsWith("postgresql://");
+
 const COLUMNS: Column<Job>[] = [
   ["Job", (it) => <b>{it.name}</b>],
   ["Branch", (it) => <BranchLink name={it.branch} />],
-  ["Direction", (it) => `${it.direction} Delta`],
+  ["Direction", (it) => `${it.direction} ${isPostgres(it) ? "PostgreSQL" : "Delta"}`],
   ["Location", (it) => <span class="value code">{it.location}</span>],
   ["Mode", (it) => it.mode],
   ["Synced", (it) => <Time at={it.synced_at} />],
