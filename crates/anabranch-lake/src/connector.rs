@@ -1,6 +1,6 @@
 //! What the core calls to run sync jobs. Each call goes to Delta Lake or to PostgreSQL.
 
-use anabranch::lake::{Connector, Erasing, Follower, Following, Worker};
+use anabranch::lake::{Connector, Erasing, Follower, Following, IdleSessions, Upstream, Worker};
 use anabranch::{Result, SyncJob};
 
 use crate::delta::Delta;
@@ -27,6 +27,10 @@ impl Connector for Lake {
 
     fn follower(&self, following: Following) -> Result<Box<dyn Follower>> {
         Ok(Box::new(postgres::follower::LogFollower::new(following)))
+    }
+
+    fn upstream(&self, following: Following, idle: &IdleSessions) -> Result<Box<dyn Upstream>> {
+        Ok(Box::new(postgres::write_back::Session::open(following, idle)))
     }
 
     fn release(&self, following: &Following) -> Result<()> {

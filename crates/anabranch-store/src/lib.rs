@@ -32,8 +32,8 @@ pub use history::{
     Ancestor, BATCH_COUNTER_RECORD, BranchRecord, BranchView, ChainSize, Cleaner, Commit, CommitId,
     CommitInfo, Cursor, Deferred, Discard, DiscardedBranch, Draft, FutureVersion, Head, HeadLock,
     MAX_NAME_BYTES, MergeBase, MergeParents, NewBranch, Origin, PAGE_SIZE, PartialMerge, Point,
-    Position, Reachable, RecentNodes, RevertedWork, Series, Snapshot, SourcePosition, Topics, Turn,
-    Update, VersionId, Volume,
+    Position, Prepared, Reachable, RecentNodes, RevertedWork, Series, Snapshot, SourcePosition,
+    Terms, Topics, Turn, Update, VersionId, Volume,
 };
 pub use random::{IdHasher, random_u64, seed_this_thread};
 pub use ranges::RangeSet;

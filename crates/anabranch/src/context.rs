@@ -11,6 +11,7 @@ use crate::rights::{Caller, Rights};
 use crate::sql::Replayer;
 use crate::sql::locks::Locks;
 use crate::sql::script::Watches;
+use crate::upstream::Upstreams;
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -20,6 +21,7 @@ pub(crate) struct Context {
     pub replayer: Arc<Replayer>,
     pub watches: Arc<Watches>,
     pub locks: Arc<Locks>,
+    pub upstreams: Arc<Upstreams>,
     pub lock_timeout: Duration,
     pub caller: Caller,
 }

@@ -45,6 +45,7 @@ mod sync_status;
 mod system_tables;
 mod tokens;
 mod units;
+mod upstream;
 mod workers;
 
 pub use agent::Status;
@@ -156,6 +157,7 @@ pub mod lake {
     pub use crate::feed::{ColumnShape, Round, TableShape};
     pub use crate::rights::FollowedTable;
     pub use crate::sql::{SourceSequences, install_sequences};
+    pub use crate::upstream::{IdleSessions, Locked, OutgoingTable, Refusal, Upstream};
 }
 
 /// The operations over a network, for the crates that supply the transport.

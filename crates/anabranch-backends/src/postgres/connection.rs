@@ -266,16 +266,27 @@ impl Connection {
         script: &str,
         silence: Duration,
     ) -> Result<Vec<Vec<Option<String>>>, Failure> {
-        let request = self.client.simple_query(script);
-        let messages =
-            Self::wait_for((&self.wire, &mut self.traffic, &mut self.refusal), silence, request)?;
-        let cells = |message| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|at| row.get(at).map(str::to_owned)).collect())
+        let mut rows = Vec::new();
+        self.texts_into(script, silence, &mut rows).map(|()| rows)
+    }
+
+    pub fn texts_into(
+        &mut self,
+        script: &str,
+        silence: Duration,
+        rows: &mut Vec<Vec<Option<String>>>,
+    ) -> Result<(), Failure> {
+        let client = &self.client;
+        let request = async {
+            let mut messages = pin!(client.simple_query_raw(script).await?);
+            while let Some(message) = messages.try_next().await? {
+                if let SimpleQueryMessage::Row(row) = message {
+                    rows.push((0..row.len()).map(|at| row.get(at).map(str::to_owned)).collect());
+                }
             }
-            _ => None,
+            Ok(())
         };
-        Ok(messages.into_iter().filter_map(cells).collect())
+        Self::wait_for((&self.wire, &mut self.traffic, &mut self.refusal), silence, request)
     }
 
     /// Runs `COPY ... TO STDOUT`, and gives `visit` each row. The inner error is that of `visit`.

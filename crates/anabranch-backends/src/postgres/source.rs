@@ -110,6 +110,11 @@ impl PostgresSource {
         self.call(|it| it.texts(script, NO_LIMIT))
     }
 
+    /// [`Self::texts`], which leaves the rows that came before an error too.
+    pub fn texts_into(&mut self, script: &str, rows: &mut Vec<Vec<Option<String>>>) -> Result<()> {
+        self.call(|it| it.texts_into(script, NO_LIMIT, rows))
+    }
+
     /// `oid` is `$1`.
     pub fn query(&mut self, sql: &str, oid: Option<u32>) -> Result<Vec<Row>> {
         let parameter = oid.as_ref().map(|oid| -> Parameter<'_> { (oid, Type::OID) });

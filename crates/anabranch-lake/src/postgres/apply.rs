@@ -17,9 +17,12 @@ pub(super) type Relations = HashMap<u32, Arc<[u8]>>;
 /// The source has checked its rows, and a transaction's rows need not be in an order that we could.
 pub(crate) fn connect(branch: &Branch) -> Result<Connection> {
     let mut connection = branch.connect()?;
+    trust_rows(&mut connection).map(|()| connection)
+}
+
+pub(super) fn trust_rows(connection: &mut Connection) -> Result<()> {
     connection.execute("PRAGMA foreign_keys = OFF", ())?;
-    connection.execute("PRAGMA ignore_check_constraints = ON", ())?;
-    Ok(connection)
+    connection.execute("PRAGMA ignore_check_constraints = ON", ()).map(drop)
 }
 
 /// Inside a transaction. It skips the rows of other tables than `tables`, and gives the number of rows.

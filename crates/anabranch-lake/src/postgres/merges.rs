@@ -4,13 +4,20 @@ use anabranch::lake::Following;
 use anabranch::{Connection, Result};
 use anabranch_store::SourcePosition;
 
+use super::apply::trust_rows;
+
 /// Makes one commit of the merge `id` and of the rows that `apply` writes, with `position`. False if
 /// this database knows no such merge, and has changed nothing.
 pub(super) fn land(
-    _following: &Following,
-    _id: &str,
-    _position: &SourcePosition,
-    _apply: &mut dyn FnMut(&mut Connection) -> Result<u64>,
+    following: &Following,
+    id: &str,
+    position: &SourcePosition,
+    apply: &mut dyn FnMut(&mut Connection) -> Result<u64>,
 ) -> Result<bool> {
-    Ok(false)
+    let Ok(id) = id.parse() else { return Ok(false) };
+    following.land(id, position, &mut |connection| {
+        trust_rows(connection)?;
+        connection.execute("BEGIN IMMEDIATE", ())?;
+        apply(connection).and_then(|_| connection.commit())
+    })
 }

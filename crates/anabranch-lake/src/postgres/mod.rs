@@ -21,6 +21,7 @@ mod spool;
 mod stream;
 mod survey;
 mod tables;
+pub(crate) mod write_back;
 
 use std::fmt::Display;
 

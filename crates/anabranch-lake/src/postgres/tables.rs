@@ -72,7 +72,8 @@ impl Refresh<'_> {
             let (table, error) = match self.write(&mut connection, &schema, &layout) {
                 Ok(rows) => {
                     let (id, lsn) = (following.add_layout(encode(&layout))?, self.snapshot.lsn);
-                    let position = SourcePosition { job: job.id, lsn, layout: id, detail };
+                    let position =
+                        SourcePosition { job: job.id, lsn, layout: id, detail, snapshot: lsn };
                     following.commit(&mut connection, &position)?;
                     following.set_tables(layout.tables.iter().map(Table::followed).collect())?;
                     let mut notes = layout.notes;

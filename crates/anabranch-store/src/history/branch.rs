@@ -12,6 +12,7 @@ use super::life_cycle::Ancestor;
 use super::names;
 use super::objects::{Cacheable, Objects};
 use super::point::Snapshot;
+use super::prepared::Prepared;
 use super::volume::{Version, VersionId, Volume};
 use crate::backend::{Lock, ObjectId};
 use crate::gc::{Hold, Root};
@@ -45,6 +46,11 @@ pub struct BranchRecord {
     pub(crate) restores: u32,
     #[serde(default)]
     pub(crate) source_positions: Vec<SourcePosition>,
+    #[serde(default)]
+    pub prepared: Option<Box<Prepared>>,
+    /// The id of the last prepared update that took effect, and its commit. That may have expired.
+    #[serde(default)]
+    pub completed: Option<(u64, CommitId)>,
 }
 
 /// How much of another database's log a branch's head has. A reset forgets it.
@@ -58,6 +64,9 @@ pub struct SourcePosition {
     pub layout: u64,
     /// Whatever else the job keeps.
     pub detail: Vec<u8>,
+    /// The place in the log from which its tables were last copied.
+    #[serde(default)]
+    pub snapshot: u64,
 }
 
 /// Where a branch left its parent. Both volumes are kept as they were then.
@@ -96,7 +105,9 @@ impl BranchRecord {
 
     /// Takes the versions that have replaced those that it names.
     pub(super) fn follow_replacements(&mut self, objects: &Objects) -> Result<()> {
-        for agent in self.fork.iter_mut().map(|it| &mut it.agent).chain([&mut self.agent]) {
+        let prepared = self.prepared.iter_mut().flat_map(|it| it.agents.iter_mut().flatten());
+        let forked = self.fork.iter_mut().map(|it| &mut it.agent);
+        for agent in forked.chain(prepared).chain([&mut self.agent]) {
             *agent = objects.current(*agent)?;
         }
         Ok(())
@@ -109,6 +120,7 @@ impl BranchRecord {
             let of_fork = [Root::Commit(fork.commit), Root::Version(fork.agent)];
             roots.extend(of_fork.into_iter().chain(fork.parent.parent.map(Root::Ancestor)));
         }
+        roots.extend(self.prepared.iter().flat_map(|it| it.roots()));
         roots
     }
 }

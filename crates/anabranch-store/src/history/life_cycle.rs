@@ -93,6 +93,8 @@ impl BranchView {
             last_reset: None,
             restores: 0,
             source_positions: Vec::new(),
+            prepared: None,
+            completed: None,
         };
         store.create_ref(&name, &Ref::Branch(record), pending).map(|()| name)
     }
@@ -154,6 +156,8 @@ impl Store {
             last_reset: None,
             restores: 0,
             source_positions: Vec::new(),
+            prepared: None,
+            completed: None,
         };
         self.create_ref(name, &Ref::Branch(record), pending)
     }

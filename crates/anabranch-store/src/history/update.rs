@@ -9,6 +9,7 @@ use super::commit::{CommitId, CommitInfo, MergeParents};
 use super::deferred::Deferred;
 use super::draft::Draft;
 use super::point::Snapshot;
+use super::prepared::{Prepared, Terms};
 use super::volume::{Version, VersionId, Volume};
 use crate::backend::Object;
 use crate::gc::Root;
@@ -21,13 +22,22 @@ pub struct Update {
     head: Option<(CommitId, CommitId)>,
     agent: Option<(VersionId, VersionId)>,
     source_position: Option<SourcePosition>,
+    /// The id of the prepared update that it stands for.
+    completes: Option<u64>,
     pending: Pending,
 }
 
 impl Update {
     pub fn new(branch: &BranchView) -> Self {
         let pending = Pending { holds: vec![branch.hold.clone()], ..Pending::default() };
-        Self { branch: branch.clone(), head: None, agent: None, source_position: None, pending }
+        Self {
+            branch: branch.clone(),
+            head: None,
+            agent: None,
+            source_position: None,
+            completes: None,
+            pending,
+        }
     }
 
     /// The commit that will be the branch's head.
@@ -49,6 +59,7 @@ impl Update {
     /// Commits a draft of the branch's main volume. A draft that changes nothing makes no commit.
     pub fn commit(&mut self, draft: Draft, info: CommitInfo, script: Option<&[u8]>) -> Result<()> {
         let Some(mut staged) = draft.finish()? else { return Ok(()) };
+        self.branch.require_unreserved(&info.writes)?;
         let BranchView { store, record, .. } = &self.branch;
         let explain = |error| staged.base.explain(error);
         let parent = store.commit(record.head).map_err(explain)?;
@@ -73,6 +84,9 @@ impl Update {
         info: CommitInfo,
         script: Option<&[u8]>,
     ) -> Result<()> {
+        if self.completes.is_none() {
+            self.branch.require_unreserved(&info.writes)?;
+        }
         let (BranchView { store, record, .. }, place) = (&self.branch, self.branch.next_place()?);
         let (mut batch, lineage) = (Batch::new(store), (Some(record.head), intake));
         let commit = store.add_commit(&mut batch, lineage, volume.stored_id(), place, info, script);
@@ -85,6 +99,45 @@ impl Update {
     /// The caller holds the lock of the main head.
     pub fn set_source_position(&mut self, position: SourcePosition) {
         self.source_position = Some(position);
+    }
+
+    /// Stores it with the branch, whose heads stay where they are. It must have a commit.
+    pub fn prepare(self, terms: Terms) -> Result<()> {
+        let Self { branch, head, agent, mut pending, .. } = self;
+        let (before, commit) = head.expect("a prepared update has a commit");
+        let (agents, events) = (agent.map(Into::into), std::mem::take(&mut pending.events));
+        let prepared = Box::new(Prepared { terms, before, commit, agents, events });
+        branch.store.swap_ref(&branch.name, Pending { keeps_contents: true, ..pending }, |found| {
+            let mut record = branch.same_branch(found)?;
+            match record.prepared.replace(prepared.clone()) {
+                None => Ok(Some(Ref::Branch(record))),
+                Some(_) => Err(branch.moved()),
+            }
+        })
+    }
+
+    /// Makes the commit of the branch's prepared update on the present head, with other data.
+    pub fn complete(
+        &mut self,
+        prepared: &Prepared,
+        volume: &Volume,
+        writes: Vec<String>,
+    ) -> Result<()> {
+        let store = self.branch.store.clone();
+        let planned = store.commit(prepared.commit)?;
+        let intake = MergeParents {
+            whole: planned.parents[1..].to_vec(),
+            partial: planned.partial.clone(),
+            bases: vec![prepared.before],
+            reverted: planned.reverted.clone(),
+            reverted_work: planned.reverted_work.clone(),
+        };
+        let (info, script) =
+            (CommitInfo { writes, ..planned.info.clone() }, store.script(&planned)?);
+        self.completes = Some(prepared.terms.id);
+        self.commit_volume(volume, intake, info, script.as_deref())?;
+        prepared.events.iter().for_each(|event| self.record(event.clone()));
+        Ok(())
     }
 
     /// Replaces the view's agent volume by a stored one.
@@ -150,11 +203,12 @@ impl Update {
             return Ok(());
         }
         self.require_room()?;
-        let Self { branch, head, agent, source_position, pending } = self;
+        let Self { branch, head, agent, source_position, completes, pending } = self;
         branch.store.swap_ref(&branch.name, pending, |found| {
             let mut record = branch.same_branch(found)?;
             if head.is_some_and(|(old, _)| old != record.head)
                 || agent.is_some_and(|(old, _)| old != record.agent)
+                || completes.is_some_and(|id| !record.has_prepared(id))
             {
                 return Err(branch.moved());
             }
@@ -163,6 +217,9 @@ impl Update {
             if let Some(position) = &source_position {
                 record.source_positions.retain(|it| it.job != position.job);
                 record.source_positions.push(position.clone());
+            }
+            if let Some(id) = completes {
+                (record.prepared, record.completed) = (None, Some((id, record.head)));
             }
             Ok(Some(Ref::Branch(record)))
         })?;

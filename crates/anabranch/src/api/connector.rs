@@ -13,6 +13,7 @@ use crate::erasure::{Eraser, Erasing};
 use crate::feed::Round;
 use crate::rights::SyncJob;
 use crate::sync_status::RETAINED_BYTES;
+use crate::upstream::{IdleSessions, Upstream};
 
 static CONNECTOR: OnceLock<&'static dyn Connector> = OnceLock::new();
 
@@ -34,6 +35,11 @@ pub trait Connector: Send + Sync {
     /// In place of [`Self::open`], for a job that follows PostgreSQL.
     fn follower(&self, _following: Following) -> Result<Box<dyn Follower>> {
         Err(Error::invalid("this connector cannot follow PostgreSQL"))
+    }
+
+    /// For a merge that is written back.
+    fn upstream(&self, _following: Following, _idle: &IdleSessions) -> Result<Box<dyn Upstream>> {
+        Err(Error::invalid("this connector cannot write to PostgreSQL"))
     }
 
     /// Removes what the job keeps at its source, before it is dropped.

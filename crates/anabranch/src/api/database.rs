@@ -9,13 +9,15 @@ use anabranch_store::{CommitInfo, Error, ErrorKind, Result, random_u64};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::branch::{Branch, BranchInfo};
+use super::connector::connector;
 use super::engine::{Engine, MAIN, Slot};
+use super::following::Following;
 use super::login::Login;
 use super::options::Options;
 use super::remote::Located::{self, Here, There};
 use super::remote::mixed_local_and_remote;
 use crate::context::Context;
-use crate::protocol::{Client, Clients, Dial};
+use crate::protocol::{Client, Clients, Dial, closed};
 use crate::rights::{Caller, Identity};
 use crate::sql::script::Watcher;
 use crate::tokens::TokenInfo;
@@ -214,7 +216,17 @@ impl Database {
     }
 
     pub(super) fn engine(&self) -> Result<Arc<Engine>> {
-        let engine = self.0.storage.here()?.engine(self.options())?;
+        let slot = self.0.storage.here()?;
+        let engine = slot.engine(self.options())?;
+        engine.context.upstreams.opener.get_or_init(|| {
+            // The engine must not keep its own database open.
+            let (slot, options) =
+                (Arc::downgrade(slot), Options { role: None, ..self.options().clone() });
+            Box::new(move |job, idle| {
+                let db = Self::new(Here(slot.upgrade().ok_or_else(closed)?), options.clone());
+                connector()?.upstream(Following::new(&db, job), idle)
+            })
+        });
         self.0.login.as_ref().map(|login| login.require_live(&engine.store)).transpose()?;
         Ok(engine)
     }

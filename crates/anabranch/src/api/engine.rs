@@ -57,6 +57,7 @@ impl Engine {
             replayer: Arc::new(Replayer::new(store.clone(), options.statement_budget)),
             watches: Arc::default(),
             locks: Arc::default(),
+            upstreams: Arc::default(),
             lock_timeout,
             caller: Caller::system(&policies),
         });

@@ -131,8 +131,11 @@ impl Following {
             (total.rows, total.complete_at) =
                 (total.rows + rows, total.complete_at.max(complete_at));
             total.notes.extend(notes);
-            let is_last = awaited_at.elapsed() > linger || queue.is_held(&store)?;
-            if is_last || noted_at.elapsed() > STATUS_EVERY {
+            let is_due = noted_at.elapsed() > STATUS_EVERY;
+            let is_last = awaited_at.elapsed() > linger
+                || queue.is_held(&store)?
+                || (is_due && self.has_left_merge()?);
+            if is_last || is_due {
                 report(self.note(Ok(std::mem::take(&mut total)))?);
                 noted_at = Instant::now();
             }

@@ -14,7 +14,8 @@ use crate::merge::{Check, MergeOptions, MergeResult};
 use crate::retention::begin_attempt;
 
 /// Reads the merged data before it is committed, and stops the merge by failing. It runs again if
-/// the target moves meanwhile, so the data that it last saw is the data that is committed.
+/// the target moves meanwhile, so the data that it last saw is the data that is committed. For a merge
+/// that is written back to PostgreSQL, that holds of what its queries gave.
 pub type MergeCheck<'a> = &'a dyn Fn(&Snapshot) -> Result<()>;
 
 /// When the fork of an attempt expires, if its process has died.
@@ -81,11 +82,11 @@ impl Branch {
         check: Option<MergeCheck<'_>>,
         run: impl FnOnce(Option<Check<'_>>, CommitInfo) -> Result<MergeResult>,
     ) -> Result<MergeResult> {
-        let checked = |check: MergeCheck<'_>, merged| {
+        let checked = |check: MergeCheck<'_>, merged, recorder| {
             let data = (merged, context.caller.rights_source(&self.view()?, false));
-            check(&Snapshot { is_committed: false, ..self.snapshot_of(data) })
+            check(&Snapshot { is_committed: false, recorder, ..self.snapshot_of(data) })
         };
-        let check = check.map(|check| move |merged| checked(check, merged));
+        let check = check.map(|check| move |merged, recorder| checked(check, merged, recorder));
         let check = check.as_ref().map(|check| check as Check<'_>);
         run(check, self.db.commit_info(options.message.as_deref()))
     }

@@ -21,6 +21,7 @@ mod follower;
 mod following;
 mod inspection;
 mod items;
+mod landing;
 mod login;
 mod maintenance;
 mod merging;

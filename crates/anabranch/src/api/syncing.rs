@@ -136,14 +136,14 @@ impl Database {
 
     pub(super) fn remove_sync(&self, name: &str, is_forced: bool) -> Result<()> {
         let (job, store) = (self.sync_job(name)?, self.engine()?.store.clone());
-        let _running = sync_status::lock(&store, name, Duration::MAX)?;
         let following = job.is_from_postgres().then(|| Following::new(self, &job));
-        match following.as_ref().map(|it| connector()?.release(it)) {
-            Some(Err(error)) if !is_forced || error.kind() == ErrorKind::Interrupted => {
-                return Err(error);
-            }
-            _ => {}
-        }
+        let unless_forced = |done: Option<Result<()>>| match done {
+            Some(Err(error)) if !is_forced || error.kind() == ErrorKind::Interrupted => Err(error),
+            _ => Ok(()),
+        };
+        unless_forced(following.as_ref().map(Following::settle_merge))?;
+        let _running = sync_status::lock(&store, name, Duration::MAX)?;
+        unless_forced(following.as_ref().map(|it| connector()?.release(it)))?;
         match store.branch(&job.branch) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             view => {
@@ -153,6 +153,8 @@ impl Database {
         }
         self.change_policy(PolicyChange::Unsync(job.describe(), name.into()))?;
         following.iter().try_for_each(Following::forget)?;
+        following.iter().try_for_each(Following::settle_left_merge)?;
+        self.engine()?.context.upstreams.forget(&job);
         Status::store(None, &store, &job)
     }
 }
@@ -168,10 +170,13 @@ impl SyncRunner {
         }
         self.db.sync_job(&self.name)?;
         let store = self.db.engine()?.store.clone();
-        let _running = sync_status::lock(&store, &self.name, Duration::MAX)?;
+        let running = sync_status::lock(&store, &self.name, Duration::MAX)?;
         let (job, started) = (self.db.sync_job(&self.name)?, store.now());
         if job.is_from_postgres() {
-            return Following::new(&self.db, &job).run_once(rebuild);
+            let following = Following::new(&self.db, &job);
+            let report = following.run_once(rebuild)?;
+            drop(running);
+            return following.settle_left_merge().map(|()| report);
         }
         let db = self.db.as_sync_job(&job);
         let (branch, before) = (Branch::new(&db, &job.branch), Status::of(&store, &job)?);
@@ -205,7 +210,13 @@ impl SyncRunner {
         let job = self.db.client().is_none().then(|| self.db.sync_job(&self.name)).transpose()?;
         let Some(job) = job.filter(SyncJob::has_slot) else { return self.run(false).map(report) };
         let following = Following::new(&self.db, &job);
-        following.try_lock()?.map_or(Ok(()), |lock| following.stream(lock, Duration::MAX, report))
+        following
+            .try_lock()?
+            .map_or(Ok(()), |lock| following.stream(lock, Duration::MAX, report))?;
+        following.settle_left_merge().map_err(|error| match error.kind() {
+            ErrorKind::Storage => Error::busy(error.message()),
+            _ => error,
+        })
     }
 
     /// Runs it continuously, until it fails or is interrupted. A run that was only `Busy` is redone.

@@ -6,6 +6,7 @@ use anabranch_store::backend::Lock;
 use anabranch_store::{BranchView, CommitId, Error, Head, NewBranch, Point, Result};
 
 use crate::context::Context;
+use crate::merge::{Landing, require_followed_rows_kept};
 use crate::points::Points;
 use crate::retention::hold_on_branch;
 use crate::rights::{Object, Privilege, Rights, RightsSource};
@@ -68,12 +69,14 @@ impl Branches<'_> {
     pub fn reset(&self, name: &str, rights: &Rights, point: &Point) -> Result<CommitId> {
         let Context { store, caller, lock_timeout, .. } = self.0;
         rights.require_unprotected(name, "reset")?;
+        Landing { context: self.0, branch: name }.settle()?;
         let mut all_rows = RowLocks::new(&self.0.locks.new_owner(), &name.into());
         caller.waited(name, all_rows.take_branch(LockMode::Turn, *lock_timeout))?;
         let _lock = caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout))?;
         let view = store.branch(name)?;
         let (target, rights_source) = Points(self.0).resolve(&view, point)?;
         Points(self.0).admit(&view, rights, (&target, &rights_source))?;
+        require_followed_rows_kept(self.0, rights, &view, &target.volume)?;
         view.reset(&target, caller.actor())?;
         Ok(target.commit.id)
     }

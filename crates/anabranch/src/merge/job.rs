@@ -6,9 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anabranch_store::{
-    CommitId, CommitInfo, Error, Event, Head, MergeParents, Result, Snapshot, Update,
-};
+use anabranch_store::{CommitId, CommitInfo, Error, Head, MergeParents, Result, Snapshot, Update};
 
 use super::merged::Merged;
 use super::merger::Check;
@@ -16,12 +14,12 @@ use super::options::{MergeOptions, MergeResult, OnConflict};
 use super::permission::{require_changes, require_same_database, require_synced_tables_kept};
 use super::row_locking::MergeLocks;
 use super::source::Source;
+use super::write_back::Landing;
 use crate::agent::{Published, Tables, Writer};
 use crate::context::Context;
-use crate::diff::Diff;
-use crate::rights::{CHECKPOINTS, Object, Privilege};
-use crate::sql::Footprint;
+use crate::rights::{CHECKPOINTS, Object, Privilege, Rights};
 use crate::sql::script::{Script, Unstored};
+use crate::sql::{Footprint, Recorder};
 
 const ATTEMPTS_WITHOUT_LOCK: usize = 3;
 /// Checkpoints wait for a merge only after they have made it start again under the first lock too.
@@ -42,15 +40,60 @@ impl MergeJob<'_> {
         info: &CommitInfo,
     ) -> Result<MergeResult> {
         info.validate().and(self.options.validate())?;
-        let Context { store, readers, agents, lock_timeout, caller, .. } = self.context;
-        let is_revert = matches!(self.sources[..], [Source::Revert(..) | Source::ThreadRevert(_)]);
-        if is_revert && matches!(self.options.on_conflict, OnConflict::Replay) {
+        if self.is_revert() && matches!(self.options.on_conflict, OnConflict::Replay) {
             return Err(Error::invalid(
                 "a revert has no statements to replay; for a counter, give its column the rule sum",
             ));
         }
+        let policy = self.context.caller.policies.policy()?;
+        match policy.syncs.values().any(|job| job.branch == name && job.writes_back()) {
+            true => self.write_back(name, check, info),
+            false => self.run_here(name, None, check, info),
+        }
+    }
+
+    fn is_revert(&self) -> bool {
+        matches!(self.sources[..], [Source::Revert(..) | Source::ThreadRevert(_)])
+    }
+
+    /// The merge on the branch's present head, if the caller may make it. Only one that is `written_back`
+    /// may change the tables that follow PostgreSQL.
+    pub(super) fn work_out_on_head(
+        &self,
+        name: &str,
+        previous: Option<Merged>,
+        written_back: bool,
+    ) -> Result<(Merged, Rights)> {
+        let ((target, rights), is_revert) = (self.context.open(name)?, self.is_revert());
+        match is_revert {
+            true => rights
+                .require_open_to_writes(name)
+                .and_then(|()| rights.require(Privilege::Write, Object::Anything))?,
+            false => rights.require(Privilege::Merge, Object::Anything)?,
+        }
+        let caught_up =
+            previous.map(|merged| self.catch_up(merged, target.clone())).transpose()?.flatten();
+        let merged = caught_up.map_or_else(|| self.work_out(target, &rights), Ok)?;
+        let volumes = [&merged.target.main()?.volume, &merged.main];
+        if self.sources.iter().any(|it| matches!(it, Source::Branch(_))) {
+            require_same_database(self.context, volumes)?;
+        }
+        require_changes(self.context, &rights, volumes, !is_revert)?;
+        require_synced_tables_kept(self.context, &rights, name, volumes, written_back)?;
+        Ok((merged, rights))
+    }
+
+    /// Commits it to the branch alone. `previous` is the merge as it has been worked out already.
+    pub(super) fn run_here(
+        &self,
+        name: &str,
+        mut previous: Option<Merged>,
+        check: Option<Check<'_>>,
+        info: &CommitInfo,
+    ) -> Result<MergeResult> {
+        let Context { store, agents, lock_timeout, caller, .. } = self.context;
         let lock = || caller.hold(name, store.lock_head(name, Head::Main, *lock_timeout));
-        let (mut previous, mut row_locks) = (None, MergeLocks::new(self.context, name));
+        let mut row_locks = MergeLocks::new(self.context, name);
         for attempt in 0..MAX_ATTEMPTS {
             // What it has waited for, it keeps. But the caller's own functions can take any time.
             if !row_locks.has_waited || !self.is_brief(check.is_some()) {
@@ -59,36 +102,13 @@ impl MergeJob<'_> {
             let [locks_tables, locks_threads] = self.early_locks(name, attempt, check.is_some())?;
             let held = locks_tables.then(lock).transpose()?;
             let agent_held = locks_threads.then(|| agents.lock(name)).transpose()?;
-            let (target, rights) = self.context.open(name)?;
-            match is_revert {
-                true => rights
-                    .require_open_to_writes(name)
-                    .and_then(|()| rights.require(Privilege::Write, Object::Anything))?,
-                false => rights.require(Privilege::Merge, Object::Anything)?,
-            }
-            let caught_up = previous
-                .take()
-                .map(|merged| self.catch_up(merged, target.clone()))
-                .transpose()?
-                .flatten();
-            let mut merged = caught_up.map_or_else(|| self.work_out(target, &rights), Ok)?;
+            let (mut merged, _) = self.work_out_on_head(name, previous.take(), false)?;
             let before = merged.target.main()?;
-            if self.sources.iter().any(|it| matches!(it, Source::Branch(_))) {
-                require_same_database(self.context, [&before.volume, &merged.main])?;
-            }
-            require_changes(self.context, &rights, [&before.volume, &merged.main], !is_revert)?;
-            require_synced_tables_kept(
-                self.context,
-                &rights,
-                name,
-                [&before.volume, &merged.main],
-            )?;
             if let Some(check) = check.filter(|_| merged.result.conflicts.is_empty()) {
-                check(Snapshot { commit: before.commit.clone(), volume: merged.main.clone() })?;
+                let data = Snapshot { commit: before.commit.clone(), volume: merged.main.clone() };
+                check(data, Recorder::None)?;
             }
-            // Counted now, since nothing may fail once the merge is committed.
-            merged.result.counts =
-                Diff::new(readers, before.volume.clone(), merged.main.clone()).counts()?;
+            merged.count_rows(self.context)?;
             if self.options.dry_run {
                 return Ok(merged.result);
             }
@@ -99,12 +119,19 @@ impl MergeJob<'_> {
                 previous = Some(merged);
                 continue;
             }
-            let _main_lock = held.map_or_else(lock, Ok)?;
+            let main_lock = held.map_or_else(lock, Ok)?;
             let has_threads =
                 merged.agent.id() != merged.target.agent()?.id() || !merged.published.is_empty();
-            let _agent_lock =
+            let agent_lock =
                 (has_threads && agent_held.is_none()).then(|| agents.lock(name)).transpose()?;
             let now = store.branch(name)?;
+            if now.record.prepared.as_ref().is_some_and(|it| !it.terms.reserved.is_empty()) {
+                drop((main_lock, agent_lock, agent_held));
+                row_locks.release();
+                Landing { context: self.context, branch: name }.settle()?;
+                previous = Some(merged);
+                continue;
+            }
             if (now.record.id, now.record.head)
                 != (merged.target.record.id, merged.target.record.head)
             {
@@ -112,7 +139,7 @@ impl MergeJob<'_> {
                 continue;
             }
             let Some(caught_up) = self.catch_up(merged, now)? else { continue };
-            let head = self.publish(&caught_up, info, caller.event(self.action()))?;
+            let head = self.publish(&caught_up, info)?;
             row_locks.note_commit();
             caught_up.unstored.iter().for_each(Unstored::forget);
             // Or reverting the result would undo somebody else's commit.
@@ -149,7 +176,27 @@ impl MergeJob<'_> {
         }
     }
 
-    fn publish(&self, merged: &Merged, info: &CommitInfo, event: Event) -> Result<CommitId> {
+    fn publish(&self, merged: &Merged, info: &CommitInfo) -> Result<CommitId> {
+        let mut update = self.update_for(merged, info)?;
+        let head = update.head();
+        if !merged.published.is_empty() && head != merged.target.record.head {
+            let record = |tables: &Tables<'_>| {
+                let all = self.publications(tables, merged, head)?;
+                all.iter().try_for_each(|(thread, it)| tables.add_publication(thread, it))
+            };
+            let ((), draft) = self.context.agents.edit(
+                merged.agent.clone(),
+                Writer::of(&merged.target),
+                record,
+            )?;
+            draft.map(|draft| update.set_agent(draft)).transpose()?;
+        }
+        update.publish().map(|()| head)
+    }
+
+    /// All but the records of its publications.
+    pub(super) fn update_for(&self, merged: &Merged, info: &CommitInfo) -> Result<Update> {
+        let event = self.context.caller.event(self.action());
         let writes: Vec<_> = merged.result.counts.iter().map(|it| it.table.clone()).collect();
         let (tables, mut info) = (writes.join(", "), CommitInfo { writes, ..info.clone() });
         let script = merged.script();
@@ -175,16 +222,6 @@ impl MergeJob<'_> {
             )?;
         }
         update.set_agent_volume(&merged.agent);
-        let head = update.head();
-        if !merged.published.is_empty() && head != merged.target.record.head {
-            let record = |tables: &Tables<'_>| self.record_publications(tables, merged, head);
-            let ((), draft) = self.context.agents.edit(
-                merged.agent.clone(),
-                Writer::of(&merged.target),
-                record,
-            )?;
-            draft.map(|draft| update.set_agent(draft)).transpose()?;
-        }
         let skipped: HashSet<_> = merged.result.skipped.iter().map(|it| &it.fork).collect();
         let is_taken = |name: &String| !skipped.contains(name);
         for source in &self.sources {
@@ -202,15 +239,17 @@ impl MergeJob<'_> {
                 _ => continue,
             });
         }
-        update.publish().map(|()| head)
+        Ok(update)
     }
 
-    fn record_publications(
+    /// By thread. It fails if `tables` have gained one since they were checked.
+    pub(super) fn publications(
         &self,
         tables: &Tables<'_>,
         merged: &Merged,
         commit: CommitId,
-    ) -> Result<()> {
+    ) -> Result<Vec<(String, Published)>> {
+        let mut all = Vec::new();
         let bases: HashMap<_, _> =
             merged.published.iter().map(|(name, base)| (name, base)).collect();
         for source in &self.sources {
@@ -228,8 +267,8 @@ impl MergeJob<'_> {
                 (request.head.commit.id, base.filter(|_| merged.published.len() > 1));
             let (call, effects) = (request.call.clone(), publishing.effects.clone());
             let published = Published { call, source, commit, before, base, effects };
-            tables.add_publication(thread, &published)?;
+            all.push((request.thread.clone(), published));
         }
-        Ok(())
+        Ok(all)
     }
 }

@@ -14,9 +14,10 @@ use super::options::{MergeResult, Skipped};
 use super::source::Source;
 use super::threads::merge_threads;
 use super::three_way::three_way;
-use crate::diff::require_tables;
+use crate::context::Context;
+use crate::diff::{Diff, require_tables};
 use crate::rights::Rights;
-use crate::sql::script::{ParentOrder, Script, Unstored};
+use crate::sql::script::{ParentOrder, Script, Step, Unstored};
 
 /// The merge as worked out against one view of the target.
 pub(super) struct Merged {
@@ -58,6 +59,17 @@ impl Merged {
         (is_needed && self.is_into_a_fork()).then(|| seal(self.script.clone(), self.checked.iter()))
     }
 
+    /// The statements that it has checked. They are kept only for a target that writes back.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.checked.iter().flat_map(|it| &it.steps)
+    }
+
+    /// Done early, since nothing may fail once the merge is committed.
+    pub fn count_rows(&mut self, context: &Context) -> Result<()> {
+        let diff = Diff::new(&context.readers, self.target.main()?.volume, self.main.clone());
+        diff.counts().map(|counts| self.result.counts = counts)
+    }
+
     pub(super) fn is_into_a_fork(&self) -> bool {
         self.target.record.fork_commit().is_some()
     }
@@ -91,13 +103,7 @@ impl MergeJob<'_> {
             script: Script::default(),
         };
         for source in &self.sources {
-            let name = match source {
-                Source::Branch(view) => view.name.clone(),
-                Source::Parent(_) => merged.target.name.clone(),
-                Source::Revert(_, commit, _) => format!("before {}", commit.commit.id),
-                Source::ThreadRevert(thread) => format!("before {thread}"),
-                Source::Publication(publishing) => publishing.request.thread.clone(),
-            };
+            let name = source.name(&merged.target.name);
             let mut handler =
                 ConflictHandler::new(ConflictPolicy::User(&self.options.on_conflict), &name);
             handler.viewer = Some(rights);

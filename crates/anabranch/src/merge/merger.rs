@@ -7,10 +7,12 @@ use super::options::{MergeOptions, MergeResult, Skipped};
 use super::source::Source;
 use crate::context::Context;
 use crate::points::Points;
+use crate::sql::Recorder;
 use crate::sql::script::{Block, Watcher};
 
-/// Reads the merged data before it is committed, and stops the merge by failing.
-pub(crate) type Check<'a> = &'a dyn Fn(Snapshot) -> Result<()>;
+/// Reads the merged data before it is committed, and stops the merge by failing. Its queries go to
+/// the recorder.
+pub(crate) type Check<'a> = &'a dyn Fn(Snapshot, Recorder) -> Result<()>;
 
 /// Merges and reverts for one caller.
 pub(crate) struct Merger<'a>(pub &'a Context);

@@ -41,6 +41,7 @@ mod source;
 mod threads;
 mod three_way;
 mod undecided;
+mod write_back;
 mod writer;
 
 pub(crate) use bases::MergeBases;
@@ -55,7 +56,9 @@ pub use join::Joining;
 pub(crate) use merger::{Check, Merger, parent_of};
 pub use options::{MergeOptions, MergeResult, OnConflict, Resolver, Skipped, Stale};
 pub use permission::SEPARATE_DATABASE;
+pub(crate) use permission::require_followed_rows_kept;
 pub use records::{COMMENT_PREFIX, ENUM_PREFIX, SCHEMA_PREFIX};
 pub(crate) use reverting::{Landed, Left, Reverts};
 pub(crate) use set_rule::set_rule;
 pub(crate) use source::{PublishRequest, Publishing, Source};
+pub(crate) use write_back::Landing;

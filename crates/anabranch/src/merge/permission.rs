@@ -1,6 +1,6 @@
 //! What a merge needs of its caller, and what it shows that caller.
 
-use anabranch_store::{Error, ErrorKind, Result, Volume};
+use anabranch_store::{BranchView, Error, ErrorKind, Result, Volume};
 
 use super::conflict::{Conflict, ConflictKind, Side};
 use crate::context::Context;
@@ -52,26 +52,54 @@ pub(super) fn require_same_database(
     Ok(())
 }
 
+fn changes_table(context: &Context, [before, after]: [&Volume; 2], table: &str) -> Result<bool> {
+    let diff = Diff::new(&context.readers, before.clone(), after.clone());
+    let diff = match diff.only(vec![table.to_owned()]) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        diff => diff?,
+    };
+    Ok(diff.schema()?.iter().any(|change| change.kind != "index")
+        || diff.rows()?.next().transpose()?.is_some())
+}
+
+/// A merge that is `written_back` may change the tables of a job that does that.
 pub(super) fn require_synced_tables_kept(
     context: &Context,
     rights: &Rights,
     branch: &str,
-    [before, after]: [&Volume; 2],
+    volumes: [&Volume; 2],
+    written_back: bool,
 ) -> Result<()> {
     let jobs = rights.policy.syncs.values().filter(|job| job.branch == branch);
+    let jobs = jobs.filter(|job| !(written_back && job.writes_back()));
     for table in jobs.flat_map(|job| rights.policy.tables_of(job)) {
-        let diff = Diff::new(&context.readers, before.clone(), after.clone());
-        let diff = match diff.only(vec![table.to_owned()]) {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            diff => diff?,
-        };
-        if diff.schema()?.iter().any(|change| change.kind != "index")
-            || diff.rows()?.next().transpose()?.is_some()
-        {
+        if changes_table(context, volumes, table)? {
             rights.require_unsynced(branch, table)?;
         }
     }
     Ok(())
+}
+
+/// For a reset, which would seem to undo what PostgreSQL keeps, and would forget which forks it has.
+pub(crate) fn require_followed_rows_kept(
+    context: &Context,
+    rights: &Rights,
+    view: &BranchView,
+    after: &Volume,
+) -> Result<()> {
+    let jobs = rights.policy.syncs.values().filter(|it| it.branch == view.name && it.writes_back());
+    for table in jobs.flat_map(|job| rights.policy.tables_of(job)) {
+        if changes_table(context, [&view.main()?.volume, after], table)? {
+            return Err(Error::invalid(format!(
+                "the reset would change table {table:?} here and not in PostgreSQL; use revert, \
+                 which is written back, or read the past with at"
+            )));
+        }
+    }
+    match view.record.prepared {
+        Some(_) => Err(Error::busy("a merge is being written back to PostgreSQL; retry")),
+        None => Ok(()),
+    }
 }
 
 /// The caller must have been able to make each of the changes on the target itself.

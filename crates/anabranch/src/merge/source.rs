@@ -6,6 +6,7 @@ use super::reverting::Landed;
 use crate::agent::PublishCall;
 use crate::rights::RightsSource;
 
+#[derive(Clone)]
 pub(crate) enum Source {
     Branch(BranchView),
     /// That of the target, which is being refreshed.
@@ -17,7 +18,21 @@ pub(crate) enum Source {
     Publication(Box<Publishing>),
 }
 
+impl Source {
+    /// What a conflict calls it.
+    pub(super) fn name(&self, target: &str) -> String {
+        match self {
+            Self::Branch(view) => view.name.clone(),
+            Self::Parent(_) => target.to_owned(),
+            Self::Revert(_, commit, _) => format!("before {}", commit.commit.id),
+            Self::ThreadRevert(thread) => format!("before {thread}"),
+            Self::Publication(publishing) => publishing.request.thread.clone(),
+        }
+    }
+}
+
 /// A thread's data, to be published.
+#[derive(Clone)]
 pub(crate) struct PublishRequest {
     pub thread: String,
     pub head: Snapshot,
@@ -30,6 +45,7 @@ pub(crate) struct PublishRequest {
 }
 
 /// A request that has been checked against the thread's earlier publications.
+#[derive(Clone)]
 pub(crate) struct Publishing {
     pub request: PublishRequest,
     /// How many of those there were.

@@ -9,8 +9,8 @@ use super::effects::effects_beyond;
 use crate::agent::Published;
 use crate::context::Context;
 use crate::merge::{
-    Check, Landed, Left, MergeJob, MergeOptions, MergeResult, PublishRequest, Publishing, Reverts,
-    Skipped, Source,
+    Check, Landed, Landing, Left, MergeJob, MergeOptions, MergeResult, PublishRequest, Publishing,
+    Reverts, Skipped, Source,
 };
 use crate::rights::{Object, Privilege};
 
@@ -65,6 +65,10 @@ impl Publisher<'_> {
             many => format!("publish {} threads", many.len()),
         });
 
+        // A process that died may have left this very publication in PostgreSQL.
+        if !options.dry_run {
+            Landing { context: self.0, branch: target }.settle()?;
+        }
         let (view, mut sources, mut skipped) =
             (self.0.store.branch(target)?, Vec::new(), Vec::new());
         let mut history = self.0.store.reachable(&[view.record.head])?;

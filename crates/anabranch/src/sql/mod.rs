@@ -53,7 +53,8 @@ pub use syntax::{
     calls_branch_function, is_administration, is_complete, is_query, quote_identifier, statements,
 };
 pub(crate) use syntax::{
-    VirtualTableDefinition, is_query_in_postgres, is_same_sql, leaves_settings,
-    may_leave_settings_in_postgres, temporary_trigger, tokens, trigger_steps,
+    Constant, RowFilter, VirtualTableDefinition, is_query_in_postgres, is_same_sql,
+    leaves_settings, may_leave_settings_in_postgres, row_filters, temporary_trigger, tokens,
+    trigger_steps,
 };
 pub use value::{Params, RowSink, Rows, SqlState, TypedValue, Value};

@@ -64,6 +64,8 @@ pub(super) struct Checked {
     pub accepted: Vec<u64>,
     /// They lead from the replayed rows to the merged ones. `None` if there are too many.
     pub corrections: Option<Vec<Step>>,
+    /// Its statements, if the target writes back to PostgreSQL, where what they read must be locked.
+    pub steps: Vec<Step>,
 }
 
 impl ReadCheck<'_> {
@@ -97,7 +99,11 @@ impl ReadCheck<'_> {
                 );
             }
         }
+        let policy = self.context.caller.policies.policy()?;
+        let writes_back =
+            policy.syncs.values().any(|job| job.branch == self.branch.name && job.writes_back());
         let checked = Checked {
+            steps: program.steps().take_while(|_| writes_back).cloned().collect(),
             summary: keeps_script.then(|| program.summary()),
             tables: program.tables(),
             written: program.written(),

@@ -14,6 +14,7 @@ mod insert;
 mod kind;
 mod parser;
 mod pragma;
+mod row_filters;
 mod script;
 mod side_effects;
 mod summary;
@@ -32,6 +33,7 @@ pub(crate) use insert::{Insert, lists_several_rows, rewrite_inserts, with_common
 pub use kind::is_administration;
 pub(crate) use kind::{StatementKind, is_pragma};
 pub(crate) use pragma::Pragma;
+pub(crate) use row_filters::{Constant, RowFilter, row_filters};
 pub use script::{is_complete, statements};
 pub(crate) use script::{single_statement, split};
 pub use side_effects::{calls_branch_function, is_query};
