@@ -265,3 +265,34 @@ def test_ids_stay_ours_through_a_crash_of_the_source(local, postgres_programs):
         finally:
             server.start()
         assert fork.execute(INSERT).rows[0][0] > drawn + 1
+
+
+def test_ids_are_the_same_after_the_merge_and_production_goes_on(source, follow):
+    main = follow(LOANS)
+    fork, workspace = main.fork(), anabranch.Workspace(main)
+    ids = [1, *column(fork.execute(insert_many(5))), *column(source.execute(INSERT))]
+    with workspace.step("thread") as step:
+        ids += column(step.execute(INSERT))
+    ids += column(source.execute(insert_many(20)))
+    workspace.publish("thread")
+    fork.merge()
+    ids += column(source.execute(INSERT))
+    assert column(source.execute("select id from loans order by id")) == sorted(ids)
+    assert column(main.execute("select id from loans"))[:28] == sorted(ids)[:28]
+
+
+def test_a_merge_advances_the_sequence_past_ids_that_it_did_not_give(source, follow):
+    early = follow(LOANS, write_back=False).fork()
+    early.execute(insert_many(3))
+    main = follow()
+    early.merge()
+    assert column(source.execute(INSERT)) == [5]
+
+    fork = main.fork()
+    fork.execute("insert into loans (id) values (2000000000)")
+    with pytest.raises(anabranch.MergeConflict, match="use up most of the sequence"):
+        fork.merge()
+    fork = main.fork()
+    fork.execute("insert into loans (id) values (40)")
+    fork.merge()
+    assert column(source.execute(INSERT)) == [41]
