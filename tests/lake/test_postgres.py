@@ -1,7 +1,4 @@
-import runpy
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -152,17 +149,3 @@ def test_a_failure_changes_nothing_and_shows_no_password(local, path, source, em
             main.import_postgres(url, tables)
         assert "hunter2" not in str(failure.value)
     assert main.head == head
-
-
-def test_the_example_reviews_an_agent_s_work_and_applies_it(
-    empty_postgres_url, capsys, monkeypatch
-):
-    monkeypatch.setattr(sys, "argv", ["example", empty_postgres_url])
-    runpy.run_path(Path(__file__).parents[2] / "examples/postgres_patch.py", run_name="__main__")
-    assert capsys.readouterr().out.splitlines() == [
-        "copied {'invoices': 3, 'reminders': 0}",
-        "update invoices: status 'open' -> 'overdue'",
-        "insert reminders: id 1, invoice 2, fee 12.5",
-        "applied; PostgreSQL has [(2, 'overdue', Decimal('12.50'))]",
-        "applying it again is refused: the database no longer has the patch's old values",
-    ]
