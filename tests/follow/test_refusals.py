@@ -115,6 +115,23 @@ def test_a_value_that_does_not_fit_is_never_changed(local, source, kind, text):
     assert local.main.execute("select v from t where id = 2").rows == [(text,)]
 
 
+@pytest.mark.parametrize("mode", ["triggered", "snapshot"])
+def test_a_generated_value_is_never_another_than_the_source_s(local, source, mode):
+    source.run("""
+        create table t (id int primary key, name text,
+            loud text generated always as (upper(name)) stored,
+            third numeric generated always as (id / 3.0) stored)""")
+    local.main.sync_from_postgres(source.url, mode=mode)
+    source.run("insert into t values (1, 'é')")
+    stops(local, "rebuild")
+    rebuilds(local, source)
+    source.run("create index on t (name)")
+    local.sync()
+    there = source.run("select id, name, loud, third::text from t where id = 1")[0]
+    here = local.main.execute("select * from t where id = 1").rows[0]
+    assert here == (there if mode == "snapshot" else there[:2])
+
+
 def test_bad_definitions(local, source):
     source.run(
         TABLE + "create view v as table t; create schema s; create table s.t (like t including all)"

@@ -196,6 +196,12 @@ impl<'a> Writer<'a> {
             ErrorKind::Constraint => {
                 needs_rebuild(format_args!("a row of {} does not fit: {error}", self.table.source))
             }
+            ErrorKind::Sql if self.table.columns.iter().any(|it| it.is_generated) => {
+                needs_rebuild(format_args!(
+                    "a generated column of {} cannot be computed here: {error}",
+                    self.table.source
+                ))
+            }
             _ => error,
         }
     }

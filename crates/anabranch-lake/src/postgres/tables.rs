@@ -1,7 +1,7 @@
 //! Making the tables here equal to those of a snapshot, in one commit.
 
 use anabranch::lake::{Applied, Following};
-use anabranch::{Connection, Error, Result, quote_identifier as quote};
+use anabranch::{Connection, Error, ErrorKind, Result, quote_identifier as quote};
 use anabranch_store::{SourcePosition, encode};
 
 use super::apply::{self, inexact};
@@ -11,6 +11,9 @@ use crate::columns::Inexact;
 use crate::import::postgres::schema::{self, AsText, Object, Schema};
 use crate::import::postgres::{continue_ids, copy};
 use crate::loading::{columns_of, create_table, quoted_list};
+
+/// What these give depends on the source's locale, so a column is not computed here with them.
+const BY_LOCALE: [&str; 3] = ["lower(", "upper(", "initcap("];
 
 /// Writes the log's changes of these tables, up to the snapshot.
 pub(super) type Changes<'a> = &'a dyn Fn(&mut Connection, &[Table]) -> Result<u64>;
@@ -85,7 +88,14 @@ impl Refresh<'_> {
                 Err((Some(at), error)) => (&layout.tables[at], error),
                 Err((None, error)) => return Err(error),
             };
-            let Some(Inexact(column)) = error.detail() else {
+            // Nothing else is computed as a row is written.
+            let computed = table.columns.iter().find(|it| {
+                it.is_generated
+                    && error.kind() == ErrorKind::Sql
+                    && !as_text.contains_key(&(table.name.clone(), it.name.clone()))
+            });
+            let column = error.detail().map(|Inexact(name)| name).or(computed.map(|it| &it.name));
+            let Some(column) = column else {
                 return Err(error.context(format_args!("table {}", table.source)));
             };
             let is_known = self.old.and_then(|it| it.table(&table.name)?.column(column)).is_some();
@@ -108,6 +118,14 @@ impl Refresh<'_> {
             notes.extend(table.constraints.extract_if(.., is_deferred).map(|(name, _)| {
                 format!("the constraint {name:?} of {} is left out: it is deferrable", table.name)
             }));
+        }
+        for table in tables.iter_mut() {
+            for column in table.columns.iter_mut().filter(|it| it.is_generated) {
+                let has_failed = as_text.contains_key(&(table.name.clone(), column.name.clone()));
+                column
+                    .expression
+                    .take_if(|it| has_failed || BY_LOCALE.iter().any(|call| it.contains(call)));
+            }
         }
         let schema = loop {
             let (schema, known) = (schema::translate(tables, as_text)?, notes.len());
