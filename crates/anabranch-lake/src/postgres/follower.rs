@@ -5,20 +5,19 @@ use std::time::{Duration, Instant};
 use anabranch::lake::{Applied, Follower, Following};
 use anabranch::{Connection, Error, ErrorKind, Result};
 use anabranch_backends::{PostgresRefusal, PostgresSource, PostgresUnavailable};
-use anabranch_store::{SourcePosition, encode};
+use anabranch_store::encode;
 
-use super::apply::{self, Relations, apply};
+use super::apply::apply;
 use super::layout::{Layout, Table};
+use super::session::Session;
 use super::snapshot::Snapshot;
-use super::spool::Spool;
-use super::stream::{Detail, Stream};
+use super::stream::Detail;
 use super::survey::survey;
 use super::tables::Refresh;
-use super::{connect, flushed_position, merges, publication};
+use super::{connect, flushed_position, publication};
 
 /// Transactions that come within this time of a commit share the next, unless somebody waits.
 const BATCH_TIME: Duration = Duration::from_millis(200);
-const REPORT_EVERY: Duration = Duration::from_millis(250);
 /// How often the slot is let go on, and the catalog is looked at.
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 /// The longest waits for the stream, while a waiter could be helped and otherwise.
@@ -33,22 +32,6 @@ pub(crate) struct LogFollower {
     next_survey: Instant,
 }
 
-/// An open stream, and where its changes go.
-struct Session {
-    following: Following,
-    stream: Stream,
-    layout: Layout,
-    relations: Relations,
-    connection: Connection,
-    position: SourcePosition,
-    /// As far as the position is known to be on the disk.
-    durable_lsn: u64,
-    has_committed: bool,
-    committed_at: Instant,
-    secured_at: Instant,
-    reported_at: Instant,
-}
-
 /// What may go away by itself is `Busy`, after which whoever follows tries again.
 fn transient(error: Error) -> Error {
     let is_locked = error
@@ -59,103 +42,6 @@ fn transient(error: Error) -> Error {
 
 fn is_cut_off(error: &Error) -> bool {
     error.detail::<PostgresUnavailable>().is_some()
-}
-
-impl Session {
-    fn open(following: &Following, layout: Layout, position: SourcePosition) -> Result<Self> {
-        let stream = Stream::open(following.job(), &position, &layout)?;
-        let (mut connection, now) = (apply::connect(&following.branch())?, Instant::now());
-        connection.set_message(Some("sync from PostgreSQL"))?;
-        Ok(Self {
-            following: following.clone(),
-            stream,
-            layout,
-            relations: Relations::new(),
-            connection,
-            position,
-            durable_lsn: 0,
-            has_committed: false,
-            committed_at: now,
-            secured_at: now,
-            reported_at: now,
-        })
-    }
-
-    fn is_behind(&self) -> bool {
-        self.stream.gathered.received > self.position.lsn
-    }
-
-    /// Stores all that has been gathered, and gives the number of rows.
-    fn store(&mut self) -> Result<u64> {
-        let mut rows = 0;
-        if self.is_behind() {
-            let batch = std::mem::take(&mut self.stream.gathered.batch);
-            rows += self.commit(&batch, None)?;
-        }
-        if let Some(merge) = self.stream.gathered.take_merge() {
-            // What is left only describes tables.
-            let mut messages = std::mem::take(&mut self.stream.gathered.batch);
-            messages.append(&mut { merge.messages })?;
-            rows += self.commit(&messages, Some(&merge.id))?;
-        }
-        Ok(rows)
-    }
-
-    fn commit(&mut self, messages: &Spool, merge: Option<&str>) -> Result<u64> {
-        let Self { following, layout, connection, position: before, .. } = self;
-        let position = self.stream.gathered.position(before);
-        if messages.is_empty() && merge.is_none() {
-            following.advance([before, &position], false)?;
-            self.position = position;
-            return Ok(0);
-        }
-        let (mut relations, mut rows) = (Relations::new(), 0);
-        let mut write = |connection: &mut Connection| {
-            following.require_position(Some(before))?;
-            relations = self.relations.clone();
-            rows = apply(connection, messages, &layout.tables, &mut relations)?;
-            Ok(rows)
-        };
-        if !merge.map_or(Ok(false), |id| merges::land(following, id, &position, &mut write))? {
-            connection.execute("BEGIN IMMEDIATE", ())?;
-            write(connection)
-                .and_then(|_| following.commit(connection, &position))
-                .inspect_err(|_| connection.rollback())?;
-        }
-        (self.position, self.relations) = (position, relations);
-        (self.has_committed, self.committed_at) = (true, Instant::now());
-        Ok(rows)
-    }
-
-    /// Puts the position on the disk, and lets the slot go on to it.
-    fn secure(&mut self) -> Result<()> {
-        match self.durable_lsn < self.position.lsn {
-            true => self.following.advance([&self.position; 2], true)?,
-            false => self.following.require_position(Some(&self.position))?,
-        }
-        (self.durable_lsn, self.secured_at) = (self.position.lsn, Instant::now());
-        self.report()
-    }
-
-    fn report(&mut self) -> Result<()> {
-        self.reported_at = Instant::now();
-        self.stream.report(self.durable_lsn)
-    }
-
-    /// Gathers the transactions before `lsn`. Only a merge, and what precedes it, is stored at once.
-    fn gather_until(&mut self, lsn: u64) -> Result<u64> {
-        let mut rows = 0;
-        while self.stream.gathered.received < lsn {
-            self.stream.read(lsn, LONG_WAIT)?;
-            if self.stream.gathered.merge.is_some() {
-                rows += self.store()?;
-            }
-            if self.reported_at.elapsed() > REPORT_EVERY {
-                self.report()?;
-            }
-        }
-        self.secure().map(|()| rows)
-    }
 }
 
 impl LogFollower {
@@ -264,10 +150,8 @@ impl LogFollower {
         }
         if is_upkeep {
             session.secure()?;
-        } else if session.reported_at.elapsed() > REPORT_EVERY {
-            session.report()?;
         }
-        Ok(true)
+        session.report_if_due().map(|()| true)
     }
 
     fn run_to_now(&mut self, may_rebuild: bool) -> Result<Applied> {

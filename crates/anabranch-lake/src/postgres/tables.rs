@@ -6,11 +6,12 @@ use anabranch_store::{SourcePosition, encode};
 
 use super::apply::{self, inexact};
 use super::layout::{Layout, Table};
+use super::replacing::{body, compare, create, run, stored_key};
 use super::snapshot::Snapshot;
 use crate::columns::Inexact;
 use crate::import::postgres::schema::{self, AsText, Object, Schema};
 use crate::import::postgres::{continue_ids, copy};
-use crate::loading::{columns_of, create_table, quoted_list};
+use crate::loading::{columns_of, create_table};
 
 /// What these give depends on the source's locale, so a column is not computed here with them.
 const BY_LOCALE: [&str; 3] = ["lower(", "upper(", "initcap("];
@@ -40,22 +41,8 @@ enum Way {
 /// An error, with the table whose rows have caused it.
 type Failure = (Option<usize>, Error);
 
-fn run(connection: &mut Connection, sql: &str) -> Result<u64> {
-    Ok(connection.execute(sql, ())?.changed.unwrap_or(0))
-}
-
 fn find<'a>(objects: &'a [Object], name: &str) -> Option<&'a Object> {
     objects.iter().find(|it| it.name.eq_ignore_ascii_case(name))
-}
-
-/// What follows the name in a table's definition.
-fn body(sql: &str) -> &str {
-    let mut is_quoted = false;
-    let start = sql.find(|c| {
-        is_quoted ^= c == '"';
-        c == '(' && !is_quoted
-    });
-    &sql[start.unwrap_or(0)..]
 }
 
 fn incoming(at: usize) -> String {
@@ -281,61 +268,4 @@ impl Refresh<'_> {
         let columns = columns_of(db, &tables[at].name)?;
         copy(source, db, (&tables[at], &schema.stored[at]), (into, &columns), &|_| Ok(()))
     }
-}
-
-/// Its key, unless a part of that is computed.
-fn stored_key<'a>(db: &mut Connection, table: &'a Table) -> Result<&'a [String]> {
-    let columns = columns_of(db, &table.name)?;
-    let is_stored = table.key.iter().all(|name| columns.iter().any(|it| it.name == *name));
-    Ok(if is_stored { &table.key } else { &[] })
-}
-
-/// Makes an empty table. One that replaces another takes the steps of a migration tool, after which
-/// a diff and a merge know it as the same table.
-fn create(db: &mut Connection, wanted: &Object, existing: Option<&Object>) -> Result<()> {
-    const NEW: &str = "anabranch_new";
-    let Some(existing) = existing.filter(|it| it.kind == "table") else {
-        return run(db, &wanted.sql).map(drop);
-    };
-    run(db, &format!("CREATE TABLE {NEW} {}", body(&wanted.sql)))?;
-    let (old, mut shared) = (columns_of(db, &existing.name)?, columns_of(db, NEW)?);
-    shared.retain(|new| old.iter().any(|it| it.name == new.name));
-    let (name, list) = (quote(&wanted.name), quoted_list(shared.iter().map(|it| &it.name)));
-    if !shared.is_empty() {
-        run(db, &format!("INSERT INTO {NEW} ({list}) SELECT {list} FROM {name} WHERE 0"))?;
-    }
-    // Without the pragma, a view of the table would fail the rename.
-    db.run_script(&format!(
-        "DROP TABLE {name}; PRAGMA legacy_alter_table = ON;
-        ALTER TABLE {NEW} RENAME TO {name}; PRAGMA legacy_alter_table = OFF"
-    ))
-}
-
-/// Makes a table equal to `incoming`, and gives the number of rows that differed.
-fn compare(db: &mut Connection, table: &Table, incoming: &str) -> Result<u64> {
-    let all: Vec<_> = columns_of(db, &table.name)?.into_iter().map(|it| it.name).collect();
-    let (own, list, key) =
-        (format!("main.{}", quote(&table.name)), quoted_list(&all), stored_key(db, table)?);
-    let insert = format!("INSERT INTO {own} ({list}) SELECT {list} FROM {incoming} this");
-    if key.is_empty() {
-        let differing = format!(
-            "SELECT sum(n) FROM (SELECT abs(sum(anabranch_side)) n FROM (SELECT {list}, 1 anabranch_side FROM {own}
-                UNION ALL SELECT {list}, -1 FROM {incoming}) GROUP BY {list})"
-        );
-        let [anabranch::Value::Integer(rows @ 1..)] = db.execute(&differing, ())?.rows.concat()[..]
-        else {
-            return Ok(0);
-        };
-        return db.run_script(&format!("DELETE FROM {own}; {insert}")).map(|()| rows as u64);
-    }
-    let lacks_twin = |other: &str, columns: &[String]| {
-        let [twin, this] = ["twin", "this"].map(|row| {
-            columns.iter().map(|it| format!("{row}.{}", quote(it))).collect::<Vec<_>>().join(", ")
-        });
-        format!("WHERE NOT EXISTS (SELECT 1 FROM {other} twin WHERE ({twin}) IS ({this}))")
-    };
-    // A changed row goes and comes back, since two may have swapped a unique value.
-    let gone = run(db, &format!("DELETE FROM {own} AS this {}", lacks_twin(incoming, key)))?;
-    run(db, &format!("DELETE FROM {own} AS this {}", lacks_twin(incoming, &all)))?;
-    Ok(gone + run(db, &format!("{insert} {}", lacks_twin(&own, key)))?)
 }
