@@ -154,6 +154,11 @@ def test_bad_definitions(local, source):
     main.sync_from_postgres(source.url, rebuild=True)
     with pytest.raises(anabranch.AlreadyExists, match="already fills"):
         main.sync_from_postgres(f"{source.url}?application_name=x", name="second", rebuild=True)
+    for tables in [["nope"], ["v"]]:
+        with pytest.raises(anabranch.Error):
+            main.sync_from_postgres(source.url, tables)
+    source.run("delete from t")
+    local.sync()
     assert source.differences(main, "t") == {}
 
 
@@ -310,6 +315,15 @@ def test_a_job_whose_source_is_down_is_dropped_only_by_force(local, own_server):
         local.main.execute("delete from t")
     finally:
         own_server.start()
+
+
+def test_a_server_without_a_free_slot(local, own_server):
+    with Source(own_server.url) as source:
+        source.run(TABLE)
+        source.run("select pg_create_physical_replication_slot('s' || generate_series(1, 10))")
+        with pytest.raises(anabranch.Error, match="raise max_replication_slots"):
+            local.main.sync_from_postgres(source.url)
+        assert source.leftovers() == []
 
 
 def test_production_s_commits_never_wait_for_the_job(local, own_server):

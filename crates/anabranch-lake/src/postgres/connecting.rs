@@ -8,6 +8,8 @@ use anabranch_backends::{PostgresSource, without_password};
 use anabranch_store::Unpoisoned;
 
 use super::first_row;
+use super::publication::withdraw_unfit;
+use super::survey::survey;
 use crate::import::is_postgres_url;
 use crate::import::postgres::SETTINGS;
 
@@ -25,7 +27,7 @@ pub(super) fn forget_password(job: &SyncJob) {
     GIVEN_URLS.write().unpoisoned().remove(&job.id);
 }
 
-fn with_advice(error: Error, advice: &str) -> Error {
+pub(super) fn with_advice(error: Error, advice: &str) -> Error {
     Error::new(error.kind(), format!("{}; {advice}", error.message()))
 }
 
@@ -85,9 +87,12 @@ pub(crate) fn admit(job: &SyncJob, given: &str) -> Result<()> {
         given.split_once("://").map(|it| it.1) != job.location.split_once("://").map(|it| it.1);
     let url = if has_password { given.to_owned() } else { url(job) };
     let mut source = prepare(PostgresSource::connect(&url))?;
+    // A definition that cannot work must not replace one that does.
+    let tables = survey(&mut source, job, "", &mut Vec::new())?;
     if job.has_slot() {
         require_logical_replication(&mut source)?;
         connect_for_replication(&url)?;
+        withdraw_unfit(&mut source, job, &tables)?.map_or(Ok(()), Err)?;
     }
     GIVEN_URLS.write().unpoisoned().insert(job.id, url);
     Ok(())

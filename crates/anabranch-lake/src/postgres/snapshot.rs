@@ -1,10 +1,10 @@
 //! A snapshot of the source, with its place in the log.
 
-use anabranch::{Result, SyncJob};
+use anabranch::{Error, Result, SyncJob};
 use anabranch_backends::{PostgresRefusal, PostgresSource};
 use anabranch_store::random_u64;
 
-use super::connecting::{connect, connect_for_replication, if_denied, url};
+use super::connecting::{connect, connect_for_replication, if_denied, url, with_advice};
 use super::layout::Layout;
 use super::survey::{Surveyed, named_tables, relations, survey};
 use super::{first_row, literal, needs_rebuild, parse_lsn, publication, slot};
@@ -101,8 +101,15 @@ fn begin_at_slot(
         true => slot::drop_slot(source, job).map(|()| slot::name(job))?,
         false => format!("{}_{:08x} TEMPORARY", slot::name(job), random_u64() as u32),
     };
+    let explain = |error: Error| match error.detail::<PostgresRefusal>() {
+        Some(it) if it.code == "53400" => {
+            with_advice(error, "drop one, or raise max_replication_slots")
+        }
+        _ => error,
+    };
     let create = format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput EXPORT_SNAPSHOT");
-    let [_, lsn, snapshot] = first_row(&mut exporter, &create)?.unwrap_or_default();
+    let [_, lsn, snapshot] =
+        first_row(&mut exporter, &create).map_err(explain)?.unwrap_or_default();
     source.run_script(&format!("{BEGIN} SET TRANSACTION SNAPSHOT {}", literal(&snapshot)))?;
     Ok((parse_lsn(&lsn)?, system))
 }
