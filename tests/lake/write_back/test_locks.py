@@ -93,6 +93,13 @@ def test_a_merge_gives_way_to_a_lock_that_lasts(production):
     assert production.both("select balance, note from accounts where id = 1") == [(1, "x")]
 
 
+def test_a_merge_that_hangs_loses_its_locks_and_starts_over(production):
+    fork = forked(production.follow(), "update accounts set balance = 1 where id = 1")
+    at_stage(production.proxy, "written", lambda: production(WRITERS["ann"]), lose=False)
+    fork.merge()
+    assert production.both("select balance, note from accounts where id = 1") == [(1, "x")]
+
+
 def test_a_check_runs_without_locks_and_again_if_what_it_read_changes(production):
     fork = forked(production.follow(), "insert into ledger (account, amount) values (1, -80)")
     sums = []

@@ -111,6 +111,7 @@ pub(super) fn explain(error: Error, tables: &[TableRows<'_>], place: Option<Plac
         return if is_cut_off { Error::busy(error.message()) } else { error };
     };
     match (&code[..2], code.as_str()) {
+        (_, "25P03") => Error::busy(format!("PostgreSQL: {message}; nothing was merged, retry")),
         ("40", _) | (_, "55P03" | "57014") => Error::busy(format!(
             "PostgreSQL's own transactions kept the merge from its locks ({message}); nothing was \
              merged, retry"
