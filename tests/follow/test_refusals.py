@@ -132,6 +132,19 @@ def test_a_generated_value_is_never_another_than_the_source_s(local, source, mod
     assert here == (there if mode == "snapshot" else there[:2])
 
 
+def test_a_parent_by_inheritance_is_followed_only_by_name(local, source):
+    source.run(TABLE)
+    local.main.sync_from_postgres(source.url)
+    source.run("create table old (primary key (id)) inherits (t); insert into old values (2)")
+    stops(local, "inherit from public.t")
+    [note] = local.main.sync_from_postgres(source.url, ["t", "old"]).notes
+    assert "only its own rows" in note
+    source.run("update t set v = 5")
+    local.sync()
+    assert local.main.execute("select id, v from t").rows == [(1, 5)]
+    assert source.differences(local.main, "old") == {}
+
+
 def test_bad_definitions(local, source):
     source.run(
         TABLE + "create view v as table t; create schema s; create table s.t (like t including all)"

@@ -19,7 +19,7 @@ const SURVEY: &str = "
         concat_ws('|', c.relnamespace, c.relreplident, a.types, p.files,
             (SELECT concat(u.xmin, ':', r.oid) FROM pg_publication u
                 LEFT JOIN pg_publication_rel r ON (r.prpubid, r.prrelid) = (u.oid, c.oid) WHERE u.pubname = $2)),
-        concat_ws('|', a.required,
+        concat_ws('|', a.required, c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
             ARRAY(SELECT oid FROM pg_attrdef WHERE adrelid = c.oid ORDER BY 1),
             ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = c.oid AND convalidated ORDER BY 1),
             ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid AND indisvalid ORDER BY 1)),
@@ -124,6 +124,13 @@ pub(super) fn survey(
             "{} and {} would have the same name here; follow them into different branches",
             a.qualified_name(),
             b.qualified_name()
+        )));
+    }
+    if let Some(parent) = chosen.iter().find(|it| it.has_heirs && named.is_none()) {
+        return Err(Error::invalid(format!(
+            "other tables inherit from {}, and here a query of it would lack their rows; name the \
+             job's tables, with it if its own rows are enough",
+            parent.qualified_name()
         )));
     }
     let oids: Vec<_> = chosen.iter().map(|it| it.oid.to_string()).collect();

@@ -12,6 +12,8 @@ pub(crate) struct Relation {
     pub estimated_rows: u64,
     /// As in `pg_class`.
     pub kind: u8,
+    /// Whether tables inherit from it, whose rows a query of it includes there and not here.
+    pub has_heirs: bool,
 }
 
 pub(crate) struct Table {
@@ -76,7 +78,8 @@ pub(crate) struct Enumeration {
 const TABLES: &str = "
     SELECT c.oid, c.relname::text, n.nspname::text, n.nspname = current_schema() AND NOT c.relispartition,
         CASE c.relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || format('%I.%I', n.nspname, c.relname),
-        greatest(c.reltuples, 0)::int8, c.relkind
+        greatest(c.reltuples, 0)::int8, c.relkind,
+        c.relkind = 'r' AND c.relhassubclass AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY c.oid";
 
@@ -184,7 +187,14 @@ pub(crate) fn choose(
         source: row.get(4),
         estimated_rows: row.get::<_, i64>(5) as u64,
         kind: row.get::<_, i8>(6) as u8,
+        has_heirs: row.get(7),
     };
+    notes.extend(chosen.iter().filter(|row| row.get(7)).map(|row| {
+        format!(
+            "{:?} has only its own rows, without those of the tables that inherit from it",
+            name(row)
+        )
+    }));
     Ok(chosen.into_iter().map(relation).collect())
 }
 
