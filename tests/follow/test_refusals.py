@@ -145,6 +145,19 @@ def test_a_parent_by_inheritance_is_followed_only_by_name(local, source):
     assert source.differences(local.main, "old") == {}
 
 
+def test_a_branch_never_leaves_its_slot_behind(local, source):
+    source.run(TABLE)
+    with pytest.raises(anabranch.InvalidInput, match="expires"):
+        local.main.fork(ttl="1h").sync_from_postgres(source.url)
+    branch = local.main.fork("prod")
+    branch.sync_from_postgres(source.url, name="shop")
+    with pytest.raises(anabranch.InvalidInput, match='drop sync job "shop"'):
+        branch.discard()
+    local.drop_sync("shop")
+    branch.discard()
+    assert source.leftovers() == []
+
+
 def test_bad_definitions(local, source):
     source.run(
         TABLE + "create view v as table t; create schema s; create table s.t (like t including all)"

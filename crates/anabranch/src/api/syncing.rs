@@ -90,6 +90,12 @@ impl Branch {
         let located = connector()?.locate(&job)?;
         let given = std::mem::replace(&mut job.location, located);
         let (view, policy) = (self.view()?, caller.policies.policy()?);
+        if job.has_slot() && view.record.expires_at.is_some() {
+            return Err(Error::invalid(
+                "the branch expires, and PostgreSQL would go on keeping its log for it; use a branch \
+                 without a ttl, or the mode snapshot",
+            ));
+        }
         let earlier = policy.syncs.values().find(|it| it.has_target_of(&job));
         if job.name.is_empty() {
             job.name = earlier.map_or_else(|| job.default_name(), |it| it.name.clone());

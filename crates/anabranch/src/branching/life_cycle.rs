@@ -60,6 +60,15 @@ impl Branches<'_> {
         let event = if purge { event.about("purge") } else { event };
         let event = if rights.is_owner() { event } else { self.0.caller.require_admin(event)? };
         rights.require_unprotected(name, "discard")?;
+        if let Some(job) =
+            rights.policy.syncs.values().find(|it| it.branch == name && it.has_slot())
+        {
+            return Err(Error::invalid(format!(
+                "branch {name:?} follows PostgreSQL, which would go on keeping its log for it; drop \
+                 sync job {:?} first",
+                job.name
+            )));
+        }
         rights.require_no_hold(hold_on_branch(self.0, &rights.policy, &view)?, || event.clone())?;
         let ended = if purge { view.purge(event) } else { view.discard(event, rights.is_owner()) };
         ended.map(|()| self.0.watches.forget(view.record.id))
