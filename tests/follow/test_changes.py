@@ -291,13 +291,16 @@ def test_values_read_as_they_do_there_whatever_the_source_s_settings(local, sour
 def test_generated_columns(local, source):
     source.run("""
         create table t (id int primary key, v text, twice int generated always as (id * 2) stored,
-            words tsvector generated always as (to_tsvector('english', v)) stored)""")
+            words tsvector generated always as (to_tsvector('english', v)) stored);
+        create table thirds (id int primary key, g numeric generated always as (id / 3.0) stored);
+        insert into thirds values (1)""")
     with pytest.warns(UserWarning, match="words is left out"):
         local.main.sync_from_postgres(source.url)
     source.run("insert into t values (1, 'a'); update t set id = 2")
     with warnings.catch_warnings(action="error"):
         local.main.sync_from_postgres(source.url)
     assert local.main.execute("select * from t").rows == [(2, "a", 4)]
+    assert local.main.execute("select * from thirds").rows == [(1,)]
 
 
 def test_a_transaction_is_whole_and_in_the_order_of_commits(local, source):
