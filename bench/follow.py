@@ -95,7 +95,7 @@ def lag(db: anabranch.Database, source: Source, seconds: int) -> None:
 
 
 def merges(db: anabranch.Database, source: Source, repeats: int) -> None:
-    pick, pairs = random.Random(0), []
+    pick = random.Random(0)
 
     def statements() -> list[str]:
         return [DEPOSIT.format(it) for it in pick.sample(range(1, source.rows + 1), 10)]
@@ -105,15 +105,21 @@ def merges(db: anabranch.Database, source: Source, repeats: int) -> None:
             for update in updates:
                 connection.execute(update.encode())
 
-    with psycopg.connect(source.url, autocommit=True) as connection:
-        for number in range(repeats):
+    def pair(is_closed: bool) -> list[float]:
+        if is_closed:
+            # A run of the job takes the stream from the server, and closes it.
             db.sync()
-            fork = db.main.fork(f"deposits-{number}")
-            fork.executescript(";".join(statements()))
-            pairs.append([timed(fork.merge), timed(directly, statements())])
-            fork.discard()
+        fork = db.main.fork()
+        fork.executescript(";".join(statements()))
+        seconds = [timed(fork.merge), timed(directly, statements())]
+        fork.discard()
+        return seconds
+
+    cases = {"the stream is open": False, "the merge has to open it": True}
+    with psycopg.connect(source.url, autocommit=True) as connection:
+        rows = [comparison(it, [pair(cases[it]) for _ in range(repeats)]) for it in cases]
     header = ["", "merge", "p99", "run directly", "p99", "ratio"]
-    print_table("Writing back", header, [comparison("10 updates by key", pairs)])
+    print_table("Writing back 10 updates by key", header, rows)
 
 
 def peak_of_following(path: Path, url: str) -> list[int]:
