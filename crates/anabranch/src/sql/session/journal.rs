@@ -21,7 +21,7 @@ pub(super) struct Entry {
     /// A statement that made or dropped a temporary object.
     pub definition: Option<String>,
     /// Only in a serializable transaction.
-    pub reread: Option<Reread>,
+    pub reread: Option<Box<Reread>>,
 }
 
 impl Entry {
@@ -29,7 +29,7 @@ impl Entry {
         let changes = self.changes.iter().map(|it| it.change.bytes()).sum::<usize>();
         changes
             + self.definition.as_ref().map_or(0, String::len)
-            + self.reread.as_ref().map_or(0, Reread::bytes)
+            + self.reread.as_deref().map_or(0, Reread::bytes)
     }
 }
 
@@ -134,7 +134,7 @@ impl Journal {
                     (self.bytes, self.claims) =
                         (self.bytes - entry.bytes(), self.claims - entry.claims.len());
                     self.read_for_good
-                        .extend(entry.reread.iter().flat_map(Reread::tables).cloned());
+                        .extend(entry.reread.iter().flat_map(|it| it.tables()).cloned());
                 }
             }
             _ => {

@@ -122,7 +122,7 @@ impl Session {
         }
         let reread = digest.filter(|_| !plan.footprint.is_empty()).map(|mut digest| {
             result.iter().flat_map(|it| &it.rows).for_each(|row| digest.add(row));
-            Reread::new(plan, runs, inputs, digest, result.is_ok())
+            Box::new(Reread::new(plan, runs, inputs, digest, result.is_ok()))
         });
         let mut entry = Entry { reread, ..Entry::default() };
         let is_complete =
