@@ -8,6 +8,7 @@ select id::text, (name), people.age, public.people.pay, upper(name)::varchar, ca
 select 1 "Mixed", 2 as Lower, 3 as "select"
 select pg_typeof(1)::text, pg_typeof(1.5 + 1)::text, pg_typeof(now())::text, pg_typeof(1::real + 1)::text
 select '2024-01-02 03:04:05.678'::timestamp(1), '03:04:05.5'::time(0), 12.345::numeric(4,2), 1e-7::float8, 1e20::float8, 0.1::real, 'NaN'::float8, '-Infinity'::float8
+select ('-281057.125'::real)::text, ('281057.375'::real)::text, ('1048576.25'::real)::text, ('562949953421312.25'::float8)::text, ('1125899906842624.25'::float8)::text
 select seen::date, seen::time, joined::timestamp, born::timestamptz, pay::int, pay::float8, pay::text, score::numeric, ratio::numeric, token::text, info::text, raw::jsonb, tags::text, marks::text[], code::text, shift::text from people
 select top, interval, trim, format.open from (select 1 as top, 2 as interval, 3 as trim, 4 as open) format order by interval desc
 -- Arithmetic

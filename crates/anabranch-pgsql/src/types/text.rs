@@ -1,8 +1,10 @@
 //! Each type's text format, to and from its stored form.
 
 use std::borrow::Cow;
+use std::fmt::{Display, LowerExp};
 use std::io::Write as _;
 use std::num::IntErrorKind;
+use std::str::FromStr;
 
 use anabranch::Value;
 
@@ -165,12 +167,23 @@ pub(crate) fn parse_bool(text: &str) -> Option<bool> {
 }
 
 /// The shortest text that reads back the same, with an exponent from `digits` digits on.
-fn format_float(number: impl std::fmt::Display + std::fmt::LowerExp, digits: i32) -> String {
-    let scientific = format!("{number:e}");
-    match scientific.split_once('e').map(|(head, tail)| (head, tail.parse().unwrap_or(0))) {
-        None => scientific.replace("inf", "Infinity"),
-        Some((_, exponent)) if (-4..digits).contains(&exponent) => number.to_string(),
-        Some((head, exponent)) => format!("{head}e{exponent:+03}"),
+fn format_float<F: Display + LowerExp + FromStr + PartialEq>(number: F, digits: i32) -> String {
+    let shortest = format!("{number:e}");
+    let Some((head, tail)) = shortest.split_once('e') else {
+        return shortest.replace("inf", "Infinity");
+    };
+    let (exponent, decimals) =
+        (tail.parse().unwrap_or(0), head.split('.').nth(1).map_or(0, str::len));
+    // Of two texts that are as near, the shortest form takes the higher. PostgreSQL takes the even one.
+    let even = head.ends_with(['1', '3', '5', '7', '9']).then(|| format!("{number:.decimals$e}"));
+    let even = even.filter(|it| *it != shortest && it.parse().is_ok_and(|it: F| it == number));
+    match (even, (-4..digits).contains(&exponent)) {
+        (None, true) => number.to_string(),
+        (Some(_), true) => format!("{number:.*}", (decimals as i32 - exponent).max(0) as usize),
+        (even, false) => {
+            let head = even.as_ref().and_then(|it| it.split('e').next()).unwrap_or(head);
+            format!("{head}e{exponent:+03}")
+        }
     }
 }
 
