@@ -363,3 +363,31 @@ def test_the_command_line(path, source):
     assert "retained_bytes" in run("sync", path, "--list")
     run("sync", path, "shop", "--drop")
     assert source.leftovers() == []
+
+
+def test_arithmetic_never_changes_a_value_in_silence(local, source):
+    source.run("""
+        create table t (id int primary key, big numeric(30,10) not null default 0 check (big >= 0),
+            cash money, span interval, due date, ok boolean);
+        insert into t values (1, 12345678901234567890.0123456789, 12.34, '1 mon', '2026-01-01',
+            true)""")
+    main, before = local.main, source.run("select t::text from t")
+    main.sync_from_postgres(source.url, write_back=True)
+    for column in ["big", "cash"]:
+        with pytest.raises(anabranch.ConstraintError, match=f"{column} is kept as text"):
+            main.fork().execute(f"update t set {column} = {column} + 1")
+    for column in ["span", "due", "ok"]:
+        fork = main.fork()
+        fork.execute(f"update t set {column} = {column} + 1")
+        with pytest.raises(anabranch.Error, match=r"the number \S+ is no"):
+            fork.merge()
+    assert source.run("select t::text from t") == before
+    fork = main.fork()
+    fork.execute("insert into t (id) values (2)")
+    with fork.connect(dialect="postgres", autocommit=True) as connection:
+        connection.execute("update t set big = (big::numeric + 1)::text where id = 1")
+        assert connection.execute("select cash from t where id = 1").fetchall() == [("$12.34",)]
+    fork.merge()
+    exact = [("12345678901234567891.0123456789",), ("0.0000000000",)]
+    assert source.run("select big::text from t order by id") == exact
+    assert main.execute("select big from t order by id").rows == exact

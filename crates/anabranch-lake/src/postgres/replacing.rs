@@ -1,5 +1,6 @@
 //! The SQL that replaces a table's definition, or its rows.
 
+use anabranch::dialect::TableDefinition;
 use anabranch::{Connection, Result, Value, quote_identifier as quote};
 
 use super::layout::Table;
@@ -18,6 +19,29 @@ pub(super) fn body(sql: &str) -> &str {
         c == '(' && !is_quoted
     });
     &sql[start.unwrap_or(0)..]
+}
+
+/// A table's definition in which these text columns refuse a number. With a type, SQLite would turn
+/// the inexact result of `amount + 1` into text before any check saw it.
+pub(super) fn refusing_numbers(sql: &str, columns: &[&str]) -> String {
+    let (definition, mut guarded) =
+        (TableDefinition::read(sql).unwrap_or_default(), sql.to_owned());
+    for column in definition.columns.iter().rev().filter(|it| columns.contains(&&*it.name)) {
+        let start = column.type_name.as_ptr().addr().wrapping_sub(sql.as_ptr().addr());
+        let rule = format!(
+            "{} is kept as text, since arithmetic here would change it; give it a string",
+            column.name
+        );
+        let check = format!(
+            "CONSTRAINT {} CHECK (typeof({}) IN ('text', 'null'))",
+            quote(&rule),
+            quote(&column.name)
+        );
+        if start < sql.len() {
+            guarded.replace_range(start..start + column.type_name.len(), &check);
+        }
+    }
+    guarded
 }
 
 /// Its key, unless a part of that is computed.

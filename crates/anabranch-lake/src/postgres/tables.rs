@@ -2,19 +2,23 @@
 
 use anabranch::lake::{Applied, Following};
 use anabranch::{Connection, Error, ErrorKind, Result, quote_identifier as quote};
+use anabranch_pgsql::Type;
 use anabranch_store::{SourcePosition, encode};
 
 use super::apply::{self, inexact};
 use super::layout::{Layout, Table};
-use super::replacing::{body, compare, create, run, stored_key};
+use super::replacing::{body, compare, create, refusing_numbers, run, stored_key};
 use super::snapshot::Snapshot;
 use crate::columns::Inexact;
 use crate::import::postgres::schema::{self, AsText, Object, Schema};
-use crate::import::postgres::{continue_ids, copy};
+use crate::import::postgres::{catalog, continue_ids, copy};
 use crate::loading::{columns_of, create_table};
 
 /// What these give depends on the source's locale, so a column is not computed here with them.
 const BY_LOCALE: [&str; 3] = ["lower(", "upper(", "initcap("];
+
+/// How the names of the types start that one computes with.
+const QUANTITIES: [&str; 6] = ["numeric", "money", "date", "time", "interval", "bit"];
 
 /// Writes the log's changes of these tables, up to the snapshot.
 pub(super) type Changes<'a> = &'a dyn Fn(&mut Connection, &[Table]) -> Result<u64>;
@@ -114,7 +118,7 @@ impl Refresh<'_> {
                     .take_if(|it| has_failed || BY_LOCALE.iter().any(|call| it.contains(call)));
             }
         }
-        let schema = loop {
+        let mut schema = loop {
             let (schema, known) = (schema::translate(tables, as_text)?, notes.len());
             for (table, stored) in tables.iter_mut().zip(&schema.stored).filter(|_| has_slot) {
                 let lacking = (table.columns).extract_if(.., |it| {
@@ -131,6 +135,17 @@ impl Refresh<'_> {
                 break schema;
             }
         };
+        for (table, stored) in tables.iter().zip(&schema.stored) {
+            let is_quantity = |column: &&catalog::Column| {
+                stored.iter().any(|it| it.0 == column.name && it.1 == Type::Text)
+                    && QUANTITIES.iter().any(|it| column.base.starts_with(it))
+            };
+            let names: Vec<_> =
+                table.columns.iter().filter(is_quantity).map(|it| &*it.name).collect();
+            for made in schema.tables.iter_mut().filter(|it| it.name == table.name) {
+                made.sql = refusing_numbers(&made.sql, &names);
+            }
+        }
         let all = surveyed.iter().zip(tables.iter()).zip(&schema.stored);
         let layout = Layout {
             tables: all
