@@ -365,6 +365,15 @@ def test_the_command_line(path, source):
     assert source.leftovers() == []
 
 
+def test_a_unique_index_refuses_nothing_that_the_source_s_locale_allows(local, source):
+    source.run("create table t (id int primary key, e text); create unique index on t (lower(e))")
+    [note] = local.main.sync_from_postgres(source.url).notes
+    assert "not unique here" in note
+    source.run("insert into t values (1, 'É'), (2, 'é')")
+    local.sync()
+    assert source.differences(local.main, "t") == {}
+
+
 def test_arithmetic_never_changes_a_value_in_silence(local, source):
     source.run("""
         create table t (id int primary key, big numeric(30,10) not null default 0 check (big >= 0),
@@ -384,7 +393,7 @@ def test_arithmetic_never_changes_a_value_in_silence(local, source):
     assert source.run("select t::text from t") == before
     fork = main.fork()
     fork.execute("insert into t (id) values (2)")
-    with fork.connect(dialect="postgres", autocommit=True) as connection:
+    with fork.connect(dialect="postgres") as connection:
         connection.execute("update t set big = (big::numeric + 1)::text where id = 1")
         assert connection.execute("select cash from t where id = 1").fetchall() == [("$12.34",)]
     fork.merge()

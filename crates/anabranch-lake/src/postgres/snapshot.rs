@@ -7,6 +7,7 @@ use anabranch_store::random_u64;
 use super::connecting::{connect, connect_for_replication, if_denied, url, with_advice};
 use super::layout::Layout;
 use super::survey::{Surveyed, named_tables, relations, survey};
+use super::tables::BY_LOCALE;
 use super::{first_row, literal, needs_rebuild, parse_lsn, publication, slot};
 use crate::import::postgres::{BEGIN, SNAPSHOT_ATTEMPTS, catalog, kept_changing};
 
@@ -54,7 +55,8 @@ impl Snapshot {
                 source.run_script("ROLLBACK")?;
                 continue;
             }
-            let tables = catalog::describe(&mut source, &relations(&surveyed))?;
+            let mut tables = catalog::describe(&mut source, &relations(&surveyed))?;
+            relax_indexes(&mut source, &mut tables, &mut notes)?;
             if let Some(kept) = kept {
                 require_tables(job, kept, &surveyed)?;
                 for table in &tables {
@@ -65,6 +67,30 @@ impl Snapshot {
         }
         Err(kept_changing())
     }
+}
+
+/// In the locale C only ASCII letters have a case, so more values are equal here than there.
+fn relax_indexes(
+    source: &mut PostgresSource,
+    tables: &mut [catalog::Table],
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    let select =
+        "SELECT FROM pg_database WHERE datname = current_database() AND datctype IN ('C', 'POSIX')";
+    if source.texts(select)?.is_empty() {
+        return Ok(());
+    }
+    for table in tables {
+        for (name, is_unique, rest) in &mut table.indexes {
+            if BY_LOCALE.iter().any(|call| rest.contains(call)) && std::mem::take(is_unique) {
+                notes.push(format!(
+                    "the index {name:?} of {} is not unique here: it depends on the locale C",
+                    table.name
+                ));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// It gives way before `deadlock_timeout`, at which one of production's transactions could be ended.

@@ -15,7 +15,7 @@ use crate::import::postgres::{catalog, continue_ids, copy};
 use crate::loading::{columns_of, create_table};
 
 /// What these give depends on the source's locale, so a column is not computed here with them.
-const BY_LOCALE: [&str; 3] = ["lower(", "upper(", "initcap("];
+pub(super) const BY_LOCALE: [&str; 3] = ["lower(", "upper(", "initcap("];
 
 /// How the names of the types start that one computes with.
 const QUANTITIES: [&str; 6] = ["numeric", "money", "date", "time", "interval", "bit"];
