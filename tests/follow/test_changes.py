@@ -396,6 +396,11 @@ def test_arithmetic_never_changes_a_value_in_silence(local, source):
     with fork.connect(dialect="postgres") as connection:
         connection.execute("update t set big = (big::numeric + 1)::text where id = 1")
         assert connection.execute("select cash from t where id = 1").fetchall() == [("$12.34",)]
+    with (
+        fork.connect(dialect="postgres") as connection,
+        pytest.raises(anabranch.Error, match="text"),
+    ):
+        connection.execute("select id from t where big > 50")
     fork.merge()
     exact = [("12345678901234567891.0123456789",), ("0.0000000000",)]
     assert source.run("select big::text from t order by id") == exact
