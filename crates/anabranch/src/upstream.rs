@@ -1,6 +1,7 @@
 //! The database that a branch follows and writes back to, as a merge sees it.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -26,6 +27,10 @@ pub struct OutgoingTable {
     pub is_scanned: bool,
     /// Whether a statement set a key, which shows as a delete and an insert. `None` if unknown.
     pub moves_keys: Option<bool>,
+    /// The columns that SQLite has computed from their own values, in lower case.
+    pub computed: BTreeSet<String>,
+    /// Whether its rows are as they once were there, as in a revert.
+    pub is_restored: bool,
 }
 
 /// The detail of an error by which the other database refuses a merge's rows.

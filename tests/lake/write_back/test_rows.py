@@ -152,3 +152,101 @@ def test_what_a_trigger_makes_of_a_row_is_read_here(production):
         create trigger shout before insert on t for each row execute function shout()""")
     forked(main, "insert into t (id, name) values (1, 'ann')").merge()
     assert production.both("select name, pid > 0 from t") == [("ANN", True)]
+
+
+def test_an_update_does_not_undo_what_a_trigger_did_for_an_insert(production):
+    main = production.follow("""create table loans (id int primary key, owed int);
+        create table payments (id int primary key, amount int);
+        insert into loans values (1, 85);
+        create function book() returns trigger language plpgsql as $$ begin
+            update loans set owed = owed - new.amount; return null; end $$;
+        create trigger book after insert on payments for each row execute function book()""")
+    fork = forked(main, "insert into payments values (1, 10)", "update loans set owed = owed + 1")
+    with pytest.raises(MergeConflict, match="same cells"):
+        fork.merge()
+    assert production.both("select owed from loans") == [(85,)]
+
+
+def test_rows_that_a_migration_has_rewritten_are_seen(production):
+    main = production.follow(
+        "create table t (id int primary key, n int); insert into t values (1, 5)"
+    )
+    forked(main, "update t set n = 6 where id = 1").merge()
+    fork = forked(main, "select sum(n) from t", "insert into t values (2, -6)")
+    production("alter table t alter n type int using n - 1")
+    with pytest.raises(MergeConflict, match="stale"):
+        fork.merge()
+    assert production.both("select * from t") == [(1, 5)]
+
+
+@pytest.mark.parametrize("tables", [["t"], ["t", "child"]])
+def test_children_stay_with_a_row_whose_unique_value_is_swapped(production, tables):
+    main = production.follow(
+        """create table t (id int primary key, name text unique);
+        create table child (id int primary key, name text references t (name) on update cascade);
+        insert into t values (1, 'a'), (2, 'b'); insert into child table t""",
+        tables=tables,
+    )
+    swap = [f"update t set name = '{name}' where id = {id}" for id, name in ["1z", "2a", "1b"]]
+    forked(main, *swap).merge()
+    assert production("select * from child order by id") == [(1, "b"), (2, "a")]
+
+
+def test_a_delete_does_not_cascade_to_rows_that_no_diff_shows(production):
+    main = production.follow(
+        """create table t (id int primary key);
+        create table unseen (t int references t on delete cascade);
+        insert into t values (1), (2); insert into unseen values (1)""",
+        tables=["t"],
+    )
+    with pytest.raises(MergeConflict, match="cascade to table unseen"):
+        forked(main, "delete from t where id = 1").merge()
+    forked(main, "delete from t where id = 2").merge()
+    assert production.both("select * from t") == production("select * from unseen") == [(1,)]
+
+
+def test_a_revert_brings_a_null_back_as_null(production):
+    main = production.follow("""create table t (id int primary key, n int default pg_backend_pid());
+        insert into t values (1, null)""")
+    main.revert(forked(main, "delete from t").merge().commit)
+    assert production.both("select * from t") == [(1, None)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("numeric(30,10)", "1234567890.0123456789"),
+        ("money", "12.34"),
+        ("interval", "1 mon 2 days"),
+        ("date", "2026-03-04"),
+        ("boolean", "true"),
+    ],
+)
+def test_arithmetic_that_sqlite_gets_wrong_is_refused(production, kind, value):
+    main = production.follow(
+        f"create table t (id int primary key, v {kind}); insert into t values (1, '{value}')"
+    )
+    with pytest.raises(MergeConflict, match="exact"):
+        forked(main, "update t set v = v + 1").merge()
+    assert production(f"select v = '{value}' from t") == [(True,)]
+
+
+@pytest.mark.parametrize("then", ["insert into t values (3, 3, null)", "update t set note = 'x'"])
+def test_a_child_is_not_taken_from_a_parent_that_has_got_a_new_key(production, then):
+    main = production.follow("""create table t (id int primary key, ref int unique, note text);
+        create table child (id int primary key,
+            ref int references t (ref) on update cascade on delete cascade);
+        insert into t values (3, 1); insert into child values (1, 1)""")
+    with pytest.raises(MergeConflict, match="merge of their own"):
+        forked(main, "update t set id = 5", then).merge()
+    assert production.both("select * from child") == [(1, 1)]
+
+
+def test_triggers_run_in_the_time_zone_of_the_database(production):
+    production(f"alter database {production.connection.info.dbname} set timezone = 'Asia/Tokyo'")
+    main = production.follow("""create table t (id int primary key, at timestamptz, zone text);
+        create function stamp() returns trigger language plpgsql as $$ begin
+            new.zone = current_setting('TimeZone'); return new; end $$;
+        create trigger stamp before insert on t for each row execute function stamp()""")
+    forked(main, "insert into t (id, at) values (1, '2026-03-04 05:06:07')").merge()
+    assert production("select zone, at = '2026-03-04 05:06:07Z' from t") == [("Asia/Tokyo", True)]

@@ -41,6 +41,7 @@ pub(super) struct ForeignKey {
     /// Whether deleting a parent changes its children.
     pub spreads_deletes: bool,
     pub may_lock_parent: bool,
+    pub spreads_updates: bool,
 }
 
 const COLUMNS: &str = "
@@ -68,7 +69,8 @@ const FOREIGN_KEYS: &str = "
         c.confrelid, ARRAY(SELECT attname::text FROM unnest(c.confkey) WITH ORDINALITY k (n, place)
             JOIN pg_attribute ON (attrelid, attnum) = (c.confrelid, n) ORDER BY place),
         c.conrelid::regclass::text, c.confrelid::regclass::text, c.confdeltype IN ('c', 'n', 'd'),
-        has_table_privilege(c.confrelid, 'SELECT') AND has_any_column_privilege(c.confrelid, 'UPDATE')
+        has_table_privilege(c.confrelid, 'SELECT') AND has_any_column_privilege(c.confrelid, 'UPDATE'),
+        c.confupdtype IN ('c', 'n', 'd')
     FROM pg_constraint c WHERE c.contype = 'f' AND $1 IN (c.conrelid, c.confrelid) AND c.conparentid = 0";
 
 /// An expression. A foreign key has triggers on both of its tables.
@@ -105,6 +107,7 @@ impl Facts {
             parent_name: row.get(5),
             spreads_deletes: row.get(6),
             may_lock_parent: row.get(7),
+            spreads_updates: row.get(8),
         });
         Ok(Self {
             signature: signature.flatten().unwrap_or_default(),

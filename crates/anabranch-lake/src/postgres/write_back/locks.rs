@@ -10,14 +10,14 @@ use crate::postgres::values;
 /// A merge that refers to more parents does not wait for their writers.
 const MAX_LOCKED_PARENTS: usize = 10_000;
 
-fn is_among(names: &[String], rows: &BTreeSet<String>) -> String {
+pub(super) fn is_among(names: &[String], rows: &BTreeSet<String>) -> String {
     let rows = rows.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
     // A list of rows would be as deep as it is long.
     format!("({}) IN ({}{rows})", names.join(", "), if names.len() > 1 { "VALUES " } else { "" })
 }
 
 impl TableRows<'_> {
-    fn tuple(&self, row: &Cells, columns: &[usize]) -> String {
+    pub fn tuple(&self, row: &Cells, columns: &[usize]) -> String {
         format!("({})", columns.iter().map(|&at| self.cast(row, at)).collect::<Vec<_>>().join(", "))
     }
 

@@ -7,19 +7,22 @@ mod catalog;
 mod locks;
 mod order;
 mod rows;
+mod statements;
+mod unseen;
 mod writing;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use anabranch::lake::{Following, IdleSessions, Locked, OutgoingTable, Upstream};
-use anabranch::{Error, ErrorKind, Result};
+use anabranch::{Error, ErrorKind, Result, SyncJob};
 use anabranch_backends::{PostgresRefusal, PostgresSource};
 
 use self::catalog::{Facts, signature_of};
 use self::rows::TableRows;
 use self::writing::{changed_there, explain};
 use super::layout::{Layout, Table};
+use super::survey::survey;
 use super::{connect, flushed_position, literal};
 
 /// Whoever queues behind us waits no longer than this for a lock that we do not get. It is far below
@@ -77,6 +80,27 @@ fn lost_column<'a>(table: &'a Table, facts: &Facts) -> Option<&'a str> {
     lost.map(|it| it.name.as_str())
 }
 
+/// `ALTER TABLE` can rewrite rows without a word in the log. The job then copies the table again.
+fn require_logged(
+    source: &mut PostgresSource,
+    job: &SyncJob,
+    layout: &Layout,
+    table: &Table,
+) -> Result<()> {
+    let now = survey(source, job, &layout.publication, &mut Vec::new())?;
+    let now = now.iter().find(|it| it.relation.oid == table.oid);
+    if now.is_some_and(|it| it.fingerprint.is_logged_since(&table.fingerprint)) {
+        return Ok(());
+    }
+    // So that the next try has something to wait for, and starts the job if nobody runs it.
+    source.run_script("SELECT pg_logical_emit_message(true, 'anabranch', '')")?;
+    Err(Error::busy(format!(
+        "table {} has been altered in PostgreSQL, and the sync job has not copied it again; nothing \
+         was merged, run the job and retry",
+        table.source
+    )))
+}
+
 fn rows_of<'a>(
     layout: &'a Layout,
     facts: &'a HashMap<u32, Facts>,
@@ -86,8 +110,7 @@ fn rows_of<'a>(
         let table = table_of(layout, outgoing)?;
         let facts =
             facts.get(&table.oid).ok_or_else(|| Error::busy("the job was rebuilt; retry"))?;
-        let rows = TableRows::new(outgoing, table, facts)?;
-        rows.require_safe_keys(layout).map(|()| rows)
+        TableRows::new(outgoing, table, facts)
     };
     outgoing.iter().map(rows).collect()
 }
@@ -110,7 +133,7 @@ impl Session {
     }
 
     /// The stream tells of a changed column only with the next row, which would be the merge's own.
-    fn learn(&mut self, table: &Table) -> Result<()> {
+    fn learn(&mut self, layout: &Layout, table: &Table) -> Result<()> {
         let Kept { main, facts, .. } = &mut *self.kept;
         if facts.get(&table.oid).is_some_and(|it| lost_column(table, it).is_none()) {
             return Ok(());
@@ -120,6 +143,9 @@ impl Session {
             let what = format!("column {column:?} of {} is gone or has another type", table.source);
             return Err(changed_there(&what));
         }
+        on(main, Some(&self.following), |source| {
+            require_logged(source, self.following.job(), layout, table)
+        })?;
         facts.insert(table.oid, read);
         Ok(())
     }
@@ -157,7 +183,7 @@ impl Upstream for Session {
 
     fn lock(&mut self, id: u64, outgoing: &[OutgoingTable]) -> Result<Locked> {
         let layout = self.layout()?;
-        outgoing.iter().try_for_each(|it| self.learn(table_of(&layout, it)?))?;
+        outgoing.iter().try_for_each(|it| self.learn(&layout, table_of(&layout, it)?))?;
         let tables = rows_of(&layout, &self.kept.facts, outgoing)?;
         let (mut known, mut row_locks) = (Vec::new(), Vec::new());
         for (tag, table) in tables.iter().enumerate() {
@@ -191,7 +217,7 @@ impl Upstream for Session {
         let layout = self.layout()?;
         let tables = rows_of(&layout, &self.kept.facts, outgoing)?;
         // After any error but an interrupt, the connection has answered or fails its rollback.
-        on(&mut self.kept.main, None, |source| match writing::write(source, &tables) {
+        on(&mut self.kept.main, None, |source| match writing::write(source, &layout, &tables) {
             Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
             written => Ok(written),
         })?

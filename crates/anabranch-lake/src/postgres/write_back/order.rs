@@ -144,8 +144,8 @@ impl Graph<'_> {
         }
     }
 
-    /// Updates come last where they can, so that the cells that a merge sets end as it shows them,
-    /// whatever triggers do for its inserts and deletes.
+    /// Updates come last where they can, so that they notice a trigger that has changed the same cells
+    /// for an insert or a delete, and so that a revert has the last word.
     fn rank(&self, (table, write): Place) -> u8 {
         let (table, write): (_, &Write) = (&self.tables[table], &self.tables[table].writes[write]);
         let exclusions = table.facts.unique_keys.iter().filter(|it| it.is_exclusion);
@@ -208,23 +208,36 @@ impl Graph<'_> {
             path.push((place, edge));
             place = earlier;
         }
-        for &(later, edge) in &path[seen[&place]..] {
-            let (earlier, columns) = self.node(later).waits_for[edge].clone();
-            let table = &self.tables[earlier.0];
-            let Some(parking) = table.parking(&table.writes[earlier.1], &columns) else { continue };
-            self.node(later).waits_for.remove(edge);
-            self.node(later).waiting -= 1;
-            let followers = &mut self.node(earlier).followers;
-            followers.iter().position(|it| *it == later).map(|at| followers.remove(at));
-            self.offer(later);
-            return Step::Park(earlier, parking);
+        if let Some(step) =
+            path[seen[&place]..].iter().find_map(|&(later, edge)| self.park(later, edge))
+        {
+            return step;
         }
         let (mut group, mut known, mut next) = (vec![place], HashSet::from([place]), 0);
         while let Some(&member) = group.get(next) {
-            group.extend(self.blockers(member).map(|it| it.1).filter(|it| known.insert(*it)));
+            for (edge, earlier) in self.blockers(member).collect::<Vec<_>>() {
+                // Unique keys are checked at each row, even within one statement.
+                if let Some(step) = self.park(member, edge) {
+                    return step;
+                }
+                group.extend(known.insert(earlier).then_some(earlier));
+            }
             next += 1;
         }
         self.finish(&group);
         Step::Together(group)
+    }
+
+    /// Ends a wait for a unique value, if the row that has it can be given a spare one.
+    fn park(&mut self, later: Place, edge: usize) -> Option<Step> {
+        let (earlier, columns) = self.node(later).waits_for[edge].clone();
+        let table = &self.tables[earlier.0];
+        let parking = table.parking(&table.writes[earlier.1], &columns)?;
+        self.node(later).waits_for.remove(edge);
+        self.node(later).waiting -= 1;
+        let followers = &mut self.node(earlier).followers;
+        followers.iter().position(|it| *it == later).map(|at| followers.remove(at));
+        self.offer(later);
+        Some(Step::Park(earlier, parking))
     }
 }

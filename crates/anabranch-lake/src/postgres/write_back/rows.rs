@@ -1,4 +1,4 @@
-//! A merge's rows in PostgreSQL's text, and the statement that writes each.
+//! A merge's rows in PostgreSQL's text.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use anabranch::{Error, Result, Value, quote_identifier as quote};
 use anabranch_pgsql::Type;
 
 use super::catalog::{Facts, ForeignKey};
-use crate::postgres::layout::{Column, Layout, Table};
+use crate::postgres::layout::{Column, Table};
 use crate::postgres::{literal, values};
 
 /// In the order of [`TableRows::columns`].
@@ -74,6 +74,7 @@ impl<'a> TableRows<'a> {
             this.pair_up(&Vec::from_iter(this.stored().filter(|at| !this.key.contains(at))));
         }
         this.writes.retain(|it| it.before != it.after);
+        this.require_exact_values()?;
         Ok(this)
     }
 
@@ -137,28 +138,6 @@ impl<'a> TableRows<'a> {
         }
     }
 
-    /// A changed key that goes back as a delete and an insert would take rows with it that nobody here sees.
-    pub fn require_safe_keys(&self, layout: &Layout) -> Result<()> {
-        let lone = |is_insert: bool| {
-            self.writes
-                .iter()
-                .find(|it| if is_insert { it.before.is_none() } else { it.after.is_none() })
-        };
-        let is_followed = |oid| layout.tables.iter().any(|it| it.oid == oid);
-        let unseen = self.children().find(|it| it.spreads_deletes && !is_followed(it.child));
-        match (self.outgoing.moves_keys, unseen, lone(false), lone(true)) {
-            (Some(true), Some(child), Some(delete), Some(_)) => {
-                let why = format!(
-                    "The row may have got a new key along with other changes, and deleting it would \
-                     change table {}, which is not followed. Change keys in a merge of their own",
-                    child.child_name
-                );
-                Err(self.refused(Some(delete.change), None, why))
-            }
-            _ => Ok(()),
-        }
-    }
-
     pub fn name(&self, at: usize) -> String {
         quote(&self.columns[at].column.name)
     }
@@ -170,77 +149,5 @@ impl<'a> TableRows<'a> {
 
     pub fn cast(&self, row: &Cells, at: usize) -> String {
         format!("{}::{}", sql_of(&row[at]), self.columns[at].column.declared)
-    }
-
-    /// The condition that finds one row.
-    pub fn finds(&self, row: &Cells) -> String {
-        if !self.key.is_empty() {
-            let equal = |&at: &usize| format!("{} = {}", self.name(at), self.cast(row, at));
-            return self.key.iter().map(equal).collect::<Vec<_>>().join(" AND ");
-        }
-        // Not every type has an equality, and a number here does not keep its trailing zeros.
-        let same = |at: usize| {
-            let form = if self.columns[at].kind == Type::Numeric { "" } else { "::text" };
-            format!("{}{form} IS NOT DISTINCT FROM {}{form}", self.name(at), self.cast(row, at))
-        };
-        let (target, all) =
-            (self.target(), self.stored().map(same).collect::<Vec<_>>().join(" AND "));
-        format!("(tableoid, ctid) = (SELECT tableoid, ctid FROM {target} WHERE {all} LIMIT 1)")
-    }
-
-    /// Values are not cast, so that one which is too long is refused rather than cut.
-    pub fn statement(&self, write: &Write) -> Result<String> {
-        let target = self.target();
-        Ok(match (&write.before, &write.after) {
-            (Some(before), Some(after)) => {
-                let changed = self.stored().filter(|&at| before[at] != after[at]);
-                let sets = changed.map(|at| format!("{} = {}", self.name(at), sql_of(&after[at])));
-                let sets = sets.collect::<Vec<_>>().join(", ");
-                if sets.is_empty() {
-                    let why = "Only columns that PostgreSQL generates have changed".to_owned();
-                    return Err(self.refused(Some(write.change), None, why));
-                }
-                format!("UPDATE {target} SET {sets} WHERE {}", self.finds(before))
-            }
-            (Some(before), None) => format!("DELETE FROM {target} WHERE {}", self.finds(before)),
-            (None, after) => {
-                let after = after.as_ref().expect("a write has a row");
-                let (names, cells): (Vec<_>, Vec<_>) =
-                    self.stored().map(|at| (self.name(at), self.inserted(after, at))).unzip();
-                let (source, names, cells) =
-                    (&self.table.source, names.join(", "), cells.join(", "));
-                format!("INSERT INTO {source} ({names}) OVERRIDING SYSTEM VALUE VALUES ({cells})")
-            }
-        })
-    }
-
-    /// A default that could not be brought here has left a NULL.
-    fn inserted(&self, row: &Cells, at: usize) -> String {
-        let Mapped { column, at: here, .. } = &self.columns[at];
-        let is_left_out = row[at].is_none()
-            && !self.outgoing.has_default[*here]
-            && self.facts.column(&column.name).is_some_and(|it| it.has_default);
-        if is_left_out { "DEFAULT".to_owned() } else { sql_of(&row[at]) }
-    }
-
-    /// Gives the row a value in one of `columns` that no other has, until its own write.
-    pub fn parking(&self, write: &Write, columns: &[usize]) -> Option<String> {
-        let (target, before) = (self.target(), write.before.as_ref()?);
-        let spare = |at: usize| {
-            let (name, facts) = (self.name(at), self.facts.column(&self.columns[at].column.name)?);
-            let is_linked = self.parents().any(|it| it.columns.contains(&facts.name));
-            let value = match facts.category.as_str() {
-                _ if !facts.is_required => "NULL".to_owned(),
-                _ if is_linked => return None,
-                "N" => format!("(SELECT max({name}) + 1 FROM {target})"),
-                "D" => format!("(SELECT max({name}) + interval '1 day' FROM {target})"),
-                "S" => format!("(md5(random()::text) || {name})::{}", facts.declared),
-                "u" => "gen_random_uuid()".to_owned(),
-                _ => return None,
-            };
-            Some(format!("UPDATE {target} SET {name} = {value} WHERE {}", self.finds(before)))
-        };
-        let is_set_later = |at: &usize| write.changes_any(&[*at]) && !self.key.contains(at);
-        self.stored().filter(|at| columns.contains(at)).filter(is_set_later).find_map(spare)
     }
 }

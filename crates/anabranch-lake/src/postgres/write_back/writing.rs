@@ -8,19 +8,31 @@ use anabranch_backends::{PostgresRefusal, PostgresSource, PostgresUnavailable};
 
 use super::order::{Place, Step, order};
 use super::rows::TableRows;
+use crate::postgres::layout::Layout;
 
 /// Of the statements of one round trip, roughly.
 const BATCH_BYTES: usize = 256 << 10;
 
-pub(super) fn write(source: &mut PostgresSource, tables: &[TableRows<'_>]) -> Result<()> {
+pub(super) fn write(
+    source: &mut PostgresSource,
+    layout: &Layout,
+    tables: &[TableRows<'_>],
+) -> Result<()> {
+    tables.iter().try_for_each(|it| it.require_no_hidden_cascade(source, layout, tables))?;
     let steps = order(source, tables).map_err(|error| explain(error, tables, None))?;
-    let mut script = "/* anabranch: write */ SET LOCAL statement_timeout TO DEFAULT;".to_owned();
+    // Production's triggers and defaults must see the same date as for its own writers.
+    let mut script = "/* anabranch: write */ SET LOCAL statement_timeout TO DEFAULT; \
+                      SET LOCAL TimeZone TO DEFAULT;"
+        .to_owned();
     script.extend(sequence_advance(tables).map(|it| it + ";"));
     let (mut written, mut first) = (HashSet::new(), 0);
+    let has_parked = steps.iter().any(|it| matches!(it, Step::Park(..)));
     for next in 0..=steps.len() {
         match steps.get(next) {
             // The last row of each step's answer is its number, by which a refusal finds its row.
-            Some(step) => script.push_str(&format!("{};", statement(tables, step, next)?)),
+            Some(step) => {
+                script.push_str(&format!("{};", statement(tables, step, next, has_parked)?))
+            }
             None => script.push_str("SET CONSTRAINTS ALL IMMEDIATE"),
         }
         if script.len() < BATCH_BYTES && next < steps.len() {
@@ -56,9 +68,14 @@ pub(super) fn write(source: &mut PostgresSource, tables: &[TableRows<'_>]) -> Re
 }
 
 /// Each row that it writes answers with `number`, and with its place in the step.
-fn statement(tables: &[TableRows<'_>], step: &Step, number: usize) -> Result<String> {
+fn statement(
+    tables: &[TableRows<'_>],
+    step: &Step,
+    number: usize,
+    has_parked: bool,
+) -> Result<String> {
     let of = |(table, write): Place, place: usize| {
-        let statement = tables[table].statement(&tables[table].writes[write])?;
+        let statement = tables[table].statement(&tables[table].writes[write], has_parked)?;
         Ok::<_, Error>(format!("{statement} RETURNING {number}, {place}"))
     };
     match step {
@@ -99,8 +116,8 @@ fn require_gone(source: &mut PostgresSource, tables: &[TableRows<'_>], place: Pl
             return Ok(());
         }
     }
-    let why = "PostgreSQL has skipped the row's change: a trigger or a policy there suppresses it, or \
-               the row is not there";
+    let why = "PostgreSQL has skipped the row's change: a trigger there has changed the same cells for \
+               another row of the merge, a trigger or a policy suppresses it, or the row is not there";
     Err(table.refused(Some(write.change), None, why.to_owned()))
 }
 
@@ -116,6 +133,10 @@ pub(super) fn explain(error: Error, tables: &[TableRows<'_>], place: Option<Plac
             "PostgreSQL's own transactions kept the merge from its locks ({message}); nothing was \
              merged, retry"
         )),
+        (_, "42501") if message.contains("row-level security") => Error::new(
+            ErrorKind::PermissionDenied,
+            format!("PostgreSQL: {message}; nothing was merged. Give the job's user BYPASSRLS"),
+        ),
         (_, "42501") => Error::new(
             ErrorKind::PermissionDenied,
             format!(

@@ -120,6 +120,8 @@ impl Outgoing {
                     found,
                     is_scanned,
                     moves_keys: has_script.then_some(read.moves_keys),
+                    computed: read.computed,
+                    is_restored: merged.heads.is_empty(),
                 });
             }
         }

@@ -1,6 +1,6 @@
 //! What statements have read of the followed tables: rows by their keys, or else whole tables.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::diff::schema::{Schema, Table};
 use crate::sql::script::{Run, Step};
@@ -14,6 +14,7 @@ pub(super) struct TableReads {
     pub keys: Vec<Vec<Value>>,
     pub is_scanned: bool,
     pub moves_keys: bool,
+    pub computed: BTreeSet<String>,
 }
 
 /// By the table's name in lower case.
@@ -23,10 +24,16 @@ pub(super) fn reads_of<'a>(
     is_followed: impl Fn(&str) -> bool,
 ) -> BTreeMap<String, TableReads> {
     let (mut reads, mut known) = (BTreeMap::<_, TableReads>::new(), HashMap::new());
+    let mut seen = HashSet::new();
     for step in steps.filter(|step| {
         step.footprint().is_some_and(|footprint| footprint.tables().any(|it| is_followed(it)))
     }) {
-        for (name, column) in step.run().iter().flat_map(|run| &run.statement.updated) {
+        let statement =
+            step.run().map(|run| &run.statement).filter(|it| seen.insert(it.sql.as_str()));
+        for (name, column) in statement.iter().flat_map(|it| &it.updated) {
+            if statement.is_some_and(|it| it.dialect.is_none() && it.computes(column)) {
+                reads.entry(name.clone()).or_default().computed.insert(column.clone());
+            }
             let is_key = |table: &Table| {
                 table.key.iter().any(|(at, _)| table.names[*at].eq_ignore_ascii_case(column))
             };
