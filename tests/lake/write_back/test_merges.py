@@ -289,3 +289,12 @@ def test_a_client_of_a_server_merges_and_its_check_is_watched(production, monkey
             forked(db.main, "update accounts set balance = 1 where id = 1").merge(check=look)
     assert sums == [101, 51]
     assert production.both("select sum(balance) from accounts") == [(51,)]
+
+
+def test_a_sequence_moves_only_for_a_merge_that_goes_through(production):
+    main = production.follow()
+    production("alter table ledger add check (amount <> 13) not valid")
+    only_conflict(forked(main, "insert into ledger values (1000000, 1, 13)"))
+    assert production("select nextval('ledger_id_seq') < 1000000") == [(True,)]
+    forked(main, "insert into ledger values (1000000, 1, 1)").merge()
+    assert production("select nextval('ledger_id_seq') > 1000000") == [(True,)]

@@ -1,6 +1,6 @@
 //! A merge's transaction in the PostgreSQL database that its branch follows.
 //!
-//! It takes three round trips: the locks, the writes and the commit. Each begins with a comment that
+//! Its main round trips are the locks, the writes and the commit. Each begins with a comment that
 //! names it, for whoever watches `pg_stat_activity`.
 
 mod catalog;

@@ -12,6 +12,9 @@ use super::rows::{Cells, Mapped, TableRows, Write};
 use super::writing::explain;
 use crate::postgres::layout::Layout;
 
+/// A number with more has not been through a float.
+const FLOAT_DIGITS: usize = 17;
+
 fn is_number(value: &Value) -> bool {
     match value {
         Value::Text(text) => text.parse::<f64>().is_ok_and(f64::is_finite),
@@ -52,9 +55,15 @@ impl TableRows<'_> {
             (Type::Bool, _, Value::Integer(number)) => !matches!(number, 0 | 1),
             (_, "D" | "T", _) => is_number(value),
             (Type::Text, "N", Value::Text(text)) => {
-                (is_number(value) && text.contains(['e', 'E']))
-                    || (is_update
-                        && self.outgoing.computed.contains(&column.name.to_ascii_lowercase()))
+                let is_computed =
+                    is_update && self.outgoing.computed.contains(&column.name.to_ascii_lowercase());
+                let digits = text
+                    .trim_start_matches(['-', '0', '.'])
+                    .bytes()
+                    .filter(u8::is_ascii_digit)
+                    .count();
+                is_number(value)
+                    && (text.contains(['e', 'E']) || (is_computed && digits <= FLOAT_DIGITS))
             }
             _ => false,
         }

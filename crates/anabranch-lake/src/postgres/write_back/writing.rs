@@ -9,6 +9,7 @@ use anabranch_backends::{PostgresRefusal, PostgresSource, PostgresUnavailable};
 use super::order::{Place, Step, order};
 use super::rows::TableRows;
 use crate::postgres::layout::Layout;
+use crate::postgres::literal;
 
 /// Of the statements of one round trip, roughly.
 const BATCH_BYTES: usize = 256 << 10;
@@ -20,11 +21,25 @@ pub(super) fn write(
 ) -> Result<()> {
     tables.iter().try_for_each(|it| it.require_no_hidden_cascade(source, layout, tables))?;
     let steps = order(source, tables).map_err(|error| explain(error, tables, None))?;
+    let Some(advance) = sequence_advance(source, tables)? else {
+        return send(source, tables, &steps, "");
+    };
+    // No rollback takes a sequence back, so it moves only for rows that PostgreSQL is known to take.
+    send(source, tables, &steps, "SAVEPOINT trial;")?;
+    send(source, tables, &steps, &format!("ROLLBACK TO trial; {advance}"))
+}
+
+fn send(
+    source: &mut PostgresSource,
+    tables: &[TableRows<'_>],
+    steps: &[Step],
+    start: &str,
+) -> Result<()> {
     // Production's triggers and defaults must see the same date as for its own writers.
-    let mut script = "/* anabranch: write */ SET LOCAL statement_timeout TO DEFAULT; \
-                      SET LOCAL TimeZone TO DEFAULT;"
-        .to_owned();
-    script.extend(sequence_advance(tables).map(|it| it + ";"));
+    let mut script = format!(
+        "/* anabranch: write */ {start} SET LOCAL statement_timeout TO DEFAULT; \
+         SET LOCAL TimeZone TO DEFAULT;"
+    );
     let (mut written, mut first) = (HashSet::new(), 0);
     let has_parked = steps.iter().any(|it| matches!(it, Step::Park(..)));
     for next in 0..=steps.len() {
@@ -93,18 +108,35 @@ fn statement(
     }
 }
 
-/// So that production's own inserts never draw an id that the merge has used.
-fn sequence_advance(tables: &[TableRows<'_>]) -> Option<String> {
-    let mut advance = SequenceAdvance::default();
+/// So that production's own inserts never draw an id that the merge has used. `None` if the sequences
+/// are past them all, as they are for ids that came from there.
+fn sequence_advance(
+    source: &mut PostgresSource,
+    tables: &[TableRows<'_>],
+) -> Result<Option<String>> {
+    let (mut advance, mut ranges) = (SequenceAdvance::default(), Vec::new());
     for table in tables {
-        for at in table.stored().filter(|&at| table.columns[at].column.sequence.is_some()) {
+        for at in table.stored() {
+            let column = table.columns[at].column;
+            let Some(sequence) = &column.sequence else { continue };
             let changed = table.writes.iter().filter(|it| it.changes_any(&[at]));
-            for id in changed.filter_map(|it| it.after.as_ref()?[at].as_ref()?.parse().ok()) {
-                advance.note(&table.table.source, &table.columns[at].column.name, id);
-            }
+            let ids: Vec<i64> =
+                changed.filter_map(|it| it.after.as_ref()?[at].as_ref()?.parse().ok()).collect();
+            let Some((&low, &high)) = ids.iter().min().zip(ids.iter().max()) else { continue };
+            advance.note(&table.table.source, &column.name, low);
+            advance.note(&table.table.source, &column.name, high);
+            ranges.push(format!(
+                "SELECT FROM pg_sequence, pg_sequence_last_value(seqrelid) reached WHERE seqrelid = {}::regclass \
+                 AND CASE WHEN seqincrement > 0 THEN reached >= {high} ELSE reached <= {low} END IS NOT TRUE",
+                literal(sequence)
+            ));
         }
     }
-    advance.sql()
+    if ranges.is_empty() {
+        return Ok(None);
+    }
+    let behind = source.texts(&ranges.join("; ")).map_err(|error| explain(error, tables, None))?;
+    Ok(advance.sql().filter(|_| !behind.is_empty()))
 }
 
 /// A write that changed no row is in order only if a trigger has made the same delete before it.

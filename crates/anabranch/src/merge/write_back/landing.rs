@@ -17,8 +17,8 @@ use crate::merge::threads::merge_threads;
 use crate::merge::three_way::three_way;
 use crate::rights::SyncJob;
 
-/// For the merges ahead in the queue, and for the rows of one that is committed.
-pub(super) const LONG_WAIT: Duration = Duration::from_secs(120);
+/// Opening a stream takes a while, however short the caller's timeout is.
+const SHORTEST_WAIT: Duration = Duration::from_secs(5);
 
 /// What a prepared merge stores besides its commit.
 #[derive(Serialize, Deserialize)]
@@ -109,13 +109,18 @@ impl Landing<'_> {
         draft.map_or(Ok(()), |draft| update.set_agent(draft))
     }
 
+    /// For the merges ahead in the queue, and for the job to catch up.
+    pub(super) fn wait(&self) -> Duration {
+        self.context.lock_timeout.max(SHORTEST_WAIT)
+    }
+
     fn turn_lock(&self) -> String {
         format!("write-back/{}", self.branch)
     }
 
     /// Its holder alone may prepare a merge, so one that it finds was left by somebody who has gone.
     pub(super) fn take_turn(&self) -> Result<Lock> {
-        self.context.store.lock(&self.turn_lock(), LONG_WAIT)?.ok_or_else(|| {
+        self.context.store.lock(&self.turn_lock(), self.wait())?.ok_or_else(|| {
             Error::busy(format!(
                 "another merge into branch {:?} is still being written back; retry",
                 self.branch
@@ -154,7 +159,7 @@ impl Landing<'_> {
     fn find_out(&self, job: &SyncJob, prepared: &Prepared, note: &Note) -> Result<()> {
         let mut upstream = self.context.upstreams.open(job)?;
         upstream.wait_for_earlier()?;
-        upstream.catch_up(LONG_WAIT)?;
+        upstream.catch_up(self.wait())?;
         let (view, id) = (self.context.store.branch(self.branch)?, prepared.terms.id);
         if view.record.prepared.is_none() {
             return Ok(());

@@ -18,7 +18,6 @@ use std::sync::Arc;
 use anabranch_store::{CommitInfo, Error, ErrorKind, Result, Snapshot};
 
 use self::caller::{Decisions, PassedCheck};
-use self::landing::LONG_WAIT;
 pub(crate) use self::landing::Landing;
 use self::outgoing::Outgoing;
 use self::transaction::{Outcome, Transaction};
@@ -152,7 +151,7 @@ impl WriteBack<'_> {
         let (context, name) = (self.job.context, self.landing.branch);
         let (before, rights) = context.open(name)?;
         for job in rights.policy.syncs.values().filter(|it| it.branch == name && it.writes_back()) {
-            match context.upstreams.open(job)?.catch_up(LONG_WAIT) {
+            match context.upstreams.open(job)?.catch_up(self.landing.wait()) {
                 Err(error) if error.kind() == ErrorKind::Storage => {}
                 caught_up => caught_up?,
             }

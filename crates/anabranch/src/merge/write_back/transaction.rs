@@ -7,7 +7,7 @@ use anabranch_store::{Error, ErrorKind, Head, Result, Terms, encode, interrupt, 
 
 use super::WriteBack;
 use super::caller::{PassedCheck, Unasked};
-use super::landing::{LONG_WAIT, Note, snapshot_of};
+use super::landing::{Note, snapshot_of};
 use super::outgoing::Outgoing;
 use crate::context::Context;
 use crate::deferred_table::is_deferred_table;
@@ -82,7 +82,8 @@ impl<'a> Transaction<'a> {
         loop {
             let id = random_u64();
             // First without locks, so that little is left to wait for under them.
-            let prepared = self.upstream.catch_up(LONG_WAIT).and_then(|()| self.prepare(id));
+            let prepared =
+                self.upstream.catch_up(self.back.landing.wait()).and_then(|()| self.prepare(id));
             if !matches!(prepared, Ok(Readiness::Prepared)) {
                 interrupt::shielded(|| self.upstream.roll_back());
             }
@@ -199,7 +200,7 @@ impl<'a> Transaction<'a> {
         let (landing, answer) =
             (&self.back.landing, interrupt::shielded(|| self.upstream.commit()));
         let has_landed = answer.is_ok()
-            && self.upstream.catch_up(LONG_WAIT).is_ok()
+            && self.upstream.catch_up(self.back.landing.wait()).is_ok()
             && landing.commit_of(id).is_ok_and(|it| it.is_some());
         let settled = if has_landed { Ok(()) } else { self.settle() };
         let commit = settled.and_then(|()| landing.commit_of(id)).map_err(|error| {
