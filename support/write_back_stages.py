@@ -9,7 +9,7 @@ STAGES: dict[str, tuple[bytes, bytes | None]] = {
     "locking": (b"anabranch: lock", None),
     "locked": (b"anabranch: lock", b"BEGIN\0"),
     "writing": (b"anabranch: write", None),
-    "written": (b"anabranch: write", b"SET CONSTRAINTS\0Z"),
+    "written": (b"anabranch: write", b"SET CONSTRAINTS\0"),
     "prepared": (b"anabranch: commit", None),
     "committed": (b"anabranch: commit", b"COMMIT\0"),
     "streamed": (b"anabranch: commit", b"anabranch.merge"),

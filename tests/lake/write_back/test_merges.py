@@ -104,20 +104,27 @@ def test_a_thread_is_published_once_and_reverted(production):
     assert production.both("select sum(amount) from ledger") == [(100,)]
 
 
-def test_a_revert_restores_what_a_trigger_changed(production):
+@pytest.mark.parametrize("when", ["immediate", "deferred"])
+def test_a_revert_leaves_to_the_triggers_what_they_wrote(production, when):
     main = production.follow(
-        BANK
-        + """create function book() returns trigger language plpgsql as $$ begin
+        f"""{BANK} create function book() returns trigger language plpgsql as $$ begin
             update accounts set balance = balance + coalesce(new.amount, -old.amount)
             where id = coalesce(new.account, old.account); return null; end $$;
-        create trigger book after insert or delete on ledger for each row execute function book()"""
+        create constraint trigger book after insert or delete on ledger initially {when}
+            for each row execute function book()"""
     )
-    merged = forked(main, "insert into ledger (account, amount) values (1, -30)").merge()
+    draw = "insert into ledger (account, amount) values (1, -30)"
+    merged = forked(main, draw).merge()
     assert production.both(ACCOUNTS)[0] == ("ann", 70, None)
     assert main.head == merged.commit
-    main.revert(merged.commit)
+    assert "accounts is left to them" in main.revert(merged.commit).note
     assert production.both(ACCOUNTS) == UNCHANGED
     assert main.revert(merged.commit).commit is None
+
+    mixed = forked(main, draw, "update accounts set note = 'x' where id = 1").merge()
+    with pytest.raises(MergeConflict, match="twice"):
+        main.revert(mixed.commit)
+    assert production.both(ACCOUNTS)[0] == ("ann", 70, "x")
 
 
 REFUSE = """create function refuse() returns trigger language plpgsql as $$ begin

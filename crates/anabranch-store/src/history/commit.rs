@@ -86,6 +86,9 @@ pub struct CommitInfo {
     /// Digests of the keys of the effects that its step relied on.
     #[serde(default)]
     pub effects: Vec<u64>,
+    /// Of a merge that was written back: those of its `writes` that only PostgreSQL's triggers made.
+    #[serde(default)]
+    pub triggered: Vec<String>,
 }
 
 impl CommitInfo {

@@ -132,8 +132,10 @@ impl Update {
             reverted: planned.reverted.clone(),
             reverted_work: planned.reverted_work.clone(),
         };
-        let (info, script) =
-            (CommitInfo { writes, ..planned.info.clone() }, store.script(&planned)?);
+        let triggered =
+            writes.iter().filter(|it| !planned.info.writes.contains(it)).cloned().collect();
+        let info = CommitInfo { writes, triggered, ..planned.info.clone() };
+        let script = store.script(&planned)?;
         self.completes = Some(prepared.terms.id);
         self.commit_volume(volume, intake, info, script.as_deref())?;
         prepared.events.iter().for_each(|event| self.record(event.clone()));

@@ -1,7 +1,8 @@
 //! What one source adds to a merge: a branch, a parent's news, a thread's publication or a revert.
 
 use anabranch_store::{
-    BranchView, CommitId, Error, MergeBase, PartialMerge, Result, RevertedWork, Snapshot, Volume,
+    BranchView, CommitId, CommitInfo, Error, MergeBase, PartialMerge, Result, RevertedWork,
+    Snapshot, Volume,
 };
 
 use super::bases::MergeBases;
@@ -239,6 +240,7 @@ impl Taking<'_, '_> {
                 return Ok(());
             }
         };
+        let only = self.without_triggered(&commit.commit.info, only);
         let volumes = [&commit.volume, &parent.volume, &self.intake.main];
         self.intake.main = undo(&context.readers, volumes, only.as_deref(), self.handler)?;
         let tables = options.tables.iter().flatten().map(|it| it.to_ascii_lowercase()).collect();
@@ -248,12 +250,30 @@ impl Taking<'_, '_> {
         Ok(())
     }
 
+    /// PostgreSQL's triggers will react to the revert too, so undoing their work would undo it twice.
+    fn without_triggered(
+        &mut self,
+        info: &CommitInfo,
+        only: Option<Vec<String>>,
+    ) -> Option<Vec<String>> {
+        if info.triggered.is_empty() {
+            return only;
+        }
+        let tables = info.triggered.join(", ");
+        self.intake.note =
+            Some(format!("what PostgreSQL's triggers wrote to {tables} is left to them"));
+        let mut only = only.unwrap_or_else(|| info.writes.clone());
+        only.retain(|table| !info.triggered.iter().any(|it| it.eq_ignore_ascii_case(table)));
+        Some(only)
+    }
+
     fn thread_revert(&mut self, thread: &str, all: &[Landed]) -> Result<()> {
         self.undo_all(all)?;
         let why =
             if all.is_empty() { "has published nothing here" } else { "has been reverted already" };
-        self.intake.note =
-            self.intake.reverted_work.is_empty().then(|| format!("thread {thread:?} {why}"));
+        if self.intake.reverted_work.is_empty() {
+            self.intake.note = Some(format!("thread {thread:?} {why}"));
+        }
         Ok(())
     }
 
@@ -267,6 +287,7 @@ impl Taking<'_, '_> {
                 Left::Tables(left) => Some(left),
                 Left::All | Left::OtherShares(_) => None,
             };
+            let only = self.without_triggered(&store.commit(work.commit)?.info, only);
             let volumes =
                 [&store.snapshot(from)?.volume, &store.snapshot(to)?.volume, &self.intake.main];
             self.intake.main = undo(readers, volumes, only.as_deref(), self.handler)?;

@@ -129,7 +129,7 @@ pub struct MergeResult {
     /// The conflicts that the policy decided.
     pub resolved: Vec<Conflict>,
     pub skipped: Vec<Skipped>,
-    /// Why it changed nothing, where that could surprise: the commit had been reverted already.
+    /// What a revert has left out, where that could surprise, as if it had been reverted already.
     pub note: Option<String>,
     /// After the revert of a thread, the keys of the effects that it has made. Nothing undoes those.
     #[serde(default)]

@@ -8,6 +8,7 @@ use anabranch_pgsql::Type;
 
 use super::catalog::ForeignKey;
 use super::locks::is_among;
+use super::order::Step;
 use super::rows::{Cells, Mapped, TableRows, Write};
 use super::writing::explain;
 use crate::postgres::layout::Layout;
@@ -139,4 +140,48 @@ fn has_other_children(
     }
     let select = format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", key.child_name);
     Ok(!source.texts(&select).map_err(|error| explain(error, &[], None))?.is_empty())
+}
+
+/// For a revert, how many rows of each table the session has lately written. Otherwise nothing.
+pub(super) fn restored_counts(
+    source: &mut PostgresSource,
+    tables: &[TableRows<'_>],
+) -> Result<Vec<usize>> {
+    if !tables.iter().any(|it| it.outgoing.is_restored && !it.writes.is_empty()) {
+        return Ok(Vec::new());
+    }
+    let count = |table: &TableRows<'_>| {
+        format!(
+            "SELECT pg_stat_get_xact_tuples_inserted({0}) + pg_stat_get_xact_tuples_updated({0}) \
+             + pg_stat_get_xact_tuples_deleted({0})",
+            table.table.oid
+        )
+    };
+    let script = tables.iter().map(count).collect::<Vec<_>>().join("; ");
+    let counts = source.texts(&script).map_err(|error| explain(error, tables, None))?.concat();
+    Ok(counts.iter().map(|it| it.as_ref().and_then(|it| it.parse().ok()).unwrap_or(0)).collect())
+}
+
+/// In a table that both the merge and triggers wrote to, a revert cannot tell their rows apart. If they
+/// write there again, something would be undone twice.
+pub(super) fn require_no_echo(
+    source: &mut PostgresSource,
+    tables: &[TableRows<'_>],
+    steps: &[Step],
+    before: &[usize],
+) -> Result<()> {
+    for (index, (after, before)) in restored_counts(source, tables)?.iter().zip(before).enumerate()
+    {
+        let parked =
+            steps.iter().filter(|it| matches!(it, Step::Park((table, _), _) if *table == index));
+        let table = &tables[index];
+        if !table.writes.is_empty()
+            && after.saturating_sub(*before) > table.writes.len() + parked.count()
+        {
+            let why = "PostgreSQL's triggers write to this table too, so the revert could undo something \
+                       twice. Make the opposite change on a fork";
+            return Err(table.refused(None, None, why.to_owned()));
+        }
+    }
+    Ok(())
 }

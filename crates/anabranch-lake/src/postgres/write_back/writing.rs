@@ -8,6 +8,7 @@ use anabranch_backends::{PostgresRefusal, PostgresSource, PostgresUnavailable};
 
 use super::order::{Place, Step, order};
 use super::rows::TableRows;
+use super::unseen::{require_no_echo, restored_counts};
 use crate::postgres::layout::Layout;
 use crate::postgres::literal;
 
@@ -35,6 +36,7 @@ fn send(
     steps: &[Step],
     start: &str,
 ) -> Result<()> {
+    let counts_before = restored_counts(source, tables)?;
     // Production's triggers and defaults must see the same date as for its own writers.
     let mut script = format!(
         "/* anabranch: write */ {start} SET LOCAL statement_timeout TO DEFAULT; \
@@ -79,7 +81,7 @@ fn send(
         let mut missed = places.iter().enumerate().filter(|it| !written.contains(&(number, it.0)));
         missed.try_for_each(|(_, &place)| require_gone(source, tables, place))?;
     }
-    Ok(())
+    require_no_echo(source, tables, steps, &counts_before)
 }
 
 /// Each row that it writes answers with `number`, and with its place in the step.
