@@ -405,3 +405,20 @@ def test_arithmetic_never_changes_a_value_in_silence(local, source):
     exact = [("12345678901234567891.0123456789",), ("0.0000000000",)]
     assert source.run("select big::text from t order by id") == exact
     assert main.execute("select big from t order by id").rows == exact
+
+
+@pytest.mark.filterwarnings("ignore:.*is kept as text")
+@pytest.mark.parametrize("mode", ["triggered", "snapshot"])
+def test_a_decimal_that_is_kept_as_text_compares_as_a_number(local, source, mode):
+    source.run("""
+        create table t (id int primary key, big numeric unique);
+        insert into t values (1, 9.50), (2, 100), (3, 50.00000000000000000001), (4, 50), (5, -7),
+            (6, '-Infinity'), (7, 'NaN')""")
+    local.main.sync_from_postgres(source.url, mode=mode)
+    for rest in ["big > 50 order by id", "big = 9.5", "big between -10 and 60 order by big desc"]:
+        select = f"select id from t where {rest}"
+        assert local.main.execute(select).rows == source.run(select), rest
+    source.run("update t set big = 9.5 where id = 1")
+    local.sync()
+    select = "select cast(big as text) as shown from t order by big"
+    assert local.main.execute(select).rows == source.run(select)

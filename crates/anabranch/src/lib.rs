@@ -135,8 +135,9 @@ pub mod dialect {
     };
     pub use crate::sql::{
         Accumulator, ColumnDefinition, Constraint, ConstraintKind, EXPRESSION_FUNCTIONS, Extension,
-        ForeignKey, Isolation, KEEPS_PRECISION, Noting, Pairs, RowChange, Scalar, SchemaChanged,
-        SchemaId, TableDefinition, calls_branch_function, install, is_administration, unrounded,
+        ForeignKey, Isolation, KEEPS_PRECISION, Noting, ONLY_TEXT, Pairs, RowChange, Scalar,
+        SchemaChanged, SchemaId, TableDefinition, calls_branch_function, install,
+        is_administration, unrounded,
     };
 }
 

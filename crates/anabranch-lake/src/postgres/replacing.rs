@@ -1,9 +1,10 @@
 //! The SQL that replaces a table's definition, or its rows.
 
-use anabranch::dialect::TableDefinition;
+use anabranch::dialect::{ONLY_TEXT, TableDefinition};
 use anabranch::{Connection, Result, Value, quote_identifier as quote};
 
 use super::layout::Table;
+use crate::import::postgres::catalog;
 use crate::import::postgres::schema::Object;
 use crate::loading::{columns_of, quoted_list};
 
@@ -21,24 +22,18 @@ pub(super) fn body(sql: &str) -> &str {
     &sql[start.unwrap_or(0)..]
 }
 
-/// A table's definition in which these text columns refuse a number. With a type, SQLite would turn
-/// the inexact result of `amount + 1` into text before any check saw it.
-pub(super) fn refusing_numbers(sql: &str, columns: &[&str]) -> String {
+/// A table's definition in which these text columns refuse a number. Decimals also compare as numbers.
+pub(super) fn holding_quantities(sql: &str, columns: &[&catalog::Column]) -> String {
     let (definition, mut guarded) =
         (TableDefinition::read(sql).unwrap_or_default(), sql.to_owned());
-    for column in definition.columns.iter().rev().filter(|it| columns.contains(&&*it.name)) {
-        let start = column.type_name.as_ptr().addr().wrapping_sub(sql.as_ptr().addr());
-        let rule = format!(
-            "{} is kept as text, since arithmetic here would change it; give it a string",
-            column.name
-        );
-        let check = format!(
-            "CONSTRAINT {} CHECK (typeof({}) IN ('text', 'null'))",
-            quote(&rule),
-            quote(&column.name)
-        );
+    for own in definition.columns.iter().rev() {
+        let Some(column) = columns.iter().find(|it| it.name == own.name) else { continue };
+        let start = own.type_name.as_ptr().addr().wrapping_sub(sql.as_ptr().addr());
+        let is_decimal = column.base.starts_with("numeric") && !column.base.ends_with("[]");
+        let order = if is_decimal { " COLLATE pg_numeric" } else { "" };
         if start < sql.len() {
-            guarded.replace_range(start..start + column.type_name.len(), &check);
+            let rules = format!(" CONSTRAINT {ONLY_TEXT} NULL{order}");
+            guarded.insert_str(start + own.type_name.len(), &rules);
         }
     }
     guarded

@@ -7,7 +7,7 @@ use anabranch_store::{SourcePosition, encode};
 
 use super::apply::{self, inexact};
 use super::layout::{Layout, Table};
-use super::replacing::{body, compare, create, refusing_numbers, run, stored_key};
+use super::replacing::{body, compare, create, holding_quantities, run, stored_key};
 use super::snapshot::Snapshot;
 use crate::columns::Inexact;
 use crate::import::postgres::schema::{self, AsText, Object, Schema};
@@ -140,10 +140,9 @@ impl Refresh<'_> {
                 stored.iter().any(|it| it.0 == column.name && it.1 == Type::Text)
                     && QUANTITIES.iter().any(|it| column.base.starts_with(it))
             };
-            let names: Vec<_> =
-                table.columns.iter().filter(is_quantity).map(|it| &*it.name).collect();
+            let quantities: Vec<_> = table.columns.iter().filter(is_quantity).collect();
             for made in schema.tables.iter_mut().filter(|it| it.name == table.name) {
-                made.sql = refusing_numbers(&made.sql, &names);
+                made.sql = holding_quantities(&made.sql, &quantities);
             }
         }
         let all = surveyed.iter().zip(tables.iter()).zip(&schema.stored);

@@ -15,7 +15,11 @@ use crate::{Error, Result, Type};
 type Collation = fn(&str, &str) -> Ordering;
 
 pub(super) const COLLATIONS: &[(&str, Collation)] = &[
-    ("pg_numeric", |a, b| collate(Type::Numeric, a, b)),
+    ("pg_numeric", |a, b| {
+        // A followed column that is kept as text can hold this. `Infinity` and `NaN` sort last by themselves.
+        let is_lowest = |text| text == "-Infinity";
+        is_lowest(b).cmp(&is_lowest(a)).then_with(|| collate(Type::Numeric, a, b))
+    }),
     ("pg_interval", |a, b| collate(Type::Interval, a, b)),
     ("pg_bpchar", |a, b| collate(Type::Bpchar, a, b)),
     ("pg_bpchar_array", |a, b| collate(Type::Bpchar.array(), a, b)),

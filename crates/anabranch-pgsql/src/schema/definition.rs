@@ -86,14 +86,6 @@ fn attribute(definition: &ColumnDefinition<'_>) -> Attribute {
                     column.conversions = count.parse().unwrap_or_default();
                 }
             }
-            // As a column has that follows one of PostgreSQL's, and is kept as text.
-            ConstraintKind::Check(rule) if column.declared.is_none() => {
-                let only_text = format!(
-                    "typeof({}) IN ('text', 'null')",
-                    anabranch::quote_identifier(&column.name)
-                );
-                column.declared = Declared::parse("text").ok().filter(|_| *rule == only_text);
-            }
             ConstraintKind::Default(value) => column.default = Some(value.clone()),
             ConstraintKind::Collate(name) => column.collation = Some(name.clone()),
             ConstraintKind::Generated { expression, is_stored } => {

@@ -30,7 +30,7 @@ pub(crate) use compiler::{
     Footprint, RecordedStatement, declared_precision, declared_scale, require_precision,
     round_to_scale,
 };
-pub use compiler::{KEEPS_PRECISION, unrounded};
+pub use compiler::{KEEPS_PRECISION, ONLY_TEXT, unrounded};
 pub(crate) use connection::{Pool, VolumeConnection, new_image, vectors};
 pub(crate) use external::open_for_users;
 pub use external::{Accumulator, EXPRESSION_FUNCTIONS, Extension, Pairs, Scalar, install};

@@ -92,7 +92,7 @@ impl Scratch {
                 .ok_or_else(|| "there is no such type here".to_owned()),
         };
         self.notes.extend(match &kind {
-            Err(why) => Some(format!("{place} is kept as text instead of {declared}: {why}. It sorts and compares as text, unless a query casts it")),
+            Err(why) => Some(format!("{place} is kept as text instead of {declared}: {why}. Cast it to compute with it")),
             Ok(_) if declared != base => Some(format!("{place} is {base}, without the checks of the domain {declared}")),
             Ok(Type::Numeric) if !is_narrow(base) => Some(format!(
                 "{place} is {declared}: each value fits, but a new one can have only 15 significant digits"

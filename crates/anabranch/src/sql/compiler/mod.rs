@@ -28,7 +28,7 @@ pub(crate) use joins::joined_columns;
 pub(crate) use plan::{HintedStatement, Plan};
 pub(crate) use recorded::RecordedStatement;
 pub(crate) use rounding::Rounding;
-pub use scale::KEEPS_PRECISION;
+pub use scale::{KEEPS_PRECISION, ONLY_TEXT};
 pub(crate) use scale::{declared_precision, declared_scale, require_precision, round_to_scale};
 pub use scaled_definition::unrounded;
 pub(crate) use user_connection::UserConnection;

@@ -16,7 +16,9 @@ use rusqlite::{Connection, OptionalExtension};
 use super::authorizer::{Action, TableAccess};
 use super::definitions::{Definition, Definitions};
 use super::drawn_keys::{DrawnKey, with_drawn_keys};
-use super::scale::{FUNCTION, KEEPS_PRECISION, declared_precision, declared_scale, is_decimal};
+use super::scale::{
+    FUNCTION, KEEPS_PRECISION, ONLY_TEXT, declared_precision, declared_scale, is_decimal,
+};
 use super::scaled_definition::may_exceed;
 use super::user_connection::UserConnection;
 use crate::sql::catalog::introspection::{lower, pragma};
@@ -31,6 +33,8 @@ pub(super) struct DecimalColumns {
     scales: HashMap<String, Option<i16>>,
     /// Only those that are enforced.
     precisions: HashMap<String, i16>,
+    /// Those that hold quantities as text, and so take no number.
+    only_text: Vec<String>,
     /// The defaults that can have more decimals than their columns, each after its column.
     defaults: Vec<(String, String)>,
 }
@@ -44,12 +48,14 @@ impl DecimalColumns {
         let decimals = columns.iter().filter(|(_, kind)| is_decimal(kind));
         let scales: HashMap<_, _> =
             decimals.map(|(name, kind)| (name.clone(), declared_scale(kind))).collect();
+        let has_text = columns.iter().any(|(_, kind)| kind == "text");
         let all = columns.into_iter().map(|(name, _)| name).collect();
-        let mut found = Self { all, scales, precisions: HashMap::new(), defaults: Vec::new() };
-        if found.scales.values().any(Option::is_some) {
+        let (precisions, only_text, defaults) = Default::default();
+        let mut found = Self { all, scales, precisions, only_text, defaults };
+        if has_text || found.scales.values().any(Option::is_some) {
             found.read_definition(db, table, if is_temporary { "temp" } else { "main" })?;
         }
-        Ok((!found.scales.is_empty()).then(|| Arc::new(found)))
+        Ok((!found.scales.is_empty() || !found.only_text.is_empty()).then(|| Arc::new(found)))
     }
 
     fn read_definition(&mut self, db: &Connection, table: &str, schema: &str) -> Result<()> {
@@ -57,8 +63,12 @@ impl DecimalColumns {
             "SELECT sql FROM {schema}.sqlite_schema WHERE name = ? COLLATE NOCASE AND type = 'table'"
         ))?;
         let sql: Option<String> = select.query_row([table], |row| row.get(0)).optional()?;
+        let sql = sql.filter(|it| !self.scales.is_empty() || it.contains(ONLY_TEXT));
         for column in sql.as_deref().and_then(TableDefinition::read).unwrap_or_default().columns {
             let name = column.name.to_ascii_lowercase();
+            if column.constraints.iter().any(|it| it.name.as_deref() == Some(ONLY_TEXT)) {
+                self.only_text.push(name.clone());
+            }
             let Some(&Some(scale)) = self.scales.get(&name) else { continue };
             for constraint in column.constraints {
                 match constraint.kind {
@@ -79,6 +89,7 @@ impl DecimalColumns {
     fn is_scaled_by(&self, write: &TableAccess) -> bool {
         let is_written = |column: &str| write.action == Action::Insert || write.column == column;
         self.scales.iter().any(|(column, scale)| scale.is_some() && is_written(column))
+            || self.only_text.iter().any(|column| is_written(column))
     }
 }
 
@@ -102,11 +113,14 @@ impl Wrapper for Tables {
 
     fn wrap(&self, table: &str, column: &str, value: &str) -> Option<String> {
         let columns = self.decimals.get(table)?;
+        let name = || format!("{table}.{column}").replace('\'', "''");
+        if columns.only_text.iter().any(|it| it == column) {
+            return Some(format!("{ONLY_TEXT}({value}, '{}')", name()));
+        }
         let scale = columns.scales.get(column)?;
         let scale = scale.map_or_else(|| "NULL".to_owned(), |scale| scale.to_string());
-        let limit = columns.precisions.get(column).map(|precision| {
-            format!(", {precision}, '{}'", format!("{table}.{column}").replace('\'', "''"))
-        });
+        let limit =
+            columns.precisions.get(column).map(|precision| format!(", {precision}, '{}'", name()));
         Some(format!("{FUNCTION}({value}, {scale}{})", limit.unwrap_or_default()))
     }
 

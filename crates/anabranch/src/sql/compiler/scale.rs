@@ -2,7 +2,7 @@
 //!
 //! SQLite computes with doubles, so 999.90 less 0.07 is 999.8299999999999 until it is rounded.
 
-use anabranch_store::{Error, Result, Unpoisoned, budget};
+use anabranch_store::{Error, ErrorKind, Result, Unpoisoned, budget};
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
 
@@ -14,6 +14,9 @@ use crate::sql::value::Value;
 pub(super) const FUNCTION: &str = "anabranch_scaled";
 /// The name of a `NULL` constraint, with which PostgreSQL's dialect has a column's precision enforced.
 pub const KEEPS_PRECISION: &str = "anabranch_precision";
+/// The same, for a text column that holds quantities which no number here can. SQLite would turn the
+/// inexact result of `amount + 1` into text before any check saw it, so a function of this name looks first.
+pub const ONLY_TEXT: &str = "anabranch_only_text";
 /// So many digits survive any trip through a double. Those after them are its noise.
 const SURE_DIGITS: i64 = 15;
 
@@ -177,11 +180,23 @@ fn compute(call: &Context<'_>) -> Result<Value> {
     Ok(value)
 }
 
+fn require_text(call: &Context<'_>) -> Result<Value> {
+    if let ValueRef::Integer(_) | ValueRef::Real(_) = call.get_raw(0) {
+        let column = call.get_raw(1).as_str().unwrap_or_default();
+        let message = format!(
+            "{column} is kept as text, since arithmetic here would change it; give it a string"
+        );
+        return Err(Error::new(ErrorKind::Constraint, message));
+    }
+    Value::from_sqlite(call.get_raw(0))
+}
+
 pub(super) fn register(connection: &VolumeConnection) -> Result<()> {
     let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
-    for count in [2, 4] {
+    for (name, count) in [(FUNCTION, 2), (FUNCTION, 4), (ONLY_TEXT, 2)] {
         let pager = connection.shared_pager.clone();
-        connection.create_scalar_function(FUNCTION, count, flags, move |call| {
+        let compute = if name == ONLY_TEXT { require_text } else { compute };
+        connection.create_scalar_function(name, count, flags, move |call| {
             budget::exempt(|| compute(call)).map_err(|error| {
                 // SQLite only takes a message, so the error waits in the pager.
                 pager.lock().unpoisoned().failure = Some(error.clone());
