@@ -322,6 +322,8 @@ def test_a_restored_database_is_behind_its_slot(local, source, tmp_path):
     source.run("update t set v = 2")
     local.sync()
     with anabranch.open(tmp_path / "old.db") as old:
+        with pytest.raises(anabranch.Error, match=r"ahead of this database.*rebuild"):
+            old.main.sync_from_postgres(source.url)
         stops(old, "ahead of this database.*rebuild")
         rebuilds(old, source)
 

@@ -37,6 +37,6 @@ pub use history::{
 };
 pub use random::{IdHasher, random_u64, seed_this_thread};
 pub use ranges::RangeSet;
-pub use store::{Durability, Seed, Store, StoreHooks, StoreOptions};
+pub use store::{Durability, Seed, Store, StoreHooks, StoreOptions, UNCOPIED_NOTES};
 pub use time::{Clock, CorrectedClock, SystemClock, Timestamp};
 pub use unpoisoned::Unpoisoned;

@@ -18,7 +18,9 @@ use crate::{
 };
 
 const SETTINGS_RECORD: &str = "settings";
-const NOTE_PREFIX: &str = "note/";
+pub(crate) const NOTE_PREFIX: &str = "note/";
+/// A backup leaves out the notes whose names start with this.
+pub const UNCOPIED_NOTES: &str = "uncopied/";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Durability {

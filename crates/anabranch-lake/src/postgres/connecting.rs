@@ -19,8 +19,15 @@ const OLDEST_VERSION: u32 = 14_00_00;
 /// By job, the URL with a password that this process was given. It is stored nowhere.
 static GIVEN_URLS: RwLock<BTreeMap<u64, String>> = RwLock::new(BTreeMap::new());
 
-pub(super) fn url(job: &SyncJob) -> String {
-    GIVEN_URLS.read().unpoisoned().get(&job.id).unwrap_or(&job.location).clone()
+pub(super) fn url(job: &SyncJob) -> Result<String> {
+    if job.is_copy {
+        return Err(Error::invalid(format!(
+            "this database is a backup, and the original may still be using PostgreSQL. To take its \
+             place, define the sync job {:?} again; to part from PostgreSQL, drop the job with force",
+            job.name
+        )));
+    }
+    Ok(GIVEN_URLS.read().unpoisoned().get(&job.id).unwrap_or(&job.location).clone())
 }
 
 pub(super) fn forget_password(job: &SyncJob) {
@@ -53,7 +60,7 @@ fn prepare(opened: Result<PostgresSource>) -> Result<PostgresSource> {
 
 /// Its values are in the text forms that `values` reads and writes.
 pub(crate) fn connect(job: &SyncJob) -> Result<PostgresSource> {
-    prepare(PostgresSource::connect(&url(job)))
+    prepare(PostgresSource::connect(&url(job)?))
 }
 
 pub(super) fn connect_for_replication(url: &str) -> Result<PostgresSource> {
@@ -85,7 +92,7 @@ pub(crate) fn locate(job: &SyncJob) -> Result<String> {
 pub(crate) fn admit(job: &SyncJob, given: &str) -> Result<()> {
     let has_password =
         given.split_once("://").map(|it| it.1) != job.location.split_once("://").map(|it| it.1);
-    let url = if has_password { given.to_owned() } else { url(job) };
+    let url = if has_password { given.to_owned() } else { url(job)? };
     let mut source = prepare(PostgresSource::connect(&url))?;
     // A definition that cannot work must not replace one that does.
     let tables = survey(&mut source, job, "", &mut Vec::new())?;

@@ -76,6 +76,8 @@ pub(crate) fn release(following: &Following) -> Result<()> {
                 ),
             ),
         };
+        // A backup must not be told to drop the slot.
+        url(job)?;
         connect(job).and_then(|mut source| drop_all(&mut source, job)).map_err(explain)?;
     }
     forget_password(job);
@@ -87,5 +89,5 @@ pub(crate) fn retained_bytes(job: &SyncJob) -> Option<i64> {
         "SELECT (pg_current_wal_lsn() - restart_lsn)::int8 FROM pg_replication_slots WHERE slot_name = '{}'",
         name(job)
     );
-    PostgresSource::ask(&url(job), &select, STATUS_TIMEOUT).ok()?.first()?.get(0)
+    PostgresSource::ask(&url(job).ok()?, &select, STATUS_TIMEOUT).ok()?.first()?.get(0)
 }

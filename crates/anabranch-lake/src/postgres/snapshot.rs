@@ -121,7 +121,7 @@ fn begin_at_slot(
     job: &SyncJob,
     is_new_slot: bool,
 ) -> Result<(u64, String)> {
-    let mut exporter = connect_for_replication(&url(job))?;
+    let mut exporter = connect_for_replication(&url(job)?)?;
     let [system] = first_row(&mut exporter, "IDENTIFY_SYSTEM")?.unwrap_or_default();
     let name = match is_new_slot {
         true => slot::drop_slot(source, job).map(|()| slot::name(job))?,

@@ -81,7 +81,7 @@ fn restored() -> Error {
 
 impl Stream {
     pub fn open(job: &SyncJob, position: &SourcePosition, layout: &Layout) -> Result<Self> {
-        let (mut source, name) = (connect_for_replication(&url(job))?, slot::name(job));
+        let (mut source, name) = (connect_for_replication(&url(job)?)?, slot::name(job));
         require_logical_replication(&mut source)?;
         let [found, _timeline, end] =
             first_row(&mut source, "IDENTIFY_SYSTEM")?.unwrap_or_default();

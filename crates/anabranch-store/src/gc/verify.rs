@@ -8,6 +8,7 @@ use super::lease::{COLLECTOR_RECORD, LEASE_PREFIX, announcement};
 use super::mark::Marker;
 use crate::backend::{Backend, Object, ObjectId, Outcome, Swap, Write};
 use crate::history::{CURSOR_PREFIX, Objects, REF_PREFIX, records};
+use crate::store::{NOTE_PREFIX, UNCOPIED_NOTES};
 use crate::{Error, ErrorKind, Result, Store, interrupt};
 
 const COPY_BYTES_PER_WRITE: usize = 4 << 20;
@@ -62,7 +63,9 @@ impl Store {
 
     fn copy_objects_and_records(&self, target: &dyn Backend) -> Result<()> {
         if_writable(self.flush_journal())?;
-        let (records, live) = self.live()?;
+        let (mut records, live) = self.live()?;
+        let uncopied = [NOTE_PREFIX, UNCOPIED_NOTES].concat();
+        records.retain(|(name, _)| !name.starts_with(&uncopied));
         let (mut objects, mut bytes) = (Vec::new(), 0);
         for batch in live.chunk_by(|a, b| a.batch() == b.batch()) {
             interrupt::check()?;

@@ -86,7 +86,7 @@ impl Branch {
         rebuild: bool,
     ) -> Result<SyncReport> {
         let caller = context.caller.clone();
-        let mut job = SyncJob { branch: self.named(), ..job };
+        let mut job = SyncJob { branch: self.named(), is_copy: false, ..job };
         let located = connector()?.locate(&job)?;
         let given = std::mem::replace(&mut job.location, located);
         let (view, policy) = (self.view()?, caller.policies.policy()?);
@@ -109,6 +109,9 @@ impl Branch {
             self.require_no_rows(table)?;
         }
         connector()?.admit(&job, &given)?;
+        if job.has_slot() {
+            caller.policies.store.swap_note(&job.owner_note(), None, Some(&true), true)?;
+        }
         if earlier != Some(&job) {
             self.db.change_policy(PolicyChange::Sync(Box::new(job.clone())))?;
         }
@@ -158,6 +161,7 @@ impl Database {
             }
         }
         self.change_policy(PolicyChange::Unsync(job.describe(), name.into()))?;
+        store.swap_note(&job.owner_note(), Some(&true), None, false)?;
         following.iter().try_for_each(Following::forget)?;
         following.iter().try_for_each(Following::settle_left_merge)?;
         self.engine()?.context.upstreams.forget(&job);

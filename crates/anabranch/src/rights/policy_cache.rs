@@ -42,10 +42,17 @@ pub(crate) struct PolicyCache {
     script_bytes: Cache<(u64, CommitId), u64>,
 }
 
+fn read(store: &Store) -> Result<Policy> {
+    let mut policy: Policy = store.audited_record(RECORD)?.unwrap_or_default();
+    for job in policy.syncs.values_mut().filter(|it| it.has_slot()) {
+        job.is_copy = store.note::<bool>(&job.owner_note())?.is_none();
+    }
+    Ok(policy)
+}
+
 impl PolicyCache {
     pub fn new(store: Store) -> Result<Self> {
-        let (read_at, policy) =
-            (Instant::now(), Arc::new(store.audited_record(RECORD)?.unwrap_or_default()));
+        let (read_at, policy) = (Instant::now(), Arc::new(read(&store)?));
         Ok(Self {
             trusted_for: store.backend().timings().trust,
             store,
@@ -76,7 +83,7 @@ impl PolicyCache {
     fn read_again(&self, if_older_than: Duration) -> Result<(u64, Arc<Policy>)> {
         let (mut known, read_at) = (self.known.write().unpoisoned(), Instant::now());
         if known.read_at.elapsed() >= if_older_than {
-            let policy = self.store.audited_record(RECORD)?.unwrap_or_default();
+            let policy = read(&self.store)?;
             if policy != *known.policy {
                 (known.number, known.policy) = (known.number + 1, Arc::new(policy));
             }

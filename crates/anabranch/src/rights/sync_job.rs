@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anabranch_store::{Error, Result};
+use anabranch_store::{Error, Result, UNCOPIED_NOTES};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +75,10 @@ pub struct SyncJob {
     /// How often a server runs it. Default: a triggered job each minute, a snapshot never.
     pub every: Option<Duration>,
     pub catalog: Option<UnityCatalog>,
+    /// Whether it came here with a backup, and so its slot may still serve the original.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_copy: bool,
 }
 
 impl SyncMode {
@@ -102,7 +106,17 @@ impl SyncJob {
     pub fn new(direction: Direction, location: impl Into<String>) -> Self {
         let (name, branch, mode) = Default::default();
         let location = location.into();
-        Self { name, id: 0, branch, direction, location, mode, every: None, catalog: None }
+        Self {
+            name,
+            id: 0,
+            branch,
+            direction,
+            location,
+            mode,
+            every: None,
+            catalog: None,
+            is_copy: false,
+        }
     }
 
     pub fn is_from_postgres(&self) -> bool {
@@ -126,6 +140,11 @@ impl SyncJob {
     /// The table that it fills from Delta.
     pub(crate) fn table(&self) -> Option<&str> {
         if let Direction::FromDelta { table, .. } = &self.direction { Some(table) } else { None }
+    }
+
+    /// Only the database in which a job with a slot was defined has this note.
+    pub(crate) fn owner_note(&self) -> String {
+        format!("{UNCOPIED_NOTES}sync/{:016x}", self.id)
     }
 
     /// Whether both write to the same place.
