@@ -388,7 +388,7 @@ def test_arithmetic_never_changes_a_value_in_silence(local, source):
     for column in ["span", "due", "ok"]:
         fork = main.fork()
         fork.execute(f"update t set {column} = {column} + 1")
-        with pytest.raises(anabranch.Error, match=r"the number \S+ is no"):
+        with pytest.raises(anabranch.Error, match="does not give an exact"):
             fork.merge()
     assert source.run("select t::text from t") == before
     fork = main.fork()

@@ -226,8 +226,10 @@ def test_arithmetic_that_sqlite_gets_wrong_is_refused(production, kind, value):
     main = production.follow(
         f"create table t (id int primary key, v {kind}); insert into t values (1, '{value}')"
     )
+    # A column that is kept as text refuses a number at once, but not its text.
+    computed = "cast(v + 1 as text)" if kind.startswith(("numeric", "money")) else "v + 1"
     with pytest.raises(MergeConflict, match="exact"):
-        forked(main, "update t set v = v + 1").merge()
+        forked(main, f"update t set v = {computed}").merge()
     assert production(f"select v = '{value}' from t") == [(True,)]
 
 

@@ -31,21 +31,6 @@ pub(crate) fn write(value: &Value, kind: Type) -> Result<Option<String>> {
     if *value == Value::Null {
         return Ok(None);
     }
-    // SQLite's arithmetic gives such a number, and it would be read as something that nobody meant.
-    let is_number = match value {
-        Value::Text(text) => text.parse::<f64>().is_ok_and(f64::is_finite),
-        other => matches!(other, Value::Integer(_) | Value::Real(_)),
-    };
-    let is_mistaken = match kind {
-        Type::Bool => matches!(value, Value::Integer(..0 | 2..)),
-        Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz | Type::Interval => is_number,
-        _ => false,
-    };
-    if is_mistaken {
-        return Err(Error::invalid(format!(
-            "the number {value} is no {kind}; compute it in PostgreSQL's dialect, or write the value out"
-        )));
-    }
     let mut text = Vec::new();
     kind.write_text(value, &mut text).map_err(|error| Error::invalid(&error.message))?;
     String::from_utf8(text).map(Some).map_err(|_| Error::invalid("the value is not UTF-8"))
