@@ -97,7 +97,13 @@ impl Locks {
 
     pub fn acquire(self: &Arc<Self>, name: &str, wait: Duration) -> Result<Option<Lock>> {
         let deadline = Deadline::after(wait);
-        let Some(mut held) = self.take_up(name, deadline)? else { return Ok(None) };
+        // Giving up an unused claim takes the lock for a round trip, which must not make a try fail.
+        let after_sweep = || {
+            let _no_sweep = self.giving_up.lock().unpoisoned();
+            self.take_up(name, deadline)
+        };
+        let taken = self.take_up(name, deadline)?.map_or_else(after_sweep, |it| Ok(Some(it)))?;
+        let Some(mut held) = taken else { return Ok(None) };
         let is_good = |it: Claim| {
             Some(it.node) == self.presence.current_id()
                 && it
