@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psycopg
 import pytest
@@ -130,15 +131,16 @@ def test_so_is_a_row_of_a_copy(small):
 
 
 def test_many_large_statements_at_once_leave_room_for_small_ones(small):
-    def large(_):
-        with small.open() as db:
-            try:
-                return len(db.main.execute("select zeroblob(30000000)").rows[0][0])
-            except anabranch.LimitExceeded:
-                return None
+    def large(own):
+        try:
+            return len(own.main.execute("select zeroblob(30000000)").rows[0][0])
+        except anabranch.LimitExceeded:
+            return None
 
-    with ThreadPoolExecutor(12) as pool, small.open() as db:
-        calls = [pool.submit(large, index) for index in range(24)]
+    with ExitStack() as stack, ThreadPoolExecutor(12) as pool:
+        # At the peak, the cap on its address space may leave no room for a new connection's stack.
+        db, *others = (stack.enter_context(small.open()) for _ in range(13))
+        calls = [pool.submit(large, own) for own in 2 * others]
         while not all(call.done() for call in calls):
             assert db.main.execute("select 1").rows == [(1,)]
     assert {call.result() for call in calls} <= {30_000_000, None}
