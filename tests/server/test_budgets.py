@@ -144,7 +144,8 @@ def test_many_large_statements_at_once_leave_room_for_small_ones(small):
         while not all(call.done() for call in calls):
             assert db.main.execute("select 1").rows == [(1,)]
     assert {call.result() for call in calls} <= {30_000_000, None}
-    assert eventually(lambda: large(0)) == 30_000_000
+    with small.open() as db:
+        assert eventually(lambda: large(db)) == 30_000_000
 
 
 def test_what_clients_keep_counts_until_they_let_go(strict):
